@@ -1,0 +1,97 @@
+package rsm
+
+import (
+	"context"
+	"iter"
+)
+
+// Limits on any command, whatever its service.
+const (
+	MaxCommandBytes        = 4 << 20
+	MaxIdempotencyKeyBytes = 256
+)
+
+// Conn is a Manager's way to its service, on this node or across the network.
+// Its methods are safe for concurrent use, and wait for a leader for as long
+// as their context allows.
+type Conn interface {
+	// Propose commits a command, once, and returns its result. Every error
+	// matches either [ErrNotApplied] or [ErrOutcomeUnknown].
+	Propose(ctx context.Context, command Command) ([]byte, error)
+
+	// Query runs the service's Query, after everything that was acknowledged
+	// before the call has been applied, unless the query is stale.
+	Query(ctx context.Context, query Query) ([]byte, error)
+
+	// Watch runs the service's Watch and yields what it sends. An error is
+	// the last thing yielded. After [ErrInterrupted] the caller may watch
+	// again at once, from where it was.
+	Watch(ctx context.Context, watch Watch) iter.Seq2[[]byte, error]
+
+	// Transfer returns once the given voter leads.
+	Transfer(ctx context.Context, to Seat) error
+}
+
+// Command is a write.
+type Command struct {
+	Service ServiceID
+	Body    []byte
+
+	// Repeatable says that applying the command twice does no harm, so it
+	// may be sent again when its outcome is unknown, and needs no Key.
+	Repeatable bool
+
+	// Key makes the command apply once however often it is sent: a repeat
+	// gets the stored result. A remote client makes one up where the caller
+	// gave none.
+	Key string
+	// KeyTime, if not zero, is a cluster time no later than the first send
+	// under Key. With it, a repeat whose result may have been forgotten
+	// fails with [ErrOutcomeUnknown] and is not applied again.
+	KeyTime Time
+
+	// Client names the remote caller. The serving node fills it in.
+	Client string
+}
+
+// Query is a read.
+type Query struct {
+	Service ServiceID
+	Body    []byte
+	// Stale answers from whatever the node has applied. It needs no quorum.
+	Stale bool
+}
+
+// Watch is a request for a stream.
+type Watch struct {
+	Service ServiceID
+	Body    []byte
+	// Anywhere lets a node that has lost its seat pass the request on to a
+	// member, so that the outcome of its own removal reaches its caller.
+	Anywhere bool
+}
+
+// Stream runs the Watch of a service as a sequence, in the form that
+// [Conn.Watch] returns.
+func Stream(ctx context.Context, service Service, request []byte) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		watcher, ok := service.(Watcher)
+		if !ok {
+			yield(nil, Errorf(ErrInvalid, "this service has nothing to watch"))
+			return
+		}
+		reading := true
+		err := watcher.Watch(ctx, request, func(event []byte) error {
+			if reading = reading && yield(event, nil); !reading {
+				return context.Canceled
+			}
+			return nil
+		})
+		if err != nil && reading {
+			if ctx.Err() != nil {
+				err = context.Cause(ctx)
+			}
+			yield(nil, err)
+		}
+	}
+}

@@ -1,0 +1,140 @@
+package rsm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// The errors that any service's calls can meet.
+var (
+	ErrNotApplied     = NewError("not-applied", "not applied")
+	ErrOutcomeUnknown = NewError("outcome-unknown", "outcome unknown")
+	ErrInvalid        = NewError("invalid", "invalid request")
+	ErrLimit          = NewError("limit", "past a limit")
+	ErrKeyReused      = NewError("key-reused", "the key was already used for another request")
+	ErrClosed         = NewError("closed", "closed")
+	ErrNotMember      = NewError("not-member", "this node is not a member")
+	ErrRemoved        = NewError("removed", "removed from the cluster")
+	ErrInterrupted    = NewError("interrupted", "interrupted")
+	ErrDeposed        = NewError("deposed", "this node's term as leader has ended")
+)
+
+// NewError returns a sentinel that [errors.Is] still recognises after a trip
+// over the wire, however it was wrapped. The code must be unique, and is part
+// of the protocol.
+func NewError(code, text string) error {
+	return &codedError{codes: []string{code}, text: text}
+}
+
+// Errorf is [fmt.Errorf] for an error that also matches kind, without kind's
+// own words in its message.
+func Errorf(kind error, format string, args ...any) error {
+	return Mark(fmt.Errorf(format, args...), kind)
+}
+
+// Mark returns err, with its message unchanged, matching kind as well.
+func Mark(err, kind error) error {
+	return &markedError{err, kind}
+}
+
+// Reject turns err into a refusal: returned from Apply, it undoes the command
+// and the node goes on. The message must be the same on every replica.
+func Reject(err error) error {
+	return Mark(Mark(err, errRejected), ErrNotApplied)
+}
+
+// Rejectf is Reject(Errorf(kind, format, args...)).
+func Rejectf(kind error, format string, args ...any) error {
+	return Reject(Errorf(kind, format, args...))
+}
+
+// IsRejection reports whether err was made by [Reject].
+func IsRejection(err error) bool { return errors.Is(err, errRejected) }
+
+var errRejected = NewError("rejected", "rejected")
+
+// NotApplied returns err as the failure of a write that changed nothing and
+// never will.
+func NotApplied(err error) error {
+	if errors.Is(err, ErrNotApplied) {
+		return err
+	}
+	return fmt.Errorf("%w (%w)", err, ErrNotApplied)
+}
+
+// OutcomeUnknown returns err as the failure of a write that may have taken
+// effect, or may yet.
+func OutcomeUnknown(err error) error {
+	return fmt.Errorf("%w (%w: it may yet take effect)", err, ErrOutcomeUnknown)
+}
+
+// codedError is a sentinel, with one code, or an error that came over the
+// wire, with the code of every sentinel that it wrapped.
+type codedError struct {
+	codes []string
+	text  string
+}
+
+func (e *codedError) Error() string { return e.text }
+
+func (e *codedError) Is(target error) bool {
+	code, ok := codeOf(target)
+	return ok && slices.Contains(e.codes, code)
+}
+
+// codeOf returns the code of a sentinel.
+func codeOf(err error) (string, bool) {
+	switch err { //nolint:errorlint // This is the comparison that errors.Is asks for.
+	case context.Canceled:
+		return "canceled", true
+	case context.DeadlineExceeded:
+		return "deadline", true
+	}
+	if e, ok := err.(*codedError); ok && len(e.codes) == 1 { //nolint:errorlint // As above.
+		return e.codes[0], true
+	}
+	return "", false
+}
+
+type markedError struct{ err, kind error }
+
+func (e *markedError) Error() string   { return e.err.Error() }
+func (e *markedError) Unwrap() []error { return []error{e.err, e.kind} }
+
+// EncodeError returns err's message and the codes of the sentinels in it, or
+// nil for nil.
+func EncodeError(err error) *wire.Error {
+	if err == nil {
+		return nil
+	}
+	return &wire.Error{Codes: appendCodes(nil, err), Message: []byte(err.Error())}
+}
+
+func appendCodes(codes []string, err error) []string {
+	switch e := err.(type) { //nolint:errorlint // This walks the tree itself.
+	case *codedError:
+		return append(codes, e.codes...)
+	case interface{ Unwrap() error }:
+		return appendCodes(codes, e.Unwrap())
+	case interface{ Unwrap() []error }:
+		for _, inner := range e.Unwrap() {
+			codes = appendCodes(codes, inner)
+		}
+	}
+	if code, ok := codeOf(err); ok {
+		codes = append(codes, code)
+	}
+	return codes
+}
+
+// DecodeError is the inverse of [EncodeError].
+func DecodeError(e *wire.Error) error {
+	if e == nil {
+		return nil
+	}
+	return &codedError{codes: e.GetCodes(), text: string(e.GetMessage())}
+}

@@ -1,0 +1,58 @@
+package rsmtest
+
+import (
+	"bytes"
+	"maps"
+	"slices"
+)
+
+// State is an [rsm.Reader] and [rsm.Writer] in memory. The zero value is empty.
+type State struct {
+	values map[string][]byte
+	keys   []string // The keys in order, or nil once one has come or gone.
+}
+
+// Len returns the number of keys.
+func (s *State) Len() int { return len(s.values) }
+
+// Equal reports whether two states hold the same.
+func (s *State) Equal(t *State) bool { return maps.EqualFunc(s.values, t.values, bytes.Equal) }
+
+// Get implements [rsm.Reader].
+func (s *State) Get(key []byte) ([]byte, bool, error) {
+	value, ok := s.values[string(key)]
+	return bytes.Clone(value), ok, nil
+}
+
+// Scan implements [rsm.Reader].
+func (s *State) Scan(lower, upper []byte, visit func(key, value []byte) bool) error {
+	if s.keys == nil {
+		s.keys = slices.Sorted(maps.Keys(s.values))
+	}
+	from, _ := slices.BinarySearch(s.keys, string(lower))
+	for _, key := range s.keys[from:] {
+		if key >= string(upper) || !visit([]byte(key), s.values[key]) {
+			break
+		}
+	}
+	return nil
+}
+
+// Set implements [rsm.Writer].
+func (s *State) Set(key, value []byte) error {
+	if s.values == nil {
+		s.values = map[string][]byte{}
+	}
+	if _, ok := s.values[string(key)]; !ok {
+		s.keys = nil
+	}
+	s.values[string(key)] = bytes.Clone(value)
+	return nil
+}
+
+// Delete implements [rsm.Writer].
+func (s *State) Delete(key []byte) error {
+	delete(s.values, string(key))
+	s.keys = nil
+	return nil
+}

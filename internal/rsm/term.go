@@ -1,0 +1,103 @@
+package rsm
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// Seat is one data directory's place in Raft: its Raft ID. Seats count up from
+// one and are never reused.
+type Seat uint64
+
+// Term is the handle of a [Leader]. What is proposed through it is never sent
+// again in a later term. Its methods are safe for concurrent use.
+type Term interface {
+	// Seat returns the seat of this node, the leader.
+	Seat() Seat
+
+	// ElectionTimeout returns this node's election timeout.
+	ElectionTimeout() time.Duration
+
+	// Now returns the stamp that an entry proposed now would get. No entry
+	// proposed later in this term has a smaller one.
+	Now() Time
+
+	// Propose appends a command of the calling service and waits until this
+	// node has applied it, with its hooks. It fails with the command's
+	// rejection, or because the term or ctx ended.
+	Propose(ctx context.Context, command []byte) ([]byte, error)
+
+	// Reconfigure is Propose in an entry that may change Raft's
+	// configuration. The change takes effect if the command's Apply calls
+	// [Tx.Reconfigure] with the same target, and not if it is rejected.
+	//
+	// The target must be one step from the present configuration: a change
+	// of learners only, or the entry into a joint configuration (which may
+	// change learners too), or the exit from it and nothing else. Otherwise
+	// the call fails with [ErrInvalid].
+	Reconfigure(ctx context.Context, target Configuration, command []byte) error
+
+	// Transfer hands leadership to a voter, as [Conn.Transfer] does. It gives
+	// up after an election timeout. Success ends the term.
+	Transfer(ctx context.Context, to Seat) error
+
+	// Mark asks for [Health] to be published at once when a seat's Match
+	// reaches index. It replaces the previous mark.
+	Mark(index uint64)
+}
+
+// Configuration is Raft's view of the members. Each list is sorted.
+type Configuration struct {
+	// Voters are the voters; in a joint configuration, the incoming half.
+	Voters []Seat
+	// Outgoing is the whole outgoing half of a joint configuration, and
+	// otherwise empty.
+	Outgoing []Seat
+	// Learners have the log and, unless they are in Outgoing, no vote. A
+	// voter that is being demoted is in both.
+	Learners []Seat
+}
+
+// Joint reports whether two majorities are needed.
+func (c Configuration) Joint() bool { return len(c.Outgoing) > 0 }
+
+// Equal reports whether c and d are the same.
+func (c Configuration) Equal(d Configuration) bool {
+	return slices.Equal(c.Voters, d.Voters) &&
+		slices.Equal(c.Outgoing, d.Outgoing) &&
+		slices.Equal(c.Learners, d.Learners)
+}
+
+// Health is what the leader observes of the seats. Followers get a copy with
+// every heartbeat. A published Health is never changed.
+type Health struct {
+	// Leader is zero, and Seats empty, while this node knows no leader.
+	Leader Seat
+	// Commit is the leader's commit index.
+	Commit uint64
+	// Seats holds each seat of the configuration, the leader's included.
+	Seats map[Seat]Progress
+}
+
+// Progress is what the leader observes of one seat.
+type Progress struct {
+	// Answering means heard from in this term, within an election timeout,
+	// and with no failed connection since.
+	Answering bool
+	// CaughtUp means that it follows the log, needs no snapshot, and has
+	// stored and applied what was committed an election timeout ago.
+	CaughtUp bool
+	// Match is the last index that it is known to have stored.
+	Match uint64
+	// Applied is the last index that it said it has applied. It reports at
+	// once after a change of configuration, otherwise once a heartbeat.
+	Applied uint64
+	// Silence is the time since it was last heard, or since the term began.
+	Silence time.Duration
+}
+
+// HealthSource returns the latest Health, and a channel that is closed when a
+// newer one is out: every heartbeat, and at once when Leader, Answering,
+// CaughtUp or Applied changes or a mark is reached.
+type HealthSource func() (Health, <-chan struct{})

@@ -1,0 +1,159 @@
+package rsm
+
+import (
+	"errors"
+	"slices"
+)
+
+// Stamp says where a command stands in the log, and who sent it.
+type Stamp struct {
+	// Index is the entry's index, which the commands of one entry share.
+	Index uint64
+	// Position is the command's own number. It only grows.
+	Position uint64
+	// Time is the entry's cluster time.
+	Time Time
+	// Proposer is the name of the node that proposed the command.
+	Proposer string
+	// Client names the remote caller that it did so for, if any.
+	Client string
+}
+
+// Caller names whoever asked for the command.
+func (s Stamp) Caller() string {
+	if s.Client != "" {
+		return s.Client
+	}
+	return s.Proposer
+}
+
+// Transaction gathers the effects of consecutive commands, which reach the
+// state together or not at all. It belongs to the applier goroutine.
+type Transaction struct {
+	source  source
+	overlay overlay
+	txs     map[ServiceID]*Tx
+	hooks   []func()
+
+	// These describe the running command.
+	stamp  Stamp
+	undo   []func()
+	target *Configuration
+}
+
+// Begin starts a transaction on top of state.
+func Begin(state Reader) *Transaction {
+	t := &Transaction{overlay: newOverlay(state), txs: map[ServiceID]*Tx{}}
+	t.source.reader = &t.overlay
+	return t
+}
+
+// Run runs one command. If apply returns an error, everything it did is
+// undone. A storage fault replaces whatever apply returned.
+func (t *Transaction) Run(service ServiceID, stamp Stamp, apply func(*Tx) ([]byte, error)) ([]byte, error) {
+	t.stamp, t.source.now = stamp, stamp.Time
+	t.undo, t.target = t.undo[:0], nil
+	t.overlay.checkpoint()
+	hooks := len(t.hooks)
+
+	result, err := apply(t.Tx(service))
+	if t.source.err != nil {
+		return nil, t.source.err
+	}
+	if err != nil {
+		t.overlay.rollback()
+		for _, undo := range slices.Backward(t.undo) {
+			undo()
+		}
+		t.hooks, t.target = t.hooks[:hooks], nil
+		return nil, err
+	}
+	return result, nil
+}
+
+// Tx returns a service's handle. Writes made outside Run are never undone.
+func (t *Transaction) Tx(service ServiceID) *Tx {
+	tx := t.txs[service]
+	if tx == nil {
+		tx = &Tx{View: View{source: &t.source, service: service}, t: t}
+		t.txs[service] = tx
+	}
+	return tx
+}
+
+// Reconfigured returns the configuration that the last command asked for.
+func (t *Transaction) Reconfigured() (Configuration, bool) {
+	if t.target == nil {
+		return Configuration{}, false
+	}
+	return *t.target, true
+}
+
+// Size returns about how many bytes the transaction has written.
+func (t *Transaction) Size() int { return t.overlay.size }
+
+// Writer takes the writes of a transaction. It copies what it is given.
+type Writer interface {
+	Set(key, value []byte) error
+	Delete(key []byte) error
+}
+
+// Flush hands w the last write to each key, in key order. It fails if the
+// transaction met a storage fault.
+func (t *Transaction) Flush(w Writer) error {
+	if t.source.err != nil {
+		return t.source.err
+	}
+	return t.overlay.flush(w)
+}
+
+// Committed runs the AfterCommit hooks, in the order they were added.
+func (t *Transaction) Committed() {
+	for _, hook := range t.hooks {
+		hook()
+	}
+}
+
+// Tx is a service's handle on the running command. It reads its own writes and
+// those of the commands before it. It is valid only until Apply returns.
+type Tx struct {
+	View
+	t *Transaction
+}
+
+// Stamp returns the running command's place in the log.
+func (tx *Tx) Stamp() Stamp { return tx.t.stamp }
+
+// Set stores value under key. It keeps value, which must not change afterwards.
+func (tx *Tx) Set(key, value []byte) {
+	tx.t.overlay.put(tx.service, key, write{value: value})
+}
+
+// Delete removes key, if it is there.
+func (tx *Tx) Delete(key []byte) {
+	tx.t.overlay.put(tx.service, key, write{deleted: true})
+}
+
+// AfterCommit runs hook once the transaction is in the state, unless the
+// command is undone. This is where a service changes memory that others read.
+// A crash replays entries, and their hooks with them.
+func (tx *Tx) AfterCommit(hook func()) { tx.t.hooks = append(tx.t.hooks, hook) }
+
+// OnUndo runs hook if the command is undone, latest first. It is for memory
+// that only Apply reads, such as an overlay of the open transaction.
+func (tx *Tx) OnUndo(hook func()) { tx.t.undo = append(tx.t.undo, hook) }
+
+// As returns another service's handle on the same command. Leases use it to
+// keep the references that other services attach, and to hand them back.
+func (tx *Tx) As(service ServiceID) *Tx { return tx.t.Tx(service) }
+
+// Reconfigure makes target Raft's configuration, in this transaction. It is
+// only for a command proposed by [Term.Reconfigure] with the same target, and
+// for the founding of a cluster.
+func (tx *Tx) Reconfigure(target Configuration) error {
+	if len(target.Voters) == 0 {
+		return errors.New("a configuration needs a voter")
+	}
+	tx.t.target = &target
+	return nil
+}
