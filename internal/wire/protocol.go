@@ -1,0 +1,18 @@
+package wire
+
+import "bytes"
+
+// Protocol is the version of what this build says to other processes and
+// writes to the log. It is raised by a change that an older build would
+// misread.
+const Protocol = 1
+
+// Known reports whether c identifies a cluster, rather than only naming one.
+func (c *Cluster) Known() bool { return len(c.GetId()) > 0 }
+
+// Same reports whether c and d are the same epoch of the same cluster.
+func (c *Cluster) Same(d *Cluster) bool {
+	return c.Known() && bytes.Equal(c.GetId(), d.GetId()) &&
+		c.GetEpoch().GetNumber() == d.GetEpoch().GetNumber() &&
+		c.GetEpoch().GetSalt() == d.GetEpoch().GetSalt()
+}

@@ -1,0 +1,15 @@
+// Package transport carries quorate's traffic over gRPC, on one port.
+//
+// A [Server] answers everything that arrives. A [Mesh] keeps one seat's streams
+// to the other seats. A [Conn] is a single connection to a single node, for
+// probes and for a client's calls. All dialling goes through a [Network], which
+// tests replace.
+//
+// The package promises that no frame reaches a replica from another cluster,
+// epoch or protocol, from a seat that was dropped, from a second process on a
+// seat whose first still answers, or when it was meant for another recipient.
+// It does not promise delivery: any frame may be lost.
+//
+// Packages raftnode and client are built on it. A program that uses them has no
+// need to import it.
+package transport

@@ -1,0 +1,128 @@
+package transport
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// ErrClone is the refusal of a second process on a seat whose first one answers.
+var ErrClone = rsm.NewError("clone", "another process is running on this seat")
+
+// droppedError refuses a seat that has a tombstone.
+type droppedError struct{ tombstone *wire.Tombstone }
+
+func (e droppedError) Error() string {
+	return fmt.Sprintf("seat %d was dropped", e.tombstone.GetSeat())
+}
+
+func refusal(err error) *wire.Reply {
+	reply := &wire.Reply{Refusal: rsm.EncodeError(err)}
+	if dropped, ok := errors.AsType[droppedError](err); ok {
+		reply.Tombstone = dropped.tombstone
+	}
+	return reply
+}
+
+// checkHello decides from the two introductions alone whether self may talk to
+// peer. A dropped seat is told so even if it meant to reach someone else, who
+// may have been replaced at this address.
+func checkHello(self, peer *wire.Hello, tombstone func(rsm.Seat) *wire.Tombstone) error {
+	ours, theirs := self.GetCluster(), peer.GetCluster()
+	switch {
+	case peer.GetProtocol() == 0:
+		return errors.New("the handshake has no protocol version")
+	case !bytes.Equal(ours.GetId(), theirs.GetId()):
+		return fmt.Errorf("%s belongs to cluster %q (%x), not to %q (%.16x)",
+			self.GetAddress(), ours.GetName(), ours.GetId(), theirs.GetName(), theirs.GetId())
+	case !ours.Same(theirs):
+		return fmt.Errorf("%s is in another epoch of the cluster (%d; the caller is in %d)",
+			self.GetAddress(), ours.GetEpoch().GetNumber(), theirs.GetEpoch().GetNumber())
+	case peer.GetSeat() == 0 || peer.GetNonce() == 0:
+		return errors.New("the handshake has no seat or no nonce")
+	}
+	if t := tombstone(rsm.Seat(peer.GetSeat())); t != nil {
+		return droppedError{t}
+	}
+	if peer.GetRecipient() != self.GetSeat() || peer.GetSeat() == self.GetSeat() {
+		return fmt.Errorf("%s has seat %d, not seat %d", self.GetAddress(), self.GetSeat(), peer.GetRecipient())
+	}
+	_, err := ParseAddress(peer.GetAddress())
+	return err
+}
+
+// hello introduces this seat to another.
+func (m *Mesh) hello(to rsm.Seat) *wire.Hello {
+	hello := proto.CloneOf(m.Self)
+	hello.Recipient = uint64(to)
+	return hello
+}
+
+// admit decides whether to talk to the process that sent hello, and remembers
+// it if so. Dialled is where we found it, or empty if it called us.
+//
+// A process that is new on its seat is admitted unless the seat's address is
+// answered, now, by another. So the one that was there first keeps the seat.
+func (m *Mesh) admit(ctx context.Context, hello *wire.Hello, dialled string) error {
+	if err := checkHello(m.Self, hello, m.Tombstone); err != nil {
+		return err
+	}
+	seat := rsm.Seat(hello.GetSeat())
+	m.mu.Lock()
+	c := m.contact(seat)
+	known, home := c.nonce == hello.GetNonce(), cmp.Or(c.heard, c.listed)
+	m.mu.Unlock()
+
+	if !known && home != "" && home != dialled {
+		probeCtx, cancel := context.WithTimeout(ctx, m.ElectionTimeout/2)
+		defer cancel()
+		holder, err := m.Network.Probe(probeCtx, home, nil)
+		if err == nil && holder.GetCluster().Same(m.Self.GetCluster()) &&
+			holder.GetSeat() == hello.GetSeat() && holder.GetNonce() != hello.GetNonce() {
+			return rsm.Errorf(ErrClone,
+				"this directory is a copy: member %q runs on the same seat and answered just now at %s; "+
+					"stop that process, or start this one on an empty directory under another name",
+				holder.GetClaim().GetName(), home)
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+	}
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	c = m.contact(seat)
+	if c.nonce != hello.GetNonce() && c.inbound != nil {
+		c.inbound(errors.New("another process has taken the seat"))
+	}
+	c.nonce = hello.GetNonce()
+	if dialled != "" {
+		c.heard = dialled
+		return nil
+	}
+	c.learn(&c.heard, hello.GetAddress())
+	if c.link != nil {
+		c.link.heardFrom(hello.GetNonce())
+	}
+	return nil
+}
+
+// refused returns a peer's refusal as an error, and acts on one that says that
+// this process has no right to its seat.
+func (m *Mesh) refused(reply *wire.Reply) error {
+	err := rsm.DecodeError(reply.GetRefusal())
+	switch {
+	case reply.GetTombstone().GetSeat() == m.Self.GetSeat():
+		m.Evicted(reply.GetTombstone(), err)
+	case errors.Is(err, ErrClone):
+		m.Evicted(nil, err)
+	}
+	return err
+}

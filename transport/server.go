@@ -1,0 +1,219 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/peer"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/internal/wire/rpc"
+)
+
+// Host is the node behind a [Server]. Its methods are called concurrently, and
+// must return soon after their contexts end.
+type Host interface {
+	// The calls of remote clients, whose input is not to be trusted.
+	rsm.Conn
+	// Status must not block.
+	Status() *wire.NodeStatus
+	// Follow sends beacons until ctx ends or send fails.
+	Follow(ctx context.Context, send func(*wire.Beacon) error) error
+
+	// Probe takes note of who asks and answers at once.
+	Probe(asker *wire.Standing) *wire.Standing
+	// Join judges a claim.
+	Join(ctx context.Context, request *wire.JoinRequest) *wire.JoinResponse
+	// Mesh returns nil while the node has no seat.
+	Mesh() *Mesh
+}
+
+// Server answers peers and clients on one listener.
+type Server struct {
+	listener *trackingListener
+	grpc     *grpc.Server
+}
+
+// NewServer returns a server that owns listener.
+func NewServer(listener net.Listener, host Host) *Server {
+	server := grpc.NewServer(
+		grpc.MaxRecvMsgSize(maxMessageBytes),
+		grpc.MaxSendMsgSize(maxMessageBytes),
+		grpc.WaitForHandlers(true),
+		// The other end of every lasting stream watches for silence itself.
+		// These only free what a vanished one left behind.
+		grpc.ConnectionTimeout(20*time.Second),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
+	)
+	rpc.RegisterPeerServer(server, peerServer{host: host})
+	rpc.RegisterCallsServer(server, callsServer{host: host})
+	return &Server{&trackingListener{Listener: listener, open: map[*trackedConn]struct{}{}}, server}
+}
+
+// Serve accepts connections until Close, or until the listener fails.
+func (s *Server) Serve() error {
+	if err := s.grpc.Serve(s.listener); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
+		return fmt.Errorf("accept on %s: %w", s.listener.Addr(), err)
+	}
+	return nil
+}
+
+// Close frees the port, drops every connection and waits for the handlers.
+func (s *Server) Close() { s.grpc.Stop() }
+
+// trackingListener closes its connections along with itself. gRPC's Stop would
+// otherwise wait for one that was accepted and has not yet said anything.
+type trackingListener struct {
+	net.Listener
+	mu   sync.Mutex
+	open map[*trackedConn]struct{} // Nil once closed.
+}
+
+type trackedConn struct {
+	net.Conn
+	listener *trackingListener
+}
+
+func (l *trackingListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.open == nil {
+		return nil, errors.Join(net.ErrClosed, conn.Close())
+	}
+	tracked := &trackedConn{conn, l}
+	l.open[tracked] = struct{}{}
+	return tracked, nil
+}
+
+func (l *trackingListener) Close() error {
+	// The port goes first, so that a peer which dials again is refused.
+	err := l.Listener.Close()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for conn := range l.open {
+		_ = conn.Conn.Close()
+	}
+	l.open = nil
+	return err
+}
+
+func (c *trackedConn) Close() error {
+	c.listener.mu.Lock()
+	delete(c.listener.open, c)
+	c.listener.mu.Unlock()
+	return c.Conn.Close()
+}
+
+type peerServer struct {
+	rpc.UnimplementedPeerServer
+	host Host
+}
+
+func (s peerServer) Stream(stream rpc.Peer_StreamServer) error {
+	return s.accept(stream, frameStream)
+}
+
+func (s peerServer) Snapshot(stream rpc.Peer_SnapshotServer) error {
+	return s.accept(stream, snapshotStream)
+}
+
+func (s peerServer) accept(stream inbound, kind streamKind) error {
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	mesh := s.host.Mesh()
+	if mesh == nil {
+		return stream.Send(refusal(errors.New("the node at this address has no seat")))
+	}
+	return mesh.accept(stream, kind, first.GetHello())
+}
+
+func (s peerServer) Probe(_ context.Context, asker *wire.Standing) (*wire.Standing, error) {
+	return s.host.Probe(asker), nil
+}
+
+func (s peerServer) Join(ctx context.Context, request *wire.JoinRequest) (*wire.JoinResponse, error) {
+	return s.host.Join(ctx, request), nil
+}
+
+type callsServer struct {
+	rpc.UnimplementedCallsServer
+	host Host
+}
+
+func answer(result []byte, err error) *wire.Answer {
+	return &wire.Answer{Result: result, Error: rsm.EncodeError(err)}
+}
+
+// serviceID narrows a number from the wire. One that does not fit becomes zero,
+// which no service has.
+func serviceID(n uint32) rsm.ServiceID {
+	if n > math.MaxUint8 {
+		return 0
+	}
+	return rsm.ServiceID(n)
+}
+
+// maxClientBytes bounds what a client may say of itself in every command.
+const maxClientBytes = 128
+
+// clientName joins what a client says of itself to where it calls from.
+func clientName(ctx context.Context, claimed string) string {
+	name := strings.ToValidUTF8(claimed[:min(len(claimed), maxClientBytes)], "")
+	if name == "" {
+		name = "client"
+	}
+	if p, ok := peer.FromContext(ctx); ok {
+		if host, _, err := net.SplitHostPort(p.Addr.String()); err == nil {
+			return name + " at " + host
+		}
+	}
+	return name
+}
+
+func (s callsServer) Propose(ctx context.Context, request *wire.ProposeRequest) (*wire.Answer, error) {
+	c := request.GetCommand()
+	return answer(s.host.Propose(ctx, rsm.Command{
+		Service: serviceID(c.GetService()), Body: c.GetBody(), Repeatable: request.GetRepeatable(),
+		Key: string(c.GetKey()), KeyTime: rsm.Time(c.GetKeyTime()), Client: clientName(ctx, c.GetClient()),
+	})), nil
+}
+
+func (s callsServer) Query(ctx context.Context, r *wire.ReadRequest) (*wire.Answer, error) {
+	return answer(s.host.Query(ctx, rsm.Query{Service: serviceID(r.GetService()), Body: r.GetBody(), Stale: r.GetStale()})), nil
+}
+
+func (s callsServer) Watch(r *wire.ReadRequest, stream rpc.Calls_WatchServer) error {
+	for event, err := range s.host.Watch(stream.Context(), rsm.Watch{Service: serviceID(r.GetService()), Body: r.GetBody()}) {
+		if err := stream.Send(answer(event, err)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s callsServer) Transfer(ctx context.Context, r *wire.TransferRequest) (*wire.Answer, error) {
+	return answer(nil, s.host.Transfer(ctx, rsm.Seat(r.GetTo()))), nil
+}
+
+func (s callsServer) Status(context.Context, *wire.StatusRequest) (*wire.NodeStatus, error) {
+	return s.host.Status(), nil
+}
+
+func (s callsServer) Follow(_ *wire.FollowRequest, stream rpc.Calls_FollowServer) error {
+	return s.host.Follow(stream.Context(), stream.Send)
+}
