@@ -1,0 +1,119 @@
+package lease
+
+import (
+	"bytes"
+	"fmt"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
+
+// maxRefBytes is the length of the longest reference, which is that of the
+// longest key.
+const maxRefBytes = 4 << 10
+
+// OnEnd sets the function to which a service's references are handed back, in
+// order, in the transaction that ends their lease. It must be called before the
+// replica starts.
+//
+// The hook gets its own service's side of the transaction, in which the lease has
+// ended already. It may keep ref. It cannot refuse: any error stops the node.
+func (s *Service) OnEnd(service rsm.ServiceID, hook func(tx *rsm.Tx, id ID, ref []byte) error) {
+	s.onEnd[service] = hook
+}
+
+// Attach hangs a reference of tx's service on a live lease. To attach it again
+// does nothing. The error is a rejection, and nothing has changed, if the lease is
+// not live ([ErrNotFound]) or full ([ErrTooManyAttachments]), or ref is longer
+// than 4 KiB.
+func (s *Service) Attach(tx *rsm.Tx, id ID, ref []byte) error {
+	owner, tx := tx.Service(), tx.As(rsm.Leases)
+	if s.onEnd[owner] == nil {
+		return fmt.Errorf("attach to lease %v: %v has set no hook for the end of a lease", id, owner)
+	}
+	if len(ref) > maxRefBytes {
+		return rsm.Rejectf(rsm.ErrLimit,
+			"a reference of %d bytes cannot hang on lease %v: the limit is 4 KiB", len(ref), id)
+	}
+	r, status, err := s.read(tx, id)
+	if err != nil {
+		return err
+	}
+	if err := statusError(id, status); err != nil {
+		return rsm.Reject(err)
+	}
+	key := attachmentKey(id, owner, ref)
+	if isAttached(tx, r, key) {
+		return nil
+	}
+	if r.attachments >= MaxAttachments {
+		return rsm.Reject(limitErrorf(ErrTooManyAttachments,
+			"lease %v has %d attachments, which is the limit: use another lease", id, r.attachments))
+	}
+	tx.Set(key, nil)
+	r.attachments++
+	return s.write(tx, id, r)
+}
+
+// Detach takes a reference of tx's service off a lease, so that it is not handed
+// back. If it is not there, or the lease has ended, Detach does nothing.
+func (s *Service) Detach(tx *rsm.Tx, id ID, ref []byte) error {
+	owner, tx := tx.Service(), tx.As(rsm.Leases)
+	r, _, err := s.read(tx, id)
+	if err != nil {
+		return err
+	}
+	key := attachmentKey(id, owner, ref)
+	if !isAttached(tx, r, key) {
+		return nil
+	}
+	tx.Delete(key)
+	r.attachments--
+	return s.write(tx, id, r)
+}
+
+func isAttached(tx *rsm.Tx, r record, key []byte) bool {
+	if r.attachments == 0 {
+		return false
+	}
+	_, found := tx.Get(key)
+	return found
+}
+
+// end removes a lease and hands its references back.
+func (s *Service) end(tx *rsm.Tx, id ID, r record) error {
+	if err := s.write(tx, id, record{}); err != nil || r.attachments == 0 {
+		return err
+	}
+	left := r.attachments
+	for key := range tx.Prefix(idKey(attachmentSpace, id)) {
+		if len(key) <= idKeyBytes {
+			return fmt.Errorf("the stored key of an attachment of lease %v is damaged: %x", id, key)
+		}
+		tx.Delete(key)
+		if err := s.handBack(tx, id, rsm.ServiceID(key[idKeyBytes]), bytes.Clone(key[idKeyBytes+1:])); err != nil {
+			return err
+		}
+		// Looking for one more could mean stepping over the deleted
+		// attachments of a great many other leases.
+		if left--; left == 0 {
+			return nil
+		}
+	}
+	return fmt.Errorf("the state is damaged: %d of the %d attachments of lease %v are missing", left, r.attachments, id)
+}
+
+func (s *Service) handBack(tx *rsm.Tx, id ID, owner rsm.ServiceID, ref []byte) error {
+	hook := s.onEnd[owner]
+	if hook == nil {
+		return fmt.Errorf("end lease %v: it holds a reference of %v, which this node does not run", id, owner)
+	}
+	err := hook(tx.As(owner), id, ref)
+	if rsm.IsRejection(err) {
+		// Only the words are kept, since a wrapped rejection would still be one.
+		return fmt.Errorf("end lease %v: %v may not refuse to take %.64q back, but said: %s", id, owner, ref, err.Error())
+	}
+	if err != nil {
+		return fmt.Errorf("end lease %v: hand %.64q back to %v: %w", id, ref, owner, err)
+	}
+	return nil
+}

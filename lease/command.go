@@ -1,0 +1,119 @@
+package lease
+
+import (
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+const (
+	kindGrant  = wire.LeaseCommand_KIND_GRANT
+	kindRenew  = wire.LeaseCommand_KIND_RENEW
+	kindRevoke = wire.LeaseCommand_KIND_REVOKE
+	kindReap   = wire.LeaseCommand_KIND_REAP
+	kindTick   = wire.LeaseCommand_KIND_TICK
+)
+
+// maxPerRequest is how many leases one command or query may be about. It bounds
+// the time for which a command holds the applier.
+const maxPerRequest = 1024
+
+// toMillis rounds up, so that no lease is shorter than was asked.
+func toMillis(ttl time.Duration) uint64 {
+	return uint64((ttl + time.Millisecond - 1) / time.Millisecond)
+}
+
+func fromMillis(millis uint64) time.Duration { return time.Duration(millis) * time.Millisecond }
+
+// decodeCommand fills c, reusing its lists. It fails on whatever this build does
+// not wholly understand: to skip a field would be to differ from newer replicas.
+func decodeCommand(body []byte, c *wire.LeaseCommand) error {
+	ttls, ids := c.GetTtlMillis()[:0], c.GetIds()[:0]
+	c.Reset()
+	c.TtlMillis, c.Ids = ttls, ids
+	if err := (proto.UnmarshalOptions{Merge: true}).Unmarshal(body, c); err != nil {
+		return rsm.Errorf(rsm.ErrInvalid, "a lease command of %d bytes does not decode: %w", len(body), err)
+	}
+	if c.GetKind() < kindGrant || c.GetKind() > kindTick || len(c.ProtoReflect().GetUnknown()) > 0 {
+		return rsm.Errorf(rsm.ErrInvalid,
+			"a lease command (kind %d) is of a form that this build does not know: upgrade this node", c.GetKind())
+	}
+	return nil
+}
+
+// validate checks a decoded command against the limits.
+func validate(c *wire.LeaseCommand) error {
+	listed, stray := c.GetIds(), c.GetTtlMillis()
+	switch c.GetKind() {
+	case kindTick:
+		return nil
+	case kindGrant:
+		listed, stray = stray, listed
+	default:
+	}
+	if len(stray) > 0 {
+		return rsm.Errorf(rsm.ErrInvalid, "a grant lists only TTLs, and any other lease command only IDs")
+	}
+	if err := validateLength(len(listed)); err != nil {
+		return err
+	}
+	for _, millis := range c.GetTtlMillis() {
+		if millis < toMillis(MinTTL) || millis > toMillis(MaxTTL) {
+			return ttlError(fmt.Sprintf("%dms", millis))
+		}
+	}
+	return nil
+}
+
+func validateLength(leases int) error {
+	switch {
+	case leases == 0:
+		return rsm.Errorf(rsm.ErrInvalid, "the request names no lease")
+	case leases > maxPerRequest:
+		return rsm.Errorf(rsm.ErrLimit, "one request names %d leases, and the limit is %d: split it", leases, maxPerRequest)
+	}
+	return nil
+}
+
+// Check refuses a remote client's command if it is malformed, past a limit, or
+// of a kind that only the leader may send.
+func (*Service) Check(command []byte) error {
+	var c wire.LeaseCommand
+	if err := decodeCommand(command, &c); err != nil {
+		return err
+	}
+	if c.GetKind() == kindReap || c.GetKind() == kindTick {
+		return rsm.Errorf(rsm.ErrInvalid, "only the leader may reap leases or move their clock")
+	}
+	return validate(&c)
+}
+
+// Describe names a command for the log.
+func (*Service) Describe(command []byte) string {
+	var c wire.LeaseCommand
+	if decodeCommand(command, &c) != nil {
+		return "unknown command"
+	}
+	subject := fmt.Sprintf("%d leases", len(c.GetIds())+len(c.GetTtlMillis()))
+	if len(c.GetIds()) == 1 {
+		subject = fmt.Sprintf("lease %d", c.GetIds()[0])
+	} else if len(c.GetTtlMillis()) == 1 {
+		subject = fmt.Sprintf("a lease for %v", fromMillis(c.GetTtlMillis()[0]))
+	}
+	switch c.GetKind() {
+	case kindGrant:
+		return "grant " + subject
+	case kindRenew:
+		return "renew " + subject
+	case kindRevoke:
+		return "revoke " + subject
+	case kindReap:
+		return "reap " + subject
+	default:
+		return "tick"
+	}
+}

@@ -1,0 +1,31 @@
+// Package lease says how long things live in a cluster.
+//
+// A lease is granted for a TTL, and ends unless it is renewed in time. Keys and
+// other references can hang on it, and end in the same transaction as it does.
+// Import this package for the types and errors of the [Manager] that a node or
+// a client hands out. [Service] is the other side, which package raftnode wires
+// into a replica; programs have no use for it.
+//
+// # The promise
+//
+// Unless it is revoked, a lease never ends before its holder's own running
+// clock reaches [Lease.Deadline]. It ends promptly after its TTL has run out,
+// and exactly once.
+//
+// Deadlines are kept in the cluster clock, which never runs faster than real
+// time, and stands still while the cluster cannot commit. So a failover or a
+// restart neither resets a lease nor expires one.
+//
+// # Overdue leases
+//
+// Between its deadline and the entry that ends it, normally some tens of
+// milliseconds, a lease is overdue. It can no longer be renewed and nothing can
+// be attached to it, but what hangs on it is still there. When leases fall due
+// faster than they can be ended, grants are slowed until the backlog has shrunk.
+//
+// # Limits
+//
+// A TTL lies between [MinTTL] and [MaxTTL], and is rounded up to a whole
+// millisecond. A lease holds at most [MaxAttachments] references, and a cluster
+// at most [MaxLeases] leases. Each costs every replica about 25 bytes of heap.
+package lease

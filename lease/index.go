@@ -1,0 +1,203 @@
+package lease
+
+import (
+	"slices"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
+
+const (
+	// fillStep is about how many records one turn of the background fill reads.
+	fillStep = 2 * pageSize
+
+	// A sweep visits each slot of the wheel, and then each lane of the backlog.
+	sweepLength = wheelSlots + backlogLanes
+	// sweepSlack is how many IDs of ended leases are never worth a sweep.
+	sweepSlack = 1024
+)
+
+// index is a replica's memory of the committed leases: what they are, and which
+// are due. It belongs to the applier goroutine.
+//
+// Every lease in the table has its ID in exactly one place: the wheel, the
+// backlog, or a batch that is out with the reaper. That holds on followers too,
+// so whichever replica leads next has nothing to rebuild. The ID of an ended
+// lease stays where it is until it fires or is swept.
+type index struct {
+	table   table
+	wheel   wheel
+	backlog backlog
+	codec   codec
+
+	// The pages from filledFrom up are as in the state. So is any lower page
+	// that the table has; of the others nothing is known.
+	filledFrom pageNumber
+
+	toSweep int // How much of sweepLength the running sweep has left.
+}
+
+// load starts over from a state. It reads only the page that the next grant
+// will go to, so that no grant has to.
+func (x *index) load(view *rsm.View, n counters) error {
+	*x = index{}
+	x.wheel.advance(view.Now())
+	if n.count == 0 {
+		return nil
+	}
+	x.filledFrom = pageOf(n.lastID)
+	return x.loadPage(view, x.filledFrom)
+}
+
+// get returns a committed lease, loading its page if need be.
+//
+// View may be an open transaction. It has not written to a page that is missing,
+// because it could only have done so after calling get.
+func (x *index) get(view *rsm.View, id ID) (record, error) {
+	if n := pageOf(id); n < x.filledFrom && !x.table.hasPage(n) {
+		if err := x.loadPage(view, n); err != nil {
+			return record{}, err
+		}
+	}
+	return x.table.get(id), nil
+}
+
+func (x *index) loadPage(view *rsm.View, n pageNumber) error {
+	var cells []cell
+	err := x.codec.scanRecords(view, n.last(), n.first(), func(id ID, r record) bool {
+		cells = append(cells, newCell(id, r))
+		return true
+	})
+	if err == nil {
+		x.install(n, cells)
+	}
+	return err
+}
+
+// fill loads the next few pages down, and reports whether any are left. The
+// state has count leases.
+func (x *index) fill(view *rsm.View, count int) (more bool, err error) {
+	if x.filledFrom == 0 || x.table.len == count {
+		x.filledFrom = 0
+		return false, nil
+	}
+	n, read := x.filledFrom-1, 0
+	cells := make([]cell, 0, pageSize)
+	err = x.codec.scanRecords(view, n.last(), 0, func(id ID, r record) bool {
+		if pageOf(id) != n {
+			x.install(n, cells)
+			n, cells = pageOf(id), cells[:0]
+			if more = read >= fillStep; more {
+				return false
+			}
+		}
+		cells = append(cells, newCell(id, r))
+		read++
+		return true
+	})
+	if err != nil {
+		return false, err
+	}
+	x.install(n, cells)
+	x.filledFrom = 0
+	if more {
+		x.filledFrom = n + 1
+	}
+	return more, nil
+}
+
+// install enters a page as it was scanned, newest lease first, unless the table
+// has it already.
+func (x *index) install(n pageNumber, scanned []cell) {
+	if len(scanned) == 0 || x.table.hasPage(n) {
+		return
+	}
+	cells := slices.Clone(scanned)
+	slices.Reverse(cells)
+	x.table.install(n, cells)
+	for _, c := range cells {
+		x.place(n.first()+ID(c.offset()), c.record())
+	}
+}
+
+// add enters a lease that has just been granted.
+func (x *index) add(id ID, r record) {
+	x.table.add(id, r)
+	x.place(id, r)
+}
+
+// place puts the ID of a lease in the table where its deadline says.
+func (x *index) place(id ID, r record) {
+	if r.deadline > x.wheel.now {
+		x.wheel.file(id, r.deadline)
+		return
+	}
+	x.table.markOverdue(id)
+	x.backlog.push(id, r.ttl, x.wheel.now.Sub(r.deadline))
+}
+
+// refile places an ID that is nowhere, or forgets it if its lease has ended.
+func (x *index) refile(id ID) {
+	if r := x.table.get(id); r.exists() {
+		x.place(id, r)
+	}
+}
+
+// advance moves the wheel to now, and deals with at most budget of the IDs that
+// have fired. The rest wait for the next call.
+func (x *index) advance(now rsm.Time, budget int) {
+	if x.table.len == 0 && x.filed() > 0 {
+		// No more entries may come to drive a sweep, and none is needed.
+		x.wheel, x.backlog, x.toSweep = wheel{now: x.wheel.now}, backlog{}, 0
+	}
+	x.wheel.advance(now)
+	for budget > 0 {
+		if id, ok := x.wheel.pop(); ok {
+			x.refile(id)
+			budget--
+		} else if !x.sweep() {
+			return
+		}
+	}
+}
+
+func (x *index) filed() int { return x.wheel.len + x.backlog.len }
+
+// sweep fires one more pile out of turn, so that the IDs of ended leases in it
+// are shed, and reports whether a sweep is running. One starts when a fifth of
+// the IDs are such, so it costs a few look-ups for each lease that has ended.
+func (x *index) sweep() bool {
+	if x.toSweep == 0 {
+		if ended := x.filed() - x.table.len; ended <= x.table.len/4+sweepSlack {
+			return false
+		}
+		x.toSweep = sweepLength
+	}
+	if i := sweepLength - x.toSweep; i < wheelSlots {
+		x.wheel.fireEarly(i)
+	} else {
+		lane := x.backlog.detach(i - wheelSlots)
+		x.wheel.adopt(&lane)
+	}
+	x.toSweep--
+	return true
+}
+
+// takeBatch removes from the backlog as many overdue leases as one entry should
+// end. They must come back through refile.
+func (x *index) takeBatch() []uint64 {
+	var batch []uint64
+	for looked, attachments := 0, 0; looked < batchSize && attachments < attachmentBudget; looked++ {
+		id, ok := x.backlog.pop()
+		if !ok {
+			break
+		}
+		if r := x.table.get(id); r.exists() {
+			if batch == nil {
+				batch = make([]uint64, 0, min(batchSize, x.backlog.len+1))
+			}
+			batch = append(batch, uint64(id))
+			attachments += r.attachments
+		}
+	}
+	return batch
+}

@@ -1,0 +1,21 @@
+// Package kv is a small replicated key-value store whose keys can hang on leases.
+//
+// Import it for the types, options and errors of the [Manager] that a node or a
+// client hands out. [Service] is the other side, which package raftnode wires
+// into a replica; programs have no use for it.
+//
+// A write is acknowledged once a majority has it on disk. A read sees every write
+// that was acknowledged before it began, unless it is [Stale]. Keys and values are
+// any bytes, within [MaxKeyBytes] and [MaxValueBytes], and keys are ordered
+// bytewise.
+//
+// # Keys on leases
+//
+// A key that was put [WithLease] is deleted in the transaction that ends the
+// lease, so no read sees some of a lease's keys gone and others left.
+//
+// Until then the key is there like any other, even in the moment between the
+// lease's deadline and its end. What a read finds thus depends on the log alone,
+// and never on a clock. A key's presence does not prove that its holder may still
+// act: only the holder knows that, from [lease.Lease.Deadline].
+package kv

@@ -1,0 +1,79 @@
+package kv
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// A page of a list stops short of either limit. With the few bytes that frame
+// each entry, that is well under the 4 MiB that a reply may have.
+const (
+	maxPageEntries = 10_000
+	maxPageBytes   = 3 << 20
+)
+
+// Query reads a key, or a page of keys, from the state.
+func (*Service) Query(view *rsm.View, query []byte) ([]byte, error) {
+	var q wire.KVQuery
+	if err := decode(query, "query", &q); err != nil {
+		return nil, err
+	}
+	if err := validateQuery(&q); err != nil {
+		return nil, err
+	}
+	var page wire.KVPage
+	var err error
+	if q.GetKind() == wire.KVQuery_KIND_GET {
+		err = get(view, q.GetKey(), &page)
+	} else {
+		err = list(view, q.GetKey(), q.GetAfter(), &page)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return proto.Marshal(&page)
+}
+
+func get(view *rsm.View, key []byte, page *wire.KVPage) error {
+	stored, found := view.Get(recordKey(key))
+	if !found {
+		return nil
+	}
+	return addEntry(page, key, stored)
+}
+
+func list(view *rsm.View, prefix, after []byte, page *wire.KVPage) error {
+	lower, upper := recordKey(prefix), rsm.PrefixEnd(recordKey(prefix))
+	if bytes.Compare(after, prefix) >= 0 {
+		lower = append(recordKey(after), 0)
+	}
+	size := 0
+	for key, stored := range view.Range(lower, upper) {
+		size += len(key) + len(stored)
+		if n := len(page.GetEntries()); n == maxPageEntries || n > 0 && size > maxPageBytes {
+			page.More = true
+			break
+		}
+		if err := addEntry(page, bytes.Clone(key[1:]), stored); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func addEntry(page *wire.KVPage, key, stored []byte) error {
+	var record wire.KVRecord
+	if err := proto.Unmarshal(stored, &record); err != nil {
+		return fmt.Errorf("the stored record of key %s is damaged: %w", quote(string(key)), err)
+	}
+	page.Entries = append(page.Entries, &wire.KVEntry{Key: key, Record: &record})
+	return nil
+}
+
+func recordKey(key []byte) []byte { return slices.Concat([]byte{recordSpace}, key) }

@@ -1,0 +1,185 @@
+package kv
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease"
+)
+
+// The service's keys in the state.
+//
+//	'c'        wire.KVCounters
+//	'k' key    wire.KVRecord
+//	'l' key    the key's lease, big-endian, if it has one
+//
+// A put must take its key off the old lease, and reading the old record to learn
+// of one would double its cost. So that link is also kept in a small range of its
+// own, and even there nobody looks while the count says that it is empty.
+const (
+	counterSpace = 'c'
+	recordSpace  = 'k'
+	linkSpace    = 'l'
+)
+
+// Service keeps the keys on one replica. It is wiring for package raftnode, which
+// calls its methods as the replicated log requires. Programs use a [Manager].
+type Service struct {
+	leases *lease.Service
+
+	// The rest belongs to the applier goroutine. Queries read only the state.
+	leased uint64 // How many keys have a lease, as of the running command.
+
+	// These are reused, so that a put allocates little but what it stores.
+	key     []byte
+	command wire.KVCommand
+	record  wire.KVRecord
+	result  wire.KVResult
+}
+
+var _ interface {
+	rsm.Service
+	rsm.Describer
+} = (*Service)(nil)
+
+// NewService returns a Service whose keys can hang on the given leases. It must be
+// called before the replica starts.
+func NewService(leases *lease.Service) *Service {
+	s := &Service{leases: leases}
+	leases.OnEnd(rsm.KV, s.leaseEnded)
+	return s
+}
+
+// Load starts over from a state.
+func (s *Service) Load(view *rsm.View) error {
+	value, _ := view.Get([]byte{counterSpace})
+	var counters wire.KVCounters
+	if err := proto.Unmarshal(value, &counters); err != nil {
+		return fmt.Errorf("load keys: the stored count of leased keys is damaged: %w", err)
+	}
+	s.leased = counters.GetLeased()
+	return view.Err()
+}
+
+// Apply runs a committed command.
+func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
+	c := &s.command
+	if err := decodeCommand(command, c); err != nil {
+		return nil, err
+	}
+	if err := validateCommand(c); err != nil {
+		return nil, rsm.Reject(err)
+	}
+	var err error
+	if c.GetKind() == wire.KVCommand_KIND_PUT {
+		err = s.put(tx, c.GetKey(), c.GetValue(), lease.ID(c.GetLease()))
+	} else {
+		err = s.delete(tx, c.GetKey())
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.result.Revision = tx.Stamp().Position
+	return proto.Marshal(&s.result)
+}
+
+func (s *Service) put(tx *rsm.Tx, key, value []byte, id lease.ID) error {
+	if err := s.relink(tx, key, id); err != nil {
+		return err
+	}
+	s.record.Revision, s.record.Lease, s.record.Value = tx.Stamp().Position, uint64(id), value
+	stored, err := proto.Marshal(&s.record)
+	if err != nil {
+		return fmt.Errorf("encode key %s: %w", quote(string(key)), err)
+	}
+	tx.Set(s.stateKey(recordSpace, key), stored)
+	return nil
+}
+
+func (s *Service) delete(tx *rsm.Tx, key []byte) error {
+	if _, found := tx.Get(s.stateKey(recordSpace, key)); !found {
+		return rsm.Reject(ErrNotFound)
+	}
+	tx.Delete(s.stateKey(recordSpace, key))
+	return s.relink(tx, key, 0)
+}
+
+// leaseEnded deletes a key that hung on a lease.
+func (s *Service) leaseEnded(tx *rsm.Tx, id lease.ID, key []byte) error {
+	tx.Delete(s.stateKey(recordSpace, key))
+	return s.writeLink(tx, key, id, 0)
+}
+
+// relink takes key off the lease that it is on, if any, and hangs it on another,
+// unless that is zero.
+func (s *Service) relink(tx *rsm.Tx, key []byte, to lease.ID) error {
+	from, err := s.readLink(tx, key)
+	if err != nil {
+		return err
+	}
+	// Even when the lease stays the same, this checks that it is live.
+	if to != 0 {
+		if err := s.leases.Attach(tx, to, key); err != nil {
+			return err
+		}
+	}
+	if from == to {
+		return nil
+	}
+	if from != 0 {
+		if err := s.leases.Detach(tx, from, key); err != nil {
+			return err
+		}
+	}
+	return s.writeLink(tx, key, from, to)
+}
+
+func (s *Service) readLink(tx *rsm.Tx, key []byte) (lease.ID, error) {
+	if s.leased == 0 {
+		return 0, nil
+	}
+	switch link, found := tx.Get(s.stateKey(linkSpace, key)); {
+	case !found:
+		return 0, nil
+	case len(link) != 8:
+		return 0, fmt.Errorf("the stored lease of key %s is damaged: %.64x", quote(string(key)), link)
+	default:
+		return lease.ID(binary.BigEndian.Uint64(link)), nil
+	}
+}
+
+// writeLink records that key has moved between two leases, one of which may be zero.
+func (s *Service) writeLink(tx *rsm.Tx, key []byte, from, to lease.ID) error {
+	if to == 0 {
+		tx.Delete(s.stateKey(linkSpace, key))
+		return s.setLeased(tx, s.leased-1)
+	}
+	tx.Set(s.stateKey(linkSpace, key), binary.BigEndian.AppendUint64(nil, uint64(to)))
+	if from == 0 {
+		return s.setLeased(tx, s.leased+1)
+	}
+	return nil
+}
+
+func (s *Service) setLeased(tx *rsm.Tx, leased uint64) error {
+	old := s.leased
+	s.leased = leased
+	tx.OnUndo(func() { s.leased = old })
+
+	value, err := proto.Marshal(&wire.KVCounters{Leased: leased})
+	if err != nil {
+		return fmt.Errorf("encode the count of leased keys: %w", err)
+	}
+	tx.Set([]byte{counterSpace}, value)
+	return nil
+}
+
+// stateKey returns a slice that is valid until the next call.
+func (s *Service) stateKey(space byte, key []byte) []byte {
+	s.key = append(append(s.key[:0], space), key...)
+	return s.key
+}

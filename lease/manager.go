@@ -1,0 +1,166 @@
+package lease
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// Lease describes a lease as of one call.
+type Lease struct {
+	ID ID
+
+	// TTL is how long the lease lasts after its grant and after each renewal.
+	TTL time.Duration
+
+	// Remaining is what was left by the cluster clock when the cluster
+	// answered. It is for people to read: by the time it arrives it is too
+	// long. A holder goes by Deadline.
+	Remaining time.Duration
+
+	// Deadline is the moment on this process's monotonic clock before which
+	// the lease cannot end, unless it is revoked. It is TTL after the call
+	// began, less 1% for the drift between clocks, so after a slow call it may
+	// have passed already. It is zero from [Manager.Lookup], which promises
+	// nothing.
+	Deadline time.Time
+}
+
+// Manager grants, renews and revokes leases. It is safe for concurrent use.
+//
+// Its calls wait for a leader for as long as their context allows. The error of
+// a write matches either raftnode.ErrNotApplied or raftnode.ErrOutcomeUnknown.
+type Manager struct {
+	conn rsm.Conn
+}
+
+// NewManager is wiring for packages raftnode and client. Programs get a Manager
+// from their node or client.
+func NewManager(conn rsm.Conn) *Manager { return &Manager{conn: conn} }
+
+var errAnswer = errors.New("the cluster's answer does not fit the request")
+
+// Grant creates a lease that ends after ttl unless it is renewed. While the
+// cluster has a backlog of overdue leases, Grant waits for its turn.
+func (m *Manager) Grant(ctx context.Context, ttl time.Duration) (Lease, error) {
+	if ttl < MinTTL || ttl > MaxTTL {
+		return Lease{}, fmt.Errorf("grant a lease: %w", rsm.NotApplied(ttlError(ttl.String())))
+	}
+	millis := toMillis(ttl)
+	sent := time.Now()
+	result, err := m.propose(ctx, &wire.LeaseCommand{Kind: kindGrant, TtlMillis: []uint64{millis}})
+	if err == nil && result.GetFirstId() == 0 {
+		err = rsm.OutcomeUnknown(errAnswer)
+	}
+	if err != nil {
+		return Lease{}, fmt.Errorf("grant a lease for %v: %w", ttl, err)
+	}
+	return held(ID(result.GetFirstId()), fromMillis(millis), sent), nil
+}
+
+// Renew starts a lease's TTL again. From its deadline on a lease cannot be
+// renewed, and the error is [ErrNotFound].
+func (m *Manager) Renew(ctx context.Context, id ID) (Lease, error) {
+	sent := time.Now()
+	result, err := m.proposeFor(ctx, kindRenew, id)
+	if err == nil && len(result.GetTtlMillis()) != 1 {
+		err = rsm.OutcomeUnknown(errAnswer)
+	}
+	if err != nil {
+		return Lease{}, fmt.Errorf("renew lease %v: %w", id, err)
+	}
+	return held(id, fromMillis(result.GetTtlMillis()[0]), sent), nil
+}
+
+// Revoke ends a lease now, overdue or not, with all that hangs on it. If it has
+// ended already, the error is [ErrNotFound].
+func (m *Manager) Revoke(ctx context.Context, id ID) error {
+	if _, err := m.proposeFor(ctx, kindRevoke, id); err != nil {
+		return fmt.Errorf("revoke lease %v: %w", id, err)
+	}
+	return nil
+}
+
+// Lookup describes a lease, as of a moment during the call.
+//
+// An overdue lease is still found, with nothing Remaining. So once Lookup
+// returns [ErrNotFound], all that hung on the lease is gone too.
+func (m *Manager) Lookup(ctx context.Context, id ID) (Lease, error) {
+	l, err := m.lookup(ctx, id)
+	if err != nil {
+		return Lease{}, fmt.Errorf("look up lease %v: %w", id, err)
+	}
+	return l, nil
+}
+
+func (m *Manager) lookup(ctx context.Context, id ID) (Lease, error) {
+	body, err := proto.Marshal(&wire.LeaseQuery{Kind: wire.LeaseQuery_KIND_LOOKUP, Ids: []uint64{uint64(id)}})
+	if err != nil {
+		return Lease{}, err
+	}
+	answer, err := m.conn.Query(ctx, rsm.Query{Service: rsm.Leases, Body: body})
+	if err != nil {
+		return Lease{}, err
+	}
+	var result wire.LeaseResult
+	if proto.Unmarshal(answer, &result) != nil ||
+		len(result.GetStatuses()) != 1 || len(result.GetTtlMillis()) != 1 || len(result.GetRemainingNanos()) != 1 {
+		return Lease{}, errAnswer
+	}
+	if err := statusError(id, result.GetStatuses()[0]); err != nil {
+		return Lease{}, err
+	}
+	return Lease{
+		ID:        id,
+		TTL:       fromMillis(result.GetTtlMillis()[0]),
+		Remaining: time.Duration(result.GetRemainingNanos()[0]),
+	}, nil
+}
+
+// proposeFor commits a command about one lease, and fails unless it took effect.
+func (m *Manager) proposeFor(ctx context.Context, kind wire.LeaseCommand_Kind, id ID) (*wire.LeaseResult, error) {
+	result, err := m.propose(ctx, &wire.LeaseCommand{Kind: kind, Ids: []uint64{uint64(id)}})
+	if err != nil {
+		return nil, err
+	}
+	if len(result.GetStatuses()) != 1 {
+		return nil, rsm.OutcomeUnknown(errAnswer)
+	}
+	if err := statusError(id, result.GetStatuses()[0]); err != nil {
+		return nil, rsm.NotApplied(err)
+	}
+	return result, nil
+}
+
+func (m *Manager) propose(ctx context.Context, command *wire.LeaseCommand) (*wire.LeaseResult, error) {
+	body, err := proto.Marshal(command)
+	if err != nil {
+		return nil, rsm.NotApplied(err)
+	}
+	answer, err := m.conn.Propose(ctx, rsm.Command{
+		Service: rsm.Leases,
+		Body:    body,
+		// A second renewal only moves the deadline further off.
+		Repeatable: command.GetKind() == kindRenew,
+	})
+	if err != nil {
+		return nil, err
+	}
+	var result wire.LeaseResult
+	if proto.Unmarshal(answer, &result) != nil {
+		return nil, rsm.OutcomeUnknown(errAnswer)
+	}
+	return &result, nil
+}
+
+// held describes a lease whose TTL began with a command first sent at sent. The
+// command was stamped after that, so the cluster's deadline is the later one.
+func held(id ID, ttl time.Duration, sent time.Time) Lease {
+	return Lease{ID: id, TTL: ttl, Remaining: ttl, Deadline: sent.Add(ttl - ttl/100)}
+}

@@ -1,0 +1,136 @@
+package lease
+
+import (
+	"encoding/binary"
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// The service's keys in the state. IDs are big-endian and complemented, so that
+// a scan, which only goes forwards, meets the newest lease first.
+//
+//	'a' ^id service reference    nothing
+//	'c'                          wire.LeaseCounters
+//	'l' ^id                      wire.LeaseRecord
+const (
+	attachmentSpace = 'a'
+	counterSpace    = 'c'
+	recordSpace     = 'l'
+
+	idKeyBytes = 1 + 8
+)
+
+func idKey(space byte, id ID) []byte {
+	return binary.BigEndian.AppendUint64(append(make([]byte, 0, idKeyBytes), space), ^uint64(id))
+}
+
+func attachmentKey(id ID, owner rsm.ServiceID, ref []byte) []byte {
+	key := make([]byte, 0, idKeyBytes+1+len(ref))
+	key = append(key, idKey(attachmentSpace, id)...)
+	return append(append(key, byte(owner)), ref...)
+}
+
+// record is one lease. The zero record is no lease.
+type record struct {
+	deadline    rsm.Time
+	ttl         time.Duration // A whole number of milliseconds.
+	attachments int
+}
+
+func (r record) exists() bool { return r.ttl != 0 }
+
+// counters is what the state says of all leases together.
+type counters struct {
+	lastID ID
+	count  int
+}
+
+// absence says why there is no record for id.
+func (c counters) absence(id ID) wire.LeaseStatus {
+	if id == 0 || id > c.lastID {
+		return wire.LeaseStatus_LEASE_STATUS_UNKNOWN
+	}
+	return wire.LeaseStatus_LEASE_STATUS_ENDED
+}
+
+// codec reads and writes records. It holds the messages that it does so with,
+// which would otherwise be allocated each time, so it is for one goroutine.
+type codec struct {
+	record   wire.LeaseRecord
+	counters wire.LeaseCounters
+}
+
+func (c *codec) writeRecord(tx *rsm.Tx, id ID, r record) error {
+	if !r.exists() {
+		tx.Delete(idKey(recordSpace, id))
+		return nil
+	}
+	c.record.TtlMillis = toMillis(r.ttl)
+	c.record.Deadline = int64(r.deadline)
+	c.record.Attachments = uint32(r.attachments)
+	value, err := proto.Marshal(&c.record)
+	if err != nil {
+		return fmt.Errorf("encode lease %v: %w", id, err)
+	}
+	tx.Set(idKey(recordSpace, id), value)
+	return nil
+}
+
+func (c *codec) readRecord(view *rsm.View, id ID) (record, error) {
+	value, found := view.Get(idKey(recordSpace, id))
+	if !found {
+		return record{}, nil
+	}
+	return c.decodeRecord(id, value)
+}
+
+func (c *codec) decodeRecord(id ID, value []byte) (record, error) {
+	err := proto.Unmarshal(value, &c.record)
+	millis, attachments := c.record.GetTtlMillis(), c.record.GetAttachments()
+	if err != nil || millis == 0 || millis >= 1<<ttlBits || attachments >= 1<<attachmentBits {
+		return record{}, fmt.Errorf("the stored record of lease %v is damaged: %.64x", id, value)
+	}
+	return record{rsm.Time(c.record.GetDeadline()), fromMillis(millis), int(attachments)}, nil
+}
+
+// scanRecords visits the leases from newest down to oldest, both included, until
+// visit returns false.
+func (c *codec) scanRecords(view *rsm.View, newest, oldest ID, visit func(ID, record) bool) error {
+	for key, value := range view.Range(idKey(recordSpace, newest), rsm.PrefixEnd(idKey(recordSpace, oldest))) {
+		if len(key) != idKeyBytes {
+			return fmt.Errorf("the stored key of a lease is damaged: %.64x", key)
+		}
+		id := ID(^binary.BigEndian.Uint64(key[1:]))
+		r, err := c.decodeRecord(id, value)
+		if err != nil {
+			return err
+		}
+		if !visit(id, r) {
+			break
+		}
+	}
+	return view.Err()
+}
+
+func (c *codec) writeCounters(tx *rsm.Tx, n counters) error {
+	c.counters.LastId, c.counters.Count = uint64(n.lastID), uint64(n.count)
+	value, err := proto.Marshal(&c.counters)
+	if err != nil {
+		return fmt.Errorf("encode the count of leases: %w", err)
+	}
+	tx.Set([]byte{counterSpace}, value)
+	return nil
+}
+
+func (c *codec) readCounters(view *rsm.View) (counters, error) {
+	value, _ := view.Get([]byte{counterSpace})
+	if err := proto.Unmarshal(value, &c.counters); err != nil {
+		return counters{}, fmt.Errorf("the stored count of leases is damaged: %w", err)
+	}
+	return counters{ID(c.counters.GetLastId()), int(c.counters.GetCount())}, view.Err()
+}

@@ -1,0 +1,142 @@
+package lease
+
+import (
+	"fmt"
+	"sync/atomic"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// After a transaction the applier deals with this many of the IDs that have
+// fired, and with some more for each lease that the transaction wrote. The first
+// bounds what a write can wait for; the second keeps the wheel abreast of any
+// load, since a lease fires once a level at most and is swept a few times.
+const (
+	firedPerCommit = 2048
+	firedPerChange = 8
+)
+
+// Service keeps the leases on one replica. It is wiring for package raftnode,
+// which calls its methods as the replicated log requires. Programs use a
+// [Manager].
+type Service struct {
+	// The truth is in the state, and queries read only that. Apply reads the
+	// overlay, and behind it the index, which mirrors the state as of the last
+	// commit. All three belong to the applier goroutine, with the buffers below,
+	// and nothing here has a lock: the leader's goroutines get their work
+	// through the reaper's channels, and other callers read atomics.
+	index   index
+	overlay overlay
+
+	undo    func() // The overlay's, bound once so that a write allocates no closure.
+	codec   codec
+	command wire.LeaseCommand
+	result  wire.LeaseResult
+
+	onEnd map[rsm.ServiceID]func(*rsm.Tx, ID, []byte) error // Fixed before the replica starts.
+
+	count  atomic.Int64
+	reaper *reaper
+	gate   gate
+}
+
+var _ interface {
+	rsm.Service
+	rsm.Committer
+	rsm.Warmer
+	rsm.Leader
+	rsm.Describer
+	rsm.Throttler
+} = (*Service)(nil)
+
+// NewService returns a Service with no leases.
+func NewService() *Service {
+	s := &Service{onEnd: map[rsm.ServiceID]func(*rsm.Tx, ID, []byte) error{}, reaper: newReaper()}
+	s.undo = s.overlay.undo
+	return s
+}
+
+// Count returns how many leases there are, overdue ones included. It may be
+// called from any goroutine, and never blocks.
+func (s *Service) Count() int { return int(s.count.Load()) }
+
+// Load starts over from a state. It takes the same short time however many
+// leases there are, and leaves the reading of them to Warm.
+func (s *Service) Load(view *rsm.View) error {
+	n, err := s.codec.readCounters(view)
+	if err == nil {
+		err = s.index.load(view, n)
+	}
+	if err != nil {
+		return fmt.Errorf("load leases: %w", err)
+	}
+	s.overlay = overlay{counters: n}
+	s.reaper.forget()
+	s.announce(0, 0)
+	return nil
+}
+
+// Warm reads a few more leases into memory, newest first.
+func (s *Service) Warm(view *rsm.View) (more bool, err error) {
+	if more, err = s.index.fill(view, s.overlay.counters.count); err != nil {
+		return false, fmt.Errorf("load leases: %w", err)
+	}
+	s.announce(0, 0)
+	return more, nil
+}
+
+// Committed brings memory up to date with a transaction, and finds the leases
+// that are due by its time.
+func (s *Service) Committed(now rsm.Time) {
+	budget := firedPerCommit + firedPerChange*len(s.overlay.changes)
+	granted, ended := s.overlay.publish(&s.index)
+	s.index.advance(now, budget)
+	s.announce(granted, ended)
+}
+
+// announce tells the other goroutines how things stand.
+func (s *Service) announce(granted, ended int) {
+	count := s.overlay.counters.count
+	s.count.Store(int64(count))
+	s.gate.update(s.index.table.overdue, granted, ended)
+	s.reaper.supply(&s.index, count)
+}
+
+// Query looks leases up in the state.
+func (*Service) Query(view *rsm.View, query []byte) ([]byte, error) {
+	var q wire.LeaseQuery
+	if err := proto.Unmarshal(query, &q); err != nil {
+		return nil, rsm.Errorf(rsm.ErrInvalid, "a lease query of %d bytes does not decode: %w", len(query), err)
+	}
+	if q.GetKind() != wire.LeaseQuery_KIND_LOOKUP || len(q.ProtoReflect().GetUnknown()) > 0 {
+		return nil, rsm.Errorf(rsm.ErrInvalid,
+			"a lease query (kind %d) is of a form that this build does not know: upgrade this node", q.GetKind())
+	}
+	if err := validateLength(len(q.GetIds())); err != nil {
+		return nil, err
+	}
+
+	var c codec
+	n, err := c.readCounters(view)
+	if err != nil {
+		return nil, err
+	}
+	var result wire.LeaseResult
+	for _, id := range q.GetIds() {
+		r, err := c.readRecord(view, ID(id))
+		if err != nil {
+			return nil, err
+		}
+		status := wire.LeaseStatus_LEASE_STATUS_OK
+		if !r.exists() {
+			status = n.absence(ID(id))
+		}
+		result.Statuses = append(result.Statuses, status)
+		result.TtlMillis = append(result.TtlMillis, toMillis(r.ttl))
+		result.RemainingNanos = append(result.RemainingNanos, max(0, int64(r.deadline-view.Now())))
+	}
+	return proto.Marshal(&result)
+}
