@@ -1,0 +1,111 @@
+package storage
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+
+	"github.com/google/uuid"
+)
+
+// Aside is data that [Store.SetAside] moved out of the way.
+type Aside struct {
+	Path  string
+	Bytes int64
+}
+
+// asideName is strict, because PurgeAsides deletes whatever matches it.
+var asideName = regexp.MustCompile(`^` + asidePrefix + `[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(\.[0-9]+)?$`)
+
+// SetAside moves the log and the state out of the way, with a copy of the
+// identity, and starts blank under a new Disk. The identity keeps its member
+// and its cluster, and loses its Seat, Founding and Tombstone. A crash leaves
+// the old directory or the new.
+//
+// The old [Log] and [State] are closed; ask the Store for the new ones.
+func (s *Store) SetAside() error {
+	return s.change(func() error {
+		if err := s.databases().close(); err != nil {
+			return err
+		}
+		id := s.Identity()
+		if err := s.latch.check(writeIdentity(s.disk, s.path(currentName), id)); err != nil {
+			return err
+		}
+		// This write decides. From here on the copy names another disk than
+		// the directory does, which tells moveOldData that the data is old.
+		id.Disk, id.Seat, id.Founding, id.Tombstone = uuid.New(), 0, nil, nil
+		if err := s.latch.check(writeIdentity(s.disk, s.dir, id)); err != nil {
+			return err
+		}
+		return s.latch.check(s.start(id))
+	})
+}
+
+// moveOldData renames the data if it belongs to an earlier disk than id.
+func (s *Store) moveOldData(id Identity) error {
+	old, found, err := readIdentity(s.disk, s.path(currentName))
+	if !found || old.Disk == id.Disk {
+		return err
+	}
+	if id.Seat != 0 {
+		return damaged("it holds seat %d as disk %s, but its data is that of disk %s", id.Seat, id.Disk, old.Disk)
+	}
+	// The name is taken if somebody copied this data back from where it was set aside.
+	name := asidePrefix + old.Disk.String()
+	for n := 2; ; n++ {
+		if taken, err := exists(s.disk, s.path(name)); err != nil {
+			return err
+		} else if !taken {
+			break
+		}
+		name = fmt.Sprintf("%s%s.%d", asidePrefix, old.Disk, n)
+	}
+	if err := s.disk.Rename(s.path(currentName), s.path(name)); err != nil {
+		return err
+	}
+	return syncDir(s.disk, s.dir)
+}
+
+func (s *Store) measureAsides() error {
+	names, err := s.disk.List(s.dir)
+	if err != nil {
+		return err
+	}
+	slices.Sort(names)
+	var asides []Aside
+	for _, name := range names {
+		if asideName.MatchString(name) {
+			asides = append(asides, Aside{s.path(name), treeSize(s.disk, s.path(name))})
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.asides = asides
+	return nil
+}
+
+// Asides lists the data that has been set aside, from memory.
+func (s *Store) Asides() []Aside {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.asides)
+}
+
+// PurgeAsides deletes the data that has been set aside. If some cannot be
+// deleted it says so, and the Store goes on working.
+func (s *Store) PurgeAsides() error {
+	return s.change(func() error {
+		var stuck error
+		for _, aside := range s.Asides() {
+			if err := s.disk.RemoveAll(aside.Path); err != nil {
+				stuck = fmt.Errorf("delete the data set aside in %q: %w", aside.Path, err)
+			}
+		}
+		s.latch.trip(syncDir(s.disk, s.dir))
+		if err := s.latch.check(s.measureAsides()); err != nil {
+			return err
+		}
+		return stuck
+	})
+}

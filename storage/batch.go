@@ -1,0 +1,104 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/cockroachdb/pebble/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
+
+const (
+	// maxRecordSize bounds a key and its value together. A snapshot's reader
+	// has the same bound, so whatever was stored can be loaded.
+	maxRecordSize = 64 << 20
+	// maxBatchSize stays clear of the size at which pebble panics.
+	maxBatchSize = 1 << 30
+)
+
+var errBatchEnded = errors.New("the batch has been committed or discarded")
+
+// Batch gathers writes that reach the state together. It is for one goroutine,
+// and copies what it is given.
+type Batch struct {
+	state *State
+	batch *pebble.Batch // Nil once it has ended.
+}
+
+// NewBatch starts a batch, which must end in Commit or Discard.
+func (s *State) NewBatch() *Batch { return &Batch{state: s, batch: s.db.NewBatch()} }
+
+// Set stores value under key. The two together may have 64 MiB.
+func (b *Batch) Set(key, value []byte) error {
+	if err := b.admit(key, len(key)+len(value)); err != nil {
+		return err
+	}
+	return b.batch.Set(key, value, nil)
+}
+
+// Delete removes key, if it is there.
+func (b *Batch) Delete(key []byte) error {
+	if err := b.admit(key, len(key)); err != nil {
+		return err
+	}
+	return b.batch.Delete(key, nil)
+}
+
+func (b *Batch) admit(key []byte, size int) error {
+	switch {
+	case b.batch == nil:
+		return errBatchEnded
+	case !isServiceKey(key):
+		return fmt.Errorf("key %.64q is empty or starts with a zero byte, and such keys are reserved", key)
+	case size > maxRecordSize:
+		return rsm.Errorf(rsm.ErrLimit, "key %.64q and its value have %d bytes, and the limit is %d", key, size, maxRecordSize)
+	case b.batch.Len()+size > maxBatchSize:
+		return rsm.Errorf(rsm.ErrLimit, "one transaction may write at most %d bytes", maxBatchSize)
+	}
+	return nil
+}
+
+// Commit writes the batch and a in one step, and ends the batch. It does not
+// wait for the disk: see [State.Flush]. The index must not go back.
+func (b *Batch) Commit(a Applied) error {
+	if b.batch == nil {
+		return errBatchEnded
+	}
+	defer b.Discard()
+	s := b.state
+	if err := s.gate.enter(); err != nil {
+		return err
+	}
+	defer s.gate.leave()
+	if err := s.checkForward(a); err != nil {
+		return err
+	}
+	record, err := a.encode()
+	if err != nil {
+		return err
+	}
+	if err = b.batch.Set([]byte(appliedKey), record, nil); err == nil {
+		err = b.batch.Commit(pebble.NoSync)
+	}
+	if err := s.latch.check(err); err != nil {
+		return err
+	}
+	// The configuration rarely changes, and the caller's is not ours to keep.
+	if old := s.Applied().Conf; a.Conf == old || proto.Equal(a.Conf, old) {
+		a.Conf = old
+	} else if a, err = decodeApplied(record); err != nil {
+		return err
+	}
+	s.applied.Store(&a)
+	return nil
+}
+
+// Discard ends the batch without writing it. After Commit it does nothing.
+func (b *Batch) Discard() {
+	if b.batch != nil {
+		_ = b.batch.Close()
+		b.batch = nil
+	}
+}

@@ -1,0 +1,168 @@
+package storage
+
+import (
+	"errors"
+	"io/fs"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"go.etcd.io/raft/v3/raftpb"
+)
+
+// databases is the log and the state of one disk ID, which open and close together.
+type databases struct {
+	gate  *gate
+	log   *Log
+	state *State
+}
+
+// openDatabases opens or creates the log and the state, and makes them agree.
+func (s *Store) openDatabases() (*databases, error) {
+	current := s.path(currentName)
+	if err := s.latch.check(s.prepare(current)); err != nil {
+		return nil, err
+	}
+	disk := newLatchFS(s.disk, s.latch)
+	tuning := stateOptions(disk, s.logger, s.budget)
+	stateDB, err := openPebble(s.latch, s.path(currentName, stateName), tuning)
+	if err != nil {
+		return nil, err
+	}
+	logDB, err := s.openLog(disk)
+	if err != nil {
+		_ = stateDB.Close()
+		return nil, err
+	}
+
+	d := &databases{gate: newGate(s.latch)}
+	d.state = &State{
+		db: stateDB, gate: d.gate, latch: s.latch,
+		disk: s.disk, staging: s.path(currentName, stagingName),
+		tables: tuning.MakeWriterOptions(0, stateDB.TableFormat()),
+	}
+	d.log = &Log{db: logDB, gate: d.gate, latch: s.latch, state: d.state, writing: newTurn()}
+	d.log.tail.limit = s.budget.tail
+	if err := s.latch.check(d.recover()); err != nil {
+		_ = d.close()
+		return nil, err
+	}
+	return d, nil
+}
+
+// prepare makes the directory for the databases, with nothing staged in it.
+func (s *Store) prepare(current string) error {
+	staging := s.disk.PathJoin(current, stagingName)
+	if err := s.disk.RemoveAll(staging); err != nil {
+		return err
+	}
+	if err := s.disk.MkdirAll(staging, dirMode); err != nil {
+		return err
+	}
+	// Pebble syncs current itself.
+	return syncDir(s.disk, s.dir)
+}
+
+// openLog opens the log's database. A new one is opened twice, because pebble
+// starts its first write-ahead log in the oldest format, where damage passes
+// for the end of the log. That one must never hold an entry.
+func (s *Store) openLog(disk *latchFS) (*pebble.DB, error) {
+	dir, o := s.path(currentName, logName), logOptions(disk, s.logger, s.budget)
+	found, err := hasDB(s.disk, dir)
+	if err := s.latch.check(err); err != nil {
+		return nil, err
+	}
+	if !found {
+		db, err := openPebble(s.latch, dir, o)
+		if err != nil {
+			return nil, err
+		}
+		s.latch.trip(db.Close())
+	}
+	return openPebble(s.latch, dir, o)
+}
+
+// hasDB reports, without writing, whether dir holds a database whose creation
+// was finished.
+func hasDB(disk vfs.FS, dir string) (bool, error) {
+	if found, err := exists(disk, dir); !found {
+		return false, err
+	}
+	desc, err := pebble.Peek(dir, disk)
+	if err != nil {
+		return false, err
+	}
+	return desc.Exists && desc.FormatMajorVersion >= pebbleFormat, nil
+}
+
+func openPebble(l *latch, dir string, o *pebble.Options) (db *pebble.DB, err error) {
+	defer func() {
+		// Pebble panics on some manifests and logs that make no sense.
+		if r := recover(); r != nil {
+			db, err = nil, l.check(damaged("database %q: %v", dir, r))
+		}
+	}()
+	db, err = pebble.Open(dir, o)
+	switch {
+	case errors.Is(err, ErrInUse):
+		return nil, errInUse
+	case errors.Is(err, fs.ErrNotExist) || pebble.IsCorruptionError(err):
+		err = damaged("database %q: %w", dir, err)
+	}
+	if err := l.check(err); err != nil {
+		if db != nil {
+			_ = db.Close()
+		}
+		return nil, err
+	}
+	return db, nil
+}
+
+// recover finishes what a crash cut off. Nothing orders the writes of one
+// database against the other's, so the state may be ahead of the log.
+func (d *databases) recover() error {
+	if err := d.state.load(); err != nil {
+		return err
+	}
+	if err := d.log.load(); err != nil {
+		return err
+	}
+	applied, outline := d.state.Applied(), &d.log.outline
+	if applied.Index < outline.base {
+		return damaged("the state ends at entry %d, and the log begins only after entry %d", applied.Index, outline.base)
+	}
+	if term, err := outline.term(applied.Index); err != nil || term != applied.Term {
+		return d.log.Reset(applied.Index, applied.Term, recoverHardState(d.log.hard, applied, applied.Index))
+	}
+	if hs := recoverHardState(d.log.hard, applied, outline.last()); toHardState(hs) != d.log.hard {
+		return d.log.Append(hs, nil)
+	}
+	return nil
+}
+
+// recoverHardState returns a hard state that Raft accepts beside a state that
+// has reached applied and a log that ends at last.
+func recoverHardState(h hardState, applied Applied, last uint64) *raftpb.HardState {
+	h.commit = min(max(h.commit, applied.Index), last)
+	if h.term < applied.Term {
+		h.term, h.vote = applied.Term, 0
+	}
+	return h.proto()
+}
+
+// close flushes the state, if the disk still works, and closes both databases.
+// It reports only a fault that is new.
+func (d *databases) close() error {
+	if d.gate.isShut() {
+		return nil
+	}
+	d.gate.shut()
+	l := d.gate.latch
+	healthy := l.err() == nil
+	if healthy {
+		l.trip(d.state.flush())
+	}
+	if err := l.check(errors.Join(d.state.db.Close(), d.log.db.Close())); healthy {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,35 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
+
+var (
+	// ErrInUse means that another Store, in any process, has the directory open.
+	ErrInUse = errors.New("in use")
+	// ErrNewerFormat means that a later release wrote the directory or snapshot.
+	ErrNewerFormat = errors.New("written in a newer format")
+	// ErrDamaged means that part of a directory or snapshot is missing or altered.
+	ErrDamaged = errors.New("damaged")
+)
+
+var errClosed = fmt.Errorf("storage is %w", rsm.ErrClosed)
+
+// damaged describes damage to a data directory, and what to do about it.
+func damaged(format string, args ...any) error {
+	return fmt.Errorf("%w: %w; move the directory away and start the node again, "+
+		"so that it copies the data from its cluster, or restore a backup",
+		ErrDamaged, fmt.Errorf(format, args...))
+}
+
+func newerFormat(found, known uint64) error {
+	return fmt.Errorf("%w (%d, and this build reads up to %d); run the release that wrote it, or a later one",
+		ErrNewerFormat, found, known)
+}
+
+func unwritable(err error) error {
+	return fmt.Errorf("cannot be written: %w; give this user write access to it, or choose another directory", err)
+}

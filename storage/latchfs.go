@@ -1,0 +1,237 @@
+package storage
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// latchFS is the file system that pebble sees. It hides failed writes, because
+// pebble answers most of them by ending the process, and trips the latch instead.
+//
+// From then on it changes nothing on the disk, removals included, so the
+// directory stays as a crash at that moment would have left it. New files go to
+// memory, which lets flushes end, stalled writers return and the databases close.
+//
+// An operation that overlaps the fault may still reach the disk. That is safe:
+// the latch trips before any pretence returns, so whatever depends on a
+// pretence finds it tripped.
+type latchFS struct {
+	vfs.FS
+	latch  *latch
+	shadow *vfs.MemFS
+}
+
+func newLatchFS(disk vfs.FS, l *latch) *latchFS {
+	return &latchFS{FS: disk, latch: l, shadow: vfs.NewMem()}
+}
+
+func (l *latchFS) Unwrap() vfs.FS { return l.FS }
+
+// change makes a change to the disk unless the latch has tripped.
+func (l *latchFS) change(op func() error) {
+	if l.latch.err() == nil {
+		l.latch.trip(op())
+	}
+}
+
+// shadowName flattens a path, so that the shadow needs no directories.
+func shadowName(path string) string { return strings.ReplaceAll(path, "/", "|") }
+
+// writable returns the file that open makes, or after a fault one in memory.
+func (l *latchFS) writable(name string, open func() (vfs.File, error)) (vfs.File, error) {
+	if l.latch.err() == nil {
+		f, err := open()
+		if err == nil {
+			return &latchFile{File: f, fs: l, table: strings.HasSuffix(name, ".sst")}, nil
+		}
+		l.latch.trip(err)
+	}
+	return l.shadow.Create(shadowName(name), vfs.WriteCategoryUnspecified)
+}
+
+func (l *latchFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	return l.writable(name, func() (vfs.File, error) {
+		f, err := l.FS.Create(name, category)
+		if err == nil && strings.HasPrefix(l.PathBase(name), "MANIFEST-") {
+			// Otherwise a crash can keep the marker that names this
+			// manifest, and lose the manifest.
+			l.latch.trip(syncDir(l.FS, l.PathDir(name)))
+		}
+		return f, err
+	})
+}
+
+func (l *latchFS) OpenReadWrite(name string, category vfs.DiskWriteCategory, opts ...vfs.OpenOption) (vfs.File, error) {
+	return l.writable(name, func() (vfs.File, error) { return l.FS.OpenReadWrite(name, category, opts...) })
+}
+
+// ReuseForWrite takes its two steps itself, since MemFS can deadlock when a
+// CrashClone falls between them.
+func (l *latchFS) ReuseForWrite(oldname, newname string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	l.change(func() error { return l.FS.Rename(oldname, newname) })
+	return l.OpenReadWrite(newname, category)
+}
+
+// Link may fail without harm, as on a file system without hard links: pebble
+// then copies, unless the error is one of permission. It is made to copy on a
+// MemFS, whose Link can deadlock with a CrashClone.
+func (l *latchFS) Link(oldname, newname string) error {
+	switch {
+	case l.latch.err() != nil:
+		return fs.ErrPermission
+	case !onRealDisk(l.FS) || l.FS.Link(oldname, newname) != nil:
+		return errors.ErrUnsupported
+	}
+	return nil
+}
+
+// Lock adds pebble's record locks to the directory's own lock. They are what
+// keeps out another host on a network file system, and of no use elsewhere.
+func (l *latchFS) Lock(name string) (io.Closer, error) {
+	if l.latch.err() != nil || !onRealDisk(l.FS) {
+		return io.NopCloser(nil), nil
+	}
+	return lockFile(l.FS, name)
+}
+
+func (l *latchFS) Open(name string, opts ...vfs.OpenOption) (vfs.File, error) {
+	if l.latch.err() != nil {
+		if f, err := l.shadow.Open(shadowName(name)); err == nil {
+			return f, nil
+		}
+	}
+	return l.FS.Open(name, opts...)
+}
+
+func (l *latchFS) Stat(name string) (vfs.FileInfo, error) {
+	if l.latch.err() != nil {
+		if info, err := l.shadow.Stat(shadowName(name)); err == nil {
+			return info, nil
+		}
+	}
+	return l.FS.Stat(name)
+}
+
+func (l *latchFS) OpenDir(name string) (vfs.File, error) {
+	f, err := l.FS.OpenDir(name)
+	if err != nil {
+		l.latch.trip(err)
+		return l.shadow.OpenDir("")
+	}
+	return &latchFile{File: f, fs: l}, nil
+}
+
+// List hides its failure too: pebble.Open lists the directory after it has
+// started goroutines, and would leave them running.
+func (l *latchFS) List(dir string) ([]string, error) {
+	names, err := l.FS.List(dir)
+	l.latch.trip(err)
+	return names, nil
+}
+
+func (l *latchFS) Rename(oldname, newname string) error {
+	l.change(func() error { return l.FS.Rename(oldname, newname) })
+	return nil
+}
+
+func (l *latchFS) MkdirAll(dir string, _ os.FileMode) error {
+	l.change(func() error { return l.FS.MkdirAll(dir, dirMode) })
+	return nil
+}
+
+// Remove reports its failure and trips nothing. A file too many harms no one,
+// and on Windows any program that has it open is enough to keep it.
+func (l *latchFS) Remove(name string) error {
+	if l.latch.err() == nil {
+		return l.FS.Remove(name)
+	}
+	return l.shadow.RemoveAll(shadowName(name))
+}
+
+func (l *latchFS) RemoveAll(name string) error {
+	l.change(func() error { return l.FS.RemoveAll(name) })
+	return nil
+}
+
+// GetDiskUsage only tunes compactions, so its failure is no fault.
+func (l *latchFS) GetDiskUsage(path string) (vfs.DiskUsage, error) {
+	usage, err := l.FS.GetDiskUsage(path)
+	if err != nil {
+		return usage, vfs.ErrUnsupported
+	}
+	return usage, nil
+}
+
+// latchFile is a file or directory on the disk, open for writing.
+type latchFile struct {
+	vfs.File
+	fs *latchFS
+	// A table must not pretend, because pebble reads it back. Told of the
+	// fault, pebble writes the table again, this time to memory.
+	table bool
+}
+
+func (f *latchFile) outcome() error {
+	if f.table {
+		return f.fs.latch.err()
+	}
+	return nil
+}
+
+func (f *latchFile) change(op func() error) error {
+	f.fs.change(op)
+	return f.outcome()
+}
+
+func (f *latchFile) Write(p []byte) (int, error) {
+	return len(p), f.change(func() error {
+		_, err := f.File.Write(p)
+		return err
+	})
+}
+
+func (f *latchFile) WriteAt(p []byte, offset int64) (int, error) {
+	return len(p), f.change(func() error {
+		_, err := f.File.WriteAt(p, offset)
+		return err
+	})
+}
+
+func (f *latchFile) Sync() error     { return f.change(f.File.Sync) }
+func (f *latchFile) SyncData() error { return f.change(f.File.SyncData) }
+
+func (f *latchFile) SyncTo(length int64) (fullSync bool, err error) {
+	err = f.change(func() (err error) {
+		fullSync, err = f.File.SyncTo(length)
+		return err
+	})
+	return fullSync, err
+}
+
+// Preallocate is a hint, which many file systems refuse.
+func (f *latchFile) Preallocate(offset, length int64) error {
+	if f.fs.latch.err() == nil {
+		_ = f.File.Preallocate(offset, length)
+	}
+	return nil
+}
+
+// Stat is part of starting a new write-ahead log, where an error is fatal.
+func (f *latchFile) Stat() (vfs.FileInfo, error) {
+	info, err := f.File.Stat()
+	if err != nil {
+		f.fs.latch.trip(err)
+		return vfs.NewMemFile(nil).Stat()
+	}
+	return info, nil
+}
+
+func (f *latchFile) Close() error {
+	f.fs.latch.trip(f.File.Close())
+	return f.outcome()
+}

@@ -1,0 +1,60 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"syscall"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+var errInUse = fmt.Errorf("%w by another node; stop that node, or give this one a directory of its own", ErrInUse)
+
+// dirLock keeps other Stores out of a directory.
+type dirLock struct {
+	io.Closer
+	// created is the lock file, if taking the lock had to create one.
+	created string
+}
+
+// lockDir locks the directory itself where it can. That writes nothing, holds
+// under every spelling of the path, and leaves no file for anyone to delete.
+// Elsewhere it locks a file.
+func lockDir(disk vfs.FS, dir string) (dirLock, error) {
+	if onRealDisk(disk) {
+		if held, err := lockInPlace(dir); !errors.Is(err, errors.ErrUnsupported) {
+			return dirLock{Closer: held}, err
+		}
+	}
+	path := disk.PathJoin(dir, lockName)
+	found, err := exists(disk, path)
+	if err != nil {
+		return dirLock{}, err
+	}
+	held, err := lockFile(disk, path)
+	if found {
+		path = ""
+	}
+	return dirLock{held, path}, err
+}
+
+func lockFile(disk vfs.FS, path string) (io.Closer, error) {
+	held, err := disk.Lock(path)
+	switch {
+	case err == nil:
+		return held, nil
+	case errors.Is(err, syscall.EAGAIN) || heldElsewhere(err):
+		return nil, errInUse
+	default:
+		return nil, unwritable(err)
+	}
+}
+
+// abandon unlocks a directory that was refused, and leaves no trace in it.
+func (l dirLock) abandon(disk vfs.FS) {
+	_ = l.Close()
+	if l.created != "" {
+		_ = disk.Remove(l.created)
+	}
+}

@@ -1,0 +1,284 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2"
+	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/raftpb"
+)
+
+// Log is the Raft log and hard state. Its reading methods keep the contract of
+// [raft.Storage], bare sentinels included, and never wait for a write.
+//
+// Writers take turns. Each first removes from memory what it will delete or
+// overwrite, then writes, and only then adds to memory what it wrote. So the
+// database always has every entry that memory lists, and an iterator that is
+// opened under mu finds them, whatever is written meanwhile.
+type Log struct {
+	db    *pebble.DB
+	gate  *gate
+	latch *latch
+	state *State
+
+	// writing is held for the whole of a write. It guards stored, the hard
+	// state as the database has it.
+	writing turn
+	stored  hardState
+
+	// mu guards the rest, and is never held while the disk works. Only the
+	// writer changes these fields, so it may read them without mu.
+	mu      sync.Mutex
+	hard    hardState
+	outline outline
+	tail    tail
+}
+
+// load reads the whole log, which also verifies its checksums.
+func (l *Log) load() error {
+	o, h := &l.outline, &l.stored
+	if err := getNumbers(l.db, baseKey, &o.base, &o.baseTerm); err != nil {
+		return err
+	}
+	if err := getNumbers(l.db, hardStateKey, &h.term, &h.vote, &h.commit); err != nil {
+		return err
+	}
+	l.hard = l.stored
+	it, err := l.db.NewIter(&pebble.IterOptions{LowerBound: entryKey(o.base + 1), UpperBound: []byte(entriesEnd)})
+	if err != nil {
+		return err
+	}
+	err = visitEntries(it, o.base+1, func(term uint64, entry []byte) error {
+		o.add(term, len(entry))
+		return nil
+	})
+	return errors.Join(err, it.Close())
+}
+
+// HardState returns the latest hard state, which is empty for a blank log.
+func (l *Log) HardState() *raftpb.HardState {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.hard.proto()
+}
+
+// FirstIndex returns the index of the first entry, or of the next if there is none.
+func (l *Log) FirstIndex() (uint64, error) {
+	if l.gate.isShut() {
+		return 0, errClosed
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.outline.base + 1, nil
+}
+
+// LastIndex returns the index of the last entry, or FirstIndex-1 if there is none.
+func (l *Log) LastIndex() (uint64, error) {
+	if l.gate.isShut() {
+		return 0, errClosed
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.outline.last(), nil
+}
+
+// Term returns the term of entry i, for i from FirstIndex-1 to LastIndex.
+func (l *Log) Term(i uint64) (uint64, error) {
+	if l.gate.isShut() {
+		return 0, errClosed
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.outline.term(i)
+}
+
+// Tail returns the first index of the longest suffix of the log that is within
+// both limits, or LastIndex+1 if none is. It answers from memory.
+func (l *Log) Tail(entries int, bytes int64) uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.outline.suffix(entries, bytes)
+}
+
+// Entries returns as many of the entries in [lo, hi) as fit in maxSize, and at
+// least one. The slice is the caller's; the entries must not be changed.
+func (l *Log) Entries(lo, hi, maxSize uint64) ([]*raftpb.Entry, error) {
+	if !l.gate.enterIfOpen() {
+		return nil, errClosed
+	}
+	defer l.gate.leave()
+	older, n, recent, err := l.find(lo, hi, maxSize)
+	if older == nil {
+		return recent, err
+	}
+	entries, err := readEntries(older, lo, n)
+	if err := l.latch.check(errors.Join(err, older.Close())); err != nil {
+		return nil, err
+	}
+	return append(entries, recent...), nil
+}
+
+// find returns the wanted entries that are in memory and, if n more come
+// before those, an iterator over them.
+func (l *Log) find(lo, hi, maxSize uint64) (older *pebble.Iterator, n uint64, recent []*raftpb.Entry, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case lo <= l.outline.base:
+		return nil, 0, nil, raft.ErrCompacted
+	case lo > hi || hi > l.outline.last()+1:
+		return nil, 0, nil, raft.ErrUnavailable
+	case lo == hi:
+		return nil, 0, nil, nil
+	}
+	hi = l.outline.fit(lo, hi, maxSize)
+	recent = l.tail.slice(lo, hi)
+	if n = hi - lo - uint64(len(recent)); n > 0 {
+		older, err = l.db.NewIter(&pebble.IterOptions{LowerBound: entryKey(lo), UpperBound: entryKey(lo + n)})
+	}
+	return older, n, recent, err
+}
+
+// write runs op as the log's only writer.
+func (l *Log) write(op func(*pebble.Batch) error) error {
+	if err := l.gate.enter(); err != nil {
+		return err
+	}
+	defer l.gate.leave()
+	l.writing.take()
+	defer l.writing.give()
+	if err := l.latch.err(); err != nil {
+		return err
+	}
+	b := l.db.NewBatch()
+	defer func() { _ = b.Close() }()
+	return op(b)
+}
+
+// publish changes what readers see.
+func (l *Log) publish(change func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	change()
+}
+
+// Append durably stores hs, unless it is nil or empty, and entries, in one
+// step. The entries must be consecutive and leave no gap; they replace any at
+// or after their first index. The log keeps them, and never changes them.
+//
+// The commit index may be past the end of the log. What a restart then finds is
+// the part of it that is sure to describe entries in the log.
+func (l *Log) Append(hs *raftpb.HardState, entries []*raftpb.Entry) error {
+	return l.write(func(b *pebble.Batch) error {
+		entries, err := l.outline.admit(entries)
+		if err != nil {
+			return err
+		}
+		last, lastTerm := l.outline.last(), l.outline.lastTerm()
+		sizes := make([]int, len(entries))
+		for i, e := range entries {
+			if sizes[i], err = putEntry(b, e); err != nil {
+				return fmt.Errorf("encode entry %d: %w", e.GetIndex(), err)
+			}
+			last, lastTerm = e.GetIndex(), e.GetTerm()
+		}
+		if last < l.outline.last() {
+			err = b.DeleteRange(entryKey(last+1), entryKey(l.outline.last()+1), nil)
+		}
+		hard := l.nextHardState(hs)
+		if len(entries) > 0 && entries[0].GetIndex() <= l.outline.last() {
+			l.publish(func() {
+				l.outline.dropAfter(entries[0].GetIndex() - 1)
+				l.tail.dropAfter(entries[0].GetIndex() - 1)
+			})
+		}
+		if err := l.latch.check(errors.Join(err, l.sync(b, hard, last, lastTerm))); err != nil {
+			return err
+		}
+		l.publish(func() {
+			l.hard = hard
+			for i, e := range entries {
+				l.outline.add(e.GetTerm(), sizes[i])
+			}
+			l.tail.add(entries)
+		})
+		return nil
+	})
+}
+
+// Reset durably drops the whole log, which then starts after the entry with the
+// given index and term, and stores hs unless it is nil or empty.
+//
+// The state must have reached index already, or a crash would leave a gap
+// between the two. Reset flushes it if need be.
+func (l *Log) Reset(index, term uint64, hs *raftpb.HardState) error {
+	if err := l.state.secure(index); err != nil {
+		return err
+	}
+	return l.write(func(b *pebble.Batch) error {
+		err := errors.Join(
+			b.DeleteRange([]byte(entryPrefix), []byte(entriesEnd), nil),
+			b.Set([]byte(baseKey), appendNumbers(nil, index, term), nil))
+		hard := l.nextHardState(hs)
+		l.publish(func() {
+			l.outline = outline{base: index, baseTerm: term}
+			l.tail = tail{limit: l.tail.limit}
+		})
+		if err := l.latch.check(errors.Join(err, l.sync(b, hard, index, term))); err != nil {
+			return err
+		}
+		l.publish(func() { l.hard = hard })
+		return nil
+	})
+}
+
+func (l *Log) nextHardState(hs *raftpb.HardState) hardState {
+	if raft.IsEmptyHardState(hs) {
+		return l.hard
+	}
+	return toHardState(hs)
+}
+
+// sync commits b with the hard state, for a log that then ends at last.
+func (l *Log) sync(b *pebble.Batch, h hardState, last, lastTerm uint64) error {
+	if h.commit > last {
+		// Entries of the current term are the leader's own, so all that lead
+		// up to one are committed. Older ones may be about to be overwritten.
+		if h.commit = last; lastTerm != h.term {
+			h.commit = min(l.stored.commit, last)
+		}
+	}
+	if h != l.stored {
+		if err := b.Set([]byte(hardStateKey), appendNumbers(nil, h.term, h.vote, h.commit), nil); err != nil {
+			return err
+		}
+		l.stored = h
+	}
+	return b.Commit(pebble.Sync)
+}
+
+func (l *Log) truncate(index uint64) error {
+	applied := l.state.Applied()
+	index = min(index, applied.Index)
+	// The flush comes before the writer's turn, so that appends go on.
+	if err := l.state.secure(index); err != nil {
+		return err
+	}
+	return l.write(func(b *pebble.Batch) error {
+		base, index := l.outline.base, min(index, l.outline.last())
+		if index <= base || !l.outline.leadsTo(applied.Index, applied.Term) {
+			return nil
+		}
+		l.publish(func() {
+			l.outline.dropThrough(index)
+			l.tail.dropThrough(index)
+		})
+		// It needs no sync: a crash that undoes it only leaves a longer log.
+		return l.latch.check(errors.Join(
+			b.DeleteRange(entryKey(base+1), entryKey(index+1), nil),
+			b.Set([]byte(baseKey), appendNumbers(nil, index, l.outline.baseTerm), nil),
+			b.Commit(pebble.NoSync)))
+	})
+}

@@ -1,0 +1,102 @@
+package storage
+
+import (
+	"encoding/binary"
+	"errors"
+
+	"github.com/cockroachdb/pebble/v2"
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+)
+
+// The keys of the log's database. Every number is 8 bytes, big-endian.
+const (
+	baseKey      = "b" // The index and term of the entry before the first.
+	entryPrefix  = "e" // Followed by an index: the entry's term, then the entry.
+	entriesEnd   = "f"
+	hardStateKey = "h" // The term, the vote and the commit index.
+)
+
+const (
+	numberSize   = 8
+	entryKeySize = len(entryPrefix) + numberSize
+)
+
+type hardState struct{ term, vote, commit uint64 }
+
+func toHardState(hs *raftpb.HardState) hardState {
+	return hardState{hs.GetTerm(), hs.GetVote(), hs.GetCommit()}
+}
+
+func (h hardState) proto() *raftpb.HardState {
+	return &raftpb.HardState{Term: &h.term, Vote: &h.vote, Commit: &h.commit}
+}
+
+func appendNumbers(b []byte, numbers ...uint64) []byte {
+	for _, n := range numbers {
+		b = binary.BigEndian.AppendUint64(b, n)
+	}
+	return b
+}
+
+// getNumbers reads a record of numbers, and leaves them alone if there is none.
+func getNumbers(db *pebble.DB, key string, numbers ...*uint64) error {
+	value, found, err := get(db, []byte(key))
+	if !found {
+		return err
+	}
+	if len(value) != numberSize*len(numbers) {
+		return damaged("the log's record %q has %d bytes", key, len(value))
+	}
+	for i, n := range numbers {
+		*n = binary.BigEndian.Uint64(value[numberSize*i:])
+	}
+	return nil
+}
+
+func entryKey(index uint64) []byte { return appendNumbers([]byte(entryPrefix), index) }
+
+// putEntry encodes e straight into the batch, and returns its size as Raft counts it.
+func putEntry(b *pebble.Batch, e *raftpb.Entry) (int, error) {
+	size := proto.Size(e)
+	op := b.SetDeferred(entryKeySize, numberSize+size)
+	appendNumbers(append(op.Key[:0], entryPrefix...), e.GetIndex())
+	_, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(appendNumbers(op.Value[:0], e.GetTerm()), e)
+	return size, errors.Join(err, op.Finish())
+}
+
+// visitEntries visits the records of it, which must count up from index.
+func visitEntries(it *pebble.Iterator, index uint64, visit func(term uint64, entry []byte) error) error {
+	for ok := it.First(); ok; ok = it.Next() {
+		value, err := it.ValueAndErr()
+		if err != nil {
+			return err
+		}
+		key := it.Key()
+		if len(key) != entryKeySize || binary.BigEndian.Uint64(key[len(entryPrefix):]) != index || len(value) < numberSize {
+			return damaged("the log lacks entry %d", index)
+		}
+		if err := visit(binary.BigEndian.Uint64(value), value[numberSize:]); err != nil {
+			return err
+		}
+		index++
+	}
+	return it.Error()
+}
+
+// readEntries returns the n entries from lo on, to which it is bounded.
+func readEntries(it *pebble.Iterator, lo, n uint64) ([]*raftpb.Entry, error) {
+	entries := make([]*raftpb.Entry, 0, n)
+	err := visitEntries(it, lo, func(_ uint64, encoded []byte) error {
+		e := new(raftpb.Entry)
+		if err := proto.Unmarshal(encoded, e); err != nil {
+			return damaged("entry %d of the log: %w", lo+uint64(len(entries)), err)
+		}
+		entries = append(entries, e)
+		return nil
+	})
+	if found := uint64(len(entries)); err == nil && found != n {
+		err = damaged("the log lacks entry %d", lo+found)
+	}
+	return entries, err
+}

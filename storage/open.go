@@ -1,0 +1,190 @@
+package storage
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"path/filepath"
+	"syscall"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/google/uuid"
+)
+
+// Options configures [Open]. The zero value is ready for use.
+type Options struct {
+	// FS is the file system. Nil means the real disk.
+	FS vfs.FS
+	// Logger gets pebble's messages, at the debug level. Nil discards them.
+	Logger *slog.Logger
+	// Memory is the budget, in bytes, for the caches and memtables of the log
+	// and the state. It is a ceiling, taken up only as data comes. Zero means
+	// 128 MiB; otherwise it must be at least [MinMemory].
+	Memory int64
+	// Accept, if set, is shown the stored identity, if there is one, before
+	// anything in the directory is changed. Its error refuses the directory.
+	Accept func(Identity) error
+}
+
+// Open opens the data directory dir, creating it if need be, and recovers from
+// whatever crash came before: the log then holds the state's last entry or
+// starts right after it, and the hard state is not behind the state.
+//
+// A directory that is in use ([ErrInUse]), of a newer format
+// ([ErrNewerFormat]), unwritable, or refused by [Options.Accept] is left
+// untouched. One that has lost part of its data gives [ErrDamaged]. Files that
+// are not this package's are ignored.
+func Open(dir string, o Options) (*Store, error) {
+	if dir == "" {
+		return nil, errors.New("no data directory was named")
+	}
+	if o.Memory != 0 && o.Memory < MinMemory {
+		return nil, fmt.Errorf("a memory budget of %d bytes is too small; give at least %d, or 0 for the default", o.Memory, MinMemory)
+	}
+	s := &Store{
+		disk:     cmp.Or(o.FS, vfs.Default),
+		logger:   cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
+		budget:   shareOut(cmp.Or(o.Memory, defaultMemory)),
+		latch:    newLatch(dir),
+		changing: newTurn(),
+	}
+	if err := s.open(dir, o.Accept); err != nil {
+		if _, named := errors.AsType[*failure](err); named {
+			return nil, err
+		}
+		return nil, &failure{dir, err}
+	}
+	return s, nil
+}
+
+func (s *Store) open(dir string, accept func(Identity) error) (err error) {
+	if s.dir, err = locate(s.disk, dir); err != nil {
+		return err
+	}
+	if s.lock, err = lockDir(s.disk, s.dir); err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			s.lock.abandon(s.disk)
+		}
+	}()
+	id, found, err := s.inspect(accept)
+	if err != nil {
+		return err
+	}
+	if found {
+		// A process that died may have left the identity visible but not durable.
+		err = syncDir(s.disk, s.dir)
+	} else {
+		// The identity comes first, so that data without one is always damage.
+		id = Identity{Disk: uuid.New()}
+		if err = syncParents(s.disk, s.dir); err == nil {
+			err = writeIdentity(s.disk, s.dir, id)
+		}
+	}
+	if err := s.latch.check(err); err != nil {
+		return err
+	}
+	return s.start(id)
+}
+
+// locate creates dir if need be, and returns a path that still leads to it
+// after the process changes its working directory or a link is moved.
+func locate(disk vfs.FS, dir string) (string, error) {
+	dir = disk.PathJoin(dir)
+	info, err := disk.Stat(dir)
+	if errors.Is(err, syscall.ENOTDIR) || err == nil && !info.IsDir() {
+		return "", errors.New("not a directory; name a directory, or a path where one can be created")
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		err = makeDir(disk, dir)
+	}
+	if err != nil {
+		return "", unwritable(err)
+	}
+	if !onRealDisk(disk) {
+		return dir, nil
+	}
+	if dir, err = filepath.Abs(dir); err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(dir)
+}
+
+// inspect decides whether the directory may be opened. It writes nothing.
+func (s *Store) inspect(accept func(Identity) error) (id Identity, found bool, err error) {
+	id, found, err = readIdentity(s.disk, s.dir)
+	if errors.Is(err, fs.ErrPermission) {
+		err = unwritable(err)
+	}
+	if err == nil && found && accept != nil {
+		err = accept(id.clone())
+	}
+	if err == nil {
+		err = s.checkAccess()
+	}
+	if err == nil {
+		err = s.checkComplete(id, found)
+	}
+	return id, found, err
+}
+
+func (s *Store) checkAccess() error {
+	if !onRealDisk(s.disk) {
+		return nil
+	}
+	for _, path := range []string{
+		s.dir, s.path(currentName), s.path(currentName, stagingName),
+		s.path(currentName, logName), s.path(currentName, logName, lockName),
+		s.path(currentName, stateName), s.path(currentName, stateName, lockName),
+	} {
+		if err := checkWritable(path); err != nil {
+			return unwritable(err)
+		}
+	}
+	return nil
+}
+
+// checkComplete refuses a directory that would open with less than it once had.
+func (s *Store) checkComplete(id Identity, found bool) error {
+	if !found {
+		hasData, err := exists(s.disk, s.path(currentName))
+		if hasData {
+			return damaged("it has data in %q, but no %s file", currentName, identityName)
+		}
+		return err
+	}
+	if id.Seat == 0 {
+		return nil
+	}
+	for _, name := range []string{logName, stateName} {
+		path := s.path(currentName, name)
+		if found, err := hasDB(s.disk, path); err != nil {
+			return err
+		} else if !found {
+			return damaged("it holds seat %d, but its %s database %q is missing", id.Seat, name, path)
+		}
+	}
+	return nil
+}
+
+// start opens the data that belongs to id, which is already durable.
+func (s *Store) start(id Identity) error {
+	if err := s.latch.check(s.moveOldData(id)); err != nil {
+		return err
+	}
+	if err := s.latch.check(s.measureAsides()); err != nil {
+		return err
+	}
+	data, err := s.openDatabases()
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.identity, s.data = id, data
+	return nil
+}

@@ -1,0 +1,59 @@
+package storage
+
+import (
+	"io"
+
+	"github.com/cockroachdb/pebble/v2"
+)
+
+// Snapshot is the state as of one moment, ready to be sent. Later commits and
+// installs do not change it. It pins memory and files until it is closed.
+type Snapshot struct {
+	view    *View
+	applied Applied
+}
+
+// Snapshot returns the state as it is now. It copies nothing.
+func (s *State) Snapshot() (*Snapshot, error) {
+	view, err := s.View()
+	if err != nil {
+		return nil, err
+	}
+	snap := &Snapshot{view: view}
+	err = view.cursor.use(func(it *pebble.Iterator) (err error) {
+		snap.applied, err = readApplied(it)
+		return err
+	})
+	if err != nil {
+		view.Close()
+		return nil, err
+	}
+	return snap, nil
+}
+
+// Applied returns how far the state had come.
+func (s *Snapshot) Applied() Applied { return s.applied }
+
+// WriteTo writes the stream that [State.Stage] reads. Each Write is one chunk,
+// of little more than 256 KiB at most however large a value is, and reuses the
+// last one's buffer. WriteTo may be called again.
+func (s *Snapshot) WriteTo(to io.Writer) (int64, error) {
+	record, err := s.applied.encode()
+	if err != nil {
+		return 0, err
+	}
+	w := newStreamWriter(to)
+	w.record([]byte(appliedKey), record)
+	err = s.view.Scan(nil, nil, func(key, value []byte) bool {
+		w.record(key, value)
+		return w.err == nil
+	})
+	if err != nil {
+		return w.written, err
+	}
+	w.end()
+	return w.written, w.err
+}
+
+// Close releases the Snapshot. It may be repeated.
+func (s *Snapshot) Close() { s.view.Close() }

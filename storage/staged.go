@@ -1,0 +1,177 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
+	"github.com/cockroachdb/pebble/v2/sstable"
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/google/uuid"
+)
+
+// stagedTableSize is how many bytes of keys and values go in one table. It
+// bounds the index and the filter, which are built in memory.
+const stagedTableSize = 16 << 20
+
+var errNotStaged = errors.New("the snapshot has been installed or discarded, or was staged for another state")
+
+// Staged is a verified snapshot on the disk, which has not yet replaced the state.
+type Staged struct {
+	state   *State
+	applied Applied
+	name    string
+
+	mu      sync.Mutex // Guards the rest.
+	ended   bool
+	paths   []string
+	lastKey []byte
+	// table is being written, and has had size bytes.
+	table *sstable.Writer
+	size  int
+}
+
+// Stage reads a stream that [Snapshot.WriteTo] wrote, up to io.EOF, verifies it
+// and stores it beside the state. It needs the same memory whatever the size,
+// and may run beside anything else. The result must be installed or discarded.
+//
+// A bad stream gives [ErrDamaged] or [ErrNewerFormat], and leaves no trace.
+func (s *State) Stage(r io.Reader) (*Staged, error) {
+	if err := s.gate.enter(); err != nil {
+		return nil, err
+	}
+	st := &Staged{state: s, name: uuid.NewString()}
+	s.gate.hold(st)
+	s.gate.leave()
+	if err := st.receive(r); err != nil {
+		st.Discard()
+		return nil, err
+	}
+	return st, nil
+}
+
+func (st *Staged) receive(from io.Reader) error {
+	r, applied, err := newStreamReader(from)
+	if err != nil {
+		return err
+	}
+	st.applied = applied
+	value, err := applied.encode()
+	key, more := []byte(appliedKey), true
+	add := func() error { return st.add(key, value) }
+	for err == nil && more {
+		if err = st.use(add); err == nil {
+			key, value, more, err = r.next()
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return st.use(st.finishTable)
+}
+
+// use runs one step. An error from it is a fault of the disk.
+func (st *Staged) use(step func() error) error {
+	s := st.state
+	if err := s.gate.enter(); err != nil {
+		return err
+	}
+	defer s.gate.leave()
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if st.ended {
+		return errNotStaged
+	}
+	return s.latch.check(step())
+}
+
+func (st *Staged) add(key, value []byte) error {
+	if st.table == nil {
+		s := st.state
+		path := s.disk.PathJoin(s.staging, fmt.Sprintf("%s-%06d.sst", st.name, len(st.paths)))
+		f, err := s.disk.Create(path, vfs.WriteCategoryUnspecified)
+		if err != nil {
+			return err
+		}
+		// Writing back as it goes keeps the log's syncs from queueing behind one large one.
+		f = vfs.NewSyncingFile(f, vfs.SyncingFileOptions{BytesPerSync: 512 << 10})
+		st.paths = append(st.paths, path)
+		st.table, st.size = sstable.NewWriter(objstorageprovider.NewFileWritable(f), s.tables), 0
+	}
+	st.lastKey = append(st.lastKey[:0], key...)
+	if err := st.table.Set(key, value); err != nil {
+		return err
+	}
+	if st.size += len(key) + len(value); st.size >= stagedTableSize {
+		return st.finishTable()
+	}
+	return nil
+}
+
+// finishTable syncs and closes the open table, if there is one.
+func (st *Staged) finishTable() error {
+	table := st.table
+	if st.table = nil; table == nil {
+		return nil
+	}
+	return table.Close()
+}
+
+// Applied returns how far the snapshot's state had come.
+func (st *Staged) Applied() Applied { return st.applied }
+
+// Discard deletes the snapshot. After [State.Install] it does nothing.
+func (st *Staged) Discard() { st.state.gate.drop(st) }
+
+// release can ignore its errors, since the next Open deletes what is left.
+func (st *Staged) release() {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	st.ended = true
+	_ = st.finishTable()
+	for _, path := range st.paths {
+		_ = st.state.disk.Remove(path)
+	}
+}
+
+// Install durably replaces the whole state with st, in one step, and uses st
+// up. The index must not go back. [Log.Reset] should follow; if a crash comes
+// first, [Open] does it.
+func (s *State) Install(st *Staged) error {
+	if st == nil || st.state != s {
+		return errNotStaged
+	}
+	if err := s.checkForward(st.applied); err != nil {
+		return err
+	}
+	defer st.Discard()
+	err := st.use(func() error {
+		everything, err := s.spanThrough(st.lastKey)
+		if err == nil {
+			_, err = s.db.IngestAndExcise(context.Background(), st.paths, nil, nil, everything)
+		}
+		return err
+	})
+	if err == nil {
+		s.applied.Store(&st.applied)
+	}
+	return err
+}
+
+// spanThrough returns a range that covers the state and key. No fixed range
+// would, since there is no greatest key.
+func (s *State) spanThrough(key []byte) (pebble.KeyRange, error) {
+	it, err := s.db.NewIter(nil)
+	if err != nil {
+		return pebble.KeyRange{}, err
+	}
+	last := string(key)
+	if it.Last() {
+		last = max(last, string(it.Key()))
+	}
+	return pebble.KeyRange{Start: []byte{0}, End: []byte(last + "\x00")}, it.Close()
+}

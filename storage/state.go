@@ -1,0 +1,188 @@
+package storage
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/sstable"
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+)
+
+// Applied says how far a state has come.
+type Applied struct {
+	// Index and Term are those of the last entry applied.
+	Index, Term uint64
+	// Conf is Raft's configuration as of that entry. In an Applied that this
+	// package returns it is never nil, and must not be changed.
+	Conf *raftpb.ConfState
+}
+
+const (
+	// appliedKey holds the index, the term and then the encoded configuration.
+	appliedKey = "\x00applied"
+	// firstServiceKey is the least key that is not this package's own.
+	firstServiceKey = "\x01"
+)
+
+func isServiceKey(key []byte) bool { return len(key) > 0 && key[0] != 0 }
+
+func (a Applied) encode() ([]byte, error) {
+	return proto.MarshalOptions{}.MarshalAppend(appendNumbers(make([]byte, 0, 64), a.Index, a.Term), a.Conf)
+}
+
+func decodeApplied(record []byte) (Applied, error) {
+	if len(record) < 2*numberSize {
+		return Applied{}, errors.New("the applied record is cut short")
+	}
+	a := Applied{binary.BigEndian.Uint64(record), binary.BigEndian.Uint64(record[numberSize:]), new(raftpb.ConfState)}
+	if err := proto.Unmarshal(record[2*numberSize:], a.Conf); err != nil {
+		return Applied{}, fmt.Errorf("the applied record: %w", err)
+	}
+	return a, nil
+}
+
+// readApplied returns the applied record as it sees it.
+func readApplied(it *pebble.Iterator) (Applied, error) {
+	record, found, err := seek(it, []byte(appliedKey))
+	if !found {
+		return Applied{Conf: new(raftpb.ConfState)}, err
+	}
+	a, err := decodeApplied(record)
+	if err != nil {
+		return Applied{}, damaged("%w", err)
+	}
+	return a, nil
+}
+
+// State is the ordered keys and values that the log has been applied to. One
+// goroutine at a time commits and installs; any may do the rest. Keys that
+// start with a zero byte are this package's own, and are never shown.
+//
+// It has no write-ahead log, because the Raft log is one: each batch carries
+// its [Applied], and after a crash the entries since then are applied again.
+type State struct {
+	db    *pebble.DB
+	gate  *gate
+	latch *latch
+
+	// Stage writes tables like these, to this directory.
+	tables  sstable.WriterOptions
+	disk    vfs.FS
+	staging string
+
+	applied atomic.Pointer[Applied]
+}
+
+func (s *State) load() error {
+	a, err := s.durable()
+	if err != nil {
+		return err
+	}
+	s.applied.Store(&a)
+	if a.Index == 0 {
+		return nil
+	}
+	// The last process may have died before the flush that this comes from
+	// was synced. The log is about to rely on it, so flush again.
+	if err := s.NewBatch().Commit(a); err != nil {
+		return err
+	}
+	return s.flush()
+}
+
+// durable returns how far the state would be after a crash.
+func (s *State) durable() (Applied, error) {
+	it, err := s.db.NewIter(&pebble.IterOptions{OnlyReadGuaranteedDurable: true})
+	if err != nil {
+		return Applied{}, s.latch.check(err)
+	}
+	a, err := readApplied(it)
+	return a, s.latch.check(errors.Join(err, it.Close()))
+}
+
+// Applied returns how far the state has come, from memory.
+func (s *State) Applied() Applied { return *s.applied.Load() }
+
+// checkForward refuses to take the state back, since the log may be gone there.
+func (s *State) checkForward(to Applied) error {
+	if now := s.Applied().Index; to.Index < now {
+		return fmt.Errorf("cannot take the state back from entry %d to entry %d", now, to.Index)
+	}
+	return nil
+}
+
+// Get returns the latest value of key, which the caller may keep.
+func (s *State) Get(key []byte) (value []byte, found bool, err error) {
+	if err := s.gate.enter(); err != nil {
+		return nil, false, err
+	}
+	defer s.gate.leave()
+	if isServiceKey(key) {
+		value, found, err = get(s.db, key)
+	}
+	return value, found, s.latch.check(err)
+}
+
+func get(db *pebble.DB, key []byte) (value []byte, found bool, err error) {
+	value, closer, err := db.Get(key)
+	if err == pebble.ErrNotFound { //nolint:errorlint // It is returned bare, and this is a hot path.
+		return nil, false, nil
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	return bytes.Clone(value), true, closer.Close()
+}
+
+// Scan visits the keys in [lower, upper) in order, as they were when it began,
+// until visit returns false. A nil upper means no bound. The slices that visit
+// gets are valid only during the call.
+func (s *State) Scan(lower, upper []byte, visit func(key, value []byte) bool) error {
+	c, err := s.newCursor(func() (*pebble.Iterator, error) { return s.db.NewIter(bounds(lower, upper)) })
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	return c.scan(visit)
+}
+
+// Flush makes everything that has been committed durable.
+func (s *State) Flush() error {
+	if err := s.gate.enter(); err != nil {
+		return err
+	}
+	defer s.gate.leave()
+	return s.flush()
+}
+
+func (s *State) flush() error {
+	done, err := s.db.AsyncFlush()
+	if err == nil {
+		select {
+		case <-done:
+		case <-s.latch.tripped:
+		}
+	}
+	return s.latch.check(err)
+}
+
+// secure makes sure that no crash takes the state back before index.
+func (s *State) secure(index uint64) error {
+	if err := s.gate.enter(); err != nil {
+		return err
+	}
+	defer s.gate.leave()
+	if now := s.Applied().Index; now < index {
+		return fmt.Errorf("cannot drop the log through entry %d while the state is at entry %d; commit or install the state first", index, now)
+	}
+	if durable, err := s.durable(); err != nil || durable.Index >= index {
+		return err
+	}
+	return s.flush()
+}

@@ -1,0 +1,129 @@
+package storage
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/sstable"
+)
+
+// MinMemory is the least that [Options.Memory] may be.
+const MinMemory = 1 << 20
+
+const defaultMemory = 128 << 20
+
+// pebbleFormat cannot be lowered again, so raising it needs a new directoryFormat.
+const pebbleFormat = pebble.FormatTableFormatV6
+
+// budget is [Options.Memory], shared out. Each share is a ceiling: memtables
+// start small and double as they fill, and caches hold only what was read.
+type budget struct {
+	tail, logMemtable, stateMemtable int64
+	// stateCache covers the state's memtables too, which pebble charges to it.
+	stateCache int64
+}
+
+// Writes stall when this many memtables are waiting for the disk. Pebble keeps
+// one more, to use again.
+const (
+	logMemtables   = 3
+	stateMemtables = 4
+)
+
+func shareOut(memory int64) budget {
+	b := budget{
+		tail:          min(memory/16, 64<<20),
+		logMemtable:   min(memory/16, 32<<20),
+		stateMemtable: min(memory/8, 128<<20),
+	}
+	b.stateCache = memory - b.tail - (logMemtables+1)*b.logMemtable
+	return b
+}
+
+func commonOptions(disk *latchFS, logger *slog.Logger) *pebble.Options {
+	o := &pebble.Options{
+		FS:                 disk,
+		FormatMajorVersion: pebbleFormat,
+		Logger:             pebbleLogger{logger, disk.latch},
+		EventListener: &pebble.EventListener{
+			// Left alone, pebble retries a failed job for ever, without a pause.
+			BackgroundError: disk.latch.trip,
+			DataCorruption: func(info pebble.DataCorruptionInfo) {
+				disk.latch.trip(damaged("file %q: %w", info.Path, info.Details))
+			},
+		},
+		// A stall would stop the log or the applier, and with them the node.
+		// Slower reads are the lesser harm.
+		L0StopWritesThreshold: 1000,
+		MaxManifestFileSize:   4 << 20,
+	}
+	// A cache shard costs a goroutine, and there may be many nodes in a process.
+	o.Experimental.FileCacheShards = 1
+	return o
+}
+
+// logOptions suits data that is written once, in order, and soon deleted.
+func logOptions(disk *latchFS, logger *slog.Logger, b budget) *pebble.Options {
+	o := commonOptions(disk, logger)
+	o.MemTableSize = uint64(b.logMemtable)
+	o.MemTableStopWritesThreshold = logMemtables
+	// The memtables use all of this. Entries read from the disk are read once.
+	o.CacheSize = b.logMemtable
+	o.Levels[0] = pebble.LevelOptions{
+		BlockSize:   64 << 10,
+		Compression: func() *sstable.CompressionProfile { return sstable.NoCompression },
+	}
+	o.TargetFileSizes[0] = 2 * b.logMemtable
+	// Most entries are truncated before a compaction gets to copy them.
+	o.L0CompactionThreshold = 32
+	o.LBaseMaxBytes = 4 << 30
+	o.Experimental.ReadSamplingMultiplier = -1
+	// This returns the space of a truncation even if the log then falls idle.
+	o.FlushDelayDeleteRange = 10 * time.Second
+	return o
+}
+
+// stateOptions suits a stream of small writes, most of which read first.
+func stateOptions(disk *latchFS, logger *slog.Logger, b budget) *pebble.Options {
+	o := commonOptions(disk, logger)
+	o.DisableWAL = true
+	o.MemTableSize = uint64(b.stateMemtable)
+	o.MemTableStopWritesThreshold = stateMemtables
+	o.CacheSize = b.stateCache
+	o.Levels[0] = pebble.LevelOptions{
+		FilterPolicy: bloom.FilterPolicy(10),
+		// Pebble's "fastest" differs by processor; a format must not.
+		Compression: func() *sstable.CompressionProfile { return sstable.SnappyCompression },
+	}
+	o.TargetFileSizes[0] = 4 << 20
+	// An ingestion that is queued as a memtable relies on the write-ahead log.
+	o.Experimental.DisableIngestAsFlushable = func() bool { return true }
+	o.EnsureDefaults()
+	return o
+}
+
+// pebbleLogger passes pebble's messages on.
+type pebbleLogger struct {
+	logger *slog.Logger
+	latch  *latch
+}
+
+func (l pebbleLogger) Infof(format string, args ...any) {
+	if l.logger.Enabled(context.Background(), slog.LevelDebug) {
+		l.logger.Debug("pebble", "message", fmt.Sprintf(format, args...))
+	}
+}
+
+// Errorf is chatter too: an error that matters trips the latch.
+func (l pebbleLogger) Errorf(format string, args ...any) { l.Infof(format, args...) }
+
+// Fatalf is left with pebble's broken invariants, as it hears of no failed
+// write. It returns, where pebble expects an exit: with the latch tripped,
+// whatever pebble does next reaches neither the disk nor a caller.
+func (l pebbleLogger) Fatalf(format string, args ...any) {
+	l.latch.trip(damaged(format, args...))
+}

@@ -1,0 +1,143 @@
+package storage
+
+import (
+	"bytes"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2"
+)
+
+// View is the state as of one moment, whatever is committed or installed later.
+// It pins memory and files, so it should be closed soon.
+type View struct {
+	state  *State
+	cursor *cursor
+}
+
+// View returns the state as it is now.
+//
+// It rests on an iterator. A pebble snapshot would take the database's mutex
+// twice, look for compactions when closed, and not outlast an Install.
+func (s *State) View() (*View, error) {
+	c, err := s.newCursor(func() (*pebble.Iterator, error) { return s.db.NewIter(nil) })
+	if err != nil {
+		return nil, err
+	}
+	return &View{s, c}, nil
+}
+
+// Get is like [State.Get].
+func (v *View) Get(key []byte) (value []byte, found bool, err error) {
+	err = v.cursor.use(func(it *pebble.Iterator) (err error) {
+		if isServiceKey(key) {
+			value, found, err = seek(it, key)
+		}
+		return err
+	})
+	return value, found, err
+}
+
+// Scan is like [State.Scan]. The visitor may use the View.
+func (v *View) Scan(lower, upper []byte, visit func(key, value []byte) bool) error {
+	c, err := v.state.newCursor(func() (*pebble.Iterator, error) {
+		v.cursor.mu.Lock()
+		defer v.cursor.mu.Unlock()
+		if v.cursor.it == nil {
+			return nil, errClosed
+		}
+		return v.cursor.it.Clone(pebble.CloneOptions{IterOptions: bounds(lower, upper)})
+	})
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	return c.scan(visit)
+}
+
+// Close releases the View. It may be repeated.
+func (v *View) Close() { v.cursor.close() }
+
+// seek returns a copy of the value that it sees under key.
+func seek(it *pebble.Iterator, key []byte) (value []byte, found bool, err error) {
+	// A key's prefix is the whole key, and this seek consults the bloom filters.
+	if !it.SeekPrefixGE(key) {
+		return nil, false, it.Error()
+	}
+	value, err = it.ValueAndErr()
+	return bytes.Clone(value), err == nil, err
+}
+
+// bounds confines an iterator to the services' keys in [lower, upper).
+func bounds(lower, upper []byte) *pebble.IterOptions {
+	if !isServiceKey(lower) {
+		lower = []byte(firstServiceKey)
+	}
+	if upper != nil && bytes.Compare(upper, lower) < 0 {
+		upper = lower
+	}
+	return &pebble.IterOptions{LowerBound: lower, UpperBound: upper}
+}
+
+// cursor is an iterator that the Store may close between any two steps.
+type cursor struct {
+	gate *gate
+	mu   sync.Mutex       // Guards it.
+	it   *pebble.Iterator // Nil once released.
+}
+
+func (s *State) newCursor(open func() (*pebble.Iterator, error)) (*cursor, error) {
+	if err := s.gate.enter(); err != nil {
+		return nil, err
+	}
+	defer s.gate.leave()
+	it, err := open()
+	if err != nil {
+		return nil, err
+	}
+	c := &cursor{gate: s.gate, it: it}
+	s.gate.hold(c)
+	return c, nil
+}
+
+// use runs one step. An error from it is a fault of the disk.
+func (c *cursor) use(step func(*pebble.Iterator) error) error {
+	if err := c.gate.enter(); err != nil {
+		return err
+	}
+	defer c.gate.leave()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.it == nil {
+		return errClosed
+	}
+	return c.gate.latch.check(step(c.it))
+}
+
+// scan hands visit copies, since pebble's memory may be freed while it runs.
+func (c *cursor) scan(visit func(key, value []byte) bool) error {
+	var key, value []byte
+	move, more := (*pebble.Iterator).First, false
+	step := func(it *pebble.Iterator) error {
+		if more = move(it); !more {
+			return it.Error()
+		}
+		v, err := it.ValueAndErr()
+		key, value = append(key[:0], it.Key()...), append(value[:0], v...)
+		return err
+	}
+	for ; ; move = (*pebble.Iterator).Next {
+		if err := c.use(step); err != nil || !more || !visit(key, value) {
+			return err
+		}
+	}
+}
+
+func (c *cursor) close() { c.gate.drop(c) }
+
+func (c *cursor) release() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// Close only repeats the error of an earlier step.
+	_ = c.it.Close()
+	c.it = nil
+}
