@@ -1,0 +1,154 @@
+package replica
+
+import (
+	"context"
+	"fmt"
+	"iter"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
+
+var _ rsm.Conn = (*Replica)(nil)
+
+func (r *Replica) service(id rsm.ServiceID) (rsm.Service, error) {
+	if service := r.config.Services[id]; service != nil {
+		return service, nil
+	}
+	return nil, rsm.Errorf(rsm.ErrInvalid, "this node does not run %v", id)
+}
+
+// Propose implements [rsm.Conn]. It returns once this replica has applied the
+// command, so even a stale read that follows it sees the write.
+func (r *Replica) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
+	service, err := r.service(command.Service)
+	if err != nil {
+		return nil, rsm.NotApplied(err)
+	}
+	if throttler, ok := service.(rsm.Throttler); ok {
+		if err := throttler.Throttle(ctx, command.Body); err != nil {
+			return nil, rsm.NotApplied(err)
+		}
+	}
+	return r.propose(ctx, newProposal(command))
+}
+
+func (r *Replica) propose(ctx context.Context, p *proposal) ([]byte, error) {
+	switch size, keySize := len(p.command.GetBody()), len(p.command.GetKey()); {
+	case size > rsm.MaxCommandBytes:
+		return nil, rsm.NotApplied(rsm.Errorf(rsm.ErrLimit,
+			"the command is %d bytes; the limit is %d (4 MiB)", size, rsm.MaxCommandBytes))
+	case keySize > rsm.MaxIdempotencyKeyBytes:
+		return nil, rsm.NotApplied(rsm.Errorf(rsm.ErrLimit,
+			"the idempotency key is %d bytes; the limit is %d", keySize, rsm.MaxIdempotencyKeyBytes))
+	}
+	if err := r.outbox.add(ctx, p); err != nil {
+		if ctx.Err() != nil {
+			err = r.gaveUp(ctx)
+		}
+		return nil, rsm.NotApplied(err)
+	}
+	select {
+	case <-p.done:
+	case <-ctx.Done():
+		if err := r.outbox.abandon(p, r.gaveUp(ctx)); err != nil {
+			return nil, err
+		}
+	}
+	return p.result, p.err
+}
+
+// gaveUp explains the end of a caller's context.
+func (r *Replica) gaveUp(ctx context.Context) error {
+	if r.Status().Leader == 0 {
+		return fmt.Errorf("no leader is known; a majority of the voters must be running and connected: %w", context.Cause(ctx))
+	}
+	return context.Cause(ctx)
+}
+
+// Barrier returns once this replica has applied everything that was committed
+// before the call.
+func (r *Replica) Barrier(ctx context.Context) error {
+	select {
+	case <-r.reads.join():
+		return nil
+	case <-ctx.Done():
+		return r.gaveUp(ctx)
+	case <-r.life.Done():
+		return context.Cause(r.life)
+	}
+}
+
+// Query implements [rsm.Conn].
+func (r *Replica) Query(ctx context.Context, query rsm.Query) ([]byte, error) {
+	service, err := r.service(query.Service)
+	if err != nil {
+		return nil, err
+	}
+	if !query.Stale {
+		if err := r.Barrier(ctx); err != nil {
+			return nil, err
+		}
+	}
+
+	r.stateMu.RLock()
+	defer r.stateMu.RUnlock()
+	if r.life.Err() != nil {
+		return nil, context.Cause(r.life)
+	}
+	if r.state.Applied().Index == 0 {
+		return nil, rsm.Errorf(rsm.ErrNotMember, "this node has not yet received the cluster's state")
+	}
+	moment, err := r.state.View()
+	if err != nil {
+		return nil, err
+	}
+	defer moment.Close()
+	view := rsm.NewView(moment, query.Service, rsm.Time(r.now.Load()))
+	result, err := service.Query(view, query.Body)
+	if view.Err() != nil {
+		return nil, view.Err()
+	}
+	return result, err
+}
+
+var errCutOff = rsm.Errorf(rsm.ErrInterrupted, "this node has lost touch with the leader")
+
+// Watch implements [rsm.Conn].
+func (r *Replica) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		service, err := r.service(watch.Service)
+		if err == nil {
+			err = r.Barrier(ctx)
+		}
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+
+		r.statusMu.Lock()
+		inTouch := r.inTouch
+		r.statusMu.Unlock()
+		ctx, cancel := context.WithCancelCause(ctx)
+		defer cancel(nil)
+		defer context.AfterFunc(inTouch, func() { cancel(context.Cause(inTouch)) })()
+		rsm.Stream(ctx, service, watch.Body)(yield)
+	}
+}
+
+// Drain refuses new commands with cause, and waits for those under way.
+func (r *Replica) Drain(ctx context.Context, cause error) error {
+	empty := r.outbox.seal(cause)
+	for {
+		changed := r.LeaderChanged()
+		if r.Status().CutOff {
+			return nil // With no leader, nothing will drain.
+		}
+		select {
+		case <-changed:
+		case <-empty:
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}

@@ -1,0 +1,120 @@
+package replica
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// slowApply is how long one command may take before it is reported.
+const slowApply = 100 * time.Millisecond
+
+// applyEntry runs one entry in the open transaction.
+func (a *applier) applyEntry(e *pb.Entry) error {
+	a.applied.Index, a.applied.Term = e.GetIndex(), e.GetTerm()
+	switch e.GetType() {
+	case pb.EntryNormal:
+		// A new leader's first entry is empty, and decodes to no commands.
+		return a.applyCommands(e.GetData(), nil)
+	case pb.EntryConfChangeV2:
+		change := &pb.ConfChangeV2{}
+		if err := proto.Unmarshal(e.GetData(), change); err != nil {
+			return err
+		}
+		return a.applyCommands(change.GetContext(), change)
+	default:
+		return fmt.Errorf("this build knows no entry of type %v; upgrade this node", e.GetType())
+	}
+}
+
+// applyCommands runs the commands of an entry. Change is the change of
+// configuration that they may put into effect, if the entry carries one.
+func (a *applier) applyCommands(data []byte, change *pb.ConfChangeV2) error {
+	entry := &wire.Entry{}
+	if err := proto.Unmarshal(data, entry); err != nil {
+		return err
+	}
+	a.cursor.Time = max(a.cursor.GetTime(), entry.GetTime())
+
+	began := time.Now()
+	for _, bundle := range entry.GetBundles() {
+		for _, command := range bundle.GetCommands() {
+			a.cursor.Position++
+			stamp := rsm.Stamp{
+				Index: a.applied.Index, Position: a.cursor.GetPosition(), Time: rsm.Time(a.cursor.GetTime()),
+				Proposer: bundle.GetProposer(), Client: command.GetClient(),
+			}
+			run := func() (outcome, error) { return a.applyCommand(command, stamp, change) }
+			out, err := once(a.tx.Tx(rsm.Core), a.cursor, command, run)
+			if err != nil {
+				return err
+			}
+			if bundle.GetOrigin() == a.r.outbox.origin {
+				out.serial = command.GetSerial()
+				a.outcomes = append(a.outcomes, out)
+			}
+
+			took := time.Since(began)
+			if began = began.Add(took); took >= slowApply {
+				a.reportSlow(command, stamp, took)
+			}
+		}
+	}
+	return nil
+}
+
+// applyCommand runs one command. A rejection is part of its outcome; an error
+// stops the node.
+func (a *applier) applyCommand(command *wire.Command, stamp rsm.Stamp, change *pb.ConfChangeV2) (outcome, error) {
+	id := rsm.ServiceID(min(command.GetService(), math.MaxUint8))
+	service := a.r.config.Services[id]
+	if service == nil {
+		return outcome{}, fmt.Errorf("this build does not run %v; upgrade this node", id)
+	}
+	result, err := a.tx.Run(id, stamp, func(tx *rsm.Tx) ([]byte, error) { return service.Apply(tx, command.GetBody()) })
+	if err != nil && !rsm.IsRejection(err) {
+		return outcome{}, fmt.Errorf("%v: %w", id, err)
+	}
+	if target, ok := a.tx.Reconfigured(); ok {
+		if err := a.reconfigure(change, target); err != nil {
+			return outcome{}, fmt.Errorf("%v: change the configuration to %+v: %w", id, target, err)
+		}
+	}
+	return outcome{result: result, err: err}, nil
+}
+
+// reconfigure puts the entry's change into the transaction, if it leads where
+// the service believes that it does.
+func (a *applier) reconfigure(change *pb.ConfChangeV2, target rsm.Configuration) error {
+	if change == nil || a.report.change != nil {
+		return errors.New("the entry carries no change for this command")
+	}
+	reached, err := tryChange(fromConfState(a.applied.Conf), change)
+	if err != nil {
+		return err
+	}
+	if !reached.Equal(target) {
+		return fmt.Errorf("the entry's change leads to %+v", reached)
+	}
+	a.applied.Conf = toConfState(reached)
+	a.report.config, a.report.change = &reached, change
+	return nil
+}
+
+func (a *applier) reportSlow(command *wire.Command, stamp rsm.Stamp, took time.Duration) {
+	a.r.slowApplies.Add(1)
+	id := rsm.ServiceID(min(command.GetService(), math.MaxUint8))
+	what := "command"
+	if describer, ok := a.r.config.Services[id].(rsm.Describer); ok {
+		what = describer.Describe(command.GetBody())
+	}
+	a.r.config.Logger.Warn("slow apply", "service", id.String(), "command", what, "bytes", len(command.GetBody()),
+		"proposer", stamp.Proposer, "caller", stamp.Caller(), "took", took.Round(time.Millisecond))
+}

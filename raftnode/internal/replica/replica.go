@@ -1,0 +1,220 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/storage"
+)
+
+// ErrRolledBack ends a replica whose disk has forgotten entries that it once
+// acknowledged. It may have forgotten a vote too, so its seat is of no more use.
+var ErrRolledBack = errors.New("this directory has lost entries that it had acknowledged; it is probably an old copy")
+
+// ticksPerTimeout is the number of heartbeats in an election timeout.
+const ticksPerTimeout = 10
+
+// Config configures a [Replica].
+type Config struct {
+	Seat rsm.Seat
+	// Name is the node's name, which its commands carry.
+	Name            string
+	Store           *storage.Store
+	Services        map[rsm.ServiceID]rsm.Service
+	ElectionTimeout time.Duration
+	// Retention says how much of the log is kept. Zero means the default.
+	Retention Retention
+	// Health is where the replica publishes what the leader observes.
+	Health *HealthBoard
+	Logger *slog.Logger
+}
+
+// Peers is the way to the other seats.
+type Peers interface {
+	// Send never blocks. It reports false if it dropped the frame.
+	Send(to rsm.Seat, frame *wire.Frame) bool
+	SendSnapshot(ctx context.Context, to rsm.Seat, message []byte, state io.WriterTo) error
+}
+
+// Replica is one seat's copy of the log. It is an [rsm.Conn].
+type Replica struct {
+	config Config
+	log    *storage.Log
+	state  *storage.State
+	order  []rsm.ServiceID // The services, sorted.
+	peers  Peers           // Set by Run.
+
+	outbox  *outbox
+	reads   *readQueue
+	applier *applier
+	writer  *writer
+	loop    *loop
+
+	// inbox and errands lead to the loop. Wake says that the outbox or the
+	// read queue has something new.
+	inbox   chan delivery
+	errands chan func(*loop)
+	wake    chan struct{}
+	terms   chan *term
+	trims   chan uint64
+
+	// leading is held while Lead runs, and stateMu while a query does. The
+	// applier takes both to install a snapshot.
+	leading chan struct{}
+	stateMu sync.RWMutex
+
+	// life ends when the replica stops, and its cause is what callers are told.
+	life context.Context //nolint:containedctx // It is only ever waited on.
+	end  context.CancelCauseFunc
+
+	now         atomic.Int64 // The stamp of the last entry applied.
+	slowApplies atomic.Uint64
+
+	statusMu      sync.Mutex // Guards status and inTouch.
+	status        Status
+	inTouch       context.Context //nolint:containedctx // Ends once the leader has been lost for a while.
+	leaderChanged rsm.Signal
+}
+
+// Status is a replica's place in Raft.
+type Status struct {
+	// Leader is zero while none is known.
+	Leader                rsm.Seat
+	Term, Commit, Applied uint64
+	// Voter reports whether this seat has a vote in its own configuration.
+	Voter bool
+	// CutOff means that no leader has been known for an election timeout.
+	CutOff      bool
+	SlowApplies uint64
+	// Time is the stamp of the last entry applied.
+	Time rsm.Time
+}
+
+// New loads the services from the store. The replica does nothing until Run.
+func New(config Config) (*Replica, error) {
+	if config.Retention == (Retention{}) {
+		config.Retention = defaultRetention
+	}
+	r := &Replica{
+		config:  config,
+		log:     config.Store.Log(),
+		state:   config.Store.State(),
+		order:   slices.Sorted(maps.Keys(config.Services)),
+		inbox:   make(chan delivery, 64),
+		errands: make(chan func(*loop), 64),
+		wake:    make(chan struct{}, 1),
+		terms:   make(chan *term, 1),
+		trims:   make(chan uint64),
+		leading: make(chan struct{}, 1),
+	}
+	r.life, r.end = context.WithCancelCause(context.Background())
+	origin := rand.Uint64() //nolint:gosec // It must only differ from the others.
+	r.outbox = newOutbox(origin, config.Name, r.wake)
+	r.reads = &readQueue{wake: r.wake}
+	r.writer = &writer{r: r, jobs: newQueue[writeJob]()}
+	r.applier = &applier{r: r, jobs: newQueue[applyJob]()}
+
+	err := contain("start", func() (err error) {
+		if err := r.applier.load(); err != nil {
+			return err
+		}
+		r.loop, err = newLoop(r)
+		return err
+	})
+	return r, err
+}
+
+// Run works until ctx ends or the replica cannot go on, and returns the reason.
+// Calls that are still waiting then fail with it. Run may be called once.
+func (r *Replica) Run(ctx context.Context, peers Peers) error {
+	r.peers = peers
+	group, groupCtx := errgroup.WithContext(ctx)
+	start := func(name string, run func(context.Context) error) {
+		group.Go(func() error { return contain(name, func() error { return run(groupCtx) }) })
+	}
+	r.loop.spawn = start
+	start("raft", r.loop.run)
+	start("write the log", r.writer.run)
+	start("apply", r.applier.run)
+	start("trim the log", r.runTrimmer)
+	start("lead", r.runLeaders)
+	start("storage", func(ctx context.Context) error {
+		select {
+		case <-r.config.Store.Failed():
+			return r.config.Store.Err()
+		case <-ctx.Done():
+			return nil
+		}
+	})
+
+	<-groupCtx.Done()
+	cause := context.Cause(groupCtx)
+	if ctx.Err() == nil {
+		cause = rsm.Errorf(rsm.ErrClosed, "the node has stopped: %w", cause)
+	}
+	r.end(cause)
+	r.outbox.close(cause)
+
+	err := group.Wait()
+	r.stateMu.Lock() // The last query must be over before the store is closed.
+	defer r.stateMu.Unlock()
+	r.config.Health.publish(rsm.Health{})
+	if err != nil {
+		return err
+	}
+	return cause
+}
+
+// contain runs f, and turns a panic in Raft or in a service into an error.
+func contain(what string, f func() error) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("%s: panic: %v\n%s", what, p, debug.Stack())
+		}
+	}()
+	if err := f(); err != nil {
+		return fmt.Errorf("%s: %w", what, err)
+	}
+	return nil
+}
+
+// ask has the loop run errand, unless ctx or the replica ends first. It does
+// not wait for the errand to run.
+func (r *Replica) ask(ctx context.Context, errand func(*loop)) {
+	select {
+	case r.errands <- errand:
+	case <-ctx.Done():
+	case <-r.life.Done():
+	}
+}
+
+// Status never blocks for long.
+func (r *Replica) Status() Status {
+	r.statusMu.Lock()
+	defer r.statusMu.Unlock()
+	s := r.status
+	s.Applied = r.state.Applied().Index
+	s.Commit = max(s.Commit, s.Applied)
+	s.SlowApplies, s.Time = r.slowApplies.Load(), rsm.Time(r.now.Load())
+	return s
+}
+
+// LeaderChanged returns a channel that is closed when Leader or CutOff next
+// changes in the [Status].
+func (r *Replica) LeaderChanged() <-chan struct{} { return r.leaderChanged.Changed() }
+
+func (r *Replica) heartbeat() time.Duration { return r.config.ElectionTimeout / ticksPerTimeout }
