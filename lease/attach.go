@@ -32,14 +32,14 @@ func (s *Service) Attach(tx *rsm.Tx, id ID, ref []byte) error {
 	}
 	if len(ref) > maxRefBytes {
 		return rsm.Rejectf(rsm.ErrLimit,
-			"a reference of %d bytes cannot hang on lease %v: the limit is 4 KiB", len(ref), id)
+			"attach to lease %v: the reference has %d bytes, and the limit is 4 KiB", id, len(ref))
 	}
 	r, status, err := s.read(tx, id)
 	if err != nil {
 		return err
 	}
-	if err := statusError(id, status); err != nil {
-		return rsm.Reject(err)
+	if err := statusError(status); err != nil {
+		return rsm.Reject(fmt.Errorf("attach to lease %v: %w", id, err))
 	}
 	key := attachmentKey(id, owner, ref)
 	if isAttached(tx, r, key) {
@@ -47,7 +47,7 @@ func (s *Service) Attach(tx *rsm.Tx, id ID, ref []byte) error {
 	}
 	if r.attachments >= MaxAttachments {
 		return rsm.Reject(limitErrorf(ErrTooManyAttachments,
-			"lease %v has %d attachments, which is the limit: use another lease", id, r.attachments))
+			"attach to lease %v: it has %d attachments, which is the limit: use another lease", id, r.attachments))
 	}
 	tx.Set(key, nil)
 	r.attachments++

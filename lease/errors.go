@@ -38,17 +38,17 @@ func ttlError(ttl string) error {
 }
 
 // statusError returns why nothing was done with a lease, or nil if it was.
-func statusError(id ID, status wire.LeaseStatus) error {
+func statusError(status wire.LeaseStatus) error {
 	switch status {
 	case wire.LeaseStatus_LEASE_STATUS_OK:
 		return nil
 	case wire.LeaseStatus_LEASE_STATUS_UNKNOWN:
-		return rsm.Errorf(ErrNotFound, "lease %v is unknown: this cluster never granted it", id)
+		return rsm.Errorf(ErrNotFound, "the lease is unknown: this cluster never granted it")
 	case wire.LeaseStatus_LEASE_STATUS_ENDED:
-		return rsm.Errorf(ErrNotFound, "lease %v has ended: it expired or was revoked; grant a new one", id)
+		return rsm.Errorf(ErrNotFound, "the lease has ended: it expired or was revoked; grant a new one")
 	case wire.LeaseStatus_LEASE_STATUS_OVERDUE:
-		return rsm.Errorf(ErrNotFound, "lease %v has ended: its TTL ran out; grant a new one", id)
+		return rsm.Errorf(ErrNotFound, "the lease has ended: its TTL ran out; grant a new one")
 	default:
-		return fmt.Errorf("the cluster answered %v for lease %v, which this build does not expect", status, id)
+		return fmt.Errorf("the cluster answered %v, which this build does not expect", status)
 	}
 }

@@ -113,7 +113,7 @@ func (m *Manager) lookup(ctx context.Context, id ID) (Lease, error) {
 		len(result.GetStatuses()) != 1 || len(result.GetTtlMillis()) != 1 || len(result.GetRemainingNanos()) != 1 {
 		return Lease{}, errAnswer
 	}
-	if err := statusError(id, result.GetStatuses()[0]); err != nil {
+	if err := statusError(result.GetStatuses()[0]); err != nil {
 		return Lease{}, err
 	}
 	return Lease{
@@ -132,7 +132,7 @@ func (m *Manager) proposeFor(ctx context.Context, kind wire.LeaseCommand_Kind, i
 	if len(result.GetStatuses()) != 1 {
 		return nil, rsm.OutcomeUnknown(errAnswer)
 	}
-	if err := statusError(id, result.GetStatuses()[0]); err != nil {
+	if err := statusError(result.GetStatuses()[0]); err != nil {
 		return nil, rsm.NotApplied(err)
 	}
 	return result, nil

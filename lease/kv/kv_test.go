@@ -1,0 +1,413 @@
+package kv_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"pgregory.net/rapid"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/rsm/rsmtest"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/kv"
+)
+
+type failer interface {
+	Helper()
+	Fatalf(format string, args ...any)
+}
+
+func must(t failer, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
+
+// store is keys and leases on a log of their own.
+type store struct {
+	*kv.Manager
+	t       failer
+	log     *rsmtest.Log
+	service *kv.Service
+	leases  *lease.Manager
+}
+
+func newStore(t failer) *store {
+	log, err := rsmtest.New(nil)
+	must(t, err)
+	s := &store{Manager: kv.NewManager(log), t: t, log: log, leases: lease.NewManager(log)}
+	s.restart()
+	return s
+}
+
+func (s *store) restart() {
+	leases := lease.NewService()
+	s.service = kv.NewService(leases)
+	must(s.t, s.log.Restart(map[rsm.ServiceID]rsm.Service{rsm.Leases: leases, rsm.KV: s.service}))
+}
+
+func (s *store) grant(ttl time.Duration) lease.ID {
+	l, err := s.leases.Grant(context.Background(), ttl)
+	must(s.t, err)
+	return l.ID
+}
+
+func (s *store) put(key string, value []byte, id lease.ID) {
+	s.t.Helper()
+	_, err := s.Put(context.Background(), key, value, kv.WithLease(id))
+	must(s.t, err)
+}
+
+// try runs a command in a transaction that is never committed.
+func (s *store) try(state rsm.Reader, command []byte) error {
+	_, err := rsm.Begin(state).Run(rsm.KV, rsm.Stamp{Position: 1}, func(tx *rsm.Tx) ([]byte, error) {
+		return s.service.Apply(tx, command)
+	})
+	return err
+}
+
+func encode(m proto.Message) []byte {
+	body, err := proto.Marshal(m)
+	if err != nil {
+		panic(err)
+	}
+	return body
+}
+
+func putOf(key string, value []byte, id lease.ID) []byte {
+	return encode(&wire.KVCommand{Kind: wire.KVCommand_KIND_PUT, Key: []byte(key), Value: value, Lease: uint64(id)})
+}
+
+func deleteOf(key string) []byte {
+	return encode(&wire.KVCommand{Kind: wire.KVCommand_KIND_DELETE, Key: []byte(key)})
+}
+
+// trial is a store beside the map that it should equal.
+type trial struct {
+	*store
+	want     map[string]kv.Entry
+	live     map[lease.ID]bool
+	revision uint64
+}
+
+var (
+	anyKey   = rapid.SampledFrom([]string{"a", "a\x00", "a/1", "a\xff", "b", "\xff", "\xff\xff"})
+	anyLease = rapid.SampledFrom([]lease.ID{0, 0, 1, 2, 3, 4})
+)
+
+func (tr *trial) wrote(t *rapid.T, revision uint64, err, want error) bool {
+	if !errors.Is(err, want) || err != nil && !errors.Is(err, rsm.ErrNotApplied) || err == nil && revision <= tr.revision {
+		t.Fatalf("got revision %d after %d, and %v; want %v", revision, tr.revision, err, want)
+	}
+	tr.revision = max(tr.revision, revision)
+	return err == nil
+}
+
+func (tr *trial) put(t *rapid.T) {
+	key, id := anyKey.Draw(t, "key"), anyLease.Draw(t, "lease")
+	value := rapid.SampledFrom([][]byte{nil, []byte("x"), {0xff, 0}}).Draw(t, "value")
+	var want error
+	if id != 0 && !tr.live[id] {
+		want = lease.ErrNotFound
+	}
+	if revision, err := tr.Put(t.Context(), key, value, kv.WithLease(id)); tr.wrote(t, revision, err, want) {
+		tr.want[key] = kv.Entry{Key: key, Value: value, Revision: revision, Lease: id}
+	}
+}
+
+func (tr *trial) delete(t *rapid.T) {
+	key := anyKey.Draw(t, "key")
+	var want error
+	if _, ok := tr.want[key]; !ok {
+		want = kv.ErrNotFound
+	}
+	revision, err := tr.Delete(t.Context(), key)
+	tr.wrote(t, revision, err, want)
+	delete(tr.want, key)
+}
+
+func (tr *trial) revoke(t *rapid.T) {
+	if id := anyLease.Draw(t, "lease"); tr.live[id] {
+		must(t, tr.leases.Revoke(t.Context(), id))
+		delete(tr.live, id)
+		maps.DeleteFunc(tr.want, func(_ string, e kv.Entry) bool { return e.Lease == id })
+	}
+}
+
+// undo runs a put that is rejected after it has done its work.
+func (tr *trial) undo(t *rapid.T) {
+	command := putOf(anyKey.Draw(t, "key"), nil, anyLease.Draw(t, "lease"))
+	tr.log.Commit(rsmtest.Step{Service: rsm.KV, Apply: func(tx *rsm.Tx) ([]byte, error) {
+		if _, err := tr.service.Apply(tx, command); err != nil {
+			return nil, err
+		}
+		return nil, rsm.Reject(errors.New("on second thoughts, no"))
+	}})
+}
+
+func (tr *trial) check(t *rapid.T) {
+	key := anyKey.Draw(t, "key")
+	want, exists := tr.want[key]
+	if got, err := tr.Get(t.Context(), key); errors.Is(err, kv.ErrNotFound) == exists || !reflect.DeepEqual(got, want) {
+		t.Fatalf("Get(%q) = %+v, %v; want %+v", key, got, err, want)
+	}
+	for _, prefix := range []string{"", key} {
+		var want []kv.Entry
+		for _, key := range slices.Sorted(maps.Keys(tr.want)) {
+			if strings.HasPrefix(key, prefix) {
+				want = append(want, tr.want[key])
+			}
+		}
+		if got, err := tr.List(t.Context(), prefix); err != nil || !reflect.DeepEqual(got, want) {
+			t.Fatalf("List(%q) = %+v, %v; want %+v", prefix, got, err, want)
+		}
+	}
+}
+
+func TestStoreAgreesWithAMap(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		tr := &trial{store: newStore(t), want: map[string]kv.Entry{}, live: map[lease.ID]bool{}}
+		for range 3 {
+			tr.live[tr.grant(lease.MaxTTL)] = true
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"put":       tr.put,
+			"put again": tr.put,
+			"delete":    tr.delete,
+			"revoke":    tr.revoke,
+			"undo":      tr.undo,
+			"restart":   func(*rapid.T) { tr.restart() },
+			"":          tr.check,
+		})
+		for id := range tr.live {
+			must(t, tr.leases.Revoke(t.Context(), id))
+		}
+		maps.DeleteFunc(tr.want, func(_ string, e kv.Entry) bool { return e.Lease != 0 })
+		tr.check(t)
+		// Beside the keys only the two services' counters may be left.
+		if records := tr.log.State().Len(); records > len(tr.want)+2 {
+			t.Fatalf("the state has %d records for %d keys", records, len(tr.want))
+		}
+		if err := tr.try(brokenDisk{}, putOf("a", nil, 0)); err != nil {
+			t.Fatalf("a put read the state although no key has a lease: %v", err)
+		}
+	})
+}
+
+// brokenDisk fails every read.
+type brokenDisk struct{}
+
+var errDisk = errors.New("the disk is broken")
+
+func (brokenDisk) Get([]byte) ([]byte, bool, error)                 { return nil, false, errDisk }
+func (brokenDisk) Scan(_, _ []byte, _ func(_, _ []byte) bool) error { return errDisk }
+
+func TestKeyOfAnOverdueLeaseStaysUntilTheLeaseEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newStore(t)
+		id := s.grant(time.Second)
+		s.put("kept", []byte("old"), id)
+		s.put("rescued", nil, id)
+		time.Sleep(time.Second)
+
+		if _, err := s.Put(t.Context(), "kept", []byte("new"), kv.WithLease(id)); !errors.Is(err, lease.ErrNotFound) {
+			t.Errorf("a put on an overdue lease: %v", err)
+		}
+		if e, err := s.Get(t.Context(), "kept"); err != nil || string(e.Value) != "old" {
+			t.Errorf("before the reap, Get = %+v, %v", e, err)
+		}
+		s.put("rescued", nil, s.grant(time.Hour))
+
+		reap := encode(&wire.LeaseCommand{Kind: wire.LeaseCommand_KIND_REAP, Ids: []uint64{uint64(id)}})
+		_, err := s.log.Propose(t.Context(), rsm.Command{Service: rsm.Leases, Body: reap})
+		must(t, err)
+		if left, err := s.List(t.Context(), ""); err != nil || len(left) != 1 || left[0].Key != "rescued" {
+			t.Errorf("after the reap, List = %+v, %v", left, err)
+		}
+	})
+}
+
+// watchedConn notes each query and the size of its reply.
+type watchedConn struct {
+	rsm.Conn
+	sizes []int
+	stale []bool
+}
+
+func (c *watchedConn) Query(ctx context.Context, query rsm.Query) ([]byte, error) {
+	reply, err := c.Conn.Query(ctx, query)
+	c.sizes, c.stale = append(c.sizes, len(reply)), append(c.stale, query.Stale)
+	return reply, err
+}
+
+func TestListComesInBoundedPages(t *testing.T) {
+	for name, c := range map[string]struct{ keys, valueBytes, pages int }{
+		"many keys":    {10_001, 1, 2},
+		"exactly full": {10_000, 300, 1},
+		"large values": {5, kv.MaxValueBytes, 3},
+	} {
+		s := newStore(t)
+		s.put("p.", nil, 0)
+		s.put("p0", nil, 0)
+		value := bytes.Repeat([]byte{7}, c.valueBytes)
+		for i := range c.keys {
+			s.put(fmt.Sprintf("p/%05d", i), value, 0)
+		}
+		conn := &watchedConn{Conn: s.log}
+		entries, err := kv.NewManager(conn).List(t.Context(), "p/", kv.Stale())
+		must(t, err)
+		if len(entries) != c.keys || len(conn.sizes) != c.pages || slices.Max(conn.sizes) >= 4<<20 || slices.Contains(conn.stale, false) {
+			t.Fatalf("%s: %d entries in pages of %v bytes, stale %v", name, len(entries), conn.sizes, conn.stale)
+		}
+		for i, e := range entries {
+			if e.Key != fmt.Sprintf("p/%05d", i) || !bytes.Equal(e.Value, value) {
+				t.Fatalf("%s: entry %d is %q, with %d bytes", name, i, e.Key, len(e.Value))
+			}
+		}
+	}
+}
+
+func TestReadIsStaleOnlyOnRequest(t *testing.T) {
+	s := newStore(t)
+	s.put("a", nil, 0)
+	conn := &watchedConn{Conn: s.log}
+	_, fresh := kv.NewManager(conn).Get(t.Context(), "a")
+	_, stale := kv.NewManager(conn).Get(t.Context(), "a", kv.Stale())
+	if err := errors.Join(fresh, stale); err != nil || !slices.Equal(conn.stale, []bool{false, true}) {
+		t.Errorf("stale: %v, %v", conn.stale, err)
+	}
+}
+
+func TestInputPastALimitNeverReachesTheLog(t *testing.T) {
+	s := newStore(t)
+	longest := strings.Repeat("k", kv.MaxKeyBytes)
+	for _, c := range []struct {
+		key   string
+		value []byte
+		want  error
+		says  string
+	}{
+		{"", nil, rsm.ErrInvalid, "empty"},
+		{longest + "k", nil, rsm.ErrLimit, "4 KiB"},
+		{"k", make([]byte, kv.MaxValueBytes+1), rsm.ErrLimit, "1 MiB"},
+	} {
+		_, put := s.Put(t.Context(), c.key, c.value)
+		errs := []error{put, s.service.Check(putOf(c.key, c.value, 0))}
+		if c.value == nil {
+			_, del := s.Delete(t.Context(), c.key)
+			_, get := s.Get(t.Context(), c.key)
+			errs = append(errs, del, get, s.service.Check(deleteOf(c.key)))
+		}
+		for _, err := range errs {
+			if !errors.Is(err, c.want) || !strings.Contains(err.Error(), c.says) || len(err.Error()) > 300 {
+				t.Errorf("got %v, want a short %v that says %q", err, c.want, c.says)
+			}
+		}
+		if !errors.Is(put, rsm.ErrNotApplied) || s.log.Index() != 0 {
+			t.Errorf("%v, with %d entries in the log", put, s.log.Index())
+		}
+	}
+	if _, err := s.List(t.Context(), longest+"k"); !errors.Is(err, rsm.ErrLimit) {
+		t.Errorf("listing a prefix that is too long: %v", err)
+	}
+	s.put(longest, make([]byte, kv.MaxValueBytes), s.grant(time.Hour))
+}
+
+// commandsOfANewerBuild are ones that this build must never half understand.
+func commandsOfANewerBuild() [][]byte {
+	return [][]byte{
+		encode(&wire.KVCommand{Kind: 3, Key: []byte("a")}),
+		protowire.AppendVarint(protowire.AppendTag(putOf("a", nil, 0), 99, protowire.VarintType), 1),
+	}
+}
+
+func TestUnknownInputIsRefusedAndStopsTheNodeOnceCommitted(t *testing.T) {
+	s := newStore(t)
+	for _, input := range append(commandsOfANewerBuild(), nil, []byte{0xff}) {
+		_, query := s.log.Query(t.Context(), rsm.Query{Service: rsm.KV, Body: input})
+		if check := s.service.Check(input); !errors.Is(check, rsm.ErrInvalid) || !errors.Is(query, rsm.ErrInvalid) {
+			t.Errorf("%x: Check says %v, and Query %v", input, check, query)
+		}
+		if err := s.try(s.log.State(), input); err == nil || rsm.IsRejection(err) {
+			t.Errorf("Apply(%x) = %v", input, err)
+		}
+	}
+}
+
+func TestMessagesNameTheKey(t *testing.T) {
+	s := newStore(t)
+	_, get := s.Get(t.Context(), "a\n")
+	_, del := s.Delete(t.Context(), "a\n")
+	_, put := s.Put(t.Context(), "a\n", nil, kv.WithLease(9))
+	for got, want := range map[string]string{
+		fmt.Sprint(get): `get "a\n": no such key`,
+		fmt.Sprint(del): `delete "a\n": no such key`,
+		fmt.Sprint(put): `put "a\n": attach to lease 9: the lease is unknown: this cluster never granted it`,
+
+		s.service.Describe(putOf("a\n", []byte("xy"), 0)): `put "a\n" (2 bytes)`,
+		s.service.Describe(deleteOf("a\n")):               `delete "a\n"`,
+	} {
+		if got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func FuzzCheckedCommandNeverStopsTheNode(f *testing.F) {
+	for _, seed := range append(commandsOfANewerBuild(), putOf("a", []byte("x"), 0), putOf("b", nil, 1), putOf("a", nil, 9), deleteOf("a")) {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, input []byte) {
+		s := newStore(t)
+		id := s.grant(time.Hour)
+		s.put("a", nil, id)
+		s.service.Describe(input)
+		if _, err := s.log.Query(t.Context(), rsm.Query{Service: rsm.KV, Body: input}); err != nil &&
+			!errors.Is(err, rsm.ErrInvalid) && !errors.Is(err, rsm.ErrLimit) {
+			t.Fatalf("as a query: %v", err)
+		}
+		if s.service.Check(input) != nil {
+			return
+		}
+		// The log panics on whatever would stop a node.
+		s.log.Commit(s.log.Step(rsm.Command{Service: rsm.KV, Body: input}))
+		must(t, s.leases.Revoke(t.Context(), id))
+		left, err := s.List(t.Context(), "")
+		if err != nil || slices.ContainsFunc(left, func(e kv.Entry) bool { return e.Lease != 0 }) {
+			t.Fatalf("after the lease ended, List = %+v, %v", left, err)
+		}
+	})
+}
+
+// BenchmarkApplyPut applies 128 puts to a transaction, whose writes go nowhere.
+func BenchmarkApplyPut(b *testing.B) {
+	s := newStore(b)
+	commands := make([][]byte, 128)
+	for i := range commands {
+		commands[i] = putOf(fmt.Sprintf("key-%06d", i), make([]byte, 128), 0)
+	}
+	b.ReportAllocs()
+	var t *rsm.Transaction
+	for i := 0; b.Loop(); i = (i + 1) % len(commands) {
+		if i == 0 {
+			t = rsm.Begin(brokenDisk{})
+		}
+		_, err := t.Run(rsm.KV, rsm.Stamp{Position: 1}, func(tx *rsm.Tx) ([]byte, error) { return s.service.Apply(tx, commands[i]) })
+		if err != nil {
+			b.Fatal(err)
+		}
+	}
+}
