@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -168,7 +169,13 @@ func (s *Store) checkComplete(id Identity, found bool) error {
 			return damaged("it holds seat %d, but its %s database %q is missing", id.Seat, name, path)
 		}
 	}
-	return nil
+	// Pebble would not miss these, and their names invite a cleaning script.
+	path := s.path(currentName, logName)
+	names, err := s.disk.List(path)
+	if err == nil && !slices.ContainsFunc(names, func(name string) bool { return filepath.Ext(name) == ".log" }) {
+		return damaged("the .log files in %q, which held its latest entries, are missing", path)
+	}
+	return err
 }
 
 // start opens the data that belongs to id, which is already durable.
