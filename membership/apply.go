@@ -1,0 +1,148 @@
+package membership
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// Check lets through from a client only well-formed requests, cancellations
+// and policies.
+func (s *Service) Check(command []byte) error {
+	var c wire.MembershipCommand
+	if err := proto.Unmarshal(command, &c); err != nil {
+		return rsm.Errorf(rsm.ErrInvalid, "the membership command does not decode: %w", err)
+	}
+	switch kind := c.GetKind().(type) {
+	case *wire.MembershipCommand_Request:
+		return checkRequest(kind.Request)
+	case *wire.MembershipCommand_Cancel:
+		return checkKey(kind.Cancel)
+	case *wire.MembershipCommand_Policy:
+		return decodePolicy(kind.Policy).check()
+	}
+	return rsm.Errorf(rsm.ErrInvalid, "a client may not send this kind of membership command, or this version does not know it")
+}
+
+// Apply runs a committed command.
+func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
+	var c wire.MembershipCommand
+	if err := proto.Unmarshal(command, &c); err != nil {
+		return nil, fmt.Errorf("decode a membership command: %w", err)
+	}
+	old := s.working
+	e := old.edit(tx.Stamp().Index)
+	by := strings.ToValidUTF8(tx.Stamp().Caller(), "?")
+
+	var refusal error
+	switch kind := c.GetKind().(type) {
+	case *wire.MembershipCommand_Request:
+		return s.applyRequest(tx, e, kind.Request, caller{name: by})
+	case *wire.MembershipCommand_Cancel:
+		return s.applyCancel(tx, e, kind.Cancel, by)
+	case *wire.MembershipCommand_Advice:
+		if kind.Advice.GetRevision() != old.revision {
+			return nil, rsm.Rejectf(errStale, "membership has changed since the policy looked")
+		}
+		return s.applyRequest(tx, e, kind.Advice.GetRequest(), thePolicy)
+	case *wire.MembershipCommand_Policy:
+		e.policy = decodePolicy(kind.Policy)
+	case *wire.MembershipCommand_Admission:
+		if refusal = e.admit(kind.Admission); refusal == nil && e.version == old.version {
+			return nil, nil
+		}
+	case *wire.MembershipCommand_Step:
+		if refusal = old.checkFresh(kind.Step); refusal == nil {
+			e.advance(decodeStep(kind.Step), kind.Step.GetUnixTime())
+		}
+	default:
+		return nil, errUnknownKind
+	}
+	if refusal != nil {
+		return nil, rsm.Reject(refusal)
+	}
+	return nil, s.commit(tx, old, e)
+}
+
+var errUnknownKind = errors.New("the log holds a kind of membership command that this version does not know; upgrade this node")
+
+func (s *Service) applyRequest(tx *rsm.Tx, e *edit, r *wire.MembershipRequest, by caller) ([]byte, error) {
+	if r.GetKind() < kindAdd || r.GetKind() > kindReassign {
+		return nil, errUnknownKind
+	}
+	op, err := findOperation(&tx.View, r.GetKey())
+	if err != nil {
+		return nil, err
+	}
+	if op != nil {
+		if err := op.checkRepeat(r); err != nil {
+			return nil, rsm.Reject(err)
+		}
+		return proto.Marshal(op.status())
+	}
+	if err := e.submit(r, by); err != nil {
+		return nil, rsm.Reject(err)
+	}
+	return s.commitOperation(tx, e, r.GetKey())
+}
+
+// checkRepeat refuses r, which has op's key, unless it asks for the same.
+func (op *operation) checkRepeat(r *wire.MembershipRequest) error {
+	if op.digest != digest(r) {
+		return rsm.Errorf(ErrKeyReused, "the key %s was already used to %s; choose another", quote(op.key), op.request)
+	}
+	return nil
+}
+
+func (s *Service) applyCancel(tx *rsm.Tx, e *edit, key, by string) ([]byte, error) {
+	op, err := findOperation(&tx.View, key)
+	switch {
+	case err != nil:
+		return nil, err
+	case op == nil:
+		return nil, rsm.Reject(unknownOperation(key))
+	case op.state == Cancelled:
+		return proto.Marshal(op.status())
+	case op.state != Running:
+		return nil, rsm.Rejectf(ErrTooLate, "the operation %s (%s) is already %s", quote(key), op.request, op.state)
+	}
+	if err := e.cancel(e.runningKey(key), by); err != nil {
+		return nil, rsm.Reject(err)
+	}
+	return s.commitOperation(tx, e, key)
+}
+
+func (s *Service) commitOperation(tx *rsm.Tx, e *edit, key string) ([]byte, error) {
+	if err := s.commit(tx, s.working, e); err != nil {
+		return nil, err
+	}
+	return proto.Marshal(e.latest(key).status())
+}
+
+// Describe names a command for the log.
+func (s *Service) Describe(command []byte) string {
+	var c wire.MembershipCommand
+	if proto.Unmarshal(command, &c) != nil {
+		return "undecodable"
+	}
+	switch kind := c.GetKind().(type) {
+	case *wire.MembershipCommand_Request:
+		return describe(kind.Request)
+	case *wire.MembershipCommand_Advice:
+		return describe(kind.Advice.GetRequest())
+	case *wire.MembershipCommand_Cancel:
+		return "cancel " + quote(kind.Cancel)
+	case *wire.MembershipCommand_Policy:
+		return "set the policy"
+	case *wire.MembershipCommand_Admission:
+		return "admit " + quote(kind.Admission.GetClaim().GetName())
+	case *wire.MembershipCommand_Step:
+		return fmt.Sprintf("step from roster version %d", kind.Step.GetVersion())
+	}
+	return "unknown"
+}

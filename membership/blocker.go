@@ -1,0 +1,124 @@
+package membership
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
+
+// blocker says what a running operation is waiting for, in words that follow
+// "waiting for". It holds no figure that changes by the moment, so that a new
+// text means a new situation.
+func (s *state) blocker(op *operation, h rsm.Health) string {
+	if text := s.noQuorum(h); text != "" {
+		return text
+	}
+	if s.joint() {
+		return "the leader to finish the change of voters"
+	}
+	_, held := s.choose(h)
+	var texts []string
+	for _, w := range op.wants {
+		if !s.lacks(w) {
+			continue
+		}
+		m := s.member(w.key)
+		found := []string{m.absence(h), s.refusal(m, held, h)}
+		for _, key := range m.goal.waits {
+			found = append(found, s.member(key).absence(h))
+		}
+		for _, text := range found {
+			if text != "" && !slices.Contains(texts, text) {
+				texts = append(texts, text)
+			}
+		}
+	}
+	return cmp.Or(strings.Join(texts, "; and for "), "the leader to take the next step")
+}
+
+// noQuorum says why the cluster cannot commit, or returns "".
+func (s *state) noQuorum(h rsm.Health) string {
+	config := s.configuration()
+	if h.Leader == 0 {
+		voters := s.seatNames(config.Voters)
+		if config.Joint() {
+			voters += " and of " + s.seatNames(config.Outgoing)
+		}
+		return "a leader, which takes a majority of the voters " + voters +
+			" (start those that are down; if their disks are lost, recover the cluster from a survivor)"
+	}
+	for _, half := range [][]rsm.Seat{config.Voters, config.Outgoing} {
+		if len(half) > 0 && !majority(half, answering(h)) {
+			return fmt.Sprintf("a majority of the voters %s to answer (start %s)", s.seatNames(half), s.seatNames(failing(half, answering(h))))
+		}
+	}
+	return ""
+}
+
+// absence says what m's own machine has yet to do for the role that the goal
+// asks of it, or returns "".
+func (m *member) absence(h rsm.Health) string {
+	st, name := m.candidate(), quote(m.name)
+	switch {
+	case !m.wanted():
+		return ""
+	case st == nil && m.seated():
+		return "another disk to claim " + name + " (start a node of that name on an empty directory, or cancel)"
+	case st == nil:
+		return name + " to join (start a node of that name with this cluster's seeds, or cancel)"
+	case st.role == none, st.proven && st.role == m.goal.role, st.role == Voter && m.goal.role == Learner:
+		return ""
+	case !h.Seats[st.id].Answering:
+		return fmt.Sprintf("%s to answer at %q (start it, or replace or remove it)", name, st.address)
+	case !h.Seats[st.id].CaughtUp:
+		return name + " to catch up with the log (if it does not, check its disk and its network)"
+	}
+	return ""
+}
+
+// refusal says why the planner holds back m's change of vote, or returns "".
+func (s *state) refusal(m *member, held []move, h rsm.Health) string {
+	i := slices.IndexFunc(held, func(a move) bool { return slices.Contains(a.keys, m.key) })
+	if i < 0 {
+		return ""
+	}
+	voters := s.configuration().Voters
+	after := held[i].after(voters)
+	switch {
+	case !majority(voters, healthy(h)):
+		return fmt.Sprintf("%s to be healthy, since a change needs a healthy majority of the voters %s (start or mend it)",
+			s.seatNames(failing(voters, healthy(h))), s.seatNames(voters))
+	case len(after) == 0:
+		return "another member to become a voter, since none would be left (start one that the goal asks for)"
+	case !majority(after, healthy(h)):
+		return fmt.Sprintf("%s to be healthy, since the voters %s would have no healthy majority (start it, or remove or replace it first)",
+			s.seatNames(failing(after, healthy(h))), s.seatNames(after))
+	case len(after) > maxVoters:
+		return fmt.Sprintf("a voter to leave, since the limit is %d (finish or cancel the operation that it waits for)", maxVoters)
+	}
+	// The move is safe by itself, and is judged again after the others.
+	return ""
+}
+
+// seatNames lists the members of some seats, in the roster's order.
+func (s *state) seatNames(seats []rsm.Seat) string {
+	var names []string
+	for m, st := range s.seats() {
+		if slices.Contains(seats, st.id) {
+			names = append(names, m.name)
+		}
+	}
+	return quote(slices.Compact(names)...)
+}
+
+// names returns the names that go with some keys.
+func (s *state) names(keys []string) []string {
+	var names []string
+	for _, key := range keys {
+		names = append(names, s.member(key).name)
+	}
+	return names
+}

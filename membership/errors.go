@@ -1,0 +1,34 @@
+package membership
+
+import "github.com/quorate/quorate/internal/rsm"
+
+// The reasons for which a request is refused. A refusal changes nothing.
+var (
+	// ErrBadName means that a name or a UUID is not well formed.
+	ErrBadName = rsm.NewError("membership.bad-name", "bad name")
+	// ErrNameTaken means that a node's name or UUID is another member's.
+	ErrNameTaken = rsm.NewError("membership.name-taken", "the name is taken")
+	// ErrUnknownMember means that a name or UUID is not in the roster or the
+	// goal, and was never removed from them.
+	ErrUnknownMember = rsm.NewError("membership.unknown-member", "no such member")
+	// ErrUnknownOperation means that no operation has the key, or that its
+	// outcome is no longer among the latest 10,000.
+	ErrUnknownOperation = rsm.NewError("membership.unknown-operation", "no such operation")
+	// ErrNoVoter means that the goal would be left without a voter.
+	ErrNoVoter = rsm.NewError("membership.no-voter", "no voter would be left")
+	// ErrTooLate means that an operation can no longer be cancelled.
+	ErrTooLate = rsm.NewError("membership.too-late", "too late to cancel")
+	// ErrKeyReused means that the key belongs to a different request.
+	ErrKeyReused = rsm.ErrKeyReused
+)
+
+// The ways in which an operation ends without being done.
+var (
+	// ErrSuperseded means that a later request contradicted the operation.
+	ErrSuperseded = rsm.NewError("membership.superseded", "superseded")
+	// ErrCancelled means that [Manager.Cancel] ended the operation.
+	ErrCancelled = rsm.NewError("membership.cancelled", "cancelled")
+)
+
+// errStale rejects what the leader decided on a state that has since changed.
+var errStale = rsm.NewError("membership.stale", "planned on an older roster")

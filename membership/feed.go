@@ -1,0 +1,276 @@
+package membership
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// How long something must have been so before a watcher is told. A newcomer
+// that answers within a round trip, or a leader that has just been elected,
+// would otherwise raise alarms that are over before they are read.
+const (
+	healthDebounce  = 500 * time.Millisecond
+	blockerDebounce = 100 * time.Millisecond
+)
+
+// Watch streams the changes of the roster, or of one operation.
+func (s *Service) Watch(ctx context.Context, request []byte, send func([]byte) error) error {
+	var w wire.MembershipWatch
+	if err := proto.Unmarshal(request, &w); err != nil {
+		return rsm.Errorf(rsm.ErrInvalid, "the membership watch does not decode: %w", err)
+	}
+	sendMessage := func(m proto.Message) error {
+		body, err := proto.Marshal(m)
+		if err != nil {
+			return err
+		}
+		return send(body)
+	}
+	switch kind := w.GetKind().(type) {
+	case *wire.MembershipWatch_Operation:
+		return s.watchOperation(ctx, kind.Operation, sendMessage)
+	case *wire.MembershipWatch_Roster:
+		return s.watchRoster(ctx, kind.Roster, sendMessage)
+	}
+	return rsm.Errorf(rsm.ErrInvalid, "this version does not know that kind of membership watch")
+}
+
+// watchOperation sends the status at once, then each blocker that lasts, and
+// the outcome as soon as there is one.
+func (s *Service) watchOperation(ctx context.Context, key string, send func(proto.Message) error) error {
+	var sent, seen string
+	var since time.Time
+	for {
+		changed := s.changed.Changed()
+		health, observed := s.health()
+		status, err := s.status(key, health)
+		if err != nil {
+			return err
+		}
+		if State(status.GetState()) != Running {
+			return send(status)
+		}
+		if status.GetWaitingFor() != seen {
+			seen, since = status.GetWaitingFor(), time.Now()
+		}
+		var due time.Time
+		switch {
+		case seen == sent:
+		case sent == "" || time.Since(since) >= blockerDebounce:
+			if err := send(status); err != nil {
+				return err
+			}
+			sent = seen
+		default:
+			due = since.Add(blockerDebounce)
+		}
+		if err := await(ctx, changed, observed, due); err != nil {
+			return err
+		}
+	}
+}
+
+// await returns at a change of state or of health, or at due if that is set.
+func await(ctx context.Context, changed, observed <-chan struct{}, due time.Time) error {
+	var timer <-chan time.Time
+	if !due.IsZero() {
+		timer = time.After(time.Until(due))
+	}
+	select {
+	case <-ctx.Done():
+	case <-changed:
+	case <-observed:
+	case <-timer:
+	}
+	return ctx.Err()
+}
+
+func (s *Service) watchRoster(ctx context.Context, from *wire.MembershipPosition, send func(proto.Message) error) error {
+	f := s.resume(from)
+	for {
+		changed := s.changed.Changed()
+		health, observed := s.health()
+		next, follows := s.after(f.told)
+		var due time.Time
+		switch {
+		case !follows:
+			f.restart(next, health)
+		case next != nil:
+			f.advance(next, health)
+		default:
+			due = f.observe(health, time.Now())
+		}
+		if len(f.events) > 0 {
+			if err := send(f.flush()); err != nil {
+				return err
+			}
+		}
+		if next != nil && ctx.Err() == nil {
+			continue
+		}
+		if err := await(ctx, changed, observed, due); err != nil {
+			return err
+		}
+	}
+}
+
+// resume returns a feed that goes on from a position, if history reaches it.
+func (s *Service) resume(from *wire.MembershipPosition) *feed {
+	f := &feed{leader: from.GetLeader(), healthy: map[uuid.UUID]bool{}, doubted: map[uuid.UUID]time.Time{}}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, past := range s.history {
+		if past.revision != 0 && past.revision == from.GetRevision() && past.index == from.GetIndex() {
+			f.told = past
+		}
+	}
+	for _, id := range from.GetHealthy()[:min(len(from.GetHealthy()), maxSeated)] {
+		f.healthy[asID(id)] = true
+	}
+	return f
+}
+
+// after returns the state that follows told, or nil if there is none yet. If
+// told is not in the history, it returns the latest state and false.
+func (s *Service) after(told *state) (next *state, follows bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch i := slices.Index(s.history, told); i {
+	case -1:
+		return s.history[len(s.history)-1], false
+	case len(s.history) - 1:
+		return nil, true
+	default:
+		return s.history[i+1], true
+	}
+}
+
+// feed is what one watcher of the roster has been told. It holds one state and
+// the events of one command, however far behind the watcher is.
+type feed struct {
+	told    *state
+	leader  string
+	healthy map[uuid.UUID]bool
+	// doubted says since when a member's health has not been as told.
+	doubted map[uuid.UUID]time.Time
+	events  []*wire.MembershipEvent
+}
+
+func (f *feed) restart(s *state, h rsm.Health) {
+	roster := s.roster(h)
+	f.told, f.leader = s, roster.GetLeader()
+	clear(f.healthy)
+	clear(f.doubted)
+	for _, m := range roster.GetMembers() {
+		f.healthy[asID(m.GetId())] = m.GetHealthy()
+	}
+	f.events = append(f.events, &wire.MembershipEvent{Type: string(EventRoster), Roster: roster})
+}
+
+func (f *feed) advance(next *state, h rsm.Health) {
+	old := f.told
+	f.told = next
+	for _, c := range changes(old, next) {
+		f.emitMember(c.kind, c.member, h)
+		if c.kind == EventLeft {
+			delete(f.healthy, c.member.id)
+			delete(f.doubted, c.member.id)
+		}
+	}
+	if old.joint() != next.joint() {
+		f.emit(EventJoint)
+	}
+	goal := next.targets()
+	if !slices.EqualFunc(old.targets(), goal, func(a, b *wire.MembershipTarget) bool { return proto.Equal(a, b) }) {
+		f.emit(EventGoal).Roster.Goal = goal
+	}
+}
+
+// observe reports the changes of leader and health that are due, and returns
+// when the next may be, or zero.
+func (f *feed) observe(h rsm.Health, now time.Time) (due time.Time) {
+	if leader := f.told.nameOf(h.Leader); leader != f.leader {
+		f.leader = leader
+		f.emit(EventLeader)
+	}
+	for _, m := range f.told.members {
+		// Without a leader nothing is known, which is not news of any member.
+		if !m.seated() || h.Leader == 0 || healthy(h)(m.acting().id) == f.healthy[m.id] {
+			delete(f.doubted, m.id)
+			continue
+		}
+		if _, ok := f.doubted[m.id]; !ok {
+			f.doubted[m.id] = now
+		}
+		if at := f.doubted[m.id].Add(healthDebounce); !at.After(now) {
+			delete(f.doubted, m.id)
+			f.healthy[m.id] = !f.healthy[m.id]
+			f.emitMember(EventHealth, m, h)
+		} else if due.IsZero() || at.Before(due) {
+			due = at
+		}
+	}
+	return due
+}
+
+func (f *feed) emit(kind EventType) *wire.MembershipEvent {
+	event := &wire.MembershipEvent{Type: string(kind), Roster: f.told.summary(f.leader)}
+	f.events = append(f.events, event)
+	return event
+}
+
+func (f *feed) emitMember(kind EventType, m *member, h rsm.Health) {
+	shown := m.shown(h)
+	shown.Healthy = f.healthy[m.id]
+	f.emit(kind).Member = shown
+}
+
+// flush returns the events so far, with the position to resume from after them.
+func (f *feed) flush() *wire.MembershipEvents {
+	position := &wire.MembershipPosition{Revision: f.told.revision, Index: f.told.index, Leader: f.leader}
+	for _, m := range f.told.members {
+		if m.seated() && f.healthy[m.id] {
+			position.Healthy = append(position.Healthy, m.id[:])
+		}
+	}
+	events := f.events
+	f.events = nil
+	return &wire.MembershipEvents{Events: events, Position: position}
+}
+
+// change is a member that joined, changed or left.
+type change struct {
+	kind   EventType
+	member *member
+}
+
+// changes returns how the members of next differ from those of old, health aside.
+func changes(old, next *state) []change {
+	if old.version == next.version {
+		return nil
+	}
+	var found []change
+	for _, m := range old.members {
+		if m.seated() && next.memberByID(m.id) == nil {
+			found = append(found, change{EventLeft, m})
+		}
+	}
+	for _, m := range next.members {
+		if !m.seated() {
+			continue
+		}
+		if was := old.memberByID(m.id); was == nil {
+			found = append(found, change{EventJoined, m})
+		} else if !proto.Equal(was.shown(rsm.Health{}), m.shown(rsm.Health{})) {
+			found = append(found, change{EventChanged, m})
+		}
+	}
+	return found
+}

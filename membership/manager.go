@@ -1,0 +1,217 @@
+package membership
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// Manager reads and changes a cluster's membership. It is safe for concurrent
+// use.
+//
+// Wherever a method takes a name, any spelling of it will do, and so will the
+// member's UUID. A method that starts an operation returns once the goal is
+// edited; [Operation.Wait] returns once the roster has followed.
+type Manager struct{ conn rsm.Conn }
+
+// NewManager is for packages raftnode and client. Call their Members method.
+func NewManager(conn rsm.Conn) *Manager { return &Manager{conn: conn} }
+
+// Add asks for name to be a voter, or with [AsLearner] a learner. It never
+// demotes. The machine may be started before or after.
+func (m *Manager) Add(ctx context.Context, name string, options ...Option) (*Operation, error) {
+	return m.start(ctx, kindAdd, []string{name}, nil, options)
+}
+
+// Remove asks for name to leave, whether or not it is running.
+func (m *Manager) Remove(ctx context.Context, name string, options ...Option) (*Operation, error) {
+	return m.start(ctx, kindRemove, []string{name}, nil, options)
+}
+
+// Replace asks for newName to take the role of oldName, which keeps it until
+// the newcomer has caught up. If both name the same member, it asks for
+// another disk to take that member's place.
+func (m *Manager) Replace(ctx context.Context, oldName, newName string, options ...Option) (*Operation, error) {
+	return m.start(ctx, kindReplace, []string{oldName, newName}, nil, options)
+}
+
+// Promote asks for a member to be a voter.
+func (m *Manager) Promote(ctx context.Context, name string, options ...Option) (*Operation, error) {
+	return m.start(ctx, kindPromote, []string{name}, nil, options)
+}
+
+// Demote asks for a member to be a learner.
+func (m *Manager) Demote(ctx context.Context, name string, options ...Option) (*Operation, error) {
+	return m.start(ctx, kindDemote, []string{name}, nil, options)
+}
+
+// Set asks for exactly these voters and learners. Once every newcomer has caught
+// up, the voters change in one step, and whoever is not listed leaves.
+func (m *Manager) Set(ctx context.Context, voters, learners []string, options ...Option) (*Operation, error) {
+	return m.start(ctx, kindSet, voters, learners, options)
+}
+
+func (m *Manager) start(ctx context.Context, kind wire.MembershipRequest_Kind, members, learners []string, opts []Option) (*Operation, error) {
+	var o options
+	for _, option := range opts {
+		option(&o)
+	}
+	r, err := newRequest(kind, members, learners, o)
+	if err != nil {
+		return nil, rsm.NotApplied(err)
+	}
+	if o.dryRun {
+		status, err := query[wire.MembershipStatus](ctx, m.conn, &wire.MembershipQuery{Kind: &wire.MembershipQuery_DryRun{DryRun: r}}, nil)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", describe(r), rsm.NotApplied(err))
+		}
+		op := m.newOperation(status)
+		op.known.DryRun = true
+		return op, nil
+	}
+	op, err := m.commit(ctx, &wire.MembershipCommand{Kind: &wire.MembershipCommand_Request{Request: r}})
+	if errors.Is(err, rsm.ErrOutcomeUnknown) {
+		return nil, fmt.Errorf("%s: %w; repeat it under the key %q to find out", describe(r), err, r.GetKey())
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", describe(r), err)
+	}
+	return op, nil
+}
+
+func newRequest(kind wire.MembershipRequest_Kind, members, learners []string, o options) (*wire.MembershipRequest, error) {
+	if o.learner && kind != kindAdd {
+		return nil, rsm.Errorf(rsm.ErrInvalid, "AsLearner applies only to Add")
+	}
+	if o.learner {
+		kind = kindAddLearner
+	}
+	r := &wire.MembershipRequest{Kind: kind, Key: cmp.Or(o.key, newKey("op")), Reason: o.reason}
+	var err error
+	if r.Members, err = parseRefs(members...); err != nil {
+		return nil, err
+	}
+	if r.Learners, err = parseRefs(learners...); err != nil {
+		return nil, err
+	}
+	return r, checkRequest(r)
+}
+
+// newKey returns a key with 80 random bits.
+func newKey(prefix string) string { return prefix + "-" + strings.ToLower(rand.Text()[:16]) }
+
+// commit proposes a command that answers with an operation's status.
+func (m *Manager) commit(ctx context.Context, c *wire.MembershipCommand) (*Operation, error) {
+	answer, err := propose(ctx, m.conn, c)
+	if err != nil {
+		return nil, err
+	}
+	status, err := decode[wire.MembershipStatus](answer)
+	if err != nil {
+		return nil, rsm.OutcomeUnknown(err)
+	}
+	return m.newOperation(status), nil
+}
+
+// Cancel withdraws a running operation: each name that it still owns goes back
+// to the role that it had. A change of voters that has begun is not undone, and
+// if nothing else is left to undo, or the operation is done or superseded,
+// Cancel fails with [ErrTooLate]. Cancelling twice does no harm.
+func (m *Manager) Cancel(ctx context.Context, key string) (*Operation, error) {
+	if err := checkKey(key); err != nil {
+		return nil, rsm.NotApplied(err)
+	}
+	op, err := m.commit(ctx, &wire.MembershipCommand{Kind: &wire.MembershipCommand_Cancel{Cancel: key}})
+	if err != nil {
+		return nil, fmt.Errorf("cancel %q: %w", key, err)
+	}
+	return op, nil
+}
+
+// Operation returns the operation with the given key, or [ErrUnknownOperation].
+func (m *Manager) Operation(ctx context.Context, key string) (*Operation, error) {
+	if err := checkKey(key); err != nil {
+		return nil, err
+	}
+	status, err := query[wire.MembershipStatus](ctx, m.conn, &wire.MembershipQuery{Kind: &wire.MembershipQuery_Operation{Operation: key}}, nil)
+	if err != nil {
+		return nil, err
+	}
+	return m.newOperation(status), nil
+}
+
+// Operations returns the status of every running operation and of the latest
+// 10,000 to have ended, in the order in which they started.
+func (m *Manager) Operations(ctx context.Context, options ...ReadOption) ([]Status, error) {
+	var all []Status
+	after := &wire.MembershipQuery_OperationsAfter{}
+	for {
+		page, err := query[wire.MembershipStatuses](ctx, m.conn, &wire.MembershipQuery{Kind: after}, options)
+		if err != nil {
+			return nil, err
+		}
+		for _, status := range page.GetStatuses() {
+			all, after.OperationsAfter = append(all, decodeStatus(status)), status.GetNumber()
+		}
+		if !page.GetMore() {
+			return all, nil
+		}
+	}
+}
+
+// List returns the roster.
+func (m *Manager) List(ctx context.Context, options ...ReadOption) (Roster, error) {
+	roster, err := query[wire.MembershipRoster](ctx, m.conn, &wire.MembershipQuery{Kind: &wire.MembershipQuery_Roster{Roster: true}}, options)
+	return decodeRoster(roster), err
+}
+
+// Transfer returns once the named voter leads, which it may do already.
+func (m *Manager) Transfer(ctx context.Context, name string) error {
+	refs, err := parseRefs(name)
+	if err != nil {
+		return err
+	}
+	voter, err := query[wire.Server](ctx, m.conn, &wire.MembershipQuery{Kind: &wire.MembershipQuery_Voter{Voter: refs[0]}}, nil)
+	if err == nil {
+		err = m.conn.Transfer(ctx, rsm.Seat(voter.GetSeat()))
+	}
+	if err != nil {
+		return fmt.Errorf("transfer leadership to %q: %w", name, err)
+	}
+	return nil
+}
+
+// CanStop says whether a healthy majority of the voters would be left if the
+// named members all stopped now, and why. It reserves nothing: two callers that
+// each ask about one member may both be told yes.
+func (m *Manager) CanStop(ctx context.Context, names ...string) (safe bool, reason string, err error) {
+	refs, err := parseRefs(names...)
+	if err != nil {
+		return false, "", err
+	}
+	q := &wire.MembershipQuery_CanStop{CanStop: &wire.MembershipRefs{Members: refs}}
+	safety, err := query[wire.MembershipSafety](ctx, m.conn, &wire.MembershipQuery{Kind: q}, nil)
+	return safety.GetSafe(), safety.GetReason(), err
+}
+
+// Policy returns the cluster's policy.
+func (m *Manager) Policy(ctx context.Context, options ...ReadOption) (Policy, error) {
+	policy, err := query[wire.MembershipPolicy](ctx, m.conn, &wire.MembershipQuery{Kind: &wire.MembershipQuery_Policy{Policy: true}}, options)
+	return decodePolicy(policy), err
+}
+
+// SetPolicy replaces the cluster's policy. Operations that the old one started
+// go on.
+func (m *Manager) SetPolicy(ctx context.Context, policy Policy) error {
+	if err := policy.check(); err != nil {
+		return rsm.NotApplied(err)
+	}
+	_, err := propose(ctx, m.conn, &wire.MembershipCommand{Kind: &wire.MembershipCommand_Policy{Policy: policy.encode()}})
+	return err
+}

@@ -1,0 +1,137 @@
+package membership
+
+import (
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// Roster is who is in the cluster, and who should be.
+type Roster struct {
+	// Version grows with every change of the members, other than their health.
+	Version uint64
+	// Joint says that a change of voters is half made: the old voters and the
+	// new must both agree, and both are listed as voters.
+	Joint bool
+	// Leader is the leader's name, or "" if the answering node knows none.
+	Leader string
+	// Members and Goal are in the order of their names' keys.
+	Members []Member
+	Goal    []Target
+}
+
+// Member is one machine.
+type Member struct {
+	// Name is spelled as the machine last gave it.
+	Name string
+	// ID survives restarts, renames, moves and the loss of the disk.
+	ID      uuid.UUID
+	Role    Role
+	Address string
+	Zone    string
+	Tags    map[string]string
+	// Protocol is the protocol version of the member's build.
+	Protocol int
+	// ChangingDisk says that a new disk is taking over. Address, Zone, Tags and
+	// Protocol are the new one's; a voter's health is that of whichever disk
+	// holds its vote.
+	ChangingDisk bool
+
+	// Healthy says that the member answers the leader and has caught up.
+	// Without a leader, no member is known to be.
+	Healthy bool
+	// Lag is how many committed entries the member has yet to store.
+	Lag uint64
+	// LastContact is how long ago the leader heard from it, or was elected.
+	LastContact time.Duration
+}
+
+// Target is what the goal asks of one name.
+type Target struct {
+	Name string
+	// Role is zero for a member that is to leave.
+	Role Role
+	// After holds the names of the newcomers that the change waits for.
+	After []string
+}
+
+// summary returns the roster without its members and goal.
+func (s *state) summary(leader string) *wire.MembershipRoster {
+	return &wire.MembershipRoster{Version: s.version, Joint: s.joint(), Leader: leader}
+}
+
+func (s *state) roster(h rsm.Health) *wire.MembershipRoster {
+	r := s.summary(s.nameOf(h.Leader))
+	for _, m := range s.members {
+		if m.seated() {
+			r.Members = append(r.Members, m.shown(h))
+		}
+	}
+	r.Goal = s.targets()
+	return r
+}
+
+func (s *state) targets() []*wire.MembershipTarget {
+	var targets []*wire.MembershipTarget
+	for _, m := range s.members {
+		if m.seated() || m.wanted() {
+			targets = append(targets, &wire.MembershipTarget{Name: m.name, Role: uint32(m.goal.role), After: s.names(m.goal.waits)})
+		}
+	}
+	return targets
+}
+
+// shown returns a seated member as callers see it.
+func (m *member) shown(h rsm.Health) *wire.MembershipMember {
+	st := m.current()
+	shown := &wire.MembershipMember{
+		Name: m.name, Id: m.id[:], Role: uint32(Learner), ChangingDisk: len(m.seats) > 1,
+		Address: st.address, Zone: st.zone, Tags: st.tags, Protocol: st.protocol,
+	}
+	if slices.ContainsFunc(m.seats, func(st seat) bool { return st.holds() == Voter }) {
+		shown.Role = uint32(Voter)
+	}
+	id := m.acting().id
+	if p, ok := h.Seats[id]; ok {
+		shown.Healthy, shown.Lag, shown.LastContact = healthy(h)(id), h.Commit-min(p.Match, h.Commit), int64(p.Silence)
+	}
+	return shown
+}
+
+// acting returns the seat whose health is a seated member's.
+func (m *member) acting() *seat {
+	if st := m.voter(); st != nil {
+		return st
+	}
+	return m.current()
+}
+
+func decodeRoster(w *wire.MembershipRoster) Roster {
+	r := Roster{Version: w.GetVersion(), Joint: w.GetJoint(), Leader: w.GetLeader()}
+	for _, m := range w.GetMembers() {
+		r.Members = append(r.Members, decodeMember(m))
+	}
+	for _, t := range w.GetGoal() {
+		r.Goal = append(r.Goal, Target{Name: t.GetName(), Role: Role(t.GetRole()), After: t.GetAfter()})
+	}
+	return r
+}
+
+func decodeMember(w *wire.MembershipMember) Member {
+	m := Member{
+		Name: w.GetName(), ID: asID(w.GetId()), Role: Role(w.GetRole()), Address: w.GetAddress(), Zone: w.GetZone(),
+		Protocol: int(w.GetProtocol()), ChangingDisk: w.GetChangingDisk(),
+		Healthy: w.GetHealthy(), Lag: w.GetLag(), LastContact: time.Duration(w.GetLastContact()),
+	}
+	if len(w.GetTags()) > 0 {
+		m.Tags = make(map[string]string, len(w.GetTags()))
+	}
+	for _, tag := range w.GetTags() {
+		m.Tags[tag.GetKey()] = tag.GetValue()
+	}
+	return m
+}

@@ -1,0 +1,183 @@
+package membership
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// Service is the replicated side of membership. It is for package raftnode,
+// which keeps one for the life of a node.
+//
+// The applier builds each state from the one before it, in working, and
+// publishes it once its transaction has committed. Everyone else reads only
+// published states, which never change, so mu is held only to pick one up.
+type Service struct {
+	health rsm.HealthSource
+	log    *slog.Logger
+
+	// working includes the open transaction. It belongs to the applier.
+	working *state
+
+	changed rsm.Signal
+	mu      sync.Mutex // Guards the rest.
+	// history holds the latest published states, of consecutive revisions, for
+	// watchers. It is never empty.
+	history  []*state
+	outcomes map[string]*operation
+}
+
+var _ interface {
+	rsm.Service
+	rsm.Leader
+	rsm.Watcher
+	rsm.Describer
+} = (*Service)(nil)
+
+// maxHistory is how many commands a watcher may fall behind before it is sent
+// the whole roster again.
+const maxHistory = 256
+
+// NewService returns a service with an empty state. It is for package raftnode.
+func NewService(health rsm.HealthSource, log *slog.Logger) *Service {
+	if log == nil {
+		log = slog.New(slog.DiscardHandler)
+	}
+	empty := &state{}
+	return &Service{health: health, log: log, working: empty, history: []*state{empty}, outcomes: map[string]*operation{}}
+}
+
+// Load replaces the service's memory by what view holds, be it older or empty.
+func (s *Service) Load(view *rsm.View) error {
+	loaded, outcomes, err := load(view)
+	if err != nil {
+		return err
+	}
+	s.working = loaded
+	s.mu.Lock()
+	s.history, s.outcomes = []*state{loaded}, outcomes
+	s.mu.Unlock()
+	s.changed.Notify()
+	return nil
+}
+
+// Found writes a cluster's first state, in which the founders are the voters,
+// in seats 1 to n.
+func (s *Service) Found(tx *rsm.Tx, f *wire.Founding) error {
+	empty := &state{}
+	e := empty.edit(max(tx.Stamp().Index, 1))
+	if err := e.found(proto.CloneOf(f).GetFounders()); err != nil {
+		return err
+	}
+	return s.commit(tx, empty, e)
+}
+
+// Seating returns the applied state, and a channel that is closed at its next
+// change.
+func (s *Service) Seating() (Seating, <-chan struct{}) {
+	applied, changed := s.applied()
+	return Seating{applied}, changed
+}
+
+// Admit proposes a claim, after which [Seating.Judge] shows its seat. The claim
+// is rejected if its name has a holder that is not among probed: the seats
+// that were found not to answer.
+func (s *Service) Admit(ctx context.Context, conn rsm.Conn, c *wire.Claim, probed []rsm.Seat) error {
+	if err := CheckClaim(c); err != nil {
+		return rsm.NotApplied(err)
+	}
+	admission := &wire.MembershipAdmission{Claim: c, Probed: convert[uint64](probed), UnixTime: time.Now().Unix()}
+	_, err := propose(ctx, conn, &wire.MembershipCommand{Kind: &wire.MembershipCommand_Admission{Admission: admission}})
+	return err
+}
+
+// commit stores the edit that follows old, and has it published with the
+// transaction.
+func (s *Service) commit(tx *rsm.Tx, old *state, e *edit) error {
+	forgotten, err := save(tx, old, e)
+	if err != nil {
+		return err
+	}
+	if target := e.configuration(); !target.Equal(old.configuration()) {
+		if err := tx.Reconfigure(target); err != nil {
+			return err
+		}
+	}
+	previous := s.working
+	s.working = e.state
+	tx.OnUndo(func() { s.working = previous })
+	tx.AfterCommit(func() {
+		s.publish(old, e, forgotten)
+		s.report(old, e)
+	})
+	return nil
+}
+
+func (s *Service) publish(old *state, e *edit, forgotten []string) {
+	s.mu.Lock()
+	if s.history[len(s.history)-1] != old {
+		s.history = nil
+	} else if len(s.history) == maxHistory {
+		s.history = slices.Delete(s.history, 0, 1)
+	}
+	s.history = append(s.history, e.state)
+	for _, key := range forgotten {
+		delete(s.outcomes, key)
+	}
+	for _, op := range e.ended {
+		s.outcomes[op.key] = op
+	}
+	s.mu.Unlock()
+	s.changed.Notify()
+}
+
+// report logs what an edit changed.
+func (s *Service) report(old *state, e *edit) {
+	for _, op := range e.running {
+		if op.number > old.lastOperation {
+			s.log.Info("membership operation started", "key", op.key, "request", op.request, "by", op.by)
+		}
+	}
+	for _, c := range changes(old, e.state) {
+		shown := c.member.shown(rsm.Health{})
+		s.log.Info("member "+string(c.kind), "name", shown.GetName(), "role", Role(shown.GetRole()), "address", shown.GetAddress())
+	}
+	for _, op := range e.ended {
+		// A request for what was already so is no news.
+		if op.number <= old.lastOperation || len(e.ended) > 1 {
+			s.log.Info("membership operation ended", "key", op.key, "request", op.request, "state", op.state)
+		}
+	}
+	if e.policy != old.policy {
+		s.log.Info("membership policy changed", "open", e.policy.Open, "voters", e.policy.Voters,
+			"dead_after", e.policy.DeadAfter, "remove_after", e.policy.RemoveAfter)
+	}
+}
+
+// applied returns the latest published state, and a channel that is closed
+// when there is a newer one.
+func (s *Service) applied() (*state, <-chan struct{}) {
+	changed := s.changed.Changed()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.history[len(s.history)-1], changed
+}
+
+// operation returns the latest published state, and as of that state the
+// operation with the given key, or nil.
+func (s *Service) operation(key string) (*state, *operation) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	applied := s.history[len(s.history)-1]
+	if op := applied.runningKey(key); op != nil {
+		return applied, op
+	}
+	return applied, s.outcomes[key]
+}
