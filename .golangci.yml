@@ -1,0 +1,214 @@
+# Run with: .ci/tool golangci-lint run ./...
+version: "2"
+
+run:
+  relative-path-mode: cfg
+
+linters:
+  default: standard # errcheck, govet, ineffassign, staticcheck, unused
+  enable:
+    - bidichk
+    - bodyclose
+    - containedctx
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errname
+    - errorlint
+    - gocheckcompilerdirectives
+    - gocritic
+    - godox
+    - gosec
+    - intrange
+    - makezero
+    - misspell
+    - nilnesserr
+    - nolintlint
+    - reassign
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - usetesting
+    - wastedassign
+
+  settings:
+    errcheck:
+      check-type-assertions: true
+    gosec:
+      excludes:
+        - G104 # Unchecked errors are errcheck's job.
+        - G115 # It flags every conversion between integer types.
+        - G304 # Opening the paths that the caller names is the job.
+    misspell:
+      mode: restricted # Comments only: tests hold odd names on purpose.
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: blank-imports
+        - name: context-as-argument
+          arguments: [{allow-types-before: "*testing.T,*testing.B,testing.TB,*rapid.T"}]
+        - name: context-keys-type
+        - name: dot-imports
+        - name: error-naming
+        - name: error-return
+        - name: error-strings
+        - name: errorf
+        - name: exported
+        - name: increment-decrement
+        - name: indent-error-flow
+        - name: package-comments
+        - name: range
+        - name: receiver-naming
+        - name: superfluous-else
+        - name: time-equal
+        - name: time-naming
+        - name: unexported-return
+        - name: unreachable-code
+        - name: var-declaration
+        - name: var-naming
+
+    # Imports point one way. Each layer is denied the whole module, and then
+    # allowed the layers below it; a trailing $ leaves subpackages out. Tests may
+    # import what they like.
+    depguard:
+      rules:
+        ground-floor:
+          list-mode: lax
+          files: ["${base-path}/internal/**", "!$test"]
+          allow:
+            - github.com/quorate/quorate/internal/
+          deny: &upwards
+            - pkg: github.com/quorate/quorate
+              desc: imports point one way; see Layout in CONTRIBUTING.md
+        lease:
+          list-mode: lax
+          files: ["${base-path}/lease/*.go", "!$test"]
+          allow:
+            - github.com/quorate/quorate/internal/
+          deny: *upwards
+        kv-and-membership:
+          list-mode: lax
+          files: ["${base-path}/lease/kv/**", "${base-path}/membership/**", "!$test"]
+          allow:
+            - github.com/quorate/quorate/internal/
+            - github.com/quorate/quorate/lease$
+          deny: *upwards
+        lock:
+          list-mode: lax
+          files: ["${base-path}/lease/lock/**", "!$test"]
+          allow:
+            - github.com/quorate/quorate/internal/
+            - github.com/quorate/quorate/lease$
+            - github.com/quorate/quorate/lease/kv$
+          deny: *upwards
+        storage-and-transport:
+          list-mode: lax
+          files: ["${base-path}/storage/**", "${base-path}/transport/**", "!$test"]
+          allow:
+            - github.com/quorate/quorate/internal/
+          deny: *upwards
+        replica: # The Raft loop knows no service by name.
+          list-mode: lax
+          files: ["${base-path}/raftnode/internal/replica/**", "!$test"]
+          allow:
+            - github.com/quorate/quorate/internal/
+            - github.com/quorate/quorate/storage$
+            - github.com/quorate/quorate/transport$
+          deny: *upwards
+        enroll:
+          list-mode: lax
+          files: ["${base-path}/raftnode/internal/enroll/**", "!$test"]
+          allow:
+            - github.com/quorate/quorate/internal/
+            - github.com/quorate/quorate/membership$
+            - github.com/quorate/quorate/storage$
+            - github.com/quorate/quorate/transport$
+          deny: *upwards
+        client: # Without storage, it links no pebble.
+          list-mode: lax
+          files: ["${base-path}/raftnode/client/**", "!$test"]
+          allow:
+            - github.com/quorate/quorate/internal/
+            - github.com/quorate/quorate/lease$
+            - github.com/quorate/quorate/lease/kv$
+            - github.com/quorate/quorate/membership$
+            - github.com/quorate/quorate/transport$
+          deny: *upwards
+        raftnode:
+          list-mode: lax
+          files: ["${base-path}/raftnode/*.go", "!$test"]
+          allow:
+            - github.com/quorate/quorate/internal/
+            - github.com/quorate/quorate/lease$
+            - github.com/quorate/quorate/lease/kv$
+            - github.com/quorate/quorate/membership$
+            - github.com/quorate/quorate/raftnode/internal/
+            - github.com/quorate/quorate/storage$
+            - github.com/quorate/quorate/transport$
+          deny: *upwards
+        examples:
+          list-mode: lax
+          files: ["${base-path}/examples/**", "!$test"]
+          deny:
+            - pkg: github.com/quorate/quorate/internal/
+              desc: &public an example uses only what a user's program would
+            - pkg: github.com/quorate/quorate/storage
+              desc: *public
+            - pkg: github.com/quorate/quorate/transport
+              desc: *public
+
+        # A dependency is kept out of a package by keeping it out of every
+        # layer below that package too.
+        no-grpc-or-raft:
+          list-mode: lax
+          files:
+            - "${base-path}/internal/**"
+            - "${base-path}/lease/**"
+            - "${base-path}/membership/**"
+            - "!${base-path}/internal/wire/rpc/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/quorate/quorate/internal/wire/rpc
+              desc: &light the services link neither gRPC nor Raft
+            - pkg: go.etcd.io/raft
+              desc: *light
+            - pkg: google.golang.org/grpc
+              desc: *light
+        no-pebble:
+          list-mode: lax
+          files:
+            - "${base-path}/internal/**"
+            - "${base-path}/lease/**"
+            - "${base-path}/membership/**"
+            - "${base-path}/raftnode/client/**"
+            - "${base-path}/transport/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/cockroachdb/pebble
+              desc: neither the services nor the client link pebble
+        no-prometheus:
+          list-mode: lax
+          files: ["$all", "!${base-path}/raftnode/admin/**", "!$test"]
+          deny:
+            - pkg: github.com/prometheus/
+              desc: only raftnode/admin imports Prometheus
+
+  exclusions:
+    generated: strict
+    presets:
+      - std-error-handling # Close, Flush, Remove and printing.
+    rules:
+      # Tests choose their own files, modes, commands and seeds.
+      - path: _test\.go$
+        linters: [gosec]
+        text: "^G(101|122|204|30[1-6]|404|602|70[2-6]):"
+
+formatters:
+  enable: [gofmt]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
