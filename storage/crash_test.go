@@ -96,6 +96,7 @@ func life() []step {
 		{"set aside", (*Store).SetAside, func(p *promise) { *p = blank(); p.asides = 1 }},
 		appendStep(hard(1, 0, 0), entries(1, 2, 1, 10)),
 		commitStep(at(1, 1), map[string]string{"\x02a": "new"}),
+		{"purge", (*Store).PurgeAsides, func(p *promise) { p.asides = 0 }},
 		{"close", func(s *Store) error { return errors.Join(s.Close(), s.Err()) }, func(p *promise) { p.durable = p.applied }},
 	}
 }

@@ -190,6 +190,25 @@ func TestTruncateLeavesALogThatASnapshotHasOvertaken(t *testing.T) {
 	}
 }
 
+func TestTruncationKeepsTheLogsSpaceBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const size, total = 10_000, 1500
+		mem := vfs.NewMem()
+		s := open(t, mem)
+		for i := uint64(1); i <= total; i++ {
+			check(t, s.Log().Append(hard(1, 1, i), entries(i, i, 1, size)))
+			if i%50 == 0 {
+				check(t, commit(s.State(), at(i, 1), nil))
+				check(t, s.Truncate(i-20))
+				synctest.Wait()
+			}
+		}
+		if used := treeSize(mem, testDir); used > size*total/5 {
+			t.Errorf("%d bytes are in use for 20 entries", used)
+		}
+	})
+}
+
 func TestReadersDoNotWaitForASync(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var stall atomic.Bool

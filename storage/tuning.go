@@ -78,11 +78,12 @@ func logOptions(disk *latchFS, logger *slog.Logger, b budget) *pebble.Options {
 		Compression: func() *sstable.CompressionProfile { return sstable.NoCompression },
 	}
 	o.TargetFileSizes[0] = 2 * b.logMemtable
-	// Most entries are truncated before a compaction gets to copy them.
+	// Compacting only every 16 flushes lets truncation get to many entries
+	// before they are copied. The price is that much dead space.
 	o.L0CompactionThreshold = 32
 	o.LBaseMaxBytes = 4 << 30
 	o.Experimental.ReadSamplingMultiplier = -1
-	// This returns the space of a truncation even if the log then falls idle.
+	// A truncation frees nothing until it is flushed, and the log may fall idle.
 	o.FlushDelayDeleteRange = 10 * time.Second
 	return o
 }
