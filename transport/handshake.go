@@ -16,6 +16,14 @@ import (
 // ErrClone is the refusal of a second process on a seat whose first one answers.
 var ErrClone = rsm.NewError("clone", "another process is running on this seat")
 
+// CloneError returns the [ErrClone] that names the process which keeps the seat.
+func CloneError(holder *wire.Standing, address string) error {
+	return rsm.Errorf(ErrClone,
+		"this directory is a copy: member %q runs on the same seat, and answered just now at %s; "+
+			"stop that process, or start this one on an empty directory under another name",
+		holder.GetClaim().GetName(), address)
+}
+
 // droppedError refuses a seat that has a tombstone.
 type droppedError struct{ tombstone *wire.Tombstone }
 
@@ -86,10 +94,7 @@ func (m *Mesh) admit(ctx context.Context, hello *wire.Hello, dialled string) err
 		holder, err := m.Network.Probe(probeCtx, home, nil)
 		if err == nil && holder.GetCluster().Same(m.Self.GetCluster()) &&
 			holder.GetSeat() == hello.GetSeat() && holder.GetNonce() != hello.GetNonce() {
-			return rsm.Errorf(ErrClone,
-				"this directory is a copy: member %q runs on the same seat and answered just now at %s; "+
-					"stop that process, or start this one on an empty directory under another name",
-				holder.GetClaim().GetName(), home)
+			return CloneError(holder, home)
 		}
 		if ctx.Err() != nil {
 			return context.Cause(ctx)

@@ -25,6 +25,8 @@ func (r *Replica) Propose(ctx context.Context, command rsm.Command) ([]byte, err
 		return nil, rsm.NotApplied(err)
 	}
 	if throttler, ok := service.(rsm.Throttler); ok {
+		ctx, release := within(ctx, r.life)
+		defer release()
 		if err := throttler.Throttle(ctx, command.Body); err != nil {
 			return nil, rsm.NotApplied(err)
 		}
@@ -128,9 +130,8 @@ func (r *Replica) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, 
 		r.statusMu.Lock()
 		inTouch := r.inTouch
 		r.statusMu.Unlock()
-		ctx, cancel := context.WithCancelCause(ctx)
-		defer cancel(nil)
-		defer context.AfterFunc(inTouch, func() { cancel(context.Cause(inTouch)) })()
+		ctx, release := within(ctx, inTouch)
+		defer release()
 		rsm.Stream(ctx, service, watch.Body)(yield)
 	}
 }
@@ -151,4 +152,11 @@ func (r *Replica) Drain(ctx context.Context, cause error) error {
 			return context.Cause(ctx)
 		}
 	}
+}
+
+// within returns a context that ends with ctx or with bound, for the same cause.
+func within(ctx, bound context.Context) (_ context.Context, release func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(bound, func() { cancel(context.Cause(bound)) })
+	return ctx, func() { stop(); cancel(nil) }
 }

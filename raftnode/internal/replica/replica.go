@@ -163,7 +163,9 @@ func (r *Replica) Run(ctx context.Context, peers Peers) error {
 
 	<-groupCtx.Done()
 	cause := context.Cause(groupCtx)
-	if ctx.Err() == nil {
+	if errors.Is(cause, ErrRolledBack) {
+		cause = rsm.Mark(cause, rsm.ErrNotMember)
+	} else if ctx.Err() == nil {
 		cause = rsm.Errorf(rsm.ErrClosed, "the node has stopped: %w", cause)
 	}
 	r.end(cause)

@@ -81,15 +81,8 @@ func (t *term) Seat() rsm.Seat                 { return t.r.config.Seat }
 func (t *term) ElectionTimeout() time.Duration { return t.r.config.ElectionTimeout }
 func (t *term) Now() rsm.Time                  { return t.clock.peek(time.Now()) }
 
-// within returns ctx, ended by the end of the term too.
-func (t *term) within(ctx context.Context) (context.Context, func()) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(t.ctx, func() { cancel(rsm.ErrDeposed) })
-	return ctx, func() { stop(); cancel(nil) }
-}
-
 func (t *term) propose(ctx context.Context, command []byte, target *rsm.Configuration) ([]byte, error) {
-	ctx, release := t.within(ctx)
+	ctx, release := within(ctx, t.ctx)
 	defer release()
 	p := newProposal(rsm.Command{Service: t.service, Body: command})
 	p.onlyIn, p.target = t.number, target
@@ -106,7 +99,7 @@ func (t *term) Reconfigure(ctx context.Context, target rsm.Configuration, comman
 }
 
 func (t *term) Transfer(ctx context.Context, to rsm.Seat) error {
-	ctx, release := t.within(ctx)
+	ctx, release := within(ctx, t.ctx)
 	defer release()
 	ctx, cancel := context.WithTimeout(ctx, t.ElectionTimeout())
 	defer cancel()

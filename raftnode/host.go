@@ -1,0 +1,137 @@
+package raftnode
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/raftnode/internal/replica"
+	"github.com/quorate/quorate/transport"
+)
+
+// host is the node as the network sees it. A remote caller has other servers to
+// turn to, so where a local one would wait for a seat, it is refused at once.
+type host struct{ n *Node }
+
+func (h host) replica() (*replica.Replica, error) {
+	if seat := h.n.seat.Load(); seat != nil {
+		return seat.Replica, nil
+	}
+	if err := h.n.unwanted(); err != nil {
+		return nil, err
+	}
+	return nil, notMember(h.n.Status().WaitingFor)
+}
+
+func (h host) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
+	r, err := h.replica()
+	if service := h.n.services[command.Service]; err == nil && service != nil {
+		err = service.Check(command.Body)
+	}
+	if err != nil {
+		return nil, rsm.NotApplied(err)
+	}
+	return r.Propose(ctx, command)
+}
+
+func (h host) Query(ctx context.Context, query rsm.Query) ([]byte, error) {
+	r, err := h.replica()
+	if err != nil {
+		return nil, err
+	}
+	return r.Query(ctx, query)
+}
+
+func (h host) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, error] {
+	r, err := h.replica()
+	if err != nil {
+		return func(yield func([]byte, error) bool) { yield(nil, err) }
+	}
+	return r.Watch(ctx, watch)
+}
+
+func (h host) Transfer(ctx context.Context, to rsm.Seat) error {
+	r, err := h.replica()
+	if err != nil {
+		return err
+	}
+	return r.Transfer(ctx, to)
+}
+
+func (h host) Status() *wire.NodeStatus { return h.n.Status().encode(h.n.enroller.Cluster()) }
+
+func (h host) Mesh() *transport.Mesh {
+	if seat := h.n.seat.Load(); seat != nil {
+		return seat.Mesh
+	}
+	return nil
+}
+
+func (h host) Probe(asker *wire.Standing) *wire.Standing { return h.n.enroller.Probe(asker, h.Mesh()) }
+
+func (h host) Join(ctx context.Context, request *wire.JoinRequest) *wire.JoinResponse {
+	seat := h.n.seat.Load()
+	if seat == nil {
+		return &wire.JoinResponse{Failure: rsm.EncodeError(fmt.Errorf("a member to answer: %s has no seat", h.n.settings.Advertise))}
+	}
+	return h.n.enroller.Judge(ctx, *seat, request)
+}
+
+func (h host) Follow(ctx context.Context, send func(*wire.Beacon) error) error {
+	ticker := time.NewTicker(h.n.settings.ElectionTimeout / 2)
+	defer ticker.Stop()
+	var last *wire.Beacon
+	for due := true; ; {
+		changed := h.n.changed.Changed()
+		beacon := h.beacon(last)
+		if due || beacon.GetVersion() != last.GetVersion() || !proto.Equal(beacon.GetUnfit(), last.GetUnfit()) {
+			if err := send(beacon); err != nil {
+				return err
+			}
+			last = beacon
+		}
+		select {
+		case <-changed:
+			due = false
+		case <-ticker.C:
+			due = true
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+var errLeaderless = errors.New("it has no leader")
+
+// beacon returns what to tell a client that was last told last.
+func (h host) beacon(last *wire.Beacon) *wire.Beacon {
+	n := h.n
+	beacon := &wire.Beacon{Protocol: wire.Protocol, Cluster: n.enroller.Cluster(), ElectionTimeout: int64(n.settings.ElectionTimeout)}
+	r, unfit := h.replica()
+	if unfit == nil {
+		status := r.Status()
+		seating, _ := n.membership.Seating()
+		beacon.Version, beacon.HasState, beacon.Time = seating.Version(), status.Applied > 0, int64(status.Time)
+		if beacon.GetVersion() != last.GetVersion() {
+			beacon.Servers = seating.Servers()
+		}
+		// A client that is being served sits out an ordinary election.
+		served := last != nil && last.GetUnfit() == nil
+		switch {
+		case n.draining.Load():
+			unfit = errShuttingDown
+		case status.Applied == 0:
+			unfit = notMember("its first snapshot")
+		case status.CutOff || status.Leader == 0 && !served:
+			unfit = errLeaderless
+		}
+	}
+	beacon.Unfit = rsm.EncodeError(unfit)
+	return beacon
+}

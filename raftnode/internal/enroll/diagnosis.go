@@ -1,0 +1,63 @@
+package enroll
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/membership"
+)
+
+const recoverAdvice = "if the lost disks cannot be brought back and leave no majority, Recover the cluster from a survivor"
+
+// voters returns the roster's record of each voter.
+func voters(seating membership.Seating) []*wire.Claim {
+	var claims []*wire.Claim
+	for _, server := range seating.Servers() {
+		seat := rsm.Seat(server.GetSeat())
+		if role, _ := seating.Role(seat); role == membership.Voter {
+			claims = append(claims, seating.Claim(seat))
+		}
+	}
+	return claims
+}
+
+// diagnose says what a node with no leader is waiting for.
+func diagnose(self *wire.Standing, voters []*wire.Claim, findings []finding) string {
+	standings := []*wire.Standing{self}
+	for _, f := range findings {
+		if f.standing != nil {
+			standings = append(standings, f.standing)
+		}
+	}
+	var silent, wiped []string
+	for _, voter := range voters {
+		switch {
+		case slices.ContainsFunc(standings, func(s *wire.Standing) bool { return bytes.Equal(s.GetClaim().GetDisk(), voter.GetDisk()) }):
+		case slices.ContainsFunc(standings, func(s *wire.Standing) bool {
+			return s.GetSeat() == 0 && s.GetClaim().GetNameKey() == voter.GetNameKey()
+		}):
+			wiped = append(wiped, fmt.Sprintf("%q", voter.GetName()))
+		default:
+			silent = append(silent, fmt.Sprintf("%q at %s", voter.GetName(), voter.GetAddress()))
+		}
+	}
+
+	text, majority := "a leader", len(voters)/2+1
+	if len(voters)-len(silent)-len(wiped) < majority && len(voters) > 0 {
+		text += fmt.Sprintf(", which takes %d of the %d voters", majority, len(voters))
+	}
+	if len(silent) > 0 {
+		text += "; no answer from " + strings.Join(silent, ", ")
+	}
+	if len(wiped) > 0 {
+		text += "; back with a blank disk, which has no vote: " + strings.Join(wiped, ", ")
+		if len(voters)-len(wiped) < majority {
+			text += "; " + recoverAdvice
+		}
+	}
+	return text
+}

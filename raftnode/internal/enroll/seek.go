@@ -1,0 +1,177 @@
+package enroll
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/membership"
+)
+
+// Seek returns once the directory has a seat, by founding or by joining. A
+// directory whose seat was dropped waits until its name is wanted again. An
+// error other than ctx's means that the node cannot go on.
+func (e *Enroller) Seek(ctx context.Context) error {
+	for !e.seated() {
+		if err := e.seekOnce(ctx); err != nil {
+			return err
+		}
+		if !e.seated() && !pause(ctx, e.retryPause(), e.news) {
+			return context.Cause(ctx)
+		}
+	}
+	e.update(func(r *Report) { *r = Report{} })
+	return nil
+}
+
+func (e *Enroller) seated() bool {
+	id := e.Store.Identity()
+	return id.Seat != 0 && id.Tombstone == nil
+}
+
+// seekOnce surveys, and acts on what it finds.
+func (e *Enroller) seekOnce(ctx context.Context) error {
+	var (
+		findings []finding
+		failures []string
+	)
+	disk := e.Store.Identity().Disk
+	for f := range e.survey(ctx) {
+		findings = append(findings, f)
+		if f.standing == nil || f.standing.GetNonce() == e.nonce || !e.fits(f.standing.GetCluster()) {
+			continue
+		}
+		e.hear(f.standing.GetClaim().GetAddress(), lead{seat: rsm.Seat(f.standing.GetSeat())})
+		e.Remember(f.standing.GetServers())
+		if record := f.standing.GetFounding(); e.Store.Identity().Seat == 0 && seatIn(record, disk[:]) != 0 {
+			return e.adopt(record)
+		}
+		if f.standing.GetSeat() == 0 {
+			continue
+		}
+		e.mu.Lock()
+		e.met = f.standing.GetCluster()
+		e.mu.Unlock()
+		failure, err := e.join(ctx, f.address, f.standing.GetCluster())
+		if failure == nil {
+			return err
+		}
+		failures = append(failures, failure.Error())
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+
+	slices.SortFunc(findings, func(a, b finding) int { return strings.Compare(a.address, b.address) })
+	b := blank{self: e.standing(), seeds: e.Seeds, findings: findings}
+	switch cluster := b.self.GetCluster(); {
+	case e.Store.Identity().Tombstone != nil: // Its removal is still the thing to report.
+	case len(failures) > 0:
+		e.wait(slices.Min(failures), false)
+	case cluster.Known():
+		e.wait(fmt.Sprintf("a member of cluster %s to answer%s%s", describe(cluster), b.silence(), e.strangers(findings)), false)
+	default:
+		return e.found(b)
+	}
+	return nil
+}
+
+// fits reports whether the node could belong to a cluster, or to the one that a
+// blank node would found.
+func (e *Enroller) fits(cluster *wire.Cluster) bool {
+	if name := e.Config.Cluster; name != "" && name != cmp.Or(cluster.GetName(), defaultCluster) {
+		return false
+	}
+	id := cmp.Or(e.Store.Identity().ClusterID, e.ClusterID)
+	return id == uuid.Nil || bytes.Equal(cluster.GetId(), id[:])
+}
+
+// strangers lists the seeds that belong elsewhere, to follow another sentence.
+func (e *Enroller) strangers(findings []finding) string {
+	var text strings.Builder
+	for _, f := range findings {
+		if cluster := f.standing.GetCluster(); f.seed && f.standing.GetSeat() != 0 && !e.fits(cluster) {
+			fmt.Fprintf(&text, "; %s belongs to another cluster, %s", f.address, describe(cluster))
+		}
+	}
+	return text.String()
+}
+
+func describe(cluster *wire.Cluster) string {
+	id, _ := uuid.FromBytes(cluster.GetId())
+	if cluster.GetName() == "" {
+		return id.String()
+	}
+	return fmt.Sprintf("%q (%s)", cluster.GetName(), id)
+}
+
+// found composes the founding record, if it is this node's turn to.
+func (e *Enroller) found(b blank) error {
+	assembly := b.assemble()
+	e.mu.Lock()
+	agreed := e.obstacle != "" && assembly.obstacle == ""
+	e.obstacle = assembly.obstacle
+	e.mu.Unlock()
+	if waiting := assembly.composer(b.self); waiting != "" {
+		e.wait(waiting, false)
+		if agreed {
+			e.prompt() // The next survey tells the composer.
+		}
+		return nil
+	}
+
+	id := uuid.New()
+	record := &wire.Founding{Cluster: &wire.Cluster{
+		Id: id[:], Name: clusterName(b.self),
+		Epoch: &wire.Epoch{Number: 1, Salt: rand.Uint64()}, //nolint:gosec // It must only differ from the others.
+	}}
+	for _, founder := range assembly.founders {
+		record.Founders = append(record.Founders, founder.GetClaim())
+	}
+	return e.adopt(record)
+}
+
+// adopt durably accepts a founding record that lists this disk. Nobody hears of
+// a record from this node before that.
+func (e *Enroller) adopt(record *wire.Founding) error {
+	for _, founder := range record.GetFounders() {
+		if err := membership.CheckClaim(founder); err != nil {
+			return fmt.Errorf("found the cluster: %w", err)
+		}
+	}
+	encoded, err := proto.Marshal(record)
+	if err != nil {
+		return err
+	}
+	disk := e.Store.Identity().Disk
+	seat := seatIn(record, disk[:])
+	if err := e.sit(record.GetCluster(), seat, record.GetFounders()[seat-1].GetId(), encoded); err != nil {
+		return err
+	}
+	e.Logger.Info("founded the cluster", "cluster", describe(record.GetCluster()), "founders", len(record.GetFounders()))
+	return nil
+}
+
+// sit stores the directory's seat.
+func (e *Enroller) sit(cluster *wire.Cluster, seat uint64, member, founding []byte) error {
+	id := e.Store.Identity()
+	var memberErr, clusterErr error
+	id.Member, memberErr = uuid.FromBytes(member)
+	id.ClusterID, clusterErr = uuid.FromBytes(cluster.GetId())
+	if err := errors.Join(memberErr, clusterErr); err != nil {
+		return fmt.Errorf("take a seat: %w", err)
+	}
+	id.Name, id.Seat, id.Founding = e.Claim.GetName(), seat, founding
+	id.ClusterName, id.Epoch, id.EpochSalt = cluster.GetName(), cluster.GetEpoch().GetNumber(), cluster.GetEpoch().GetSalt()
+	return e.Store.SetIdentity(id)
+}

@@ -1,0 +1,149 @@
+package enroll
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/transport"
+)
+
+// Tend keeps a seated node in touch until ctx ends. While the node has no leader
+// it looks for the others; once it has, it brings the roster's record of the
+// node up to date. It returns an error only if the node cannot go on.
+func (e *Enroller) Tend(ctx context.Context, node Seated) error {
+	for _, server := range e.standing().GetServers() {
+		node.Mesh.Greet(rsm.Seat(server.GetSeat()), server.GetAddress())
+	}
+	for current := false; ctx.Err() == nil; {
+		changed := node.Replica.LeaderChanged()
+		if node.Replica.Status().Leader == 0 {
+			e.search(ctx, node, changed)
+			pause(ctx, e.retryPause(), changed)
+			continue
+		}
+		e.update(func(r *Report) { r.Waiting = "" })
+		if !current {
+			var err error
+			if current, err = e.refresh(ctx, node); err != nil {
+				return err
+			}
+		}
+		if !current {
+			pause(ctx, e.ElectionTimeout, changed)
+			continue
+		}
+		select {
+		case <-changed:
+			// Most elections are over before a search could help.
+			pause(ctx, e.retryPause(), nil)
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}
+
+// search probes the seeds and the roster, and greets every seat that it learns
+// of. So a cluster whose every address has changed forms again with no quorum,
+// and a node that slept through everything finds the others, or its tombstone.
+func (e *Enroller) search(ctx context.Context, node Seated, found <-chan struct{}) {
+	ctx, cancel := context.WithCancel(ctx)
+	watched := make(chan struct{})
+	defer func() { cancel(); <-watched }()
+	go func() {
+		defer close(watched)
+		select {
+		case <-found:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+
+	e.Remember(node.Mesh.Known())
+	cluster := e.Cluster()
+	var findings []finding
+	for f := range e.survey(ctx) {
+		findings = append(findings, f)
+		if f.standing.GetSeat() == 0 || !cluster.Same(f.standing.GetCluster()) {
+			continue
+		}
+		for _, server := range f.standing.GetServers() {
+			if !slices.ContainsFunc(findings, func(f finding) bool { return f.standing.GetSeat() == server.GetSeat() }) {
+				node.Mesh.Greet(rsm.Seat(server.GetSeat()), server.GetAddress())
+			}
+		}
+		node.Mesh.Greet(rsm.Seat(f.standing.GetSeat()), f.address)
+	}
+	if ctx.Err() != nil || !node.Replica.Status().CutOff {
+		return
+	}
+
+	slices.SortFunc(findings, func(a, b finding) int { return strings.Compare(a.address, b.address) })
+	seating, _ := e.Members.Seating()
+	waiting := diagnose(e.standing(), voters(seating), findings) + e.strangers(findings)
+	if e.update(func(r *Report) { r.Waiting = waiting }) {
+		e.Logger.Warn("waiting", "for", waiting)
+	}
+}
+
+// refresh makes the roster show the node's present name, address, zone and tags,
+// and reports whether it does.
+func (e *Enroller) refresh(ctx context.Context, node Seated) (current bool, err error) {
+	caughtUp, cancel := context.WithTimeout(ctx, e.holdTime())
+	defer cancel()
+	if node.Replica.Barrier(caughtUp) != nil {
+		return false, nil
+	}
+
+	claim, warning := e.claim(), ""
+	seating, _ := e.Members.Seating()
+	listed := seating.Claim(rsm.Seat(e.Store.Identity().Seat))
+	if err := seating.Judge(claim).Err; err != nil {
+		// A name that is taken must not hold up a new address.
+		warning = fmt.Sprintf("this node keeps the name %q: %v", listed.GetName(), err)
+		claim.Name, claim.NameKey = listed.GetName(), listed.GetNameKey()
+	}
+	if seating.Judge(claim).Outdated {
+		response := e.submit(ctx, node, claim, claim.GetAddress() != listed.GetAddress())
+		switch refusal := rsm.DecodeError(response.GetRefusal()); {
+		case errors.Is(refusal, transport.ErrClone):
+			return false, refusal
+		case response.GetWaiting() != "":
+			warning = fmt.Sprintf("the roster keeps the address %s, for want of %s", listed.GetAddress(), response.GetWaiting())
+		case response.GetSeat() == 0 || node.Replica.Barrier(caughtUp) != nil:
+			return false, nil
+		}
+	}
+
+	if id := e.Store.Identity(); warning == "" && id.Name != claim.GetName() {
+		id.Name = claim.GetName()
+		if err := e.Store.SetIdentity(id); err != nil {
+			return false, err
+		}
+	}
+	if e.update(func(r *Report) { r.Settled, r.Warning = true, warning }) && warning != "" {
+		e.Logger.Warn("the roster's record of this node is out of date", "reason", warning)
+	}
+	return warning == "", nil
+}
+
+// submit has a member judge this node's own claim. A new address goes to another
+// member, who dials it back, unless this node is the only voter and no other answers.
+func (e *Enroller) submit(ctx context.Context, node Seated, claim *wire.Claim, moved bool) *wire.JoinResponse {
+	request := &wire.JoinRequest{Cluster: e.Cluster(), Claim: claim, Nonce: e.nonce}
+	if moved {
+		for _, server := range node.Mesh.Known() {
+			if response, err := e.ask(ctx, server.GetAddress(), request); err == nil {
+				return response
+			}
+		}
+		if seating, _ := e.Members.Seating(); len(voters(seating)) > 1 || !node.Replica.Status().Voter {
+			return nil
+		}
+	}
+	return e.Judge(ctx, node, request)
+}

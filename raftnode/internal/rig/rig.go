@@ -1,0 +1,29 @@
+// Package rig lets raftnodetest reach the parts of a node that a Config does not
+// show. It travels in the context of raftnode.Start, so that pebble's types stay
+// out of the public API and nothing is global.
+package rig
+
+import (
+	"context"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/quorate/quorate/raftnode/internal/replica"
+)
+
+// Rig replaces parts of a node. The zero value replaces nothing.
+type Rig struct {
+	FS        vfs.FS
+	Retention replica.Retention
+}
+
+type key struct{}
+
+// With returns a context that carries r.
+func With(ctx context.Context, r Rig) context.Context { return context.WithValue(ctx, key{}, r) }
+
+// From returns the Rig that ctx carries, if any.
+func From(ctx context.Context) Rig {
+	r, _ := ctx.Value(key{}).(Rig)
+	return r
+}

@@ -1,0 +1,143 @@
+package raftnode
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode/internal/enroll"
+	"github.com/quorate/quorate/raftnode/internal/replica"
+	"github.com/quorate/quorate/transport"
+)
+
+// droppedError ends a node's time on a seat that has a tombstone.
+type droppedError struct{ tombstone *wire.Tombstone }
+
+func (e droppedError) Error() string { return e.Unwrap().Error() }
+func (e droppedError) Unwrap() error { return membership.RemovalError(e.tombstone) }
+
+// live takes the node from seat to seat, until ctx ends or it cannot go on.
+func (n *Node) live(ctx context.Context) error {
+	for {
+		if n.store.Identity().Seat == 0 {
+			if err := n.enroller.Seek(ctx); err != nil {
+				return err
+			}
+		}
+		err := n.occupy(ctx)
+		if dropped, ok := errors.AsType[droppedError](err); ok {
+			err = n.awaitReturn(ctx, dropped.tombstone)
+		} else if errors.Is(err, replica.ErrRolledBack) {
+			err = n.enroller.SetAside(err.Error())
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// awaitReturn waits, after a removal, until the node has a new seat.
+func (n *Node) awaitReturn(ctx context.Context, tombstone *wire.Tombstone) error {
+	if err := n.enroller.Bury(tombstone); err != nil {
+		return err
+	}
+	if n.settings.StopWhenRemoved {
+		return membership.RemovalError(tombstone)
+	}
+	return n.enroller.Seek(ctx)
+}
+
+// occupy runs the replica on the directory's seat, and returns why it ended.
+func (n *Node) occupy(ctx context.Context) error {
+	seat := rsm.Seat(n.store.Identity().Seat)
+	r, err := n.loadReplica(seat)
+	if err != nil {
+		return err
+	}
+	seating, _ := n.membership.Seating()
+	n.enroller.Remember(seating.Servers())
+	if tombstone, err := n.enroller.Tombstone(); err != nil {
+		return err
+	} else if tombstone != nil {
+		return droppedError{tombstone}
+	}
+
+	ctx, leave := context.WithCancelCause(ctx)
+	defer leave(nil)
+	mesh := transport.NewMesh(transport.MeshConfig{
+		Network: n.network, Self: n.enroller.Hello(), ElectionTimeout: n.settings.ElectionTimeout, Logger: n.log, Receiver: r,
+		Tombstone: func(seat rsm.Seat) *wire.Tombstone {
+			seating, _ := n.membership.Seating()
+			return seating.Tombstone(seat)
+		},
+		Evicted: func(tombstone *wire.Tombstone, err error) {
+			if tombstone != nil {
+				err = droppedError{tombstone}
+			}
+			leave(err)
+		},
+	})
+	mesh.SetRoster(seating.Servers())
+	seated := enroll.Seated{Replica: r, Mesh: mesh}
+	n.seat.Store(&seated)
+	n.changed.Notify()
+
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return r.Run(ctx, mesh) })
+	group.Go(func() error { return n.enroller.Tend(ctx, seated) })
+	group.Go(func() error { return n.follow(ctx, seat, seated) })
+	err = group.Wait()
+
+	n.seat.Store(nil)
+	n.changed.Notify()
+	n.enroller.Remember(mesh.Known())
+	mesh.Close()
+	return err
+}
+
+// loadReplica loads the services from the directory, after writing the first
+// state if this is a founder's first start.
+func (n *Node) loadReplica(seat rsm.Seat) (*replica.Replica, error) {
+	record, err := n.enroller.Founding()
+	if err == nil && record != nil {
+		err = replica.Found(n.store, rsm.Membership, func(tx *rsm.Tx) error { return n.membership.Found(tx, record) })
+	}
+	if err != nil {
+		return nil, fmt.Errorf("found the cluster: %w", err)
+	}
+	return replica.New(replica.Config{
+		Seat: seat, Name: n.enroller.Claim.GetName(), Store: n.store, Services: n.services,
+		ElectionTimeout: n.settings.ElectionTimeout, Retention: n.retention, Health: &n.health, Logger: n.log,
+	})
+}
+
+// follow passes each change of the roster or the leader on to those who need it.
+func (n *Node) follow(ctx context.Context, seat rsm.Seat, seated enroll.Seated) error {
+	var announced uint64 // The last term whose leader was logged.
+	for {
+		leaderChanged := seated.Replica.LeaderChanged()
+		seating, seatingChanged := n.membership.Seating()
+		seated.Mesh.SetRoster(seating.Servers())
+		if tombstone := seating.Tombstone(seat); tombstone != nil {
+			return droppedError{tombstone}
+		}
+		status := seated.Replica.Status()
+		if leader := seating.Claim(status.Leader); leader != nil && status.Term != announced {
+			announced = status.Term
+			n.log.Info("new leader", "leader", leader.GetName(), "term", status.Term)
+		}
+		n.changed.Notify()
+
+		select {
+		case <-leaderChanged:
+		case <-seatingChanged:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}

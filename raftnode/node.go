@@ -1,0 +1,216 @@
+package raftnode
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode/internal/enroll"
+	"github.com/quorate/quorate/raftnode/internal/replica"
+	"github.com/quorate/quorate/raftnode/internal/rig"
+	"github.com/quorate/quorate/storage"
+	"github.com/quorate/quorate/transport"
+)
+
+// Node is one server of a cluster. Its methods are safe for concurrent use.
+type Node struct {
+	settings  settings
+	retention replica.Retention
+	log       *slog.Logger
+	network   transport.Network
+	store     *storage.Store
+	enroller  *enroll.Enroller
+
+	// The services last as long as the node, through any number of seats.
+	health     replica.HealthBoard
+	membership *membership.Service
+	leases     *lease.Service
+	services   map[rsm.ServiceID]rsm.Service
+
+	members      *membership.Manager
+	leaseManager *lease.Manager
+	keys         *kv.Manager
+
+	// seat is nil while the node is not running on one. Changed is notified
+	// when it, the leader, the roster or the enroller's report changes.
+	seat     atomic.Pointer[enroll.Seated]
+	draining atomic.Bool
+	changed  rsm.Signal
+
+	stop context.CancelCauseFunc
+	// The errors are set before done is closed.
+	done          chan struct{}
+	err, closeErr error
+}
+
+var errNodeClosed = rsm.Errorf(ErrClosed, "the node has been closed")
+
+// Start opens the data directory, starts listening and returns. Founding or
+// joining the cluster goes on in the background: calls wait for it, as does
+// [Node.Ready]. The context bounds only the start.
+//
+// A bad Config matches [ErrInvalid], and the error lists every fault. A
+// directory that is refused is left as it was.
+func Start(ctx context.Context, config Config) (node *Node, err error) {
+	listener := config.Listener
+	defer func() {
+		if err != nil && listener != nil {
+			_ = listener.Close()
+		}
+	}()
+	s, err := config.check()
+	if err != nil {
+		return nil, err
+	}
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+
+	parts := rig.From(ctx)
+	store, err := storage.Open(s.Dir, storage.Options{FS: parts.FS, Logger: s.Logger, Memory: s.Memory, Accept: s.accept})
+	if err != nil {
+		return nil, err
+	}
+	if listener == nil {
+		if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", s.Listen); err != nil {
+			return nil, errors.Join(err, store.Close())
+		}
+	}
+	if s.Advertise == "" {
+		_, port, _ := net.SplitHostPort(listener.Addr().String())
+		s.Advertise = withPort(s.Listen, port)
+	}
+	if node, err = newNode(s, store); err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+	node.retention = parts.Retention
+
+	life, stop := context.WithCancelCause(context.Background())
+	node.stop = stop
+	go node.run(life, listener) //nolint:contextcheck // The node outlives the context of its start.
+	return node, nil
+}
+
+// newNode wires a node's parts together, and starts none of them.
+func newNode(s settings, store *storage.Store) (*Node, error) {
+	claim, err := s.claim(store.Identity().Name, s.Advertise)
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{
+		settings: s, store: store, log: s.Logger.With("node", claim.GetName()), done: make(chan struct{}),
+		network: transport.Network{Dial: s.Dial, LookupHost: s.LookupHost, Insecure: s.Insecure},
+		leases:  lease.NewService(),
+	}
+	n.membership = membership.NewService(n.health.Latest, n.log)
+	n.services = map[rsm.ServiceID]rsm.Service{
+		rsm.Membership: n.membership,
+		rsm.Leases:     n.leases,
+		rsm.KV:         kv.NewService(n.leases),
+	}
+	n.members, n.leaseManager, n.keys = membership.NewManager(local{n}), lease.NewManager(local{n}), kv.NewManager(local{n})
+	n.enroller = enroll.New(enroll.Config{
+		Claim: claim, Seeds: s.Seeds, Founders: s.founderKeys, Cluster: s.Cluster, ClusterID: s.clusterID,
+		Store: store, Members: n.membership, Network: n.network,
+		ElectionTimeout: s.ElectionTimeout, Logger: n.log, Changed: &n.changed,
+	})
+	return n, nil
+}
+
+// run owns every goroutine of the node, and releases all that it holds.
+func (n *Node) run(life context.Context, listener net.Listener) {
+	n.log.Info("started", "dir", n.settings.Dir, "address", n.settings.Advertise)
+	server := transport.NewServer(listener, host{n})
+	group, ctx := errgroup.WithContext(life)
+	group.Go(server.Serve)
+	group.Go(func() error { return n.live(ctx) })
+	<-ctx.Done()
+	server.Close()
+	_ = group.Wait() // The first error is the context's cause.
+
+	n.err, n.closeErr = context.Cause(ctx), n.store.Close()
+	if errors.Is(n.err, errNodeClosed) {
+		n.log.Info("stopped")
+	} else {
+		n.log.Error("stopped", "reason", n.err.Error())
+	}
+	close(n.done)
+	n.changed.Notify()
+}
+
+// Members returns the manager of the cluster's membership.
+func (n *Node) Members() *membership.Manager { return n.members }
+
+// Leases returns the manager of the cluster's leases.
+func (n *Node) Leases() *lease.Manager { return n.leaseManager }
+
+// KV returns the cluster's key-value store.
+func (n *Node) KV() *kv.Manager { return n.keys }
+
+// Done returns a channel that is closed once the node has stopped and released
+// its port and directory, because it was closed or could not go on.
+func (n *Node) Done() <-chan struct{} { return n.done }
+
+// Err returns nil until Done is closed, and then the reason. After Close or
+// Shutdown, that matches [ErrClosed].
+func (n *Node) Err() error {
+	select {
+	case <-n.done:
+		return n.err
+	default:
+		return nil
+	}
+}
+
+// Shutdown stops the node without disturbing the cluster. It hands leadership to
+// another voter, refuses new writes, lets those under way finish, and closes the
+// node. The node stays a member. If ctx ends first, the node is closed all the
+// same, and the error says so.
+func (n *Node) Shutdown(ctx context.Context) error {
+	n.draining.Store(true)
+	n.changed.Notify()
+	var err error
+	if seat := n.seat.Load(); seat != nil {
+		seat.Replica.Resign(ctx)
+		if err = seat.Replica.Drain(ctx, errShuttingDown); err != nil {
+			err = fmt.Errorf("the node was closed with writes under way: %w", err)
+		}
+	}
+	return errors.Join(err, n.Close())
+}
+
+var errShuttingDown = rsm.Errorf(ErrClosed, "the node is shutting down")
+
+// Close stops the node now, and returns once its goroutines have ended. Nothing
+// that was acknowledged is lost; writes under way fail. It may be repeated.
+func (n *Node) Close() error {
+	n.stop(errNodeClosed)
+	<-n.done
+	return n.closeErr
+}
+
+// PurgeSetAside deletes the old data that [Status] lists as set aside.
+func (n *Node) PurgeSetAside() error {
+	if err := n.stopped(); err != nil {
+		return err
+	}
+	return n.store.PurgeAsides()
+}
+
+// stopped returns the error for a call on a node that has stopped, or nil.
+func (n *Node) stopped() error {
+	err := n.Err()
+	if err == nil || errors.Is(err, ErrClosed) {
+		return err
+	}
+	return rsm.Errorf(ErrClosed, "the node has stopped: %w", err)
+}

@@ -1,0 +1,219 @@
+package raftnode
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/google/uuid"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/storage"
+	"github.com/quorate/quorate/transport"
+)
+
+const (
+	defaultElectionTimeout = time.Second
+	minElectionTimeout     = 10 * time.Millisecond
+	maxElectionTimeout     = 10 * time.Minute
+	maxFounders            = 9
+	maxClusterNameBytes    = 253
+)
+
+// settings is a Config that has been checked, with its defaults filled in and
+// its addresses in one spelling.
+type settings struct {
+	Config
+	id, clusterID uuid.UUID
+	founderKeys   []string
+}
+
+// faults gathers what is wrong with a Config.
+type faults []error
+
+func (f *faults) add(field string, err error) {
+	if err != nil {
+		*f = append(*f, fmt.Errorf("%s: %w", field, err))
+	}
+}
+
+// check returns c as settings, or every fault in it.
+func (c Config) check() (settings, error) {
+	s := settings{Config: c}
+	var f faults
+	if strings.TrimSpace(s.Dir) == "" {
+		f.add("Dir", errors.New("a data directory is required"))
+	}
+	s.checkIdentity(&f)
+	s.checkAddresses(&f)
+	s.checkFounders(&f)
+
+	s.ElectionTimeout = cmp.Or(s.ElectionTimeout, defaultElectionTimeout)
+	if s.ElectionTimeout < minElectionTimeout || s.ElectionTimeout > maxElectionTimeout {
+		f.add("ElectionTimeout", fmt.Errorf("%v is not between %v and %v", s.ElectionTimeout, minElectionTimeout, maxElectionTimeout))
+	}
+	if s.Memory != 0 && s.Memory < storage.MinMemory {
+		f.add("Memory", fmt.Errorf("%d bytes is less than the minimum, %d", s.Memory, storage.MinMemory))
+	}
+	if s.Logger == nil {
+		s.Logger = slog.New(slog.DiscardHandler)
+	}
+	if len(f) > 0 {
+		return s, rsm.Errorf(ErrInvalid, "invalid configuration:\n%w", errors.Join(f...))
+	}
+	return s, nil
+}
+
+func (s *settings) checkIdentity(f *faults) {
+	var err error
+	if s.Name != "" {
+		_, err = membership.ParseName(s.Name)
+		f.add("Name", err)
+	}
+	if s.ID != "" {
+		s.id, err = membership.ParseID(s.ID)
+		f.add("ID", err)
+	}
+	if s.ClusterID != "" {
+		s.clusterID, err = membership.ParseID(s.ClusterID)
+		f.add("ClusterID", err)
+	}
+	s.Cluster = strings.TrimSpace(s.Cluster)
+	if len(s.Cluster) > maxClusterNameBytes || !utf8.ValidString(s.Cluster) || strings.ContainsFunc(s.Cluster, unicode.IsControl) {
+		f.add("Cluster", fmt.Errorf("%.64q must be text of at most %d bytes, with no control character", s.Cluster, maxClusterNameBytes))
+	}
+	// Each is tried in a claim that is otherwise sound.
+	try := func(c Config) error {
+		claim, _ := settings{Config: c, id: uuid.New()}.claim("node", "localhost:1")
+		claim.Disk = claim.GetId()
+		return membership.CheckClaim(claim)
+	}
+	f.add("Zone", try(Config{Zone: s.Zone}))
+	f.add("Tags", try(Config{Tags: s.Tags}))
+}
+
+func (s *settings) checkAddresses(f *faults) {
+	// reachable checks an address that others are to dial, or this node is.
+	reachable := func(field, text string) string {
+		address, err := transport.ParseAddress(text)
+		if err == nil && !s.Insecure && !mayBeLoopback(address) {
+			err = fmt.Errorf("address %q: %w", text, transport.ErrPlaintext)
+		}
+		f.add(field, err)
+		return address
+	}
+	advertised := s.Advertise != ""
+	if advertised {
+		s.Advertise = reachable("Advertise", s.Advertise)
+	}
+	var seeds []string
+	for _, seed := range s.Seeds {
+		if address := reachable("Seeds", seed); !slices.Contains(seeds, address) {
+			seeds = append(seeds, address)
+		}
+	}
+	s.Seeds = seeds
+
+	field, err := "Listen", error(nil)
+	switch {
+	case s.Listener != nil && s.Listen != "":
+		err = errors.New("set Listen or Listener, not both")
+	case s.Listener != nil:
+		field, s.Listen = "Listener", s.Listener.Addr().String()
+	case s.Listen != "":
+		s.Listen, err = transport.ParseListen(s.Listen)
+	case s.Advertise == "":
+		s.Listen = "127.0.0.1:0"
+	case transport.IsLoopback(s.Advertise):
+		s.Listen = s.Advertise
+	default:
+		s.Listen = s.Advertise[strings.LastIndex(s.Advertise, ":"):]
+	}
+	if err != nil {
+		f.add(field, err)
+		return
+	}
+	if !s.Insecure && !transport.IsLoopback(s.Listen) {
+		f.add(field, fmt.Errorf("address %q: %w", s.Listen, transport.ErrPlaintext))
+	}
+	if _, err := transport.ParseAddress(withPort(s.Listen, "1")); err != nil && !advertised {
+		f.add("Advertise", fmt.Errorf("the node listens on %q, which others cannot dial; "+
+			"set Advertise (--advertise) to the HOST:PORT at which they reach it", s.Listen))
+	}
+}
+
+// mayBeLoopback is false for an IP address beyond loopback. A name is judged
+// when it is dialled, by what it resolves to.
+func mayBeLoopback(address string) bool {
+	host, _, _ := net.SplitHostPort(address)
+	return transport.IsLoopback(address) || net.ParseIP(host) == nil
+}
+
+// withPort returns the host of address with another port.
+func withPort(address, port string) string {
+	host, _, _ := net.SplitHostPort(address)
+	return net.JoinHostPort(host, port)
+}
+
+func (s *settings) checkFounders(f *faults) {
+	for _, founder := range s.Founders {
+		name, err := membership.ParseName(founder)
+		if f.add("Founders", err); err == nil {
+			s.founderKeys = append(s.founderKeys, name.Key())
+		}
+	}
+	slices.Sort(s.founderKeys)
+	s.founderKeys = slices.Compact(s.founderKeys)
+	if len(s.founderKeys) > maxFounders {
+		f.add("Founders", rsm.Errorf(ErrLimit, "there are %d; a cluster has at most %d voters", len(s.founderKeys), maxFounders))
+	}
+}
+
+// accept refuses a directory that belongs to someone else.
+func (s settings) accept(id storage.Identity) error {
+	foreign := func(format string, args ...any) error {
+		return rsm.Errorf(ErrForeignDir, "%s; use another directory, or correct the configuration", fmt.Sprintf(format, args...))
+	}
+	switch {
+	case id.ClusterID == uuid.Nil:
+	case s.Cluster != "" && s.Cluster != id.ClusterName:
+		return foreign("it belongs to cluster %q, not to %q", id.ClusterName, s.Cluster)
+	case s.clusterID != uuid.Nil && s.clusterID != id.ClusterID:
+		return foreign("it belongs to cluster %q with ID %s, not to %s", id.ClusterName, id.ClusterID, s.clusterID)
+	case s.id != uuid.Nil && s.id != id.Member:
+		return foreign("it belongs to member %q with ID %s, not to %s", id.Name, id.Member, s.id)
+	}
+	return nil
+}
+
+// claim returns what the settings say of the node. Stored is the name that its
+// directory last ran under.
+func (s settings) claim(stored, address string) (*wire.Claim, error) {
+	typed := cmp.Or(s.Name, stored)
+	if typed == "" {
+		typed, _ = os.Hostname()
+	}
+	name, err := membership.ParseName(typed)
+	if err != nil {
+		return nil, rsm.Errorf(ErrInvalid, "the host's name will not do for the node; set Name: %w", err)
+	}
+	claim := &wire.Claim{Name: name.String(), NameKey: name.Key(), Address: address, Zone: strings.TrimSpace(s.Zone), Protocol: wire.Protocol}
+	if s.id != uuid.Nil {
+		claim.Id, claim.IdFixed = s.id[:], true
+	}
+	for _, key := range slices.Sorted(maps.Keys(s.Tags)) {
+		claim.Tags = append(claim.Tags, &wire.Tag{Key: key, Value: s.Tags[key]})
+	}
+	return claim, nil
+}

@@ -1,0 +1,166 @@
+package raftnode
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/google/uuid"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode/internal/enroll"
+)
+
+// State is a node's place in its cluster.
+type State string
+
+// The states of a node.
+const (
+	// Waiting is a node that has no copy of the log yet, or has stopped.
+	Waiting State = "waiting"
+	// Learner has the log and no vote.
+	Learner State = "learner"
+	// Follower is a voter that does not lead.
+	Follower State = "follower"
+	// Leader is the voter that orders the writes.
+	Leader State = "leader"
+	// Removed was a member, and will be again if its name is added back.
+	Removed State = "removed"
+)
+
+// Status is what one node knows of itself just now.
+type Status struct {
+	// Name is the node's name, and Address where it tells others to reach it.
+	Name, Address string
+	// ID is the member's UUID. It is zero until the node has first joined,
+	// unless the Config gives one.
+	ID uuid.UUID
+
+	// Cluster and ClusterID say which cluster the node is in, or is waiting
+	// to join. The ID is zero while it knows of none.
+	Cluster   string
+	ClusterID uuid.UUID
+	// Epoch numbers the cluster's history. It is 1 from the founding.
+	Epoch uint64
+
+	State State
+	// WaitingFor says what keeps the node from being ready, and is empty if
+	// nothing does.
+	WaitingFor string
+	// Warning says why the roster does not show the node's present name or
+	// address, if it does not. The node works meanwhile.
+	Warning string
+
+	// Leader is the leader's name, or empty while none is known.
+	Leader string
+	// Term is Raft's term. Commit and Applied are the indexes of the last log
+	// entries that the node knows to be committed, and has applied.
+	Term, Commit, Applied uint64
+
+	// Leases counts the leases, overdue ones included.
+	Leases int
+	// SlowApplies counts the commands that took over 100 ms to apply, since
+	// the node took its seat. The log names each.
+	SlowApplies uint64
+	// SetAside lists the data of the node's earlier seats, which is kept
+	// until [Node.PurgeSetAside].
+	SetAside []SetAside
+}
+
+// SetAside is old data that a node moved out of the way before it joined afresh.
+type SetAside struct {
+	Path  string
+	Bytes int64
+}
+
+// Status returns the node's own view. It never blocks, and needs no quorum.
+func (n *Node) Status() Status {
+	id, cluster, report := n.store.Identity(), n.enroller.Cluster(), n.enroller.Report()
+	s := Status{
+		Name: n.enroller.Claim.GetName(), Address: n.settings.Advertise, ID: cmp.Or(id.Member, n.settings.id),
+		Cluster: cluster.GetName(), Epoch: cluster.GetEpoch().GetNumber(),
+		State: Waiting, WaitingFor: cmp.Or(report.Waiting, "its data to load"), Warning: report.Warning,
+	}
+	s.ClusterID, _ = uuid.FromBytes(cluster.GetId())
+	for _, aside := range n.store.Asides() {
+		s.SetAside = append(s.SetAside, SetAside(aside))
+	}
+	if seat := n.seat.Load(); seat != nil {
+		n.describeSeat(&s, seat, report)
+	} else if id.Tombstone != nil {
+		s.State = Removed
+	} else if err := n.Err(); err != nil {
+		s.WaitingFor = "a new start: " + err.Error()
+	}
+	return s
+}
+
+// describeSeat fills in the status of a node that is running on its seat.
+func (n *Node) describeSeat(s *Status, seat *enroll.Seated, report enroll.Report) {
+	self, raft := rsm.Seat(seat.Mesh.Self.GetSeat()), seat.Replica.Status()
+	seating, _ := n.membership.Seating()
+	s.Name, s.Leader = cmp.Or(seating.Claim(self).GetName(), s.Name), seating.Claim(raft.Leader).GetName()
+	s.Term, s.Commit, s.Applied = raft.Term, raft.Commit, raft.Applied
+	s.Leases, s.SlowApplies = n.leases.Count(), raft.SlowApplies
+
+	var role membership.Role
+	role, s.WaitingFor = seating.Role(self)
+	switch {
+	case raft.Applied == 0:
+	case raft.Leader == self:
+		s.State = Leader
+	case role == membership.Voter:
+		s.State = Follower
+	default:
+		s.State = Learner
+	}
+	switch {
+	case raft.Leader == 0:
+		s.WaitingFor = cmp.Or(report.Waiting, "a leader")
+	case raft.Applied == 0:
+		s.WaitingFor = "the leader to send a snapshot"
+	case s.WaitingFor != "":
+	case !report.Settled:
+		s.WaitingFor = "the log to be caught up, and the roster to show this node as it is"
+	}
+}
+
+// Ready waits until the node has a leader, has caught up with it, and holds the
+// role that the cluster's goal asks of it. If ctx ends first, the error says what
+// the node is waiting for. A node that is not wanted keeps waiting, since it may
+// yet be added; its error then matches [ErrNotMember] or [ErrRemoved].
+func (n *Node) Ready(ctx context.Context) error {
+	for ctx.Err() == nil {
+		changed := n.changed.Changed()
+		if err := n.stopped(); err != nil {
+			return err
+		}
+		if seat := n.seat.Load(); seat != nil && seat.Replica.Barrier(ctx) == nil && n.Status().WaitingFor == "" {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+	if err := n.unwanted(); err != nil {
+		return fmt.Errorf("not ready: %w: %w", err, context.Cause(ctx))
+	}
+	return fmt.Errorf("not ready: waiting for %s: %w", cmp.Or(n.Status().WaitingFor, "the leader to answer"), context.Cause(ctx))
+}
+
+func (s Status) encode(cluster *wire.Cluster) *wire.NodeStatus {
+	encoded := &wire.NodeStatus{
+		Name: s.Name, Address: s.Address, Cluster: cluster, State: string(s.State), WaitingFor: s.WaitingFor, Warning: s.Warning,
+		Leader: s.Leader, Term: s.Term, Commit: s.Commit, Applied: s.Applied, Leases: uint64(s.Leases), SlowApplies: s.SlowApplies,
+	}
+	if s.ID != uuid.Nil {
+		encoded.Id = s.ID[:]
+	}
+	for _, aside := range s.SetAside {
+		encoded.SetAside = append(encoded.SetAside, &wire.SetAside{Path: []byte(aside.Path), Bytes: aside.Bytes})
+	}
+	return encoded
+}
