@@ -9,6 +9,12 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 )
 
+// These two blockers mean that nothing is in the way.
+const (
+	nextStep        = "the leader to take the next step"
+	finishingChange = "the leader to finish the change of voters"
+)
+
 // blocker says what a running operation is waiting for, in words that follow
 // "waiting for". It holds no figure that changes by the moment, so that a new
 // text means a new situation.
@@ -16,8 +22,11 @@ func (s *state) blocker(op *operation, h rsm.Health) string {
 	if text := s.noQuorum(h); text != "" {
 		return text
 	}
-	if s.joint() {
-		return "the leader to finish the change of voters"
+	if config := s.configuration(); config.Joint() {
+		if !slices.ContainsFunc(config.Voters, healthy(h)) {
+			return "one of " + s.seatNames(config.Voters) + " to catch up with the log, so that it can take over as leader"
+		}
+		return finishingChange
 	}
 	_, held := s.choose(h)
 	var texts []string
@@ -25,18 +34,14 @@ func (s *state) blocker(op *operation, h rsm.Health) string {
 		if !s.lacks(w) {
 			continue
 		}
-		m := s.member(w.key)
-		found := []string{m.absence(h), s.refusal(m, held, h)}
-		for _, key := range m.goal.waits {
-			found = append(found, s.member(key).absence(h))
-		}
-		for _, text := range found {
-			if text != "" && !slices.Contains(texts, text) {
+		for _, key := range append([]string{w.key}, s.member(w.key).goal.waits...) {
+			m := s.member(key)
+			if text := cmp.Or(m.absence(h), s.refusal(m, held, h)); text != "" && !slices.Contains(texts, text) {
 				texts = append(texts, text)
 			}
 		}
 	}
-	return cmp.Or(strings.Join(texts, "; and for "), "the leader to take the next step")
+	return cmp.Or(strings.Join(texts, "; and for "), nextStep)
 }
 
 // noQuorum says why the cluster cannot commit, or returns "".

@@ -100,6 +100,9 @@ func (s *Service) watchRoster(ctx context.Context, from *wire.MembershipPosition
 		next, follows := s.after(f.told)
 		var due time.Time
 		switch {
+		case next != nil && next.version == 0:
+			// A node without any state has no roster to tell, not an empty one.
+			next = nil
 		case !follows:
 			f.restart(next, health)
 		case next != nil:

@@ -289,16 +289,18 @@ func (e *edit) undo(m *member, by, reason string) bool {
 // cancel withdraws a running operation.
 func (e *edit) cancel(op *operation, by string) error {
 	reason := "the operation " + quote(op.key) + " was cancelled"
-	var owns, undone bool
+	var made, undone bool
 	for _, m := range e.members {
 		if m.goal.retiredBy == op.number {
-			owns, undone = true, e.reprieve(m, by, reason) || undone
+			kept := e.reprieve(m, by, reason)
+			made, undone = made || !kept, undone || kept
 		}
 		if m.goal.owner == op.number {
-			owns, undone = true, e.undo(m, by, reason) || undone
+			made = made || m.votes() != (m.goal.before == Voter)
+			undone = e.undo(m, by, reason) || undone
 		}
 	}
-	if owns && !undone {
+	if made && !undone {
 		return rsm.Errorf(ErrTooLate, "the operation %s (%s) has already made its change, and is only finishing; "+
 			"ask for the opposite instead", quote(op.key), op.request)
 	}

@@ -28,7 +28,7 @@ func ParseName(s string) (Name, error) {
 		}
 	}
 	// Folding can undo normalisation, so that is done on both sides of it.
-	key := norm.NFKC.String(cases.Fold().String(norm.NFKC.String(text)))
+	key := norm.NFKC.String(fold(norm.NFKC.String(text)))
 	key = strings.TrimSpace(strings.TrimSuffix(key, "."))
 	switch _, isID := parseUUID(key); {
 	case key == "":
@@ -39,6 +39,17 @@ func ParseName(s string) (Name, error) {
 		return Name{}, badName("the name %q is a UUID, and would be taken for a member's ID; give it a prefix", text)
 	}
 	return Name{text, key}, nil
+}
+
+// fold is Unicode's full case folding. That takes Cherokee to upper case, where
+// package cases swaps its two cases instead.
+func fold(s string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.Is(unicode.Cherokee, r) {
+			return unicode.ToUpper(r)
+		}
+		return r
+	}, cases.Fold().String(s))
 }
 
 // String returns the name as it was typed, without the white space around it.

@@ -49,7 +49,12 @@ func (s *state) plan(h rsm.Health) step {
 	chosen, _ := s.choose(h)
 	if slices.Contains(chosen.demote, h.Leader) {
 		if heirs := s.heirs(subtract(config.Voters, chosen.demote), h); len(heirs) > 0 {
-			return step{handOver: heirs}
+			// Proofs go first, so that a hand-over that keeps failing holds up
+			// no other operation.
+			if len(next.prove) == 0 {
+				next.handOver = heirs
+			}
+			return next
 		}
 	}
 	next.promote, next.demote = chosen.promote, chosen.demote
@@ -80,7 +85,7 @@ func (m *member) spent(st *seat, h rsm.Health) bool {
 		return false
 	}
 	// A working learner stays until its successor works.
-	return !st.proven || m.votes() || m.goal.role == Voter || healthy(h)(m.current().id)
+	return !st.proven || m.votes() || m.goal.role == Voter || m.current().proven || healthy(h)(m.current().id)
 }
 
 // heirs returns the healthy ones among voters, or better, those of them that
@@ -104,12 +109,17 @@ func (s *state) heirs(voters []rsm.Seat, h rsm.Health) []rsm.Seat {
 
 // move is a change of voters that is made whole or not at all.
 type move struct {
-	keys            []string // The members that it concerns.
+	// keys are the members that it concerns, and owners the operations.
+	keys            []string
+	owners          []uint64
 	promote, demote []rsm.Seat
 }
 
 func (a move) plus(b move) move {
-	return move{slices.Concat(a.keys, b.keys), slices.Concat(a.promote, b.promote), slices.Concat(a.demote, b.demote)}
+	return move{
+		keys: slices.Concat(a.keys, b.keys), owners: slices.Concat(a.owners, b.owners),
+		promote: slices.Concat(a.promote, b.promote), demote: slices.Concat(a.demote, b.demote),
+	}
 }
 
 // after returns the voters that the move leaves.
@@ -146,8 +156,8 @@ func (s *state) choose(h rsm.Health) (chosen move, held []move) {
 	return chosen, held
 }
 
-// moves returns the changes of vote that wait for no one, with those that a
-// wait ties together joined in one move.
+// moves returns the changes of vote that wait for no one. Those that are tied
+// by a wait, or that one operation asked for, make one move.
 func (s *state) moves(h rsm.Health) []move {
 	ready := map[string]bool{}
 	for _, m := range s.members {
@@ -179,20 +189,28 @@ func (s *state) moves(h rsm.Health) []move {
 		if voter != nil {
 			next.demote = []rsm.Seat{voter.id}
 		}
+		// A succession is nobody's request, whoever last edited the entry.
+		if !ready[m.key] || voter == nil {
+			next.owners = []uint64{m.goal.owner}
+		}
 		moves = join(moves, next)
 	}
 	return moves
 }
 
-// join adds next to moves, merged with those that share a member with it.
+// join adds next to moves, merged with those that share a member or an owner.
 func join(moves []move, next move) []move {
 	var apart []move
 	for _, m := range moves {
-		if slices.ContainsFunc(m.keys, func(key string) bool { return slices.Contains(next.keys, key) }) {
+		if overlap(m.keys, next.keys) || overlap(m.owners, next.owners) {
 			next = m.plus(next)
 		} else {
 			apart = append(apart, m)
 		}
 	}
 	return append(apart, next)
+}
+
+func overlap[T comparable](a, b []T) bool {
+	return slices.ContainsFunc(a, func(x T) bool { return slices.Contains(b, x) })
 }

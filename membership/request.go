@@ -158,7 +158,14 @@ func describe(r *wire.MembershipRequest) string {
 	case kindSet:
 		return "set the voters to " + quote(members...) + " and the learners to " + quote(learners...)
 	case kindReassign:
-		return "give a vote to " + quote(members...) + " and take it from " + quote(learners...)
+		var parts []string
+		if len(members) > 0 {
+			parts = append(parts, quote(members...)+" vote")
+		}
+		if len(learners) > 0 {
+			parts = append(parts, quote(learners...)+" stand by")
+		}
+		return "have " + strings.Join(parts, " and ")
 	default:
 	}
 	return strings.ToLower(r.GetKind().String()) + " " + quote(members...)
