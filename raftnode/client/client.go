@@ -1,0 +1,51 @@
+package client
+
+import (
+	"context"
+
+	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/membership"
+)
+
+// Client is a connection to a cluster. It is safe for concurrent use, and one
+// is enough for a process.
+type Client struct {
+	tracker *tracker
+	members *membership.Manager
+	leases  *lease.Manager
+	kv      *kv.Manager
+}
+
+// Connect returns a client that looks for a server in the background. It does
+// not wait for one, so it succeeds while the cluster is down, and ctx has no
+// bearing on the client's life. A bad Config matches [ErrInvalid], and the
+// message lists every fault.
+func Connect(ctx context.Context, config Config) (*Client, error) {
+	config, err := config.checked()
+	if err != nil {
+		return nil, err
+	}
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	t := startTracker(context.WithoutCancel(ctx), config)
+	conn := &remote{tracker: t, caller: config.Caller}
+	return &Client{t, membership.NewManager(conn), lease.NewManager(conn), kv.NewManager(conn)}, nil
+}
+
+// Members returns the manager of the cluster's membership.
+func (c *Client) Members() *membership.Manager { return c.members }
+
+// Leases returns the manager of the cluster's leases.
+func (c *Client) Leases() *lease.Manager { return c.leases }
+
+// KV returns the manager of the cluster's keys.
+func (c *Client) KV() *kv.Manager { return c.kv }
+
+// Close drops the client's connections, and fails the calls under way and all
+// later ones with [ErrClosed]. It revokes no lease, and may be repeated.
+func (c *Client) Close() error {
+	c.tracker.close()
+	return nil
+}

@@ -1,0 +1,37 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"log"
+	"time"
+
+	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/raftnode/client"
+)
+
+// A service registers its address under a key that goes when its lease does.
+func Example() {
+	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	defer cancel()
+
+	c, err := client.Connect(ctx, client.Config{Seeds: []string{"localhost:7400", "localhost:7401"}, Caller: "web-1"})
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer c.Close()
+
+	l, err := c.Leases().Grant(ctx, 10*time.Second)
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	_, err = c.KV().Put(ctx, "svc/web/web-1", []byte("10.0.0.7:8080"), kv.WithLease(l.ID))
+	switch {
+	case errors.Is(err, client.ErrNotApplied):
+		log.Print("not registered: ", err)
+	case errors.Is(err, client.ErrOutcomeUnknown):
+		log.Print("perhaps registered: ", err)
+	}
+}

@@ -1,0 +1,91 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/transport"
+)
+
+var (
+	errSilent     = errors.New("it has stopped answering")
+	errNotNeeded  = errors.New("another server was chosen")
+	errNoIdentity = errors.New("it does not say which cluster it belongs to")
+)
+
+// link is one connection to one server, and the server's latest word on it.
+type link struct {
+	address string
+	// life ends with the connection, and its cause says why.
+	life context.Context
+	end  context.CancelCauseFunc
+
+	// The tracker's mutex guards what follows.
+
+	conn   *transport.Conn
+	beacon *wire.Beacon // Nil until the first, as conn is.
+	// servers is the roster of the beacon's version, which an earlier beacon
+	// may have carried.
+	servers []*wire.Server
+	// parting is set once the link only waits for its last calls, and ends it.
+	parting *time.Timer
+}
+
+// listen dials, and passes on each beacon until the server fails, falls silent
+// or is refused by heard, or the link is ended. It returns the cause.
+func (l *link) listen(network transport.Network, heard func(*transport.Conn, *wire.Beacon) error) error {
+	watchdog := time.AfterFunc(answerTimeout, func() { l.end(errNoAnswer) })
+	defer func() { watchdog.Stop() }()
+
+	conn, err := network.Connect(l.life, l.address)
+	if err != nil {
+		l.end(err)
+		return context.Cause(l.life)
+	}
+	defer conn.Close()
+	for beacon, err := range conn.Follow(l.life) {
+		if err == nil {
+			err = heard(conn, beacon)
+		}
+		if err != nil {
+			l.end(err)
+			break
+		}
+		// A server sends two beacons in an election timeout, so this is the
+		// time of three.
+		watchdog.Stop()
+		watchdog = time.AfterFunc(electionTimeout(beacon)*3/2, func() { l.end(errSilent) })
+	}
+	return context.Cause(l.life)
+}
+
+// electionTimeout returns the server's, within bounds that keep a wrong figure
+// from making the client restless or deaf.
+func electionTimeout(beacon *wire.Beacon) time.Duration {
+	return min(max(time.Duration(beacon.GetElectionTimeout()), 100*time.Millisecond), time.Minute)
+}
+
+// route is a link as one call may use it.
+type route struct {
+	link *link
+	conn *transport.Conn
+	// now is the cluster time of the link's latest beacon.
+	now rsm.Time
+	// open ends when the link takes no new calls, and usable when those under
+	// way must be given up as well. They differ for a server that is draining.
+	open, usable context.Context
+}
+
+// within returns a context that ends with ctx or with limit, and with the cause
+// of the one that ended.
+func within(ctx, limit context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(limit, func() { cancel(context.Cause(limit)) })
+	return ctx, func() {
+		stop()
+		cancel(nil)
+	}
+}

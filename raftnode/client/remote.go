@@ -1,0 +1,182 @@
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
+
+// remote carries the managers' calls to whichever server the tracker has, and
+// again to the next if that one fails them.
+type remote struct {
+	tracker *tracker
+	caller  string
+}
+
+var _ rsm.Conn = (*remote)(nil)
+
+// call runs attempt until it has the cluster's answer, or ctx or the client ends.
+func (c *remote) call(ctx context.Context, stale bool, attempt func(context.Context, route) error) error {
+	var pace backoff
+	for first := true; ; first = false {
+		r, err := c.tracker.route(ctx, stale)
+		if err != nil {
+			return err
+		}
+		bounded, release := within(ctx, r.usable)
+		err = attempt(bounded, r)
+		cutShort := bounded.Err() != nil
+		release()
+
+		switch {
+		case err == nil || rsm.IsRejection(err):
+			return err
+		case cutShort:
+		case serverFailed(err):
+			c.tracker.abandon(r, err)
+		case errors.Is(err, context.DeadlineExceeded):
+			// The server's copy of the deadline fired just before ours.
+		default:
+			return err
+		}
+		// A first retry on another server has no reason to wait.
+		if !first || r.open.Err() == nil {
+			c.pause(ctx, &pace)
+		}
+	}
+}
+
+func (c *remote) pause(ctx context.Context, pace *backoff) {
+	ctx, release := within(ctx, c.tracker.life)
+	defer release()
+	pace.pause(ctx)
+}
+
+// serverFailed reports whether err is about the server that was asked, so that
+// another may do better. An unknown outcome that gives none of these reasons is
+// the cluster's last word: it has forgotten the command's key.
+func serverFailed(err error) bool {
+	return slices.ContainsFunc(
+		[]error{rsm.ErrInterrupted, rsm.ErrClosed, rsm.ErrNotMember, rsm.ErrRemoved, rsm.ErrDeposed, context.Canceled},
+		func(kind error) bool { return errors.Is(err, kind) })
+}
+
+// Propose implements [rsm.Conn].
+func (c *remote) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
+	if len(command.Body) > rsm.MaxCommandBytes {
+		return nil, rsm.NotApplied(rsm.Errorf(rsm.ErrLimit,
+			"the command is %d bytes; the limit is %d (4 MiB)", len(command.Body), rsm.MaxCommandBytes))
+	}
+	command.Client = c.caller
+	var result []byte
+	inDoubt := false
+	err := c.call(ctx, false, func(ctx context.Context, r route) (err error) {
+		// A caller's own key gets no time: it may have been sent before.
+		if command.Key == "" && !command.Repeatable {
+			command.Key, command.KeyTime = rand.Text(), max(r.now, 1)
+		}
+		result, err = r.conn.Propose(ctx, command)
+		inDoubt = inDoubt || err != nil && (errors.Is(err, rsm.ErrOutcomeUnknown) || !errors.Is(err, rsm.ErrNotApplied))
+		return err
+	})
+	if err != nil {
+		// Under a key, a rejection is the stored result of every attempt.
+		settled := command.Key != "" && rsm.IsRejection(err)
+		return nil, verdict(err, inDoubt && !settled)
+	}
+	return result, nil
+}
+
+// verdict returns the error that ended a write, matching ErrOutcomeUnknown if
+// any attempt may have been applied and ErrNotApplied if none was.
+func verdict(err error, inDoubt bool) error {
+	if !inDoubt {
+		return rsm.NotApplied(err)
+	}
+	if errors.Is(err, rsm.ErrNotApplied) {
+		// That is true of the last attempt only. Its other sentinels stay.
+		encoded, refusal := rsm.EncodeError(err), rsm.EncodeError(rsm.Reject(rsm.ErrNotApplied))
+		encoded.Codes = slices.DeleteFunc(encoded.GetCodes(), func(code string) bool {
+			return slices.Contains(refusal.GetCodes(), code)
+		})
+		encoded.Message = []byte(withoutVerdict(err))
+		err = rsm.DecodeError(encoded)
+	}
+	if errors.Is(err, rsm.ErrOutcomeUnknown) {
+		return err
+	}
+	return rsm.OutcomeUnknown(err)
+}
+
+// withoutVerdict returns err's message, less what it says of one attempt's outcome.
+func withoutVerdict(err error) string {
+	text := err.Error()
+	for _, verdict := range []error{rsm.ErrNotApplied, rsm.ErrOutcomeUnknown} {
+		if i := strings.LastIndex(text, " ("+verdict.Error()); i >= 0 && errors.Is(err, verdict) {
+			text = text[:i]
+		}
+	}
+	return text
+}
+
+// Query implements [rsm.Conn].
+func (c *remote) Query(ctx context.Context, query rsm.Query) (result []byte, err error) {
+	err = c.call(ctx, query.Stale, func(ctx context.Context, r route) (err error) {
+		result, err = r.conn.Query(ctx, query)
+		return err
+	})
+	return result, err
+}
+
+// Transfer implements [rsm.Conn].
+func (c *remote) Transfer(ctx context.Context, to rsm.Seat) error {
+	return c.call(ctx, false, func(ctx context.Context, r route) error { return r.conn.Transfer(ctx, to) })
+}
+
+// Watch implements [rsm.Conn].
+func (c *remote) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		r, err := c.tracker.route(ctx, false)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		// A watch never drains, so it leaves a server that is shutting down.
+		bounded, release := within(ctx, r.open)
+		defer release()
+		delivered := false
+		for event, err := range r.conn.Watch(bounded, watch) {
+			if err != nil {
+				yield(nil, c.watchEnded(ctx, r, err, delivered))
+				return
+			}
+			if delivered = true; !yield(event, nil) {
+				return
+			}
+		}
+	}
+}
+
+// watchEnded returns what to tell the reader of a stream that failed with err.
+func (c *remote) watchEnded(ctx context.Context, r route, err error, delivered bool) error {
+	switch {
+	case ctx.Err() != nil || r.open.Err() != nil || errors.Is(err, context.DeadlineExceeded):
+	case delivered && errors.Is(err, rsm.ErrInterrupted):
+		// A healthy server may interrupt a stream, as after a snapshot.
+	case serverFailed(err):
+		c.tracker.abandon(r, err)
+	default:
+		return err
+	}
+	// The reader will watch again at once, so the pacing is done here.
+	c.pause(ctx, &backoff{last: firstPause})
+	if err := c.tracker.over(ctx); err != nil {
+		return err
+	}
+	return rsm.Errorf(rsm.ErrInterrupted, "the watch at %s was interrupted: %s", r.link.address, err.Error())
+}

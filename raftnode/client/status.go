@@ -1,0 +1,140 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// statusHeadStart is longer than a search's, because here it matters which node
+// answers.
+const statusHeadStart = time.Second
+
+// Status is what one node says of itself.
+type Status struct {
+	Name string
+	// ID is the member's UUID. It may change until the node has joined.
+	ID uuid.UUID
+	// Address is the one that the node advertises.
+	Address string
+
+	// Cluster is the cluster's name. ClusterID is empty, and Epoch zero, until
+	// the node has founded or joined one.
+	Cluster   string
+	ClusterID string
+	Epoch     uint64
+
+	// State is "waiting", "learner", "follower", "leader" or "removed".
+	State string
+	// WaitingFor says what keeps the node from being ready, if anything does,
+	// and Warning what else an operator should know. Both are for people.
+	WaitingFor, Warning string
+
+	// Leader is the leader's name, or empty if the node knows none.
+	Leader string
+	// Term is the Raft term, and Commit and Applied are indexes in the log.
+	Term, Commit, Applied uint64
+	// Leases counts the leases, overdue ones included.
+	Leases uint64
+	// SlowApplies counts the commands that were slow to apply.
+	SlowApplies uint64
+	// SetAside lists the data that the node keeps from its earlier seats.
+	SetAside []SetAside
+}
+
+// SetAside is a directory of old data on a node's disk.
+type SetAside struct {
+	Path  string
+	Bytes int64
+}
+
+// Status returns the status of the first node that answers, in whatever state,
+// and needs no quorum. Seeds are asked in order, each with a second's head
+// start, and only a node of another cluster is passed over. It keeps asking for
+// as long as ctx allows.
+func (c *Client) Status(ctx context.Context) (Status, error) {
+	t := c.tracker
+	if t.life.Err() != nil {
+		return Status{}, errClosed
+	}
+	var (
+		work   sync.WaitGroup
+		tried  faults
+		answer = make(chan *wire.NodeStatus, 1)
+	)
+	asking, stop := within(ctx, t.life)
+	r := race{network: t.network, work: &work, headStart: statusHeadStart, faults: &tried}
+	r.try = func(address string, _ func()) {
+		tried.presume(address)
+		status, err := t.askStatus(asking, address)
+		if err != nil {
+			if asking.Err() == nil {
+				tried.note(address, err)
+			}
+			return
+		}
+		select {
+		case answer <- status:
+			stop()
+		default:
+		}
+	}
+	for pace := (backoff{}); asking.Err() == nil; pace.pause(asking) {
+		r.round(asking, t.config.Seeds, t.known().servers)
+	}
+	stop()
+	work.Wait()
+
+	switch {
+	case len(answer) > 0:
+		return decodeStatus(<-answer), nil
+	case t.life.Err() != nil:
+		return Status{}, errClosed
+	}
+	return Status{}, fmt.Errorf("%w, and no node has given its status: %v", ended(ctx), &tried)
+}
+
+func (t *tracker) askStatus(ctx context.Context, address string) (*wire.NodeStatus, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, errNoAnswer)
+	defer cancel()
+	conn, err := t.network.Connect(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	status, err := conn.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	known := t.known()
+	return status, known.vet(status.GetCluster())
+}
+
+func decodeStatus(w *wire.NodeStatus) Status {
+	id, _ := uuid.FromBytes(w.GetId()) // A node that has none yet shows the zero UUID.
+	s := Status{
+		Name: w.GetName(), ID: id, Address: w.GetAddress(),
+		Cluster: w.GetCluster().GetName(), ClusterID: clusterID(w.GetCluster()), Epoch: w.GetCluster().GetEpoch().GetNumber(),
+		State: w.GetState(), WaitingFor: w.GetWaitingFor(), Warning: w.GetWarning(),
+		Leader: w.GetLeader(), Term: w.GetTerm(), Commit: w.GetCommit(), Applied: w.GetApplied(),
+		Leases: w.GetLeases(), SlowApplies: w.GetSlowApplies(),
+	}
+	for _, aside := range w.GetSetAside() {
+		s.SetAside = append(s.SetAside, SetAside{Path: string(aside.GetPath()), Bytes: aside.GetBytes()})
+	}
+	return s
+}
+
+// clusterID returns c's ID as people see it, or "" if it has none.
+func clusterID(c *wire.Cluster) string {
+	id, err := uuid.FromBytes(c.GetId())
+	if err != nil {
+		return ""
+	}
+	return id.String()
+}

@@ -1,0 +1,308 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/transport"
+)
+
+const (
+	// searchHeadStart is what one hung server costs a search.
+	searchHeadStart = 100 * time.Millisecond
+	// slowSearch is longer than a failover takes, and so is worth a warning.
+	slowSearch = 3 * time.Second
+)
+
+// tracker keeps the client on a server that can serve.
+//
+// At any moment it has either a tenure, on one link, or a search. A search opens
+// links to all the candidates in turn and keeps those that answer, fit or not,
+// so that the first server to find a leader is heard at once. The first fit
+// beacon starts a tenure and closes the other links; the end of a tenure starts
+// a search.
+//
+// Every link and every search has a goroutine in work. They, and the callers'
+// goroutines, change the state under mu, and never wait while they hold it.
+type tracker struct {
+	config  Config
+	network transport.Network
+	life    context.Context
+	stop    context.CancelCauseFunc
+	work    sync.WaitGroup
+	changed rsm.Signal
+	faults  faults
+
+	mu        sync.Mutex
+	directory directory
+	links     map[string]*link
+	tenure    *tenure
+	endSearch context.CancelFunc
+	// surveyed says that the search has given every candidate a chance.
+	surveyed bool
+	// shunned holds the servers that failed a tenure. They sit out the first
+	// round of a search, so that one which only claims to be fit cannot keep
+	// the client from the others.
+	shunned map[string]bool
+}
+
+// tenure is one spell of being served on a link. See [route] for its contexts.
+type tenure struct {
+	link         *link
+	open, usable context.Context
+	seal, abort  context.CancelCauseFunc
+}
+
+func startTracker(ctx context.Context, config Config) *tracker {
+	t := &tracker{
+		config:    config,
+		network:   transport.Network{Dial: config.Dial, LookupHost: config.LookupHost, Insecure: config.Insecure},
+		directory: directory{name: config.Cluster},
+		links:     map[string]*link{},
+		shunned:   map[string]bool{},
+	}
+	t.life, t.stop = context.WithCancelCause(ctx)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.startSearch()
+	return t
+}
+
+func (t *tracker) close() {
+	// Under the mutex, so that no caller starts a search behind Wait's back.
+	t.mu.Lock()
+	t.stop(errClosed)
+	t.mu.Unlock()
+	t.work.Wait()
+}
+
+// known returns the directory as it is now.
+func (t *tracker) known() directory {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.directory
+}
+
+func (t *tracker) startSearch() {
+	ctx, cancel := context.WithCancel(t.life)
+	t.endSearch, t.surveyed = cancel, false
+	t.work.Go(func() { t.search(ctx) })
+	t.work.Go(func() {
+		select {
+		case <-time.After(slowSearch):
+			t.config.Logger.Warn("still looking for a server", "tried", t.faults.String())
+		case <-ctx.Done():
+		}
+	})
+}
+
+func (t *tracker) search(ctx context.Context) {
+	r := race{network: t.network, work: &t.work, headStart: searchHeadStart, faults: &t.faults, try: t.follow}
+	for pace := (backoff{}); ; {
+		r.round(ctx, t.config.Seeds, t.known().servers)
+		t.mu.Lock()
+		if ctx.Err() == nil {
+			t.surveyed = true
+			clear(t.shunned)
+			t.changed.Notify()
+		}
+		t.mu.Unlock()
+		if !pace.pause(ctx) {
+			return
+		}
+	}
+}
+
+// follow holds a link to address for as long as it lasts, if one is wanted.
+func (t *tracker) follow(address string, giveWay func()) {
+	l := t.open(address)
+	if l == nil {
+		return
+	}
+	cause := l.listen(t.network, func(conn *transport.Conn, beacon *wire.Beacon) error {
+		defer giveWay()
+		return t.hear(l, conn, beacon)
+	})
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if l.parting != nil {
+		l.parting.Stop()
+	}
+	t.endTenure(l, cause)
+	if t.links[address] != l {
+		return
+	}
+	delete(t.links, address)
+	if !errors.Is(cause, errNotNeeded) {
+		t.faults.note(address, cause)
+	}
+}
+
+func (t *tracker) open(address string) *link {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if old := t.links[address]; t.tenure != nil || t.shunned[address] || old != nil && old.life.Err() == nil {
+		return nil
+	}
+	l := &link{address: address}
+	l.life, l.end = context.WithCancelCause(t.life)
+	t.links[address] = l
+	t.faults.presume(address)
+	return l
+}
+
+// hear acts on a beacon. An error ends the link.
+func (t *tracker) hear(l *link, conn *transport.Conn, beacon *wire.Beacon) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	cluster, unfit := beacon.GetCluster(), rsm.DecodeError(beacon.GetUnfit())
+	if err := t.directory.vet(cluster); err != nil {
+		return err
+	}
+	if unfit == nil && !cluster.Known() {
+		return errNoIdentity
+	}
+	if l.beacon.GetVersion() != beacon.GetVersion() || len(beacon.GetServers()) > 0 {
+		l.servers = beacon.GetServers()
+	}
+	l.conn, l.beacon = conn, beacon
+
+	switch {
+	case unfit != nil:
+		t.endTenure(l, unfit)
+		t.faults.note(l.address, unfit)
+	case t.tenure == nil && l.parting == nil && l.life.Err() == nil:
+		t.startTenure(l)
+	}
+	t.directory.learn(cluster, beacon.GetVersion(), l.servers)
+	t.changed.Notify()
+	return nil
+}
+
+func (t *tracker) startTenure(l *link) {
+	next := &tenure{link: l}
+	next.usable, next.abort = context.WithCancelCause(l.life)
+	next.open, next.seal = context.WithCancelCause(next.usable)
+	t.tenure = next
+	t.directory.settle(l.beacon.GetCluster())
+	t.endSearch()
+	t.faults.acquit(l.address)
+	for _, other := range t.links {
+		if other != l && other.parting == nil {
+			other.end(errNotNeeded)
+		}
+	}
+	t.config.Logger.Debug("following a server", "address", l.address)
+}
+
+// endTenure starts a search if l is the link that serves. The calls on it end at
+// once, unless the server is shutting down and so will finish them.
+func (t *tracker) endTenure(l *link, cause error) {
+	old := t.tenure
+	if old == nil || old.link != l || t.life.Err() != nil {
+		return
+	}
+	t.tenure = nil
+	old.seal(cause)
+	if errors.Is(cause, rsm.ErrClosed) && l.life.Err() == nil {
+		// Handing over the leadership may itself take an election timeout.
+		l.parting = time.AfterFunc(2*electionTimeout(l.beacon), func() { l.end(cause) })
+	} else {
+		old.abort(cause)
+	}
+	t.shunned[l.address] = true
+	t.faults.clear()
+	t.faults.note(l.address, cause)
+	t.config.Logger.Info("leaving a server", "address", l.address, "reason", cause.Error())
+	t.startSearch()
+}
+
+// abandon leaves a server that failed a call, whatever its beacons say.
+func (t *tracker) abandon(r route, cause error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if r.open.Err() != nil {
+		return
+	}
+	t.endTenure(r.link, cause)
+	if r.link.parting == nil {
+		r.link.end(cause)
+	}
+}
+
+// route waits for a server that is fit. For a stale query it settles for one
+// that has state, once every candidate has had its chance to be fit.
+func (t *tracker) route(ctx context.Context, stale bool) (route, error) {
+	for {
+		changed := t.changed.Changed()
+		if err := t.over(ctx); err != nil {
+			return route{}, err
+		}
+		if r, ok := t.pick(stale); ok {
+			return r, nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		case <-t.life.Done():
+		}
+	}
+}
+
+func (t *tracker) pick(stale bool) (route, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if s := t.tenure; s != nil {
+		return route{s.link, s.link.conn, rsm.Time(s.link.beacon.GetTime()), s.open, s.usable}, s.open.Err() == nil
+	}
+	if !stale || !t.surveyed {
+		return route{}, false
+	}
+	var best *link
+	for _, l := range t.links {
+		if l.beacon.GetHasState() && l.life.Err() == nil && l.parting == nil && (best == nil || fresher(l.beacon, best.beacon)) {
+			best = l
+		}
+	}
+	if best == nil {
+		return route{}, false
+	}
+	return route{link: best, conn: best.conn, open: best.life, usable: best.life}, true
+}
+
+// fresher reports whether the server that sent a seems to have applied more than
+// the one that sent b.
+func fresher(a, b *wire.Beacon) bool {
+	if a.GetVersion() != b.GetVersion() {
+		return a.GetVersion() > b.GetVersion()
+	}
+	return a.GetTime() > b.GetTime()
+}
+
+// over returns why a call must end, if the client or its context has.
+func (t *tracker) over(ctx context.Context) error {
+	if t.life.Err() != nil {
+		return errClosed
+	}
+	if ctx.Err() == nil {
+		return nil
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch {
+	case t.tenure == nil:
+		return fmt.Errorf("%w, and no server can serve: %v", ended(ctx), &t.faults)
+	case t.faults.empty():
+		return fmt.Errorf("%w while waiting on %s", ended(ctx), t.tenure.link.address)
+	}
+	return fmt.Errorf("%w while waiting on %s, after passing over %v", ended(ctx), t.tenure.link.address, &t.faults)
+}
+
+// ended returns the cause of ctx's end, matching ctx.Err as well.
+func ended(ctx context.Context) error { return rsm.Mark(context.Cause(ctx), ctx.Err()) }
