@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -372,6 +373,30 @@ func TestFaultDuringRecoveryLosesNothing(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A restart without a loss of power finds a flush that was written and never
+// synced. The log must not be cut on the strength of it.
+func TestPowerLossAfterARestartFindsTheStateThatTheRestartSaw(t *testing.T) {
+	var failing atomic.Bool
+	mem := vfs.NewCrashableMem()
+	s := open(t, errorfs.Wrap(mem, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if failing.Load() && isSync(op) && strings.Contains(op.Path, "state/MANIFEST") {
+			return syscall.EIO
+		}
+		return nil
+	})))
+	check(t, s.Log().Append(hard(1, 1, 5), entries(1, 5, 1, 10)))
+	check(t, commit(s.State(), at(5, 1), map[string]string{"k": "v"}))
+	if failing.Store(true); s.State().Flush() == nil {
+		t.Fatal("the flush was acknowledged")
+	}
+	check(t, s.Close())
+
+	s = open(t, mem)
+	check(t, s.Truncate(5))
+	check(t, s.Log().Append(nil, entries(6, 6, 1, 10)))
+	expectContents(t, open(t, mem.CrashClone(vfs.CrashCloneCfg{})).State(), map[string]string{"k": "v"})
 }
 
 func TestFailedDiskIsLeftAloneAndStallsNoWriter(t *testing.T) {

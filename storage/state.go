@@ -89,7 +89,8 @@ func (s *State) load() error {
 		return nil
 	}
 	// The last process may have died before the flush that this comes from
-	// was synced. The log is about to rely on it, so flush again.
+	// was synced. The log is about to rely on it, so flush again: pebble
+	// rewrites its manifest at open, but does not promise to.
 	if err := s.NewBatch().Commit(a); err != nil {
 		return err
 	}

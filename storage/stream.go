@@ -162,7 +162,7 @@ func (r *streamReader) next() (key, value []byte, more bool, err error) {
 
 func (r *streamReader) checkEnd() error {
 	switch _, err := io.ReadFull(r.from, make([]byte, 1)); err {
-	case io.EOF: //nolint:errorlint // A wrapped EOF is a broken connection, not an end.
+	case io.EOF: // A wrapped EOF is a broken connection, not an end.
 		return nil
 	case nil:
 		return damagedStream("it goes on after its end, at byte %d", r.offset)
