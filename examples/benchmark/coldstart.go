@@ -1,0 +1,30 @@
+package main
+
+import (
+	"context"
+	"time"
+)
+
+// coldStart returns the time from nothing to the first acknowledged write.
+//
+// Inside the clock are creating three nodes' stores, starting them one after
+// another, the first election, and a put at whichever node wins it. Only the
+// choice of ports is outside.
+func coldStart(ctx context.Context, c cluster, _ options) ([]float64, error) {
+	w := newWorkload(0)
+
+	start := time.Now()
+	if err := c.found(ctx); err != nil {
+		return nil, err
+	}
+	leader, err := findLeader(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.put(ctx, leader, w.key(), w.value()); err != nil {
+		return nil, err
+	}
+	took := time.Since(start)
+
+	return []float64{took.Seconds()}, replicate(ctx, c, leader, "started", founders)
+}

@@ -1,0 +1,115 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// writesBeforeStop has the writer in its stride when the leader stops.
+const writesBeforeStop = 100
+
+// writeGap returns the longest that one writer goes without an acknowledgement
+// while the leader is stopped, and how many of its tries fail.
+//
+// The clock runs from the last acknowledgement before the stop until a write
+// that began after the stop had finished is acknowledged. A failed write is
+// tried again a millisecond later. Afterwards a survivor must hold every write.
+//
+// A hard stop is that of a process that dies: its connections close and its
+// port refuses new ones. A machine that falls silent is not measured; there,
+// every system waits out its election timeout.
+func writeGap(stop func(stopper, context.Context, node) error) measurement {
+	return on(func(ctx context.Context, c stopper, opts options) ([]float64, error) {
+		doomed, err := establishWithKeys(ctx, c, opts.preload)
+		if err != nil {
+			return nil, err
+		}
+		w := gapWriter{cluster: c, doomed: doomed, workload: newWorkload(1)}
+		for range writesBeforeStop {
+			if err := w.write(ctx); err != nil {
+				return nil, err
+			}
+		}
+		if w.failed > 0 {
+			return nil, fmt.Errorf("%d writes failed before the leader stopped, one with: %w", w.failed, w.lastErr)
+		}
+
+		var stopped atomic.Bool
+		var gap time.Duration
+		group, groupCtx := errgroup.WithContext(ctx)
+		group.Go(func() error {
+			for last := false; !last; {
+				last = stopped.Load()
+				start := time.Now()
+				if err := w.write(groupCtx); err != nil {
+					return err
+				}
+				gap = max(gap, time.Since(start))
+			}
+			return nil
+		})
+		group.Go(func() error {
+			defer stopped.Store(true)
+			return stop(c, groupCtx, doomed)
+		})
+		if err := group.Wait(); err != nil {
+			return nil, err
+		}
+		return []float64{gap.Seconds(), float64(w.failed)}, w.check(ctx)
+	})
+}
+
+// A gapWriter writes one new key after another, each until it is acknowledged.
+type gapWriter struct {
+	cluster  stopper
+	doomed   node
+	workload workload
+
+	acknowledged []string
+	failed       int
+	lastErr      error
+}
+
+func (w *gapWriter) write(ctx context.Context) error {
+	key, value := fmt.Sprintf("gap/%d", len(w.acknowledged)), w.workload.value()
+	err := until(ctx, "a write succeeds", func() (bool, error) {
+		if err := w.cluster.putDespite(ctx, w.doomed, key, value); err != nil {
+			w.failed++
+			w.lastErr = err
+			return false, nil
+		}
+		return true, nil
+	})
+	if err != nil {
+		return fmt.Errorf("%w; the last try failed with: %w", err, w.lastErr)
+	}
+	w.acknowledged = append(w.acknowledged, key)
+	return nil
+}
+
+func (w *gapWriter) check(ctx context.Context) error {
+	leader, err := findLeader(ctx, w.cluster)
+	if err != nil {
+		return err
+	}
+	if leader == w.doomed {
+		return fmt.Errorf("%v still leads after it was stopped", leader)
+	}
+	if err := replicate(ctx, w.cluster, leader, "survived", []node{leader}); err != nil {
+		return err
+	}
+	for _, key := range w.acknowledged {
+		held, err := w.cluster.holds(ctx, leader, key)
+		if err != nil {
+			return err
+		}
+		if !held {
+			return fmt.Errorf("the acknowledged write of %q is lost", key)
+		}
+	}
+	return nil
+}

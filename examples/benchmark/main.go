@@ -1,0 +1,130 @@
+// Benchmark measures quorate beside etcd and hashicorp/raft, in one run on one
+// machine, and says which of the project's targets are met:
+//
+//	go -C examples/benchmark run .
+//
+// It is a module of its own, so that the library does not depend on its peers.
+//
+// # Method
+//
+// Every measurement gets a new cluster of three voters in this process. They
+// talk over loopback TCP, keep their data in real directories, and acknowledge
+// a write only once a majority has synced it. Timeouts are each system's
+// defaults, which is an election timeout of one second for all. Callers use
+// each system's Go API directly, with no client connection in between. Values
+// are 128 random bytes, over 100,000 keys.
+//
+// The systems take turns, starting with a different one in each repeat, and
+// the table shows the median of the repeats. A failed call ends the run, except
+// while a leader is being stopped, when it is counted and tried again.
+//
+// Figures differ between machines, and by half when anything else is running,
+// so every target is a ratio to a peer in the same run. A missed target is
+// reported and is not an error.
+//
+// What is inside the clock is written beside each kind of measurement, in
+// throughput.go, membership.go, failover.go and coldstart.go. How each system is
+// set up and driven is written in quorate.go, etcd.go and hashicorp.go.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// options is what the flags choose.
+type options struct {
+	rows       []row
+	systems    []system
+	duration   time.Duration
+	repeats    int
+	preload    int
+	dir        string
+	cpuProfile string
+	memProfile string
+}
+
+func main() {
+	opts, err := parseFlags(os.Args[1:], os.Stderr)
+	if errors.Is(err, flag.ErrHelp) {
+		return
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "benchmark:", err)
+		os.Exit(2)
+	}
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	results, err := run(ctx, opts, os.Stderr)
+	stop()
+	if err == nil {
+		err = printTable(os.Stdout, opts, results)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "benchmark:", err)
+		os.Exit(1)
+	}
+}
+
+func parseFlags(args []string, usage io.Writer) (options, error) {
+	var opts options
+	flags := flag.NewFlagSet("benchmark", flag.ContinueOnError)
+	flags.SetOutput(usage)
+	rowList := flags.String("rows", nameList(rows), "the rows to measure")
+	systemList := flags.String("systems", nameList(systems), "the systems to measure")
+	flags.DurationVar(&opts.duration, "duration", 5*time.Second, "how long to measure a rate, after a fifth as long to warm up")
+	flags.IntVar(&opts.repeats, "repeats", 3, "how many times to take each figure")
+	flags.IntVar(&opts.preload, "preload", 1000, "how many keys a cluster holds before its members change or its leader stops")
+	flags.StringVar(&opts.dir, "dir", os.TempDir(), "where to keep data; on a RAM disk, syncing costs nothing")
+	flags.StringVar(&opts.cpuProfile, "cpuprofile", "", "write a CPU profile of the run, tagged by row and system, to `file`")
+	flags.StringVar(&opts.memProfile, "memprofile", "", "write a heap profile, taken before the last cluster stops, to `file`")
+	if err := flags.Parse(args); err != nil {
+		return opts, err
+	}
+
+	var badRow, badSystem error
+	opts.rows, badRow = choose("row", rows, *rowList)
+	opts.systems, badSystem = choose("system", systems, *systemList)
+	faults := []error{badRow, badSystem}
+	if flags.NArg() > 0 {
+		faults = append(faults, fmt.Errorf("unexpected argument %q; choose with -rows and -systems", flags.Arg(0)))
+	}
+	if opts.duration <= 0 || opts.repeats <= 0 {
+		faults = append(faults, errors.New("-duration and -repeats must be above zero"))
+	}
+	if opts.preload < 0 || opts.preload > keyCount {
+		faults = append(faults, fmt.Errorf("-preload must be from 0 to %d", keyCount))
+	}
+	return opts, errors.Join(faults...)
+}
+
+// choose returns those of all that a comma-separated list names.
+func choose[T fmt.Stringer](kind string, all []T, list string) ([]T, error) {
+	names := strings.Fields(strings.ReplaceAll(list, ",", " "))
+	if len(names) == 0 {
+		return nil, fmt.Errorf("no %s is chosen; there are %s", kind, nameList(all))
+	}
+	for _, name := range names {
+		if !slices.ContainsFunc(all, func(t T) bool { return t.String() == name }) {
+			return nil, fmt.Errorf("no %s is named %q; there are %s", kind, name, nameList(all))
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(t T) bool { return !slices.Contains(names, t.String()) }), nil
+}
+
+func nameList[T fmt.Stringer](all []T) string {
+	names := make([]string, len(all))
+	for i, t := range all {
+		names[i] = t.String()
+	}
+	return strings.Join(names, ",")
+}

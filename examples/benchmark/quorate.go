@@ -1,0 +1,130 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode"
+)
+
+// quorateCluster runs quorate with every setting at its default.
+type quorateCluster struct {
+	site
+	nodes [maxNodes]*raftnode.Node
+}
+
+var _ interface {
+	granter
+	reconfigurer
+	stopper
+} = (*quorateCluster)(nil)
+
+func openQuorate(s site) cluster { return &quorateCluster{site: s} }
+
+func (c *quorateCluster) found(ctx context.Context) error { return c.start(ctx, founders) }
+
+func (c *quorateCluster) start(ctx context.Context, nodes []node) error {
+	var config raftnode.Config
+	for _, n := range founders {
+		config.Founders = append(config.Founders, n.String())
+		config.Seeds = append(config.Seeds, c.address(n))
+	}
+	for _, n := range nodes {
+		config.Name, config.Dir, config.Listen = n.String(), c.dir(n), c.address(n)
+		started, err := raftnode.Start(ctx, config)
+		if err != nil {
+			return fmt.Errorf("starting %v: %w", n, err)
+		}
+		c.nodes[n] = started
+	}
+	return nil
+}
+
+func (c *quorateCluster) leads(n node) bool {
+	select {
+	case <-c.nodes[n].Done():
+		return false
+	default:
+		return c.nodes[n].Status().Leader == n.String()
+	}
+}
+
+func (c *quorateCluster) put(ctx context.Context, n node, key string, value []byte) error {
+	_, err := c.nodes[n].KV().Put(ctx, key, value)
+	return err
+}
+
+func (c *quorateCluster) holds(ctx context.Context, n node, key string) (bool, error) {
+	_, err := c.nodes[n].KV().Get(ctx, key, kv.Stale())
+	if errors.Is(err, kv.ErrNotFound) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (c *quorateCluster) grant(ctx context.Context, n node, ttl time.Duration) error {
+	_, err := c.nodes[n].Leases().Grant(ctx, ttl)
+	return err
+}
+
+func (*quorateCluster) settle(context.Context) error { return nil }
+
+// change is one operation, in which newcomers are learners until caught up.
+func (c *quorateCluster) change(ctx context.Context, leader node, newcomers, leavers []node) error {
+	members := c.nodes[leader].Members()
+	var op *membership.Operation
+	var err error
+	if len(newcomers) == 1 && len(leavers) == 1 {
+		op, err = members.Replace(ctx, leavers[0].String(), newcomers[0].String())
+	} else {
+		var voters []string
+		for n := range node(maxNodes) {
+			if (c.nodes[n] != nil || slices.Contains(newcomers, n)) && !slices.Contains(leavers, n) {
+				voters = append(voters, n.String())
+			}
+		}
+		op, err = members.Set(ctx, voters, nil)
+	}
+	if err != nil {
+		return err
+	}
+	if err := c.start(ctx, newcomers); err != nil {
+		return err
+	}
+	return op.Wait(ctx)
+}
+
+func (c *quorateCluster) voters(ctx context.Context, leader node) ([]string, error) {
+	roster, err := c.nodes[leader].Members().List(ctx)
+	var addresses []string
+	for _, m := range roster.Members {
+		if m.Role == membership.Voter {
+			addresses = append(addresses, m.Address)
+		}
+	}
+	return addresses, err
+}
+
+func (c *quorateCluster) halt(_ context.Context, n node) error     { return c.nodes[n].Close() }
+func (c *quorateCluster) retire(ctx context.Context, n node) error { return c.nodes[n].Shutdown(ctx) }
+
+// putDespite writes through one surviving follower, which finds the leader by
+// itself. The peers are instead told who leads, within a millisecond.
+func (c *quorateCluster) putDespite(ctx context.Context, doomed node, key string, value []byte) error {
+	return c.put(ctx, doomed.nextFounder(), key, value)
+}
+
+func (c *quorateCluster) close() error {
+	var errs []error
+	for _, n := range c.nodes {
+		if n != nil {
+			errs = append(errs, n.Close())
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,116 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/pprof"
+	"slices"
+	"strings"
+	"time"
+)
+
+// patience is how long a measurement may run over before it counts as stuck.
+const patience = 2 * time.Minute
+
+// results holds a value for each repeat.
+type results map[cell][]float64
+
+type cell struct{ row, figure, system string }
+
+// run takes every chosen measurement, and stops at the first that fails.
+func run(ctx context.Context, opts options, progress io.Writer) (_ results, err error) {
+	if opts.cpuProfile != "" {
+		file, createErr := os.Create(opts.cpuProfile)
+		if createErr != nil {
+			return nil, createErr
+		}
+		defer func() { err = errors.Join(err, file.Close()) }()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return nil, err
+		}
+		defer pprof.StopCPUProfile()
+	}
+
+	turns := schedule(opts)
+	if len(turns) == 0 {
+		return nil, errors.New("none of the chosen systems takes part in the chosen rows")
+	}
+	all := results{}
+	for i, t := range turns {
+		fmt.Fprintf(progress, "[%3d/%d] %-14s %-15s ", i+1, len(turns), t.row, t.system)
+		values, err := t.take(ctx, opts)
+		if err != nil {
+			fmt.Fprintln(progress, "failed")
+			return nil, fmt.Errorf("%v on %v: %w", t.row, t.system, err)
+		}
+		var shown []string
+		for j, f := range t.row.figures {
+			at := cell{t.row.name, f.name, t.system.name}
+			all[at] = append(all[at], values[j])
+			shown = append(shown, f.name+" "+f.unit.format(values[j]))
+		}
+		fmt.Fprintln(progress, strings.Join(shown, ", "))
+	}
+	return all, nil
+}
+
+// A turn is one repeat of one row on one system.
+type turn struct {
+	row    row
+	system system
+}
+
+// schedule interleaves the systems and rotates their order, so that neither a
+// noisy minute nor a predecessor's unflushed writes fall on one system alone.
+func schedule(opts options) []turn {
+	var turns []turn
+	for _, r := range opts.rows {
+		entrants := slices.DeleteFunc(slices.Clone(opts.systems), func(s system) bool { return !s.takesPartIn(r) })
+		for repeat := range opts.repeats {
+			for i := range entrants {
+				turns = append(turns, turn{r, entrants[(repeat+i)%len(entrants)]})
+			}
+		}
+	}
+	return turns
+}
+
+func (t turn) take(ctx context.Context, opts options) (values []float64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*opts.duration+patience)
+	defer cancel()
+
+	root, err := os.MkdirTemp(opts.dir, "quorate-benchmark-")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(root)) }()
+	debug.FreeOSMemory() // No system inherits another's garbage, or its heap goal.
+	place, err := newSite(root)
+	if err != nil {
+		return nil, err
+	}
+
+	c := t.system.open(place)
+	defer func() { err = errors.Join(err, c.close()) }()
+	pprof.Do(ctx, pprof.Labels("row", t.row.name, "system", t.system.name), func(ctx context.Context) {
+		values, err = t.row.measurement.take(ctx, c, opts)
+	})
+	if err == nil && opts.memProfile != "" {
+		err = writeHeapProfile(opts.memProfile)
+	}
+	return values, err
+}
+
+func writeHeapProfile(path string) error {
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	runtime.GC() // The profile is as of the last collection.
+	return errors.Join(pprof.WriteHeapProfile(file), file.Close())
+}

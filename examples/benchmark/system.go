@@ -1,0 +1,188 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"path/filepath"
+	"slices"
+	"time"
+)
+
+// subject is the system that the targets are about. The others are its peers.
+const subject = "quorate"
+
+var systems = []system{
+	{name: subject, open: openQuorate},
+	{name: "etcd", open: openEtcd},
+	{name: "etcd-unchecked", open: openUncheckedEtcd, only: []string{"replace", "resize"}},
+	{name: "hashicorp", open: openHashicorp},
+}
+
+// A system is something to measure.
+type system struct {
+	name string
+	// open starts nothing, and touches neither disk nor network.
+	open func(site) cluster
+	// only, if set, names the rows in which a variant differs from its original.
+	only []string
+}
+
+func (s system) String() string { return s.name }
+
+func (s system) takesPartIn(r row) bool {
+	return (s.only == nil || slices.Contains(s.only, r.name)) && r.measurement.suits(s.open(site{}))
+}
+
+// A cluster is what every system can do. The interfaces after it are
+// capabilities: a system takes part in the rows that need no more than it has.
+type cluster interface {
+	// found starts the founders one after another, and waits for no leader.
+	found(ctx context.Context) error
+	// leads says whether n is running and believes that it leads.
+	leads(n node) bool
+	// put returns once a majority has synced the write and n has applied it.
+	put(ctx context.Context, n node, key string, value []byte) error
+	// holds says whether n has applied a put of key, without asking other nodes.
+	holds(ctx context.Context, n node, key string) (bool, error)
+	// close stops whatever has been started.
+	close() error
+}
+
+// A granter has leases.
+type granter interface {
+	cluster
+	// grant returns once a majority has synced the lease and n has applied it.
+	grant(ctx context.Context, n node, ttl time.Duration) error
+}
+
+// A reconfigurer changes its voters.
+type reconfigurer interface {
+	cluster
+	// settle waits until a new cluster is as willing to change as an old one.
+	settle(ctx context.Context) error
+	// change starts the newcomers and makes them voters. Once each has applied
+	// the entry that gave it its vote, it removes the leavers. It returns when
+	// the leader has applied their removal, without stopping them.
+	change(ctx context.Context, leader node, newcomers, leavers []node) error
+	// voters returns the voters' addresses, as the leader has them.
+	voters(ctx context.Context, leader node) ([]string, error)
+	// address returns where n listens.
+	address(n node) string
+}
+
+// A stopper outlives its leader.
+type stopper interface {
+	cluster
+	// halt stops n and closes its connections, with no word to the others.
+	halt(ctx context.Context, n node) error
+	// retire has n hand leadership over, and then stop.
+	retire(ctx context.Context, n node) error
+	// putDespite makes one try at a put, in whichever way gets this system past
+	// the stopping of doomed soonest.
+	putDespite(ctx context.Context, doomed node, key string, value []byte) error
+}
+
+// A node is one of a cluster's places, whether or not anything runs there.
+type node int
+
+const maxNodes = 5
+
+var founders = []node{0, 1, 2}
+
+func (n node) String() string { return fmt.Sprintf("node-%d", int(n)) }
+
+// nextFounder returns a founder other than n.
+func (n node) nextFounder() node { return (n + 1) % node(len(founders)) }
+
+// A site gives each node a directory and a loopback address. Nothing listens at
+// an address until its node starts, so every system meets refused connections
+// as it would between machines.
+type site struct {
+	root      string
+	addresses [maxNodes]string
+}
+
+func newSite(root string) (site, error) {
+	s := site{root: root}
+	for n := range s.addresses {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return site{}, err
+		}
+		defer listener.Close() // Holding them all until the end keeps them distinct.
+		s.addresses[n] = listener.Addr().String()
+	}
+	return s, nil
+}
+
+func (s site) dir(n node) string     { return filepath.Join(s.root, n.String()) }
+func (s site) address(n node) string { return s.addresses[n] }
+
+// pollInterval is the most that waiting for a condition adds to a figure.
+const pollInterval = time.Millisecond
+
+// until polls done until it says yes or fails.
+func until(ctx context.Context, what string, done func() (bool, error)) error {
+	for {
+		ok, err := done()
+		if ok && err == nil {
+			return nil
+		}
+		if err == nil {
+			err = pause(ctx, pollInterval)
+		}
+		if err != nil {
+			return fmt.Errorf("waiting until %s: %w", what, err)
+		}
+	}
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// findLeader waits until a founder leads.
+func findLeader(ctx context.Context, c cluster) (node, error) {
+	var i int
+	err := until(ctx, "there is a leader", func() (bool, error) {
+		i = slices.IndexFunc(founders, c.leads)
+		return i >= 0, nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	return founders[i], nil
+}
+
+// establish founds c, and returns its leader once every founder is working.
+func establish(ctx context.Context, c cluster) (node, error) {
+	if err := c.found(ctx); err != nil {
+		return 0, err
+	}
+	leader, err := findLeader(ctx, c)
+	if err != nil {
+		return 0, err
+	}
+	return leader, replicate(ctx, c, leader, "established", founders)
+}
+
+// replicate proves that nodes follow the leader, by seeing a new key reach them.
+func replicate(ctx context.Context, c cluster, leader node, key string, nodes []node) error {
+	if err := c.put(ctx, leader, key, []byte(key)); err != nil {
+		return fmt.Errorf("putting %q: %w", key, err)
+	}
+	var errs []error
+	for _, n := range nodes {
+		errs = append(errs, until(ctx, fmt.Sprintf("%v holds %q", n, key), func() (bool, error) {
+			return c.holds(ctx, n, key)
+		}))
+	}
+	return errors.Join(errs...)
+}
