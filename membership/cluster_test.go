@@ -92,11 +92,9 @@ func newCluster(t tester, founders ...string) *cluster {
 	for _, name := range founders {
 		founding.Founders = append(founding.Founders, c.wipe(name))
 	}
-	found := func(s *Service, tx *rsm.Tx) ([]byte, error) { return nil, s.Found(tx, founding) }
-	c.log.Commit(rsmtest.Step{Service: rsm.Membership, Apply: func(tx *rsm.Tx) ([]byte, error) {
-		c.entries = append(c.entries, recorded{tx.Stamp(), found})
-		return found(c.service, tx)
-	}})
+	first := recorded{rsm.Stamp{Index: 1}, func(s *Service, tx *rsm.Tx) ([]byte, error) { return nil, s.Found(tx, founding) }}
+	c.entries = append(c.entries, first)
+	c.log.Commit(rsmtest.Step{Service: rsm.Membership, Apply: func(tx *rsm.Tx) ([]byte, error) { return first.apply(c.service, tx) }})
 	c.elect(1)
 	return c
 }

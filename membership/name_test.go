@@ -52,7 +52,7 @@ func TestSpellingsOfOneNameAreOneMember(t *testing.T) {
 
 func TestBadNamesAreRefusedWithTheCause(t *testing.T) {
 	for name, cause := range map[string]string{
-		"": "empty", " \t": "empty", ".": "empty",
+		"": "empty", "\u00a0": "empty", ".": "empty",
 		"a,b": "comma", "a，b": "comma",
 		"a\nb": "control", "a\x00": "control", "\x1b[31m": "control", "a\u0085b": "control",
 		"a\u200bb": "invisible", "\ufeffa": "invisible", "a\u202eb": "invisible", "a\u2028b": "invisible",
