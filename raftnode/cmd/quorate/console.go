@@ -1,0 +1,195 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"golang.org/x/text/width"
+)
+
+// console is the way to standard output and standard error. Whatever passes
+// through it is printable, so no text from a cluster can command a terminal.
+type console struct {
+	stdout io.Writer
+	json   bool
+
+	mu     sync.Mutex // Guards stderr, to which the client writes too.
+	stderr io.Writer
+}
+
+// report is the result of a command. It is marshalled for scripts.
+type report interface {
+	// lines returns the report for people.
+	lines() []string
+}
+
+// print writes a report in one piece, so that a reader of a stream never waits
+// on half a line.
+func (c *console) print(r report) error {
+	var out bytes.Buffer
+	if c.json {
+		var encoded strings.Builder
+		encoder := json.NewEncoder(&encoded)
+		encoder.SetEscapeHTML(false)
+		if err := encoder.Encode(r); err != nil {
+			return err
+		}
+		out.WriteString(escapeJSON(encoded.String()))
+	} else {
+		for _, line := range r.lines() {
+			out.WriteString(escape(line) + "\n")
+		}
+	}
+	_, err := out.WriteTo(c.stdout)
+	return err
+}
+
+// printRaw writes bytes as they are, except to a terminal.
+func (c *console) printRaw(data []byte) error {
+	if file, ok := c.stdout.(*os.File); ok {
+		if info, err := file.Stat(); err != nil || info.Mode()&os.ModeCharDevice != 0 {
+			data = []byte(literal(string(data)) + "\n")
+		}
+	}
+	_, err := c.stdout.Write(data)
+	return err
+}
+
+// tell writes a message to standard error. Lines after its first are indented,
+// so that none can pass for a message of its own.
+func (c *console) tell(message string) {
+	lines := strings.Split(message, "\n")
+	for i, line := range lines {
+		lines[i] = escape(line)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	fmt.Fprintln(c.stderr, strings.Join(lines, "\n  "))
+}
+
+// escape returns text with whatever is not printable written as in Go.
+func escape(text string) string {
+	var out strings.Builder
+	for len(text) > 0 {
+		r, size := utf8.DecodeRuneInString(text)
+		piece := text[:size]
+		if !strconv.IsGraphic(r) || r == utf8.RuneError && size == 1 {
+			piece = strings.Trim(strconv.Quote(piece), `"`)
+		}
+		out.WriteString(piece)
+		text = text[size:]
+	}
+	return out.String()
+}
+
+// literal returns a key or a value as it is, or in Go's quotes if it could not
+// otherwise be told from another.
+func literal(text string) string {
+	if text == "" || text[0] == '"' || text != strings.TrimSpace(text) || text != escape(text) {
+		return strconv.Quote(text)
+	}
+	return text
+}
+
+// escapeJSON escapes the unprintable characters that encoding/json lets
+// through. In JSON they can occur only inside strings.
+func escapeJSON(encoded string) string {
+	var out strings.Builder
+	for _, r := range encoded {
+		if r == '\n' || strconv.IsGraphic(r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	return out.String()
+}
+
+// table returns rows as lines with aligned columns. An empty cell shows a dash.
+func table(rows [][]string) []string {
+	var widths []int
+	for _, row := range rows {
+		for i, cell := range row {
+			if row[i] = escape(cell); cell == "" {
+				row[i] = "-"
+			}
+			if i == len(widths) {
+				widths = append(widths, 0)
+			}
+			widths[i] = max(widths[i], columns(row[i]))
+		}
+	}
+	lines := make([]string, len(rows))
+	for n, row := range rows {
+		for i := range len(row) - 1 {
+			row[i] += strings.Repeat(" ", widths[i]-columns(row[i]))
+		}
+		lines[n] = strings.Join(row, "  ")
+	}
+	return lines
+}
+
+// columns returns how wide a terminal shows text. Unlike text/tabwriter, it
+// knows that not every character takes one column.
+func columns(text string) (n int) {
+	for _, r := range text {
+		switch kind := width.LookupRune(r).Kind(); {
+		case unicode.In(r, unicode.Mn, unicode.Me):
+		case kind == width.EastAsianWide || kind == width.EastAsianFullwidth:
+			n += 2
+		default:
+			n++
+		}
+	}
+	return n
+}
+
+// fields returns pairs of a label and a value as aligned lines, leaving out those
+// with no value.
+func fields(pairs ...[2]string) []string {
+	var rows [][]string
+	for _, pair := range pairs {
+		if pair[1] != "" {
+			rows = append(rows, []string{pair[0], pair[1]})
+		}
+	}
+	return table(rows)
+}
+
+// each converts a slice. It never returns nil, which JSON would show as null.
+func each[From, To any](items []From, convert func(From) To) []To {
+	converted := make([]To, len(items))
+	for i, item := range items {
+		converted[i] = convert(item)
+	}
+	return converted
+}
+
+// notices shows the client's warnings as plain sentences.
+type notices struct{ console *console }
+
+func (notices) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelWarn }
+func (n notices) WithAttrs([]slog.Attr) slog.Handler             { return n }
+func (n notices) WithGroup(string) slog.Handler                  { return n }
+
+func (n notices) Handle(_ context.Context, record slog.Record) error {
+	message := record.Message
+	for attr := range record.Attrs {
+		message += "; " + attr.Key + " " + attr.Value.String()
+	}
+	n.console.tell(message)
+	return nil
+}

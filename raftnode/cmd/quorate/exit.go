@@ -1,0 +1,40 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode"
+)
+
+const (
+	exitDone     = 0
+	exitFailed   = 1
+	exitUsage    = 2
+	exitNotFound = 3
+	exitRemoved  = 4
+)
+
+// usageError is a fault in the command line. The cluster was not asked.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func exitCode(err error) int {
+	switch {
+	case errors.As(err, new(usageError)):
+		return exitUsage
+	case errors.Is(err, raftnode.ErrOutcomeUnknown):
+		// A script must not conclude from 3 that nothing happened.
+		return exitFailed
+	case errors.Is(err, kv.ErrNotFound), errors.Is(err, lease.ErrNotFound),
+		errors.Is(err, membership.ErrUnknownMember), errors.Is(err, membership.ErrUnknownOperation):
+		return exitNotFound
+	case errors.Is(err, raftnode.ErrRemoved):
+		return exitRemoved
+	}
+	return exitFailed
+}

@@ -1,0 +1,88 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+// flagsFromEnvironment sets each flag that was not given from QUORATE_<FLAG>,
+// unless that is empty.
+func flagsFromEnvironment(flags *pflag.FlagSet, getenv func(string) string) error {
+	var faults []error
+	flags.VisitAll(func(f *pflag.Flag) {
+		variable := "QUORATE_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		values := []string{getenv(variable)}
+		if f.Changed || values[0] == "" {
+			return
+		}
+		// A variable cannot be repeated as this flag can.
+		if _, repeated := f.Value.(tags); repeated {
+			values = splitList(values...)
+		}
+		for _, value := range values {
+			if err := flags.Set(f.Name, value); err != nil {
+				faults = append(faults, fmt.Errorf("%s: %w", variable, err))
+			}
+		}
+	})
+	return errors.Join(faults...)
+}
+
+// splitList reads lists as people type them: space around the commas, empty
+// items and repeats are all dropped.
+func splitList(texts ...string) []string {
+	var items []string
+	for item := range strings.SplitSeq(strings.Join(texts, ","), ",") {
+		if item = strings.TrimSpace(item); item != "" && !slices.Contains(items, item) {
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+// list is a flag that takes a comma-separated list, and may be repeated.
+type list []string
+
+func (l *list) Set(text string) error {
+	*l = splitList(append(*l, text)...)
+	return nil
+}
+
+func (l *list) String() string { return strings.Join(*l, ",") }
+func (*list) Type() string     { return "list" }
+
+// tags is a flag that takes one KEY=VALUE, and may be repeated.
+type tags map[string]string
+
+func (t tags) Set(text string) error {
+	key, value, ok := strings.Cut(text, "=")
+	if key = strings.TrimSpace(key); !ok || key == "" {
+		return errors.New("write KEY=VALUE")
+	}
+	if earlier, seen := t[key]; seen && earlier != value {
+		return fmt.Errorf("the tag %q is already %q", key, earlier)
+	}
+	t[key] = value
+	return nil
+}
+
+func (tags) String() string { return "" }
+func (tags) Type() string   { return "tag" }
+
+// parsed is a flag whose text is read by a function.
+type parsed[T any] struct {
+	value *T
+	parse func(string) (T, error)
+}
+
+func (p parsed[T]) Set(text string) (err error) {
+	*p.value, err = p.parse(text)
+	return err
+}
+
+func (parsed[T]) String() string { return "" }
+func (parsed[T]) Type() string   { return "value" }

@@ -1,0 +1,110 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/raftnode/client"
+)
+
+func (a *app) leaseCommand() *cobra.Command {
+	return group("lease", "Grant, renew, show and revoke leases",
+		a.grantCommand(),
+		a.leaseIDCommand("renew", "Start a lease's TTL again", (*lease.Manager).Renew),
+		a.leaseIDCommand("show", "Show how long a lease has left", (*lease.Manager).Lookup),
+		a.leaseIDCommand("revoke", "End a lease now, and delete its keys", revoke))
+}
+
+func (a *app) grantCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "grant TTL",
+		Short: "Create a lease",
+		Long: `Create a lease that ends after TTL unless it is renewed. A TTL is a number of
+seconds or a duration such as 500ms or 1h30m, from 100ms to 366 days.`,
+		Example: `  quorate lease grant 10
+  id=$(quorate lease grant 5m --json | jq -r .id)`,
+		Args: takes(1, 1),
+		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) error {
+			ttl, err := parseTTL(args[0])
+			if err != nil {
+				return err
+			}
+			l, err := c.Leases().Grant(ctx, ttl)
+			if err != nil {
+				return err
+			}
+			return a.print(newLeaseReport(l))
+		}),
+	}
+}
+
+func (a *app) leaseIDCommand(name, short string, call func(*lease.Manager, context.Context, lease.ID) (lease.Lease, error)) *cobra.Command {
+	return &cobra.Command{
+		Use:     name + " ID",
+		Short:   short,
+		Example: "  quorate lease " + name + " 17",
+		Args:    takes(1, 1),
+		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) error {
+			id, err := lease.ParseID(args[0])
+			if err != nil {
+				return usageError{err}
+			}
+			l, err := call(c.Leases(), ctx, id)
+			if err != nil {
+				return err
+			}
+			return a.print(newLeaseReport(l))
+		}),
+	}
+}
+
+// revoke ends a lease, and returns what it was.
+func revoke(m *lease.Manager, ctx context.Context, id lease.ID) (lease.Lease, error) { //nolint:revive // It has the shape of a method expression.
+	l, err := m.Lookup(ctx, id)
+	if err != nil {
+		return l, err
+	}
+	l.Remaining = 0
+	return l, m.Revoke(ctx, id)
+}
+
+// parseTTL reads a Go duration, or a bare number of seconds.
+func parseTTL(text string) (time.Duration, error) {
+	typed := strings.TrimSpace(text)
+	if strings.Trim(typed, "0123456789.") == "" {
+		typed += "s"
+	}
+	ttl, err := time.ParseDuration(typed)
+	if err != nil {
+		return 0, usagef("%.64q is not a TTL; write a number of seconds, or a duration such as 500ms, 10s or 1h30m", text)
+	}
+	return ttl, nil
+}
+
+// parseLeaseID refuses zero, which would leave a key on no lease, for good.
+func parseLeaseID(text string) (lease.ID, error) {
+	id, err := lease.ParseID(text)
+	if err == nil && id == 0 {
+		err = errors.New("no lease has the ID 0")
+	}
+	return id, err
+}
+
+type leaseReport struct {
+	ID               lease.ID `json:"id"`
+	TTLSeconds       float64  `json:"ttl_seconds"`
+	RemainingSeconds float64  `json:"remaining_seconds"`
+}
+
+func newLeaseReport(l lease.Lease) leaseReport {
+	return leaseReport{l.ID, seconds(l.TTL), seconds(l.Remaining)}
+}
+
+func (r leaseReport) lines() []string {
+	return fields([2]string{"id", r.ID.String()}, [2]string{"ttl", duration(r.TTLSeconds)}, [2]string{"remaining", duration(r.RemainingSeconds)})
+}

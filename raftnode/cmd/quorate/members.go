@@ -1,0 +1,250 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode/client"
+)
+
+func (a *app) membersCommand() *cobra.Command {
+	var (
+		stale bool
+		role  membership.Role
+	)
+	cmd := &cobra.Command{
+		Use:   "members",
+		Short: "List the members, with their roles and health",
+		Example: `  quorate members
+  quorate members --role voter --json
+  quorate members --stale   # works without a quorum`,
+		Args: takes(0, 0),
+		RunE: a.asking(func(ctx context.Context, c *client.Client, _ []string) error {
+			var options []membership.ReadOption
+			if stale {
+				options = append(options, membership.Stale())
+			}
+			roster, err := c.Members().List(ctx, options...)
+			if err != nil && !stale {
+				return fmt.Errorf("%w\nif the cluster has no leader, try --stale", err)
+			}
+			if err != nil {
+				return err
+			}
+			r := newRosterReport(roster)
+			if role != 0 {
+				r.Members = slices.DeleteFunc(r.Members, func(m memberReport) bool { return m.Role != role })
+			}
+			return a.print(r)
+		}),
+	}
+	cmd.Flags().BoolVar(&stale, "stale", false, staleUsage)
+	cmd.Flags().Var(parsed[membership.Role]{&role, parseRole}, "role", "list only this `ROLE`: voter, learner or observer")
+	return cmd
+}
+
+const staleUsage = "take one node's word, which needs no quorum and may be out of date"
+
+func parseRole(text string) (role membership.Role, err error) {
+	if role.UnmarshalText([]byte(text)) != nil || role == 0 {
+		return 0, errors.New("use voter, learner or observer")
+	}
+	return role, nil
+}
+
+type rosterReport struct {
+	Version uint64         `json:"version"`
+	Joint   bool           `json:"joint"`
+	Leader  string         `json:"leader"`
+	Members []memberReport `json:"members"`
+	Goal    []targetReport `json:"goal"`
+
+	// pending is the part of the goal that the roster does not show yet.
+	pending []targetReport
+}
+
+type memberReport struct {
+	Name               string            `json:"name"`
+	ID                 string            `json:"id"`
+	Role               membership.Role   `json:"role"`
+	Address            string            `json:"address"`
+	Healthy            bool              `json:"healthy"`
+	Lag                uint64            `json:"lag"`
+	LastContactSeconds float64           `json:"last_contact_seconds"`
+	Zone               string            `json:"zone"`
+	Tags               map[string]string `json:"tags"`
+	Version            int               `json:"version"`
+	ChangingDisk       bool              `json:"changing_disk"`
+}
+
+type targetReport struct {
+	Name  string          `json:"name"`
+	Role  membership.Role `json:"role"`
+	After []string        `json:"after"`
+}
+
+func newRosterReport(roster membership.Roster) rosterReport {
+	r := rosterReport{
+		Version: roster.Version, Joint: roster.Joint, Leader: roster.Leader,
+		Members: each(roster.Members, newMemberReport), Goal: each(roster.Goal, newTargetReport),
+	}
+	for _, t := range r.Goal {
+		if !slices.ContainsFunc(r.Members, func(m memberReport) bool { return m.Name == t.Name && m.Role == t.Role }) {
+			r.pending = append(r.pending, t)
+		}
+	}
+	return r
+}
+
+func newMemberReport(m membership.Member) memberReport {
+	r := memberReport{
+		Name: m.Name, ID: m.ID.String(), Role: m.Role, Address: m.Address,
+		Healthy: m.Healthy, Lag: m.Lag, LastContactSeconds: seconds(m.LastContact),
+		Zone: m.Zone, Tags: map[string]string{}, Version: m.Protocol, ChangingDisk: m.ChangingDisk,
+	}
+	maps.Copy(r.Tags, m.Tags)
+	return r
+}
+
+func newTargetReport(t membership.Target) targetReport {
+	return targetReport{t.Name, t.Role, append([]string{}, t.After...)}
+}
+
+// seconds returns d to the millisecond, as JSON shows every duration.
+func seconds(d time.Duration) float64 { return float64(d.Milliseconds()) / 1000 }
+
+// duration shows what seconds returned.
+func duration(seconds float64) string {
+	return time.Duration(seconds * float64(time.Second)).Round(time.Millisecond).String()
+}
+
+func (r rosterReport) lines() []string {
+	rows := [][]string{{"NAME", "ROLE", "HEALTH", "ADDRESS", "ZONE", "LAG", "CONTACT", "VERSION", "ID"}}
+	for _, m := range r.Members {
+		role, health, lag, contact := m.Role.String(), m.health(), strconv.FormatUint(m.Lag, 10), duration(m.LastContactSeconds)
+		switch r.Leader {
+		case "":
+			health, lag, contact = "unknown", "", ""
+		case m.Name:
+			role, contact = role+", leader", ""
+		}
+		if m.ChangingDisk {
+			role += ", changing disk"
+		}
+		rows = append(rows, []string{m.Name, role, health, m.Address, m.Zone, lag, contact, strconv.Itoa(m.Version), m.ID})
+	}
+
+	var notes []string
+	if r.Leader == "" {
+		notes = append(notes, "The node that answered knows no leader.")
+	}
+	if r.Joint {
+		notes = append(notes, "A change of voters is half made.")
+	}
+	if len(r.pending) > 0 {
+		notes = append(notes, "Still to come: "+describeGoal(r.pending)+`. "quorate ops" says why.`)
+	}
+	if len(notes) > 0 {
+		notes = slices.Insert(notes, 0, "")
+	}
+	return append(table(rows), notes...)
+}
+
+func (m memberReport) health() string {
+	if m.Healthy {
+		return "healthy"
+	}
+	return "unhealthy"
+}
+
+func describeGoal(targets []targetReport) string {
+	return strings.Join(each(targets, func(t targetReport) string {
+		text := t.Name + " as a " + t.Role.String()
+		if t.Role == 0 {
+			text = t.Name + " gone"
+		}
+		if len(t.After) > 0 {
+			text += " (after " + strings.Join(t.After, ", ") + ")"
+		}
+		return text
+	}), "; ")
+}
+
+func (a *app) transferCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "transfer NAME",
+		Short:   "Make a voter the leader",
+		Example: "  quorate transfer app-2",
+		Args:    takes(1, 1),
+		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) error {
+			err := c.Members().Transfer(ctx, args[0])
+			if err != nil && ctx.Err() != nil {
+				return fmt.Errorf("%w\nonly a voter that is answering and caught up can take over", err)
+			}
+			if err != nil {
+				return err
+			}
+			// The transfer is made. The roster only lends the name its proper spelling.
+			roster, _ := c.Members().List(ctx, membership.Stale())
+			return a.print(leaderReport{properName(roster, args[0])})
+		}),
+	}
+}
+
+// properName returns the roster's spelling of a name or UUID, if it has one.
+func properName(roster membership.Roster, typed string) string {
+	name, _ := membership.ParseName(typed)
+	id, _ := membership.ParseID(typed)
+	for _, m := range roster.Members {
+		if own, err := membership.ParseName(m.Name); m.ID == id || err == nil && own.Key() == name.Key() {
+			return m.Name
+		}
+	}
+	return typed
+}
+
+type leaderReport struct {
+	Leader string `json:"leader"`
+}
+
+func (r leaderReport) lines() []string { return []string{r.Leader + " leads"} }
+
+func (a *app) canStopCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "can-stop NAME...",
+		Short: "Say whether the cluster could do without some members",
+		Long: `Say whether a healthy majority of the voters would be left if the named members
+all stopped now, and exit with 1 if not. It reserves nothing.`,
+		Example: "  quorate can-stop app-1 && systemctl restart app",
+		Args: func(cmd *cobra.Command, args []string) error {
+			names := splitList(args...)
+			return takes(1, len(names))(cmd, names)
+		},
+		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) error {
+			safe, reason, err := c.Members().CanStop(ctx, splitList(args...)...)
+			if err == nil && (safe || a.json) {
+				err = a.print(safetyReport{safe, reason})
+			}
+			if err == nil && !safe {
+				err = errors.New("not safe: " + reason)
+			}
+			return err
+		}),
+	}
+}
+
+type safetyReport struct {
+	Safe   bool   `json:"safe"`
+	Reason string `json:"reason"`
+}
+
+func (r safetyReport) lines() []string { return []string{"safe: " + r.Reason} }

@@ -1,0 +1,78 @@
+package main
+
+import (
+	"context"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode/client"
+)
+
+func (a *app) policyCommand() *cobra.Command {
+	var given membership.Policy
+	cmd := &cobra.Command{
+		Use:   "policy",
+		Short: "Show or change how the cluster looks after its own membership",
+		Long: `Show the policy. Each flag that is given changes one rule, and leaves the others
+as they are. Zero, or --open=false, switches a rule off.`,
+		Example: `  quorate policy
+  quorate policy --open --voters 3 --dead-after 5m
+  quorate policy --open=false`,
+		Args: takes(0, 0),
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&given.Open, "open", false, "admit any node that can connect")
+	flags.IntVar(&given.Voters, "voters", 0, "keep `N` voters, spread over zones, and the rest as learners")
+	flags.DurationVar(&given.DeadAfter, "dead-after", 0, "give a learner the vote of a voter that is silent for this long")
+	flags.DurationVar(&given.RemoveAfter, "remove-after", 0, "remove a member that is silent for this long")
+
+	cmd.RunE = a.asking(func(ctx context.Context, c *client.Client, _ []string) error {
+		old, err := c.Members().Policy(ctx)
+		if err != nil {
+			return err
+		}
+		policy := old
+		if flags.Changed("open") {
+			policy.Open = given.Open
+		}
+		if flags.Changed("voters") {
+			policy.Voters = given.Voters
+		}
+		if flags.Changed("dead-after") {
+			policy.DeadAfter = given.DeadAfter
+		}
+		if flags.Changed("remove-after") {
+			policy.RemoveAfter = given.RemoveAfter
+		}
+		if policy != old {
+			if err := c.Members().SetPolicy(ctx, policy); err != nil {
+				return err
+			}
+		}
+		return a.print(policyReport{policy.Open, policy.Voters, seconds(policy.DeadAfter), seconds(policy.RemoveAfter)})
+	})
+	return cmd
+}
+
+type policyReport struct {
+	Open               bool    `json:"open"`
+	Voters             int     `json:"voters"`
+	DeadAfterSeconds   float64 `json:"dead_after_seconds"`
+	RemoveAfterSeconds float64 `json:"remove_after_seconds"`
+}
+
+func (r policyReport) lines() []string {
+	rule := func(name string, on bool, value string) [2]string {
+		if !on {
+			value = "off"
+		}
+		return [2]string{name, value}
+	}
+	return fields(
+		rule("open", r.Open, "on"),
+		rule("voters", r.Voters != 0, strconv.Itoa(r.Voters)),
+		rule("dead after", r.DeadAfterSeconds != 0, duration(r.DeadAfterSeconds)),
+		rule("remove after", r.RemoveAfterSeconds != 0, duration(r.RemoveAfterSeconds)))
+}

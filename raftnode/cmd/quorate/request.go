@@ -1,0 +1,134 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode/client"
+)
+
+// submitter makes one kind of request.
+type submitter func(ctx context.Context, m *membership.Manager, args []string, options []membership.Option) (*membership.Operation, error)
+
+// requesting completes a command that starts an operation, with the flags and the
+// waiting that all of them share.
+func (a *app) requesting(cmd *cobra.Command, submit submitter) *cobra.Command {
+	var (
+		key, reason    string
+		dryRun, noWait bool
+	)
+	flags := cmd.Flags()
+	flags.StringVar(&key, "key", "", "name the operation, so that repeating the command under that `KEY` changes nothing")
+	flags.StringVar(&reason, "reason", "", "record why, as `TEXT` that a removed member is told")
+	flags.BoolVar(&dryRun, "dry-run", false, "say what would happen, and change nothing")
+	flags.BoolVar(&noWait, "no-wait", false, "return once the request is accepted")
+
+	cmd.RunE = a.asking(func(ctx context.Context, c *client.Client, args []string) error {
+		options := []membership.Option{membership.WithKey(key), membership.WithReason(reason)}
+		if dryRun {
+			options = append(options, membership.DryRun())
+		}
+		op, err := submit(ctx, c.Members(), args, options)
+		switch {
+		case err != nil:
+			return err
+		case dryRun || noWait:
+			return a.showOperation(ctx, op)
+		}
+		return a.awaitOperation(ctx, op)
+	})
+	return cmd
+}
+
+func (a *app) addCommand() *cobra.Command {
+	var learner bool
+	cmd := a.requesting(&cobra.Command{
+		Use:   "add NAME",
+		Short: "Add a voter or a learner",
+		Long: `Add a member, as a voter unless --learner is given. Its node may be started
+before or after. It gets a vote only once it has caught up.`,
+		Example: `  quorate add app-3
+  quorate add standby-1 --learner --key ticket-4711`,
+		Args: takes(1, 1),
+	}, func(ctx context.Context, m *membership.Manager, args []string, options []membership.Option) (*membership.Operation, error) {
+		if learner {
+			options = append(options, membership.AsLearner())
+		}
+		return m.Add(ctx, args[0], options...)
+	})
+	cmd.Flags().BoolVar(&learner, "learner", false, "give it the log and no vote")
+	return cmd
+}
+
+func (a *app) removeCommand() *cobra.Command {
+	return a.requesting(&cobra.Command{
+		Use:     "remove NAME",
+		Short:   "Remove a member, running or not",
+		Example: `  quorate remove app-3 --reason "rack 4 is being retired"`,
+		Args:    takes(1, 1),
+	}, func(ctx context.Context, m *membership.Manager, args []string, options []membership.Option) (*membership.Operation, error) {
+		return m.Remove(ctx, args[0], options...)
+	})
+}
+
+func (a *app) replaceCommand() *cobra.Command {
+	return a.requesting(&cobra.Command{
+		Use:   "replace OLD NEW",
+		Short: "Put a newcomer in a member's place",
+		Long: `Give NEW the role of OLD, which keeps it until NEW has caught up, and then leaves.
+If both are the same name, another disk takes that member's place.`,
+		Example: `  quorate replace app-1 app-3 --dry-run
+  quorate replace app-1 app-3 --timeout 10m`,
+		Args: takes(2, 2),
+	}, func(ctx context.Context, m *membership.Manager, args []string, options []membership.Option) (*membership.Operation, error) {
+		return m.Replace(ctx, args[0], args[1], options...)
+	})
+}
+
+func (a *app) promoteCommand() *cobra.Command {
+	return a.requesting(&cobra.Command{
+		Use:     "promote NAME",
+		Short:   "Make a learner a voter",
+		Example: "  quorate promote standby-1",
+		Args:    takes(1, 1),
+	}, func(ctx context.Context, m *membership.Manager, args []string, options []membership.Option) (*membership.Operation, error) {
+		return m.Promote(ctx, args[0], options...)
+	})
+}
+
+func (a *app) demoteCommand() *cobra.Command {
+	return a.requesting(&cobra.Command{
+		Use:     "demote NAME",
+		Short:   "Make a voter a learner",
+		Example: "  quorate demote app-2",
+		Args:    takes(1, 1),
+	}, func(ctx context.Context, m *membership.Manager, args []string, options []membership.Option) (*membership.Operation, error) {
+		return m.Demote(ctx, args[0], options...)
+	})
+}
+
+func (a *app) setCommand() *cobra.Command {
+	var voters, learners list
+	cmd := a.requesting(&cobra.Command{
+		Use:   "set --voters NAME,... [--learners NAME,...]",
+		Short: "State all the voters and learners",
+		Long: `Ask for exactly these voters and learners. Once every newcomer has caught up, the
+voters change in one step, and whoever is not listed leaves: with no --learners,
+every learner does.`,
+		Example: "  quorate set --voters app-0,app-1,app-2 --learners standby-1",
+		Args:    takes(0, 0),
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if !cmd.Flags().Changed("voters") {
+				return usagef("--voters is required")
+			}
+			return nil
+		},
+	}, func(ctx context.Context, m *membership.Manager, _ []string, options []membership.Option) (*membership.Operation, error) {
+		return m.Set(ctx, voters, learners, options...)
+	})
+	cmd.Flags().Var(&voters, "voters", "all the voters, as `NAME,...` (required)")
+	cmd.Flags().Var(&learners, "learners", "all the learners, as `NAME,...`")
+	return cmd
+}

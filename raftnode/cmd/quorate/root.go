@@ -1,0 +1,197 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/user"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quorate/quorate/raftnode/client"
+)
+
+const (
+	defaultAddress = "127.0.0.1:7400"
+	defaultTimeout = 30 * time.Second
+)
+
+// process is what the command takes from the operating system.
+type process struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	getenv         func(name string) string
+}
+
+// app is one run of the command: its surroundings and its global flags.
+type app struct {
+	console
+	stdin io.Reader
+
+	seeds    list
+	cluster  string
+	timeout  time.Duration
+	insecure bool
+}
+
+// run carries out one command line, and returns the exit code.
+func run(ctx context.Context, args []string, p process) int {
+	a := &app{console: console{stdout: p.stdout, stderr: p.stderr}, stdin: p.stdin}
+	root := a.rootCommand()
+	root.SetArgs(append([]string{}, args...)) // For nil, cobra would read os.Args.
+	root.SetOut(p.stdout)
+	root.SetErr(p.stderr)
+
+	// Whatever fails before a command has begun is wrong usage.
+	begun := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		if err := flagsFromEnvironment(cmd.Flags(), p.getenv); err != nil {
+			return err
+		}
+		if a.timeout < 0 {
+			return errors.New("--timeout cannot be negative; 0 means no limit")
+		}
+		begun = true
+		return nil
+	}
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return exitDone
+	}
+	if !begun {
+		err = usageError{err}
+	}
+	a.tell("quorate: " + err.Error())
+	code := exitCode(err)
+	if code == exitUsage {
+		a.tell(fmt.Sprintf("See %q.", cmd.CommandPath()+" --help"))
+	}
+	return code
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := group("quorate", "Run and operate a quorate cluster")
+	root.Long = `Quorate runs the nodes of a Raft cluster, and manages its members, leases and keys.
+
+Every flag can also come from the environment: --seeds from QUORATE_SEEDS,
+--dry-run from QUORATE_DRY_RUN, and so on.
+
+Exit codes: 0 done; 1 failed, refused or timed out; 2 wrong usage; 3 no such key,
+lease, member or operation; 4 this node was removed.`
+	root.Example = `  quorate serve --dir /var/lib/quorate
+  quorate put greeting hello
+  quorate --seeds 127.0.0.1:7401,127.0.0.1:7402 members`
+	root.SilenceErrors, root.SilenceUsage = true, true
+	// A group's own usage line already says that a command follows.
+	root.SetUsageTemplate(strings.Replace(root.UsageTemplate(), "\n  {{.CommandPath}} [command]{{end}}", "{{end}}", 1))
+	help := root.HelpFunc()
+	root.SetHelpFunc(func(cmd *cobra.Command, args []string) {
+		if a.json { // Standard output is then for JSON alone.
+			cmd.SetOut(a.stderr)
+		}
+		help(cmd, args)
+	})
+
+	flags := root.PersistentFlags()
+	flags.Var(&a.seeds, "seeds", "where to look for the cluster, as `ADDR,...` (default "+defaultAddress+", but none for serve)")
+	flags.StringVar(&a.cluster, "cluster", "", "the cluster's `NAME`; a node of another is passed over")
+	flags.BoolVar(&a.json, "json", false, "print JSON")
+	flags.DurationVar(&a.timeout, "timeout", defaultTimeout, "how long to wait for the cluster; 0 means no limit")
+	flags.BoolVar(&a.insecure, "insecure", false, "allow plaintext beyond loopback")
+
+	section := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+			root.AddCommand(cmd)
+		}
+	}
+	section("Nodes:", a.serveCommand(), a.statusCommand(), a.membersCommand(), a.watchCommand(), a.canStopCommand(), a.transferCommand())
+	section("Membership:", a.addCommand(), a.removeCommand(), a.replaceCommand(), a.promoteCommand(), a.demoteCommand(),
+		a.setCommand(), a.opCommand(), a.opsCommand(), a.cancelCommand(), a.policyCommand())
+	section("Keys and leases:", a.putCommand(), a.getCommand(), a.delCommand(), a.listCommand(), a.leaseCommand())
+	root.AddCommand(a.versionCommand())
+	return root
+}
+
+// group returns a command that only holds others. Left to itself, cobra would
+// answer a missing or misspelt one with help and success.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: name + " COMMAND", Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var names []string
+			for _, sub := range cmd.Commands() {
+				names = append(names, sub.Name())
+			}
+			if len(args) == 0 {
+				return usagef("a command is needed: %s", strings.Join(names, ", "))
+			}
+			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+				return usagef("unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))
+			}
+			return usagef("unknown command %q; the commands are %s", args[0], strings.Join(names, ", "))
+		},
+	}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// takes checks the number of arguments, and shows the right form if it is wrong.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < least:
+			return fmt.Errorf("too few arguments; write: %s", cmd.UseLine())
+		case len(args) > most:
+			return fmt.Errorf("unexpected argument %q; write: %s", args[most], cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// asking returns the body of a command that uses a client, within --timeout.
+func (a *app) asking(ask func(ctx context.Context, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		ctx := cmd.Context()
+		if a.timeout > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeoutCause(ctx, a.timeout, fmt.Errorf("timed out after %v", a.timeout))
+			defer cancel()
+		}
+		// An empty list that was asked for must not fall back to whatever
+		// cluster happens to run on this machine.
+		if !cmd.Flags().Changed("seeds") {
+			a.seeds = list{defaultAddress}
+		}
+		c, err := client.Connect(ctx, client.Config{
+			Seeds: a.seeds, Cluster: a.cluster, Caller: caller(), Insecure: a.insecure, Logger: slog.New(notices{&a.console}),
+		})
+		if errors.Is(err, client.ErrInvalid) {
+			return usageError{err}
+		}
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		return ask(ctx, c, args)
+	}
+}
+
+// caller returns who runs the command, as user@host.
+func caller() string {
+	name := "someone"
+	if u, err := user.Current(); err == nil {
+		name = u.Username
+	}
+	if host, err := os.Hostname(); err == nil {
+		name += "@" + host
+	}
+	name = escape(name)
+	return strings.ToValidUTF8(name[:min(len(name), 128)], "")
+}

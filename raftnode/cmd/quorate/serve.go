@@ -1,0 +1,90 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quorate/quorate/raftnode"
+)
+
+// shutdownBound ends a graceful stop well before a supervisor loses patience.
+const shutdownBound = 10 * time.Second
+
+func (a *app) serveCommand() *cobra.Command {
+	var (
+		config    = raftnode.Config{Tags: map[string]string{}}
+		founders  list
+		level     slog.Level
+		memoryMiB uint32
+	)
+	cmd := &cobra.Command{
+		Use:   "serve --dir DIR",
+		Short: "Run a node",
+		Long: `Run a node until SIGTERM or SIGINT, logging to standard error.
+
+The same flags are right for every start: the first, a restart, and the one after
+a lost disk. With neither --seeds nor --founders, the node is a cluster of one.`,
+		Example: `  # One of three founders.
+  quorate serve --dir data/a --name a --listen 127.0.0.1:7401 --founders a,b,c \
+    --seeds 127.0.0.1:7401,127.0.0.1:7402,127.0.0.1:7403
+
+  # A newcomer, which waits for "quorate add d".
+  quorate serve --dir data/d --name d --listen 127.0.0.1:7404 --seeds 127.0.0.1:7401`,
+		Args: takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			// With no seeds a node founds a cluster, which is too much to
+			// do on the strength of an unset shell variable.
+			if cmd.Flags().Changed("seeds") && len(a.seeds) == 0 {
+				return usagef("--seeds is empty; give addresses, or leave it out for a cluster of one")
+			}
+			config.Seeds, config.Founders, config.Cluster, config.Insecure = a.seeds, founders, a.cluster, a.insecure
+			config.Memory = int64(memoryMiB) << 20
+			config.Logger = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))
+			return serve(cmd.Context(), config)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&config.Dir, "dir", "", "keep the data in `DIR` (required)")
+	flags.StringVar(&config.Name, "name", "", "the member's `NAME` (default: the one it last had, or the host's)")
+	flags.StringVar(&config.Listen, "listen", defaultAddress, "serve peers and clients at `HOST:PORT`")
+	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST:PORT` at which others reach the node (default: where it listens)")
+	flags.Var(&founders, "founders", "the first voters, as `NAME,...`; ignored once the cluster exists")
+	flags.StringVar(&config.ClusterID, "cluster-id", "", "join only the cluster with this `ID`, and never found one")
+	flags.StringVar(&config.ID, "id", "", "the member's `UUID` (default: minted when it first joins)")
+	flags.StringVar(&config.Zone, "zone", "", "the `ZONE` that the node shares its failures with")
+	flags.Var(tags(config.Tags), "tag", "a `KEY=VALUE` to show with the member; may be repeated")
+	flags.DurationVar(&config.ElectionTimeout, "election-timeout", time.Second, "how long a silent leader is waited for")
+	flags.Uint32Var(&memoryMiB, "memory-mib", 0, "`N` MiB for the storage engine's caches and buffers (default 128)")
+	flags.BoolVar(&config.StopWhenRemoved, "stop-when-removed", false, "exit with 4 when removed, rather than wait to be added again")
+	flags.TextVar(&level, "log-level", slog.LevelInfo, "log from this `LEVEL` up: debug, info, warn or error")
+	return cmd
+}
+
+// serve runs a node until ctx ends, which is success, or the node stops.
+func serve(ctx context.Context, config raftnode.Config) error {
+	node, err := raftnode.Start(ctx, config)
+	switch {
+	case errors.Is(err, raftnode.ErrInvalid):
+		return usageError{err}
+	case err != nil && errors.Is(err, context.Cause(ctx)):
+		return nil
+	case err != nil:
+		return err
+	}
+
+	select {
+	case <-node.Done():
+		return errors.Join(node.Err(), node.Close())
+	case <-ctx.Done():
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownBound)
+	defer cancel()
+	if err := node.Shutdown(ctx); err != nil {
+		config.Logger.Warn("the shutdown was not graceful", "reason", err.Error())
+	}
+	return nil
+}
