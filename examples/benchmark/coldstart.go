@@ -7,9 +7,9 @@ import (
 
 // coldStart returns the time from nothing to the first acknowledged write.
 //
-// Inside the clock are creating three nodes' stores, starting them one after
-// another, the first election, and a put at whichever node wins it. Only the
-// choice of ports is outside.
+// Inside the clock are creating three nodes' stores, starting the nodes, the
+// first election, and a put at whichever node wins it. Only the choice of ports
+// is outside.
 func coldStart(ctx context.Context, c cluster, _ options) ([]float64, error) {
 	w := newWorkload(0)
 

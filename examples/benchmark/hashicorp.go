@@ -52,16 +52,16 @@ func (c *hashicorpCluster) found(context.Context) error {
 	for _, n := range founders {
 		first.Servers = append(first.Servers, c.server(n))
 	}
-	for _, n := range founders {
+	return together(founders, func(n node) error {
 		if err := c.start(n); err != nil {
-			return fmt.Errorf("starting %v: %w", n, err)
+			return err
 		}
-		// A founder that a leader has reached already needs no bootstrap.
-		if err := c.nodes[n].BootstrapCluster(first).Error(); err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
-			return fmt.Errorf("bootstrapping %v: %w", n, err)
+		// A founder that a candidate has reached already needs no bootstrap.
+		if err := c.nodes[n].BootstrapCluster(first).Error(); !errors.Is(err, raft.ErrCantBootstrap) {
+			return err
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 func (c *hashicorpCluster) start(n node) error {
@@ -121,14 +121,14 @@ func (c *hashicorpCluster) holds(_ context.Context, n node, key string) (bool, e
 
 func (*hashicorpCluster) settle(context.Context) error { return nil }
 
-// change starts each newcomer before adding it, so that the leader never backs
-// off, and adds it straight as a voter, which saves a promotion.
+// change starts the newcomers before adding them, so that the leader never backs
+// off, and adds them straight as voters, which saves a promotion.
 func (c *hashicorpCluster) change(ctx context.Context, leader node, newcomers, leavers []node) error {
+	if err := together(newcomers, c.start); err != nil {
+		return err
+	}
 	var added [maxNodes]uint64
 	for _, n := range newcomers {
-		if err := c.start(n); err != nil {
-			return fmt.Errorf("starting %v: %w", n, err)
-		}
 		future := c.nodes[leader].AddVoter(c.server(n).ID, c.server(n).Address, 0, 0)
 		if err := future.Error(); err != nil {
 			return fmt.Errorf("adding %v: %w", n, err)

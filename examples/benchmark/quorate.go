@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -29,20 +28,16 @@ func openQuorate(s site) cluster { return &quorateCluster{site: s} }
 func (c *quorateCluster) found(ctx context.Context) error { return c.start(ctx, founders) }
 
 func (c *quorateCluster) start(ctx context.Context, nodes []node) error {
-	var config raftnode.Config
+	var names, seeds []string
 	for _, n := range founders {
-		config.Founders = append(config.Founders, n.String())
-		config.Seeds = append(config.Seeds, c.address(n))
+		names, seeds = append(names, n.String()), append(seeds, c.address(n))
 	}
-	for _, n := range nodes {
-		config.Name, config.Dir, config.Listen = n.String(), c.dir(n), c.address(n)
-		started, err := raftnode.Start(ctx, config)
-		if err != nil {
-			return fmt.Errorf("starting %v: %w", n, err)
-		}
-		c.nodes[n] = started
-	}
-	return nil
+	return together(nodes, func(n node) (err error) {
+		c.nodes[n], err = raftnode.Start(ctx, raftnode.Config{
+			Name: n.String(), Dir: c.dir(n), Listen: c.address(n), Seeds: seeds, Founders: names,
+		})
+		return err
+	})
 }
 
 func (c *quorateCluster) leads(n node) bool {

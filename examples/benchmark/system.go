@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // subject is the system that the targets are about. The others are its peers.
@@ -38,7 +40,8 @@ func (s system) takesPartIn(r row) bool {
 // A cluster is what every system can do. The interfaces after it are
 // capabilities: a system takes part in the rows that need no more than it has.
 type cluster interface {
-	// found starts the founders one after another, and waits for no leader.
+	// found starts the founders, together or in turn, whichever is quicker for
+	// this system. It waits for no leader.
 	found(ctx context.Context) error
 	// leads says whether n is running and believes that it leads.
 	leads(n node) bool
@@ -119,6 +122,20 @@ func newSite(root string) (site, error) {
 
 func (s site) dir(n node) string     { return filepath.Join(s.root, n.String()) }
 func (s site) address(n node) string { return s.addresses[n] }
+
+// together starts nodes at the same time, as their machines would.
+func together(nodes []node, start func(node) error) error {
+	var group errgroup.Group
+	for _, n := range nodes {
+		group.Go(func() error {
+			if err := start(n); err != nil {
+				return fmt.Errorf("starting %v: %w", n, err)
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
 
 // pollInterval is the most that waiting for a condition adds to a figure.
 const pollInterval = time.Millisecond
