@@ -332,9 +332,14 @@ func (e *edit) reprieve(m *member, by, reason string) bool {
 }
 
 func (s *state) checkGoal() error {
-	switch voters, learners := s.wanted(Voter), s.wanted(Learner); {
-	case voters == 0:
+	if s.wanted(Voter) == 0 {
 		return rsm.Errorf(ErrNoVoter, "no voter would be left; add or promote another member first")
+	}
+	return checkCounts(s.wanted(Voter), s.wanted(Learner))
+}
+
+func checkCounts(voters, learners int) error {
+	switch {
 	case voters > maxVoters:
 		return rsm.Errorf(rsm.ErrLimit, "that makes %d voters, and the limit is %d; make the others learners", voters, maxVoters)
 	case learners > maxLearners:

@@ -63,11 +63,12 @@ func checkRequest(r *wire.MembershipRequest) error {
 	if !shaped {
 		return rsm.Errorf(rsm.ErrInvalid, "this version knows no request of kind %v with %d names", r.GetKind(), members+learners)
 	}
-	// A member may be listed by both name and UUID, so the exact limits must
-	// wait until those are resolved.
 	if members+learners > maxSeated {
 		return rsm.Errorf(rsm.ErrLimit, "%d names are too many: the limit is %d voters and %d learners",
 			members+learners, maxVoters, maxLearners)
+	}
+	if err := checkCounts(atLeast(r.GetMembers()), atLeast(r.GetLearners())); err != nil {
+		return err
 	}
 	for _, ref := range slices.Concat(r.GetMembers(), r.GetLearners()) {
 		if err := checkRef(ref); err != nil {
@@ -78,6 +79,20 @@ func checkRequest(r *wire.MembershipRequest) error {
 		return err
 	}
 	return checkText("the reason", r.GetReason(), maxReasonBytes)
+}
+
+// atLeast returns the fewest members that refs can stand for. One may be listed
+// by both name and UUID, so the exact count must wait until those are resolved.
+func atLeast(refs []*wire.MembershipRef) int {
+	var names, ids []string
+	for _, ref := range refs {
+		if len(ref.GetId()) > 0 {
+			ids = append(ids, refKey(ref))
+		} else {
+			names = append(names, refKey(ref))
+		}
+	}
+	return max(len(sortedSet(names)), len(sortedSet(ids)))
 }
 
 func checkKey(key string) error {

@@ -66,6 +66,9 @@ func (n *Node) occupy(ctx context.Context) error {
 	} else if tombstone != nil {
 		return droppedError{tombstone}
 	}
+	if err := n.enroller.CheckOriginal(ctx); err != nil {
+		return err
+	}
 
 	ctx, leave := context.WithCancelCause(ctx)
 	defer leave(nil)

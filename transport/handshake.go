@@ -24,6 +24,13 @@ func CloneError(holder *wire.Standing, address string) error {
 		holder.GetClaim().GetName(), address)
 }
 
+// errVacated refuses a caller whose recipient is not at this address.
+var errVacated = rsm.NewError("vacated", "the node at this address has no seat")
+
+// isGone reports whether an attempt to reach a seat found its address in order,
+// and the seat's process not there.
+func isGone(err error) bool { return isRefused(err) || errors.Is(err, errVacated) }
+
 // droppedError refuses a seat that has a tombstone.
 type droppedError struct{ tombstone *wire.Tombstone }
 
@@ -60,7 +67,7 @@ func checkHello(self, peer *wire.Hello, tombstone func(rsm.Seat) *wire.Tombstone
 		return droppedError{t}
 	}
 	if peer.GetRecipient() != self.GetSeat() || peer.GetSeat() == self.GetSeat() {
-		return fmt.Errorf("%s has seat %d, not seat %d", self.GetAddress(), self.GetSeat(), peer.GetRecipient())
+		return rsm.Errorf(errVacated, "%s has seat %d, not seat %d", self.GetAddress(), self.GetSeat(), peer.GetRecipient())
 	}
 	_, err := ParseAddress(peer.GetAddress())
 	return err
@@ -101,22 +108,32 @@ func (m *Mesh) admit(ctx context.Context, hello *wire.Hello, dialled string) err
 		}
 	}
 
+	if restarted := m.remember(hello, dialled); restarted {
+		m.Receiver.Unreachable(seat, true)
+	}
+	return nil
+}
+
+// remember records an admitted process, and reports whether it follows another
+// on its seat.
+func (m *Mesh) remember(hello *wire.Hello, dialled string) (restarted bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	c = m.contact(seat)
-	if c.nonce != hello.GetNonce() && c.inbound != nil {
+	c := m.contact(rsm.Seat(hello.GetSeat()))
+	restarted = c.nonce != 0 && c.nonce != hello.GetNonce()
+	if restarted && c.inbound != nil {
 		c.inbound(errors.New("another process has taken the seat"))
 	}
 	c.nonce = hello.GetNonce()
 	if dialled != "" {
 		c.heard = dialled
-		return nil
+		return restarted
 	}
 	c.learn(&c.heard, hello.GetAddress())
 	if c.link != nil {
 		c.link.heardFrom(hello.GetNonce())
 	}
-	return nil
+	return restarted
 }
 
 // refused returns a peer's refusal as an error, and acts on one that says that

@@ -126,7 +126,7 @@ func (l *link) run() {
 		l.mu.Lock()
 		l.queue, l.bytes = nil, 0
 		l.mu.Unlock()
-		l.mesh.Receiver.Unreachable(l.to, isRefused(err))
+		l.mesh.Receiver.Unreachable(l.to, isGone(err))
 		if err != nil && err.Error() != reported {
 			reported = err.Error()
 			l.mesh.Logger.Debug("no stream to a seat", "seat", l.to, "reason", reported)
@@ -142,7 +142,7 @@ func (l *link) run() {
 		}
 		// The first few tries after a break are made with nothing to send:
 		// a refused one is how a follower learns that its leader is gone.
-		if pause = min(2*pause, l.mesh.ElectionTimeout/4); pause > 16*firstPause || isRefused(err) {
+		if pause = min(2*pause, l.mesh.ElectionTimeout/4); pause > 16*firstPause || isGone(err) {
 			l.awaitFrame()
 		}
 	}

@@ -22,7 +22,8 @@ type Receiver interface {
 	// ReceiveSnapshot takes a Raft message and the state that goes with it.
 	ReceiveSnapshot(ctx context.Context, from rsm.Seat, message []byte, state io.Reader) error
 	// Unreachable says that frames for a seat were lost. Gone adds that its
-	// address refused a connection, so its process has probably ended.
+	// process has probably ended: its address refused a connection, or another
+	// process answers there.
 	Unreachable(seat rsm.Seat, gone bool)
 }
 

@@ -137,7 +137,7 @@ func (s peerServer) accept(stream inbound, kind streamKind) error {
 	}
 	mesh := s.host.Mesh()
 	if mesh == nil {
-		return stream.Send(refusal(errors.New("the node at this address has no seat")))
+		return stream.Send(refusal(errVacated))
 	}
 	return mesh.accept(stream, kind, first.GetHello())
 }

@@ -27,7 +27,7 @@ func (e *Enroller) join(ctx context.Context, address string, cluster *wire.Clust
 			if err := e.sit(cluster, response.GetSeat(), response.GetId(), nil); err != nil {
 				return nil, err
 			}
-			e.Logger.Info("joined the cluster", "cluster", describe(cluster), "seat", response.GetSeat())
+			e.Logger.Info("joined the cluster", "cluster", cluster.GetName(), "id", e.Store.Identity().ClusterID, "seat", response.GetSeat())
 			return nil, nil
 		case response.GetWanted():
 			if err := e.SetAside("its seat was dropped, and its name is wanted again"); err != nil {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/google/uuid"
@@ -45,7 +46,6 @@ func (e *Enroller) seekOnce(ctx context.Context) error {
 		findings []finding
 		failures []string
 	)
-	disk := e.Store.Identity().Disk
 	for f := range e.survey(ctx) {
 		findings = append(findings, f)
 		if f.standing == nil || f.standing.GetNonce() == e.nonce || !e.fits(f.standing.GetCluster()) {
@@ -53,7 +53,8 @@ func (e *Enroller) seekOnce(ctx context.Context) error {
 		}
 		e.hear(f.standing.GetClaim().GetAddress(), lead{seat: rsm.Seat(f.standing.GetSeat())})
 		e.Remember(f.standing.GetServers())
-		if record := f.standing.GetFounding(); e.Store.Identity().Seat == 0 && seatIn(record, disk[:]) != 0 {
+		// A join that failed may have set the data aside, so the disk is read afresh.
+		if id, record := e.Store.Identity(), f.standing.GetFounding(); id.Seat == 0 && seatIn(record, id.Disk[:]) != 0 {
 			return e.adopt(record)
 		}
 		if f.standing.GetSeat() == 0 {
@@ -74,12 +75,14 @@ func (e *Enroller) seekOnce(ctx context.Context) error {
 
 	slices.SortFunc(findings, func(a, b finding) int { return strings.Compare(a.address, b.address) })
 	b := blank{self: e.standing(), seeds: e.Seeds, findings: findings}
-	switch cluster := b.self.GetCluster(); {
+	switch cluster, strangers := b.self.GetCluster(), e.strangers(findings); {
 	case e.Store.Identity().Tombstone != nil: // Its removal is still the thing to report.
 	case len(failures) > 0:
 		e.wait(slices.Min(failures), false)
-	case cluster.Known():
-		e.wait(fmt.Sprintf("a member of cluster %s to answer%s%s", describe(cluster), b.silence(), e.strangers(findings)), false)
+	case cluster.Known() || strangers != "":
+		waiting := fmt.Sprintf("a member of cluster %s to answer%s%s", describe(cluster), b.silence(), strangers)
+		e.setObstacle(waiting)
+		e.wait(waiting, false)
 	default:
 		return e.found(b)
 	}
@@ -109,19 +112,27 @@ func (e *Enroller) strangers(findings []finding) string {
 
 func describe(cluster *wire.Cluster) string {
 	id, _ := uuid.FromBytes(cluster.GetId())
-	if cluster.GetName() == "" {
+	switch {
+	case cluster.GetName() == "":
 		return id.String()
+	case id == uuid.Nil:
+		return strconv.Quote(cluster.GetName())
 	}
 	return fmt.Sprintf("%q (%s)", cluster.GetName(), id)
+}
+
+// setObstacle says what keeps the node from founding, and returns what did before.
+func (e *Enroller) setObstacle(obstacle string) (before string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	before, e.obstacle = e.obstacle, obstacle
+	return before
 }
 
 // found composes the founding record, if it is this node's turn to.
 func (e *Enroller) found(b blank) error {
 	assembly := b.assemble()
-	e.mu.Lock()
-	agreed := e.obstacle != "" && assembly.obstacle == ""
-	e.obstacle = assembly.obstacle
-	e.mu.Unlock()
+	agreed := e.setObstacle(assembly.obstacle) != "" && assembly.obstacle == ""
 	if waiting := assembly.composer(b.self); waiting != "" {
 		e.wait(waiting, false)
 		if agreed {
@@ -158,7 +169,7 @@ func (e *Enroller) adopt(record *wire.Founding) error {
 	if err := e.sit(record.GetCluster(), seat, record.GetFounders()[seat-1].GetId(), encoded); err != nil {
 		return err
 	}
-	e.Logger.Info("founded the cluster", "cluster", describe(record.GetCluster()), "founders", len(record.GetFounders()))
+	e.Logger.Info("founded the cluster", "cluster", record.GetCluster().GetName(), "id", e.Store.Identity().ClusterID, "founders", len(record.GetFounders()))
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package enroll
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -43,6 +44,25 @@ func (e *Enroller) Tend(ctx context.Context, node Seated) error {
 			pause(ctx, e.retryPause(), nil)
 		case <-ctx.Done():
 		}
+	}
+	return nil
+}
+
+// CheckOriginal refuses a copy of an only voter's directory while the original
+// runs. Any other copy is stopped by its peers before it can do anything; this
+// one needs none of them to lead and to acknowledge writes.
+func (e *Enroller) CheckOriginal(ctx context.Context) error {
+	seating, _ := e.Members.Seating()
+	all, disk := voters(seating), e.Store.Identity().Disk
+	if len(all) != 1 || !bytes.Equal(all[0].GetDisk(), disk[:]) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, e.ElectionTimeout/2)
+	defer cancel()
+	address := all[0].GetAddress()
+	found, _ := e.Network.Probe(ctx, address, nil)
+	if found.GetNonce() != e.nonce && bytes.Equal(found.GetClaim().GetDisk(), disk[:]) {
+		return transport.CloneError(found, address)
 	}
 	return nil
 }

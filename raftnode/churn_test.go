@@ -1,0 +1,235 @@
+package raftnode_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode"
+)
+
+// seeded runs a random test once for each of a number of seeds, which is in the
+// name of each run.
+func seeded(t *testing.T, short, long int, test func(*testing.T, cluster, *rand.Rand)) {
+	t.Helper()
+	if *soak {
+		short = long
+	}
+	for seed := range uint64(short) {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			run(t, func(t *testing.T, c cluster) { test(t, c, rand.New(rand.NewPCG(seed, 0))) })
+		})
+	}
+}
+
+func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
+
+// Two nodes are scaled down to one and, a moment later, up to three. The moments
+// are as far apart as the network's messages, so every step is overtaken.
+func TestScaleDownOvertakenByScaleUpEndsAtThreeVoters(t *testing.T) {
+	var seen sync.Map
+	t.Cleanup(func() {
+		for _, phase := range []string{"a b", "joint a b", "a"} {
+			if _, ok := seen.Load(phase); !ok {
+				t.Errorf("the scale-down was never overtaken at %q", phase)
+			}
+		}
+	})
+	for _, leader := range []string{"a", "b"} {
+		for _, restarted := range []bool{false, true} {
+			for moment := range 20 {
+				t.Run(fmt.Sprintf("leader=%s/restarted=%t/moment=%d", leader, restarted, moment), func(t *testing.T) {
+					run(t, func(t *testing.T, c cluster) {
+						c.Found("a", "b")
+						c.lead(leader)
+						c.put("b", "k", "v")
+
+						down := c.started(c.members("a").Set(c.ctx, []string{"a"}, nil))
+						time.Sleep(time.Duration(moment) * ms / 2)
+						seen.Store(c.stale("a"), true)
+						if restarted {
+							c.Restart("b")
+						}
+						up := c.started(c.members("a").Set(c.ctx, []string{"a", "b", "c"}, nil))
+						c.Start("c")
+
+						check(t, up.Wait(c.ctx))
+						if state := c.status(down).State; state == membership.Running {
+							t.Fatalf("the scale-down is still %s", state)
+						}
+						c.wantRoster("a b c")
+						for _, host := range c.Running() {
+							c.wantValue(host, "k", "v")
+						}
+					})
+				})
+			}
+		}
+	}
+}
+
+// Each run replaces a voter ten times, killing the leader, the old node or the
+// newcomer at a random moment of each.
+func TestReplacementsFinishWhoeverIsKilled(t *testing.T) {
+	seeded(t, 6, 100, func(t *testing.T, c cluster, random *rand.Rand) {
+		voters := []string{"a", "b", "c"}
+		c.Found(voters...)
+		client := c.Client("operator").Members()
+		load := c.write(25 * ms)
+		for round := range 10 {
+			i := random.IntN(len(voters))
+			old, newcomer := voters[i], fmt.Sprint("n", round)
+			replaceUnderFire(t, c, client, random, old, newcomer)
+			voters[i] = newcomer
+			c.Kill(old)
+			c.wantRoster(strings.Join(slices.Sorted(slices.Values(voters)), " "))
+			c.Ready(voters...)
+		}
+		load.verify(voters...)
+	})
+}
+
+func replaceUnderFire(t *testing.T, c cluster, client *membership.Manager, random *rand.Rand, old, newcomer string) {
+	t.Helper()
+	leader := c.Leader()
+	startsFirst := random.IntN(2) == 0
+	if random.IntN(3) == 0 { // The newcomer takes the old node's address.
+		c.Crash(old)
+		c.Swap(old, newcomer)
+	}
+	if startsFirst {
+		c.Start(newcomer)
+	}
+	op := c.started(client.Replace(c.ctx, strings.ToUpper(old), newcomer))
+	if !startsFirst {
+		time.Sleep(time.Duration(random.IntN(300)) * ms)
+		if status := c.status(op); status.State != membership.Running || !strings.Contains(status.WaitingFor, newcomer) {
+			t.Fatalf("with the newcomer not started, the operation is %+v", status)
+		}
+		c.Start(newcomer)
+	}
+
+	time.Sleep(time.Duration(random.IntN(25_000)) * time.Microsecond)
+	if victim := pick(random, leader, old, newcomer); slices.Contains(c.Running(), victim) {
+		working := c.Node(newcomer).Status().State != raftnode.Waiting
+		pick(random, c.Kill, c.Crash)(victim)
+		time.Sleep(time.Duration(random.IntN(1500)) * ms)
+		if victim == newcomer && !working {
+			if status, err := op.Status(within(t, time.Second)); err == nil && status.State != membership.Running {
+				t.Fatalf("the newcomer never worked, and the operation is %s", status.State)
+			}
+		}
+		c.Start(victim)
+	}
+	check(t, op.Wait(c.ctx))
+}
+
+// Requests of every kind go through random nodes, and are repeated, while nodes
+// crash and the network is cut. Once all is healed, the roster must reach
+// whatever the goal was left at, and then the last thing asked for.
+func TestRandomOperationsUnderFaultsEndAtTheGoal(t *testing.T) {
+	seeded(t, 8, 400, func(t *testing.T, c cluster, random *rand.Rand) {
+		hosts := []string{"a", "b", "c", "d", "e"}
+		c.Found(hosts[:3]...)
+		c.Start("d")
+		c.Start("e")
+		load := c.write(50 * ms)
+		time.Sleep(20 * ms)
+
+		var requests sync.WaitGroup
+		for i := range 40 {
+			request := randomRequest(random, hosts, fmt.Sprint("key", i))
+			for range 1 + random.IntN(2) {
+				members := c.members(pick(random, hosts...))
+				requests.Go(func() {
+					ctx, cancel := context.WithTimeout(c.ctx, 2*time.Second)
+					defer cancel()
+					if err := request(ctx, members); errors.Is(err, membership.ErrKeyReused) {
+						t.Errorf("a repeat was taken for another request: %v", err)
+					}
+				})
+			}
+			time.Sleep(pick(random, 0, ms, 3*ms, 10*ms, 100*ms, time.Second))
+			randomFault(c, random, hosts)
+		}
+		c.Heal()
+		for _, host := range hosts {
+			if !slices.Contains(c.Running(), host) {
+				wantError(t, c.Node(host).Err(), raftnode.ErrClosed)
+				c.Start(host)
+			}
+		}
+		requests.Wait()
+
+		c.Eventually("the roster to match the goal, and every operation to end", func() bool { return settled(c) })
+		last := hosts[random.IntN(3):][:3]
+		c.done(c.Client("operator").Members().Set(c.ctx, last, nil))
+		c.wantRoster(strings.Join(last, " "))
+		load.verify(last...)
+	})
+}
+
+func randomRequest(random *rand.Rand, hosts []string, key string) func(context.Context, *membership.Manager) error {
+	x, y, with := pick(random, hosts...), pick(random, hosts...), membership.WithKey(key)
+	shuffled := slices.Clone(hosts)
+	random.Shuffle(len(shuffled), func(i, j int) { shuffled[i], shuffled[j] = shuffled[j], shuffled[i] })
+	voters, learners := 1+random.IntN(4), random.IntN(2)
+	earlier, kind := fmt.Sprint("key", random.IntN(40)), random.IntN(8)
+	return func(ctx context.Context, m *membership.Manager) error {
+		switch {
+		case kind == 0:
+			return errorOf(m.Add(ctx, x, with, membership.AsLearner()))
+		case kind == 1:
+			return errorOf(m.Remove(ctx, x, with))
+		case kind == 2:
+			return errorOf(m.Promote(ctx, x, with))
+		case kind == 3:
+			return errorOf(m.Demote(ctx, x, with))
+		case kind == 4 && x != y:
+			return errorOf(m.Replace(ctx, x, y, with))
+		case kind == 5:
+			return errorOf(m.Set(ctx, shuffled[:voters], shuffled[voters:][:learners], with))
+		case kind == 6:
+			return errorOf(m.Cancel(ctx, earlier))
+		}
+		return errorOf(m.Add(ctx, x, with))
+	}
+}
+
+func randomFault(c cluster, random *rand.Rand, hosts []string) {
+	host, other := pick(random, hosts...), pick(random, hosts...)
+	switch kind := random.IntN(12); {
+	case !slices.Contains(c.Running(), host):
+		wantError(c.t, c.Node(host).Err(), raftnode.ErrClosed)
+		c.Start(host)
+	case kind == 0:
+		c.Crash(host)
+	case kind == 1:
+		c.Restart(host)
+	case kind == 2:
+		c.Isolate(host, other)
+	case kind == 3:
+		c.Cut(host, other)
+	case kind < 7:
+		c.Heal()
+	}
+}
+
+// settled reports whether the members are exactly the goal, with nothing running.
+func settled(c cluster) bool {
+	members := c.members(c.Leader())
+	roster, rosterErr := members.List(c.ctx)
+	ops, opsErr := members.Operations(c.ctx)
+	return rosterErr == nil && opsErr == nil && !roster.Joint &&
+		slices.EqualFunc(roster.Members, roster.Goal, func(m membership.Member, want membership.Target) bool {
+			return m.Name == want.Name && m.Role == want.Role && m.Healthy && !m.ChangingDisk
+		}) &&
+		!slices.ContainsFunc(ops, func(op membership.Status) bool { return op.State == membership.Running })
+}

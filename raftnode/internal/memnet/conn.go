@@ -1,0 +1,176 @@
+package memnet
+
+import (
+	"bytes"
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
+
+// window is how many unread bytes one direction holds before Write waits. With
+// a link's delay, it sets the link's bandwidth.
+const window = 256 << 10
+
+// conn is one end of a connection. The network's mutex guards it.
+type conn struct {
+	endpoint      *Endpoint
+	peer          *conn
+	local, remote addr
+
+	// inbound holds what the peer has sent, and buffered its size.
+	inbound  []segment
+	buffered int
+	closed   bool
+
+	readDeadline, writeDeadline time.Time
+	// changed is notified when inbound, closed or a deadline changes.
+	changed rsm.Signal
+}
+
+// segment is one write, or with no data, the end of the stream.
+type segment struct {
+	data    []byte
+	arrives time.Time
+}
+
+func newPair(caller, callee *Endpoint, from, to addr) (near, far *conn) {
+	near = &conn{endpoint: caller, local: from, remote: to}
+	far = &conn{endpoint: callee, local: to, remote: from, peer: near}
+	near.peer = far
+	caller.conns[near], callee.conns[far] = struct{}{}, struct{}{}
+	return near, far
+}
+
+// send puts data on its way to the peer.
+func (c *conn) send(data []byte) {
+	p := c.peer
+	p.inbound = append(p.inbound, segment{data, time.Now().Add(c.endpoint.net.delay(c.endpoint, p.endpoint))})
+	p.buffered += len(data)
+	p.changed.Notify()
+}
+
+// wait releases the network's mutex until either end or the network changes, or
+// the earlier of the given times that are set.
+func (c *conn) wait(times ...time.Time) {
+	var first time.Time
+	for _, t := range times {
+		if !t.IsZero() && (first.IsZero() || t.Before(first)) {
+			first = t
+		}
+	}
+	var timeout <-chan time.Time
+	if !first.IsZero() {
+		timeout = time.After(time.Until(first))
+	}
+	n := c.endpoint.net
+	own, network := c.changed.Changed(), n.changed.Changed()
+	n.mu.Unlock()
+	defer n.mu.Lock()
+	select {
+	case <-own:
+	case <-network:
+	case <-timeout:
+	}
+}
+
+func expired(deadline time.Time) bool { return !deadline.IsZero() && !time.Now().Before(deadline) }
+
+func (c *conn) Read(p []byte) (int, error) {
+	n := c.endpoint.net
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for {
+		switch {
+		case c.closed:
+			return 0, net.ErrClosed
+		case expired(c.readDeadline):
+			return 0, os.ErrDeadlineExceeded
+		case len(c.inbound) == 0 || !n.carries(c.peer.endpoint, c.endpoint):
+			c.wait(c.readDeadline)
+		case c.peer.endpoint.forgotten:
+			return 0, syscall.ECONNRESET
+		case !expired(c.inbound[0].arrives):
+			c.wait(c.readDeadline, c.inbound[0].arrives)
+		case c.inbound[0].data == nil:
+			return 0, io.EOF
+		default:
+			return c.take(p), nil
+		}
+	}
+}
+
+// take moves what has arrived into p.
+func (c *conn) take(p []byte) (n int) {
+	for n < len(p) && len(c.inbound) > 0 && c.inbound[0].data != nil && expired(c.inbound[0].arrives) {
+		head := &c.inbound[0]
+		copied := copy(p[n:], head.data)
+		if n, head.data = n+copied, head.data[copied:]; len(head.data) == 0 {
+			c.inbound = c.inbound[1:]
+		}
+	}
+	if c.buffered >= window {
+		c.peer.changed.Notify()
+	}
+	c.buffered -= n
+	return n
+}
+
+func (c *conn) Write(p []byte) (int, error) {
+	n := c.endpoint.net
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for {
+		switch {
+		case c.closed:
+			return 0, net.ErrClosed
+		case expired(c.writeDeadline):
+			return 0, os.ErrDeadlineExceeded
+		case len(p) == 0:
+			return 0, nil
+		case c.peer.buffered < window:
+			c.send(bytes.Clone(p))
+			return len(p), nil
+		case c.peer.closed && n.carries(c.peer.endpoint, c.endpoint):
+			return 0, syscall.ECONNRESET
+		default:
+			c.wait(c.writeDeadline)
+		}
+	}
+}
+
+func (c *conn) Close() error {
+	c.endpoint.net.mu.Lock()
+	defer c.endpoint.net.mu.Unlock()
+	c.close()
+	return nil
+}
+
+func (c *conn) close() {
+	if !c.closed {
+		c.closed = true
+		delete(c.endpoint.conns, c)
+		c.send(nil)
+		c.changed.Notify()
+	}
+}
+
+func (c *conn) LocalAddr() net.Addr  { return c.local }
+func (c *conn) RemoteAddr() net.Addr { return c.remote }
+
+func (c *conn) SetDeadline(t time.Time) error      { return c.set(t, &c.readDeadline, &c.writeDeadline) }
+func (c *conn) SetReadDeadline(t time.Time) error  { return c.set(t, &c.readDeadline) }
+func (c *conn) SetWriteDeadline(t time.Time) error { return c.set(t, &c.writeDeadline) }
+
+func (c *conn) set(t time.Time, deadlines ...*time.Time) error {
+	c.endpoint.net.mu.Lock()
+	defer c.endpoint.net.mu.Unlock()
+	for _, deadline := range deadlines {
+		*deadline = t
+	}
+	c.changed.Notify()
+	return nil
+}

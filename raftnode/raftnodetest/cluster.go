@@ -1,0 +1,248 @@
+package raftnodetest
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/quorate/quorate/raftnode"
+	"github.com/quorate/quorate/raftnode/client"
+	"github.com/quorate/quorate/raftnode/internal/memnet"
+	"github.com/quorate/quorate/raftnode/internal/replica"
+	"github.com/quorate/quorate/raftnode/internal/rig"
+)
+
+const (
+	// patience is how much fake time a Cluster waits for anything.
+	patience = time.Minute
+	dataDir  = "/data"
+	memory   = 4 << 20
+)
+
+// retention keeps the log short, so that ordinary tests meet snapshots.
+var retention = replica.Retention{Entries: 100, Bytes: 1 << 20, MaxBytes: 64 << 20}
+
+// Cluster is a set of hosts. Its methods fail the test when they cannot do what
+// they say, so those that wait or start a node belong on the test's goroutine.
+type Cluster struct {
+	t   *testing.T
+	net memnet.Network
+	log *slog.Logger
+
+	mu        sync.Mutex // Guards what follows, and the hosts.
+	hosts     map[string]*host
+	dns       map[string][]string
+	addresses int // How many have been given out.
+}
+
+// host is a machine.
+type host struct {
+	ip   string
+	disk *disk
+	// config is what its node was last started with.
+	config raftnode.Config
+	// node and endpoint are those of the last start.
+	node     *raftnode.Node
+	endpoint *memnet.Endpoint
+}
+
+// Run runs a test on a cluster that has no hosts yet, and closes its nodes and
+// clients afterwards. A goroutine that is left over fails the test.
+func Run(t *testing.T, test func(t *testing.T, c *Cluster)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		c := &Cluster{t: t, log: newLogger(t), hosts: map[string]*host{}, dns: map[string][]string{}}
+		t.Cleanup(func() {
+			for _, name := range c.Running() {
+				if err := c.Node(name).Close(); err != nil {
+					t.Errorf("close %s: %v", name, err)
+				}
+			}
+		})
+		test(t, c)
+	})
+}
+
+// newLogger returns a logger that writes to the test, timed from its start.
+func newLogger(t *testing.T) *slog.Logger {
+	start := time.Now()
+	return slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{
+		ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+			if a.Key == slog.TimeKey && a.Value.Kind() == slog.KindTime {
+				return slog.Duration("at", a.Value.Time().Sub(start).Round(100*time.Microsecond))
+			}
+			return a
+		},
+	}))
+}
+
+// host returns the named host, making it if need be. The caller holds mu.
+func (c *Cluster) host(name string) *host {
+	h := c.hosts[name]
+	if h == nil {
+		h = &host{ip: c.newIP(), disk: newDisk(), config: raftnode.Config{
+			Name: name, Dir: dataDir, Seeds: []string{Seed}, Memory: memory, Insecure: true, Logger: c.log,
+		}}
+		c.hosts[name] = h
+	}
+	return h
+}
+
+// Found starts the named hosts as the founders of a cluster, and waits until
+// they are ready.
+func (c *Cluster) Found(names ...string) {
+	c.t.Helper()
+	for _, name := range names {
+		c.Start(name, func(config *raftnode.Config) {
+			config.Founders = names
+			if len(names) == 1 {
+				config.Seeds = nil // A lone node founds only on its own word.
+			}
+		})
+	}
+	c.Ready(names...)
+	if len(names) == 1 {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.hosts[names[0]].config.Seeds = []string{Seed}
+	}
+}
+
+// Start starts a node on a host and returns without waiting for it.
+//
+// On a new host, the node has the host's name and [Seed] as its seed, so it
+// joins once it has been added. After that it starts with the Config that it had
+// last time, on whatever its disk holds. Edits change the Config, for good.
+func (c *Cluster) Start(name string, edits ...func(*raftnode.Config)) *raftnode.Node {
+	c.t.Helper()
+	node, err := c.TryStart(name, edits...)
+	if err != nil {
+		c.t.Fatalf("start %s: %v", name, err)
+	}
+	return node
+}
+
+// TryStart is [Cluster.Start] for a node that may be refused.
+func (c *Cluster) TryStart(name string, edits ...func(*raftnode.Config)) (*raftnode.Node, error) {
+	if slices.Contains(c.Running(), name) {
+		return nil, fmt.Errorf("a node is running on %s already", name)
+	}
+	c.mu.Lock()
+	h := c.host(name)
+	config, disk, endpoint := h.config, h.disk, c.net.Attach(name, h.ip)
+	c.mu.Unlock()
+	for _, edit := range edits {
+		edit(&config)
+	}
+
+	wired := config
+	wired.Listener, wired.Dial, wired.LookupHost = endpoint.Listen(port), c.dialer(endpoint), c.lookup
+	node, err := raftnode.Start(rig.With(context.Background(), rig.Rig{FS: disk.mount(), Retention: retention}), wired)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err == nil {
+		h.config, h.node, h.endpoint = config, node, endpoint
+	}
+	return node, err
+}
+
+// Node returns the node that was last started on a host, even if it has stopped.
+func (c *Cluster) Node(name string) *raftnode.Node {
+	c.t.Helper()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	h := c.hosts[name]
+	if h == nil || h.node == nil {
+		c.t.Fatalf("no node was ever started on %s", name)
+	}
+	return h.node
+}
+
+// Running returns the hosts whose nodes have not stopped, sorted.
+func (c *Cluster) Running() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.running()
+}
+
+func (c *Cluster) running() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(c.hosts)), func(name string) bool {
+		node := c.hosts[name].node
+		return node == nil || node.Err() != nil
+	})
+}
+
+// Ready waits until the nodes on the given hosts are ready.
+func (c *Cluster) Ready(names ...string) {
+	c.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	for _, name := range names {
+		if err := c.Node(name).Ready(ctx); err != nil {
+			c.t.Fatalf("%s: %v", name, err)
+		}
+	}
+}
+
+// Leader waits until a node leads and can show that it has a quorum, and returns
+// its host.
+func (c *Cluster) Leader() (name string) {
+	c.t.Helper()
+	c.Eventually("a leader", func() bool {
+		for _, name = range c.Running() {
+			if node := c.Node(name); node.Status().State == raftnode.Leader {
+				ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+				_, err := node.Members().Policy(ctx)
+				cancel()
+				if err == nil && node.Status().State == raftnode.Leader {
+					return true
+				}
+			}
+		}
+		return false
+	})
+	return name
+}
+
+// Eventually waits until holds returns true. After a minute of fake time it fails
+// the test, saying what it waited for and what each node is doing.
+func (c *Cluster) Eventually(what string, holds func() bool) {
+	c.t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			for _, name := range c.Running() {
+				c.t.Logf("%s: %+v", name, c.Node(name).Status())
+			}
+			c.t.Fatalf("waited %v for %s", patience, what)
+		}
+	}
+}
+
+// Client returns a client on a host of its own, which can be cut off by name like
+// any other. Its seed is [Seed], unless an edit changes that.
+func (c *Cluster) Client(name string, edits ...func(*client.Config)) *client.Client {
+	c.t.Helper()
+	c.mu.Lock()
+	endpoint := c.net.Attach(name, c.host(name).ip)
+	c.mu.Unlock()
+	config := client.Config{
+		Seeds: []string{Seed}, Caller: name, Insecure: true, Logger: c.log.With("client", name),
+		Dial: c.dialer(endpoint), LookupHost: c.lookup,
+	}
+	for _, edit := range edits {
+		edit(&config)
+	}
+	cl, err := client.Connect(context.Background(), config)
+	if err != nil {
+		c.t.Fatalf("connect %s: %v", name, err)
+	}
+	c.t.Cleanup(func() { _ = cl.Close() })
+	return cl
+}

@@ -1,0 +1,23 @@
+// Package raftnodetest runs a cluster of real nodes inside a test, on fake time,
+// a network in memory and disks that can crash. Import it from the tests of a
+// program that embeds package raftnode.
+//
+//	func TestSurvivesLosingTheLeader(t *testing.T) {
+//		raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) {
+//			c.Found("a", "b", "c")
+//			c.Crash(c.Leader())
+//			_, err := c.Node(c.Leader()).KV().Put(t.Context(), "k", []byte("v"))
+//			if err != nil {
+//				t.Fatal(err)
+//			}
+//		})
+//	}
+//
+// The test runs in a [testing/synctest] bubble: time.Sleep, timers and deadlines
+// cost no real time, and the clock moves only when every goroutine is waiting.
+// Raft draws its own election timeouts, so which node wins may differ between
+// runs. The nodes' logs are shown if the test fails.
+//
+// A cluster is made of hosts, each with a disk and an address, on which a node
+// may be running. A node is named after its host unless its Config is changed.
+package raftnodetest

@@ -1,0 +1,118 @@
+package raftnodetest
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+)
+
+// Stop shuts a host's node down gracefully.
+func (c *Cluster) Stop(name string) {
+	c.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	if err := c.Node(name).Shutdown(ctx); err != nil {
+		c.t.Errorf("shut %s down: %v", name, err)
+	}
+}
+
+// Kill ends a host's node as SIGKILL would. Its peers see their connections
+// close, and what it had written survives, synced or not.
+func (c *Cluster) Kill(name string) {
+	c.t.Helper()
+	c.end(name, false)
+}
+
+// Crash cuts a host's power. Its peers hear nothing, and its disk loses what was
+// not synced.
+func (c *Cluster) Crash(name string) {
+	c.t.Helper()
+	c.end(name, true)
+}
+
+func (c *Cluster) end(name string, power bool) {
+	c.t.Helper()
+	node := c.Node(name)
+	c.mu.Lock()
+	h := *c.hosts[name]
+	c.mu.Unlock()
+
+	if power {
+		h.endpoint.PowerOff()
+	} else {
+		h.endpoint.Kill()
+	}
+	h.disk.freeze()
+	// The node has no way left to affect anything, and will complain of that.
+	_ = node.Close()
+	if power {
+		c.setDisk(name, h.disk.synced())
+	}
+}
+
+// Restart kills a host's node, if it is running, and starts it again.
+func (c *Cluster) Restart(name string) {
+	c.t.Helper()
+	c.Kill(name)
+	c.Start(name)
+}
+
+// Wipe kills a host's node, if it is running, and gives the host a blank disk.
+func (c *Cluster) Wipe(name string) {
+	c.t.Helper()
+	c.Kill(name)
+	c.setDisk(name, newDisk())
+}
+
+// CopyDisk replaces the disk of one host, whose node must not be running, with a
+// copy of what is synced on another's. Either may be a host that is only used to
+// keep a copy on.
+func (c *Cluster) CopyDisk(from, to string) {
+	c.t.Helper()
+	if slices.Contains(c.Running(), to) {
+		c.t.Fatalf("copy a disk to %s: its node is running", to)
+	}
+	c.mu.Lock()
+	source := c.host(from).disk
+	c.mu.Unlock()
+	c.setDisk(to, source.synced())
+}
+
+func (c *Cluster) setDisk(name string, d *disk) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.host(name).disk = d
+}
+
+// Isolate cuts the given hosts off from all the others that exist, though not
+// from each other. Nothing is refused: traffic just stops, until [Cluster.Heal].
+func (c *Cluster) Isolate(names ...string) {
+	for _, other := range c.others(names) {
+		for _, name := range names {
+			c.Cut(name, other)
+			c.Cut(other, name)
+		}
+	}
+}
+
+// Cut stops the traffic from one host to another, in that direction only.
+func (c *Cluster) Cut(from, to string) { c.net.Cut(from, to, true) }
+
+// Delay slows the traffic between a host and all the others that exist, by the
+// given time each way. Bandwidth falls with it, to 256 KiB for each such time.
+func (c *Cluster) Delay(name string, delay time.Duration) {
+	for _, other := range c.others([]string{name}) {
+		c.net.Delay(name, other, delay)
+		c.net.Delay(other, name, delay)
+	}
+}
+
+// Heal ends every cut and delay.
+func (c *Cluster) Heal() { c.net.Heal() }
+
+func (c *Cluster) others(names []string) []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.DeleteFunc(slices.Collect(maps.Keys(c.hosts)), func(name string) bool { return slices.Contains(names, name) })
+}

@@ -1,0 +1,56 @@
+package transport
+
+import (
+	"errors"
+	"strings"
+	"testing"
+)
+
+func TestAddressesAreReadAsPeopleTypeThem(t *testing.T) {
+	for typed, want := range map[string]string{
+		"10.0.0.7:7401": "10.0.0.7:7401", " App-1.Example ": "app-1.example:7400", "host:07400": "host:7400",
+		"[::1]:7401": "[::1]:7401", "[::1]": "[::1]:7400", "::1": "[::1]:7400", "[2001:DB8:0::1]": "[2001:db8::1]:7400",
+		"[::ffff:127.0.0.1]:1": "127.0.0.1:1", "[fe80::1%eth0]:1": "[fe80::1%eth0]:1",
+	} {
+		if got, err := ParseAddress(typed); got != want || err != nil {
+			t.Errorf("%q gave %q, %v; want %q", typed, got, err, want)
+		}
+	}
+	for typed, why := range map[string]string{
+		"": "empty", "https://host:2379/v3": "such as host:2379", "grpc://": "URL", "host:": "port", "host:http": "port",
+		"host:65536": "port", "host:0": "port 0", "0.0.0.0": "wildcard", ":7400": "wildcard", "[::]:1": "wildcard",
+		"a:b:c": "IPv6", "a b": "cannot contain", "a,b": "cannot contain", "a\x1b": "cannot contain", strings.Repeat("a", 254): "longer",
+	} {
+		if _, err := ParseAddress(typed); err == nil || !strings.Contains(err.Error(), why) {
+			t.Errorf("%q gave %v; want it to mention %q", typed, err, why)
+		}
+	}
+}
+
+func FuzzParseAddress(f *testing.F) {
+	for _, seed := range []string{"host", "[::1]:7400", "http://a/b", "fe80::1%eth0"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, typed string) {
+		address, err := ParseAddress(typed)
+		if err != nil {
+			return
+		}
+		if again, err := ParseAddress(address); again != address || err != nil {
+			t.Fatalf("%q gave %q, and that gave %q, %v", typed, address, again, err)
+		}
+	})
+}
+
+func TestPlaintextStaysOnLoopbackUnlessInsecure(t *testing.T) {
+	for address, loopback := range map[string]bool{
+		"127.0.0.2:1": true, "[::1]:1": true, "localhost:1": true, "192.0.2.1:1": false, "localhost.example:1": false,
+	} {
+		if err := (Network{}).allow(address); errors.Is(err, ErrPlaintext) == loopback {
+			t.Errorf("%s gave %v", address, err)
+		}
+		if err := (Network{Insecure: true}).allow(address); err != nil {
+			t.Errorf("%s gave %v with Insecure", address, err)
+		}
+	}
+}
