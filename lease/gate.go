@@ -1,8 +1,6 @@
 package lease
 
 import (
-	"context"
-	"fmt"
 	"sync/atomic"
 
 	"github.com/quorate/quorate/internal/wire"
@@ -52,7 +50,7 @@ func (g *gate) update(overdue, granted, ended int) {
 
 // Throttle holds a grant back while leases are being granted faster than a
 // backlog of overdue ones allows. It never holds any other command.
-func (s *Service) Throttle(ctx context.Context, command []byte) error {
+func (s *Service) Throttle(command []byte) <-chan struct{} {
 	opened := s.gate.shut.Load()
 	if opened == nil {
 		return nil
@@ -61,10 +59,5 @@ func (s *Service) Throttle(ctx context.Context, command []byte) error {
 	if isGrant := decodeCommand(command, &c) == nil && c.GetKind() == kindGrant; !isGrant {
 		return nil
 	}
-	select {
-	case <-*opened:
-		return nil
-	case <-ctx.Done():
-		return fmt.Errorf("waiting for a backlog of overdue leases to shrink: %w", context.Cause(ctx))
-	}
+	return *opened
 }

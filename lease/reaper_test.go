@@ -262,7 +262,7 @@ func TestGrantsThroughAFollowerCannotOutrunTheReaper(t *testing.T) {
 		var callers sync.WaitGroup
 		for range 4 {
 			callers.Go(func() { // Unchecked, these would grant 64,000 a second.
-				for ctx.Err() == nil && follower.Throttle(ctx, grantOf(32, MinTTL)) == nil {
+				for ctx.Err() == nil && pass(ctx, follower, grantOf(32, MinTTL)) == nil {
 					c.grant(32, MinTTL)
 					time.Sleep(2 * time.Millisecond)
 				}
@@ -276,13 +276,25 @@ func TestGrantsThroughAFollowerCannotOutrunTheReaper(t *testing.T) {
 	})
 }
 
+// pass waits at the gate, as a replica does for a caller.
+func pass(ctx context.Context, s *Service, command []byte) error {
+	if opened := s.Throttle(command); opened != nil {
+		select {
+		case <-opened:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
 func TestGateHoldsOnlyGrantsAndOnlyUnderABacklog(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := NewService()
 		throttle := func(command []byte) error {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
-			return s.Throttle(ctx, command)
+			return pass(ctx, s, command)
 		}
 		grant := grantOf(1, time.Hour)
 

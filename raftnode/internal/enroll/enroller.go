@@ -265,7 +265,7 @@ func (e *Enroller) Bury(tombstone *wire.Tombstone) (err error) {
 	if id.Tombstone, err = proto.Marshal(tombstone); err != nil {
 		return err
 	}
-	e.wait(membership.RemovalError(tombstone).Error(), true)
+	e.wait(aPlace+membership.RemovalError(tombstone).Error(), true)
 	return e.Store.SetIdentity(id)
 }
 

@@ -24,6 +24,9 @@ type Seated struct {
 	Mesh    *transport.Mesh
 }
 
+// aPlace leads into the roster's own words for why a disk is not wanted.
+const aPlace = "a place in the cluster: "
+
 func failed(err error) *wire.JoinResponse  { return &wire.JoinResponse{Failure: rsm.EncodeError(err)} }
 func refused(err error) *wire.JoinResponse { return &wire.JoinResponse{Refusal: rsm.EncodeError(err)} }
 
@@ -51,7 +54,7 @@ func (e *Enroller) Judge(ctx context.Context, node Seated, request *wire.JoinReq
 	for {
 		seating, changed := e.Members.Seating()
 		verdict := seating.Judge(claim)
-		response := &wire.JoinResponse{Tombstone: verdict.Tombstone, Wanted: verdict.Wanted, Waiting: verdict.Waiting}
+		response := &wire.JoinResponse{Tombstone: verdict.Tombstone, Wanted: verdict.Wanted, Waiting: aPlace + verdict.Waiting}
 		switch {
 		case verdict.Err != nil:
 			return refused(verdict.Err)

@@ -25,10 +25,14 @@ func (r *Replica) Propose(ctx context.Context, command rsm.Command) ([]byte, err
 		return nil, rsm.NotApplied(err)
 	}
 	if throttler, ok := service.(rsm.Throttler); ok {
-		ctx, release := within(ctx, r.life)
-		defer release()
-		if err := throttler.Throttle(ctx, command.Body); err != nil {
-			return nil, rsm.NotApplied(err)
+		if opened := throttler.Throttle(command.Body); opened != nil {
+			select {
+			case <-opened:
+			case <-ctx.Done():
+				return nil, rsm.NotApplied(fmt.Errorf("held back until the %v service's backlog shrinks: %w", command.Service, r.gaveUp(ctx)))
+			case <-r.life.Done():
+				return nil, rsm.NotApplied(context.Cause(r.life))
+			}
 		}
 	}
 	return r.propose(ctx, newProposal(command))

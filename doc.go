@@ -1,0 +1,59 @@
+// Package quorate is the front page of a library that keeps a Raft cluster's
+// membership right through joins, losses, replacements and changes of mind, and
+// expires leases by the million without slowing a write. It has no code.
+//
+// # A node
+//
+// A service embeds a node from package [raftnode]. Every instance can have the
+// same configuration, for its first start, a restart, and after losing its disk:
+//
+//	node, err := raftnode.Start(ctx, raftnode.Config{
+//		Name: host, Dir: "/var/lib/app", Listen: ":7400", Advertise: host + ".app:7400",
+//		Seeds: []string{"app:7400"}, Founders: []string{"app-0", "app-1", "app-2"},
+//		Insecure: true,
+//	})
+//	if err != nil {
+//		return err
+//	}
+//	defer node.Close()
+//	err = node.Ready(ctx)
+//
+// # Members
+//
+// An operation of package [membership] says what the cluster should look like,
+// and the leader gets it there in safe steps. It can be sent from any node,
+// repeated, overtaken or cancelled, and while it cannot go on it says why:
+//
+//	op, err := node.Members().Replace(ctx, "app-1", "app-3", membership.WithKey("ticket-4711"))
+//	if err != nil {
+//		return err
+//	}
+//	err = op.Wait(ctx)
+//
+// # Leases and keys
+//
+// A [lease] ends unless it is renewed, and takes with it the keys of package [kv]
+// that hang on it:
+//
+//	l, err := node.Leases().Grant(ctx, 10*time.Second)
+//	if err != nil {
+//		return err
+//	}
+//	_, err = node.KV().Put(ctx, "svc/web/"+host, []byte(addr), kv.WithLease(l.ID))
+//
+// # From outside, and in tests
+//
+// Package [client] gives a program that is not a member the same three managers,
+// and the command in raftnode/cmd/quorate gives them to an operator. Package
+// [raftnodetest] runs real nodes in a test, on fake time, with a network that can
+// be cut and disks that can crash.
+//
+// Packages storage and transport are the node's own. Programs do not import them.
+//
+// [raftnode]: https://pkg.go.dev/github.com/quorate/quorate/raftnode
+// [membership]: https://pkg.go.dev/github.com/quorate/quorate/membership
+// [lease]: https://pkg.go.dev/github.com/quorate/quorate/lease
+// [kv]: https://pkg.go.dev/github.com/quorate/quorate/lease/kv
+// [client]: https://pkg.go.dev/github.com/quorate/quorate/raftnode/client
+// [raftnodetest]: https://pkg.go.dev/github.com/quorate/quorate/raftnode/raftnodetest
+package quorate
