@@ -40,7 +40,7 @@ func TestSeedsThatAllNeedInsecureAreRefusedAtOnce(t *testing.T) {
 
 func TestStatusIsOfTheEarliestSeedThatAnswers(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		w.hang("hung")
+		w.hang()
 		w.serve("foreign", of(cluster("test", 2, 1)))
 		waiting := w.serve("waiting", unfit(errWaiting), of(nil))
 		fit := w.serve("fit")
@@ -66,7 +66,7 @@ func TestCloseEndsEveryCall(t *testing.T) {
 		t.Run(seed, func(t *testing.T) {
 			inWorld(t, func(t *testing.T, w *world) {
 				w.serve("stuck", stuck)
-				w.hang("hung")
+				w.hang()
 				c, conn := w.connect(Config{}, seed)
 				calls := []func() error{
 					func() error { _, err := c.KV().Put(t.Context(), "k", nil); return err },

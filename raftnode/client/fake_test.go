@@ -100,9 +100,9 @@ func (w *world) listen(host string) *bufconn.Listener {
 	return w.listeners[host]
 }
 
-// hang accepts connections and never says a word.
-func (w *world) hang(host string) {
-	listener := w.listen(host)
+// hang starts the host "hung", which accepts connections and never says a word.
+func (w *world) hang() {
+	listener := w.listen("hung")
 	var accepting sync.WaitGroup
 	accepting.Go(func() {
 		for {

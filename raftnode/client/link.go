@@ -20,7 +20,7 @@ var (
 type link struct {
 	address string
 	// life ends with the connection, and its cause says why.
-	life context.Context
+	life context.Context //nolint:containedctx // It is the link's lifetime, not a call's.
 	end  context.CancelCauseFunc
 
 	// The tracker's mutex guards what follows.
@@ -76,7 +76,7 @@ type route struct {
 	now rsm.Time
 	// open ends when the link takes no new calls, and usable when those under
 	// way must be given up as well. They differ for a server that is draining.
-	open, usable context.Context
+	open, usable context.Context //nolint:containedctx // They are lifetimes that many calls share.
 }
 
 // within returns a context that ends with ctx or with limit, and with the cause

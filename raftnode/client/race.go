@@ -70,7 +70,7 @@ func (r race) stagger(ctx context.Context, candidates []string, try func(candida
 // shuffled spreads clients over servers among which they have no preference.
 func shuffled(addresses []string) []string {
 	addresses = slices.Clone(addresses)
-	rand.Shuffle(len(addresses), func(i, j int) { addresses[i], addresses[j] = addresses[j], addresses[i] })
+	rand.Shuffle(len(addresses), func(i, j int) { addresses[i], addresses[j] = addresses[j], addresses[i] }) //nolint:gosec // The order is no secret.
 	return addresses
 }
 
@@ -82,7 +82,7 @@ type backoff struct{ last time.Duration }
 func (b *backoff) pause(ctx context.Context) bool {
 	b.last = min(max(2*b.last, firstPause), longestPause)
 	select {
-	case <-time.After(b.last/2 + rand.N(b.last/2)):
+	case <-time.After(b.last/2 + rand.N(b.last/2)): //nolint:gosec // Jitter is no secret.
 	case <-ctx.Done():
 	}
 	return ctx.Err() == nil

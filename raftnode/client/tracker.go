@@ -32,7 +32,7 @@ const (
 type tracker struct {
 	config  Config
 	network transport.Network
-	life    context.Context
+	life    context.Context //nolint:containedctx // It is the client's lifetime, not a call's.
 	stop    context.CancelCauseFunc
 	work    sync.WaitGroup
 	changed rsm.Signal
@@ -54,7 +54,7 @@ type tracker struct {
 // tenure is one spell of being served on a link. See [route] for its contexts.
 type tenure struct {
 	link         *link
-	open, usable context.Context
+	open, usable context.Context //nolint:containedctx // They are lifetimes that many calls share.
 	seal, abort  context.CancelCauseFunc
 }
 

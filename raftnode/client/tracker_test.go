@@ -12,7 +12,7 @@ import (
 
 // badSeeds starts one server of every kind that cannot serve.
 func badSeeds(w *world) []string {
-	w.hang("hung")
+	w.hang()
 	w.serve("waiting", unfit(errWaiting), of(nil), stateless)
 	w.serve("removed", unfit(errRemoved))
 	w.serve("leaderless", unfit(errLeaderless))
@@ -124,7 +124,7 @@ func TestStaleQueryPrefersAFitServerAndSettlesForTheFreshest(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.serve("waiting", unfit(errWaiting), stateless, roster(9, "waiting"))
 		w.serve("behind", unfit(errLeaderless), roster(1, "behind"))
-		w.hang("hung")
+		w.hang()
 		w.serve("ahead", unfit(errLeaderless), roster(2, "ahead"))
 		fit := w.serve("fit")
 		_, conn := w.connect(Config{}, "waiting", "behind", "hung", "ahead", "fit")

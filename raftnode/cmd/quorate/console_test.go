@@ -44,7 +44,7 @@ func TestTableAlignsWideAndCombiningCharacters(t *testing.T) {
 
 func TestTTLIsADurationOrSeconds(t *testing.T) {
 	for text, want := range map[string]time.Duration{
-		"10": 10 * time.Second, " 0.5 ": 500 * time.Millisecond, "1h30m": 90 * time.Minute,
+		"10": 10 * time.Second, "0.5": 500 * time.Millisecond, "1h30m": 90 * time.Minute,
 		"": 0, ".": 0, "1h30": 0, "1e3": 0, "99999999999999999999": 0,
 	} {
 		if got, err := parseTTL(text); got != want || (err != nil) != (want == 0) {

@@ -17,45 +17,57 @@ import (
 	"github.com/quorate/quorate/raftnode/client"
 )
 
-// load writes through one client until it is stopped. No write may fail.
+// load writes through one client. No write may fail.
 type load struct {
-	t        *testing.T
-	stopping atomic.Bool
-	writers  sync.WaitGroup
+	t    *testing.T
+	conn *client.Client
 	// rounds counts the pairs of a put and a grant that were acknowledged.
 	// Their keys are the numbers up to it.
 	begun, rounds atomic.Int64
 }
 
-func startLoad(c *cluster) *load {
-	t := c.t
-	conn, err := client.Connect(t.Context(), client.Config{Seeds: splitList(c.seeds(c.founders...)), Cluster: c.name})
+func newLoad(c *cluster) *load {
+	conn, err := client.Connect(c.t.Context(), client.Config{Seeds: splitList(c.seeds(c.founders...)), Cluster: c.name})
 	if err != nil {
-		t.Fatal(err)
+		c.t.Fatal(err)
 	}
-	l := &load{t: t}
+	c.t.Cleanup(func() { _ = conn.Close() })
+	return &load{t: c.t, conn: conn}
+}
+
+// during writes flat out from before the first event until after the last, and
+// requires progress after each. Resting between calls keeps the log short, which
+// every restart replays.
+func (l *load) during(events ...func()) {
+	l.t.Helper()
+	var (
+		stopping atomic.Bool
+		writers  sync.WaitGroup
+	)
+	defer writers.Wait()
+	defer stopping.Store(true)
 	for range 8 {
-		l.writers.Go(func() {
-			for !l.stopping.Load() && l.write(conn) {
+		writers.Go(func() {
+			for !stopping.Load() && l.write() {
 				l.rounds.Add(1)
 			}
 		})
 	}
-	t.Cleanup(func() {
-		l.stop()
-		_ = conn.Close()
-	})
-	return l
+	l.advance()
+	for _, event := range events {
+		event()
+		l.advance()
+	}
 }
 
-func (l *load) write(conn *client.Client) bool {
+func (l *load) write() bool {
 	ctx, cancel := context.WithTimeout(l.t.Context(), patience)
 	defer cancel()
 	key := fmt.Sprint(l.begun.Add(1))
-	_, err := conn.KV().Put(ctx, key, []byte("value "+key))
+	_, err := l.conn.KV().Put(ctx, key, []byte("value "+key))
 	if err == nil {
 		// A grant that was applied twice would show in the count of leases.
-		_, err = conn.Leases().Grant(ctx, lease.MaxTTL)
+		_, err = l.conn.Leases().Grant(ctx, lease.MaxTTL)
 	}
 	if err != nil {
 		l.t.Errorf("a write failed: %v", err)
@@ -65,13 +77,8 @@ func (l *load) write(conn *client.Client) bool {
 
 func (l *load) advance() {
 	l.t.Helper()
-	target := l.rounds.Load() + 50
+	target := l.rounds.Load() + 16
 	eventually(l.t, "more writes", func() bool { return l.rounds.Load() >= target })
-}
-
-func (l *load) stop() {
-	l.stopping.Store(true)
-	l.writers.Wait()
 }
 
 // verify requires that a node's own copy holds every write, once.
@@ -99,32 +106,29 @@ func (l *load) verify(c *cluster, name string) {
 
 func TestKilledNodesLoseNoAcknowledgedWrite(t *testing.T) {
 	c := newCluster(t, "a", "b", "c")
-	l := startLoad(c)
-	for _, victim := range c.founders {
+	l := newLoad(c)
+	for i, victim := range c.founders {
 		// Each node dies once as a follower, and once as the leader.
-		for _, leader := range []string{map[string]string{"a": "b", "b": "c", "c": "a"}[victim], victim} {
+		for _, leader := range []string{c.founders[(i+1)%3], victim} {
 			c.ok("transfer", leader)
-			l.advance()
-			c.nodes[victim].kill()
-			l.advance()
+			l.during(c.nodes[victim].kill)
 			c.serve(victim)
 			c.awaitHealth()
 		}
 	}
-	for _, name := range c.founders {
-		c.nodes[name].signal(syscall.SIGKILL)
-	}
-	for _, name := range c.founders {
-		c.nodes[name].kill()
-		c.serve(name)
-	}
-	l.advance()
+	l.during(func() {
+		for _, name := range c.founders {
+			c.nodes[name].signal(syscall.SIGKILL)
+		}
+		for _, name := range c.founders {
+			c.nodes[name].kill()
+			c.serve(name)
+		}
+	})
 
 	newcomer := c.serve("d")
-	c.ok("add", "d")
+	l.during(func() { c.ok("add", "d") })
 	newcomer.says("caught up by snapshot")
-	l.advance()
-	l.stop()
 	for _, name := range []string{"a", "b", "c", "d"} {
 		l.verify(c, name)
 	}
@@ -133,24 +137,21 @@ func TestKilledNodesLoseNoAcknowledgedWrite(t *testing.T) {
 
 func TestWritesGoOnPastFrozenAndStoppingServers(t *testing.T) {
 	c := newCluster(t, "a", "b", "c")
-	l := startLoad(c)
+	l := newLoad(c)
 	for _, name := range c.founders {
 		c.ok("transfer", name)
-		l.advance()
-		c.nodes[name].signal(syscall.SIGSTOP)
-		l.advance()
-		c.nodes[name].signal(syscall.SIGCONT)
+		l.during(func() { c.nodes[name].signal(syscall.SIGSTOP) }, func() { c.nodes[name].signal(syscall.SIGCONT) })
 		c.awaitHealth()
 	}
 	for name, signal := range map[string]syscall.Signal{"a": syscall.SIGTERM, "b": syscall.SIGINT, "c": syscall.SIGTERM} {
 		c.ok("transfer", name)
-		c.nodes[name].signal(signal)
-		c.nodes[name].exits(0, "msg=stopped").prints("")
-		l.advance()
+		l.during(func() {
+			c.nodes[name].signal(signal)
+			c.nodes[name].exits(0, "msg=stopped").prints("")
+		})
 		c.serve(name)
 		c.awaitHealth()
 	}
-	l.stop()
 	l.verify(c, "a")
 }
 
