@@ -20,8 +20,8 @@ import (
 type host struct{ n *Node }
 
 func (h host) replica() (*replica.Replica, error) {
-	if seat := h.n.seat.Load(); seat != nil {
-		return seat.Replica, nil
+	if o := h.n.occupancy.Load(); o != nil {
+		return o.replica, nil
 	}
 	if err := h.n.unwanted(); err != nil {
 		return nil, err
@@ -67,8 +67,8 @@ func (h host) Transfer(ctx context.Context, to rsm.Seat) error {
 func (h host) Status() *wire.NodeStatus { return h.n.Status().encode(h.n.enroller.Cluster()) }
 
 func (h host) Mesh() *transport.Mesh {
-	if seat := h.n.seat.Load(); seat != nil {
-		return seat.Mesh
+	if o := h.n.occupancy.Load(); o != nil {
+		return o.mesh
 	}
 	return nil
 }
@@ -76,11 +76,11 @@ func (h host) Mesh() *transport.Mesh {
 func (h host) Probe(asker *wire.Standing) *wire.Standing { return h.n.enroller.Probe(asker, h.Mesh()) }
 
 func (h host) Join(ctx context.Context, request *wire.JoinRequest) *wire.JoinResponse {
-	seat := h.n.seat.Load()
-	if seat == nil {
+	o := h.n.occupancy.Load()
+	if o == nil {
 		return &wire.JoinResponse{Failure: rsm.EncodeError(fmt.Errorf("a member to answer: %s has no seat", h.n.settings.Advertise))}
 	}
-	return h.n.enroller.Judge(ctx, *seat, request)
+	return h.n.enroller.Judge(ctx, o.seated(), request)
 }
 
 func (h host) Follow(ctx context.Context, send func(*wire.Beacon) error) error {

@@ -21,6 +21,15 @@ type droppedError struct{ tombstone *wire.Tombstone }
 func (e droppedError) Error() string { return e.Unwrap().Error() }
 func (e droppedError) Unwrap() error { return membership.RemovalError(e.tombstone) }
 
+// occupancy is a node's time on one seat.
+type occupancy struct {
+	seat    rsm.Seat
+	replica *replica.Replica
+	mesh    *transport.Mesh
+}
+
+func (o *occupancy) seated() enroll.Seated { return enroll.Seated{Replica: o.replica, Mesh: o.mesh} }
+
 // live takes the node from seat to seat, until ctx ends or it cannot go on.
 func (n *Node) live(ctx context.Context) error {
 	for {
@@ -86,17 +95,17 @@ func (n *Node) occupy(ctx context.Context) error {
 		},
 	})
 	mesh.SetRoster(seating.Servers())
-	seated := enroll.Seated{Replica: r, Mesh: mesh}
-	n.seat.Store(&seated)
+	o := &occupancy{seat, r, mesh}
+	n.occupancy.Store(o)
 	n.changed.Notify()
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return r.Run(ctx, mesh) })
-	group.Go(func() error { return n.enroller.Tend(ctx, seated) })
-	group.Go(func() error { return n.follow(ctx, seat, seated) })
+	group.Go(func() error { return n.enroller.Tend(ctx, o.seated()) })
+	group.Go(func() error { return n.follow(ctx, o) })
 	err = group.Wait()
 
-	n.seat.Store(nil)
+	n.occupancy.Store(nil)
 	n.changed.Notify()
 	n.enroller.Remember(mesh.Known())
 	mesh.Close()
@@ -120,16 +129,16 @@ func (n *Node) loadReplica(seat rsm.Seat) (*replica.Replica, error) {
 }
 
 // follow passes each change of the roster or the leader on to those who need it.
-func (n *Node) follow(ctx context.Context, seat rsm.Seat, seated enroll.Seated) error {
+func (n *Node) follow(ctx context.Context, o *occupancy) error {
 	var announced uint64 // The last term whose leader was logged.
 	for {
-		leaderChanged := seated.Replica.LeaderChanged()
+		leaderChanged := o.replica.LeaderChanged()
 		seating, seatingChanged := n.membership.Seating()
-		seated.Mesh.SetRoster(seating.Servers())
-		if tombstone := seating.Tombstone(seat); tombstone != nil {
+		o.mesh.SetRoster(seating.Servers())
+		if tombstone := seating.Tombstone(o.seat); tombstone != nil {
 			return droppedError{tombstone}
 		}
-		status := seated.Replica.Status()
+		status := o.replica.Status()
 		if leader := seating.Claim(status.Leader); leader != nil && status.Term != announced {
 			announced = status.Term
 			n.log.Info("new leader", "leader", leader.GetName(), "term", status.Term)

@@ -35,13 +35,13 @@ func notMember(waitingFor string) error {
 // replica waits for the node to have a seat, unless it has been told that it
 // is not wanted.
 func (c local) replica(ctx context.Context) (*replica.Replica, error) {
-	if seat := c.n.seat.Load(); seat != nil {
-		return seat.Replica, nil
+	if o := c.n.occupancy.Load(); o != nil {
+		return o.replica, nil
 	}
 	for {
 		changed := c.n.changed.Changed()
-		if seat := c.n.seat.Load(); seat != nil {
-			return seat.Replica, nil
+		if o := c.n.occupancy.Load(); o != nil {
+			return o.replica, nil
 		}
 		if err := c.n.stopped(); err != nil {
 			return nil, err

@@ -40,11 +40,11 @@ type Node struct {
 	leaseManager *lease.Manager
 	keys         *kv.Manager
 
-	// seat is nil while the node is not running on one. Changed is notified
+	// occupancy is nil while the node is not running on a seat. Changed is notified
 	// when it, the leader, the roster or the enroller's report changes.
-	seat     atomic.Pointer[enroll.Seated]
-	draining atomic.Bool
-	changed  rsm.Signal
+	occupancy atomic.Pointer[occupancy]
+	draining  atomic.Bool
+	changed   rsm.Signal
 
 	stop context.CancelCauseFunc
 	// The errors are set before done is closed.
@@ -179,9 +179,9 @@ func (n *Node) Shutdown(ctx context.Context) error {
 	n.draining.Store(true)
 	n.changed.Notify()
 	var err error
-	if seat := n.seat.Load(); seat != nil {
-		seat.Replica.Resign(ctx)
-		if err = seat.Replica.Drain(ctx, errShuttingDown); err != nil {
+	if o := n.occupancy.Load(); o != nil {
+		o.replica.Resign(ctx)
+		if err = o.replica.Drain(ctx, errShuttingDown); err != nil {
 			err = fmt.Errorf("the node was closed with writes under way: %w", err)
 		}
 	}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode/internal/enroll"
@@ -87,8 +86,8 @@ func (n *Node) Status() Status {
 	for _, aside := range n.store.Asides() {
 		s.SetAside = append(s.SetAside, SetAside(aside))
 	}
-	if seat := n.seat.Load(); seat != nil {
-		n.describeSeat(&s, seat, report)
+	if o := n.occupancy.Load(); o != nil {
+		n.describeSeat(&s, o, report)
 	} else if id.Tombstone != nil {
 		s.State = Removed
 	} else if err := n.Err(); err != nil {
@@ -98,8 +97,8 @@ func (n *Node) Status() Status {
 }
 
 // describeSeat fills in the status of a node that is running on its seat.
-func (n *Node) describeSeat(s *Status, seat *enroll.Seated, report enroll.Report) {
-	self, raft := rsm.Seat(seat.Mesh.Self.GetSeat()), seat.Replica.Status()
+func (n *Node) describeSeat(s *Status, o *occupancy, report enroll.Report) {
+	self, raft := o.seat, o.replica.Status()
 	seating, _ := n.membership.Seating()
 	s.Name, s.Leader = cmp.Or(seating.Claim(self).GetName(), s.Name), seating.Claim(raft.Leader).GetName()
 	s.Term, s.Commit, s.Applied = raft.Term, raft.Commit, raft.Applied
@@ -137,7 +136,7 @@ func (n *Node) Ready(ctx context.Context) error {
 		if err := n.stopped(); err != nil {
 			return err
 		}
-		if seat := n.seat.Load(); seat != nil && seat.Replica.Barrier(ctx) == nil && n.Status().WaitingFor == "" {
+		if o := n.occupancy.Load(); o != nil && o.replica.Barrier(ctx) == nil && n.Status().WaitingFor == "" {
 			return nil
 		}
 		select {

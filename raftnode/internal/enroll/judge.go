@@ -14,14 +14,25 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
-	"github.com/quorate/quorate/raftnode/internal/replica"
 	"github.com/quorate/quorate/transport"
 )
 
 // Seated is a node that is running on its seat.
 type Seated struct {
-	Replica *replica.Replica
+	Replica Replica
 	Mesh    *transport.Mesh
+}
+
+// Replica is what enrolment needs of the node's copy of the log.
+type Replica interface {
+	rsm.Conn
+	// Barrier returns once everything committed before it has been applied.
+	Barrier(ctx context.Context) error
+	// Leader returns zero while none is known, and cutOff once that has been
+	// so for an election timeout.
+	Leader() (leader rsm.Seat, cutOff bool)
+	// LeaderChanged returns a channel that is closed when either next changes.
+	LeaderChanged() <-chan struct{}
 }
 
 // aPlace leads into the roster's own words for why a disk is not wanted.
@@ -82,7 +93,7 @@ func (e *Enroller) Judge(ctx context.Context, node Seated, request *wire.JoinReq
 
 // catchUp makes sure that a claim is judged on the present roster.
 func (e *Enroller) catchUp(ctx context.Context, node Seated, claim *wire.Claim) error {
-	if !node.Replica.Status().CutOff {
+	if _, cutOff := node.Replica.Leader(); !cutOff {
 		ctx, cancel := context.WithTimeout(ctx, e.holdTime())
 		defer cancel()
 		if node.Replica.Barrier(ctx) == nil {

@@ -22,7 +22,7 @@ func (e *Enroller) Tend(ctx context.Context, node Seated) error {
 	}
 	for current := false; ctx.Err() == nil; {
 		changed := node.Replica.LeaderChanged()
-		if node.Replica.Status().Leader == 0 {
+		if leader, _ := node.Replica.Leader(); leader == 0 {
 			e.search(ctx, node, changed)
 			pause(ctx, e.retryPause(), changed)
 			continue
@@ -52,17 +52,24 @@ func (e *Enroller) Tend(ctx context.Context, node Seated) error {
 // runs. Any other copy is stopped by its peers before it can do anything; this
 // one needs none of them to lead and to acknowledge writes.
 func (e *Enroller) CheckOriginal(ctx context.Context) error {
-	seating, _ := e.Members.Seating()
-	all, disk := voters(seating), e.Store.Identity().Disk
-	if len(all) != 1 || !bytes.Equal(all[0].GetDisk(), disk[:]) {
+	self := e.onlyVoter()
+	if self == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, e.ElectionTimeout/2)
 	defer cancel()
-	address := all[0].GetAddress()
-	found, _ := e.Network.Probe(ctx, address, nil)
-	if found.GetNonce() != e.nonce && bytes.Equal(found.GetClaim().GetDisk(), disk[:]) {
-		return transport.CloneError(found, address)
+	found, _ := e.Network.Probe(ctx, self.GetAddress(), nil)
+	if found.GetNonce() != e.nonce && bytes.Equal(found.GetClaim().GetDisk(), self.GetDisk()) {
+		return transport.CloneError(found, self.GetAddress())
+	}
+	return nil
+}
+
+// onlyVoter returns the roster's record of this disk if no other has a vote, or nil.
+func (e *Enroller) onlyVoter() *wire.Claim {
+	seating, _ := e.Members.Seating()
+	if all, disk := voters(seating), e.Store.Identity().Disk; len(all) == 1 && bytes.Equal(all[0].GetDisk(), disk[:]) {
+		return all[0]
 	}
 	return nil
 }
@@ -98,7 +105,7 @@ func (e *Enroller) search(ctx context.Context, node Seated, found <-chan struct{
 		}
 		node.Mesh.Greet(rsm.Seat(f.standing.GetSeat()), f.address)
 	}
-	if ctx.Err() != nil || !node.Replica.Status().CutOff {
+	if _, cutOff := node.Replica.Leader(); ctx.Err() != nil || !cutOff {
 		return
 	}
 
@@ -161,7 +168,7 @@ func (e *Enroller) submit(ctx context.Context, node Seated, claim *wire.Claim, m
 				return response
 			}
 		}
-		if seating, _ := e.Members.Seating(); len(voters(seating)) > 1 || !node.Replica.Status().Voter {
+		if e.onlyVoter() == nil {
 			return nil
 		}
 	}

@@ -296,10 +296,7 @@ func (r *Replica) sendRaft(m *pb.Message) bool {
 
 func (l *loop) publishStatus() {
 	r := l.r
-	status := Status{
-		Leader: l.leader, Term: l.guard.term, Commit: l.commit,
-		Voter: votes(l.config, r.config.Seat), CutOff: l.contact.lost,
-	}
+	status := Status{Leader: l.leader, Term: l.guard.term, Commit: l.commit, CutOff: l.contact.lost}
 	r.statusMu.Lock()
 	old := r.status
 	r.status = status

@@ -95,8 +95,6 @@ type Status struct {
 	// Leader is zero while none is known.
 	Leader                rsm.Seat
 	Term, Commit, Applied uint64
-	// Voter reports whether this seat has a vote in its own configuration.
-	Voter bool
 	// CutOff means that no leader has been known for an election timeout.
 	CutOff      bool
 	SlowApplies uint64
@@ -213,6 +211,13 @@ func (r *Replica) Status() Status {
 	s.Commit = max(s.Commit, s.Applied)
 	s.SlowApplies, s.Time = r.slowApplies.Load(), rsm.Time(r.now.Load())
 	return s
+}
+
+// Leader returns the Leader and CutOff of the [Status].
+func (r *Replica) Leader() (leader rsm.Seat, cutOff bool) {
+	r.statusMu.Lock()
+	defer r.statusMu.Unlock()
+	return r.status.Leader, r.status.CutOff
 }
 
 // LeaderChanged returns a channel that is closed when Leader or CutOff next
