@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/raftnode/client"
 )
@@ -64,11 +66,12 @@ func (l *load) write() bool {
 	ctx, cancel := context.WithTimeout(l.t.Context(), patience)
 	defer cancel()
 	key := fmt.Sprint(l.begun.Add(1))
-	_, err := l.conn.KV().Put(ctx, key, []byte("value "+key))
-	if err == nil {
-		// A grant that was applied twice would show in the count of leases.
-		_, err = l.conn.Leases().Grant(ctx, lease.MaxTTL)
-	}
+	// A grant that was applied twice would show in the count of leases. It goes
+	// beside the put, so that grants are in flight whenever a node dies.
+	var both errgroup.Group
+	both.Go(func() error { _, err := l.conn.Leases().Grant(ctx, lease.MaxTTL); return err })
+	both.Go(func() error { _, err := l.conn.KV().Put(ctx, key, []byte("value "+key)); return err })
+	err := both.Wait()
 	if err != nil {
 		l.t.Errorf("a write failed: %v", err)
 	}
