@@ -37,12 +37,22 @@ type Lease struct {
 // Its calls wait for a leader for as long as their context allows. The error of
 // a write matches either raftnode.ErrNotApplied or raftnode.ErrOutcomeUnknown.
 type Manager struct {
-	conn rsm.Conn
+	conn             rsm.Conn
+	grants, renewals combiner
 }
 
 // NewManager is wiring for packages raftnode and client. Programs get a Manager
 // from their node or client.
-func NewManager(conn rsm.Conn) *Manager { return &Manager{conn: conn} }
+func NewManager(conn rsm.Conn) *Manager {
+	m := &Manager{conn: conn}
+	m.grants.send = func(ctx context.Context, ttlMillis []uint64) (*wire.LeaseResult, error) {
+		return m.propose(ctx, &wire.LeaseCommand{Kind: kindGrant, TtlMillis: ttlMillis})
+	}
+	m.renewals.send = func(ctx context.Context, ids []uint64) (*wire.LeaseResult, error) {
+		return m.propose(ctx, &wire.LeaseCommand{Kind: kindRenew, Ids: ids})
+	}
+	return m
+}
 
 var errAnswer = errors.New("the cluster's answer does not fit the request")
 
@@ -54,34 +64,41 @@ func (m *Manager) Grant(ctx context.Context, ttl time.Duration) (Lease, error) {
 	}
 	millis := toMillis(ttl)
 	sent := time.Now()
-	result, err := m.propose(ctx, &wire.LeaseCommand{Kind: kindGrant, TtlMillis: []uint64{millis}})
+	result, at, err := m.grants.call(ctx, millis)
 	if err == nil && result.GetFirstId() == 0 {
 		err = rsm.OutcomeUnknown(errAnswer)
 	}
 	if err != nil {
 		return Lease{}, fmt.Errorf("grant a lease for %v: %w", ttl, err)
 	}
-	return held(ID(result.GetFirstId()), fromMillis(millis), sent), nil
+	return held(ID(result.GetFirstId())+ID(at), fromMillis(millis), sent), nil
 }
 
 // Renew starts a lease's TTL again. From its deadline on a lease cannot be
 // renewed, and the error is [ErrNotFound].
 func (m *Manager) Renew(ctx context.Context, id ID) (Lease, error) {
 	sent := time.Now()
-	result, err := m.proposeFor(ctx, kindRenew, id)
-	if err == nil && len(result.GetTtlMillis()) != 1 {
+	result, at, err := m.renewals.call(ctx, uint64(id))
+	if err == nil {
+		err = outcomeAt(result, at)
+	}
+	if err == nil && len(result.GetTtlMillis()) <= at {
 		err = rsm.OutcomeUnknown(errAnswer)
 	}
 	if err != nil {
 		return Lease{}, fmt.Errorf("renew lease %v: %w", id, err)
 	}
-	return held(id, fromMillis(result.GetTtlMillis()[0]), sent), nil
+	return held(id, fromMillis(result.GetTtlMillis()[at]), sent), nil
 }
 
 // Revoke ends a lease now, overdue or not, with all that hangs on it. If it has
 // ended already, the error is [ErrNotFound].
 func (m *Manager) Revoke(ctx context.Context, id ID) error {
-	if _, err := m.proposeFor(ctx, kindRevoke, id); err != nil {
+	result, err := m.propose(ctx, &wire.LeaseCommand{Kind: kindRevoke, Ids: []uint64{uint64(id)}})
+	if err == nil {
+		err = outcomeAt(result, 0)
+	}
+	if err != nil {
 		return fmt.Errorf("revoke lease %v: %w", id, err)
 	}
 	return nil
@@ -123,19 +140,15 @@ func (m *Manager) lookup(ctx context.Context, id ID) (Lease, error) {
 	}, nil
 }
 
-// proposeFor commits a command about one lease, and fails unless it took effect.
-func (m *Manager) proposeFor(ctx context.Context, kind wire.LeaseCommand_Kind, id ID) (*wire.LeaseResult, error) {
-	result, err := m.propose(ctx, &wire.LeaseCommand{Kind: kind, Ids: []uint64{uint64(id)}})
-	if err != nil {
-		return nil, err
+// outcomeAt fails unless a command took effect on the lease at the given index.
+func outcomeAt(result *wire.LeaseResult, at int) error {
+	if len(result.GetStatuses()) <= at {
+		return rsm.OutcomeUnknown(errAnswer)
 	}
-	if len(result.GetStatuses()) != 1 {
-		return nil, rsm.OutcomeUnknown(errAnswer)
+	if err := statusError(result.GetStatuses()[at]); err != nil {
+		return rsm.NotApplied(err)
 	}
-	if err := statusError(result.GetStatuses()[0]); err != nil {
-		return nil, rsm.NotApplied(err)
-	}
-	return result, nil
+	return nil
 }
 
 func (m *Manager) propose(ctx context.Context, command *wire.LeaseCommand) (*wire.LeaseResult, error) {

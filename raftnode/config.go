@@ -50,9 +50,9 @@ type Config struct {
 	// founds a cluster of its own.
 	Founders []string
 
-	// Cluster is the cluster's name. If set, the node refuses a directory, and
-	// passes over a seed, of a cluster with another. Founders that leave it
-	// empty call the cluster "quorate".
+	// Cluster is the cluster's name, in any letter case. If set, the node
+	// refuses a directory, and passes over a seed, of a cluster with another.
+	// Founders that leave it empty call the cluster "quorate".
 	Cluster string
 
 	// ClusterID ties the node to one cluster, by the UUID that [Status] shows,

@@ -1,6 +1,7 @@
 package raftnode
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -107,7 +108,7 @@ func (h host) Follow(ctx context.Context, send func(*wire.Beacon) error) error {
 	}
 }
 
-var errLeaderless = errors.New("it has no leader")
+var errCatchingUp = errors.New("it is catching up")
 
 // beacon returns what to tell a client that was last told last.
 func (h host) beacon(last *wire.Beacon) *wire.Beacon {
@@ -115,7 +116,7 @@ func (h host) beacon(last *wire.Beacon) *wire.Beacon {
 	beacon := &wire.Beacon{Protocol: wire.Protocol, Cluster: n.enroller.Cluster(), ElectionTimeout: int64(n.settings.ElectionTimeout)}
 	r, unfit := h.replica()
 	if unfit == nil {
-		status := r.Status()
+		status, report := r.Status(), n.enroller.Report()
 		seating, _ := n.membership.Seating()
 		beacon.Version, beacon.HasState, beacon.Time = seating.Version(), status.Applied > 0, int64(status.Time)
 		if beacon.GetVersion() != last.GetVersion() {
@@ -126,10 +127,10 @@ func (h host) beacon(last *wire.Beacon) *wire.Beacon {
 		switch {
 		case n.draining.Load():
 			unfit = errShuttingDown
-		case status.Applied == 0:
-			unfit = notMember("its first snapshot")
 		case status.CutOff || status.Leader == 0 && !served:
-			unfit = errLeaderless
+			unfit = fmt.Errorf("it is waiting for %s", cmp.Or(report.Waiting, "a leader"))
+		case !report.Settled:
+			unfit = errCatchingUp
 		}
 	}
 	beacon.Unfit = rsm.EncodeError(unfit)

@@ -187,7 +187,7 @@ func (s settings) accept(id storage.Identity) error {
 	}
 	switch {
 	case id.ClusterID == uuid.Nil:
-	case s.Cluster != "" && s.Cluster != id.ClusterName:
+	case s.Cluster != "" && !strings.EqualFold(s.Cluster, id.ClusterName):
 		return foreign("it belongs to cluster %q, not to %q", id.ClusterName, s.Cluster)
 	case s.clusterID != uuid.Nil && s.clusterID != id.ClusterID:
 		return foreign("it belongs to cluster %q with ID %s, not to %s", id.ClusterName, id.ClusterID, s.clusterID)

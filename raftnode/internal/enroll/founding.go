@@ -88,13 +88,14 @@ func (b blank) disagreement(others []finding) string {
 	for _, f := range others {
 		other, name := f.standing, f.standing.GetClaim().GetName()
 		involved := f.seed || slices.Contains(b.self.GetFounders(), other.GetClaim().GetNameKey())
+		sameName := strings.EqualFold(clusterName(other), clusterName(b.self))
 		switch {
-		case !involved && clusterName(other) != clusterName(b.self):
+		case !involved && !sameName:
 		case other.GetCluster().Known():
 			return fmt.Sprintf("a member of cluster %q, which %q at %s knows of; no second cluster is founded beside it",
 				other.GetCluster().GetName(), name, f.address)
 		case len(other.GetFounders()) == 0 && !slices.Contains(b.self.GetFounders(), other.GetClaim().GetNameKey()):
-		case clusterName(other) != clusterName(b.self):
+		case !sameName:
 			return fmt.Sprintf("the founders to agree: %q calls the cluster %q, and this node calls it %q",
 				name, clusterName(other), clusterName(b.self))
 		case !slices.Equal(other.GetFounders(), b.self.GetFounders()):

@@ -92,7 +92,7 @@ func (e *Enroller) seekOnce(ctx context.Context) error {
 // fits reports whether the node could belong to a cluster, or to the one that a
 // blank node would found.
 func (e *Enroller) fits(cluster *wire.Cluster) bool {
-	if name := e.Config.Cluster; name != "" && name != cmp.Or(cluster.GetName(), defaultCluster) {
+	if name := e.Config.Cluster; name != "" && !strings.EqualFold(name, cmp.Or(cluster.GetName(), defaultCluster)) {
 		return false
 	}
 	id := cmp.Or(e.Store.Identity().ClusterID, e.ClusterID)
