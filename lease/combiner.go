@@ -12,7 +12,7 @@ import (
 
 // maxCombinerSends is how many commands a combiner has under way before further
 // calls gather for the next.
-const maxCombinerSends = 4
+const maxCombinerSends = 2
 
 // combiner lets concurrent calls of one kind share a command, which costs every
 // replica far less than a command each. It has no timer: a call waits only while

@@ -61,7 +61,7 @@ func TestConcurrentCallsShareCommandsAndEachGetsItsOwnAnswer(t *testing.T) {
 				t.Fatalf("call %d gave %v, and was applied: %t", i, err, was)
 			}
 		}
-		if len(sent()) > maxCombinerSends+4 || c.sending != 0 || len(c.waiting) != 0 {
+		if len(sent()) > maxCombinerSends+3 || c.sending != 0 || len(c.waiting) != 0 {
 			t.Fatalf("%d commands were sent; %d are under way and %d wait", len(sent()), c.sending, len(c.waiting))
 		}
 	})

@@ -38,6 +38,20 @@ func newOverlay(base Reader) overlay {
 	return overlay{base: base, writes: map[string]write{}}
 }
 
+// maxKeptWrites is the largest overlay whose memory is kept for the next
+// transaction. Clearing a map takes as long as the map was ever large.
+const maxKeptWrites = 4096
+
+func (o *overlay) reset() {
+	if len(o.writes) > maxKeptWrites {
+		*o = newOverlay(o.base)
+		return
+	}
+	clear(o.writes)
+	clear(o.journal[:cap(o.journal)])
+	o.sorted, o.fresh, o.journal, o.size = o.sorted[:0], o.fresh[:0], o.journal[:0], 0
+}
+
 func (o *overlay) put(service ServiceID, suffix []byte, w write) {
 	var b strings.Builder
 	b.Grow(1 + len(suffix))

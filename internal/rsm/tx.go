@@ -48,6 +48,13 @@ func Begin(state Reader) *Transaction {
 	return t
 }
 
+// Reset starts the next transaction on the same state, reusing this one's memory.
+func (t *Transaction) Reset() {
+	t.overlay.reset()
+	clear(t.hooks)
+	t.hooks = t.hooks[:0]
+}
+
 // Run runs one command. If apply returns an error, everything it did is
 // undone. A storage fault replaces whatever apply returned.
 func (t *Transaction) Run(service ServiceID, stamp Stamp, apply func(*Tx) ([]byte, error)) ([]byte, error) {

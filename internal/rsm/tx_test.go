@@ -37,8 +37,9 @@ func TestTransactionsBehaveAsAMapFromWhichRejectedCommandsVanish(t *testing.T) {
 	keys := rapid.Map(rapid.SliceOfN(rapid.SampledFrom([]byte{0, 'a', 'b', 'c', 0xff}), 0, 4), func(b []byte) string { return string(b) })
 	rapid.Check(t, func(t *rapid.T) {
 		state, model := &rsmtest.State{}, map[string]string{}
+		transaction := rsm.Begin(state)
 		for range 3 {
-			transaction := rsm.Begin(state)
+			transaction.Reset()
 			var hooks, wantHooks []int
 			for command := range rapid.IntRange(1, 8).Draw(t, "commands") {
 				draft, undone, reject := maps.Clone(model), false, rapid.Bool().Draw(t, "reject")

@@ -89,8 +89,8 @@ type applier struct {
 	applied storage.Applied
 	cursor  *wire.Cursor
 
-	tx       *rsm.Transaction // Nil between transactions.
-	began    time.Time
+	tx       *rsm.Transaction
+	began    time.Time // Zero between transactions.
 	outcomes []outcome // Of this node's own commands.
 	report   progress
 
@@ -177,8 +177,8 @@ func (a *applier) do(ctx context.Context, job applyJob) error {
 	}
 	entries := job.apply.GetEntries()
 	for i, entry := range entries {
-		if a.tx == nil {
-			a.tx, a.began = rsm.Begin(a.r.state), time.Now()
+		if a.began.IsZero() {
+			a.began = time.Now()
 		}
 		if err := a.applyEntry(entry); err != nil {
 			return fmt.Errorf("entry %d: %w", entry.GetIndex(), err)
@@ -199,7 +199,7 @@ func (a *applier) do(ctx context.Context, job applyJob) error {
 // commit ends the open transaction, and tells the services, the callers and the
 // loop, in that order.
 func (a *applier) commit(ctx context.Context) error {
-	if a.tx == nil {
+	if a.began.IsZero() {
 		return nil
 	}
 	r, previous := a.r, a.r.state.Applied()
@@ -224,7 +224,8 @@ func (a *applier) commit(ctx context.Context) error {
 		r.outbox.passed(a.applied.Term)
 	}
 	clear(a.outcomes)
-	a.tx, a.outcomes = nil, a.outcomes[:0]
+	a.tx.Reset()
+	a.began, a.outcomes = time.Time{}, a.outcomes[:0]
 	a.tell(ctx)
 	return nil
 }

@@ -124,7 +124,7 @@ func New(config Config) (*Replica, error) {
 	r.outbox = newOutbox(origin, config.Name, r.wake)
 	r.reads = &readQueue{wake: r.wake}
 	r.writer = &writer{r: r, jobs: newQueue[writeJob]()}
-	r.applier = &applier{r: r, jobs: newQueue[applyJob]()}
+	r.applier = &applier{r: r, jobs: newQueue[applyJob](), tx: rsm.Begin(r.state)}
 
 	err := contain("start", func() (err error) {
 		if err := r.applier.load(); err != nil {
