@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/raftnodetest"
@@ -197,13 +196,12 @@ func (c cluster) put(host, key, value string) uint64 {
 	return revision
 }
 
-func (c cluster) wantValue(host, key, want string) kv.Entry {
+func (c cluster) wantValue(host, key, want string) {
 	c.t.Helper()
 	entry, err := c.Node(host).KV().Get(c.ctx, key)
 	if err != nil || string(entry.Value) != want {
 		c.t.Fatalf("%s has %q = %q, %v; want %q", host, key, entry.Value, err, want)
 	}
-	return entry
 }
 
 // load is a writer that remembers what became of each write.

@@ -23,6 +23,7 @@ func TestClusterGrowsAndShrinksUnderLoad(t *testing.T) {
 		c.wantRoster("a b c d e")
 		c.done(c.members("e").Demote(c.ctx, "D"))
 		c.wantRoster("a b c (d) e")
+		c.awaitState("d", raftnode.Learner)
 		c.done(c.members("d").Promote(c.ctx, c.member("d").ID.String()))
 		c.done(c.members("b").Set(c.ctx, []string{"b", "c", "e"}, []string{"d"}))
 		c.wantRoster("b c (d) e")

@@ -173,7 +173,7 @@ func TestForwardedCommandHiddenBySnapshotIsAppliedOnce(t *testing.T) {
 		err := <-granted
 		wantError(t, err, raftnode.ErrOutcomeUnknown)
 		wantWords(t, err.Error(), "snapshot")
-		c.put("b", "after", "")
+		c.wantValue("b", "filler", "299")
 		if leases := c.Node("b").Status().Leases; leases != 1 {
 			t.Fatalf("one grant made %d leases", leases)
 		}

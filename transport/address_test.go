@@ -8,7 +8,7 @@ import (
 
 func TestAddressesAreReadAsPeopleTypeThem(t *testing.T) {
 	for typed, want := range map[string]string{
-		"10.0.0.7:7401": "10.0.0.7:7401", " App-1.Example ": "app-1.example:7400", "host:07400": "host:7400",
+		"10.0.0.7:7401": "10.0.0.7:7401", "\t App-1.Example \n": "app-1.example:7400", "host:07400": "host:7400",
 		"[::1]:7401": "[::1]:7401", "[::1]": "[::1]:7400", "::1": "[::1]:7400", "[2001:DB8:0::1]": "[2001:db8::1]:7400",
 		"[::ffff:127.0.0.1]:1": "127.0.0.1:1", "[fe80::1%eth0]:1": "[fe80::1%eth0]:1",
 	} {

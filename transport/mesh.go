@@ -100,12 +100,10 @@ func (m *Mesh) Close() {
 
 // spawn runs f on a goroutine that Close waits for, unless the mesh is closed.
 // The caller holds mu.
-func (m *Mesh) spawn(f func()) bool {
-	if m.ctx.Err() != nil {
-		return false
+func (m *Mesh) spawn(f func()) {
+	if m.ctx.Err() == nil {
+		m.wg.Go(f)
 	}
-	m.wg.Go(f)
-	return true
 }
 
 // contact returns the record of a seat, making it if need be. The caller holds mu.

@@ -95,7 +95,12 @@ type applier struct {
 	report   progress
 
 	// cold lists the services that are still filling their memory.
-	cold []rsm.ServiceID
+	cold []coldService
+}
+
+type coldService struct {
+	id rsm.ServiceID
+	rsm.Warmer
 }
 
 // cursorKey holds the applier's [wire.Cursor].
@@ -117,8 +122,8 @@ func (a *applier) load() error {
 		if err := errors.Join(r.config.Services[id].Load(view), view.Err()); err != nil {
 			return fmt.Errorf("load %v: %w", id, err)
 		}
-		if _, ok := r.config.Services[id].(rsm.Warmer); ok {
-			a.cold = append(a.cold, id)
+		if warmer, ok := r.config.Services[id].(rsm.Warmer); ok {
+			a.cold = append(a.cold, coldService{id, warmer})
 		}
 	}
 	return nil
@@ -152,9 +157,9 @@ func (a *applier) run(ctx context.Context) error {
 
 // warm gives the first cold service one turn.
 func (a *applier) warm() error {
-	id := a.cold[0]
+	id := a.cold[0].id
 	view := a.view(id)
-	more, err := a.r.config.Services[id].(rsm.Warmer).Warm(view)
+	more, err := a.cold[0].Warm(view)
 	if err := errors.Join(err, view.Err()); err != nil {
 		return fmt.Errorf("load %v: %w", id, err)
 	}
