@@ -118,6 +118,9 @@ func (d *draft) replace(oldRef, newRef *wire.MembershipRef) error {
 		return err
 	}
 	old, heir := d.enter(oldName), d.enter(newName)
+	if first := d.unprovenHeir(old); first != nil && first != heir && old != heir {
+		old = first
+	}
 	role := d.inheritance(old, heir)
 	if old == heir {
 		d.say(heir, role, heir.waitsAs(role))
@@ -141,6 +144,23 @@ func (d *draft) replace(oldRef, newRef *wire.MembershipRef) error {
 	}
 	d.say(heir, role, without(together, old.key, heir.key))
 	d.depart(old, none, arrival)
+	return nil
+}
+
+// unprovenHeir returns the newcomer that has taken old's vote in a replacement
+// that is still running, because it never showed that it works. To replace old
+// again is then to replace that newcomer, or the cluster would gain a voter.
+func (d *draft) unprovenHeir(old *member) *member {
+	for _, op := range d.running {
+		if op.kind != kindReplace || old.votes() || !slices.Contains(op.wants, want{key: old.key}) {
+			continue
+		}
+		for _, w := range op.wants {
+			if m := d.member(w.key); w.role == Voter && m.votes() && m.goal.owner == op.number {
+				return m
+			}
+		}
+	}
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/quorate/quorate/membership"
@@ -118,17 +119,42 @@ func replaceUnderFire(t *testing.T, c cluster, client *membership.Manager, rando
 
 	time.Sleep(time.Duration(random.IntN(25_000)) * time.Microsecond)
 	if victim := pick(random, leader, old, newcomer); slices.Contains(c.Running(), victim) {
-		working := c.Node(newcomer).Status().State != raftnode.Waiting
-		pick(random, c.Kill, c.Crash)(victim)
+		end := pick(random, c.Kill, c.Crash)
+		synctest.Wait() // Nothing moves between the look and the kill.
+		state := c.Node(newcomer).Status().State
+		end(victim)
 		time.Sleep(time.Duration(random.IntN(1500)) * ms)
-		if victim == newcomer && !working {
+		if victim == newcomer && state != raftnode.Follower && state != raftnode.Leader {
 			if status, err := op.Status(within(t, time.Second)); err == nil && status.State != membership.Running {
-				t.Fatalf("the newcomer never worked, and the operation is %s", status.State)
+				t.Fatalf("the newcomer never knew that it had a vote, and the operation is %s", status.State)
 			}
 		}
 		c.Start(victim)
 	}
 	check(t, op.Wait(c.ctx))
+}
+
+// A voter loses its disk, and the leader or the successor is killed at a random
+// moment of the succession.
+func TestSuccessionsFinishWhoeverIsKilled(t *testing.T) {
+	seeded(t, 3, 40, func(_ *testing.T, c cluster, random *rand.Rand) {
+		voters := []string{"a", "b", "c"}
+		c.Found(voters...)
+		load := c.write(25 * ms)
+		for range 5 {
+			leader, wiped := c.Leader(), pick(random, voters...)
+			c.Wipe(wiped)
+			c.Start(wiped)
+			time.Sleep(time.Duration(random.IntN(40_000)) * time.Microsecond)
+			victim := pick(random, leader, wiped)
+			pick(random, c.Kill, c.Crash)(victim)
+			time.Sleep(time.Duration(random.IntN(1500)) * ms)
+			c.Start(victim)
+			c.Ready(voters...)
+			c.awaitRoster("a b c")
+		}
+		load.verify(voters...)
+	})
 }
 
 // Requests of every kind go through random nodes, and are repeated, while nodes

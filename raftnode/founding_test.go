@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode"
 )
 
@@ -180,5 +181,39 @@ func TestAnotherClusterIsNeitherJoinedNorHeeded(t *testing.T) {
 		if status := c.Node("x").Status(); status.Term != 3 {
 			t.Fatalf("the other cluster was disturbed: %+v", status)
 		}
+	})
+}
+
+func TestClusterThatProbesAnOldAddressDoesNotCaptureTheNodeThere(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		for _, host := range []string{"x", "y"} {
+			c.Start(host, founders("x", "y"), seeds(c.Address("x")), func(config *raftnode.Config) { config.Cluster = "other" })
+		}
+		check(t, c.members("x").SetPolicy(c.ctx, membership.Policy{Open: true}))
+		c.Kill("y")
+		c.Swap("y", "a")
+		own := seeds(c.Address("a"), c.Address("b"))
+		c.Start("a", founders("a", "b"), own)
+		time.Sleep(3 * time.Second)
+		c.Start("y")
+		time.Sleep(3 * time.Second)
+		c.Start("b", founders("a", "b"), own)
+		c.Ready("a", "b")
+		if status := c.Node("a").Status(); status.Cluster != "quorate" {
+			t.Fatalf("the status is %+v", status)
+		}
+	})
+}
+
+func TestNodeFollowsASeedThatIsCorrectedFromAnotherCluster(t *testing.T) {
+	run(t, func(_ *testing.T, c cluster) {
+		c.Found("a")
+		c.Found("x")
+		c.started(c.members("a").Add(c.ctx, "b"))
+		c.SetDNS("seed.test", "x")
+		c.Start("b", seeds("seed.test"))
+		c.awaitWaiting("b", "has not been added")
+		c.SetDNS("seed.test", "a")
+		c.Ready("b")
 	})
 }

@@ -164,6 +164,71 @@ func TestVoterOnAnOldCopyOfItsDiskReturnsAsSuccessor(t *testing.T) {
 	})
 }
 
+func TestCopyFromWhenTheNodeWasTheOnlyVoterReturnsAsSuccessor(t *testing.T) {
+	for _, seeded := range []bool{true, false} {
+		t.Run("", func(t *testing.T) {
+			run(t, func(t *testing.T, c cluster) {
+				c.Found("a")
+				c.CopyDisk("a", "shelf")
+				c.join("b", "c")
+				c.put("b", "k", "new")
+				c.Kill("a")
+				c.Leader()
+				c.CopyDisk("shelf", "a")
+				if seeded { // It looks around before it leads, so it serves nothing old.
+					c.Start("a")
+					c.wantValue("a", "k", "new")
+				} else { // It leads until the real leader reaches it.
+					c.Start("a", seeds())
+				}
+				c.Eventually("the copy to be set aside", func() bool { return len(c.Node("a").Status().SetAside) == 1 })
+				c.Ready("a")
+				c.wantValue("a", "k", "new")
+			})
+		})
+	}
+}
+
+func TestOriginalOutlivesACopyThatOnePeerTookForIt(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		c.lead("a")
+		c.CopyDisk("c", "copy")
+		c.Cut("b", "c")
+		c.Cut("copy", "a")
+		c.Start("copy", named("c"))
+		time.Sleep(2 * time.Second)
+		c.Heal()
+		wantError(t, c.awaitStop("copy"), raftnode.ErrClone)
+		c.lead("b")
+		c.Ready("c")
+	})
+}
+
+func TestNamesakeDisplacesNoMemberThatStillAnswersTheLeader(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		c.lead("a")
+		c.Cut("b", "c")
+		c.Start("other", named("c"), seeds(c.Address("b")))
+		wantError(t, c.awaitStop("other"), membership.ErrNameTaken)
+		c.wantRoster("a b c")
+	})
+}
+
+func TestOnlyVoterDialsItselfBackBeforeItChangesAddress(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a")
+		c.Kill("a")
+		c.Start("a", advertising("nowhere.test"))
+		c.Ready("a")
+		wantWords(t, c.Node("a").Status().Warning, "no such host")
+		if got := c.member("a").Address; got != c.Address("a") {
+			t.Fatalf("the roster has a at %s", got)
+		}
+	})
+}
+
 func TestClusterFormsAgainWhenEveryAddressHasChanged(t *testing.T) {
 	for name, move := range map[string]func(cluster){
 		"to new ones":   func(c cluster) { c.Move("a"); c.Move("b"); c.Move("c") },

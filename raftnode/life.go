@@ -55,7 +55,11 @@ func (n *Node) awaitReturn(ctx context.Context, tombstone *wire.Tombstone) error
 	if err := n.enroller.Bury(tombstone); err != nil {
 		return err
 	}
+	// The name may have been added back since.
 	if n.settings.StopWhenRemoved {
+		if wanted, err := n.enroller.Reclaim(ctx); wanted || err != nil {
+			return err
+		}
 		return membership.RemovalError(tombstone)
 	}
 	return n.enroller.Seek(ctx)
@@ -75,7 +79,9 @@ func (n *Node) occupy(ctx context.Context) error {
 	} else if tombstone != nil {
 		return droppedError{tombstone}
 	}
-	if err := n.enroller.CheckOriginal(ctx); err != nil {
+	if furthest, err := n.enroller.LookAround(ctx); err != nil {
+		return err
+	} else if err := r.CheckAlone(furthest); err != nil {
 		return err
 	}
 

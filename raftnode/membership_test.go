@@ -89,6 +89,24 @@ func TestSecondReplaceTakesOverFromADeadNewcomer(t *testing.T) {
 	}
 }
 
+func TestReplaceIsNotDoneUntilTheNewcomerKnowsItVotesAndCanStillBeRedirected(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		c.lead("a")
+		c.Start("d")
+		c.Delay("d", 20*ms)
+		first := c.started(c.members("a").Replace(c.ctx, "c", "d"))
+		c.Eventually("d to be given the vote", func() bool { return c.stale("a") == "a b d" })
+		c.Crash("d")
+		c.blocked(first, `"d"`)
+
+		c.Start("e")
+		c.done(c.members("b").Replace(c.ctx, "c", "e"))
+		wantError(t, first.Wait(c.ctx), membership.ErrSuperseded)
+		c.wantRoster("a b e")
+	})
+}
+
 func TestSimultaneousRequestsFromTwoNodesBothFinish(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
 		c.Found("a", "b", "c")
@@ -268,6 +286,11 @@ func TestRemovedNodeIsToldWhoWhenAndWhy(t *testing.T) {
 		c.Kill("c")
 		c.Start("c", func(config *raftnode.Config) { config.StopWhenRemoved = true })
 		wantError(t, c.awaitStop("c"), raftnode.ErrRemoved)
+
+		c.Heal()
+		op := c.started(c.members("a").Add(c.ctx, "c"))
+		c.Start("c")
+		check(t, op.Wait(c.ctx))
 	})
 }
 

@@ -120,7 +120,7 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 	n.members, n.leaseManager, n.keys = membership.NewManager(local{n}), lease.NewManager(local{n}), kv.NewManager(local{n})
 	n.enroller = enroll.New(enroll.Config{
 		Claim: claim, Seeds: s.Seeds, Founders: s.founderKeys, Cluster: s.Cluster, ClusterID: s.clusterID,
-		Store: store, Members: n.membership, Network: n.network,
+		Store: store, Members: n.membership, Health: n.health.Latest, Network: n.network,
 		ElectionTimeout: s.ElectionTimeout, Logger: n.log, Changed: &n.changed,
 	})
 	return n, nil

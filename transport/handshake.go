@@ -2,10 +2,10 @@ package transport
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -83,8 +83,9 @@ func (m *Mesh) hello(to rsm.Seat) *wire.Hello {
 // admit decides whether to talk to the process that sent hello, and remembers
 // it if so. Dialled is where we found it, or empty if it called us.
 //
-// A process that is new on its seat is admitted unless the seat's address is
-// answered, now, by another. So the one that was there first keeps the seat.
+// A process that is new on its seat is admitted unless another answers for the
+// seat, now, at its committed address or else where it was last heard from. So
+// of an original and a copy that both run, every peer picks the same one.
 func (m *Mesh) admit(ctx context.Context, hello *wire.Hello, dialled string) error {
 	if err := checkHello(m.Self, hello, m.Tombstone); err != nil {
 		return err
@@ -92,26 +93,40 @@ func (m *Mesh) admit(ctx context.Context, hello *wire.Hello, dialled string) err
 	seat := rsm.Seat(hello.GetSeat())
 	m.mu.Lock()
 	c := m.contact(seat)
-	known, home := c.nonce == hello.GetNonce(), cmp.Or(c.heard, c.listed)
+	known, homes := c.nonce == hello.GetNonce(), slices.Compact([]string{c.listed, c.heard})
 	m.mu.Unlock()
 
-	if !known && home != "" && home != dialled {
-		probeCtx, cancel := context.WithTimeout(ctx, m.ElectionTimeout/2)
-		defer cancel()
-		holder, err := m.Network.Probe(probeCtx, home, nil)
-		if err == nil && holder.GetCluster().Same(m.Self.GetCluster()) &&
-			holder.GetSeat() == hello.GetSeat() && holder.GetNonce() != hello.GetNonce() {
-			return CloneError(holder, home)
+	for _, home := range homes {
+		if known || home == dialled && home != "" {
+			break
 		}
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
+		if holder := m.holderAt(ctx, seat, home); holder != nil {
+			if known = holder.GetNonce() == hello.GetNonce(); !known {
+				return CloneError(holder, home)
+			}
 		}
 	}
-
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
 	if restarted := m.remember(hello, dialled); restarted {
 		m.Receiver.Unreachable(seat, true)
 	}
 	return nil
+}
+
+// holderAt returns the process that answers for a seat at an address, or nil.
+func (m *Mesh) holderAt(ctx context.Context, seat rsm.Seat, address string) *wire.Standing {
+	if address == "" {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, m.ElectionTimeout/2)
+	defer cancel()
+	found, err := m.Network.Probe(ctx, address, nil)
+	if err != nil || !found.GetCluster().Same(m.Self.GetCluster()) || found.GetSeat() != uint64(seat) {
+		return nil
+	}
+	return found
 }
 
 // remember records an admitted process, and reports whether it follows another

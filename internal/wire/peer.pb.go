@@ -728,7 +728,9 @@ type Standing struct {
 	// The name keys of the founders in a blank node's configuration, sorted.
 	Founders []string `protobuf:"bytes,7,rep,name=founders,proto3" json:"founders,omitempty"`
 	// What keeps a blank founder from founding; empty if nothing does.
-	Obstacle      string `protobuf:"bytes,8,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
+	Obstacle string `protobuf:"bytes,8,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
+	// The index of the last entry that it has applied.
+	Applied       uint64 `protobuf:"varint,9,opt,name=applied,proto3" json:"applied,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -817,6 +819,13 @@ func (x *Standing) GetObstacle() string {
 		return x.Obstacle
 	}
 	return ""
+}
+
+func (x *Standing) GetApplied() uint64 {
+	if x != nil {
+		return x.Applied
+	}
+	return 0
 }
 
 type JoinRequest struct {
@@ -1038,7 +1047,7 @@ const file_quorate_peer_proto_rawDesc = "" +
 	"\asilence\x18\x06 \x01(\x03R\asilence\".\n" +
 	"\bHandover\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x0e\n" +
-	"\x02to\x18\x02 \x01(\x04R\x02to\"\x98\x02\n" +
+	"\x02to\x18\x02 \x01(\x04R\x02to\"\xb2\x02\n" +
 	"\bStanding\x12$\n" +
 	"\x05claim\x18\x01 \x01(\v2\x0e.quorate.ClaimR\x05claim\x12\x14\n" +
 	"\x05nonce\x18\x02 \x01(\x06R\x05nonce\x12*\n" +
@@ -1047,7 +1056,8 @@ const file_quorate_peer_proto_rawDesc = "" +
 	"\aservers\x18\x05 \x03(\v2\x0f.quorate.ServerR\aservers\x12-\n" +
 	"\bfounding\x18\x06 \x01(\v2\x11.quorate.FoundingR\bfounding\x12\x1a\n" +
 	"\bfounders\x18\a \x03(\tR\bfounders\x12\x1a\n" +
-	"\bobstacle\x18\b \x01(\tR\bobstacle\"\x8f\x01\n" +
+	"\bobstacle\x18\b \x01(\tR\bobstacle\x12\x18\n" +
+	"\aapplied\x18\t \x01(\x04R\aapplied\"\x8f\x01\n" +
 	"\vJoinRequest\x12*\n" +
 	"\acluster\x18\x01 \x01(\v2\x10.quorate.ClusterR\acluster\x12$\n" +
 	"\x05claim\x18\x02 \x01(\v2\x0e.quorate.ClaimR\x05claim\x12\x14\n" +

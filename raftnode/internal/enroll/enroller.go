@@ -36,6 +36,7 @@ type Config struct {
 
 	Store           *storage.Store
 	Members         *membership.Service
+	Health          rsm.HealthSource
 	Network         transport.Network
 	ElectionTimeout time.Duration
 	Logger          *slog.Logger
@@ -72,6 +73,8 @@ type Enroller struct {
 	// met is the cluster whose member the node has reached, though it has no
 	// seat there. From then on it will not found one.
 	met *wire.Cluster
+	// vouched is the ID of the last cluster that a seed knew of.
+	vouched []byte
 	// obstacle is what keeps the node from founding.
 	obstacle string
 }
@@ -166,6 +169,7 @@ func (e *Enroller) Hello() *wire.Hello {
 func (e *Enroller) standing() *wire.Standing {
 	id := e.Store.Identity()
 	standing := &wire.Standing{Claim: e.claim(), Nonce: e.nonce, Cluster: e.Cluster(), Founders: e.Founders}
+	standing.Applied = e.Store.State().Applied().Index
 	if id.Tombstone == nil {
 		standing.Seat = id.Seat
 	}

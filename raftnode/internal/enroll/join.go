@@ -10,12 +10,12 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// join presses the directory's claim on one member, until it has a seat. It
-// returns a failure if another member should be tried instead, and an error if
-// the node cannot go on.
+// join puts the directory's claim to one member. If the answer is to wait, it asks
+// once more, and the member holds that request until it has news or some time has
+// passed. It returns a failure if the member could not judge the claim, and an
+// error if the node cannot go on.
 func (e *Enroller) join(ctx context.Context, address string, cluster *wire.Cluster) (failure, err error) {
-	waiting := ""
-	for {
+	for waiting := ""; ; {
 		asked := time.Now()
 		response, failure := e.ask(ctx, address, &wire.JoinRequest{Cluster: cluster, Claim: e.claim(), Nonce: e.nonce, Waiting: waiting})
 		switch {
@@ -30,18 +30,36 @@ func (e *Enroller) join(ctx context.Context, address string, cluster *wire.Clust
 			e.Logger.Info("joined the cluster", "cluster", cluster.GetName(), "id", e.Store.Identity().ClusterID, "seat", response.GetSeat())
 			return nil, nil
 		case response.GetWanted():
-			if err := e.SetAside("its seat was dropped, and its name is wanted again"); err != nil {
+			if err := e.SetAside(wantedAgain); err != nil {
 				return nil, err
 			}
 			continue
 		}
 
 		e.wait(response.GetWaiting(), true)
-		if response.GetWaiting() == waiting && !pause(ctx, e.retryPause()-time.Since(asked), nil) {
-			return nil, context.Cause(ctx)
+		if waiting != "" || response.GetWaiting() == "" {
+			pause(ctx, e.retryPause()-time.Since(asked), nil)
+			return nil, nil
 		}
 		waiting = response.GetWaiting()
 	}
+}
+
+const wantedAgain = "its seat was dropped, and its name is wanted again"
+
+// Reclaim asks once whether a directory whose seat was dropped is wanted again,
+// and if so sets its data aside.
+func (e *Enroller) Reclaim(ctx context.Context) (wanted bool, err error) {
+	for address := range e.Answering(ctx) {
+		response, failure := e.ask(ctx, address, &wire.JoinRequest{Cluster: e.Cluster(), Claim: e.claim(), Nonce: e.nonce})
+		if response.GetWanted() {
+			return true, e.SetAside(wantedAgain)
+		}
+		if failure == nil {
+			break
+		}
+	}
+	return false, nil
 }
 
 // ask sends a claim to the member at address. An error means that the member

@@ -133,6 +133,9 @@ func (e *Enroller) admit(ctx context.Context, node Seated, seating membership.Se
 			return &wire.JoinResponse{Waiting: fmt.Sprintf("an Advertise address that the cluster can use: %v", err)}
 		}
 	}
+	if !e.awaitSilence(ctx, holders) {
+		return failed(fmt.Errorf("the disk that holds %q to stop answering the leader", claim.GetName()))
+	}
 	if ctx.Err() != nil { // The probes may have been cut short.
 		return failed(errors.New("the cluster to take its claim"))
 	}
@@ -173,6 +176,24 @@ func (e *Enroller) answersFor(ctx context.Context, node Seated, seating membersh
 	return found
 }
 
+// awaitSilence reports whether the leader, too, finds that the seats have stopped
+// answering. That this node's probe failed may be the fault of one link.
+func (e *Enroller) awaitSilence(ctx context.Context, seats []rsm.Seat) bool {
+	ctx, cancel := context.WithTimeout(ctx, e.holdTime())
+	defer cancel()
+	for {
+		health, changed := e.Health()
+		if !slices.ContainsFunc(seats, func(seat rsm.Seat) bool { return len(health.Seats) == 0 || health.Seats[seat].Answering }) {
+			return true
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
 // checkAddress keeps an address that the others could not use out of the roster.
 func (e *Enroller) checkAddress(ctx context.Context, seating membership.Seating, seat rsm.Seat, request *wire.JoinRequest) error {
 	address := request.GetClaim().GetAddress()
@@ -180,9 +201,6 @@ func (e *Enroller) checkAddress(ctx context.Context, seating membership.Seating,
 		if rsm.Seat(server.GetSeat()) != seat && transport.IsLoopback(address) && !transport.IsLoopback(server.GetAddress()) {
 			return fmt.Errorf("%s is on loopback, and the cluster is not", address)
 		}
-	}
-	if request.GetNonce() == e.nonce {
-		return nil // A node that is alone has nobody to be reached by.
 	}
 	ctx, cancel := context.WithTimeout(ctx, e.probeTimeout())
 	defer cancel()

@@ -45,32 +45,34 @@ func (e *Enroller) seekOnce(ctx context.Context) error {
 	var (
 		findings []finding
 		failures []string
+		answered bool
 	)
 	for f := range e.survey(ctx) {
 		findings = append(findings, f)
 		if f.standing == nil || f.standing.GetNonce() == e.nonce || !e.fits(f.standing.GetCluster()) {
 			continue
 		}
-		e.hear(f.standing.GetClaim().GetAddress(), lead{seat: rsm.Seat(f.standing.GetSeat())})
-		e.Remember(f.standing.GetServers())
-		// A join that failed may have set the data aside, so the disk is read afresh.
+		// A join may have set the data aside, so the disk is read afresh.
 		if id, record := e.Store.Identity(), f.standing.GetFounding(); id.Seat == 0 && seatIn(record, id.Disk[:]) != 0 {
 			return e.adopt(record)
 		}
-		if f.standing.GetSeat() == 0 {
+		if !e.meet(f) {
 			continue
 		}
-		e.mu.Lock()
-		e.met = f.standing.GetCluster()
-		e.mu.Unlock()
 		failure, err := e.join(ctx, f.address, f.standing.GetCluster())
-		if failure == nil {
+		if err != nil || e.seated() {
 			return err
 		}
-		failures = append(failures, failure.Error())
+		if answered = answered || failure == nil; failure != nil {
+			failures = append(failures, failure.Error())
+		}
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
+	}
+	if answered {
+		e.prompt() // A member has held the claim for long enough.
+		return nil
 	}
 
 	slices.SortFunc(findings, func(a, b finding) int { return strings.Compare(a.address, b.address) })
@@ -87,6 +89,32 @@ func (e *Enroller) seekOnce(ctx context.Context) error {
 		return e.found(b)
 	}
 	return nil
+}
+
+// meet takes note of a node that answered, and reports whether it is a member to
+// put the claim to.
+//
+// Any cluster may probe an address that one of its members once had. So the node
+// joins only the one that its directory, its configuration or a seed names.
+func (e *Enroller) meet(f finding) bool {
+	cluster := f.standing.GetCluster()
+	pinned := cmp.Or(e.Store.Identity().ClusterID, e.ClusterID) != uuid.Nil
+	e.mu.Lock()
+	if f.seed && cluster.Known() {
+		e.vouched = cluster.GetId()
+	}
+	trusted := pinned || !cluster.Known() || bytes.Equal(cluster.GetId(), e.vouched)
+	member := trusted && f.standing.GetSeat() != 0
+	if member {
+		e.met = cluster
+	}
+	e.mu.Unlock()
+
+	if trusted {
+		e.hear(f.standing.GetClaim().GetAddress(), lead{seat: rsm.Seat(f.standing.GetSeat())})
+		e.Remember(f.standing.GetServers())
+	}
+	return member
 }
 
 // fits reports whether the node could belong to a cluster, or to the one that a

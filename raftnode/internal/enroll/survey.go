@@ -23,9 +23,10 @@ type finding struct {
 	err      error
 }
 
-// survey resolves the seeds afresh, probes them and every other address that the
-// node has heard of, all at once, and yields the findings as they come.
-func (e *Enroller) survey(ctx context.Context) iter.Seq[finding] {
+// survey resolves the seeds afresh, probes them, every other address that the
+// node has heard of and those given, all at once, and yields the findings as they
+// come.
+func (e *Enroller) survey(ctx context.Context, also ...string) iter.Seq[finding] {
 	return func(yield func(finding) bool) {
 		ctx, cancel := context.WithTimeout(ctx, e.probeTimeout())
 		defer cancel()
@@ -48,7 +49,7 @@ func (e *Enroller) survey(ctx context.Context) iter.Seq[finding] {
 				}
 			})
 		}
-		for _, address := range e.leads() {
+		for _, address := range append(e.leads(), also...) {
 			probe(address, false)
 		}
 		go func() {

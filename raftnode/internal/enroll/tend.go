@@ -48,21 +48,27 @@ func (e *Enroller) Tend(ctx context.Context, node Seated) error {
 	return nil
 }
 
-// CheckOriginal refuses a copy of an only voter's directory while the original
-// runs. Any other copy is stopped by its peers before it can do anything; this
-// one needs none of them to lead and to acknowledge writes.
-func (e *Enroller) CheckOriginal(ctx context.Context) error {
+// LookAround is for a node that is the only voter it knows of, before it leads.
+// If its directory is a copy, it needs no peer to acknowledge writes, so no peer
+// would stop it in time. LookAround fails if the original is running, and returns
+// the furthest that any other member has applied, which gives an old copy away.
+func (e *Enroller) LookAround(ctx context.Context) (furthest uint64, err error) {
 	self := e.onlyVoter()
 	if self == nil {
-		return nil
+		return 0, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, e.ElectionTimeout/2)
 	defer cancel()
-	found, _ := e.Network.Probe(ctx, self.GetAddress(), nil)
-	if found.GetNonce() != e.nonce && bytes.Equal(found.GetClaim().GetDisk(), self.GetDisk()) {
-		return transport.CloneError(found, self.GetAddress())
+	for f := range e.survey(ctx, self.GetAddress()) {
+		switch {
+		case f.standing.GetNonce() == e.nonce || !e.Cluster().Same(f.standing.GetCluster()):
+		case bytes.Equal(f.standing.GetClaim().GetDisk(), self.GetDisk()):
+			return 0, transport.CloneError(f.standing, f.address)
+		default:
+			furthest = max(furthest, f.standing.GetApplied())
+		}
 	}
-	return nil
+	return furthest, nil
 }
 
 // onlyVoter returns the roster's record of this disk if no other has a vote, or nil.
@@ -159,7 +165,8 @@ func (e *Enroller) refresh(ctx context.Context, node Seated) (current bool, err 
 }
 
 // submit has a member judge this node's own claim. A new address goes to another
-// member, who dials it back, unless this node is the only voter and no other answers.
+// member, who dials it back, unless this node is the only voter and no other
+// answers: then it dials itself.
 func (e *Enroller) submit(ctx context.Context, node Seated, claim *wire.Claim, moved bool) *wire.JoinResponse {
 	request := &wire.JoinRequest{Cluster: e.Cluster(), Claim: claim, Nonce: e.nonce}
 	if moved {

@@ -37,7 +37,7 @@ func (l *loop) apply(m *pb.Message) {
 	job := applyJob{apply: m}
 	// A node that restarted with an older commit index would fall back to an
 	// older set of voters, so the index goes to disk before such a change.
-	if slices.ContainsFunc(m.GetEntries(), func(e *pb.Entry) bool { return e.GetType() != pb.EntryNormal }) {
+	if slices.ContainsFunc(m.GetEntries(), changesConfiguration) {
 		synced := make(chan struct{})
 		l.r.writer.jobs.push(writeJob{synced: synced})
 		job.after = synced

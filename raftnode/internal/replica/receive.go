@@ -104,6 +104,7 @@ func (l *loop) receive(from rsm.Seat, m *pb.Message) {
 	case pb.MsgApp, pb.MsgHeartbeat, pb.MsgSnap:
 		if m.GetTerm() >= l.guard.term {
 			l.contact.silentTicks = 0
+			l.checkRival(m)
 		}
 	case pb.MsgAppResp, pb.MsgHeartbeatResp:
 		if l.reigns(m.GetTerm()) {

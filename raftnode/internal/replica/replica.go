@@ -21,10 +21,6 @@ import (
 	"github.com/quorate/quorate/storage"
 )
 
-// ErrRolledBack ends a replica whose disk has forgotten entries that it once
-// acknowledged. It may have forgotten a vote too, so its seat is of no more use.
-var ErrRolledBack = errors.New("this directory has lost entries that it had acknowledged; it is probably an old copy")
-
 // ticksPerTimeout is the number of heartbeats in an election timeout.
 const ticksPerTimeout = 10
 
