@@ -118,7 +118,7 @@ func (x KVQuery_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use KVQuery_Kind.Descriptor instead.
 func (KVQuery_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{2, 0}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{3, 0}
 }
 
 // KVCommand is a write. A build that meets a field it does not know treats the
@@ -130,7 +130,11 @@ type KVCommand struct {
 	// For a put.
 	Value []byte `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
 	// For a put. Zero is no lease.
-	Lease         uint64 `protobuf:"varint,4,opt,name=lease,proto3" json:"lease,omitempty"`
+	Lease uint64 `protobuf:"varint,4,opt,name=lease,proto3" json:"lease,omitempty"`
+	// If set, the key must be at this revision, or for zero be absent.
+	IfRevision *uint64 `protobuf:"varint,5,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
+	// If set, this other key must be at this revision.
+	Fence         *KVFence `protobuf:"bytes,6,opt,name=fence,proto3" json:"fence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -193,7 +197,73 @@ func (x *KVCommand) GetLease() uint64 {
 	return 0
 }
 
-// KVResult answers a command.
+func (x *KVCommand) GetIfRevision() uint64 {
+	if x != nil && x.IfRevision != nil {
+		return *x.IfRevision
+	}
+	return 0
+}
+
+func (x *KVCommand) GetFence() *KVFence {
+	if x != nil {
+		return x.Fence
+	}
+	return nil
+}
+
+type KVFence struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Token         uint64                 `protobuf:"varint,2,opt,name=token,proto3" json:"token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KVFence) Reset() {
+	*x = KVFence{}
+	mi := &file_quorate_kv_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KVFence) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KVFence) ProtoMessage() {}
+
+func (x *KVFence) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_kv_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KVFence.ProtoReflect.Descriptor instead.
+func (*KVFence) Descriptor() ([]byte, []int) {
+	return file_quorate_kv_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *KVFence) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *KVFence) GetToken() uint64 {
+	if x != nil {
+		return x.Token
+	}
+	return 0
+}
+
+// KVResult answers a command. The state holds one too, for the latest change.
 type KVResult struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Revision      uint64                 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
@@ -203,7 +273,7 @@ type KVResult struct {
 
 func (x *KVResult) Reset() {
 	*x = KVResult{}
-	mi := &file_quorate_kv_proto_msgTypes[1]
+	mi := &file_quorate_kv_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -215,7 +285,7 @@ func (x *KVResult) String() string {
 func (*KVResult) ProtoMessage() {}
 
 func (x *KVResult) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[1]
+	mi := &file_quorate_kv_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -228,7 +298,7 @@ func (x *KVResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVResult.ProtoReflect.Descriptor instead.
 func (*KVResult) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{1}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *KVResult) GetRevision() uint64 {
@@ -245,14 +315,16 @@ type KVQuery struct {
 	// The key to get, or the prefix to list.
 	Key []byte `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	// A list passes over the keys up to and including this one.
-	After         []byte `protobuf:"bytes,3,opt,name=after,proto3" json:"after,omitempty"`
+	After []byte `protobuf:"bytes,3,opt,name=after,proto3" json:"after,omitempty"`
+	// The most entries that a page of a list may have. Zero leaves it to the server.
+	Limit         uint32 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *KVQuery) Reset() {
 	*x = KVQuery{}
-	mi := &file_quorate_kv_proto_msgTypes[2]
+	mi := &file_quorate_kv_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -264,7 +336,7 @@ func (x *KVQuery) String() string {
 func (*KVQuery) ProtoMessage() {}
 
 func (x *KVQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[2]
+	mi := &file_quorate_kv_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -277,7 +349,7 @@ func (x *KVQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVQuery.ProtoReflect.Descriptor instead.
 func (*KVQuery) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{2}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *KVQuery) GetKind() KVQuery_Kind {
@@ -301,20 +373,29 @@ func (x *KVQuery) GetAfter() []byte {
 	return nil
 }
 
+func (x *KVQuery) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
 // KVPage answers a query.
 type KVPage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In key order.
 	Entries []*KVEntry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
 	// True if a list has more keys than fitted.
-	More          bool `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
+	More bool `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
+	// For a list, the revision of the latest change to any key.
+	Revision      uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *KVPage) Reset() {
 	*x = KVPage{}
-	mi := &file_quorate_kv_proto_msgTypes[3]
+	mi := &file_quorate_kv_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -326,7 +407,7 @@ func (x *KVPage) String() string {
 func (*KVPage) ProtoMessage() {}
 
 func (x *KVPage) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[3]
+	mi := &file_quorate_kv_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -339,7 +420,7 @@ func (x *KVPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVPage.ProtoReflect.Descriptor instead.
 func (*KVPage) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{3}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *KVPage) GetEntries() []*KVEntry {
@@ -356,6 +437,192 @@ func (x *KVPage) GetMore() bool {
 	return false
 }
 
+func (x *KVPage) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+// KVWatch asks for the changes under a prefix.
+type KVWatch struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Prefix []byte                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	// The revision after which they start. If unset, that of the latest change.
+	After         *uint64 `protobuf:"varint,2,opt,name=after,proto3,oneof" json:"after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KVWatch) Reset() {
+	*x = KVWatch{}
+	mi := &file_quorate_kv_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KVWatch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KVWatch) ProtoMessage() {}
+
+func (x *KVWatch) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_kv_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KVWatch.ProtoReflect.Descriptor instead.
+func (*KVWatch) Descriptor() ([]byte, []int) {
+	return file_quorate_kv_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *KVWatch) GetPrefix() []byte {
+	if x != nil {
+		return x.Prefix
+	}
+	return nil
+}
+
+func (x *KVWatch) GetAfter() uint64 {
+	if x != nil && x.After != nil {
+		return *x.After
+	}
+	return 0
+}
+
+// KVEvents is a message of a watch. The first has no events.
+type KVEvents struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the order of the log. Those of one revision may span several messages.
+	Events []*KVEvent `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	// Every event up to and including this revision has now been sent.
+	Through       uint64 `protobuf:"varint,2,opt,name=through,proto3" json:"through,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KVEvents) Reset() {
+	*x = KVEvents{}
+	mi := &file_quorate_kv_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KVEvents) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KVEvents) ProtoMessage() {}
+
+func (x *KVEvents) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_kv_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KVEvents.ProtoReflect.Descriptor instead.
+func (*KVEvents) Descriptor() ([]byte, []int) {
+	return file_quorate_kv_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *KVEvents) GetEvents() []*KVEvent {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+func (x *KVEvents) GetThrough() uint64 {
+	if x != nil {
+		return x.Through
+	}
+	return 0
+}
+
+type KVEvent struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Key      []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Revision uint64                 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	// For a put, the encoded KVRecord, which is never empty.
+	Record []byte `protobuf:"bytes,3,opt,name=record,proto3" json:"record,omitempty"`
+	// For a delete, the lease whose end caused it, if one did.
+	EndedLease    uint64 `protobuf:"varint,4,opt,name=ended_lease,json=endedLease,proto3" json:"ended_lease,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KVEvent) Reset() {
+	*x = KVEvent{}
+	mi := &file_quorate_kv_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KVEvent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KVEvent) ProtoMessage() {}
+
+func (x *KVEvent) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_kv_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KVEvent.ProtoReflect.Descriptor instead.
+func (*KVEvent) Descriptor() ([]byte, []int) {
+	return file_quorate_kv_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *KVEvent) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *KVEvent) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *KVEvent) GetRecord() []byte {
+	if x != nil {
+		return x.Record
+	}
+	return nil
+}
+
+func (x *KVEvent) GetEndedLease() uint64 {
+	if x != nil {
+		return x.EndedLease
+	}
+	return 0
+}
+
 type KVEntry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -366,7 +633,7 @@ type KVEntry struct {
 
 func (x *KVEntry) Reset() {
 	*x = KVEntry{}
-	mi := &file_quorate_kv_proto_msgTypes[4]
+	mi := &file_quorate_kv_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -378,7 +645,7 @@ func (x *KVEntry) String() string {
 func (*KVEntry) ProtoMessage() {}
 
 func (x *KVEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[4]
+	mi := &file_quorate_kv_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -391,7 +658,7 @@ func (x *KVEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVEntry.ProtoReflect.Descriptor instead.
 func (*KVEntry) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{4}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *KVEntry) GetKey() []byte {
@@ -421,7 +688,7 @@ type KVRecord struct {
 
 func (x *KVRecord) Reset() {
 	*x = KVRecord{}
-	mi := &file_quorate_kv_proto_msgTypes[5]
+	mi := &file_quorate_kv_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -433,7 +700,7 @@ func (x *KVRecord) String() string {
 func (*KVRecord) ProtoMessage() {}
 
 func (x *KVRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[5]
+	mi := &file_quorate_kv_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -446,7 +713,7 @@ func (x *KVRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVRecord.ProtoReflect.Descriptor instead.
 func (*KVRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{5}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *KVRecord) GetRevision() uint64 {
@@ -481,7 +748,7 @@ type KVCounters struct {
 
 func (x *KVCounters) Reset() {
 	*x = KVCounters{}
-	mi := &file_quorate_kv_proto_msgTypes[6]
+	mi := &file_quorate_kv_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -493,7 +760,7 @@ func (x *KVCounters) String() string {
 func (*KVCounters) ProtoMessage() {}
 
 func (x *KVCounters) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[6]
+	mi := &file_quorate_kv_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -506,7 +773,7 @@ func (x *KVCounters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVCounters.ProtoReflect.Descriptor instead.
 func (*KVCounters) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{6}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *KVCounters) GetLeased() uint64 {
@@ -520,29 +787,51 @@ var File_quorate_kv_proto protoreflect.FileDescriptor
 
 const file_quorate_kv_proto_rawDesc = "" +
 	"\n" +
-	"\x10quorate/kv.proto\x12\aquorate\"\xb3\x01\n" +
+	"\x10quorate/kv.proto\x12\aquorate\"\x91\x02\n" +
 	"\tKVCommand\x12+\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x17.quorate.KVCommand.KindR\x04kind\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12\x14\n" +
 	"\x05value\x18\x03 \x01(\fR\x05value\x12\x14\n" +
-	"\x05lease\x18\x04 \x01(\x04R\x05lease\";\n" +
+	"\x05lease\x18\x04 \x01(\x04R\x05lease\x12$\n" +
+	"\vif_revision\x18\x05 \x01(\x04H\x00R\n" +
+	"ifRevision\x88\x01\x01\x12&\n" +
+	"\x05fence\x18\x06 \x01(\v2\x10.quorate.KVFenceR\x05fence\";\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bKIND_PUT\x10\x01\x12\x0f\n" +
-	"\vKIND_DELETE\x10\x02\"&\n" +
+	"\vKIND_DELETE\x10\x02B\x0e\n" +
+	"\f_if_revision\"1\n" +
+	"\aKVFence\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
+	"\x05token\x18\x02 \x01(\x04R\x05token\"&\n" +
 	"\bKVResult\x12\x1a\n" +
-	"\brevision\x18\x01 \x01(\x04R\brevision\"\x97\x01\n" +
+	"\brevision\x18\x01 \x01(\x04R\brevision\"\xad\x01\n" +
 	"\aKVQuery\x12)\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x15.quorate.KVQuery.KindR\x04kind\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12\x14\n" +
-	"\x05after\x18\x03 \x01(\fR\x05after\"9\n" +
+	"\x05after\x18\x03 \x01(\fR\x05after\x12\x14\n" +
+	"\x05limit\x18\x04 \x01(\rR\x05limit\"9\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bKIND_GET\x10\x01\x12\r\n" +
-	"\tKIND_LIST\x10\x02\"H\n" +
+	"\tKIND_LIST\x10\x02\"d\n" +
 	"\x06KVPage\x12*\n" +
 	"\aentries\x18\x01 \x03(\v2\x10.quorate.KVEntryR\aentries\x12\x12\n" +
-	"\x04more\x18\x02 \x01(\bR\x04more\"F\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x04R\brevision\"F\n" +
+	"\aKVWatch\x12\x16\n" +
+	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12\x19\n" +
+	"\x05after\x18\x02 \x01(\x04H\x00R\x05after\x88\x01\x01B\b\n" +
+	"\x06_after\"N\n" +
+	"\bKVEvents\x12(\n" +
+	"\x06events\x18\x01 \x03(\v2\x10.quorate.KVEventR\x06events\x12\x18\n" +
+	"\athrough\x18\x02 \x01(\x04R\athrough\"p\n" +
+	"\aKVEvent\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x16\n" +
+	"\x06record\x18\x03 \x01(\fR\x06record\x12\x1f\n" +
+	"\vended_lease\x18\x04 \x01(\x04R\n" +
+	"endedLease\"F\n" +
 	"\aKVEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12)\n" +
 	"\x06record\x18\x02 \x01(\v2\x11.quorate.KVRecordR\x06record\"R\n" +
@@ -567,28 +856,34 @@ func file_quorate_kv_proto_rawDescGZIP() []byte {
 }
 
 var file_quorate_kv_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_quorate_kv_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_quorate_kv_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_quorate_kv_proto_goTypes = []any{
 	(KVCommand_Kind)(0), // 0: quorate.KVCommand.Kind
 	(KVQuery_Kind)(0),   // 1: quorate.KVQuery.Kind
 	(*KVCommand)(nil),   // 2: quorate.KVCommand
-	(*KVResult)(nil),    // 3: quorate.KVResult
-	(*KVQuery)(nil),     // 4: quorate.KVQuery
-	(*KVPage)(nil),      // 5: quorate.KVPage
-	(*KVEntry)(nil),     // 6: quorate.KVEntry
-	(*KVRecord)(nil),    // 7: quorate.KVRecord
-	(*KVCounters)(nil),  // 8: quorate.KVCounters
+	(*KVFence)(nil),     // 3: quorate.KVFence
+	(*KVResult)(nil),    // 4: quorate.KVResult
+	(*KVQuery)(nil),     // 5: quorate.KVQuery
+	(*KVPage)(nil),      // 6: quorate.KVPage
+	(*KVWatch)(nil),     // 7: quorate.KVWatch
+	(*KVEvents)(nil),    // 8: quorate.KVEvents
+	(*KVEvent)(nil),     // 9: quorate.KVEvent
+	(*KVEntry)(nil),     // 10: quorate.KVEntry
+	(*KVRecord)(nil),    // 11: quorate.KVRecord
+	(*KVCounters)(nil),  // 12: quorate.KVCounters
 }
 var file_quorate_kv_proto_depIdxs = []int32{
-	0, // 0: quorate.KVCommand.kind:type_name -> quorate.KVCommand.Kind
-	1, // 1: quorate.KVQuery.kind:type_name -> quorate.KVQuery.Kind
-	6, // 2: quorate.KVPage.entries:type_name -> quorate.KVEntry
-	7, // 3: quorate.KVEntry.record:type_name -> quorate.KVRecord
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	0,  // 0: quorate.KVCommand.kind:type_name -> quorate.KVCommand.Kind
+	3,  // 1: quorate.KVCommand.fence:type_name -> quorate.KVFence
+	1,  // 2: quorate.KVQuery.kind:type_name -> quorate.KVQuery.Kind
+	10, // 3: quorate.KVPage.entries:type_name -> quorate.KVEntry
+	9,  // 4: quorate.KVEvents.events:type_name -> quorate.KVEvent
+	11, // 5: quorate.KVEntry.record:type_name -> quorate.KVRecord
+	6,  // [6:6] is the sub-list for method output_type
+	6,  // [6:6] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_quorate_kv_proto_init() }
@@ -596,13 +891,15 @@ func file_quorate_kv_proto_init() {
 	if File_quorate_kv_proto != nil {
 		return
 	}
+	file_quorate_kv_proto_msgTypes[0].OneofWrappers = []any{}
+	file_quorate_kv_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quorate_kv_proto_rawDesc), len(file_quorate_kv_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   7,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,6 +1,7 @@
 package kv
 
 import (
+	"cmp"
 	"fmt"
 
 	"google.golang.org/protobuf/proto"
@@ -15,8 +16,20 @@ const (
 	MaxValueBytes = 1 << 20 // The length of the longest value. A value may be empty.
 )
 
-// ErrNotFound means that there is no such key.
-var ErrNotFound = rsm.NewError("kv-not-found", "no such key")
+var (
+	// ErrNotFound means that there is no such key.
+	ErrNotFound = rsm.NewError("kv-not-found", "no such key")
+
+	// ErrConflict means that a key was not as [IfRevision] or [IfAbsent] required.
+	ErrConflict = rsm.NewError("kv-conflict", "the key is not at the expected revision")
+
+	// ErrFenced means that the [Fence] of a write no longer stands.
+	ErrFenced = rsm.NewError("kv-fenced", "the fencing token is out of date")
+
+	// ErrHistoryGone means that a watch cannot tell every change since its
+	// revision. List the keys again, and watch from there.
+	ErrHistoryGone = rsm.NewError("kv-history-gone", "the changes since that revision are no longer kept")
+)
 
 // decode fills a command or a query. It fails on a field that this build does not
 // know: to skip one would be to differ from newer replicas.
@@ -25,9 +38,13 @@ func decode(body []byte, what string, into proto.Message) error {
 		return rsm.Errorf(rsm.ErrInvalid, "a kv %s of %d bytes does not decode: %w", what, len(body), err)
 	}
 	if len(into.ProtoReflect().GetUnknown()) > 0 {
-		return rsm.Errorf(rsm.ErrInvalid, "a kv %s has a field that this build does not know: upgrade this node", what)
+		return unknownField(what)
 	}
 	return nil
+}
+
+func unknownField(what string) error {
+	return rsm.Errorf(rsm.ErrInvalid, "a kv %s has a field that this build does not know: upgrade this node", what)
 }
 
 func unknownKind(what string, kind int32) error {
@@ -37,6 +54,9 @@ func unknownKind(what string, kind int32) error {
 func decodeCommand(body []byte, c *wire.KVCommand) error {
 	if err := decode(body, "command", c); err != nil {
 		return err
+	}
+	if fence := c.GetFence(); fence != nil && len(fence.ProtoReflect().GetUnknown()) > 0 {
+		return unknownField("fence")
 	}
 	if c.GetKind() != wire.KVCommand_KIND_PUT && c.GetKind() != wire.KVCommand_KIND_DELETE {
 		return unknownKind("command", int32(c.GetKind()))
@@ -51,6 +71,9 @@ func validateCommand(c *wire.KVCommand) error {
 	if c.GetKind() == wire.KVCommand_KIND_DELETE && (len(c.GetValue()) > 0 || c.GetLease() != 0) {
 		return rsm.Errorf(rsm.ErrInvalid, "a delete takes no value and no lease")
 	}
+	if fence := c.GetFence(); fence != nil && (fence.GetToken() == 0 || validateKey(fence.GetKey()) != nil) {
+		return rsm.Errorf(rsm.ErrInvalid, "the fence needs a key of 1 byte to 4 KiB and a token: take it from the lock that is held")
+	}
 	return validateKey(c.GetKey())
 }
 
@@ -59,13 +82,17 @@ func validateQuery(q *wire.KVQuery) error {
 	case wire.KVQuery_KIND_GET:
 		return validateKey(q.GetKey())
 	case wire.KVQuery_KIND_LIST:
-		if n := max(len(q.GetKey()), len(q.GetAfter())); n > MaxKeyBytes {
-			return rsm.Errorf(rsm.ErrLimit, "the prefix has %d bytes, and the limit for a key is 4 KiB", n)
-		}
-		return nil
+		return cmp.Or(validatePrefix(q.GetKey()), validatePrefix(q.GetAfter()))
 	default:
 		return unknownKind("query", int32(q.GetKind()))
 	}
+}
+
+func validatePrefix(prefix []byte) error {
+	if len(prefix) > MaxKeyBytes {
+		return rsm.Errorf(rsm.ErrLimit, "the prefix has %d bytes, and the limit for a key is 4 KiB", len(prefix))
+	}
+	return nil
 }
 
 func validateKey(key []byte) error {

@@ -9,6 +9,18 @@
 // any bytes, within [MaxKeyBytes] and [MaxValueBytes], and keys are ordered
 // bytewise.
 //
+// # Conditions
+//
+// [IfRevision] and [IfAbsent] make a put or a delete a compare-and-swap, and
+// [WithFence] makes it depend on a lock still being held. A write whose condition
+// fails changes nothing.
+//
+// # Watching
+//
+// [Manager.Watch] yields every change under a prefix, in order, or fails with
+// [ErrHistoryGone]. It never leaves a gap. To keep a copy of some keys, read them
+// with [Manager.Pages] and watch [After] the pages' revision.
+//
 // # Keys on leases
 //
 // A key that was put [WithLease] is deleted in the transaction that ends the
@@ -17,5 +29,6 @@
 // Until then the key is there like any other, even in the moment between the
 // lease's deadline and its end. What a read finds thus depends on the log alone,
 // and never on a clock. A key's presence does not prove that its holder may still
-// act: only the holder knows that, from [lease.Lease.Deadline].
+// act: only the holder knows that, from its [lease.Session] or its
+// [lease.Lease.Deadline].
 package kv

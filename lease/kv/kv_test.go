@@ -103,6 +103,14 @@ type trial struct {
 	revision uint64
 }
 
+func newTrial(t *rapid.T) *trial {
+	tr := &trial{store: newStore(t), want: map[string]kv.Entry{}, live: map[lease.ID]bool{}}
+	for range 3 {
+		tr.live[tr.grant(lease.MaxTTL)] = true
+	}
+	return tr
+}
+
 var (
 	anyKey   = rapid.SampledFrom([]string{"a", "a\x00", "a/1", "a\xff", "b", "\xff", "\xff\xff"})
 	anyLease = rapid.SampledFrom([]lease.ID{0, 0, 1, 2, 3, 4})
@@ -179,10 +187,7 @@ func (tr *trial) check(t *rapid.T) {
 
 func TestStoreAgreesWithAMap(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		tr := &trial{store: newStore(t), want: map[string]kv.Entry{}, live: map[lease.ID]bool{}}
-		for range 3 {
-			tr.live[tr.grant(lease.MaxTTL)] = true
-		}
+		tr := newTrial(t)
 		t.Repeat(map[string]func(*rapid.T){
 			"put":       tr.put,
 			"put again": tr.put,
@@ -197,8 +202,8 @@ func TestStoreAgreesWithAMap(t *testing.T) {
 		}
 		maps.DeleteFunc(tr.want, func(_ string, e kv.Entry) bool { return e.Lease != 0 })
 		tr.check(t)
-		// Beside the keys only the two services' counters may be left.
-		if records := tr.log.State().Len(); records > len(tr.want)+2 {
+		// Beside the keys only the two services' counters and the revision may be left.
+		if records := tr.log.State().Len(); records > len(tr.want)+3 {
 			t.Fatalf("the state has %d records for %d keys", records, len(tr.want))
 		}
 		if err := tr.try(brokenDisk{}, putOf("a", nil, 0)); err != nil {
@@ -331,6 +336,8 @@ func commandsOfANewerBuild() [][]byte {
 	return [][]byte{
 		encode(&wire.KVCommand{Kind: 3, Key: []byte("a")}),
 		protowire.AppendVarint(protowire.AppendTag(putOf("a", nil, 0), 99, protowire.VarintType), 1),
+		protowire.AppendBytes(protowire.AppendTag(putOf("a", nil, 0), 6, protowire.BytesType),
+			protowire.AppendVarint(protowire.AppendTag(encode(&wire.KVFence{Key: []byte("a"), Token: 1}), 99, protowire.VarintType), 1)),
 	}
 }
 
@@ -394,18 +401,32 @@ func FuzzCheckedCommandNeverStopsTheNode(f *testing.F) {
 
 // BenchmarkApplyPut applies 128 puts to a transaction, whose writes go nowhere.
 func BenchmarkApplyPut(b *testing.B) {
-	s := newStore(b)
+	for _, watchers := range []int{0, 10_000} {
+		b.Run(fmt.Sprint("other-watchers=", watchers), func(b *testing.B) {
+			s := newStore(b)
+			for i := range watchers {
+				s.watch(b, fmt.Sprintf("key-x%d", i)).started()
+			}
+			benchmarkApplyPut(b, s)
+		})
+	}
+}
+
+func benchmarkApplyPut(b *testing.B, s *store) {
 	commands := make([][]byte, 128)
 	for i := range commands {
 		commands[i] = putOf(fmt.Sprintf("key-%06d", i), make([]byte, 128), 0)
 	}
 	b.ReportAllocs()
 	var t *rsm.Transaction
+	var position uint64
 	for i := 0; b.Loop(); i = (i + 1) % len(commands) {
+		position++
 		if i == 0 {
+			s.service.Committed(0)
 			t = rsm.Begin(brokenDisk{})
 		}
-		_, err := t.Run(rsm.KV, rsm.Stamp{Position: 1}, func(tx *rsm.Tx) ([]byte, error) { return s.service.Apply(tx, commands[i]) })
+		_, err := t.Run(rsm.KV, rsm.Stamp{Position: position}, func(tx *rsm.Tx) ([]byte, error) { return s.service.Apply(tx, commands[i]) })
 		if err != nil {
 			b.Fatal(err)
 		}

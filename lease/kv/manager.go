@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 
 	"google.golang.org/protobuf/proto"
 
@@ -25,27 +26,14 @@ type Entry struct {
 	Lease lease.ID
 }
 
-// PutOption changes what [Manager.Put] does.
-type PutOption func(*putOptions)
+// Page is part of a listing.
+type Page struct {
+	// Entries are in key order.
+	Entries []Entry
 
-type putOptions struct{ command wire.KVCommand }
-
-// WithLease hangs the key on a lease, so that it is deleted when the lease ends.
-// If the lease is not live, the put fails with [lease.ErrNotFound] and changes
-// nothing. Zero is no lease.
-func WithLease(id lease.ID) PutOption {
-	return func(o *putOptions) { o.command.Lease = uint64(id) }
-}
-
-// ReadOption changes what [Manager.Get] and [Manager.List] do.
-type ReadOption func(*readOptions)
-
-type readOptions struct{ stale bool }
-
-// Stale answers from whatever the node that is asked has applied. Such a read
-// needs no leader and no quorum, and may miss writes that were acknowledged.
-func Stale() ReadOption {
-	return func(o *readOptions) { o.stale = true }
+	// Revision is where the listing began, and is the same on all its pages. A
+	// watch [After] it has every change that the listing may have missed.
+	Revision uint64
 }
 
 // Manager reads and writes keys. It is safe for concurrent use.
@@ -60,17 +48,18 @@ type Manager struct {
 // from their node or client.
 func NewManager(conn rsm.Conn) *Manager { return &Manager{conn: conn} }
 
-var errAnswer = errors.New("the cluster's answer does not fit the request")
+var (
+	errAnswer = errors.New("the cluster's answer does not fit the request")
+	// A watch from the listing's revision would miss what such a page lacks.
+	errOlderPage = errors.New("the stale listing moved to a server that is further behind: list again")
+)
 
 // Put stores value under key, and returns the key's new revision. It replaces
 // the key's lease as well as its value: without [WithLease], the key has none
 // afterwards. Put does not keep value.
-func (m *Manager) Put(ctx context.Context, key string, value []byte, options ...PutOption) (revision uint64, err error) {
-	o := putOptions{wire.KVCommand{Kind: wire.KVCommand_KIND_PUT, Key: []byte(key), Value: value}}
-	for _, option := range options {
-		option(&o)
-	}
-	if revision, err = m.propose(ctx, &o.command); err != nil {
+func (m *Manager) Put(ctx context.Context, key string, value []byte, options ...WriteOption) (revision uint64, err error) {
+	w := write{command: wire.KVCommand{Kind: wire.KVCommand_KIND_PUT, Key: []byte(key), Value: value}}
+	if revision, err = m.propose(ctx, &w, options); err != nil {
 		return 0, fmt.Errorf("put %s: %w", quote(key), err)
 	}
 	return revision, nil
@@ -78,8 +67,9 @@ func (m *Manager) Put(ctx context.Context, key string, value []byte, options ...
 
 // Delete removes key, and returns the revision at which it did. If there is no
 // such key, the error is [ErrNotFound].
-func (m *Manager) Delete(ctx context.Context, key string) (revision uint64, err error) {
-	if revision, err = m.propose(ctx, &wire.KVCommand{Kind: wire.KVCommand_KIND_DELETE, Key: []byte(key)}); err != nil {
+func (m *Manager) Delete(ctx context.Context, key string, options ...WriteOption) (revision uint64, err error) {
+	w := write{command: wire.KVCommand{Kind: wire.KVCommand_KIND_DELETE, Key: []byte(key)}}
+	if revision, err = m.propose(ctx, &w, options); err != nil {
 		return 0, fmt.Errorf("delete %s: %w", quote(key), err)
 	}
 	return revision, nil
@@ -94,43 +84,69 @@ func (m *Manager) Get(ctx context.Context, key string, options ...ReadOption) (E
 	if err != nil {
 		return Entry{}, fmt.Errorf("get %s: %w", quote(key), err)
 	}
-	return entryOf(page.GetEntries()[0]), nil
+	e := page.GetEntries()[0]
+	return entryOf(e.GetKey(), e.GetRecord()), nil
 }
 
 // List returns the entries whose keys start with prefix, in key order. The empty
-// prefix lists them all.
-//
-// They are fetched in pages of up to 10,000 entries or 3 MiB. A list that fits in
-// one page shows a single moment. A longer one shows each page as of its own
-// moment during the call: no key appears twice, and every key that exists
-// throughout appears, but one that is put or deleted meanwhile may or may not.
+// prefix lists them all. It gathers the pages of [Manager.Pages].
 func (m *Manager) List(ctx context.Context, prefix string, options ...ReadOption) ([]Entry, error) {
-	query := &wire.KVQuery{Kind: wire.KVQuery_KIND_LIST, Key: []byte(prefix)}
 	var entries []Entry
-	for {
-		page, err := m.query(ctx, query, options)
+	for page, err := range m.Pages(ctx, prefix, options...) {
 		if err != nil {
-			return nil, fmt.Errorf("list %s: %w", quote(prefix), err)
+			return nil, err
 		}
-		for _, e := range page.GetEntries() {
-			entries = append(entries, entryOf(e))
-			query.After = e.GetKey()
-		}
-		if !page.GetMore() {
-			return entries, nil
+		entries = append(entries, page.Entries...)
+	}
+	return entries, nil
+}
+
+// Pages yields the entries whose keys start with prefix, in key order, fetching
+// each page when the loop asks for it. There is always a first page, if only an
+// empty one. An error is the last thing yielded.
+//
+// A page has up to 10,000 entries or 3 MiB, and shows a single moment. Over several
+// pages no key appears twice, and every key that exists throughout appears, but one
+// that is put or deleted meanwhile may or may not.
+func (m *Manager) Pages(ctx context.Context, prefix string, options ...ReadOption) iter.Seq2[Page, error] {
+	return func(yield func(Page, error) bool) {
+		query := &wire.KVQuery{Kind: wire.KVQuery_KIND_LIST, Key: []byte(prefix)}
+		var revision uint64
+		for {
+			answer, err := m.query(ctx, query, options)
+			if err == nil && answer.GetRevision() < revision {
+				err = errOlderPage
+			}
+			if err != nil {
+				yield(Page{}, fmt.Errorf("list %s: %w", quote(prefix), err))
+				return
+			}
+			if query.After == nil {
+				revision = answer.GetRevision()
+			}
+			page := Page{Entries: make([]Entry, len(answer.GetEntries())), Revision: revision}
+			for i, e := range answer.GetEntries() {
+				page.Entries[i], query.After = entryOf(e.GetKey(), e.GetRecord()), e.GetKey()
+			}
+			if !yield(page, nil) || !answer.GetMore() {
+				return
+			}
 		}
 	}
 }
 
-func (m *Manager) propose(ctx context.Context, command *wire.KVCommand) (revision uint64, err error) {
-	if err := validateCommand(command); err != nil {
+func (m *Manager) propose(ctx context.Context, w *write, options []WriteOption) (revision uint64, err error) {
+	for _, option := range options {
+		option(w)
+	}
+	if err := validateCommand(&w.command); err != nil {
 		return 0, rsm.NotApplied(err)
 	}
-	body, err := proto.Marshal(command)
+	body, err := proto.Marshal(&w.command)
 	if err != nil {
 		return 0, rsm.NotApplied(err)
 	}
-	answer, err := m.conn.Propose(ctx, rsm.Command{Service: rsm.KV, Body: body})
+	answer, err := m.conn.Propose(ctx, rsm.Command{Service: rsm.KV, Body: body, Key: w.idempotencyKey})
 	if err != nil {
 		return 0, err
 	}
@@ -146,6 +162,7 @@ func (m *Manager) query(ctx context.Context, query *wire.KVQuery, options []Read
 	for _, option := range options {
 		option(&o)
 	}
+	query.Limit = o.pageSize
 	if err := validateQuery(query); err != nil {
 		return nil, err
 	}
@@ -164,7 +181,6 @@ func (m *Manager) query(ctx context.Context, query *wire.KVQuery, options []Read
 	return &page, nil
 }
 
-func entryOf(e *wire.KVEntry) Entry {
-	r := e.GetRecord()
-	return Entry{Key: string(e.GetKey()), Value: r.GetValue(), Revision: r.GetRevision(), Lease: lease.ID(r.GetLease())}
+func entryOf(key []byte, r *wire.KVRecord) Entry {
+	return Entry{Key: string(key), Value: r.GetValue(), Revision: r.GetRevision(), Lease: lease.ID(r.GetLease())}
 }

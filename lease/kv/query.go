@@ -2,6 +2,7 @@ package kv
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -32,7 +33,7 @@ func (*Service) Query(view *rsm.View, query []byte) ([]byte, error) {
 	if q.GetKind() == wire.KVQuery_KIND_GET {
 		err = get(view, q.GetKey(), &page)
 	} else {
-		err = list(view, q.GetKey(), q.GetAfter(), &page)
+		err = list(view, &q, &page)
 	}
 	if err != nil {
 		return nil, err
@@ -48,7 +49,12 @@ func get(view *rsm.View, key []byte, page *wire.KVPage) error {
 	return addEntry(page, key, stored)
 }
 
-func list(view *rsm.View, prefix, after []byte, page *wire.KVPage) error {
+func list(view *rsm.View, q *wire.KVQuery, page *wire.KVPage) (err error) {
+	if page.Revision, err = latestRevision(view); err != nil {
+		return err
+	}
+	prefix, after := q.GetKey(), q.GetAfter()
+	limit := int(min(cmp.Or(q.GetLimit(), maxPageEntries), maxPageEntries))
 	lower, upper := recordKey(prefix), rsm.PrefixEnd(recordKey(prefix))
 	if bytes.Compare(after, prefix) >= 0 {
 		lower = append(recordKey(after), 0)
@@ -56,7 +62,7 @@ func list(view *rsm.View, prefix, after []byte, page *wire.KVPage) error {
 	size := 0
 	for key, stored := range view.Range(lower, upper) {
 		size += len(key) + len(stored)
-		if n := len(page.GetEntries()); n == maxPageEntries || n > 0 && size > maxPageBytes {
+		if n := len(page.GetEntries()); n == limit || n > 0 && size > maxPageBytes {
 			page.More = true
 			break
 		}
@@ -68,12 +74,30 @@ func list(view *rsm.View, prefix, after []byte, page *wire.KVPage) error {
 }
 
 func addEntry(page *wire.KVPage, key, stored []byte) error {
+	record, err := decodeRecord(key, stored)
+	if err != nil {
+		return err
+	}
+	page.Entries = append(page.Entries, &wire.KVEntry{Key: key, Record: record})
+	return nil
+}
+
+func decodeRecord(key, stored []byte) (*wire.KVRecord, error) {
 	var record wire.KVRecord
 	if err := proto.Unmarshal(stored, &record); err != nil {
-		return fmt.Errorf("the stored record of key %s is damaged: %w", quote(string(key)), err)
+		return nil, fmt.Errorf("the stored record of key %s is damaged: %w", quote(string(key)), err)
 	}
-	page.Entries = append(page.Entries, &wire.KVEntry{Key: key, Record: &record})
-	return nil
+	return &record, nil
+}
+
+// latestRevision returns the revision of the latest change to any key, or zero.
+func latestRevision(view *rsm.View) (uint64, error) {
+	stored, _ := view.Get([]byte{revisionSpace})
+	var latest wire.KVResult
+	if err := proto.Unmarshal(stored, &latest); err != nil {
+		return 0, fmt.Errorf("the stored revision of the keys is damaged: %w", err)
+	}
+	return latest.GetRevision(), nil
 }
 
 func recordKey(key []byte) []byte { return slices.Concat([]byte{recordSpace}, key) }

@@ -3,6 +3,7 @@ package kv
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -16,23 +17,28 @@ import (
 //	'c'        wire.KVCounters
 //	'k' key    wire.KVRecord
 //	'l' key    the key's lease, big-endian, if it has one
+//	'r'        wire.KVResult, with the revision of the latest change
 //
 // A put must take its key off the old lease, and reading the old record to learn
 // of one would double its cost. So that link is also kept in a small range of its
 // own, and even there nobody looks while the count says that it is empty.
 const (
-	counterSpace = 'c'
-	recordSpace  = 'k'
-	linkSpace    = 'l'
+	counterSpace  = 'c'
+	recordSpace   = 'k'
+	linkSpace     = 'l'
+	revisionSpace = 'r'
 )
 
 // Service keeps the keys on one replica. It is wiring for package raftnode, which
 // calls its methods as the replicated log requires. Programs use a [Manager].
 type Service struct {
-	leases *lease.Service
+	leases  *lease.Service
+	history history
 
 	// The rest belongs to the applier goroutine. Queries read only the state.
-	leased uint64 // How many keys have a lease, as of the running command.
+	leased  uint64   // How many keys have a lease, as of the running command.
+	changes []change // Those of the open transaction.
+	undo    func()   // Drops the last of them. It is bound once, so that a put allocates no closure.
 
 	// These are reused, so that a put allocates little but what it stores.
 	key     []byte
@@ -43,13 +49,16 @@ type Service struct {
 
 var _ interface {
 	rsm.Service
+	rsm.Committer
 	rsm.Describer
+	rsm.Watcher
 } = (*Service)(nil)
 
 // NewService returns a Service whose keys can hang on the given leases. It must be
 // called before the replica starts.
 func NewService(leases *lease.Service) *Service {
 	s := &Service{leases: leases}
+	s.undo = func() { s.changes = slices.Delete(s.changes, len(s.changes)-1, len(s.changes)) }
 	leases.OnEnd(rsm.KV, s.leaseEnded)
 	return s
 }
@@ -61,8 +70,22 @@ func (s *Service) Load(view *rsm.View) error {
 	if err := proto.Unmarshal(value, &counters); err != nil {
 		return fmt.Errorf("load keys: the stored count of leased keys is damaged: %w", err)
 	}
-	s.leased = counters.GetLeased()
+	revision, err := latestRevision(view)
+	if err != nil {
+		return fmt.Errorf("load keys: %w", err)
+	}
+	s.leased, s.changes = counters.GetLeased(), nil
+	s.history.restart(revision)
 	return view.Err()
+}
+
+// Committed tells the watchers of a transaction's changes.
+func (s *Service) Committed(rsm.Time) {
+	if len(s.changes) > 0 {
+		s.history.publish(s.changes)
+		clear(s.changes)
+		s.changes = s.changes[:0]
+	}
 }
 
 // Apply runs a committed command.
@@ -74,30 +97,56 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	if err := validateCommand(c); err != nil {
 		return nil, rsm.Reject(err)
 	}
+	if err := s.checkConditions(tx, c); err != nil {
+		return nil, err
+	}
+	var stored []byte
 	var err error
 	if c.GetKind() == wire.KVCommand_KIND_PUT {
-		err = s.put(tx, c.GetKey(), c.GetValue(), lease.ID(c.GetLease()))
+		stored, err = s.put(tx, c.GetKey(), c.GetValue(), lease.ID(c.GetLease()))
 	} else {
 		err = s.delete(tx, c.GetKey())
 	}
 	if err != nil {
 		return nil, err
 	}
-	s.result.Revision = tx.Stamp().Position
-	return proto.Marshal(&s.result)
+	s.note(tx, change{key: c.GetKey(), record: stored})
+	return s.writeRevision(tx)
 }
 
-func (s *Service) put(tx *rsm.Tx, key, value []byte, id lease.ID) error {
+// note records a change of the running command for the watchers. It keeps the
+// change's slices.
+func (s *Service) note(tx *rsm.Tx, c change) {
+	c.revision = tx.Stamp().Position
+	s.changes = append(s.changes, c)
+	tx.OnUndo(s.undo)
+}
+
+// writeRevision stores that the running command made the latest change, so that a
+// listing knows where it stands and a restart knows what a watcher has missed. What
+// it stores doubles as the command's result.
+func (s *Service) writeRevision(tx *rsm.Tx) ([]byte, error) {
+	s.result.Revision = tx.Stamp().Position
+	result, err := proto.Marshal(&s.result)
+	if err != nil {
+		return nil, fmt.Errorf("encode the revision of the keys: %w", err)
+	}
+	tx.Set(s.stateKey(revisionSpace, nil), result)
+	return result, nil
+}
+
+// put returns the record that it stored.
+func (s *Service) put(tx *rsm.Tx, key, value []byte, id lease.ID) ([]byte, error) {
 	if err := s.relink(tx, key, id); err != nil {
-		return err
+		return nil, err
 	}
 	s.record.Revision, s.record.Lease, s.record.Value = tx.Stamp().Position, uint64(id), value
 	stored, err := proto.Marshal(&s.record)
 	if err != nil {
-		return fmt.Errorf("encode key %s: %w", quote(string(key)), err)
+		return nil, fmt.Errorf("encode key %s: %w", quote(string(key)), err)
 	}
 	tx.Set(s.stateKey(recordSpace, key), stored)
-	return nil
+	return stored, nil
 }
 
 func (s *Service) delete(tx *rsm.Tx, key []byte) error {
@@ -111,6 +160,12 @@ func (s *Service) delete(tx *rsm.Tx, key []byte) error {
 // leaseEnded deletes a key that hung on a lease.
 func (s *Service) leaseEnded(tx *rsm.Tx, id lease.ID, key []byte) error {
 	tx.Delete(s.stateKey(recordSpace, key))
+	if n := len(s.changes); n == 0 || s.changes[n-1].revision != tx.Stamp().Position {
+		if _, err := s.writeRevision(tx); err != nil {
+			return err
+		}
+	}
+	s.note(tx, change{key: key, endedLease: id})
 	return s.writeLink(tx, key, id, 0)
 }
 

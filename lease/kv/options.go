@@ -1,0 +1,84 @@
+package kv
+
+import (
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease"
+)
+
+// WriteOption changes what [Manager.Put] and [Manager.Delete] do.
+type WriteOption func(*write)
+
+type write struct {
+	command        wire.KVCommand
+	idempotencyKey string
+}
+
+// WithLease hangs the key of a put on a lease, so that it is deleted when the lease
+// ends. If the lease is not live, the put fails with [lease.ErrNotFound] and changes
+// nothing. Zero is no lease.
+func WithLease(id lease.ID) WriteOption {
+	return func(w *write) { w.command.Lease = uint64(id) }
+}
+
+// IfRevision writes only if the key's [Entry.Revision] is still the given one, and
+// otherwise fails with [ErrConflict]. A key that is absent is at revision zero.
+func IfRevision(revision uint64) WriteOption {
+	return func(w *write) { w.command.IfRevision = &revision }
+}
+
+// IfAbsent writes only if there is no such key. It is IfRevision(0).
+func IfAbsent() WriteOption { return IfRevision(0) }
+
+// Fence is a claim that stands for as long as Key is at the revision Token. Package
+// lock gives one to each holder of a lock.
+type Fence struct {
+	Key string
+	// Token is greater for each holder of a lock than for all before it.
+	Token uint64
+}
+
+// WithFence writes only if fence still stands, and otherwise fails with
+// [ErrFenced]. The check is made in the log, with the write, so it holds however
+// long the writer was paused.
+func WithFence(fence Fence) WriteOption {
+	return func(w *write) { w.command.Fence = &wire.KVFence{Key: []byte(fence.Key), Token: fence.Token} }
+}
+
+// WithIdempotencyKey names a write, in up to 256 bytes, so that it can be repeated
+// after an unknown outcome. It applies once, and every repeat gets the first result.
+// Another write under the same name is refused. The cluster remembers a name for an
+// hour, or until a million newer ones have come. The empty name is none.
+func WithIdempotencyKey(name string) WriteOption {
+	return func(w *write) { w.idempotencyKey = name }
+}
+
+// ReadOption changes what [Manager.Get], [Manager.List] and [Manager.Pages] do.
+type ReadOption func(*readOptions)
+
+type readOptions struct {
+	stale    bool
+	pageSize uint32
+}
+
+// Stale answers from whatever the node that is asked has applied. Such a read
+// needs no leader and no quorum, and may miss writes that were acknowledged.
+func Stale() ReadOption {
+	return func(o *readOptions) { o.stale = true }
+}
+
+// PageSize fetches a listing at most n entries at a time. An n that is not from 1
+// to 10,000 means 10,000.
+func PageSize(n int) ReadOption {
+	return func(o *readOptions) { o.pageSize = uint32(min(max(n, 0), maxPageEntries)) }
+}
+
+// WatchOption changes what [Manager.Watch] does.
+type WatchOption func(*watchOptions)
+
+type watchOptions struct{ after *uint64 }
+
+// After starts a watch with the first change after a revision, which may come from
+// a write, an [Entry], a [Page] or an [Update], on any node or client of the cluster.
+func After(revision uint64) WatchOption {
+	return func(o *watchOptions) { o.after = &revision }
+}

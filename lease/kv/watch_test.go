@@ -1,0 +1,337 @@
+package kv_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"reflect"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/lease/kv"
+)
+
+// cursor reads a watch one update at a time. Between reads the watch is stalled.
+type cursor struct {
+	t    failer
+	pull func() (kv.Update, error, bool)
+}
+
+// keeper is a test, a benchmark or a property.
+type keeper interface {
+	failer
+	Cleanup(func())
+}
+
+func watchOn(t keeper, m *kv.Manager, prefix string, options ...kv.WatchOption) cursor {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
+	pull, stop := iter.Pull2(m.Watch(ctx, prefix, options...))
+	t.Cleanup(func() { stop(); cancel() })
+	return cursor{t, pull}
+}
+
+func (s *store) watch(t keeper, prefix string, options ...kv.WatchOption) cursor {
+	return watchOn(t, s.Manager, prefix, options...)
+}
+
+func (c cursor) next() kv.Update {
+	c.t.Helper()
+	update, err, _ := c.pull()
+	must(c.t, err)
+	return update
+}
+
+func (c cursor) started() cursor {
+	c.t.Helper()
+	if u := c.next(); len(u.Events) > 0 || u.Interrupted != nil {
+		c.t.Fatalf("the first update is %+v", u)
+	}
+	return c
+}
+
+// events returns those of the next update that has any.
+func (c cursor) events() []kv.Event {
+	c.t.Helper()
+	for {
+		if u := c.next(); len(u.Events) > 0 {
+			return u.Events
+		}
+	}
+}
+
+// fails requires the watch to end with want, before any event.
+func (c cursor) fails(want error) {
+	c.t.Helper()
+	for {
+		u, err, _ := c.pull()
+		if errors.Is(err, want) {
+			return
+		}
+		if err != nil || len(u.Events) > 0 {
+			c.t.Fatalf("got %d events and %v, want %v", len(u.Events), err, want)
+		}
+	}
+}
+
+// flood writes more than the history holds.
+func (s *store) flood(key string) {
+	for range 10 {
+		s.put(key, make([]byte, kv.MaxValueBytes), 0)
+	}
+}
+
+// reload has the same service load the state again, as after a snapshot.
+func (s *store) reload() {
+	must(s.t, s.log.Restart(map[rsm.ServiceID]rsm.Service{rsm.KV: s.service}))
+}
+
+// mirror is a copy of a prefix, kept by a listing and a watch.
+type mirror struct {
+	cursor
+	prefix   string
+	entries  map[string]kv.Entry
+	revision uint64
+}
+
+// catchUp reads through the given revision.
+func (m *mirror) catchUp(revision uint64) {
+	for m.revision < revision {
+		u := m.next()
+		if u.Revision <= m.revision {
+			m.t.Fatalf("revision %d follows %d", u.Revision, m.revision)
+		}
+		m.revision = u.Revision
+		for _, e := range u.Events {
+			_, had := m.entries[e.Key]
+			if e.Revision != u.Revision || e.Type == kv.EventDelete && !had {
+				m.t.Fatalf("%+v, in an update at %d, to %v", e, u.Revision, m.entries)
+			}
+			if delete(m.entries, e.Key); e.Type == kv.EventPut {
+				m.entries[e.Key] = e.Entry
+			}
+		}
+	}
+}
+
+func (s *store) page(prefix string) kv.Page {
+	for page, err := range s.Pages(context.Background(), prefix) {
+		must(s.t, err)
+		return page
+	}
+	s.t.Fatalf("the listing has no page")
+	return kv.Page{}
+}
+
+func byKey(entries []kv.Entry) map[string]kv.Entry {
+	m := map[string]kv.Entry{}
+	for _, e := range entries {
+		m[e.Key] = e
+	}
+	return m
+}
+
+func TestListingAndWatchKeepAnExactCopy(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		rapid.SyncTest(t, func(t *rapid.T) {
+			tr := newTrial(t)
+			var mirrors []*mirror
+			t.Repeat(map[string]func(*rapid.T){
+				"put": tr.put, "put again": tr.put, "delete": tr.delete, "revoke": tr.revoke, "undo": tr.undo,
+				"list": func(t *rapid.T) {
+					prefix := rapid.SampledFrom([]string{"", "a", "a/", "b", "\xff"}).Draw(t, "prefix")
+					page := tr.page(prefix)
+					mirrors = append(mirrors, &mirror{prefix: prefix, entries: byKey(page.Entries), revision: page.Revision})
+				},
+				"compare": func(t *rapid.T) {
+					for _, m := range mirrors {
+						if m.pull == nil || rapid.Bool().Draw(t, "resume") {
+							m.cursor = tr.watch(t, m.prefix, kv.After(m.revision)).started()
+						}
+						page := tr.page(m.prefix)
+						if m.catchUp(page.Revision); !reflect.DeepEqual(m.entries, byKey(page.Entries)) {
+							t.Fatalf("the copy of %q is %v, want %v", m.prefix, m.entries, page.Entries)
+						}
+					}
+				},
+			})
+		})
+	})
+}
+
+func TestWatchAfterAPagedListingHasWhatThePagesMissed(t *testing.T) {
+	s := newStore(t)
+	for _, key := range []string{"b", "c", "d"} {
+		s.put(key, nil, 0)
+	}
+	var listed []string
+	var revision uint64
+	for page, err := range s.Pages(t.Context(), "", kv.PageSize(2)) {
+		must(t, err)
+		if listed == nil {
+			s.put("a", nil, 0)
+		}
+		listed, revision = append(listed, strings.Join(slices.Sorted(maps.Keys(byKey(page.Entries))), "")), page.Revision
+	}
+	if e := s.watch(t, "", kv.After(revision)).events()[0]; e.Key != "a" || !slices.Equal(listed, []string{"bc", "d"}) {
+		t.Errorf("the pages are %q, and the first event is %+v", listed, e)
+	}
+}
+
+// brittleConn breaks its first stream after some messages.
+type brittleConn struct {
+	rsm.Conn
+	messages int
+}
+
+func (c *brittleConn) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		for message, err := range c.Conn.Watch(ctx, watch) {
+			if c.messages--; c.messages == -1 {
+				message, err = nil, rsm.ErrInterrupted
+			}
+			if !yield(message, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+func TestRevisionArrivesWholeWhenTheStreamBreaksInItsMiddle(t *testing.T) {
+	const keys = 3000
+	s := newStore(t)
+	id := s.grant(time.Hour)
+	for i := range keys {
+		s.put(fmt.Sprintf("k/%04d", i), nil, id)
+	}
+	w := watchOn(t, kv.NewManager(&brittleConn{s.log, 2}), "k/").started()
+	must(t, s.leases.Revoke(t.Context(), id))
+
+	if u := w.next(); u.Interrupted == nil || len(u.Events) > 0 {
+		t.Fatalf("got %d events and %v, want word of the interruption", len(u.Events), u.Interrupted)
+	}
+	events := w.events()
+	if len(events) != keys {
+		t.Fatalf("got %d events, want %d", len(events), keys)
+	}
+	for i, e := range events {
+		if e.Type != kv.EventDelete || e.Key != fmt.Sprintf("k/%04d", i) || e.Lease != id {
+			t.Fatalf("event %d is %+v", i, e)
+		}
+	}
+}
+
+func TestRevisionLargerThanTheHistoryReachesAWatcherThatKeepsUp(t *testing.T) {
+	const keys = 2200
+	s := newStore(t)
+	id := s.grant(time.Hour)
+	for i := range keys {
+		s.put(fmt.Sprintf("%0*d", kv.MaxKeyBytes, i), nil, id)
+	}
+	w := s.watch(t, "").started()
+	must(t, s.leases.Revoke(t.Context(), id))
+	if got := len(w.events()); got != keys {
+		t.Errorf("got %d events, want %d", got, keys)
+	}
+}
+
+func TestWatchPastTheHistoryFails(t *testing.T) {
+	s := newStore(t)
+	s.put("k", nil, 0)
+	first := s.revision(t, "k")
+	s.flood("other")
+	s.watch(t, "k", kv.After(first)).fails(kv.ErrHistoryGone)
+	s.watch(t, "k", kv.After(s.revision(t, "other")+1)).fails(kv.ErrHistoryGone)
+	s.watch(t, strings.Repeat("k", kv.MaxKeyBytes+1)).fails(rsm.ErrLimit)
+}
+
+func TestWatchResumesAfterARestartOnlyIfItMissedNothing(t *testing.T) {
+	s := newStore(t)
+	id := s.grant(time.Hour)
+	s.put("k", nil, id)
+	put := s.revision(t, "k")
+	s.grant(time.Hour) // The log moves on, and no key changes.
+	s.restart()
+	w := s.watch(t, "k", kv.After(put)).started()
+	must(t, s.leases.Revoke(t.Context(), id))
+	deleted := w.events()[0].Revision
+
+	s.restart()
+	s.watch(t, "k", kv.After(put)).fails(kv.ErrHistoryGone)
+	s.watch(t, "k", kv.After(deleted)).started()
+}
+
+func TestWatchCannotSleepThroughALoadedState(t *testing.T) {
+	s := newStore(t)
+	service := s.service
+	w := s.watch(t, "k").started()
+	s.restart() // Another replica applies what the watcher's will get by snapshot.
+	s.put("k", nil, 0)
+	s.service = service
+	s.reload()
+	w.fails(kv.ErrHistoryGone)
+}
+
+func TestQuietPrefixOutlastsOtherKeysTraffic(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newStore(t)
+		w := s.watch(t, "quiet").started()
+		s.flood("busy")
+		progress := w.next()
+		if want := (kv.Update{Revision: s.revision(t, "busy")}); !reflect.DeepEqual(progress, want) {
+			t.Fatalf("got %+v, want %+v", progress, want)
+		}
+		s.put("quiet", nil, 0)
+		for _, w := range []cursor{w, s.watch(t, "quiet", kv.After(progress.Revision))} {
+			if e := w.events()[0]; e.Key != "quiet" {
+				t.Errorf("got %+v", e)
+			}
+		}
+	})
+}
+
+func heap() int {
+	runtime.GC()
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return int(m.HeapAlloc)
+}
+
+func TestStalledWatchersHoldLittleAndAreToldOfTheGap(t *testing.T) {
+	s := newStore(t)
+	before := heap()
+	var stalled []cursor
+	for range 100 {
+		stalled = append(stalled, s.watch(t, "k").started())
+	}
+	for range 10 {
+		s.flood("k")
+	}
+	if grown := heap() - before; grown > 16<<20 {
+		t.Errorf("after 100 MiB of puts the heap has grown by %d MiB", grown>>20)
+	}
+	for _, w := range stalled {
+		w.fails(kv.ErrHistoryGone)
+	}
+}
+
+func TestWatchEndsWithItsContext(t *testing.T) {
+	ctx, cancel := context.WithCancelCause(t.Context())
+	defer cancel(nil)
+	enough := errors.New("enough")
+	var last error
+	for _, last = range newStore(t).Watch(ctx, "") {
+		cancel(enough)
+	}
+	if !errors.Is(last, context.Canceled) || !errors.Is(last, enough) {
+		t.Errorf("got %v", last)
+	}
+}
