@@ -1,0 +1,152 @@
+package lock
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"iter"
+
+	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/kv"
+)
+
+// Election chooses one leader among a program's processes: the candidate that has
+// waited longest. It has nothing to do with which node leads the cluster. It is safe
+// for concurrent use.
+type Election struct{ queue queue }
+
+// NewElection returns the election with the given name, which may be any bytes up to
+// [MaxNameBytes]. It does not contact the cluster, and is apart from the mutex of
+// the same name.
+func NewElection(keys *kv.Manager, name string) *Election {
+	return &Election{queue{keys, "election", name}}
+}
+
+// Campaign waits until the caller leads, as [Mutex.Lock] waits for a lock. Value is
+// what others see of this candidate, such as its address.
+func (e *Election) Campaign(ctx context.Context, session *lease.Session, value []byte) (*Leadership, error) {
+	c, err := e.queue.acquire(ctx, session, bytes.Clone(value), true)
+	if err != nil {
+		return nil, err
+	}
+	return &Leadership{c}, nil
+}
+
+// Leadership is one candidate's turn as the leader. It is safe for concurrent use.
+type Leadership struct{ claim *claim }
+
+// Context returns the context in which to lead, which is as [Hold.Context]. When it
+// ends, stop leading and call Resign.
+func (l *Leadership) Context() context.Context { return l.claim.held }
+
+// Fence returns the guard for this leader's writes, as [Hold.Fence] does.
+func (l *Leadership) Fence() kv.Fence { return l.claim.fence }
+
+// Resign makes way for the next candidate, as [Hold.Unlock] does.
+func (l *Leadership) Resign(ctx context.Context) error { return l.claim.release(ctx) }
+
+// Leader is the first candidate of an election, as others see it. It may not know
+// yet that it leads, or may be in doubt.
+type Leader struct {
+	// Value is what it campaigned with.
+	Value []byte
+	// Token is its fencing token. It is zero if there is no candidate.
+	Token uint64
+	// Lease is that of its session. To revoke it deposes the leader.
+	Lease lease.ID
+	// Stale says that [Election.Observe] has lost touch with the cluster, and
+	// that this is only the last leader it knew of.
+	Stale bool
+}
+
+// candidates holds an election's entries by key.
+type candidates map[string]kv.Entry
+
+func (cs candidates) leader() (first Leader) {
+	for _, e := range cs {
+		if first.Token == 0 || e.Revision < first.Token {
+			first = Leader{Value: e.Value, Token: e.Revision, Lease: e.Lease}
+		}
+	}
+	return first
+}
+
+func (e *Election) candidates(ctx context.Context) (cs candidates, asOf uint64, err error) {
+	if err := e.queue.validate(); err != nil {
+		return nil, 0, err
+	}
+	cs = candidates{}
+	for page, err := range e.queue.keys.Pages(ctx, e.queue.prefix()) {
+		if err != nil {
+			return nil, 0, err
+		}
+		asOf = page.Revision
+		for _, entry := range page.Entries {
+			cs[entry.Key] = entry
+		}
+	}
+	return cs, asOf, nil
+}
+
+// Leader returns the present leader, or [ErrNoLeader].
+func (e *Election) Leader(ctx context.Context) (Leader, error) {
+	cs, _, err := e.candidates(ctx)
+	if err == nil && len(cs) == 0 {
+		err = ErrNoLeader
+	}
+	if err != nil {
+		return Leader{}, e.queue.failed(err)
+	}
+	return cs.leader(), nil
+}
+
+// Observe yields the present leader, and then each change, until ctx ends or the
+// loop is left. While there is no candidate the Token is zero. A reader that falls
+// far behind skips to the present leader. An error is the last thing yielded.
+func (e *Election) Observe(ctx context.Context) iter.Seq2[Leader, error] {
+	return func(yield func(Leader, error) bool) {
+		var last *Leader
+		var highest uint64
+		tell := func(l Leader) bool {
+			// After a listing of several pages, the watch may begin in the past.
+			past := l.Token != 0 && l.Token < highest
+			if past || last != nil && l.Token == last.Token && l.Stale == last.Stale {
+				return true
+			}
+			last, highest = &l, max(highest, l.Token)
+			return yield(l, nil)
+		}
+		err := e.follow(ctx, tell)
+		for errors.Is(err, kv.ErrHistoryGone) {
+			err = e.follow(ctx, tell)
+		}
+		if err != nil {
+			yield(Leader{}, e.queue.failed(err))
+		}
+	}
+}
+
+// follow tells who leads now and after every update, until tell returns false.
+func (e *Election) follow(ctx context.Context, tell func(Leader) bool) error {
+	cs, asOf, err := e.candidates(ctx)
+	if err != nil || !tell(cs.leader()) {
+		return err
+	}
+	for update, err := range e.queue.keys.Watch(ctx, e.queue.prefix(), kv.After(asOf)) {
+		if err != nil {
+			return err
+		}
+		for _, event := range update.Events {
+			if event.Type == kv.EventPut {
+				cs[event.Key] = event.Entry
+			} else {
+				delete(cs, event.Key)
+			}
+		}
+		leader := cs.leader()
+		if leader.Stale = update.Interrupted != nil; !tell(leader) {
+			break
+		}
+	}
+	return nil
+}
