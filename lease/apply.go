@@ -107,6 +107,7 @@ func (s *Service) reap(tx *rsm.Tx, ids []uint64) error {
 		r, status, err := s.read(tx, ID(id))
 		if err == nil && status == wire.LeaseStatus_LEASE_STATUS_OVERDUE {
 			err = s.end(tx, ID(id), r)
+			s.overlay.counters.reaped++ // Undoing the end restores this too.
 			spent += r.attachments
 		}
 		if err != nil || spent >= attachmentBudget {

@@ -2,6 +2,7 @@ package lease
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -98,12 +99,7 @@ func (*Service) Describe(command []byte) string {
 	if decodeCommand(command, &c) != nil {
 		return "unknown command"
 	}
-	subject := fmt.Sprintf("%d leases", len(c.GetIds())+len(c.GetTtlMillis()))
-	if len(c.GetIds()) == 1 {
-		subject = fmt.Sprintf("lease %d", c.GetIds()[0])
-	} else if len(c.GetTtlMillis()) == 1 {
-		subject = fmt.Sprintf("a lease for %v", fromMillis(c.GetTtlMillis()[0]))
-	}
+	subject := subjectOf(c.GetIds(), c.GetTtlMillis())
 	switch c.GetKind() {
 	case kindGrant:
 		return "grant " + subject
@@ -116,4 +112,24 @@ func (*Service) Describe(command []byte) string {
 	default:
 		return "tick"
 	}
+}
+
+// subjectOf says which leases a command is about, in a few words however many.
+func subjectOf(ids, ttlMillis []uint64) string {
+	switch {
+	case len(ids) == 1:
+		return fmt.Sprintf("lease %d", ids[0])
+	case len(ids) > 1:
+		return fmt.Sprintf("%d leases between %d and %d", len(ids), slices.Min(ids), slices.Max(ids))
+	case len(ttlMillis) == 0:
+		return "no lease"
+	}
+	shortest, longest := fromMillis(slices.Min(ttlMillis)), fromMillis(slices.Max(ttlMillis))
+	switch {
+	case len(ttlMillis) == 1:
+		return fmt.Sprintf("a lease for %v", shortest)
+	case shortest == longest:
+		return fmt.Sprintf("%d leases for %v", len(ttlMillis), shortest)
+	}
+	return fmt.Sprintf("%d leases for %v to %v", len(ttlMillis), shortest, longest)
 }

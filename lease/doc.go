@@ -23,6 +23,13 @@
 // be attached to it, but what hangs on it is still there. When leases fall due
 // faster than they can be ended, grants are slowed until the backlog has shrunk.
 //
+// # Many at once
+//
+// Concurrent calls share log entries by themselves. A caller that has thousands
+// of leases in hand does better still with [Manager.GrantMany],
+// [Manager.RenewMany] and [Manager.RevokeMany], which take any number and give an
+// [Outcome] for each.
+//
 // # Limits
 //
 // A TTL lies between [MinTTL] and [MaxTTL], and is rounded up to a whole

@@ -26,6 +26,10 @@ var (
 
 	// ErrTooManyAttachments means that a lease holds [MaxAttachments] already.
 	ErrTooManyAttachments = rsm.NewError("lease-attachments", "the lease has too many attachments")
+
+	// ErrPartial means that a call about many leases succeeded for some of
+	// them and not for all. Each [Outcome] says which.
+	ErrPartial = rsm.NewError("lease-partial", "done only in part")
 )
 
 // limitErrorf returns an error that matches both kind and [rsm.ErrLimit].

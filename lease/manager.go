@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -27,15 +28,16 @@ type Lease struct {
 	// Deadline is the moment on this process's monotonic clock before which
 	// the lease cannot end, unless it is revoked. It is TTL after the call
 	// began, less 1% for the drift between clocks, so after a slow call it may
-	// have passed already. It is zero from [Manager.Lookup], which promises
-	// nothing.
+	// have passed already. It is zero from [Manager.Lookup] and
+	// [Manager.List], which promise nothing.
 	Deadline time.Time
 }
 
 // Manager grants, renews and revokes leases. It is safe for concurrent use.
 //
 // Its calls wait for a leader for as long as their context allows. The error of
-// a write matches either raftnode.ErrNotApplied or raftnode.ErrOutcomeUnknown.
+// a write to one lease matches either raftnode.ErrNotApplied or
+// raftnode.ErrOutcomeUnknown. For a write to many, see [Outcome].
 type Manager struct {
 	conn             rsm.Conn
 	grants, renewals combiner
@@ -117,27 +119,72 @@ func (m *Manager) Lookup(ctx context.Context, id ID) (Lease, error) {
 }
 
 func (m *Manager) lookup(ctx context.Context, id ID) (Lease, error) {
-	body, err := proto.Marshal(&wire.LeaseQuery{Kind: wire.LeaseQuery_KIND_LOOKUP, Ids: []uint64{uint64(id)}})
+	result, err := m.query(ctx, &wire.LeaseQuery{Kind: wire.LeaseQuery_KIND_LOOKUP, Ids: []uint64{uint64(id)}})
 	if err != nil {
 		return Lease{}, err
 	}
-	answer, err := m.conn.Query(ctx, rsm.Query{Service: rsm.Leases, Body: body})
-	if err != nil {
-		return Lease{}, err
-	}
-	var result wire.LeaseResult
-	if proto.Unmarshal(answer, &result) != nil ||
-		len(result.GetStatuses()) != 1 || len(result.GetTtlMillis()) != 1 || len(result.GetRemainingNanos()) != 1 {
+	if len(result.GetStatuses()) != 1 || !describes(result, 1) {
 		return Lease{}, errAnswer
 	}
 	if err := statusError(result.GetStatuses()[0]); err != nil {
 		return Lease{}, err
 	}
-	return Lease{
-		ID:        id,
-		TTL:       fromMillis(result.GetTtlMillis()[0]),
-		Remaining: time.Duration(result.GetRemainingNanos()[0]),
-	}, nil
+	return described(id, result, 0), nil
+}
+
+// List yields the leases whose IDs are below before, newest first, overdue ones
+// included. Zero lists them all. An error is the last thing yielded; to go on
+// from there, list again before the last ID that was.
+//
+// Leases are fetched a page at a time as the loop asks for them, so any number
+// can be listed in little memory. Each page is as of its own moment: no lease
+// appears twice, and every one that exists throughout appears.
+func (m *Manager) List(ctx context.Context, before ID) iter.Seq2[Lease, error] {
+	return func(yield func(Lease, error) bool) {
+		query := &wire.LeaseQuery{Kind: wire.LeaseQuery_KIND_LIST, Before: uint64(before)}
+		for more := true; more; {
+			page, err := m.query(ctx, query)
+			ids := page.GetIds()
+			if more = page.GetMore(); err == nil && (!describes(page, len(ids)) || more && len(ids) == 0) {
+				err = errAnswer
+			}
+			if err != nil {
+				yield(Lease{}, fmt.Errorf("list leases: %w", err))
+				return
+			}
+			for i, id := range ids {
+				if query.Before = id; !yield(described(ID(id), page, i), nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (m *Manager) query(ctx context.Context, query *wire.LeaseQuery) (*wire.LeaseResult, error) {
+	body, err := proto.Marshal(query)
+	if err != nil {
+		return nil, err
+	}
+	answer, err := m.conn.Query(ctx, rsm.Query{Service: rsm.Leases, Body: body})
+	if err != nil {
+		return nil, err
+	}
+	var result wire.LeaseResult
+	if proto.Unmarshal(answer, &result) != nil {
+		return nil, errAnswer
+	}
+	return &result, nil
+}
+
+// describes reports whether the answer to a query is about n leases.
+func describes(result *wire.LeaseResult, n int) bool {
+	return len(result.GetTtlMillis()) == n && len(result.GetRemainingNanos()) == n
+}
+
+// described returns the i'th lease in the answer to a query.
+func described(id ID, result *wire.LeaseResult, i int) Lease {
+	return Lease{ID: id, TTL: fromMillis(result.GetTtlMillis()[i]), Remaining: time.Duration(result.GetRemainingNanos()[i])}
 }
 
 // outcomeAt fails unless a command took effect on the lease at the given index.

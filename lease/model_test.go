@@ -26,10 +26,13 @@ type plainLease struct {
 type model struct {
 	leases map[ID]plainLease
 	lastID ID
+	reaped uint64
 	ended  []handedBack
 }
 
-func (m model) clone() model { return model{maps.Clone(m.leases), m.lastID, slices.Clone(m.ended)} }
+func (m model) clone() model {
+	return model{maps.Clone(m.leases), m.lastID, m.reaped, slices.Clone(m.ended)}
+}
 
 func (m *model) status(id ID, now rsm.Time) wire.LeaseStatus {
 	switch l, ok := m.leases[id]; {
@@ -60,6 +63,9 @@ func (m *model) apply(kind wire.LeaseCommand_Kind, ids []ID, now rsm.Time) *wire
 			m.leases[id] = plainLease{now.Add(l.ttl), l.ttl, l.refs}
 		case kind == kindRevoke && exists, kind == kindReap && status == wire.LeaseStatus_LEASE_STATUS_OVERDUE:
 			m.end(id, now)
+			if kind == kindReap {
+				m.reaped++
+			}
 			status = wire.LeaseStatus_LEASE_STATUS_OK
 		}
 		if kind != kindReap {
@@ -183,15 +189,15 @@ func (tr *trial) commit(t *rapid.T) {
 func (tr *trial) newEpoch(gap ID) {
 	tr.model.lastID += gap
 	for _, r := range []*replica{tr.restarted, tr.steady} {
-		r.setCounters(counters{tr.model.lastID, len(tr.model.leases)})
+		r.setCounters(counters{tr.model.lastID, len(tr.model.leases), tr.model.reaped})
 	}
 	tr.steady.warmWholly()
 }
 
 func (tr *trial) check(t *rapid.T) {
 	for _, r := range []*replica{tr.restarted, tr.steady} {
-		if got := r.service.Count(); got != len(tr.model.leases) {
-			t.Fatalf("Count is %d, want %d", got, len(tr.model.leases))
+		if got := r.service.Counts(); got.Total != len(tr.model.leases) || got.Reaped != tr.model.reaped {
+			t.Fatalf("the counts are %+v, want %d in all and %d reaped", got, len(tr.model.leases), tr.model.reaped)
 		}
 		if got := r.handedBack(); !slices.Equal(got, tr.model.ended) {
 			t.Fatalf("handed back %v, want %v", got, tr.model.ended)

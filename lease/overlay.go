@@ -40,7 +40,8 @@ func (o *overlay) put(id ID, r record) {
 	}
 	o.latest[id] = len(o.changes)
 	if granted {
-		o.counters = counters{id, o.counters.count + 1}
+		o.counters.lastID = id
+		o.counters.count++
 	} else if !r.exists() {
 		o.counters.count--
 	}

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
@@ -38,7 +36,7 @@ type Service struct {
 
 	onEnd map[rsm.ServiceID]func(*rsm.Tx, ID, []byte) error // Fixed before the replica starts.
 
-	count  atomic.Int64
+	counts atomic.Pointer[Counts]
 	reaper *reaper
 	gate   gate
 }
@@ -56,12 +54,27 @@ var _ interface {
 func NewService() *Service {
 	s := &Service{onEnd: map[rsm.ServiceID]func(*rsm.Tx, ID, []byte) error{}, reaper: newReaper()}
 	s.undo = s.overlay.undo
+	s.counts.Store(&Counts{})
 	return s
 }
 
-// Count returns how many leases there are, overdue ones included. It may be
-// called from any goroutine, and never blocks.
-func (s *Service) Count() int { return int(s.count.Load()) }
+// Counts is how the leases stand on one replica, as of one commit.
+type Counts struct {
+	// Total and Reaped are in the state, so all replicas agree on them. Reaped
+	// counts the leases that have ever ended by running out.
+	Total  int
+	Reaped uint64
+
+	// Overdue is how many of Total this replica has found past their deadline,
+	// and Unloaded how many it has yet to read into memory.
+	Overdue, Unloaded int
+}
+
+// Counts may be called from any goroutine, and never blocks.
+func (s *Service) Counts() Counts { return *s.counts.Load() }
+
+// Count returns how many leases there are, overdue ones included.
+func (s *Service) Count() int { return s.Counts().Total }
 
 // Load starts over from a state. It takes the same short time however many
 // leases there are, and leaves the reading of them to Warm.
@@ -99,44 +112,10 @@ func (s *Service) Committed(now rsm.Time) {
 
 // announce tells the other goroutines how things stand.
 func (s *Service) announce(granted, ended int) {
-	count := s.overlay.counters.count
-	s.count.Store(int64(count))
-	s.gate.update(s.index.table.overdue, granted, ended)
-	s.reaper.supply(&s.index, count)
-}
-
-// Query looks leases up in the state.
-func (*Service) Query(view *rsm.View, query []byte) ([]byte, error) {
-	var q wire.LeaseQuery
-	if err := proto.Unmarshal(query, &q); err != nil {
-		return nil, rsm.Errorf(rsm.ErrInvalid, "a lease query of %d bytes does not decode: %w", len(query), err)
+	n, table := s.overlay.counters, &s.index.table
+	if counts := (Counts{n.count, n.reaped, table.overdue, n.count - table.len}); counts != s.Counts() {
+		s.counts.Store(new(counts))
 	}
-	if q.GetKind() != wire.LeaseQuery_KIND_LOOKUP || len(q.ProtoReflect().GetUnknown()) > 0 {
-		return nil, rsm.Errorf(rsm.ErrInvalid,
-			"a lease query (kind %d) is of a form that this build does not know: upgrade this node", q.GetKind())
-	}
-	if err := validateLength(len(q.GetIds())); err != nil {
-		return nil, err
-	}
-
-	var c codec
-	n, err := c.readCounters(view)
-	if err != nil {
-		return nil, err
-	}
-	var result wire.LeaseResult
-	for _, id := range q.GetIds() {
-		r, err := c.readRecord(view, ID(id))
-		if err != nil {
-			return nil, err
-		}
-		status := wire.LeaseStatus_LEASE_STATUS_OK
-		if !r.exists() {
-			status = n.absence(ID(id))
-		}
-		result.Statuses = append(result.Statuses, status)
-		result.TtlMillis = append(result.TtlMillis, toMillis(r.ttl))
-		result.RemainingNanos = append(result.RemainingNanos, max(0, int64(r.deadline-view.Now())))
-	}
-	return proto.Marshal(&result)
+	s.gate.update(table.overdue, granted, ended)
+	s.reaper.supply(&s.index, n.count)
 }

@@ -143,7 +143,7 @@ func TestAttachmentsStopAtTheirLimit(t *testing.T) {
 
 func TestGrantsStopAtTheLimitOnLeases(t *testing.T) {
 	r := newReplica(t)
-	r.setCounters(counters{MaxLeases, MaxLeases - 1})
+	r.setCounters(counters{lastID: MaxLeases, count: MaxLeases - 1})
 	if err := r.log.Commit(r.step(grantOf(2, time.Hour)))[0].Err; !errors.Is(err, rsm.ErrLimit) {
 		t.Errorf("granting two where one fits: %v", err)
 	}
@@ -272,7 +272,7 @@ func TestCheckRefusesWhatMustNotReachTheLog(t *testing.T) {
 }
 
 func TestQueryRefusesWhatItCannotRead(t *testing.T) {
-	for _, query := range [][]byte{nil, {0xff}, encode(&wire.LeaseQuery{Kind: 2, Ids: []uint64{1}}), encode(&wire.LeaseQuery{Kind: 1})} {
+	for _, query := range [][]byte{nil, {0xff}, encode(&wire.LeaseQuery{Kind: 2, Ids: []uint64{1}}), encode(&wire.LeaseQuery{Kind: 1}), encode(&wire.LeaseQuery{Kind: 3})} {
 		if _, err := NewService().Query(rsm.NewView(&rsmtest.State{}, rsm.Leases, 0), query); !errors.Is(err, rsm.ErrInvalid) {
 			t.Errorf("Query(%x): %v", query, err)
 		}
@@ -281,13 +281,14 @@ func TestQueryRefusesWhatItCannotRead(t *testing.T) {
 
 func TestDescribeNamesKindAndSubject(t *testing.T) {
 	for want, command := range map[string][]byte{
-		"grant a lease for 5s": grantOf(1, 5*time.Second),
-		"grant 3 leases":       grantOf(3, time.Second),
-		"renew lease 7":        commandOf(kindRenew, 7),
-		"revoke lease 7":       commandOf(kindRevoke, 7),
-		"reap 2 leases":        commandOf(kindReap, 7, 8),
-		"tick":                 commandOf(kindTick),
-		"unknown command":      {0xff},
+		"grant a lease for 5s":           grantOf(1, 5*time.Second),
+		"grant 3 leases for 1s":          grantOf(3, time.Second),
+		"grant 2 leases for 1s to 1m0s":  slices.Concat(grantOf(1, time.Minute), grantOf(1, time.Second)),
+		"renew lease 7":                  commandOf(kindRenew, 7),
+		"revoke lease 7":                 commandOf(kindRevoke, 7),
+		"reap 3 leases between 7 and 20": commandOf(kindReap, 8, 20, 7),
+		"tick":                           commandOf(kindTick),
+		"unknown command":                {0xff},
 	} {
 		if got := NewService().Describe(command); got != want {
 			t.Errorf("got %q, want %q", got, want)

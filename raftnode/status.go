@@ -60,6 +60,16 @@ type Status struct {
 
 	// Leases counts the leases, overdue ones included.
 	Leases int
+	// OverdueLeases is how many of them the node has found to be past their
+	// deadline, and LiveLeases is the rest. When millions fall due at once,
+	// finding them all takes some seconds.
+	LiveLeases, OverdueLeases int
+	// UnloadedLeases is how many the node has yet to read into memory, after a
+	// start or a snapshot. It serves them meanwhile, and counts them as live.
+	UnloadedLeases int
+	// ReapedLeases counts the leases that have ended by running out, over the
+	// cluster's whole life. Nodes that have applied the same entries agree on it.
+	ReapedLeases uint64
 	// SlowApplies counts the commands that took over 100 ms to apply, since
 	// the node took its seat. The log names each.
 	SlowApplies uint64
@@ -102,7 +112,10 @@ func (n *Node) describeSeat(s *Status, o *occupancy, report enroll.Report) {
 	seating, _ := n.membership.Seating()
 	s.Name, s.Leader = cmp.Or(seating.Claim(self).GetName(), s.Name), seating.Claim(raft.Leader).GetName()
 	s.Term, s.Commit, s.Applied = raft.Term, raft.Commit, raft.Applied
-	s.Leases, s.SlowApplies = n.leases.Count(), raft.SlowApplies
+	s.SlowApplies = raft.SlowApplies
+	leases := n.leases.Counts()
+	s.Leases, s.LiveLeases, s.OverdueLeases = leases.Total, leases.Total-leases.Overdue, leases.Overdue
+	s.UnloadedLeases, s.ReapedLeases = leases.Unloaded, leases.Reaped
 
 	var role membership.Role
 	role, s.WaitingFor = seating.Role(self)
@@ -154,6 +167,8 @@ func (s Status) encode(cluster *wire.Cluster) *wire.NodeStatus {
 	encoded := &wire.NodeStatus{
 		Name: s.Name, Address: s.Address, Cluster: cluster, State: string(s.State), WaitingFor: s.WaitingFor, Warning: s.Warning,
 		Leader: s.Leader, Term: s.Term, Commit: s.Commit, Applied: s.Applied, Leases: uint64(s.Leases), SlowApplies: s.SlowApplies,
+		LiveLeases: uint64(s.LiveLeases), OverdueLeases: uint64(s.OverdueLeases),
+		UnloadedLeases: uint64(s.UnloadedLeases), ReapedLeases: s.ReapedLeases,
 	}
 	if s.ID != uuid.Nil {
 		encoded.Id = s.ID[:]

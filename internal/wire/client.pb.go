@@ -270,23 +270,27 @@ func (*StatusRequest) Descriptor() ([]byte, []int) {
 
 // NodeStatus is what a node says of itself.
 type NodeStatus struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Id            []byte                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
-	Address       string                 `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
-	Cluster       *Cluster               `protobuf:"bytes,4,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	State         string                 `protobuf:"bytes,5,opt,name=state,proto3" json:"state,omitempty"`
-	WaitingFor    string                 `protobuf:"bytes,6,opt,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
-	Leader        string                 `protobuf:"bytes,7,opt,name=leader,proto3" json:"leader,omitempty"`
-	Term          uint64                 `protobuf:"varint,8,opt,name=term,proto3" json:"term,omitempty"`
-	Commit        uint64                 `protobuf:"varint,9,opt,name=commit,proto3" json:"commit,omitempty"`
-	Applied       uint64                 `protobuf:"varint,10,opt,name=applied,proto3" json:"applied,omitempty"`
-	Leases        uint64                 `protobuf:"varint,11,opt,name=leases,proto3" json:"leases,omitempty"`
-	SlowApplies   uint64                 `protobuf:"varint,12,opt,name=slow_applies,json=slowApplies,proto3" json:"slow_applies,omitempty"`
-	SetAside      []*SetAside            `protobuf:"bytes,13,rep,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
-	Warning       string                 `protobuf:"bytes,14,opt,name=warning,proto3" json:"warning,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Name           string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Id             []byte                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Address        string                 `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
+	Cluster        *Cluster               `protobuf:"bytes,4,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	State          string                 `protobuf:"bytes,5,opt,name=state,proto3" json:"state,omitempty"`
+	WaitingFor     string                 `protobuf:"bytes,6,opt,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
+	Leader         string                 `protobuf:"bytes,7,opt,name=leader,proto3" json:"leader,omitempty"`
+	Term           uint64                 `protobuf:"varint,8,opt,name=term,proto3" json:"term,omitempty"`
+	Commit         uint64                 `protobuf:"varint,9,opt,name=commit,proto3" json:"commit,omitempty"`
+	Applied        uint64                 `protobuf:"varint,10,opt,name=applied,proto3" json:"applied,omitempty"`
+	Leases         uint64                 `protobuf:"varint,11,opt,name=leases,proto3" json:"leases,omitempty"`
+	SlowApplies    uint64                 `protobuf:"varint,12,opt,name=slow_applies,json=slowApplies,proto3" json:"slow_applies,omitempty"`
+	SetAside       []*SetAside            `protobuf:"bytes,13,rep,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
+	Warning        string                 `protobuf:"bytes,14,opt,name=warning,proto3" json:"warning,omitempty"`
+	LiveLeases     uint64                 `protobuf:"varint,15,opt,name=live_leases,json=liveLeases,proto3" json:"live_leases,omitempty"`
+	OverdueLeases  uint64                 `protobuf:"varint,16,opt,name=overdue_leases,json=overdueLeases,proto3" json:"overdue_leases,omitempty"`
+	ReapedLeases   uint64                 `protobuf:"varint,17,opt,name=reaped_leases,json=reapedLeases,proto3" json:"reaped_leases,omitempty"`
+	UnloadedLeases uint64                 `protobuf:"varint,18,opt,name=unloaded_leases,json=unloadedLeases,proto3" json:"unloaded_leases,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *NodeStatus) Reset() {
@@ -415,6 +419,34 @@ func (x *NodeStatus) GetWarning() string {
 		return x.Warning
 	}
 	return ""
+}
+
+func (x *NodeStatus) GetLiveLeases() uint64 {
+	if x != nil {
+		return x.LiveLeases
+	}
+	return 0
+}
+
+func (x *NodeStatus) GetOverdueLeases() uint64 {
+	if x != nil {
+		return x.OverdueLeases
+	}
+	return 0
+}
+
+func (x *NodeStatus) GetReapedLeases() uint64 {
+	if x != nil {
+		return x.ReapedLeases
+	}
+	return 0
+}
+
+func (x *NodeStatus) GetUnloadedLeases() uint64 {
+	if x != nil {
+		return x.UnloadedLeases
+	}
+	return 0
 }
 
 type SetAside struct {
@@ -632,7 +664,7 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\x06Answer\x12\x16\n" +
 	"\x06result\x18\x01 \x01(\fR\x06result\x12$\n" +
 	"\x05error\x18\x02 \x01(\v2\x0e.quorate.ErrorR\x05error\"\x0f\n" +
-	"\rStatusRequest\"\x90\x03\n" +
+	"\rStatusRequest\"\xa6\x04\n" +
 	"\n" +
 	"NodeStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
@@ -650,7 +682,12 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\x06leases\x18\v \x01(\x04R\x06leases\x12!\n" +
 	"\fslow_applies\x18\f \x01(\x04R\vslowApplies\x12.\n" +
 	"\tset_aside\x18\r \x03(\v2\x11.quorate.SetAsideR\bsetAside\x12\x18\n" +
-	"\awarning\x18\x0e \x01(\tR\awarning\"4\n" +
+	"\awarning\x18\x0e \x01(\tR\awarning\x12\x1f\n" +
+	"\vlive_leases\x18\x0f \x01(\x04R\n" +
+	"liveLeases\x12%\n" +
+	"\x0eoverdue_leases\x18\x10 \x01(\x04R\roverdueLeases\x12#\n" +
+	"\rreaped_leases\x18\x11 \x01(\x04R\freapedLeases\x12'\n" +
+	"\x0funloaded_leases\x18\x12 \x01(\x04R\x0eunloadedLeases\"4\n" +
 	"\bSetAside\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"\x0f\n" +

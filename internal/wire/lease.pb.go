@@ -153,7 +153,10 @@ type LeaseQuery_Kind int32
 
 const (
 	LeaseQuery_KIND_UNSPECIFIED LeaseQuery_Kind = 0
-	LeaseQuery_KIND_LOOKUP      LeaseQuery_Kind = 1
+	// Describes each of ids.
+	LeaseQuery_KIND_LOOKUP LeaseQuery_Kind = 1
+	// Describes a page of leases, newest first.
+	LeaseQuery_KIND_LIST LeaseQuery_Kind = 2
 )
 
 // Enum value maps for LeaseQuery_Kind.
@@ -161,10 +164,12 @@ var (
 	LeaseQuery_Kind_name = map[int32]string{
 		0: "KIND_UNSPECIFIED",
 		1: "KIND_LOOKUP",
+		2: "KIND_LIST",
 	}
 	LeaseQuery_Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED": 0,
 		"KIND_LOOKUP":      1,
+		"KIND_LIST":        2,
 	}
 )
 
@@ -263,12 +268,16 @@ type LeaseResult struct {
 	// The leases of a grant have consecutive IDs, from this one.
 	FirstId  uint64        `protobuf:"varint,1,opt,name=first_id,json=firstId,proto3" json:"first_id,omitempty"`
 	Statuses []LeaseStatus `protobuf:"varint,2,rep,packed,name=statuses,proto3,enum=quorate.LeaseStatus" json:"statuses,omitempty"`
-	// For a renewal or a look-up.
+	// For a renewal, a look-up or a listing.
 	TtlMillis []uint64 `protobuf:"varint,3,rep,packed,name=ttl_millis,json=ttlMillis,proto3" json:"ttl_millis,omitempty"`
-	// For a look-up.
+	// For a look-up or a listing.
 	RemainingNanos []int64 `protobuf:"varint,4,rep,packed,name=remaining_nanos,json=remainingNanos,proto3" json:"remaining_nanos,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The page of a listing, which the other lists then follow, and whether
+	// there are leases beyond it.
+	Ids           []uint64 `protobuf:"varint,5,rep,packed,name=ids,proto3" json:"ids,omitempty"`
+	More          bool     `protobuf:"varint,6,opt,name=more,proto3" json:"more,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LeaseResult) Reset() {
@@ -329,11 +338,27 @@ func (x *LeaseResult) GetRemainingNanos() []int64 {
 	return nil
 }
 
+func (x *LeaseResult) GetIds() []uint64 {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+func (x *LeaseResult) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
 // LeaseQuery is a read.
 type LeaseQuery struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Kind          LeaseQuery_Kind        `protobuf:"varint,1,opt,name=kind,proto3,enum=quorate.LeaseQuery_Kind" json:"kind,omitempty"`
-	Ids           []uint64               `protobuf:"varint,2,rep,packed,name=ids,proto3" json:"ids,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  LeaseQuery_Kind        `protobuf:"varint,1,opt,name=kind,proto3,enum=quorate.LeaseQuery_Kind" json:"kind,omitempty"`
+	Ids   []uint64               `protobuf:"varint,2,rep,packed,name=ids,proto3" json:"ids,omitempty"`
+	// A listing has only IDs below this one, unless it is zero.
+	Before        uint64 `protobuf:"varint,3,opt,name=before,proto3" json:"before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -380,6 +405,13 @@ func (x *LeaseQuery) GetIds() []uint64 {
 		return x.Ids
 	}
 	return nil
+}
+
+func (x *LeaseQuery) GetBefore() uint64 {
+	if x != nil {
+		return x.Before
+	}
+	return 0
 }
 
 // LeaseRecord is one lease in the state.
@@ -450,7 +482,9 @@ type LeaseCounters struct {
 	// The greatest ID that may have been given out. A new epoch raises it.
 	LastId uint64 `protobuf:"varint,1,opt,name=last_id,json=lastId,proto3" json:"last_id,omitempty"`
 	// How many leases there are, overdue ones included.
-	Count         uint64 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	Count uint64 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	// How many leases a reap has ended, ever.
+	Reaped        uint64 `protobuf:"varint,3,opt,name=reaped,proto3" json:"reaped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -499,6 +533,13 @@ func (x *LeaseCounters) GetCount() uint64 {
 	return 0
 }
 
+func (x *LeaseCounters) GetReaped() uint64 {
+	if x != nil {
+		return x.Reaped
+	}
+	return 0
+}
+
 var File_quorate_lease_proto protoreflect.FileDescriptor
 
 const file_quorate_lease_proto_rawDesc = "" +
@@ -517,28 +558,33 @@ const file_quorate_lease_proto_rawDesc = "" +
 	"KIND_RENEW\x10\x02\x12\x0f\n" +
 	"\vKIND_REVOKE\x10\x03\x12\r\n" +
 	"\tKIND_REAP\x10\x04\x12\r\n" +
-	"\tKIND_TICK\x10\x05\"\xa2\x01\n" +
+	"\tKIND_TICK\x10\x05\"\xc8\x01\n" +
 	"\vLeaseResult\x12\x19\n" +
 	"\bfirst_id\x18\x01 \x01(\x04R\afirstId\x120\n" +
 	"\bstatuses\x18\x02 \x03(\x0e2\x14.quorate.LeaseStatusR\bstatuses\x12\x1d\n" +
 	"\n" +
 	"ttl_millis\x18\x03 \x03(\x04R\tttlMillis\x12'\n" +
-	"\x0fremaining_nanos\x18\x04 \x03(\x03R\x0eremainingNanos\"{\n" +
+	"\x0fremaining_nanos\x18\x04 \x03(\x03R\x0eremainingNanos\x12\x10\n" +
+	"\x03ids\x18\x05 \x03(\x04R\x03ids\x12\x12\n" +
+	"\x04more\x18\x06 \x01(\bR\x04more\"\xa2\x01\n" +
 	"\n" +
 	"LeaseQuery\x12,\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x18.quorate.LeaseQuery.KindR\x04kind\x12\x10\n" +
-	"\x03ids\x18\x02 \x03(\x04R\x03ids\"-\n" +
+	"\x03ids\x18\x02 \x03(\x04R\x03ids\x12\x16\n" +
+	"\x06before\x18\x03 \x01(\x04R\x06before\"<\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x0f\n" +
-	"\vKIND_LOOKUP\x10\x01\"j\n" +
+	"\vKIND_LOOKUP\x10\x01\x12\r\n" +
+	"\tKIND_LIST\x10\x02\"j\n" +
 	"\vLeaseRecord\x12\x1d\n" +
 	"\n" +
 	"ttl_millis\x18\x01 \x01(\x04R\tttlMillis\x12\x1a\n" +
 	"\bdeadline\x18\x02 \x01(\x03R\bdeadline\x12 \n" +
-	"\vattachments\x18\x03 \x01(\rR\vattachments\">\n" +
+	"\vattachments\x18\x03 \x01(\rR\vattachments\"V\n" +
 	"\rLeaseCounters\x12\x17\n" +
 	"\alast_id\x18\x01 \x01(\x04R\x06lastId\x12\x14\n" +
-	"\x05count\x18\x02 \x01(\x04R\x05count*\xa7\x01\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x16\n" +
+	"\x06reaped\x18\x03 \x01(\x04R\x06reaped*\xa7\x01\n" +
 	"\vLeaseStatus\x12\x1c\n" +
 	"\x18LEASE_STATUS_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fLEASE_STATUS_OK\x10\x01\x12\x18\n" +

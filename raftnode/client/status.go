@@ -41,6 +41,15 @@ type Status struct {
 	Term, Commit, Applied uint64
 	// Leases counts the leases, overdue ones included.
 	Leases uint64
+	// OverdueLeases is how many of them the node has found to be past their
+	// deadline, and LiveLeases is the rest.
+	LiveLeases, OverdueLeases uint64
+	// UnloadedLeases is how many the node has yet to read into memory, after a
+	// start or a snapshot. It serves them meanwhile, and counts them as live.
+	UnloadedLeases uint64
+	// ReapedLeases counts the leases that have ended by running out, over the
+	// cluster's whole life.
+	ReapedLeases uint64
 	// SlowApplies counts the commands that were slow to apply.
 	SlowApplies uint64
 	// SetAside lists the data that the node keeps from its earlier seats.
@@ -123,6 +132,8 @@ func decodeStatus(w *wire.NodeStatus) Status {
 		State: w.GetState(), WaitingFor: w.GetWaitingFor(), Warning: w.GetWarning(),
 		Leader: w.GetLeader(), Term: w.GetTerm(), Commit: w.GetCommit(), Applied: w.GetApplied(),
 		Leases: w.GetLeases(), SlowApplies: w.GetSlowApplies(),
+		LiveLeases: w.GetLiveLeases(), OverdueLeases: w.GetOverdueLeases(),
+		UnloadedLeases: w.GetUnloadedLeases(), ReapedLeases: w.GetReapedLeases(),
 	}
 	for _, aside := range w.GetSetAside() {
 		s.SetAside = append(s.SetAside, SetAside{Path: string(aside.GetPath()), Bytes: aside.GetBytes()})

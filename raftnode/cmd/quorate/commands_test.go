@@ -69,7 +69,7 @@ func TestMembersAndLeadership(t *testing.T) {
 	c.awaitHealth()
 	c.ok("status", "--seeds", c.seeds("Bee")).prints(`{"name": "Bee", "id": "<string>", "cluster_id": "<string>", "epoch": 1,
 		"state": "<string>", "waiting_for": "<string>", "leader": "<string>", "term": "<number>", "commit": "<number>",
-		"applied": "<number>", "leases": 0}`)
+		"applied": "<number>", "leases": 0, "live_leases": 0, "overdue_leases": 0, "unloaded_leases": 0, "reaped_leases": 0}`)
 	c.ok("members").prints(fmt.Sprintf(`{"version": "<number>", "joint": false, "leader": "<string>", "members": [
 		{"name": "a", "id": "<string>", "role": "voter", "address": %q, "tags": {}}, {"name": "Bee"}, {"name": "c"}]}`, c.seeds("a")))
 	c.ok("members", "--role", "Learner").prints(`{"members": []}`)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strconv"
 
 	"github.com/google/uuid"
 	"github.com/spf13/cobra"
@@ -45,6 +44,10 @@ type statusReport struct {
 	Commit      uint64           `json:"commit"`
 	Applied     uint64           `json:"applied"`
 	Leases      uint64           `json:"leases"`
+	Live        uint64           `json:"live_leases"`
+	Overdue     uint64           `json:"overdue_leases"`
+	Unloaded    uint64           `json:"unloaded_leases"`
+	Reaped      uint64           `json:"reaped_leases"`
 	SlowApplies uint64           `json:"slow_applies"`
 	SetAside    []setAsideReport `json:"set_aside"`
 }
@@ -59,6 +62,7 @@ func newStatusReport(s client.Status) statusReport {
 		Name: s.Name, Address: s.Address, Cluster: s.Cluster, ClusterID: s.ClusterID, Epoch: s.Epoch,
 		State: s.State, WaitingFor: s.WaitingFor, Warning: s.Warning,
 		Leader: s.Leader, Term: s.Term, Commit: s.Commit, Applied: s.Applied, Leases: s.Leases, SlowApplies: s.SlowApplies,
+		Live: s.LiveLeases, Overdue: s.OverdueLeases, Unloaded: s.UnloadedLeases, Reaped: s.ReapedLeases,
 		SetAside: each(s.SetAside, func(aside client.SetAside) setAsideReport { return setAsideReport(aside) }),
 	}
 	if s.ID != uuid.Nil {
@@ -79,7 +83,10 @@ func (r statusReport) lines() []string {
 	if r.Term > 0 {
 		pairs = append(pairs,
 			[2]string{"log", fmt.Sprintf("term %d, committed %d, applied %d", r.Term, r.Commit, r.Applied)},
-			[2]string{"leases", strconv.FormatUint(r.Leases, 10)})
+			[2]string{"leases", fmt.Sprintf("%d (%d live, %d overdue); %d reaped so far", r.Leases, r.Live, r.Overdue, r.Reaped)})
+	}
+	if r.Unloaded > 0 {
+		pairs = append(pairs, [2]string{"loading", fmt.Sprintf("%d leases to go; all are served meanwhile", r.Unloaded)})
 	}
 	if r.SlowApplies > 0 {
 		pairs = append(pairs, [2]string{"slow applies", fmt.Sprintf("%d (the node's log names them)", r.SlowApplies)})
