@@ -126,10 +126,11 @@ func (e *Election) Observe(ctx context.Context) iter.Seq2[Leader, error] {
 	}
 }
 
-// follow tells who leads now and after every update, until tell returns false.
+// follow tells who leads after every update, until tell returns false. It says nothing
+// before the watch is in place, since only a watch can report that it has gone stale.
 func (e *Election) follow(ctx context.Context, tell func(Leader) bool) error {
 	cs, asOf, err := e.candidates(ctx)
-	if err != nil || !tell(cs.leader()) {
+	if err != nil {
 		return err
 	}
 	for update, err := range e.queue.keys.Watch(ctx, e.queue.prefix(), kv.After(asOf)) {

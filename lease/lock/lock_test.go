@@ -212,6 +212,25 @@ func TestWaiterWhoseLeaseIsOverdueIsNotServedThoughItsKeyIsFirst(t *testing.T) {
 	})
 }
 
+// slowAnswers delivers the answer to a query a TTL late.
+type slowAnswers struct{ rsm.Conn }
+
+func (c slowAnswers) Query(ctx context.Context, query rsm.Query) ([]byte, error) {
+	defer time.Sleep(ttl)
+	return c.Conn.Query(ctx, query)
+}
+
+func TestWaiterWhoseLeaseRunsOutAsItLearnsOfItsTurnIsNotServed(t *testing.T) {
+	run(t, func(t *testing.T, w *world) {
+		l := &line{Conn: w}
+		s := w.sessionOn(l)
+		l.cut.Store(true)
+		time.AfterFunc(2*ttl, func() { l.cut.Store(false) })
+		_, err := lock.NewMutex(kv.NewManager(slowAnswers{w}), "m").Lock(t.Context(), s)
+		wantError(t, err, lease.ErrSessionLost)
+	})
+}
+
 func TestWaiterWhoseLeaseIsRevokedIsNotServedThoughItsSessionSeemsLive(t *testing.T) {
 	run(t, func(t *testing.T, w *world) {
 		hold, s := w.lock(w.session()), w.session()
