@@ -24,6 +24,9 @@ type usageError struct{ error }
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
 func exitCode(err error) int {
+	if child, ok := errors.AsType[childError](err); ok {
+		return child.code
+	}
 	switch {
 	case errors.As(err, new(usageError)):
 		return exitUsage

@@ -66,7 +66,9 @@ func run(ctx context.Context, args []string, p process) int {
 	if !begun {
 		err = usageError{err}
 	}
-	a.tell("quorate: " + err.Error())
+	if child, ok := errors.AsType[childError](err); !ok || child.cause != nil {
+		a.tell("quorate: " + err.Error())
+	}
 	code := exitCode(err)
 	if code == exitUsage {
 		a.tell(fmt.Sprintf("See %q.", cmd.CommandPath()+" --help"))
@@ -114,7 +116,7 @@ lease, member or operation; 4 this node was removed.`
 	section("Nodes:", a.serveCommand(), a.statusCommand(), a.membersCommand(), a.watchCommand(), a.canStopCommand(), a.transferCommand())
 	section("Membership:", a.addCommand(), a.removeCommand(), a.replaceCommand(), a.promoteCommand(), a.demoteCommand(),
 		a.setCommand(), a.opCommand(), a.opsCommand(), a.cancelCommand(), a.policyCommand())
-	section("Keys and leases:", a.putCommand(), a.getCommand(), a.delCommand(), a.listCommand(), a.leaseCommand())
+	section("Keys and leases:", a.putCommand(), a.getCommand(), a.delCommand(), a.listCommand(), a.leaseCommand(), a.lockCommand())
 	root.AddCommand(a.versionCommand())
 	return root
 }

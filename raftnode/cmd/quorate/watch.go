@@ -14,7 +14,7 @@ import (
 )
 
 func (a *app) watchCommand() *cobra.Command {
-	return group("watch", "Follow changes as they happen", &cobra.Command{
+	return group("watch", "Follow changes as they happen", a.watchKeysCommand(), &cobra.Command{
 		Use:   "members",
 		Short: "Print the roster, and then every change to it",
 		Long: `Print the roster, and then every change to it, until interrupted. It carries on

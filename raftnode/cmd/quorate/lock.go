@@ -1,0 +1,141 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/lock"
+	"github.com/quorate/quorate/raftnode/client"
+)
+
+// releaseBound is how long the command tries to pass the lock on before it leaves
+// that to the lease.
+const releaseBound = 5 * time.Second
+
+// locking is one run of the lock command.
+type locking struct {
+	*app
+	ttl    time.Duration
+	noWait bool
+}
+
+func (a *app) lockCommand() *cobra.Command {
+	l := &locking{app: a, ttl: 10 * time.Second}
+	cmd := &cobra.Command{
+		Use:   "lock NAME -- COMMAND...",
+		Short: "Run a command while holding a lock",
+		Long: `Wait for a lock, run a command with the fencing token in QUORATE_FENCE, and pass
+the lock on. The exit code is the command's, and signals are forwarded to it.
+
+If the lock comes into doubt, the command gets SIGTERM, and SIGKILL by the time
+that the lock could be another's; the exit code is then 1. Only a --timeout that is
+given bounds the wait for the lock, and none bounds the command.`,
+		Example: `  quorate lock backup -- ./backup.sh --full
+  quorate lock --no-wait --ttl 30s nightly -- sh -c 'report --fence $QUORATE_FENCE'`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 || args[0] == "" {
+				return fmt.Errorf("a name, two dashes and a command are needed; write: %s", cmd.UseLine())
+			}
+			return nil
+		},
+	}
+	cmd.RunE = a.asking(func(bounded context.Context, c *client.Client, args []string) error {
+		// A command that cannot be found is not worth a place in the queue.
+		if _, err := exec.LookPath(args[1]); err != nil {
+			return startFailure(err)
+		}
+		session, err := c.Leases().NewSession(bounded, l.ttl)
+		if err != nil {
+			return err
+		}
+		defer l.release(bounded, session)
+		waiting := cmd.Context()
+		if cmd.Flags().Changed("timeout") {
+			waiting = bounded
+		}
+		hold, err := l.acquire(waiting, lock.NewMutex(c.KV(), args[0]), session) //nolint:contextcheck // It is bounded or its parent.
+		if err != nil {
+			// Only the words are kept, or a lease that has ended would decide the exit code.
+			return errors.New(err.Error())
+		}
+		return l.runHolding(waiting, hold, session, args[1:]) //nolint:contextcheck // As above.
+	})
+	cmd.Flags().Var(parsed[time.Duration]{&l.ttl, parseTTL}, "ttl", "the `TTL` after which a holder that has died loses the lock (default 10s)")
+	cmd.Flags().BoolVar(&l.noWait, "no-wait", false, "fail if the lock is held")
+	return cmd
+}
+
+func (l *locking) acquire(ctx context.Context, mutex *lock.Mutex, session *lease.Session) (*lock.Hold, error) {
+	if l.noWait {
+		return mutex.TryLock(ctx, session)
+	}
+	return mutex.Lock(ctx, session)
+}
+
+// release ends the session, and with it the hold or the place in the queue.
+func (l *locking) release(ctx context.Context, session *lease.Session) {
+	// From the deadline on, the lease is about to end by itself.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(time.Until(session.Deadline()), releaseBound))
+	defer cancel()
+	live := session.State() == lease.Live
+	if err := session.Close(ctx); err != nil && live {
+		l.tell("quorate: the lock will pass on when its lease runs out: " + err.Error())
+	}
+}
+
+// runHolding runs a command under the lock. The context can only keep it from starting.
+func (l *locking) runHolding(ctx context.Context, hold *lock.Hold, session *lease.Session, args []string) error {
+	signals, stop := catchSignals()
+	defer stop()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if err := context.Cause(hold.Context()); err != nil {
+		return fmt.Errorf("the lock came into doubt before the command began: %s", err.Error())
+	}
+	cmd := exec.Command(args[0], args[1:]...) //nolint:gosec // To run the caller's command is the job.
+	cmd.Env = append(os.Environ(), fmt.Sprint("QUORATE_FENCE=", hold.Fence().Token))
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = l.stdin, l.stdout, l.stderr
+	child, err := startChild(cmd)
+	if err != nil {
+		return startFailure(err)
+	}
+
+	// The grace comes before the deadline, since after it the lock may be another's.
+	grace := l.ttl / 5
+	doubt := awaitDoubt(child, signals, hold, session, grace)
+	if doubt == nil {
+		return child.outcome()
+	}
+	child.stop(min(grace, time.Until(session.Deadline())))
+	return fmt.Errorf("the command was stopped, because the lock is in doubt: %s", doubt.Error())
+}
+
+var errUnrenewed = errors.New("its lease is about to run out, and no renewal has been acknowledged")
+
+// awaitDoubt forwards signals until the child ends or must be stopped. It returns nil
+// only if the lock was held for all of the child's life.
+func awaitDoubt(c *child, signals <-chan os.Signal, hold *lock.Hold, session *lease.Session, grace time.Duration) error {
+	for {
+		left := time.Until(session.Deadline()) - grace
+		if left <= 0 {
+			return errUnrenewed
+		}
+		select {
+		case s := <-signals:
+			c.forward(s)
+		case <-time.After(left):
+		case <-hold.Context().Done():
+			return context.Cause(hold.Context())
+		case <-c.done:
+			return context.Cause(hold.Context())
+		}
+	}
+}
