@@ -129,6 +129,8 @@ func (h host) beacon(last *wire.Beacon) *wire.Beacon {
 			unfit = errShuttingDown
 		case status.CutOff || status.Leader == 0 && !served:
 			unfit = fmt.Errorf("it is waiting for %s", cmp.Or(report.Waiting, "a leader"))
+		case status.Stalled:
+			unfit = fmt.Errorf("it is waiting for %s", stalled)
 		case !report.Settled:
 			unfit = errCatchingUp
 		}

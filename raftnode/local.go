@@ -67,7 +67,7 @@ func (c local) Propose(ctx context.Context, command rsm.Command) ([]byte, error)
 	// applied the request.
 	if command.Repeatable && errors.Is(err, ErrRemoved) && errors.Is(err, ErrOutcomeUnknown) {
 		command.Client = c.n.enroller.Claim.GetName()
-		for conn := range c.n.otherMembers(ctx) {
+		for ctx, conn := range c.n.otherMembers(ctx) {
 			if result, err := conn.Propose(ctx, command); err == nil {
 				return result, nil
 			}
@@ -99,7 +99,7 @@ func (c local) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, err
 			err = relay(r.Watch(ctx, watch), yield)
 		}
 		if watch.Anywhere && lostSeat(err) {
-			for conn := range c.n.otherMembers(ctx) {
+			for ctx, conn := range c.n.otherMembers(ctx) {
 				if err = relay(conn.Watch(ctx, watch), yield); !lostSeat(err) && !errors.Is(err, ErrClosed) {
 					break
 				}
@@ -123,18 +123,27 @@ func relay(events iter.Seq2[[]byte, error], yield func([]byte, error) bool) erro
 	return nil
 }
 
+var errRelayLapsed = rsm.Errorf(rsm.ErrInterrupted, "the member that was asked in this node's place has not finished")
+
 // otherMembers yields a connection to each member that answers, for one turn of
-// the loop.
-func (n *Node) otherMembers(ctx context.Context) iter.Seq[*transport.Conn] {
-	return func(yield func(*transport.Conn) bool) {
-		for address := range n.enroller.Answering(ctx) {
+// the loop. Its context ends with Close, and after a while in any case, since
+// nothing else would notice that the member has gone silent.
+func (n *Node) otherMembers(ctx context.Context) iter.Seq2[context.Context, *transport.Conn] {
+	return func(yield func(context.Context, *transport.Conn) bool) {
+		ctx, release := rsm.Within(ctx, n.open)
+		defer release()
+		turn := func(address string) bool {
+			ctx, cancel := context.WithTimeoutCause(ctx, 5*n.settings.ElectionTimeout, errRelayLapsed)
+			defer cancel()
 			conn, err := n.network.Connect(ctx, address)
 			if err != nil {
-				continue
+				return true
 			}
-			more := yield(conn)
-			conn.Close()
-			if !more {
+			defer conn.Close()
+			return yield(ctx, conn)
+		}
+		for address := range n.enroller.Answering(ctx) {
+			if !turn(address) {
 				return
 			}
 		}

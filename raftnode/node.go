@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -46,7 +47,9 @@ type Node struct {
 	draining  atomic.Bool
 	changed   rsm.Signal
 
-	stop context.CancelCauseFunc
+	// open ends with Close, even after the node has stopped by itself.
+	open  context.Context //nolint:containedctx // It is only ever waited on.
+	close context.CancelCauseFunc
 	// The errors are set before done is closed.
 	done          chan struct{}
 	err, closeErr error
@@ -94,9 +97,8 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 	}
 	node.retention = parts.Retention
 
-	life, stop := context.WithCancelCause(context.Background())
-	node.stop = stop
-	go node.run(life, listener) //nolint:contextcheck // The node outlives the context of its start.
+	node.open, node.close = context.WithCancelCause(context.Background())
+	go node.run(listener)
 	return node, nil
 }
 
@@ -127,10 +129,10 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 }
 
 // run owns every goroutine of the node, and releases all that it holds.
-func (n *Node) run(life context.Context, listener net.Listener) {
+func (n *Node) run(listener net.Listener) {
 	n.log.Info("started", "dir", n.settings.Dir, "address", n.settings.Advertise)
 	server := transport.NewServer(listener, host{n})
-	group, ctx := errgroup.WithContext(life)
+	group, ctx := errgroup.WithContext(n.open)
 	group.Go(server.Serve)
 	group.Go(func() error { return n.live(ctx) })
 	<-ctx.Done()
@@ -192,11 +194,20 @@ var errShuttingDown = rsm.Errorf(ErrClosed, "the node is shutting down")
 
 // Close stops the node now, and returns once its goroutines have ended. Nothing
 // that was acknowledged is lost; writes under way fail. It may be repeated.
+//
+// Close never hangs. If the disk does, it gives up after ten seconds with an
+// error; the node then finishes stopping, and closes Done, when the disk answers.
 func (n *Node) Close() error {
-	n.stop(errNodeClosed)
-	<-n.done
-	return n.closeErr
+	n.close(errNodeClosed)
+	select {
+	case <-n.done:
+		return n.closeErr
+	case <-time.After(closePatience):
+		return fmt.Errorf("close the node: the disk has not answered for %v; %s stays locked until it does", closePatience, n.settings.Dir)
+	}
 }
+
+const closePatience = 10 * time.Second
 
 // PurgeSetAside deletes the old data that [Status] lists as set aside.
 func (n *Node) PurgeSetAside() error {

@@ -106,6 +106,9 @@ func (n *Node) Status() Status {
 	return s
 }
 
+// stalled is what a replica waits for when it has stopped applying.
+const stalled = "its disk, a snapshot or a slow command: it is behind, and applying nothing"
+
 // describeSeat fills in the status of a node that is running on its seat.
 func (n *Node) describeSeat(s *Status, o *occupancy, report enroll.Report) {
 	self, raft := o.seat, o.replica.Status()
@@ -133,6 +136,8 @@ func (n *Node) describeSeat(s *Status, o *occupancy, report enroll.Report) {
 		s.WaitingFor = cmp.Or(report.Waiting, "a leader")
 	case raft.Applied == 0:
 		s.WaitingFor = "the leader to send a snapshot"
+	case raft.Stalled:
+		s.WaitingFor = stalled
 	case s.WaitingFor != "":
 	case !report.Settled:
 		s.WaitingFor = "the log to be caught up, and the roster to show this node as it is"

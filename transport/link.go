@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,7 +19,7 @@ const (
 	maxQueuedFrames = 4096
 	maxQueuedBytes  = 64 << 20
 	// parcelBytes is the size at which a parcel is closed.
-	parcelBytes = 1 << 20
+	parcelBytes = 256 << 10
 )
 
 var errRedial = errors.New("the seat has been heard of elsewhere")
@@ -36,6 +37,7 @@ type link struct {
 
 	mu      sync.Mutex // Guards what follows.
 	queue   []queuedFrame
+	ahead   int // How many frames at the front of the queue are not forwarding.
 	bytes   int
 	nonce   uint64                  // Of the process at the other end; zero with no stream.
 	abandon context.CancelCauseFunc // Ends the present attempt or stream.
@@ -52,13 +54,6 @@ func newLink(m *Mesh, to rsm.Seat) *link {
 	return l
 }
 
-func poke(token chan<- struct{}) {
-	select {
-	case token <- struct{}{}:
-	default:
-	}
-}
-
 func (l *link) push(frame *wire.Frame) bool {
 	size := proto.Size(frame)
 	l.mu.Lock()
@@ -66,9 +61,15 @@ func (l *link) push(frame *wire.Frame) bool {
 	if len(l.queue) >= maxQueuedFrames || l.bytes+size > maxQueuedBytes {
 		return false
 	}
-	l.queue = append(l.queue, queuedFrame{frame, size})
+	// Forwarded commands can be large. They keep their order, and let the rest go
+	// first, or on a slow link the leader would stop hearing from this seat.
+	at := len(l.queue)
+	if frame.GetForward() == nil && frame.GetInquiry() == nil {
+		at, l.ahead = l.ahead, l.ahead+1
+	}
+	l.queue = slices.Insert(l.queue, at, queuedFrame{frame, size})
 	l.bytes += size
-	poke(l.queued)
+	rsm.Poke(l.queued)
 	return true
 }
 
@@ -84,9 +85,8 @@ func (l *link) take() []*wire.Frame {
 		}
 		frames, size = append(frames, q.frame), size+q.size
 	}
-	rest := copy(l.queue, l.queue[len(frames):])
-	clear(l.queue[rest:])
-	l.queue, l.bytes = l.queue[:rest], l.bytes-size
+	l.queue = slices.Delete(l.queue, 0, len(frames))
+	l.ahead, l.bytes = max(0, l.ahead-len(frames)), l.bytes-size
 	return frames
 }
 
@@ -96,7 +96,7 @@ func (l *link) redial() {
 	defer l.mu.Unlock()
 	if l.nonce == 0 {
 		l.abandon(errRedial)
-		poke(l.hurry)
+		rsm.Poke(l.hurry)
 	}
 }
 
@@ -108,7 +108,7 @@ func (l *link) heardFrom(nonce uint64) {
 	if l.nonce != 0 && l.nonce != nonce {
 		l.abandon(errRedial)
 	}
-	poke(l.hurry)
+	rsm.Poke(l.hurry)
 }
 
 func (l *link) run() {
@@ -124,7 +124,7 @@ func (l *link) run() {
 			continue
 		}
 		l.mu.Lock()
-		l.queue, l.bytes = nil, 0
+		l.queue, l.ahead, l.bytes = nil, 0, 0
 		l.mu.Unlock()
 		l.mesh.Receiver.Unreachable(l.to, isGone(err))
 		if err != nil && err.Error() != reported {

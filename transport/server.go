@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"net"
 	"strings"
-	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -37,6 +35,13 @@ type Host interface {
 	Mesh() *Mesh
 }
 
+const (
+	maxWatches = 1000
+	// maxCalls bounds all that one connection has under way, watches included.
+	// Further calls wait at the caller.
+	maxCalls = 4 * maxWatches
+)
+
 // Server answers peers and clients on one listener.
 type Server struct {
 	listener *trackingListener
@@ -49,6 +54,9 @@ func NewServer(listener net.Listener, host Host) *Server {
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxSendMsgSize(maxMessageBytes),
 		grpc.WaitForHandlers(true),
+		grpc.MaxConcurrentStreams(maxCalls),
+		grpc.UnaryInterceptor(containCall),
+		grpc.StreamInterceptor(containStream),
 		// The other end of every lasting stream watches for silence itself.
 		// These only free what a vanished one left behind.
 		grpc.ConnectionTimeout(20*time.Second),
@@ -70,51 +78,21 @@ func (s *Server) Serve() error {
 // Close frees the port, drops every connection and waits for the handlers.
 func (s *Server) Close() { s.grpc.Stop() }
 
-// trackingListener closes its connections along with itself. gRPC's Stop would
-// otherwise wait for one that was accepted and has not yet said anything.
-type trackingListener struct {
-	net.Listener
-	mu   sync.Mutex
-	open map[*trackedConn]struct{} // Nil once closed.
+// containCall and containStream keep a handler's panic from ending the process.
+func containCall(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (_ any, err error) {
+	defer contain(&err)
+	return handle(ctx, request)
 }
 
-type trackedConn struct {
-	net.Conn
-	listener *trackingListener
+func containStream(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) (err error) {
+	defer contain(&err)
+	return handle(server, stream)
 }
 
-func (l *trackingListener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
+func contain(err *error) {
+	if p := recover(); p != nil {
+		*err = fmt.Errorf("the server panicked: %v", p)
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.open == nil {
-		return nil, errors.Join(net.ErrClosed, conn.Close())
-	}
-	tracked := &trackedConn{conn, l}
-	l.open[tracked] = struct{}{}
-	return tracked, nil
-}
-
-func (l *trackingListener) Close() error {
-	// The port goes first, so that a peer which dials again is refused.
-	err := l.Listener.Close()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for conn := range l.open {
-		_ = conn.Conn.Close()
-	}
-	l.open = nil
-	return err
-}
-
-func (c *trackedConn) Close() error {
-	c.listener.mu.Lock()
-	delete(c.listener.open, c)
-	c.listener.mu.Unlock()
-	return c.Conn.Close()
 }
 
 type peerServer struct {
@@ -159,15 +137,6 @@ func answer(result []byte, err error) *wire.Answer {
 	return &wire.Answer{Result: result, Error: rsm.EncodeError(err)}
 }
 
-// serviceID narrows a number from the wire. One that does not fit becomes zero,
-// which no service has.
-func serviceID(n uint32) rsm.ServiceID {
-	if n > math.MaxUint8 {
-		return 0
-	}
-	return rsm.ServiceID(n)
-}
-
 // maxClientBytes bounds what a client may say of itself in every command.
 const maxClientBytes = 128
 
@@ -188,17 +157,23 @@ func clientName(ctx context.Context, claimed string) string {
 func (s callsServer) Propose(ctx context.Context, request *wire.ProposeRequest) (*wire.Answer, error) {
 	c := request.GetCommand()
 	return answer(s.host.Propose(ctx, rsm.Command{
-		Service: serviceID(c.GetService()), Body: c.GetBody(), Repeatable: request.GetRepeatable(),
+		Service: rsm.ServiceOf(c.GetService()), Body: c.GetBody(), Repeatable: request.GetRepeatable(),
 		Key: string(c.GetKey()), KeyTime: rsm.Time(c.GetKeyTime()), Client: clientName(ctx, c.GetClient()),
 	})), nil
 }
 
 func (s callsServer) Query(ctx context.Context, r *wire.ReadRequest) (*wire.Answer, error) {
-	return answer(s.host.Query(ctx, rsm.Query{Service: serviceID(r.GetService()), Body: r.GetBody(), Stale: r.GetStale()})), nil
+	return answer(s.host.Query(ctx, rsm.Query{Service: rsm.ServiceOf(r.GetService()), Body: r.GetBody(), Stale: r.GetStale()})), nil
 }
 
 func (s callsServer) Watch(r *wire.ReadRequest, stream rpc.Calls_WatchServer) error {
-	for event, err := range s.host.Watch(stream.Context(), rsm.Watch{Service: serviceID(r.GetService()), Body: r.GetBody()}) {
+	watches := watchesOn(stream.Context())
+	defer watches.Add(-1)
+	if watches.Add(1) > maxWatches {
+		return stream.Send(answer(nil, rsm.Errorf(rsm.ErrLimit,
+			"a connection is limited to %d watches; end some, or watch a common prefix", maxWatches)))
+	}
+	for event, err := range s.host.Watch(stream.Context(), rsm.Watch{Service: rsm.ServiceOf(r.GetService()), Body: r.GetBody()}) {
 		if err := stream.Send(answer(event, err)); err != nil {
 			return err
 		}

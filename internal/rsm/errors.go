@@ -5,13 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/quorate/quorate/internal/wire"
 )
 
 // The errors that any service's calls can meet.
 var (
-	ErrNotApplied     = NewError("not-applied", "not applied")
+	ErrNotApplied     = NewError(notAppliedCode, "not applied")
 	ErrOutcomeUnknown = NewError("outcome-unknown", "outcome unknown")
 	ErrInvalid        = NewError("invalid", "invalid request")
 	ErrLimit          = NewError("limit", "past a limit")
@@ -22,6 +23,8 @@ var (
 	ErrInterrupted    = NewError("interrupted", "interrupted")
 	ErrDeposed        = NewError("deposed", "this node's term as leader has ended")
 )
+
+const notAppliedCode, rejectedCode = "not-applied", "rejected"
 
 // NewError returns a sentinel that [errors.Is] still recognises after a trip
 // over the wire, however it was wrapped. The code must be unique, and is part
@@ -55,7 +58,13 @@ func Rejectf(kind error, format string, args ...any) error {
 // IsRejection reports whether err was made by [Reject].
 func IsRejection(err error) bool { return errors.Is(err, errRejected) }
 
-var errRejected = NewError("rejected", "rejected")
+var errRejected = NewError(rejectedCode, "rejected")
+
+// A failed write's message ends with one of these.
+const (
+	notAppliedText     = " (not applied)"
+	outcomeUnknownText = " (outcome unknown: it may yet take effect)"
+)
 
 // NotApplied returns err as the failure of a write that changed nothing and
 // never will.
@@ -63,13 +72,27 @@ func NotApplied(err error) error {
 	if errors.Is(err, ErrNotApplied) {
 		return err
 	}
-	return fmt.Errorf("%w (%w)", err, ErrNotApplied)
+	return Errorf(ErrNotApplied, "%w%s", err, notAppliedText)
 }
 
 // OutcomeUnknown returns err as the failure of a write that may have taken
-// effect, or may yet.
+// effect, or may yet. If err says that it was not applied, that is taken to be
+// true of one attempt only, and dropped.
 func OutcomeUnknown(err error) error {
-	return fmt.Errorf("%w (%w: it may yet take effect)", err, ErrOutcomeUnknown)
+	if errors.Is(err, ErrNotApplied) {
+		err = &codedError{text: Reason(err), codes: slices.DeleteFunc(appendCodes(nil, err), func(code string) bool {
+			return code == notAppliedCode || code == rejectedCode
+		})}
+	}
+	if errors.Is(err, ErrOutcomeUnknown) {
+		return err
+	}
+	return Errorf(ErrOutcomeUnknown, "%w%s", err, outcomeUnknownText)
+}
+
+// Reason returns a failed write's message, less what it says of the outcome.
+func Reason(err error) string {
+	return strings.TrimSuffix(strings.TrimSuffix(err.Error(), notAppliedText), outcomeUnknownText)
 }
 
 // codedError is a sentinel, with one code, or an error that came over the

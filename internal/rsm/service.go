@@ -3,6 +3,7 @@ package rsm
 import (
 	"context"
 	"fmt"
+	"math"
 	"time"
 )
 
@@ -18,6 +19,15 @@ const (
 	Leases     ServiceID = 3
 	KV         ServiceID = 4
 )
+
+// ServiceOf narrows a number from the wire. One that does not fit becomes zero,
+// which no service has.
+func ServiceOf(n uint32) ServiceID {
+	if n > math.MaxUint8 {
+		return 0
+	}
+	return ServiceID(n)
+}
 
 func (id ServiceID) String() string {
 	switch id {

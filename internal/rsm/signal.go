@@ -1,6 +1,9 @@
 package rsm
 
-import "sync"
+import (
+	"context"
+	"sync"
+)
 
 // Signal wakes everyone who waits for a change. The zero value is ready.
 //
@@ -29,4 +32,19 @@ func (s *Signal) Notify() {
 		close(s.changed)
 		s.changed = nil
 	}
+}
+
+// Poke leaves a token in a channel of capacity one, for a single waiter.
+func Poke(token chan<- struct{}) {
+	select {
+	case token <- struct{}{}:
+	default:
+	}
+}
+
+// Within returns a context that ends with ctx or with bound, for the same cause.
+func Within(ctx, bound context.Context) (_ context.Context, release func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(bound, func() { cancel(context.Cause(bound)) })
+	return ctx, func() { stop(); cancel(nil) }
 }

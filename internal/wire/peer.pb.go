@@ -245,6 +245,7 @@ type Frame struct {
 	//
 	//	*Frame_Raft
 	//	*Frame_Forward
+	//	*Frame_Inquiry
 	//	*Frame_Receipt
 	//	*Frame_Pulse
 	//	*Frame_Handover
@@ -308,6 +309,15 @@ func (x *Frame) GetForward() *Forward {
 	return nil
 }
 
+func (x *Frame) GetInquiry() *Inquiry {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Inquiry); ok {
+			return x.Inquiry
+		}
+	}
+	return nil
+}
+
 func (x *Frame) GetReceipt() *Receipt {
 	if x != nil {
 		if x, ok := x.Kind.(*Frame_Receipt); ok {
@@ -348,21 +358,27 @@ type Frame_Forward struct {
 	Forward *Forward `protobuf:"bytes,2,opt,name=forward,proto3,oneof"`
 }
 
+type Frame_Inquiry struct {
+	Inquiry *Inquiry `protobuf:"bytes,3,opt,name=inquiry,proto3,oneof"`
+}
+
 type Frame_Receipt struct {
-	Receipt *Receipt `protobuf:"bytes,3,opt,name=receipt,proto3,oneof"`
+	Receipt *Receipt `protobuf:"bytes,4,opt,name=receipt,proto3,oneof"`
 }
 
 type Frame_Pulse struct {
-	Pulse *Pulse `protobuf:"bytes,4,opt,name=pulse,proto3,oneof"`
+	Pulse *Pulse `protobuf:"bytes,5,opt,name=pulse,proto3,oneof"`
 }
 
 type Frame_Handover struct {
-	Handover *Handover `protobuf:"bytes,5,opt,name=handover,proto3,oneof"`
+	Handover *Handover `protobuf:"bytes,6,opt,name=handover,proto3,oneof"`
 }
 
 func (*Frame_Raft) isFrame_Kind() {}
 
 func (*Frame_Forward) isFrame_Kind() {}
+
+func (*Frame_Inquiry) isFrame_Kind() {}
 
 func (*Frame_Receipt) isFrame_Kind() {}
 
@@ -433,19 +449,89 @@ func (x *Forward) GetBundle() *Bundle {
 	return nil
 }
 
-// Receipt tells a proposer which of its bundles it need not send again.
+// Inquiry asks the leader how many of an origin's bundles it has taken.
+type Inquiry struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Term   uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
+	Origin uint64                 `protobuf:"fixed64,2,opt,name=origin,proto3" json:"origin,omitempty"`
+	// The number of the last bundle sent before this.
+	Sent uint64 `protobuf:"varint,3,opt,name=sent,proto3" json:"sent,omitempty"`
+	// How many times the origin has gone back to send bundles again.
+	Round         uint64 `protobuf:"varint,4,opt,name=round,proto3" json:"round,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Inquiry) Reset() {
+	*x = Inquiry{}
+	mi := &file_quorate_peer_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Inquiry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Inquiry) ProtoMessage() {}
+
+func (x *Inquiry) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_peer_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Inquiry.ProtoReflect.Descriptor instead.
+func (*Inquiry) Descriptor() ([]byte, []int) {
+	return file_quorate_peer_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Inquiry) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *Inquiry) GetOrigin() uint64 {
+	if x != nil {
+		return x.Origin
+	}
+	return 0
+}
+
+func (x *Inquiry) GetSent() uint64 {
+	if x != nil {
+		return x.Sent
+	}
+	return 0
+}
+
+func (x *Inquiry) GetRound() uint64 {
+	if x != nil {
+		return x.Round
+	}
+	return 0
+}
+
+// Receipt answers an inquiry.
 type Receipt struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Term          uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
-	Origin        uint64                 `protobuf:"fixed64,2,opt,name=origin,proto3" json:"origin,omitempty"`
-	Number        uint64                 `protobuf:"varint,3,opt,name=number,proto3" json:"number,omitempty"`
+	Inquiry       *Inquiry               `protobuf:"bytes,1,opt,name=inquiry,proto3" json:"inquiry,omitempty"`
+	Taken         uint64                 `protobuf:"varint,2,opt,name=taken,proto3" json:"taken,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_quorate_peer_proto_msgTypes[5]
+	mi := &file_quorate_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -457,7 +543,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[5]
+	mi := &file_quorate_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -470,26 +556,19 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{5}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{6}
 }
 
-func (x *Receipt) GetTerm() uint64 {
+func (x *Receipt) GetInquiry() *Inquiry {
 	if x != nil {
-		return x.Term
+		return x.Inquiry
 	}
-	return 0
+	return nil
 }
 
-func (x *Receipt) GetOrigin() uint64 {
+func (x *Receipt) GetTaken() uint64 {
 	if x != nil {
-		return x.Origin
-	}
-	return 0
-}
-
-func (x *Receipt) GetNumber() uint64 {
-	if x != nil {
-		return x.Number
+		return x.Taken
 	}
 	return 0
 }
@@ -510,7 +589,7 @@ type Pulse struct {
 
 func (x *Pulse) Reset() {
 	*x = Pulse{}
-	mi := &file_quorate_peer_proto_msgTypes[6]
+	mi := &file_quorate_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -522,7 +601,7 @@ func (x *Pulse) String() string {
 func (*Pulse) ProtoMessage() {}
 
 func (x *Pulse) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[6]
+	mi := &file_quorate_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -535,7 +614,7 @@ func (x *Pulse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pulse.ProtoReflect.Descriptor instead.
 func (*Pulse) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{6}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Pulse) GetTerm() uint64 {
@@ -588,7 +667,7 @@ type Observation struct {
 
 func (x *Observation) Reset() {
 	*x = Observation{}
-	mi := &file_quorate_peer_proto_msgTypes[7]
+	mi := &file_quorate_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -600,7 +679,7 @@ func (x *Observation) String() string {
 func (*Observation) ProtoMessage() {}
 
 func (x *Observation) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[7]
+	mi := &file_quorate_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -613,7 +692,7 @@ func (x *Observation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Observation.ProtoReflect.Descriptor instead.
 func (*Observation) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{7}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Observation) GetSeat() uint64 {
@@ -669,7 +748,7 @@ type Handover struct {
 
 func (x *Handover) Reset() {
 	*x = Handover{}
-	mi := &file_quorate_peer_proto_msgTypes[8]
+	mi := &file_quorate_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -681,7 +760,7 @@ func (x *Handover) String() string {
 func (*Handover) ProtoMessage() {}
 
 func (x *Handover) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[8]
+	mi := &file_quorate_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -694,7 +773,7 @@ func (x *Handover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Handover.ProtoReflect.Descriptor instead.
 func (*Handover) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{8}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Handover) GetTerm() uint64 {
@@ -737,7 +816,7 @@ type Standing struct {
 
 func (x *Standing) Reset() {
 	*x = Standing{}
-	mi := &file_quorate_peer_proto_msgTypes[9]
+	mi := &file_quorate_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -749,7 +828,7 @@ func (x *Standing) String() string {
 func (*Standing) ProtoMessage() {}
 
 func (x *Standing) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[9]
+	mi := &file_quorate_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -762,7 +841,7 @@ func (x *Standing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Standing.ProtoReflect.Descriptor instead.
 func (*Standing) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{9}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Standing) GetClaim() *Claim {
@@ -842,7 +921,7 @@ type JoinRequest struct {
 
 func (x *JoinRequest) Reset() {
 	*x = JoinRequest{}
-	mi := &file_quorate_peer_proto_msgTypes[10]
+	mi := &file_quorate_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -854,7 +933,7 @@ func (x *JoinRequest) String() string {
 func (*JoinRequest) ProtoMessage() {}
 
 func (x *JoinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[10]
+	mi := &file_quorate_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -867,7 +946,7 @@ func (x *JoinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinRequest.ProtoReflect.Descriptor instead.
 func (*JoinRequest) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{10}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *JoinRequest) GetCluster() *Cluster {
@@ -920,7 +999,7 @@ type JoinResponse struct {
 
 func (x *JoinResponse) Reset() {
 	*x = JoinResponse{}
-	mi := &file_quorate_peer_proto_msgTypes[11]
+	mi := &file_quorate_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -932,7 +1011,7 @@ func (x *JoinResponse) String() string {
 func (*JoinResponse) ProtoMessage() {}
 
 func (x *JoinResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[11]
+	mi := &file_quorate_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -945,7 +1024,7 @@ func (x *JoinResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinResponse.ProtoReflect.Descriptor instead.
 func (*JoinResponse) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{11}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *JoinResponse) GetSeat() uint64 {
@@ -1016,22 +1095,27 @@ const file_quorate_peer_proto_rawDesc = "" +
 	"\x05Reply\x12$\n" +
 	"\x05hello\x18\x01 \x01(\v2\x0e.quorate.HelloR\x05hello\x12(\n" +
 	"\arefusal\x18\x02 \x01(\v2\x0e.quorate.ErrorR\arefusal\x120\n" +
-	"\ttombstone\x18\x03 \x01(\v2\x12.quorate.TombstoneR\ttombstone\"\xda\x01\n" +
+	"\ttombstone\x18\x03 \x01(\v2\x12.quorate.TombstoneR\ttombstone\"\x88\x02\n" +
 	"\x05Frame\x12\x14\n" +
 	"\x04raft\x18\x01 \x01(\fH\x00R\x04raft\x12,\n" +
 	"\aforward\x18\x02 \x01(\v2\x10.quorate.ForwardH\x00R\aforward\x12,\n" +
-	"\areceipt\x18\x03 \x01(\v2\x10.quorate.ReceiptH\x00R\areceipt\x12&\n" +
-	"\x05pulse\x18\x04 \x01(\v2\x0e.quorate.PulseH\x00R\x05pulse\x12/\n" +
-	"\bhandover\x18\x05 \x01(\v2\x11.quorate.HandoverH\x00R\bhandoverB\x06\n" +
+	"\ainquiry\x18\x03 \x01(\v2\x10.quorate.InquiryH\x00R\ainquiry\x12,\n" +
+	"\areceipt\x18\x04 \x01(\v2\x10.quorate.ReceiptH\x00R\areceipt\x12&\n" +
+	"\x05pulse\x18\x05 \x01(\v2\x0e.quorate.PulseH\x00R\x05pulse\x12/\n" +
+	"\bhandover\x18\x06 \x01(\v2\x11.quorate.HandoverH\x00R\bhandoverB\x06\n" +
 	"\x04kind\"^\n" +
 	"\aForward\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12'\n" +
-	"\x06bundle\x18\x03 \x01(\v2\x0f.quorate.BundleR\x06bundle\"M\n" +
-	"\aReceipt\x12\x12\n" +
+	"\x06bundle\x18\x03 \x01(\v2\x0f.quorate.BundleR\x06bundle\"_\n" +
+	"\aInquiry\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x16\n" +
-	"\x06origin\x18\x02 \x01(\x06R\x06origin\x12\x16\n" +
-	"\x06number\x18\x03 \x01(\x04R\x06number\"\x9c\x01\n" +
+	"\x06origin\x18\x02 \x01(\x06R\x06origin\x12\x12\n" +
+	"\x04sent\x18\x03 \x01(\x04R\x04sent\x12\x14\n" +
+	"\x05round\x18\x04 \x01(\x04R\x05round\"K\n" +
+	"\aReceipt\x12*\n" +
+	"\ainquiry\x18\x01 \x01(\v2\x10.quorate.InquiryR\ainquiry\x12\x14\n" +
+	"\x05taken\x18\x02 \x01(\x04R\x05taken\"\x9c\x01\n" +
 	"\x05Pulse\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x18\n" +
 	"\aapplied\x18\x02 \x01(\x04R\aapplied\x12!\n" +
@@ -1084,55 +1168,58 @@ func file_quorate_peer_proto_rawDescGZIP() []byte {
 	return file_quorate_peer_proto_rawDescData
 }
 
-var file_quorate_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_quorate_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_quorate_peer_proto_goTypes = []any{
 	(*Hello)(nil),        // 0: quorate.Hello
 	(*Parcel)(nil),       // 1: quorate.Parcel
 	(*Reply)(nil),        // 2: quorate.Reply
 	(*Frame)(nil),        // 3: quorate.Frame
 	(*Forward)(nil),      // 4: quorate.Forward
-	(*Receipt)(nil),      // 5: quorate.Receipt
-	(*Pulse)(nil),        // 6: quorate.Pulse
-	(*Observation)(nil),  // 7: quorate.Observation
-	(*Handover)(nil),     // 8: quorate.Handover
-	(*Standing)(nil),     // 9: quorate.Standing
-	(*JoinRequest)(nil),  // 10: quorate.JoinRequest
-	(*JoinResponse)(nil), // 11: quorate.JoinResponse
-	(*Cluster)(nil),      // 12: quorate.Cluster
-	(*Error)(nil),        // 13: quorate.Error
-	(*Tombstone)(nil),    // 14: quorate.Tombstone
-	(*Bundle)(nil),       // 15: quorate.Bundle
-	(*Claim)(nil),        // 16: quorate.Claim
-	(*Server)(nil),       // 17: quorate.Server
-	(*Founding)(nil),     // 18: quorate.Founding
+	(*Inquiry)(nil),      // 5: quorate.Inquiry
+	(*Receipt)(nil),      // 6: quorate.Receipt
+	(*Pulse)(nil),        // 7: quorate.Pulse
+	(*Observation)(nil),  // 8: quorate.Observation
+	(*Handover)(nil),     // 9: quorate.Handover
+	(*Standing)(nil),     // 10: quorate.Standing
+	(*JoinRequest)(nil),  // 11: quorate.JoinRequest
+	(*JoinResponse)(nil), // 12: quorate.JoinResponse
+	(*Cluster)(nil),      // 13: quorate.Cluster
+	(*Error)(nil),        // 14: quorate.Error
+	(*Tombstone)(nil),    // 15: quorate.Tombstone
+	(*Bundle)(nil),       // 16: quorate.Bundle
+	(*Claim)(nil),        // 17: quorate.Claim
+	(*Server)(nil),       // 18: quorate.Server
+	(*Founding)(nil),     // 19: quorate.Founding
 }
 var file_quorate_peer_proto_depIdxs = []int32{
-	12, // 0: quorate.Hello.cluster:type_name -> quorate.Cluster
+	13, // 0: quorate.Hello.cluster:type_name -> quorate.Cluster
 	0,  // 1: quorate.Parcel.hello:type_name -> quorate.Hello
 	3,  // 2: quorate.Parcel.frames:type_name -> quorate.Frame
 	0,  // 3: quorate.Reply.hello:type_name -> quorate.Hello
-	13, // 4: quorate.Reply.refusal:type_name -> quorate.Error
-	14, // 5: quorate.Reply.tombstone:type_name -> quorate.Tombstone
+	14, // 4: quorate.Reply.refusal:type_name -> quorate.Error
+	15, // 5: quorate.Reply.tombstone:type_name -> quorate.Tombstone
 	4,  // 6: quorate.Frame.forward:type_name -> quorate.Forward
-	5,  // 7: quorate.Frame.receipt:type_name -> quorate.Receipt
-	6,  // 8: quorate.Frame.pulse:type_name -> quorate.Pulse
-	8,  // 9: quorate.Frame.handover:type_name -> quorate.Handover
-	15, // 10: quorate.Forward.bundle:type_name -> quorate.Bundle
-	7,  // 11: quorate.Pulse.seats:type_name -> quorate.Observation
-	16, // 12: quorate.Standing.claim:type_name -> quorate.Claim
-	12, // 13: quorate.Standing.cluster:type_name -> quorate.Cluster
-	17, // 14: quorate.Standing.servers:type_name -> quorate.Server
-	18, // 15: quorate.Standing.founding:type_name -> quorate.Founding
-	12, // 16: quorate.JoinRequest.cluster:type_name -> quorate.Cluster
-	16, // 17: quorate.JoinRequest.claim:type_name -> quorate.Claim
-	14, // 18: quorate.JoinResponse.tombstone:type_name -> quorate.Tombstone
-	13, // 19: quorate.JoinResponse.refusal:type_name -> quorate.Error
-	13, // 20: quorate.JoinResponse.failure:type_name -> quorate.Error
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	5,  // 7: quorate.Frame.inquiry:type_name -> quorate.Inquiry
+	6,  // 8: quorate.Frame.receipt:type_name -> quorate.Receipt
+	7,  // 9: quorate.Frame.pulse:type_name -> quorate.Pulse
+	9,  // 10: quorate.Frame.handover:type_name -> quorate.Handover
+	16, // 11: quorate.Forward.bundle:type_name -> quorate.Bundle
+	5,  // 12: quorate.Receipt.inquiry:type_name -> quorate.Inquiry
+	8,  // 13: quorate.Pulse.seats:type_name -> quorate.Observation
+	17, // 14: quorate.Standing.claim:type_name -> quorate.Claim
+	13, // 15: quorate.Standing.cluster:type_name -> quorate.Cluster
+	18, // 16: quorate.Standing.servers:type_name -> quorate.Server
+	19, // 17: quorate.Standing.founding:type_name -> quorate.Founding
+	13, // 18: quorate.JoinRequest.cluster:type_name -> quorate.Cluster
+	17, // 19: quorate.JoinRequest.claim:type_name -> quorate.Claim
+	15, // 20: quorate.JoinResponse.tombstone:type_name -> quorate.Tombstone
+	14, // 21: quorate.JoinResponse.refusal:type_name -> quorate.Error
+	14, // 22: quorate.JoinResponse.failure:type_name -> quorate.Error
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_quorate_peer_proto_init() }
@@ -1145,6 +1232,7 @@ func file_quorate_peer_proto_init() {
 	file_quorate_peer_proto_msgTypes[3].OneofWrappers = []any{
 		(*Frame_Raft)(nil),
 		(*Frame_Forward)(nil),
+		(*Frame_Inquiry)(nil),
 		(*Frame_Receipt)(nil),
 		(*Frame_Pulse)(nil),
 		(*Frame_Handover)(nil),
@@ -1155,7 +1243,7 @@ func file_quorate_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quorate_peer_proto_rawDesc), len(file_quorate_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/quorate/quorate/internal/rsm"
 )
 
 // maxFaults bounds the record where a seed keeps resolving to new addresses.
@@ -46,7 +48,7 @@ func (f *faults) set(address string, err error) {
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Err != nil {
 		err = op.Err
 	}
-	f.byAddress[address] = strings.TrimPrefix(withoutVerdict(err), "connection to "+address+": ")
+	f.byAddress[address] = strings.TrimPrefix(rsm.Reason(err), "connection to "+address+": ")
 }
 
 // acquit withdraws the presumption that address does not answer.

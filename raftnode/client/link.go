@@ -78,14 +78,3 @@ type route struct {
 	// way must be given up as well. They differ for a server that is draining.
 	open, usable context.Context //nolint:containedctx // They are lifetimes that many calls share.
 }
-
-// within returns a context that ends with ctx or with limit, and with the cause
-// of the one that ended.
-func within(ctx, limit context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(limit, func() { cancel(context.Cause(limit)) })
-	return ctx, func() {
-		stop()
-		cancel(nil)
-	}
-}

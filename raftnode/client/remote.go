@@ -6,7 +6,6 @@ import (
 	"errors"
 	"iter"
 	"slices"
-	"strings"
 
 	"github.com/quorate/quorate/internal/rsm"
 )
@@ -28,7 +27,7 @@ func (c *remote) call(ctx context.Context, stale bool, attempt func(context.Cont
 		if err != nil {
 			return err
 		}
-		bounded, release := within(ctx, r.usable)
+		bounded, release := rsm.Within(ctx, r.usable)
 		err = attempt(bounded, r)
 		cutShort := bounded.Err() != nil
 		release()
@@ -52,7 +51,7 @@ func (c *remote) call(ctx context.Context, stale bool, attempt func(context.Cont
 }
 
 func (c *remote) pause(ctx context.Context, pace *backoff) {
-	ctx, release := within(ctx, c.tracker.life)
+	ctx, release := rsm.Within(ctx, c.tracker.life)
 	defer release()
 	pace.pause(ctx)
 }
@@ -84,44 +83,14 @@ func (c *remote) Propose(ctx context.Context, command rsm.Command) ([]byte, erro
 		inDoubt = inDoubt || err != nil && (errors.Is(err, rsm.ErrOutcomeUnknown) || !errors.Is(err, rsm.ErrNotApplied))
 		return err
 	})
-	if err != nil {
+	switch {
+	case err == nil:
+		return result, nil
+	case !inDoubt, command.Key != "" && rsm.IsRejection(err):
 		// Under a key, a rejection is the stored result of every attempt.
-		settled := command.Key != "" && rsm.IsRejection(err)
-		return nil, verdict(err, inDoubt && !settled)
+		return nil, rsm.NotApplied(err)
 	}
-	return result, nil
-}
-
-// verdict returns the error that ended a write, matching ErrOutcomeUnknown if
-// any attempt may have been applied and ErrNotApplied if none was.
-func verdict(err error, inDoubt bool) error {
-	if !inDoubt {
-		return rsm.NotApplied(err)
-	}
-	if errors.Is(err, rsm.ErrNotApplied) {
-		// That is true of the last attempt only. Its other sentinels stay.
-		encoded, refusal := rsm.EncodeError(err), rsm.EncodeError(rsm.Reject(rsm.ErrNotApplied))
-		encoded.Codes = slices.DeleteFunc(encoded.GetCodes(), func(code string) bool {
-			return slices.Contains(refusal.GetCodes(), code)
-		})
-		encoded.Message = []byte(withoutVerdict(err))
-		err = rsm.DecodeError(encoded)
-	}
-	if errors.Is(err, rsm.ErrOutcomeUnknown) {
-		return err
-	}
-	return rsm.OutcomeUnknown(err)
-}
-
-// withoutVerdict returns err's message, less what it says of one attempt's outcome.
-func withoutVerdict(err error) string {
-	text := err.Error()
-	for _, verdict := range []error{rsm.ErrNotApplied, rsm.ErrOutcomeUnknown} {
-		if i := strings.LastIndex(text, " ("+verdict.Error()); i >= 0 && errors.Is(err, verdict) {
-			text = text[:i]
-		}
-	}
-	return text
+	return nil, rsm.OutcomeUnknown(err)
 }
 
 // Query implements [rsm.Conn].
@@ -147,7 +116,7 @@ func (c *remote) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, e
 			return
 		}
 		// A watch never drains, so it leaves a server that is shutting down.
-		bounded, release := within(ctx, r.open)
+		bounded, release := rsm.Within(ctx, r.open)
 		defer release()
 		delivered := false
 		for event, err := range r.conn.Watch(bounded, watch) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
 
@@ -76,7 +77,7 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 		tried  faults
 		answer = make(chan *wire.NodeStatus, 1)
 	)
-	asking, stop := within(ctx, t.life)
+	asking, stop := rsm.Within(ctx, t.life)
 	r := race{network: t.network, work: &work, headStart: statusHeadStart, faults: &tried}
 	r.try = func(address string, _ func()) {
 		tried.presume(address)

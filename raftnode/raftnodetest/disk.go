@@ -12,6 +12,8 @@ import (
 type disk struct {
 	files  *vfs.MemFS
 	frozen atomic.Bool
+	// stall, if set, is what every sync waits for.
+	stall atomic.Pointer[chan struct{}]
 }
 
 func newDisk() *disk { return &disk{files: vfs.NewCrashableMem()} }
@@ -22,6 +24,9 @@ var errEnded = errors.New("the test has ended this node's process")
 func (d *disk) mount() vfs.FS {
 	d.frozen.Store(false)
 	return errorfs.Wrap(d.files, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if stall := d.stall.Load(); stall != nil && (op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData) {
+			<-*stall
+		}
 		if d.frozen.Load() && op.Kind.ReadOrWrite() == errorfs.OpIsWrite {
 			return errEnded
 		}

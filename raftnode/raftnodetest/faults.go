@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -63,6 +64,18 @@ func (c *Cluster) Wipe(name string) {
 	c.t.Helper()
 	c.Kill(name)
 	c.setDisk(name, newDisk())
+}
+
+// StallDisk makes every sync on a host's disk hang, until the function that it
+// returns is called or the test ends.
+func (c *Cluster) StallDisk(name string) (release func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	stall := make(chan struct{})
+	c.host(name).disk.stall.Store(&stall)
+	release = sync.OnceFunc(func() { close(stall) })
+	c.t.Cleanup(release)
+	return release
 }
 
 // CopyDisk replaces the disk of one host, whose node must not be running, with a

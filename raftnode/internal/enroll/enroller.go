@@ -224,12 +224,7 @@ func (e *Enroller) hear(address string, news lead) {
 }
 
 // prompt cuts short the pause before the next survey.
-func (e *Enroller) prompt() {
-	select {
-	case e.news <- struct{}{}:
-	default:
-	}
-}
+func (e *Enroller) prompt() { rsm.Poke(e.news) }
 
 // Remember notes where the servers are, for when the node has lost its seat.
 func (e *Enroller) Remember(servers []*wire.Server) {

@@ -134,7 +134,7 @@ func (r *Replica) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, 
 		r.statusMu.Lock()
 		inTouch := r.inTouch
 		r.statusMu.Unlock()
-		ctx, release := within(ctx, inTouch)
+		ctx, release := rsm.Within(ctx, inTouch)
 		defer release()
 		rsm.Stream(ctx, service, watch.Body)(yield)
 	}
@@ -156,11 +156,4 @@ func (r *Replica) Drain(ctx context.Context, cause error) error {
 			return context.Cause(ctx)
 		}
 	}
-}
-
-// within returns a context that ends with ctx or with bound, for the same cause.
-func within(ctx, bound context.Context) (_ context.Context, release func()) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(bound, func() { cancel(context.Cause(bound)) })
-	return ctx, func() { stop(); cancel(nil) }
 }

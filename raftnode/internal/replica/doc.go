@@ -3,8 +3,9 @@
 //
 // Five goroutines share the work, all owned by [Replica.Run]:
 //
-//   - The loop owns Raft. It never waits for a disk, a service or the network,
-//     so nothing delays a heartbeat.
+//   - The loop owns Raft. It never waits for a write, a service or the network,
+//     so none of them delays a heartbeat. It reads the disk only for entries
+//     that are too old to be in memory.
 //   - The writer appends to the log. What queues up during one fsync shares
 //     the next.
 //   - The applier runs committed entries through the services, many to a

@@ -3,7 +3,6 @@ package replica
 import (
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	pb "go.etcd.io/raft/v3/raftpb"
@@ -73,7 +72,7 @@ func (a *applier) applyCommands(data []byte, change *pb.ConfChangeV2) error {
 // applyCommand runs one command. A rejection is part of its outcome; an error
 // stops the node.
 func (a *applier) applyCommand(command *wire.Command, stamp rsm.Stamp, change *pb.ConfChangeV2) (outcome, error) {
-	id := rsm.ServiceID(min(command.GetService(), math.MaxUint8))
+	id := rsm.ServiceOf(command.GetService())
 	service := a.r.config.Services[id]
 	if service == nil {
 		return outcome{}, fmt.Errorf("this build does not run %v; upgrade this node", id)
@@ -110,7 +109,7 @@ func (a *applier) reconfigure(change *pb.ConfChangeV2, target rsm.Configuration)
 
 func (a *applier) reportSlow(command *wire.Command, stamp rsm.Stamp, took time.Duration) {
 	a.r.slowApplies.Add(1)
-	id := rsm.ServiceID(min(command.GetService(), math.MaxUint8))
+	id := rsm.ServiceOf(command.GetService())
 	what := "command"
 	if describer, ok := a.r.config.Services[id].(rsm.Describer); ok {
 		what = describer.Describe(command.GetBody())

@@ -6,57 +6,55 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// resendTicks is how long a bundle first waits for its receipt. The leader
-// sends receipts once a tick.
-const resendTicks = 3
-
 // forwarder is a follower's side of forwarding: it numbers the bundles for one
-// term's leader, and sends them again until that leader has taken them. It
-// belongs to the loop.
+// term's leader, and keeps them until that leader has taken them. It belongs to
+// the loop.
+//
+// It never sends a bundle again merely because time has passed, which would bury
+// a slow link in copies. It sends an inquiry after them instead. Frames keep their
+// order, so a bundle that the leader lacks when the inquiry arrives was lost.
 type forwarder struct {
-	term    uint64
-	last    uint64
-	unacked []*wire.Frame
-	// patience is the number of ticks left until unacked is sent again.
-	patience int
+	origin, term uint64
+	sent, round  uint64
+	unacked      []*wire.Frame
 }
 
 // begin forgets what was meant for the leader of another term.
 func (f *forwarder) begin(term uint64) {
 	if f.term != term {
-		*f = forwarder{term: term}
+		*f = forwarder{origin: f.origin, term: term}
 	}
 }
 
 // wrap returns the frame that carries the next bundle.
 func (f *forwarder) wrap(bundle *wire.Bundle) *wire.Frame {
-	f.last++
-	frame := &wire.Frame{Kind: &wire.Frame_Forward{Forward: &wire.Forward{Term: f.term, Number: f.last, Bundle: bundle}}}
-	if len(f.unacked) == 0 {
-		f.patience = resendTicks
-	}
+	f.sent++
+	frame := &wire.Frame{Kind: &wire.Frame_Forward{Forward: &wire.Forward{Term: f.term, Number: f.sent, Bundle: bundle}}}
 	f.unacked = append(f.unacked, frame)
 	return frame
 }
 
-func (f *forwarder) acknowledge(receipt *wire.Receipt) {
-	if receipt.GetTerm() != f.term {
-		return
-	}
-	before := len(f.unacked)
-	f.unacked = slices.DeleteFunc(f.unacked, func(frame *wire.Frame) bool {
-		return frame.GetForward().GetNumber() <= receipt.GetNumber()
-	})
-	if len(f.unacked) < before {
-		f.patience = resendTicks
-	}
-}
-
-// tick returns the frames to send again.
-func (f *forwarder) tick() []*wire.Frame {
-	if f.patience--; f.patience > 0 {
+// inquiry returns the frame that asks for a receipt, or nil if none is needed.
+func (f *forwarder) inquiry() *wire.Frame {
+	if len(f.unacked) == 0 {
 		return nil
 	}
-	f.patience = 2 * resendTicks
+	return &wire.Frame{Kind: &wire.Frame_Inquiry{Inquiry: &wire.Inquiry{Term: f.term, Origin: f.origin, Sent: f.sent, Round: f.round}}}
+}
+
+// acknowledge takes a receipt, and returns the frames to send again.
+func (f *forwarder) acknowledge(receipt *wire.Receipt) []*wire.Frame {
+	asked := receipt.GetInquiry()
+	if asked.GetOrigin() != f.origin || asked.GetTerm() != f.term {
+		return nil
+	}
+	f.unacked = slices.DeleteFunc(f.unacked, func(frame *wire.Frame) bool {
+		return frame.GetForward().GetNumber() <= receipt.GetTaken()
+	})
+	// Every inquiry of one round reports the same loss.
+	if receipt.GetTaken() >= asked.GetSent() || asked.GetRound() != f.round {
+		return nil
+	}
+	f.round++
 	return f.unacked
 }

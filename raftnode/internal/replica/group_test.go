@@ -212,6 +212,10 @@ func (c *counter) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	switch string(command) {
 	case "refuse":
 		return nil, rsm.Reject(errRefused)
+	case "refuse at 50":
+		if n == 50 {
+			return nil, rsm.Reject(errRefused)
+		}
 	case "panic":
 		panic("the service is broken")
 	case "stall":

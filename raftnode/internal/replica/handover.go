@@ -16,8 +16,9 @@ import (
 type handover struct {
 	to    rsm.Seat
 	until time.Time
-	// begun says that Raft may be transferring, and so refusing proposals.
-	begun bool
+	// begun is the seat that Raft may be transferring to. It refuses proposals
+	// meanwhile.
+	begun rsm.Seat
 }
 
 // Transfer implements [rsm.Conn], on any node.
@@ -69,7 +70,7 @@ func (r *Replica) Resign(ctx context.Context) {
 			if heir := l.heir(); heir != 0 {
 				l.wishHandover(heir)
 			} else if time.Since(l.reign.began) > r.heartbeat() || len(l.config.Voters) == 1 {
-				poke(alone)
+				rsm.Poke(alone)
 			}
 		})
 		select {
@@ -108,9 +109,14 @@ func (l *loop) wishHandover(to rsm.Seat) {
 func (l *loop) handingOver(now time.Time) bool {
 	reign := l.reign
 	h := &reign.handover
-	if h.begun = h.begun && l.raft.BasicStatus().LeadTransferee != raft.None; h.begun {
-		return true
+	if h.begun != 0 && l.raft.BasicStatus().LeadTransferee != raft.None {
+		if reign.health.Seats[h.begun].Answering {
+			return true
+		}
+		// A transfer to itself is how Raft is told to give one up.
+		l.raft.TransferLeader(uint64(l.r.config.Seat))
 	}
+	h.begun = 0
 	if now.After(h.until) || h.to == 0 {
 		return false
 	}
@@ -121,7 +127,7 @@ func (l *loop) handingOver(now time.Time) bool {
 		return false
 	}
 	l.raft.TransferLeader(uint64(h.to))
-	*h = handover{begun: true}
+	*h = handover{begun: h.to}
 	return true
 }
 

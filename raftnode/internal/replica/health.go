@@ -139,6 +139,7 @@ func (l *loop) hearPulse(from rsm.Seat, pulse *wire.Pulse) {
 	case l.leader == 0:
 		l.learnCommit(from, position{pulse.GetApplied(), pulse.GetAppliedTerm()})
 	case from == l.leader && pulse.GetTerm() == l.guard.term && len(pulse.GetSeats()) > 0:
+		l.lag.hear(pulse.GetCommit())
 		health := rsm.Health{Leader: from, Commit: pulse.GetCommit(), Seats: map[rsm.Seat]rsm.Progress{}}
 		for _, o := range pulse.GetSeats() {
 			health.Seats[rsm.Seat(o.GetSeat())] = rsm.Progress{

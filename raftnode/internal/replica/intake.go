@@ -14,32 +14,16 @@ const intakeBytes = 4 * outboxBytes
 type intake struct {
 	packets []packet
 	bytes   int
-	senders map[uint64]*sender // By origin.
-}
-
-type sender struct {
-	seat rsm.Seat
-	// taken is the number of the last bundle taken.
-	taken uint64
-	// owed says that it has sent something since its last receipt.
-	owed bool
+	// taken holds the number of the last bundle taken from each origin.
+	taken map[uint64]uint64
 }
 
 // offer takes a forwarded bundle if it is its origin's next.
-func (in *intake) offer(from rsm.Seat, forward *wire.Forward) {
-	if in.senders == nil {
-		in.senders = map[uint64]*sender{}
-	}
-	origin := forward.GetBundle().GetOrigin()
-	s := in.senders[origin]
-	if s == nil {
-		s = &sender{seat: from}
-		in.senders[origin] = s
-	}
-	s.owed = true
-	if forward.GetNumber() == s.taken+1 && forward.GetBundle() != nil && in.bytes < intakeBytes {
-		s.taken++
-		in.add(packet{bundle: forward.GetBundle()})
+func (in *intake) offer(forward *wire.Forward) {
+	bundle := forward.GetBundle()
+	if bundle != nil && forward.GetNumber() == in.taken[bundle.GetOrigin()]+1 && in.bytes < intakeBytes {
+		in.taken[bundle.GetOrigin()]++
+		in.add(packet{bundle: bundle})
 	}
 }
 
@@ -48,14 +32,8 @@ func (in *intake) add(p packet) {
 	in.bytes += p.size()
 }
 
-// receipts calls send for each sender that is owed one.
-func (in *intake) receipts(term uint64, send func(rsm.Seat, *wire.Frame)) {
-	for origin, s := range in.senders {
-		if s.owed {
-			s.owed = false
-			send(s.seat, &wire.Frame{Kind: &wire.Frame_Receipt{Receipt: &wire.Receipt{Term: term, Origin: origin, Number: s.taken}}})
-		}
-	}
+func (in *intake) receipt(inquiry *wire.Inquiry) *wire.Frame {
+	return &wire.Frame{Kind: &wire.Frame_Receipt{Receipt: &wire.Receipt{Inquiry: inquiry, Taken: in.taken[inquiry.GetOrigin()]}}}
 }
 
 // next removes the bundles of one entry. A change of configuration has an entry

@@ -49,6 +49,7 @@ type loop struct {
 	forwarder forwarder
 	reader    reader
 	contact   contact
+	lag       lag
 	rush      rush
 	commits   commitHistory
 	offered   *offer // A staged snapshot that waits for the applier to drain.
@@ -100,8 +101,9 @@ func newLoop(r *Replica) (*loop, error) {
 	status := node.BasicStatus()
 	l := &loop{
 		r: r, raft: node, commit: status.GetCommit(),
-		guard:   guard{self: r.config.Seat, term: status.GetTerm(), lastIndex: last},
-		applied: position{applied.Index, applied.Term}, appliedTime: rsm.Time(r.now.Load()),
+		forwarder: forwarder{origin: r.outbox.origin, term: status.GetTerm()},
+		guard:     guard{self: r.config.Seat, term: status.GetTerm(), lastIndex: last},
+		applied:   position{applied.Index, applied.Term}, appliedTime: rsm.Time(r.now.Load()),
 		config: fromConfState(applied.Conf), configIndex: applied.Index,
 	}
 	l.renewContact()
@@ -233,6 +235,7 @@ func (l *loop) observe(soft *raft.SoftState, hard *pb.HardState) {
 	switch {
 	case l.role == raft.StateLeader:
 		l.reign = newReign(l.guard.term)
+		l.lag.hear(l.commit)
 	case l.leader != 0:
 		l.sendPulse(l.leader)
 	}
@@ -244,7 +247,7 @@ func (l *loop) observe(soft *raft.SoftState, hard *pb.HardState) {
 
 // route hands this node's commands to the leader.
 func (l *loop) route() {
-	if l.leader == 0 {
+	if l.leader == 0 || l.reign == nil && !l.lag.arrived(l.applied.index) {
 		return
 	}
 	for _, p := range l.r.outbox.take(l.guard.term) {
@@ -261,14 +264,15 @@ func (l *loop) tick() {
 	l.commits.record(l.commit)
 	l.reader.patience--
 	l.tickContact()
+	l.lag.tick(l.applied.index, l.commit)
 	l.trim()
 	switch {
 	case l.reign != nil:
 		l.tickReign()
 	case l.leader != 0:
 		l.sendPulse(l.leader)
-		for _, frame := range l.forwarder.tick() {
-			l.r.peers.Send(l.leader, frame)
+		if inquiry := l.forwarder.inquiry(); inquiry != nil {
+			l.r.peers.Send(l.leader, inquiry)
 		}
 	default:
 		l.broadcast(l.pulse())
@@ -296,7 +300,7 @@ func (r *Replica) sendRaft(m *pb.Message) bool {
 
 func (l *loop) publishStatus() {
 	r := l.r
-	status := Status{Leader: l.leader, Term: l.guard.term, Commit: l.commit, CutOff: l.contact.lost}
+	status := Status{Leader: l.leader, Term: l.guard.term, Commit: l.commit, CutOff: l.contact.lost, Stalled: l.lag.stalled()}
 	r.statusMu.Lock()
 	old := r.status
 	r.status = status

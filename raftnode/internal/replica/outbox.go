@@ -105,7 +105,7 @@ func (o *outbox) add(ctx context.Context, p *proposal) error {
 	p.command.Serial = o.serial
 	o.pending[o.serial] = p
 	o.queued = append(o.queued, p)
-	poke(o.wake)
+	rsm.Poke(o.wake)
 	return nil
 }
 
@@ -199,9 +199,15 @@ func (o *outbox) settle(outcomes ...outcome) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, out := range outcomes {
-		if p := o.pending[out.serial]; p != nil {
-			o.finish(p, out.result, out.err)
+		p := o.pending[out.serial]
+		if p == nil {
+			continue
 		}
+		// Without a key, one copy's rejection says nothing of the other copy.
+		if out.err != nil && p.unseen && len(p.command.GetKey()) == 0 {
+			out.err = rsm.OutcomeUnknown(out.err)
+		}
+		o.finish(p, out.result, out.err)
 	}
 }
 
@@ -251,7 +257,7 @@ func (o *outbox) reconsider(judge func(*proposal) (again bool, err error)) {
 	}
 	slices.SortFunc(lost, func(a, b *proposal) int { return cmp.Compare(a.command.GetSerial(), b.command.GetSerial()) })
 	o.queued = append(lost, o.queued...)
-	poke(o.wake)
+	rsm.Poke(o.wake)
 }
 
 // seal refuses new proposals with cause. The channel is closed once the last

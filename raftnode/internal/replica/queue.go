@@ -1,6 +1,10 @@
 package replica
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
 
 // queue hands work from the loop to one other goroutine, without ever making
 // the loop wait. Whoever pushes is responsible for a bound.
@@ -17,7 +21,7 @@ func (q *queue[T]) push(item T) {
 	q.mu.Lock()
 	q.items = append(q.items, item)
 	q.mu.Unlock()
-	poke(q.ready)
+	rsm.Poke(q.ready)
 }
 
 // drain takes everything, oldest first.
@@ -33,12 +37,4 @@ func (q *queue[T]) len() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return len(q.items)
-}
-
-// poke leaves a token in a channel of capacity one.
-func poke(token chan<- struct{}) {
-	select {
-	case token <- struct{}{}:
-	default:
-	}
 }

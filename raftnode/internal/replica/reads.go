@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	"go.etcd.io/raft/v3"
+
+	"github.com/quorate/quorate/internal/rsm"
 )
 
 // readQueue gathers the reads that will share the next ReadIndex.
@@ -23,7 +25,7 @@ func (q *readQueue) join() <-chan struct{} {
 	defer q.mu.Unlock()
 	if q.next == nil {
 		q.next = make(chan struct{})
-		poke(q.wake)
+		rsm.Poke(q.wake)
 	}
 	return q.next
 }
@@ -36,8 +38,12 @@ func (q *readQueue) take() chan struct{} {
 	return batch
 }
 
-// maxAnsweredReads bounds the batches that wait for a slow applier.
-const maxAnsweredReads = 64
+const (
+	// maxAnsweredReads bounds the batches that wait for a slow applier.
+	maxAnsweredReads = 64
+	// readPatience is how many ticks a request waits before it is repeated.
+	readPatience = 3
+)
 
 // reader takes batches of reads through ReadIndex, one at a time. It belongs to
 // the loop.
@@ -73,7 +79,7 @@ func (l *loop) askReadIndex() {
 		}
 	}
 	if rd.asking != nil && rd.patience <= 0 {
-		rd.patience = resendTicks
+		rd.patience = readPatience
 		l.raft.ReadIndex(rd.request)
 	}
 }

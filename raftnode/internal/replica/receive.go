@@ -72,11 +72,15 @@ func (l *loop) deliver(d delivery) {
 			d.messages = d.messages[1:]
 		case *wire.Frame_Forward:
 			if l.reigns(kind.Forward.GetTerm()) {
-				l.reign.intake.offer(d.from, kind.Forward)
+				l.reign.intake.offer(kind.Forward)
+			}
+		case *wire.Frame_Inquiry:
+			if l.reigns(kind.Inquiry.GetTerm()) {
+				l.r.peers.Send(d.from, l.reign.intake.receipt(kind.Inquiry))
 			}
 		case *wire.Frame_Receipt:
-			if kind.Receipt.GetOrigin() == l.r.outbox.origin {
-				l.forwarder.acknowledge(kind.Receipt)
+			for _, lost := range l.forwarder.acknowledge(kind.Receipt) {
+				l.r.peers.Send(d.from, lost)
 			}
 		case *wire.Frame_Pulse:
 			l.hearPulse(d.from, kind.Pulse)

@@ -46,7 +46,7 @@ type stamped struct {
 }
 
 func newReign(term uint64) *reign {
-	return &reign{term: term, began: time.Now(), peers: map[rsm.Seat]*peer{}, stale: true}
+	return &reign{term: term, began: time.Now(), intake: intake{taken: map[uint64]uint64{}}, peers: map[rsm.Seat]*peer{}, stale: true}
 }
 
 // reigns reports whether this node leads in term.
@@ -116,7 +116,7 @@ func (l *loop) pack(now time.Time) {
 		if refusal != nil {
 			l.r.outbox.settle(outcome{serial: bundles[0].GetCommands()[0].GetSerial(), err: rsm.NotApplied(
 				rsm.Errorf(rsm.ErrInvalid, "change the configuration from %+v to %+v: %w", l.config, *target, refusal))})
-			poke(l.r.wake)
+			rsm.Poke(l.r.wake)
 			return
 		}
 		change.Context, reign.changing = data, next.index
@@ -131,7 +131,6 @@ func (l *loop) pack(now time.Time) {
 }
 
 func (l *loop) tickReign() {
-	l.reign.intake.receipts(l.reign.term, func(to rsm.Seat, frame *wire.Frame) { l.r.peers.Send(to, frame) })
 	l.reviewHealth(time.Now(), true)
 	l.tickStall()
 }

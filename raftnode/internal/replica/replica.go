@@ -92,7 +92,10 @@ type Status struct {
 	Leader                rsm.Seat
 	Term, Commit, Applied uint64
 	// CutOff means that no leader has been known for an election timeout.
-	CutOff      bool
+	CutOff bool
+	// Stalled means that the replica is behind, and has applied nothing for
+	// two election timeouts.
+	Stalled     bool
 	SlowApplies uint64
 	// Time is the stamp of the last entry applied.
 	Time rsm.Time
@@ -159,7 +162,7 @@ func (r *Replica) Run(ctx context.Context, peers Peers) error {
 	cause := context.Cause(groupCtx)
 	if errors.Is(cause, ErrRolledBack) {
 		cause = rsm.Mark(cause, rsm.ErrNotMember)
-	} else if ctx.Err() == nil {
+	} else if !errors.Is(cause, rsm.ErrClosed) && !errors.Is(cause, rsm.ErrRemoved) {
 		cause = rsm.Errorf(rsm.ErrClosed, "the node has stopped: %w", cause)
 	}
 	r.end(cause)

@@ -121,6 +121,27 @@ func TestKeyedCommandHiddenBySnapshotGetsItsStoredResult(t *testing.T) {
 	})
 }
 
+func TestRejectedCopyOfACommandThatWasSentTwiceIsOfUnknownOutcome(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGroupKeeping(t, three, Retention{Entries: 10, Bytes: 1 << 20, MaxBytes: 1 << 20})
+		g.filter(func(_, to rsm.Seat, _ *wire.Frame) int { return unless(to == 2) })
+		failed := make(chan error)
+		go func() {
+			_, err := g.members[2].Propose(t.Context(), rsm.Command{Service: counterID, Body: []byte("refuse at 50"), Repeatable: true})
+			failed <- err
+		}()
+		for range 49 { // The first copy makes it 50.
+			time.Sleep(50 * time.Millisecond)
+			_, err := g.members[1].send("add", "")
+			must(t, err)
+		}
+		g.filter(nil)
+		if err := <-failed; !errors.Is(err, errRefused) || !errors.Is(err, rsm.ErrOutcomeUnknown) || errors.Is(err, rsm.ErrNotApplied) {
+			t.Fatalf("got %v", err)
+		}
+	})
+}
+
 func TestKeyKeepsItsOutcomeAndRefusesAnotherCommand(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := newGroup(t, three)

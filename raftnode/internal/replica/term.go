@@ -82,7 +82,7 @@ func (t *term) ElectionTimeout() time.Duration { return t.r.config.ElectionTimeo
 func (t *term) Now() rsm.Time                  { return t.clock.peek(time.Now()) }
 
 func (t *term) propose(ctx context.Context, command []byte, target *rsm.Configuration) ([]byte, error) {
-	ctx, release := within(ctx, t.ctx)
+	ctx, release := rsm.Within(ctx, t.ctx)
 	defer release()
 	p := newProposal(rsm.Command{Service: t.service, Body: command})
 	p.onlyIn, p.target = t.number, target
@@ -99,7 +99,7 @@ func (t *term) Reconfigure(ctx context.Context, target rsm.Configuration, comman
 }
 
 func (t *term) Transfer(ctx context.Context, to rsm.Seat) error {
-	ctx, release := within(ctx, t.ctx)
+	ctx, release := rsm.Within(ctx, t.ctx)
 	defer release()
 	ctx, cancel := context.WithTimeout(ctx, t.ElectionTimeout())
 	defer cancel()

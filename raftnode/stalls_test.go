@@ -1,0 +1,172 @@
+package raftnode_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/raftnode"
+	"github.com/quorate/quorate/raftnode/client"
+)
+
+func TestLeaderWhoseDiskStallsIsReplaced(t *testing.T) {
+	run(t, func(_ *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		c.lead("a")
+		load := c.write(20*ms, "b", "c")
+		release := c.StallDisk("a")
+		c.Eventually("another leader", func() bool {
+			leader := c.Node("b").Status().Leader
+			return leader == "b" || leader == "c"
+		})
+		load.verifyUndisturbed(2*time.Second, "b")
+		release()
+		load.verify("a")
+	})
+}
+
+func TestClientLeavesAServerWhoseDiskHasStalled(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		c.lead("a")
+		store := c.Client("client", func(config *client.Config) { config.Seeds = []string{c.Address("b")} }).KV()
+		check(t, errorOf(store.Put(c.ctx, "k", nil)))
+		c.StallDisk("b")
+		check(t, errorOf(store.Put(within(t, 5*time.Second), "k", nil)))
+		c.awaitWaiting("b", "its disk")
+	})
+}
+
+func TestCloseDoesNotHangWithTheDisk(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a")
+		node, release := c.Node("a"), c.StallDisk("a")
+		failed := make(chan error)
+		go func() { failed <- errorOf(node.KV().Put(c.ctx, "k", nil)) }()
+		time.Sleep(time.Second)
+		wantWords(t, fmt.Sprint(node.Shutdown(within(t, time.Second))), "writes under way", "the disk has not answered")
+		wantError(t, <-failed, raftnode.ErrOutcomeUnknown, raftnode.ErrClosed)
+
+		release()
+		<-node.Done()
+		c.Start("a")
+		c.put("a", "k", "v")
+	})
+}
+
+func TestEitherEndOfASnapshotCanBeClosedAndStartedAgain(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a")
+		for i := range 4 {
+			c.put("a", fmt.Sprint(i), strings.Repeat("x", kv.MaxValueBytes))
+		}
+		c.Start("b")
+		c.Delay("b", 100*ms)
+		c.started(c.members("a").Add(c.ctx, "b"))
+		for _, host := range []string{"b", "a"} {
+			c.awaitWaiting("b", "snapshot")
+			time.Sleep(time.Second)
+			began := time.Now()
+			check(t, c.Node(host).Close())
+			if took, status := time.Since(began), c.Node("b").Status(); took > 0 || status.Applied != 0 {
+				t.Fatalf("closing %s took %v, with b at %+v", host, took, status)
+			}
+			c.Start(host)
+		}
+		c.Ready("b")
+	})
+}
+
+func TestSlowLinkIsNotBuriedInCopiesOfForwardedCommands(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		c.lead("a")
+		c.Delay("b", 50*ms)
+		c.put("b", "small", "")
+		var wg sync.WaitGroup
+		for i := range 128 {
+			wg.Go(func() {
+				if _, err := c.Node("b").KV().Put(c.ctx, fmt.Sprint(i), make([]byte, 64<<10)); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		wg.Wait()
+		check(t, errorOf(c.Node("b").KV().Put(within(t, 500*ms), "small", nil)))
+	})
+}
+
+func TestJoinersFirstWriteWaitsForItsSnapshot(t *testing.T) {
+	run(t, func(_ *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		c.started(c.members("a").Add(c.ctx, "d"))
+		c.Start("d")
+		c.put("d", "k", "v")
+	})
+}
+
+func TestLeaderAndItsHeirCanShutDownTogether(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c", "d", "e")
+		c.lead("a")
+		time.Sleep(time.Second)
+		var wg sync.WaitGroup
+		defer wg.Wait()
+		wg.Go(func() { c.Stop("b") })
+		wg.Go(func() { c.Stop("a") })
+		time.Sleep(ms / 4)
+		check(t, errorOf(c.Node("e").KV().Put(within(t, 200*ms), "k", nil)))
+	})
+}
+
+func TestWaitOnARemovedNodeGoesOnUntilTheNodeIsClosed(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		op := c.started(c.members("c").Add(c.ctx, "ghost"))
+		ended := make(chan error, 1)
+		go func() { ended <- op.Wait(c.ctx) }()
+		c.done(c.members("a").Remove(c.ctx, "c"))
+		time.Sleep(12 * time.Second)
+		if len(ended) > 0 {
+			t.Fatalf("the wait ended with the seat: %v", <-ended)
+		}
+		check(t, c.Node("c").Close())
+		wantError(t, <-ended, raftnode.ErrClosed)
+	})
+}
+
+func TestWatchesPastAConnectionsLimitAreRefusedAndTheRestServed(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a")
+		members := c.Client("client").Members()
+		ctx, cancel := context.WithCancel(c.ctx)
+		var (
+			wg              sync.WaitGroup
+			served, refused atomic.Int64
+		)
+		for range 1010 {
+			wg.Go(func() {
+				for _, err := range members.Watch(ctx) {
+					if err == nil {
+						served.Add(1)
+					} else if errors.Is(err, raftnode.ErrLimit) {
+						refused.Add(1)
+					}
+				}
+			})
+		}
+		time.Sleep(200 * ms)
+		check(t, errorOf(members.List(c.ctx)))
+		cancel()
+		wg.Wait()
+		if served.Load() != 1000 || refused.Load() != 10 {
+			t.Fatalf("%d watches were served, and %d refused", served.Load(), refused.Load())
+		}
+	})
+}

@@ -1,0 +1,77 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"sync/atomic"
+
+	"google.golang.org/grpc/peer"
+)
+
+// trackingListener closes its connections along with itself. gRPC's Stop would
+// otherwise wait for one that was accepted and has not yet said anything.
+type trackingListener struct {
+	net.Listener
+	mu   sync.Mutex
+	open map[*trackedConn]struct{} // Nil once closed.
+}
+
+type trackedConn struct {
+	net.Conn
+	listener *trackingListener
+	watches  atomic.Int64
+}
+
+// connAddr is how a handler finds its connection: gRPC shows it only the address.
+type connAddr struct {
+	net.Addr
+	conn *trackedConn
+}
+
+func (c *trackedConn) RemoteAddr() net.Addr { return connAddr{c.Conn.RemoteAddr(), c} }
+
+// watchesOn returns the count of watches on a handler's connection.
+func watchesOn(ctx context.Context) *atomic.Int64 {
+	if p, ok := peer.FromContext(ctx); ok {
+		if addr, ok := p.Addr.(connAddr); ok {
+			return &addr.conn.watches
+		}
+	}
+	return new(atomic.Int64)
+}
+
+func (l *trackingListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.open == nil {
+		return nil, errors.Join(net.ErrClosed, conn.Close())
+	}
+	tracked := &trackedConn{Conn: conn, listener: l}
+	l.open[tracked] = struct{}{}
+	return tracked, nil
+}
+
+func (l *trackingListener) Close() error {
+	// The port goes first, so that a peer which dials again is refused.
+	err := l.Listener.Close()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for conn := range l.open {
+		_ = conn.Conn.Close()
+	}
+	l.open = nil
+	return err
+}
+
+func (c *trackedConn) Close() error {
+	c.listener.mu.Lock()
+	delete(c.listener.open, c)
+	c.listener.mu.Unlock()
+	return c.Conn.Close()
+}
