@@ -40,6 +40,7 @@ type Node struct {
 	members      *membership.Manager
 	leaseManager *lease.Manager
 	keys         *kv.Manager
+	tasks        *tasks
 
 	// occupancy is nil while the node is not running on a seat. Changed is notified
 	// when it, the leader, the roster or the enroller's report changes.
@@ -111,7 +112,7 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 	n := &Node{
 		settings: s, store: store, log: s.Logger.With("node", claim.GetName()), done: make(chan struct{}),
 		network: transport.Network{Dial: s.Dial, LookupHost: s.LookupHost, Insecure: s.Insecure},
-		leases:  lease.NewService(),
+		leases:  lease.NewService(), tasks: newTasks(),
 	}
 	n.membership = membership.NewService(n.health.Latest, n.log)
 	n.services = map[rsm.ServiceID]rsm.Service{
@@ -136,8 +137,11 @@ func (n *Node) run(listener net.Listener) {
 	group.Go(server.Serve)
 	group.Go(func() error { return n.live(ctx) })
 	<-ctx.Done()
+	n.tasks.close(asClosed(context.Cause(ctx)))
+	n.changed.Notify()
 	server.Close()
 	_ = group.Wait() // The first error is the context's cause.
+	n.tasks.running.Wait()
 
 	n.err, n.closeErr = context.Cause(ctx), n.store.Close()
 	if errors.Is(n.err, errNodeClosed) {
@@ -146,7 +150,6 @@ func (n *Node) run(listener net.Listener) {
 		n.log.Error("stopped", "reason", n.err.Error())
 	}
 	close(n.done)
-	n.changed.Notify()
 }
 
 // Members returns the manager of the cluster's membership.
@@ -217,10 +220,12 @@ func (n *Node) PurgeSetAside() error {
 	return n.store.PurgeAsides()
 }
 
-// stopped returns the error for a call on a node that has stopped, or nil.
-func (n *Node) stopped() error {
-	err := n.Err()
-	if err == nil || errors.Is(err, ErrClosed) {
+// stopped returns the error for a call on a node that has stopped or is
+// stopping, or nil.
+func (n *Node) stopped() error { return context.Cause(n.tasks.life) }
+
+func asClosed(err error) error {
+	if errors.Is(err, ErrClosed) {
 		return err
 	}
 	return rsm.Errorf(ErrClosed, "the node has stopped: %w", err)

@@ -87,7 +87,6 @@ func TestSessionEndsWithItsNodeOrClientAndLeavesItsLease(t *testing.T) {
 	fromNodeAndClient(t, func(t *testing.T, c cluster, p process, _ string) {
 		s := c.session(p, 3*time.Second)
 		check(t, p.Close())
-		<-s.Context().Done()
 		wantError(t, context.Cause(s.Context()), lease.ErrSessionLost, raftnode.ErrClosed)
 
 		resumed, err := c.Node("b").Leases().ResumeSession(c.ctx, s.ID())

@@ -102,6 +102,18 @@ func (c *remote) Query(ctx context.Context, query rsm.Query) (result []byte, err
 	return result, err
 }
 
+// Go runs task until the client is closed, which waits for it.
+func (c *remote) Go(task func(context.Context)) error {
+	t := c.tracker
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.life.Err() != nil {
+		return errClosed
+	}
+	t.work.Go(func() { task(t.life) })
+	return nil
+}
+
 // Transfer implements [rsm.Conn].
 func (c *remote) Transfer(ctx context.Context, to rsm.Seat) error {
 	return c.call(ctx, false, func(ctx context.Context, r route) error { return r.conn.Transfer(ctx, to) })
