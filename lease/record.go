@@ -25,6 +25,12 @@ const (
 	idKeyBytes = 1 + 8
 )
 
+// Series is wiring for package raftnode. It returns the prefixes in the state under
+// which keys are created in the order of the leases' IDs.
+func (*Service) Series() [][]byte {
+	return [][]byte{{byte(rsm.Leases), attachmentSpace}, {byte(rsm.Leases), recordSpace}}
+}
+
 func idKey(space byte, id ID) []byte {
 	return binary.BigEndian.AppendUint64(append(make([]byte, 0, idKeyBytes), space), ^uint64(id))
 }
@@ -64,6 +70,9 @@ func (c counters) absence(id ID) wire.LeaseStatus {
 type codec struct {
 	record   wire.LeaseRecord
 	counters wire.LeaseCounters
+	// The leases of one command mostly have equal records, and share the bytes.
+	last    record
+	encoded []byte
 }
 
 func (c *codec) writeRecord(tx *rsm.Tx, id ID, r record) error {
@@ -71,14 +80,17 @@ func (c *codec) writeRecord(tx *rsm.Tx, id ID, r record) error {
 		tx.Delete(idKey(recordSpace, id))
 		return nil
 	}
-	c.record.TtlMillis = toMillis(r.ttl)
-	c.record.Deadline = int64(r.deadline)
-	c.record.Attachments = uint32(r.attachments)
-	value, err := proto.Marshal(&c.record)
-	if err != nil {
-		return fmt.Errorf("encode lease %v: %w", id, err)
+	if r != c.last {
+		c.record.TtlMillis = toMillis(r.ttl)
+		c.record.Deadline = int64(r.deadline)
+		c.record.Attachments = uint32(r.attachments)
+		value, err := proto.Marshal(&c.record)
+		if err != nil {
+			return fmt.Errorf("encode lease %v: %w", id, err)
+		}
+		c.last, c.encoded = r, value
 	}
-	tx.Set(idKey(recordSpace, id), value)
+	tx.Set(idKey(recordSpace, id), c.encoded)
 	return nil
 }
 

@@ -79,8 +79,10 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 		return nil, context.Cause(ctx)
 	}
 
-	parts := rig.From(ctx)
-	store, err := storage.Open(s.Dir, storage.Options{FS: parts.FS, Logger: s.Logger, Memory: s.Memory, Accept: s.accept})
+	parts, leases := rig.From(ctx), lease.NewService()
+	store, err := storage.Open(s.Dir, storage.Options{
+		FS: parts.FS, Logger: s.Logger, Memory: s.Memory, Accept: s.accept, Series: leases.Series(),
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +95,7 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 		_, port, _ := net.SplitHostPort(listener.Addr().String())
 		s.Advertise = withPort(s.Listen, port)
 	}
-	if node, err = newNode(s, store); err != nil {
+	if node, err = newNode(s, store, leases); err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
 	node.retention = parts.Retention
@@ -104,7 +106,7 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 }
 
 // newNode wires a node's parts together, and starts none of them.
-func newNode(s settings, store *storage.Store) (*Node, error) {
+func newNode(s settings, store *storage.Store, leases *lease.Service) (*Node, error) {
 	claim, err := s.claim(store.Identity().Name, s.Advertise)
 	if err != nil {
 		return nil, err
@@ -112,7 +114,7 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 	n := &Node{
 		settings: s, store: store, log: s.Logger.With("node", claim.GetName()), done: make(chan struct{}),
 		network: transport.Network{Dial: s.Dial, LookupHost: s.LookupHost, Insecure: s.Insecure},
-		leases:  lease.NewService(), tasks: newTasks(),
+		leases:  leases, tasks: newTasks(),
 	}
 	n.membership = membership.NewService(n.health.Latest, n.log)
 	n.services = map[rsm.ServiceID]rsm.Service{

@@ -24,6 +24,7 @@ func (s *Store) openDatabases() (*databases, error) {
 	}
 	disk := newLatchFS(s.disk, s.latch)
 	tuning := stateOptions(disk, s.logger, s.budget)
+	tuning.Experimental.SpanPolicyFunc = apart(s.series)
 	stateDB, err := openPebble(s.latch, s.path(currentName, stateName), tuning)
 	if err != nil {
 		return nil, err

@@ -27,6 +27,10 @@ type Options struct {
 	// Accept, if set, is shown the stored identity, if there is one, before
 	// anything in the directory is changed. Its error refuses the directory.
 	Accept func(Identity) error
+	// Series lists key prefixes under which the state's keys are created in
+	// order, ascending or descending. Each gets tables of its own, which then
+	// never overlap, and are not rewritten along with other keys.
+	Series [][]byte
 }
 
 // Open opens the data directory dir, creating it if need be, and recovers from
@@ -50,6 +54,7 @@ func Open(dir string, o Options) (*Store, error) {
 		budget:   shareOut(cmp.Or(o.Memory, defaultMemory)),
 		latch:    newLatch(dir),
 		changing: newTurn(),
+		series:   o.Series,
 	}
 	if err := s.open(dir, o.Accept); err != nil {
 		if _, named := errors.AsType[*failure](err); named {

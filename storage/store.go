@@ -15,6 +15,7 @@ type Store struct {
 	dir    string
 	logger *slog.Logger
 	budget budget
+	series [][]byte
 	latch  *latch
 	lock   dirLock
 

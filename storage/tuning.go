@@ -1,14 +1,18 @@
 package storage
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/sstable"
+
+	"github.com/quorate/quorate/internal/rsm"
 )
 
 // MinMemory is the least that [Options.Memory] may be.
@@ -101,10 +105,28 @@ func stateOptions(disk *latchFS, logger *slog.Logger, b budget) *pebble.Options 
 		Compression: func() *sstable.CompressionProfile { return sstable.SnappyCompression },
 	}
 	o.TargetFileSizes[0] = 4 << 20
+	// Six flushes share a compaction, which rewrites whatever they overlap. The
+	// filters keep reads of the extra tables cheap.
+	o.L0CompactionThreshold = 12
 	// An ingestion that is queued as a memtable relies on the write-ahead log.
 	o.Experimental.DisableIngestAsFlushable = func() bool { return true }
 	o.EnsureDefaults()
 	return o
+}
+
+// apart makes pebble end a table at either edge of each prefix.
+func apart(prefixes [][]byte) pebble.SpanPolicyFunc {
+	var edges [][]byte
+	for _, prefix := range prefixes {
+		edges = append(edges, prefix, rsm.PrefixEnd(prefix))
+	}
+	slices.SortFunc(edges, bytes.Compare)
+	return func(key []byte) (_ pebble.SpanPolicy, end []byte, _ error) {
+		if i := slices.IndexFunc(edges, func(edge []byte) bool { return bytes.Compare(key, edge) < 0 }); i >= 0 {
+			end = edges[i]
+		}
+		return pebble.SpanPolicy{}, end, nil
+	}
 }
 
 // pebbleLogger passes pebble's messages on.

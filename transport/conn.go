@@ -23,6 +23,14 @@ import (
 // followed by an entry that holds the largest command.
 const maxMessageBytes = 4 * rsm.MaxCommandBytes
 
+// Flow-control windows are fixed. To grow them by itself gRPC answers data with a
+// ping, which doubles the system calls of a write. The larger one lets the log
+// flow at 160 MiB a second over a round trip of 50 ms.
+const (
+	requestWindow = 8 << 20
+	replyWindow   = 1 << 20
+)
+
 // Conn is one connection to one process. It never dials again, so whatever was
 // learnt of the process holds for as long as calls succeed, and the caller,
 // not gRPC, decides when and where to retry.
@@ -58,6 +66,8 @@ func (n Network) Connect(ctx context.Context, address string) (*Conn, error) {
 		grpc.WithDisableServiceConfig(),
 		grpc.WithDisableRetry(),
 		grpc.WithIdleTimeout(0),
+		grpc.WithStaticStreamWindowSize(replyWindow),
+		grpc.WithStaticConnWindowSize(requestWindow),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes), grpc.MaxCallSendMsgSize(maxMessageBytes)),
 	)
 	if err != nil {

@@ -54,6 +54,8 @@ func NewServer(listener net.Listener, host Host) *Server {
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxSendMsgSize(maxMessageBytes),
 		grpc.WaitForHandlers(true),
+		grpc.StaticStreamWindowSize(requestWindow),
+		grpc.StaticConnWindowSize(requestWindow),
 		grpc.MaxConcurrentStreams(maxCalls),
 		grpc.UnaryInterceptor(containCall),
 		grpc.StreamInterceptor(containStream),

@@ -1,46 +1,47 @@
 package rsm
 
 import (
+	"bytes"
+	"cmp"
 	"slices"
-	"strings"
 )
 
 // overlay is a Reader that shows a transaction's writes on top of the state.
 //
-// Most transactions never scan, so a write costs one map entry, and keys are
-// put in order only when a scan or the flush needs them to be.
+// Most writes are never read back, so a write only goes on the end of a list.
+// The index that Get needs and the order that Scan needs are each brought up to
+// date when they are asked for.
 type overlay struct {
 	base   Reader
-	writes map[string]write
-	// sorted and fresh together hold every key ever written. A key may be in
-	// them twice, or be gone from writes, after a rollback.
-	sorted, fresh []string
-	journal       []change
-	size          int
+	keys   []byte // Holds the key of every write.
+	writes []write
+	size   int
+	// kept is how many writes were there before the running command.
+	kept int
+
+	// latest holds the position of the last write to each key, among the
+	// first indexed writes.
+	latest  map[string]int
+	indexed int
+	// order holds the positions of the first len(order) writes, by key and
+	// then by position.
+	order []int
 }
 
 type write struct {
-	value   []byte
-	deleted bool
+	key, value []byte
+	deleted    bool
 }
 
-// change is what a key held before the running command wrote it.
-type change struct {
-	key     string
-	old     write
-	existed bool
-}
+const (
+	// maxLoose is how many writes a read looks through one by one.
+	maxLoose = 64
+	// maxKeptWrites is the largest overlay whose memory is kept for the next
+	// transaction.
+	maxKeptWrites = 8192
+)
 
-// maxFresh is how many unsorted keys a scan looks through before it sorts them.
-const maxFresh = 64
-
-func newOverlay(base Reader) overlay {
-	return overlay{base: base, writes: map[string]write{}}
-}
-
-// maxKeptWrites is the largest overlay whose memory is kept for the next
-// transaction. Clearing a map takes as long as the map was ever large.
-const maxKeptWrites = 4096
+func newOverlay(base Reader) overlay { return overlay{base: base, latest: map[string]int{}} }
 
 func (o *overlay) reset() {
 	if len(o.writes) > maxKeptWrites {
@@ -48,64 +49,67 @@ func (o *overlay) reset() {
 		return
 	}
 	clear(o.writes)
-	clear(o.journal[:cap(o.journal)])
-	o.sorted, o.fresh, o.journal, o.size = o.sorted[:0], o.fresh[:0], o.journal[:0], 0
+	clear(o.latest)
+	*o = overlay{base: o.base, keys: o.keys[:0], writes: o.writes[:0], latest: o.latest, order: o.order[:0]}
 }
 
 func (o *overlay) put(service ServiceID, suffix []byte, w write) {
-	var b strings.Builder
-	b.Grow(1 + len(suffix))
-	b.WriteByte(byte(service))
-	b.Write(suffix)
-	key := b.String()
-
-	old, existed := o.writes[key]
-	o.journal = append(o.journal, change{key, old, existed})
-	if !existed {
-		o.fresh = append(o.fresh, key)
-	}
-	o.writes[key] = w
-	o.size += len(key) + len(w.value)
+	start := len(o.keys)
+	o.keys = append(append(o.keys, byte(service)), suffix...)
+	w.key = slices.Clip(o.keys[start:])
+	o.writes = append(o.writes, w)
+	o.size += len(w.key) + len(w.value)
 }
 
-func (o *overlay) checkpoint() { o.journal = o.journal[:0] }
+func (o *overlay) checkpoint() { o.kept = len(o.writes) }
 
 // rollback returns to the last checkpoint.
 func (o *overlay) rollback() {
-	for _, c := range slices.Backward(o.journal) {
-		if c.existed {
-			o.writes[c.key] = c.old
-		} else {
-			delete(o.writes, c.key)
-		}
+	if o.indexed > o.kept {
+		clear(o.latest)
+		o.indexed = 0
 	}
-	o.checkpoint()
+	if len(o.order) > o.kept {
+		o.order = slices.DeleteFunc(o.order, func(at int) bool { return at >= o.kept })
+	}
+	clear(o.writes[o.kept:])
+	o.writes = o.writes[:o.kept]
 }
 
 func (o *overlay) Get(key []byte) ([]byte, bool, error) {
-	if w, ok := o.writes[string(key)]; ok {
-		return w.value, !w.deleted, nil
+	if len(o.writes)-o.indexed > maxLoose {
+		for ; o.indexed < len(o.writes); o.indexed++ {
+			o.latest[string(o.writes[o.indexed].key)] = o.indexed
+		}
+	}
+	for _, w := range slices.Backward(o.writes[o.indexed:]) {
+		if bytes.Equal(w.key, key) {
+			return w.value, !w.deleted, nil
+		}
+	}
+	if at, ok := o.latest[string(key)]; ok {
+		return o.writes[at].value, !o.writes[at].deleted, nil
 	}
 	return o.base.Get(key)
 }
 
 func (o *overlay) Scan(lower, upper []byte, visit func(key, value []byte) bool) error {
-	own := o.between(string(lower), string(upper))
+	own := o.between(lower, upper)
 	more := true
 	// next passes on the first of the overlay's own writes.
 	next := func() {
 		if w := own[0]; !w.deleted {
-			more = visit([]byte(w.key), w.value)
+			more = visit(w.key, w.value)
 		}
 		own = own[1:]
 	}
 	err := o.base.Scan(lower, upper, func(key, value []byte) bool {
-		for more && len(own) > 0 && own[0].key < string(key) {
+		for more && len(own) > 0 && bytes.Compare(own[0].key, key) < 0 {
 			next()
 		}
 		switch {
 		case !more:
-		case len(own) > 0 && own[0].key == string(key):
+		case len(own) > 0 && bytes.Equal(own[0].key, key):
 			next()
 		default:
 			more = visit(key, value)
@@ -118,64 +122,77 @@ func (o *overlay) Scan(lower, upper []byte, visit func(key, value []byte) bool) 
 	return err
 }
 
-type keyedWrite struct {
-	key string
-	write
-}
-
-// between returns a copy of the writes in [lower, upper), in order.
-func (o *overlay) between(lower, upper string) []keyedWrite {
-	if len(o.fresh) > maxFresh {
+// between returns a copy of the last write to each key in [lower, upper), in order.
+func (o *overlay) between(lower, upper []byte) []write {
+	if len(o.writes)-len(o.order) > maxLoose {
 		o.sort()
 	}
-	from, _ := slices.BinarySearch(o.sorted, lower)
-	to, _ := slices.BinarySearch(o.sorted, upper)
-	keys := slices.Clone(o.sorted[from:to])
-	for _, key := range o.fresh {
-		if lower <= key && key < upper {
-			keys = append(keys, key)
+	seek := func(key []byte) int {
+		i, _ := slices.BinarySearchFunc(o.order, key, func(at int, key []byte) int { return bytes.Compare(o.writes[at].key, key) })
+		return i
+	}
+	positions := slices.Clone(o.order[seek(lower):seek(upper)])
+	for at := len(o.order); at < len(o.writes); at++ {
+		if key := o.writes[at].key; bytes.Compare(lower, key) <= 0 && bytes.Compare(key, upper) < 0 {
+			positions = append(positions, at)
 		}
 	}
-	slices.Sort(keys)
+	slices.SortFunc(positions, o.compare)
 
-	var found []keyedWrite
-	for _, key := range slices.Compact(keys) {
-		if w, ok := o.writes[key]; ok {
-			found = append(found, keyedWrite{key, w})
+	var found []write
+	for i, at := range positions {
+		if !o.superseded(positions, i) {
+			found = append(found, o.writes[at])
 		}
 	}
 	return found
 }
 
-// sort merges fresh into sorted, from the back, in place.
+func (o *overlay) compare(a, b int) int {
+	if c := bytes.Compare(o.writes[a].key, o.writes[b].key); c != 0 {
+		return c
+	}
+	return cmp.Compare(a, b)
+}
+
+// superseded reports whether the i'th of some ordered writes is followed by
+// another to its key.
+func (o *overlay) superseded(ordered []int, i int) bool {
+	return i+1 < len(ordered) && bytes.Equal(o.writes[ordered[i]].key, o.writes[ordered[i+1]].key)
+}
+
+// sort merges the remaining writes into order, from the back.
 func (o *overlay) sort() {
-	slices.Sort(o.fresh)
-	i, j := len(o.sorted)-1, len(o.fresh)-1
-	o.sorted = append(o.sorted, o.fresh...)
-	for k := len(o.sorted) - 1; j >= 0; k-- {
-		if i >= 0 && o.sorted[i] > o.fresh[j] {
-			o.sorted[k] = o.sorted[i]
+	i := len(o.order) - 1
+	for at := len(o.order); at < len(o.writes); at++ {
+		o.order = append(o.order, at)
+	}
+	slices.SortFunc(o.order[i+1:], o.compare)
+	if i < 0 {
+		return
+	}
+	fresh := slices.Clone(o.order[i+1:])
+	for k, j := len(o.order)-1, len(fresh)-1; j >= 0; k-- {
+		if i >= 0 && o.compare(o.order[i], fresh[j]) > 0 {
+			o.order[k] = o.order[i]
 			i--
 		} else {
-			o.sorted[k] = o.fresh[j]
+			o.order[k] = fresh[j]
 			j--
 		}
 	}
-	o.sorted, o.fresh = slices.Compact(o.sorted), o.fresh[:0]
 }
 
 func (o *overlay) flush(to Writer) error {
 	o.sort()
-	var buf []byte
-	for _, key := range o.sorted {
-		buf = append(buf[:0], key...)
+	for i, at := range o.order {
 		var err error
-		switch w, ok := o.writes[key]; {
-		case !ok:
+		switch w := o.writes[at]; {
+		case o.superseded(o.order, i):
 		case w.deleted:
-			err = to.Delete(buf)
+			err = to.Delete(w.key)
 		default:
-			err = to.Set(buf, w.value)
+			err = to.Set(w.key, w.value)
 		}
 		if err != nil {
 			return err
