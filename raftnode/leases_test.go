@@ -351,11 +351,9 @@ func TestRefusedLeaseCallHasItsOwnErrorAndChangesNothing(t *testing.T) {
 	})
 }
 
-// A node reads its leases back newest first, and the entries that it applies
-// meanwhile are about the oldest.
-func TestNodeThatIsStillLoadingLeasesAppliesEntriesAlike(t *testing.T) {
+func TestLeasesAndTheirCountsSurviveACrashAndASnapshot(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
-		const n, ttl = 20_000, 5 * time.Second
+		const n, ttl = 6000, 5 * time.Second
 		c.Found("a", "b", "c")
 		c.lead("a")
 		m := c.Node("a").Leases()
@@ -391,6 +389,41 @@ func TestNodeThatIsStillLoadingLeasesAppliesEntriesAlike(t *testing.T) {
 			}
 		}
 	})
+}
+
+// A node reads its leases back newest first, while the oldest are being revoked.
+// This runs on real time, since fake time stands still until the reading is over.
+func TestNodeThatIsStillLoadingLeasesAppliesEntriesAlike(t *testing.T) {
+	const n = 100_000
+	ctx := within(t, time.Minute)
+	start := func(config raftnode.Config) *raftnode.Node {
+		node, err := raftnode.Start(ctx, config)
+		check(t, err)
+		t.Cleanup(func() { _ = node.Close() })
+		return node
+	}
+	config := raftnode.Config{Name: "a", Dir: t.TempDir(), Memory: 4 << 20} // Little is left to replay.
+	a := start(config)
+	granted, err := a.Leases().GrantMany(ctx, slices.Repeat([]time.Duration{time.Hour}, n))
+	check(t, err)
+	check(t, a.Close())
+
+	a = start(config)
+	check(t, a.Leases().Revoke(ctx, granted[0].ID))
+	check(t, errorOf(a.Members().Add(ctx, "b", membership.AsLearner())))
+	b := start(raftnode.Config{Name: "b", Dir: t.TempDir(), Seeds: []string{a.Status().Address}})
+	revoked := 1
+	for s := b.Status(); s.Leases == 0 || s.UnloadedLeases > 0; s = b.Status() {
+		check(t, a.Leases().Revoke(ctx, granted[revoked].ID))
+		revoked++
+	}
+
+	for _, node := range []*raftnode.Node{a, b} {
+		wantError(t, errorOf(node.Leases().Lookup(ctx, granted[revoked-1].ID)), lease.ErrNotFound)
+		if s := node.Status(); s.Leases != n-revoked {
+			t.Errorf("%s has %d leases, want %d", s.Name, s.Leases, n-revoked)
+		}
+	}
 }
 
 func TestLeasesKeepTheirTimeThroughAnOutageLongerThanTheirTTL(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -27,6 +28,8 @@ type etcdCluster struct {
 	strict bool
 	nodes  [maxNodes]*embed.Etcd
 	stop   [maxNodes]func()
+
+	lastLease atomic.Int64 // The last ID that grantMany chose.
 }
 
 var _ interface {

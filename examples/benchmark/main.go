@@ -3,6 +3,11 @@
 //
 //	go -C examples/benchmark run .
 //
+// Leases by the million take half an hour, and have a command of their own,
+// which leases.go describes:
+//
+//	go -C examples/benchmark run . leases
+//
 // It is a module of its own, so that the library does not depend on its peers.
 //
 // # Method
@@ -54,7 +59,7 @@ type options struct {
 }
 
 func main() {
-	opts, err := parseFlags(os.Args[1:], os.Stderr)
+	command, err := parseCommand(os.Args[1:])
 	if errors.Is(err, flag.ErrHelp) {
 		return
 	}
@@ -64,15 +69,31 @@ func main() {
 	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	results, err := run(ctx, opts, os.Stderr)
+	err = command(ctx)
 	stop()
-	if err == nil {
-		err = printTable(os.Stdout, opts, results)
-	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "benchmark:", err)
 		os.Exit(1)
 	}
+}
+
+// parseCommand returns the work that the arguments ask for.
+func parseCommand(args []string) (func(context.Context) error, error) {
+	switch {
+	case len(args) > 0 && args[0] == "leases":
+		opts, err := parseLeaseFlags(args[1:], os.Stderr)
+		return func(ctx context.Context) error { return runLeases(ctx, opts, os.Stdout, os.Stderr) }, err
+	case isLearner(args):
+		return func(ctx context.Context) error { return runLearner(ctx, args[1], args[2], args[3]) }, nil
+	}
+	opts, err := parseFlags(args, os.Stderr)
+	return func(ctx context.Context) error {
+		results, err := run(ctx, opts, os.Stderr)
+		if err != nil {
+			return err
+		}
+		return printTable(os.Stdout, opts, results)
+	}, err
 }
 
 func parseFlags(args []string, usage io.Writer) (options, error) {

@@ -24,17 +24,11 @@ type cell struct{ row, figure, system string }
 
 // run takes every chosen measurement, and stops at the first that fails.
 func run(ctx context.Context, opts options, progress io.Writer) (_ results, err error) {
-	if opts.cpuProfile != "" {
-		file, createErr := os.Create(opts.cpuProfile)
-		if createErr != nil {
-			return nil, createErr
-		}
-		defer func() { err = errors.Join(err, file.Close()) }()
-		if err := pprof.StartCPUProfile(file); err != nil {
-			return nil, err
-		}
-		defer pprof.StopCPUProfile()
+	stopProfile, err := startCPUProfile(opts.cpuProfile)
+	if err != nil {
+		return nil, err
 	}
+	defer func() { err = errors.Join(err, stopProfile()) }()
 
 	turns := schedule(opts)
 	if len(turns) == 0 {
@@ -84,26 +78,52 @@ func (t turn) take(ctx context.Context, opts options) (values []float64, err err
 	ctx, cancel := context.WithTimeout(ctx, 2*opts.duration+patience)
 	defer cancel()
 
-	root, err := os.MkdirTemp(opts.dir, "quorate-benchmark-")
+	err = t.system.use(ctx, opts.dir, t.row.name, func(ctx context.Context, c cluster) (err error) {
+		values, err = t.row.measurement.take(ctx, c, opts)
+		if err == nil && opts.memProfile != "" {
+			err = writeHeapProfile(opts.memProfile)
+		}
+		return err
+	})
+	return values, err
+}
+
+// use gives measure a new cluster under dir, not yet started, and leaves nothing
+// of it behind. Row tags the work in a CPU profile.
+func (s system) use(ctx context.Context, dir, row string, measure func(context.Context, cluster) error) (err error) {
+	root, err := os.MkdirTemp(dir, "quorate-benchmark-")
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(root)) }()
 	debug.FreeOSMemory() // No system inherits another's garbage, or its heap goal.
 	place, err := newSite(root)
 	if err != nil {
-		return nil, err
+		return err
 	}
 
-	c := t.system.open(place)
+	c := s.open(place)
 	defer func() { err = errors.Join(err, c.close()) }()
-	pprof.Do(ctx, pprof.Labels("row", t.row.name, "system", t.system.name), func(ctx context.Context) {
-		values, err = t.row.measurement.take(ctx, c, opts)
-	})
-	if err == nil && opts.memProfile != "" {
-		err = writeHeapProfile(opts.memProfile)
+	pprof.Do(ctx, pprof.Labels("row", row, "system", s.name), func(ctx context.Context) { err = measure(ctx, c) })
+	return err
+}
+
+// startCPUProfile does nothing if path is empty.
+func startCPUProfile(path string) (stop func() error, err error) {
+	if path == "" {
+		return func() error { return nil }, nil
 	}
-	return values, err
+	file, err := os.Create(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := pprof.StartCPUProfile(file); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return func() error {
+		pprof.StopCPUProfile()
+		return file.Close()
+	}, nil
 }
 
 func writeHeapProfile(path string) error {

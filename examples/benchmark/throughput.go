@@ -39,6 +39,11 @@ func throughput(ctx context.Context, c cluster, callers int, duration time.Durat
 	if err != nil {
 		return nil, err
 	}
+	return throughputAt(ctx, c, leader, callers, duration, call)
+}
+
+// throughputAt is throughput on a cluster that is running already.
+func throughputAt(ctx context.Context, c cluster, leader node, callers int, duration time.Duration, call func(context.Context, node, workload) error) ([]float64, error) {
 	workloads := make([]workload, callers)
 	for i := range workloads {
 		workloads[i] = newWorkload(i)
