@@ -15,10 +15,15 @@ import (
 // Lead runs the planner and the policy at every change of the state or of
 // health, until the term ends.
 func (s *Service) Lead(ctx context.Context, term rsm.Term) error {
-	l := &leader{term: term}
+	s.leading.Store(true)
+	defer s.leading.Store(false)
+	l, absent := &leader{term: term}, absentees{}
 	for ctx.Err() == nil {
 		applied, changed := s.applied()
 		health, observed := s.health()
+		if health.Leader == term.Seat() {
+			absent.update(s.log, applied, health, term.ElectionTimeout())
+		}
 		acted, err := l.act(ctx, applied, health)
 
 		var retry <-chan time.Time

@@ -69,7 +69,7 @@ func (m *Manager) start(ctx context.Context, kind wire.MembershipRequest_Kind, m
 	if o.dryRun {
 		status, err := query[wire.MembershipStatus](ctx, m.conn, &wire.MembershipQuery{Kind: &wire.MembershipQuery_DryRun{DryRun: r}}, nil)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", describe(r), rsm.NotApplied(err))
+			return nil, fmt.Errorf("%s: %w", describe(r), rsm.Mark(err, rsm.ErrNotApplied))
 		}
 		op := m.newOperation(status)
 		op.known.DryRun = true

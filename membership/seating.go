@@ -21,6 +21,9 @@ func (s Seating) state() *state { return cmp.Or(s.applied, &state{}) }
 // zero before there is any state.
 func (s Seating) Version() uint64 { return s.state().version }
 
+// Joint reports whether a change of voters is half made.
+func (s Seating) Joint() bool { return s.state().joint() }
+
 // Servers returns every seat in order, pending ones too.
 func (s Seating) Servers() []*wire.Server {
 	var servers []*wire.Server

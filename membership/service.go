@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -25,6 +26,8 @@ type Service struct {
 
 	// working includes the open transaction. It belongs to the applier.
 	working *state
+	// leading is set while Lead runs.
+	leading atomic.Bool
 
 	changed rsm.Signal
 	mu      sync.Mutex // Guards the rest.
@@ -136,29 +139,6 @@ func (s *Service) publish(old *state, e *edit, forgotten []string) {
 	}
 	s.mu.Unlock()
 	s.changed.Notify()
-}
-
-// report logs what an edit changed.
-func (s *Service) report(old *state, e *edit) {
-	for _, op := range e.running {
-		if op.number > old.lastOperation {
-			s.log.Info("membership operation started", "key", op.key, "request", op.request, "by", op.by)
-		}
-	}
-	for _, c := range changes(old, e.state) {
-		shown := c.member.shown(rsm.Health{})
-		s.log.Info("member "+string(c.kind), "name", shown.GetName(), "role", Role(shown.GetRole()), "address", shown.GetAddress())
-	}
-	for _, op := range e.ended {
-		// A request for what was already so is no news.
-		if op.number <= old.lastOperation || len(e.ended) > 1 {
-			s.log.Info("membership operation ended", "key", op.key, "request", op.request, "state", op.state)
-		}
-	}
-	if e.policy != old.policy {
-		s.log.Info("membership policy changed", "open", e.policy.Open, "voters", e.policy.Voters,
-			"dead_after", e.policy.DeadAfter, "remove_after", e.policy.RemoveAfter)
-	}
 }
 
 // applied returns the latest published state, and a channel that is closed
