@@ -217,3 +217,16 @@ func TestNodeFollowsASeedThatIsCorrectedFromAnotherCluster(t *testing.T) {
 		c.Ready("b")
 	})
 }
+
+func TestSeatedNodeWarnsOfASeedInAnotherCluster(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a")
+		c.Start("x", seeds())
+		c.Ready("x")
+		c.Stop("a")
+		c.Start("a", seeds(c.Address("x")))
+		c.Ready("a")
+		c.Eventually("a warning", func() bool { return c.Node("a").Status().Warning != "" })
+		wantWords(t, c.Node("a").Status().Warning, "another cluster", c.Address("x"))
+	})
+}

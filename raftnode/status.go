@@ -49,7 +49,8 @@ type Status struct {
 	// nothing does.
 	WaitingFor string
 	// Warning says why the roster does not show the node's present name or
-	// address, if it does not. The node works meanwhile.
+	// address, if it does not, and names any seed that was in another cluster
+	// when the node started. The node works meanwhile.
 	Warning string
 
 	// Leader is the leader's name, or empty while none is known.
@@ -90,7 +91,7 @@ func (n *Node) Status() Status {
 	s := Status{
 		Name: n.enroller.Claim.GetName(), Address: n.settings.Advertise, ID: cmp.Or(id.Member, n.settings.id),
 		Cluster: cluster.GetName(), Epoch: cluster.GetEpoch().GetNumber(),
-		State: Waiting, WaitingFor: cmp.Or(report.Waiting, "its data to load"), Warning: report.Warning,
+		State: Waiting, WaitingFor: cmp.Or(report.Waiting, "its data to load"), Warning: report.Warnings(),
 	}
 	s.ClusterID, _ = uuid.FromBytes(cluster.GetId())
 	for _, aside := range n.store.Asides() {

@@ -11,7 +11,8 @@ import (
 	"github.com/quorate/quorate/membership"
 )
 
-const recoverAdvice = "if the lost disks cannot be brought back and leave no majority, Recover the cluster from a survivor"
+const recoverAdvice = "if the lost disks cannot be brought back and leave no majority, it takes a forced recovery (Recover), " +
+	"which this version does not have yet; keep the survivors' directories"
 
 // voters returns the roster's record of each voter.
 func voters(seating membership.Seating) []*wire.Claim {
@@ -25,8 +26,9 @@ func voters(seating membership.Seating) []*wire.Claim {
 	return claims
 }
 
-// diagnose says what a node with no leader is waiting for.
-func diagnose(self *wire.Standing, voters []*wire.Claim, findings []finding) string {
+// diagnose says what a node with no leader is waiting for. While the
+// configuration is joint, voters holds both halves, and no one count decides.
+func diagnose(self *wire.Standing, voters []*wire.Claim, joint bool, findings []finding) string {
 	standings := []*wire.Standing{self}
 	for _, f := range findings {
 		if f.standing != nil {
@@ -47,7 +49,9 @@ func diagnose(self *wire.Standing, voters []*wire.Claim, findings []finding) str
 	}
 
 	text, majority := "a leader", len(voters)/2+1
-	if len(voters)-len(silent)-len(wiped) < majority && len(voters) > 0 {
+	if joint {
+		text += ", which in the middle of a change takes majorities of both the old voters and the new"
+	} else if len(voters)-len(silent)-len(wiped) < majority && len(voters) > 0 {
 		text += fmt.Sprintf(", which takes %d of the %d voters", majority, len(voters))
 	}
 	if len(silent) > 0 {
@@ -55,7 +59,7 @@ func diagnose(self *wire.Standing, voters []*wire.Claim, findings []finding) str
 	}
 	if len(wiped) > 0 {
 		text += "; back with a blank disk, which has no vote: " + strings.Join(wiped, ", ")
-		if len(voters)-len(wiped) < majority {
+		if joint || len(voters)-len(wiped) < majority {
 			text += "; " + recoverAdvice
 		}
 	}

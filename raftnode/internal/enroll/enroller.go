@@ -55,6 +55,17 @@ type Report struct {
 	// or that Warning says why not.
 	Settled bool
 	Warning string
+	// SeedWarning names the seeds that were in another cluster when the node
+	// took its seat.
+	SeedWarning string
+}
+
+// Warnings returns all that an operator should know, as one text.
+func (r Report) Warnings() string {
+	if r.Warning != "" && r.SeedWarning != "" {
+		return r.Warning + "; and " + r.SeedWarning
+	}
+	return r.Warning + r.SeedWarning
 }
 
 // Enroller lasts as long as its node. Seek and Tend take turns on one goroutine;

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -17,6 +18,12 @@ import (
 // it looks for the others; once it has, it brings the roster's record of the
 // node up to date. It returns an error only if the node cannot go on.
 func (e *Enroller) Tend(ctx context.Context, node Seated) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var checking sync.WaitGroup
+	defer checking.Wait()
+	defer cancel()
+	checking.Go(func() { e.checkSeeds(ctx) })
+
 	for _, server := range e.standing().GetServers() {
 		node.Mesh.Greet(rsm.Seat(server.GetSeat()), server.GetAddress())
 	}
@@ -46,6 +53,24 @@ func (e *Enroller) Tend(ctx context.Context, node Seated) error {
 		}
 	}
 	return nil
+}
+
+// checkSeeds warns of seeds that are members of another cluster. A seated node
+// needs no seed to serve, so nothing else would show that it was started on the
+// wrong directory, or with the wrong seeds.
+func (e *Enroller) checkSeeds(ctx context.Context) {
+	if len(e.Seeds) == 0 {
+		return
+	}
+	findings := slices.SortedFunc(e.survey(ctx), func(a, b finding) int { return strings.Compare(a.address, b.address) })
+	strangers := e.strangers(findings)
+	if strangers == "" || ctx.Err() != nil {
+		return
+	}
+	warning := fmt.Sprintf("this node's directory is of cluster %s, but at its start the seeds disagreed%s; check the seeds and the directory",
+		describe(e.Cluster()), strangers)
+	e.update(func(r *Report) { r.SeedWarning = warning })
+	e.Logger.Warn("a seed belongs to another cluster", "reason", warning)
 }
 
 // LookAround is for a node that is the only voter it knows of, before it leads.
@@ -117,7 +142,7 @@ func (e *Enroller) search(ctx context.Context, node Seated, found <-chan struct{
 
 	slices.SortFunc(findings, func(a, b finding) int { return strings.Compare(a.address, b.address) })
 	seating, _ := e.Members.Seating()
-	waiting := diagnose(e.standing(), voters(seating), findings) + e.strangers(findings)
+	waiting := diagnose(e.standing(), voters(seating), seating.Joint(), findings) + e.strangers(findings)
 	if e.update(func(r *Report) { r.Waiting = waiting }) {
 		e.Logger.Warn("waiting", "for", waiting)
 	}
