@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/quorate/quorate/lease/kv"
 )
@@ -113,6 +115,7 @@ func TestOperationsFromRequestToOutcome(t *testing.T) {
 	impatient.exits(exitFailed, `is waiting for "ghost" to join`, "it goes on").prints(`{"key": "k1", "state": "running"}`)
 	c.ok("cancel", "k1").prints(`{"key": "k1", "state": "cancelled", "waiting_for": ""}`)
 	waiter.exits(exitFailed, "was cancelled").prints(`{"state": "cancelled"}`)
+	c.run("add", "ghost", "--key", "k1", "--no-wait").exits(exitFailed, "was cancelled").prints(`{"state": "cancelled"}`)
 
 	waiter = c.run("add", "ghost", "--key", "k2").says("waiting for")
 	c.ok("remove", "ghost", "--key", "k3")
@@ -129,6 +132,48 @@ func TestOperationsFromRequestToOutcome(t *testing.T) {
 	c.serve("b")
 	waiter.exits(0).prints(`{"state": "done", "waiting_for": ""}`)
 	c.ok("members", "--seeds", c.seeds("b")).prints(`{"members": [{"name": "b", "role": "voter"}]}`)
+}
+
+func TestAddressIsRefusedAsANewcomersName(t *testing.T) {
+	c := newCluster(t, "a:7400")
+	for _, line := range []string{"add 127.0.0.1:7404", "add http://x", "replace a:7400 localhost:7404", "set --voters a:7400,[::1]:9"} {
+		c.run(strings.Fields(line)...).exits(exitUsage, "operations take names").prints("")
+	}
+	c.ok("set", "--voters", "A:7400")
+	c.ok("add", "db:2", "--dry-run")
+}
+
+func TestDryRunIsRefusedInTheSameWords(t *testing.T) {
+	c := newCluster(t, "a")
+	c.ok("members")
+	dry, wet := c.run("remove", "a", "--dry-run").exits(exitFailed), c.run("remove", "a").exits(exitFailed)
+	if dry.stderr.String() != wet.stderr.String() {
+		t.Errorf("the dry run said %s and the request %s", &dry.stderr, &wet.stderr)
+	}
+}
+
+func TestOnlyABlockerThatLastsIsTold(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var stderr buffer
+		a := &app{console: console{stderr: &stderr}}
+		for message, lasts := range map[string]time.Duration{"brief": blockerPatience / 2, "lasting": 2 * blockerPatience} {
+			withdraw := a.tellLater(message)
+			time.Sleep(lasts)
+			withdraw()
+		}
+		if got := stderr.String(); got != "lasting\n" {
+			t.Errorf("told %q", got)
+		}
+	})
+}
+
+func TestNoHintIsGivenWhereNoServerAnswers(t *testing.T) {
+	for line, hint := range map[string]string{"members": "--stale", "transfer a": "only a voter"} {
+		v := begin(t, nil, "", append(strings.Fields(line), "--seeds", freeAddress(t), "--timeout", "50ms")...).exits(exitFailed, "timed out")
+		if strings.Contains(v.stderr.String(), hint) {
+			t.Errorf("%s said %s", line, &v.stderr)
+		}
+	}
 }
 
 func TestPolicyChangesOnlyTheRulesThatAreGiven(t *testing.T) {
@@ -191,7 +236,8 @@ func TestWrongUsageExitsWithTwoAndSaysWhy(t *testing.T) {
 		"get k --raw":                   "not both",
 		"lease grant soon":              "not a TTL",
 		"lease show x":                  "not a lease ID",
-		"serve":                         "directory is required",
+		"serve":                         "--dir: a data directory is required",
+		"serve --election-timeout 1ms":  "--election-timeout: 1ms",
 		"serve --seeds=":                "--seeds is empty",
 		"serve --tag x":                 "KEY=VALUE",
 		"serve --tag x=1 --tag x=2":     "already",

@@ -18,7 +18,7 @@ const (
 	exitRemoved  = 4
 )
 
-// usageError is a fault in the command line. The cluster was not asked.
+// usageError is a fault in the command line. Nothing was changed.
 type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }

@@ -34,8 +34,8 @@ func (a *app) membersCommand() *cobra.Command {
 				options = append(options, membership.Stale())
 			}
 			roster, err := c.Members().List(ctx, options...)
-			if err != nil && !stale {
-				return fmt.Errorf("%w\nif the cluster has no leader, try --stale", err)
+			if err != nil && !stale && forWantOfALeader(err) {
+				return fmt.Errorf("%w\nwithout a leader, try --stale", err)
 			}
 			if err != nil {
 				return err
@@ -50,6 +50,12 @@ func (a *app) membersCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&stale, "stale", false, staleUsage)
 	cmd.Flags().Var(parsed[membership.Role]{&role, parseRole}, "role", "list only this `ROLE`: voter, learner or observer")
 	return cmd
+}
+
+// forWantOfALeader reports whether a member was reached that knew no leader. A
+// client keeps only the words of the servers that it passes over.
+func forWantOfALeader(err error) bool {
+	return strings.Contains(err.Error(), "it is waiting for a leader") || strings.Contains(err.Error(), "no leader is known")
 }
 
 const staleUsage = "take one node's word, which needs no quorum and may be out of date"
@@ -78,8 +84,8 @@ type memberReport struct {
 	Role               membership.Role   `json:"role"`
 	Address            string            `json:"address"`
 	Healthy            bool              `json:"healthy"`
-	Lag                uint64            `json:"lag"`
-	LastContactSeconds float64           `json:"last_contact_seconds"`
+	Lag                *uint64           `json:"lag"`
+	LastContactSeconds *float64          `json:"last_contact_seconds"`
 	Zone               string            `json:"zone"`
 	Tags               map[string]string `json:"tags"`
 	Version            int               `json:"version"`
@@ -95,7 +101,8 @@ type targetReport struct {
 func newRosterReport(roster membership.Roster) rosterReport {
 	r := rosterReport{
 		Version: roster.Version, Joint: roster.Joint, Leader: roster.Leader,
-		Members: each(roster.Members, newMemberReport), Goal: each(roster.Goal, newTargetReport),
+		Members: each(roster.Members, func(m membership.Member) memberReport { return newMemberReport(m, roster.Leader) }),
+		Goal:    each(roster.Goal, newTargetReport),
 	}
 	for _, t := range r.Goal {
 		if !slices.ContainsFunc(r.Members, func(m memberReport) bool { return m.Name == t.Name && m.Role == t.Role }) {
@@ -105,11 +112,13 @@ func newRosterReport(roster membership.Roster) rosterReport {
 	return r
 }
 
-func newMemberReport(m membership.Member) memberReport {
+func newMemberReport(m membership.Member, leader string) memberReport {
 	r := memberReport{
-		Name: m.Name, ID: m.ID.String(), Role: m.Role, Address: m.Address,
-		Healthy: m.Healthy, Lag: m.Lag, LastContactSeconds: seconds(m.LastContact),
+		Name: m.Name, ID: m.ID.String(), Role: m.Role, Address: m.Address, Healthy: m.Healthy,
 		Zone: m.Zone, Tags: map[string]string{}, Version: m.Protocol, ChangingDisk: m.ChangingDisk,
+	}
+	if leader != "" { // Only a leader measures these.
+		r.Lag, r.LastContactSeconds = new(m.Lag), new(seconds(m.LastContact))
 	}
 	maps.Copy(r.Tags, m.Tags)
 	return r
@@ -130,11 +139,11 @@ func duration(seconds float64) string {
 func (r rosterReport) lines() []string {
 	rows := [][]string{{"NAME", "ROLE", "HEALTH", "ADDRESS", "ZONE", "LAG", "CONTACT", "VERSION", "ID"}}
 	for _, m := range r.Members {
-		role, health, lag, contact := m.Role.String(), m.health(), strconv.FormatUint(m.Lag, 10), duration(m.LastContactSeconds)
-		switch r.Leader {
-		case "":
-			health, lag, contact = "unknown", "", ""
-		case m.Name:
+		role, health, lag, contact := m.Role.String(), "unknown", "", ""
+		if m.Lag != nil {
+			health, lag, contact = m.health(), strconv.FormatUint(*m.Lag, 10), duration(*m.LastContactSeconds)
+		}
+		if m.Name == r.Leader {
 			role, contact = role+", leader", ""
 		}
 		if m.ChangingDisk {
@@ -187,7 +196,7 @@ func (a *app) transferCommand() *cobra.Command {
 		Args:    takes(1, 1),
 		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) error {
 			err := c.Members().Transfer(ctx, args[0])
-			if err != nil && ctx.Err() != nil {
+			if err != nil && ctx.Err() != nil && !strings.Contains(err.Error(), "no server can serve") {
 				return fmt.Errorf("%w\nonly a voter that is answering and caught up can take over", err)
 			}
 			if err != nil {

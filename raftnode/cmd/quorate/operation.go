@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -77,26 +78,52 @@ func (a *app) showOperation(ctx context.Context, op *membership.Operation) error
 	return a.print(newOperationReport(status))
 }
 
-// awaitOperation tells each blocker as it comes, prints the operation as it was
+// blockerPatience is how long a blocker must last to be told. A healthy
+// operation passes through several in less.
+const blockerPatience = 500 * time.Millisecond
+
+// tellLater tells a message after blockerPatience, unless it is withdrawn first.
+// Nothing is written once withdraw has returned.
+func (a *app) tellLater(message string) (withdraw func()) {
+	told := make(chan struct{})
+	timer := time.AfterFunc(blockerPatience, func() {
+		defer close(told)
+		a.tell(message)
+	})
+	return func() {
+		if !timer.Stop() {
+			<-told
+		}
+	}
+}
+
+// awaitOperation tells each blocker that lasts, prints the operation as it was
 // last seen, and succeeds only if it is done.
 func (a *app) awaitOperation(ctx context.Context, op *membership.Operation) error {
 	var last membership.Status
+	withdraw := func() {}
 	for status, err := range op.Watch(ctx) {
+		withdraw()
 		if err != nil {
 			return a.stoppedWaiting(op.Key, last, err)
 		}
 		if last = status; status.State == membership.Running {
-			a.tell("waiting for " + status.WaitingFor)
+			withdraw = a.tellLater("waiting for " + status.WaitingFor)
 		}
 	}
+	return a.conclude(last)
+}
+
+// conclude prints an operation, and fails if it can no longer be done.
+func (a *app) conclude(last membership.Status) error {
 	err := a.print(newOperationReport(last))
 	switch {
-	case err != nil || last.State == membership.Done:
+	case err != nil || last.State == membership.Done || last.State == membership.Running:
 		return err
 	case last.State == membership.Superseded:
-		return fmt.Errorf("the operation %q was superseded by %q", op.Key, last.SupersededBy)
+		return fmt.Errorf("the operation %q was superseded by %q", last.Key, last.SupersededBy)
 	}
-	return fmt.Errorf("the operation %q was %s", op.Key, last.State)
+	return fmt.Errorf("the operation %q was %s", last.Key, last.State)
 }
 
 func (a *app) stoppedWaiting(key string, last membership.Status, cause error) error {

@@ -2,6 +2,10 @@ package main
 
 import (
 	"context"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -34,12 +38,45 @@ func (a *app) requesting(cmd *cobra.Command, submit submitter) *cobra.Command {
 		switch {
 		case err != nil:
 			return err
-		case dryRun || noWait:
+		case dryRun:
 			return a.showOperation(ctx, op)
+		case noWait:
+			status, err := op.Status(ctx)
+			if err != nil {
+				return stateUnknown(op.Key, err)
+			}
+			return a.conclude(status)
 		}
 		return a.awaitOperation(ctx, op)
 	})
 	return cmd
+}
+
+// refuseAddresses fails if an address stands where a newcomer's name belongs.
+// The cluster would take it for a name, and wait for a node of that name.
+func refuseAddresses(ctx context.Context, m *membership.Manager, names ...string) error {
+	for _, name := range names {
+		if !isAddress(name) {
+			continue
+		}
+		roster, err := m.List(ctx)
+		if err != nil {
+			return err
+		}
+		name = properName(roster, name)
+		if !slices.ContainsFunc(roster.Members, func(member membership.Member) bool { return member.Name == name }) {
+			return usagef("%q is an address, and operations take names: give the node's --name; it finds the cluster through its own --seeds", name)
+		}
+	}
+	return nil
+}
+
+// isAddress reports whether text is plainly a URL or a HOST:PORT, as a name such
+// as "db:2" is not.
+func isAddress(text string) bool {
+	host, port, _ := net.SplitHostPort(strings.TrimSpace(text))
+	number, err := strconv.ParseUint(port, 10, 16)
+	return strings.Contains(text, "://") || err == nil && (number >= 1024 || net.ParseIP(host) != nil)
 }
 
 func (a *app) addCommand() *cobra.Command {
@@ -53,6 +90,9 @@ before or after. It gets a vote only once it has caught up.`,
   quorate add standby-1 --learner --key ticket-4711`,
 		Args: takes(1, 1),
 	}, func(ctx context.Context, m *membership.Manager, args []string, options []membership.Option) (*membership.Operation, error) {
+		if err := refuseAddresses(ctx, m, args[0]); err != nil {
+			return nil, err
+		}
 		if learner {
 			options = append(options, membership.AsLearner())
 		}
@@ -83,6 +123,9 @@ If both are the same name, another disk takes that member's place.`,
   quorate replace app-1 app-3 --timeout 10m`,
 		Args: takes(2, 2),
 	}, func(ctx context.Context, m *membership.Manager, args []string, options []membership.Option) (*membership.Operation, error) {
+		if err := refuseAddresses(ctx, m, args[1]); err != nil {
+			return nil, err
+		}
 		return m.Replace(ctx, args[0], args[1], options...)
 	})
 }
@@ -126,6 +169,9 @@ every learner does.`,
 			return nil
 		},
 	}, func(ctx context.Context, m *membership.Manager, _ []string, options []membership.Option) (*membership.Operation, error) {
+		if err := refuseAddresses(ctx, m, slices.Concat(voters, learners)...); err != nil {
+			return nil, err
+		}
 		return m.Set(ctx, voters, learners, options...)
 	})
 	cmd.Flags().Var(&voters, "voters", "all the voters, as `NAME,...` (required)")

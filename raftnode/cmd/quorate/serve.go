@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -20,6 +21,7 @@ func (a *app) serveCommand() *cobra.Command {
 		founders  list
 		level     slog.Level
 		memoryMiB uint32
+		purge     bool
 	)
 	cmd := &cobra.Command{
 		Use:   "serve --dir DIR",
@@ -44,7 +46,7 @@ a lost disk. With neither --seeds nor --founders, the node is a cluster of one.`
 			config.Seeds, config.Founders, config.Cluster, config.Insecure = a.seeds, founders, a.cluster, a.insecure
 			config.Memory = int64(memoryMiB) << 20
 			config.Logger = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))
-			return serve(cmd.Context(), config)
+			return serve(cmd.Context(), config, purge)
 		},
 	}
 	flags := cmd.Flags()
@@ -60,20 +62,38 @@ a lost disk. With neither --seeds nor --founders, the node is a cluster of one.`
 	flags.DurationVar(&config.ElectionTimeout, "election-timeout", time.Second, "how long a silent leader is waited for")
 	flags.Uint32Var(&memoryMiB, "memory-mib", 0, "`N` MiB for the storage engine's caches and buffers (default 128)")
 	flags.BoolVar(&config.StopWhenRemoved, "stop-when-removed", false, "exit with 4 when removed, rather than wait to be added again")
+	flags.BoolVar(&purge, "purge-set-aside", false, "at the start, delete the old data that status lists as set aside")
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "log from this `LEVEL` up: debug, info, warn or error")
 	return cmd
 }
 
+// inFlags rewords the faults of a Config, each of which starts a line with its
+// field, for someone who typed flags.
+func inFlags(err error) error {
+	return errors.New(strings.NewReplacer(
+		"\nDir:", "\n--dir:", "\nName:", "\n--name:", "\nID:", "\n--id:", "\nZone:", "\n--zone:", "\nTags:", "\n--tag:",
+		"\nCluster:", "\n--cluster:", "\nClusterID:", "\n--cluster-id:", "\nFounders:", "\n--founders:",
+		"\nListen:", "\n--listen:", "\nAdvertise:", "\n--advertise:", "\nSeeds:", "\n--seeds:",
+		"\nElectionTimeout:", "\n--election-timeout:", "\nMemory:", "\n--memory-mib:",
+		"set Advertise (--advertise)", "set --advertise", "set Insecure (--insecure)", "set --insecure", "set Name:", "set --name:",
+	).Replace(err.Error()))
+}
+
 // serve runs a node until ctx ends, which is success, or the node stops.
-func serve(ctx context.Context, config raftnode.Config) error {
+func serve(ctx context.Context, config raftnode.Config, purge bool) error {
 	node, err := raftnode.Start(ctx, config)
 	switch {
 	case errors.Is(err, raftnode.ErrInvalid):
-		return usageError{err}
+		return usageError{inFlags(err)}
 	case err != nil && errors.Is(err, context.Cause(ctx)):
 		return nil
 	case err != nil:
 		return err
+	}
+	if purge {
+		if err := node.PurgeSetAside(); err != nil {
+			config.Logger.Warn("the data that was set aside is not all deleted", "reason", err.Error())
+		}
 	}
 
 	select {

@@ -174,6 +174,12 @@ func TestRemovingTheNodeThatIsAsked(t *testing.T) {
 
 	c.ok("add", "a").prints(`{"state": "done"}`)
 	c.ok("status", "--seeds", c.seeds("a")).prints(`{"set_aside": [{"path": "<string>", "bytes": "<number>"}]}`)
+	c.plain("status", "--seeds", c.seeds("a")).shows("--purge-set-aside")
+	c.nodes["a"].kill()
+	c.serve("a", "--purge-set-aside")
+	eventually(t, "the purge", func() bool {
+		return strings.Contains(c.ok("status", "--seeds", c.seeds("a")).stdout.String(), `"set_aside":[]`)
+	})
 }
 
 func TestSeedsThatCannotServeArePassedOver(t *testing.T) {
@@ -202,7 +208,7 @@ func TestWithoutAQuorumOnlyStaleReadsAndStatusAnswer(t *testing.T) {
 	c.nodes["a"].kill()
 	eventually(t, "b to know no leader", func() bool { return c.ok("status").field("leader") == "" })
 
-	c.ok("members", "--stale").prints(`{"leader": "", "members": [{"name": "a", "healthy": false}, {"name": "b"}]}`)
+	c.ok("members", "--stale").prints(`{"leader": "", "members": [{"name": "a", "healthy": false, "lag": null, "last_contact_seconds": null}, {"name": "b"}]}`)
 	c.plain("members", "--stale").shows("unknown", "knows no leader")
 	c.ok("get", "k", "--stale").prints(`{"value": "v"}`)
 	c.run("members", "--timeout", "200ms").exits(exitFailed, "timed out after 200ms", "--stale").prints("")

@@ -92,7 +92,7 @@ func (r statusReport) lines() []string {
 		pairs = append(pairs, [2]string{"slow applies", fmt.Sprintf("%d (the node's log names them)", r.SlowApplies)})
 	}
 	for _, aside := range r.SetAside {
-		pairs = append(pairs, [2]string{"set aside", fmt.Sprintf("%s (%d bytes)", aside.Path, aside.Bytes)})
+		pairs = append(pairs, [2]string{"set aside", fmt.Sprintf("%s (%d bytes; serve --purge-set-aside deletes it)", aside.Path, aside.Bytes)})
 	}
 	return fields(pairs...)
 }

@@ -65,7 +65,7 @@ func newEventReport(e membership.Event, seen time.Time) eventReport {
 	case e.Type == membership.EventGoal:
 		r.Goal = roster.Goal
 	case e.Member.Name != "":
-		r.Member = new(newMemberReport(e.Member))
+		r.Member = new(newMemberReport(e.Member, e.Roster.Leader))
 	}
 	return r
 }
