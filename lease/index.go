@@ -9,6 +9,14 @@ import (
 const (
 	// fillStep is about how many records one turn of the background fill reads.
 	fillStep = 2 * pageSize
+	// fillSpan is how many pages one turn covers. Until it is compacted, the state
+	// has a tombstone for each ended lease, which a scan must step over unseen.
+	fillSpan = 32
+	// After fillGap pages without a lease, the fill takes itself to be in a gap
+	// where IDs jumped, which is too wide to walk, and seeks the far side of it.
+	fillGap = MaxLeases / pageSize
+	// maxEmptyPages bounds what callers can make the index remember.
+	maxEmptyPages = 4096
 
 	// A sweep visits each slot of the wheel, and then each lane of the backlog.
 	sweepLength = wheelSlots + backlogLanes
@@ -30,8 +38,10 @@ type index struct {
 	codec   codec
 
 	// The pages from filledFrom up are as in the state. So is any lower page
-	// that the table has; of the others nothing is known.
+	// that the table has or that is in empty; of the others nothing is known.
 	filledFrom pageNumber
+	empty      map[pageNumber]bool // No grant goes to these, so they stay empty.
+	barren     pageNumber          // How many pages the fill has covered since it met a lease.
 
 	toSweep int // How much of sweepLength the running sweep has left.
 }
@@ -53,9 +63,15 @@ func (x *index) load(view *rsm.View, n counters) error {
 // View may be an open transaction. It has not written to a page that is missing,
 // because it could only have done so after calling get.
 func (x *index) get(view *rsm.View, id ID) (record, error) {
-	if n := pageOf(id); n < x.filledFrom && !x.table.hasPage(n) {
+	if n := pageOf(id); n < x.filledFrom && !x.table.hasPage(n) && !x.empty[n] {
 		if err := x.loadPage(view, n); err != nil {
 			return record{}, err
+		}
+		if !x.table.hasPage(n) {
+			if x.empty == nil || len(x.empty) == maxEmptyPages {
+				x.empty = map[pageNumber]bool{}
+			}
+			x.empty[n] = true
 		}
 	}
 	return x.table.get(id), nil
@@ -77,16 +93,26 @@ func (x *index) loadPage(view *rsm.View, n pageNumber) error {
 // state has count leases.
 func (x *index) fill(view *rsm.View, count int) (more bool, err error) {
 	if x.filledFrom == 0 || x.table.len == count {
-		x.filledFrom = 0
+		x.filledFrom, x.empty = 0, nil
 		return false, nil
 	}
 	n, read := x.filledFrom-1, 0
+	lowest := x.filledFrom - min(x.filledFrom, fillSpan)
+	if x.barren >= fillGap {
+		lowest = 0
+	}
 	cells := make([]cell, 0, pageSize)
-	err = x.codec.scanRecords(view, n.last(), 0, func(id ID, r record) bool {
+	err = x.codec.scanRecords(view, n.last(), lowest.first(), func(id ID, r record) bool {
+		if x.barren >= fillGap {
+			// This is the far side of the gap, and the next turn starts here.
+			lowest, read = pageOf(id)+1, 1
+			return false
+		}
 		if pageOf(id) != n {
 			x.install(n, cells)
 			n, cells = pageOf(id), cells[:0]
-			if more = read >= fillStep; more {
+			if read >= fillStep {
+				lowest = n + 1
 				return false
 			}
 		}
@@ -98,11 +124,13 @@ func (x *index) fill(view *rsm.View, count int) (more bool, err error) {
 		return false, err
 	}
 	x.install(n, cells)
-	x.filledFrom = 0
-	if more {
-		x.filledFrom = n + 1
+	if x.barren += x.filledFrom - lowest; read > 0 {
+		x.barren = 0
 	}
-	return more, nil
+	if x.filledFrom = lowest; lowest == 0 {
+		x.empty = nil
+	}
+	return lowest > 0, nil
 }
 
 // install enters a page as it was scanned, newest lease first, unless the table
