@@ -71,9 +71,12 @@ type Status struct {
 	// ReapedLeases counts the leases that have ended by running out, over the
 	// cluster's whole life. Nodes that have applied the same entries agree on it.
 	ReapedLeases uint64
-	// SlowApplies counts the commands that took over 100 ms to apply, since
-	// the node took its seat. The log names each.
+	// SlowApplies counts the log entries that took over 100 ms to apply, and
+	// the commits that took as long, since the node took its seat.
 	SlowApplies uint64
+	// LastSlowApply describes the latest of them, for people to read: when it
+	// was, and its costliest command's service, kind, key or size, and proposer.
+	LastSlowApply string
 	// SetAside lists the data of the node's earlier seats, which is kept
 	// until [Node.PurgeSetAside].
 	SetAside []SetAside
@@ -116,7 +119,7 @@ func (n *Node) describeSeat(s *Status, o *occupancy, report enroll.Report) {
 	seating, _ := n.membership.Seating()
 	s.Name, s.Leader = cmp.Or(seating.Claim(self).GetName(), s.Name), seating.Claim(raft.Leader).GetName()
 	s.Term, s.Commit, s.Applied = raft.Term, raft.Commit, raft.Applied
-	s.SlowApplies = raft.SlowApplies
+	s.SlowApplies, s.LastSlowApply = raft.SlowApplies, raft.LastSlowApply
 	leases := n.leases.Counts()
 	s.Leases, s.LiveLeases, s.OverdueLeases = leases.Total, leases.Total-leases.Overdue, leases.Overdue
 	s.UnloadedLeases, s.ReapedLeases = leases.Unloaded, leases.Reaped
@@ -173,7 +176,8 @@ func (s Status) encode(cluster *wire.Cluster) *wire.NodeStatus {
 	encoded := &wire.NodeStatus{
 		Name: s.Name, Address: s.Address, Cluster: cluster, State: string(s.State), WaitingFor: s.WaitingFor, Warning: s.Warning,
 		Leader: s.Leader, Term: s.Term, Commit: s.Commit, Applied: s.Applied, Leases: uint64(s.Leases), SlowApplies: s.SlowApplies,
-		LiveLeases: uint64(s.LiveLeases), OverdueLeases: uint64(s.OverdueLeases),
+		LastSlowApply: s.LastSlowApply,
+		LiveLeases:    uint64(s.LiveLeases), OverdueLeases: uint64(s.OverdueLeases),
 		UnloadedLeases: uint64(s.UnloadedLeases), ReapedLeases: s.ReapedLeases,
 	}
 	if s.ID != uuid.Nil {

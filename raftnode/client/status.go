@@ -51,8 +51,10 @@ type Status struct {
 	// ReapedLeases counts the leases that have ended by running out, over the
 	// cluster's whole life.
 	ReapedLeases uint64
-	// SlowApplies counts the commands that were slow to apply.
+	// SlowApplies counts the log entries and commits that were slow to apply.
 	SlowApplies uint64
+	// LastSlowApply describes the latest of them, for people to read.
+	LastSlowApply string
 	// SetAside lists the data that the node keeps from its earlier seats.
 	SetAside []SetAside
 }
@@ -132,7 +134,7 @@ func decodeStatus(w *wire.NodeStatus) Status {
 		Cluster: w.GetCluster().GetName(), ClusterID: clusterID(w.GetCluster()), Epoch: w.GetCluster().GetEpoch().GetNumber(),
 		State: w.GetState(), WaitingFor: w.GetWaitingFor(), Warning: w.GetWarning(),
 		Leader: w.GetLeader(), Term: w.GetTerm(), Commit: w.GetCommit(), Applied: w.GetApplied(),
-		Leases: w.GetLeases(), SlowApplies: w.GetSlowApplies(),
+		Leases: w.GetLeases(), SlowApplies: w.GetSlowApplies(), LastSlowApply: w.GetLastSlowApply(),
 		LiveLeases: w.GetLiveLeases(), OverdueLeases: w.GetOverdueLeases(),
 		UnloadedLeases: w.GetUnloadedLeases(), ReapedLeases: w.GetReapedLeases(),
 	}

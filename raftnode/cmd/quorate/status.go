@@ -49,6 +49,7 @@ type statusReport struct {
 	Unloaded    uint64           `json:"unloaded_leases"`
 	Reaped      uint64           `json:"reaped_leases"`
 	SlowApplies uint64           `json:"slow_applies"`
+	LastSlow    string           `json:"last_slow_apply"`
 	SetAside    []setAsideReport `json:"set_aside"`
 }
 
@@ -62,7 +63,7 @@ func newStatusReport(s client.Status) statusReport {
 		Name: s.Name, Address: s.Address, Cluster: s.Cluster, ClusterID: s.ClusterID, Epoch: s.Epoch,
 		State: s.State, WaitingFor: s.WaitingFor, Warning: s.Warning,
 		Leader: s.Leader, Term: s.Term, Commit: s.Commit, Applied: s.Applied, Leases: s.Leases, SlowApplies: s.SlowApplies,
-		Live: s.LiveLeases, Overdue: s.OverdueLeases, Unloaded: s.UnloadedLeases, Reaped: s.ReapedLeases,
+		Live: s.LiveLeases, Overdue: s.OverdueLeases, Unloaded: s.UnloadedLeases, Reaped: s.ReapedLeases, LastSlow: s.LastSlowApply,
 		SetAside: each(s.SetAside, func(aside client.SetAside) setAsideReport { return setAsideReport(aside) }),
 	}
 	if s.ID != uuid.Nil {
@@ -89,7 +90,7 @@ func (r statusReport) lines() []string {
 		pairs = append(pairs, [2]string{"loading", fmt.Sprintf("%d leases to go; all are served meanwhile", r.Unloaded)})
 	}
 	if r.SlowApplies > 0 {
-		pairs = append(pairs, [2]string{"slow applies", fmt.Sprintf("%d (the node's log names them)", r.SlowApplies)})
+		pairs = append(pairs, [2]string{"slow applies", fmt.Sprintf("%d; the last at %s", r.SlowApplies, r.LastSlow)})
 	}
 	for _, aside := range r.SetAside {
 		pairs = append(pairs, [2]string{"set aside", fmt.Sprintf("%s (%d bytes; serve --purge-set-aside deletes it)", aside.Path, aside.Bytes)})

@@ -94,6 +94,9 @@ type applier struct {
 	outcomes []outcome // Of this node's own commands.
 	report   progress
 
+	costliest  cost      // Of the open transaction's commands.
+	slowLogged time.Time // When a slow step was last logged.
+
 	// cold lists the services that are still filling their memory.
 	cold []coldService
 }
@@ -207,7 +210,7 @@ func (a *applier) commit(ctx context.Context) error {
 	if a.began.IsZero() {
 		return nil
 	}
-	r, previous := a.r, a.r.state.Applied()
+	r, previous, began := a.r, a.r.state.Applied(), time.Now()
 	cursor, err := proto.Marshal(a.cursor)
 	if err != nil {
 		return err
@@ -224,6 +227,10 @@ func (a *applier) commit(ctx context.Context) error {
 			committer.Committed(rsm.Time(a.cursor.GetTime()))
 		}
 	}
+	if took := time.Since(began); took >= slowApply {
+		a.reportSlow(fmt.Sprintf("the commit of entries %d to %d", previous.Index+1, a.applied.Index), took, a.costliest)
+	}
+	a.costliest = cost{}
 	r.outbox.settle(a.outcomes...)
 	if a.applied.Term > previous.Term {
 		r.outbox.passed(a.applied.Term)

@@ -12,9 +12,6 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// slowApply is how long one command may take before it is reported.
-const slowApply = 100 * time.Millisecond
-
 // applyEntry runs one entry in the open transaction.
 func (a *applier) applyEntry(e *pb.Entry) error {
 	a.applied.Index, a.applied.Term = e.GetIndex(), e.GetTerm()
@@ -42,7 +39,12 @@ func (a *applier) applyCommands(data []byte, change *pb.ConfChangeV2) error {
 	}
 	a.cursor.Time = max(a.cursor.GetTime(), entry.GetTime())
 
-	began := time.Now()
+	var (
+		began     = time.Now()
+		spent     time.Duration
+		costliest cost
+		commands  int
+	)
 	for _, bundle := range entry.GetBundles() {
 		for _, command := range bundle.GetCommands() {
 			a.cursor.Position++
@@ -60,11 +62,17 @@ func (a *applier) applyCommands(data []byte, change *pb.ConfChangeV2) error {
 				a.outcomes = append(a.outcomes, out)
 			}
 
-			took := time.Since(began)
-			if began = began.Add(took); took >= slowApply {
-				a.reportSlow(command, stamp, took)
+			took := time.Since(began) - spent
+			if spent, commands = spent+took, commands+1; took >= costliest.took {
+				costliest = cost{command, stamp, took}
 			}
 		}
+	}
+	if commands > 0 && costliest.took >= a.costliest.took {
+		a.costliest = costliest
+	}
+	if spent >= slowApply {
+		a.reportSlow(fmt.Sprintf("entry %d (commands: %d)", a.applied.Index, commands), spent, costliest)
 	}
 	return nil
 }
@@ -105,15 +113,4 @@ func (a *applier) reconfigure(change *pb.ConfChangeV2, target rsm.Configuration)
 	a.applied.Conf = toConfState(reached)
 	a.report.config, a.report.change = &reached, change
 	return nil
-}
-
-func (a *applier) reportSlow(command *wire.Command, stamp rsm.Stamp, took time.Duration) {
-	a.r.slowApplies.Add(1)
-	id := rsm.ServiceOf(command.GetService())
-	what := "command"
-	if describer, ok := a.r.config.Services[id].(rsm.Describer); ok {
-		what = describer.Describe(command.GetBody())
-	}
-	a.r.config.Logger.Warn("slow apply", "service", id.String(), "command", what, "bytes", len(command.GetBody()),
-		"proposer", stamp.Proposer, "caller", stamp.Caller(), "took", took.Round(time.Millisecond))
 }

@@ -216,6 +216,10 @@ func (c *counter) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 		if n == 50 {
 			return nil, rsm.Reject(errRefused)
 		}
+	case "dawdle":
+		time.Sleep(slowApply / 20)
+	case "slow hook":
+		tx.AfterCommit(func() { time.Sleep(slowApply) })
 	case "panic":
 		panic("the service is broken")
 	case "stall":

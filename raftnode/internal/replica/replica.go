@@ -77,8 +77,9 @@ type Replica struct {
 	life context.Context //nolint:containedctx // It is only ever waited on.
 	end  context.CancelCauseFunc
 
-	now         atomic.Int64 // The stamp of the last entry applied.
-	slowApplies atomic.Uint64
+	now           atomic.Int64 // The stamp of the last entry applied.
+	slowApplies   atomic.Uint64
+	lastSlowApply atomic.Pointer[string]
 
 	statusMu      sync.Mutex // Guards status and inTouch.
 	status        Status
@@ -95,8 +96,9 @@ type Status struct {
 	CutOff bool
 	// Stalled means that the replica is behind, and has applied nothing for
 	// two election timeouts.
-	Stalled     bool
-	SlowApplies uint64
+	Stalled       bool
+	SlowApplies   uint64
+	LastSlowApply string
 	// Time is the stamp of the last entry applied.
 	Time rsm.Time
 }
@@ -209,6 +211,9 @@ func (r *Replica) Status() Status {
 	s.Applied = r.state.Applied().Index
 	s.Commit = max(s.Commit, s.Applied)
 	s.SlowApplies, s.Time = r.slowApplies.Load(), rsm.Time(r.now.Load())
+	if last := r.lastSlowApply.Load(); last != nil {
+		s.LastSlowApply = *last
+	}
 	return s
 }
 
