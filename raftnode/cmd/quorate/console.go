@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -21,6 +22,8 @@ import (
 // console is the way to standard output and standard error. Whatever passes
 // through it is printable, so no text from a cluster can command a terminal.
 type console struct {
+	terse atomic.Bool // Whether notices leave out their details.
+
 	stdout io.Writer
 	json   bool
 
@@ -188,7 +191,9 @@ func (n notices) WithGroup(string) slog.Handler                  { return n }
 func (n notices) Handle(_ context.Context, record slog.Record) error {
 	message := record.Message
 	for attr := range record.Attrs {
-		message += "; " + attr.Key + " " + attr.Value.String()
+		if !n.console.terse.Load() {
+			message += "; " + attr.Key + " " + attr.Value.String()
+		}
 	}
 	n.console.tell(message)
 	return nil

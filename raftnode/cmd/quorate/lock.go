@@ -32,7 +32,8 @@ func (a *app) lockCommand() *cobra.Command {
 		Use:   "lock NAME -- COMMAND...",
 		Short: "Run a command while holding a lock",
 		Long: `Wait for a lock, run a command with the fencing token in QUORATE_FENCE, and pass
-the lock on. The exit code is the command's, and signals are forwarded to it.
+the lock on. The exit code is the command's, and signals are forwarded to it. What
+it leaves running in its process group is killed first.
 
 If the lock comes into doubt, the command gets SIGTERM, and SIGKILL by the time
 that the lock could be another's; the exit code is then 1. Only a --timeout that is
@@ -86,7 +87,7 @@ func (l *locking) release(ctx context.Context, session *lease.Session) {
 	defer cancel()
 	live := session.State() == lease.Live
 	if err := session.Close(ctx); err != nil && live {
-		l.tell("quorate: the lock will pass on when its lease runs out: " + err.Error())
+		l.tell("quorate: the lock will pass on when its lease runs out")
 	}
 }
 
@@ -94,6 +95,12 @@ func (l *locking) release(ctx context.Context, session *lease.Session) {
 func (l *locking) runHolding(ctx context.Context, hold *lock.Hold, session *lease.Session, args []string) error {
 	signals, stop := catchSignals()
 	defer stop()
+	// From here on, what matters is the fate of the lock, and not of each server.
+	l.terse.Store(true)
+
+	// The grace comes before the deadline, since after it the lock may be another's.
+	grace := l.ttl / 5
+	awaitMargin(ctx, hold.Context(), session.Deadline, grace)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -108,14 +115,28 @@ func (l *locking) runHolding(ctx context.Context, hold *lock.Hold, session *leas
 		return startFailure(err)
 	}
 
-	// The grace comes before the deadline, since after it the lock may be another's.
-	grace := l.ttl / 5
 	doubt := awaitDoubt(child, signals, hold, session, grace)
 	if doubt == nil {
+		// What the command left behind must not run on without the lock.
+		child.forward(os.Kill)
 		return child.outcome()
 	}
 	child.stop(min(grace, time.Until(session.Deadline())))
 	return fmt.Errorf("the command was stopped, because the lock is in doubt: %s", doubt.Error())
+}
+
+// awaitMargin waits until more than grace is left before the deadline, or either
+// context ends. A command that began with less would be stopped at once.
+func awaitMargin(ctx, held context.Context, deadline func() time.Time, grace time.Duration) {
+	for time.Until(deadline()) <= grace {
+		select {
+		case <-time.After(grace / 20):
+		case <-held.Done():
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 var errUnrenewed = errors.New("its lease is about to run out, and no renewal has been acknowledged")

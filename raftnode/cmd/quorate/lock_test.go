@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"io"
 	"os"
 	"path/filepath"
@@ -10,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 // lock runs a script under the lock "m", in a process of its own.
@@ -93,7 +96,48 @@ func TestLockKillsAStubbornCommandAndItsChildrenWhenTheClusterIsGone(t *testing.
 	defer grandchild.Close()
 	c.nodes["a"].kill()
 	v.exits(1, "the lock is in doubt", "no renewal")
+	for line := range strings.Lines(v.stderr.String()) {
+		if len(line) > 200 {
+			t.Errorf("a line of %d bytes: %s", len(line), line)
+		}
+	}
 	if _, err := io.ReadAll(grandchild); err != nil { // This ends when its writer has died.
 		t.Fatal(err)
 	}
+}
+
+func TestLockKillsWhatItsCommandLeavesBehind(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, "a")
+	fifo := filepath.Join(t.TempDir(), "fifo")
+	if err := syscall.Mkfifo(fifo, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	v := c.lock(`exec >'` + fifo + `' 2>&1; (/bin/sleep 20; echo survived) &`)
+	if said, err := os.ReadFile(fifo); err != nil || len(said) > 0 { // This ends when its writers have died.
+		t.Fatalf("read %q, %v", said, err)
+	}
+	v.exits(0)
+}
+
+func TestLockWaitsForARenewalWhenLessThanTheGraceIsLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const grace = 2 * time.Second
+		renewal := time.Now().Add(grace / 4)
+		deadline := func() time.Time {
+			if time.Now().Before(renewal) {
+				return renewal.Add(grace / 4)
+			}
+			return renewal.Add(5 * grace)
+		}
+		awaitMargin(t.Context(), t.Context(), deadline, grace)
+		if left := time.Until(deadline()); left <= grace {
+			t.Fatalf("the command would begin with %v left", left)
+		}
+		held, cancel := context.WithTimeout(t.Context(), grace)
+		defer cancel()
+		if awaitMargin(t.Context(), held, time.Now, grace); held.Err() == nil {
+			t.Fatal("the wait ended with neither a renewal nor doubt")
+		}
+	})
 }
