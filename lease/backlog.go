@@ -19,8 +19,8 @@ const (
 //
 // IDs are sorted into lanes by the magnitude of their TTL, stragglers apart, and
 // the lanes take turns. Each lane is served from its two ends in alternation, so
-// a lease that has just fallen due waits for no older one, and none waits for
-// ever. The zero backlog is empty.
+// the last lease to fall due waits for no older one, and none waits for ever. One
+// in the middle of a long lane does wait for much of it. The zero backlog is empty.
 type backlog struct {
 	lanes [backlogLanes]pile
 	len   int

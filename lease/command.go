@@ -63,7 +63,8 @@ func validate(c *wire.LeaseCommand) error {
 		return err
 	}
 	for _, millis := range c.GetTtlMillis() {
-		if millis < toMillis(MinTTL) || millis > toMillis(MaxTTL) {
+		// A larger number could overflow a Duration.
+		if !ttlInRange(fromMillis(min(millis, 1<<ttlBits))) {
 			return ttlError(fmt.Sprintf("%dms", millis))
 		}
 	}

@@ -37,6 +37,8 @@ func limitErrorf(kind error, format string, args ...any) error {
 	return rsm.Mark(rsm.Errorf(kind, format, args...), rsm.ErrLimit)
 }
 
+func ttlInRange(ttl time.Duration) bool { return MinTTL <= ttl && ttl <= MaxTTL }
+
 func ttlError(ttl string) error {
 	return limitErrorf(ErrTTLOutOfRange, "a TTL of %s is out of range: choose one from 100ms to 366 days", ttl)
 }

@@ -258,7 +258,7 @@ func (t *term) Propose(ctx context.Context, body []byte) ([]byte, error) {
 		return nil, rsm.Reject(err)
 	}
 	t.takeOff(c.GetIds())
-	rest(ctx, t.latency)
+	rsm.Sleep(ctx, t.latency)
 
 	t.mu.Lock()
 	defer t.mu.Unlock()

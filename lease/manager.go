@@ -61,7 +61,7 @@ var errAnswer = errors.New("the cluster's answer does not fit the request")
 // Grant creates a lease that ends after ttl unless it is renewed. While the
 // cluster has a backlog of overdue leases, Grant waits for its turn.
 func (m *Manager) Grant(ctx context.Context, ttl time.Duration) (Lease, error) {
-	if ttl < MinTTL || ttl > MaxTTL {
+	if !ttlInRange(ttl) {
 		return Lease{}, fmt.Errorf("grant a lease: %w", rsm.NotApplied(ttlError(ttl.String())))
 	}
 	millis := toMillis(ttl)

@@ -38,7 +38,7 @@ type Outcome struct {
 func (m *Manager) GrantMany(ctx context.Context, ttls []time.Duration) ([]Outcome, error) {
 	call := manyCall{verb: "grant", outcomes: make([]Outcome, len(ttls))}
 	for i, ttl := range ttls {
-		if ttl < MinTTL || ttl > MaxTTL {
+		if !ttlInRange(ttl) {
 			return call.stop([]int{i}, rsm.NotApplied(ttlError(ttl.String())), 0)
 		}
 	}

@@ -92,10 +92,7 @@ func (r *reaper) supply(x *index, count int) {
 	r.clock.Store(int64(x.wheel.now))
 	wasDue, wasTicking := rsm.Time(r.due.Swap(int64(due))), r.ticking.Swap(count > 0)
 	if due < wasDue || count > 0 && !wasTicking {
-		select {
-		case r.sooner <- struct{}{}:
-		default:
-		}
+		rsm.Poke(r.sooner)
 	}
 }
 
@@ -152,7 +149,7 @@ func (r *reaper) keepTime(ctx context.Context, term rsm.Term) error {
 					return err
 				}
 				if started = applied; !applied {
-					rest(ctx, maxRest)
+					rsm.Sleep(ctx, maxRest)
 				}
 				continue
 			}
@@ -189,13 +186,13 @@ func (r *reaper) sendBatches(ctx context.Context, term rsm.Term) error {
 		r.returned <- batch
 		if err == nil && !applied && ctx.Err() == nil {
 			// It takes a commit for the applier to hand these leases out again.
-			rest(ctx, maxRest)
+			rsm.Sleep(ctx, maxRest)
 			_, err = propose(ctx, term, &wire.LeaseCommand{Kind: kindTick})
 		}
 		if err != nil {
 			return err
 		}
-		rest(ctx, min(max(time.Since(start)/2, minRest), maxRest))
+		rsm.Sleep(ctx, min(max(time.Since(start)/2, minRest), maxRest))
 	}
 	return nil
 }
@@ -212,11 +209,4 @@ func propose(ctx context.Context, term rsm.Term, command *wire.LeaseCommand) (ap
 		return false, err
 	}
 	return err == nil, nil
-}
-
-func rest(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
 }

@@ -195,8 +195,10 @@ func (s *Session) Err() error { return context.Cause(s.life) }
 
 // Go runs task on a goroutine that the session owns, for work that goes on through
 // jeopardy. The task's context ends when the session is lost, and closing the
-// session waits for the task, so the task must not close it. If the session is
-// lost already, Go runs nothing and returns [Session.Err].
+// session waits for the task, as does closing its node or client. A task that
+// closes any of the three therefore deadlocks: it must leave that to another
+// goroutine. If the session is lost already, Go runs nothing and returns
+// [Session.Err].
 func (s *Session) Go(task func(context.Context)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -144,6 +144,20 @@ func TestHundredThousandLeasesDueTogetherAreReapedWithoutSlowingWrites(t *testin
 		time.Sleep(2500 * ms)
 
 		load := c.write(5*ms, "a", "b")
+		// Applying takes no fake time, so the writes would not notice an
+		// oversized batch. The number of entries that did the reaping shows one.
+		var entries uint64
+		for last := c.Node("a").Status(); last.Leases > 0; time.Sleep(ms / 2) {
+			check(t, c.ctx.Err())
+			s := c.Node("a").Status()
+			if s.ReapedLeases > last.ReapedLeases {
+				entries += s.Commit - last.Commit
+			}
+			last = s
+		}
+		if entries < 100_000/1024 {
+			t.Fatalf("the drain took only %d entries", entries)
+		}
 		c.awaitCounts(0, 100_000)
 		load.verifyUndisturbed(10*ms, "c")
 		if now := c.Node("a").Status().Term; now != term {
@@ -361,6 +375,9 @@ func TestLeasesAndTheirCountsSurviveACrashAndASnapshot(t *testing.T) {
 		ids := c.grantMany("a", n, ttl)
 		kept, revoked := everyNth(ids[:n/2], 100), everyNth(ids[1:n/2], 100)
 		c.hangKeyOnEach("a", slices.Concat(kept, revoked, everyNth(ids[2:], 100)))
+		// A clean stop puts the leases in b's state, or it would have none to load.
+		c.Stop("b")
+		c.Start("b")
 		time.Sleep(ttl / 2)
 
 		// Host b replays these entries after its crash. Host d gets a snapshot,

@@ -199,7 +199,7 @@ func harass(c cluster, random *rand.Rand, restarted func(host string)) {
 	leader := c.Leader()
 	node, anyone := pick(random, leader, leader, "a", "b", "c"), pick(random, leader, "a", "b", "c", "x", "y")
 	mend := c.Heal
-	switch random.IntN(6) {
+	switch random.IntN(7) {
 	case 0, 1:
 		pick(random, c.Crash, c.Kill, c.Stop)(node)
 		mend = func() { c.Start(node); restarted(node) }
@@ -209,6 +209,8 @@ func harass(c cluster, random *rand.Rand, restarted func(host string)) {
 		c.Isolate(leader, pick(random, "x", "y"))
 	case 4:
 		c.Cut(leader, pick(random, append(c.followers(), "x", "y")...))
+	case 5:
+		mend = c.StallDisk(node)
 	default: // All that it says and hears is late, as if it ran in fits and starts.
 		c.Delay(anyone, pick(random, 100*ms, 400*ms, 1500*ms))
 	}
@@ -221,7 +223,7 @@ func TestNoLeaseEndsEarlyAndNoTwoHoldersAreLiveWhateverFails(t *testing.T) {
 	total := &referee{}
 	t.Cleanup(func() {
 		t.Logf("%d turns, %d in doubt, %d fenced; %d expiries seen", total.turns, total.doubts, total.fenced, total.expiries)
-		if *soak && min(total.doubts, total.fenced, total.expiries) == 0 {
+		if min(total.turns, total.doubts, total.expiries) == 0 || *soak && total.fenced == 0 {
 			t.Error("one of the rare paths was never reached")
 		}
 	})
@@ -275,4 +277,14 @@ func (r *referee) conclude(total *referee) {
 	defer total.mu.Unlock()
 	total.turns, total.doubts = total.turns+r.turns, total.doubts+r.doubts
 	total.fenced, total.expiries = total.fenced+r.fenced, total.expiries+r.expiries
+}
+
+func TestHoldOnARemovedNodeEndsWithItsSession(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		hold := c.lock(c.Node("c"))
+		c.done(c.members("a").Remove(c.ctx, "c"))
+		<-hold.Context().Done()
+		wantError(t, context.Cause(hold.Context()), lease.ErrSessionLost)
+	})
 }

@@ -3,6 +3,7 @@ package rsm
 import (
 	"context"
 	"sync"
+	"time"
 )
 
 // Signal wakes everyone who waits for a change. The zero value is ready.
@@ -47,4 +48,14 @@ func Within(ctx, bound context.Context) (_ context.Context, release func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	stop := context.AfterFunc(bound, func() { cancel(context.Cause(bound)) })
 	return ctx, func() { stop(); cancel(nil) }
+}
+
+// Sleep waits for d, and reports whether it did so before ctx ended.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }

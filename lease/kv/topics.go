@@ -1,6 +1,10 @@
 package kv
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
 
 // topics finds the watchers of a key, with one look-up for each length that a
 // watched prefix has, however many watchers there are. The history's mutex guards
@@ -81,10 +85,7 @@ func (t *topic) covers(key []byte) bool {
 func (t *topic) rouse(n uint64) {
 	for w := range t.parked {
 		w.next = n
-		select {
-		case w.roused <- struct{}{}:
-		default:
-		}
+		rsm.Poke(w.roused)
 	}
 	clear(t.parked)
 }

@@ -107,7 +107,7 @@ func (c *claim) run(life, wanted context.Context) {
 	}
 	asOf, err := c.awaitTurn(wanted)
 	if c.decide(err); err == nil {
-		c.held.end(c.explain(c.awaitLoss(wanted, c.fence, asOf)))
+		c.held.end(c.explain(causeOfLoss(c.awaitLoss(wanted, c.fence, asOf))))
 		// The holder may still be stopping, so the key stays until it says.
 		<-wanted.Done()
 	}
@@ -127,6 +127,18 @@ func (c *claim) explain(err error) error {
 	return err
 }
 
+// causeOfLoss makes the end of a holder's watch match a cause that is documented.
+func causeOfLoss(err error) error {
+	switch {
+	case errors.Is(err, ErrLost):
+		return err
+	case errors.Is(err, rsm.ErrRemoved), errors.Is(err, rsm.ErrClosed):
+		// The session's next renewal would meet the same.
+		return fmt.Errorf("%w: %w", lease.ErrSessionLost, err)
+	}
+	return rsm.Mark(fmt.Errorf("the holder's key can no longer be watched: %w", err), ErrLost)
+}
+
 // join puts the key, and does not return until it knows whether it has. A put that
 // was left in doubt could land after the delete that was meant to undo it. Under
 // its idempotency key it lands once, however many attempts are on their way.
@@ -136,7 +148,7 @@ func (c *claim) join(ctx context.Context) (err error) {
 	for inDoubt := false; ; {
 		c.fence.Token, err = c.keys.Put(ctx, c.fence.Key, c.value, kv.WithLease(c.session.ID()), kv.WithIdempotencyKey(name))
 		inDoubt = inDoubt || errors.Is(err, rsm.ErrOutcomeUnknown)
-		if err == nil || !inDoubt || rsm.IsRejection(err) || !pause(ctx) {
+		if err == nil || !inDoubt || rsm.IsRejection(err) || !rsm.Sleep(ctx, retryPause) {
 			return err
 		}
 	}
@@ -175,7 +187,7 @@ func (c *claim) leave(ctx context.Context) error {
 		if _, err := c.keys.Delete(ctx, c.fence.Key); err == nil || errors.Is(err, kv.ErrNotFound) {
 			return nil
 		}
-		pause(ctx)
+		rsm.Sleep(ctx, retryPause)
 	}
 	return context.Cause(ctx)
 }
@@ -194,15 +206,5 @@ func (c *claim) release(ctx context.Context) error {
 		return nil
 	case <-ctx.Done():
 		return c.failed(fmt.Errorf("the release is not yet confirmed, and goes on: %w", context.Cause(ctx)))
-	}
-}
-
-// pause waits before another attempt, and reports whether to make one.
-func pause(ctx context.Context) bool {
-	select {
-	case <-time.After(retryPause):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -17,7 +17,8 @@ var (
 	// ErrHeld means that [Mutex.TryLock] would have had to wait.
 	ErrHeld = errors.New("the lock is held")
 	// ErrLost means that a holder's or a waiter's key is gone: its lease has
-	// ended, or someone has deleted or overwritten it.
+	// ended, or someone has deleted or overwritten it. A holder that can no longer
+	// watch its key must assume the same.
 	ErrLost = errors.New("the place in the queue is lost: its lease has ended, or its key was changed")
 	// ErrReleased is the cause with which Unlock and Resign end a context.
 	ErrReleased = errors.New("the lock was released")
