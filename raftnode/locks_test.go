@@ -94,6 +94,8 @@ func TestLeaderThatIsCutOffStopsBeforeTheNextLeadsAndIsFenced(t *testing.T) {
 // referee checks the promises of leases and locks as the contenders go.
 type referee struct {
 	t *testing.T
+	// To receive from linger makes the next holder keep the lock until its context ends.
+	linger chan struct{}
 
 	mu       sync.Mutex
 	last     *lock.Hold
@@ -173,6 +175,11 @@ func (r *referee) takeTurn(ctx context.Context, p process, s *lease.Session, ran
 		return err
 	}
 	r.served(hold)
+	select {
+	case r.linger <- struct{}{}:
+		<-hold.Context().Done()
+	default:
+	}
 
 	// The holder is paused between its look at the context and its write. Sometimes
 	// its renewals stop too.
@@ -229,7 +236,7 @@ func TestNoLeaseEndsEarlyAndNoTwoHoldersAreLiveWhateverFails(t *testing.T) {
 	})
 	seeded(t, 3, 200, func(t *testing.T, c cluster, random *rand.Rand) {
 		c.Found("a", "b", "c")
-		r := &referee{t: t, sessions: map[lease.ID]*lease.Session{}, tokens: map[uint64]uint64{}}
+		r := &referee{t: t, linger: make(chan struct{}), sessions: map[lease.ID]*lease.Session{}, tokens: map[uint64]uint64{}}
 		ctx, stop := context.WithCancel(c.ctx)
 		var wg sync.WaitGroup
 		defer wg.Wait()
@@ -245,6 +252,18 @@ func TestNoLeaseEndsEarlyAndNoTwoHoldersAreLiveWhateverFails(t *testing.T) {
 			}
 			wg.Go(func() { r.contend(ctx, current, own) })
 		}
+
+		// Random faults seldom catch a holder, so the first is aimed at one: the
+		// quorum is lost for longer than any TTL.
+		select {
+		case <-r.linger:
+		case <-ctx.Done():
+			t.Fatal("nobody took the lock")
+		}
+		c.Isolate("a")
+		c.Isolate("b")
+		time.Sleep(4 * time.Second)
+		c.Heal()
 		for range 8 {
 			harass(c, random, patrol)
 		}
