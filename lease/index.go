@@ -101,7 +101,7 @@ func (x *index) fill(view *rsm.View, count int) (more bool, err error) {
 	if x.barren >= fillGap {
 		lowest = 0
 	}
-	cells := make([]cell, 0, pageSize)
+	var cells []cell // Most turns in a gap find nothing.
 	err = x.codec.scanRecords(view, n.last(), lowest.first(), func(id ID, r record) bool {
 		if x.barren >= fillGap {
 			// This is the far side of the gap, and the next turn starts here.
