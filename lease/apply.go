@@ -10,7 +10,7 @@ import (
 // attachmentBudget is how many references a command may hand back before it
 // stops ending leases. A lease ends whole, so the last one may overdraw it.
 // Replicas must agree on the number: to change it takes a new kind of command.
-const attachmentBudget = 512
+const attachmentBudget = 96
 
 // Apply runs a committed command.
 func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {

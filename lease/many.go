@@ -221,7 +221,7 @@ func (e *manyError) Error() string {
 }
 
 func (e *manyError) Is(target error) bool {
-	switch target { //nolint:errorlint // This is the comparison that errors.Is asks for.
+	switch target {
 	case ErrPartial:
 		return e.done > 0
 	case rsm.ErrOutcomeUnknown:

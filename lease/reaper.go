@@ -18,14 +18,15 @@ const (
 	batchSize = 256
 
 	// batchesInFlight is how many batches may be proposed and not yet applied.
-	batchesInFlight = 3
+	// A write waits for all of them, and leaves a second no room in the log.
+	batchesInFlight = 1
 	// batchesOut is how many the applier hands out. It is more, so that each
 	// batch's own commit readies another before its sender asks for one.
 	batchesOut = 2 * batchesInFlight
 
-	// After a batch its sender rests for half the time that it took, within
+	// After a batch its sender rests for a quarter of the time that it took, within
 	// these bounds. The busier the log, the less of it the reaper takes.
-	minRest = time.Millisecond
+	minRest = 200 * time.Microsecond
 	maxRest = 20 * time.Millisecond
 
 	// minTickGap is how long other entries get to move the clock for free.
@@ -39,7 +40,7 @@ const (
 //
 // The applier finds what is overdue, but learns the time only from entries. So one
 // goroutine commits a tick when the applier's wheel is due to fire and no other
-// entry has come, and a few more propose the batches that the applier then hands
+// entry has come, and another proposes the batches that the applier then hands
 // out. Every batch goes back to the applier, whatever became of it, and the
 // leases in it that have not ended are filed again. Nobody waits for a lock, and
 // the applier never waits at all: each channel has room for every batch.
@@ -192,7 +193,7 @@ func (r *reaper) sendBatches(ctx context.Context, term rsm.Term) error {
 		if err != nil {
 			return err
 		}
-		rsm.Sleep(ctx, min(max(time.Since(start)/2, minRest), maxRest))
+		rsm.Sleep(ctx, min(max(time.Since(start)/4, minRest), maxRest))
 	}
 	return nil
 }

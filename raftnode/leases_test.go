@@ -25,10 +25,10 @@ func (c cluster) grant(host string, ttl time.Duration) lease.Lease {
 	return l
 }
 
-// grantMany grants n leases through a host.
-func (c cluster) grantMany(host string, n int, ttl time.Duration) []lease.ID {
+// grantMany grants n leases through host a.
+func (c cluster) grantMany(n int, ttl time.Duration) []lease.ID {
 	c.t.Helper()
-	outcomes, err := c.Node(host).Leases().GrantMany(c.ctx, slices.Repeat([]time.Duration{ttl}, n))
+	outcomes, err := c.Node("a").Leases().GrantMany(c.ctx, slices.Repeat([]time.Duration{ttl}, n))
 	check(c.t, err)
 	ids := make([]lease.ID, n)
 	for i, o := range outcomes {
@@ -52,7 +52,7 @@ func (c cluster) hangKeys(host string, ids []lease.ID, key func(i int) string) {
 }
 
 // hangKeyOnEach hangs the key that keyOn names on each of ids.
-func (c cluster) hangKeyOnEach(host string, ids []lease.ID) {
+func (c cluster) hangKeyOnEach(ids []lease.ID) {
 	c.t.Helper()
 	c.hangKeys(host, ids, func(i int) string { return keyOn(ids[i]) })
 }
@@ -137,7 +137,7 @@ func TestHundredThousandLeasesDueTogetherAreReapedWithoutSlowingWrites(t *testin
 		c.Found("a", "b", "c")
 		c.lead("a")
 		began, term := time.Now(), c.Node("a").Status().Term
-		c.grantMany("a", 100_000, 3*time.Second)
+		c.grantMany(100_000, 3*time.Second)
 		if took := time.Since(began); took > time.Second {
 			t.Fatalf("the deadlines are spread over %v", took)
 		}
@@ -171,9 +171,9 @@ func TestEveryLeaseEndsOnceThoughLeadersChangeWhileReaping(t *testing.T) {
 		const n = 12_000
 		c.Found("a", "b", "c")
 		c.lead("a")
-		keyed := everyNth(c.grantMany("a", n, 2*time.Second), 40)
-		c.hangKeyOnEach("a", keyed)
-		kept := c.grantMany("a", 1, time.Hour)
+		keyed := everyNth(c.grantMany(n, 2*time.Second), 40)
+		c.hangKeyOnEach(keyed)
+		kept := c.grantMany(1, time.Hour)
 
 		// Each key is put again, on another lease, as soon as it is gone. A
 		// second end of its first lease would take it away again.
@@ -217,8 +217,8 @@ func TestRenewalThatRacesExpiryEitherHoldsOrIsRefused(t *testing.T) {
 		c.Found("a", "b", "c")
 		c.lead("a")
 		first := time.Now().Add(ttl - 20*ms)
-		ids := c.grantMany("a", 60, ttl)
-		c.hangKeyOnEach("a", ids)
+		ids := c.grantMany(60, ttl)
+		c.hangKeyOnEach(ids)
 
 		renewals, errs := make([]lease.Lease, len(ids)), make([]error, len(ids))
 		var wg sync.WaitGroup
@@ -262,7 +262,7 @@ func TestManyLeasesAtOnceFromANodeAndAClient(t *testing.T) {
 			if !slices.EqualFunc(ids, granted, func(id lease.ID, o lease.Outcome) bool { return o.ID == id }) {
 				t.Fatalf("granted %d leases, and listed %d others", len(granted), len(ids))
 			}
-			c.hangKeyOnEach("a", ids[:600]) // One command cannot end all of these.
+			c.hangKeyOnEach(ids[:600]) // One command cannot end all of these.
 			check(t, errorOf(m.RevokeMany(c.ctx, ids[:n-100])))
 			c.wantKeysOn("b", nil)
 
@@ -315,7 +315,7 @@ func TestGrantsCutShortByALostQuorumAreAccountedFor(t *testing.T) {
 func TestRefusedLeaseCallHasItsOwnErrorAndChangesNothing(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
 		c.Found("a")
-		ids := c.grantMany("a", 3, time.Hour)
+		ids := c.grantMany(3, time.Hour)
 		full, home, ended, unknown := ids[0], ids[1], ids[2], ids[2]+1
 		c.hangKeys("a", slices.Repeat(ids[:1], lease.MaxAttachments), strconv.Itoa)
 		revision, err := c.Node("a").KV().Put(c.ctx, "k", []byte("old"), kv.WithLease(home))
@@ -371,10 +371,10 @@ func TestLeasesAndTheirCountsSurviveACrashAndASnapshot(t *testing.T) {
 		c.Found("a", "b", "c")
 		c.lead("a")
 		m := c.Node("a").Leases()
-		c.grantMany("a", 10, lease.MinTTL)
-		ids := c.grantMany("a", n, ttl)
+		c.grantMany(10, lease.MinTTL)
+		ids := c.grantMany(n, ttl)
 		kept, revoked := everyNth(ids[:n/2], 100), everyNth(ids[1:n/2], 100)
-		c.hangKeyOnEach("a", slices.Concat(kept, revoked, everyNth(ids[2:], 100)))
+		c.hangKeyOnEach(slices.Concat(kept, revoked, everyNth(ids[2:], 100)))
 		// A clean stop puts the leases in b's state, or it would have none to load.
 		c.Stop("b")
 		c.Start("b")

@@ -80,6 +80,7 @@ func (b *Batch) Commit(a Applied) error {
 		return err
 	}
 	if err = b.batch.Set([]byte(appliedKey), record, nil); err == nil {
+		s.pacer.committed(s.db, b.batch.Len())
 		err = b.batch.Commit(pebble.NoSync)
 	}
 	if err := s.latch.check(err); err != nil {

@@ -24,6 +24,8 @@ func (s *Store) openDatabases() (*databases, error) {
 	}
 	disk := newLatchFS(s.disk, s.latch)
 	tuning := stateOptions(disk, s.logger, s.budget)
+	pacer := &pacer{memtable: s.budget.stateMemtable}
+	tuning.FS = pacer.pace(disk)
 	tuning.Experimental.SpanPolicyFunc = apart(s.series)
 	stateDB, err := openPebble(s.latch, s.path(currentName, stateName), tuning)
 	if err != nil {
@@ -37,7 +39,7 @@ func (s *Store) openDatabases() (*databases, error) {
 
 	d := &databases{gate: newGate(s.latch)}
 	d.state = &State{
-		db: stateDB, gate: d.gate, latch: s.latch,
+		db: stateDB, gate: d.gate, latch: s.latch, pacer: pacer,
 		disk: s.disk, staging: s.path(currentName, stagingName),
 		tables: tuning.MakeWriterOptions(0, stateDB.TableFormat()),
 	}
@@ -156,6 +158,7 @@ func (d *databases) close() error {
 	if d.gate.isShut() {
 		return nil
 	}
+	defer d.state.pacer.hurry()()
 	d.gate.shut()
 	l := d.gate.latch
 	healthy := l.err() == nil

@@ -149,6 +149,7 @@ func (s *State) Install(st *Staged) error {
 		return err
 	}
 	defer st.Discard()
+	defer s.pacer.hurry()()
 	err := st.use(func() error {
 		everything, err := s.spanThrough(st.lastKey)
 		if err == nil {

@@ -70,6 +70,7 @@ type State struct {
 	db    *pebble.DB
 	gate  *gate
 	latch *latch
+	pacer *pacer
 
 	// Stage writes tables like these, to this directory.
 	tables  sstable.WriterOptions
@@ -163,6 +164,7 @@ func (s *State) Flush() error {
 }
 
 func (s *State) flush() error {
+	defer s.pacer.hurry()()
 	done, err := s.db.AsyncFlush()
 	if err == nil {
 		select {

@@ -92,6 +92,10 @@ func logOptions(disk *latchFS, logger *slog.Logger, b budget) *pebble.Options {
 	return o
 }
 
+// stateL0Threshold lets six flushes share a compaction, which rewrites whatever
+// they overlap. The filters keep reads of the extra tables cheap.
+const stateL0Threshold = 12
+
 // stateOptions suits a stream of small writes, most of which read first.
 func stateOptions(disk *latchFS, logger *slog.Logger, b budget) *pebble.Options {
 	o := commonOptions(disk, logger)
@@ -105,9 +109,7 @@ func stateOptions(disk *latchFS, logger *slog.Logger, b budget) *pebble.Options 
 		Compression: func() *sstable.CompressionProfile { return sstable.SnappyCompression },
 	}
 	o.TargetFileSizes[0] = 4 << 20
-	// Six flushes share a compaction, which rewrites whatever they overlap. The
-	// filters keep reads of the extra tables cheap.
-	o.L0CompactionThreshold = 12
+	o.L0CompactionThreshold = stateL0Threshold
 	// An ingestion that is queued as a memtable relies on the write-ahead log.
 	o.Experimental.DisableIngestAsFlushable = func() bool { return true }
 	o.EnsureDefaults()

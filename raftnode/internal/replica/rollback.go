@@ -21,7 +21,7 @@ func (l *loop) onlyVoter() bool {
 	return !l.config.Joint() && slices.Equal(l.config.Voters, []rsm.Seat{l.r.config.Seat})
 }
 
-// CheckAlone, before Run, takes the furthest index that another member has
+// CheckAlone is given, before Run, the furthest index that another member has
 // applied. Nothing commits without an only voter, so none can be past its log,
 // unless that log has made others voters.
 func (r *Replica) CheckAlone(furthest uint64) error {
