@@ -54,7 +54,7 @@ func (c cluster) hangKeys(host string, ids []lease.ID, key func(i int) string) {
 // hangKeyOnEach hangs the key that keyOn names on each of ids.
 func (c cluster) hangKeyOnEach(ids []lease.ID) {
 	c.t.Helper()
-	c.hangKeys(host, ids, func(i int) string { return keyOn(ids[i]) })
+	c.hangKeys("a", ids, func(i int) string { return keyOn(ids[i]) })
 }
 
 // wantKeysOn requires a host to have the keys of just these leases, which are in order.
