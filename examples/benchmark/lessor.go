@@ -57,7 +57,7 @@ func (c *quorateCluster) ended(ctx context.Context, n node, id lease.ID) (bool, 
 	return false, err
 }
 
-func (c *quorateCluster) leaseCount(_ context.Context, n node) (int, error) {
+func (c *quorateCluster) leaseCount(_ context.Context, n node) (int, error) { //nolint:unparam // Other systems can fail.
 	return c.nodes[n].Status().Leases, nil
 }
 
