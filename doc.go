@@ -41,6 +41,9 @@
 //	}
 //	_, err = node.KV().Put(ctx, "svc/web/"+host, []byte(addr), kv.WithLease(l.ID))
 //
+// A session keeps a lease renewed and says when its holder must stop acting.
+// Package [lock] builds fair mutexes and elections on it, with fencing tokens.
+//
 // # From outside, and in tests
 //
 // Package [client] gives a program that is not a member the same three managers,
@@ -54,6 +57,7 @@
 // [membership]: https://pkg.go.dev/github.com/quorate/quorate/membership
 // [lease]: https://pkg.go.dev/github.com/quorate/quorate/lease
 // [kv]: https://pkg.go.dev/github.com/quorate/quorate/lease/kv
+// [lock]: https://pkg.go.dev/github.com/quorate/quorate/lease/lock
 // [client]: https://pkg.go.dev/github.com/quorate/quorate/raftnode/client
 // [raftnodetest]: https://pkg.go.dev/github.com/quorate/quorate/raftnode/raftnodetest
 package quorate
