@@ -248,7 +248,7 @@ func TestGrantsThroughAFollowerCannotOutrunTheReaper(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const backlog = maxOverdue + 8000
 		c := newCluster(t, 2)
-		c.latency = 50 * time.Millisecond // The reaper manages 11,000 leases a second.
+		c.latency = 50 * time.Millisecond // The reaper manages 4,000 leases a second.
 		c.grant(backlog, MinTTL)
 		time.Sleep(time.Second)
 		defer c.lead(0)()
@@ -257,7 +257,9 @@ func TestGrantsThroughAFollowerCannotOutrunTheReaper(t *testing.T) {
 			c.each(func(r *replica) { r.log.Commit() })
 		}
 
-		ctx, cancel := context.WithTimeout(t.Context(), 600*time.Millisecond)
+		// The gate starts with credit for a thousand grants, so the backlog is
+		// only sure to shrink over some two dozen batches.
+		ctx, cancel := context.WithTimeout(t.Context(), 1800*time.Millisecond/batchesInFlight)
 		defer cancel()
 		var callers sync.WaitGroup
 		for range 4 {
