@@ -111,9 +111,10 @@ func (n *Node) occupy(ctx context.Context) error {
 	group.Go(func() error { return n.follow(ctx, o) })
 	err = group.Wait()
 
+	// Whoever finds no occupancy must find the members' addresses remembered.
+	n.enroller.Remember(mesh.Known())
 	n.occupancy.Store(nil)
 	n.changed.Notify()
-	n.enroller.Remember(mesh.Known())
 	mesh.Close()
 	return err
 }

@@ -142,6 +142,11 @@ func (n *Node) otherMembers(ctx context.Context) iter.Seq2[context.Context, *tra
 			defer conn.Close()
 			return yield(ctx, conn)
 		}
+		// A call fails as the replica stops, which is before the node has
+		// left its seat and noted where the others are.
+		if o := n.occupancy.Load(); o != nil {
+			n.enroller.Remember(o.mesh.Known())
+		}
 		for address := range n.enroller.Answering(ctx) {
 			if !turn(address) {
 				return
