@@ -53,6 +53,9 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	case *wire.MembershipCommand_Policy:
 		e.policy = decodePolicy(kind.Policy)
 	case *wire.MembershipCommand_Admission:
+		if err := rsm.CheckBuild(tx.Versions(), kind.Admission.GetClaim()); err != nil {
+			return nil, rsm.Reject(err)
+		}
 		if refusal = e.admit(kind.Admission); refusal == nil && e.version == old.version {
 			return nil, nil
 		}

@@ -18,7 +18,7 @@ type Verdict struct {
 	// Seat, if not zero, is the seat that the disk has.
 	Seat rsm.Seat
 	// Outdated, with Seat, says that the claim's name, address, zone, tags or
-	// protocol differ from the roster's, and that admitting it updates them.
+	// versions differ from the roster's, and that admitting it updates them.
 	Outdated bool
 	// Tombstone, if not nil, says that the disk's seat was dropped.
 	Tombstone *wire.Tombstone
@@ -48,6 +48,9 @@ func CheckClaim(c *wire.Claim) error {
 		return err
 	}
 	if err := checkLine("the zone", c.GetZone(), maxZoneBytes); err != nil {
+		return err
+	}
+	if err := checkLine("the machine's name", c.GetMachine(), maxMachineBytes); err != nil {
 		return err
 	}
 	return checkTags(c.GetTags())
@@ -103,11 +106,15 @@ func RemovalError(t *wire.Tombstone) error {
 }
 
 func detailsOf(c *wire.Claim) details {
-	return details{address: c.GetAddress(), zone: c.GetZone(), tags: c.GetTags(), protocol: c.GetProtocol()}
+	return details{
+		address: c.GetAddress(), zone: c.GetZone(), tags: c.GetTags(), protocol: c.GetProtocol(),
+		machine: c.GetMachine(), machineVersion: c.GetMachineVersion(),
+	}
 }
 
 func (d details) equal(o details) bool {
 	return d.address == o.address && d.zone == o.zone && d.protocol == o.protocol &&
+		d.machine == o.machine && d.machineVersion == o.machineVersion &&
 		slices.EqualFunc(d.tags, o.tags, func(a, b *wire.Tag) bool {
 			return a.GetKey() == b.GetKey() && a.GetValue() == b.GetValue()
 		})

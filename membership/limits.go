@@ -18,6 +18,7 @@ const (
 	// times as long.
 	maxNameKeyBytes = 4 << 10
 	maxZoneBytes    = 253
+	maxMachineBytes = 253
 	maxAddressBytes = 512
 	maxTagBytes     = 4 << 10
 	maxKeyBytes     = rsm.MaxIdempotencyKeyBytes

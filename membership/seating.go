@@ -43,6 +43,7 @@ func (s Seating) Claim(seat rsm.Seat) *wire.Claim {
 	return proto.CloneOf(&wire.Claim{
 		Name: m.name, NameKey: m.key, Id: m.id[:], IdFixed: true, Disk: st.disk[:],
 		Address: st.address, Zone: st.zone, Tags: st.tags, Protocol: st.protocol,
+		Machine: st.machine, MachineVersion: st.machineVersion,
 	})
 }
 

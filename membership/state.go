@@ -64,6 +64,9 @@ type details struct {
 	address, zone string
 	tags          []*wire.Tag
 	protocol      uint32
+	// The user's machine, as the disk's build has it.
+	machine        string
+	machineVersion uint32
 }
 
 // entry is what the goal asks of one name.

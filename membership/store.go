@@ -94,6 +94,7 @@ func (s *state) records() map[string]proto.Message {
 		for _, st := range m.seats {
 			r.Seats = append(r.Seats, &wire.MembershipSeatRecord{
 				Seat: uint64(st.id), Disk: st.disk[:], Address: st.address, Zone: st.zone, Tags: st.tags, Protocol: st.protocol,
+				Machine: st.machine, MachineVersion: st.machineVersion,
 				Role: uint32(st.role), Outgoing: st.outgoing, Since: st.since, Proven: st.proven, Abandoned: st.abandoned,
 			})
 		}
@@ -186,8 +187,11 @@ func findOperation(view *rsm.View, key string) (*operation, error) {
 func decodeSeat(r *wire.MembershipSeatRecord) seat {
 	return seat{
 		id: rsm.Seat(r.GetSeat()), disk: asID(r.GetDisk()),
-		details: details{address: r.GetAddress(), zone: r.GetZone(), tags: r.GetTags(), protocol: r.GetProtocol()},
-		role:    Role(r.GetRole()), outgoing: r.GetOutgoing(), since: r.GetSince(), proven: r.GetProven(), abandoned: r.GetAbandoned(),
+		details: details{
+			address: r.GetAddress(), zone: r.GetZone(), tags: r.GetTags(), protocol: r.GetProtocol(),
+			machine: r.GetMachine(), machineVersion: r.GetMachineVersion(),
+		},
+		role: Role(r.GetRole()), outgoing: r.GetOutgoing(), since: r.GetSince(), proven: r.GetProven(), abandoned: r.GetAbandoned(),
 	}
 }
 

@@ -136,7 +136,7 @@ func (c *Conn) Propose(ctx context.Context, command rsm.Command) ([]byte, error)
 
 // Query sends a query.
 func (c *Conn) Query(ctx context.Context, query rsm.Query) ([]byte, error) {
-	a, err := c.calls.Query(ctx, &wire.ReadRequest{Service: uint32(query.Service), Body: query.Body, Stale: query.Stale})
+	a, err := c.calls.Query(ctx, &wire.ReadRequest{Service: uint32(query.Service), Body: query.Body, Stale: query.Stale, AtLeast: query.AtLeast})
 	return c.answer(ctx, a, err)
 }
 

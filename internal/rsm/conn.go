@@ -60,6 +60,8 @@ type Query struct {
 	Body    []byte
 	// Stale answers from whatever the node has applied. It needs no quorum.
 	Stale bool
+	// AtLeast is a position that the node must have applied before it answers.
+	AtLeast uint64
 }
 
 // Watch is a request for a stream.

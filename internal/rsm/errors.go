@@ -100,7 +100,11 @@ func Reason(err error) string {
 type codedError struct {
 	codes []string
 	text  string
+	// rejection is the [Rejection] that an error from the wire wrapped, if any.
+	rejection error
 }
+
+func (e *codedError) Unwrap() error { return e.rejection }
 
 func (e *codedError) Error() string { return e.text }
 
@@ -128,13 +132,17 @@ type markedError struct{ err, kind error }
 func (e *markedError) Error() string   { return e.err.Error() }
 func (e *markedError) Unwrap() []error { return []error{e.err, e.kind} }
 
-// EncodeError returns err's message and the codes of the sentinels in it, or
-// nil for nil.
+// EncodeError returns err's message, the codes of the sentinels in it and its
+// [Rejection], or nil for nil.
 func EncodeError(err error) *wire.Error {
 	if err == nil {
 		return nil
 	}
-	return &wire.Error{Codes: appendCodes(nil, err), Message: []byte(err.Error())}
+	encoded := &wire.Error{Codes: appendCodes(nil, err), Message: []byte(err.Error())}
+	if r, ok := errors.AsType[*Rejection](err); ok {
+		encoded.Rejection = &wire.Rejection{Code: []byte(r.Code), Message: []byte(r.Message)}
+	}
+	return encoded
 }
 
 func appendCodes(codes []string, err error) []string {
@@ -159,5 +167,9 @@ func DecodeError(e *wire.Error) error {
 	if e == nil {
 		return nil
 	}
-	return &codedError{codes: e.GetCodes(), text: string(e.GetMessage())}
+	decoded := &codedError{codes: e.GetCodes(), text: string(e.GetMessage())}
+	if r := e.GetRejection(); r != nil {
+		decoded.rejection = &Rejection{Code: string(r.GetCode()), Message: string(r.GetMessage())}
+	}
+	return decoded
 }

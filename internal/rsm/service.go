@@ -14,10 +14,11 @@ type ServiceID uint8
 
 // The services.
 const (
-	Core       ServiceID = 1 // The replica's own records: clock, position, idempotency keys.
+	Core       ServiceID = 1 // The replica's own records: clock, position, idempotency keys, versions.
 	Membership ServiceID = 2
 	Leases     ServiceID = 3
 	KV         ServiceID = 4
+	Machine    ServiceID = 5 // The user's own.
 )
 
 // ServiceOf narrows a number from the wire. One that does not fit becomes zero,
@@ -39,6 +40,8 @@ func (id ServiceID) String() string {
 		return "lease"
 	case KV:
 		return "kv"
+	case Machine:
+		return "machine"
 	}
 	return fmt.Sprintf("service %d", uint8(id))
 }

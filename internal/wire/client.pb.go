@@ -76,10 +76,12 @@ func (x *ProposeRequest) GetRepeatable() bool {
 }
 
 type ReadRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Service       uint32                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
-	Body          []byte                 `protobuf:"bytes,2,opt,name=body,proto3" json:"body,omitempty"`
-	Stale         bool                   `protobuf:"varint,3,opt,name=stale,proto3" json:"stale,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Service uint32                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
+	Body    []byte                 `protobuf:"bytes,2,opt,name=body,proto3" json:"body,omitempty"`
+	Stale   bool                   `protobuf:"varint,3,opt,name=stale,proto3" json:"stale,omitempty"`
+	// A position that the server must have applied before it answers.
+	AtLeast       uint64 `protobuf:"varint,4,opt,name=at_least,json=atLeast,proto3" json:"at_least,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -133,6 +135,13 @@ func (x *ReadRequest) GetStale() bool {
 		return x.Stale
 	}
 	return false
+}
+
+func (x *ReadRequest) GetAtLeast() uint64 {
+	if x != nil {
+		return x.AtLeast
+	}
+	return 0
 }
 
 type TransferRequest struct {
@@ -662,11 +671,12 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\acommand\x18\x01 \x01(\v2\x10.quorate.CommandR\acommand\x12\x1e\n" +
 	"\n" +
 	"repeatable\x18\x02 \x01(\bR\n" +
-	"repeatable\"Q\n" +
+	"repeatable\"l\n" +
 	"\vReadRequest\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\rR\aservice\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x14\n" +
-	"\x05stale\x18\x03 \x01(\bR\x05stale\"!\n" +
+	"\x05stale\x18\x03 \x01(\bR\x05stale\x12\x19\n" +
+	"\bat_least\x18\x04 \x01(\x04R\aatLeast\"!\n" +
 	"\x0fTransferRequest\x12\x0e\n" +
 	"\x02to\x18\x01 \x01(\x04R\x02to\"F\n" +
 	"\x06Answer\x12\x16\n" +

@@ -158,9 +158,13 @@ type Claim struct {
 	// Sorted by key.
 	Tags []*Tag `protobuf:"bytes,8,rep,name=tags,proto3" json:"tags,omitempty"`
 	// The protocol version of the claimant's build.
-	Protocol      uint32 `protobuf:"varint,9,opt,name=protocol,proto3" json:"protocol,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Protocol uint32 `protobuf:"varint,9,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// The name of the claimant's machine, and the latest version of it that the
+	// build supports. Version zero means no machine.
+	Machine        string `protobuf:"bytes,10,opt,name=machine,proto3" json:"machine,omitempty"`
+	MachineVersion uint32 `protobuf:"varint,11,opt,name=machine_version,json=machineVersion,proto3" json:"machine_version,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Claim) Reset() {
@@ -252,6 +256,20 @@ func (x *Claim) GetTags() []*Tag {
 func (x *Claim) GetProtocol() uint32 {
 	if x != nil {
 		return x.Protocol
+	}
+	return 0
+}
+
+func (x *Claim) GetMachine() string {
+	if x != nil {
+		return x.Machine
+	}
+	return ""
+}
+
+func (x *Claim) GetMachineVersion() uint32 {
+	if x != nil {
+		return x.MachineVersion
 	}
 	return 0
 }
@@ -546,7 +564,7 @@ const file_quorate_identity_proto_rawDesc = "" +
 	"\x05epoch\x18\x03 \x01(\v2\x0e.quorate.EpochR\x05epoch\"3\n" +
 	"\x05Epoch\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x12\n" +
-	"\x04salt\x18\x02 \x01(\x06R\x04salt\"\xe1\x01\n" +
+	"\x04salt\x18\x02 \x01(\x06R\x04salt\"\xa4\x02\n" +
 	"\x05Claim\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
 	"\bname_key\x18\x02 \x01(\tR\anameKey\x12\x0e\n" +
@@ -556,7 +574,10 @@ const file_quorate_identity_proto_rawDesc = "" +
 	"\aaddress\x18\x06 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04zone\x18\a \x01(\tR\x04zone\x12 \n" +
 	"\x04tags\x18\b \x03(\v2\f.quorate.TagR\x04tags\x12\x1a\n" +
-	"\bprotocol\x18\t \x01(\rR\bprotocol\"-\n" +
+	"\bprotocol\x18\t \x01(\rR\bprotocol\x12\x18\n" +
+	"\amachine\x18\n" +
+	" \x01(\tR\amachine\x12'\n" +
+	"\x0fmachine_version\x18\v \x01(\rR\x0emachineVersion\"-\n" +
 	"\x03Tag\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"b\n" +

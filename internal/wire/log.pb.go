@@ -231,6 +231,7 @@ type Error struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Codes         []string               `protobuf:"bytes,1,rep,name=codes,proto3" json:"codes,omitempty"`
 	Message       []byte                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	Rejection     *Rejection             `protobuf:"bytes,3,opt,name=rejection,proto3" json:"rejection,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -279,6 +280,66 @@ func (x *Error) GetMessage() []byte {
 	return nil
 }
 
+func (x *Error) GetRejection() *Rejection {
+	if x != nil {
+		return x.Rejection
+	}
+	return nil
+}
+
+// Rejection is a refusal by the user's machine.
+type Rejection struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Code          []byte                 `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitempty"`
+	Message       []byte                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rejection) Reset() {
+	*x = Rejection{}
+	mi := &file_quorate_log_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rejection) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rejection) ProtoMessage() {}
+
+func (x *Rejection) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_log_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rejection.ProtoReflect.Descriptor instead.
+func (*Rejection) Descriptor() ([]byte, []int) {
+	return file_quorate_log_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Rejection) GetCode() []byte {
+	if x != nil {
+		return x.Code
+	}
+	return nil
+}
+
+func (x *Rejection) GetMessage() []byte {
+	if x != nil {
+		return x.Message
+	}
+	return nil
+}
+
 // Cursor is how far the replica has counted.
 type Cursor struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -295,7 +356,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_quorate_log_proto_msgTypes[4]
+	mi := &file_quorate_log_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -307,7 +368,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_log_proto_msgTypes[4]
+	mi := &file_quorate_log_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -320,7 +381,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_quorate_log_proto_rawDescGZIP(), []int{4}
+	return file_quorate_log_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Cursor) GetPosition() uint64 {
@@ -371,7 +432,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_quorate_log_proto_msgTypes[5]
+	mi := &file_quorate_log_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -383,7 +444,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_log_proto_msgTypes[5]
+	mi := &file_quorate_log_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -396,7 +457,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_quorate_log_proto_rawDescGZIP(), []int{5}
+	return file_quorate_log_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Outcome) GetDigest() []byte {
@@ -438,9 +499,13 @@ const file_quorate_log_proto_rawDesc = "" +
 	"\x04body\x18\x03 \x01(\fR\x04body\x12\x10\n" +
 	"\x03key\x18\x04 \x01(\fR\x03key\x12\x19\n" +
 	"\bkey_time\x18\x05 \x01(\x03R\akeyTime\x12\x16\n" +
-	"\x06client\x18\x06 \x01(\tR\x06client\"7\n" +
+	"\x06client\x18\x06 \x01(\tR\x06client\"i\n" +
 	"\x05Error\x12\x14\n" +
 	"\x05codes\x18\x01 \x03(\tR\x05codes\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\fR\amessage\x120\n" +
+	"\trejection\x18\x03 \x01(\v2\x12.quorate.RejectionR\trejection\"9\n" +
+	"\tRejection\x12\x12\n" +
+	"\x04code\x18\x01 \x01(\fR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\fR\amessage\"\x8d\x01\n" +
 	"\x06Cursor\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x04R\bposition\x12\x12\n" +
@@ -465,24 +530,26 @@ func file_quorate_log_proto_rawDescGZIP() []byte {
 	return file_quorate_log_proto_rawDescData
 }
 
-var file_quorate_log_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_quorate_log_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_quorate_log_proto_goTypes = []any{
-	(*Entry)(nil),   // 0: quorate.Entry
-	(*Bundle)(nil),  // 1: quorate.Bundle
-	(*Command)(nil), // 2: quorate.Command
-	(*Error)(nil),   // 3: quorate.Error
-	(*Cursor)(nil),  // 4: quorate.Cursor
-	(*Outcome)(nil), // 5: quorate.Outcome
+	(*Entry)(nil),     // 0: quorate.Entry
+	(*Bundle)(nil),    // 1: quorate.Bundle
+	(*Command)(nil),   // 2: quorate.Command
+	(*Error)(nil),     // 3: quorate.Error
+	(*Rejection)(nil), // 4: quorate.Rejection
+	(*Cursor)(nil),    // 5: quorate.Cursor
+	(*Outcome)(nil),   // 6: quorate.Outcome
 }
 var file_quorate_log_proto_depIdxs = []int32{
 	1, // 0: quorate.Entry.bundles:type_name -> quorate.Bundle
 	2, // 1: quorate.Bundle.commands:type_name -> quorate.Command
-	3, // 2: quorate.Outcome.rejection:type_name -> quorate.Error
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	4, // 2: quorate.Error.rejection:type_name -> quorate.Rejection
+	3, // 3: quorate.Outcome.rejection:type_name -> quorate.Error
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_quorate_log_proto_init() }
@@ -496,7 +563,7 @@ func file_quorate_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quorate_log_proto_rawDesc), len(file_quorate_log_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1773,20 +1773,22 @@ func (x *MembershipMemberRecord) GetSeats() []*MembershipSeatRecord {
 }
 
 type MembershipSeatRecord struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Seat          uint64                 `protobuf:"varint,1,opt,name=seat,proto3" json:"seat,omitempty"`
-	Disk          []byte                 `protobuf:"bytes,2,opt,name=disk,proto3" json:"disk,omitempty"`
-	Address       string                 `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
-	Zone          string                 `protobuf:"bytes,4,opt,name=zone,proto3" json:"zone,omitempty"`
-	Tags          []*Tag                 `protobuf:"bytes,5,rep,name=tags,proto3" json:"tags,omitempty"`
-	Protocol      uint32                 `protobuf:"varint,6,opt,name=protocol,proto3" json:"protocol,omitempty"`
-	Role          uint32                 `protobuf:"varint,7,opt,name=role,proto3" json:"role,omitempty"`
-	Outgoing      bool                   `protobuf:"varint,8,opt,name=outgoing,proto3" json:"outgoing,omitempty"`
-	Since         uint64                 `protobuf:"varint,9,opt,name=since,proto3" json:"since,omitempty"`
-	Proven        bool                   `protobuf:"varint,10,opt,name=proven,proto3" json:"proven,omitempty"`
-	Abandoned     bool                   `protobuf:"varint,11,opt,name=abandoned,proto3" json:"abandoned,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Seat           uint64                 `protobuf:"varint,1,opt,name=seat,proto3" json:"seat,omitempty"`
+	Disk           []byte                 `protobuf:"bytes,2,opt,name=disk,proto3" json:"disk,omitempty"`
+	Address        string                 `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
+	Zone           string                 `protobuf:"bytes,4,opt,name=zone,proto3" json:"zone,omitempty"`
+	Tags           []*Tag                 `protobuf:"bytes,5,rep,name=tags,proto3" json:"tags,omitempty"`
+	Protocol       uint32                 `protobuf:"varint,6,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	Role           uint32                 `protobuf:"varint,7,opt,name=role,proto3" json:"role,omitempty"`
+	Outgoing       bool                   `protobuf:"varint,8,opt,name=outgoing,proto3" json:"outgoing,omitempty"`
+	Since          uint64                 `protobuf:"varint,9,opt,name=since,proto3" json:"since,omitempty"`
+	Proven         bool                   `protobuf:"varint,10,opt,name=proven,proto3" json:"proven,omitempty"`
+	Abandoned      bool                   `protobuf:"varint,11,opt,name=abandoned,proto3" json:"abandoned,omitempty"`
+	Machine        string                 `protobuf:"bytes,12,opt,name=machine,proto3" json:"machine,omitempty"`
+	MachineVersion uint32                 `protobuf:"varint,13,opt,name=machine_version,json=machineVersion,proto3" json:"machine_version,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *MembershipSeatRecord) Reset() {
@@ -1894,6 +1896,20 @@ func (x *MembershipSeatRecord) GetAbandoned() bool {
 		return x.Abandoned
 	}
 	return false
+}
+
+func (x *MembershipSeatRecord) GetMachine() string {
+	if x != nil {
+		return x.Machine
+	}
+	return ""
+}
+
+func (x *MembershipSeatRecord) GetMachineVersion() uint32 {
+	if x != nil {
+		return x.MachineVersion
+	}
+	return 0
 }
 
 // MembershipGoalRecord is stored under the name's key.
@@ -2387,7 +2403,7 @@ const file_quorate_membership_proto_rawDesc = "" +
 	"\x06policy\x18\a \x01(\v2\x19.quorate.MembershipPolicyR\x06policy\"]\n" +
 	"\x16MembershipMemberRecord\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x123\n" +
-	"\x05seats\x18\x02 \x03(\v2\x1d.quorate.MembershipSeatRecordR\x05seats\"\xa6\x02\n" +
+	"\x05seats\x18\x02 \x03(\v2\x1d.quorate.MembershipSeatRecordR\x05seats\"\xe9\x02\n" +
 	"\x14MembershipSeatRecord\x12\x12\n" +
 	"\x04seat\x18\x01 \x01(\x04R\x04seat\x12\x12\n" +
 	"\x04disk\x18\x02 \x01(\fR\x04disk\x12\x18\n" +
@@ -2400,7 +2416,9 @@ const file_quorate_membership_proto_rawDesc = "" +
 	"\x05since\x18\t \x01(\x04R\x05since\x12\x16\n" +
 	"\x06proven\x18\n" +
 	" \x01(\bR\x06proven\x12\x1c\n" +
-	"\tabandoned\x18\v \x01(\bR\tabandoned\"\x96\x02\n" +
+	"\tabandoned\x18\v \x01(\bR\tabandoned\x12\x18\n" +
+	"\amachine\x18\f \x01(\tR\amachine\x12'\n" +
+	"\x0fmachine_version\x18\r \x01(\rR\x0emachineVersion\"\x96\x02\n" +
 	"\x14MembershipGoalRecord\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\rR\x04role\x12\x14\n" +

@@ -25,8 +25,8 @@ const defaultCluster = "quorate"
 
 // Config configures an [Enroller]. It has been checked.
 type Config struct {
-	// Claim is the node's name, address, zone and tags, and its ID if that
-	// is fixed. The enroller adds the rest.
+	// Claim is the node's name, address, zone, tags and versions, and its ID
+	// if that is fixed. The enroller adds the rest.
 	Claim *wire.Claim
 	// Seeds are addresses, and Founders name keys, sorted.
 	Seeds, Founders []string
@@ -141,7 +141,7 @@ func (e *Enroller) wait(reason string, unwanted bool) {
 // claim returns what the directory says of itself.
 func (e *Enroller) claim() *wire.Claim {
 	id, claim := e.Store.Identity(), proto.CloneOf(e.Claim)
-	claim.Disk, claim.Protocol = id.Disk[:], wire.Protocol
+	claim.Disk = id.Disk[:]
 	switch {
 	case id.Member != uuid.Nil:
 		claim.Id, claim.IdFixed = id.Member[:], true
@@ -172,7 +172,7 @@ func (e *Enroller) Cluster() *wire.Cluster {
 // Hello introduces a seated node to its peers.
 func (e *Enroller) Hello() *wire.Hello {
 	return &wire.Hello{
-		Protocol: wire.Protocol, Cluster: e.Cluster(), Seat: e.Store.Identity().Seat, Address: e.Claim.GetAddress(), Nonce: e.nonce,
+		Protocol: e.Claim.GetProtocol(), Cluster: e.Cluster(), Seat: e.Store.Identity().Seat, Address: e.Claim.GetAddress(), Nonce: e.nonce,
 	}
 }
 

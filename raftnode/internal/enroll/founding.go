@@ -59,7 +59,7 @@ func (b blank) assemble() assembly {
 		}
 		present = append(present, founder)
 	}
-	return assembly{obstacle: clash(present), founders: present}
+	return assembly{obstacle: cmp.Or(clash(present), mixedMachines(present)), founders: present}
 }
 
 // others returns the answers that came from other processes.

@@ -60,6 +60,9 @@ func (e *Enroller) Judge(ctx context.Context, node Seated, request *wire.JoinReq
 	if err := e.catchUp(ctx, node, claim); err != nil {
 		return failed(err)
 	}
+	if response := e.turnAway(claim); response != nil {
+		return response
+	}
 
 	hold := time.After(e.holdTime())
 	for {

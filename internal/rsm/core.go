@@ -1,0 +1,81 @@
+package rsm
+
+import (
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// The records in [Core]'s key space that any service may read.
+const (
+	CursorKey   = "c" // A [wire.Cursor].
+	VersionsKey = "v" // A [wire.Versions].
+)
+
+// Cursor returns how far the state has come. In a [Tx] it is out of date: use
+// the Stamp.
+func (v *View) Cursor() *wire.Cursor {
+	cursor := &wire.Cursor{}
+	v.readCore(CursorKey, cursor)
+	return cursor
+}
+
+// Versions returns what every seat must support.
+func (v *View) Versions() *wire.Versions {
+	versions := &wire.Versions{}
+	v.readCore(VersionsKey, versions)
+	return versions
+}
+
+func (v *View) readCore(key string, into proto.Message) {
+	core := View{source: v.source, service: Core}
+	encoded, _ := core.Get([]byte(key))
+	if err := proto.Unmarshal(encoded, into); err != nil {
+		v.note(fmt.Errorf("the state's record %q is damaged: %w", key, err))
+	}
+}
+
+// Evolved is a Service that has gained kinds of command since the first protocol.
+type Evolved interface {
+	// Protocol returns the first version of the protocol that can apply
+	// command. It is not proposed until every seat has that version.
+	Protocol(command []byte) uint32
+}
+
+// ErrIncompatible is the refusal of a build that cannot apply a cluster's log,
+// and of a change that would leave a seat unable to.
+var ErrIncompatible = NewError("incompatible", "incompatible machine or version")
+
+// CheckBuild refuses a claimant that could not apply the log of a cluster that is
+// at the given versions. A machine without a name may be succeeded by any other,
+// so that a program can come to name its own.
+func CheckBuild(cluster *wire.Versions, claim *wire.Claim) error {
+	name, version := cluster.GetMachine(), cluster.GetMachineVersion()
+	switch {
+	case claim.GetProtocol() < cluster.GetProtocol():
+		return Errorf(ErrIncompatible, "the cluster is at protocol %d, and %q was built with protocol %d; build it with a later quorate",
+			cluster.GetProtocol(), claim.GetName(), claim.GetProtocol())
+	case version == 0:
+		return nil
+	case claim.GetMachineVersion() == 0 || name != "" && name != claim.GetMachine():
+		return Errorf(ErrIncompatible, "the cluster runs %s, and %q has %s; only the program that has the cluster's machine can be a member",
+			DescribeMachine(name, version), claim.GetName(), DescribeMachine(claim.GetMachine(), claim.GetMachineVersion()))
+	case claim.GetMachineVersion() < version:
+		return Errorf(ErrIncompatible, "the cluster runs %s, and %q supports only version %d; upgrade it",
+			DescribeMachine(name, version), claim.GetName(), claim.GetMachineVersion())
+	}
+	return nil
+}
+
+// DescribeMachine names a user's machine in a sentence.
+func DescribeMachine(name string, version uint32) string {
+	switch {
+	case version == 0:
+		return "no machine"
+	case name == "":
+		return fmt.Sprintf("an unnamed machine at version %d", version)
+	}
+	return fmt.Sprintf("the machine %.64q at version %d", name, version)
+}

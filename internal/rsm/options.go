@@ -1,0 +1,37 @@
+package rsm
+
+// ProposeOption changes a command for the user's machine. Nodes and clients
+// share the type, so that one interface can describe both.
+type ProposeOption func(*Command)
+
+// ReadOption changes a read of the user's machine.
+type ReadOption func(*Query)
+
+// WithKey sets [Command.Key].
+func WithKey(key string) ProposeOption { return func(c *Command) { c.Key = key } }
+
+// Stale sets [Query.Stale].
+func Stale() ReadOption { return func(q *Query) { q.Stale = true } }
+
+// AtLeast asks for a stale read that waits for a position.
+func AtLeast(position uint64) ReadOption {
+	return func(q *Query) { q.Stale, q.AtLeast = true, position }
+}
+
+// MachineCommand returns the command that carries body to the user's machine.
+func MachineCommand(body []byte, options []ProposeOption) Command {
+	command := Command{Service: Machine, Body: body}
+	for _, option := range options {
+		option(&command)
+	}
+	return command
+}
+
+// MachineQuery returns the query that carries body to the user's machine.
+func MachineQuery(body []byte, options []ReadOption) Query {
+	query := Query{Service: Machine, Body: body}
+	for _, option := range options {
+		option(&query)
+	}
+	return query
+}
