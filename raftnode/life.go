@@ -131,7 +131,8 @@ func (n *Node) loadReplica(seat rsm.Seat) (*replica.Replica, error) {
 	}
 	return replica.New(replica.Config{
 		Seat: seat, Name: n.enroller.Claim.GetName(), Store: n.store, Services: n.services,
-		ElectionTimeout: n.settings.ElectionTimeout, Retention: n.retention, Health: &n.health, Logger: n.log,
+		ElectionTimeout: n.settings.ElectionTimeout, Health: &n.health, Logger: n.log,
+		Retention: n.rig.Retention, WriteDelay: n.rig.WriteDelay,
 	})
 }
 

@@ -24,12 +24,12 @@ import (
 
 // Node is one server of a cluster. Its methods are safe for concurrent use.
 type Node struct {
-	settings  settings
-	retention replica.Retention
-	log       *slog.Logger
-	network   transport.Network
-	store     *storage.Store
-	enroller  *enroll.Enroller
+	settings settings
+	rig      rig.Rig
+	log      *slog.Logger
+	network  transport.Network
+	store    *storage.Store
+	enroller *enroll.Enroller
 
 	// The services last as long as the node, through any number of seats.
 	health     replica.HealthBoard
@@ -98,7 +98,7 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 	if node, err = newNode(s, store, leases); err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
-	node.retention = parts.Retention
+	node.rig = parts
 
 	node.open, node.close = context.WithCancelCause(context.Background())
 	go node.run(listener)

@@ -14,7 +14,6 @@ import (
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/client"
 	"github.com/quorate/quorate/raftnode/internal/memnet"
-	"github.com/quorate/quorate/raftnode/internal/replica"
 	"github.com/quorate/quorate/raftnode/internal/rig"
 )
 
@@ -24,9 +23,6 @@ const (
 	dataDir  = "/data"
 	memory   = 4 << 20
 )
-
-// retention keeps the log short, so that ordinary tests meet snapshots.
-var retention = replica.Retention{Entries: 100, Bytes: 1 << 20, MaxBytes: 64 << 20}
 
 // Cluster is a set of hosts. Its methods fail the test when they cannot do what
 // they say, so those that wait or start a node belong on the test's goroutine.
@@ -39,6 +35,7 @@ type Cluster struct {
 	hosts     map[string]*host
 	dns       map[string][]string
 	addresses int // How many have been given out.
+	keep      int // See KeepLog.
 }
 
 // host is a machine.
@@ -135,7 +132,7 @@ func (c *Cluster) TryStart(name string, edits ...func(*raftnode.Config)) (*raftn
 	}
 	c.mu.Lock()
 	h := c.host(name)
-	config, disk, endpoint := h.config, h.disk, c.net.Attach(name, h.ip)
+	config, parts, endpoint := h.config, h.disk.mount(c.keep), c.net.Attach(name, h.ip)
 	c.mu.Unlock()
 	for _, edit := range edits {
 		edit(&config)
@@ -143,7 +140,7 @@ func (c *Cluster) TryStart(name string, edits ...func(*raftnode.Config)) (*raftn
 
 	wired := config
 	wired.Listener, wired.Dial, wired.LookupHost = endpoint.Listen(port), c.dialer(endpoint), c.lookup
-	node, err := raftnode.Start(rig.With(context.Background(), rig.Rig{FS: disk.mount(), Retention: retention}), wired)
+	node, err := raftnode.Start(rig.With(context.Background(), parts), wired)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

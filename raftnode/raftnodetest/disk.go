@@ -1,11 +1,16 @@
 package raftnodetest
 
 import (
+	"cmp"
 	"errors"
 	"sync/atomic"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/quorate/quorate/raftnode/internal/replica"
+	"github.com/quorate/quorate/raftnode/internal/rig"
 )
 
 // disk is a host's disk, which knows what has been synced.
@@ -14,24 +19,39 @@ type disk struct {
 	frozen atomic.Bool
 	// stall, if set, is what every sync waits for.
 	stall atomic.Pointer[chan struct{}]
+	// See SlowDisk and FailDisk.
+	delay atomic.Int64
+	fault atomic.Pointer[func(path string) error]
 }
 
 func newDisk() *disk { return &disk{files: vfs.NewCrashableMem()} }
 
 var errEnded = errors.New("the test has ended this node's process")
 
+// defaultKeep keeps the log short, so that ordinary tests meet snapshots.
+const defaultKeep = 100
+
 // mount returns the disk as a process that is about to start sees it.
-func (d *disk) mount() vfs.FS {
+func (d *disk) mount(keep int) rig.Rig {
 	d.frozen.Store(false)
-	return errorfs.Wrap(d.files, errorfs.InjectorFunc(func(op errorfs.Op) error {
-		if stall := d.stall.Load(); stall != nil && (op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData) {
-			<-*stall
-		}
-		if d.frozen.Load() && op.Kind.ReadOrWrite() == errorfs.OpIsWrite {
-			return errEnded
-		}
-		return nil
-	}))
+	return rig.Rig{
+		FS:         errorfs.Wrap(d.files, errorfs.InjectorFunc(d.inject)),
+		Retention:  replica.Retention{Entries: cmp.Or(keep, defaultKeep), Bytes: 1 << 20, MaxBytes: 64 << 20},
+		WriteDelay: func() time.Duration { return time.Duration(d.delay.Load()) },
+	}
+}
+
+func (d *disk) inject(op errorfs.Op) error {
+	if stall := d.stall.Load(); stall != nil && (op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData) {
+		<-*stall
+	}
+	if d.frozen.Load() && op.Kind.ReadOrWrite() == errorfs.OpIsWrite {
+		return errEnded
+	}
+	if fault := d.fault.Load(); fault != nil && *fault != nil {
+		return (*fault)(op.Path)
+	}
+	return nil
 }
 
 // freeze fails every write from now on, so that closing the node, which a real

@@ -78,6 +78,31 @@ func (c *Cluster) StallDisk(name string) (release func()) {
 	return release
 }
 
+// SlowDisk makes each write to a host's log that begins from now on take the
+// given time. Zero ends that, as does a crash or a wipe.
+func (c *Cluster) SlowDisk(name string, delay time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.host(name).disk.delay.Store(int64(delay))
+}
+
+// FailDisk has fault asked, from any goroutine, before each operation on a host's
+// disk. If it returns an error, the operation fails with that. A nil fault ends
+// this, as does a crash or a wipe.
+func (c *Cluster) FailDisk(name string, fault func(path string) error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.host(name).disk.fault.Store(&fault)
+}
+
+// KeepLog sets how many applied entries the nodes that start from now on keep.
+// One that falls twice as far behind needs a snapshot. The default is 100.
+func (c *Cluster) KeepLog(entries int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.keep = entries
+}
+
 // CopyDisk replaces the disk of one host, whose node must not be running, with a
 // copy of what is synced on another's. Either may be a host that is only used to
 // keep a copy on.
@@ -120,6 +145,9 @@ func (c *Cluster) Delay(name string, delay time.Duration) {
 		c.net.Delay(other, name, delay)
 	}
 }
+
+// Disconnect resets a host's connections. What was on its way over them is lost.
+func (c *Cluster) Disconnect(name string) { c.net.Reset(name) }
 
 // Heal ends every cut and delay.
 func (c *Cluster) Heal() { c.net.Heal() }

@@ -25,6 +25,7 @@ type conn struct {
 	inbound  []segment
 	buffered int
 	closed   bool
+	reset    bool
 
 	readDeadline, writeDeadline time.Time
 	// changed is notified when inbound, closed or a deadline changes.
@@ -87,6 +88,8 @@ func (c *conn) Read(p []byte) (int, error) {
 		switch {
 		case c.closed:
 			return 0, net.ErrClosed
+		case c.reset:
+			return 0, syscall.ECONNRESET
 		case expired(c.readDeadline):
 			return 0, os.ErrDeadlineExceeded
 		case len(c.inbound) == 0 || !n.carries(c.peer.endpoint, c.endpoint):
@@ -127,6 +130,8 @@ func (c *conn) Write(p []byte) (int, error) {
 		switch {
 		case c.closed:
 			return 0, net.ErrClosed
+		case c.reset:
+			return 0, syscall.ECONNRESET
 		case expired(c.writeDeadline):
 			return 0, os.ErrDeadlineExceeded
 		case len(p) == 0:

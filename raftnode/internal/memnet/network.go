@@ -98,6 +98,18 @@ func (n *Network) editLink(r route, edit func(*link)) {
 	n.changed.Notify()
 }
 
+// Reset breaks every connection of a host, and loses what they had not delivered.
+func (n *Network) Reset(host string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if e := n.endpoints[host]; e != nil {
+		for c := range e.conns {
+			c.reset, c.peer.reset = true, true
+		}
+	}
+	n.changed.Notify()
+}
+
 // Heal ends every cut and delay.
 func (n *Network) Heal() {
 	n.mu.Lock()

@@ -63,7 +63,7 @@ func (l *loop) applierProgressed(p progress) {
 	l.applying -= p.jobs
 	if p.change != nil {
 		for _, step := range stepsOf(p.change) {
-			l.raft.ApplyConfChange(step)
+			l.logConfiguration(l.raft.ApplyConfChange(step))
 		}
 	}
 	for _, m := range p.responses {

@@ -106,9 +106,15 @@ func newLoop(r *Replica) (*loop, error) {
 		applied:   position{applied.Index, applied.Term}, appliedTime: rsm.Time(r.now.Load()),
 		config: fromConfState(applied.Conf), configIndex: applied.Index,
 	}
+	l.logConfiguration(applied.Conf)
 	l.renewContact()
 	l.publishStatus()
 	return l, nil
+}
+
+// logConfiguration notes a configuration that Raft has begun to go by.
+func (l *loop) logConfiguration(cs *pb.ConfState) {
+	l.r.config.Logger.Debug("configured", "seat", l.r.config.Seat, "index", l.applied.index, "configuration", fromConfState(cs))
 }
 
 func (l *loop) run(ctx context.Context) error {
@@ -234,6 +240,7 @@ func (l *loop) observe(soft *raft.SoftState, hard *pb.HardState) {
 	l.r.config.Health.publish(rsm.Health{Leader: l.leader})
 	switch {
 	case l.role == raft.StateLeader:
+		l.r.config.Logger.Debug("elected", "seat", l.r.config.Seat, "term", l.guard.term)
 		l.reign = newReign(l.guard.term)
 		l.lag.hear(l.commit)
 	case l.leader != 0:

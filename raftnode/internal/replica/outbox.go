@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"sync"
 
@@ -74,6 +75,7 @@ type outbox struct {
 	proposer string
 	room     *semaphore.Weighted
 	wake     chan<- struct{}
+	log      *slog.Logger
 
 	mu      sync.Mutex // Guards what follows.
 	serial  uint64
@@ -83,9 +85,9 @@ type outbox struct {
 	empty   chan struct{}        // Closed once none are taken and none pending.
 }
 
-func newOutbox(origin uint64, proposer string, wake chan<- struct{}) *outbox {
+func newOutbox(origin uint64, proposer string, wake chan<- struct{}, log *slog.Logger) *outbox {
 	return &outbox{
-		origin: origin, proposer: proposer, wake: wake,
+		origin: origin, proposer: proposer, wake: wake, log: log,
 		room: semaphore.NewWeighted(outboxBytes), pending: map[uint64]*proposal{}, empty: make(chan struct{}),
 	}
 }
@@ -254,6 +256,9 @@ func (o *outbox) reconsider(judge func(*proposal) (again bool, err error)) {
 			p.sentIn = 0
 			lost = append(lost, p)
 		}
+	}
+	if len(lost) > 0 {
+		o.log.Debug("sending commands again", "commands", len(lost))
 	}
 	slices.SortFunc(lost, func(a, b *proposal) int { return cmp.Compare(a.command.GetSerial(), b.command.GetSerial()) })
 	o.queued = append(lost, o.queued...)

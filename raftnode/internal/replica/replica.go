@@ -34,6 +34,10 @@ type Config struct {
 	ElectionTimeout time.Duration
 	// Retention says how much of the log is kept. Zero means the default.
 	Retention Retention
+	// WriteDelay, if set, says how long to wait before each write to the log.
+	// Tests slow a disk down here, because a sleep under one of pebble's
+	// mutexes would stop their clock.
+	WriteDelay func() time.Duration
 	// Health is where the replica publishes what the leader observes.
 	Health *HealthBoard
 	Logger *slog.Logger
@@ -122,7 +126,7 @@ func New(config Config) (*Replica, error) {
 	}
 	r.life, r.end = context.WithCancelCause(context.Background())
 	origin := rand.Uint64() //nolint:gosec // It must only differ from the others.
-	r.outbox = newOutbox(origin, config.Name, r.wake)
+	r.outbox = newOutbox(origin, config.Name, r.wake, config.Logger)
 	r.reads = &readQueue{wake: r.wake}
 	r.writer = &writer{r: r, jobs: newQueue[writeJob]()}
 	r.applier = &applier{r: r, jobs: newQueue[applyJob](), tx: rsm.Begin(r.state)}

@@ -130,6 +130,9 @@ func (l *loop) takeOffer() {
 	}
 	l.offered = nil
 	l.receive(o.from, o.message)
-	l.flush(o)
+	if l.flush(o); o.taken {
+		meta := o.message.GetSnapshot().GetMetadata()
+		l.r.config.Logger.Debug("restoring", "seat", l.r.config.Seat, "index", meta.GetIndex(), "configuration", fromConfState(meta.GetConfState()))
+	}
 	close(o.stepped)
 }

@@ -7,6 +7,8 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
 )
 
 // writeJob is one piece of work for the writer.
@@ -77,7 +79,7 @@ func (w *writer) add(ctx context.Context, job writeJob) error {
 		return nil
 	}
 	if job.snapshot != nil {
-		if err := w.sync(ctx); err != nil {
+		if err := w.sync(ctx); err != nil || ctx.Err() != nil {
 			return err
 		}
 	}
@@ -118,6 +120,9 @@ func (w *writer) install(ctx context.Context, snapshot *offer) error {
 func (w *writer) sync(ctx context.Context) error {
 	promised := w.hard.GetTerm() != w.stored.GetTerm() || w.hard.GetVote() != w.stored.GetVote()
 	if len(w.entries) > 0 || promised || len(w.waiters) > 0 && !proto.Equal(w.hard, w.stored) {
+		if delay := w.r.config.WriteDelay; delay != nil && !rsm.Sleep(ctx, delay()) {
+			return nil
+		}
 		if err := w.r.log.Append(w.hard, w.entries); err != nil {
 			return err
 		}

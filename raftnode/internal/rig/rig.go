@@ -5,6 +5,7 @@ package rig
 
 import (
 	"context"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -13,8 +14,9 @@ import (
 
 // Rig replaces parts of a node. The zero value replaces nothing.
 type Rig struct {
-	FS        vfs.FS
-	Retention replica.Retention
+	FS         vfs.FS
+	Retention  replica.Retention
+	WriteDelay func() time.Duration
 }
 
 type key struct{}
