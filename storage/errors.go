@@ -11,9 +11,9 @@ var (
 	// ErrInUse means that another Store, in any process, has the directory open.
 	ErrInUse = errors.New("in use")
 	// ErrNewerFormat means that a later release wrote the directory or snapshot.
-	ErrNewerFormat = errors.New("written in a newer format")
+	ErrNewerFormat = rsm.ErrNewerFormat
 	// ErrDamaged means that part of a directory or snapshot is missing or altered.
-	ErrDamaged = errors.New("damaged")
+	ErrDamaged = rsm.ErrDamaged
 )
 
 var errClosed = fmt.Errorf("storage is %w", rsm.ErrClosed)

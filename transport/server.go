@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"strings"
 	"time"
@@ -26,6 +27,8 @@ type Host interface {
 	Status() *wire.NodeStatus
 	// Follow sends beacons until ctx ends or send fails.
 	Follow(ctx context.Context, send func(*wire.Beacon) error) error
+	// Backup writes a backup of the cluster's state.
+	Backup(ctx context.Context, to io.Writer) error
 
 	// Probe takes note of who asks and answers at once.
 	Probe(asker *wire.Standing) *wire.Standing

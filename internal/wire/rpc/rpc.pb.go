@@ -27,19 +27,20 @@ var File_quorate_rpc_proto protoreflect.FileDescriptor
 
 const file_quorate_rpc_proto_rawDesc = "" +
 	"\n" +
-	"\x11quorate/rpc.proto\x12\aquorate\x1a\x14quorate/client.proto\x1a\x12quorate/peer.proto2\xca\x01\n" +
+	"\x11quorate/rpc.proto\x12\aquorate\x1a\x14quorate/backup.proto\x1a\x14quorate/client.proto\x1a\x12quorate/peer.proto2\xca\x01\n" +
 	"\x04Peer\x12-\n" +
 	"\x06Stream\x12\x0f.quorate.Parcel\x1a\x0e.quorate.Reply(\x010\x01\x12/\n" +
 	"\bSnapshot\x12\x0f.quorate.Parcel\x1a\x0e.quorate.Reply(\x010\x01\x12-\n" +
 	"\x05Probe\x12\x11.quorate.Standing\x1a\x11.quorate.Standing\x123\n" +
-	"\x04Join\x12\x14.quorate.JoinRequest\x1a\x15.quorate.JoinResponse2\xc1\x02\n" +
+	"\x04Join\x12\x14.quorate.JoinRequest\x1a\x15.quorate.JoinResponse2\xf6\x02\n" +
 	"\x05Calls\x123\n" +
 	"\aPropose\x12\x17.quorate.ProposeRequest\x1a\x0f.quorate.Answer\x12.\n" +
 	"\x05Query\x12\x14.quorate.ReadRequest\x1a\x0f.quorate.Answer\x120\n" +
 	"\x05Watch\x12\x14.quorate.ReadRequest\x1a\x0f.quorate.Answer0\x01\x125\n" +
 	"\bTransfer\x12\x18.quorate.TransferRequest\x1a\x0f.quorate.Answer\x125\n" +
 	"\x06Status\x12\x16.quorate.StatusRequest\x1a\x13.quorate.NodeStatus\x123\n" +
-	"\x06Follow\x12\x16.quorate.FollowRequest\x1a\x0f.quorate.Beacon0\x01B4Z2github.com/quorate/quorate/internal/wire/rpcb\x06proto3"
+	"\x06Follow\x12\x16.quorate.FollowRequest\x1a\x0f.quorate.Beacon0\x01\x123\n" +
+	"\x06Backup\x12\x16.quorate.BackupRequest\x1a\x0f.quorate.Answer0\x01B4Z2github.com/quorate/quorate/internal/wire/rpcb\x06proto3"
 
 var file_quorate_rpc_proto_goTypes = []any{
 	(*wire.Parcel)(nil),          // 0: quorate.Parcel
@@ -50,11 +51,12 @@ var file_quorate_rpc_proto_goTypes = []any{
 	(*wire.TransferRequest)(nil), // 5: quorate.TransferRequest
 	(*wire.StatusRequest)(nil),   // 6: quorate.StatusRequest
 	(*wire.FollowRequest)(nil),   // 7: quorate.FollowRequest
-	(*wire.Reply)(nil),           // 8: quorate.Reply
-	(*wire.JoinResponse)(nil),    // 9: quorate.JoinResponse
-	(*wire.Answer)(nil),          // 10: quorate.Answer
-	(*wire.NodeStatus)(nil),      // 11: quorate.NodeStatus
-	(*wire.Beacon)(nil),          // 12: quorate.Beacon
+	(*wire.BackupRequest)(nil),   // 8: quorate.BackupRequest
+	(*wire.Reply)(nil),           // 9: quorate.Reply
+	(*wire.JoinResponse)(nil),    // 10: quorate.JoinResponse
+	(*wire.Answer)(nil),          // 11: quorate.Answer
+	(*wire.NodeStatus)(nil),      // 12: quorate.NodeStatus
+	(*wire.Beacon)(nil),          // 13: quorate.Beacon
 }
 var file_quorate_rpc_proto_depIdxs = []int32{
 	0,  // 0: quorate.Peer.Stream:input_type -> quorate.Parcel
@@ -67,18 +69,20 @@ var file_quorate_rpc_proto_depIdxs = []int32{
 	5,  // 7: quorate.Calls.Transfer:input_type -> quorate.TransferRequest
 	6,  // 8: quorate.Calls.Status:input_type -> quorate.StatusRequest
 	7,  // 9: quorate.Calls.Follow:input_type -> quorate.FollowRequest
-	8,  // 10: quorate.Peer.Stream:output_type -> quorate.Reply
-	8,  // 11: quorate.Peer.Snapshot:output_type -> quorate.Reply
-	1,  // 12: quorate.Peer.Probe:output_type -> quorate.Standing
-	9,  // 13: quorate.Peer.Join:output_type -> quorate.JoinResponse
-	10, // 14: quorate.Calls.Propose:output_type -> quorate.Answer
-	10, // 15: quorate.Calls.Query:output_type -> quorate.Answer
-	10, // 16: quorate.Calls.Watch:output_type -> quorate.Answer
-	10, // 17: quorate.Calls.Transfer:output_type -> quorate.Answer
-	11, // 18: quorate.Calls.Status:output_type -> quorate.NodeStatus
-	12, // 19: quorate.Calls.Follow:output_type -> quorate.Beacon
-	10, // [10:20] is the sub-list for method output_type
-	0,  // [0:10] is the sub-list for method input_type
+	8,  // 10: quorate.Calls.Backup:input_type -> quorate.BackupRequest
+	9,  // 11: quorate.Peer.Stream:output_type -> quorate.Reply
+	9,  // 12: quorate.Peer.Snapshot:output_type -> quorate.Reply
+	1,  // 13: quorate.Peer.Probe:output_type -> quorate.Standing
+	10, // 14: quorate.Peer.Join:output_type -> quorate.JoinResponse
+	11, // 15: quorate.Calls.Propose:output_type -> quorate.Answer
+	11, // 16: quorate.Calls.Query:output_type -> quorate.Answer
+	11, // 17: quorate.Calls.Watch:output_type -> quorate.Answer
+	11, // 18: quorate.Calls.Transfer:output_type -> quorate.Answer
+	12, // 19: quorate.Calls.Status:output_type -> quorate.NodeStatus
+	13, // 20: quorate.Calls.Follow:output_type -> quorate.Beacon
+	11, // 21: quorate.Calls.Backup:output_type -> quorate.Answer
+	11, // [11:22] is the sub-list for method output_type
+	0,  // [0:11] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name

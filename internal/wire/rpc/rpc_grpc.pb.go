@@ -241,6 +241,7 @@ const (
 	Calls_Transfer_FullMethodName = "/quorate.Calls/Transfer"
 	Calls_Status_FullMethodName   = "/quorate.Calls/Status"
 	Calls_Follow_FullMethodName   = "/quorate.Calls/Follow"
+	Calls_Backup_FullMethodName   = "/quorate.Calls/Backup"
 )
 
 // CallsClient is the client API for Calls service.
@@ -255,6 +256,8 @@ type CallsClient interface {
 	Transfer(ctx context.Context, in *wire.TransferRequest, opts ...grpc.CallOption) (*wire.Answer, error)
 	Status(ctx context.Context, in *wire.StatusRequest, opts ...grpc.CallOption) (*wire.NodeStatus, error)
 	Follow(ctx context.Context, in *wire.FollowRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Beacon], error)
+	// Backup answers with the pieces of a backup, in order.
+	Backup(ctx context.Context, in *wire.BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Answer], error)
 }
 
 type callsClient struct {
@@ -343,6 +346,25 @@ func (c *callsClient) Follow(ctx context.Context, in *wire.FollowRequest, opts .
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Calls_FollowClient = grpc.ServerStreamingClient[wire.Beacon]
 
+func (c *callsClient) Backup(ctx context.Context, in *wire.BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Answer], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Calls_ServiceDesc.Streams[2], Calls_Backup_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[wire.BackupRequest, wire.Answer]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Calls_BackupClient = grpc.ServerStreamingClient[wire.Answer]
+
 // CallsServer is the server API for Calls service.
 // All implementations must embed UnimplementedCallsServer
 // for forward compatibility.
@@ -355,6 +377,8 @@ type CallsServer interface {
 	Transfer(context.Context, *wire.TransferRequest) (*wire.Answer, error)
 	Status(context.Context, *wire.StatusRequest) (*wire.NodeStatus, error)
 	Follow(*wire.FollowRequest, grpc.ServerStreamingServer[wire.Beacon]) error
+	// Backup answers with the pieces of a backup, in order.
+	Backup(*wire.BackupRequest, grpc.ServerStreamingServer[wire.Answer]) error
 	mustEmbedUnimplementedCallsServer()
 }
 
@@ -382,6 +406,9 @@ func (UnimplementedCallsServer) Status(context.Context, *wire.StatusRequest) (*w
 }
 func (UnimplementedCallsServer) Follow(*wire.FollowRequest, grpc.ServerStreamingServer[wire.Beacon]) error {
 	return status.Error(codes.Unimplemented, "method Follow not implemented")
+}
+func (UnimplementedCallsServer) Backup(*wire.BackupRequest, grpc.ServerStreamingServer[wire.Answer]) error {
+	return status.Error(codes.Unimplemented, "method Backup not implemented")
 }
 func (UnimplementedCallsServer) mustEmbedUnimplementedCallsServer() {}
 func (UnimplementedCallsServer) testEmbeddedByValue()               {}
@@ -498,6 +525,17 @@ func _Calls_Follow_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Calls_FollowServer = grpc.ServerStreamingServer[wire.Beacon]
 
+func _Calls_Backup_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(wire.BackupRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(CallsServer).Backup(m, &grpc.GenericServerStream[wire.BackupRequest, wire.Answer]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Calls_BackupServer = grpc.ServerStreamingServer[wire.Answer]
+
 // Calls_ServiceDesc is the grpc.ServiceDesc for Calls service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -531,6 +569,11 @@ var Calls_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Follow",
 			Handler:       _Calls_Follow_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Backup",
+			Handler:       _Calls_Backup_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -1,0 +1,76 @@
+package raftnode
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/quorate/quorate/internal/archive"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/raftnode/internal/replica"
+)
+
+// BackupInfo describes a backup that has been written.
+type BackupInfo struct {
+	// Index is that of the last log entry whose effects the backup holds.
+	Index uint64
+	// Bytes is the backup's size.
+	Bytes int64
+}
+
+// Backup writes the cluster's whole state to w, for [Restore]: its keys, its
+// leases, its roster and its machine's keys, all as of one moment. Every write
+// that was acknowledged before the call is in it, so it needs a quorum.
+//
+// Any member can take one, and goes on serving meanwhile. The backup is streamed
+// in constant memory, and carries checksums. After an error, what was written is
+// no backup, and Restore refuses it. To sync w is up to the caller.
+func (n *Node) Backup(ctx context.Context, w io.Writer) (info BackupInfo, err error) {
+	r, err := local{n}.replica(ctx)
+	if err == nil {
+		info, err = n.backup(ctx, r, w)
+	}
+	if err != nil {
+		return BackupInfo{}, fmt.Errorf("back up: %w", err)
+	}
+	return info, nil
+}
+
+func (h host) Backup(ctx context.Context, w io.Writer) error {
+	r, err := h.replica()
+	if err == nil {
+		_, err = h.n.backup(ctx, r, w)
+	}
+	return err
+}
+
+func (n *Node) backup(ctx context.Context, r *replica.Replica, w io.Writer) (BackupInfo, error) {
+	// If the node changes epoch after this, r has stopped and gives no snapshot.
+	cluster := n.enroller.Cluster()
+	snapshot, err := r.Snapshot(ctx)
+	if err != nil {
+		return BackupInfo{}, err
+	}
+	defer snapshot.Close()
+	header := &wire.BackupHeader{
+		Cluster: cluster, Index: snapshot.Applied().Index,
+		UnixTime: time.Now().Unix(), Node: n.enroller.Claim.GetName(), Protocol: wire.Protocol,
+	}
+	size, err := archive.Write(writerWithin(ctx, w), header, snapshot)
+	return BackupInfo{header.GetIndex(), size}, err
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
+// writerWithin returns a writer that fails once ctx has ended.
+func writerWithin(ctx context.Context, w io.Writer) io.Writer {
+	return writerFunc(func(p []byte) (int, error) {
+		if ctx.Err() != nil {
+			return 0, context.Cause(ctx)
+		}
+		return w.Write(p)
+	})
+}
