@@ -149,6 +149,23 @@ linters:
             - github.com/quorate/quorate/storage$
             - github.com/quorate/quorate/transport$
           deny: *upwards
+        vitals:
+          list-mode: lax
+          files: ["${base-path}/raftnode/internal/vitals/**", "!$test"]
+          allow:
+            - github.com/quorate/quorate/membership$
+            - github.com/quorate/quorate/raftnode/internal/replica$
+          deny: *upwards
+        admin:
+          list-mode: lax
+          files: ["${base-path}/raftnode/admin/**", "!$test"]
+          allow:
+            - github.com/quorate/quorate/membership$
+            - github.com/quorate/quorate/raftnode$
+            - github.com/quorate/quorate/raftnode/client$
+            - github.com/quorate/quorate/raftnode/internal/replica$
+            - github.com/quorate/quorate/raftnode/internal/vitals$
+          deny: *upwards
         examples:
           list-mode: lax
           files: ["${base-path}/examples/**", "!$test"]

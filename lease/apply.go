@@ -92,6 +92,7 @@ func (s *Service) revoke(tx *rsm.Tx, ids []uint64, result *wire.LeaseResult) err
 			if err := s.end(tx, ID(id), r); err != nil {
 				return err
 			}
+			s.overlay.counters.revoked++ // Undoing the end restores this too.
 			status, spent = wire.LeaseStatus_LEASE_STATUS_OK, spent+r.attachments
 		}
 		result.Statuses = append(result.Statuses, status)

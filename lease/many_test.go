@@ -205,11 +205,11 @@ func TestCountsFollowLeasesThroughARestart(t *testing.T) {
 
 		must(t, r.Revoke(t.Context(), 1))
 		r.apply(commandOf(kindReap, 1, 2, 3, 3, 11))
-		want(Counts{Total: pageSize + 7, Overdue: 7, Reaped: 2})
+		want(Counts{Total: pageSize + 7, Overdue: 7, Reaped: 2, Revoked: 1})
 
 		r.restart()
-		want(Counts{Total: pageSize + 7, Unloaded: pageSize - 4, Reaped: 2})
+		want(Counts{Total: pageSize + 7, Unloaded: pageSize - 4, Reaped: 2, Revoked: 1})
 		r.warmWholly()
-		want(Counts{Total: pageSize + 7, Overdue: 7, Reaped: 2})
+		want(Counts{Total: pageSize + 7, Overdue: 7, Reaped: 2, Revoked: 1})
 	})
 }

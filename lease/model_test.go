@@ -24,14 +24,15 @@ type plainLease struct {
 
 // model is the rules for leases, written as plainly as can be.
 type model struct {
-	leases map[ID]plainLease
-	lastID ID
-	reaped uint64
-	ended  []handedBack
+	leases  map[ID]plainLease
+	lastID  ID
+	reaped  uint64
+	revoked uint64
+	ended   []handedBack
 }
 
 func (m model) clone() model {
-	return model{maps.Clone(m.leases), m.lastID, m.reaped, slices.Clone(m.ended)}
+	return model{maps.Clone(m.leases), m.lastID, m.reaped, m.revoked, slices.Clone(m.ended)}
 }
 
 func (m *model) status(id ID, now rsm.Time) wire.LeaseStatus {
@@ -65,6 +66,8 @@ func (m *model) apply(kind wire.LeaseCommand_Kind, ids []ID, now rsm.Time) *wire
 			m.end(id, now)
 			if kind == kindReap {
 				m.reaped++
+			} else {
+				m.revoked++
 			}
 			status = wire.LeaseStatus_LEASE_STATUS_OK
 		}
@@ -189,15 +192,15 @@ func (tr *trial) commit(t *rapid.T) {
 func (tr *trial) newEpoch(gap ID) {
 	tr.model.lastID += gap
 	for _, r := range []*replica{tr.restarted, tr.steady} {
-		r.setCounters(counters{tr.model.lastID, len(tr.model.leases), tr.model.reaped})
+		r.setCounters(counters{tr.model.lastID, len(tr.model.leases), tr.model.reaped, tr.model.revoked})
 	}
 	tr.steady.warmWholly()
 }
 
 func (tr *trial) check(t *rapid.T) {
 	for _, r := range []*replica{tr.restarted, tr.steady} {
-		if got := r.service.Counts(); got.Total != len(tr.model.leases) || got.Reaped != tr.model.reaped {
-			t.Fatalf("the counts are %+v, want %d in all and %d reaped", got, len(tr.model.leases), tr.model.reaped)
+		if got := r.service.Counts(); got.Total != len(tr.model.leases) || got.Reaped != tr.model.reaped || got.Revoked != tr.model.revoked {
+			t.Fatalf("the counts are %+v, want %d in all, %d reaped and %d revoked", got, len(tr.model.leases), tr.model.reaped, tr.model.revoked)
 		}
 		if got := r.handedBack(); !slices.Equal(got, tr.model.ended) {
 			t.Fatalf("handed back %v, want %v", got, tr.model.ended)

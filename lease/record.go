@@ -54,7 +54,8 @@ func (r record) exists() bool { return r.ttl != 0 }
 type counters struct {
 	lastID ID
 	count  int
-	reaped uint64
+	// reaped and revoked count the leases that have ended, by cause.
+	reaped, revoked uint64
 }
 
 // absence says why there is no record for id.
@@ -131,7 +132,8 @@ func (c *codec) scanRecords(view *rsm.View, newest, oldest ID, visit func(ID, re
 }
 
 func (c *codec) writeCounters(tx *rsm.Tx, n counters) error {
-	c.counters.LastId, c.counters.Count, c.counters.Reaped = uint64(n.lastID), uint64(n.count), n.reaped
+	c.counters.LastId, c.counters.Count = uint64(n.lastID), uint64(n.count)
+	c.counters.Reaped, c.counters.Revoked = n.reaped, n.revoked
 	value, err := proto.Marshal(&c.counters)
 	if err != nil {
 		return fmt.Errorf("encode the count of leases: %w", err)
@@ -145,5 +147,5 @@ func (c *codec) readCounters(view *rsm.View) (counters, error) {
 	if err := proto.Unmarshal(value, &c.counters); err != nil {
 		return counters{}, fmt.Errorf("the stored count of leases is damaged: %w", err)
 	}
-	return counters{ID(c.counters.GetLastId()), int(c.counters.GetCount()), c.counters.GetReaped()}, view.Err()
+	return counters{ID(c.counters.GetLastId()), int(c.counters.GetCount()), c.counters.GetReaped(), c.counters.GetRevoked()}, view.Err()
 }

@@ -60,10 +60,10 @@ func NewService() *Service {
 
 // Counts is how the leases stand on one replica, as of one commit.
 type Counts struct {
-	// Total and Reaped are in the state, so all replicas agree on them. Reaped
-	// counts the leases that have ever ended by running out.
-	Total  int
-	Reaped uint64
+	// These are in the state, so all replicas agree on them. Reaped counts the
+	// leases that have ever ended by running out, and Revoked the others.
+	Total           int
+	Reaped, Revoked uint64
 
 	// Overdue is how many of Total this replica has found past their deadline,
 	// and Unloaded how many it has yet to read into memory.
@@ -113,7 +113,7 @@ func (s *Service) Committed(now rsm.Time) {
 // announce tells the other goroutines how things stand.
 func (s *Service) announce(granted, ended int) {
 	n, table := s.overlay.counters, &s.index.table
-	if counts := (Counts{n.count, n.reaped, table.overdue, n.count - table.len}); counts != s.Counts() {
+	if counts := (Counts{n.count, n.reaped, n.revoked, table.overdue, n.count - table.len}); counts != s.Counts() {
 		s.counts.Store(new(counts))
 	}
 	s.gate.update(table.overdue, granted, ended)

@@ -484,7 +484,9 @@ type LeaseCounters struct {
 	// How many leases there are, overdue ones included.
 	Count uint64 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
 	// How many leases a reap has ended, ever.
-	Reaped        uint64 `protobuf:"varint,3,opt,name=reaped,proto3" json:"reaped,omitempty"`
+	Reaped uint64 `protobuf:"varint,3,opt,name=reaped,proto3" json:"reaped,omitempty"`
+	// How many leases a revoke has ended, ever.
+	Revoked       uint64 `protobuf:"varint,4,opt,name=revoked,proto3" json:"revoked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -540,6 +542,13 @@ func (x *LeaseCounters) GetReaped() uint64 {
 	return 0
 }
 
+func (x *LeaseCounters) GetRevoked() uint64 {
+	if x != nil {
+		return x.Revoked
+	}
+	return 0
+}
+
 var File_quorate_lease_proto protoreflect.FileDescriptor
 
 const file_quorate_lease_proto_rawDesc = "" +
@@ -580,11 +589,12 @@ const file_quorate_lease_proto_rawDesc = "" +
 	"\n" +
 	"ttl_millis\x18\x01 \x01(\x04R\tttlMillis\x12\x1a\n" +
 	"\bdeadline\x18\x02 \x01(\x03R\bdeadline\x12 \n" +
-	"\vattachments\x18\x03 \x01(\rR\vattachments\"V\n" +
+	"\vattachments\x18\x03 \x01(\rR\vattachments\"p\n" +
 	"\rLeaseCounters\x12\x17\n" +
 	"\alast_id\x18\x01 \x01(\x04R\x06lastId\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x16\n" +
-	"\x06reaped\x18\x03 \x01(\x04R\x06reaped*\xa7\x01\n" +
+	"\x06reaped\x18\x03 \x01(\x04R\x06reaped\x12\x18\n" +
+	"\arevoked\x18\x04 \x01(\x04R\arevoked*\xa7\x01\n" +
 	"\vLeaseStatus\x12\x1c\n" +
 	"\x18LEASE_STATUS_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fLEASE_STATUS_OK\x10\x01\x12\x18\n" +

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"sync"
 	"time"
@@ -16,53 +17,75 @@ import (
 // answers.
 const statusHeadStart = time.Second
 
-// Status is what one node says of itself.
+// Status is what one node says of itself. Its JSON is that of "quorate status
+// --json", and of /status in package admin.
 type Status struct {
-	Name string
+	Name string `json:"name"`
 	// ID is the member's UUID. It may change until the node has joined.
-	ID uuid.UUID
+	ID uuid.UUID `json:"id"`
 	// Address is the one that the node advertises.
-	Address string
+	Address string `json:"address"`
 
 	// Cluster is the cluster's name. ClusterID is empty, and Epoch zero, until
 	// the node has founded or joined one.
-	Cluster   string
-	ClusterID string
-	Epoch     uint64
+	Cluster   string `json:"cluster"`
+	ClusterID string `json:"cluster_id"`
+	Epoch     uint64 `json:"epoch"`
 
 	// State is "waiting", "learner", "follower", "leader" or "removed".
-	State string
+	State string `json:"state"`
 	// WaitingFor says what keeps the node from being ready, if anything does,
 	// and Warning what else an operator should know. Both are for people.
-	WaitingFor, Warning string
+	WaitingFor string `json:"waiting_for"`
+	Warning    string `json:"warning"`
 
 	// Leader is the leader's name, or empty if the node knows none.
-	Leader string
+	Leader string `json:"leader"`
 	// Term is the Raft term, and Commit and Applied are indexes in the log.
-	Term, Commit, Applied uint64
+	Term    uint64 `json:"term"`
+	Commit  uint64 `json:"commit"`
+	Applied uint64 `json:"applied"`
 	// Leases counts the leases, overdue ones included.
-	Leases uint64
+	Leases uint64 `json:"leases"`
 	// OverdueLeases is how many of them the node has found to be past their
 	// deadline, and LiveLeases is the rest.
-	LiveLeases, OverdueLeases uint64
+	LiveLeases    uint64 `json:"live_leases"`
+	OverdueLeases uint64 `json:"overdue_leases"`
 	// UnloadedLeases is how many the node has yet to read into memory, after a
 	// start or a snapshot. It serves them meanwhile, and counts them as live.
-	UnloadedLeases uint64
+	UnloadedLeases uint64 `json:"unloaded_leases"`
 	// ReapedLeases counts the leases that have ended by running out, over the
 	// cluster's whole life.
-	ReapedLeases uint64
+	ReapedLeases uint64 `json:"reaped_leases"`
 	// SlowApplies counts the log entries and commits that were slow to apply.
-	SlowApplies uint64
+	SlowApplies uint64 `json:"slow_applies"`
 	// LastSlowApply describes the latest of them, for people to read.
-	LastSlowApply string
+	LastSlowApply string `json:"last_slow_apply"`
 	// SetAside lists the data that the node keeps from its earlier seats.
-	SetAside []SetAside
+	SetAside []SetAside `json:"set_aside"`
 }
 
 // SetAside is a directory of old data on a node's disk.
 type SetAside struct {
-	Path  string
-	Bytes int64
+	Path  string `json:"path"`
+	Bytes int64  `json:"bytes"`
+}
+
+// MarshalJSON writes an ID that the node has yet to get as "", and nothing set
+// aside as [].
+func (s Status) MarshalJSON() ([]byte, error) {
+	type fields Status // It lacks this method.
+	encoded := struct {
+		fields
+		ID string `json:"id"`
+	}{fields: fields(s)}
+	if s.ID != uuid.Nil {
+		encoded.ID = s.ID.String()
+	}
+	if s.SetAside == nil {
+		encoded.SetAside = []SetAside{}
+	}
+	return json.Marshal(encoded)
 }
 
 // Status returns the status of the first node that answers, in whatever state,

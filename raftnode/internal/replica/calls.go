@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
 )
@@ -47,8 +48,10 @@ func (r *Replica) propose(ctx context.Context, p *proposal) ([]byte, error) {
 		return nil, rsm.NotApplied(rsm.Errorf(rsm.ErrLimit,
 			"the idempotency key is %d bytes; the limit is %d", keySize, rsm.MaxIdempotencyKeyBytes))
 	}
+	defer r.config.Meters.Proposal.observeSince(time.Now())
 	if err := r.outbox.add(ctx, p); err != nil {
 		if ctx.Err() != nil {
+			r.config.Meters.Abandoned.Add(1)
 			err = r.gaveUp(ctx)
 		}
 		return nil, rsm.NotApplied(err)
@@ -57,6 +60,7 @@ func (r *Replica) propose(ctx context.Context, p *proposal) ([]byte, error) {
 	case <-p.done:
 	case <-ctx.Done():
 		if err := r.outbox.abandon(p, r.gaveUp(ctx)); err != nil {
+			r.config.Meters.Abandoned.Add(1)
 			return nil, err
 		}
 	}

@@ -249,6 +249,7 @@ func (l *loop) observe(soft *raft.SoftState, hard *pb.HardState) {
 	if l.leader != 0 {
 		l.rush.timer.Stop()
 		l.renewContact()
+		l.r.config.Meters.sawLeader(l.guard.term)
 	}
 }
 

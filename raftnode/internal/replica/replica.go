@@ -40,6 +40,8 @@ type Config struct {
 	WriteDelay func() time.Duration
 	// Health is where the replica publishes what the leader observes.
 	Health *HealthBoard
+	// Meters, if set, is where it counts and times its work.
+	Meters *Meters
 	Logger *slog.Logger
 }
 
@@ -111,6 +113,9 @@ type Status struct {
 func New(config Config) (*Replica, error) {
 	if config.Retention == (Retention{}) {
 		config.Retention = defaultRetention
+	}
+	if config.Meters == nil {
+		config.Meters = new(Meters)
 	}
 	r := &Replica{
 		config:  config,

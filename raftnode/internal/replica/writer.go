@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	pb "go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
@@ -120,12 +121,14 @@ func (w *writer) install(ctx context.Context, snapshot *offer) error {
 func (w *writer) sync(ctx context.Context) error {
 	promised := w.hard.GetTerm() != w.stored.GetTerm() || w.hard.GetVote() != w.stored.GetVote()
 	if len(w.entries) > 0 || promised || len(w.waiters) > 0 && !proto.Equal(w.hard, w.stored) {
+		start := time.Now()
 		if delay := w.r.config.WriteDelay; delay != nil && !rsm.Sleep(ctx, delay()) {
 			return nil
 		}
 		if err := w.r.log.Append(w.hard, w.entries); err != nil {
 			return err
 		}
+		w.r.config.Meters.Fsync.observeSince(start)
 		w.stored = w.hard
 	}
 
