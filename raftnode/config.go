@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"net"
 	"time"
+
+	"github.com/quorate/quorate/transport/auth"
 )
 
 // Config describes a node. Only Dir is required: with nothing else, the node is
@@ -76,9 +78,19 @@ type Config struct {
 	// write buffers. It is taken up only as data comes. The default is 128 MiB.
 	Memory int64
 
-	// Insecure allows traffic beyond loopback. It is neither encrypted nor
-	// authenticated, so whoever can reach the port can read and change
-	// everything.
+	// TLS turns on mutual TLS for all of the node's traffic. Its certificate
+	// must have the role [auth.Peer]. See [auth.Load].
+	TLS *auth.Credentials
+
+	// Authorize, if set, is asked about each request from the network that the
+	// caller's role allows, and refuses it by returning an error. The caller
+	// gets that error's text, and [auth.ErrDenied]. It is called concurrently,
+	// and once for a whole stream. Calls on the Node itself do not pass it.
+	Authorize func(ctx context.Context, request auth.Request) error
+
+	// Insecure allows traffic beyond loopback without TLS. It is neither
+	// encrypted nor authenticated, so whoever can reach the port can read and
+	// change everything.
 	Insecure bool
 
 	// StopWhenRemoved stops the node, with [ErrRemoved], when it learns that

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"sync/atomic"
 	"time"
 
@@ -79,6 +80,14 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 		return nil, context.Cause(ctx)
 	}
 
+	// A busy port leaves no new directory behind. An old one is opened all the
+	// same: if the node was started twice, its refusal says so more plainly.
+	var busy error
+	if listener == nil {
+		if listener, busy = new(net.ListenConfig).Listen(ctx, "tcp", s.Listen); busy != nil && isBlank(s.Dir) {
+			return nil, busy
+		}
+	}
 	parts, leases := rig.From(ctx), lease.NewService()
 	store, err := storage.Open(s.Dir, storage.Options{
 		FS: parts.FS, Logger: s.Logger, Memory: s.Memory, Accept: s.accept, Series: leases.Series(),
@@ -86,10 +95,8 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if listener == nil {
-		if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", s.Listen); err != nil {
-			return nil, errors.Join(err, store.Close())
-		}
+	if busy != nil {
+		return nil, errors.Join(busy, store.Close())
 	}
 	if s.Advertise == "" {
 		_, port, _ := net.SplitHostPort(listener.Addr().String())
@@ -105,6 +112,11 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 	return node, nil
 }
 
+func isBlank(dir string) bool {
+	entries, _ := os.ReadDir(dir)
+	return len(entries) == 0
+}
+
 // newNode wires a node's parts together, and starts none of them.
 func newNode(s settings, store *storage.Store, leases *lease.Service) (*Node, error) {
 	claim, err := s.claim(store.Identity().Name, s.Advertise)
@@ -113,7 +125,7 @@ func newNode(s settings, store *storage.Store, leases *lease.Service) (*Node, er
 	}
 	n := &Node{
 		settings: s, store: store, log: s.Logger.With("node", claim.GetName()), done: make(chan struct{}),
-		network: transport.Network{Dial: s.Dial, LookupHost: s.LookupHost, Insecure: s.Insecure},
+		network: transport.Network{Dial: s.Dial, LookupHost: s.LookupHost, TLS: s.TLS, Insecure: s.Insecure},
 		leases:  leases, tasks: newTasks(),
 	}
 	n.membership = membership.NewService(n.health.Latest, n.log)
@@ -134,9 +146,10 @@ func newNode(s settings, store *storage.Store, leases *lease.Service) (*Node, er
 // run owns every goroutine of the node, and releases all that it holds.
 func (n *Node) run(listener net.Listener) {
 	n.log.Info("started", "dir", n.settings.Dir, "address", n.settings.Advertise)
-	server := transport.NewServer(listener, host{n})
+	server := transport.NewServer(listener, host{n}, transport.Access{TLS: n.settings.TLS, Authorize: n.settings.Authorize, Logger: n.log})
 	group, ctx := errgroup.WithContext(n.open)
 	group.Go(server.Serve)
+	group.Go(func() error { n.settings.TLS.Watch(ctx, n.log); return nil })
 	group.Go(func() error { return n.live(ctx) })
 	<-ctx.Done()
 	n.tasks.close(asClosed(context.Cause(ctx)))

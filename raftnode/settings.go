@@ -21,6 +21,7 @@ import (
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/storage"
 	"github.com/quorate/quorate/transport"
+	"github.com/quorate/quorate/transport/auth"
 )
 
 const (
@@ -56,6 +57,7 @@ func (c Config) check() (settings, error) {
 		f.add("Dir", errors.New("a data directory is required"))
 	}
 	s.checkIdentity(&f)
+	s.checkTLS(&f)
 	s.checkAddresses(&f)
 	s.checkFounders(&f)
 
@@ -103,11 +105,22 @@ func (s *settings) checkIdentity(f *faults) {
 	f.add("Tags", try(Config{Tags: s.Tags}))
 }
 
+func (s *settings) checkTLS(f *faults) {
+	if s.TLS != nil && s.Insecure {
+		f.add("TLS", errors.New("set TLS (--certs) or Insecure (--insecure), not both"))
+	}
+	if own := s.TLS.Identity(); own.Certificate != nil && own.Role != auth.Peer {
+		f.add("TLS", fmt.Errorf("the certificate of %q has the role %s, and a server needs the role %s", own.Name, own.Role, auth.Peer))
+	}
+}
+
+func (s *settings) loopbackOnly() bool { return s.TLS == nil && !s.Insecure }
+
 func (s *settings) checkAddresses(f *faults) {
 	// reachable checks an address that others are to dial, or this node is.
 	reachable := func(field, text string) string {
 		address, err := transport.ParseAddress(text)
-		if err == nil && !s.Insecure && !mayBeLoopback(address) {
+		if err == nil && s.loopbackOnly() && !mayBeLoopback(address) {
 			err = fmt.Errorf("address %q: %w", text, transport.ErrPlaintext)
 		}
 		f.add(field, err)
@@ -144,7 +157,7 @@ func (s *settings) checkAddresses(f *faults) {
 		f.add(field, err)
 		return
 	}
-	if !s.Insecure && !transport.IsLoopback(s.Listen) {
+	if s.loopbackOnly() && !transport.IsLoopback(s.Listen) {
 		f.add(field, fmt.Errorf("address %q: %w", s.Listen, transport.ErrPlaintext))
 	}
 	if _, err := transport.ParseAddress(withPort(s.Listen, "1")); err != nil && !advertised {

@@ -17,6 +17,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/internal/wire/rpc"
+	"github.com/quorate/quorate/transport/auth"
 )
 
 // maxMessageBytes bounds one gRPC message. It leaves room for a full parcel
@@ -45,10 +46,15 @@ type Conn struct {
 	calls   rpc.CallsClient
 }
 
-// Connect dials a node. The context bounds only the dialling.
+// Connect dials a node. The context bounds only the dialling and the TLS handshake.
 func (n Network) Connect(ctx context.Context, address string) (*Conn, error) {
 	socket, err := n.dial(ctx, address)
 	if err != nil {
+		return nil, err
+	}
+	if n.TLS == nil {
+		socket = &plainConn{Conn: socket}
+	} else if socket, err = n.secure(ctx, socket, address); err != nil {
 		return nil, err
 	}
 	unused := make(chan net.Conn, 1)
@@ -62,7 +68,7 @@ func (n Network) Connect(ctx context.Context, address string) (*Conn, error) {
 				return nil, net.ErrClosed
 			}
 		}),
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithTransportCredentials(insecure.NewCredentials()), // Any TLS is in the socket already.
 		grpc.WithDisableServiceConfig(),
 		grpc.WithDisableRetry(),
 		grpc.WithIdleTimeout(0),
@@ -99,7 +105,12 @@ func (c *Conn) failure(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
+	plain, _ := c.socket.(*plainConn)
 	switch s := status.Convert(err); {
+	case s.Code() == codes.PermissionDenied:
+		return rsm.Errorf(auth.ErrDenied, "%s", s.Message())
+	case plain != nil && plain.wantsTLS.Load():
+		return rsm.Errorf(errMismatch, "connection to %s: it requires a certificate; set TLS (--certs)", c.address)
 	case s.Code() == codes.ResourceExhausted:
 		return rsm.Errorf(rsm.ErrLimit, "%s: a message is limited to %d bytes: %s", c.address, maxMessageBytes, s.Message())
 	case errors.Is(err, io.EOF):
@@ -129,7 +140,10 @@ func (c *Conn) Propose(ctx context.Context, command rsm.Command) ([]byte, error)
 		},
 	})
 	if err != nil {
-		return nil, rsm.OutcomeUnknown(c.failure(ctx, err))
+		if err = c.failure(ctx, err); errors.Is(err, auth.ErrDenied) {
+			return nil, rsm.NotApplied(err)
+		}
+		return nil, rsm.OutcomeUnknown(err)
 	}
 	return a.GetResult(), rsm.DecodeError(a.GetError())
 }

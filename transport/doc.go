@@ -8,8 +8,9 @@
 // The package promises that no frame reaches a replica from another cluster,
 // epoch or protocol, from a seat that was dropped, from a second process on a
 // seat whose first still answers, or when it was meant for another recipient.
-// It does not promise delivery: any frame may be lost.
+// It does not promise delivery: any frame may be lost. With TLS, no handler sees
+// a request that the caller's role does not allow.
 //
 // Packages raftnode and client are built on it. A program that uses them has no
-// need to import it.
+// need to import it, only its subpackage auth.
 package transport

@@ -10,11 +10,12 @@ import (
 	"syscall"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/transport/auth"
 )
 
 // ErrPlaintext is the refusal to speak without TLS beyond loopback.
 var ErrPlaintext = rsm.NewError("plaintext",
-	"plaintext is only for loopback; set Insecure (--insecure) to allow it on a network that you trust")
+	"plaintext is only for loopback; set TLS (--certs), or set Insecure (--insecure) on a network that you trust")
 
 // Network is how a process reaches others. The zero value uses the operating
 // system, and stays on loopback.
@@ -25,6 +26,8 @@ type Network struct {
 	// LookupHost, if set, replaces DNS in the resolving of seeds. With Dial
 	// and no LookupHost, seeds are dialled as they are written.
 	LookupHost func(ctx context.Context, host string) ([]string, error)
+	// TLS, if set, secures every connection, and allows any address.
+	TLS *auth.Credentials
 	// Insecure allows plaintext beyond loopback.
 	Insecure bool
 }
@@ -48,7 +51,7 @@ func (n Network) dial(ctx context.Context, address string) (net.Conn, error) {
 }
 
 func (n Network) allow(address string) error {
-	if n.Insecure || IsLoopback(address) {
+	if n.TLS != nil || n.Insecure || IsLoopback(address) {
 		return nil
 	}
 	return ErrPlaintext

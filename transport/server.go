@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,8 +53,8 @@ type Server struct {
 }
 
 // NewServer returns a server that owns listener.
-func NewServer(listener net.Listener, host Host) *Server {
-	server := grpc.NewServer(
+func NewServer(listener net.Listener, host Host, access Access) *Server {
+	server := grpc.NewServer(append(access.options(),
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxSendMsgSize(maxMessageBytes),
 		grpc.WaitForHandlers(true),
@@ -66,7 +67,7 @@ func NewServer(listener net.Listener, host Host) *Server {
 		// These only free what a vanished one left behind.
 		grpc.ConnectionTimeout(20*time.Second),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
-	)
+	)...)
 	rpc.RegisterPeerServer(server, peerServer{host: host})
 	rpc.RegisterCallsServer(server, callsServer{host: host})
 	return &Server{&trackingListener{Listener: listener, open: map[*trackedConn]struct{}{}}, server}
@@ -145,11 +146,14 @@ func answer(result []byte, err error) *wire.Answer {
 // maxClientBytes bounds what a client may say of itself in every command.
 const maxClientBytes = 128
 
-// clientName joins what a client says of itself to where it calls from.
+// clientName says who calls, and from where. Only with no certificate is the
+// caller's own word taken.
 func clientName(ctx context.Context, claimed string) string {
-	name := strings.ToValidUTF8(claimed[:min(len(claimed), maxClientBytes)], "")
-	if name == "" {
-		name = "client"
+	clip := func(name string) string { return strings.ToValidUTF8(name[:min(len(name), maxClientBytes)], "") }
+	name := cmp.Or(clip(claimed), "client")
+	if caller := callerOf(ctx); caller.Certificate != nil {
+		caller.Name = clip(caller.Name)
+		name = caller.String()
 	}
 	if p, ok := peer.FromContext(ctx); ok {
 		if host, _, err := net.SplitHostPort(p.Addr.String()); err == nil {

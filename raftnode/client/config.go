@@ -14,6 +14,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/transport"
+	"github.com/quorate/quorate/transport/auth"
 )
 
 // maxCallerBytes is as much of a caller's name as a server keeps.
@@ -31,8 +32,13 @@ type Config struct {
 
 	// Caller says who is asking, in up to 128 bytes of text. The cluster
 	// records it with each membership operation, and tells a member that was
-	// removed. Nothing verifies it.
+	// removed. Nothing verifies it, so with TLS the certificate's name is
+	// recorded in its place.
 	Caller string
+
+	// TLS turns on mutual TLS. The role of its certificate sets what the
+	// client may do; the rest fails with [auth.ErrDenied]. See [auth.Load].
+	TLS *auth.Credentials
 
 	// Insecure allows plaintext beyond loopback.
 	Insecure bool
@@ -63,7 +69,10 @@ func (c Config) checked() (Config, error) {
 			seeds = append(seeds, seed)
 		}
 	}
-	if len(seeds) > 0 && !c.Insecure && !slices.ContainsFunc(seeds, mayBeLoopback) {
+	if c.TLS != nil && c.Insecure {
+		faults = append(faults, errors.New("set TLS (--certs) or Insecure (--insecure), not both"))
+	}
+	if len(seeds) > 0 && c.TLS == nil && !c.Insecure && !slices.ContainsFunc(seeds, mayBeLoopback) {
 		faults = append(faults, fmt.Errorf("no seed is on loopback: %w", transport.ErrPlaintext))
 	}
 	if len(c.Caller) > maxCallerBytes || !utf8.ValidString(c.Caller) || strings.ContainsFunc(c.Caller, unicode.IsControl) {

@@ -123,7 +123,7 @@ func (w *world) serve(host string, changes ...func(*fake)) *fake {
 		Protocol: wire.Protocol, Cluster: cluster("prod", 1, 1), HasState: true, ElectionTimeout: int64(fakeElectionTimeout),
 	}}
 	f.change(changes...)
-	server := transport.NewServer(w.listen(host), f)
+	server := transport.NewServer(w.listen(host), f, transport.Access{})
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = server.Serve() })
 	f.kill = func() {

@@ -61,12 +61,13 @@ type tenure struct {
 func startTracker(ctx context.Context, config Config) *tracker {
 	t := &tracker{
 		config:    config,
-		network:   transport.Network{Dial: config.Dial, LookupHost: config.LookupHost, Insecure: config.Insecure},
+		network:   transport.Network{Dial: config.Dial, LookupHost: config.LookupHost, TLS: config.TLS, Insecure: config.Insecure},
 		directory: directory{name: config.Cluster},
 		links:     map[string]*link{},
 		shunned:   map[string]bool{},
 	}
 	t.life, t.stop = context.WithCancelCause(ctx)
+	t.work.Go(func() { config.TLS.Watch(t.life, config.Logger) })
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.startSearch()

@@ -36,6 +36,7 @@ type app struct {
 	seeds    list
 	cluster  string
 	timeout  time.Duration
+	certs    string
 	insecure bool
 }
 
@@ -55,6 +56,9 @@ func run(ctx context.Context, args []string, p process) int {
 		}
 		if a.timeout < 0 {
 			return errors.New("--timeout cannot be negative; 0 means no limit")
+		}
+		if cmd.Flags().Changed("certs") && a.certs == "" {
+			return errors.New("--certs is empty; give a directory, or leave it out for plaintext")
 		}
 		begun = true
 		return nil
@@ -104,6 +108,7 @@ lease, member or operation; 4 this node was removed.`
 	flags.StringVar(&a.cluster, "cluster", "", "the cluster's `NAME`; a node of another is passed over")
 	flags.BoolVar(&a.json, "json", false, "print JSON")
 	flags.DurationVar(&a.timeout, "timeout", defaultTimeout, "how long to wait for the cluster; 0 means no limit")
+	flags.StringVar(&a.certs, "certs", "", "use mutual TLS, with the ca.crt, tls.crt and tls.key in `DIR`")
 	flags.BoolVar(&a.insecure, "insecure", false, "allow plaintext beyond loopback")
 
 	section := func(title string, commands ...*cobra.Command) {
@@ -117,7 +122,7 @@ lease, member or operation; 4 this node was removed.`
 	section("Membership:", a.addCommand(), a.removeCommand(), a.replaceCommand(), a.promoteCommand(), a.demoteCommand(),
 		a.setCommand(), a.opCommand(), a.opsCommand(), a.cancelCommand(), a.policyCommand())
 	section("Keys and leases:", a.putCommand(), a.getCommand(), a.delCommand(), a.listCommand(), a.leaseCommand(), a.lockCommand())
-	root.AddCommand(a.versionCommand())
+	root.AddCommand(a.certsCommand(), a.versionCommand())
 	return root
 }
 
@@ -171,8 +176,12 @@ func (a *app) asking(ask func(ctx context.Context, c *client.Client, args []stri
 		if !cmd.Flags().Changed("seeds") {
 			a.seeds = list{defaultAddress}
 		}
+		creds, err := a.credentials()
+		if err != nil {
+			return err
+		}
 		c, err := client.Connect(ctx, client.Config{
-			Seeds: a.seeds, Cluster: a.cluster, Caller: caller(), Insecure: a.insecure, Logger: slog.New(notices{&a.console}),
+			Seeds: a.seeds, Cluster: a.cluster, Caller: caller(), TLS: creds, Insecure: a.insecure, Logger: slog.New(notices{&a.console}),
 		})
 		if errors.Is(err, client.ErrInvalid) {
 			return usageError{err}

@@ -44,6 +44,10 @@ a lost disk. With neither --seeds nor --founders, the node is a cluster of one.`
 				return usagef("--seeds is empty; give addresses, or leave it out for a cluster of one")
 			}
 			config.Seeds, config.Founders, config.Cluster, config.Insecure = a.seeds, founders, a.cluster, a.insecure
+			var err error
+			if config.TLS, err = a.credentials(); err != nil {
+				return err
+			}
 			config.Memory = int64(memoryMiB) << 20
 			config.Logger = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))
 			return serve(cmd.Context(), config, purge)
@@ -74,8 +78,9 @@ func inFlags(err error) error {
 		"\nDir:", "\n--dir:", "\nName:", "\n--name:", "\nID:", "\n--id:", "\nZone:", "\n--zone:", "\nTags:", "\n--tag:",
 		"\nCluster:", "\n--cluster:", "\nClusterID:", "\n--cluster-id:", "\nFounders:", "\n--founders:",
 		"\nListen:", "\n--listen:", "\nAdvertise:", "\n--advertise:", "\nSeeds:", "\n--seeds:",
-		"\nElectionTimeout:", "\n--election-timeout:", "\nMemory:", "\n--memory-mib:",
-		"set Advertise (--advertise)", "set --advertise", "set Insecure (--insecure)", "set --insecure", "set Name:", "set --name:",
+		"\nElectionTimeout:", "\n--election-timeout:", "\nMemory:", "\n--memory-mib:", "\nTLS:", "\n--certs:",
+		"TLS (--certs)", "--certs",
+		"set Advertise (--advertise)", "set --advertise", "Insecure (--insecure)", "--insecure", "set Name:", "set --name:",
 	).Replace(err.Error()))
 }
 

@@ -1,0 +1,249 @@
+package main
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quorate/quorate/internal/pki"
+	"github.com/quorate/quorate/transport/auth"
+)
+
+const (
+	caDays = 3650
+	// maxHolderBytes is X.509's bound on a common name.
+	maxHolderBytes = 64
+)
+
+var certificateRoles = []auth.Role{auth.Peer, auth.Operator, auth.Client}
+
+// credentials returns what --certs names, or nil.
+func (a *app) credentials() (*auth.Credentials, error) {
+	if a.certs == "" {
+		return nil, nil
+	}
+	if !exists(filepath.Join(a.certs, "tls.crt")) && exists(filepath.Join(a.certs, "ca.key")) {
+		return nil, usagef("--certs %s is the CA's own directory; name a folder in it, such as %s", a.certs, filepath.Join(a.certs, "operator"))
+	}
+	return auth.Load(a.certs)
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// order is what "quorate certs" is asked for.
+type order struct {
+	dir, name string
+	role      auth.Role
+	days      uint16
+	renew     bool
+}
+
+func (a *app) certsCommand() *cobra.Command {
+	var o order
+	cmd := &cobra.Command{
+		Use:   "certs --dir DIR",
+		Short: "Make a CA, and certificates for mutual TLS",
+		Long: `Write a CA to DIR, and the folders DIR/peer, DIR/operator and DIR/client, each fit
+for --certs. With --role and --name, write the one folder DIR/NAME instead.
+
+What is there already is kept, so it is safe to repeat. Servers need only their
+folder: keep DIR/ca.key away from them.`,
+		Example: `  quorate certs --dir certs
+  quorate serve --dir data --certs certs/peer
+  quorate members --certs certs/operator
+
+  # A certificate that puts Alice's name on her operations.
+  quorate certs --dir certs --role operator --name alice`,
+		Args: takes(0, 0),
+		RunE: func(*cobra.Command, []string) error {
+			if err := o.check(); err != nil {
+				return usageError{err}
+			}
+			r, err := o.fill()
+			if err != nil {
+				return err
+			}
+			return a.print(r)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&o.dir, "dir", "", "keep the CA and the folders in `DIR` (required)")
+	flags.Var(parsed[auth.Role]{&o.role, parseCertificateRole}, "role", "write only a certificate of this `ROLE`: peer, operator or client")
+	flags.StringVar(&o.name, "name", "", "with --role, the holder's `NAME` (default: the role)")
+	flags.Uint16Var(&o.days, "days", 365, "a certificate lasts `N` days; the CA lasts ten years")
+	flags.BoolVar(&o.renew, "renew", false, "replace certificates that are there, keeping the CA")
+	return cmd
+}
+
+func parseCertificateRole(text string) (auth.Role, error) {
+	if role := auth.Role(strings.ToLower(strings.TrimSpace(text))); slices.Contains(certificateRoles, role) {
+		return role, nil
+	}
+	return "", errors.New("the roles are peer, operator and client")
+}
+
+func (o order) check() error {
+	switch {
+	case strings.TrimSpace(o.dir) == "":
+		return errors.New("--dir is required")
+	case o.days == 0:
+		return errors.New("--days must be at least 1")
+	case o.name == "":
+	case o.role == "":
+		return errors.New("--name needs --role: peer, operator or client")
+	case len(o.name) > maxHolderBytes || o.name != literal(o.name) || strings.ContainsAny(o.name, `/\`) || o.name[0] == '.':
+		return fmt.Errorf("--name %.80q must do for a folder: up to %d bytes of text, with no slash and no dot in front", o.name, maxHolderBytes)
+	}
+	return nil
+}
+
+func (o order) fill() (certsReport, error) {
+	ca, found, err := o.authority()
+	if err != nil {
+		return certsReport{}, err
+	}
+	r := certsReport{CA: found}
+	for _, role := range certificateRoles {
+		if o.role == "" || o.role == role {
+			issued, err := o.issue(ca, cmp.Or(o.name, string(role)), role)
+			if err != nil {
+				return certsReport{}, err
+			}
+			r.Certificates = append(r.Certificates, issued)
+		}
+	}
+	return r, nil
+}
+
+// authority returns the directory's CA, making it if there is none.
+func (o order) authority() (ca pki.Pair, r certificateReport, err error) {
+	certPath, keyPath := filepath.Join(o.dir, "ca.crt"), filepath.Join(o.dir, "ca.key")
+	fresh := !exists(certPath) && !exists(keyPath)
+	if fresh {
+		// The names of an old and a new CA differ, so that errors can tell them apart.
+		if ca, err = pki.NewCA("quorate CA "+rand.Text()[:6], time.Now().AddDate(0, 0, caDays)); err == nil {
+			err = writePair(ca, certPath, keyPath)
+		}
+	} else {
+		ca, err = readPair(certPath, keyPath)
+	}
+	if err == nil && (!ca.Certificate.IsCA || time.Now().After(ca.Certificate.NotAfter)) {
+		err = errors.New("ca.crt has expired, or is not a CA's; use a new directory")
+	}
+	if err != nil {
+		return ca, r, fmt.Errorf("the CA in %s: %w", o.dir, err)
+	}
+	return ca, certificateReport{o.dir, ca.Certificate.Subject.CommonName, "ca", ca.Certificate.NotAfter, fresh}, nil
+}
+
+// issue writes one folder, unless it has a certificate that is to be kept.
+func (o order) issue(ca pki.Pair, name string, role auth.Role) (certificateReport, error) {
+	dir := filepath.Join(o.dir, name)
+	certPath, keyPath, trustPath := filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key"), filepath.Join(dir, "ca.crt")
+	write := o.renew || !exists(certPath)
+	if write {
+		leaf, err := ca.Sign(pki.Leaf(name, role.Unit(), role == auth.Peer, time.Now().AddDate(0, 0, int(o.days))))
+		if err == nil {
+			err = writePair(leaf, certPath, keyPath)
+		}
+		if err != nil {
+			return certificateReport{}, err
+		}
+	}
+	// One that is there may list a second CA, for a rotation.
+	if !exists(trustPath) {
+		trusted, err := os.ReadFile(filepath.Join(o.dir, "ca.crt"))
+		if err == nil {
+			err = replaceFile(trustPath, trusted, 0o644)
+		}
+		if err != nil {
+			return certificateReport{}, err
+		}
+	}
+	creds, err := auth.Load(dir)
+	switch {
+	case err != nil && write:
+		return certificateReport{}, err
+	case err != nil:
+		return certificateReport{}, fmt.Errorf("%w; --renew replaces the certificate", err)
+	case creds.Identity().Role != role:
+		return certificateReport{}, fmt.Errorf("%s has the role %s; choose another name, or replace it with --renew", dir, creds.Identity().Role)
+	case creds.Identity().Certificate.CheckSignatureFrom(ca.Certificate) != nil:
+		return certificateReport{}, fmt.Errorf("%s is from another CA; remove it, or use a new directory", dir)
+	}
+	return certificateReport{dir, creds.Identity().Name, string(role), creds.Expiry(), write}, nil
+}
+
+func readPair(certPath, keyPath string) (pki.Pair, error) {
+	certificate, certErr := os.ReadFile(certPath)
+	key, keyErr := os.ReadFile(keyPath)
+	if err := cmp.Or(certErr, keyErr); err != nil {
+		return pki.Pair{}, err
+	}
+	return pki.Decode(certificate, key)
+}
+
+func writePair(p pki.Pair, certPath, keyPath string) error {
+	certificate, key, err := p.Encode()
+	if err != nil {
+		return err
+	}
+	if err := replaceFile(keyPath, key, 0o600); err != nil {
+		return err
+	}
+	return replaceFile(certPath, certificate, 0o644)
+}
+
+// replaceFile writes a file so that a reader sees all of it or none.
+func replaceFile(path string, data []byte, mode fs.FileMode) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(filepath.Dir(path), ".partial-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	_, err = file.Write(data)
+	if err := errors.Join(err, file.Chmod(mode), file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), path)
+}
+
+type certsReport struct {
+	CA           certificateReport   `json:"ca"`
+	Certificates []certificateReport `json:"certificates"`
+}
+
+type certificateReport struct {
+	Dir     string    `json:"dir"`
+	Name    string    `json:"name"`
+	Role    string    `json:"role"`
+	Expires time.Time `json:"expires"`
+	Written bool      `json:"written"`
+}
+
+func (r certsReport) lines() []string {
+	rows := [][]string{{"DIRECTORY", "NAME", "ROLE", "EXPIRES", "FILES"}}
+	for _, c := range append([]certificateReport{r.CA}, r.Certificates...) {
+		files := "kept"
+		if c.Written {
+			files = "written"
+		}
+		rows = append(rows, []string{c.Dir, c.Name, c.Role, c.Expires.Format(time.DateOnly), files})
+	}
+	return table(rows)
+}

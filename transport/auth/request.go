@@ -1,0 +1,73 @@
+package auth
+
+import (
+	"slices"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
+
+// ErrDenied means that a server refused a request because of who made it. A
+// write that is denied is not applied.
+var ErrDenied = rsm.NewError("denied", "permission denied")
+
+// Request is something that a remote caller asks of a node.
+type Request struct {
+	// Caller is from the caller's verified certificate. It is zero on a node
+	// without TLS.
+	Caller Identity
+	Action Action
+	// Key is the key of [ReadKey] and [WriteKey], and the prefix of [ReadPrefix].
+	Key string
+}
+
+// Action is a kind of request. Later releases may add more.
+type Action string
+
+// The actions that are open to every role.
+const (
+	// Connect is asking for a node's status, and following its list of
+	// servers. A client can do nothing without it.
+	Connect Action = "connect"
+	// ReadMembers covers the roster, operations, dry runs and the policy.
+	ReadMembers Action = "read membership"
+	// ReadLeases is looking leases up, and listing them.
+	ReadLeases Action = "read leases"
+	// WriteLeases is granting, renewing and revoking.
+	WriteLeases Action = "write leases"
+	// ReadKey is getting one key.
+	ReadKey Action = "read a key"
+	// ReadPrefix is listing or watching the keys under a prefix.
+	ReadPrefix Action = "read a prefix"
+	// WriteKey is putting or deleting one key.
+	WriteKey Action = "write a key"
+)
+
+// The actions that are open to operators and peers.
+const (
+	// ChangeMembers is starting or cancelling an operation, or setting the policy.
+	ChangeMembers Action = "change membership"
+	// Transfer is moving the leadership.
+	Transfer Action = "transfer leadership"
+	// Backup is reading the whole state.
+	Backup Action = "take a backup"
+)
+
+// Replicate is all that servers say to each other: probes, claims to a seat, the
+// log and snapshots. It is open to peers alone.
+const Replicate Action = "speak as a server"
+
+// Allows reports whether an action is open to the role.
+func (r Role) Allows(action Action) bool {
+	var least Role
+	switch action {
+	case Connect, ReadMembers, ReadLeases, WriteLeases, ReadKey, ReadPrefix, WriteKey:
+		least = Client
+	case ChangeMembers, Transfer, Backup:
+		least = Operator
+	case Replicate:
+		least = Peer
+	default:
+		return false
+	}
+	return slices.Index(ranks, r) >= slices.Index(ranks, least)
+}
