@@ -55,7 +55,7 @@ func (n *Node) backup(ctx context.Context, r *replica.Replica, w io.Writer) (Bac
 	defer snapshot.Close()
 	header := &wire.BackupHeader{
 		Cluster: cluster, Index: snapshot.Applied().Index,
-		UnixTime: time.Now().Unix(), Node: n.enroller.Claim.GetName(), Protocol: wire.Protocol,
+		UnixTime: time.Now().Unix(), Node: n.enroller.Claim.GetName(),
 	}
 	size, err := archive.Write(writerWithin(ctx, w), header, snapshot)
 	return BackupInfo{header.GetIndex(), size}, err

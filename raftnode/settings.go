@@ -92,9 +92,7 @@ func (s *settings) checkIdentity(f *faults) {
 		f.add("ClusterID", err)
 	}
 	s.Cluster = strings.TrimSpace(s.Cluster)
-	if len(s.Cluster) > maxClusterNameBytes || !utf8.ValidString(s.Cluster) || strings.ContainsFunc(s.Cluster, unicode.IsControl) {
-		f.add("Cluster", fmt.Errorf("%.64q must be text of at most %d bytes, with no control character", s.Cluster, maxClusterNameBytes))
-	}
+	f.add("Cluster", checkClusterName(s.Cluster))
 	// Each is tried in a claim that is otherwise sound.
 	try := func(c Config) error {
 		claim, _ := settings{Config: c, id: uuid.New()}.claim("node", "localhost:1")
@@ -115,6 +113,13 @@ func (s *settings) checkTLS(f *faults) {
 }
 
 func (s *settings) loopbackOnly() bool { return s.TLS == nil && !s.Insecure }
+
+func checkClusterName(name string) error {
+	if len(name) > maxClusterNameBytes || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
+		return fmt.Errorf("%.64q must be text of at most %d bytes, with no control character", name, maxClusterNameBytes)
+	}
+	return nil
+}
 
 func (s *settings) checkAddresses(f *faults) {
 	// reachable checks an address that others are to dial, or this node is.
@@ -204,7 +209,7 @@ func (s settings) accept(id storage.Identity) error {
 		return foreign("it belongs to cluster %q, not to %q", id.ClusterName, s.Cluster)
 	case s.clusterID != uuid.Nil && s.clusterID != id.ClusterID:
 		return foreign("it belongs to cluster %q with ID %s, not to %s", id.ClusterName, id.ClusterID, s.clusterID)
-	case s.id != uuid.Nil && s.id != id.Member:
+	case s.id != uuid.Nil && id.Member != uuid.Nil && s.id != id.Member:
 		return foreign("it belongs to member %q with ID %s, not to %s", id.Name, id.Member, s.id)
 	}
 	return nil

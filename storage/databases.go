@@ -130,10 +130,10 @@ func (d *databases) recover() error {
 		return err
 	}
 	applied, outline := d.state.Applied(), &d.log.outline
-	if applied.Index < outline.base {
-		return damaged("the state ends at entry %d, and the log begins only after entry %d", applied.Index, outline.base)
+	if err := outline.checkReaches(applied); err != nil {
+		return err
 	}
-	if term, err := outline.term(applied.Index); err != nil || term != applied.Term {
+	if !outline.holds(applied) {
 		return d.log.Reset(applied.Index, applied.Term, recoverHardState(d.log.hard, applied, applied.Index))
 	}
 	if hs := recoverHardState(d.log.hard, applied, outline.last()); toHardState(hs) != d.log.hard {

@@ -15,6 +15,10 @@ const (
 	lockName     = "LOCK"
 	currentName  = "current"
 	asidePrefix  = "aside-"
+	// restoringName holds a whole data directory while a restore builds it.
+	restoringName = "quorate-restoring"
+	// draftSuffix marks a file that is to replace the one without it.
+	draftSuffix = ".new"
 
 	// These are inside current.
 	logName     = "log"
@@ -91,7 +95,7 @@ func readFile(disk vfs.FS, path string, limit int64) ([]byte, error) {
 // replaceFile durably makes text the content of a file. A crash leaves the old
 // content or the new.
 func replaceFile(disk vfs.FS, path, text string) error {
-	draft := path + ".new"
+	draft := path + draftSuffix
 	f, err := disk.Create(draft, vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return err

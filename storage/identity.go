@@ -27,6 +27,9 @@ type Identity struct {
 	ClusterID        uuid.UUID
 	ClusterName      string
 	Epoch, EpochSalt uint64
+	// EpochPending says that the data is still that of the epoch before, as a
+	// restore or a recovery left it. The next start begins the epoch.
+	EpochPending bool
 
 	// Founding is the founding record, if this disk is a founder. It is opaque.
 	Founding []byte
@@ -55,7 +58,7 @@ func (id Identity) encode() string {
 	fmt.Fprintf(&b, "%s%d\n", formatPrefix, directoryFormat)
 	fmt.Fprintf(&b, "disk: %s\nmember: %s\nname: %+q\nseat: %d\n", id.Disk, id.Member, id.Name, id.Seat)
 	fmt.Fprintf(&b, "cluster-id: %s\ncluster-name: %+q\n", id.ClusterID, id.ClusterName)
-	fmt.Fprintf(&b, "epoch: %d\nepoch-salt: %d\n", id.Epoch, id.EpochSalt)
+	fmt.Fprintf(&b, "epoch: %d\nepoch-salt: %d\nepoch-pending: %t\n", id.Epoch, id.EpochSalt, id.EpochPending)
 	fmt.Fprintf(&b, "founding: %q\n", base64.StdEncoding.EncodeToString(id.Founding))
 	fmt.Fprintf(&b, "tombstone: %q\n", base64.StdEncoding.EncodeToString(id.Tombstone))
 	fmt.Fprintf(&b, "crc32c: %08x\n", crc32.Checksum(b.Bytes(), castagnoli))
@@ -80,7 +83,7 @@ func decodeIdentity(text string) (Identity, error) {
 	id := Identity{
 		Disk: f.uuid("disk"), Member: f.uuid("member"), Name: f.text("name"), Seat: f.number("seat"),
 		ClusterID: f.uuid("cluster-id"), ClusterName: f.text("cluster-name"),
-		Epoch: f.number("epoch"), EpochSalt: f.number("epoch-salt"),
+		Epoch: f.number("epoch"), EpochSalt: f.number("epoch-salt"), EpochPending: f["epoch-pending"] == "true",
 		Founding: f.bytes("founding"), Tombstone: f.bytes("tombstone"),
 	}
 	if id.encode() != text {

@@ -42,34 +42,52 @@ type Options struct {
 // untouched. One that has lost part of its data gives [ErrDamaged]. Files that
 // are not this package's are ignored.
 func Open(dir string, o Options) (*Store, error) {
+	s, err := newStore(dir, o)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.open(dir, o.Accept); err != nil {
+		return nil, named(dir, err)
+	}
+	return s, nil
+}
+
+// newStore returns a Store that has not touched the disk.
+func newStore(dir string, o Options) (*Store, error) {
 	if dir == "" {
 		return nil, errors.New("no data directory was named")
 	}
 	if o.Memory != 0 && o.Memory < MinMemory {
 		return nil, fmt.Errorf("a memory budget of %d bytes is too small; give at least %d, or 0 for the default", o.Memory, MinMemory)
 	}
-	s := &Store{
+	return &Store{
 		disk:     cmp.Or(o.FS, vfs.Default),
 		logger:   cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
 		budget:   shareOut(cmp.Or(o.Memory, defaultMemory)),
 		latch:    newLatch(dir),
 		changing: newTurn(),
 		series:   o.Series,
+	}, nil
+}
+
+// named makes sure that err names the directory.
+func named(dir string, err error) error {
+	if _, ok := errors.AsType[*failure](err); ok {
+		return err
 	}
-	if err := s.open(dir, o.Accept); err != nil {
-		if _, named := errors.AsType[*failure](err); named {
-			return nil, err
-		}
-		return nil, &failure{dir, err}
+	return &failure{dir, err}
+}
+
+// enter finds or creates the directory, and locks it.
+func (s *Store) enter(dir string) (err error) {
+	if s.dir, err = locate(s.disk, dir); err == nil {
+		s.lock, err = lockDir(s.disk, s.dir)
 	}
-	return s, nil
+	return err
 }
 
 func (s *Store) open(dir string, accept func(Identity) error) (err error) {
-	if s.dir, err = locate(s.disk, dir); err != nil {
-		return err
-	}
-	if s.lock, err = lockDir(s.disk, s.dir); err != nil {
+	if err := s.enter(dir); err != nil {
 		return err
 	}
 	defer func() {
@@ -77,6 +95,9 @@ func (s *Store) open(dir string, accept func(Identity) error) (err error) {
 			s.lock.abandon(s.disk)
 		}
 	}()
+	if err := s.settleRestore(); err != nil {
+		return err
+	}
 	id, found, err := s.inspect(accept)
 	if err != nil {
 		return err

@@ -125,3 +125,17 @@ func (o *outline) leadsTo(index, term uint64) bool {
 	own, err := o.term(min(index, o.last()))
 	return err == nil && own == term
 }
+
+// checkReaches refuses a log that leaves a gap after a state.
+func (o *outline) checkReaches(state Applied) error {
+	if state.Index < o.base {
+		return damaged("the state ends at entry %d, and the log begins only after entry %d", state.Index, o.base)
+	}
+	return nil
+}
+
+// holds reports whether the log goes on from a state. If not, it is out of date.
+func (o *outline) holds(state Applied) bool {
+	term, err := o.term(state.Index)
+	return err == nil && term == state.Term
+}

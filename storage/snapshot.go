@@ -38,13 +38,25 @@ func (s *Snapshot) Applied() Applied { return s.applied }
 // of little more than 256 KiB at most however large a value is, and reuses the
 // last one's buffer. WriteTo may be called again.
 func (s *Snapshot) WriteTo(to io.Writer) (int64, error) {
-	record, err := s.applied.encode()
+	return WriteSnapshot(to, s.applied, func(visit func(key, value []byte) bool) error { return s.view.Scan(nil, nil, visit) })
+}
+
+// Close releases the Snapshot. It may be repeated.
+func (s *Snapshot) Close() { s.view.Close() }
+
+// Records is the services' keys and values, in order. It stops when visit
+// returns false, and may reuse the slices that it passes.
+type Records func(visit func(key, value []byte) bool) error
+
+// WriteSnapshot writes the stream of a state that holds the given records.
+func WriteSnapshot(to io.Writer, applied Applied, records Records) (int64, error) {
+	record, err := applied.encode()
 	if err != nil {
 		return 0, err
 	}
 	w := newStreamWriter(to)
 	w.record([]byte(appliedKey), record)
-	err = s.view.Scan(nil, nil, func(key, value []byte) bool {
+	err = records(func(key, value []byte) bool {
 		w.record(key, value)
 		return w.err == nil
 	})
@@ -55,5 +67,15 @@ func (s *Snapshot) WriteTo(to io.Writer) (int64, error) {
 	return w.written, w.err
 }
 
-// Close releases the Snapshot. It may be repeated.
-func (s *Snapshot) Close() { s.view.Close() }
+// ReadSnapshot returns the records of a stream, which are verified as
+// [State.Stage] would while they are visited, once.
+func ReadSnapshot(from io.Reader) (Applied, Records, error) {
+	r, applied, err := newStreamReader(from)
+	return applied, func(visit func(key, value []byte) bool) error {
+		for {
+			if key, value, more, err := r.next(); !more || !visit(key, value) {
+				return err
+			}
+		}
+	}, err
+}

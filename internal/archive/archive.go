@@ -154,3 +154,12 @@ func (r *Reader) finish(trailer []byte, err error) error {
 
 // Size returns how many bytes of the backup have been read.
 func (r *Reader) Size() int64 { return r.size }
+
+// Blame returns what was wrong with the backup if err is only the consequence,
+// and otherwise err.
+func (r *Reader) Blame(err error) error {
+	if r.err != nil && r.err != io.EOF { //nolint:errorlint // As in cutOff.
+		return r.err
+	}
+	return err
+}

@@ -69,9 +69,7 @@ type BackupHeader struct {
 	// The writer's wall clock, in Unix seconds.
 	UnixTime int64 `protobuf:"varint,3,opt,name=unix_time,json=unixTime,proto3" json:"unix_time,omitempty"`
 	// The name of the node that wrote it.
-	Node string `protobuf:"bytes,4,opt,name=node,proto3" json:"node,omitempty"`
-	// The protocol version of that node's build.
-	Protocol      uint32 `protobuf:"varint,5,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	Node          string `protobuf:"bytes,4,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -134,25 +132,17 @@ func (x *BackupHeader) GetNode() string {
 	return ""
 }
 
-func (x *BackupHeader) GetProtocol() uint32 {
-	if x != nil {
-		return x.Protocol
-	}
-	return 0
-}
-
 var File_quorate_backup_proto protoreflect.FileDescriptor
 
 const file_quorate_backup_proto_rawDesc = "" +
 	"\n" +
 	"\x14quorate/backup.proto\x12\aquorate\x1a\x16quorate/identity.proto\"\x0f\n" +
-	"\rBackupRequest\"\x9d\x01\n" +
+	"\rBackupRequest\"\x81\x01\n" +
 	"\fBackupHeader\x12*\n" +
 	"\acluster\x18\x01 \x01(\v2\x10.quorate.ClusterR\acluster\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x1b\n" +
 	"\tunix_time\x18\x03 \x01(\x03R\bunixTime\x12\x12\n" +
-	"\x04node\x18\x04 \x01(\tR\x04node\x12\x1a\n" +
-	"\bprotocol\x18\x05 \x01(\rR\bprotocolB0Z.github.com/quorate/quorate/internal/wireb\x06proto3"
+	"\x04node\x18\x04 \x01(\tR\x04nodeB0Z.github.com/quorate/quorate/internal/wireb\x06proto3"
 
 var (
 	file_quorate_backup_proto_rawDescOnce sync.Once

@@ -11,8 +11,8 @@ import (
 	"github.com/quorate/quorate/membership"
 )
 
-const recoverAdvice = "if the lost disks cannot be brought back and leave no majority, it takes a forced recovery (Recover), " +
-	"which this version does not have yet; keep the survivors' directories"
+const recoverAdvice = "if the lost disks cannot be brought back and leave no majority, it takes a forced recovery: " +
+	"stop the survivors, and run Recover (quorate recover) on the one whose log is furthest ahead"
 
 // voters returns the roster's record of each voter.
 func voters(seating membership.Seating) []*wire.Claim {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
@@ -56,10 +57,11 @@ func (e *Enroller) Reclaim(ctx context.Context) (wanted bool, err error) {
 			return true, e.SetAside(wantedAgain)
 		}
 		if failure == nil {
-			break
+			return false, nil
 		}
 	}
-	return false, nil
+	// The removal says nothing about a newer epoch.
+	return e.followUnseated(slices.Collect(e.survey(ctx)))
 }
 
 // ask sends a claim to the member at address. An error means that the member

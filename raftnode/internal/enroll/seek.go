@@ -70,6 +70,9 @@ func (e *Enroller) seekOnce(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
+	if followed, err := e.followUnseated(findings); followed || err != nil {
+		return err
+	}
 	if answered {
 		e.prompt() // A member has held the claim for long enough.
 		return nil
@@ -123,15 +126,22 @@ func (e *Enroller) fits(cluster *wire.Cluster) bool {
 	if name := e.Config.Cluster; name != "" && !strings.EqualFold(name, cmp.Or(cluster.GetName(), defaultCluster)) {
 		return false
 	}
-	id := cmp.Or(e.Store.Identity().ClusterID, e.ClusterID)
-	return id == uuid.Nil || bytes.Equal(cluster.GetId(), id[:])
+	if e.Store.Identity().ClusterID != uuid.Nil {
+		return e.Cluster().Same(cluster)
+	}
+	return e.ClusterID == uuid.Nil || bytes.Equal(cluster.GetId(), e.ClusterID[:])
 }
 
 // strangers lists the seeds that belong elsewhere, to follow another sentence.
 func (e *Enroller) strangers(findings []finding) string {
 	var text strings.Builder
 	for _, f := range findings {
-		if cluster := f.standing.GetCluster(); f.seed && f.standing.GetSeat() != 0 && !e.fits(cluster) {
+		switch cluster, own := f.standing.GetCluster(), e.Cluster(); {
+		case !f.seed || f.standing.GetSeat() == 0 || e.fits(cluster):
+		case own.GetEpoch() != nil && bytes.Equal(cluster.GetId(), own.GetId()):
+			fmt.Fprintf(&text, "; %s is in epoch %d of the cluster, and this node in another, %d",
+				f.address, cluster.GetEpoch().GetNumber(), own.GetEpoch().GetNumber())
+		default:
 			fmt.Fprintf(&text, "; %s belongs to another cluster, %s", f.address, describe(cluster))
 		}
 	}
@@ -210,7 +220,7 @@ func (e *Enroller) sit(cluster *wire.Cluster, seat uint64, member, founding []by
 	if err := errors.Join(memberErr, clusterErr); err != nil {
 		return fmt.Errorf("take a seat: %w", err)
 	}
-	id.Name, id.Seat, id.Founding = e.Claim.GetName(), seat, founding
+	id.Name, id.Seat, id.Founding, id.EpochPending = e.Claim.GetName(), seat, founding, false
 	id.ClusterName, id.Epoch, id.EpochSalt = cluster.GetName(), cluster.GetEpoch().GetNumber(), cluster.GetEpoch().GetSalt()
 	return e.Store.SetIdentity(id)
 }

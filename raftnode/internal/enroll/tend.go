@@ -2,12 +2,14 @@ package enroll
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -16,7 +18,8 @@ import (
 
 // Tend keeps a seated node in touch until ctx ends. While the node has no leader
 // it looks for the others; once it has, it brings the roster's record of the
-// node up to date. It returns an error only if the node cannot go on.
+// node up to date. It returns an error only if the node cannot go on, or a
+// [SupersededError].
 func (e *Enroller) Tend(ctx context.Context, node Seated) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var checking sync.WaitGroup
@@ -27,13 +30,18 @@ func (e *Enroller) Tend(ctx context.Context, node Seated) error {
 	for _, server := range e.standing().GetServers() {
 		node.Mesh.Greet(rsm.Seat(server.GetSeat()), server.GetAddress())
 	}
+	var lost time.Time // When the node was first found to have no leader.
 	for current := false; ctx.Err() == nil; {
 		changed := node.Replica.LeaderChanged()
 		if leader, _ := node.Replica.Leader(); leader == 0 {
-			e.search(ctx, node, changed)
+			lost = cmp.Or(lost, time.Now())
+			if newer := e.search(ctx, node, changed); newer != nil && time.Since(lost) >= epochPatience*e.ElectionTimeout {
+				return *newer
+			}
 			pause(ctx, e.retryPause(), changed)
 			continue
 		}
+		lost = time.Time{}
 		e.update(func(r *Report) { r.Waiting = "" })
 		if !current {
 			var err error
@@ -108,7 +116,8 @@ func (e *Enroller) onlyVoter() *wire.Claim {
 // search probes the seeds and the roster, and greets every seat that it learns
 // of. So a cluster whose every address has changed forms again with no quorum,
 // and a node that slept through everything finds the others, or its tombstone.
-func (e *Enroller) search(ctx context.Context, node Seated, found <-chan struct{}) {
+// If it finds no leader, it returns any newer epoch that it met.
+func (e *Enroller) search(ctx context.Context, node Seated, found <-chan struct{}) *SupersededError {
 	ctx, cancel := context.WithCancel(ctx)
 	watched := make(chan struct{})
 	defer func() { cancel(); <-watched }()
@@ -137,15 +146,20 @@ func (e *Enroller) search(ctx context.Context, node Seated, found <-chan struct{
 		node.Mesh.Greet(rsm.Seat(f.standing.GetSeat()), f.address)
 	}
 	if _, cutOff := node.Replica.Leader(); ctx.Err() != nil || !cutOff {
-		return
+		return nil
 	}
 
 	slices.SortFunc(findings, func(a, b finding) int { return strings.Compare(a.address, b.address) })
 	seating, _ := e.Members.Seating()
 	waiting := diagnose(e.standing(), voters(seating), seating.Joint(), findings) + e.strangers(findings)
+	newer := superseded(cluster, findings)
+	if newer != nil {
+		waiting = fmt.Sprintf("a leader in epoch %d, for at most %d election timeouts: %v", cluster.GetEpoch().GetNumber(), epochPatience, newer)
+	}
 	if e.update(func(r *Report) { r.Waiting = waiting }) {
 		e.Logger.Warn("waiting", "for", waiting)
 	}
+	return newer
 }
 
 // refresh makes the roster show the node's present name, address, zone and tags,

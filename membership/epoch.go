@@ -1,0 +1,44 @@
+package membership
+
+import (
+	"slices"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// StartOver makes the disk that sends a claim the only server, in a new seat, at
+// the beginning of an epoch. Every other seat is dropped, every running operation
+// is cancelled, and the policy is switched off. It is for package raftnode.
+func (s *Service) StartOver(tx *rsm.Tx, c *wire.Claim, unixTime int64) error {
+	if err := CheckClaim(c); err != nil {
+		return err
+	}
+	old := s.working
+	e := old.edit(tx.Stamp().Index)
+	// No watcher must take a revision of the old epoch for one of the new.
+	e.revision = max(e.revision, tx.Stamp().Position)
+	e.startOver(c, unixTime)
+	return s.commit(tx, old, e)
+}
+
+func (e *edit) startOver(c *wire.Claim, unixTime int64) {
+	for _, op := range slices.Clone(e.running) {
+		e.end(op, Cancelled, "")
+	}
+	// The tombstones let each name keep its UUID when it is added again.
+	for _, m := range e.members {
+		m.goal = entry{before: m.standing(), reason: "a restore or a forced recovery began a new epoch"}
+		for m.seated() {
+			e.bury(m, m.seats[0].id, unixTime)
+		}
+	}
+	e.members, e.policy = nil, Policy{}
+
+	id := e.identify(c)
+	e.lastSeat++
+	m := e.enter(Name{c.GetName(), c.GetNameKey()})
+	m.id, m.goal = id, entry{role: Voter, before: Voter}
+	m.seats = []seat{{id: e.lastSeat, disk: asID(c.GetDisk()), details: detailsOf(c), role: Voter, since: e.index, proven: true}}
+	e.version++
+}

@@ -1,0 +1,212 @@
+package raftnode
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/quorate/quorate/internal/archive"
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode/internal/rig"
+	"github.com/quorate/quorate/storage"
+)
+
+// Why [Restore] can refuse, besides [ErrDamaged], [ErrNewerFormat] and [ErrDirInUse].
+var (
+	// ErrDirNotEmpty means that the directory to restore into holds something.
+	ErrDirNotEmpty = storage.ErrNotEmpty
+	// ErrForeignBackup means that the backup is not of the cluster that the
+	// [RestoreConfig] asks for.
+	ErrForeignBackup = errors.New("the backup is of another cluster")
+)
+
+// RestoreConfig says where a backup is to go, and what it is to become. Exactly
+// one of SameCluster and NewCluster must be set.
+type RestoreConfig struct {
+	// Dir is the data directory to make. It must be empty or missing.
+	Dir string
+	// Name is the name of the node that will run on it. It need not have been
+	// a member; one that was keeps its UUID.
+	Name string
+
+	// SameCluster takes the place of a cluster that is lost, in a new epoch.
+	// Its clients, observers and surviving nodes follow by themselves.
+	SameCluster bool
+	// NewCluster is the name for a cluster with an ID of its own, which has
+	// nothing to do with the original. Use it for a drill, a copy or an import.
+	NewCluster string
+
+	// From, if set, is the name of the cluster that the backup must be of.
+	From string
+}
+
+// NewEpoch describes a directory that [Restore] or [Recover] has prepared.
+type NewEpoch struct {
+	// Name is the name of the epoch's only voter.
+	Name      string
+	Cluster   string
+	ClusterID uuid.UUID
+	Epoch     uint64
+	// Index is that of the last log entry that is carried over.
+	Index uint64
+}
+
+// Restore makes a data directory from what [Node.Backup] or [Import] wrote. The
+// node that is then started on it, with its usual [Config], is the only voter of
+// a new epoch. Restore one node only, and add the others to it.
+//
+// Keys, leases and the machine's state are as in the backup. Revisions, positions,
+// fencing tokens and lease IDs go on from above any that were given out since.
+// Running membership operations are cancelled, and the policy is switched off.
+//
+// Restore reads the backup once, in constant memory, and uses no network. If it
+// refuses, nothing is changed. A crash leaves the directory as good as empty, or
+// whole.
+func Restore(ctx context.Context, backup io.Reader, config RestoreConfig) (NewEpoch, error) {
+	epoch, err := restore(ctx, backup, config)
+	if err != nil {
+		return NewEpoch{}, fmt.Errorf("restore: %w", err)
+	}
+	return epoch, nil
+}
+
+func restore(ctx context.Context, backup io.Reader, config RestoreConfig) (NewEpoch, error) {
+	config, err := config.checked()
+	if err != nil {
+		return NewEpoch{}, err
+	}
+	snapshot, err := archive.NewReader(readerWithin(ctx, backup))
+	if err != nil {
+		return NewEpoch{}, err
+	}
+	id, err := config.identity(snapshot.Header.GetCluster())
+	if err != nil {
+		return NewEpoch{}, err
+	}
+	id = inNextEpoch(id, time.Now())
+	if err := storage.Restore(config.Dir, offline(ctx), snapshot, id); err != nil {
+		return NewEpoch{}, snapshot.Blame(err)
+	}
+	return newEpoch(id, snapshot.Header.GetIndex()), nil
+}
+
+// checked returns c with its names trimmed, or every fault in it.
+func (c RestoreConfig) checked() (RestoreConfig, error) {
+	var f faults
+	if strings.TrimSpace(c.Dir) == "" {
+		f.add("Dir", errors.New("a data directory is required"))
+	}
+	name, err := membership.ParseName(c.Name)
+	f.add("Name", err)
+	c.Name, c.NewCluster, c.From = name.String(), strings.TrimSpace(c.NewCluster), strings.TrimSpace(c.From)
+	f.add("NewCluster", checkClusterName(c.NewCluster))
+	if c.SameCluster == (c.NewCluster != "") {
+		f.add("SameCluster", errors.New("set either this, to take the place of a cluster that is lost, or NewCluster, for a drill or a copy"))
+	}
+	if len(f) > 0 {
+		return c, rsm.Errorf(ErrInvalid, "invalid configuration:\n%w", errors.Join(f...))
+	}
+	return c, nil
+}
+
+// identity returns whose the directory is to be, given whose the backup is.
+func (c RestoreConfig) identity(of *wire.Cluster) (id storage.Identity, err error) {
+	switch {
+	case !of.Known() && (c.SameCluster || c.From != ""):
+		return id, rsm.Errorf(ErrForeignBackup, "the backup was imported, and is of no cluster; restore it as a new one")
+	case c.From != "" && !strings.EqualFold(c.From, of.GetName()):
+		return id, rsm.Errorf(ErrForeignBackup, "the backup is of cluster %q, not of %q; choose another file", of.GetName(), c.From)
+	}
+	// The first start allots the real seat, and finds the member's UUID.
+	id = storage.Identity{Name: c.Name, Seat: 1, ClusterID: uuid.New(), ClusterName: c.NewCluster, Epoch: of.GetEpoch().GetNumber()}
+	if c.SameCluster {
+		id.ClusterName = of.GetName()
+		if id.ClusterID, err = uuid.FromBytes(of.GetId()); err != nil {
+			return id, fmt.Errorf("the backup is %w: its cluster's ID: %w", ErrDamaged, err)
+		}
+	}
+	return id, nil
+}
+
+// Recover makes the stopped node in dir the only voter of a new epoch, for when a
+// majority of the voters is lost for good. The rest is as after [Restore].
+//
+// It keeps the node's whole log, even entries that it did not know to be
+// committed, and the next start applies them. Writes that never reached this node
+// are lost, so choose the survivor whose log is furthest ahead: see [Inspect].
+//
+// Recover overrules the quorum. If a majority of the old voters does run again,
+// there are two clusters. It uses no network, and changes one file in one step.
+func Recover(ctx context.Context, dir string) (epoch NewEpoch, err error) {
+	err = storage.Examine(dir, offline(ctx), func(d *storage.Stopped) error {
+		if d.Applied.Index == 0 {
+			return fmt.Errorf("data directory %q has never received a cluster's state, or has set it aside; "+
+				"recover another node, or restore a backup", dir)
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		id := inNextEpoch(d.Identity, time.Now())
+		epoch = newEpoch(id, d.LastIndex)
+		return d.SetIdentity(id)
+	})
+	if err != nil {
+		return NewEpoch{}, fmt.Errorf("recover: %w", err)
+	}
+	return epoch, nil
+}
+
+// inNextEpoch returns id in an epoch that is yet to begin. The clock puts it
+// after any epoch that id has not heard of.
+func inNextEpoch(id storage.Identity, now time.Time) storage.Identity {
+	id.Epoch = max(id.Epoch+1, uint64(max(now.Unix(), 0)))
+	id.EpochSalt = rand.Uint64() //nolint:gosec // It must only differ from the others.
+	id.EpochPending, id.Founding, id.Tombstone = true, nil, nil
+	return id
+}
+
+func newEpoch(id storage.Identity, index uint64) NewEpoch {
+	return NewEpoch{Name: id.Name, Cluster: id.ClusterName, ClusterID: id.ClusterID, Epoch: id.Epoch, Index: index}
+}
+
+// offline returns the options for work on a directory that no node runs on.
+func offline(ctx context.Context) storage.Options { return storage.Options{FS: rig.From(ctx).FS} }
+
+// beginEpoch finishes a restore or a recovery, which could not run the user's
+// machine. It comes before the node looks at any roster.
+func (n *Node) beginEpoch(ctx context.Context) error {
+	id := n.store.Identity()
+	if !id.EpochPending {
+		return nil
+	}
+	r, err := n.loadReplica(rsm.Seat(id.Seat))
+	if err != nil {
+		return err
+	}
+	if err := r.BeginEpoch(ctx, uint64(max(time.Now().UnixMicro(), 0)), rsm.Membership, n.enroller.StartOver); err != nil {
+		return err
+	}
+	return n.enroller.EpochBegun()
+}
+
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
+
+// readerWithin returns a reader that fails once ctx has ended.
+func readerWithin(ctx context.Context, r io.Reader) io.Reader {
+	return readerFunc(func(p []byte) (int, error) {
+		if ctx.Err() != nil {
+			return 0, context.Cause(ctx)
+		}
+		return r.Read(p)
+	})
+}

@@ -1,0 +1,134 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// Restore makes dir, which must be empty or missing, a data directory whose
+// state is the snapshot that r holds. Its identity is id, with a new Disk and
+// with EpochPending set.
+//
+// If it fails, or a crash cuts it off, dir is either as good as empty or whole.
+// It refuses a directory that is in use ([ErrInUse]) or holds anything
+// ([ErrNotEmpty]), and a stream that [State.Stage] would.
+func Restore(dir string, o Options, r io.Reader, id Identity) (err error) {
+	s, err := newStore(dir, o)
+	if err != nil {
+		return err
+	}
+	created := missingDirs(s.disk, dir)
+	defer func() {
+		if err != nil {
+			for _, path := range created {
+				_ = s.disk.Remove(path) // It fails if the directory has anything in it.
+			}
+		}
+	}()
+	if err := s.enter(dir); err != nil {
+		return named(dir, err)
+	}
+	defer s.lock.abandon(s.disk)
+	if err := s.checkEmpty(); err != nil {
+		return named(dir, err)
+	}
+
+	built, err := s.build(o, r)
+	if err != nil {
+		_ = s.disk.RemoveAll(s.path(restoringName)) // Or else the next Restore or Open does.
+		return err
+	}
+	// This write decides. From here on, whoever opens the directory finishes the job.
+	id.Disk, id.EpochPending = built.Disk, true
+	if err := s.latch.check(writeIdentity(s.disk, s.dir, id)); err != nil {
+		return err
+	}
+	return s.latch.check(s.settleRestore())
+}
+
+// ErrNotEmpty means that a directory to restore into holds something already.
+var ErrNotEmpty = errors.New("not empty")
+
+// missingDirs returns dir and its parents, as far as they do not exist.
+func missingDirs(disk vfs.FS, dir string) (missing []string) {
+	for dir = disk.PathJoin(dir); !slices.Contains(missing, dir); dir = disk.PathDir(dir) {
+		if found, err := exists(disk, dir); found || err != nil {
+			break
+		}
+		missing = append(missing, dir)
+	}
+	return missing
+}
+
+// checkEmpty allows only what a file system or an interrupted restore leaves.
+func (s *Store) checkEmpty() error {
+	names, err := s.disk.List(s.dir)
+	if err != nil {
+		return err
+	}
+	names = slices.DeleteFunc(names, func(name string) bool {
+		return slices.Contains([]string{"lost+found", lockName, restoringName, identityName + draftSuffix}, name)
+	})
+	if len(names) == 0 {
+		return s.checkAccess()
+	}
+	holds := fmt.Sprintf("%q", slices.Min(names))
+	if slices.Contains(names, identityName) {
+		holds = "a node's data"
+	}
+	return fmt.Errorf("%w: it holds %s, and a restore overwrites nothing; move the directory away, or choose another", ErrNotEmpty, holds)
+}
+
+// build makes a whole data directory inside this one, and returns its identity.
+func (s *Store) build(o Options, r io.Reader) (_ Identity, err error) {
+	if err := s.latch.check(s.disk.RemoveAll(s.path(restoringName))); err != nil {
+		return Identity{}, err
+	}
+	inner, err := Open(s.path(restoringName), o)
+	if err != nil {
+		return Identity{}, err
+	}
+	defer func() { err = errors.Join(err, inner.Close()) }()
+	staged, err := inner.State().Stage(r)
+	if err != nil {
+		return Identity{}, err
+	}
+	if err := inner.State().Install(staged); err != nil {
+		return Identity{}, err
+	}
+	a := staged.Applied()
+	return inner.Identity(), inner.Log().Reset(a.Index, a.Term, recoverHardState(hardState{}, a, a.Index))
+}
+
+// settleRestore moves the data of a restore into place if that was decided, and
+// otherwise deletes it. In any other directory it writes nothing.
+func (s *Store) settleRestore() error {
+	if found, err := exists(s.disk, s.path(restoringName)); !found {
+		return err
+	}
+	id, _, err := readIdentity(s.disk, s.dir)
+	if err != nil {
+		return err
+	}
+	moved, err := exists(s.disk, s.path(currentName))
+	if err != nil {
+		return err
+	}
+	// Each step must be durable before the next, whoever took it.
+	if err := syncDir(s.disk, s.dir); err != nil {
+		return err
+	}
+	if id.EpochPending && !moved {
+		if err := s.disk.Rename(s.path(restoringName, currentName), s.path(currentName)); err != nil {
+			return err
+		}
+		if err := syncDir(s.disk, s.dir); err != nil {
+			return err
+		}
+	}
+	return s.disk.RemoveAll(s.path(restoringName))
+}

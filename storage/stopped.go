@@ -1,0 +1,126 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/cockroachdb/pebble/v2"
+)
+
+// Stopped is a data directory that no node has open, as [Examine] found it.
+type Stopped struct {
+	Identity Identity
+	// Applied is how far the state had come when it was last flushed. The next
+	// start applies the log's committed entries after that.
+	Applied Applied
+	// LastIndex and LastTerm are those of the log's last entry, and Commit is
+	// the index of the last that the directory knows to be committed.
+	LastIndex, LastTerm, Commit uint64
+	Asides                      []Aside
+
+	store *Store
+	state *State // Nil if the directory has no seat.
+}
+
+var errNoData = errors.New("it holds no node's data; name the directory that a node was run on")
+
+// Examine locks an existing data directory, verifies its log and calls use. It
+// refuses what [Open] would, but creates nothing, and repairs nothing that a crash
+// left, other than to finish a [Restore].
+func Examine(dir string, o Options, use func(*Stopped) error) error {
+	s, err := newStore(dir, o)
+	if err != nil {
+		return err
+	}
+	if found, err := exists(s.disk, dir); !found && err == nil {
+		return named(dir, errors.New("it does not exist; name the directory that a node was run on"))
+	}
+	if err := s.enter(dir); err != nil {
+		return named(dir, err)
+	}
+	defer s.lock.abandon(s.disk)
+
+	stopped := &Stopped{store: s}
+	if stopped.Identity, err = s.storedIdentity(o.Accept); err != nil {
+		return named(dir, err)
+	}
+	stopped.Asides = s.Asides()
+	if stopped.Identity.Seat != 0 {
+		release, err := stopped.read()
+		defer release()
+		if err != nil {
+			return named(dir, err)
+		}
+	}
+	return use(stopped)
+}
+
+func (s *Store) storedIdentity(accept func(Identity) error) (Identity, error) {
+	if err := s.settleRestore(); err != nil {
+		return Identity{}, err
+	}
+	id, found, err := s.inspect(accept)
+	if err == nil && !found {
+		err = errNoData
+	}
+	if err == nil {
+		err = s.measureAsides()
+	}
+	return id, err
+}
+
+// read opens the databases for reading. Release is never nil.
+func (d *Stopped) read() (release func(), err error) {
+	s, gate := d.store, newGate(d.store.latch)
+	disk := newLatchFS(s.disk, s.latch)
+	open := func(name string, o *pebble.Options) (*pebble.DB, error) {
+		o.ReadOnly = true
+		return openPebble(s.latch, s.path(currentName, name), o)
+	}
+	stateDB, err := open(stateName, stateOptions(disk, s.logger, s.budget))
+	if err != nil {
+		return func() {}, err
+	}
+	release = func() {
+		gate.shut()
+		_ = stateDB.Close()
+	}
+	d.state = &State{db: stateDB, gate: gate, latch: s.latch}
+	if d.Applied, err = d.state.durable(); err != nil {
+		return release, err
+	}
+
+	logDB, err := open(logName, logOptions(disk, s.logger, s.budget))
+	if err != nil {
+		return release, err
+	}
+	log := &Log{db: logDB}
+	if err := s.latch.check(errors.Join(log.load(), logDB.Close())); err != nil {
+		return release, err
+	}
+	if err := log.outline.checkReaches(d.Applied); err != nil {
+		return release, err
+	}
+	d.LastIndex, d.LastTerm = d.Applied.Index, d.Applied.Term
+	if log.outline.holds(d.Applied) {
+		d.LastIndex, d.LastTerm = log.outline.last(), log.outline.lastTerm()
+	}
+	d.Commit = recoverHardState(log.hard, d.Applied, d.LastIndex).GetCommit()
+	return release, nil
+}
+
+// Scan visits every key of the state, as [State.Scan] does.
+func (d *Stopped) Scan(visit func(key, value []byte) bool) error {
+	if d.state == nil {
+		return nil
+	}
+	return d.state.Scan(nil, nil, visit)
+}
+
+// SetIdentity durably replaces the identity. A crash leaves the old or the new.
+func (d *Stopped) SetIdentity(id Identity) error {
+	if id.Disk != d.Identity.Disk {
+		return fmt.Errorf("the identity is for disk %s, and this is disk %s", id.Disk, d.Identity.Disk)
+	}
+	return d.store.latch.check(writeIdentity(d.store.disk, d.store.dir, id))
+}
