@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -136,7 +137,7 @@ func New(config Config) (*Replica, error) {
 	r.writer = &writer{r: r, jobs: newQueue[writeJob]()}
 	r.applier = &applier{r: r, jobs: newQueue[applyJob](), tx: rsm.Begin(r.state)}
 
-	err := contain("start", func() (err error) {
+	err := r.contain("start", func() (err error) {
 		if err := r.applier.load(); err != nil {
 			return err
 		}
@@ -152,7 +153,7 @@ func (r *Replica) Run(ctx context.Context, peers Peers) error {
 	r.peers = peers
 	group, groupCtx := errgroup.WithContext(ctx)
 	start := func(name string, run func(context.Context) error) {
-		group.Go(func() error { return contain(name, func() error { return run(groupCtx) }) })
+		group.Go(func() error { return r.contain(name, func() error { return run(groupCtx) }) })
 	}
 	r.loop.spawn = start
 	start("raft", r.loop.run)
@@ -187,6 +188,16 @@ func (r *Replica) Run(ctx context.Context, peers Peers) error {
 		return err
 	}
 	return cause
+}
+
+// contain is [contain], and blames the disk if that has failed. Raft panics when
+// it cannot read the log, which would hide the cause behind a stack trace.
+func (r *Replica) contain(what string, f func() error) error {
+	err := contain(what, f)
+	if err != nil {
+		return cmp.Or(r.config.Store.Err(), err)
+	}
+	return nil
 }
 
 // contain runs f, and turns a panic in Raft or in a service into an error.
