@@ -122,6 +122,7 @@ lease, member or operation; 4 this node was removed.`
 	section("Membership:", a.addCommand(), a.removeCommand(), a.replaceCommand(), a.promoteCommand(), a.demoteCommand(),
 		a.setCommand(), a.opCommand(), a.opsCommand(), a.cancelCommand(), a.policyCommand())
 	section("Keys and leases:", a.putCommand(), a.getCommand(), a.delCommand(), a.listCommand(), a.leaseCommand(), a.lockCommand())
+	section("Backup and recovery:", a.backupCommand(), a.restoreCommand(), a.recoverCommand(), a.inspectCommand())
 	root.AddCommand(a.certsCommand(), a.versionCommand())
 	return root
 }

@@ -1,0 +1,144 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quorate/quorate/raftnode/client"
+)
+
+func (a *app) backupCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "backup FILE",
+		Short: "Write the running cluster's state to a file",
+		Long: `Write a backup that holds every write acknowledged so far. The cluster goes on
+serving. FILE is replaced only by a backup that is whole, verified and synced.
+For "-", the backup goes to standard output and the report to standard error.
+
+A backup may take longer than --timeout, as long as it never stalls for that long.`,
+		Example: `  quorate backup prod.backup
+  quorate backup - | gzip > prod.backup.gz`,
+		Args: takes(1, 1),
+	}
+	// The context that asking offers would bound the whole transfer.
+	cmd.RunE = a.asking(func(_ context.Context, c *client.Client, args []string) error {
+		var info client.BackupInfo
+		write := func(to io.Writer) (err error) {
+			info, err = a.backUp(cmd.Context(), c, to)
+			return err
+		}
+		switch path := args[0]; {
+		case path == "":
+			return usagef(`FILE is empty; name a file, or "-" for standard output`)
+		case path != "-":
+			if err := saveBackup(path, write); err != nil {
+				return err
+			}
+			return a.print(backupReport(info))
+		case showsOnTerminal(a.stdout):
+			return usagef("a backup is not for a terminal; name a file, or redirect standard output")
+		}
+		if err := write(a.stdout); err != nil {
+			return err
+		}
+		return (&console{stdout: a.stderr, json: a.json}).print(backupReport(info))
+	})
+	return cmd
+}
+
+// backUp gives up once no byte has come for --timeout.
+func (a *app) backUp(ctx context.Context, c *client.Client, to io.Writer) (client.BackupInfo, error) {
+	m := &meter{}
+	defer a.showProgress("backing up", m)()
+	to = io.MultiWriter(to, m)
+	if a.timeout > 0 {
+		var cancel context.CancelCauseFunc
+		ctx, cancel = context.WithCancelCause(ctx)
+		defer cancel(nil)
+		stall := time.AfterFunc(a.timeout, func() { cancel(fmt.Errorf("timed out after %v without progress", a.timeout)) })
+		defer stall.Stop()
+		to = watchedWriter{to, stall, a.timeout}
+	}
+	return c.Backup(ctx, to)
+}
+
+// watchedWriter puts a timer off with each write.
+type watchedWriter struct {
+	to       io.Writer
+	stall    *time.Timer
+	patience time.Duration
+}
+
+func (w watchedWriter) Write(p []byte) (int, error) {
+	defer w.stall.Reset(w.patience)
+	return w.to.Write(p)
+}
+
+func showsOnTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	if !ok {
+		return false
+	}
+	info, err := file.Stat()
+	null, _ := os.Stat(os.DevNull)
+	return err == nil && info.Mode()&os.ModeCharDevice != 0 && !os.SameFile(info, null)
+}
+
+// saveBackup durably makes path hold what write writes, or else leaves it as it
+// was. Only its owner may read it. A pipe or a device is simply written to.
+func saveBackup(path string, write func(io.Writer) error) error {
+	switch info, err := os.Stat(path); {
+	case errors.Is(err, fs.ErrNotExist):
+	case err != nil:
+		return err
+	case info.Mode().IsRegular():
+		if path, err = filepath.EvalSymlinks(path); err != nil {
+			return err
+		}
+	default:
+		file, err := os.OpenFile(path, os.O_WRONLY, 0)
+		if err != nil {
+			return err
+		}
+		return errors.Join(write(file), file.Close())
+	}
+
+	draft, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.partial")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(draft.Name())
+	if err = write(draft); err == nil {
+		err = draft.Sync()
+	}
+	if err := errors.Join(err, draft.Close()); err != nil {
+		return err
+	}
+	// Windows cannot sync a directory.
+	if err := os.Rename(draft.Name(), path); err != nil || runtime.GOOS == "windows" {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+type backupReport struct {
+	Index uint64 `json:"index"`
+	Bytes int64  `json:"bytes"`
+}
+
+func (r backupReport) lines() []string {
+	return []string{fmt.Sprintf("backed up through entry %d (%s)", r.Index, byteSize(r.Bytes))}
+}

@@ -1,0 +1,135 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/spf13/cobra"
+
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode"
+)
+
+func (a *app) inspectCommand() *cobra.Command {
+	var dir string
+	cmd := &cobra.Command{
+		Use:   "inspect (FILE | --dir DIR)",
+		Short: "Verify a backup or a stopped node's directory, and show what it holds",
+		Long: `Read all of a backup ("-" for standard input) or of a stopped node's data directory,
+and show what it holds. It fails if anything is damaged, and changes nothing.`,
+		Example: `  quorate inspect prod.backup
+  quorate inspect --dir data/a`,
+		// This runs before the environment is read, so FILE wins over QUORATE_DIR.
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 && dir != "" {
+				return errors.New("name a backup or --dir, not both")
+			}
+			return takes(0, 1)(cmd, args)
+		},
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			var found raftnode.Inspection
+			switch {
+			case len(args) > 0:
+				err = a.readBackup(args[0], "verifying", func(backup io.Reader) (err error) {
+					found, err = raftnode.InspectBackup(cmd.Context(), backup)
+					return err
+				})
+			case dir != "":
+				stop := a.showProgress("verifying", &meter{})
+				found, err = raftnode.Inspect(cmd.Context(), dir)
+				stop()
+			default:
+				err = usagef("name a backup, or a data directory with --dir")
+			}
+			if err != nil {
+				return err
+			}
+			return a.print(newInspectReport(found))
+		},
+	}
+	cmd.Flags().StringVar(&dir, "dir", "", "a stopped node's data `DIR`")
+	return cmd
+}
+
+type inspectReport struct {
+	Name           string         `json:"name"`
+	Cluster        string         `json:"cluster"`
+	ClusterID      string         `json:"cluster_id"`
+	Epoch          uint64         `json:"epoch"`
+	EpochPending   bool           `json:"epoch_pending"`
+	Taken          time.Time      `json:"taken,omitzero"`
+	Term           uint64         `json:"term"`
+	Index          uint64         `json:"index"`
+	Commit         uint64         `json:"commit"`
+	Applied        uint64         `json:"applied"`
+	Members        []storedMember `json:"members"`
+	Joint          bool           `json:"joint"`
+	Keys           int            `json:"keys"`
+	Leases         int            `json:"leases"`
+	Machine        string         `json:"machine"`
+	MachineVersion uint32         `json:"machine_version"`
+	MachineKeys    int            `json:"machine_keys"`
+	Removed        string         `json:"removed"`
+	SetAside       []storedAside  `json:"set_aside"`
+}
+
+type storedMember struct {
+	Name    string `json:"name"`
+	ID      string `json:"id"`
+	Role    string `json:"role"`
+	Address string `json:"address"`
+}
+
+type storedAside struct {
+	Path  string `json:"path"`
+	Bytes int64  `json:"bytes"`
+}
+
+func newInspectReport(in raftnode.Inspection) inspectReport {
+	r := inspectReport{
+		Name: in.Name, Cluster: in.Cluster, Epoch: in.Epoch, EpochPending: in.EpochPending, Taken: in.Taken,
+		Term: in.LastTerm, Index: in.LastIndex, Commit: in.Commit, Applied: in.Applied, Joint: in.Joint, Removed: in.Removed,
+		Keys: in.Keys, Leases: in.Leases, Machine: in.Machine, MachineVersion: in.MachineVersion, MachineKeys: in.MachineKeys,
+		Members: each(in.Servers, func(m membership.Member) storedMember {
+			return storedMember{m.Name, m.ID.String(), m.Role.String(), m.Address}
+		}),
+		SetAside: each(in.SetAside, func(aside raftnode.SetAside) storedAside { return storedAside{aside.Path, aside.Bytes} }),
+	}
+	if in.ClusterID != uuid.Nil {
+		r.ClusterID = in.ClusterID.String()
+	}
+	return r
+}
+
+func (r inspectReport) lines() []string {
+	var pairs [][2]string
+	add := func(shown bool, label, format string, args ...any) {
+		if shown {
+			pairs = append(pairs, [2]string{label, fmt.Sprintf(format, args...)})
+		}
+	}
+	isBackup := !r.Taken.IsZero()
+	add(true, "node", "%s", r.Name)
+	add(isBackup, "taken", "%s", r.Taken.Format(time.RFC3339))
+	add(r.ClusterID == "", "cluster", "none")
+	add(r.ClusterID != "", "cluster", "%s (%s, epoch %d)", r.Cluster, r.ClusterID, r.Epoch)
+	add(r.EpochPending, "pending", "the next start begins this epoch, with this node as the only voter")
+	add(true, "removed", "%s", r.Removed)
+	add(true, "last entry", "term %d, index %d", r.Term, r.Index)
+	add(!isBackup, "log", "committed %d, applied %d", r.Commit, r.Applied)
+	add(r.Applied < r.Index, "note", "what follows is as of entry %d; the log holds the rest", r.Applied)
+	for _, m := range r.Members {
+		add(true, m.Role, "%s at %s", m.Name, m.Address)
+	}
+	add(r.Joint, "joint", "a change of voters is half made")
+	add(true, "keys", "%d", r.Keys)
+	add(true, "leases", "%d", r.Leases)
+	add(r.MachineVersion > 0, "machine", "%q at version %d, with %d keys", r.Machine, r.MachineVersion, r.MachineKeys)
+	for _, aside := range r.SetAside {
+		add(true, "set aside", "%s (%s)", aside.Path, byteSize(aside.Bytes))
+	}
+	return fields(pairs...)
+}

@@ -1,0 +1,57 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quorate/quorate/raftnode"
+)
+
+func (a *app) recoverCommand() *cobra.Command {
+	var (
+		dir string
+		yes bool
+	)
+	cmd := &cobra.Command{
+		Use:   "recover --dir DIR --yes",
+		Short: "Make a stopped node the only voter, after a majority is lost",
+		Long: `Make a stopped node the only voter of a new epoch, with its whole log. It is for
+when a majority of the voters is lost for good.
+
+Run it on one survivor only: the one for which inspect shows the last entry of the
+highest term, and among those the highest index. Writes that never reached that
+node are lost. If a majority of the old voters runs again, there are two clusters.`,
+		Example: `  quorate inspect --dir data/a
+  quorate recover --dir data/a --yes`,
+		Args: takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			switch {
+			case dir == "":
+				return usagef("--dir is required")
+			case !yes:
+				return usagef("nothing was changed: a recovery overrules the quorum, and loses the writes that never reached this node; " +
+					"compare the survivors with inspect, and confirm with --yes")
+			}
+			defer a.showProgress("recovering", &meter{})()
+			if a.cluster != "" {
+				found, err := raftnode.Inspect(cmd.Context(), dir)
+				if err != nil {
+					return err
+				}
+				if found.Cluster != "" && !strings.EqualFold(found.Cluster, strings.TrimSpace(a.cluster)) {
+					return fmt.Errorf("data directory %q belongs to cluster %q, not to %q", dir, found.Cluster, a.cluster)
+				}
+			}
+			epoch, err := raftnode.Recover(cmd.Context(), dir)
+			if err != nil {
+				return err
+			}
+			return a.print(newEpochReport(epoch))
+		},
+	}
+	cmd.Flags().StringVar(&dir, "dir", "", "the stopped node's data `DIR` (required)")
+	cmd.Flags().BoolVar(&yes, "yes", false, "confirm that the other voters are lost (required)")
+	return cmd
+}
