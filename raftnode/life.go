@@ -32,17 +32,24 @@ func (o *occupancy) seated() enroll.Seated { return enroll.Seated{Replica: o.rep
 
 // live takes the node from seat to seat, until ctx ends or it cannot go on.
 func (n *Node) live(ctx context.Context) error {
+	if err := n.beginEpoch(ctx); err != nil {
+		return err
+	}
 	for {
 		if n.store.Identity().Seat == 0 {
 			if err := n.enroller.Seek(ctx); err != nil {
 				return err
 			}
 		}
+		n.tasks.enter(n.store.Identity().Epoch)
 		err := n.occupy(ctx)
 		if dropped, ok := errors.AsType[droppedError](err); ok {
 			err = n.awaitReturn(ctx, dropped.tombstone)
 		} else if errors.Is(err, replica.ErrRolledBack) {
 			err = n.enroller.SetAside(err.Error())
+		} else if newer, ok := errors.AsType[enroll.SupersededError](err); ok {
+			err = n.enroller.Follow(newer)
+			n.tasks.enter(n.store.Identity().Epoch)
 		}
 		if err != nil {
 			return err

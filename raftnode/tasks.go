@@ -3,6 +3,9 @@ package raftnode
 import (
 	"context"
 	"sync"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/lease"
 )
 
 // tasks owns the goroutines that the managers start, such as those of sessions.
@@ -10,14 +13,33 @@ type tasks struct {
 	life context.Context //nolint:containedctx // It is the node's lifetime, not a call's.
 	end  context.CancelCauseFunc
 
-	mu      sync.Mutex // Keeps a task from starting behind close's back.
+	mu      sync.Mutex // Guards the rest, and keeps a task from starting behind close's back.
 	running sync.WaitGroup
+	// The tasks get inEpoch, which also ends when the node leaves that epoch.
+	epoch      uint64
+	inEpoch    context.Context //nolint:containedctx // It is a lifetime too.
+	leaveEpoch context.CancelCauseFunc
 }
 
 func newTasks() *tasks {
 	t := &tasks{}
 	t.life, t.end = context.WithCancelCause(context.Background())
+	t.inEpoch, t.leaveEpoch = context.WithCancelCause(t.life)
 	return t
+}
+
+var errNewEpoch = rsm.Errorf(lease.ErrNotFound, "the cluster was restored or recovered, and a session does not outlast its epoch")
+
+// enter ends the tasks of any other epoch. A session's lease may still be there,
+// but what the session did under it may not.
+func (t *tasks) enter(epoch uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.epoch != 0 && t.epoch != epoch {
+		t.leaveEpoch(errNewEpoch)
+		t.inEpoch, t.leaveEpoch = context.WithCancelCause(t.life)
+	}
+	t.epoch = epoch
 }
 
 // close ends the tasks' context. Nothing is added to running after it.
@@ -27,7 +49,7 @@ func (t *tasks) close(cause error) {
 	t.end(cause)
 }
 
-// Go runs task until the node stops, which waits for it.
+// Go runs task until the node leaves its epoch or stops, which waits for it.
 func (c local) Go(task func(context.Context)) error {
 	t := c.n.tasks
 	t.mu.Lock()
@@ -35,6 +57,7 @@ func (c local) Go(task func(context.Context)) error {
 	if err := context.Cause(t.life); err != nil {
 		return err
 	}
-	t.running.Go(func() { task(t.life) })
+	ctx := t.inEpoch
+	t.running.Go(func() { task(ctx) })
 	return nil
 }
