@@ -8,6 +8,10 @@
 //
 //	go -C examples/benchmark run . leases
 //
+// Every system talks in plaintext. To see what mutual TLS costs:
+//
+//	go -C examples/benchmark run . -tls -systems quorate
+//
 // It is a module of its own, so that the library does not depend on its peers.
 //
 // # Method
@@ -102,6 +106,7 @@ func parseFlags(args []string, usage io.Writer) (options, error) {
 	flags.SetOutput(usage)
 	rowList := flags.String("rows", nameList(rows), "the rows to measure")
 	systemList := flags.String("systems", nameList(systems), "the systems to measure")
+	withTLS := flags.Bool("tls", false, "also measure "+subject+" with mutual TLS, as "+secureSubject)
 	flags.DurationVar(&opts.duration, "duration", 5*time.Second, "how long to measure a rate, after a fifth as long to warm up")
 	flags.IntVar(&opts.repeats, "repeats", 3, "how many times to take each figure")
 	flags.IntVar(&opts.preload, "preload", 1000, "how many keys a cluster holds before its members change or its leader stops")
@@ -116,6 +121,10 @@ func parseFlags(args []string, usage io.Writer) (options, error) {
 	opts.rows, badRow = choose("row", rows, *rowList)
 	opts.systems, badSystem = choose("system", systems, *systemList)
 	faults := []error{badRow, badSystem}
+	if *withTLS {
+		secure, err := secureSystem()
+		opts.systems, faults = append(opts.systems, secure), append(faults, err)
+	}
 	if flags.NArg() > 0 {
 		faults = append(faults, fmt.Errorf("unexpected argument %q; choose with -rows and -systems", flags.Arg(0)))
 	}

@@ -9,12 +9,14 @@ import (
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode"
+	"github.com/quorate/quorate/transport/auth"
 )
 
 // quorateCluster runs quorate with every setting at its default.
 type quorateCluster struct {
 	site
 	nodes [maxNodes]*raftnode.Node
+	tls   *auth.Credentials // Nil for plaintext.
 }
 
 var _ interface {
@@ -34,7 +36,7 @@ func (c *quorateCluster) start(ctx context.Context, nodes []node) error {
 	}
 	return together(nodes, func(n node) (err error) {
 		c.nodes[n], err = raftnode.Start(ctx, raftnode.Config{
-			Name: n.String(), Dir: c.dir(n), Listen: c.address(n), Seeds: seeds, Founders: names,
+			Name: n.String(), Dir: c.dir(n), Listen: c.address(n), Seeds: seeds, Founders: names, TLS: c.tls,
 		})
 		return err
 	})

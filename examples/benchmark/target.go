@@ -61,6 +61,7 @@ func (t target) yardstick(figures map[string]float64) (value float64, ok bool) {
 	}
 	peers := maps.Clone(figures)
 	delete(peers, subject)
+	delete(peers, secureSubject)
 	sorted := slices.Sorted(maps.Values(peers))
 	switch {
 	case len(sorted) == 0:
