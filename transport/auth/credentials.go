@@ -48,7 +48,8 @@ func FromConfig(config *tls.Config) (*Credentials, error) {
 }
 
 // Update puts another configuration in use, such as one with other CAs. It is read
-// as by [FromConfig]. After an error, the old one stays.
+// as by [FromConfig]. A peer's certificate is replaced only by a peer's. After
+// an error, the old configuration stays.
 func (c *Credentials) Update(config *tls.Config) error {
 	switch {
 	case config == nil || config.RootCAs == nil && config.ClientCAs == nil:
@@ -67,6 +68,9 @@ func (c *Credentials) Update(config *tls.Config) error {
 		own, err := examine(&config.Certificates[0], config)
 		if err != nil {
 			return err
+		}
+		if c.holder().Role == Peer && own.Role != Peer {
+			return notAPeer(own.Identity)
 		}
 		c.own.Store(own)
 	}

@@ -41,7 +41,7 @@ func verify(chain []*x509.Certificate, config *tls.Config, part side) ([][]*x509
 		return nil, err
 	}
 	if part == serving && identity.Role != Peer {
-		return nil, fmt.Errorf("the certificate of %q has the role %s, and a server needs the role %s", identity.Name, identity.Role, Peer)
+		return nil, notAPeer(identity)
 	}
 
 	chains, err := leaf.Verify(options)
@@ -55,6 +55,10 @@ func verify(chain []*x509.Certificate, config *tls.Config, part side) ([][]*x509
 		return nil, fmt.Errorf("a CA above the certificate of %q has expired, or is not valid yet", identity.Name)
 	}
 	return chains, err
+}
+
+func notAPeer(i Identity) error {
+	return fmt.Errorf("the certificate of %q has the role %s, and a server needs the role %s", i.Name, i.Role, Peer)
 }
 
 func checkDates(c *x509.Certificate, now time.Time) error {
