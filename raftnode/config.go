@@ -62,6 +62,10 @@ type Config struct {
 	// even the loss of every disk at once can start a second one.
 	ClusterID string
 
+	// Machine, if set, is the program's own replicated state. Every member of
+	// a cluster must have the same one: see [MachineVersioner].
+	Machine Machine
+
 	// Zone names the node's failure domain. The membership policy spreads the
 	// voters over zones.
 	Zone string

@@ -12,6 +12,7 @@ import (
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode/internal/enroll"
 	"github.com/quorate/quorate/raftnode/internal/replica"
+	"github.com/quorate/quorate/raftnode/internal/versions"
 	"github.com/quorate/quorate/transport"
 )
 
@@ -131,13 +132,15 @@ func (n *Node) occupy(ctx context.Context) error {
 func (n *Node) loadReplica(seat rsm.Seat) (*replica.Replica, error) {
 	record, err := n.enroller.Founding()
 	if err == nil && record != nil {
-		err = replica.Found(n.store, rsm.Membership, func(tx *rsm.Tx) error { return n.membership.Found(tx, record) })
+		err = replica.Found(n.store, rsm.Membership, func(tx *rsm.Tx) error {
+			return errors.Join(versions.Found(tx, record), n.membership.Found(tx, record))
+		})
 	}
 	if err != nil {
 		return nil, fmt.Errorf("found the cluster: %w", err)
 	}
 	return replica.New(replica.Config{
-		Seat: seat, Name: n.enroller.Claim.GetName(), Store: n.store, Services: n.services,
+		Seat: seat, Name: n.enroller.Claim.GetName(), Store: n.store, Services: n.services, Vet: n.vet,
 		ElectionTimeout: n.settings.ElectionTimeout, Health: &n.health, Logger: n.log,
 		Retention: n.rig.Retention, WriteDelay: n.rig.WriteDelay,
 	})

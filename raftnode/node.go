@@ -19,6 +19,7 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/enroll"
 	"github.com/quorate/quorate/raftnode/internal/replica"
 	"github.com/quorate/quorate/raftnode/internal/rig"
+	"github.com/quorate/quorate/raftnode/internal/versions"
 	"github.com/quorate/quorate/storage"
 	"github.com/quorate/quorate/transport"
 )
@@ -36,6 +37,7 @@ type Node struct {
 	health     replica.HealthBoard
 	membership *membership.Service
 	leases     *lease.Service
+	gate       *versions.Gate
 	services   map[rsm.ServiceID]rsm.Service
 
 	members      *membership.Manager
@@ -106,6 +108,12 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 		return nil, errors.Join(err, store.Close())
 	}
 	node.rig = parts
+	if err := node.addMachine(); err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+	if parts.Opened != nil {
+		parts.Opened(store)
+	}
 
 	node.open, node.close = context.WithCancelCause(context.Background())
 	go node.run(listener)

@@ -38,6 +38,9 @@ type settings struct {
 	Config
 	id, clusterID uuid.UUID
 	founderKeys   []string
+	// The version is zero if there is no machine.
+	machineName    string
+	machineVersion uint32
 }
 
 // faults gathers what is wrong with a Config.
@@ -60,6 +63,7 @@ func (c Config) check() (settings, error) {
 	s.checkTLS(&f)
 	s.checkAddresses(&f)
 	s.checkFounders(&f)
+	s.checkMachine(&f)
 
 	s.ElectionTimeout = cmp.Or(s.ElectionTimeout, defaultElectionTimeout)
 	if s.ElectionTimeout < minElectionTimeout || s.ElectionTimeout > maxElectionTimeout {

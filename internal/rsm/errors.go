@@ -13,7 +13,7 @@ import (
 // The errors that any service's calls can meet.
 var (
 	ErrNotApplied     = NewError(notAppliedCode, "not applied")
-	ErrOutcomeUnknown = NewError("outcome-unknown", "outcome unknown")
+	ErrOutcomeUnknown = NewError(outcomeUnknownCode, "outcome unknown")
 	ErrInvalid        = NewError("invalid", "invalid request")
 	ErrLimit          = NewError("limit", "past a limit")
 	ErrKeyReused      = NewError("key-reused", "the key was already used for another request")
@@ -24,7 +24,7 @@ var (
 	ErrDeposed        = NewError("deposed", "this node's term as leader has ended")
 )
 
-const notAppliedCode, rejectedCode = "not-applied", "rejected"
+const notAppliedCode, outcomeUnknownCode, rejectedCode = "not-applied", "outcome-unknown", "rejected"
 
 // NewError returns a sentinel that [errors.Is] still recognises after a trip
 // over the wire, however it was wrapped. The code must be unique, and is part
@@ -88,6 +88,14 @@ func OutcomeUnknown(err error) error {
 		return err
 	}
 	return Errorf(ErrOutcomeUnknown, "%w%s", err, outcomeUnknownText)
+}
+
+// Unsent returns the failure of a write that had to come first as that of the
+// one that waited for it, which was not applied whatever became of the other.
+func Unsent(err error) error {
+	return NotApplied(&codedError{text: Reason(err), codes: slices.DeleteFunc(appendCodes(nil, err), func(code string) bool {
+		return code == notAppliedCode || code == rejectedCode || code == outcomeUnknownCode
+	})})
 }
 
 // Reason returns a failed write's message, less what it says of the outcome.

@@ -12,6 +12,7 @@ import (
 // is enough for a process.
 type Client struct {
 	tracker *tracker
+	conn    *remote
 	members *membership.Manager
 	leases  *lease.Manager
 	kv      *kv.Manager
@@ -31,7 +32,7 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	}
 	t := startTracker(context.WithoutCancel(ctx), config)
 	conn := &remote{tracker: t, caller: config.Caller}
-	return &Client{t, membership.NewManager(conn), lease.NewManager(conn), kv.NewManager(conn)}, nil
+	return &Client{t, conn, membership.NewManager(conn), lease.NewManager(conn), kv.NewManager(conn)}, nil
 }
 
 // Members returns the manager of the cluster's membership.

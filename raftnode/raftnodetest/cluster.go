@@ -15,6 +15,7 @@ import (
 	"github.com/quorate/quorate/raftnode/client"
 	"github.com/quorate/quorate/raftnode/internal/memnet"
 	"github.com/quorate/quorate/raftnode/internal/rig"
+	"github.com/quorate/quorate/storage"
 )
 
 const (
@@ -34,8 +35,9 @@ type Cluster struct {
 	mu        sync.Mutex // Guards what follows, and the hosts.
 	hosts     map[string]*host
 	dns       map[string][]string
-	addresses int // How many have been given out.
-	keep      int // See KeepLog.
+	addresses int                           // How many have been given out.
+	keep      int                           // See KeepLog.
+	factory   func(string) raftnode.Machine // For hosts that are yet to be made.
 }
 
 // host is a machine.
@@ -43,14 +45,19 @@ type host struct {
 	ip   string
 	disk *disk
 	// config is what its node was last started with.
-	config raftnode.Config
-	// node and endpoint are those of the last start.
+	config  raftnode.Config
+	factory func(string) raftnode.Machine
+	// pretend, if set, makes its node's build look like another.
+	pretend func(*rig.Rig)
+	// These are of the last start.
 	node     *raftnode.Node
+	store    *storage.Store
 	endpoint *memnet.Endpoint
 }
 
 // Run runs a test on a cluster that has no hosts yet, and closes its nodes and
-// clients afterwards. A goroutine that is left over fails the test.
+// clients afterwards. Replicas that then differ fail the test (see
+// [Cluster.CompareStates]), as does a goroutine that is left over.
 func Run(t *testing.T, test func(t *testing.T, c *Cluster)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
@@ -60,6 +67,12 @@ func Run(t *testing.T, test func(t *testing.T, c *Cluster)) {
 				if err := c.Node(name).Close(); err != nil {
 					t.Errorf("close %s: %v", name, err)
 				}
+			}
+		})
+		t.Cleanup(func() {
+			c.Heal()
+			if err := c.CompareStates(); err != nil {
+				t.Errorf("the replicas have parted ways: %v", err)
 			}
 		})
 		test(t, c)
@@ -83,7 +96,7 @@ func newLogger(t *testing.T) *slog.Logger {
 func (c *Cluster) host(name string) *host {
 	h := c.hosts[name]
 	if h == nil {
-		h = &host{ip: c.newIP(), disk: newDisk(), config: raftnode.Config{
+		h = &host{ip: c.newIP(), disk: newDisk(), factory: c.factory, config: raftnode.Config{
 			Name: name, Dir: dataDir, Seeds: []string{Seed}, Memory: memory, Insecure: true, Logger: c.log,
 		}}
 		c.hosts[name] = h
@@ -133,6 +146,7 @@ func (c *Cluster) TryStart(name string, edits ...func(*raftnode.Config)) (*raftn
 	c.mu.Lock()
 	h := c.host(name)
 	config, parts, endpoint := h.config, h.disk.mount(c.keep), c.net.Attach(name, h.ip)
+	factory, pretend := h.factory, h.pretend
 	c.mu.Unlock()
 	for _, edit := range edits {
 		edit(&config)
@@ -140,12 +154,20 @@ func (c *Cluster) TryStart(name string, edits ...func(*raftnode.Config)) (*raftn
 
 	wired := config
 	wired.Listener, wired.Dial, wired.LookupHost = endpoint.Listen(port), c.dialer(endpoint), c.lookup
+	if factory != nil && wired.Machine == nil {
+		wired.Machine = factory(name)
+	}
+	if pretend != nil {
+		pretend(&parts)
+	}
+	var store *storage.Store
+	parts.Opened = func(opened *storage.Store) { store = opened }
 	node, err := raftnode.Start(rig.With(context.Background(), parts), wired)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err == nil {
-		h.config, h.node, h.endpoint = config, node, endpoint
+		h.config, h.node, h.store, h.endpoint = config, node, store, endpoint
 	}
 	return node, err
 }

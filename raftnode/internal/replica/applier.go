@@ -88,6 +88,8 @@ type applier struct {
 	// These run ahead of the state while a transaction is open.
 	applied storage.Applied
 	cursor  *wire.Cursor
+	// reached is the position of the last command whose hooks have run.
+	reached milestone
 
 	tx       *rsm.Transaction
 	began    time.Time // Zero between transactions.
@@ -107,7 +109,7 @@ type coldService struct {
 }
 
 // cursorKey holds the applier's [wire.Cursor].
-var cursorKey = []byte("c")
+var cursorKey = []byte(rsm.CursorKey)
 
 // load rebuilds all memory from the state.
 func (a *applier) load() error {
@@ -129,6 +131,7 @@ func (a *applier) load() error {
 			a.cold = append(a.cold, coldService{id, warmer})
 		}
 	}
+	a.reached.advance(a.cursor.GetPosition())
 	return nil
 }
 
@@ -188,7 +191,9 @@ func (a *applier) do(ctx context.Context, job applyJob) error {
 		if a.began.IsZero() {
 			a.began = time.Now()
 		}
-		if err := a.applyEntry(entry); err != nil {
+		if err := a.applyEntry(entry); errors.Is(err, errStopping) {
+			return nil
+		} else if err != nil {
 			return fmt.Errorf("entry %d: %w", entry.GetIndex(), err)
 		}
 		if i == len(entries)-1 {
@@ -231,6 +236,7 @@ func (a *applier) commit(ctx context.Context) error {
 		a.reportSlow(fmt.Sprintf("the commit of entries %d to %d", previous.Index+1, a.applied.Index), took, a.costliest)
 	}
 	a.costliest = cost{}
+	a.reached.advance(a.cursor.GetPosition())
 	r.outbox.settle(a.outcomes...)
 	if a.applied.Term > previous.Term {
 		r.outbox.passed(a.applied.Term)

@@ -49,6 +49,11 @@ func (r *Replica) propose(ctx context.Context, p *proposal) ([]byte, error) {
 			"the idempotency key is %d bytes; the limit is %d", keySize, rsm.MaxIdempotencyKeyBytes))
 	}
 	defer r.config.Meters.Proposal.observeSince(time.Now())
+	if vet := r.config.Vet; vet != nil {
+		if err := vet(ctx, r, rsm.ServiceOf(p.command.GetService()), p.command.GetBody()); err != nil {
+			return nil, rsm.NotApplied(err)
+		}
+	}
 	if err := r.outbox.add(ctx, p); err != nil {
 		if ctx.Err() != nil {
 			r.config.Meters.Abandoned.Add(1)
@@ -86,39 +91,6 @@ func (r *Replica) Barrier(ctx context.Context) error {
 	case <-r.life.Done():
 		return context.Cause(r.life)
 	}
-}
-
-// Query implements [rsm.Conn].
-func (r *Replica) Query(ctx context.Context, query rsm.Query) ([]byte, error) {
-	service, err := r.service(query.Service)
-	if err != nil {
-		return nil, err
-	}
-	if !query.Stale {
-		if err := r.Barrier(ctx); err != nil {
-			return nil, err
-		}
-	}
-
-	r.stateMu.RLock()
-	defer r.stateMu.RUnlock()
-	if r.life.Err() != nil {
-		return nil, context.Cause(r.life)
-	}
-	if r.state.Applied().Index == 0 {
-		return nil, rsm.Errorf(rsm.ErrNotMember, "this node has not yet received the cluster's state")
-	}
-	moment, err := r.state.View()
-	if err != nil {
-		return nil, err
-	}
-	defer moment.Close()
-	view := rsm.NewView(moment, query.Service, rsm.Time(r.now.Load()))
-	result, err := service.Query(view, query.Body)
-	if view.Err() != nil {
-		return nil, view.Err()
-	}
-	return result, err
 }
 
 var errCutOff = rsm.Errorf(rsm.ErrInterrupted, "this node has lost touch with the leader")

@@ -12,6 +12,9 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
+// errStopping abandons a slow entry, and its transaction, when the replica stops.
+var errStopping = errors.New("the replica is stopping")
+
 // applyEntry runs one entry in the open transaction.
 func (a *applier) applyEntry(e *pb.Entry) error {
 	a.applied.Index, a.applied.Term = e.GetIndex(), e.GetTerm()
@@ -47,6 +50,9 @@ func (a *applier) applyCommands(data []byte, change *pb.ConfChangeV2) error {
 	)
 	for _, bundle := range entry.GetBundles() {
 		for _, command := range bundle.GetCommands() {
+			if spent >= slowApply && a.r.life.Err() != nil {
+				return errStopping
+			}
 			a.cursor.Position++
 			stamp := rsm.Stamp{
 				Index: a.applied.Index, Position: a.cursor.GetPosition(), Time: rsm.Time(a.cursor.GetTime()),

@@ -33,6 +33,9 @@ type Config struct {
 	Store           *storage.Store
 	Services        map[rsm.ServiceID]rsm.Service
 	ElectionTimeout time.Duration
+	// Vet, if set, may refuse any command before this replica proposes it. It
+	// runs on the caller's goroutine.
+	Vet func(ctx context.Context, r *Replica, service rsm.ServiceID, command []byte) error
 	// Retention says how much of the log is kept. Zero means the default.
 	Retention Retention
 	// WriteDelay, if set, says how long to wait before each write to the log.

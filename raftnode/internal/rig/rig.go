@@ -9,7 +9,9 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/raftnode/internal/replica"
+	"github.com/quorate/quorate/storage"
 )
 
 // Rig replaces parts of a node. The zero value replaces nothing.
@@ -17,6 +19,11 @@ type Rig struct {
 	FS         vfs.FS
 	Retention  replica.Retention
 	WriteDelay func() time.Duration
+	// Opened, if set, is shown the node's store.
+	Opened func(*storage.Store)
+	// Protocol and Services pretend that the build is a later one.
+	Protocol uint32
+	Services map[rsm.ServiceID]rsm.Service
 }
 
 type key struct{}

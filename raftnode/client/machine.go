@@ -1,0 +1,64 @@
+package client
+
+import (
+	"context"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
+
+// Why a command for the machine can fail. They are the same values as package
+// raftnode's.
+var (
+	// ErrIncompatible means that some member could not apply the request.
+	ErrIncompatible = rsm.ErrIncompatible
+	// ErrKeyReused means that an idempotency key was used for another command.
+	ErrKeyReused = rsm.ErrKeyReused
+)
+
+// Rejection is the error with which the cluster's machine refuses a command or a
+// query. It is the same type as raftnode.Rejection:
+//
+//	type Rejection struct {
+//		Code    string // For programs, such as "no-such-job".
+//		Message string // For people.
+//	}
+//
+// Find it with [errors.As] and a *Rejection. [errors.Is] matches two with the
+// same Code.
+type Rejection = rsm.Rejection
+
+// ProposeOption changes what [Client.Propose] does.
+type ProposeOption = rsm.ProposeOption
+
+// WithIdempotencyKey names a command, in up to 256 bytes, so that it can be
+// proposed again after [ErrOutcomeUnknown] or by another process. It is applied
+// once, and every repeat gets the first result or [Rejection]. The cluster
+// remembers a key for an hour of its own time, or until a million newer ones have
+// come. The empty key is none.
+func WithIdempotencyKey(key string) ProposeOption { return rsm.WithKey(key) }
+
+// ReadOption changes what [Client.Query] does.
+type ReadOption = rsm.ReadOption
+
+// Stale answers from whatever the server that is asked has applied. It needs no
+// leader, and may miss writes that were acknowledged.
+func Stale() ReadOption { return rsm.Stale() }
+
+// AtLeast is [Stale], after waiting for the server to have applied the command at
+// the given position.
+func AtLeast(position uint64) ReadOption { return rsm.AtLeast(position) }
+
+// Propose commits a command of up to 4 MiB to the cluster's own state machine (see
+// raftnode.Machine), and returns its result. It tries other servers for as long as
+// ctx allows, and the command is applied at most once. An error matches
+// [ErrNotApplied], as a [Rejection] does, or else [ErrOutcomeUnknown].
+func (c *Client) Propose(ctx context.Context, command []byte, options ...ProposeOption) (result []byte, err error) {
+	return c.conn.Propose(ctx, rsm.MachineCommand(command, options))
+}
+
+// Query has a server run the machine's Query (see raftnode.MachineQuerier). The
+// answer reflects every write that was acknowledged before the call, unless an
+// option says otherwise.
+func (c *Client) Query(ctx context.Context, query []byte, options ...ReadOption) (answer []byte, err error) {
+	return c.conn.Query(ctx, rsm.MachineQuery(query, options))
+}

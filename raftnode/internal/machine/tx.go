@@ -1,0 +1,147 @@
+package machine
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"time"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/lease"
+)
+
+// Replicas must agree on these limits, so to change one takes a new protocol.
+const (
+	maxKeyBytes    = 4 << 10
+	maxValueBytes  = 1 << 20
+	maxResultBytes = 1 << 20
+)
+
+// The codes of the rejections that the library makes for a machine.
+const (
+	codeLease = "quorate/lease"
+	codeLimit = "quorate/limit"
+)
+
+// Tx implements raftnode.Tx.
+type Tx struct {
+	View
+	tx     *rsm.Tx
+	runner *Runner
+	// unlimited is set at the end of a lease, which cannot be refused.
+	unlimited bool
+	// Whatever the machine returns, a fault stops the node, and failing that a
+	// refusal undoes the command.
+	fault, refusal error
+}
+
+// Runner runs a machine's code in transactions.
+type Runner struct {
+	leases     *lease.Service
+	attachable bool
+}
+
+// NewRunner returns a Runner that hands references back to ended, which is nil for
+// a machine that attaches none.
+func NewRunner(leases *lease.Service, ended func(tx *Tx, id lease.ID, ref string) error) *Runner {
+	r := &Runner{leases: leases, attachable: ended != nil}
+	if ended != nil {
+		leases.OnEnd(rsm.Machine, func(tx *rsm.Tx, id lease.ID, ref []byte) error {
+			t := &Tx{View: View{&tx.View}, tx: tx, runner: r, unlimited: true}
+			defer t.end()
+			return t.verdict(ended(t, id, string(ref)))
+		})
+	}
+	return r
+}
+
+// Apply runs one command, and returns what [rsm.Service] must.
+func (r *Runner) Apply(tx *rsm.Tx, apply func(*Tx) ([]byte, error)) ([]byte, error) {
+	t := &Tx{View: View{&tx.View}, tx: tx, runner: r}
+	defer t.end()
+	result, err := apply(t)
+	if err == nil {
+		t.limit("the result", len(result), maxResultBytes)
+	}
+	if err := t.verdict(err); err != nil {
+		return nil, err
+	}
+	// The proposer reads it while the machine goes on.
+	return bytes.Clone(result), nil
+}
+
+// verdict turns what the machine returned into what the seam understands.
+func (t *Tx) verdict(err error) error {
+	_, rejected := errors.AsType[*rsm.Rejection](err)
+	switch {
+	case t.fault != nil:
+		return t.fault
+	case rejected:
+		t.limit("the rejection", len(err.Error()), maxResultBytes)
+	case rsm.IsRejection(err):
+		return errors.New(err.Error()) // It is some other call's refusal, not the machine's.
+	case err != nil:
+		return err
+	case t.refusal == nil:
+		return nil
+	}
+	// A proposer on this node is told what one across the network would be.
+	return rsm.Reject(rsm.DecodeError(rsm.EncodeError(cmp.Or(t.refusal, err))))
+}
+
+func reject(code string, err error) error {
+	return rsm.Mark(err, &rsm.Rejection{Code: code, Message: err.Error()})
+}
+
+func (t *Tx) limit(what string, size, limit int) {
+	if size > limit && !t.unlimited && t.refusal == nil {
+		t.refusal = reject(codeLimit, rsm.Errorf(rsm.ErrLimit, "%s has %d bytes; the limit is %d", what, size, limit))
+	}
+}
+
+func (t *Tx) open() *rsm.Tx {
+	t.View.open()
+	return t.tx
+}
+
+// Set implements raftnode.Tx.
+func (t *Tx) Set(key string, value []byte) {
+	t.limit("a key", len(key), maxKeyBytes)
+	t.limit("a value", len(value), maxValueBytes)
+	t.open().Set([]byte(key), bytes.Clone(value))
+}
+
+// Delete implements raftnode.Tx.
+func (t *Tx) Delete(key string) { t.open().Delete([]byte(key)) }
+
+// Position implements raftnode.Tx.
+func (t *Tx) Position() uint64 { return t.open().Stamp().Position }
+
+// Time implements raftnode.Tx.
+func (t *Tx) Time() time.Duration { return time.Duration(t.open().Stamp().Time) }
+
+// Caller implements raftnode.Tx.
+func (t *Tx) Caller() string { return t.open().Stamp().Caller() }
+
+// AfterCommit implements raftnode.Tx.
+func (t *Tx) AfterCommit(hook func()) { t.open().AfterCommit(hook) }
+
+var errNoHook = errors.New("the machine cannot attach to a lease: it has no LeaseEnded method")
+
+// Attach implements raftnode.Tx.
+func (t *Tx) Attach(id lease.ID, ref string) error {
+	if !t.runner.attachable {
+		return reject(codeLease, errNoHook)
+	}
+	err := t.runner.leases.Attach(t.open(), id, []byte(ref))
+	if rsm.IsRejection(err) {
+		return reject(codeLease, err)
+	}
+	t.fault = cmp.Or(t.fault, err)
+	return err
+}
+
+// Detach implements raftnode.Tx.
+func (t *Tx) Detach(id lease.ID, ref string) {
+	t.fault = cmp.Or(t.fault, t.runner.leases.Detach(t.open(), id, []byte(ref)))
+}

@@ -1,0 +1,77 @@
+// Package machine is the user's side of the seam: the View and Tx that package
+// raftnode describes and a user's machine is handed, and the rules for what the
+// machine hands back. Package raftnodetest runs machines on it too.
+package machine
+
+import (
+	"bytes"
+	"iter"
+	"time"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
+
+// View implements raftnode.View.
+type View struct{ view *rsm.View }
+
+// Look calls read with a View that is valid until it returns.
+func Look(view *rsm.View, read func(*View) error) error {
+	v := &View{view}
+	defer v.end()
+	return read(v)
+}
+
+func (v *View) end() { v.view = nil }
+
+// open panics once the call is over, as a write would otherwise be lost, or land
+// in another command on this replica alone.
+func (v *View) open() *rsm.View {
+	if v.view == nil {
+		panic("raftnode: a View or Tx was used after the call that it was passed to had returned")
+	}
+	return v.view
+}
+
+// Get copies the value. A machine that changed the transaction's own would change
+// the state only on the replicas that put both commands in one transaction.
+func (v *View) Get(key string) (value []byte, found bool) {
+	value, found = v.open().Get([]byte(key))
+	return own(value, found), found
+}
+
+// own copies a value, so that an empty one looks the same wherever it came from.
+func own(value []byte, found bool) []byte {
+	if found && len(value) == 0 {
+		return []byte{}
+	}
+	return bytes.Clone(value)
+}
+
+// Scan implements raftnode.View.
+func (v *View) Scan(prefix string) iter.Seq2[string, []byte] {
+	return v.Range(prefix, string(rsm.PrefixEnd([]byte(prefix))))
+}
+
+// Range implements raftnode.View.
+func (v *View) Range(from, to string) iter.Seq2[string, []byte] {
+	return func(yield func(string, []byte) bool) {
+		var upper []byte
+		if to != "" {
+			upper = []byte(to)
+		}
+		for key, value := range v.open().Range([]byte(from), upper) {
+			if !yield(string(key), own(value, true)) {
+				return
+			}
+		}
+	}
+}
+
+// Position implements raftnode.View.
+func (v *View) Position() uint64 { return v.open().Cursor().GetPosition() }
+
+// Time implements raftnode.View.
+func (v *View) Time() time.Duration { return time.Duration(v.open().Cursor().GetTime()) }
+
+// Version implements raftnode.View.
+func (v *View) Version() int { return int(v.open().Versions().GetMachineVersion()) }

@@ -1,0 +1,159 @@
+// Package versions keeps the log free of commands that some seat cannot apply.
+//
+// The cluster stores the version of the protocol, and the name and version of the
+// user's machine. A build that lacks them is refused; they are raised, in the
+// log, only once the roster shows that every seat has more; and a command that
+// needs more is held back on the node that would propose it.
+package versions
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"strings"
+	"sync/atomic"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/membership"
+)
+
+// Gate is the service that owns the cluster's versions. It runs as [rsm.Core],
+// which loads first, so no other service is shown a state that is too new for it.
+type Gate struct {
+	build   *wire.Claim
+	members *membership.Service
+	log     *slog.Logger
+
+	applied atomic.Pointer[wire.Versions]
+	changed rsm.Signal
+}
+
+// NewGate returns the gate of a node that makes the given claim.
+func NewGate(build *wire.Claim, members *membership.Service, log *slog.Logger) *Gate {
+	return &Gate{build: build, members: members, log: log}
+}
+
+// Applied returns the versions as of the last commit. They never go down.
+func (g *Gate) Applied() *wire.Versions { return g.applied.Load() }
+
+// Changed returns a channel that is closed when Applied next changes.
+func (g *Gate) Changed() <-chan struct{} { return g.changed.Changed() }
+
+func (g *Gate) publish(versions *wire.Versions) {
+	g.applied.Store(versions)
+	g.changed.Notify()
+}
+
+// Found writes the first versions: the highest that all the founders support.
+func Found(tx *rsm.Tx, record *wire.Founding) error {
+	first := &wire.Versions{Protocol: math.MaxUint32, MachineVersion: math.MaxUint32}
+	for _, founder := range record.GetFounders() {
+		first.Protocol = min(first.GetProtocol(), founder.GetProtocol())
+		first.Machine, first.MachineVersion = founder.GetMachine(), min(first.GetMachineVersion(), founder.GetMachineVersion())
+	}
+	return store(tx.As(rsm.Core), first)
+}
+
+func store(core *rsm.Tx, versions *wire.Versions) error {
+	encoded, err := proto.Marshal(versions)
+	core.Set([]byte(rsm.VersionsKey), encoded)
+	return err
+}
+
+// Load refuses a state that this build cannot go on from.
+func (g *Gate) Load(view *rsm.View) error {
+	versions := view.Versions()
+	if err := cmp.Or(view.Err(), rsm.CheckBuild(versions, g.build)); err != nil {
+		return err
+	}
+	g.publish(versions)
+	return nil
+}
+
+var errMembersOnly = rsm.Errorf(rsm.ErrInvalid, "only a member may raise the cluster's versions")
+
+// Check refuses every command of a client.
+func (*Gate) Check([]byte) error { return errMembersOnly }
+
+// Query refuses every query.
+func (*Gate) Query(*rsm.View, []byte) ([]byte, error) { return nil, errors.ErrUnsupported }
+
+// Describe names a command for the log.
+func (*Gate) Describe([]byte) string { return "raise the versions" }
+
+// Apply raises the versions, if every seat supports the result.
+func (g *Gate) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
+	asked, present := &wire.Versions{}, tx.Versions()
+	if err := proto.Unmarshal(command, asked); err != nil {
+		return nil, err
+	}
+	raised := &wire.Versions{
+		Protocol:       max(present.GetProtocol(), asked.GetProtocol()),
+		Machine:        cmp.Or(present.GetMachine(), asked.GetMachine()),
+		MachineVersion: max(present.GetMachineVersion(), asked.GetMachineVersion()),
+	}
+	if proto.Equal(raised, present) {
+		return nil, nil
+	}
+	if behind := seatsBehind(g.members.Applying(), present, raised); len(behind) > 0 {
+		return nil, rsm.Rejectf(rsm.ErrIncompatible, "%s; upgrade or remove every such member first", strings.Join(behind, ", "))
+	}
+	// The roster shows each build as it last reported. This one may have been
+	// rolled back since.
+	if err := rsm.CheckBuild(raised, g.build); err != nil {
+		return nil, err
+	}
+	by := tx.Stamp().Caller()
+	tx.AfterCommit(func() {
+		g.publish(raised)
+		g.log.Info("the cluster's versions were raised", "protocol", raised.GetProtocol(),
+			"machine", raised.GetMachine(), "version", raised.GetMachineVersion(), "by", by)
+	})
+	return nil, store(tx, raised)
+}
+
+// seatsBehind says what each seat has that could not follow a raise.
+func seatsBehind(seating membership.Seating, present, raised *wire.Versions) (behind []string) {
+	for _, server := range seating.Servers() {
+		switch claim := seating.Claim(rsm.Seat(server.GetSeat())); {
+		case rsm.CheckBuild(raised, claim) == nil:
+		case raised.GetProtocol() > present.GetProtocol():
+			behind = append(behind, fmt.Sprintf("%q has protocol %d", claim.GetName(), claim.GetProtocol()))
+		default:
+			behind = append(behind, fmt.Sprintf("%q has %s", claim.GetName(), rsm.DescribeMachine(claim.GetMachine(), claim.GetMachineVersion())))
+		}
+	}
+	return behind
+}
+
+// Raise asks for the cluster's versions to be at least those given.
+func Raise(ctx context.Context, conn rsm.Conn, to *wire.Versions) error {
+	body, err := proto.Marshal(to)
+	if err == nil {
+		_, err = conn.Propose(ctx, rsm.Command{Service: rsm.Core, Body: body, Repeatable: true})
+	}
+	return err
+}
+
+// Require returns nil once the cluster is at the given protocol, and raises it if
+// need be. So a build can be rolled back until something new in it is first used.
+func (g *Gate) Require(ctx context.Context, conn rsm.Conn, protocol uint32) error {
+	if protocol <= g.Applied().GetProtocol() {
+		return nil
+	}
+	err := Raise(ctx, conn, &wire.Versions{Protocol: protocol})
+	switch {
+	case err == nil:
+		return nil
+	case rsm.IsRejection(err):
+		return rsm.Errorf(rsm.ErrIncompatible, "this request needs protocol %d on every member: %s", protocol, err.Error())
+	}
+	// What became of the raise says nothing of the request, which was never sent.
+	return rsm.Unsent(fmt.Errorf("this request needs protocol %d: %w", protocol, err))
+}

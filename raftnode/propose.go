@@ -1,0 +1,107 @@
+package raftnode
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/raftnode/internal/machine"
+	"github.com/quorate/quorate/raftnode/internal/versions"
+)
+
+// Why a call on a [Machine] can fail.
+var (
+	// ErrIncompatible means that a node's machine or build cannot apply the
+	// cluster's log, or that a request would leave some member unable to.
+	ErrIncompatible = rsm.ErrIncompatible
+	// ErrKeyReused means that an idempotency key was used for another command.
+	ErrKeyReused = rsm.ErrKeyReused
+	// ErrDeposed means that a [Term] is over.
+	ErrDeposed = rsm.ErrDeposed
+)
+
+// ProposeOption changes what [Node.Propose] does. Package client has the same type.
+type ProposeOption = rsm.ProposeOption
+
+// WithIdempotencyKey names a command, in up to 256 bytes, so that it can be
+// proposed again after [ErrOutcomeUnknown] or a restart, on any node or client. It
+// is applied once, and every repeat gets the first result or [Rejection]. Another
+// command under the same key fails with [ErrKeyReused].
+//
+// The cluster remembers a key for an hour of its own time, or until a million
+// newer ones have come. The empty key is none.
+func WithIdempotencyKey(key string) ProposeOption { return rsm.WithKey(key) }
+
+// ReadOption changes what [Node.Read] and [Node.Query] do. Package client has the
+// same type.
+type ReadOption = rsm.ReadOption
+
+// Stale reads whatever this node has applied. It needs no leader, and may miss
+// writes that were acknowledged elsewhere.
+func Stale() ReadOption { return rsm.Stale() }
+
+// AtLeast is [Stale], after waiting for this node to have applied the given
+// [View.Position]. Use it to read a write that was made through another node, or
+// with one more than the last position seen, to wait for the next command.
+func AtLeast(position uint64) ReadOption { return rsm.AtLeast(position) }
+
+// Propose commits a command of up to 4 MiB, and returns the result of the
+// [Machine]'s Apply once this node has run it. It works on any node, and waits out
+// an election for as long as ctx allows. Concurrent calls share entries and syncs.
+//
+// The command is applied at most once, whatever happens to the leader. An error
+// matches [ErrNotApplied], as a [Rejection] does, or else [ErrOutcomeUnknown]:
+// see [WithIdempotencyKey].
+func (n *Node) Propose(ctx context.Context, command []byte, options ...ProposeOption) (result []byte, err error) {
+	// A command can outlive its call, after which the caller may reuse the bytes.
+	return local{n}.Propose(ctx, rsm.MachineCommand(bytes.Clone(command), options))
+}
+
+// Read calls read, on the caller's goroutine, with the [Machine]'s state as of one
+// moment, and returns its error. The state, and whatever hooks keep in memory,
+// has every write that was acknowledged anywhere before the call, unless an option
+// says otherwise. Read works on any node and writes nothing to the log.
+//
+// Writes go on meanwhile, but a View keeps old data on disk until read returns.
+func (n *Node) Read(ctx context.Context, read func(v View) error, options ...ReadOption) error {
+	if n.settings.Machine == nil {
+		return errNoMachine
+	}
+	r, err := local{n}.replica(ctx)
+	if err != nil {
+		return err
+	}
+	return r.Read(ctx, rsm.MachineQuery(nil, options), func(view *rsm.View) error {
+		return machine.Look(view, func(v *machine.View) error { return read(v) })
+	})
+}
+
+// Query is [Node.Read] with the Query of a [MachineQuerier], as clients call it.
+func (n *Node) Query(ctx context.Context, query []byte, options ...ReadOption) (answer []byte, err error) {
+	return local{n}.Query(ctx, rsm.MachineQuery(query, options))
+}
+
+// RaiseVersion makes the cluster run at least the given version of this node's
+// [Machine]. From then on [View.Version] shows it, and older builds are refused,
+// so there is no way back.
+//
+// It fails with [ErrIncompatible], naming them, while any voter or learner, up or
+// down, last ran a lower version. A node has reported its own once it is ready.
+//
+// It is also how a cluster that was founded with no machine, or an unnamed one,
+// takes on the machine that all its members now have.
+func (n *Node) RaiseVersion(ctx context.Context, version int) error {
+	s := n.settings
+	switch {
+	case s.Machine == nil:
+		return rsm.NotApplied(errNoMachine)
+	case version < 1 || version > int(s.machineVersion):
+		return rsm.NotApplied(rsm.Errorf(ErrInvalid, "raise the version to %d: this node's machine has versions 1 to %d", version, s.machineVersion))
+	}
+	if err := versions.Raise(ctx, local{n}, &wire.Versions{Machine: s.machineName, MachineVersion: uint32(version)}); err != nil {
+		return fmt.Errorf("raise the version to %d: %w", version, err)
+	}
+	return nil
+}

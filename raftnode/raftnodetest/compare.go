@@ -1,0 +1,143 @@
+package raftnodetest
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/storage"
+)
+
+// settleTime is how long replicas are given to reach the same entry.
+const settleTime = 10 * time.Second
+
+// history is one epoch of one cluster. States of different histories are unrelated.
+type history struct {
+	cluster     uuid.UUID
+	epoch, salt uint64
+}
+
+// standing is where a running replica is, at a moment when nothing moves.
+type standing struct {
+	host    string
+	history history
+	applied uint64
+	state   *storage.State
+}
+
+// CompareStates returns an error that names the first key in which two replicas
+// differ, though they have applied the same entries. The usual cause is an Apply
+// that depends on the wall clock, randomness, map order or memory. [Run] calls it
+// at the end of every test, after [Cluster.Heal].
+//
+// It first gives the running nodes up to ten seconds to catch up with each other.
+// A node that has stopped, has no seat, stays behind on its own or is in another
+// cluster or epoch has nothing to be compared with.
+func (c *Cluster) CompareStates() error {
+	deadline := time.Now().Add(settleTime)
+	replicas := c.standings()
+	for pause := time.Millisecond; catchingUp(replicas) && time.Now().Before(deadline); pause = min(2*pause, 333*time.Millisecond) {
+		time.Sleep(pause)
+		replicas = c.standings()
+	}
+	for i, b := range replicas {
+		for _, a := range replicas[:i] {
+			if a.history != b.history || a.applied != b.applied {
+				continue
+			}
+			if err := compare(a, b); err != nil {
+				return err
+			}
+			break // The others have been compared with a.
+		}
+	}
+	return nil
+}
+
+// standings waits until every other goroutine does. Nothing then moves until the
+// caller sleeps.
+func (c *Cluster) standings() (replicas []standing) {
+	synctest.Wait()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, name := range c.running() {
+		h := c.hosts[name]
+		if id := h.store.Identity(); id.Seat != 0 && id.Tombstone == nil {
+			state := h.store.State()
+			replicas = append(replicas, standing{
+				host: name, history: history{id.ClusterID, id.Epoch, id.EpochSalt},
+				applied: state.Applied().Index, state: state,
+			})
+		}
+	}
+	return replicas
+}
+
+// catchingUp reports whether two replicas of one history are at different entries.
+func catchingUp(replicas []standing) bool {
+	for i, b := range replicas {
+		for _, a := range replicas[:i] {
+			if a.history == b.history && a.applied != b.applied {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// compare looks at the machine's keys first: a difference there tends to cause
+// others, as in the stored results of keyed commands.
+func compare(a, b standing) error {
+	err := compareRange(a, b, []byte{byte(rsm.Machine)}, []byte{byte(rsm.Machine) + 1})
+	if err == nil {
+		err = compareRange(a, b, nil, []byte{byte(rsm.Machine)})
+	}
+	if err == nil {
+		err = compareRange(a, b, []byte{byte(rsm.Machine) + 1}, []byte{math.MaxUint8})
+	}
+	return err
+}
+
+func compareRange(a, b standing, lower, upper []byte) error {
+	var failed error
+	scan := func(s standing) iter.Seq2[[]byte, []byte] {
+		return func(yield func(key, value []byte) bool) {
+			failed = errors.Join(s.state.Scan(lower, upper, yield), failed)
+		}
+	}
+	nextA, stopA := iter.Pull2(scan(a))
+	defer stopA()
+	nextB, stopB := iter.Pull2(scan(b))
+	defer stopB()
+	for {
+		keyA, valueA, inA := nextA()
+		keyB, valueB, inB := nextB()
+		key := keyA
+		switch order := bytes.Compare(keyA, keyB); {
+		case failed != nil, !inA && !inB:
+			return nil // A node whose disk fails is about to stop.
+		case !inA || inB && order > 0:
+			key, inA = keyB, false
+		case order != 0:
+			inB = false
+		case bytes.Equal(valueA, valueB):
+			continue
+		}
+		return fmt.Errorf("%s and %s have applied the same %d entries, and differ first in the %v key %.200q: %s has %s, and %s has %s",
+			a.host, b.host, a.applied, rsm.ServiceID(key[0]), key[1:], a.host, show(valueA, inA), b.host, show(valueB, inB))
+	}
+}
+
+func show(value []byte, found bool) string {
+	if !found {
+		return "no such key"
+	}
+	return fmt.Sprintf("%.200q (%d bytes)", value, len(value))
+}

@@ -1,0 +1,26 @@
+package raftnodetest
+
+import "github.com/quorate/quorate/raftnode"
+
+// UseMachine sets where nodes get their [raftnode.Machine] from. The factory is
+// called for every start of a node, so a restart loses the machine's memory, as
+// it would in a real process. Running nodes keep the machine that they have.
+//
+// With no hosts it holds for all. With some it holds for those, which is how to
+// try a rolling upgrade:
+//
+//	c.UseMachine(newVersion2, "a")
+//	c.Restart("a")
+func (c *Cluster) UseMachine(factory func(host string) raftnode.Machine, hosts ...string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(hosts) == 0 {
+		c.factory = factory
+		for _, h := range c.hosts {
+			h.factory = factory
+		}
+	}
+	for _, name := range hosts {
+		c.host(name).factory = factory
+	}
+}

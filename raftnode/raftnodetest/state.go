@@ -1,0 +1,166 @@
+package raftnodetest
+
+import (
+	"bytes"
+	"errors"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/rsm/rsmtest"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/raftnode"
+	"github.com/quorate/quorate/raftnode/internal/machine"
+)
+
+// State runs a machine on a map, with no cluster, disk or goroutine, for table
+// tests. Its [raftnode.Tx] is the one that a node uses, with the same limits,
+// leases and hooks. Whatever would stop a node fails the test.
+//
+// It belongs on the test's goroutine.
+type State struct {
+	// Caller is what [raftnode.Tx.Caller] returns. It starts as "test".
+	Caller string
+
+	t       testing.TB
+	machine raftnode.Machine
+	runner  *machine.Runner
+	leases  *lease.Service
+
+	values    rsmtest.State
+	stamp     rsm.Stamp
+	deadlines map[lease.ID]rsm.Time
+}
+
+// NewState returns an empty state at the machine's own version, and has the
+// machine load it.
+func NewState(t testing.TB, m raftnode.Machine) *State {
+	t.Helper()
+	s := &State{Caller: "test", t: t, machine: m, leases: lease.NewService(), deadlines: map[lease.ID]rsm.Time{}}
+	var ended func(*machine.Tx, lease.ID, string) error
+	if holder, ok := m.(raftnode.MachineLeaseHolder); ok {
+		ended = func(tx *machine.Tx, id lease.ID, ref string) error { return holder.LeaseEnded(tx, id, ref) }
+	}
+	s.runner = machine.NewRunner(s.leases, ended)
+	s.must(s.leases.Load(rsm.NewView(&s.values, rsm.Leases, 0)))
+
+	version := 1
+	if versioner, ok := m.(raftnode.MachineVersioner); ok {
+		_, version = versioner.Version()
+	}
+	s.SetVersion(version)
+	if loader, ok := m.(raftnode.MachineLoader); ok {
+		s.must(s.Read(loader.Load))
+	}
+	return s
+}
+
+// SetVersion sets the version that the machine is told the cluster runs.
+func (s *State) SetVersion(version int) {
+	s.t.Helper()
+	s.setCore(rsm.VersionsKey, &wire.Versions{Protocol: wire.Protocol, MachineVersion: uint32(version)})
+}
+
+// Apply does what [raftnode.Node.Propose] would: it has the machine check the
+// command, if it can, and apply it. The error is Check's or a [raftnode.Rejection].
+func (s *State) Apply(command []byte) (result []byte, err error) {
+	s.t.Helper()
+	if checker, ok := s.machine.(raftnode.MachineChecker); ok {
+		if err := s.Read(func(v raftnode.View) error { return checker.Check(v.Version(), command) }); err != nil {
+			return nil, rsm.NotApplied(rsm.Mark(err, rsm.ErrInvalid))
+		}
+	}
+	return s.run(func(tx *machine.Tx) ([]byte, error) { return s.machine.Apply(tx, bytes.Clone(command)) })
+}
+
+// Update runs a function as if it were a command, to set a case up or to test a
+// part of Apply. The error is a [raftnode.Rejection], and then nothing has changed.
+func (s *State) Update(update func(tx raftnode.Tx) error) error {
+	s.t.Helper()
+	_, err := s.run(func(tx *machine.Tx) ([]byte, error) { return nil, update(tx) })
+	return err
+}
+
+// Read calls read with the state, and returns its error.
+func (s *State) Read(read func(v raftnode.View) error) error {
+	return machine.Look(rsm.NewView(&s.values, rsm.Machine, s.stamp.Time), func(v *machine.View) error { return read(v) })
+}
+
+// Grant returns a new lease. Nothing renews it.
+func (s *State) Grant(ttl time.Duration) lease.ID {
+	s.t.Helper()
+	granted := s.askLeases(&wire.LeaseCommand{Kind: wire.LeaseCommand_KIND_GRANT, TtlMillis: []uint64{uint64(ttl.Milliseconds())}})
+	id := lease.ID(granted.GetFirstId())
+	s.deadlines[id] = s.stamp.Time.Add(ttl.Truncate(time.Millisecond))
+	return id
+}
+
+// Revoke ends a lease, and hands its references back to the machine.
+func (s *State) Revoke(id lease.ID) {
+	s.t.Helper()
+	delete(s.deadlines, id)
+	s.askLeases(&wire.LeaseCommand{Kind: wire.LeaseCommand_KIND_REVOKE, Ids: []uint64{uint64(id)}})
+}
+
+// Advance moves the cluster's clock forward, which otherwise stands still, and then
+// ends the leases that have run out.
+func (s *State) Advance(d time.Duration) {
+	s.t.Helper()
+	s.stamp.Time = s.stamp.Time.Add(max(d, 0))
+	s.askLeases(&wire.LeaseCommand{Kind: wire.LeaseCommand_KIND_TICK})
+	for _, id := range slices.Sorted(maps.Keys(s.deadlines)) {
+		if s.deadlines[id] <= s.stamp.Time {
+			s.Revoke(id)
+		}
+	}
+}
+
+func (s *State) askLeases(command *wire.LeaseCommand) *wire.LeaseResult {
+	s.t.Helper()
+	body, err := proto.Marshal(command)
+	s.must(err)
+	encoded, err := s.commit(rsm.Leases, func(tx *rsm.Tx) ([]byte, error) { return s.leases.Apply(tx, body) })
+	result := &wire.LeaseResult{}
+	s.must(errors.Join(err, proto.Unmarshal(encoded, result)))
+	return result
+}
+
+func (s *State) run(apply func(*machine.Tx) ([]byte, error)) ([]byte, error) {
+	s.t.Helper()
+	return s.commit(rsm.Machine, func(tx *rsm.Tx) ([]byte, error) { return s.runner.Apply(tx, apply) })
+}
+
+// commit runs one command in a transaction of its own.
+func (s *State) commit(service rsm.ServiceID, apply func(*rsm.Tx) ([]byte, error)) ([]byte, error) {
+	s.t.Helper()
+	s.stamp.Position++
+	s.stamp.Proposer = s.Caller
+	tx := rsm.Begin(&s.values)
+	result, err := tx.Run(service, s.stamp, apply)
+	if err != nil && !rsm.IsRejection(err) {
+		s.t.Fatalf("this would stop the node: %v", err)
+	}
+	s.must(tx.Flush(&s.values))
+	s.setCore(rsm.CursorKey, &wire.Cursor{Position: s.stamp.Position, Time: int64(s.stamp.Time)})
+	tx.Committed()
+	s.leases.Committed(s.stamp.Time)
+	return result, err
+}
+
+func (s *State) setCore(key string, record proto.Message) {
+	s.t.Helper()
+	encoded, err := proto.Marshal(record)
+	s.must(errors.Join(err, s.values.Set(append([]byte{byte(rsm.Core)}, key...), encoded)))
+}
+
+func (s *State) must(err error) {
+	s.t.Helper()
+	if err != nil {
+		s.t.Fatal(err)
+	}
+}
