@@ -63,7 +63,9 @@ type Tx interface {
 	// Delete removes a key, if it is there.
 	Delete(key string)
 
-	// Caller names the node or client that proposed the command.
+	// Caller says who proposed the command, for an audit trail: a node's name,
+	// or a client's with its host, as in "app at 10.0.0.7". With TLS, a client
+	// is named by its certificate.
 	Caller() string
 
 	// Attach hangs a reference, of up to 4 KiB, on a live lease. When the lease

@@ -1,0 +1,90 @@
+package raftnodetest_test
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/quorate/quorate/raftnode"
+	"github.com/quorate/quorate/raftnode/raftnodetest"
+)
+
+// applyFunc is a machine with nothing but Apply.
+type applyFunc func(raftnode.Tx, []byte) ([]byte, error)
+
+func (f applyFunc) Apply(tx raftnode.Tx, command []byte) ([]byte, error) { return f(tx, command) }
+
+// wayward makes machines that agree, but for what c does with the key "m".
+func wayward(onC func(raftnode.Tx)) func(string) raftnode.Machine {
+	return func(host string) raftnode.Machine {
+		return applyFunc(func(tx raftnode.Tx, _ []byte) ([]byte, error) {
+			tx.Set("a", nil)
+			tx.Set("m", []byte("1"))
+			if host == "c" {
+				onC(tx)
+			}
+			return nil, nil
+		})
+	}
+}
+
+func propose(t *testing.T, node *raftnode.Node) {
+	t.Helper()
+	if _, err := node.Propose(t.Context(), nil); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestTheFirstKeyThatDiffersIsNamed(t *testing.T) {
+	for want, onC := range map[string]func(raftnode.Tx){
+		`machine key "m": a has "1" (1 bytes), and c has "2"`:         func(tx raftnode.Tx) { tx.Set("z", nil); tx.Set("m", []byte("2")) },
+		`machine key "m": a has "1" (1 bytes), and c has no such key`: func(tx raftnode.Tx) { tx.Delete("m") },
+		`machine key "a": a has "" (0 bytes), and c has no such key`:  func(tx raftnode.Tx) { tx.Delete("a") },
+		`machine key "b": a has no such key, and c has ""`:            func(tx raftnode.Tx) { tx.Set("b", nil) },
+		`machine key "z": a has no such key, and c has ""`:            func(tx raftnode.Tx) { tx.Set("z", nil) },
+	} {
+		raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) {
+			c.UseMachine(wayward(onC))
+			c.Found("a", "c")
+			propose(t, c.Node("a"))
+			if err := c.CompareStates(); err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("got %v, want %s", err, want)
+			}
+			c.Kill("c")
+		})
+	}
+}
+
+// The test that is to fail runs in a process of its own.
+func TestANondeterministicMachineFailsItsTest(t *testing.T) {
+	const variable = "RAFTNODETEST_WAYWARD"
+	if os.Getenv(variable) != "" {
+		raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) {
+			c.UseMachine(wayward(func(tx raftnode.Tx) { tx.Delete("m") }))
+			c.Found("a", "b", "c")
+			c.Isolate("c") // It has not even applied the command when the test ends.
+			propose(t, c.Node("a"))
+		})
+		return
+	}
+	child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+	child.Env = append(os.Environ(), variable+"=1")
+	output, err := child.CombinedOutput()
+	if err == nil || !strings.Contains(string(output), "the replicas have parted ways") || !strings.Contains(string(output), `machine key "m"`) {
+		t.Fatalf("the test ended with %v:\n%s", err, output)
+	}
+}
+
+func TestSeparateClustersAreNotCompared(t *testing.T) {
+	raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) {
+		c.Found("a")
+		c.Found("b")
+		if a, b := c.Node("a").Status(), c.Node("b").Status(); a.Applied != b.Applied {
+			t.Fatalf("the clusters are at entries %d and %d, so this would show nothing", a.Applied, b.Applied)
+		}
+		if err := c.CompareStates(); err != nil {
+			t.Fatal(err)
+		}
+	})
+}
