@@ -22,6 +22,7 @@ var leaseParts = []leasePart{
 	{"live", "live leases", true, chosenSizes, (*leaseTrial).live},
 	{"together", "leases due at one moment", true, chosenSizes, (*leaseTrial).together},
 	{"scattered", "leases due in random order", true, chosenSizes, (*leaseTrial).scattered},
+	{"restore", "leases backed up, and restored on a lone node", false, chosenSizes, (*leaseTrial).restored},
 	{"keys", "leases with ten keys each", false, func(o leaseOptions) []int { return []int{o.keyed} }, (*leaseTrial).keyed},
 	{"churn", "grants flat out on short TTLs", false, func(leaseOptions) []int { return []int{0} }, (*leaseTrial).churn},
 }
@@ -63,7 +64,7 @@ func parseLeaseFlags(args []string, usage io.Writer) (leaseOptions, error) {
 	flags.SetOutput(usage)
 	partList := flags.String("parts", nameList(leaseParts), "the parts to measure")
 	systemList := flags.String("systems", nameList(lessors), "the systems to measure")
-	sizeList := flags.String("sizes", "2_000_000,20_000_000", "how many leases quorate holds, in live, together and scattered")
+	sizeList := flags.String("sizes", "2_000_000,20_000_000", "how many leases quorate holds, in live, together, scattered and restore")
 	flags.IntVar(&opts.etcdSize, "etcd-size", 200_000, "how many leases etcd holds")
 	flags.IntVar(&opts.keyed, "keyed", 1_000_000, "how many leases have keys, in keys")
 	flags.DurationVar(&opts.duration, "duration", 5*time.Second, "how long to measure a rate, or an idle writer")

@@ -24,7 +24,7 @@ func TestEveryLeasePartRuns(t *testing.T) {
 	for _, choice := range []string{
 		"-parts=live -sizes=4_000,2000",
 		"-parts=together,keys,churn -sizes=2000",
-		"-parts=scattered -sizes=2000 -systems=quorate",
+		"-parts=scattered,restore -sizes=2000 -systems=quorate",
 	} {
 		args := strings.Fields(choice + " -etcd-size=2000 -keyed=2000 -duration=100ms -sample=200ms -churn=100ms -slack=3")
 		opts, err := parseLeaseFlags(append(args, "-dir", data), io.Discard)
@@ -40,6 +40,7 @@ func TestEveryLeasePartRuns(t *testing.T) {
 		"the slope from 2,000":        1,
 		"the rate at 2,000":           3,
 		"a learner is ready":          2,
+		"its restore":                 1,
 		"sampled":                     1,
 		"leader killed":               3,
 		"each exactly once":           4,

@@ -1,0 +1,325 @@
+package raftnode_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode"
+)
+
+func (c cluster) backup(host string) *bytes.Buffer {
+	c.t.Helper()
+	var backup bytes.Buffer
+	info, err := c.Node(host).Backup(c.ctx, &backup)
+	check(c.t, err)
+	if info.Bytes != int64(backup.Len()) || info.Index == 0 {
+		c.t.Fatalf("a backup of %d bytes is described as %+v", backup.Len(), info)
+	}
+	return &backup
+}
+
+// restore restores a backup on a host, and waits until its node is ready.
+func (c cluster) restore(host string, backup *bytes.Buffer, config raftnode.RestoreConfig, edits ...func(*raftnode.Config)) raftnode.NewEpoch {
+	c.t.Helper()
+	epoch, err := c.Restore(host, bytes.NewReader(backup.Bytes()), config)
+	check(c.t, err)
+	c.Start(host, edits...)
+	c.Ready(host)
+	return epoch
+}
+
+// recover recovers a host's stopped node, and waits until it is ready.
+func (c cluster) recover(host string) raftnode.NewEpoch {
+	c.t.Helper()
+	epoch, err := c.Recover(host)
+	check(c.t, err)
+	c.Start(host)
+	c.Ready(host)
+	return epoch
+}
+
+func (c cluster) wantNoKey(host, key string) {
+	c.t.Helper()
+	_, err := c.Node(host).KV().Get(c.ctx, key)
+	wantError(c.t, err, kv.ErrNotFound)
+}
+
+var sameCluster = raftnode.RestoreConfig{SameCluster: true}
+
+func TestBackupFromALaggingFollowerHasEveryAcknowledgedWrite(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		c.lead("a")
+		c.Delay("c", 100*time.Millisecond)
+		c.put("a", "latest", "write")
+		backup := c.backup("c")
+
+		c.restore("copy", backup, raftnode.RestoreConfig{NewCluster: "copy"})
+		c.wantValue("copy", "latest", "write")
+
+		c.Isolate("c")
+		_, err := c.Node("c").Backup(within(t, 3*time.Second), new(bytes.Buffer))
+		wantWords(t, fmt.Sprint(err), "no leader is known")
+	})
+}
+
+func TestRestoredClusterGivesOutNoNumberTwice(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		old, before := c.Node("a"), c.Node("a").Status()
+		kept, err := old.Leases().Grant(c.ctx, 5*time.Second)
+		check(t, err)
+		saved, err := old.KV().Put(c.ctx, "leased", nil, kv.WithLease(kept.ID))
+		check(t, err)
+		backup := c.backup("b")
+		lost, err := old.Leases().Grant(c.ctx, time.Hour)
+		check(t, err)
+		seen := c.put("a", "lost", "write")
+		for _, host := range c.Running() {
+			c.Wipe(host)
+		}
+
+		epoch := c.restore("a", backup, sameCluster)
+		node := c.Node("a")
+		if s := node.Status(); s.ClusterID != before.ClusterID || s.ID != before.ID || s.Epoch != epoch.Epoch || s.Epoch <= before.Epoch {
+			t.Fatalf("%+v was restored as %+v, and is now %+v", before, epoch, s)
+		}
+		c.wantRoster("a")
+		c.wantNoKey("a", "lost")
+		// A watcher may have seen the lost write, wherever it resumes from.
+		for _, revision := range []uint64{saved, seen} {
+			for _, err := range node.KV().Watch(c.ctx, "", kv.After(revision)) {
+				wantError(t, err, kv.ErrHistoryGone)
+			}
+		}
+		if revision := c.put("a", "new", "write"); revision <= seen+1000 {
+			t.Fatalf("revision %d follows %d", revision, seen)
+		}
+		fresh, err := node.Leases().Grant(c.ctx, time.Hour)
+		if check(t, err); fresh.ID <= lost.ID {
+			t.Fatalf("lease %v follows %v", fresh.ID, lost.ID)
+		}
+		_, err = node.Leases().Renew(c.ctx, lost.ID)
+		wantError(t, err, lease.ErrNotFound)
+
+		// The old lease is on the far side of the jump in IDs, and still runs out.
+		c.Restart("a")
+		c.wantValue("a", "leased", "")
+		c.Eventually("the restored lease to run out", func() bool { return c.Node("a").Status().Leases == 1 })
+		c.wantNoKey("a", "leased")
+		if got := c.Node("a").Status().Epoch; got != epoch.Epoch {
+			t.Fatalf("a restart went from epoch %d to %d", epoch.Epoch, got)
+		}
+
+		c.join("b", "c")
+		c.wantValue("c", "new", "write")
+	})
+}
+
+func TestForcedRecoveryLeavesNothingOfTheOldMembership(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		c.lead("a")
+		c.Start("l")
+		c.done(c.members("a").Add(c.ctx, "l", membership.AsLearner()))
+		check(t, c.members("a").SetPolicy(c.ctx, membership.Policy{Open: true}))
+		c.put("a", "k", "v")
+
+		// The others are lost once the survivor has entered a joint configuration.
+		c.SlowDisk("b", 50*time.Millisecond)
+		c.SlowDisk("c", 50*time.Millisecond)
+		c.Start("d")
+		c.started(c.members("a").Replace(c.ctx, "c", "d", membership.WithKey("swap")))
+		c.Eventually("a joint configuration", func() bool {
+			roster, err := c.members("a").List(c.ctx, membership.Stale())
+			return err == nil && roster.Joint
+		})
+		c.Isolate("a")
+		// This reaches the survivor's log, and no other.
+		_, err := c.members("a").Add(within(t, 10*time.Millisecond), "e", membership.WithKey("unapplied"))
+		wantError(t, err, raftnode.ErrOutcomeUnknown)
+		for _, host := range c.Running() {
+			c.Crash(host)
+		}
+		c.Heal()
+
+		c.recover("a")
+		roster := c.roster()
+		if sketch(roster) != "a" || len(roster.Goal) != 1 {
+			t.Fatalf("the roster is %+v", roster)
+		}
+		operations, err := c.members("a").Operations(c.ctx)
+		check(t, err)
+		states := map[string]membership.State{}
+		for _, op := range operations {
+			states[op.Key] = op.State
+		}
+		if states["swap"] != membership.Cancelled || states["unapplied"] != membership.Cancelled {
+			t.Fatalf("the operations are %+v", operations)
+		}
+		for key, state := range states {
+			if state == membership.Running {
+				t.Fatalf("%q is still running", key)
+			}
+		}
+		if policy, err := c.members("a").Policy(c.ctx); err != nil || policy != (membership.Policy{}) {
+			t.Fatalf("the policy is %+v, %v", policy, err)
+		}
+		c.wantValue("a", "k", "v")
+		c.Start("e")
+		c.awaitWaiting("e", "has not been added")
+	})
+}
+
+func TestForcedRecoveryKeepsEntriesThatItDidNotKnowToBeCommitted(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		c.lead("a")
+		c.Crash("c")
+		// The write is acknowledged, and b never hears that it was.
+		c.Delay("b", 20*time.Millisecond)
+		time.Sleep(time.Second)
+		c.put("a", "acknowledged", "write")
+		c.Crash("b")
+		c.Wipe("a")
+
+		b, err := c.Inspect("b")
+		check(t, err)
+		behind, err := c.Inspect("c")
+		check(t, err)
+		if b.Commit >= b.LastIndex || behind.LastIndex >= b.LastIndex || len(b.Servers) != 3 {
+			t.Fatalf("b holds %+v, and c %+v", b, behind)
+		}
+		if epoch := c.recover("b"); epoch.Index != b.LastIndex {
+			t.Fatalf("%+v was recovered as %+v", b, epoch)
+		}
+		c.wantValue("b", "acknowledged", "write")
+	})
+}
+
+func TestOldVoterDoesNoHarmAndRejoinsWithItsDataSetAside(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		c.lead("b")
+		member := c.Node("b").Status().ID
+		c.Crash("a")
+		c.put("b", "only in the old epoch", "write")
+		c.Crash("c")
+		c.Crash("b")
+
+		epoch := c.recover("a")
+		term := c.Node("a").Status().Term
+		writes := c.write(100*time.Millisecond, "a")
+		c.Start("b")
+		began := time.Now()
+		c.awaitWaiting("b", "restored or recovered")
+		c.awaitWaiting("b", "new epoch", `add "b"`)
+		if s := c.Node("b").Status(); s.Epoch != epoch.Epoch || len(s.SetAside) != 1 || time.Since(began) < 10*time.Second {
+			t.Fatalf("after %v, b is %+v", time.Since(began), s)
+		}
+		c.wantRoster("a")
+
+		c.done(c.members("a").Add(c.ctx, "b"))
+		writes.verifyUndisturbed(100*time.Millisecond, "a", "b")
+		c.wantNoKey("b", "only in the old epoch")
+		if a, b := c.Node("a").Status(), c.Node("b").Status(); a.Term != term || b.ID != member {
+			t.Fatalf("a is %+v, from term %d; b is %+v, and was %v", a, term, b, member)
+		}
+	})
+}
+
+func TestMistakenRecoveryTakesNoNodeFromAClusterThatWorks(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		c.Stop("a")
+		c.recover("a")
+		c.Eventually("a to warn of the others", func() bool { return c.Node("a").Status().Warning != "" })
+		wantWords(t, c.Node("a").Status().Warning, "is in epoch 1 of the cluster")
+
+		c.Restart("b")
+		c.Ready("b")
+		time.Sleep(12 * time.Second)
+		c.put("b", "k", "v")
+		for _, host := range []string{"b", "c"} {
+			if s := c.Node(host).Status(); s.Epoch != 1 || len(s.SetAside) > 0 {
+				t.Fatalf("%s is %+v", host, s)
+			}
+		}
+		c.wantNoKey("a", "k")
+	})
+}
+
+func TestNodesThatTheBackupNeverKnewFollowItsEpochAsBlankDisks(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a")
+		backup := c.backup("a")
+		c.join("late", "removed")
+		c.put("a", "lost", "write")
+		c.done(c.members("a").Remove(c.ctx, "removed"))
+		c.awaitState("removed", raftnode.Removed)
+		session, err := c.Node("late").Leases().NewSession(c.ctx, time.Hour)
+		check(t, err)
+		c.Wipe("a")
+
+		c.restore("a", backup, sameCluster)
+		c.done(c.members("a").Set(c.ctx, []string{"a", "late", "removed"}, nil))
+		for _, host := range []string{"late", "removed"} {
+			c.Ready(host)
+			c.wantNoKey(host, "lost")
+			if s := c.Node(host).Status(); len(s.SetAside) != 1 {
+				t.Fatalf("%s is %+v", host, s)
+			}
+		}
+		wantError(t, session.Err(), lease.ErrNotFound)
+	})
+}
+
+func TestDrillBesideALiveClusterGoesUnnoticed(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		live := c.Client("app")
+		session, err := live.Leases().NewSession(c.ctx, 3*time.Second)
+		check(t, err)
+		_, err = live.KV().Put(c.ctx, "k", []byte("live"), kv.WithLease(session.ID()))
+		check(t, err)
+		writes, before := c.write(100*time.Millisecond, "a", "b", "c"), c.Node("a").Status()
+
+		var backup bytes.Buffer
+		_, err = live.Backup(c.ctx, &backup)
+		check(t, err)
+		// The drill has a member's name, and shares the live cluster's DNS name.
+		c.restore("drill", &backup, raftnode.RestoreConfig{NewCluster: "drill"}, func(config *raftnode.Config) {
+			config.Name, config.Seeds = "a", nil
+		})
+		c.wantValue("drill", "k", "live")
+		c.put("drill", "k", "drill")
+		time.Sleep(3 * time.Second)
+		writes.verifyUndisturbed(100*time.Millisecond, "a", "b", "c")
+		drill, after := c.Node("drill").Status(), c.Node("a").Status()
+		if drill.ClusterID == before.ClusterID || drill.Cluster != "drill" || drill.Leases != 0 || after.Term != before.Term {
+			t.Fatalf("the drill is %+v; the live cluster went from %+v to %+v", drill, before, after)
+		}
+
+		// Not even the loss of its quorum makes anyone turn to the drill.
+		c.Kill("b")
+		c.Kill("c")
+		_, err = live.KV().Get(within(t, 15*time.Second), "k")
+		if s := c.Node("a").Status(); err == nil || errors.Is(err, kv.ErrNotFound) || s.Epoch != before.Epoch || len(s.SetAside) > 0 {
+			t.Fatalf("a read gave %v, and a is %+v", err, s)
+		}
+		c.Start("b")
+		if entry, err := live.KV().Get(c.ctx, "k"); err != nil || string(entry.Value) != "live" || session.Err() != nil {
+			t.Fatalf("the client reads %q, %v; its session has %v", entry.Value, err, session.Err())
+		}
+		roster, err := c.members("drill").List(c.ctx)
+		if err != nil || sketch(roster) != "a" || roster.Members[0].Address != c.Address("drill") {
+			t.Fatalf("the drill's roster is %+v, %v", roster, err)
+		}
+	})
+}
