@@ -177,7 +177,7 @@ func (r *Replica) Run(ctx context.Context, peers Peers) error {
 	cause := context.Cause(groupCtx)
 	if errors.Is(cause, ErrRolledBack) {
 		cause = rsm.Mark(cause, rsm.ErrNotMember)
-	} else if !errors.Is(cause, rsm.ErrClosed) && !errors.Is(cause, rsm.ErrRemoved) {
+	} else if !errors.Is(cause, rsm.ErrClosed) && !errors.Is(cause, rsm.ErrRemoved) && !errors.Is(cause, rsm.ErrNotMember) {
 		cause = rsm.Errorf(rsm.ErrClosed, "the node has stopped: %w", cause)
 	}
 	r.end(cause)
