@@ -214,7 +214,7 @@ func (x *index) sweep() bool {
 // end. They must come back through refile.
 func (x *index) takeBatch() []uint64 {
 	var batch []uint64
-	for looked, attachments := 0, 0; looked < batchSize && attachments < attachmentBudget; looked++ {
+	for looked, attachments := 0, 0; looked < batchSize && attachments < batchAttachments; looked++ {
 		id, ok := x.backlog.pop()
 		if !ok {
 			break

@@ -13,16 +13,14 @@ import (
 )
 
 const (
-	// batchSize is the most leases that one entry reaps. A write that queues
-	// behind a batch waits well under a millisecond for it.
-	batchSize = 256
+	// A batch is full at batchSize leases or at batchAttachments references. A
+	// write that queues behind one waits well under a millisecond for it.
+	batchSize        = 256
+	batchAttachments = 40
 
-	// batchesInFlight is how many batches may be proposed and not yet applied.
-	// A write waits for all of them, and leaves a second no room in the log.
-	batchesInFlight = 1
-	// batchesOut is how many the applier hands out. It is more, so that each
-	// batch's own commit readies another before its sender asks for one.
-	batchesOut = 2 * batchesInFlight
+	// One batch is in flight at a time, since a write would wait for them all.
+	// The applier hands out two, so that the next is ready when that one returns.
+	batchesOut = 2
 
 	// After a batch its sender rests for a quarter of the time that it took, within
 	// these bounds. The busier the log, the less of it the reaper takes.
@@ -127,9 +125,7 @@ func (s *Service) Lead(ctx context.Context, term rsm.Term) error {
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return r.keepTime(ctx, term) })
-	for range batchesInFlight {
-		group.Go(func() error { return r.sendBatches(ctx, term) })
-	}
+	group.Go(func() error { return r.sendBatches(ctx, term) })
 	return group.Wait()
 }
 

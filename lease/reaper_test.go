@@ -138,8 +138,8 @@ func TestEveryLeaseEndsOnceThroughLostBatchesAndNewTerms(t *testing.T) {
 					t.Errorf("%d leases are left", r.service.Count())
 				}
 			}
-			if s := c.seen(); s.lost == 0 || s.doubled > 0 || s.mostFlying > batchesInFlight {
-				t.Errorf("want some batches lost, no ID in two at once, and few in flight: %+v", s)
+			if s := c.seen(); s.lost == 0 || s.doubled > 0 || s.mostFlying > 1 {
+				t.Errorf("want some batches lost, no ID in two at once, and one in flight: %+v", s)
 			}
 		})
 	}
@@ -159,8 +159,8 @@ func TestNextTermFindsTheBatchesOfTheLast(t *testing.T) {
 				c.each(func(r *replica) { r.log.Commit() })
 				synctest.Wait()
 				depose()
-				if s := c.seen(); s.mostFlying != batchesInFlight || s.reaped != 0 {
-					t.Fatalf("the term should have ended with its batches in flight: %+v", s)
+				if s := c.seen(); s.mostFlying != 1 || s.reaped != 0 {
+					t.Fatalf("the term should have ended with a batch in flight: %+v", s)
 				}
 
 				c.latency, c.lose = time.Millisecond, nil
@@ -179,7 +179,7 @@ func TestBatchesAreSizedByAttachments(t *testing.T) {
 		c := newCluster(t, 1)
 		r := c.replicas[0]
 		for _, id := range idRange(c.grant(8, time.Second), 8) {
-			must(t, r.attach(id, refs(attachmentBudget/2)...))
+			must(t, r.attach(id, refs(batchAttachments/2)...))
 		}
 		defer c.lead(0)()
 		time.Sleep(time.Second + prompt)
@@ -259,7 +259,7 @@ func TestGrantsThroughAFollowerCannotOutrunTheReaper(t *testing.T) {
 
 		// The gate starts with credit for a thousand grants, so the backlog is
 		// only sure to shrink over some two dozen batches.
-		ctx, cancel := context.WithTimeout(t.Context(), 1800*time.Millisecond/batchesInFlight)
+		ctx, cancel := context.WithTimeout(t.Context(), 1800*time.Millisecond)
 		defer cancel()
 		var callers sync.WaitGroup
 		for range 4 {

@@ -27,7 +27,7 @@ const (
 
 // Series is wiring for package raftnode. It returns the prefixes in the state under
 // which keys are created in the order of the leases' IDs.
-func (*Service) Series() [][]byte {
+func Series() [][]byte {
 	return [][]byte{{byte(rsm.Leases), attachmentSpace}, {byte(rsm.Leases), recordSpace}}
 }
 

@@ -92,7 +92,7 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 	}
 	parts, leases := rig.From(ctx), lease.NewService()
 	store, err := storage.Open(s.Dir, storage.Options{
-		FS: parts.FS, Logger: s.Logger, Memory: s.Memory, Accept: s.accept, Series: leases.Series(),
+		FS: parts.FS, Logger: s.Logger, Memory: s.Memory, Accept: s.accept, Series: append(lease.Series(), kv.Series()...),
 	})
 	if err != nil {
 		return nil, err

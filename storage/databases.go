@@ -24,8 +24,8 @@ func (s *Store) openDatabases() (*databases, error) {
 	}
 	disk := newLatchFS(s.disk, s.latch)
 	tuning := stateOptions(disk, s.logger, s.budget)
-	pacer := &pacer{memtable: s.budget.stateMemtable}
-	tuning.FS = pacer.pace(disk)
+	pacer := newPacer(s.budget.stateMemtable)
+	pacer.attach(tuning, disk)
 	tuning.Experimental.SpanPolicyFunc = apart(s.series)
 	stateDB, err := openPebble(s.latch, s.path(currentName, stateName), tuning)
 	if err != nil {

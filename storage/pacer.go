@@ -1,35 +1,64 @@
 package storage
 
 import (
+	"math"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// A paced flush or compaction alternates between these.
 const (
-	pacedWork = 200 * time.Microsecond
-	pacedRest = time.Millisecond
+	// A flush or compaction works for a stint, and then rests.
+	easyFlush      = 200 * time.Microsecond
+	easyCompaction = 50 * time.Microsecond
+	endlessStint   = time.Duration(math.MaxInt64)
+	rest           = time.Millisecond
+
+	// A compaction's stint doubles with every stintDoubling tables that a read
+	// must look through beyond easyDepth, and is endless past maxDoublings.
+	easyDepth     = 8
+	stintDoubling = 3
+	maxDoublings  = 6
+
+	// flushCategory is how pebble tells a flush's tables from a compaction's.
+	flushCategory vfs.DiskWriteCategory = "pebble-memtable-flush"
 )
 
-// pacer has the state's flushes and compactions rest between blocks, for as long
-// as nothing is waiting for them.
+// pacer has the state's flushes and compactions rest between blocks, and less so
+// the further they fall behind.
 //
 // They never block, and Go takes a processor from such a goroutine only every
 // 10 ms, and looks at the network no more often while all are taken. On a machine
 // with few processors, each step of each write would wait that long.
 type pacer struct {
 	memtable int64
-	// waiters counts the calls that need a flush, and behind says that the
-	// work is piling up. Either ends the rests.
+	// Pebble runs one of each at a time.
+	flush, compaction pace
+	// waiters counts the calls that need them finished, which ends all rests.
 	waiters atomic.Int32
-	behind  atomic.Bool
-	// unseen is how much has been committed since behind was set. It belongs
-	// to the goroutine that commits.
+	// unseen is how much has been committed since the stints were set. It
+	// belongs to the goroutine that commits.
 	unseen int64
+}
+
+// pace is the rhythm of one job, which reads and writes on different goroutines.
+type pace struct {
+	stint atomic.Int64 // A duration.
+	woke  atomic.Pointer[time.Time]
+}
+
+func newPacer(memtable int64) *pacer {
+	p := &pacer{memtable: memtable}
+	for job, stint := range map[*pace]time.Duration{&p.flush: easyFlush, &p.compaction: easyCompaction} {
+		job.stint.Store(int64(stint))
+		job.woke.Store(new(time.Now()))
+	}
+	return p
 }
 
 // hurry ends the rests until the function that it returns is called.
@@ -45,17 +74,47 @@ func (p *pacer) committed(db *pebble.DB, bytes int) {
 	}
 	p.unseen = 0
 	m := db.Metrics()
-	p.behind.Store(int64(m.MemTable.Size) > 2*p.memtable ||
-		m.Levels[0].Sublevels > stateL0Threshold || int64(m.Compact.EstimatedDebt) > 64*p.memtable)
+	p.flush.stint.Store(int64(flushStint(int64(m.MemTable.Size), p.memtable)))
+	p.compaction.stint.Store(int64(compactionStint(int(m.Levels[0].Sublevels))))
 }
 
-// pace returns disk with paced writes to tables. A disk in memory is left as it
-// is, since time may be fake there.
-func (p *pacer) pace(disk *latchFS) vfs.FS {
-	if !onRealDisk(disk.FS) {
-		return disk
+// flushStint stops resting once a second full memtable waits, since writes stall
+// at stateMemtables.
+func flushStint(held, memtable int64) time.Duration {
+	if held > 2*memtable {
+		return endlessStint
 	}
-	return pacedFS{disk, p}
+	return easyFlush
+}
+
+// compactionStint goes by the depth of the top level alone. Work that is owed
+// further down shows there too, as pebble does it first.
+func compactionStint(sublevels int) time.Duration {
+	doublings := max(0, sublevels-easyDepth) / stintDoubling
+	if doublings > maxDoublings {
+		return endlessStint
+	}
+	return easyCompaction << doublings
+}
+
+// step is called between two blocks of a job.
+func (p *pacer) step(job *pace) {
+	if time.Since(*job.woke.Load()) > time.Duration(job.stint.Load()) && p.waiters.Load() == 0 {
+		time.Sleep(rest)
+		job.woke.Store(new(time.Now()))
+	}
+}
+
+// attach has a database's jobs keep the pace. One in memory is left as it is,
+// since time may be fake there.
+func (p *pacer) attach(o *pebble.Options, disk *latchFS) {
+	if !onRealDisk(disk.FS) {
+		return
+	}
+	o.FS = pacedFS{disk, p}
+	// With this, only compactions open a table for sequential reads.
+	o.Local.ReadaheadConfig = objstorageprovider.NewReadaheadConfig()
+	o.Local.ReadaheadConfig.Set(objstorageprovider.FadviseSequential, objstorageprovider.SysReadahead)
 }
 
 type pacedFS struct {
@@ -65,22 +124,37 @@ type pacedFS struct {
 
 func (fs pacedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	f, err := fs.latchFS.Create(name, category)
-	if err != nil || !strings.HasSuffix(name, ".sst") {
+	switch {
+	case err != nil || !strings.HasSuffix(name, ".sst"):
+		return f, err
+	case category == flushCategory:
+		return pacedFile{f, fs.pacer, &fs.pacer.flush}, nil
+	}
+	return pacedFile{f, fs.pacer, &fs.pacer.compaction}, nil
+}
+
+// Open paces a compaction's reads, since one that drops deleted keys may write
+// nothing for a long time.
+func (fs pacedFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
+	f, err := fs.latchFS.Open(name, options...)
+	if err != nil || !strings.HasSuffix(name, ".sst") || !slices.Contains(options, vfs.SequentialReadsOption) {
 		return f, err
 	}
-	return &pacedFile{f, fs.pacer, time.Now()}, nil
+	return pacedFile{f, fs.pacer, &fs.pacer.compaction}, nil
 }
 
 type pacedFile struct {
 	vfs.File
-	pacer  *pacer
-	rested time.Time
+	pacer *pacer
+	job   *pace
 }
 
-func (f *pacedFile) Write(p []byte) (int, error) {
-	if time.Since(f.rested) > pacedWork && f.pacer.waiters.Load() == 0 && !f.pacer.behind.Load() {
-		time.Sleep(pacedRest)
-		f.rested = time.Now()
-	}
+func (f pacedFile) Write(p []byte) (int, error) {
+	f.pacer.step(f.job)
 	return f.File.Write(p)
+}
+
+func (f pacedFile) ReadAt(p []byte, offset int64) (int, error) {
+	f.pacer.step(f.job)
+	return f.File.ReadAt(p, offset)
 }

@@ -95,6 +95,7 @@ func (s *State) load() error {
 	if err := s.NewBatch().Commit(a); err != nil {
 		return err
 	}
+	defer s.pacer.hurry()()
 	return s.flush()
 }
 
@@ -160,11 +161,11 @@ func (s *State) Flush() error {
 		return err
 	}
 	defer s.gate.leave()
+	defer s.pacer.hurry()()
 	return s.flush()
 }
 
 func (s *State) flush() error {
-	defer s.pacer.hurry()()
 	done, err := s.db.AsyncFlush()
 	if err == nil {
 		select {
@@ -175,7 +176,8 @@ func (s *State) flush() error {
 	return s.latch.check(err)
 }
 
-// secure makes sure that no crash takes the state back before index.
+// secure makes sure that no crash takes the state back before index. Only the
+// log's truncation waits for it, so the flush keeps its pace.
 func (s *State) secure(index uint64) error {
 	if err := s.gate.enter(); err != nil {
 		return err

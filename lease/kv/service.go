@@ -29,6 +29,12 @@ const (
 	revisionSpace = 'r'
 )
 
+// Series is wiring for package raftnode. It returns the prefixes in the state
+// under which keys come and go in the same order.
+func Series() [][]byte {
+	return [][]byte{{byte(rsm.KV), recordSpace}, {byte(rsm.KV), linkSpace}}
+}
+
 // Service keeps the keys on one replica. It is wiring for package raftnode, which
 // calls its methods as the replicated log requires. Programs use a [Manager].
 type Service struct {
