@@ -3,6 +3,7 @@ package storage
 import (
 	"errors"
 	"io/fs"
+	"strings"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -105,10 +106,14 @@ func openPebble(l *latch, dir string, o *pebble.Options) (db *pebble.DB, err err
 		}
 	}()
 	db, err = pebble.Open(dir, o)
-	switch {
+	// Pebble tells some kinds of damage apart only in words.
+	says := func(words string) bool { return err != nil && strings.Contains(err.Error(), words) }
+	switch log := l.replaying.Load(); {
 	case errors.Is(err, ErrInUse):
 		return nil, errInUse
-	case errors.Is(err, fs.ErrNotExist) || pebble.IsCorruptionError(err):
+	case pebble.IsCorruptionError(err) && says("WAL") && log != nil:
+		err = damaged("file %q: %w", *log, err)
+	case errors.Is(err, fs.ErrNotExist) || pebble.IsCorruptionError(err) || says("object size mismatch"):
 		err = damaged("database %q: %w", dir, err)
 	}
 	if err := l.check(err); err != nil {

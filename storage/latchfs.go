@@ -100,6 +100,9 @@ func (l *latchFS) Lock(name string) (io.Closer, error) {
 }
 
 func (l *latchFS) Open(name string, opts ...vfs.OpenOption) (vfs.File, error) {
+	if strings.HasSuffix(name, ".log") {
+		l.latch.replaying.Store(&name)
+	}
 	if l.latch.err() != nil {
 		if f, err := l.shadow.Open(shadowName(name)); err == nil {
 			return f, nil
