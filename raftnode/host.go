@@ -32,7 +32,8 @@ func (h host) replica() (*replica.Replica, error) {
 
 func (h host) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
 	r, err := h.replica()
-	if service := h.n.services[command.Service]; err == nil && service != nil {
+	if service := h.n.services[command.Service]; err == nil && service != nil && len(command.Body) <= rsm.MaxCommandBytes {
+		// A larger one is refused by the replica, without being decoded.
 		err = service.Check(command.Body)
 	}
 	if err != nil {

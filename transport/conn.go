@@ -9,6 +9,7 @@ import (
 	"net"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
@@ -44,6 +45,7 @@ type Conn struct {
 	grpc    *grpc.ClientConn
 	peer    rpc.PeerClient
 	calls   rpc.CallsClient
+	room    *semaphore.Weighted // For commands under way.
 }
 
 // Connect dials a node. The context bounds only the dialling and the TLS handshake.
@@ -79,7 +81,7 @@ func (n Network) Connect(ctx context.Context, address string) (*Conn, error) {
 	if err != nil {
 		return nil, errors.Join(err, socket.Close())
 	}
-	return &Conn{address, socket, client, rpc.NewPeerClient(client), rpc.NewCallsClient(client)}, nil
+	return &Conn{address, socket, client, rpc.NewPeerClient(client), rpc.NewCallsClient(client), semaphore.NewWeighted(connectionLoad)}, nil
 }
 
 // Address returns the address that was dialled.
@@ -129,9 +131,10 @@ func (c *Conn) answer(ctx context.Context, a *wire.Answer, err error) ([]byte, e
 
 // Propose sends a command once.
 func (c *Conn) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
-	if ctx.Err() != nil {
-		return nil, rsm.NotApplied(context.Cause(ctx))
+	if err := awaitRoom(ctx, c.room, weight(command.Body)); err != nil {
+		return nil, err
 	}
+	defer c.room.Release(weight(command.Body))
 	a, err := c.calls.Propose(ctx, &wire.ProposeRequest{
 		Repeatable: command.Repeatable,
 		Command: &wire.Command{

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/peer"
@@ -69,7 +70,7 @@ func NewServer(listener net.Listener, host Host, access Access) *Server {
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
 	)...)
 	rpc.RegisterPeerServer(server, peerServer{host: host})
-	rpc.RegisterCallsServer(server, callsServer{host: host})
+	rpc.RegisterCallsServer(server, callsServer{host: host, room: semaphore.NewWeighted(serverLoad)})
 	return &Server{&trackingListener{Listener: listener, open: map[*trackedConn]struct{}{}}, server}
 }
 
@@ -137,6 +138,7 @@ func (s peerServer) Join(ctx context.Context, request *wire.JoinRequest) (*wire.
 type callsServer struct {
 	rpc.UnimplementedCallsServer
 	host Host
+	room *semaphore.Weighted // For commands under way.
 }
 
 func answer(result []byte, err error) *wire.Answer {
@@ -165,6 +167,10 @@ func clientName(ctx context.Context, claimed string) string {
 
 func (s callsServer) Propose(ctx context.Context, request *wire.ProposeRequest) (*wire.Answer, error) {
 	c := request.GetCommand()
+	if !s.room.TryAcquire(weight(c.GetBody())) {
+		return answer(nil, errServerOverloaded), nil
+	}
+	defer s.room.Release(weight(c.GetBody()))
 	return answer(s.host.Propose(ctx, rsm.Command{
 		Service: rsm.ServiceOf(c.GetService()), Body: c.GetBody(), Repeatable: request.GetRepeatable(),
 		Key: string(c.GetKey()), KeyTime: rsm.Time(c.GetKeyTime()), Client: clientName(ctx, c.GetClient()),

@@ -21,6 +21,7 @@ var (
 	ErrNotMember      = NewError("not-member", "this node is not a member")
 	ErrRemoved        = NewError("removed", "removed from the cluster")
 	ErrInterrupted    = NewError("interrupted", "interrupted")
+	ErrOverloaded     = NewError("overloaded", "overloaded")
 	ErrDeposed        = NewError("deposed", "this node's term as leader has ended")
 )
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"iter"
 	"slices"
 
@@ -21,10 +22,15 @@ var _ rsm.Conn = (*remote)(nil)
 
 // call runs attempt until it has the cluster's answer, or ctx or the client ends.
 func (c *remote) call(ctx context.Context, stale bool, attempt func(context.Context, route) error) error {
-	var pace backoff
+	var (
+		pace     backoff
+		overload error // The last that held the call up.
+	)
 	for first := true; ; first = false {
 		r, err := c.tracker.route(ctx, stale)
-		if err != nil {
+		if err != nil && overload != nil {
+			return fmt.Errorf("%w; an attempt failed with %q", err, overload.Error())
+		} else if err != nil {
 			return err
 		}
 		bounded, release := rsm.Within(ctx, r.usable)
@@ -35,6 +41,8 @@ func (c *remote) call(ctx context.Context, stale bool, attempt func(context.Cont
 		switch {
 		case err == nil || rsm.IsRejection(err):
 			return err
+		case errors.Is(err, rsm.ErrOverloaded):
+			overload = err
 		case cutShort:
 		case serverFailed(err):
 			c.tracker.abandon(r, err)

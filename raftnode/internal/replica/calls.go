@@ -54,10 +54,13 @@ func (r *Replica) propose(ctx context.Context, p *proposal) ([]byte, error) {
 			return nil, rsm.NotApplied(err)
 		}
 	}
+	expired := ctx.Err() != nil
 	if err := r.outbox.add(ctx, p); err != nil {
 		if ctx.Err() != nil {
 			r.config.Meters.Abandoned.Add(1)
-			err = r.gaveUp(ctx)
+			if err = r.gaveUp(ctx); !expired {
+				err = rsm.Errorf(rsm.ErrOverloaded, "the node is overloaded, with %d MiB of writes under way: %w", outboxBytes>>20, err)
+			}
 		}
 		return nil, rsm.NotApplied(err)
 	}
