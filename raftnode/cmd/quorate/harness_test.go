@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -90,8 +91,15 @@ func begin(t *testing.T, env map[string]string, stdin string, args ...string) *i
 // spawn runs the command in a process of its own.
 func spawn(t *testing.T, args ...string) *invocation {
 	t.Helper()
+	return spawnUnder(t, nil, args...)
+}
+
+// spawnUnder is spawn through a launcher, which must exec the command.
+func spawnUnder(t *testing.T, launcher []string, args ...string) *invocation {
+	t.Helper()
 	v := &invocation{t: t, args: args, done: make(chan struct{})}
-	cmd := exec.Command(os.Args[0], args...)
+	line := slices.Concat(launcher, os.Args[:1], args)
+	cmd := exec.Command(line[0], line[1:]...)
 	cmd.Env = []string{"BE_QUORATE=1", "GORACE=atexit_sleep_ms=0"}
 	cmd.Stdout, cmd.Stderr = &v.stdout, &v.stderr
 	if _, err := cmd.StdinPipe(); err != nil {
@@ -241,6 +249,8 @@ type cluster struct {
 	founders  []string
 	addresses map[string]string
 	nodes     map[string]*invocation
+	// bridged says that each node has a network namespace, named after it.
+	bridged bool
 }
 
 func newCluster(t *testing.T, founders ...string) *cluster {
@@ -267,7 +277,11 @@ func (c *cluster) seeds(names ...string) string {
 // serve starts or restarts a node, and returns once it listens.
 func (c *cluster) serve(name string, flags ...string) *invocation {
 	c.t.Helper()
-	c.nodes[name] = spawn(c.t, append([]string{
+	var launcher []string
+	if c.bridged {
+		launcher, flags = []string{"ip", "netns", "exec", name}, append(flags, "--insecure")
+	}
+	c.nodes[name] = spawnUnder(c.t, launcher, append([]string{
 		"serve", "--dir", filepath.Join(c.dir, name), "--name", name, "--listen", c.seeds(name), "--cluster", c.name,
 		"--seeds", c.seeds(c.founders...), "--founders", strings.Join(c.founders, ","), "--election-timeout", "300ms",
 	}, flags...)...)
@@ -280,7 +294,9 @@ func (c *cluster) run(args ...string) *invocation {
 }
 
 func (c *cluster) env() map[string]string {
-	return map[string]string{"QUORATE_SEEDS": c.seeds(c.founders...), "QUORATE_CLUSTER": c.name, "QUORATE_JSON": "true"}
+	return map[string]string{
+		"QUORATE_SEEDS": c.seeds(c.founders...), "QUORATE_CLUSTER": c.name, "QUORATE_JSON": "true", "QUORATE_INSECURE": fmt.Sprint(c.bridged),
+	}
 }
 
 // ok runs a command that must succeed.

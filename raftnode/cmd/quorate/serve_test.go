@@ -29,7 +29,7 @@ type load struct {
 }
 
 func newLoad(c *cluster) *load {
-	conn, err := client.Connect(c.t.Context(), client.Config{Seeds: splitList(c.seeds(c.founders...)), Cluster: c.name})
+	conn, err := client.Connect(c.t.Context(), client.Config{Seeds: splitList(c.seeds(c.founders...)), Cluster: c.name, Insecure: c.bridged})
 	if err != nil {
 		c.t.Fatal(err)
 	}
