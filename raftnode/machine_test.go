@@ -1,6 +1,7 @@
 package raftnode_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -360,20 +361,67 @@ func TestCommandsDoNotPileUpBehindASlowApply(t *testing.T) {
 	})
 }
 
+// proposeTogether starts proposals that share an entry, and does not wait for them.
+func (c cluster) proposeTogether(host, command string, n int) {
+	node, release := c.Node(host), c.StallDisk(host)
+	defer release()
+	// The first few fill the pipeline.
+	for _, command := range append([]string{"pad", "pad", "pad"}, slices.Repeat([]string{command}, n)...) {
+		go func() { _, _ = node.Propose(c.ctx, []byte(command)) }()
+		time.Sleep(ms)
+	}
+}
+
 func TestCloseDoesNotWaitOutAnEntryOfSlowCommands(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
 		c.foundTallies(nil, "a")
-		release := c.StallDisk("a")
-		for i := range 30 {
-			command := "sleep 2000"
-			if i < 3 { // These fill the pipeline, so that the rest share an entry.
-				command = "pad"
-			}
-			go func() { _, _ = c.Node("a").Propose(c.ctx, []byte(command)) }()
-			time.Sleep(ms)
-		}
-		release()
+		c.proposeTogether("a", "sleep 2000", 30)
 		time.Sleep(time.Second)
 		check(t, c.Node("a").Close())
+	})
+}
+
+func TestARecoveryReplaysAllOfASlowEntryAndKeepsTheVersion(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.UseMachine(tallyAt("tally", 2))
+		c.Found("a")
+		c.proposeTogether("a", "sleep 200; add n", 10)
+		c.Eventually("the commands to be applied", func() bool {
+			n, _ := c.Node("a").Query(c.ctx, []byte("n"))
+			return string(n) == "10"
+		})
+		c.Crash("a")
+		check(t, errorOf(c.Recover("a")))
+
+		c.UseMachine(tallyAt("tally", 1))
+		wantError(t, errorOf(c.TryStart("a")), raftnode.ErrIncompatible)
+		c.UseMachine(tallyAt("tally", 3))
+		c.Start("a")
+		c.wantTally(c.Node("a"), "n", 10)
+		c.wantResult(c.Node("a"), "about", "version 2 for a")
+	})
+}
+
+func TestARestoreKeepsTheMachinesStateNameAndVersion(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.UseMachine(tallyAt("tally", 2))
+		c.Found("a")
+		before, _ := strconv.Atoi(c.propose(c.Node("a"), "add n; position"))
+		var backup bytes.Buffer
+		check(t, errorOf(c.Node("a").Backup(c.ctx, &backup)))
+		c.Kill("a")
+		check(t, errorOf(c.Restore("b", &backup, raftnode.RestoreConfig{SameCluster: true})))
+
+		c.UseMachine(tallyAt("ledger", 2))
+		wantError(t, errorOf(c.TryStart("b")), raftnode.ErrIncompatible)
+		c.UseMachine(tallyAt("tally", 3))
+		c.Start("b")
+		c.wantTally(c.Node("b"), "n", 1)
+		c.wantResult(c.Node("b"), "about", "version 2 for b")
+		if after, _ := strconv.Atoi(c.propose(c.Node("b"), "position")); after <= before {
+			t.Fatalf("the position went from %d to %d", before, after)
+		}
+		check(t, c.Node("b").Ready(c.ctx))
+		check(t, c.Node("b").RaiseVersion(c.ctx, 3))
 	})
 }

@@ -191,7 +191,7 @@ func (a *applier) do(ctx context.Context, job applyJob) error {
 		if a.began.IsZero() {
 			a.began = time.Now()
 		}
-		if err := a.applyEntry(entry); errors.Is(err, errStopping) {
+		if err := a.applyEntry(ctx, entry); errors.Is(err, errStopping) {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("entry %d: %w", entry.GetIndex(), err)

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -16,18 +17,18 @@ import (
 var errStopping = errors.New("the replica is stopping")
 
 // applyEntry runs one entry in the open transaction.
-func (a *applier) applyEntry(e *pb.Entry) error {
+func (a *applier) applyEntry(ctx context.Context, e *pb.Entry) error {
 	a.applied.Index, a.applied.Term = e.GetIndex(), e.GetTerm()
 	switch e.GetType() {
 	case pb.EntryNormal:
 		// A new leader's first entry is empty, and decodes to no commands.
-		return a.applyCommands(e.GetData(), nil)
+		return a.applyCommands(ctx, e.GetData(), nil)
 	case pb.EntryConfChangeV2:
 		change := &pb.ConfChangeV2{}
 		if err := proto.Unmarshal(e.GetData(), change); err != nil {
 			return err
 		}
-		return a.applyCommands(change.GetContext(), change)
+		return a.applyCommands(ctx, change.GetContext(), change)
 	default:
 		return fmt.Errorf("this build knows no entry of type %v; upgrade this node", e.GetType())
 	}
@@ -35,7 +36,7 @@ func (a *applier) applyEntry(e *pb.Entry) error {
 
 // applyCommands runs the commands of an entry. Change is the change of
 // configuration that they may put into effect, if the entry carries one.
-func (a *applier) applyCommands(data []byte, change *pb.ConfChangeV2) error {
+func (a *applier) applyCommands(ctx context.Context, data []byte, change *pb.ConfChangeV2) error {
 	entry := &wire.Entry{}
 	if err := proto.Unmarshal(data, entry); err != nil {
 		return err
@@ -50,7 +51,7 @@ func (a *applier) applyCommands(data []byte, change *pb.ConfChangeV2) error {
 	)
 	for _, bundle := range entry.GetBundles() {
 		for _, command := range bundle.GetCommands() {
-			if spent >= slowApply && a.r.life.Err() != nil {
+			if spent >= slowApply && ctx.Err() != nil {
 				return errStopping
 			}
 			a.cursor.Position++
