@@ -8,8 +8,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"github.com/quorate/quorate/lease/kv"
 )
@@ -99,12 +97,13 @@ func TestMembersAndLeadership(t *testing.T) {
 func TestOperationsFromRequestToOutcome(t *testing.T) {
 	c := newCluster(t, "a")
 	c.ok("ops").prints(`[]`)
-	c.ok("replace", "a", "b", "--dry-run").prints(`{"state": "running", "dry_run": true, "effects": ["<string>", "<string>"]}`)
+	c.ok("replace", "a", "b", "--dry-run").prints(`{"state": "planned", "dry_run": true, "effects": ["<string>", "<string>"]}`)
 	c.plain("add", "b", "--dry-run").shows("Dry run", `"b" joins as a voter`)
 	c.ok("ops").prints(`[]`)
 	c.run("remove", "a").exits(exitFailed, "voter").prints("")
 
 	c.ok("add", "ghost", "--key", "k1", "--no-wait").prints(`{"key": "k1", "state": "running", "waiting_for": "<string>", "effects": []}`)
+	c.ok("add", "ghost", "--key", "k1", "--dry-run").prints(`{"key": "k1", "state": "running"}`)
 	c.run("add", "other", "--key", "k1").exits(exitFailed, "k1")
 	c.plain("members").shows("Still to come: ghost as a voter")
 	waiter := c.run("op", "k1", "--wait").says(`waiting for "ghost" to join`)
@@ -150,21 +149,6 @@ func TestDryRunIsRefusedInTheSameWords(t *testing.T) {
 	if dry.stderr.String() != wet.stderr.String() {
 		t.Errorf("the dry run said %s and the request %s", &dry.stderr, &wet.stderr)
 	}
-}
-
-func TestOnlyABlockerThatLastsIsTold(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var stderr buffer
-		a := &app{console: console{stderr: &stderr}}
-		for message, lasts := range map[string]time.Duration{"brief": blockerPatience / 2, "lasting": 2 * blockerPatience} {
-			withdraw := a.tellLater(message)
-			time.Sleep(lasts)
-			withdraw()
-		}
-		if got := stderr.String(); got != "lasting\n" {
-			t.Errorf("told %q", got)
-		}
-	})
 }
 
 func TestNoHintIsGivenWhereNoServerAnswers(t *testing.T) {

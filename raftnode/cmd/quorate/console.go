@@ -27,8 +27,19 @@ type console struct {
 	stdout io.Writer
 	json   bool
 
-	mu     sync.Mutex // Guards stderr, to which the client writes too.
+	// width returns the columns of standard error, or zero if it is no terminal.
+	width func() int
+
+	mu     sync.Mutex // Guards stderr, to which the client writes too, and live.
 	stderr io.Writer
+	live   string // What the terminal's last line shows.
+}
+
+func widthOf(w io.Writer) func() int {
+	if file, ok := w.(*os.File); ok {
+		return func() int { return terminalWidth(file) }
+	}
+	return func() int { return 0 }
 }
 
 // report is the result of a command. It is marshalled for scripts.
@@ -78,7 +89,8 @@ func (c *console) tell(message string) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	fmt.Fprintln(c.stderr, strings.Join(lines, "\n  "))
+	c.eraseLive()
+	fmt.Fprint(c.stderr, strings.Join(lines, "\n  ")+"\n"+c.live)
 }
 
 // escape returns text with whatever is not printable written as in Go.

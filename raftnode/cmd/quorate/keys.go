@@ -99,7 +99,7 @@ with escapes; --raw gives its exact bytes.`,
 			if raw && a.json {
 				return usagef("give --raw or --json, not both")
 			}
-			entry, err := c.KV().Get(ctx, args[0], readOptions(stale)...)
+			entry, err := reading(ctx, a, c, stale, func() (kv.Entry, error) { return c.KV().Get(ctx, args[0], readOptions(stale)...) })
 			switch {
 			case err != nil:
 				return err
@@ -126,7 +126,7 @@ func (a *app) listCommand() *cobra.Command {
 			if len(args) > 0 {
 				prefix = args[0]
 			}
-			entries, err := c.KV().List(ctx, prefix, readOptions(stale)...)
+			entries, err := reading(ctx, a, c, stale, func() ([]kv.Entry, error) { return c.KV().List(ctx, prefix, readOptions(stale)...) })
 			if err != nil {
 				return err
 			}

@@ -37,7 +37,8 @@ it leaves running in its process group is killed first.
 
 If the lock comes into doubt, the command gets SIGTERM, and SIGKILL by the time
 that the lock could be another's; the exit code is then 1. Only a --timeout that is
-given bounds the wait for the lock, and none bounds the command.`,
+given bounds the wait for the lock, and none bounds the command. With --json, the
+command's output goes to standard error.`,
 		Example: `  quorate lock backup -- ./backup.sh --full
   quorate lock --no-wait --ttl 30s nightly -- sh -c 'report --fence $QUORATE_FENCE'`,
 		Args: func(cmd *cobra.Command, args []string) error {
@@ -110,6 +111,9 @@ func (l *locking) runHolding(ctx context.Context, hold *lock.Hold, session *leas
 	cmd := exec.Command(args[0], args[1:]...) //nolint:gosec // To run the caller's command is the job.
 	cmd.Env = append(os.Environ(), fmt.Sprint("QUORATE_FENCE=", hold.Fence().Token))
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = l.stdin, l.stdout, l.stderr
+	if l.json { // Standard output is then for JSON alone.
+		cmd.Stdout = l.stderr
+	}
 	child, err := startChild(cmd)
 	if err != nil {
 		return startFailure(err)

@@ -57,7 +57,8 @@ func TestLockRunsOneCommandAtATimeAndPassesOnSignalsAndExitCodes(t *testing.T) {
 	if next := fenceOf(second.exits(128 + 9)); next <= fence {
 		t.Errorf("the token %d follows %d", next, fence)
 	}
-	begin(t, c.env(), "from standard input", "lock", "m", "--", "/bin/cat").exits(0).shows("from standard input")
+	begin(t, c.env(), "from standard input", "lock", "m", "--json=false", "--", "/bin/cat").exits(0).shows("from standard input")
+	c.ok("lock", "m", "--", "/bin/echo", "not JSON").says("not JSON").prints("")
 	c.ok("list").prints("[]")
 }
 

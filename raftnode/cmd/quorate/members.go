@@ -33,10 +33,7 @@ func (a *app) membersCommand() *cobra.Command {
 			if stale {
 				options = append(options, membership.Stale())
 			}
-			roster, err := c.Members().List(ctx, options...)
-			if err != nil && !stale && forWantOfALeader(err) {
-				return fmt.Errorf("%w\nwithout a leader, try --stale", err)
-			}
+			roster, err := reading(ctx, a, c, stale, func() (membership.Roster, error) { return c.Members().List(ctx, options...) })
 			if err != nil {
 				return err
 			}
@@ -50,12 +47,6 @@ func (a *app) membersCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&stale, "stale", false, staleUsage)
 	cmd.Flags().Var(parsed[membership.Role]{&role, parseRole}, "role", "list only this `ROLE`: voter, learner or observer")
 	return cmd
-}
-
-// forWantOfALeader reports whether a member was reached that knew no leader. A
-// client keeps only the words of the servers that it passes over.
-func forWantOfALeader(err error) bool {
-	return strings.Contains(err.Error(), "it is waiting for a leader") || strings.Contains(err.Error(), "no leader is known")
 }
 
 const staleUsage = "take one node's word, which needs no quorum and may be out of date"
@@ -195,8 +186,9 @@ func (a *app) transferCommand() *cobra.Command {
 		Example: "  quorate transfer app-2",
 		Args:    takes(1, 1),
 		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) error {
+			seen := a.glance(ctx, c)
 			err := c.Members().Transfer(ctx, args[0])
-			if err != nil && ctx.Err() != nil && !strings.Contains(err.Error(), "no server can serve") {
+			if view := seen(); err != nil && view != nil && view.Leader != "" {
 				return fmt.Errorf("%w\nonly a voter that is answering and caught up can take over", err)
 			}
 			if err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -78,40 +77,28 @@ func (a *app) showOperation(ctx context.Context, op *membership.Operation) error
 	return a.print(newOperationReport(status))
 }
 
-// blockerPatience is how long a blocker must last to be told. A healthy
-// operation passes through several in less.
-const blockerPatience = 500 * time.Millisecond
-
-// tellLater tells a message after blockerPatience, unless it is withdrawn first.
-// Nothing is written once withdraw has returned.
-func (a *app) tellLater(message string) (withdraw func()) {
-	told := make(chan struct{})
-	timer := time.AfterFunc(blockerPatience, func() {
-		defer close(told)
-		a.tell(message)
-	})
-	return func() {
-		if !timer.Stop() {
-			<-told
-		}
-	}
-}
-
 // awaitOperation tells each blocker that lasts, prints the operation as it was
 // last seen, and succeeds only if it is done.
 func (a *app) awaitOperation(ctx context.Context, op *membership.Operation) error {
-	var last membership.Status
-	withdraw := func() {}
-	for status, err := range op.Watch(ctx) {
-		withdraw()
-		if err != nil {
-			return a.stoppedWaiting(op.Key, last, err)
-		}
-		if last = status; status.State == membership.Running {
-			withdraw = a.tellLater("waiting for " + status.WaitingFor)
-		}
+	last, err := a.followOperation(ctx, op)
+	if err != nil {
+		return a.stoppedWaiting(op.Key, last, err)
 	}
 	return a.conclude(last)
+}
+
+func (a *app) followOperation(ctx context.Context, op *membership.Operation) (last membership.Status, _ error) {
+	waiting := a.showWaiting()
+	defer waiting.stop()
+	for status, err := range op.Watch(ctx) {
+		if err != nil {
+			return last, err
+		}
+		if last = status; status.State == membership.Running {
+			waiting.on(status.WaitingFor)
+		}
+	}
+	return last, nil
 }
 
 // conclude prints an operation, and fails if it can no longer be done.
@@ -155,7 +142,14 @@ type operationReport struct {
 	Effects      []string         `json:"effects"`
 }
 
+// planned is the state of an operation that a dry run would have started.
+const planned membership.State = "planned"
+
 func newOperationReport(s membership.Status) operationReport {
+	// One that somebody asked for is real, and was found by its key.
+	if s.DryRun && s.State == membership.Running && s.By == "" {
+		s.State = planned
+	}
 	return operationReport{
 		Key: s.Key, State: s.State, WaitingFor: s.WaitingFor, Request: s.Request, By: s.By, Reason: s.Reason,
 		SupersededBy: s.SupersededBy, DryRun: s.DryRun, Effects: append([]string{}, s.Effects...),

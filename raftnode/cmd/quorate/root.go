@@ -42,8 +42,9 @@ type app struct {
 
 // run carries out one command line, and returns the exit code.
 func run(ctx context.Context, args []string, p process) int {
-	a := &app{console: console{stdout: p.stdout, stderr: p.stderr}, stdin: p.stdin}
+	a := &app{console: console{stdout: p.stdout, stderr: p.stderr, width: widthOf(p.stderr)}, stdin: p.stdin}
 	root := a.rootCommand()
+	a.offerCompletions(root, p.getenv)
 	root.SetArgs(append([]string{}, args...)) // For nil, cobra would read os.Args.
 	root.SetOut(p.stdout)
 	root.SetErr(p.stderr)
@@ -95,6 +96,18 @@ lease, member or operation; 4 this node was removed.`
 	root.SilenceErrors, root.SilenceUsage = true, true
 	// A group's own usage line already says that a command follows.
 	root.SetUsageTemplate(strings.Replace(root.UsageTemplate(), "\n  {{.CommandPath}} [command]{{end}}", "{{end}}", 1))
+	root.SetHelpCommand(&cobra.Command{
+		Use: "help [COMMAND]", Short: "Explain a command", Example: "  quorate help lease grant",
+		RunE: func(_ *cobra.Command, args []string) error {
+			// Cobra's own answers a misspelt command with success.
+			cmd, rest, err := root.Find(args)
+			if err == nil && len(rest) > 0 && cmd.HasSubCommands() {
+				return cmd.RunE(cmd, rest)
+			}
+			cmd.InitDefaultHelpFlag()
+			return errors.Join(err, cmd.Help())
+		},
+	})
 	help := root.HelpFunc()
 	root.SetHelpFunc(func(cmd *cobra.Command, args []string) {
 		if a.json { // Standard output is then for JSON alone.
@@ -147,6 +160,12 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 		},
 	}
 	cmd.AddCommand(commands...)
+	var examples []string
+	for _, sub := range commands {
+		first, _, _ := strings.Cut(sub.Example, "\n")
+		examples = append(examples, first)
+	}
+	cmd.Example = strings.Join(examples, "\n")
 	return cmd
 }
 
