@@ -141,7 +141,7 @@ func (n *Node) loadReplica(seat rsm.Seat) (*replica.Replica, error) {
 	}
 	return replica.New(replica.Config{
 		Seat: seat, Name: n.enroller.Claim.GetName(), Store: n.store, Services: n.services, Vet: n.vet,
-		ElectionTimeout: n.settings.ElectionTimeout, Health: &n.health, Logger: n.log,
+		ElectionTimeout: n.settings.ElectionTimeout, Health: &n.health, Meters: &n.meters, Logger: n.log,
 		Retention: n.rig.Retention, WriteDelay: n.rig.WriteDelay,
 	})
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/replica"
 	"github.com/quorate/quorate/raftnode/internal/rig"
 	"github.com/quorate/quorate/raftnode/internal/versions"
+	"github.com/quorate/quorate/raftnode/internal/vitals"
 	"github.com/quorate/quorate/storage"
 	"github.com/quorate/quorate/transport"
 )
@@ -44,6 +45,7 @@ type Node struct {
 	leaseManager *lease.Manager
 	keys         *kv.Manager
 	tasks        *tasks
+	instruments
 
 	// occupancy is nil while the node is not running on a seat. Changed is notified
 	// when it, the leader, the roster or the enroller's report changes.
@@ -136,6 +138,7 @@ func newNode(s settings, store *storage.Store, leases *lease.Service) (*Node, er
 		network: transport.Network{Dial: s.Dial, LookupHost: s.LookupHost, TLS: s.TLS, Insecure: s.Insecure},
 		leases:  leases, tasks: newTasks(),
 	}
+	n.tap = vitals.NewTap(n.readVitals)
 	n.membership = membership.NewService(n.health.Latest, n.log)
 	n.services = map[rsm.ServiceID]rsm.Service{
 		rsm.Membership: n.membership,
@@ -159,6 +162,7 @@ func (n *Node) run(listener net.Listener) {
 	group.Go(server.Serve)
 	group.Go(func() error { n.settings.TLS.Watch(ctx, n.log); return nil })
 	group.Go(func() error { return n.live(ctx) })
+	group.Go(func() error { return n.sample(ctx) })
 	<-ctx.Done()
 	n.tasks.close(asClosed(context.Cause(ctx)))
 	n.changed.Notify()

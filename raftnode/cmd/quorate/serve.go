@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quorate/quorate/raftnode"
+	"github.com/quorate/quorate/raftnode/admin"
 )
 
 // shutdownBound ends a graceful stop well before a supervisor loses patience.
@@ -22,6 +23,7 @@ func (a *app) serveCommand() *cobra.Command {
 		level     slog.Level
 		memoryMiB uint32
 		purge     bool
+		site      website
 	)
 	cmd := &cobra.Command{
 		Use:   "serve --dir DIR",
@@ -50,7 +52,7 @@ a lost disk. With neither --seeds nor --founders, the node is a cluster of one.`
 			}
 			config.Memory = int64(memoryMiB) << 20
 			config.Logger = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))
-			return serve(cmd.Context(), config, purge)
+			return serve(cmd.Context(), config, purge, &site)
 		},
 	}
 	flags := cmd.Flags()
@@ -67,6 +69,7 @@ a lost disk. With neither --seeds nor --founders, the node is a cluster of one.`
 	flags.Uint32Var(&memoryMiB, "memory-mib", 0, "`N` MiB for the storage engine's caches and buffers (default 128)")
 	flags.BoolVar(&config.StopWhenRemoved, "stop-when-removed", false, "exit with 4 when removed, rather than wait to be added again")
 	flags.BoolVar(&purge, "purge-set-aside", false, "at the start, delete the old data that status lists as set aside")
+	site.addFlag(flags)
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "log from this `LEVEL` up: debug, info, warn or error")
 	return cmd
 }
@@ -85,7 +88,11 @@ func inFlags(err error) error {
 }
 
 // serve runs a node until ctx ends, which is success, or the node stops.
-func serve(ctx context.Context, config raftnode.Config, purge bool) error {
+func serve(ctx context.Context, config raftnode.Config, purge bool, site *website) error {
+	if err := site.listen(ctx); err != nil {
+		return err
+	}
+	defer site.close()
 	node, err := raftnode.Start(ctx, config)
 	switch {
 	case errors.Is(err, raftnode.ErrInvalid):
@@ -95,6 +102,7 @@ func serve(ctx context.Context, config raftnode.Config, purge bool) error {
 	case err != nil:
 		return err
 	}
+	site.serve(admin.NewHandler(node), config.Logger)
 	if purge {
 		if err := node.PurgeSetAside(); err != nil {
 			config.Logger.Warn("the data that was set aside is not all deleted", "reason", err.Error())

@@ -1,0 +1,168 @@
+package admin
+
+import (
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode"
+	"github.com/quorate/quorate/raftnode/internal/vitals"
+)
+
+// NewCollector returns a collector of a node's metrics, which docs/operations.md
+// lists. Its series grow with neither observers, leases nor keys. To put several
+// nodes in one registry, tell them apart with [prometheus.WrapRegistererWith].
+func NewCollector(node *raftnode.Node) prometheus.Collector {
+	return collector[reading]{
+		read:    func() reading { return read(node) },
+		metrics: slices.Concat(nodeMetrics(), logMetrics(), onlyWithState(membershipMetrics()), onlyWithState(leaseMetrics())),
+	}
+}
+
+// reading is all that a node says of itself at one moment.
+type reading struct {
+	raftnode.Status
+	vitals.Vitals
+	// Stopped is why the node has stopped, if it has.
+	Stopped error
+}
+
+func read(node *raftnode.Node) reading { return reading{node.Status(), vitals.Of(node), node.Err()} }
+
+// count returns how many members have a role.
+func (r reading) count(role membership.Role) (n int) {
+	for _, m := range r.Roster.Members {
+		if m.Role == role {
+			n++
+		}
+	}
+	return n
+}
+
+// onlyWithState withholds metrics of the cluster while the node knows nothing of
+// it. A zero would be false, and would make a counter seem to leap afterwards.
+func onlyWithState(metrics []metric[reading]) []metric[reading] {
+	for i, m := range metrics {
+		metrics[i].collect = func(r reading, s series) {
+			if r.HasState {
+				m.collect(r, s)
+			}
+		}
+	}
+	return metrics
+}
+
+func nodeMetrics() []metric[reading] {
+	return []metric[reading]{
+		define("node_info", "Always 1. The labels name the node and its cluster.", func(r reading, s series) {
+			s.gauge(1, r.Name, r.Cluster, statusOf(r.Status).ClusterID)
+		}, "name", "cluster_name", "cluster_id"),
+		define("state", "1 for the state that the node is in, and 0 for the others.", func(r reading, s series) {
+			for _, state := range []raftnode.State{raftnode.Waiting, raftnode.Learner, raftnode.Follower, raftnode.Leader, raftnode.Removed} {
+				s.flag(r.State == state, string(state))
+			}
+		}, "state"),
+		define("ready", "Whether the node is waiting for nothing.", func(r reading, s series) {
+			s.flag(r.Stopped == nil && r.WaitingFor == "")
+		}),
+		define("has_leader", "Whether the node knows a leader.", func(r reading, s series) {
+			s.flag(r.Leader != "")
+		}),
+		define("leader_changes_total", "Leaders that the node has seen elected, after its first.", func(r reading, s series) {
+			s.counter(r.Meters.LeaderChanges.Load())
+		}),
+		define("set_aside_bytes", "Size of the data that the node keeps from its earlier seats.", func(r reading, s series) {
+			var bytes int64
+			for _, aside := range r.SetAside {
+				bytes += aside.Bytes
+			}
+			s.gauge(float64(bytes))
+		}),
+	}
+}
+
+func logMetrics() []metric[reading] {
+	return []metric[reading]{
+		define("term", "The node's Raft term.", func(r reading, s series) {
+			s.gauge(float64(r.Term))
+		}),
+		define("applied_index", "Index of the last log entry that the node has applied.", func(r reading, s series) {
+			s.gauge(float64(r.Applied))
+		}),
+		define("commit_lag_entries", "Entries that the leader has committed and the node has not.", func(r reading, s series) {
+			s.gauge(float64(max(r.LeaderCommit, r.Commit) - r.Commit))
+		}),
+		define("apply_lag_entries", "Entries that the node has committed and not applied.", func(r reading, s series) {
+			s.gauge(float64(r.Commit - r.Applied))
+		}),
+		define("fsync_duration_seconds", "Time to append to the log and sync it.", func(r reading, s series) {
+			s.histogram(&r.Meters.Fsync)
+		}),
+		define("proposal_duration_seconds", "Time until a command made through the node is applied, or given up.", func(r reading, s series) {
+			s.histogram(&r.Meters.Proposal)
+		}),
+		define("proposals_abandoned_total", "Commands whose callers gave up before the outcome.", func(r reading, s series) {
+			s.counter(r.Meters.Abandoned.Load())
+		}),
+		define("slow_applies_total", "Log entries and commits that took over 100 ms to apply.", func(r reading, s series) {
+			s.counter(r.SlowApplies)
+		}),
+	}
+}
+
+func membershipMetrics() []metric[reading] {
+	return []metric[reading]{
+		define("failure_tolerance", "How many more voters can fail and leave a healthy majority.", func(r reading, s series) {
+			s.gauge(float64(r.Tolerance))
+		}),
+		define("members", "Members of the cluster.", func(r reading, s series) {
+			for _, role := range []membership.Role{membership.Voter, membership.Learner, membership.Observer} {
+				s.gauge(float64(r.count(role)), role.String())
+			}
+		}, "role"),
+		define("member_healthy", "Whether a voter or learner answers and has caught up. Only the leader has it.", func(r reading, s series) {
+			for _, m := range r.led() {
+				s.flag(m.Healthy, m.Name)
+			}
+		}, "member"),
+		define("member_lag_entries", "Committed entries that a voter or learner has yet to store. Only the leader has it.", func(r reading, s series) {
+			for _, m := range r.led() {
+				s.gauge(float64(m.Lag), m.Name)
+			}
+		}, "member"),
+		define("operations_running", "Membership operations that are running.", func(r reading, s series) {
+			s.gauge(float64(len(r.Operations)))
+		}),
+		define("oldest_blocked_operation_seconds", "How long the node has seen the oldest running operation wait.", func(r reading, s series) {
+			var oldest float64
+			for _, op := range r.Operations {
+				oldest = max(oldest, op.Age.Seconds())
+			}
+			s.gauge(oldest)
+		}),
+	}
+}
+
+// led returns the voters and learners, if this node leads them.
+func (r reading) led() []membership.Member {
+	if r.State != raftnode.Leader {
+		return nil
+	}
+	return r.Roster.Members
+}
+
+func leaseMetrics() []metric[reading] {
+	return []metric[reading]{
+		define("leases_live", "Leases that the node has not found to be past their deadline.", func(r reading, s series) {
+			s.gauge(float64(r.LiveLeases))
+		}),
+		define("leases_overdue", "Leases that are past their deadline and wait to be reaped.", func(r reading, s series) {
+			s.gauge(float64(r.OverdueLeases))
+		}),
+		define("leases_ended_total", "Leases that have ended, over the cluster's life.", func(r reading, s series) {
+			s.counter(r.ReapedLeases, "expired")
+			s.counter(r.RevokedLeases, "revoked")
+		}, "cause"),
+	}
+}

@@ -1,0 +1,99 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"path"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/quorate/quorate/raftnode"
+)
+
+// readyPatience bounds the round trip to the leader that shows a node to be ready.
+const readyPatience = 2 * time.Second
+
+// NewHandler returns a read-only handler for a node. It goes by the last element
+// of the path alone, so it can be mounted under any prefix that ends in a slash,
+// with or without [http.StripPrefix]:
+//
+//	/         the status page
+//	/livez    200, until the node has stopped; then 503 and the reason
+//	/readyz   200 if [raftnode.Node.Ready] holds now; else 503 and what it waits for
+//	/status   the JSON of "quorate status --json"
+//	/metrics  those of [NewCollector], the Go runtime and the process
+func NewHandler(node *raftnode.Node) http.Handler {
+	return routes{
+		"livez":   probe(func(context.Context) error { return node.Err() }),
+		"readyz":  probe(func(ctx context.Context) error { return nodeReady(ctx, node) }),
+		"status":  asJSON(func() json.Marshaler { return statusOf(node.Status()) }),
+		"metrics": exposition(NewCollector(node)),
+	}
+}
+
+// nodeReady is Ready, except that it does not wait for what is known to be missing.
+func nodeReady(ctx context.Context, node *raftnode.Node) error {
+	if err := node.Err(); err != nil {
+		return err
+	}
+	if missing := node.Status().WaitingFor; missing != "" {
+		return fmt.Errorf("not ready: waiting for %s", missing)
+	}
+	ctx, cancel := context.WithTimeout(ctx, readyPatience)
+	defer cancel()
+	return node.Ready(ctx)
+}
+
+// routes holds a handler for each last element of a path.
+type routes map[string]http.Handler
+
+func (rs routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	header.Set("Cache-Control", "no-store")
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Content-Security-Policy", "default-src 'none'")
+
+	dir, last := path.Split(r.URL.Path)
+	// The page always succeeds, so it must not answer a probe with a stray slash.
+	if base := path.Base(dir); last == "" && (base == "livez" || base == "readyz") {
+		last = base
+	}
+	switch handler := rs[last]; {
+	case handler == nil:
+		http.Error(w, "not found; there are /, /livez, /readyz, /status and /metrics", http.StatusNotFound)
+	case r.Method != http.MethodGet && r.Method != http.MethodHead:
+		header.Set("Allow", "GET, HEAD")
+		http.Error(w, "this is read-only; use the quorate command to change anything", http.StatusMethodNotAllowed)
+	default:
+		handler.ServeHTTP(w, r)
+	}
+}
+
+func probe(check func(context.Context) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if err := check(r.Context()); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+		fmt.Fprintln(w, "ok")
+	}
+}
+
+func asJSON(status func() json.Marshaler) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(status()) // Only the connection can fail.
+	}
+}
+
+func exposition(c prometheus.Collector) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(c, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+}

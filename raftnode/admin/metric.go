@@ -1,0 +1,75 @@
+package admin
+
+import (
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/quorate/quorate/raftnode/internal/replica"
+)
+
+// collector turns one reading of an R into the metrics of a table.
+type collector[R any] struct {
+	read    func() R
+	metrics []metric[R]
+}
+
+// metric is one name, and the way to its series.
+type metric[R any] struct {
+	desc    *prometheus.Desc
+	collect func(R, series)
+}
+
+func define[R any](name, help string, collect func(R, series), labels ...string) metric[R] {
+	return metric[R]{prometheus.NewDesc("quorate_"+name, help, labels, nil), collect}
+}
+
+func (c collector[R]) Describe(descs chan<- *prometheus.Desc) {
+	for _, m := range c.metrics {
+		descs <- m.desc
+	}
+}
+
+func (c collector[R]) Collect(out chan<- prometheus.Metric) {
+	reading := c.read()
+	for _, m := range c.metrics {
+		m.collect(reading, series{m.desc, out})
+	}
+}
+
+// series takes the values of one metric.
+type series struct {
+	desc *prometheus.Desc
+	out  chan<- prometheus.Metric
+}
+
+func (s series) gauge(value float64, labels ...string) {
+	for i, label := range labels {
+		labels[i] = strings.ToValidUTF8(label, "?")
+	}
+	s.send(prometheus.NewConstMetric(s.desc, prometheus.GaugeValue, value, labels...))
+}
+
+func (s series) flag(set bool, labels ...string) {
+	if set {
+		s.gauge(1, labels...)
+	} else {
+		s.gauge(0, labels...)
+	}
+}
+
+func (s series) counter(value uint64, labels ...string) {
+	s.send(prometheus.NewConstMetric(s.desc, prometheus.CounterValue, float64(value), labels...))
+}
+
+func (s series) histogram(h *replica.Histogram) {
+	count, sum, within := h.Read()
+	s.send(prometheus.NewConstHistogram(s.desc, count, sum, within))
+}
+
+func (s series) send(m prometheus.Metric, err error) {
+	if err != nil {
+		m = prometheus.NewInvalidMetric(s.desc, err)
+	}
+	s.out <- m
+}

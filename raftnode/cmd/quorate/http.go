@@ -1,0 +1,82 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/quorate/quorate/transport"
+)
+
+// httpPatience bounds each part of a request, so that no visitor holds on to a
+// connection.
+const httpPatience = 30 * time.Second
+
+// website is the flag --http, and the server that it asks for. Without the flag
+// its methods do nothing.
+type website struct {
+	address  string
+	listener net.Listener
+	server   *http.Server
+	serving  sync.WaitGroup
+}
+
+func (w *website) addFlag(flags *pflag.FlagSet) {
+	flags.StringVar(&w.address, "http", "", "serve the status page, probes and metrics at `HOST:PORT`, to anyone who can reach it")
+}
+
+// listen takes the port. It comes before anything is started, so that a mistake
+// in the flag founds or joins nothing.
+func (w *website) listen(ctx context.Context) error {
+	typed := strings.TrimSpace(w.address)
+	if typed == "" {
+		return nil
+	}
+	address, err := transport.ParseListen(typed)
+	if err != nil {
+		return usagef("--http: %v", err)
+	}
+	// The port that is assumed elsewhere is the node's own.
+	if _, _, err := net.SplitHostPort(typed); err != nil {
+		return usagef("--http: address %q: write HOST:PORT, such as 127.0.0.1:7480", typed)
+	}
+	if w.listener, err = new(net.ListenConfig).Listen(context.WithoutCancel(ctx), "tcp", address); err != nil {
+		return fmt.Errorf("--http: %w", err)
+	}
+	return nil
+}
+
+// serve answers requests until close.
+func (w *website) serve(handler http.Handler, log *slog.Logger) {
+	if w.listener == nil {
+		return
+	}
+	w.server = &http.Server{
+		Handler: handler, ReadTimeout: httpPatience, WriteTimeout: httpPatience, MaxHeaderBytes: 64 << 10,
+		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	}
+	log.Info("serving the status page", "url", "http://"+w.listener.Addr().String()+"/")
+	w.serving.Go(func() {
+		if err := w.server.Serve(w.listener); !errors.Is(err, http.ErrServerClosed) {
+			log.Error("the status page has stopped", "reason", err.Error())
+		}
+	})
+}
+
+func (w *website) close() {
+	switch {
+	case w.server != nil:
+		_ = w.server.Close()
+		w.serving.Wait()
+	case w.listener != nil:
+		_ = w.listener.Close()
+	}
+}

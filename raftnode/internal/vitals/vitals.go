@@ -1,0 +1,52 @@
+// Package vitals carries from a node to package admin what only admin needs, so
+// that none of it is exported.
+package vitals
+
+import (
+	"time"
+
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode/internal/replica"
+)
+
+// Vitals is what a node knows just now beyond its Status. Reading it touches
+// neither the disk nor the network.
+type Vitals struct {
+	Meters *replica.Meters
+	// History holds the latest samples, oldest first.
+	History []Sample
+
+	// HasState says that the node is on a seat and has the cluster's state.
+	// Without that, the rest is zero.
+	HasState bool
+	// Roster holds the voters and learners, and no observer.
+	Roster    membership.Roster
+	Tolerance int
+	// Operations holds those that are running, oldest first.
+	Operations []Operation
+	// LeaderCommit is the commit index that the leader last reported.
+	LeaderCommit  uint64
+	RevokedLeases uint64
+}
+
+// Operation is a running operation.
+type Operation struct {
+	membership.Status
+	// Age is how long this node has seen it run.
+	Age time.Duration
+}
+
+// Tap is embedded in a node, under a name that is not exported, to make the
+// node a [Source].
+type Tap struct{ read func() Vitals }
+
+// NewTap returns a Tap that calls read.
+func NewTap(read func() Vitals) Tap { return Tap{read} }
+
+func (t *Tap) vitals() Vitals { return t.read() }
+
+// Source is whatever embeds a [Tap].
+type Source interface{ vitals() Vitals }
+
+// Of reads a node's vitals.
+func Of(node Source) Vitals { return node.vitals() }
