@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -50,8 +52,12 @@ type Status struct {
 	WaitingFor string
 	// Warning says why the roster does not show the node's present name or
 	// address, if it does not, and names any seed that was in another cluster
-	// when the node started. The node works meanwhile.
+	// when the node started. It also tells of a certificate that is near its end,
+	// or of files that could not replace it. The node works meanwhile.
 	Warning string
+	// CertificateExpiry is when the node's certificate runs out, or a CA above it
+	// if that is sooner. It is zero without TLS.
+	CertificateExpiry time.Time
 
 	// Leader is the leader's name, or empty while none is known.
 	Leader string
@@ -95,6 +101,10 @@ func (n *Node) Status() Status {
 		Name: n.enroller.Claim.GetName(), Address: n.settings.Advertise, ID: cmp.Or(id.Member, n.settings.id),
 		Cluster: cluster.GetName(), Epoch: cluster.GetEpoch().GetNumber(),
 		State: Waiting, WaitingFor: cmp.Or(report.Waiting, "its data to load"), Warning: report.Warnings(),
+		CertificateExpiry: n.settings.TLS.Expiry(),
+	}
+	if warning := n.settings.TLS.Warning(); warning != "" {
+		s.Warning = strings.TrimPrefix(s.Warning+"; "+warning, "; ")
 	}
 	s.ClusterID, _ = uuid.FromBytes(cluster.GetId())
 	for _, aside := range n.store.Asides() {
@@ -179,6 +189,9 @@ func (s Status) encode(cluster *wire.Cluster) *wire.NodeStatus {
 		LastSlowApply: s.LastSlowApply,
 		LiveLeases:    uint64(s.LiveLeases), OverdueLeases: uint64(s.OverdueLeases),
 		UnloadedLeases: uint64(s.UnloadedLeases), ReapedLeases: s.ReapedLeases,
+	}
+	if !s.CertificateExpiry.IsZero() {
+		encoded.CertificateExpiry = s.CertificateExpiry.Unix()
 	}
 	if s.ID != uuid.Nil {
 		encoded.Id = s.ID[:]

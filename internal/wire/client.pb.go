@@ -299,8 +299,10 @@ type NodeStatus struct {
 	ReapedLeases   uint64                 `protobuf:"varint,17,opt,name=reaped_leases,json=reapedLeases,proto3" json:"reaped_leases,omitempty"`
 	UnloadedLeases uint64                 `protobuf:"varint,18,opt,name=unloaded_leases,json=unloadedLeases,proto3" json:"unloaded_leases,omitempty"`
 	LastSlowApply  string                 `protobuf:"bytes,19,opt,name=last_slow_apply,json=lastSlowApply,proto3" json:"last_slow_apply,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// In Unix seconds, or zero.
+	CertificateExpiry int64 `protobuf:"varint,20,opt,name=certificate_expiry,json=certificateExpiry,proto3" json:"certificate_expiry,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *NodeStatus) Reset() {
@@ -464,6 +466,13 @@ func (x *NodeStatus) GetLastSlowApply() string {
 		return x.LastSlowApply
 	}
 	return ""
+}
+
+func (x *NodeStatus) GetCertificateExpiry() int64 {
+	if x != nil {
+		return x.CertificateExpiry
+	}
+	return 0
 }
 
 type SetAside struct {
@@ -682,7 +691,7 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\x06Answer\x12\x16\n" +
 	"\x06result\x18\x01 \x01(\fR\x06result\x12$\n" +
 	"\x05error\x18\x02 \x01(\v2\x0e.quorate.ErrorR\x05error\"\x0f\n" +
-	"\rStatusRequest\"\xce\x04\n" +
+	"\rStatusRequest\"\xfd\x04\n" +
 	"\n" +
 	"NodeStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
@@ -706,7 +715,8 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\x0eoverdue_leases\x18\x10 \x01(\x04R\roverdueLeases\x12#\n" +
 	"\rreaped_leases\x18\x11 \x01(\x04R\freapedLeases\x12'\n" +
 	"\x0funloaded_leases\x18\x12 \x01(\x04R\x0eunloadedLeases\x12&\n" +
-	"\x0flast_slow_apply\x18\x13 \x01(\tR\rlastSlowApply\"4\n" +
+	"\x0flast_slow_apply\x18\x13 \x01(\tR\rlastSlowApply\x12-\n" +
+	"\x12certificate_expiry\x18\x14 \x01(\x03R\x11certificateExpiry\"4\n" +
 	"\bSetAside\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"\x0f\n" +

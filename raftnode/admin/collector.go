@@ -72,6 +72,11 @@ func nodeMetrics() []metric[reading] {
 		define("leader_changes_total", "Leaders that the node has seen elected, after its first.", func(r reading, s series) {
 			s.counter(r.Meters.LeaderChanges.Load())
 		}),
+		define("certificate_expiry_timestamp_seconds", "When the node's certificate, or a CA above it, runs out.", func(r reading, s series) {
+			if !r.CertificateExpiry.IsZero() {
+				s.gauge(float64(r.CertificateExpiry.Unix()))
+			}
+		}),
 		define("set_aside_bytes", "Size of the data that the node keeps from its earlier seats.", func(r reading, s series) {
 			var bytes int64
 			for _, aside := range r.SetAside {

@@ -11,7 +11,7 @@ import (
 func statusOf(s raftnode.Status) client.Status {
 	status := client.Status{
 		Name: s.Name, ID: s.ID, Address: s.Address, Cluster: s.Cluster, Epoch: s.Epoch,
-		State: string(s.State), WaitingFor: s.WaitingFor, Warning: s.Warning,
+		State: string(s.State), WaitingFor: s.WaitingFor, Warning: s.Warning, CertificateExpiry: s.CertificateExpiry.UTC(),
 		Leader: s.Leader, Term: s.Term, Commit: s.Commit, Applied: s.Applied,
 		Leases: uint64(s.Leases), LiveLeases: uint64(s.LiveLeases), OverdueLeases: uint64(s.OverdueLeases),
 		UnloadedLeases: uint64(s.UnloadedLeases), ReapedLeases: s.ReapedLeases,

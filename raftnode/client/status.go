@@ -38,6 +38,9 @@ type Status struct {
 	// and Warning what else an operator should know. Both are for people.
 	WaitingFor string `json:"waiting_for"`
 	Warning    string `json:"warning"`
+	// CertificateExpiry is when the node's certificate runs out. It is zero, and
+	// left out of the JSON, without TLS.
+	CertificateExpiry time.Time `json:"certificate_expiry,omitzero"`
 
 	// Leader is the leader's name, or empty if the node knows none.
 	Leader string `json:"leader"`
@@ -160,6 +163,9 @@ func decodeStatus(w *wire.NodeStatus) Status {
 		Leases: w.GetLeases(), SlowApplies: w.GetSlowApplies(), LastSlowApply: w.GetLastSlowApply(),
 		LiveLeases: w.GetLiveLeases(), OverdueLeases: w.GetOverdueLeases(),
 		UnloadedLeases: w.GetUnloadedLeases(), ReapedLeases: w.GetReapedLeases(),
+	}
+	if expiry := w.GetCertificateExpiry(); expiry != 0 {
+		s.CertificateExpiry = time.Unix(expiry, 0).UTC()
 	}
 	for _, aside := range w.GetSetAside() {
 		s.SetAside = append(s.SetAside, SetAside{Path: string(aside.GetPath()), Bytes: aside.GetBytes()})

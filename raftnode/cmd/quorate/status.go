@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/spf13/cobra"
@@ -47,6 +48,9 @@ func (r statusReport) lines() []string {
 		pairs = append(pairs,
 			[2]string{"log", fmt.Sprintf("term %d, committed %d, applied %d", r.Term, r.Commit, r.Applied)},
 			[2]string{"leases", fmt.Sprintf("%d (%d live, %d overdue); %d reaped so far", r.Leases, r.LiveLeases, r.OverdueLeases, r.ReapedLeases)})
+	}
+	if !r.CertificateExpiry.IsZero() {
+		pairs = append(pairs, [2]string{"certificate", "valid until " + r.CertificateExpiry.Format(time.RFC3339)})
 	}
 	if r.UnloadedLeases > 0 {
 		pairs = append(pairs, [2]string{"loading", fmt.Sprintf("%d leases to go; all are served meanwhile", r.UnloadedLeases)})
