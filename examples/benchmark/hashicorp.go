@@ -110,9 +110,7 @@ func (c *hashicorpCluster) start(n node) error {
 func (c *hashicorpCluster) leads(n node) bool { return c.nodes[n].State() == raft.Leader }
 
 func (c *hashicorpCluster) put(_ context.Context, n node, key string, value []byte) error {
-	command := make([]byte, 0, len(key)+1+len(value))
-	command = append(append(append(command, key...), 0), value...)
-	return c.nodes[n].Apply(command, 0).Error()
+	return c.nodes[n].Apply(setCommand(key, value), 0).Error()
 }
 
 func (c *hashicorpCluster) holds(_ context.Context, n node, key string) (bool, error) {

@@ -22,8 +22,10 @@ const (
 	learner        node = 3
 )
 
-// isLearner says whether args are those with which addLearner runs this program.
-func isLearner(args []string) bool { return len(args) == 4 && args[0] == learnerCommand }
+// isLearner says whether args are those with which this program is run as a learner.
+func isLearner(args []string) bool {
+	return len(args) == 4 && (args[0] == learnerCommand || args[0] == stateLearnerCommand)
+}
 
 // learnerReport is what the learner's process prints before it exits.
 type learnerReport struct {
@@ -47,20 +49,9 @@ func (t *leaseTrial) addLearner(ctx context.Context) error {
 	if _, err := members.Add(ctx, learner.String(), membership.AsLearner()); err != nil {
 		return err
 	}
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	var complaints bytes.Buffer
-	child := exec.CommandContext(ctx, self, learnerCommand, c.dir(learner), c.address(learner), c.address(t.leader)) //nolint:gosec // It is this program.
-	child.Stderr = &complaints
-	printed, err := child.Output()
 	var r learnerReport
-	if err == nil {
-		err = json.Unmarshal(printed, &r)
-	}
-	if err != nil {
-		return fmt.Errorf("%w: %s", err, &complaints)
+	if err := runChild(ctx, &r, learnerCommand, c.dir(learner), c.address(learner), c.address(t.leader)); err != nil {
+		return err
 	}
 	if r.Leases != t.size {
 		return fmt.Errorf("it has %d of %d leases", r.Leases, t.size)
@@ -78,6 +69,25 @@ func (t *leaseTrial) addLearner(ctx context.Context) error {
 		return err
 	}
 	return op.Wait(ctx)
+}
+
+// runChild runs this program again, and decodes the report that it prints.
+func runChild[R any](ctx context.Context, report *R, args ...string) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	var complaints bytes.Buffer
+	child := exec.CommandContext(ctx, self, args...) //nolint:gosec // It is this program.
+	child.Stderr = &complaints
+	printed, err := child.Output()
+	if err == nil {
+		err = json.Unmarshal(printed, report)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %s", err, &complaints)
+	}
+	return nil
 }
 
 // runLearner is the learner's process.
@@ -105,9 +115,12 @@ func awaitLoaded(ctx context.Context, n *raftnode.Node) error {
 
 // peakResident returns the most memory that this process has had resident, or
 // zero on a system that has no /proc.
-func peakResident() float64 {
+func peakResident() float64 { return residentMemory("VmHWM") }
+
+// residentMemory returns a figure of this process's status, in bytes, or zero.
+func residentMemory(field string) float64 {
 	status, _ := os.ReadFile("/proc/self/status")
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	_, rest, _ := strings.Cut(string(status), field+":")
 	var kib float64
 	if _, err := fmt.Sscan(rest, &kib); err != nil {
 		return 0

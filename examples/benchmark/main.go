@@ -8,6 +8,10 @@
 //
 //	go -C examples/benchmark run . leases
 //
+// So has a machine of gigabytes reaching a new learner, which state.go describes:
+//
+//	go -C examples/benchmark run . state
+//
 // Every system talks in plaintext. To see what mutual TLS costs:
 //
 //	go -C examples/benchmark run . -tls -systems quorate
@@ -32,8 +36,8 @@
 // reported and is not an error.
 //
 // What is inside the clock is written beside each kind of measurement, in
-// throughput.go, membership.go, failover.go and coldstart.go. How each system is
-// set up and driven is written in quorate.go, etcd.go and hashicorp.go.
+// throughput.go, machine.go, membership.go, failover.go and coldstart.go. How each
+// system is set up and driven is written in quorate.go, etcd.go and hashicorp.go.
 package main
 
 import (
@@ -87,6 +91,11 @@ func parseCommand(args []string) (func(context.Context) error, error) {
 	case len(args) > 0 && args[0] == "leases":
 		opts, err := parseLeaseFlags(args[1:], os.Stderr)
 		return func(ctx context.Context) error { return runLeases(ctx, opts, os.Stdout, os.Stderr) }, err
+	case len(args) > 0 && args[0] == "state":
+		opts, err := parseStateFlags(args[1:], os.Stderr)
+		return func(ctx context.Context) error { return runState(ctx, opts, os.Stdout, os.Stderr) }, err
+	case isLearner(args) && args[0] == stateLearnerCommand:
+		return func(ctx context.Context) error { return runStateLearner(ctx, args[1], args[2], args[3]) }, nil
 	case isLearner(args):
 		return func(ctx context.Context) error { return runLearner(ctx, args[1], args[2], args[3]) }, nil
 	}

@@ -17,10 +17,13 @@ type quorateCluster struct {
 	site
 	nodes [maxNodes]*raftnode.Node
 	tls   *auth.Credentials // Nil for plaintext.
+	// machines is filled by useMachine.
+	machines [maxNodes]raftnode.Machine
 }
 
 var _ interface {
 	granter
+	proposer
 	reconfigurer
 	stopper
 } = (*quorateCluster)(nil)
@@ -37,6 +40,7 @@ func (c *quorateCluster) start(ctx context.Context, nodes []node) error {
 	return together(nodes, func(n node) (err error) {
 		c.nodes[n], err = raftnode.Start(ctx, raftnode.Config{
 			Name: n.String(), Dir: c.dir(n), Listen: c.address(n), Seeds: seeds, Founders: names, TLS: c.tls,
+			Machine: c.machines[n],
 		})
 		return err
 	})

@@ -19,6 +19,16 @@ var rows = []row{
 		{"p50", seconds, target{}},
 		{"p99", seconds, target{atMost, 0.5, "etcd"}},
 	}},
+	{"proposals-512", "proposals to a map, 512 writers", proposals(512, false), []figure{
+		{"rate", perSecond, target{}},
+		{"p50", seconds, target{}},
+		{"p99", seconds, target{}},
+	}},
+	{"stored-512", "proposals to a stored map, 512 writers", proposals(512, true), []figure{
+		{"rate", perSecond, target{}},
+		{"p50", seconds, target{}},
+		{"p99", seconds, target{}},
+	}},
 	{"grants-512", "grants, 512 callers", grants(512), []figure{
 		{"rate", perSecond, target{atLeast, 7, "etcd"}},
 		{"p50", seconds, target{}},

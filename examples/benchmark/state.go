@@ -1,0 +1,249 @@
+package main
+
+// The command "state" has a large machine reach a new learner under constant
+// writes, at each of some sizes, and says how memory grows with the size:
+//
+//	go -C examples/benchmark run . state
+//
+// At the default rate the log gains in some seconds more than is normally kept of
+// it, so one snapshot is enough only if the leader keeps what the learner needs.
+//
+// The learner is a process of its own, so its peak is its own. The three voters
+// share this one, whose memory is sampled while the learner catches up.
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"math/rand/v2"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode"
+)
+
+const (
+	stateLearnerCommand = "state-learner"
+
+	// The state is made of records of this size, under one prefix. The writers
+	// keep setting others, under the workload's keys.
+	recordBytes  = 4 << 10
+	recordPrefix = "record/"
+	fillers      = 512
+	writers      = 64
+
+	// growthAllowed is how much more memory the largest state may take than the
+	// smallest. Caches fill up to their budget, so the smallest must be above it.
+	growthAllowed = 1.25
+)
+
+type stateOptions struct {
+	sizes []int // In MiB, ascending.
+	rate  int
+	dir   string
+}
+
+func parseStateFlags(args []string, usage io.Writer) (stateOptions, error) {
+	var opts stateOptions
+	flags := flag.NewFlagSet("benchmark state", flag.ContinueOnError)
+	flags.SetOutput(usage)
+	sizes := flags.String("sizes", "512,2048", "how large the machine's state is, in MiB")
+	flags.IntVar(&opts.rate, "rate", 2500, "how many writes of 4 KiB are offered each second while the learner catches up")
+	flags.StringVar(&opts.dir, "dir", os.TempDir(), "where to keep data, which takes up to six times the largest size")
+	if err := flags.Parse(args); err != nil {
+		return opts, err
+	}
+	for text := range strings.SplitSeq(*sizes, ",") {
+		size, err := strconv.Atoi(strings.TrimSpace(text))
+		if err != nil || size < 1 {
+			return opts, fmt.Errorf("-sizes has %q; give whole numbers of MiB", text)
+		}
+		opts.sizes = append(opts.sizes, size)
+	}
+	slices.Sort(opts.sizes)
+	if flags.NArg() > 0 || opts.rate < 1 || opts.rate > 1e6 {
+		return opts, errors.New("state takes only flags, and -rate must be from 1 to 1000000")
+	}
+	return opts, nil
+}
+
+// A transfer is what was seen of one learner's catching up.
+type transfer struct {
+	stateLearnerReport
+	writes int64
+	voters float64 // Their process's peak resident memory.
+}
+
+func runState(ctx context.Context, opts stateOptions, out, progress io.Writer) error {
+	r := newReport(out, progress)
+	r.line("%s, %s/%s, %d cores. Each figure is taken once.", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0))
+	var smallest transfer
+	for _, size := range opts.sizes {
+		r.line("\na machine of %s MiB reaches a new learner, under %s writes a second", grouped(size), grouped(opts.rate))
+		var seen transfer
+		err := system{name: subject, open: openQuorate}.use(ctx, opts.dir, "state", func(ctx context.Context, c cluster) (err error) {
+			seen, err = transferState(ctx, c.(*quorateCluster), r, size, opts.rate) //nolint:errcheck // It was just opened.
+			return err
+		})
+		if err != nil {
+			return fmt.Errorf("%d MiB: %w", size, err)
+		}
+		growth := target{atMost, growthAllowed, fmt.Sprintf("that at %s MiB", grouped(opts.sizes[0]))}
+		r.result("the learner is ready", showTime(seen.Ready), fmt.Sprintf("snapshots: %d", seen.Snapshots), "every record checked")
+		r.result("commands meanwhile", grouped(int(seen.writes)), "of 4 KiB each, but for a few of the cluster's own", "none failed")
+		r.result("the learner's peak memory", showBytes(seen.Resident), r.compare(seen.Resident, smallest.Resident, growth))
+		r.result("the three voters' peak memory", showBytes(seen.voters), r.compare(seen.voters, smallest.voters, growth))
+		if size == opts.sizes[0] {
+			smallest = seen
+		}
+	}
+	return nil
+}
+
+func transferState(ctx context.Context, c *quorateCluster, r *report, mebibytes, rate int) (seen transfer, err error) {
+	c.useMachine(true)
+	leader, err := establish(ctx, c)
+	if err != nil {
+		return seen, err
+	}
+	want, err := fillState(ctx, c, r, leader, mebibytes<<20/recordBytes)
+	if err != nil {
+		return seen, fmt.Errorf("filling: %w", err)
+	}
+	if _, err := c.nodes[leader].Members().Add(ctx, learner.String(), membership.AsLearner()); err != nil {
+		return seen, err
+	}
+
+	var before uint64
+	if err := c.nodes[leader].Read(ctx, func(v raftnode.View) error { before = v.Position(); return nil }); err != nil {
+		return seen, err
+	}
+
+	defer r.saying("the learner is catching up")()
+	debug.FreeOSMemory() // What the filling left is not the transfer's.
+	var over atomic.Bool
+	group, groupCtx := errgroup.WithContext(ctx)
+	for i := range writers {
+		group.Go(func() error {
+			// A thousand keys are written over and over, so the state keeps its size.
+			due := time.Now()
+			for w := newWorkload(i); !over.Load() && pause(groupCtx, time.Until(due)) == nil; due = due.Add(writers * time.Second / time.Duration(rate)) {
+				start := w.random.IntN(len(w.noise) - recordBytes)
+				if err := c.propose(groupCtx, leader, w.keys[start%1000], w.noise[start:start+recordBytes]); err != nil {
+					return fmt.Errorf("a write failed: %w", err)
+				}
+			}
+			return nil
+		})
+	}
+	group.Go(func() error {
+		for !over.Load() && pause(groupCtx, 20*time.Millisecond) == nil {
+			seen.voters = max(seen.voters, residentMemory("VmRSS"))
+		}
+		return nil
+	})
+	group.Go(func() error {
+		defer over.Store(true)
+		return runChild(groupCtx, &seen.stateLearnerReport, stateLearnerCommand, c.dir(learner), c.address(learner), c.address(leader))
+	})
+	if err := group.Wait(); err != nil {
+		return seen, err
+	}
+	seen.writes = int64(seen.Position - before)
+	if seen.Digest != want {
+		return seen, fmt.Errorf("the learner's records add up to %x, not %x", seen.Digest, want)
+	}
+	return seen, nil
+}
+
+// digest is summed over the records, in any order.
+func digest(key string, value []byte) uint64 {
+	return uint64(crc32.Update(crc32.ChecksumIEEE([]byte(key)), crc32.IEEETable, value))
+}
+
+// fillState proposes records of random bytes, and returns the sum of their digests.
+func fillState(ctx context.Context, c *quorateCluster, r *report, leader node, records int) (uint64, error) {
+	var next atomic.Int64
+	var sum atomic.Uint64
+	defer r.showing(func() string { return "filled " + showBytes(float64(next.Load()*recordBytes)) })()
+	group, ctx := errgroup.WithContext(ctx)
+	for filler := range fillers {
+		group.Go(func() error {
+			random, value := rand.NewChaCha8([32]byte{byte(filler), byte(filler >> 8)}), make([]byte, recordBytes)
+			for i := next.Add(1); i <= int64(records); i = next.Add(1) {
+				key := fmt.Sprintf("%s%09d", recordPrefix, i)
+				_, _ = random.Read(value) // It cannot fail.
+				if err := c.propose(ctx, leader, key, value); err != nil {
+					return err
+				}
+				sum.Add(digest(key, value))
+			}
+			return nil
+		})
+	}
+	err := group.Wait()
+	return sum.Load(), err
+}
+
+// stateLearnerReport is what the learner's process prints before it exits.
+type stateLearnerReport struct {
+	Ready time.Duration
+	// Position is how far it had applied by then.
+	Position  uint64
+	Snapshots int
+	// Resident is its peak resident memory until it was ready, or zero where the
+	// system does not say.
+	Resident float64
+	Digest   uint64
+}
+
+// countingMachine counts the snapshots that it is sent.
+type countingMachine struct {
+	storedMachine
+	snapshots atomic.Int64
+}
+
+func (m *countingMachine) Load(v raftnode.View) error {
+	if v.Position() > 0 {
+		m.snapshots.Add(1)
+	}
+	return nil
+}
+
+// runStateLearner is the learner's process.
+func runStateLearner(ctx context.Context, dir, address, seed string) (err error) {
+	machine, began := &countingMachine{}, time.Now()
+	n, err := raftnode.Start(ctx, raftnode.Config{Name: learner.String(), Dir: dir, Listen: address, Seeds: []string{seed}, Machine: machine})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, n.Close()) }()
+	if err := n.Ready(ctx); err != nil {
+		return err
+	}
+	r := stateLearnerReport{Ready: time.Since(began), Snapshots: int(machine.snapshots.Load()), Resident: peakResident()}
+	err = n.Read(ctx, func(v raftnode.View) error {
+		r.Position = v.Position()
+		for key, value := range v.Scan(recordPrefix) {
+			r.Digest += digest(key, value)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return json.NewEncoder(os.Stdout).Encode(r)
+}
