@@ -1,0 +1,120 @@
+package raftnode
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/archive"
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/storage"
+)
+
+// KeyValue is one key of an import.
+type KeyValue struct {
+	Key   string
+	Value []byte
+}
+
+// ImportConfig says what [Import] is to write. Each sequence may be nil. Its keys
+// must be in ascending order, as Go compares strings, with none repeated. An error
+// that it yields ends the import.
+type ImportConfig struct {
+	// Keys go to the key-value store, with no lease and at revision 1.
+	Keys iter.Seq2[KeyValue, error]
+
+	// Machine is the one that the cluster will run, if any. Import asks only for
+	// its name and version.
+	Machine Machine
+	// MachineKeys are its state, as if it had set them in a [Tx].
+	MachineKeys iter.Seq2[KeyValue, error]
+}
+
+// Import writes a backup that holds the given keys, to bring data in from another
+// store without a proposal for each. [Restore] it as a new cluster.
+//
+// It needs no cluster, and constant memory. A key or a value past the usual limits
+// matches [ErrLimit], and keys out of order [ErrInvalid]. After an error, what was
+// written is no backup, and Restore refuses it.
+func Import(ctx context.Context, w io.Writer, config ImportConfig) (BackupInfo, error) {
+	s := settings{Config: Config{Machine: config.Machine}}
+	var f faults
+	if s.checkMachine(&f); config.Machine == nil && config.MachineKeys != nil {
+		f.add("Machine", errors.New("it must be set, since MachineKeys is"))
+	}
+	if len(f) > 0 {
+		return BackupInfo{}, rsm.Errorf(ErrInvalid, "import: invalid configuration:\n%w", errors.Join(f...))
+	}
+	state := imported{config, &wire.Versions{Protocol: wire.Protocol, Machine: s.machineName, MachineVersion: s.machineVersion}}
+	size, err := archive.Write(writerWithin(ctx, w), &wire.BackupHeader{Index: 1, UnixTime: time.Now().Unix()}, state)
+	if err != nil {
+		return BackupInfo{}, fmt.Errorf("import: %w", err)
+	}
+	return BackupInfo{Index: 1, Bytes: size}, nil
+}
+
+// imported is a state with no roster, which the beginning of an epoch supplies.
+type imported struct {
+	config   ImportConfig
+	versions *wire.Versions
+}
+
+func (s imported) WriteTo(to io.Writer) (int64, error) {
+	return storage.WriteSnapshot(to, storage.Applied{Index: 1, Term: 1}, func(visit func(key, value []byte) bool) error {
+		versions, err := proto.Marshal(s.versions)
+		if err != nil || !visit(qualified(rsm.Core, []byte(rsm.VersionsKey)), versions) {
+			return err
+		}
+		if more, err := importKeys(rsm.KV, s.config.Keys, new(kv.Service).Imported, visit); !more {
+			return err
+		}
+		_, err = importKeys(rsm.Machine, s.config.MachineKeys, importedByMachine, visit)
+		return err
+	})
+}
+
+func qualified(service rsm.ServiceID, key []byte) []byte {
+	return append([]byte{byte(service)}, key...)
+}
+
+// importKeys visits a service's keys as it stores them, and reports whether to go on.
+func importKeys(
+	service rsm.ServiceID, keys iter.Seq2[KeyValue, error],
+	encode func(key, value []byte) (storedKey, storedValue []byte, err error), visit func(key, value []byte) bool,
+) (more bool, err error) {
+	if keys == nil {
+		return true, nil
+	}
+	first, previous := true, ""
+	for pair, err := range keys {
+		if err != nil {
+			return false, err
+		}
+		if !first && pair.Key <= previous {
+			return false, rsm.Errorf(ErrInvalid, "the %v key %.64q comes after %.64q; sort the keys, and give each once", service, pair.Key, previous)
+		}
+		key, value, err := encode([]byte(pair.Key), pair.Value)
+		if err != nil {
+			return false, fmt.Errorf("the %v key %.64q: %w", service, pair.Key, err)
+		}
+		if !visit(qualified(service, key), value) {
+			return false, nil
+		}
+		first, previous = false, pair.Key
+	}
+	return true, nil
+}
+
+func importedByMachine(key, value []byte) (storedKey, storedValue []byte, err error) {
+	if len(key) > kv.MaxKeyBytes || len(value) > kv.MaxValueBytes {
+		err = rsm.Errorf(ErrLimit, "the key has %d bytes and the value %d; the limits are 4 KiB and 1 MiB", len(key), len(value))
+	}
+	return key, value, err
+}
