@@ -53,7 +53,7 @@ func (s *state) noQuorum(h rsm.Health) string {
 			voters += " and of " + s.seatNames(config.Outgoing)
 		}
 		return "a leader, which takes a majority of the voters " + voters +
-			" (start those that are down; if their disks are lost, it takes a forced recovery, which this version does not have yet)"
+			" (start those that are down; if their disks are lost, it takes a forced recovery: see Recover, or quorate recover)"
 	}
 	for _, half := range [][]rsm.Seat{config.Voters, config.Outgoing} {
 		if len(half) > 0 && !majority(half, answering(h)) {

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -36,6 +35,7 @@ A backup may take longer than --timeout, as long as it never stalls for that lon
 			info, err = a.backUp(cmd.Context(), c, to)
 			return err
 		}
+		stdout, _ := a.stdout.(*os.File)
 		switch path := args[0]; {
 		case path == "":
 			return usagef(`FILE is empty; name a file, or "-" for standard output`)
@@ -44,7 +44,7 @@ A backup may take longer than --timeout, as long as it never stalls for that lon
 				return err
 			}
 			return a.print(backupReport(info))
-		case showsOnTerminal(a.stdout):
+		case isTerminal(stdout):
 			return usagef("a backup is not for a terminal; name a file, or redirect standard output")
 		}
 		if err := write(a.stdout); err != nil {
@@ -83,18 +83,8 @@ func (w watchedWriter) Write(p []byte) (int, error) {
 	return w.to.Write(p)
 }
 
-func showsOnTerminal(w io.Writer) bool {
-	file, ok := w.(*os.File)
-	if !ok {
-		return false
-	}
-	info, err := file.Stat()
-	null, _ := os.Stat(os.DevNull)
-	return err == nil && info.Mode()&os.ModeCharDevice != 0 && !os.SameFile(info, null)
-}
-
-// saveBackup durably makes path hold what write writes, or else leaves it as it
-// was. Only its owner may read it. A pipe or a device is simply written to.
+// saveBackup replaces a file with one that only its owner may read. A pipe or a
+// device is simply written to.
 func saveBackup(path string, write func(io.Writer) error) error {
 	switch info, err := os.Stat(path); {
 	case errors.Is(err, fs.ErrNotExist):
@@ -111,27 +101,7 @@ func saveBackup(path string, write func(io.Writer) error) error {
 		}
 		return errors.Join(write(file), file.Close())
 	}
-
-	draft, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.partial")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(draft.Name())
-	if err = write(draft); err == nil {
-		err = draft.Sync()
-	}
-	if err := errors.Join(err, draft.Close()); err != nil {
-		return err
-	}
-	// Windows cannot sync a directory.
-	if err := os.Rename(draft.Name(), path); err != nil || runtime.GOOS == "windows" {
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return writeWhole(path, 0o600, write)
 }
 
 type backupReport struct {

@@ -3,7 +3,6 @@
 package main
 
 import (
-	"io"
 	"os"
 	"os/exec"
 	"syscall"
@@ -15,20 +14,8 @@ var forwarded = []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, sys
 // it. On a terminal it stays in ours, since another group could not read from there.
 func confine(cmd *exec.Cmd) {
 	cmd.SysProcAttr = dieWithParent()
-	cmd.SysProcAttr.Setpgid = !isTerminal(cmd.Stdin)
-}
-
-func isTerminal(input io.Reader) bool {
-	file, ok := input.(*os.File)
-	if !ok {
-		return false
-	}
-	info, err := file.Stat()
-	if err != nil || info.Mode()&os.ModeCharDevice == 0 {
-		return false
-	}
-	null, err := os.Stat(os.DevNull)
-	return err != nil || !os.SameFile(info, null)
+	stdin, _ := cmd.Stdin.(*os.File)
+	cmd.SysProcAttr.Setpgid = !isTerminal(stdin)
 }
 
 // forward sends a signal. That fails only if nobody is left to get it.
