@@ -1,4 +1,5 @@
-// Package pki is a small certificate authority, for "quorate certs" and for tests.
+// Package pki is a small certificate authority, for "quorate certs" and for tests,
+// and reads PEM files as people leave them.
 package pki
 
 import (
@@ -73,7 +74,7 @@ func (p Pair) Encode() (certificate, key []byte, err error) {
 
 // Decode is the inverse of [Pair.Encode].
 func Decode(certificate, key []byte) (Pair, error) {
-	pair, err := tls.X509KeyPair(certificate, key)
+	pair, err := tls.X509KeyPair(Tidy(string(certificate)), Tidy(string(key)))
 	if err != nil {
 		return Pair{}, err
 	}

@@ -9,8 +9,7 @@ import (
 	"fmt"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/quorate/quorate/internal/pki"
 )
 
 const (
@@ -96,7 +95,7 @@ func findKey(text string) (*pem.Block, error) {
 // text. Unlike [pem.Decode] it passes over no damaged block: half of a bundle of
 // CAs must not be taken for the whole.
 func parsePEM(text string) ([]*pem.Block, error) {
-	rest := tidy(text)
+	rest := pki.Tidy(text)
 	begun, ended := bytes.Count(rest, []byte("-----BEGIN")), bytes.Count(rest, []byte("-----END"))
 	var blocks []*pem.Block
 	for {
@@ -118,20 +117,4 @@ func parsePEM(text string) ([]*pem.Block, error) {
 		return nil, errors.New("it is PEM inside base64; decode it with: base64 -d")
 	}
 	return nil, errors.New(`it has no "-----BEGIN" line; it must be PEM, not DER or PKCS #12`)
-}
-
-// tidy returns text as UTF-8 with plain line ends, less byte order marks, blank
-// lines, and the space around lines. It parts blocks that were joined end to end.
-func tidy(text string) []byte {
-	if decoded, _, err := transform.String(unicode.BOMOverride(transform.Nop), text); err == nil {
-		text = decoded
-	}
-	text = strings.NewReplacer("\r", "\n", "\ufeff", "\n", "----------BEGIN", "-----\n-----BEGIN").Replace(text)
-	var lines []string
-	for line := range strings.Lines(text) {
-		if line = strings.TrimSpace(line); line != "" {
-			lines = append(lines, line)
-		}
-	}
-	return []byte(strings.Join(lines, "\n"))
 }
