@@ -165,9 +165,10 @@ func Recover(ctx context.Context, dir string) (epoch NewEpoch, err error) {
 }
 
 // inNextEpoch returns id in an epoch that is yet to begin. The clock puts it
-// after any epoch that id has not heard of.
+// after any epoch that id has not heard of, even one that a script began within
+// the same second.
 func inNextEpoch(id storage.Identity, now time.Time) storage.Identity {
-	id.Epoch = max(id.Epoch+1, uint64(max(now.Unix(), 0)))
+	id.Epoch = max(id.Epoch+1, uint64(max(now.UnixMilli(), 0)))
 	id.EpochSalt = rand.Uint64() //nolint:gosec // It must only differ from the others.
 	id.EpochPending, id.Founding, id.Tombstone = true, nil, nil
 	return id
