@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -11,8 +12,8 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// Check lets through from a client only well-formed requests, cancellations
-// and policies.
+// Check lets through from a client only well-formed requests, cancellations,
+// policies and observers' commands.
 func (s *Service) Check(command []byte) error {
 	var c wire.MembershipCommand
 	if err := proto.Unmarshal(command, &c); err != nil {
@@ -25,6 +26,8 @@ func (s *Service) Check(command []byte) error {
 		return checkKey(kind.Cancel)
 	case *wire.MembershipCommand_Policy:
 		return decodePolicy(kind.Policy).check()
+	case *wire.MembershipCommand_Observer:
+		return checkObserverCommand(kind.Observer)
 	}
 	return rsm.Errorf(rsm.ErrInvalid, "a client may not send this kind of membership command, or this version does not know it")
 }
@@ -35,21 +38,42 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	if err := proto.Unmarshal(command, &c); err != nil {
 		return nil, fmt.Errorf("decode a membership command: %w", err)
 	}
-	old := s.working
-	e := old.edit(tx.Stamp().Index)
-	by := strings.ToValidUTF8(tx.Stamp().Caller(), "?")
+	o := s.observersIn(tx)
+	var result []byte
+	var err error
+	switch kind := c.GetKind().(type) {
+	case *wire.MembershipCommand_Observer:
+		var admission *wire.ObserverAdmission
+		if admission, err = o.apply(kind.Observer); err == nil {
+			result, err = proto.Marshal(admission)
+		}
+	case *wire.MembershipCommand_Pruning:
+		o.prune(kind.Pruning)
+	default:
+		result, err = s.applyEdit(o, &c)
+	}
+	// A fault in the state comes first, since it may be what caused a refusal.
+	return result, cmp.Or(o.err, err)
+}
+
+func callerOf(tx *rsm.Tx) string { return strings.ToValidUTF8(tx.Stamp().Caller(), "?") }
+
+// applyEdit runs a command that makes a new state of the servers.
+func (s *Service) applyEdit(o *observerTx, c *wire.MembershipCommand) ([]byte, error) {
+	tx, old := o.tx, s.working
+	e, by := old.edit(tx.Stamp().Index), callerOf(tx)
 
 	var refusal error
 	switch kind := c.GetKind().(type) {
 	case *wire.MembershipCommand_Request:
-		return s.applyRequest(tx, e, kind.Request, caller{name: by})
+		return s.applyRequest(o, e, kind.Request, caller{name: by})
 	case *wire.MembershipCommand_Cancel:
 		return s.applyCancel(tx, e, kind.Cancel, by)
 	case *wire.MembershipCommand_Advice:
 		if kind.Advice.GetRevision() != old.revision {
 			return nil, rsm.Rejectf(errStale, "membership has changed since the policy looked")
 		}
-		return s.applyRequest(tx, e, kind.Advice.GetRequest(), thePolicy)
+		return s.applyRequest(o, e, kind.Advice.GetRequest(), thePolicy)
 	case *wire.MembershipCommand_Policy:
 		e.policy = decodePolicy(kind.Policy)
 	case *wire.MembershipCommand_Admission:
@@ -58,6 +82,9 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 		}
 		if refusal = e.admit(kind.Admission); refusal == nil && e.version == old.version {
 			return nil, nil
+		}
+		if refusal == nil {
+			refusal = o.checkApart(e.state)
 		}
 	case *wire.MembershipCommand_Step:
 		if refusal = old.checkFresh(kind.Step); refusal == nil {
@@ -74,11 +101,11 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 
 var errUnknownKind = errors.New("the log holds a kind of membership command that this version does not know; upgrade this node")
 
-func (s *Service) applyRequest(tx *rsm.Tx, e *edit, r *wire.MembershipRequest, by caller) ([]byte, error) {
+func (s *Service) applyRequest(o *observerTx, e *edit, r *wire.MembershipRequest, by caller) ([]byte, error) {
 	if r.GetKind() < kindAdd || r.GetKind() > kindReassign {
 		return nil, errUnknownKind
 	}
-	op, err := findOperation(&tx.View, r.GetKey())
+	op, err := findOperation(o.view, r.GetKey())
 	if err != nil {
 		return nil, err
 	}
@@ -88,10 +115,16 @@ func (s *Service) applyRequest(tx *rsm.Tx, e *edit, r *wire.MembershipRequest, b
 		}
 		return proto.Marshal(op.status())
 	}
-	if err := e.submit(r, by); err != nil {
+	leaver, err := o.submit(e, r, by)
+	if err != nil {
 		return nil, rsm.Reject(err)
 	}
-	return s.commitOperation(tx, e, r.GetKey())
+	if leaver.exists() {
+		if err := o.remove(leaver, by.name, r.GetReason()); err != nil {
+			return nil, err
+		}
+	}
+	return s.commitOperation(o.tx, e, r.GetKey())
 }
 
 // checkRepeat refuses r, which has op's key, unless it asks for the same.
@@ -144,6 +177,13 @@ func (s *Service) Describe(command []byte) string {
 		return "set the policy"
 	case *wire.MembershipCommand_Admission:
 		return "admit " + quote(kind.Admission.GetClaim().GetName())
+	case *wire.MembershipCommand_Observer:
+		if join := kind.Observer.GetJoin(); join != nil {
+			return "admit the observer " + quote(join.GetClaim().GetName())
+		}
+		return "word from an observer"
+	case *wire.MembershipCommand_Pruning:
+		return fmt.Sprintf("prune %d observers", len(kind.Pruning.GetNameKeys()))
 	case *wire.MembershipCommand_Step:
 		return fmt.Sprintf("step from roster version %d", kind.Step.GetVersion())
 	}

@@ -27,11 +27,7 @@ func query[M any, P message[M]](ctx context.Context, conn rsm.Conn, q *wire.Memb
 	if err != nil {
 		return nil, err
 	}
-	var o readOptions
-	for _, option := range options {
-		option(&o)
-	}
-	answer, err := conn.Query(ctx, rsm.Query{Service: rsm.Membership, Body: body, Stale: o.stale})
+	answer, err := conn.Query(ctx, rsm.Query{Service: rsm.Membership, Body: body, Stale: readOptionsOf(options).stale})
 	if err != nil {
 		return nil, err
 	}

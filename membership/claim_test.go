@@ -10,6 +10,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease"
 )
 
 // renamed returns a machine's claim under another name.
@@ -212,7 +213,7 @@ func TestFoundingNeedsDistinctFounders(t *testing.T) {
 	c := newCluster(t, "a")
 	for _, founders := range [][]*wire.Claim{nil, {c.blank("a"), c.blank("A")}, {c.disks["a"], c.renamed("a", "b")}, {{Name: "a"}}} {
 		_, err := rsm.Begin(&rsmtest.State{}).Run(rsm.Membership, rsm.Stamp{Index: 1}, func(tx *rsm.Tx) ([]byte, error) {
-			return nil, NewService(c.latest, nil).Found(tx, &wire.Founding{Founders: founders})
+			return nil, NewService(c.latest, lease.NewService(), nil).Found(tx, &wire.Founding{Founders: founders})
 		})
 		if err == nil {
 			t.Errorf("a cluster was founded by %v", founders)

@@ -14,6 +14,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease"
 )
 
 var soak = flag.Bool("soak", false, "run the long sweeps")
@@ -35,6 +36,7 @@ type cluster struct {
 	t       tester
 	log     *rsmtest.Log
 	service *Service
+	leases  *lease.Service
 	// entries holds every command that was applied or rejected, for replay.
 	entries []recorded
 	// disks holds the claim of the disk that each machine now runs on.
@@ -82,9 +84,10 @@ func (r recorder) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 func newCluster(t tester, founders ...string) *cluster {
 	t.Helper()
 	c := &cluster{t: t, disks: map[string]*wire.Claim{}, ailing: map[rsm.Seat]ailment{}}
-	c.service = NewService(c.latest, nil)
+	c.leases = lease.NewService()
+	c.service = NewService(c.latest, c.leases, nil)
 	var err error
-	c.log, err = rsmtest.New(map[rsm.ServiceID]rsm.Service{rsm.Membership: recorder{c.service, c}})
+	c.log, err = rsmtest.New(map[rsm.ServiceID]rsm.Service{rsm.Membership: recorder{c.service, c}, rsm.Leases: c.leases})
 	c.must(err)
 	c.Manager = NewManager(conn{c.log, c})
 

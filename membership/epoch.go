@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/quorate/quorate/internal/rsm"
@@ -19,7 +20,16 @@ func (s *Service) StartOver(tx *rsm.Tx, c *wire.Claim, unixTime int64) error {
 	// No watcher must take a revision of the old epoch for one of the new.
 	e.revision = max(e.revision, tx.Stamp().Position)
 	e.startOver(c, unixTime)
-	return s.commit(tx, old, e)
+	// The one server left must have its name, even if an observer had it.
+	o := s.observersIn(tx)
+	for _, ref := range []*wire.MembershipRef{e.members[0].ref(), {Id: e.members[0].id[:]}} {
+		if namesake := o.find(ref); namesake.exists() {
+			if err := o.drop(namesake); err != nil {
+				return err
+			}
+		}
+	}
+	return cmp.Or(o.err, s.commit(tx, old, e))
 }
 
 func (e *edit) startOver(c *wire.Claim, unixTime int64) {

@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"cmp"
 	"context"
 	"iter"
 
@@ -18,23 +19,26 @@ const (
 	EventJoined EventType = "joined"
 	EventLeft   EventType = "left"
 	// EventChanged says that Event.Member has another role, name, address,
-	// zone, tags, protocol or disk. Its ID is the same.
+	// zone, tags, protocol, disk or lease. Its ID is the same.
 	EventChanged EventType = "changed"
 	// EventHealth says that Event.Member has been healthy, or has not, for
-	// half a second.
+	// half a second; or, of an observer, that its lease has ended or it is back.
 	EventHealth EventType = "health"
 	// EventLeader, EventJoint and EventGoal say that the field of that name in
 	// Event.Roster has changed.
 	EventLeader EventType = "leader"
 	EventJoint  EventType = "joint"
 	EventGoal   EventType = "goal"
+
+	// eventMoreRoster carries on an EventRoster that did not fit in one message.
+	eventMoreRoster EventType = "more"
 )
 
 // Event is a change of the roster.
 type Event struct {
 	Type EventType
-	// Roster always has its Version, Joint and Leader. It has Members only in
-	// an EventRoster, and Goal only in that and in an EventGoal.
+	// Roster always has its Version, Joint and Leader. It has Members and Observers
+	// only in an EventRoster, and Goal only in that and in an EventGoal.
 	Roster Roster
 	// Member is set if the event is about one.
 	Member Member
@@ -46,20 +50,29 @@ type Event struct {
 // It carries on by itself after a change of leader or of server. Where it cannot
 // tell every change, because the reader was too slow or the node was restored
 // from a snapshot, it yields the whole roster again.
-func (m *Manager) Watch(ctx context.Context) iter.Seq2[Event, error] {
+//
+// Of the options, only [ServersOnly] has a bearing on it.
+func (m *Manager) Watch(ctx context.Context, options ...ReadOption) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
 		position := &wire.MembershipWatch_Roster{Roster: &wire.MembershipPosition{}}
-		for batch, err := range watch[wire.MembershipEvents](ctx, m.conn, &wire.MembershipWatch{Kind: position}) {
+		request := &wire.MembershipWatch{Kind: position, ServersOnly: readOptionsOf(options).serversOnly}
+		var event Event
+		for batch, err := range watch[wire.MembershipEvents](ctx, m.conn, request) {
 			if err != nil {
 				yield(Event{}, err)
 				return
 			}
 			for _, e := range batch.GetEvents() {
-				if !yield(Event{EventType(e.GetType()), decodeRoster(e.GetRoster()), decodeMember(e.GetMember())}, nil) {
+				if kind := EventType(e.GetType()); kind == eventMoreRoster {
+					event.Roster.Members = append(event.Roster.Members, decodeRoster(e.GetRoster()).Members...)
+				} else {
+					event = Event{kind, decodeRoster(e.GetRoster()), decodeMember(e.GetMember())}
+				}
+				if batch.GetPosition() != nil && !yield(event, nil) {
 					return
 				}
 			}
-			position.Roster = batch.GetPosition()
+			position.Roster = cmp.Or(batch.GetPosition(), position.Roster)
 		}
 	}
 }

@@ -1,7 +1,9 @@
 package membership
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -20,7 +22,8 @@ const (
 	blockerDebounce = 100 * time.Millisecond
 )
 
-// Watch streams the changes of the roster, or of one operation.
+// Watch streams the changes of the roster or of one operation, or the probes of an
+// observer.
 func (s *Service) Watch(ctx context.Context, request []byte, send func([]byte) error) error {
 	var w wire.MembershipWatch
 	if err := proto.Unmarshal(request, &w); err != nil {
@@ -37,7 +40,9 @@ func (s *Service) Watch(ctx context.Context, request []byte, send func([]byte) e
 	case *wire.MembershipWatch_Operation:
 		return s.watchOperation(ctx, kind.Operation, sendMessage)
 	case *wire.MembershipWatch_Roster:
-		return s.watchRoster(ctx, kind.Roster, sendMessage)
+		return s.watchRoster(ctx, &w, sendMessage)
+	case *wire.MembershipWatch_Observer:
+		return s.attend(ctx, kind.Observer, sendMessage)
 	}
 	return rsm.Errorf(rsm.ErrInvalid, "this version does not know that kind of membership watch")
 }
@@ -92,22 +97,28 @@ func await(ctx context.Context, changed, observed <-chan struct{}, due time.Time
 	return ctx.Err()
 }
 
-func (s *Service) watchRoster(ctx context.Context, from *wire.MembershipPosition, send func(proto.Message) error) error {
-	f := s.resume(from)
+func (s *Service) watchRoster(ctx context.Context, w *wire.MembershipWatch, send func(proto.Message) error) error {
+	f, signal := s.resume(w.GetRoster()), &s.anyChanged
+	if f.serversOnly = w.GetServersOnly(); f.serversOnly {
+		signal = &s.changed
+	}
 	for {
-		changed := s.changed.Changed()
+		changed := signal.Changed()
 		health, observed := s.health()
-		next, follows := s.after(f.told)
+		n := s.newsFor(f)
 		var due time.Time
 		switch {
-		case next != nil && next.version == 0:
+		case n.next != nil && n.next.version == 0:
 			// A node without any state has no roster to tell, not an empty one.
-			next = nil
-		case !follows:
-			f.restart(next, health)
-		case next != nil:
-			f.advance(next, health)
+			n = news{}
+		case n.whole:
+			if err := f.restart(n, health, send); err != nil {
+				return err
+			}
+		case n.next != nil:
+			f.advance(n.next, health)
 		default:
+			f.advanceObservers(n.changes)
 			due = f.observe(health, time.Now())
 		}
 		if len(f.events) > 0 {
@@ -115,7 +126,7 @@ func (s *Service) watchRoster(ctx context.Context, from *wire.MembershipPosition
 				return err
 			}
 		}
-		if next != nil && ctx.Err() == nil {
+		if (n.next != nil || len(n.changes) > 0) && ctx.Err() == nil {
 			continue
 		}
 		if err := await(ctx, changed, observed, due); err != nil {
@@ -126,7 +137,10 @@ func (s *Service) watchRoster(ctx context.Context, from *wire.MembershipPosition
 
 // resume returns a feed that goes on from a position, if history reaches it.
 func (s *Service) resume(from *wire.MembershipPosition) *feed {
-	f := &feed{leader: from.GetLeader(), healthy: map[uuid.UUID]bool{}, doubted: map[uuid.UUID]time.Time{}}
+	f := &feed{
+		observers: observerMark{version: from.GetObserversVersion(), position: from.GetObserversPosition()},
+		leader:    from.GetLeader(), healthy: map[uuid.UUID]bool{}, doubted: map[uuid.UUID]time.Time{},
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, past := range s.history {
@@ -140,25 +154,55 @@ func (s *Service) resume(from *wire.MembershipPosition) *feed {
 	return f
 }
 
-// after returns the state that follows told, or nil if there is none yet. If
-// told is not in the history, it returns the latest state and false.
-func (s *Service) after(told *state) (next *state, follows bool) {
+// news is what a feed is to tell next: the whole roster, or else some changes of
+// observers, or else the next state of the servers, or nothing.
+type news struct {
+	next    *state
+	changes []observerChange
+
+	// whole says that history does not reach what the feed has told. Next is
+	// then the latest state, and the rest is the observers as of that moment.
+	whole     bool
+	mark      observerMark
+	observers []observer
+}
+
+// maxChangesSent keeps a message of changes well under the limit on its size.
+const maxChangesSent = 128
+
+func (s *Service) newsFor(f *feed) news {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch i := slices.Index(s.history, told); i {
-	case -1:
-		return s.history[len(s.history)-1], false
-	case len(s.history) - 1:
-		return nil, true
-	default:
-		return s.history[i+1], true
+	changes, follows := s.census.since(f.observers)
+	if f.serversOnly {
+		changes, follows = nil, true
 	}
+	i, last := slices.Index(s.history, f.told), len(s.history)-1
+	if i < 0 || !follows {
+		n := news{next: s.history[last], whole: true, mark: s.census.mark()}
+		if !f.serversOnly {
+			n.observers = slices.AppendSeq(make([]observer, 0, len(s.census.byKey)), maps.Values(s.census.byKey))
+		}
+		return n
+	}
+	changes = changes[:min(len(changes), maxChangesSent)]
+	if later := slices.IndexFunc(changes, func(c observerChange) bool { return c.revision > f.told.revision }); later >= 0 {
+		changes = changes[:later]
+	}
+	if len(changes) > 0 || i == last {
+		return news{changes: changes}
+	}
+	return news{next: s.history[i+1]}
 }
 
 // feed is what one watcher of the roster has been told. It holds one state and
-// the events of one command, however far behind the watcher is.
+// the events of one message, however far behind the watcher is.
 type feed struct {
-	told    *state
+	told *state
+	// observers stays zero for a watcher of the servers only.
+	observers   observerMark
+	serversOnly bool
+
 	leader  string
 	healthy map[uuid.UUID]bool
 	// doubted says since when a member's health has not been as told.
@@ -166,15 +210,43 @@ type feed struct {
 	events  []*wire.MembershipEvent
 }
 
-func (f *feed) restart(s *state, h rsm.Health) {
-	roster := s.roster(h)
-	f.told, f.leader = s, roster.GetLeader()
+// restart tells the whole roster. It sends all but its last page.
+func (f *feed) restart(n news, h rsm.Health, send func(proto.Message) error) error {
+	roster := n.next.roster(h)
+	f.told, f.leader = n.next, roster.GetLeader()
 	clear(f.healthy)
 	clear(f.doubted)
 	for _, m := range roster.GetMembers() {
 		f.healthy[asID(m.GetId())] = m.GetHealthy()
 	}
-	f.events = append(f.events, &wire.MembershipEvent{Type: string(EventRoster), Roster: roster})
+	if !f.serversOnly {
+		f.observers = n.mark
+	}
+	roster.Version, roster.Observers = roster.GetVersion()+f.observers.version, n.mark.count
+
+	slices.SortFunc(n.observers, func(a, b observer) int { return cmp.Compare(a.key(), b.key()) })
+	page, size := &wire.MembershipEvent{Type: string(EventRoster), Roster: roster}, 0
+	for _, o := range n.observers {
+		if size >= pageBytes {
+			if err := send(&wire.MembershipEvents{Events: []*wire.MembershipEvent{page}}); err != nil {
+				return err
+			}
+			page, size = &wire.MembershipEvent{Type: string(eventMoreRoster), Roster: &wire.MembershipRoster{}}, 0
+		}
+		shown := o.shown()
+		page.Roster.Members, size = append(page.Roster.Members, shown), size+proto.Size(shown)
+	}
+	f.events = append(f.events, page)
+	return nil
+}
+
+func (f *feed) advanceObservers(changes []observerChange) {
+	for _, c := range changes {
+		f.observers = c.after
+		for _, kind := range c.events {
+			f.emit(kind).Member = c.subject().shown()
+		}
+	}
 }
 
 func (f *feed) advance(next *state, h rsm.Health) {
@@ -225,6 +297,7 @@ func (f *feed) observe(h rsm.Health, now time.Time) (due time.Time) {
 
 func (f *feed) emit(kind EventType) *wire.MembershipEvent {
 	event := &wire.MembershipEvent{Type: string(kind), Roster: f.told.summary(f.leader)}
+	event.Roster.Version += f.observers.version
 	f.events = append(f.events, event)
 	return event
 }
@@ -237,7 +310,10 @@ func (f *feed) emitMember(kind EventType, m *member, h rsm.Health) {
 
 // flush returns the events so far, with the position to resume from after them.
 func (f *feed) flush() *wire.MembershipEvents {
-	position := &wire.MembershipPosition{Revision: f.told.revision, Index: f.told.index, Leader: f.leader}
+	position := &wire.MembershipPosition{
+		Revision: f.told.revision, Index: f.told.index, Leader: f.leader,
+		ObserversVersion: f.observers.version, ObserversPosition: f.observers.position,
+	}
 	for _, m := range f.told.members {
 		if m.seated() && f.healthy[m.id] {
 			position.Healthy = append(position.Healthy, m.id[:])

@@ -49,6 +49,7 @@ func sampleRequests(t tester) (requests []*wire.MembershipRequest) {
 func FuzzCheckThenApply(f *testing.F) {
 	cancel := encoded(f, &wire.MembershipCommand{Kind: &wire.MembershipCommand_Cancel{Cancel: "running"}})
 	f.Add(cancel, encoded(f, &wire.MembershipCommand{Kind: &wire.MembershipCommand_Policy{Policy: Policy{Voters: 1}.encode()}}))
+	f.Add(encoded(f, joinCommand(newJoin("e"))), encoded(f, joinCommand(newJoin("E"))))
 	for _, r := range sampleRequests(f) {
 		f.Add(encoded(f, &wire.MembershipCommand{Kind: &wire.MembershipCommand_Request{Request: r}}), cancel)
 	}
@@ -87,7 +88,7 @@ func FuzzReads(f *testing.F) {
 		before := memory(c.service)
 		ctx, stop := context.WithCancel(t.Context())
 		stop()
-		_, queryErr := c.service.Query(nil, request)
+		_, queryErr := c.service.Query(rsm.NewView(c.log.State(), rsm.Membership, 0), request)
 		watchErr := c.service.Watch(ctx, request, func([]byte) error { return nil })
 		if memory(c.service) != before {
 			t.Errorf("a read changed the state (%v, %v)", queryErr, watchErr)
@@ -102,6 +103,7 @@ func TestClientsCannotSpeakForMembersOrTheLeader(t *testing.T) {
 		{},
 		{Kind: &wire.MembershipCommand_Admission{Admission: &wire.MembershipAdmission{Claim: c.blank("b")}}},
 		{Kind: &wire.MembershipCommand_Step{Step: &wire.MembershipStep{}}},
+		{Kind: &wire.MembershipCommand_Pruning{Pruning: &wire.ObserverPruning{}}},
 		{Kind: &wire.MembershipCommand_Advice{Advice: &wire.MembershipAdvice{Request: reassign}}},
 		{Kind: &wire.MembershipCommand_Request{Request: reassign}},
 	} {

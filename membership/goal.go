@@ -26,13 +26,17 @@ type draft struct {
 	changed bool
 }
 
-// submit starts the operation that r asks for, whose key must be new.
-func (e *edit) submit(r *wire.MembershipRequest, by caller) error {
+func (e *edit) newOperation(r *wire.MembershipRequest, by caller) *operation {
 	e.lastOperation++
-	d := &draft{edit: e, op: &operation{
+	return &operation{
 		key: r.GetKey(), number: e.lastOperation, kind: r.GetKind(), digest: digest(r), request: describe(r),
 		by: by.name, reason: r.GetReason(), byPolicy: by.policy, state: Running,
-	}}
+	}
+}
+
+// submit starts the operation that r asks for, whose key must be new.
+func (e *edit) submit(r *wire.MembershipRequest, by caller) error {
+	d := &draft{edit: e, op: e.newOperation(r, by)}
 	var err error
 	switch r.GetKind() {
 	case kindAdd:

@@ -45,6 +45,24 @@ func (s *Service) report(old *state, e *edit) {
 	}
 }
 
+// reportObserver is report for a change of one observer.
+func (s *Service) reportObserver(c observerChange) {
+	if !s.leading.Load() {
+		return
+	}
+	for _, event := range c.events {
+		what := string(event)
+		switch {
+		case event != EventHealth:
+		case c.is.up():
+			what = "is back"
+		default:
+			what = "is down"
+		}
+		s.log.Info("observer "+what, "name", c.subject().name())
+	}
+}
+
 // difference says in words how a seated member has changed.
 func difference(was, is *member) string {
 	a, b := was.shown(rsm.Health{}), is.shown(rsm.Health{})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -13,10 +14,16 @@ import (
 )
 
 // Lead runs the planner and the policy at every change of the state or of
-// health, until the term ends.
+// health, and prunes the observers, until the term ends.
 func (s *Service) Lead(ctx context.Context, term rsm.Term) error {
 	s.leading.Store(true)
 	defer s.leading.Store(false)
+	ctx, stop := context.WithCancel(ctx)
+	var pruning sync.WaitGroup
+	pruning.Go(func() { s.pruneObservers(ctx, term) })
+	defer pruning.Wait()
+	defer stop()
+
 	l, absent := &leader{term: term}, absentees{}
 	for ctx.Err() == nil {
 		applied, changed := s.applied()

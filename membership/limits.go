@@ -8,8 +8,9 @@ import (
 )
 
 const (
-	maxVoters   = 9
-	maxLearners = 32
+	maxVoters    = 9
+	maxLearners  = 32
+	maxObservers = 100_000
 	// maxSeated leaves room for every member and for its replacement.
 	maxSeated = 2 * (maxVoters + maxLearners)
 

@@ -24,12 +24,14 @@ type Manager struct{ conn rsm.Conn }
 func NewManager(conn rsm.Conn) *Manager { return &Manager{conn: conn} }
 
 // Add asks for name to be a voter, or with [AsLearner] a learner. It never
-// demotes. The machine may be started before or after.
+// demotes. The machine may be started before or after. An observer's name is refused
+// with [ErrNameTaken], here and in every request but Remove.
 func (m *Manager) Add(ctx context.Context, name string, options ...Option) (*Operation, error) {
 	return m.start(ctx, kindAdd, []string{name}, nil, options)
 }
 
-// Remove asks for name to leave, whether or not it is running.
+// Remove asks for name to leave, whether or not it is running. An observer is
+// removed at once: its lease ends, with all that hangs on it, and its process stops.
 func (m *Manager) Remove(ctx context.Context, name string, options ...Option) (*Operation, error) {
 	return m.start(ctx, kindRemove, []string{name}, nil, options)
 }
@@ -165,10 +167,25 @@ func (m *Manager) Operations(ctx context.Context, options ...ReadOption) ([]Stat
 	}
 }
 
-// List returns the roster.
+// List returns the roster. Past a megabyte of observers it fetches them in pages,
+// each as of its own moment, and one that is renamed meanwhile may be missed or
+// listed twice. The first event of a [Manager.Watch] is always of one moment.
 func (m *Manager) List(ctx context.Context, options ...ReadOption) (Roster, error) {
-	roster, err := query[wire.MembershipRoster](ctx, m.conn, &wire.MembershipQuery{Kind: &wire.MembershipQuery_Roster{Roster: true}}, options)
-	return decodeRoster(roster), err
+	q := &wire.MembershipQuery{Kind: &wire.MembershipQuery_EveryoneAfter{}}
+	if readOptionsOf(options).serversOnly {
+		q.Kind = &wire.MembershipQuery_Roster{Roster: true}
+	}
+	page, err := query[wire.MembershipRoster](ctx, m.conn, q, options)
+	roster := decodeRoster(page)
+	for err == nil && page.GetMoreAfter() != "" {
+		q.Kind = &wire.MembershipQuery_EveryoneAfter{EveryoneAfter: page.GetMoreAfter()}
+		page, err = query[wire.MembershipRoster](ctx, m.conn, q, options)
+		roster.Members = append(roster.Members, decodeRoster(page).Members...)
+	}
+	if err != nil {
+		return Roster{}, err
+	}
+	return roster, nil
 }
 
 // Transfer returns once the named voter leads, which it may do already.

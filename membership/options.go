@@ -31,8 +31,19 @@ func DryRun() Option { return func(o *options) { o.dryRun = true } }
 // ReadOption adjusts a read.
 type ReadOption func(*readOptions)
 
-type readOptions struct{ stale bool }
+type readOptions struct{ stale, serversOnly bool }
+
+func readOptionsOf(options []ReadOption) (o readOptions) {
+	for _, option := range options {
+		option(&o)
+	}
+	return o
+}
 
 // Stale answers from what one node has applied, which needs no leader and may
 // be out of date. Other reads see every change that was acknowledged before.
 func Stale() ReadOption { return func(o *readOptions) { o.stale = true } }
+
+// ServersOnly leaves the observers out of [Manager.List] and [Manager.Watch], which
+// then cost the same however many there are.
+func ServersOnly() ReadOption { return func(o *readOptions) { o.serversOnly = true } }

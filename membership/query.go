@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,37 +12,53 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// Query answers from the published state, which is never behind an
-// acknowledged command.
-func (s *Service) Query(_ *rsm.View, query []byte) ([]byte, error) {
+// Query answers of the servers from the published state, which is never behind an
+// acknowledged command, and of the observers from view.
+func (s *Service) Query(view *rsm.View, query []byte) ([]byte, error) {
 	var q wire.MembershipQuery
 	if err := proto.Unmarshal(query, &q); err != nil {
 		return nil, rsm.Errorf(rsm.ErrInvalid, "the membership query does not decode: %w", err)
 	}
-	answer, err := s.answer(&q)
-	if err != nil {
+	o := &observers{view: view}
+	answer, err := s.answer(&q, o)
+	if err = cmp.Or(o.err, err); err != nil {
 		return nil, err
 	}
 	return proto.Marshal(answer)
 }
 
-func (s *Service) answer(q *wire.MembershipQuery) (proto.Message, error) {
+func (s *Service) answer(q *wire.MembershipQuery, o *observers) (proto.Message, error) {
 	applied, _ := s.applied()
 	health, _ := s.health()
 	switch kind := q.GetKind().(type) {
 	case *wire.MembershipQuery_Roster:
-		return applied.roster(health), nil
+		roster := applied.roster(health)
+		roster.Observers = o.header().GetCount()
+		return roster, nil
+	case *wire.MembershipQuery_EveryoneAfter:
+		roster := &wire.MembershipRoster{}
+		if kind.EveryoneAfter == "" {
+			roster = applied.roster(health)
+			header := o.header()
+			roster.Version, roster.Observers = roster.GetVersion()+header.GetVersion(), header.GetCount()
+		}
+		o.page(roster, kind.EveryoneAfter)
+		return roster, nil
 	case *wire.MembershipQuery_Operation:
 		return s.status(kind.Operation, health)
 	case *wire.MembershipQuery_OperationsAfter:
 		return s.statuses(kind.OperationsAfter, health), nil
 	case *wire.MembershipQuery_DryRun:
-		return s.dryRun(kind.DryRun, health)
+		return s.dryRun(kind.DryRun, health, o)
 	case *wire.MembershipQuery_Policy:
 		return applied.policy.encode(), nil
 	case *wire.MembershipQuery_CanStop:
-		return applied.canStop(kind.CanStop.GetMembers(), health)
+		servers := slices.DeleteFunc(kind.CanStop.GetMembers(), func(ref *wire.MembershipRef) bool { return o.find(ref).exists() })
+		return applied.canStop(servers, health)
 	case *wire.MembershipQuery_Voter:
+		if found := o.find(kind.Voter); found.exists() {
+			return nil, rsm.Errorf(rsm.ErrInvalid, "%s is an observer, so it cannot lead", quote(found.name()))
+		}
 		return applied.findVoter(kind.Voter)
 	}
 	return nil, rsm.Errorf(rsm.ErrInvalid, "this version does not know that kind of membership query")
@@ -87,7 +104,7 @@ func (s *Service) statuses(after uint64, h rsm.Health) *wire.MembershipStatuses 
 }
 
 // dryRun makes the request's edit, and throws it away.
-func (s *Service) dryRun(r *wire.MembershipRequest, h rsm.Health) (*wire.MembershipStatus, error) {
+func (s *Service) dryRun(r *wire.MembershipRequest, h rsm.Health, o *observers) (*wire.MembershipStatus, error) {
 	if err := checkRequest(r); err != nil {
 		return nil, err
 	}
@@ -96,11 +113,15 @@ func (s *Service) dryRun(r *wire.MembershipRequest, h rsm.Health) (*wire.Members
 		return applied.status(op, h), op.checkRepeat(r)
 	}
 	e := applied.edit(applied.index)
-	if err := e.submit(r, caller{}); err != nil {
+	leaver, err := o.submit(e, r, caller{})
+	if err != nil {
 		return nil, err
 	}
 	status := e.status(e.latest(r.GetKey()), h)
 	status.Effects = e.effects(applied)
+	if leaver.exists() {
+		status.Effects = append(status.Effects, "the observer "+quote(leaver.name())+" leaves, and its lease ends")
+	}
 	return status, nil
 }
 

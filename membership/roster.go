@@ -8,20 +8,27 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease"
 )
 
 // Roster is who is in the cluster, and who should be.
 type Roster struct {
-	// Version grows with every change of the members, other than their health.
+	// Version grows with every change of the members, other than the health of
+	// a server. Under [ServersOnly] it counts only the changes of servers.
 	Version uint64
 	// Joint says that a change of voters is half made: the old voters and the
 	// new must both agree, and both are listed as voters.
 	Joint bool
 	// Leader is the leader's name, or "" if the answering node knows none.
 	Leader string
-	// Members and Goal are in the order of their names' keys.
+	// Members holds the servers and then the observers. Each, and Goal, is in the
+	// order of the names' keys.
 	Members []Member
-	Goal    []Target
+	// Goal says nothing of observers, which come and go by themselves.
+	Goal []Target
+	// Observers counts the observers, those that are down included, whether or
+	// not they are in Members.
+	Observers int
 }
 
 // Member is one machine.
@@ -29,8 +36,9 @@ type Member struct {
 	// Name is spelled as the machine last gave it.
 	Name string
 	// ID survives restarts, renames, moves and the loss of the disk.
-	ID      uuid.UUID
-	Role    Role
+	ID   uuid.UUID
+	Role Role
+	// Address is empty for an observer, which nobody dials.
 	Address string
 	Zone    string
 	Tags    map[string]string
@@ -40,13 +48,15 @@ type Member struct {
 	// Protocol are the new one's; a voter's health is that of whichever disk
 	// holds its vote.
 	ChangingDisk bool
+	// Lease is the lease that an observer lives on, or zero while it is down.
+	Lease lease.ID
 
-	// Healthy says that the member answers the leader and has caught up.
-	// Without a leader, no member is known to be.
+	// Healthy says that a server answers the leader and has caught up; without a
+	// leader, none is known to. Of an observer it says that it has a lease.
 	Healthy bool
-	// Lag is how many committed entries the member has yet to store.
+	// Lag is how many committed entries a server has yet to store.
 	Lag uint64
-	// LastContact is how long ago the leader heard from it, or was elected.
+	// LastContact is how long ago the leader heard from a server, or was elected.
 	LastContact time.Duration
 }
 
@@ -111,7 +121,7 @@ func (m *member) acting() *seat {
 }
 
 func decodeRoster(w *wire.MembershipRoster) Roster {
-	r := Roster{Version: w.GetVersion(), Joint: w.GetJoint(), Leader: w.GetLeader()}
+	r := Roster{Version: w.GetVersion(), Joint: w.GetJoint(), Leader: w.GetLeader(), Observers: int(w.GetObservers())}
 	for _, m := range w.GetMembers() {
 		r.Members = append(r.Members, decodeMember(m))
 	}
@@ -124,7 +134,7 @@ func decodeRoster(w *wire.MembershipRoster) Roster {
 func decodeMember(w *wire.MembershipMember) Member {
 	m := Member{
 		Name: w.GetName(), ID: asID(w.GetId()), Role: Role(w.GetRole()), Address: w.GetAddress(), Zone: w.GetZone(),
-		Protocol: int(w.GetProtocol()), ChangingDisk: w.GetChangingDisk(),
+		Protocol: int(w.GetProtocol()), ChangingDisk: w.GetChangingDisk(), Lease: lease.ID(w.GetLease()),
 		Healthy: w.GetHealthy(), Lag: w.GetLag(), LastContact: time.Duration(w.GetLastContact()),
 	}
 	if len(w.GetTags()) > 0 {

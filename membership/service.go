@@ -12,6 +12,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease"
 )
 
 // Service is the replicated side of membership. It is for package raftnode,
@@ -22,19 +23,26 @@ import (
 // published states, which never change, so mu is held only to pick one up.
 type Service struct {
 	health rsm.HealthSource
+	leases *lease.Service
 	log    *slog.Logger
+	// maxObservers is the limit of that name, which tests lower.
+	maxObservers uint64
 
 	// working includes the open transaction. It belongs to the applier.
 	working *state
 	// leading is set while Lead runs.
 	leading atomic.Bool
 
-	changed rsm.Signal
-	mu      sync.Mutex // Guards the rest.
+	// changed is notified when the servers' state changes, and anyChanged when
+	// that does or there is news of an observer.
+	changed, anyChanged rsm.Signal
+
+	mu sync.Mutex // Guards the rest.
 	// history holds the latest published states, of consecutive revisions, for
 	// watchers. It is never empty.
 	history  []*state
 	outcomes map[string]*operation
+	census   census
 }
 
 var _ interface {
@@ -48,13 +56,20 @@ var _ interface {
 // the whole roster again.
 const maxHistory = 256
 
-// NewService returns a service with an empty state. It is for package raftnode.
-func NewService(health rsm.HealthSource, log *slog.Logger) *Service {
+// NewService returns a service with an empty state, whose observers hang on the
+// given leases. It is for package raftnode.
+func NewService(health rsm.HealthSource, leases *lease.Service, log *slog.Logger) *Service {
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
 	empty := &state{}
-	return &Service{health: health, log: log, working: empty, history: []*state{empty}, outcomes: map[string]*operation{}}
+	s := &Service{
+		health: health, leases: leases, log: log, maxObservers: maxObservers,
+		working: empty, history: []*state{empty}, outcomes: map[string]*operation{},
+		census: census{byKey: map[string]observer{}, down: map[string]observer{}, lines: map[string][]chan struct{}{}},
+	}
+	leases.OnEnd(rsm.Membership, s.leaseEnded)
+	return s
 }
 
 // Load replaces the service's memory by what view holds, be it older or empty.
@@ -63,11 +78,20 @@ func (s *Service) Load(view *rsm.View) error {
 	if err != nil {
 		return err
 	}
+	counted, err := loadCensus(view)
+	if err != nil {
+		return err
+	}
 	s.working = loaded
 	s.mu.Lock()
-	s.history, s.outcomes = []*state{loaded}, outcomes
+	counted.lines = s.census.lines
+	s.history, s.outcomes, s.census = []*state{loaded}, outcomes, counted
+	for key := range counted.lines {
+		counted.ring(key)
+	}
 	s.mu.Unlock()
 	s.changed.Notify()
+	s.anyChanged.Notify()
 	return nil
 }
 
@@ -139,6 +163,7 @@ func (s *Service) publish(old *state, e *edit, forgotten []string) {
 	}
 	s.mu.Unlock()
 	s.changed.Notify()
+	s.anyChanged.Notify()
 }
 
 // applied returns the latest published state, and a channel that is closed

@@ -127,7 +127,7 @@ func (in *Inspection) survey(ctx context.Context, records storage.Records) error
 		return err
 	}
 
-	members, view := membership.NewService(nil, nil), &kept.Tx(rsm.Membership).View
+	members, view := membership.NewService(nil, leases, nil), &kept.Tx(rsm.Membership).View
 	versions := view.Versions()
 	if err := errors.Join(members.Load(view), view.Err()); err != nil {
 		return rsm.Mark(err, ErrDamaged)

@@ -139,7 +139,7 @@ func newNode(s settings, store *storage.Store, leases *lease.Service) (*Node, er
 		leases:  leases, tasks: newTasks(),
 	}
 	n.tap = vitals.NewTap(n.readVitals)
-	n.membership = membership.NewService(n.health.Latest, n.log)
+	n.membership = membership.NewService(n.health.Latest, leases, n.log)
 	n.services = map[rsm.ServiceID]rsm.Service{
 		rsm.Membership: n.membership,
 		rsm.Leases:     n.leases,

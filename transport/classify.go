@@ -1,6 +1,8 @@
 package transport
 
 import (
+	"cmp"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/rsm"
@@ -47,9 +49,13 @@ func decoded[M any, P interface {
 func classifyCommand(service rsm.ServiceID, body []byte) auth.Request {
 	switch service {
 	case rsm.Membership:
-		switch decoded[wire.MembershipCommand](body).GetKind().(type) {
+		switch kind := decoded[wire.MembershipCommand](body).GetKind().(type) {
 		case *wire.MembershipCommand_Request, *wire.MembershipCommand_Cancel, *wire.MembershipCommand_Policy:
 			return auth.Request{Action: auth.ChangeMembers}
+		case *wire.MembershipCommand_Observer:
+			c := kind.Observer
+			process := cmp.Or(c.GetReply().GetProcess(), c.GetRelease(), c.GetLeave())
+			return auth.Request{Action: auth.Observe, Key: cmp.Or(c.GetJoin().GetClaim().GetNameKey(), process.GetNameKey())}
 		}
 	case rsm.Leases:
 		switch decoded[wire.LeaseCommand](body).GetKind() {
@@ -69,7 +75,7 @@ func classifyQuery(service rsm.ServiceID, body []byte) auth.Request {
 	switch service {
 	case rsm.Membership:
 		switch decoded[wire.MembershipQuery](body).GetKind().(type) {
-		case *wire.MembershipQuery_Roster, *wire.MembershipQuery_Operation, *wire.MembershipQuery_OperationsAfter,
+		case *wire.MembershipQuery_Roster, *wire.MembershipQuery_EveryoneAfter, *wire.MembershipQuery_Operation, *wire.MembershipQuery_OperationsAfter,
 			*wire.MembershipQuery_DryRun, *wire.MembershipQuery_Policy, *wire.MembershipQuery_CanStop, *wire.MembershipQuery_Voter:
 			return auth.Request{Action: auth.ReadMembers}
 		}
@@ -92,9 +98,11 @@ func classifyQuery(service rsm.ServiceID, body []byte) auth.Request {
 func classifyWatch(service rsm.ServiceID, body []byte) auth.Request {
 	switch service {
 	case rsm.Membership:
-		switch decoded[wire.MembershipWatch](body).GetKind().(type) {
+		switch kind := decoded[wire.MembershipWatch](body).GetKind().(type) {
 		case *wire.MembershipWatch_Operation, *wire.MembershipWatch_Roster:
 			return auth.Request{Action: auth.ReadMembers}
+		case *wire.MembershipWatch_Observer:
+			return auth.Request{Action: auth.Observe, Key: kind.Observer.GetNameKey()}
 		}
 	case rsm.KV:
 		if w := decoded[wire.KVWatch](body); w != nil {

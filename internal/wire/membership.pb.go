@@ -102,6 +102,8 @@ type MembershipCommand struct {
 	//	*MembershipCommand_Admission
 	//	*MembershipCommand_Step
 	//	*MembershipCommand_Advice
+	//	*MembershipCommand_Pruning
+	//	*MembershipCommand_Observer
 	Kind          isMembershipCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -198,6 +200,24 @@ func (x *MembershipCommand) GetAdvice() *MembershipAdvice {
 	return nil
 }
 
+func (x *MembershipCommand) GetPruning() *ObserverPruning {
+	if x != nil {
+		if x, ok := x.Kind.(*MembershipCommand_Pruning); ok {
+			return x.Pruning
+		}
+	}
+	return nil
+}
+
+func (x *MembershipCommand) GetObserver() *ObserverCommand {
+	if x != nil {
+		if x, ok := x.Kind.(*MembershipCommand_Observer); ok {
+			return x.Observer
+		}
+	}
+	return nil
+}
+
 type isMembershipCommand_Kind interface {
 	isMembershipCommand_Kind()
 }
@@ -229,6 +249,15 @@ type MembershipCommand_Advice struct {
 	Advice *MembershipAdvice `protobuf:"bytes,6,opt,name=advice,proto3,oneof"`
 }
 
+type MembershipCommand_Pruning struct {
+	Pruning *ObserverPruning `protobuf:"bytes,8,opt,name=pruning,proto3,oneof"`
+}
+
+type MembershipCommand_Observer struct {
+	// This comes from an observer.
+	Observer *ObserverCommand `protobuf:"bytes,7,opt,name=observer,proto3,oneof"`
+}
+
 func (*MembershipCommand_Request) isMembershipCommand_Kind() {}
 
 func (*MembershipCommand_Cancel) isMembershipCommand_Kind() {}
@@ -240,6 +269,10 @@ func (*MembershipCommand_Admission) isMembershipCommand_Kind() {}
 func (*MembershipCommand_Step) isMembershipCommand_Kind() {}
 
 func (*MembershipCommand_Advice) isMembershipCommand_Kind() {}
+
+func (*MembershipCommand_Pruning) isMembershipCommand_Kind() {}
+
+func (*MembershipCommand_Observer) isMembershipCommand_Kind() {}
 
 // MembershipRequest starts an operation.
 type MembershipRequest struct {
@@ -678,6 +711,7 @@ type MembershipQuery struct {
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*MembershipQuery_Roster
+	//	*MembershipQuery_EveryoneAfter
 	//	*MembershipQuery_Operation
 	//	*MembershipQuery_DryRun
 	//	*MembershipQuery_OperationsAfter
@@ -733,6 +767,15 @@ func (x *MembershipQuery) GetRoster() bool {
 		}
 	}
 	return false
+}
+
+func (x *MembershipQuery) GetEveryoneAfter() string {
+	if x != nil {
+		if x, ok := x.Kind.(*MembershipQuery_EveryoneAfter); ok {
+			return x.EveryoneAfter
+		}
+	}
+	return ""
 }
 
 func (x *MembershipQuery) GetOperation() string {
@@ -794,8 +837,14 @@ type isMembershipQuery_Kind interface {
 }
 
 type MembershipQuery_Roster struct {
-	// Answered by a MembershipRoster.
+	// Answered by a MembershipRoster, without the observers.
 	Roster bool `protobuf:"varint,1,opt,name=roster,proto3,oneof"`
+}
+
+type MembershipQuery_EveryoneAfter struct {
+	// Answered by a MembershipRoster with a page of the observers: those whose
+	// names' keys are above this. The first page has the servers as well.
+	EveryoneAfter string `protobuf:"bytes,8,opt,name=everyone_after,json=everyoneAfter,proto3,oneof"`
 }
 
 type MembershipQuery_Operation struct {
@@ -828,6 +877,8 @@ type MembershipQuery_Voter struct {
 }
 
 func (*MembershipQuery_Roster) isMembershipQuery_Kind() {}
+
+func (*MembershipQuery_EveryoneAfter) isMembershipQuery_Kind() {}
 
 func (*MembershipQuery_Operation) isMembershipQuery_Kind() {}
 
@@ -1099,12 +1150,16 @@ func (x *MembershipStatuses) GetMore() bool {
 }
 
 type MembershipRoster struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Version       uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
-	Joint         bool                   `protobuf:"varint,2,opt,name=joint,proto3" json:"joint,omitempty"`
-	Leader        string                 `protobuf:"bytes,3,opt,name=leader,proto3" json:"leader,omitempty"`
-	Members       []*MembershipMember    `protobuf:"bytes,4,rep,name=members,proto3" json:"members,omitempty"`
-	Goal          []*MembershipTarget    `protobuf:"bytes,5,rep,name=goal,proto3" json:"goal,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Version uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	Joint   bool                   `protobuf:"varint,2,opt,name=joint,proto3" json:"joint,omitempty"`
+	Leader  string                 `protobuf:"bytes,3,opt,name=leader,proto3" json:"leader,omitempty"`
+	Members []*MembershipMember    `protobuf:"bytes,4,rep,name=members,proto3" json:"members,omitempty"`
+	Goal    []*MembershipTarget    `protobuf:"bytes,5,rep,name=goal,proto3" json:"goal,omitempty"`
+	// How many there are in all.
+	Observers uint64 `protobuf:"varint,6,opt,name=observers,proto3" json:"observers,omitempty"`
+	// Set if more members follow, to the key of the last name here.
+	MoreAfter     string `protobuf:"bytes,7,opt,name=more_after,json=moreAfter,proto3" json:"more_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1174,6 +1229,20 @@ func (x *MembershipRoster) GetGoal() []*MembershipTarget {
 	return nil
 }
 
+func (x *MembershipRoster) GetObservers() uint64 {
+	if x != nil {
+		return x.Observers
+	}
+	return 0
+}
+
+func (x *MembershipRoster) GetMoreAfter() string {
+	if x != nil {
+		return x.MoreAfter
+	}
+	return ""
+}
+
 type MembershipMember struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1187,6 +1256,7 @@ type MembershipMember struct {
 	Healthy       bool                   `protobuf:"varint,9,opt,name=healthy,proto3" json:"healthy,omitempty"`
 	Lag           uint64                 `protobuf:"varint,10,opt,name=lag,proto3" json:"lag,omitempty"`
 	LastContact   int64                  `protobuf:"varint,11,opt,name=last_contact,json=lastContact,proto3" json:"last_contact,omitempty"`
+	Lease         uint64                 `protobuf:"varint,12,opt,name=lease,proto3" json:"lease,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1298,6 +1368,13 @@ func (x *MembershipMember) GetLastContact() int64 {
 	return 0
 }
 
+func (x *MembershipMember) GetLease() uint64 {
+	if x != nil {
+		return x.Lease
+	}
+	return 0
+}
+
 type MembershipTarget struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1364,7 +1441,10 @@ type MembershipWatch struct {
 	//
 	//	*MembershipWatch_Operation
 	//	*MembershipWatch_Roster
-	Kind          isMembershipWatch_Kind `protobuf_oneof:"kind"`
+	//	*MembershipWatch_Observer
+	Kind isMembershipWatch_Kind `protobuf_oneof:"kind"`
+	// Whether a watch of the roster leaves the observers out.
+	ServersOnly   bool `protobuf:"varint,4,opt,name=servers_only,json=serversOnly,proto3" json:"servers_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1424,6 +1504,22 @@ func (x *MembershipWatch) GetRoster() *MembershipPosition {
 	return nil
 }
 
+func (x *MembershipWatch) GetObserver() *ObserverProcess {
+	if x != nil {
+		if x, ok := x.Kind.(*MembershipWatch_Observer); ok {
+			return x.Observer
+		}
+	}
+	return nil
+}
+
+func (x *MembershipWatch) GetServersOnly() bool {
+	if x != nil {
+		return x.ServersOnly
+	}
+	return false
+}
+
 type isMembershipWatch_Kind interface {
 	isMembershipWatch_Kind()
 }
@@ -1438,9 +1534,16 @@ type MembershipWatch_Roster struct {
 	Roster *MembershipPosition `protobuf:"bytes,2,opt,name=roster,proto3,oneof"`
 }
 
+type MembershipWatch_Observer struct {
+	// Answered by ObserverCalls.
+	Observer *ObserverProcess `protobuf:"bytes,3,opt,name=observer,proto3,oneof"`
+}
+
 func (*MembershipWatch_Operation) isMembershipWatch_Kind() {}
 
 func (*MembershipWatch_Roster) isMembershipWatch_Kind() {}
+
+func (*MembershipWatch_Observer) isMembershipWatch_Kind() {}
 
 // MembershipPosition is what a watcher has been told so far.
 type MembershipPosition struct {
@@ -1449,9 +1552,12 @@ type MembershipPosition struct {
 	Index    uint64                 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
 	Leader   string                 `protobuf:"bytes,3,opt,name=leader,proto3" json:"leader,omitempty"`
 	// The UUIDs of the members that it takes for healthy.
-	Healthy       [][]byte `protobuf:"bytes,4,rep,name=healthy,proto3" json:"healthy,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Healthy [][]byte `protobuf:"bytes,4,rep,name=healthy,proto3" json:"healthy,omitempty"`
+	// As in ObserverHeader.
+	ObserversVersion  uint64 `protobuf:"varint,5,opt,name=observers_version,json=observersVersion,proto3" json:"observers_version,omitempty"`
+	ObserversPosition uint64 `protobuf:"varint,6,opt,name=observers_position,json=observersPosition,proto3" json:"observers_position,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *MembershipPosition) Reset() {
@@ -1512,10 +1618,25 @@ func (x *MembershipPosition) GetHealthy() [][]byte {
 	return nil
 }
 
+func (x *MembershipPosition) GetObserversVersion() uint64 {
+	if x != nil {
+		return x.ObserversVersion
+	}
+	return 0
+}
+
+func (x *MembershipPosition) GetObserversPosition() uint64 {
+	if x != nil {
+		return x.ObserversPosition
+	}
+	return 0
+}
+
 type MembershipEvents struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Events        []*MembershipEvent     `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
-	Position      *MembershipPosition    `protobuf:"bytes,2,opt,name=position,proto3" json:"position,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Events []*MembershipEvent     `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	// Missing while a roster goes on in the next message.
+	Position      *MembershipPosition `protobuf:"bytes,2,opt,name=position,proto3" json:"position,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2272,14 +2393,16 @@ var File_quorate_membership_proto protoreflect.FileDescriptor
 
 const file_quorate_membership_proto_rawDesc = "" +
 	"\n" +
-	"\x18quorate/membership.proto\x12\aquorate\x1a\x16quorate/identity.proto\"\xc4\x02\n" +
+	"\x18quorate/membership.proto\x12\aquorate\x1a\x16quorate/identity.proto\x1a\x16quorate/observer.proto\"\xb2\x03\n" +
 	"\x11MembershipCommand\x126\n" +
 	"\arequest\x18\x01 \x01(\v2\x1a.quorate.MembershipRequestH\x00R\arequest\x12\x18\n" +
 	"\x06cancel\x18\x02 \x01(\tH\x00R\x06cancel\x123\n" +
 	"\x06policy\x18\x03 \x01(\v2\x19.quorate.MembershipPolicyH\x00R\x06policy\x12<\n" +
 	"\tadmission\x18\x04 \x01(\v2\x1c.quorate.MembershipAdmissionH\x00R\tadmission\x12-\n" +
 	"\x04step\x18\x05 \x01(\v2\x17.quorate.MembershipStepH\x00R\x04step\x123\n" +
-	"\x06advice\x18\x06 \x01(\v2\x19.quorate.MembershipAdviceH\x00R\x06adviceB\x06\n" +
+	"\x06advice\x18\x06 \x01(\v2\x19.quorate.MembershipAdviceH\x00R\x06advice\x124\n" +
+	"\apruning\x18\b \x01(\v2\x18.quorate.ObserverPruningH\x00R\apruning\x126\n" +
+	"\bobserver\x18\a \x01(\v2\x18.quorate.ObserverCommandH\x00R\bobserverB\x06\n" +
 	"\x04kind\"\xd4\x02\n" +
 	"\x11MembershipRequest\x123\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1f.quorate.MembershipRequest.KindR\x04kind\x12\x10\n" +
@@ -2325,9 +2448,10 @@ const file_quorate_membership_proto_rawDesc = "" +
 	"\x05prove\x18\t \x03(\x04R\x05prove\"d\n" +
 	"\x10MembershipAdvice\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x124\n" +
-	"\arequest\x18\x02 \x01(\v2\x1a.quorate.MembershipRequestR\arequest\"\xb7\x02\n" +
+	"\arequest\x18\x02 \x01(\v2\x1a.quorate.MembershipRequestR\arequest\"\xe0\x02\n" +
 	"\x0fMembershipQuery\x12\x18\n" +
-	"\x06roster\x18\x01 \x01(\bH\x00R\x06roster\x12\x1e\n" +
+	"\x06roster\x18\x01 \x01(\bH\x00R\x06roster\x12'\n" +
+	"\x0eeveryone_after\x18\b \x01(\tH\x00R\reveryoneAfter\x12\x1e\n" +
 	"\toperation\x18\x02 \x01(\tH\x00R\toperation\x125\n" +
 	"\adry_run\x18\x03 \x01(\v2\x1a.quorate.MembershipRequestH\x00R\x06dryRun\x12+\n" +
 	"\x10operations_after\x18\x04 \x01(\x04H\x00R\x0foperationsAfter\x12\x18\n" +
@@ -2353,13 +2477,16 @@ const file_quorate_membership_proto_rawDesc = "" +
 	"\aeffects\x18\t \x03(\tR\aeffects\"_\n" +
 	"\x12MembershipStatuses\x125\n" +
 	"\bstatuses\x18\x01 \x03(\v2\x19.quorate.MembershipStatusR\bstatuses\x12\x12\n" +
-	"\x04more\x18\x02 \x01(\bR\x04more\"\xbe\x01\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\"\xfb\x01\n" +
 	"\x10MembershipRoster\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x14\n" +
 	"\x05joint\x18\x02 \x01(\bR\x05joint\x12\x16\n" +
 	"\x06leader\x18\x03 \x01(\tR\x06leader\x123\n" +
 	"\amembers\x18\x04 \x03(\v2\x19.quorate.MembershipMemberR\amembers\x12-\n" +
-	"\x04goal\x18\x05 \x03(\v2\x19.quorate.MembershipTargetR\x04goal\"\xaa\x02\n" +
+	"\x04goal\x18\x05 \x03(\v2\x19.quorate.MembershipTargetR\x04goal\x12\x1c\n" +
+	"\tobservers\x18\x06 \x01(\x04R\tobservers\x12\x1d\n" +
+	"\n" +
+	"more_after\x18\a \x01(\tR\tmoreAfter\"\xc0\x02\n" +
 	"\x10MembershipMember\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\fR\x02id\x12\x12\n" +
@@ -2372,20 +2499,25 @@ const file_quorate_membership_proto_rawDesc = "" +
 	"\ahealthy\x18\t \x01(\bR\ahealthy\x12\x10\n" +
 	"\x03lag\x18\n" +
 	" \x01(\x04R\x03lag\x12!\n" +
-	"\flast_contact\x18\v \x01(\x03R\vlastContact\"P\n" +
+	"\flast_contact\x18\v \x01(\x03R\vlastContact\x12\x14\n" +
+	"\x05lease\x18\f \x01(\x04R\x05lease\"P\n" +
 	"\x10MembershipTarget\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\rR\x04role\x12\x14\n" +
-	"\x05after\x18\x03 \x03(\tR\x05after\"p\n" +
+	"\x05after\x18\x03 \x03(\tR\x05after\"\xcb\x01\n" +
 	"\x0fMembershipWatch\x12\x1e\n" +
 	"\toperation\x18\x01 \x01(\tH\x00R\toperation\x125\n" +
-	"\x06roster\x18\x02 \x01(\v2\x1b.quorate.MembershipPositionH\x00R\x06rosterB\x06\n" +
-	"\x04kind\"x\n" +
+	"\x06roster\x18\x02 \x01(\v2\x1b.quorate.MembershipPositionH\x00R\x06roster\x126\n" +
+	"\bobserver\x18\x03 \x01(\v2\x18.quorate.ObserverProcessH\x00R\bobserver\x12!\n" +
+	"\fservers_only\x18\x04 \x01(\bR\vserversOnlyB\x06\n" +
+	"\x04kind\"\xd4\x01\n" +
 	"\x12MembershipPosition\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x16\n" +
 	"\x06leader\x18\x03 \x01(\tR\x06leader\x12\x18\n" +
-	"\ahealthy\x18\x04 \x03(\fR\ahealthy\"}\n" +
+	"\ahealthy\x18\x04 \x03(\fR\ahealthy\x12+\n" +
+	"\x11observers_version\x18\x05 \x01(\x04R\x10observersVersion\x12-\n" +
+	"\x12observers_position\x18\x06 \x01(\x04R\x11observersPosition\"}\n" +
 	"\x10MembershipEvents\x120\n" +
 	"\x06events\x18\x01 \x03(\v2\x18.quorate.MembershipEventR\x06events\x127\n" +
 	"\bposition\x18\x02 \x01(\v2\x1b.quorate.MembershipPositionR\bposition\"\x8b\x01\n" +
@@ -2495,9 +2627,12 @@ var file_quorate_membership_proto_goTypes = []any{
 	(*MembershipOperationRecord)(nil), // 24: quorate.MembershipOperationRecord
 	(*MembershipWantRecord)(nil),      // 25: quorate.MembershipWantRecord
 	(*MembershipTombstoneRecord)(nil), // 26: quorate.MembershipTombstoneRecord
-	(*Claim)(nil),                     // 27: quorate.Claim
-	(*Tag)(nil),                       // 28: quorate.Tag
-	(*Tombstone)(nil),                 // 29: quorate.Tombstone
+	(*ObserverPruning)(nil),           // 27: quorate.ObserverPruning
+	(*ObserverCommand)(nil),           // 28: quorate.ObserverCommand
+	(*Claim)(nil),                     // 29: quorate.Claim
+	(*Tag)(nil),                       // 30: quorate.Tag
+	(*ObserverProcess)(nil),           // 31: quorate.ObserverProcess
+	(*Tombstone)(nil),                 // 32: quorate.Tombstone
 }
 var file_quorate_membership_proto_depIdxs = []int32{
 	2,  // 0: quorate.MembershipCommand.request:type_name -> quorate.MembershipRequest
@@ -2505,35 +2640,38 @@ var file_quorate_membership_proto_depIdxs = []int32{
 	5,  // 2: quorate.MembershipCommand.admission:type_name -> quorate.MembershipAdmission
 	6,  // 3: quorate.MembershipCommand.step:type_name -> quorate.MembershipStep
 	7,  // 4: quorate.MembershipCommand.advice:type_name -> quorate.MembershipAdvice
-	0,  // 5: quorate.MembershipRequest.kind:type_name -> quorate.MembershipRequest.Kind
-	3,  // 6: quorate.MembershipRequest.members:type_name -> quorate.MembershipRef
-	3,  // 7: quorate.MembershipRequest.learners:type_name -> quorate.MembershipRef
-	27, // 8: quorate.MembershipAdmission.claim:type_name -> quorate.Claim
-	2,  // 9: quorate.MembershipAdvice.request:type_name -> quorate.MembershipRequest
-	2,  // 10: quorate.MembershipQuery.dry_run:type_name -> quorate.MembershipRequest
-	9,  // 11: quorate.MembershipQuery.can_stop:type_name -> quorate.MembershipRefs
-	3,  // 12: quorate.MembershipQuery.voter:type_name -> quorate.MembershipRef
-	3,  // 13: quorate.MembershipRefs.members:type_name -> quorate.MembershipRef
-	11, // 14: quorate.MembershipStatuses.statuses:type_name -> quorate.MembershipStatus
-	14, // 15: quorate.MembershipRoster.members:type_name -> quorate.MembershipMember
-	15, // 16: quorate.MembershipRoster.goal:type_name -> quorate.MembershipTarget
-	28, // 17: quorate.MembershipMember.tags:type_name -> quorate.Tag
-	17, // 18: quorate.MembershipWatch.roster:type_name -> quorate.MembershipPosition
-	19, // 19: quorate.MembershipEvents.events:type_name -> quorate.MembershipEvent
-	17, // 20: quorate.MembershipEvents.position:type_name -> quorate.MembershipPosition
-	13, // 21: quorate.MembershipEvent.roster:type_name -> quorate.MembershipRoster
-	14, // 22: quorate.MembershipEvent.member:type_name -> quorate.MembershipMember
-	4,  // 23: quorate.MembershipHeader.policy:type_name -> quorate.MembershipPolicy
-	22, // 24: quorate.MembershipMemberRecord.seats:type_name -> quorate.MembershipSeatRecord
-	28, // 25: quorate.MembershipSeatRecord.tags:type_name -> quorate.Tag
-	0,  // 26: quorate.MembershipOperationRecord.kind:type_name -> quorate.MembershipRequest.Kind
-	25, // 27: quorate.MembershipOperationRecord.wants:type_name -> quorate.MembershipWantRecord
-	29, // 28: quorate.MembershipTombstoneRecord.tombstone:type_name -> quorate.Tombstone
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	27, // 5: quorate.MembershipCommand.pruning:type_name -> quorate.ObserverPruning
+	28, // 6: quorate.MembershipCommand.observer:type_name -> quorate.ObserverCommand
+	0,  // 7: quorate.MembershipRequest.kind:type_name -> quorate.MembershipRequest.Kind
+	3,  // 8: quorate.MembershipRequest.members:type_name -> quorate.MembershipRef
+	3,  // 9: quorate.MembershipRequest.learners:type_name -> quorate.MembershipRef
+	29, // 10: quorate.MembershipAdmission.claim:type_name -> quorate.Claim
+	2,  // 11: quorate.MembershipAdvice.request:type_name -> quorate.MembershipRequest
+	2,  // 12: quorate.MembershipQuery.dry_run:type_name -> quorate.MembershipRequest
+	9,  // 13: quorate.MembershipQuery.can_stop:type_name -> quorate.MembershipRefs
+	3,  // 14: quorate.MembershipQuery.voter:type_name -> quorate.MembershipRef
+	3,  // 15: quorate.MembershipRefs.members:type_name -> quorate.MembershipRef
+	11, // 16: quorate.MembershipStatuses.statuses:type_name -> quorate.MembershipStatus
+	14, // 17: quorate.MembershipRoster.members:type_name -> quorate.MembershipMember
+	15, // 18: quorate.MembershipRoster.goal:type_name -> quorate.MembershipTarget
+	30, // 19: quorate.MembershipMember.tags:type_name -> quorate.Tag
+	17, // 20: quorate.MembershipWatch.roster:type_name -> quorate.MembershipPosition
+	31, // 21: quorate.MembershipWatch.observer:type_name -> quorate.ObserverProcess
+	19, // 22: quorate.MembershipEvents.events:type_name -> quorate.MembershipEvent
+	17, // 23: quorate.MembershipEvents.position:type_name -> quorate.MembershipPosition
+	13, // 24: quorate.MembershipEvent.roster:type_name -> quorate.MembershipRoster
+	14, // 25: quorate.MembershipEvent.member:type_name -> quorate.MembershipMember
+	4,  // 26: quorate.MembershipHeader.policy:type_name -> quorate.MembershipPolicy
+	22, // 27: quorate.MembershipMemberRecord.seats:type_name -> quorate.MembershipSeatRecord
+	30, // 28: quorate.MembershipSeatRecord.tags:type_name -> quorate.Tag
+	0,  // 29: quorate.MembershipOperationRecord.kind:type_name -> quorate.MembershipRequest.Kind
+	25, // 30: quorate.MembershipOperationRecord.wants:type_name -> quorate.MembershipWantRecord
+	32, // 31: quorate.MembershipTombstoneRecord.tombstone:type_name -> quorate.Tombstone
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_quorate_membership_proto_init() }
@@ -2542,6 +2680,7 @@ func file_quorate_membership_proto_init() {
 		return
 	}
 	file_quorate_identity_proto_init()
+	file_quorate_observer_proto_init()
 	file_quorate_membership_proto_msgTypes[0].OneofWrappers = []any{
 		(*MembershipCommand_Request)(nil),
 		(*MembershipCommand_Cancel)(nil),
@@ -2549,9 +2688,12 @@ func file_quorate_membership_proto_init() {
 		(*MembershipCommand_Admission)(nil),
 		(*MembershipCommand_Step)(nil),
 		(*MembershipCommand_Advice)(nil),
+		(*MembershipCommand_Pruning)(nil),
+		(*MembershipCommand_Observer)(nil),
 	}
 	file_quorate_membership_proto_msgTypes[7].OneofWrappers = []any{
 		(*MembershipQuery_Roster)(nil),
+		(*MembershipQuery_EveryoneAfter)(nil),
 		(*MembershipQuery_Operation)(nil),
 		(*MembershipQuery_DryRun)(nil),
 		(*MembershipQuery_OperationsAfter)(nil),
@@ -2562,6 +2704,7 @@ func file_quorate_membership_proto_init() {
 	file_quorate_membership_proto_msgTypes[15].OneofWrappers = []any{
 		(*MembershipWatch_Operation)(nil),
 		(*MembershipWatch_Roster)(nil),
+		(*MembershipWatch_Observer)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -16,12 +16,17 @@ type Client struct {
 	members *membership.Manager
 	leases  *lease.Manager
 	kv      *kv.Manager
+	// observer is nil for a client without a name.
+	observer *observer
 }
 
 // Connect returns a client that looks for a server in the background. It does
 // not wait for one, so it succeeds while the cluster is down, and ctx has no
 // bearing on the client's life. A bad Config matches [ErrInvalid], and the
 // message lists every fault.
+//
+// With a Name the client is an observer, and joins in the background as well.
+// [Client.Ready] waits for that, and reports a refusal.
 func Connect(ctx context.Context, config Config) (*Client, error) {
 	config, err := config.checked()
 	if err != nil {
@@ -30,9 +35,17 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	t := startTracker(context.WithoutCancel(ctx), config)
+	memory, err := recall(config)
+	if err != nil {
+		return nil, err
+	}
+	t := startTracker(context.WithoutCancel(ctx), config, memory)
 	conn := &remote{tracker: t, caller: config.Caller}
-	return &Client{t, conn, membership.NewManager(conn), lease.NewManager(conn), kv.NewManager(conn)}, nil
+	c := &Client{tracker: t, conn: conn, members: membership.NewManager(conn), leases: lease.NewManager(conn), kv: kv.NewManager(conn)}
+	if config.Name != "" {
+		c.observer = startObserver(c, config.claim(), memory.GetId())
+	}
+	return c, nil
 }
 
 // Members returns the manager of the cluster's membership.
@@ -46,7 +59,13 @@ func (c *Client) KV() *kv.Manager { return c.kv }
 
 // Close drops the client's connections, and fails the calls under way and all
 // later ones with [ErrClosed]. It revokes no lease, and may be repeated.
+//
+// An observer stays up until its lease runs out, so that its next process can
+// resume it unnoticed. [Client.Leave] is for one that is not coming back.
 func (c *Client) Close() error {
+	if c.observer != nil {
+		c.observer.release()
+	}
 	c.tracker.close()
 	return nil
 }

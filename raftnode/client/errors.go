@@ -13,8 +13,15 @@ var (
 	ErrInvalid = rsm.ErrInvalid
 	// ErrLimit means that a request is past a limit, which the message names.
 	ErrLimit = rsm.ErrLimit
-	// ErrClosed means that [Client.Close] has been called.
+	// ErrClosed means that the client has stopped. See [Client.Err].
 	ErrClosed = rsm.ErrClosed
+	// ErrRemoved means that an observer was removed from the cluster.
+	ErrRemoved = rsm.ErrRemoved
 )
+
+// ErrNewEpoch is why a client's sessions are lost when it follows a cluster that was
+// restored, recovered or founded anew. In the last case the calls and watches under
+// way fail with it too.
+var ErrNewEpoch = rsm.NewError("new-epoch", "the client has moved to another epoch")
 
 var errClosed = rsm.Errorf(ErrClosed, "the client is closed")

@@ -174,6 +174,8 @@ type fake struct {
 	behave   func(ctx context.Context) error
 	commands []rsm.Command
 	watches  int
+	// backend, if set, gives the answers. It is set before the first call.
+	backend rsm.Conn
 }
 
 func (f *fake) change(changes ...func(*fake)) {
@@ -236,7 +238,11 @@ func (f *fake) Propose(ctx context.Context, command rsm.Command) ([]byte, error)
 	f.mu.Lock()
 	f.commands = append(f.commands, command)
 	f.mu.Unlock()
-	return f.answer(ctx)
+	result, err := f.answer(ctx)
+	if err == nil && f.backend != nil {
+		return f.backend.Propose(ctx, command)
+	}
+	return result, err
 }
 
 func (f *fake) Query(ctx context.Context, _ rsm.Query) ([]byte, error) { return f.answer(ctx) }
@@ -247,12 +253,14 @@ func (f *fake) Transfer(ctx context.Context, _ rsm.Seat) error {
 }
 
 // Watch sends one answer, and then holds the stream open.
-func (f *fake) Watch(ctx context.Context, _ rsm.Watch) iter.Seq2[[]byte, error] {
+func (f *fake) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		f.mu.Lock()
 		f.watches++
 		f.mu.Unlock()
-		if event, err := f.answer(ctx); yield(event, err) && err == nil {
+		if event, err := f.answer(ctx); err == nil && f.backend != nil {
+			f.backend.Watch(ctx, watch)(yield)
+		} else if yield(event, err) && err == nil {
 			<-ctx.Done()
 		}
 	}

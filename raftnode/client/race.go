@@ -49,7 +49,7 @@ func (r race) round(ctx context.Context, seeds, servers []string) {
 		}
 		r.stagger(ctx, shuffled(addresses), r.try)
 	})
-	servers = slices.DeleteFunc(shuffled(servers), func(server string) bool { return slices.Contains(seeds, server) })
+	servers = slices.DeleteFunc(slices.Clone(servers), func(server string) bool { return slices.Contains(seeds, server) })
 	r.stagger(ctx, servers, r.try)
 }
 

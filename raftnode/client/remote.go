@@ -1,12 +1,15 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"iter"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
 )
@@ -16,7 +19,22 @@ import (
 type remote struct {
 	tracker *tracker
 	caller  string
+	// prompt says that no command of this caller's should take long.
+	prompt bool
+	// watches counts those under way. Only an observer's are limited here.
+	watches atomic.Int64
 }
+
+const (
+	// maxObserverWatches is the servers' limit, less the observer's own stream,
+	// which must find room whenever it reconnects.
+	maxObserverWatches = 999
+	// promptTimeouts is for how many election timeouts a server may at first sit
+	// on a command that should not take long. An election takes up to two.
+	promptTimeouts = 3
+)
+
+var errUnresponsive = errors.New("it sends beacons, but does not answer")
 
 var _ rsm.Conn = (*remote)(nil)
 
@@ -25,10 +43,11 @@ func (c *remote) call(ctx context.Context, stale bool, attempt func(context.Cont
 	var (
 		pace     backoff
 		overload error // The last that held the call up.
+		stayed   = c.tracker.stayed()
 	)
 	for first := true; ; first = false {
 		r, err := c.tracker.route(ctx, stale)
-		if err != nil && overload != nil {
+		if err = cmp.Or(err, stayed()); err != nil && overload != nil {
 			return fmt.Errorf("%w; an attempt failed with %q", err, overload.Error())
 		} else if err != nil {
 			return err
@@ -81,8 +100,18 @@ func (c *remote) Propose(ctx context.Context, command rsm.Command) ([]byte, erro
 	}
 	command.Client = c.caller
 	var result []byte
-	inDoubt := false
+	inDoubt, patience := false, time.Duration(promptTimeouts)
 	err := c.call(ctx, false, func(ctx context.Context, r route) (err error) {
+		// A lease must not run out because one server holds its renewal. The
+		// patience grows, in case it is the cluster that is slow.
+		if renewal := command.Service == rsm.Leases && command.Repeatable; renewal || c.prompt {
+			watchdog := time.AfterFunc(patience*c.tracker.known().electionTimeout, func() { c.tracker.abandon(r, errUnresponsive) })
+			defer func() {
+				if !watchdog.Stop() {
+					patience *= 2
+				}
+			}()
+		}
 		// A caller's own key gets no time: it may have been sent before.
 		if command.Key == "" && !command.Repeatable {
 			command.Key, command.KeyTime = rand.Text(), max(r.now, 1)
@@ -110,15 +139,16 @@ func (c *remote) Query(ctx context.Context, query rsm.Query) (result []byte, err
 	return result, err
 }
 
-// Go runs task until the client is closed, which waits for it.
+// Go runs task until the client leaves its epoch or is closed, which waits for it.
 func (c *remote) Go(task func(context.Context)) error {
 	t := c.tracker
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.life.Err() != nil {
-		return errClosed
+		return context.Cause(t.life)
 	}
-	t.work.Go(func() { task(t.life) })
+	epoch := t.epoch
+	t.work.Go(func() { task(epoch) })
 	return nil
 }
 
@@ -130,8 +160,15 @@ func (c *remote) Transfer(ctx context.Context, to rsm.Seat) error {
 // Watch implements [rsm.Conn].
 func (c *remote) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
+		defer c.watches.Add(-1)
+		if c.watches.Add(1) > maxObserverWatches && c.tracker.config.Name != "" {
+			yield(nil, rsm.Errorf(rsm.ErrLimit,
+				"an observer is limited to %d watches besides its own; end some, or watch a common prefix", maxObserverWatches))
+			return
+		}
+		stayed := c.tracker.stayed()
 		r, err := c.tracker.route(ctx, false)
-		if err != nil {
+		if err = cmp.Or(err, stayed()); err != nil {
 			yield(nil, err)
 			return
 		}
@@ -141,7 +178,8 @@ func (c *remote) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, e
 		delivered := false
 		for event, err := range r.conn.Watch(bounded, watch) {
 			if err != nil {
-				yield(nil, c.watchEnded(ctx, r, err, delivered))
+				err = c.watchEnded(ctx, r, err, delivered)
+				yield(nil, cmp.Or(stayed(), err))
 				return
 			}
 			if delivered = true; !yield(event, nil) {

@@ -98,7 +98,7 @@ func (s Status) MarshalJSON() ([]byte, error) {
 func (c *Client) Status(ctx context.Context) (Status, error) {
 	t := c.tracker
 	if t.life.Err() != nil {
-		return Status{}, errClosed
+		return Status{}, c.Err()
 	}
 	var (
 		work   sync.WaitGroup
@@ -123,7 +123,8 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 		}
 	}
 	for pace := (backoff{}); asking.Err() == nil; pace.pause(asking) {
-		r.round(asking, t.config.Seeds, t.known().servers)
+		_, servers := t.candidates()
+		r.round(asking, t.config.Seeds, servers)
 	}
 	stop()
 	work.Wait()
@@ -132,7 +133,7 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 	case len(answer) > 0:
 		return decodeStatus(<-answer), nil
 	case t.life.Err() != nil:
-		return Status{}, errClosed
+		return Status{}, c.Err()
 	}
 	return Status{}, fmt.Errorf("%w, and no node has given its status: %v", ended(ctx), &tried)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -37,6 +38,8 @@ type tracker struct {
 	work    sync.WaitGroup
 	changed rsm.Signal
 	faults  faults
+	// learnt gets a token when there is something new to remember.
+	learnt chan struct{}
 
 	mu        sync.Mutex
 	directory directory
@@ -49,6 +52,17 @@ type tracker struct {
 	// round of a search, so that one which only claims to be fit cannot keep
 	// the client from the others.
 	shunned map[string]bool
+	// unservedSince is when the search began.
+	unservedSince time.Time
+	// epoch is what the client's sessions run in. It ends when the client leaves
+	// one epoch for another, and moves counts the times that it left its cluster.
+	epoch    context.Context //nolint:containedctx // It is a lifetime that many sessions share.
+	endEpoch context.CancelCauseFunc
+	moves    int
+	// served says that the client has had a tenure.
+	served bool
+	// memberID is an observer's UUID, to be remembered.
+	memberID []byte
 }
 
 // tenure is one spell of being served on a link. See [route] for its contexts.
@@ -58,16 +72,25 @@ type tenure struct {
 	seal, abort  context.CancelCauseFunc
 }
 
-func startTracker(ctx context.Context, config Config) *tracker {
+func startTracker(ctx context.Context, config Config, memory *wire.ClientMemory) *tracker {
 	t := &tracker{
-		config:    config,
-		network:   transport.Network{Dial: config.Dial, LookupHost: config.LookupHost, TLS: config.TLS, Insecure: config.Insecure},
-		directory: directory{name: config.Cluster},
-		links:     map[string]*link{},
-		shunned:   map[string]bool{},
+		config:  config,
+		network: transport.Network{Dial: config.Dial, LookupHost: config.LookupHost, TLS: config.TLS, Insecure: config.Insecure},
+		directory: directory{
+			name: config.Cluster, followNew: config.FollowNewCluster, cluster: memory.GetCluster(),
+			electionTimeout: time.Duration(memory.GetElectionTimeout()), servers: memory.GetServers(), version: memory.GetVersion(),
+		},
+		memberID: memory.GetId(),
+		learnt:   make(chan struct{}, 1),
+		links:    map[string]*link{},
+		shunned:  map[string]bool{},
 	}
 	t.life, t.stop = context.WithCancelCause(ctx)
 	t.work.Go(func() { config.TLS.Watch(t.life, config.Logger) })
+	t.epoch, t.endEpoch = context.WithCancelCause(t.life)
+	if config.Dir != "" {
+		t.work.Go(func() { t.remember(memory) })
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.startSearch()
@@ -75,11 +98,29 @@ func startTracker(ctx context.Context, config Config) *tracker {
 }
 
 func (t *tracker) close() {
+	t.halt(errClosed)
+	t.work.Wait()
+}
+
+// halt stops the client. The first cause is the one that is kept.
+func (t *tracker) halt(cause error) {
 	// Under the mutex, so that no caller starts a search behind Wait's back.
 	t.mu.Lock()
-	t.stop(errClosed)
-	t.mu.Unlock()
-	t.work.Wait()
+	defer t.mu.Unlock()
+	t.stop(cause)
+}
+
+// candidates returns where to look for a server: the seeds, and then the others.
+func (t *tracker) candidates() (seeds, servers []string) {
+	if seeds = t.config.Seeds; t.config.Name != "" {
+		// Observers come by the thousand with the same list.
+		seeds = shuffled(seeds)
+	}
+	if t.config.SeedsOnly {
+		return seeds, nil
+	}
+	d := t.known()
+	return seeds, slices.Concat(shuffled(d.servers), d.spares)
 }
 
 // known returns the directory as it is now.
@@ -91,7 +132,7 @@ func (t *tracker) known() directory {
 
 func (t *tracker) startSearch() {
 	ctx, cancel := context.WithCancel(t.life)
-	t.endSearch, t.surveyed = cancel, false
+	t.endSearch, t.surveyed, t.unservedSince = cancel, false, time.Now()
 	t.work.Go(func() { t.search(ctx) })
 	t.work.Go(func() {
 		select {
@@ -105,7 +146,8 @@ func (t *tracker) startSearch() {
 func (t *tracker) search(ctx context.Context) {
 	r := race{network: t.network, work: &t.work, headStart: searchHeadStart, faults: &t.faults, try: t.follow}
 	for pace := (backoff{}); ; {
-		r.round(ctx, t.config.Seeds, t.known().servers)
+		seeds, servers := t.candidates()
+		r.round(ctx, seeds, servers)
 		t.mu.Lock()
 		if ctx.Err() == nil {
 			t.surveyed = true
@@ -163,8 +205,12 @@ func (t *tracker) hear(l *link, conn *transport.Conn, beacon *wire.Beacon) error
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	cluster, unfit := beacon.GetCluster(), rsm.DecodeError(beacon.GetUnfit())
+	eligible := unfit == nil && t.tenure == nil && l.parting == nil && l.life.Err() == nil
 	if err := t.directory.vet(cluster); err != nil {
-		return err
+		if !eligible || !t.surveyed || !t.directory.givesWayTo(cluster, time.Since(t.unservedSince)) {
+			return err
+		}
+		t.leaveEpoch(cluster)
 	}
 	if unfit == nil && !cluster.Known() {
 		return errNoIdentity
@@ -178,20 +224,54 @@ func (t *tracker) hear(l *link, conn *transport.Conn, beacon *wire.Beacon) error
 	case unfit != nil:
 		t.endTenure(l, unfit)
 		t.faults.note(l.address, unfit)
-	case t.tenure == nil && l.parting == nil && l.life.Err() == nil:
+	case eligible:
 		t.startTenure(l)
 	}
-	t.directory.learn(cluster, beacon.GetVersion(), l.servers)
+	if t.directory.learn(cluster, beacon.GetVersion(), l.servers) {
+		rsm.Poke(t.learnt)
+	}
 	t.changed.Notify()
 	return nil
+}
+
+// leaveEpoch ends the client's sessions, since it is about to follow next, where
+// their leases mean nothing.
+func (t *tracker) leaveEpoch(next *wire.Cluster) {
+	t.config.Logger.Warn("following another epoch", "cluster", next.GetName(), "cluster_id", clusterID(next), "epoch", next.GetEpoch().GetNumber())
+	if !t.served {
+		return // The old one was only remembered.
+	}
+	if t.directory.foreign(next) {
+		t.moves++
+	}
+	t.endEpoch(ErrNewEpoch)
+	t.epoch, t.endEpoch = context.WithCancelCause(t.life)
+}
+
+// stayed returns a check that fails once the client has left its present cluster,
+// since a lease's ID or a revision means something else in another.
+func (t *tracker) stayed() func() error {
+	moves := func() int {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		return t.moves
+	}
+	before := moves()
+	return func() error {
+		if moves() != before {
+			return rsm.Errorf(ErrNewEpoch, "the client has moved to a new cluster since the call began")
+		}
+		return nil
+	}
 }
 
 func (t *tracker) startTenure(l *link) {
 	next := &tenure{link: l}
 	next.usable, next.abort = context.WithCancelCause(l.life)
 	next.open, next.seal = context.WithCancelCause(next.usable)
-	t.tenure = next
-	t.directory.settle(l.beacon.GetCluster())
+	t.tenure, t.served = next, true
+	t.directory.settle(l.beacon)
+	rsm.Poke(t.learnt)
 	t.endSearch()
 	t.faults.acquit(l.address)
 	for _, other := range t.links {
@@ -289,7 +369,7 @@ func fresher(a, b *wire.Beacon) bool {
 // over returns why a call must end, if the client or its context has.
 func (t *tracker) over(ctx context.Context) error {
 	if t.life.Err() != nil {
-		return errClosed
+		return context.Cause(t.life)
 	}
 	if ctx.Err() == nil {
 		return nil

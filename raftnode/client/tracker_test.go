@@ -94,21 +94,6 @@ func TestServersAreLearntOnlyForwardsAndNeverAsNone(t *testing.T) {
 	}
 }
 
-func TestClientKeepsToTheClusterAndEpochThatServedIt(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		a := w.serve("a")
-		w.serve("twin", of(cluster("prod", 2, 1)))
-		w.serve("restored", of(cluster("prod", 1, 2)))
-		_, conn := w.connect(Config{}, "a", "twin", "restored")
-		w.servedBy(conn, "a", time.Millisecond)
-		a.kill()
-		_, err := conn.Query(w.within(time.Minute), rsm.Query{Stale: true})
-		requireWords(t, err, "twin:7400 (it belongs to another cluster", "restored:7400 (it is in another epoch")
-		w.serve("a")
-		w.servedBy(conn, "a", longestPause+time.Millisecond)
-	})
-}
-
 func TestServersThatOnlyClaimToBeFitCutNoOneOff(t *testing.T) {
 	inWorld(t, func(_ *testing.T, w *world) {
 		w.serve("a", failing(errWaiting))

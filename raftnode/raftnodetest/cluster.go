@@ -53,6 +53,8 @@ type host struct {
 	node     *raftnode.Node
 	store    *storage.Store
 	endpoint *memnet.Endpoint
+	// killClient ends the client that was last started on the host.
+	killClient func()
 }
 
 // Run runs a test on a cluster that has no hosts yet, and closes its nodes and
@@ -263,5 +265,8 @@ func (c *Cluster) Client(name string, edits ...func(*client.Config)) *client.Cli
 		c.t.Fatalf("connect %s: %v", name, err)
 	}
 	c.t.Cleanup(func() { _ = cl.Close() })
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.hosts[name].killClient = func() { endpoint.Kill(); _ = cl.Close() }
 	return cl
 }

@@ -17,6 +17,7 @@ type Request struct {
 	Caller Identity
 	Action Action
 	// Key is the key of [ReadKey] and [WriteKey], and the prefix of [ReadPrefix].
+	// For [Observe] it is the key of the observer's name: see membership.Name.
 	Key string
 }
 
@@ -30,6 +31,8 @@ const (
 	Connect Action = "connect"
 	// ReadMembers covers the roster, operations, dry runs and the policy.
 	ReadMembers Action = "read membership"
+	// Observe is joining as an observer, keeping its name, and leaving.
+	Observe Action = "be an observer"
 	// ReadLeases is looking leases up, and listing them.
 	ReadLeases Action = "read leases"
 	// WriteLeases is granting, renewing and revoking.
@@ -60,7 +63,7 @@ const Replicate Action = "speak as a server"
 func (r Role) Allows(action Action) bool {
 	var least Role
 	switch action {
-	case Connect, ReadMembers, ReadLeases, WriteLeases, ReadKey, ReadPrefix, WriteKey:
+	case Connect, ReadMembers, Observe, ReadLeases, WriteLeases, ReadKey, ReadPrefix, WriteKey:
 		least = Client
 	case ChangeMembers, Transfer, Backup:
 		least = Operator

@@ -144,6 +144,9 @@ func (e *Enroller) admit(ctx context.Context, node Seated, seating membership.Se
 	}
 
 	err := e.Members.Admit(ctx, node.Replica, claim, holders)
+	if errors.Is(err, membership.ErrNameTaken) { // Only apply knows the observers' names.
+		return refused(err)
+	}
 	if err != nil && !rsm.IsRejection(err) {
 		return failed(fmt.Errorf("the cluster to take its claim: %w", err))
 	}

@@ -1,0 +1,293 @@
+package membership
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease"
+)
+
+// checkObserverCommand vets what an observer sends, without looking at the state.
+func checkObserverCommand(c *wire.ObserverCommand) error {
+	var process *wire.ObserverProcess
+	switch kind := c.GetKind().(type) {
+	case *wire.ObserverCommand_Join:
+		return checkJoin(kind.Join)
+	case *wire.ObserverCommand_Reply:
+		process = kind.Reply.GetProcess()
+	case *wire.ObserverCommand_Release:
+		process = kind.Release
+	case *wire.ObserverCommand_Leave:
+		process = kind.Leave
+	default:
+		return rsm.Errorf(rsm.ErrInvalid, "this version does not know that kind of command from an observer")
+	}
+	return checkProcess(process)
+}
+
+func checkProcess(p *wire.ObserverProcess) error {
+	if asID(p.GetNonce()) == uuid.Nil {
+		return rsm.Errorf(rsm.ErrInvalid, "an observer's nonce is 16 bytes, not all zero")
+	}
+	return checkLine("the name's key", p.GetNameKey(), maxNameKeyBytes)
+}
+
+func checkJoin(j *wire.ObserverJoin) error {
+	if err := CheckClaim(j.GetClaim()); err != nil {
+		return err
+	}
+	if _, isID := parseUUID(j.GetClaim().GetNameKey()); isID {
+		return badName("the key of the name %s is a UUID", quote(j.GetClaim().GetName()))
+	}
+	for _, d := range []int64{j.GetPatience(), j.GetPruneAfter()} {
+		if d <= 0 || time.Duration(d) > lease.MaxTTL {
+			return rsm.Errorf(rsm.ErrInvalid, "an observer's times are above zero and at most 366 days, unlike %v", time.Duration(d))
+		}
+	}
+	return nil
+}
+
+// apply runs an observer's command. Those of a process that no longer holds its
+// name do nothing.
+func (o *observerTx) apply(c *wire.ObserverCommand) (*wire.ObserverAdmission, error) {
+	holder := func(p *wire.ObserverProcess) (observer, bool) {
+		was := o.named(p.GetNameKey())
+		return was, was.heldBy(p.GetNonce())
+	}
+	switch kind := c.GetKind().(type) {
+	case *wire.ObserverCommand_Join:
+		return o.join(kind.Join)
+	case *wire.ObserverCommand_Reply:
+		if was, held := holder(kind.Reply.GetProcess()); held {
+			is := was.copied()
+			is.Replied = max(was.GetReplied(), min(kind.Reply.GetProbe(), was.GetProbed()))
+			o.replace(was, is)
+		}
+	case *wire.ObserverCommand_Release:
+		if was, held := holder(kind.Release); held {
+			is := was.copied()
+			is.Released = true
+			o.replace(was, is)
+		}
+	case *wire.ObserverCommand_Leave:
+		if was, held := holder(kind.Leave); held {
+			return nil, o.drop(was)
+		}
+	default:
+		return nil, errUnknownKind
+	}
+	return nil, nil
+}
+
+// join admits a process as an observer, or sets off or waits for the probe of the
+// process that holds its name.
+func (o *observerTx) join(j *wire.ObserverJoin) (*wire.ObserverAdmission, error) {
+	was, id, err := o.identify(j)
+	if err != nil {
+		return nil, rsm.Reject(err)
+	}
+	// The lease is renewed even for a claimant that must wait, so that it is
+	// still there to be resumed.
+	var ttl time.Duration
+	if was.up() {
+		if ttl, err = o.service.leases.Renew(o.tx, was.lease()); err != nil {
+			return nil, err
+		}
+	}
+	succeeds := ttl != 0 && !was.heldBy(j.GetClaim().GetDisk())
+	if succeeds && !was.GetReleased() {
+		if pending, err := o.contest(j, was, ttl); pending != nil || err != nil {
+			return pending, err
+		}
+	}
+
+	held := was.lease()
+	if err := o.unhang(was, j.GetFresh() || ttl == 0); err != nil {
+		return nil, err
+	}
+	if j.GetFresh() || ttl == 0 {
+		if held, err = o.service.leases.Grant(o.tx, time.Duration(j.GetTtl())); err != nil {
+			return nil, err
+		}
+	}
+	c, stamp := j.GetClaim(), o.tx.Stamp()
+	if err := o.service.leases.Attach(o.tx, held, []byte(c.GetNameKey())); err != nil {
+		return nil, err
+	}
+	o.replace(was, observer{&wire.ObserverRecord{
+		Claim: &wire.Claim{
+			Name: c.GetName(), NameKey: c.GetNameKey(), Id: id[:], Disk: c.GetDisk(),
+			Zone: c.GetZone(), Tags: c.GetTags(), Protocol: c.GetProtocol(),
+		},
+		Caller: callerOf(o.tx), Lease: uint64(held), Position: stamp.Position, PruneAfter: j.GetPruneAfter(),
+	}})
+	return &wire.ObserverAdmission{
+		Id: id[:], Lease: uint64(held), Position: stamp.Position,
+		Resumed: held == was.lease(), Released: was.GetReleased(), Ttl: int64(ttl),
+	}, nil
+}
+
+// identify returns the observer that a claimant is, if there is one yet, and the
+// UUID that it is to have.
+func (o *observerTx) identify(j *wire.ObserverJoin) (was observer, id uuid.UUID, err error) {
+	c, servers := j.GetClaim(), o.service.working
+	id, was = asID(c.GetId()), o.named(c.GetNameKey())
+	for _, t := range []*wire.ObserverTombstone{o.tombstone(c.GetNameKey()), o.tombstone(id.String())} {
+		if asID(t.GetNonce()) == asID(c.GetDisk()) || j.GetSince() != 0 && j.GetSince() <= t.GetPosition() {
+			return was, id, observerRemovalError(t)
+		}
+	}
+	if m := servers.member(c.GetNameKey()); m != nil {
+		return was, id, rsm.Errorf(ErrNameTaken, "the observer %s cannot take the name of the server %s; choose another",
+			quote(c.GetName()), quote(m.name))
+	}
+	if m := servers.memberByID(id); m != nil && c.GetIdFixed() {
+		return was, id, rsm.Errorf(ErrNameTaken, "the observer %s cannot take the UUID %s, which belongs to the server %s; "+
+			"configure another or none", quote(c.GetName()), id, quote(m.name))
+	}
+	var owner observer
+	if c.GetIdFixed() || j.GetIdRemembered() {
+		owner = o.withID(id)
+	}
+	switch {
+	case was.exists() && was.id() != id && (owner.exists() || c.GetIdFixed()):
+		return was, id, rsm.Errorf(ErrNameTaken, "the name %s belongs to the observer %s, not to %s; "+
+			"choose another name, or remove that observer", quote(was.name()), was.id(), id)
+	case was.exists() || owner.exists():
+		was = cmp.Or(was, owner)
+		return was, was.id(), nil
+	case o.header().GetCount() >= o.service.maxObservers:
+		return was, id, rsm.Errorf(rsm.ErrLimit, "the cluster has reached its limit of %d observers, "+
+			"counting those that are down and not yet pruned; remove some first", o.service.maxObservers)
+	}
+	// A UUID that is derived from a name may have gone with a renamed member.
+	for servers.memberByID(id) != nil || o.withID(id).exists() {
+		id = uuid.NewSHA1(id, []byte(c.GetNameKey()))
+	}
+	return was, id, nil
+}
+
+// contest decides between a claimant and the process that holds its name on a live
+// lease. It returns nothing if the claimant is to succeed that process.
+//
+// The probe and the reply both go through the log. So the two processes may be on
+// any servers, a reply is later than the claim by its position, and the holder's
+// time to give one stands still while the cluster could not take it.
+func (o *observerTx) contest(j *wire.ObserverJoin, holder observer, ttl time.Duration) (*wire.ObserverAdmission, error) {
+	probe, patience, stamp := j.GetProbe(), time.Duration(j.GetPatience()), o.tx.Stamp()
+	switch {
+	case probe.GetPosition() <= holder.GetPosition() || probe.GetPosition() > holder.GetProbed():
+		probe = &wire.ObserverProbe{Position: stamp.Position, Deadline: int64(stamp.Time.Add(patience))}
+		probed := holder.copied()
+		probed.Probed = stamp.Position
+		o.replace(holder, probed)
+	case holder.GetReplied() >= probe.GetPosition():
+		return nil, rsm.Rejectf(ErrNameTaken, "%s is the same member as the observer %s (%s), which answered just now and runs as %s; "+
+			"stop that process or choose another name", quote(j.GetClaim().GetName()), quote(holder.name()), holder.id(), quote(holder.GetCaller()))
+	case stamp.Time >= rsm.Time(probe.GetDeadline()):
+		return nil, nil
+	}
+	return &wire.ObserverAdmission{Probe: probe, Wait: int64(min(ttl/3, rsm.Time(probe.GetDeadline()).Sub(stamp.Time)))}, nil
+}
+
+// unhang takes an observer off its lease, if it has one, and may end that lease.
+func (o *observerTx) unhang(was observer, revoke bool) error {
+	if !was.up() {
+		return nil
+	}
+	if err := o.service.leases.Detach(o.tx, was.lease(), []byte(was.key())); err != nil || !revoke {
+		return err
+	}
+	return o.service.leases.Revoke(o.tx, was.lease())
+}
+
+// drop takes an observer out of the roster, and ends its lease.
+func (o *observerTx) drop(was observer) error {
+	o.replace(was, observer{})
+	return o.unhang(was, true)
+}
+
+// remove is drop for good: no process that has held the name may join again.
+func (o *observerTx) remove(was observer, by, reason string) error {
+	t := &wire.ObserverTombstone{
+		Name: was.name(), Nonce: was.GetClaim().GetDisk(), Position: o.tx.Stamp().Position, By: by, Reason: reason,
+	}
+	o.write(observerTombstonePrefix+was.key(), t)
+	o.write(observerTombstonePrefix+was.id().String(), t)
+	return o.drop(was)
+}
+
+func observerRemovalError(t *wire.ObserverTombstone) error {
+	text := fmt.Sprintf("the observer %s was removed from the cluster, as asked by %s", quote(t.GetName()), quote(t.GetBy()))
+	if t.GetReason() != "" {
+		text += fmt.Sprintf(", for the reason %+q", t.GetReason())
+	}
+	return rsm.Errorf(rsm.ErrRemoved, "%s", text)
+}
+
+// leaseEnded marks down the observer that hung on a lease.
+func (s *Service) leaseEnded(tx *rsm.Tx, id lease.ID, key []byte) error {
+	o := s.observersIn(tx)
+	if was := o.named(string(key)); was.lease() == id {
+		is := was.copied()
+		is.Lease, is.DownAt, is.Position = 0, int64(tx.Now()), tx.Stamp().Position
+		o.replace(was, is)
+	}
+	return o.err
+}
+
+// prune drops the listed observers that have not come back since the leader looked.
+func (o *observerTx) prune(p *wire.ObserverPruning) {
+	for i, position := range p.GetPositions()[:min(len(p.GetPositions()), len(p.GetNameKeys()))] {
+		if was := o.named(p.GetNameKeys()[i]); was.exists() && !was.up() && was.GetPosition() == position {
+			o.replace(was, observer{})
+		}
+	}
+}
+
+// submit is [edit.submit] for a request that may name an observer. It returns the
+// observer that is to be removed, if any.
+func (o *observers) submit(e *edit, r *wire.MembershipRequest, by caller) (observer, error) {
+	if r.GetKind() == kindRemove {
+		ref := r.GetMembers()[0]
+		isServer := e.member(ref.GetNameKey()) != nil || e.memberByID(asID(ref.GetId())) != nil
+		if leaver := o.find(ref); leaver.exists() || !isServer && o.tombstone(refKey(ref)) != nil {
+			e.end(e.newOperation(r, by), Done, "")
+			return leaver, nil
+		}
+	}
+	for _, refs := range [][]*wire.MembershipRef{r.GetMembers(), r.GetLearners()} {
+		for _, ref := range refs {
+			if found := o.find(ref); found.exists() {
+				return observer{}, found.notAServer()
+			}
+		}
+	}
+	if err := e.submit(r, by); err != nil {
+		return observer{}, err
+	}
+	return observer{}, o.checkApart(e.state)
+}
+
+// checkApart refuses a state in which a server has an observer's name or UUID.
+func (o *observers) checkApart(s *state) error {
+	for _, m := range s.members {
+		if !m.seated() && !m.wanted() {
+			continue
+		}
+		if found := cmp.Or(o.named(m.key), o.withID(m.id)); found.exists() {
+			return found.notAServer()
+		}
+	}
+	return nil
+}
+
+func (o observer) notAServer() error {
+	return rsm.Errorf(ErrNameTaken, "%s (%s) is an observer, which has no log; to give its name or UUID to a server, remove it first",
+		quote(o.name()), o.id())
+}
