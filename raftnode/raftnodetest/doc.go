@@ -20,4 +20,13 @@
 //
 // A cluster is made of hosts, each with a disk and an address, on which a node
 // may be running. A node is named after its host unless its Config is changed.
+//
+// # Testing a machine
+//
+// [Cluster.UseMachine] gives each node a new [raftnode.Machine] at every start.
+// Its own timers and tickers run on the fake clock too. At the end of every test
+// the replicas are compared, so an Apply that is not deterministic fails the test
+// with the first key that differs: see [Cluster.CompareStates].
+//
+// For table tests, [NewState] runs a machine with no cluster at all.
 package raftnodetest
