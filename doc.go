@@ -44,6 +44,14 @@
 // A session keeps a lease renewed and says when its holder must stop acting.
 // Package [lock] builds fair mutexes and elections on it, with fencing tokens.
 //
+// # Your own state
+//
+// A [raftnode.Machine] needs one method, Apply, which changes an ordered map in a
+// transaction. The cluster replicates it, and writes its snapshots and backups:
+//
+//	result, err := node.Propose(ctx, command) // On any node.
+//	err = node.Read(ctx, func(v raftnode.View) error { … })
+//
 // # From outside, and in tests
 //
 // Package [client] gives a program that is not a member the same three managers,
@@ -54,6 +62,7 @@
 // Packages storage and transport are the node's own. Programs do not import them.
 //
 // [raftnode]: https://pkg.go.dev/github.com/quorate/quorate/raftnode
+// [raftnode.Machine]: https://pkg.go.dev/github.com/quorate/quorate/raftnode#Machine
 // [membership]: https://pkg.go.dev/github.com/quorate/quorate/membership
 // [lease]: https://pkg.go.dev/github.com/quorate/quorate/lease
 // [kv]: https://pkg.go.dev/github.com/quorate/quorate/lease/kv

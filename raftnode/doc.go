@@ -11,6 +11,25 @@
 //	defer node.Close()
 //	_, err = node.KV().Put(ctx, "greeting", []byte("hello"))
 //
+// # Your own state machine
+//
+// To replicate a program's own state, give the Config a [Machine]. Its Apply
+// changes an ordered map through a [Tx]; [Node.Propose] and [Node.Read] then work
+// on any node. For those who know hashicorp/raft and serf:
+//
+//   - FSM.Apply is [Machine]'s Apply. There is no Snapshot or Restore, no store
+//     or transport to set up, and no bootstrap call: see [Config.Founders].
+//   - Raft.Apply is [Node.Propose], which forwards to the leader by itself and
+//     does not fail when the leader changes.
+//   - VerifyLeader or Barrier before a read is [Node.Read].
+//   - LeaderCh is [MachineLeader].
+//   - AddVoter and RemoveServer are operations of [Node.Members].
+//   - A serf agent is an observer, from package client. In place of its failure
+//     event, [Tx.Attach] what it holds to its lease, and take that back in
+//     [MachineLeaseHolder].
+//
+// The program in examples/scheduler uses all of these.
+//
 // # Promises
 //
 //   - A write that was acknowledged is on the disks of a majority, and every
