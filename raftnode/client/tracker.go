@@ -18,6 +18,7 @@ const (
 	searchHeadStart = 100 * time.Millisecond
 	// slowSearch is longer than a failover takes, and so is worth a warning.
 	slowSearch = 3 * time.Second
+	maxShunned = 16
 )
 
 // tracker keeps the client on a server that can serve.
@@ -48,10 +49,11 @@ type tracker struct {
 	endSearch context.CancelFunc
 	// surveyed says that the search has given every candidate a chance.
 	surveyed bool
-	// shunned holds the servers that failed a tenure. They sit out the first
-	// round of a search, so that one which only claims to be fit cannot keep
-	// the client from the others.
-	shunned map[string]bool
+	// shunned holds the servers that failed a tenure, the latest last. They sit
+	// out the first round of a search, and then get their turns in that order,
+	// so that one which only claims to be fit cannot keep the client from the
+	// others.
+	shunned []string
 	// unservedSince is when the search began.
 	unservedSince time.Time
 	// epoch is what the client's sessions run in. It ends when the client leaves
@@ -83,7 +85,6 @@ func startTracker(ctx context.Context, config Config, memory *wire.ClientMemory)
 		memberID: memory.GetId(),
 		learnt:   make(chan struct{}, 1),
 		links:    map[string]*link{},
-		shunned:  map[string]bool{},
 	}
 	t.life, t.stop = context.WithCancelCause(ctx)
 	t.work.Go(func() { config.TLS.Watch(t.life, config.Logger) })
@@ -149,15 +150,21 @@ func (t *tracker) search(ctx context.Context) {
 		seeds, servers := t.candidates()
 		r.round(ctx, seeds, servers)
 		t.mu.Lock()
+		shunned := slices.Clone(t.shunned)
 		if ctx.Err() == nil {
 			t.surveyed = true
-			clear(t.shunned)
 			t.changed.Notify()
 		}
 		t.mu.Unlock()
 		if !pace.pause(ctx) {
 			return
 		}
+		r.stagger(ctx, shunned, func(address string, giveWay func()) {
+			t.mu.Lock()
+			t.shunned = slices.DeleteFunc(t.shunned, func(other string) bool { return other == address && ctx.Err() == nil })
+			t.mu.Unlock()
+			t.follow(address, giveWay)
+		})
 	}
 }
 
@@ -190,7 +197,7 @@ func (t *tracker) follow(address string, giveWay func()) {
 func (t *tracker) open(address string) *link {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if old := t.links[address]; t.tenure != nil || t.shunned[address] || old != nil && old.life.Err() == nil {
+	if old := t.links[address]; t.tenure != nil || slices.Contains(t.shunned, address) || old != nil && old.life.Err() == nil {
 		return nil
 	}
 	l := &link{address: address}
@@ -297,7 +304,7 @@ func (t *tracker) endTenure(l *link, cause error) {
 	} else {
 		old.abort(cause)
 	}
-	t.shunned[l.address] = true
+	t.shunned = append(t.shunned[max(0, len(t.shunned)-maxShunned+1):], l.address)
 	t.faults.clear()
 	t.faults.note(l.address, cause)
 	t.config.Logger.Info("leaving a server", "address", l.address, "reason", cause.Error())
