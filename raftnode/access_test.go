@@ -50,6 +50,8 @@ var openTo = map[string][]auth.Role{
 	"Calls/Propose membership request":     operators,
 	"Calls/Propose membership cancel":      operators,
 	"Calls/Propose membership policy":      operators,
+	"Calls/Propose membership observer":    everyRole,
+	"Calls/Propose membership pruning":     noRole,
 	"Calls/Propose membership admission":   noRole,
 	"Calls/Propose membership step":        noRole,
 	"Calls/Propose membership advice":      noRole,
@@ -63,9 +65,12 @@ var openTo = map[string][]auth.Role{
 	"Calls/Propose membership of no kind":  noRole,
 	"Calls/Propose lease KIND_UNSPECIFIED": noRole,
 	"Calls/Propose kv KIND_UNSPECIFIED":    noRole,
+	"Calls/Propose machine":                everyRole,
+	"Calls/Propose core":                   noRole,
 	"Calls/Propose service 200":            noRole,
 
 	"Calls/Query membership roster":           everyRole,
+	"Calls/Query membership everyone_after":   everyRole,
 	"Calls/Query membership operation":        everyRole,
 	"Calls/Query membership operations_after": everyRole,
 	"Calls/Query membership dry_run":          everyRole,
@@ -79,21 +84,31 @@ var openTo = map[string][]auth.Role{
 	"Calls/Query membership of no kind":       noRole,
 	"Calls/Query lease KIND_UNSPECIFIED":      noRole,
 	"Calls/Query kv KIND_UNSPECIFIED":         noRole,
+	"Calls/Query machine":                     everyRole,
+	"Calls/Query core":                        noRole,
 	"Calls/Query service 200":                 noRole,
 
 	"Calls/Watch membership operation":  everyRole,
+	"Calls/Watch membership observer":   everyRole,
 	"Calls/Watch membership roster":     everyRole,
 	"Calls/Watch kv":                    everyRole,
 	"Calls/Watch membership of no kind": noRole,
+	"Calls/Watch machine":               noRole,
+	"Calls/Watch lease":                 noRole,
+	"Calls/Watch core":                  noRole,
 	"Calls/Watch service 200":           noRole,
 }
 
 // carried says what the RPCs that serve many services carry for each.
+// The other services' bodies have no kinds.
 var carried = map[string]map[rsm.ServiceID]proto.Message{
-	"Calls/Propose": {rsm.Membership: &wire.MembershipCommand{}, rsm.Leases: &wire.LeaseCommand{}, rsm.KV: &wire.KVCommand{}, 200: nil},
-	"Calls/Query":   {rsm.Membership: &wire.MembershipQuery{}, rsm.Leases: &wire.LeaseQuery{}, rsm.KV: &wire.KVQuery{}, 200: nil},
-	"Calls/Watch":   {rsm.Membership: &wire.MembershipWatch{}, rsm.KV: nil, 200: nil},
+	"Calls/Propose": {rsm.Membership: &wire.MembershipCommand{}, rsm.Leases: &wire.LeaseCommand{}, rsm.KV: &wire.KVCommand{}},
+	"Calls/Query":   {rsm.Membership: &wire.MembershipQuery{}, rsm.Leases: &wire.LeaseQuery{}, rsm.KV: &wire.KVQuery{}},
+	"Calls/Watch":   {rsm.Membership: &wire.MembershipWatch{}},
 }
+
+// everyService ends with one that does not exist.
+var everyService = []rsm.ServiceID{rsm.Core, rsm.Membership, rsm.Leases, rsm.KV, rsm.Machine, 200}
 
 // rawCall is one RPC with its first message.
 type rawCall struct {
@@ -112,9 +127,10 @@ func everyCall(t *testing.T) map[string]rawCall {
 				name := fmt.Sprintf("%s/%s", service.Name(), method.Name())
 				if carried[name] == nil {
 					calls[name] = rawCall{"/quorate." + name, dynamicpb.NewMessage(method.Input())}
+					continue
 				}
-				for id, carrier := range carried[name] {
-					for kind, body := range everyKind(t, carrier) {
+				for _, id := range everyService {
+					for kind, body := range everyKind(t, carried[name][id]) {
 						var message proto.Message = &wire.ReadRequest{Service: uint32(id), Body: body}
 						if method.Name() == "Propose" {
 							message = &wire.ProposeRequest{Command: &wire.Command{Service: uint32(id), Body: body}}

@@ -169,6 +169,61 @@ func TestClientCertificateUsesKeysAndLeasesButCannotOperate(t *testing.T) {
 	})
 }
 
+func TestClientCertificateRunsAnObserverButTakesNobodysPlace(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		ca := c.foundSecure(func(config *raftnode.Config) {
+			config.Authorize = func(_ context.Context, r auth.Request) error {
+				if r.Action == auth.Observe && r.Key == "reserved" {
+					return errors.New("that name is spoken for")
+				}
+				return nil
+			}
+		})
+		asClient := clientTLS(credsOf(t, ca.Issue("web", "client"), ca))
+		first, second := c.Observer("web-1", asClient), c.Observer("web-2", asClient)
+		check(t, errors.Join(first.Ready(c.ctx), second.Ready(c.ctx)))
+
+		_, err := first.Members().Remove(c.ctx, "web-2")
+		wantError(t, err, auth.ErrDenied)
+		wantError(t, c.Observer("twin", asClient, func(config *client.Config) { config.Name = "A" }).Ready(c.ctx), membership.ErrNameTaken)
+		wantWords(t, fmt.Sprint(c.Observer("Reserved", asClient).Ready(within(t, time.Second))), "may not be an observer: that name is spoken for")
+		check(t, first.Leave(c.ctx))
+		c.wantRoster("a b c (web-2)")
+	})
+}
+
+// echo is a machine that answers with what it is sent.
+type echo struct{}
+
+func (echo) Apply(_ raftnode.Tx, command []byte) ([]byte, error) { return command, nil }
+func (echo) Query(_ raftnode.View, query []byte) ([]byte, error) { return query, nil }
+
+func TestAuthorizeSeesWhatIsSentToTheMachine(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		ca := c.foundSecure(func(config *raftnode.Config) {
+			config.Machine = echo{}
+			config.Authorize = func(_ context.Context, r auth.Request) error {
+				if string(r.Body) == "secret" {
+					return errors.New("no secrets")
+				}
+				return nil
+			}
+		})
+		app := c.Client("app", clientTLS(credsOf(t, ca.Issue("web", "client"), ca)))
+		for action, call := range map[auth.Action]func(body string) ([]byte, error){
+			auth.Propose: func(body string) ([]byte, error) { return app.Propose(c.ctx, []byte(body)) },
+			auth.Query:   func(body string) ([]byte, error) { return app.Query(c.ctx, []byte(body)) },
+		} {
+			if answer, err := call("hello"); err != nil || string(answer) != "hello" {
+				t.Fatalf("%s: got %q, %v", action, answer, err)
+			}
+			_, err := call("secret")
+			wantError(t, err, auth.ErrDenied)
+			wantWords(t, err.Error(), string(action))
+		}
+	})
+}
+
 func TestOperationKeepsTheNameInTheCertificateAndNotTheCallersWord(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
 		ca := c.foundSecure(nil)

@@ -67,6 +67,8 @@ func classifyCommand(service rsm.ServiceID, body []byte) auth.Request {
 		case wire.KVCommand_KIND_PUT, wire.KVCommand_KIND_DELETE:
 			return auth.Request{Action: auth.WriteKey, Key: string(c.GetKey())}
 		}
+	case rsm.Machine:
+		return auth.Request{Action: auth.Propose, Body: body}
 	}
 	return auth.Request{}
 }
@@ -91,6 +93,8 @@ func classifyQuery(service rsm.ServiceID, body []byte) auth.Request {
 		case wire.KVQuery_KIND_LIST:
 			return auth.Request{Action: auth.ReadPrefix, Key: string(q.GetKey())}
 		}
+	case rsm.Machine:
+		return auth.Request{Action: auth.Query, Body: body}
 	}
 	return auth.Request{}
 }

@@ -19,6 +19,9 @@ type Request struct {
 	// Key is the key of [ReadKey] and [WriteKey], and the prefix of [ReadPrefix].
 	// For [Observe] it is the key of the observer's name: see membership.Name.
 	Key string
+	// Body is the command of [Propose], or the query of [Query]. It must not
+	// be changed.
+	Body []byte
 }
 
 // Action is a kind of request. Later releases may add more.
@@ -43,6 +46,10 @@ const (
 	ReadPrefix Action = "read a prefix"
 	// WriteKey is putting or deleting one key.
 	WriteKey Action = "write a key"
+	// Propose is sending a command to the user's machine.
+	Propose Action = "propose a command"
+	// Query is sending a query to the user's machine.
+	Query Action = "query the machine"
 )
 
 // The actions that are open to operators and peers.
@@ -63,7 +70,7 @@ const Replicate Action = "speak as a server"
 func (r Role) Allows(action Action) bool {
 	var least Role
 	switch action {
-	case Connect, ReadMembers, Observe, ReadLeases, WriteLeases, ReadKey, ReadPrefix, WriteKey:
+	case Connect, ReadMembers, Observe, ReadLeases, WriteLeases, ReadKey, ReadPrefix, WriteKey, Propose, Query:
 		least = Client
 	case ChangeMembers, Transfer, Backup:
 		least = Operator
