@@ -21,6 +21,3 @@ func (s Seating) Running(h rsm.Health) []Status {
 	}
 	return running
 }
-
-// Roster returns the voters and learners, and the goal for them.
-func (s Seating) Roster(h rsm.Health) Roster { return decodeRoster(s.state().roster(h)) }

@@ -26,13 +26,13 @@ func (n *Node) hasState() bool {
 }
 
 func (n *Node) readVitals() vitals.Vitals {
-	v := vitals.Vitals{Meters: &n.meters, History: n.record.History(), HasState: n.hasState()}
+	v := vitals.Vitals{Meters: &n.meters, ElectionTimeout: n.settings.ElectionTimeout, History: n.record.History(), HasState: n.hasState()}
 	if !v.HasState {
 		return v
 	}
 	seating, _ := n.membership.Seating()
 	health, _ := n.health.Latest()
-	v.Roster, v.Tolerance, v.Operations = seating.Roster(health), seating.Tolerance(health), n.record.Aged(seating.Running(health))
+	v.Tolerance, v.Operations = seating.Tolerance(health), n.record.Aged(seating.Running(health))
 	v.LeaderCommit, v.RevokedLeases = health.Commit, n.leases.Counts().Revoked
 	return v
 }

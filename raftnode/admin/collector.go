@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"context"
 	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -24,14 +25,29 @@ func NewCollector(node *raftnode.Node) prometheus.Collector {
 type reading struct {
 	raftnode.Status
 	vitals.Vitals
+	// Roster holds the voters and learners, and only the count of the observers.
+	Roster membership.Roster
 	// Stopped is why the node has stopped, if it has.
 	Stopped error
 }
 
-func read(node *raftnode.Node) reading { return reading{node.Status(), vitals.Of(node), node.Err()} }
+func read(node *raftnode.Node) reading {
+	r := reading{Status: node.Status(), Vitals: vitals.Of(node), Stopped: node.Err()}
+	if r.HasState {
+		// This fails only if the node has just lost its seat.
+		ctx, cancel := context.WithTimeout(context.Background(), listPatience)
+		defer cancel()
+		servers, err := node.Members().List(ctx, membership.Stale(), membership.ServersOnly())
+		r.Roster, r.HasState = servers, err == nil
+	}
+	return r
+}
 
 // count returns how many members have a role.
 func (r reading) count(role membership.Role) (n int) {
+	if role == membership.Observer {
+		return r.Roster.Observers
+	}
 	for _, m := range r.Roster.Members {
 		if m.Role == role {
 			n++

@@ -28,7 +28,9 @@ const readyPatience = 2 * time.Second
 //	/status   the JSON of "quorate status --json"
 //	/metrics  those of [NewCollector], the Go runtime and the process
 func NewHandler(node *raftnode.Node) http.Handler {
+	observers := newDirectory(node.Members())
 	return routes{
+		"":        page("node.html", func(r *http.Request) overview { return survey(r, node, observers) }),
 		"livez":   probe(func(context.Context) error { return node.Err() }),
 		"readyz":  probe(func(ctx context.Context) error { return nodeReady(ctx, node) }),
 		"status":  asJSON(func() json.Marshaler { return statusOf(node.Status()) }),

@@ -2,9 +2,12 @@ package admin_test
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/base64"
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +17,18 @@ import (
 	"github.com/quorate/quorate/raftnode/admin"
 	"github.com/quorate/quorate/raftnode/raftnodetest"
 )
+
+// patience bounds every wait in real time. Only a test that fails uses it up.
+const patience = time.Minute
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -58,6 +73,7 @@ func TestEverythingAnswersInEveryStateOfANode(t *testing.T) {
 		expect := func(state raftnode.State, live, ready int, words ...string) {
 			t.Helper()
 			answers(t, h, "/livez", live)
+			answers(t, h, "/", 200, "<small>"+string(state)+"</small>")
 			answers(t, h, "/readyz", ready, words...)
 			answers(t, h, "/status", 200, `"state":"`+string(state)+`"`)
 			answers(t, h, "/metrics", 200, `quorate_state{state="`+string(state)+`"} 1`)
@@ -90,6 +106,54 @@ func TestEverythingAnswersInEveryStateOfANode(t *testing.T) {
 	})
 }
 
+func TestEverythingAnswersInEveryStateOfAnObserver(t *testing.T) {
+	raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) {
+		c.Found("a")
+		observer := c.Observer("web")
+		h := admin.NewObserverHandler(observer)
+		expect := func(state string, live, ready int, metric, headline string) {
+			t.Helper()
+			answers(t, h, "/livez", live)
+			answers(t, h, "/readyz", ready)
+			answers(t, h, "/status", 200, `"name":"web"`, `"state":"`+state+`"`)
+			answers(t, h, "/metrics", 200, metric)
+			answers(t, h, "/", 200, headline)
+		}
+		must(t, observer.Ready(t.Context()))
+		expect("observer", 200, 200, "quorate_observer_ready 1", "Observing")
+
+		c.Isolate("web")
+		c.Eventually("web to miss its server", func() bool { return observer.View().Stale })
+		expect("waiting", 200, 503, "quorate_observer_connected 0", "not ready")
+		c.Heal()
+
+		_, err := c.Node("a").Members().Remove(t.Context(), "web")
+		must(t, err)
+		c.Eventually("web to hear of its removal", func() bool { return observer.Err() != nil })
+		expect("removed", 503, 503, "quorate_observer_ready 0", "has stopped")
+	})
+}
+
+func TestThePagesPolicyAdmitsOnlyItsOwnStyleAndScript(t *testing.T) {
+	raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) {
+		w := request(admin.NewHandler(c.Start("waiting")), http.MethodGet, "/?q="+url.QueryEscape(`"><script>`))
+		policy, body := w.Header().Get("Content-Security-Policy"), w.Body.String()
+		for _, element := range []string{"style", "script"} {
+			inline := matches("(?s)<"+element+">(.*?)</"+element+">", body)
+			if len(inline) != 1 {
+				t.Fatalf("the page has %d of %s", len(inline), element)
+			}
+			sum := sha256.Sum256([]byte(inline[0]))
+			if want := element + "-src 'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "';"; !strings.Contains(policy, want) {
+				t.Errorf("the policy %q lacks %q", policy, want)
+			}
+		}
+		if !strings.HasPrefix(policy, "default-src 'none';") || strings.Contains(policy, "unsafe") || strings.Contains(body, "://") {
+			t.Errorf("the policy %q is lax, or the page names something outside", policy)
+		}
+	})
+}
+
 func TestStatusIsWhatAClientGets(t *testing.T) {
 	raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) {
 		c.Found("a")
@@ -111,6 +175,7 @@ func TestTheHandlerWorksUnderAnyPrefixAndOnlyReads(t *testing.T) {
 		mux.Handle("/stripped/", http.StripPrefix("/stripped", h))
 		mux.Handle("/bare/", http.StripPrefix("/bare/", h))
 		for _, prefix := range []string{"/debug/status/", "/stripped/", "/bare/"} {
+			answers(t, mux, prefix, 200, "This node has yet to join")
 			answers(t, mux, prefix+"livez", 200, "ok")
 			answers(t, mux, prefix+"readyz", 503)
 			answers(t, mux, prefix+"readyz/", 503)

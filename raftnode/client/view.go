@@ -5,6 +5,9 @@ import "slices"
 // View is what a client knows of its cluster without asking. Its fields are empty
 // until a server has served the client, or Config.Dir has reminded it.
 type View struct {
+	// Name is an observer's own, as in its Config.
+	Name string
+
 	Cluster   string
 	ClusterID string
 	Epoch     uint64
@@ -32,6 +35,7 @@ func (c *Client) View() View {
 	d, served := t.directory, t.tenure
 	t.mu.Unlock()
 	v := View{
+		Name:    t.config.Name,
 		Cluster: d.cluster.GetName(), ClusterID: clusterID(d.cluster), Epoch: d.cluster.GetEpoch().GetNumber(),
 		Servers: slices.Clone(d.servers), Version: d.version, Stale: true,
 	}

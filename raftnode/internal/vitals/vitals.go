@@ -12,15 +12,14 @@ import (
 // Vitals is what a node knows just now beyond its Status. Reading it touches
 // neither the disk nor the network.
 type Vitals struct {
-	Meters *replica.Meters
+	Meters          *replica.Meters
+	ElectionTimeout time.Duration
 	// History holds the latest samples, oldest first.
 	History []Sample
 
 	// HasState says that the node is on a seat and has the cluster's state.
 	// Without that, the rest is zero.
-	HasState bool
-	// Roster holds the voters and learners, and no observer.
-	Roster    membership.Roster
+	HasState  bool
 	Tolerance int
 	// Operations holds those that are running, oldest first.
 	Operations []Operation

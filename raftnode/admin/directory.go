@@ -1,0 +1,127 @@
+package admin
+
+import (
+	"context"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/quorate/quorate/membership"
+)
+
+const (
+	observersPerPage = 25
+	// listPatience bounds the page's wait for the list of observers.
+	listPatience = 5 * time.Second
+	// A list is reused for this many times as long as it took to make. So however
+	// many observers and open pages there are, listing takes a twentieth of a core.
+	listReuse = 20
+)
+
+// directory lists the observers that a node knows.
+type directory struct {
+	members *membership.Manager
+	making  *semaphore.Weighted
+	latest  atomic.Pointer[listing]
+}
+
+type listing struct {
+	observers []membership.Member
+	expires   time.Time
+}
+
+func newDirectory(members *membership.Manager) *directory {
+	return &directory{members: members, making: semaphore.NewWeighted(1)}
+}
+
+func (d *directory) list(ctx context.Context) ([]membership.Member, error) {
+	ctx, cancel := context.WithTimeout(ctx, listPatience)
+	defer cancel()
+	if err := d.making.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer d.making.Release(1)
+	began := time.Now()
+	if latest := d.latest.Load(); latest != nil && began.Before(latest.expires) {
+		return latest.observers, nil
+	}
+	roster, err := d.members.List(ctx, membership.Stale())
+	if err != nil {
+		return nil, err
+	}
+	life := listReuse * time.Since(began)
+	made := &listing{expires: time.Now().Add(life)}
+	for _, m := range roster.Members {
+		if m.Role == membership.Observer {
+			made.observers = append(made.observers, m)
+		}
+	}
+	d.latest.Store(made)
+	time.AfterFunc(life, func() { d.latest.CompareAndSwap(made, nil) }) // Frees its memory.
+	return made.observers, nil
+}
+
+// observerPage is the part of the observers that a visitor asked for.
+type observerPage struct {
+	Query string
+	// Total and Live count all observers, and Matches those that the query finds.
+	Total, Live, Matches int
+	// Rows are the matches numbered from First to Last.
+	Rows        []membership.Member
+	First, Last int
+	// Previous and Next are links, where there is such a page.
+	Previous, Next string
+	Err            error
+}
+
+// pageOf picks the observers for the parameters q and page. A page that does not
+// exist, as happens when observers leave, becomes the nearest that does.
+func pageOf(observers []membership.Member, parameters url.Values) observerPage {
+	p := observerPage{Query: strings.TrimSpace(parameters.Get("q")), Total: len(observers)}
+	sought := strings.ToLower(p.Query)
+	var matches []int
+	for i, m := range observers {
+		if m.Healthy {
+			p.Live++
+		}
+		if sought == "" || describes(sought, m) {
+			matches = append(matches, i)
+		}
+	}
+	p.Matches = len(matches)
+
+	pages := (p.Matches + observersPerPage - 1) / observersPerPage
+	number, _ := strconv.Atoi(parameters.Get("page"))
+	number = max(min(number, pages), 1)
+	p.First, p.Last = (number-1)*observersPerPage+1, min(number*observersPerPage, p.Matches)
+	for _, i := range matches[p.First-1 : p.Last] {
+		p.Rows = append(p.Rows, observers[i])
+	}
+	link := func(number int) string {
+		return "?" + url.Values{"q": {p.Query}, "page": {strconv.Itoa(number)}}.Encode() + "#observers"
+	}
+	if number > 1 {
+		p.Previous = link(number - 1)
+	}
+	if number < pages {
+		p.Next = link(number + 1)
+	}
+	return p
+}
+
+// describes reports whether lower-case text is part of m's name, zone, ID or one
+// of its tags, written as key=value.
+func describes(text string, m membership.Member) bool {
+	in := func(s string) bool { return strings.Contains(strings.ToLower(s), text) }
+	for key, value := range m.Tags {
+		if in(key + "=" + value) {
+			return true
+		}
+	}
+	// Any shorter text would turn up in some IDs by chance.
+	return in(m.Name) || in(m.Zone) || len(text) >= 8 && strings.HasPrefix(m.ID.String(), text)
+}

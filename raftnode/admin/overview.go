@@ -1,0 +1,215 @@
+package admin
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode"
+	"github.com/quorate/quorate/raftnode/internal/vitals"
+)
+
+// tone is how much something should worry the reader. It is a class of the style.
+type tone string
+
+const (
+	good    tone = "good"
+	busy    tone = "busy"
+	warning tone = "warning"
+	bad     tone = "bad"
+	unknown tone = "unknown"
+)
+
+// verdict is the first thing on a page.
+type verdict struct {
+	Tone             tone
+	Headline, Detail string
+}
+
+// maxOperations is how many running operations the page lists.
+const maxOperations = 20
+
+// overview is the page of a node. Its methods are pure, and the template calls them.
+type overview struct {
+	reading
+	Directory observerPage
+}
+
+func survey(r *http.Request, node *raftnode.Node, observers *directory) overview {
+	o := overview{reading: read(node)}
+	if o.HasState {
+		listed, err := observers.list(r.Context())
+		o.Directory = pageOf(listed, r.URL.Query())
+		o.Directory.Err = err
+	}
+	return o
+}
+
+// HasCluster reports whether the node knows of a cluster.
+func (o overview) HasCluster() bool { return o.ClusterID != uuid.Nil }
+
+// Verdict names the worst thing that the node knows.
+func (o overview) Verdict() verdict {
+	var sick []string
+	for _, m := range o.Roster.Members {
+		if !m.Healthy {
+			sick = append(sick, m.Name+" is "+o.server(m).Health)
+		}
+	}
+	waiting := "It is waiting for " + o.WaitingFor + "."
+	switch {
+	case o.Stopped != nil:
+		return verdict{bad, "This node has stopped", o.Stopped.Error()}
+	case o.State == raftnode.Removed:
+		return verdict{warning, "This node was removed", waiting}
+	case !o.HasState:
+		return verdict{busy, "This node has yet to join", waiting}
+	case o.Leader == "":
+		return verdict{bad, "No leader: this node cannot write", waiting}
+	case o.WaitingFor != "":
+		return verdict{warning, "This node is not ready", waiting}
+	case len(sick) > 0:
+		return verdict{warning, "Working, with " + plural(len(sick), "unhealthy member"), strings.Join(sick, "; ") + "."}
+	case len(o.Operations) > 0:
+		return verdict{busy, "Healthy, with " + plural(len(o.Operations), "operation") + " running", "Every member answers and has caught up."}
+	}
+	return verdict{good, "Healthy", "Every member answers and has caught up, and the roster meets the goal."}
+}
+
+// Voters returns the tone of each voter's health.
+func (o overview) Voters() []tone {
+	var tones []tone
+	for _, m := range o.Roster.Members {
+		if m.Role == membership.Voter {
+			tones = append(tones, o.server(m).Tone)
+		}
+	}
+	return tones
+}
+
+// LeaderChanges counts those that the node has seen.
+func (o overview) LeaderChanges() int { return int(o.Meters.LeaderChanges.Load()) }
+
+// Learners counts the learners.
+func (o overview) Learners() int { return o.count(membership.Learner) }
+
+// VitalZones returns the zones whose loss would leave no healthy majority. A
+// cluster that names no zones, or is between two sets of voters, has none.
+func (o overview) VitalZones() []string {
+	healthy, in := 0, map[string]int{}
+	for _, m := range o.Roster.Members {
+		if m.Role == membership.Voter && m.Healthy {
+			healthy++
+			in[m.Zone]++
+		}
+	}
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(in)), func(zone string) bool {
+		return zone == "" || o.Roster.Joint || healthy-in[zone] > o.count(membership.Voter)/2
+	})
+}
+
+// Listed returns the running operations that are shown.
+func (o overview) Listed() []vitals.Operation {
+	return o.Operations[:min(len(o.Operations), maxOperations)]
+}
+
+// zone is a group of rows in the table of members.
+type zone struct {
+	Name    string
+	Servers []server
+}
+
+// server is a row in the table of members.
+type server struct {
+	membership.Member
+	Tone   tone
+	Health string
+	// Goal says what the goal asks that the roster does not show yet, if anything.
+	Goal string
+	// Observed says that the leader's figures for it are known.
+	Observed bool
+}
+
+// Zones groups the members, and ends with the names that only the goal holds.
+func (o overview) Zones() []zone {
+	byName, seated := map[string][]server{}, map[string]bool{}
+	for _, m := range o.Roster.Members {
+		byName[m.Zone], seated[m.Name] = append(byName[m.Zone], o.server(m)), true
+	}
+	var zones []zone
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		title := name
+		if name == "" && len(byName) > 1 {
+			title = "No zone"
+		}
+		zones = append(zones, zone{title, byName[name]})
+	}
+	expected := zone{Name: "Expected"}
+	for _, target := range o.Roster.Goal {
+		if !seated[target.Name] {
+			m := membership.Member{Name: target.Name}
+			expected.Servers = append(expected.Servers, server{Member: m, Tone: unknown, Health: "not joined", Goal: o.goal(m)})
+		}
+	}
+	if len(expected.Servers) > 0 {
+		zones = append(zones, expected)
+	}
+	return zones
+}
+
+func (o overview) server(m membership.Member) server {
+	s := server{Member: m, Goal: o.goal(m), Observed: o.Leader != ""}
+	switch {
+	case !s.Observed:
+		s.Tone, s.Health = unknown, "unknown"
+	case m.Healthy:
+		s.Tone, s.Health = good, "healthy"
+	case m.LastContact < o.ElectionTimeout:
+		s.Tone, s.Health = warning, "behind"
+	default:
+		s.Tone, s.Health = bad, "not answering"
+	}
+	return s
+}
+
+func (o overview) goal(m membership.Member) string {
+	i := slices.IndexFunc(o.Roster.Goal, func(t membership.Target) bool { return t.Name == m.Name })
+	if i < 0 {
+		return ""
+	}
+	target := o.Roster.Goal[i]
+	text := fmt.Sprint("becomes a ", target.Role)
+	switch {
+	case target.Role == m.Role && m.ChangingDisk:
+		return "moves to a new disk"
+	case target.Role == m.Role:
+		return ""
+	case target.Role == 0:
+		text = "leaves"
+	case m.Role == 0:
+		text = fmt.Sprint("joins as a ", target.Role)
+	}
+	if len(target.After) > 0 {
+		text += ", waiting for " + strings.Join(target.After, ", ")
+	}
+	return text
+}
+
+// Charts draws the node's recent past.
+func (o overview) Charts() []chart {
+	return []chart{
+		draw("Live leases", "", o.History, func(_, s vitals.Sample) float64 { return float64(s.LiveLeases) }),
+		draw("Overdue leases", "", o.History, func(_, s vitals.Sample) float64 { return float64(s.OverdueLeases) }),
+		draw("Commands sent here", "/s", o.History, func(before, s vitals.Sample) float64 {
+			return float64(s.Proposals-before.Proposals) / s.At.Sub(before.At).Seconds()
+		}),
+		draw("Mean command latency", "ms", o.History, func(before, s vitals.Sample) float64 {
+			return 1000 * (s.ProposalSeconds - before.ProposalSeconds) / float64(max(s.Proposals-before.Proposals, 1))
+		}),
+	}
+}

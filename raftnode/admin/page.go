@@ -1,0 +1,78 @@
+package admin
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"embed"
+	"encoding/base64"
+	"fmt"
+	"html/template"
+	"net/http"
+	"time"
+
+	"golang.org/x/text/language"
+	"golang.org/x/text/message"
+)
+
+var (
+	//go:embed page/*.html
+	markup embed.FS
+	//go:embed page/style.css
+	style string
+	//go:embed page/refresh.js
+	script string
+)
+
+// page renders one of the templates. Style and script are inline, so the page is
+// one request under any prefix, and the policy admits them by their hashes alone.
+func page[V any](name string, view func(*http.Request) V) http.HandlerFunc {
+	templates := template.Must(template.New(name).Funcs(template.FuncMap{
+		"style":    func() template.CSS { return template.CSS(style) }, //nolint:gosec // It is embedded.
+		"script":   func() template.JS { return template.JS(script) },  //nolint:gosec // It is embedded.
+		"number":   message.NewPrinter(language.English).Sprint,
+		"plural":   plural,
+		"duration": duration,
+		"now":      func() string { return time.Now().UTC().Format("15:04:05 UTC") },
+	}).ParseFS(markup, "page/frame.html", "page/"+name))
+	policy := fmt.Sprintf("default-src 'none'; style-src '%s'; script-src '%s'; connect-src 'self'; img-src data:; "+
+		"form-action 'self'; base-uri 'none'; frame-ancestors 'none'", digest(style), digest(script))
+
+	return func(w http.ResponseWriter, r *http.Request) {
+		var body bytes.Buffer
+		if err := templates.ExecuteTemplate(&body, "frame", view(r)); err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		w.Header().Set("Content-Type", "text/html; charset=utf-8")
+		w.Header().Set("Content-Security-Policy", policy)
+		w.Header().Set("Referrer-Policy", "no-referrer")
+		_, _ = body.WriteTo(w) // Only the connection can fail.
+	}
+}
+
+func digest(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return "sha256-" + base64.StdEncoding.EncodeToString(sum[:])
+}
+
+func plural(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return message.NewPrinter(language.English).Sprintf("%d %s", n, noun)
+}
+
+// duration writes d in the one unit that suits it.
+func duration(d time.Duration) string {
+	switch {
+	case d < time.Second:
+		return fmt.Sprintf("%d ms", d.Milliseconds())
+	case d < 2*time.Minute:
+		return fmt.Sprintf("%d s", d/time.Second)
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%d min", d/time.Minute)
+	case d < 48*time.Hour:
+		return fmt.Sprintf("%d h", d/time.Hour)
+	}
+	return fmt.Sprintf("%d days", d/(24*time.Hour))
+}
