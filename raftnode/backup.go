@@ -7,9 +7,13 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/internal/archive"
+	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/raftnode/internal/replica"
 )
+
+// maxBackups bounds the memory and the old files that backups keep.
+const maxBackups = 4
 
 // BackupInfo describes a backup that has been written.
 type BackupInfo struct {
@@ -25,7 +29,8 @@ type BackupInfo struct {
 //
 // Any member can take one, and goes on serving meanwhile. The backup is streamed
 // in constant memory, and carries checksums. After an error, what was written is
-// no backup, and Restore refuses it. To sync w is up to the caller.
+// no backup, and Restore refuses it. To sync w is up to the caller. A fifth
+// backup at once on one node fails with [ErrLimit].
 func (n *Node) Backup(ctx context.Context, w io.Writer) (info BackupInfo, err error) {
 	r, err := local{n}.replica(ctx)
 	if err == nil {
@@ -46,6 +51,10 @@ func (h host) Backup(ctx context.Context, w io.Writer) error {
 }
 
 func (n *Node) backup(ctx context.Context, r *replica.Replica, w io.Writer) (BackupInfo, error) {
+	defer n.backups.Add(-1)
+	if n.backups.Add(1) > maxBackups {
+		return BackupInfo{}, rsm.Errorf(ErrLimit, "a node is limited to %d backups at once; wait for one to end", maxBackups)
+	}
 	// If the node changes epoch after this, r has stopped and gives no snapshot.
 	cluster := n.enroller.Cluster()
 	snapshot, err := r.Snapshot(ctx)

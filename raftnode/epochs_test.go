@@ -2,8 +2,10 @@ package raftnode_test
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"testing"
 	"time"
 
@@ -66,6 +68,29 @@ func TestBackupFromALaggingFollowerHasEveryAcknowledgedWrite(t *testing.T) {
 		c.Isolate("c")
 		_, err := c.Node("c").Backup(within(t, 3*time.Second), new(bytes.Buffer))
 		wantWords(t, fmt.Sprint(err), "no leader is known")
+	})
+}
+
+func TestStalledBackupsHoldUpNoWriteAndAreBounded(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a")
+		c.put("a", "k", "before")
+		var first io.Reader
+		for range 4 {
+			r, w := io.Pipe()
+			defer r.Close()
+			go func() { w.CloseWithError(errorOf(c.Node("a").Backup(c.ctx, w))) }()
+			first = cmp.Or[io.Reader](first, r)
+		}
+		time.Sleep(time.Second)
+		wantError(t, errorOf(c.Client("app").Backup(c.ctx, io.Discard)), raftnode.ErrLimit)
+		c.put("a", "k", "after")
+
+		var backup bytes.Buffer
+		check(t, errorOf(backup.ReadFrom(first)))
+		c.restore("copy", &backup, raftnode.RestoreConfig{NewCluster: "copy"})
+		c.wantValue("copy", "k", "before")
+		c.backup("a")
 	})
 }
 
