@@ -33,6 +33,9 @@ func (a *app) membersCommand() *cobra.Command {
 			if stale {
 				options = append(options, membership.Stale())
 			}
+			if role != 0 && role != membership.Observer {
+				options = append(options, membership.ServersOnly())
+			}
 			roster, err := reading(ctx, a, c, stale, func() (membership.Roster, error) { return c.Members().List(ctx, options...) })
 			if err != nil {
 				return err
@@ -81,6 +84,7 @@ type memberReport struct {
 	Tags               map[string]string `json:"tags"`
 	Version            int               `json:"version"`
 	ChangingDisk       bool              `json:"changing_disk"`
+	Lease              string            `json:"lease,omitempty"`
 }
 
 type targetReport struct {
@@ -108,7 +112,10 @@ func newMemberReport(m membership.Member, leader string) memberReport {
 		Name: m.Name, ID: m.ID.String(), Role: m.Role, Address: m.Address, Healthy: m.Healthy,
 		Zone: m.Zone, Tags: map[string]string{}, Version: m.Protocol, ChangingDisk: m.ChangingDisk,
 	}
-	if leader != "" { // Only a leader measures these.
+	if m.Lease != 0 {
+		r.Lease = m.Lease.String()
+	}
+	if leader != "" && m.Role != membership.Observer { // Only a leader measures these.
 		r.Lag, r.LastContactSeconds = new(m.Lag), new(seconds(m.LastContact))
 	}
 	maps.Copy(r.Tags, m.Tags)
@@ -133,6 +140,9 @@ func (r rosterReport) lines() []string {
 		role, health, lag, contact := m.Role.String(), "unknown", "", ""
 		if m.Lag != nil {
 			health, lag, contact = m.health(), strconv.FormatUint(*m.Lag, 10), duration(*m.LastContactSeconds)
+		}
+		if m.Role == membership.Observer {
+			health = m.health()
 		}
 		if m.Name == r.Leader {
 			role, contact = role+", leader", ""
@@ -162,6 +172,9 @@ func (r rosterReport) lines() []string {
 func (m memberReport) health() string {
 	if m.Healthy {
 		return "healthy"
+	}
+	if m.Role == membership.Observer {
+		return "down"
 	}
 	return "unhealthy"
 }
@@ -195,7 +208,7 @@ func (a *app) transferCommand() *cobra.Command {
 				return err
 			}
 			// The transfer is made. The roster only lends the name its proper spelling.
-			roster, _ := c.Members().List(ctx, membership.Stale())
+			roster, _ := c.Members().List(ctx, membership.Stale(), membership.ServersOnly())
 			return a.print(leaderReport{properName(roster, args[0])})
 		}),
 	}

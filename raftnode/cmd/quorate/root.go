@@ -89,7 +89,7 @@ Every flag can also come from the environment: --seeds from QUORATE_SEEDS,
 --dry-run from QUORATE_DRY_RUN, and so on.
 
 Exit codes: 0 done; 1 failed, refused or timed out; 2 wrong usage; 3 no such key,
-lease, member or operation; 4 this node was removed.`
+lease, member or operation; 4 this node or observer was removed.`
 	root.Example = `  quorate serve --dir /var/lib/quorate
   quorate put greeting hello
   quorate --seeds 127.0.0.1:7401,127.0.0.1:7402 members`
@@ -131,7 +131,7 @@ lease, member or operation; 4 this node was removed.`
 			root.AddCommand(cmd)
 		}
 	}
-	section("Nodes:", a.serveCommand(), a.statusCommand(), a.membersCommand(), a.watchCommand(), a.canStopCommand(), a.transferCommand())
+	section("Nodes:", a.serveCommand(), a.observeCommand(), a.statusCommand(), a.membersCommand(), a.watchCommand(), a.canStopCommand(), a.transferCommand())
 	section("Membership:", a.addCommand(), a.removeCommand(), a.replaceCommand(), a.promoteCommand(), a.demoteCommand(),
 		a.setCommand(), a.opCommand(), a.opsCommand(), a.cancelCommand(), a.policyCommand())
 	section("Keys and leases:", a.putCommand(), a.getCommand(), a.delCommand(), a.listCommand(), a.leaseCommand(), a.lockCommand())

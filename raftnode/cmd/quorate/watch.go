@@ -86,6 +86,8 @@ func (r eventReport) lines() []string {
 	case r.Member == nil:
 	case r.Type == membership.EventHealth:
 		what = r.Member.Name + " is " + r.Member.health()
+	case r.Member.Role == membership.Observer:
+		what = r.Member.Name + ", observer"
 	default:
 		what = fmt.Sprintf("%s, %v at %s", r.Member.Name, r.Member.Role, r.Member.Address)
 	}

@@ -1,0 +1,124 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/raftnode/client"
+)
+
+// observation is what the observe command is to do.
+type observation struct {
+	config     client.Config
+	registered tags
+	leave      bool
+}
+
+func (a *app) observeCommand() *cobra.Command {
+	var (
+		o      = observation{config: client.Config{Tags: map[string]string{}}, registered: tags{}}
+		config = &o.config
+		level  slog.Level
+	)
+	cmd := &cobra.Command{
+		Use:   "observe --name NAME",
+		Short: "Run an observer: a member with no log and no vote",
+		Long: `Run an observer until SIGTERM or SIGINT, logging to standard error.
+
+It is up for as long as it renews its lease, and comes back by itself after any
+outage. Stopping it leaves the lease to run out, so a restart within the TTL goes
+unnoticed. It exits with 4 if it is removed, and with 1 if another process that
+has its name is answering.`,
+		Example: "  quorate observe --seeds app:7400 --name web-7 --register svc/web/web-7=10.0.0.7:80",
+		Args:    takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if strings.TrimSpace(config.Name) == "" {
+				return usagef("an observer needs a --name")
+			}
+			if !cmd.Flags().Changed("seeds") {
+				a.seeds = list{defaultAddress}
+			}
+			config.Seeds, config.Cluster, config.Insecure, config.Caller = a.seeds, a.cluster, a.insecure, caller()
+			if config.TLS, err = a.credentials(); err != nil {
+				return err
+			}
+			config.Logger = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level})).With("observer", config.Name)
+			return o.run(cmd.Context())
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&config.Name, "name", "", "the member's `NAME` (required)")
+	flags.StringVar(&config.Dir, "dir", "", "remember the cluster's servers and the member's UUID in `DIR`")
+	flags.StringVar(&config.ID, "id", "", "the member's `UUID` (default: derived from the cluster's name and its own)")
+	flags.StringVar(&config.Zone, "zone", "", "the `ZONE` to show with the member")
+	flags.Var(tags(config.Tags), "tag", "a `KEY=VALUE` to show with the member; may be repeated")
+	flags.Var(o.registered, "register", "a `KEY=VALUE` to hold on the observer's lease; may be repeated")
+	flags.DurationVar(&config.TTL, "ttl", 10*time.Second, "how long the observer may be silent before it is down")
+	flags.DurationVar(&config.PruneAfter, "prune-after", time.Hour, "how long it stays in the roster once it is down")
+	flags.BoolVar(&config.FreshLease, "fresh-lease", false, "end the last process's lease and its keys, rather than resume it")
+	flags.BoolVar(&o.leave, "leave", false, "on SIGTERM or SIGINT, leave the roster and end the lease")
+	flags.BoolVar(&config.SeedsOnly, "seeds-only", false, "dial only the seeds, as behind a load balancer")
+	flags.BoolVar(&config.FollowNewCluster, "follow-new-cluster", false, "move to a new cluster of the same name, if its own stays down")
+	flags.TextVar(&level, "log-level", slog.LevelInfo, "log from this `LEVEL` up: debug, info, warn or error")
+	return cmd
+}
+
+// run is an observer until ctx ends, which is success, or the cluster refuses it.
+func (o *observation) run(ctx context.Context) error {
+	c, err := client.Connect(context.WithoutCancel(ctx), o.config)
+	if errors.Is(err, client.ErrInvalid) {
+		return usageError{err}
+	}
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	o.config.Logger.Info("started")
+	if err := o.keepRegistered(ctx, c); ctx.Err() == nil {
+		return err
+	}
+	if o.leave {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownBound)
+		defer cancel()
+		if err := c.Leave(ctx); err != nil {
+			o.config.Logger.Warn("its lease is left to run out", "reason", err.Error())
+		}
+	}
+	return nil
+}
+
+// keepRegistered puts the keys on each lease that the observer has, and returns why
+// it cannot go on.
+func (o *observation) keepRegistered(ctx context.Context, c *client.Client) error {
+	for {
+		session, err := c.Session(ctx)
+		if err != nil {
+			return err
+		}
+		for _, key := range slices.Sorted(maps.Keys(o.registered)) {
+			_, err := c.KV().Put(ctx, key, []byte(o.registered[key]), kv.WithLease(session.ID()))
+			if errors.Is(err, lease.ErrNotFound) || session.Err() != nil || c.Err() != nil {
+				break
+			}
+			if err != nil {
+				return fmt.Errorf("--register: %w", err)
+			}
+			o.config.Logger.Info("registered", "key", key)
+		}
+		select {
+		case <-session.Done():
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
