@@ -22,7 +22,7 @@ func (a *app) glance(ctx context.Context, c *client.Client) (seen func() *member
 	work.Go(func() {
 		select {
 		case <-time.After(min(a.timeout/10, time.Second)):
-			if roster, err := c.Members().List(asking, membership.Stale()); err == nil {
+			if roster, err := c.Members().List(asking, membership.Stale(), membership.ServersOnly()); err == nil {
 				view = &roster
 			}
 		case <-asking.Done():
