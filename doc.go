@@ -10,7 +10,7 @@
 //	node, err := raftnode.Start(ctx, raftnode.Config{
 //		Name: host, Dir: "/var/lib/app", Listen: ":7400", Advertise: host + ".app:7400",
 //		Seeds: []string{"app:7400"}, Founders: []string{"app-0", "app-1", "app-2"},
-//		Insecure: true,
+//		TLS: creds, // From package auth.
 //	})
 //	if err != nil {
 //		return err
@@ -59,7 +59,8 @@
 // [raftnodetest] runs real nodes in a test, on fake time, with a network that can
 // be cut and disks that can crash.
 //
-// Packages storage and transport are the node's own. Programs do not import them.
+// Package [auth] has the credentials for mutual TLS, and the roles. Otherwise
+// storage and transport are the node's own, and programs do not import them.
 //
 // [raftnode]: https://pkg.go.dev/github.com/quorate/quorate/raftnode
 // [raftnode.Machine]: https://pkg.go.dev/github.com/quorate/quorate/raftnode#Machine
@@ -67,6 +68,7 @@
 // [lease]: https://pkg.go.dev/github.com/quorate/quorate/lease
 // [kv]: https://pkg.go.dev/github.com/quorate/quorate/lease/kv
 // [lock]: https://pkg.go.dev/github.com/quorate/quorate/lease/lock
+// [auth]: https://pkg.go.dev/github.com/quorate/quorate/transport/auth
 // [client]: https://pkg.go.dev/github.com/quorate/quorate/raftnode/client
 // [raftnodetest]: https://pkg.go.dev/github.com/quorate/quorate/raftnode/raftnodetest
 package quorate

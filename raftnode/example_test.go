@@ -9,6 +9,7 @@ import (
 
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/raftnode"
+	"github.com/quorate/quorate/transport/auth"
 )
 
 // A directory is all that a cluster of one needs.
@@ -46,10 +47,14 @@ func Example() {
 func ExampleStart() {
 	ctx := context.Background()
 	host, _ := os.Hostname()
+	creds, err := auth.Load("/etc/app/certs")
+	if err != nil {
+		log.Fatal(err)
+	}
 	node, err := raftnode.Start(ctx, raftnode.Config{
 		Name: host, Dir: "/var/lib/app", Listen: ":7400", Advertise: host + ".app:7400",
 		Seeds: []string{"app:7400"}, Founders: []string{"app-0", "app-1", "app-2"},
-		Insecure: true,
+		TLS: creds,
 	})
 	if err != nil {
 		log.Fatal(err)
