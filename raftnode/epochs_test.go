@@ -6,13 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/lease/lock"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode"
+	"github.com/quorate/quorate/raftnode/client"
 )
 
 func (c cluster) backup(host string) *bytes.Buffer {
@@ -301,7 +304,7 @@ func TestNodesThatTheBackupNeverKnewFollowItsEpochAsBlankDisks(t *testing.T) {
 				t.Fatalf("%s is %+v", host, s)
 			}
 		}
-		wantError(t, session.Err(), lease.ErrNotFound)
+		wantError(t, session.Err(), raftnode.ErrNewEpoch)
 	})
 }
 
@@ -312,6 +315,9 @@ func TestDrillBesideALiveClusterGoesUnnoticed(t *testing.T) {
 		session, err := live.Leases().NewSession(c.ctx, 3*time.Second)
 		check(t, err)
 		_, err = live.KV().Put(c.ctx, "k", []byte("live"), kv.WithLease(session.ID()))
+		check(t, err)
+		observer := c.Observer("o")
+		observing, err := observer.Session(c.ctx)
 		check(t, err)
 		writes, before := c.write(100*time.Millisecond, "a", "b", "c"), c.Node("a").Status()
 
@@ -327,7 +333,7 @@ func TestDrillBesideALiveClusterGoesUnnoticed(t *testing.T) {
 		time.Sleep(3 * time.Second)
 		writes.verifyUndisturbed(100*time.Millisecond, "a", "b", "c")
 		drill, after := c.Node("drill").Status(), c.Node("a").Status()
-		if drill.ClusterID == before.ClusterID || drill.Cluster != "drill" || drill.Leases != 0 || after.Term != before.Term {
+		if drill.ClusterID == before.ClusterID || drill.Cluster != "drill" || drill.Leases != 1 || after.Term != before.Term {
 			t.Fatalf("the drill is %+v; the live cluster went from %+v to %+v", drill, before, after)
 		}
 
@@ -342,9 +348,93 @@ func TestDrillBesideALiveClusterGoesUnnoticed(t *testing.T) {
 		if entry, err := live.KV().Get(c.ctx, "k"); err != nil || string(entry.Value) != "live" || session.Err() != nil {
 			t.Fatalf("the client reads %q, %v; its session has %v", entry.Value, err, session.Err())
 		}
+		if check(t, observer.Ready(c.ctx)); observing.Err() != nil {
+			t.Fatalf("the observer's session has %v", observing.Err())
+		}
 		roster, err := c.members("drill").List(c.ctx)
-		if err != nil || sketch(roster) != "a" || roster.Members[0].Address != c.Address("drill") {
+		if err != nil || sketch(roster) != "a (o)" || roster.Members[0].Address != c.Address("drill") || roster.Members[1].Healthy {
 			t.Fatalf("the drill's roster is %+v, %v", roster, err)
 		}
 	})
+}
+
+func TestClientsAndObserversFollowANewerEpochAndLoseTheirSessions(t *testing.T) {
+	for name, disaster := range map[string]func(c cluster, backup *bytes.Buffer){
+		"restore": func(c cluster, backup *bytes.Buffer) {
+			c.Wipe("a")
+			c.Wipe("b")
+			c.restore("new", backup, sameCluster)
+		},
+		"recover": func(c cluster, _ *bytes.Buffer) {
+			c.Crash("a")
+			c.Wipe("b")
+			c.recover("a")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(t *testing.T, c cluster) { followAfter(t, c, disaster) })
+		})
+	}
+}
+
+func followAfter(t *testing.T, c cluster, disaster func(cluster, *bytes.Buffer)) {
+	c.Found("a", "b")
+	app, observer := c.Client("app"), c.Observer("o")
+	session, err := app.Leases().NewSession(c.ctx, 20*time.Second)
+	check(t, err)
+	observing, err := observer.Session(c.ctx)
+	check(t, err)
+	check(t, errorOf(observer.KV().Put(c.ctx, "svc/o", nil, kv.WithLease(observing.ID()))))
+	id, backup := observer.ID(), c.backup("a")
+
+	// What follows is not in the backup.
+	late := c.Observer("late")
+	check(t, late.Ready(c.ctx))
+	held, err := lock.NewMutex(app.KV(), "job").Lock(c.ctx, session)
+	check(t, err)
+	keysEnded := make(chan error, 1)
+	go func() {
+		for _, err := range app.KV().Watch(c.ctx, "") {
+			if err != nil {
+				keysEnded <- err
+			}
+		}
+	}()
+	var watched atomic.Pointer[membership.Roster]
+	go func() {
+		for event := range app.Members().Watch(c.ctx) {
+			if event.Type == membership.EventRoster {
+				watched.Store(&event.Roster)
+			}
+		}
+	}()
+	time.Sleep(100 * time.Millisecond)
+
+	began := time.Now()
+	disaster(c, backup)
+	leader := c.Leader()
+	check(t, errorOf(app.KV().Put(c.ctx, "after", nil)))
+	if took := time.Since(began); took < 10*time.Second || took > 15*time.Second {
+		t.Fatalf("the client followed after %v, want ten election timeouts", took)
+	}
+	c.wantValue(leader, "after", "")
+	for _, s := range []*lease.Session{session, observing} {
+		<-s.Done()
+		wantError(t, s.Err(), client.ErrNewEpoch)
+	}
+	wantError(t, <-keysEnded, kv.ErrHistoryGone)
+	c.Eventually("the watcher to be told the new roster", func() bool { return len(watched.Load().Goal) == 1 })
+
+	check(t, errors.Join(observer.Ready(c.ctx), late.Ready(c.ctx)))
+	if o := c.member("o"); !o.Healthy || o.ID != id || o.Lease == observing.ID() || !c.member("late").Healthy {
+		t.Fatalf("the roster is %+v", c.roster())
+	}
+	c.wantNoKey(leader, "svc/o")
+
+	fresh, err := app.Leases().NewSession(c.ctx, time.Minute)
+	check(t, err)
+	next, err := lock.NewMutex(app.KV(), "job").Lock(c.ctx, fresh)
+	if check(t, err); next.Fence().Token <= held.Fence().Token {
+		t.Fatalf("the fencing token %d follows %d", next.Fence().Token, held.Fence().Token)
+	}
 }

@@ -28,6 +28,10 @@ var (
 	ErrForeignBackup = errors.New("the backup is of another cluster")
 )
 
+// ErrNewEpoch is why a node's sessions are lost when it follows a cluster that was
+// restored or recovered without it.
+var ErrNewEpoch = rsm.ErrNewEpoch
+
 // RestoreConfig says where a backup is to go, and what it is to become. Exactly
 // one of SameCluster and NewCluster must be set.
 type RestoreConfig struct {

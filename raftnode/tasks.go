@@ -3,9 +3,6 @@ package raftnode
 import (
 	"context"
 	"sync"
-
-	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/lease"
 )
 
 // tasks owns the goroutines that the managers start, such as those of sessions.
@@ -28,15 +25,13 @@ func newTasks() *tasks {
 	return t
 }
 
-var errNewEpoch = rsm.Errorf(lease.ErrNotFound, "the cluster was restored or recovered, and a session does not outlast its epoch")
-
 // enter ends the tasks of any other epoch. A session's lease may still be there,
 // but what the session did under it may not.
 func (t *tasks) enter(epoch uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.epoch != 0 && t.epoch != epoch {
-		t.leaveEpoch(errNewEpoch)
+		t.leaveEpoch(ErrNewEpoch)
 		t.inEpoch, t.leaveEpoch = context.WithCancelCause(t.life)
 	}
 	t.epoch = epoch

@@ -1,5 +1,8 @@
 package rsm
 
+// ErrNewEpoch ends the sessions of a node or a client that leaves its epoch.
+var ErrNewEpoch = NewError("new-epoch", "the cluster has gone on in another epoch")
+
 // EpochBeginner is a Service that gives out numbers which must never repeat.
 //
 // A restore or a forced recovery begins a new epoch from a state that may lack

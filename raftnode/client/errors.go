@@ -22,6 +22,6 @@ var (
 // ErrNewEpoch is why a client's sessions are lost when it follows a cluster that was
 // restored, recovered or founded anew. In the last case the calls and watches under
 // way fail with it too.
-var ErrNewEpoch = rsm.NewError("new-epoch", "the client has moved to another epoch")
+var ErrNewEpoch = rsm.ErrNewEpoch
 
 var errClosed = rsm.Errorf(ErrClosed, "the client is closed")
