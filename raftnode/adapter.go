@@ -82,6 +82,7 @@ type adapter struct {
 	n       *Node
 	machine Machine
 	runner  *machine.Runner
+	skewed  uint64 // The last entry for which the rig's Skew was slept.
 }
 
 var _ interface {
@@ -142,6 +143,10 @@ func (a *adapter) serve(method string, call func() error) (err error) {
 func (a *adapter) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	if a.machine == nil {
 		return nil, errNoMachine
+	}
+	if skew := a.n.rig.Skew; skew > 0 && a.skewed != tx.Stamp().Index {
+		a.skewed = tx.Stamp().Index
+		time.Sleep(skew)
 	}
 	return a.runner.Apply(tx, func(tx *machine.Tx) ([]byte, error) { return a.machine.Apply(tx, command) })
 }

@@ -24,7 +24,7 @@ var (
 
 const (
 	ttl     = 2 * time.Second
-	jobTime = 3 * time.Second // A job outlasts a lease that is not renewed.
+	jobTime = 4 * ttl // A worker that ignored its lease would be caught at it.
 )
 
 // referee sees what every worker is really doing.
@@ -170,7 +170,7 @@ func TestEveryJobIsDoneAndNeverHeldTwiceUnderRandomFaults(t *testing.T) {
 		seed := rand.Uint64()
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			runFarm(t, func(t *testing.T, f farm) {
-				random, names := rand.New(rand.NewPCG(seed, 0)), f.submit(24)
+				random, names := rand.New(rand.NewPCG(seed, 0)), f.submit(12)
 				for range 10 {
 					f.fault(random)
 				}

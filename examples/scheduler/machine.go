@@ -21,6 +21,8 @@ func heldKey(id lease.ID) string { return held + id.String() }
 // A job is queued, held by a worker, or done.
 type job struct {
 	Name string
+	// Submitted is its place in the queue, which it keeps if it has to go back.
+	Submitted uint64
 	// Worker is who holds the job, or finished it.
 	Worker string
 	Lease  lease.ID
@@ -89,7 +91,7 @@ func (s *scheduler) Apply(tx raftnode.Tx, encoded []byte) ([]byte, error) {
 		if _, exists := tx.Get(jobs + c.Submit); exists {
 			return nil, errExists
 		}
-		s.enqueue(tx, job{Name: c.Submit})
+		s.enqueue(tx, job{Name: c.Submit, Submitted: tx.Position()})
 		return nil, nil
 	case c.Assign != "":
 		return nil, assign(tx, c.Assign, c.Lease)
@@ -98,9 +100,8 @@ func (s *scheduler) Apply(tx raftnode.Tx, encoded []byte) ([]byte, error) {
 }
 
 func (s *scheduler) enqueue(tx raftnode.Tx, j job) {
-	tx.Set(jobs+j.Name, encode(job{Name: j.Name, Attempts: j.Attempts}))
-	// The jobs of leases that end together share a position.
-	tx.Set(fmt.Sprintf("%s%020d/%s", queue, tx.Position(), j.Name), []byte(j.Name))
+	tx.Set(jobs+j.Name, encode(job{Name: j.Name, Submitted: j.Submitted, Attempts: j.Attempts}))
+	tx.Set(fmt.Sprintf("%s%020d", queue, j.Submitted), []byte(j.Name))
 	tx.AfterCommit(s.wake)
 }
 

@@ -47,6 +47,8 @@ type host struct {
 	// config is what its node was last started with.
 	config  raftnode.Config
 	factory func(string) raftnode.Machine
+	// skew is how much later than the clock its machine applies a command.
+	skew time.Duration
 	// pretend, if set, makes its node's build look like another.
 	pretend func(*rig.Rig)
 	// These are of the last start.
@@ -98,7 +100,7 @@ func newLogger(t *testing.T) *slog.Logger {
 func (c *Cluster) host(name string) *host {
 	h := c.hosts[name]
 	if h == nil {
-		h = &host{ip: c.newIP(), disk: newDisk(), factory: c.factory, config: raftnode.Config{
+		h = &host{ip: c.newIP(), disk: newDisk(), factory: c.factory, skew: time.Duration(len(c.hosts)) * time.Microsecond, config: raftnode.Config{
 			Name: name, Dir: dataDir, Seeds: []string{Seed}, Memory: memory, Insecure: true, Logger: c.log,
 		}}
 		c.hosts[name] = h
@@ -149,6 +151,7 @@ func (c *Cluster) TryStart(name string, edits ...func(*raftnode.Config)) (*raftn
 	h := c.host(name)
 	config, parts, endpoint := h.config, h.disk.mount(c.keep), c.net.Attach(name, h.ip)
 	factory, pretend := h.factory, h.pretend
+	parts.Skew = h.skew
 	c.mu.Unlock()
 	for _, edit := range edits {
 		edit(&config)

@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/raftnodetest"
@@ -54,6 +55,23 @@ func TestTheFirstKeyThatDiffersIsNamed(t *testing.T) {
 			c.Kill("c")
 		})
 	}
+}
+
+func TestAMachineThatReadsTheClockIsCaughtOnFakeTime(t *testing.T) {
+	raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) {
+		c.UseMachine(func(string) raftnode.Machine {
+			return applyFunc(func(tx raftnode.Tx, _ []byte) ([]byte, error) {
+				tx.Set("at", []byte(time.Now().Format(time.RFC3339Nano)))
+				return nil, nil
+			})
+		})
+		c.Found("a", "b")
+		propose(t, c.Node("a"))
+		if err := c.CompareStates(); err == nil || !strings.Contains(err.Error(), `key "at"`) {
+			t.Errorf("got %v", err)
+		}
+		c.Kill("b")
+	})
 }
 
 // The test that is to fail runs in a process of its own.

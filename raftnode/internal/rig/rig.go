@@ -19,6 +19,9 @@ type Rig struct {
 	FS         vfs.FS
 	Retention  replica.Retention
 	WriteDelay func() time.Duration
+	// Skew is slept before the machine applies each entry. On fake time, replicas
+	// would otherwise all read the same time.Now.
+	Skew time.Duration
 	// Opened, if set, is shown the node's store.
 	Opened func(*storage.Store)
 	// Protocol and Services pretend that the build is a later one.
