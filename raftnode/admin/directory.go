@@ -17,9 +17,10 @@ const (
 	observersPerPage = 25
 	// listPatience bounds the page's wait for the list of observers.
 	listPatience = 5 * time.Second
-	// A list is reused for this many times as long as it took to make. So however
-	// many observers and open pages there are, listing takes a twentieth of a core.
-	listReuse = 20
+	// A list is reused for listReuse times as long as it took to make, up to a limit.
+	// So a short one is fresh, and a long one is not made for every visitor's refresh.
+	listReuse  = 20
+	maxListAge = 30 * time.Second
 )
 
 // directory lists the observers that a node knows.
@@ -53,7 +54,7 @@ func (d *directory) list(ctx context.Context) ([]membership.Member, error) {
 	if err != nil {
 		return nil, err
 	}
-	life := listReuse * time.Since(began)
+	life := min(listReuse*time.Since(began), maxListAge)
 	made := &listing{expires: time.Now().Add(life)}
 	for _, m := range roster.Members {
 		if m.Role == membership.Observer {

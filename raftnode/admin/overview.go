@@ -98,9 +98,9 @@ func (o overview) LeaderChanges() int { return int(o.Meters.LeaderChanges.Load()
 // Learners counts the learners.
 func (o overview) Learners() int { return o.count(membership.Learner) }
 
-// VitalZones returns the zones whose loss would leave no healthy majority. A
+// vitalZones returns the zones whose loss would leave no healthy majority. A
 // cluster that names no zones, or is between two sets of voters, has none.
-func (o overview) VitalZones() []string {
+func (o overview) vitalZones() []string {
 	healthy, in := 0, map[string]int{}
 	for _, m := range o.Roster.Members {
 		if m.Role == membership.Voter && m.Healthy {
@@ -122,6 +122,8 @@ func (o overview) Listed() []vitals.Operation {
 type zone struct {
 	Name    string
 	Servers []server
+	// Vital says that the cluster can lose any one voter, but not this zone.
+	Vital bool
 }
 
 // server is a row in the table of members.
@@ -147,7 +149,7 @@ func (o overview) Zones() []zone {
 		if name == "" && len(byName) > 1 {
 			title = "No zone"
 		}
-		zones = append(zones, zone{title, byName[name]})
+		zones = append(zones, zone{title, byName[name], o.Tolerance > 0 && slices.Contains(o.vitalZones(), name)})
 	}
 	expected := zone{Name: "Expected"}
 	for _, target := range o.Roster.Goal {

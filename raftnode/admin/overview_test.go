@@ -21,7 +21,7 @@ func TestAZoneIsVitalIfTheRestHoldNoHealthyMajority(t *testing.T) {
 		for i, zone := range slices.Concat(test.healthy, test.sick) {
 			o.Roster.Members = append(o.Roster.Members, membership.Member{Role: membership.Voter, Zone: zone, Healthy: i < len(test.healthy)})
 		}
-		if got := o.VitalZones(); !slices.Equal(got, test.want) {
+		if got := o.vitalZones(); !slices.Equal(got, test.want) {
 			t.Errorf("%+v: the vital zones are %q", test, got)
 		}
 	}

@@ -47,7 +47,7 @@ func awaitPage(t *testing.T, url string, code int, words string) {
 	})
 }
 
-func TestServeAnswersProbesOverHTTP(t *testing.T) {
+func TestServeAndObserveAnswerOverHTTP(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	c.founders = []string{"a", "b"}
@@ -63,8 +63,19 @@ func TestServeAnswersProbesOverHTTP(t *testing.T) {
 		_, body := fetch(t, site+"status")
 		return body == c.ok("status", "--seeds", c.seeds("a")).stdout.String()
 	})
+	awaitPage(t, site, http.StatusOK, "2 voters")
+
+	observer := c.run("observe", "--name", "web", "--http", "127.0.0.1:0")
+	awaitPage(t, observer.site()+"readyz", http.StatusOK, "ok")
+	awaitPage(t, observer.site(), http.StatusOK, "Observing")
+	awaitPage(t, site, http.StatusOK, "1 live of 1")
+
 	a.signal(syscall.SIGTERM)
 	a.exits(0)
+	awaitPage(t, observer.site()+"readyz", http.StatusServiceUnavailable, "waiting for")
+	awaitPage(t, observer.site()+"livez", http.StatusOK, "ok")
+	observer.signal(syscall.SIGTERM)
+	observer.exits(0)
 }
 
 func TestABadHTTPAddressStartsNothing(t *testing.T) {

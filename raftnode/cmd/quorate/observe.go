@@ -14,6 +14,7 @@ import (
 
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/raftnode/admin"
 	"github.com/quorate/quorate/raftnode/client"
 )
 
@@ -22,6 +23,7 @@ type observation struct {
 	config     client.Config
 	registered tags
 	leave      bool
+	site       website
 }
 
 func (a *app) observeCommand() *cobra.Command {
@@ -69,12 +71,17 @@ has its name is answering.`,
 	flags.BoolVar(&o.leave, "leave", false, "on SIGTERM or SIGINT, leave the roster and end the lease")
 	flags.BoolVar(&config.SeedsOnly, "seeds-only", false, "dial only the seeds, as behind a load balancer")
 	flags.BoolVar(&config.FollowNewCluster, "follow-new-cluster", false, "move to a new cluster of the same name, if its own stays down")
+	o.site.addFlag(flags)
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "log from this `LEVEL` up: debug, info, warn or error")
 	return cmd
 }
 
 // run is an observer until ctx ends, which is success, or the cluster refuses it.
 func (o *observation) run(ctx context.Context) error {
+	if err := o.site.listen(ctx); err != nil {
+		return err
+	}
+	defer o.site.close()
 	c, err := client.Connect(context.WithoutCancel(ctx), o.config)
 	if errors.Is(err, client.ErrInvalid) {
 		return usageError{err}
@@ -84,6 +91,7 @@ func (o *observation) run(ctx context.Context) error {
 	}
 	defer c.Close()
 	o.config.Logger.Info("started")
+	o.site.serve(admin.NewObserverHandler(c), o.config.Logger)
 	if err := o.keepRegistered(ctx, c); ctx.Err() == nil {
 		return err
 	}
