@@ -59,6 +59,7 @@
 // [raftnodetest] runs real nodes in a test, on fake time, with a network that can
 // be cut and disks that can crash.
 //
+// Package [admin] has a status page, probes and Prometheus metrics to mount.
 // Package [auth] has the credentials for mutual TLS, and the roles. Otherwise
 // storage and transport are the node's own, and programs do not import them.
 //
@@ -69,6 +70,7 @@
 // [kv]: https://pkg.go.dev/github.com/quorate/quorate/lease/kv
 // [lock]: https://pkg.go.dev/github.com/quorate/quorate/lease/lock
 // [auth]: https://pkg.go.dev/github.com/quorate/quorate/transport/auth
+// [admin]: https://pkg.go.dev/github.com/quorate/quorate/raftnode/admin
 // [client]: https://pkg.go.dev/github.com/quorate/quorate/raftnode/client
 // [raftnodetest]: https://pkg.go.dev/github.com/quorate/quorate/raftnode/raftnodetest
 package quorate
