@@ -10,6 +10,8 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/quorate/quorate/internal/wire"
 )
 
@@ -32,9 +34,12 @@ func (e *Enroller) survey(ctx context.Context, also ...string) iter.Seq[finding]
 		defer cancel()
 		self, findings := e.standing(), make(chan finding)
 		var wg sync.WaitGroup
+		// A seed usually resolves to addresses that the node has heard of too.
+		var probes singleflight.Group
 		probe := func(address string, seed bool) {
 			wg.Go(func() {
-				standing, err := e.Network.Probe(ctx, address, self)
+				answer, err, _ := probes.Do(address, func() (any, error) { return e.Network.Probe(ctx, address, self) })
+				standing, _ := answer.(*wire.Standing)
 				findings <- finding{address, seed, standing, err}
 			})
 		}
