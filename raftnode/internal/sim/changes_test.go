@@ -3,8 +3,10 @@ package sim
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/quorate/quorate/lease/kv"
@@ -26,6 +28,8 @@ type changes struct {
 // write is a put, which no two calls have in common.
 type write struct{ key, value string }
 
+func (w write) String() string { return fmt.Sprintf("the put of %s=%.20s", w.key, w.value) }
+
 type outcome struct {
 	revision uint64
 	err      error
@@ -45,6 +49,12 @@ func (c *changes) put(ctx context.Context, p process, key, value string, options
 	defer c.mu.Unlock()
 	c.writes[write{key, value}] = outcome{revision, err}
 	return revision, err
+}
+
+// putLarge writes enough that entries and snapshots take several messages.
+func (c *changes) putLarge(ctx context.Context, random *rand.Rand) {
+	_, p := c.w.anyProcess(random)
+	_, _ = c.put(ctx, p, fmt.Sprint("large/", random.Uint64()), strings.Repeat("x", 40<<10))
 }
 
 // watch watches every key through one process, for as long as that serves it.

@@ -60,8 +60,13 @@ func (w *world) take(st step) {
 	case move:
 		c.Move(h.name)
 		w.restart(h, st.count%2 == 0)
+	case swap:
+		c.Swap(h.name, st.other)
+		w.end(h, st.count%2 == 0)
+		w.restart(w.hosts[st.other], st.count%3 == 0)
+		w.restart(h, false)
 	case failDisk:
-		w.plant(h, st.count%8)
+		w.plant(h, st.count%pick(w.random, 4, 12, 60))
 	case failStart:
 		if h.started {
 			w.end(h, st.count%2 == 0)
@@ -70,6 +75,12 @@ func (w *world) take(st step) {
 		}
 	case slowDisk:
 		c.SlowDisk(h.name, st.amount)
+	case slowApply:
+		w.call(func(ctx context.Context, random *rand.Rand) { w.ledger.stall(ctx, random, h.name, st.amount) })
+	case flood:
+		for range 8 {
+			w.call(w.changes.putLarge)
+		}
 	case pause: // All but its clock stops, and then it takes up where it was.
 		c.SlowDisk(h.name, st.amount)
 		c.Isolate(h.name)
@@ -89,6 +100,10 @@ func (w *world) take(st step) {
 		c.Delay(h.name, min(st.amount, maxDelay))
 	case disconnect:
 		c.Disconnect(h.name)
+	case killClient:
+		w.reconnect()
+	case cutClient:
+		c.Isolate(clientHost)
 	case heal:
 		w.heal()
 	case revive:
@@ -115,7 +130,7 @@ func (w *world) start(h *host) {
 	switch {
 	case err == nil:
 		h.node, h.started = node, true
-		if w.client != nil {
+		if w.clusterID != "" {
 			w.call(func(ctx context.Context, _ *rand.Rand) { w.registers.readLatest(ctx, h.name, node) })
 			w.call(func(ctx context.Context, _ *rand.Rand) { w.ledger.read(ctx, h.name, node) })
 		}

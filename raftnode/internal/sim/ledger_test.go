@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/raftnode"
@@ -19,6 +20,8 @@ import (
 type ledger struct {
 	w    *world
 	next atomic.Int64 // Makes each command unique.
+	// stalls has the commands that have yet to hold up their host.
+	stalls sync.Map
 
 	mu      sync.Mutex // Guards what follows.
 	entries map[uint64]entry
@@ -79,6 +82,15 @@ func (m *machine) Apply(tx raftnode.Tx, command []byte) ([]byte, error) {
 	switch verb, rest, _ := strings.Cut(string(command), " "); verb {
 	case "refuse":
 		return nil, raftnode.Reject("refused", "as asked")
+	case "stall":
+		var (
+			host string
+			d    time.Duration
+		)
+		// Only once, or every restart would replay the stall.
+		if _, err := fmt.Sscan(rest, &host, &d); err == nil && host == m.host && m.stalls.CompareAndDelete(string(command), true) {
+			time.Sleep(d)
+		}
 	case "attach":
 		id, _ := lease.ParseID(rest)
 		if err := tx.Attach(id, "ref"); err != nil {
@@ -133,6 +145,14 @@ func (l *ledger) use(ctx context.Context, random *rand.Rand) {
 		return
 	}
 	l.read(ctx, name, p)
+}
+
+// stall proposes a command that one host is slow to apply.
+func (l *ledger) stall(ctx context.Context, random *rand.Rand, host string, d time.Duration) {
+	_, p := l.w.anyProcess(random)
+	command := fmt.Sprintf("stall %s %d %d", host, d, l.next.Add(1))
+	l.stalls.Store(command, true)
+	_ = l.proposeThrough(ctx, p, command)
 }
 
 func (l *ledger) read(ctx context.Context, name string, p process) {

@@ -86,7 +86,7 @@ func ask(ctx context.Context, m *membership.Manager, st step, key, earlier strin
 func (o *operator) setPolicy(policy membership.Policy) {
 	ctx, cancel := context.WithTimeout(o.w.open, time.Minute)
 	defer cancel()
-	if err := o.w.client.Members().SetPolicy(ctx, policy); err != nil {
+	if err := o.w.client.Load().Members().SetPolicy(ctx, policy); err != nil {
 		o.w.t.Fatal(err)
 	}
 }
@@ -116,8 +116,8 @@ func (o *operator) watch(ctx context.Context, random *rand.Rand) {
 // settled reports whether the members are the goal, at their own addresses, and
 // no operation is running.
 func (o *operator) settled(ctx context.Context) bool {
-	roster, rosterErr := o.w.client.Members().List(ctx)
-	ops, opsErr := o.w.client.Members().Operations(ctx)
+	roster, rosterErr := o.w.client.Load().Members().List(ctx, membership.ServersOnly())
+	ops, opsErr := o.w.client.Load().Members().Operations(ctx)
 	if rosterErr != nil || opsErr != nil {
 		return false
 	}
@@ -145,7 +145,7 @@ func (o *operator) finishWith(voters []string) {
 	}
 	ctx, cancel := context.WithTimeout(o.w.open, time.Minute)
 	defer cancel()
-	op, err := o.w.client.Members().Set(ctx, voters, nil)
+	op, err := o.w.client.Load().Members().Set(ctx, voters, nil)
 	if err == nil {
 		err = op.Wait(ctx)
 	}

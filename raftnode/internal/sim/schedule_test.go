@@ -27,7 +27,9 @@ type schedule struct {
 	keep     int           // How many entries a node keeps.
 	latency  time.Duration // Of a healthy disk, at most.
 	policy   bool          // Whether the cluster replaces dead voters by itself.
-	steps    []step
+	// observerTTL, if not zero, makes the client an observer.
+	observerTTL time.Duration
+	steps       []step
 	// last is the voters that are asked for once all is mended, if any.
 	last []string
 }
@@ -58,6 +60,9 @@ const (
 	failDisk   action = "fail the disk of"
 	failStart  action = "fail the start of"
 	slowDisk   action = "slow the disk of"
+	slowApply  action = "slow the machine of"
+	swap       action = "swap the addresses of"
+	flood      action = "flood"
 	pause      action = "pause"
 	isolate    action = "isolate"
 	split      action = "split off"
@@ -65,6 +70,8 @@ const (
 	deafen     action = "deafen"
 	delay      action = "delay"
 	disconnect action = "disconnect"
+	killClient action = "restart the client"
+	cutClient  action = "isolate the client"
 	heal       action = "heal"
 	revive     action = "revive"
 
@@ -82,7 +89,7 @@ const (
 var (
 	faults = []action{
 		crash, crash, kill, shutDown, powerCycle, powerCycle, blackout, wipe, wipe, move, failDisk, failDisk, failStart,
-		slowDisk, pause, isolate, isolate, split, cut, deafen, delay, disconnect,
+		slowDisk, slowApply, swap, flood, pause, isolate, isolate, split, cut, deafen, delay, disconnect, killClient, cutClient,
 	}
 	requests = []action{add, addLearner, remove, promote, demote, replace, replace, set, set, set, cancel, transfer}
 )
@@ -107,6 +114,7 @@ func newSchedule(seed uint64) schedule {
 	s := schedule{
 		seed: seed, founders: servers[:pick(random, 1, 1, 2, 3, 3, 3, 3, 3, 5)],
 		keep: pick(random, 4, 10, 10, 100), latency: pick(random, 0, ms, 4*ms), policy: random.IntN(8) == 0,
+		observerTTL: pick(random, 0, 0, time.Second, 3*time.Second),
 	}
 	// Leaving some kinds out makes the rest meet each other more often.
 	faults, requests := shuffled(random, faults)[:8+random.IntN(len(faults)-7)], shuffled(random, requests)[:4+random.IntN(len(requests)-3)]
@@ -150,7 +158,8 @@ func newSchedule(seed uint64) schedule {
 
 func (s schedule) String() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "schedule %d: founders %v, logs of %d entries, disks of up to %v, policy %t", s.seed, s.founders, s.keep, s.latency, s.policy)
+	fmt.Fprintf(&b, "schedule %d: founders %v, logs of %d entries, disks of up to %v, policy %t, an observer's TTL of %v",
+		s.seed, s.founders, s.keep, s.latency, s.policy, s.observerTTL)
 	for _, st := range s.steps {
 		fmt.Fprintf(&b, "\n  after %v, %v", st.after, st)
 	}
@@ -163,15 +172,15 @@ func (s schedule) String() string {
 func (st step) String() string {
 	text := fmt.Sprintf("%s %s", st.action, st.host)
 	switch st.action {
-	case heal, revive, blackout, cancel:
+	case heal, revive, blackout, cancel, flood, killClient, cutClient:
 		text = string(st.action)
 	case set:
 		text = fmt.Sprintf("set %v, with learners %v", st.voters, st.learners)
 	case add, addLearner:
 		text = fmt.Sprintf("%s %s", st.action, st.other)
-	case split, replace, cut:
+	case split, replace, cut, swap:
 		text += ", " + st.other
-	case slowDisk, delay, pause:
+	case slowDisk, slowApply, delay, pause:
 		text += fmt.Sprint(", ", st.amount)
 	}
 	if st.ambush {

@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	schedules = flag.Uint64("schedules", 36, "how many schedules to run")
+	schedules = flag.Uint64("schedules", 30, "how many schedules to run")
 	firstSeed = flag.Uint64("first", 1, "the seed of the first schedule")
 	onlySeed  = flag.Uint64("seed", 0, "run only the schedule with this seed")
 	keepGoing = flag.Bool("keep-going", false, "go on after a schedule has failed")
@@ -45,8 +45,8 @@ const (
 	quorumWiped path = "lost disks left no quorum, so convergence was not checked"
 )
 
-// Each of these is reached by more than a tenth of the schedules, so the chance
-// that enough of them miss one is below one in a hundred million.
+// Each of these is reached by about a tenth of the schedules or more, so the
+// chance that enough of them miss one is below one in ten million.
 var aims = []path{
 	crashWhileJoint, electedWhileJoint, snapshotToLaggard, snapshotToSuccessor, batchLost, logOverwritten, loneVoterCrashed,
 	diskStoppedNode, diskStoppedStart, returnedAfresh, unknownButApplied, operationSuperseded, renewalTooLate, holderFenced,

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -37,7 +38,7 @@ type world struct {
 
 	hosts     map[string]*host
 	clusterID string // Empty until the founding.
-	client    *client.Client
+	client    atomic.Pointer[client.Client]
 
 	// Callers start no call once busy has ended. Watchers go on until open has.
 	busy, open        context.Context //nolint:containedctx // They are the phases of a schedule.
@@ -83,7 +84,7 @@ func (w *world) fork() *rand.Rand { return rand.New(rand.NewPCG(w.random.Uint64(
 func (w *world) anyProcess(random *rand.Rand) (string, process) {
 	name := pick(random, append(w.cluster.Running(), clientHost)...)
 	if name == clientHost {
-		return name, w.client
+		return name, w.client.Load()
 	}
 	return name, w.cluster.Node(name)
 }
@@ -139,7 +140,7 @@ func (w *world) found() {
 	}
 	w.cluster.Ready(founders...)
 	w.clusterID = w.cluster.Node(founders[0]).Status().ClusterID.String()
-	w.client = w.cluster.Client(clientHost, func(c *client.Config) { c.Logger = w.logger(clientHost) })
+	w.connect()
 	if w.schedule.policy {
 		w.operator.setPolicy(membership.Policy{Voters: 3, DeadAfter: time.Second})
 	}
@@ -192,6 +193,9 @@ func (w *world) conclude() {
 	w.rest()
 	if w.converge() {
 		w.registers.readAll()
+		if w.inspectClient(); w.schedule.observerTTL > 0 {
+			w.awaitObserver()
+		}
 		w.leases.awaitExpiry()
 	}
 	w.inspectAll()
@@ -215,7 +219,7 @@ func (w *world) converge() bool {
 	time.Sleep(maxDelay) // What was on its way arrives.
 	w.callers.Wait()
 	if !w.await("a leader that takes writes", func(ctx context.Context) bool {
-		return w.client.Members().SetPolicy(ctx, membership.Policy{}) == nil
+		return w.client.Load().Members().SetPolicy(ctx, membership.Policy{}) == nil
 	}) {
 		return false
 	}
