@@ -7,9 +7,9 @@ import (
 	"testing"
 )
 
-// TestMain lets the test binary stand in for the program as the learner.
+// TestMain lets the test binary stand in for the program as a child process.
 func TestMain(m *testing.M) {
-	if isLearner(os.Args[1:]) {
+	if isLearner(os.Args[1:]) || isChild(os.Args[1:]) {
 		main()
 		return
 	}

@@ -12,6 +12,10 @@
 //
 //	go -C examples/benchmark run . state
 //
+// And so have observers by the thousand, which observers.go describes:
+//
+//	go -C examples/benchmark run . observers
+//
 // Every system talks in plaintext. To see what mutual TLS costs:
 //
 //	go -C examples/benchmark run . -tls -systems quorate
@@ -94,6 +98,11 @@ func parseCommand(args []string) (func(context.Context) error, error) {
 	case len(args) > 0 && args[0] == "state":
 		opts, err := parseStateFlags(args[1:], os.Stderr)
 		return func(ctx context.Context) error { return runState(ctx, opts, os.Stdout, os.Stderr) }, err
+	case len(args) > 0 && args[0] == "observers":
+		opts, err := parseObserverFlags(args[1:], os.Stderr)
+		return func(ctx context.Context) error { return runObservers(ctx, opts, os.Stdout, os.Stderr) }, err
+	case isChild(args):
+		return func(ctx context.Context) error { return runChildOrder(ctx, args[1]) }, nil
 	case isLearner(args) && args[0] == stateLearnerCommand:
 		return func(ctx context.Context) error { return runStateLearner(ctx, args[1], args[2], args[3]) }, nil
 	case isLearner(args):

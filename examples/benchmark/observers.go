@@ -1,0 +1,380 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode/client"
+)
+
+// The observers command holds a crowd of observers on three voters, at each size in
+// turn. Every server is a process of its own, so its CPU and memory are its alone,
+// and so is each fleet of observers. All share this machine's cores, so the times
+// at a large size include waiting for one. What is inside each clock is written
+// beside its step.
+type observerOptions struct {
+	sizes           []int // Smallest first.
+	fleet, changes  int
+	ttl, duration   time.Duration
+	dir, cpuProfile string
+}
+
+func parseObserverFlags(args []string, usage io.Writer) (observerOptions, error) {
+	var opts observerOptions
+	flags := flag.NewFlagSet("benchmark observers", flag.ContinueOnError)
+	flags.SetOutput(usage)
+	sizeList := flags.String("sizes", "1_000,10_000", "how many observers the cluster holds")
+	flags.IntVar(&opts.fleet, "fleet", 5000, "how many observers share a process, each with up to three descriptors")
+	flags.IntVar(&opts.changes, "changes", 100, "how many times one more observer joins and leaves")
+	flags.DurationVar(&opts.ttl, "ttl", 10*time.Second, "the TTL of the observers' leases")
+	flags.DurationVar(&opts.duration, "duration", 10*time.Second, "how long to measure the CPU of a cluster at rest")
+	flags.StringVar(&opts.dir, "dir", os.TempDir(), "where to keep data")
+	flags.StringVar(&opts.cpuProfile, "cpuprofile", "", "write a CPU profile of each server that stops gracefully, to `prefix`.NAME.N")
+	if err := flags.Parse(args); err != nil {
+		return opts, err
+	}
+	for text := range strings.SplitSeq(*sizeList, ",") {
+		size, err := strconv.ParseInt(strings.TrimSpace(text), 0, 32)
+		if err != nil || size < 1 {
+			return opts, fmt.Errorf("-sizes has %q; give whole numbers above zero", text)
+		}
+		opts.sizes = append(opts.sizes, int(size))
+	}
+	slices.Sort(opts.sizes)
+	switch {
+	case flags.NArg() > 0:
+		return opts, fmt.Errorf("unexpected argument %q; choose with -sizes", flags.Arg(0))
+	case min(opts.fleet, opts.changes) < 1 || opts.duration <= 0 || opts.ttl < lease.MinTTL:
+		return opts, errors.New("-fleet, -changes and -duration must be above zero, and -ttl 100ms or more")
+	}
+	return opts, nil
+}
+
+// crowdFigures is what a larger size is compared with.
+type crowdFigures struct {
+	size                int
+	join, change, swap  time.Duration
+	cpuEach, memoryEach float64
+}
+
+// crowd is one cluster with its observers.
+type crowd struct {
+	*report
+	site
+	opts        observerOptions
+	seen, first crowdFigures
+
+	seeds    []string
+	servers  [maxNodes]*child
+	fleets   []*child
+	children []*child // All that were ever started.
+	operator *client.Client
+
+	// leases holds each observer's lease as of the last look, by its name.
+	leases     map[string]lease.ID
+	jeopardies int
+}
+
+func runObservers(ctx context.Context, opts observerOptions, out, progress io.Writer) error {
+	r := newReport(out, progress)
+	r.line("%s, %s/%s, %d cores, shared by three servers and all the observers. TTL %v.",
+		runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0), opts.ttl)
+	var first crowdFigures
+	for i, size := range opts.sizes {
+		r.line("\n%s observers", grouped(size))
+		c := &crowd{report: r, opts: opts, seen: crowdFigures{size: size}, first: first}
+		if err := c.measure(ctx); err != nil {
+			return fmt.Errorf("%d observers: %w", size, err)
+		}
+		if i == 0 {
+			first = c.seen
+		}
+	}
+	r.line("\n%d targets met, %d missed.", r.met, r.missed)
+	return nil
+}
+
+func (c *crowd) measure(ctx context.Context) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute+c.opts.duration+3*c.opts.ttl)
+	defer cancel()
+	root, err := os.MkdirTemp(c.opts.dir, "quorate-observers-")
+	if err != nil {
+		return err
+	}
+	defer func() {
+		for _, child := range c.children {
+			child.kill()
+		}
+		err = errors.Join(err, os.RemoveAll(root))
+	}()
+	if c.site, err = newSite(root); err != nil {
+		return err
+	}
+	for _, n := range founders {
+		c.seeds = append(c.seeds, c.address(n))
+	}
+	if err := c.start(ctx, founders...); err != nil {
+		return err
+	}
+	if c.operator, err = client.Connect(ctx, client.Config{Seeds: c.seeds}); err != nil {
+		return err
+	}
+	defer c.operator.Close()
+	for _, step := range []func(context.Context) error{c.joinAndRest, c.changeOne, c.killLeader, c.restartAll, c.replaceVoter} {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// spawnAll starts children together, and waits until they are ready.
+func (c *crowd) spawnAll(ctx context.Context, orders []childOrder) ([]*child, error) {
+	from := len(c.children)
+	for _, order := range orders {
+		child, err := spawn(ctx, order)
+		if err != nil {
+			return nil, err
+		}
+		c.children = append(c.children, child)
+	}
+	for _, child := range c.children[from:] {
+		if _, err := child.next(); err != nil {
+			return nil, err
+		}
+	}
+	return slices.Clone(c.children[from:]), nil
+}
+
+func (c *crowd) start(ctx context.Context, nodes ...node) error {
+	orders := make([]childOrder, len(nodes))
+	for i, n := range nodes {
+		orders[i] = childOrder{Seeds: c.seeds, Name: n.String(), Dir: c.dir(n), Listen: c.address(n)}
+		if c.opts.cpuProfile != "" {
+			orders[i].CPUProfile = fmt.Sprintf("%s.%v.%d", c.opts.cpuProfile, n, len(c.children))
+		}
+	}
+	started, err := c.spawnAll(ctx, orders)
+	for i, child := range started {
+		c.servers[nodes[i]] = child
+	}
+	return err
+}
+
+func askAll(children []*child, q childQuestion) (reports []childReport, err error) {
+	for _, child := range children {
+		r, err := child.ask(q)
+		if err != nil {
+			return nil, err
+		}
+		reports = append(reports, r)
+	}
+	return reports, nil
+}
+
+// against judges a figure by the same at the smallest size.
+func (c *crowd) against(ours, theirs, ratio float64) string {
+	t := target{peer: "that at " + grouped(c.first.size)}
+	if ratio > 0 {
+		t.bound, t.ratio = atMost, ratio
+	}
+	return c.compare(ours, theirs, t)
+}
+
+// joinAndRest starts every observer at once. The clock runs from the start of their
+// processes until the last has a live session. Then nothing happens but renewals.
+func (c *crowd) joinAndRest(ctx context.Context) error {
+	defer c.saying("the observers are joining, and then at rest")()
+	servers := c.servers[:len(founders)]
+	empty, err := askAll(servers, childQuestion{Memory: true})
+	if err != nil {
+		return err
+	}
+	var orders []childOrder
+	for first := 0; first < c.seen.size; first += c.opts.fleet {
+		orders = append(orders, childOrder{Seeds: c.seeds, First: first, Count: min(c.opts.fleet, c.seen.size-first), TTL: c.opts.ttl})
+	}
+	began := time.Now()
+	if c.fleets, err = c.spawnAll(ctx, orders); err != nil {
+		return err
+	}
+	c.seen.join = time.Since(began) / time.Duration(c.seen.size)
+	c.result("all have joined", showTime(time.Since(began)), showTime(c.seen.join)+" each", c.against(c.seen.join.Seconds(), c.first.join.Seconds(), 2))
+	if _, err := c.look(ctx); err != nil {
+		return err
+	}
+
+	before, err := askAll(servers, childQuestion{})
+	if began = time.Now(); err != nil {
+		return err
+	}
+	if err := pause(ctx, c.opts.duration); err != nil {
+		return err
+	}
+	after, err := askAll(servers, childQuestion{})
+	if err != nil {
+		return err
+	}
+	rested := time.Since(began)
+	full, err := askAll(servers, childQuestion{Memory: true})
+	if err != nil {
+		return err
+	}
+	fleets, err := askAll(c.fleets, childQuestion{})
+	if err != nil {
+		return err
+	}
+	for i, n := range founders {
+		following := 0
+		for _, fleet := range fleets {
+			following += fleet.Following[c.address(n)]
+		}
+		c.showServer(n, following, (after[i].CPU-before[i].CPU).Seconds()/rested.Seconds(), empty[i], full[i])
+	}
+	c.result("CPU an observer, on all servers", fmt.Sprintf("%.0f µs/s", c.seen.cpuEach*1e6), c.against(c.seen.cpuEach, c.first.cpuEach, 1.5))
+	c.result("live memory, likewise", showKiB(c.seen.memoryEach), c.against(c.seen.memoryEach, c.first.memoryEach, 1.5))
+	return c.countDown(ctx, "marked down at rest")
+}
+
+// showServer gives a server's figures over all the observers, since it holds every
+// one's record. It also charges its whole memory to those that follow it, which is
+// more than it would need for each if they all did.
+func (c *crowd) showServer(n node, following int, cores float64, empty, full childReport) {
+	const limit = 100 << 10
+	size, live, resident := float64(c.seen.size), full.Live-empty.Live, full.Resident-empty.Resident
+	c.seen.cpuEach, c.seen.memoryEach = c.seen.cpuEach+cores/size, c.seen.memoryEach+live/size
+	c.result(n.String()+": CPU an observer", fmt.Sprintf("%.0f µs/s", cores/size*1e6), fmt.Sprintf("%.1f%% of a core", cores*100), grouped(following)+" follow it")
+	c.result(n.String()+": resident memory each", showKiB(resident/size)+" "+c.verdict("≤ 100 KiB", resident/size <= limit))
+	each := live / float64(max(following, 1))
+	c.result(n.String()+": live memory each", showKiB(live/size), showKiB(each)+" for each that follows it "+c.verdict("≤ 100 KiB", each <= limit))
+}
+
+func showKiB(n float64) string { return fmt.Sprintf("%.1f KiB", n/1024) }
+
+// look returns how many observers are not on the lease that they had at the last
+// look. One that was marked down, however briefly, has lost that lease.
+func (c *crowd) look(ctx context.Context) (down int, err error) {
+	roster, err := c.operator.Members().List(ctx)
+	if err != nil {
+		return 0, err
+	}
+	if roster.Observers != c.seen.size {
+		return 0, fmt.Errorf("the roster has %d observers", roster.Observers)
+	}
+	last := c.leases
+	c.leases = map[string]lease.ID{}
+	for _, m := range roster.Members {
+		if c.leases[m.Name] = m.Lease; m.Role == membership.Observer && (m.Lease == 0 || m.Lease != last[m.Name]) {
+			down++
+		}
+	}
+	return down, nil
+}
+
+func (c *crowd) countDown(ctx context.Context, what string) error {
+	down, err := c.look(ctx)
+	if err != nil {
+		return err
+	}
+	fleets, err := askAll(c.fleets, childQuestion{})
+	before := c.jeopardies
+	c.jeopardies = 0
+	for _, fleet := range fleets {
+		c.jeopardies += fleet.Jeopardies
+	}
+	c.result(what, grouped(down)+" "+c.verdict("none", down == 0), grouped(c.jeopardies-before)+" were in jeopardy for the first time")
+	return err
+}
+
+// outlast waits until every lease has been renewed or has run out, and counts the latter.
+func (c *crowd) outlast(ctx context.Context, what string) error {
+	if err := pause(ctx, c.opts.ttl*6/5); err != nil {
+		return err
+	}
+	return c.countDown(ctx, what)
+}
+
+// changeOne times one more observer from its Connect until it has joined and left,
+// while a watcher follows the whole roster.
+func (c *crowd) changeOne(ctx context.Context) error {
+	next, stop := iter.Pull2(c.operator.Members().Watch(ctx))
+	defer stop()
+	if _, err, _ := next(); err != nil {
+		return err
+	}
+	times := make([]time.Duration, c.opts.changes)
+	for i := range times {
+		began := time.Now()
+		o, err := startObserver(ctx, c.seeds, "one-more", c.opts.ttl)
+		if err == nil {
+			err = o.Leave(ctx)
+		}
+		for e := (membership.Event{}); err == nil && e.Type != membership.EventLeft; {
+			e, err, _ = next()
+		}
+		if times[i] = time.Since(began); err != nil {
+			return err
+		}
+	}
+	slices.Sort(times)
+	c.seen.change = times[len(times)/2]
+	c.result("one more joins and leaves", showTime(c.seen.change), "median", c.against(c.seen.change.Seconds(), c.first.change.Seconds(), 2))
+	return nil
+}
+
+func (c *crowd) killLeader(ctx context.Context) error {
+	defer c.saying("the leader has been killed")()
+	roster, err := c.operator.Members().List(ctx, membership.ServersOnly())
+	leader := slices.IndexFunc(founders, func(n node) bool { return n.String() == roster.Leader })
+	if leader < 0 {
+		return errors.Join(errors.New("no founder leads"), err)
+	}
+	c.servers[leader].kill()
+	if err := c.outlast(ctx, "marked down by a leader's kill"); err != nil {
+		return err
+	}
+	return c.start(ctx, node(leader))
+}
+
+// restartAll shuts each server down as soon as the last is ready again.
+func (c *crowd) restartAll(ctx context.Context) error {
+	defer c.saying("the servers are restarting")()
+	began := time.Now()
+	for _, n := range founders {
+		if err := errors.Join(c.servers[n].stop(), c.start(ctx, n)); err != nil {
+			return err
+		}
+	}
+	c.result("a rolling restart of all three", showTime(time.Since(began)))
+	return c.outlast(ctx, "marked down by that")
+}
+
+// replaceVoter times the request, the start of the newcomer's process, its snapshot
+// and the change of voters. Every observer is told each new roster meanwhile.
+func (c *crowd) replaceVoter(ctx context.Context) error {
+	defer c.saying("a voter is being replaced")()
+	const old, newcomer node = 0, 3
+	began := time.Now()
+	op, err := c.operator.Members().Replace(ctx, old.String(), newcomer.String())
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(c.start(ctx, newcomer), op.Wait(ctx)); err != nil {
+		return err
+	}
+	c.seen.swap = time.Since(began)
+	c.result("a voter is replaced", showTime(c.seen.swap), c.against(c.seen.swap.Seconds(), c.first.swap.Seconds(), 0))
+	return c.outlast(ctx, "marked down by that")
+}
