@@ -52,6 +52,12 @@
 //	result, err := node.Propose(ctx, command) // On any node.
 //	err = node.Read(ctx, func(v raftnode.View) error { … })
 //
+// # When disks are lost
+//
+// A node that has lost its disk just starts again. For worse, Node.Backup streams
+// the state while the cluster runs, raftnode.Restore makes a node from that, and
+// raftnode.Recover goes on from one survivor. Clients follow by themselves.
+//
 // # From outside, and in tests
 //
 // Package [client] gives a program that is not a member the same three managers,

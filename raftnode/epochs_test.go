@@ -402,8 +402,8 @@ func followAfter(t *testing.T, c cluster, disaster func(cluster, *bytes.Buffer))
 	}()
 	var watched atomic.Pointer[membership.Roster]
 	go func() {
-		for event := range app.Members().Watch(c.ctx) {
-			if event.Type == membership.EventRoster {
+		for event, err := range app.Members().Watch(c.ctx) {
+			if err == nil && event.Type == membership.EventRoster {
 				watched.Store(&event.Roster)
 			}
 		}

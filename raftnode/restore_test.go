@@ -329,3 +329,39 @@ func FuzzInspectBackup(f *testing.F) {
 		}
 	})
 }
+
+func TestInspectionFindsDamageAnywhereInTheState(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	node := startLone(t, nil, dir)
+	furnish(t, node)
+	check(t, node.Close())
+	tables, err := filepath.Glob(filepath.Join(dir, "current", "state", "*.sst"))
+	check(t, err)
+	table := slices.Max(tables)
+	content, err := os.ReadFile(table)
+	check(t, err)
+	content[20] ^= 1
+	check(t, os.WriteFile(table, content, 0o600))
+
+	_, err = raftnode.Inspect(t.Context(), dir)
+	wantError(t, err, raftnode.ErrDamaged)
+	wantWords(t, err.Error(), filepath.Base(table))
+}
+
+func TestRestoredNodeTakesTheIDOfItsConfigAndTheNameOfAnObserver(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		const id = "6b1f0c52-7d0e-4a3c-9b55-2f6f1d3e8a41"
+		c.Found("a")
+		check(t, c.Observer("o").Ready(c.ctx))
+		backup := c.backup("a")
+		c.KillObserver("o")
+		c.Wipe("a")
+
+		c.restore("o", backup, sameCluster, func(config *raftnode.Config) { config.ID = id })
+		c.Restart("o")
+		if c.wantRoster("o"); c.member("o").ID.String() != id {
+			t.Fatalf("the roster is %+v", c.roster())
+		}
+	})
+}

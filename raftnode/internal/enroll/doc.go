@@ -9,6 +9,9 @@
 // address in the roster up to date ([Enroller.Tend]). On the other side, any
 // member judges claims ([Enroller.Judge]).
 //
+// A directory belongs to one epoch of its cluster. It leaves that only for a newer
+// one, when its own has no leader, and as a blank disk ([Enroller.Follow]).
+//
 // The rules of founding, and the diagnosis of a cluster with no leader, are pure
 // functions of a survey.
 package enroll
