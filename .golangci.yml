@@ -109,6 +109,7 @@ linters:
           files: ["${base-path}/storage/**", "${base-path}/transport/**", "!$test"]
           allow:
             - github.com/quorate/quorate/internal/
+            - github.com/quorate/quorate/transport/auth$
           deny: *upwards
         replica: # The Raft loop knows no service by name.
           list-mode: lax
@@ -136,6 +137,7 @@ linters:
             - github.com/quorate/quorate/lease/kv$
             - github.com/quorate/quorate/membership$
             - github.com/quorate/quorate/transport$
+            - github.com/quorate/quorate/transport/auth$
           deny: *upwards
         raftnode:
           list-mode: lax
@@ -148,6 +150,7 @@ linters:
             - github.com/quorate/quorate/raftnode/internal/
             - github.com/quorate/quorate/storage$
             - github.com/quorate/quorate/transport$
+            - github.com/quorate/quorate/transport/auth$
           deny: *upwards
         vitals:
           list-mode: lax
@@ -169,6 +172,8 @@ linters:
         examples:
           list-mode: lax
           files: ["${base-path}/examples/**", "!$test"]
+          allow:
+            - github.com/quorate/quorate/transport/auth$
           deny:
             - pkg: github.com/quorate/quorate/internal/
               desc: &public an example uses only what a user's program would

@@ -55,7 +55,7 @@ type peekedConn struct {
 func (c peekedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
 
 func explainHandshake(address string, err error) error {
-	alert, broken := interruption(err)
+	broken, alert := interruption(err)
 	switch {
 	case broken:
 		return rsm.Errorf(rsm.ErrInterrupted, "connection to %s: it was closed during the TLS handshake", address)
@@ -67,14 +67,14 @@ func explainHandshake(address string, err error) error {
 	return rsm.Errorf(errMismatch, "connection to %s: %w", address, err)
 }
 
-// interruption returns the alert with which the other end broke off a handshake,
-// or else whether the connection just broke.
-func interruption(err error) (alert error, broken bool) {
+// interruption reports whether a handshake's connection just broke, or else returns
+// the alert with which the other end broke it off, if it did.
+func interruption(err error) (broken bool, alert error) {
 	op, isOp := errors.AsType[*net.OpError](err)
 	if isOp && op.Op == "remote error" {
-		return op.Err, false
+		return false, op.Err
 	}
-	return nil, errors.As(err, new(net.Error)) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	return errors.As(err, new(net.Error)) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF), nil
 }
 
 // plainConn is a dialled socket without TLS, which notices a server that has it.
@@ -124,7 +124,7 @@ func (s serverTLS) ServerHandshake(socket net.Conn) (net.Conn, credentials.AuthI
 	if err == nil {
 		return conn, verified{caller}, nil
 	}
-	alert, broken := interruption(err)
+	broken, alert := interruption(err)
 	unverified, isUnverified := errors.AsType[*tls.CertificateVerificationError](err)
 	switch header, _ := errors.AsType[tls.RecordHeaderError](err); {
 	case broken: // A port check, or a caller that found another server first.

@@ -243,7 +243,7 @@ func TestOwnConfigurationKeepsItsCallbacksAndServerName(t *testing.T) {
 		"not other.test":    func(c *tls.Config) { c.ServerName = "other.test" },
 		"needs both":        func(c *tls.Config) { c.GetClientCertificate = nil },
 		"a chain of 3":      func(c *tls.Config) { c.VerifyConnection = refuseWithChain },
-		"2 were sent to us": func(c *tls.Config) { c.VerifyPeerCertificate = refuseWithCount },
+		"2 were sent to us": func(c *tls.Config) { c.VerifyPeerCertificate = refuseWithCount }, //nolint:gosec // Credentials resume no session.
 	} {
 		config := &tls.Config{
 			ClientCAs:            root.Config(root).RootCAs,
@@ -264,6 +264,8 @@ func TestOwnConfigurationKeepsItsCallbacksAndServerName(t *testing.T) {
 		}
 	}
 	_, err := FromConfig(&tls.Config{Certificates: []tls.Certificate{pair}})
+	_, empty := dial(t, new(Credentials), func(net.Conn) {})
+	wantOutcome(t, "with the zero value", empty, "auth.Load")
 	wantOutcome(t, "with the system's roots", err, "trusts no CA")
 }
 

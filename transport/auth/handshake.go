@@ -12,9 +12,14 @@ import (
 	"time"
 )
 
+var errEmpty = errors.New("the credentials are empty; make them with auth.Load or auth.FromConfig")
+
 // Client makes the caller's half of a handshake on socket, which leads to host.
 // Nodes and clients call it. Closing the result closes the socket.
 func (c *Credentials) Client(ctx context.Context, socket net.Conn, host string) (net.Conn, error) {
+	if c.config.Load() == nil {
+		return nil, errEmpty
+	}
 	s, config := c.prepare(socket, serving)
 	config.ServerName = cmp.Or(config.ServerName, host) // For proxies that route by it.
 	config.InsecureSkipVerify = true                    // VerifyConnection does it, without the host name.
@@ -28,6 +33,9 @@ func (c *Credentials) Client(ctx context.Context, socket net.Conn, host string) 
 // Server makes the server's half of a handshake on socket, and returns who is
 // calling. Nodes call it. Closing the result closes the socket.
 func (c *Credentials) Server(ctx context.Context, socket net.Conn) (net.Conn, Identity, error) {
+	if c.config.Load() == nil {
+		return nil, Identity{}, errEmpty
+	}
 	s, config := c.prepare(socket, calling)
 	// VerifyConnection would do, but this tells the caller what was wrong.
 	config.ClientAuth = tls.RequireAndVerifyClientCert

@@ -95,8 +95,9 @@ func findKey(text string) (*pem.Block, error) {
 // text. Unlike [pem.Decode] it passes over no damaged block: half of a bundle of
 // CAs must not be taken for the whole.
 func parsePEM(text string) ([]*pem.Block, error) {
+	const begin = "-----BEGIN"
 	rest := pki.Tidy(text)
-	begun, ended := bytes.Count(rest, []byte("-----BEGIN")), bytes.Count(rest, []byte("-----END"))
+	begun, ended := bytes.Count(rest, []byte(begin)), bytes.Count(rest, []byte("-----END"))
 	var blocks []*pem.Block
 	for {
 		var block *pem.Block
@@ -105,9 +106,9 @@ func parsePEM(text string) ([]*pem.Block, error) {
 		}
 		blocks = append(blocks, block)
 	}
-	lastLine := rest[bytes.LastIndexByte(rest, '\n')+1:]
+	lastLine := string(rest[bytes.LastIndexByte(rest, '\n')+1:])
 	switch {
-	case len(blocks) < max(begun, ended), len(lastLine) > 0 && bytes.HasPrefix([]byte("-----BEGIN"), lastLine):
+	case len(blocks) < max(begun, ended), lastLine != "" && strings.HasPrefix(begin, lastLine):
 		return nil, errors.New("a PEM block is cut short or damaged; the file may be half written")
 	case len(blocks) > 0:
 		return blocks, nil

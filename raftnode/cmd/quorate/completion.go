@@ -74,7 +74,7 @@ func isShellWord(text string) bool {
 }
 
 func serverNames(ctx context.Context, c *client.Client) ([]string, error) {
-	roster, err := c.Members().List(ctx, membership.Stale())
+	roster, err := c.Members().List(ctx, membership.Stale(), membership.ServersOnly())
 	return each(roster.Members, func(m membership.Member) string { return m.Name }), err
 }
 
