@@ -85,23 +85,33 @@ func (h host) Join(ctx context.Context, request *wire.JoinRequest) *wire.JoinRes
 	return h.n.enroller.Judge(ctx, o.seated(), request)
 }
 
-func (h host) Follow(ctx context.Context, send func(*wire.Beacon) error) error {
-	ticker := time.NewTicker(h.n.settings.ElectionTimeout / 2)
-	defer ticker.Stop()
+// beaconSpacing is the time between one beacon and the next, to any client, that a
+// crowded server aims for. Beacons would otherwise cost it far more than renewals.
+const beaconSpacing = 3 * time.Millisecond
+
+func (h host) Follow(ctx context.Context, request *wire.FollowRequest, send func(*wire.Beacon) error) error {
+	h.n.followers.Add(1)
+	defer h.n.followers.Add(-1)
+	timer := time.NewTimer(0)
+	defer timer.Stop()
 	var last *wire.Beacon
 	for due := true; ; {
 		changed := h.n.changed.Changed()
 		beacon := h.beacon(last)
 		if due || beacon.GetVersion() != last.GetVersion() || !proto.Equal(beacon.GetUnfit(), last.GetUnfit()) {
+			followers := h.n.followers.Load()
+			interval := max(h.n.settings.ElectionTimeout/2, min(time.Duration(followers)*beaconSpacing, time.Duration(request.GetMaxInterval())))
+			beacon.Interval, beacon.Followers = int64(interval), uint32(followers)
 			if err := send(beacon); err != nil {
 				return err
 			}
 			last = beacon
+			timer.Reset(interval)
 		}
 		select {
 		case <-changed:
 			due = false
-		case <-ticker.C:
+		case <-timer.C:
 			due = true
 		case <-ctx.Done():
 			return nil

@@ -51,6 +51,7 @@ type Node struct {
 	// when it, the leader, the roster or the enroller's report changes.
 	occupancy atomic.Pointer[occupancy]
 	draining  atomic.Bool
+	followers atomic.Int64 // The clients that are being sent beacons.
 	backups   atomic.Int32 // How many are being written.
 	changed   rsm.Signal
 

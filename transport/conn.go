@@ -193,11 +193,11 @@ func (c *Conn) Status(ctx context.Context) (*wire.NodeStatus, error) {
 }
 
 // Follow yields the node's beacons, and lastly the error that ended them.
-func (c *Conn) Follow(ctx context.Context) iter.Seq2[*wire.Beacon, error] {
+func (c *Conn) Follow(ctx context.Context, request *wire.FollowRequest) iter.Seq2[*wire.Beacon, error] {
 	return func(yield func(*wire.Beacon, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		stream, err := c.calls.Follow(ctx, &wire.FollowRequest{})
+		stream, err := c.calls.Follow(ctx, request)
 		for err == nil {
 			var beacon *wire.Beacon
 			if beacon, err = stream.Recv(); err == nil && !yield(beacon, nil) {

@@ -21,8 +21,11 @@ type trackingListener struct {
 type trackedConn struct {
 	net.Conn
 	listener *trackingListener
-	watches  atomic.Int64
+	streams  streams
 }
+
+// streams counts those that are open on one connection.
+type streams struct{ watches, follows atomic.Int64 }
 
 // connAddr is how a handler finds its connection: gRPC shows it only the address.
 type connAddr struct {
@@ -32,14 +35,14 @@ type connAddr struct {
 
 func (c *trackedConn) RemoteAddr() net.Addr { return connAddr{c.Conn.RemoteAddr(), c} }
 
-// watchesOn returns the count of watches on a handler's connection.
-func watchesOn(ctx context.Context) *atomic.Int64 {
+// streamsOn returns the counts of a handler's connection.
+func streamsOn(ctx context.Context) *streams {
 	if p, ok := peer.FromContext(ctx); ok {
 		if addr, ok := p.Addr.(connAddr); ok {
-			return &addr.conn.watches
+			return &addr.conn.streams
 		}
 	}
-	return new(atomic.Int64)
+	return new(streams)
 }
 
 func (l *trackingListener) Accept() (net.Conn, error) {

@@ -28,7 +28,7 @@ type Host interface {
 	// Status must not block.
 	Status() *wire.NodeStatus
 	// Follow sends beacons until ctx ends or send fails.
-	Follow(ctx context.Context, send func(*wire.Beacon) error) error
+	Follow(ctx context.Context, request *wire.FollowRequest, send func(*wire.Beacon) error) error
 	// Backup writes a backup of the cluster's state.
 	Backup(ctx context.Context, to io.Writer) error
 
@@ -45,6 +45,9 @@ const (
 	// maxCalls bounds all that one connection has under way, watches included.
 	// Further calls wait at the caller.
 	maxCalls = 4 * maxWatches
+	// readBuffer is held for as long as a connection lasts, and at gRPC's 32 KiB
+	// would be a third of what an observer costs. Larger reads bypass it.
+	readBuffer = 4 << 10
 )
 
 // Server answers peers and clients on one listener.
@@ -58,6 +61,7 @@ func NewServer(listener net.Listener, host Host, access Access) *Server {
 	server := grpc.NewServer(append(access.options(),
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxSendMsgSize(maxMessageBytes),
+		grpc.ReadBufferSize(readBuffer),
 		grpc.WaitForHandlers(true),
 		grpc.StaticStreamWindowSize(requestWindow),
 		grpc.StaticConnWindowSize(requestWindow),
@@ -182,7 +186,7 @@ func (s callsServer) Query(ctx context.Context, r *wire.ReadRequest) (*wire.Answ
 }
 
 func (s callsServer) Watch(r *wire.ReadRequest, stream rpc.Calls_WatchServer) error {
-	watches := watchesOn(stream.Context())
+	watches := &streamsOn(stream.Context()).watches
 	defer watches.Add(-1)
 	if watches.Add(1) > maxWatches {
 		return stream.Send(answer(nil, rsm.Errorf(rsm.ErrLimit,
@@ -204,6 +208,12 @@ func (s callsServer) Status(context.Context, *wire.StatusRequest) (*wire.NodeSta
 	return s.host.Status(), nil
 }
 
-func (s callsServer) Follow(_ *wire.FollowRequest, stream rpc.Calls_FollowServer) error {
-	return s.host.Follow(stream.Context(), stream.Send)
+func (s callsServer) Follow(r *wire.FollowRequest, stream rpc.Calls_FollowServer) error {
+	follows := &streamsOn(stream.Context()).follows
+	defer follows.Add(-1)
+	if follows.Add(1) > maxWatches {
+		return stream.Send(&wire.Beacon{Unfit: rsm.EncodeError(rsm.Errorf(rsm.ErrLimit,
+			"a connection is limited to %d streams of beacons; one is enough", maxWatches))})
+	}
+	return s.host.Follow(stream.Context(), r, stream.Send)
 }

@@ -193,7 +193,7 @@ func (c *crowd) against(ours, theirs, ratio float64) string {
 	return c.compare(ours, theirs, t)
 }
 
-// joinAndRest starts every observer at once. The clock runs from the start of their
+// joinAndRest starts the observers. The clock runs from the start of their
 // processes until the last has a live session. Then nothing happens but renewals.
 func (c *crowd) joinAndRest(ctx context.Context) error {
 	defer c.saying("the observers are joining, and then at rest")()

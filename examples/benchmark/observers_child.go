@@ -166,13 +166,20 @@ func runServer(ctx context.Context, order childOrder) error {
 	return errors.Join(err, n.Shutdown(ctx), stopProfile())
 }
 
-// runFleet starts all its observers at once, each with a connection of its own.
+// joiningAtOnce is how many of a fleet's observers may be starting. A fleet stands
+// for thousands of machines, and does not have their cores.
+const joiningAtOnce = 128
+
+// runFleet starts its observers, each with a connection of its own.
 func runFleet(ctx context.Context, order childOrder) error {
 	var (
 		observers  = make([]*client.Client, order.Count)
 		joining    errgroup.Group
 		jeopardies atomic.Int64
 	)
+	joining.SetLimit(joiningAtOnce)
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
 	for i := range observers {
 		joining.Go(func() (err error) {
 			if observers[i], err = startObserver(ctx, order.Seeds, fmt.Sprint("agent-", order.First+i), order.TTL); err != nil {

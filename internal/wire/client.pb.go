@@ -528,7 +528,9 @@ func (x *SetAside) GetBytes() int64 {
 }
 
 type FollowRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The longest that a crowded server may leave between beacons, in nanoseconds.
+	MaxInterval   int64 `protobuf:"varint,1,opt,name=max_interval,json=maxInterval,proto3" json:"max_interval,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -563,8 +565,15 @@ func (*FollowRequest) Descriptor() ([]byte, []int) {
 	return file_quorate_client_proto_rawDescGZIP(), []int{7}
 }
 
+func (x *FollowRequest) GetMaxInterval() int64 {
+	if x != nil {
+		return x.MaxInterval
+	}
+	return 0
+}
+
 // Beacon is what a server tells a client that follows it: at once, whenever
-// something but the time changes, and at least twice an election timeout.
+// something but the time changes, and otherwise at an interval.
 type Beacon struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Protocol uint32                 `protobuf:"varint,1,opt,name=protocol,proto3" json:"protocol,omitempty"`
@@ -581,8 +590,13 @@ type Beacon struct {
 	Time int64 `protobuf:"varint,7,opt,name=time,proto3" json:"time,omitempty"`
 	// In nanoseconds.
 	ElectionTimeout int64 `protobuf:"varint,8,opt,name=election_timeout,json=electionTimeout,proto3" json:"election_timeout,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The longest until the next, in nanoseconds. It is half the election timeout,
+	// unless the server is crowded and the client allows more.
+	Interval int64 `protobuf:"varint,9,opt,name=interval,proto3" json:"interval,omitempty"`
+	// How many clients follow the server.
+	Followers     uint32 `protobuf:"varint,10,opt,name=followers,proto3" json:"followers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Beacon) Reset() {
@@ -671,6 +685,20 @@ func (x *Beacon) GetElectionTimeout() int64 {
 	return 0
 }
 
+func (x *Beacon) GetInterval() int64 {
+	if x != nil {
+		return x.Interval
+	}
+	return 0
+}
+
+func (x *Beacon) GetFollowers() uint32 {
+	if x != nil {
+		return x.Followers
+	}
+	return 0
+}
+
 var File_quorate_client_proto protoreflect.FileDescriptor
 
 const file_quorate_client_proto_rawDesc = "" +
@@ -719,8 +747,9 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\x12certificate_expiry\x18\x14 \x01(\x03R\x11certificateExpiry\"4\n" +
 	"\bSetAside\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x14\n" +
-	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"\x0f\n" +
-	"\rFollowRequest\"\x97\x02\n" +
+	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"2\n" +
+	"\rFollowRequest\x12!\n" +
+	"\fmax_interval\x18\x01 \x01(\x03R\vmaxInterval\"\xd1\x02\n" +
 	"\x06Beacon\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12*\n" +
 	"\acluster\x18\x02 \x01(\v2\x10.quorate.ClusterR\acluster\x12$\n" +
@@ -729,7 +758,10 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\aversion\x18\x05 \x01(\x04R\aversion\x12)\n" +
 	"\aservers\x18\x06 \x03(\v2\x0f.quorate.ServerR\aservers\x12\x12\n" +
 	"\x04time\x18\a \x01(\x03R\x04time\x12)\n" +
-	"\x10election_timeout\x18\b \x01(\x03R\x0felectionTimeoutB0Z.github.com/quorate/quorate/internal/wireb\x06proto3"
+	"\x10election_timeout\x18\b \x01(\x03R\x0felectionTimeout\x12\x1a\n" +
+	"\binterval\x18\t \x01(\x03R\binterval\x12\x1c\n" +
+	"\tfollowers\x18\n" +
+	" \x01(\rR\tfollowersB0Z.github.com/quorate/quorate/internal/wireb\x06proto3"
 
 var (
 	file_quorate_client_proto_rawDescOnce sync.Once

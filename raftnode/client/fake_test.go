@@ -272,7 +272,7 @@ func (f *fake) Status() *wire.NodeStatus {
 	return &wire.NodeStatus{Name: f.name, Cluster: f.beacon.GetCluster()}
 }
 
-func (f *fake) Follow(ctx context.Context, send func(*wire.Beacon) error) error {
+func (f *fake) Follow(ctx context.Context, _ *wire.FollowRequest, send func(*wire.Beacon) error) error {
 	var told uint64
 	for ctx.Err() == nil {
 		changed := f.changed.Changed()

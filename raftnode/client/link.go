@@ -36,7 +36,7 @@ type link struct {
 
 // listen dials, and passes on each beacon until the server fails, falls silent
 // or is refused by heard, or the link is ended. It returns the cause.
-func (l *link) listen(network transport.Network, heard func(*transport.Conn, *wire.Beacon) error) error {
+func (l *link) listen(network transport.Network, maxInterval time.Duration, heard func(*transport.Conn, *wire.Beacon) error) error {
 	watchdog := time.AfterFunc(answerTimeout, func() { l.end(errNoAnswer) })
 	defer func() { watchdog.Stop() }()
 
@@ -46,7 +46,7 @@ func (l *link) listen(network transport.Network, heard func(*transport.Conn, *wi
 		return context.Cause(l.life)
 	}
 	defer conn.Close()
-	for beacon, err := range conn.Follow(l.life) {
+	for beacon, err := range conn.Follow(l.life, &wire.FollowRequest{MaxInterval: int64(maxInterval)}) {
 		if err == nil {
 			err = heard(conn, beacon)
 		}
@@ -54,10 +54,9 @@ func (l *link) listen(network transport.Network, heard func(*transport.Conn, *wi
 			l.end(err)
 			break
 		}
-		// A server sends two beacons in an election timeout, so this is the
-		// time of three.
 		watchdog.Stop()
-		watchdog = time.AfterFunc(electionTimeout(beacon)*3/2, func() { l.end(errSilent) })
+		interval := max(electionTimeout(beacon)/2, min(time.Duration(beacon.GetInterval()), maxInterval))
+		watchdog = time.AfterFunc(3*interval, func() { l.end(errSilent) })
 	}
 	return context.Cause(l.life)
 }

@@ -14,8 +14,6 @@ import (
 )
 
 const (
-	// searchHeadStart is what one hung server costs a search.
-	searchHeadStart = 100 * time.Millisecond
 	// slowSearch is longer than a failover takes, and so is worth a warning.
 	slowSearch = 3 * time.Second
 	maxShunned = 16
@@ -94,7 +92,7 @@ func startTracker(ctx context.Context, config Config, memory *wire.ClientMemory)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.startSearch()
+	t.startSearch(0)
 	return t
 }
 
@@ -113,11 +111,7 @@ func (t *tracker) halt(cause error) {
 
 // candidates returns where to look for a server: the seeds, and then the others.
 func (t *tracker) candidates() (seeds, servers []string) {
-	if seeds = t.config.Seeds; t.config.Name != "" {
-		// Observers come by the thousand with the same list.
-		seeds = shuffled(seeds)
-	}
-	if t.config.SeedsOnly {
+	if seeds = t.config.manners().order(t.config.Seeds); t.config.SeedsOnly {
 		return seeds, nil
 	}
 	d := t.known()
@@ -131,13 +125,17 @@ func (t *tracker) known() directory {
 	return t.directory
 }
 
-func (t *tracker) startSearch() {
+func (t *tracker) startSearch(delay time.Duration) {
 	ctx, cancel := context.WithCancel(t.life)
 	t.endSearch, t.surveyed, t.unservedSince = cancel, false, time.Now()
-	t.work.Go(func() { t.search(ctx) })
+	t.work.Go(func() {
+		if delay == 0 || rsm.Sleep(ctx, delay) {
+			t.search(ctx)
+		}
+	})
 	t.work.Go(func() {
 		select {
-		case <-time.After(slowSearch):
+		case <-time.After(delay + slowSearch):
 			t.config.Logger.Warn("still looking for a server", "tried", t.faults.String())
 		case <-ctx.Done():
 		}
@@ -145,7 +143,7 @@ func (t *tracker) startSearch() {
 }
 
 func (t *tracker) search(ctx context.Context) {
-	r := race{network: t.network, work: &t.work, headStart: searchHeadStart, faults: &t.faults, try: t.follow}
+	r := race{network: t.network, work: &t.work, headStart: t.config.manners().headStart(), faults: &t.faults, try: t.follow}
 	for pace := (backoff{}); ; {
 		seeds, servers := t.candidates()
 		r.round(ctx, seeds, servers)
@@ -174,7 +172,7 @@ func (t *tracker) follow(address string, giveWay func()) {
 	if l == nil {
 		return
 	}
-	cause := l.listen(t.network, func(conn *transport.Conn, beacon *wire.Beacon) error {
+	cause := l.listen(t.network, t.config.manners().maxInterval(), func(conn *transport.Conn, beacon *wire.Beacon) error {
 		defer giveWay()
 		return t.hear(l, conn, beacon)
 	})
@@ -308,7 +306,7 @@ func (t *tracker) endTenure(l *link, cause error) {
 	t.faults.clear()
 	t.faults.note(l.address, cause)
 	t.config.Logger.Info("leaving a server", "address", l.address, "reason", cause.Error())
-	t.startSearch()
+	t.startSearch(t.config.manners().delay(l.beacon.GetFollowers()))
 }
 
 // abandon leaves a server that failed a call, whatever its beacons say.
