@@ -1,0 +1,64 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/transport"
+)
+
+func TestObserversThatLoseACrowdedServerReturnSpreadOut(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		const n = 30
+		backend, both := w.backed(), roster(1, "a", "b")
+		a := w.serve("a", backend, both, func(f *fake) { f.beacon.Followers = 5000 })
+		w.serve("b", backend, both)
+		var observers []*Client
+		for i := range n {
+			c, _ := w.connect(Config{Name: fmt.Sprint("o", i)}, "a")
+			if err := c.Ready(w.within(time.Second)); err != nil {
+				t.Fatal(err)
+			}
+			observers = append(observers, c)
+		}
+		_, plain := w.connect(Config{}, "a")
+		w.servedBy(plain, "a", time.Millisecond)
+
+		a.kill()
+		w.servedBy(plain, "b", time.Millisecond)
+		stale := func(c *Client) bool { return c.View().Stale }
+		time.Sleep(defaultTTL / 8)
+		if back := len(slices.DeleteFunc(slices.Clone(observers), stale)); back == 0 || back == n {
+			t.Errorf("%d of %d are back half way", back, n)
+		}
+		time.Sleep(defaultTTL/8 + time.Millisecond)
+		if slices.ContainsFunc(observers, stale) {
+			t.Error("not all are back in a quarter of the TTL")
+		}
+	})
+}
+
+func TestStreamsOfBeaconsPastAConnectionsLimitAreRefused(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.serve("a")
+		conn, err := transport.Network{Dial: w.dial, Insecure: true}.Connect(t.Context(), "a:7400")
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer conn.Close()
+		for i := range 1001 {
+			next, stop := iter.Pull2(conn.Follow(t.Context(), &wire.FollowRequest{}))
+			defer stop()
+			beacon, err, _ := next()
+			if refused := errors.Is(rsm.DecodeError(beacon.GetUnfit()), ErrLimit); err != nil || refused != (i == 1000) {
+				t.Fatalf("stream %d began with %v, %v", i, beacon, err)
+			}
+		}
+	})
+}
