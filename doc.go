@@ -61,9 +61,10 @@
 // # From outside, and in tests
 //
 // Package [client] gives a program that is not a member the same three managers,
-// and the command in raftnode/cmd/quorate gives them to an operator. Package
-// [raftnodetest] runs real nodes in a test, on fake time, with a network that can
-// be cut and disks that can crash.
+// and the command in raftnode/cmd/quorate gives them to an operator. With a name,
+// a client is an observer: a member with no log, which is up while it renews a
+// lease. Package [raftnodetest] runs real nodes in a test, on fake time, with a
+// network that can be cut and disks that can crash.
 //
 // Package [admin] has a status page, probes and Prometheus metrics to mount.
 // Package [auth] has the credentials for mutual TLS, and the roles. Otherwise

@@ -35,3 +35,26 @@ func Example() {
 		log.Print("perhaps registered: ", err)
 	}
 }
+
+// An observer keeps a key in the cluster for as long as it is up.
+func ExampleClient_Session() {
+	ctx := context.Background()
+	agent, err := client.Connect(ctx, client.Config{Seeds: []string{"localhost:7400"}, Name: "web-1"})
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer agent.Close()
+
+	for {
+		session, err := agent.Session(ctx)
+		if err != nil {
+			log.Print("refused or removed: ", err)
+			return
+		}
+		if _, err := agent.KV().Put(ctx, "svc/web/web-1", []byte("10.0.0.7:8080"), kv.WithLease(session.ID())); err != nil {
+			log.Print(err)
+		}
+		<-session.Done() // It was away for longer than its TTL, and is joining again.
+	}
+}
