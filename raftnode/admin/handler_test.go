@@ -87,6 +87,14 @@ func TestEverythingAnswersInEveryStateOfANode(t *testing.T) {
 		c.Ready("d")
 		expect(raftnode.Follower, 200, 200, "ok")
 
+		release := c.StallDisk("d")
+		_, err = c.Node("a").KV().Put(t.Context(), "k", nil)
+		must(t, err)
+		c.Eventually("d to notice its disk", func() bool { return node.Status().WaitingFor != "" })
+		expect(raftnode.Follower, 200, 503, "its disk")
+		release()
+		c.Ready("d")
+
 		// At first the node still believes in its leader, and only asking shows otherwise.
 		c.Isolate("d")
 		expect(raftnode.Follower, 200, 503, "not ready")

@@ -313,7 +313,7 @@ func (l *loop) publishStatus() {
 	old := r.status
 	r.status = status
 	r.statusMu.Unlock()
-	if old.Leader != status.Leader || old.CutOff != status.CutOff {
+	if old.Leader != status.Leader || old.CutOff != status.CutOff || old.Stalled != status.Stalled {
 		r.leaderChanged.Notify()
 	}
 }

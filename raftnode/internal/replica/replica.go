@@ -247,8 +247,8 @@ func (r *Replica) Leader() (leader rsm.Seat, cutOff bool) {
 	return r.status.Leader, r.status.CutOff
 }
 
-// LeaderChanged returns a channel that is closed when Leader or CutOff next
-// changes in the [Status].
+// LeaderChanged returns a channel that is closed when Leader, CutOff or Stalled
+// next changes in the [Status].
 func (r *Replica) LeaderChanged() <-chan struct{} { return r.leaderChanged.Changed() }
 
 func (r *Replica) heartbeat() time.Duration { return r.config.ElectionTimeout / ticksPerTimeout }
