@@ -51,7 +51,7 @@ type Machine interface {
 // *Rejection. [errors.Is] matches two with the same Code, so one kept in a
 // variable serves as a sentinel. A rejected command also matches
 // [ErrNotApplied]. Both fields must be the same on every replica.
-type Rejection = rsm.Rejection
+type Rejection = rsm.Rejection //nolint:errname // It is an answer more than a fault.
 
 // Reject returns a [Rejection] with the given code, and a formatted message.
 func Reject(code, format string, args ...any) error {

@@ -4,7 +4,7 @@ import "cmp"
 
 // Rejection is a user's machine refusing a command or a query. It is public as
 // raftnode.Rejection and client.Rejection, and survives the wire whole.
-type Rejection struct {
+type Rejection struct { //nolint:errname // It is an answer more than a fault, and is named as users speak of it.
 	// Code is for programs to tell one refusal from another.
 	Code string
 	// Message is for people.

@@ -25,7 +25,7 @@ var (
 //
 // Find it with [errors.As] and a *Rejection. [errors.Is] matches two with the
 // same Code.
-type Rejection = rsm.Rejection
+type Rejection = rsm.Rejection //nolint:errname // It is an answer more than a fault.
 
 // ProposeOption changes what [Client.Propose] does.
 type ProposeOption = rsm.ProposeOption
