@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -240,6 +241,26 @@ func TestObserverWithEveryWatchInUseStillAnswersForItsName(t *testing.T) {
 		wantError(t, c.Observer("twin", observerNamed("o")).Ready(c.ctx), membership.ErrNameTaken)
 		if refused.Load() != 6 {
 			t.Errorf("%d watches were refused, want all past the 999th", refused.Load())
+		}
+	})
+}
+
+func TestObserversLeaveACrowdedServerThatHangsWithinTheirTTL(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		c.lead("a")
+		seeds := c.clientSeeds("b")
+		f := c.observeMany(120, func(int) []func(*client.Config) { return []func(*client.Config){seeds} })
+		leases := c.observerLeases()
+		time.Sleep(time.Second)
+		c.Crash("b")
+		time.Sleep(2 * time.Second)
+		if !f.all(func(v client.View) bool { return v.Server == c.Address("b") }) {
+			t.Error("an observer has taken a crowded server's pause for silence")
+		}
+		time.Sleep(9 * time.Second)
+		if !maps.Equal(c.observerLeases(), leases) || !f.all(func(v client.View) bool { return v.WaitingFor == "" }) {
+			t.Error("an observer went down")
 		}
 	})
 }

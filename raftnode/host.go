@@ -86,8 +86,9 @@ func (h host) Join(ctx context.Context, request *wire.JoinRequest) *wire.JoinRes
 }
 
 // beaconSpacing is the time between one beacon and the next, to any client, that a
-// crowded server aims for. Beacons would otherwise cost it far more than renewals.
-const beaconSpacing = 3 * time.Millisecond
+// crowded server aims for. Beacons would otherwise cost it far more than renewals,
+// and a moment's overload would look like silence and bring on a rush of reconnects.
+const beaconSpacing = 10 * time.Millisecond
 
 func (h host) Follow(ctx context.Context, request *wire.FollowRequest, send func(*wire.Beacon) error) error {
 	h.n.followers.Add(1)

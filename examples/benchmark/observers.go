@@ -194,7 +194,8 @@ func (c *crowd) against(ours, theirs, ratio float64) string {
 }
 
 // joinAndRest starts the observers. The clock runs from the start of their
-// processes until the last has a live session. Then nothing happens but renewals.
+// processes until the last has a live session. Then nothing happens but renewals,
+// which after a third of the TTL are all under way.
 func (c *crowd) joinAndRest(ctx context.Context) error {
 	defer c.saying("the observers are joining, and then at rest")()
 	servers := c.servers[:len(founders)]
@@ -216,6 +217,9 @@ func (c *crowd) joinAndRest(ctx context.Context) error {
 		return err
 	}
 
+	if err := pause(ctx, c.opts.ttl/3); err != nil {
+		return err
+	}
 	before, err := askAll(servers, childQuestion{})
 	if began = time.Now(); err != nil {
 		return err

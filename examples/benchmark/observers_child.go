@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"runtime/debug"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -177,6 +178,7 @@ func runFleet(ctx context.Context, order childOrder) error {
 		joining    errgroup.Group
 		jeopardies atomic.Int64
 	)
+	debug.SetGCPercent(300) // It leaves more of the cores to the servers.
 	joining.SetLimit(joiningAtOnce)
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()

@@ -1,8 +1,11 @@
 package client
 
 import (
+	"errors"
 	"math/rand/v2"
 	"time"
+
+	"github.com/quorate/quorate/internal/wire"
 )
 
 const (
@@ -41,8 +44,26 @@ func (m manners) headStart() time.Duration { return max(searchHeadStart, m.ttl/2
 // observer learns that its server has hung from its renewals, too.
 func (m manners) maxInterval() time.Duration { return m.ttl / 2 }
 
-// delay returns how long to wait before a search, after losing a server along with
-// its other followers. The renewal that is next due has two thirds of a TTL.
-func (m manners) delay(followers uint32) time.Duration {
-	return rand.N(min(time.Duration(followers)*reconnectSpacing, m.ttl/4) + 1) //nolint:gosec // Jitter is no secret.
+// interval returns the longest that should pass between a beacon and the next.
+func (m manners) interval(b *wire.Beacon) time.Duration {
+	return max(electionTimeout(b)/2, min(time.Duration(b.GetInterval()), m.maxInterval()))
+}
+
+// firstWordTimeout bounds the wait for a server that has taken the connection. To
+// give up on one that is only busy would waste what it has done so far.
+func (m manners) firstWordTimeout() time.Duration { return max(answerTimeout, m.ttl*3/2) }
+
+// patience returns how long a server may sit on a renewal. An election takes up to
+// two timeouts, and a crowded server has longer, within what the TTL leaves.
+func (m manners) patience(b *wire.Beacon) time.Duration {
+	return max(3*electionTimeout(b), m.interval(b))
+}
+
+// delay returns how long to wait before a search, after leaving a server for cause.
+// The renewal that is next due has two thirds of a TTL.
+func (m manners) delay(last *wire.Beacon, cause error) time.Duration {
+	if errors.Is(cause, errSilent) || errors.Is(cause, errUnresponsive) {
+		return 0 // Each has waited already, and noticed in its own time.
+	}
+	return rand.N(min(time.Duration(last.GetFollowers())*reconnectSpacing, m.ttl/4) + 1) //nolint:gosec // Jitter is no secret.
 }

@@ -36,7 +36,7 @@ type link struct {
 
 // listen dials, and passes on each beacon until the server fails, falls silent
 // or is refused by heard, or the link is ended. It returns the cause.
-func (l *link) listen(network transport.Network, maxInterval time.Duration, heard func(*transport.Conn, *wire.Beacon) error) error {
+func (l *link) listen(network transport.Network, m manners, heard func(*transport.Conn, *wire.Beacon) error) error {
 	watchdog := time.AfterFunc(answerTimeout, func() { l.end(errNoAnswer) })
 	defer func() { watchdog.Stop() }()
 
@@ -46,7 +46,8 @@ func (l *link) listen(network transport.Network, maxInterval time.Duration, hear
 		return context.Cause(l.life)
 	}
 	defer conn.Close()
-	for beacon, err := range conn.Follow(l.life, &wire.FollowRequest{MaxInterval: int64(maxInterval)}) {
+	watchdog.Reset(m.firstWordTimeout())
+	for beacon, err := range conn.Follow(l.life, &wire.FollowRequest{MaxInterval: int64(m.maxInterval())}) {
 		if err == nil {
 			err = heard(conn, beacon)
 		}
@@ -55,8 +56,7 @@ func (l *link) listen(network transport.Network, maxInterval time.Duration, hear
 			break
 		}
 		watchdog.Stop()
-		interval := max(electionTimeout(beacon)/2, min(time.Duration(beacon.GetInterval()), maxInterval))
-		watchdog = time.AfterFunc(3*interval, func() { l.end(errSilent) })
+		watchdog = time.AfterFunc(3*m.interval(beacon), func() { l.end(errSilent) })
 	}
 	return context.Cause(l.life)
 }
@@ -73,6 +73,8 @@ type route struct {
 	conn *transport.Conn
 	// now is the cluster time of the link's latest beacon.
 	now rsm.Time
+	// patience is how long the server may sit on a command that should be quick.
+	patience time.Duration
 	// open ends when the link takes no new calls, and usable when those under
 	// way must be given up as well. They differ for a server that is draining.
 	open, usable context.Context //nolint:containedctx // They are lifetimes that many calls share.

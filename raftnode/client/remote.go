@@ -25,14 +25,9 @@ type remote struct {
 	watches atomic.Int64
 }
 
-const (
-	// maxObserverWatches is the servers' limit, less the observer's own stream,
-	// which must find room whenever it reconnects.
-	maxObserverWatches = 999
-	// promptTimeouts is for how many election timeouts a server may at first sit
-	// on a command that should not take long. An election takes up to two.
-	promptTimeouts = 3
-)
+// maxObserverWatches is the servers' limit, less the observer's own stream, which
+// must find room whenever it reconnects.
+const maxObserverWatches = 999
 
 var errUnresponsive = errors.New("it sends beacons, but does not answer")
 
@@ -100,15 +95,15 @@ func (c *remote) Propose(ctx context.Context, command rsm.Command) ([]byte, erro
 	}
 	command.Client = c.caller
 	var result []byte
-	inDoubt, patience := false, time.Duration(promptTimeouts)
+	inDoubt, doublings := false, 0
 	err := c.call(ctx, false, func(ctx context.Context, r route) (err error) {
 		// A lease must not run out because one server holds its renewal. The
 		// patience grows, in case it is the cluster that is slow.
 		if renewal := command.Service == rsm.Leases && command.Repeatable; renewal || c.prompt {
-			watchdog := time.AfterFunc(patience*c.tracker.known().electionTimeout, func() { c.tracker.abandon(r, errUnresponsive) })
+			watchdog := time.AfterFunc(r.patience<<doublings, func() { c.tracker.abandon(r, errUnresponsive) })
 			defer func() {
 				if !watchdog.Stop() {
-					patience *= 2
+					doublings++
 				}
 			}()
 		}

@@ -172,7 +172,7 @@ func (t *tracker) follow(address string, giveWay func()) {
 	if l == nil {
 		return
 	}
-	cause := l.listen(t.network, t.config.manners().maxInterval(), func(conn *transport.Conn, beacon *wire.Beacon) error {
+	cause := l.listen(t.network, t.config.manners(), func(conn *transport.Conn, beacon *wire.Beacon) error {
 		defer giveWay()
 		return t.hear(l, conn, beacon)
 	})
@@ -306,7 +306,7 @@ func (t *tracker) endTenure(l *link, cause error) {
 	t.faults.clear()
 	t.faults.note(l.address, cause)
 	t.config.Logger.Info("leaving a server", "address", l.address, "reason", cause.Error())
-	t.startSearch(t.config.manners().delay(l.beacon.GetFollowers()))
+	t.startSearch(t.config.manners().delay(l.beacon, cause))
 }
 
 // abandon leaves a server that failed a call, whatever its beacons say.
@@ -345,7 +345,8 @@ func (t *tracker) pick(stale bool) (route, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if s := t.tenure; s != nil {
-		return route{s.link, s.link.conn, rsm.Time(s.link.beacon.GetTime()), s.open, s.usable}, s.open.Err() == nil
+		beacon := s.link.beacon
+		return route{s.link, s.link.conn, rsm.Time(beacon.GetTime()), t.config.manners().patience(beacon), s.open, s.usable}, s.open.Err() == nil
 	}
 	if !stale || !t.surveyed {
 		return route{}, false
