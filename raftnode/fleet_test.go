@@ -264,3 +264,24 @@ func TestObserversLeaveACrowdedServerThatHangsWithinTheirTTL(t *testing.T) {
 		}
 	})
 }
+
+func TestCrowdedServerSendsItsObserversAwayGraduallyAsItShutsDown(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		seeds, address := c.clientSeeds("b"), c.Address("b")
+		f := c.observeMany(120, func(int) []func(*client.Config) { return []func(*client.Config){seeds} })
+		stopped := make(chan error, 1)
+		node := c.Node("b")
+		go func() { stopped <- node.Shutdown(c.ctx) }()
+
+		time.Sleep(100 * ms)
+		if f.all(func(v client.View) bool { return v.Server == address }) || f.all(func(v client.View) bool { return v.Server != address }) {
+			t.Error("half way, some should have left and some be served still")
+		}
+		check(t, <-stopped)
+		time.Sleep(100 * ms)
+		if !f.all(func(v client.View) bool { return v.WaitingFor == "" && v.Server != address }) {
+			t.Error("not every observer is on another server")
+		}
+	})
+}

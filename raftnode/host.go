@@ -6,9 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"time"
-
-	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -85,45 +82,10 @@ func (h host) Join(ctx context.Context, request *wire.JoinRequest) *wire.JoinRes
 	return h.n.enroller.Judge(ctx, o.seated(), request)
 }
 
-// beaconSpacing is the time between one beacon and the next, to any client, that a
-// crowded server aims for. Beacons would otherwise cost it far more than renewals,
-// and a moment's overload would look like silence and bring on a rush of reconnects.
-const beaconSpacing = 10 * time.Millisecond
-
-func (h host) Follow(ctx context.Context, request *wire.FollowRequest, send func(*wire.Beacon) error) error {
-	h.n.followers.Add(1)
-	defer h.n.followers.Add(-1)
-	timer := time.NewTimer(0)
-	defer timer.Stop()
-	var last *wire.Beacon
-	for due := true; ; {
-		changed := h.n.changed.Changed()
-		beacon := h.beacon(last)
-		if due || beacon.GetVersion() != last.GetVersion() || !proto.Equal(beacon.GetUnfit(), last.GetUnfit()) {
-			followers := h.n.followers.Load()
-			interval := max(h.n.settings.ElectionTimeout/2, min(time.Duration(followers)*beaconSpacing, time.Duration(request.GetMaxInterval())))
-			beacon.Interval, beacon.Followers = int64(interval), uint32(followers)
-			if err := send(beacon); err != nil {
-				return err
-			}
-			last = beacon
-			timer.Reset(interval)
-		}
-		select {
-		case <-changed:
-			due = false
-		case <-timer.C:
-			due = true
-		case <-ctx.Done():
-			return nil
-		}
-	}
-}
-
 var errCatchingUp = errors.New("it is catching up")
 
 // beacon returns what to tell a client that was last told last.
-func (h host) beacon(last *wire.Beacon) *wire.Beacon {
+func (h host) beacon(last *wire.Beacon, dismissed bool) *wire.Beacon {
 	n := h.n
 	beacon := &wire.Beacon{Protocol: wire.Protocol, Cluster: n.enroller.Cluster(), ElectionTimeout: int64(n.settings.ElectionTimeout)}
 	r, unfit := h.replica()
@@ -137,7 +99,7 @@ func (h host) beacon(last *wire.Beacon) *wire.Beacon {
 		// A client that is being served sits out an ordinary election.
 		served := last != nil && last.GetUnfit() == nil
 		switch {
-		case n.draining.Load():
+		case dismissed:
 			unfit = errShuttingDown
 		case status.CutOff || status.Leader == 0 && !served:
 			unfit = fmt.Errorf("it is waiting for %s", cmp.Or(report.Waiting, "a leader"))

@@ -51,7 +51,7 @@ type Node struct {
 	// when it, the leader, the roster or the enroller's report changes.
 	occupancy atomic.Pointer[occupancy]
 	draining  atomic.Bool
-	followers atomic.Int64 // The clients that are being sent beacons.
+	followers followers
 	backups   atomic.Int32 // How many are being written.
 	changed   rsm.Signal
 
@@ -209,12 +209,17 @@ func (n *Node) Err() error {
 // another voter, refuses new writes, lets those under way finish, and closes the
 // node. The node stays a member. If ctx ends first, the node is closed all the
 // same, and the error says so.
+//
+// A node with many observers first sends them to the others, a few hundred a
+// second, in up to 20 seconds and up to half the time that ctx has.
 func (n *Node) Shutdown(ctx context.Context) error {
+	dismissed := n.followers.planDismissal(ctx)
 	n.draining.Store(true)
 	n.changed.Notify()
 	var err error
 	if o := n.occupancy.Load(); o != nil {
 		o.replica.Resign(ctx)
+		rsm.Sleep(ctx, time.Until(dismissed))
 		if err = o.replica.Drain(ctx, errShuttingDown); err != nil {
 			err = fmt.Errorf("the node was closed with writes under way: %w", err)
 		}

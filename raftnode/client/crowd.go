@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
 
@@ -38,7 +39,16 @@ func (m manners) order(seeds []string) []string {
 }
 
 // headStart keeps a server that is only busy from being dialled beside the next.
-func (m manners) headStart() time.Duration { return max(searchHeadStart, m.ttl/20) }
+// Last is the last beacon of the server that was left, if any.
+func (m manners) headStart(last *wire.Beacon) time.Duration {
+	return max(searchHeadStart, m.ttl/20, m.rush(last))
+}
+
+// rush returns the time over which the followers of one server come to the others.
+// The renewal that is next due has two thirds of a TTL.
+func (m manners) rush(last *wire.Beacon) time.Duration {
+	return min(time.Duration(last.GetFollowers())*reconnectSpacing, m.ttl/4)
+}
 
 // maxInterval is the longest that a crowded server may leave between beacons. An
 // observer learns that its server has hung from its renewals, too.
@@ -60,10 +70,9 @@ func (m manners) patience(b *wire.Beacon) time.Duration {
 }
 
 // delay returns how long to wait before a search, after leaving a server for cause.
-// The renewal that is next due has two thirds of a TTL.
 func (m manners) delay(last *wire.Beacon, cause error) time.Duration {
-	if errors.Is(cause, errSilent) || errors.Is(cause, errUnresponsive) {
-		return 0 // Each has waited already, and noticed in its own time.
+	if errors.Is(cause, errSilent) || errors.Is(cause, errUnresponsive) || errors.Is(cause, rsm.ErrClosed) {
+		return 0 // Each has noticed, or been told, in its own time.
 	}
-	return rand.N(min(time.Duration(last.GetFollowers())*reconnectSpacing, m.ttl/4) + 1) //nolint:gosec // Jitter is no secret.
+	return rand.N(m.rush(last) + 1) //nolint:gosec // Jitter is no secret.
 }

@@ -92,7 +92,7 @@ func startTracker(ctx context.Context, config Config, memory *wire.ClientMemory)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.startSearch(0)
+	t.startSearch(nil, nil)
 	return t
 }
 
@@ -125,12 +125,14 @@ func (t *tracker) known() directory {
 	return t.directory
 }
 
-func (t *tracker) startSearch(delay time.Duration) {
+// startSearch takes the last beacon of the server that was left, and why it was.
+func (t *tracker) startSearch(last *wire.Beacon, cause error) {
+	delay, headStart := t.config.manners().delay(last, cause), t.config.manners().headStart(last)
 	ctx, cancel := context.WithCancel(t.life)
 	t.endSearch, t.surveyed, t.unservedSince = cancel, false, time.Now()
 	t.work.Go(func() {
 		if delay == 0 || rsm.Sleep(ctx, delay) {
-			t.search(ctx)
+			t.search(ctx, headStart)
 		}
 	})
 	t.work.Go(func() {
@@ -142,8 +144,8 @@ func (t *tracker) startSearch(delay time.Duration) {
 	})
 }
 
-func (t *tracker) search(ctx context.Context) {
-	r := race{network: t.network, work: &t.work, headStart: t.config.manners().headStart(), faults: &t.faults, try: t.follow}
+func (t *tracker) search(ctx context.Context, headStart time.Duration) {
+	r := race{network: t.network, work: &t.work, headStart: headStart, faults: &t.faults, try: t.follow}
 	for pace := (backoff{}); ; {
 		seeds, servers := t.candidates()
 		r.round(ctx, seeds, servers)
@@ -306,7 +308,7 @@ func (t *tracker) endTenure(l *link, cause error) {
 	t.faults.clear()
 	t.faults.note(l.address, cause)
 	t.config.Logger.Info("leaving a server", "address", l.address, "reason", cause.Error())
-	t.startSearch(t.config.manners().delay(l.beacon, cause))
+	t.startSearch(l.beacon, cause)
 }
 
 // abandon leaves a server that failed a call, whatever its beacons say.

@@ -1,0 +1,90 @@
+package raftnode
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/wire"
+)
+
+const (
+	// beaconSpacing is the time between one beacon and the next, to any client,
+	// that a crowded server aims for. Beacons would otherwise cost it far more
+	// than renewals, and a moment's overload would look like silence and bring on
+	// a rush of reconnects.
+	beaconSpacing = 10 * time.Millisecond
+
+	// A node that shuts down with more than fewFollowers sends its observers away
+	// one in each dismissalSpacing, and serves the rest meanwhile. All at once,
+	// they could keep the other servers too busy to renew their leases.
+	fewFollowers     = 50
+	dismissalSpacing = 3 * time.Millisecond
+	maxDismissal     = 20 * time.Second
+)
+
+// followers is the clients that are being sent beacons.
+type followers struct {
+	count atomic.Int64
+	// dismissal is the time over which they are sent away, once the node drains.
+	dismissal atomic.Int64
+}
+
+// planDismissal sets the dismissal, within half the time that ctx has, and returns
+// when it will be over.
+func (f *followers) planDismissal(ctx context.Context) time.Time {
+	d := min(time.Duration(max(f.count.Load()-fewFollowers, 0))*dismissalSpacing, maxDismissal)
+	if deadline, ok := ctx.Deadline(); ok {
+		d = max(min(d, time.Until(deadline)/2), 0)
+	}
+	f.dismissal.Store(int64(d))
+	return time.Now().Add(d)
+}
+
+// turn returns when a follower that learns of the dismissal now is to leave.
+func (f *followers) turn() time.Time {
+	return time.Now().Add(rand.N(time.Duration(f.dismissal.Load()) + 1)) //nolint:gosec // Jitter is no secret.
+}
+
+func (h host) Follow(ctx context.Context, request *wire.FollowRequest, send func(*wire.Beacon) error) error {
+	n := h.n
+	n.followers.count.Add(1)
+	defer n.followers.count.Add(-1)
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	var (
+		last     *wire.Beacon
+		turn     time.Time
+		observer = request.GetMaxInterval() > 0
+	)
+	for due := true; ; {
+		changed, draining := n.changed.Changed(), n.draining.Load()
+		if draining && observer && last != nil && turn.IsZero() {
+			turn, due = n.followers.turn(), true
+		}
+		beacon := h.beacon(last, draining && !time.Now().Before(turn))
+		if due || beacon.GetVersion() != last.GetVersion() || !proto.Equal(beacon.GetUnfit(), last.GetUnfit()) {
+			count := n.followers.count.Load()
+			interval := max(n.settings.ElectionTimeout/2, min(time.Duration(count)*beaconSpacing, time.Duration(request.GetMaxInterval())))
+			beacon.Interval, beacon.Followers = int64(interval), uint32(count)
+			if err := send(beacon); err != nil {
+				return err
+			}
+			if last = beacon; !turn.IsZero() && beacon.GetUnfit() == nil {
+				interval = min(interval, time.Until(turn))
+			}
+			timer.Reset(interval)
+		}
+		select {
+		case <-changed:
+			due = false
+		case <-timer.C:
+			due = true
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
