@@ -220,7 +220,11 @@ func TestDirectoryOrPortInUseIsRefused(t *testing.T) {
 	c.ok("put", "k", "v")
 	dir := filepath.Join(c.dir, "a")
 	spawn(t, "serve", "--dir", dir, "--listen", c.seeds("twin")).exits(exitFailed, dir, "in use")
-	spawn(t, "serve", "--dir", t.TempDir(), "--listen", c.seeds("a")).exits(exitFailed, "address already in use")
+	blank := filepath.Join(t.TempDir(), "data")
+	spawn(t, "serve", "--dir", blank, "--listen", c.seeds("a")).exits(exitFailed, "address already in use")
+	if exists(blank) {
+		t.Error("a start on a busy port left a directory behind")
+	}
 	c.ok("get", "k").prints(`{"value": "v"}`)
 }
 
