@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -41,7 +42,7 @@ func parseObserverFlags(args []string, usage io.Writer) (observerOptions, error)
 	flags.DurationVar(&opts.ttl, "ttl", 10*time.Second, "the TTL of the observers' leases")
 	flags.DurationVar(&opts.duration, "duration", 10*time.Second, "how long to measure the CPU of a cluster at rest")
 	flags.StringVar(&opts.dir, "dir", os.TempDir(), "where to keep data")
-	flags.StringVar(&opts.cpuProfile, "cpuprofile", "", "write a CPU profile of each server that stops gracefully, to `prefix`.NAME.N")
+	flags.StringVar(&opts.cpuProfile, "cpuprofile", "", "write a CPU profile of each process that stops gracefully, to `prefix`.NAME.N")
 	if err := flags.Parse(args); err != nil {
 		return opts, err
 	}
@@ -137,13 +138,19 @@ func (c *crowd) measure(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	return nil
+	for _, fleet := range c.fleets {
+		err = errors.Join(err, fleet.stop())
+	}
+	return err
 }
 
 // spawnAll starts children together, and waits until they are ready.
 func (c *crowd) spawnAll(ctx context.Context, orders []childOrder) ([]*child, error) {
 	from := len(c.children)
 	for _, order := range orders {
+		if c.opts.cpuProfile != "" {
+			order.CPUProfile = fmt.Sprintf("%s.%s.%d", c.opts.cpuProfile, cmp.Or(order.Name, "fleet"), len(c.children))
+		}
 		child, err := spawn(ctx, order)
 		if err != nil {
 			return nil, err
@@ -162,9 +169,6 @@ func (c *crowd) start(ctx context.Context, nodes ...node) error {
 	orders := make([]childOrder, len(nodes))
 	for i, n := range nodes {
 		orders[i] = childOrder{Seeds: c.seeds, Name: n.String(), Dir: c.dir(n), Listen: c.address(n)}
-		if c.opts.cpuProfile != "" {
-			orders[i].CPUProfile = fmt.Sprintf("%s.%v.%d", c.opts.cpuProfile, n, len(c.children))
-		}
 	}
 	started, err := c.spawnAll(ctx, orders)
 	for i, child := range started {

@@ -29,9 +29,10 @@ func isChild(args []string) bool { return len(args) == 2 && args[0] == childComm
 
 // childOrder says what a child is to be: a server, or else a fleet of observers.
 type childOrder struct {
-	Seeds []string
+	Seeds      []string
+	CPUProfile string
 
-	Name, Dir, Listen, CPUProfile string
+	Name, Dir, Listen string
 
 	First, Count int
 	TTL          time.Duration
@@ -106,10 +107,14 @@ func runChildOrder(ctx context.Context, encoded string) error {
 	if err := json.Unmarshal([]byte(encoded), &order); err != nil {
 		return err
 	}
-	if order.Name == "" {
-		return runFleet(ctx, order)
+	stopProfile, err := startCPUProfile(order.CPUProfile)
+	if err != nil {
+		return err
 	}
-	return runServer(ctx, order)
+	if order.Name == "" {
+		return errors.Join(runFleet(ctx, order), stopProfile())
+	}
+	return errors.Join(runServer(ctx, order), stopProfile())
 }
 
 // answerQuestions reports until the end of standard input.
@@ -142,10 +147,6 @@ func cpuTime() time.Duration {
 }
 
 func runServer(ctx context.Context, order childOrder) error {
-	stopProfile, err := startCPUProfile(order.CPUProfile)
-	if err != nil {
-		return err
-	}
 	n, err := raftnode.Start(ctx, raftnode.Config{
 		Name: order.Name, Dir: order.Dir, Listen: order.Listen, Seeds: order.Seeds,
 		Founders: strings.Split(nameList(founders), ","),
@@ -164,7 +165,7 @@ func runServer(ctx context.Context, order childOrder) error {
 			return r
 		})
 	}
-	return errors.Join(err, n.Shutdown(ctx), stopProfile())
+	return errors.Join(err, n.Shutdown(ctx))
 }
 
 // joiningAtOnce is how many of a fleet's observers may be starting. A fleet stands
