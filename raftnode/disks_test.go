@@ -290,3 +290,16 @@ func TestCloseStraightAfterStartLeavesNoFileOrPort(t *testing.T) {
 	}
 	check(t, start(t, config).Ready(within(t, time.Minute)))
 }
+
+// The node catches up a moment before it stops counting itself as stalled.
+func TestReadyReturnsOnceAStalledDiskRecovers(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		c.lead("a")
+		c.SlowDisk("b", 3050*ms)
+		c.put("a", "k", "v")
+		c.awaitWaiting("b", "its disk")
+		c.SlowDisk("b", 0)
+		check(t, c.Node("b").Ready(within(t, 5*time.Second)))
+	})
+}
