@@ -70,10 +70,10 @@ func (c *cluster) reply(j *wire.ObserverJoin, probe uint64) {
 }
 
 // crowd admits n observers in one transaction.
-func (c *cluster) crowd(prefix string, n int, tags ...*wire.Tag) {
+func (c *cluster) crowd(n int, tags ...*wire.Tag) {
 	steps := make([]rsmtest.Step, n)
 	for i := range steps {
-		steps[i] = c.log.Step(rsm.Command{Service: rsm.Membership, Body: encoded(c.t, joinCommand(newJoin(fmt.Sprintf("%s%06d", prefix, i), tags...)))})
+		steps[i] = c.log.Step(rsm.Command{Service: rsm.Membership, Body: encoded(c.t, joinCommand(newJoin(fmt.Sprintf("o%06d", i), tags...)))})
 	}
 	for _, outcome := range c.log.Commit(steps...) {
 		c.must(outcome.Err)
@@ -99,11 +99,11 @@ func TestOnlyAReplyToALaterProbeKeepsAName(t *testing.T) {
 		heir.Probe = c.observer(heir).GetProbe()
 		c.reply(holder, refused.GetProbe().GetPosition())
 		c.reply(refused, heir.GetProbe().GetPosition())
-		time.Sleep(time.Second - 1)
+		time.Sleep(time.Second - time.Nanosecond)
 		if c.observer(heir).GetProbe() == nil {
 			t.Fatal("the holder was displaced before its time was up")
 		}
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		if got := c.observer(heir); !got.GetResumed() || got.GetLease() != held {
 			t.Fatalf("the heir got %v, want lease %d", got, held)
 		}
@@ -123,7 +123,7 @@ func TestPastTheLimitNewObserversAreRefusedAndTheRestServed(t *testing.T) {
 	c.service.maxObservers = 3
 	first := newJoin("first")
 	c.observer(first)
-	c.crowd("o", 2)
+	c.crowd(2)
 	leases := c.leases.Count()
 	if _, err := c.tryObserver(newJoin("late")); !errors.Is(err, rsm.ErrLimit) || !strings.Contains(err.Error(), "limit of 3 observers") {
 		t.Fatalf("one too many: %v", err)
@@ -187,8 +187,8 @@ func TestObserversCostTheServersAndEachOtherNothing(t *testing.T) {
 	}
 	few, many := newCluster(t, "a"), newCluster(t, "a")
 	servers, woken := many.service.applied()
-	few.crowd("o", 200)
-	many.crowd("o", 2000)
+	few.crowd(200)
+	many.crowd(2000)
 	select {
 	case <-woken:
 		t.Error("observers woke the planner, the beacons and the watchers of servers")
@@ -233,7 +233,7 @@ func (m *measured) Watch(ctx context.Context, w rsm.Watch) iter.Seq2[[]byte, err
 func TestLargeRosterComesInPagesAndWhole(t *testing.T) {
 	const n = 1000
 	c, ctx := newCluster(t, "z"), t.Context()
-	c.crowd("o", n, &wire.Tag{Key: "k", Value: strings.Repeat("v", maxTagBytes-1)})
+	c.crowd(n, &wire.Tag{Key: "k", Value: strings.Repeat("v", maxTagBytes-1)})
 	limit := 1
 	conn := &measured{Conn: c.log, breakAfter: func() int { limit *= 2; return limit }}
 	listed, err := NewManager(conn).List(ctx)
@@ -263,7 +263,7 @@ func TestWatcherThatFallsBehindTheObserversGetsTheRosterAgain(t *testing.T) {
 	_, _, _ = servers()
 
 	const n = 2*maxObserverHistory + 1
-	c.crowd("o", n)
+	c.crowd(n)
 	if kept := len(c.service.census.history); kept > 2*maxObserverHistory {
 		t.Errorf("%d changes are kept for a watcher that does not read", kept)
 	}
@@ -322,8 +322,8 @@ func TestEventsAddUpToTheRoster(t *testing.T) {
 			t.Fatalf("the roster is %+v, with %d leases; the watcher has version %d of %+v", roster, c.leases.Count(), version, told)
 		}
 		c.must(c.service.Load(rsm.NewView(c.log.State(), rsm.Membership, 0)))
-		for e := range c.Watch(ctx) {
-			if !reflect.DeepEqual(e.Roster, roster) {
+		for e, err := range c.Watch(ctx) {
+			if c.must(err); !reflect.DeepEqual(e.Roster, roster) {
 				t.Fatalf("after a restart the roster is %+v, want %+v", e.Roster, roster)
 			}
 			break

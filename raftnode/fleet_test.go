@@ -254,7 +254,7 @@ func TestObserversLeaveACrowdedServerThatHangsWithinTheirTTL(t *testing.T) {
 		leases := c.observerLeases()
 		time.Sleep(time.Second)
 		c.Crash("b")
-		time.Sleep(2 * time.Second)
+		time.Sleep(1600 * ms) // An uncrowded server would have been left by now.
 		if !f.all(func(v client.View) bool { return v.Server == c.Address("b") }) {
 			t.Error("an observer has taken a crowded server's pause for silence")
 		}
@@ -279,7 +279,7 @@ func TestCrowdedServerSendsItsObserversAwayGraduallyAsItShutsDown(t *testing.T) 
 			t.Error("half way, some should have left and some be served still")
 		}
 		check(t, <-stopped)
-		time.Sleep(100 * ms)
+		time.Sleep(200 * ms) // The last to go may be cut off instead, and wait up to 120 ms.
 		if !f.all(func(v client.View) bool { return v.WaitingFor == "" && v.Server != address }) {
 			t.Error("not every observer is on another server")
 		}

@@ -84,9 +84,11 @@ func (c cluster) logObservers(m *membership.Manager) *observerLog {
 	var watching sync.WaitGroup
 	c.t.Cleanup(func() { stop(); watching.Wait() })
 	watching.Go(func() {
-		for e := range m.Watch(ctx) {
+		for e, err := range m.Watch(ctx) {
 			line := fmt.Sprint(e.Type, " ", e.Member.Name)
 			switch {
+			case err != nil:
+				line = err.Error()
 			case e.Type == membership.EventRoster:
 				line = fmt.Sprint("roster of ", e.Roster.Observers)
 			case e.Member.Role != membership.Observer:

@@ -50,7 +50,7 @@ func recall(config Config) (*wire.ClientMemory, error) {
 }
 
 func readMemory(path string) (*wire.ClientMemory, error) {
-	file, err := os.Open(path) //nolint:gosec // The directory is the caller's to choose.
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
