@@ -5,9 +5,11 @@ import "github.com/quorate/quorate/internal/rsm"
 // BeginEpoch skips the IDs that the old epoch may have given out. Whoever holds
 // one of them is told that the lease has ended.
 func (s *Service) BeginEpoch(tx *rsm.Tx) error {
-	n := s.overlay.counters
+	// The overlay must know, since a lease that ends in the same transaction
+	// writes the counters again.
+	n := &s.overlay.counters
 	n.lastID = max(n.lastID+1, ID(tx.Stamp().Position))
-	return s.codec.writeCounters(tx, n)
+	return s.codec.writeCounters(tx, *n)
 }
 
 // Holds reports whether one of the service's keys in the state is a lease's.

@@ -3,8 +3,10 @@ package raftnode_test
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"math/rand/v2"
@@ -189,9 +191,11 @@ func TestRecoveryRefusesANodeThatNeverHadTheState(t *testing.T) {
 }
 
 // crashes runs work on a disk, and returns what a crash before each of its file
-// operations could leave, given how much of the unsynced data survives.
+// operations could leave, given how much of the unsynced data survives. No two of
+// the disks are alike.
 func crashes(mem *vfs.MemFS, percent int, work func(vfs.FS)) (disks []*vfs.MemFS) {
 	var mu sync.Mutex
+	seen := map[string]bool{}
 	cfg := vfs.CrashCloneCfg{UnsyncedDataPercent: percent, RNG: rand.New(rand.NewPCG(uint64(percent), 1))}
 	work(errorfs.Wrap(mem, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		// The others leave what a crash could find as it was.
@@ -199,11 +203,29 @@ func crashes(mem *vfs.MemFS, percent int, work func(vfs.FS)) (disks []*vfs.MemFS
 		if syncs || percent > 0 && op.Kind.ReadOrWrite() == errorfs.OpIsWrite && op.Kind != errorfs.OpFileClose {
 			mu.Lock()
 			defer mu.Unlock()
-			disks = append(disks, mem.CrashClone(cfg))
+			disk := mem.CrashClone(cfg)
+			if found := fingerprint(disk, "/"); !seen[found] {
+				seen[found], disks = true, append(disks, disk)
+			}
 		}
 		return nil
 	})))
 	return disks
+}
+
+// fingerprint sums up the names and the content of everything under path.
+func fingerprint(disk vfs.FS, path string) string {
+	sum := sha256.New()
+	if names, err := disk.List(path); err == nil {
+		slices.Sort(names)
+		for _, name := range names {
+			fmt.Fprintf(sum, "%q%s", name, fingerprint(disk, disk.PathJoin(path, name)))
+		}
+	} else if file, err := disk.Open(path); err == nil {
+		defer file.Close()
+		_, _ = io.Copy(sum, file) // It is in memory.
+	}
+	return string(sum.Sum(nil))
 }
 
 // eachCrash runs test for crashes that keep none of the unsynced data, and half.
@@ -356,12 +378,19 @@ func TestRestoredNodeTakesTheIDOfItsConfigAndTheNameOfAnObserver(t *testing.T) {
 		check(t, c.Observer("o").Ready(c.ctx))
 		backup := c.backup("a")
 		c.KillObserver("o")
+		lost, err := c.Node("a").Leases().Grant(c.ctx, time.Hour)
+		check(t, err)
 		c.Wipe("a")
 
 		c.restore("o", backup, sameCluster, func(config *raftnode.Config) { config.ID = id })
 		c.Restart("o")
 		if c.wantRoster("o"); c.member("o").ID.String() != id {
 			t.Fatalf("the roster is %+v", c.roster())
+		}
+		// The observer's lease was ended in the same step as the IDs jumped.
+		fresh, err := c.Node("o").Leases().Grant(c.ctx, time.Hour)
+		if check(t, err); fresh.ID <= lost.ID {
+			t.Fatalf("lease %v follows %v", fresh.ID, lost.ID)
 		}
 	})
 }
