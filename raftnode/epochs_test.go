@@ -283,6 +283,27 @@ func TestMistakenRecoveryTakesNoNodeFromAClusterThatWorks(t *testing.T) {
 	})
 }
 
+func TestEpochThatFailsToBeginTakesNoNodeFromTheOld(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.foundTallies(nil, "a", "b", "c")
+		c.lead("a")
+		c.put("a", "k", "v")
+		// Only a's log has this, and its replay outlasts b's patience.
+		c.Isolate("a")
+		wantError(t, errorOf(c.Node("a").Propose(within(t, 10*ms), []byte("sleep 15000; nonsense"))), raftnode.ErrOutcomeUnknown)
+		c.Crash("a")
+		c.Wipe("c")
+		c.Heal()
+
+		check(t, errorOf(c.Recover("a")))
+		c.Start("a")
+		wantError(t, c.awaitStop("a"), errBroken)
+		c.Stop("b")
+		c.recover("b")
+		c.wantValue("b", "k", "v")
+	})
+}
+
 func TestNodesThatTheBackupNeverKnewFollowItsEpochAsBlankDisks(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
 		c.Found("a")

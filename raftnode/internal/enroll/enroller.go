@@ -181,7 +181,8 @@ func (e *Enroller) standing() *wire.Standing {
 	id := e.Store.Identity()
 	standing := &wire.Standing{Claim: e.claim(), Nonce: e.nonce, Cluster: e.Cluster(), Founders: e.Founders}
 	standing.Applied = e.Store.State().Applied().Index
-	if id.Tombstone == nil {
+	// Nobody must set data aside for an epoch that may yet fail to begin.
+	if id.Tombstone == nil && !id.EpochPending {
 		standing.Seat = id.Seat
 	}
 	// A record that does not decode is not passed on; Found reports it.
