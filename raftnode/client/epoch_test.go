@@ -97,3 +97,20 @@ func TestFollowNewClusterTakesOnlyANamesakeAndEndsTheCallsUnderWay(t *testing.T)
 		}
 	})
 }
+
+// A restored cluster's clock is as far back as its backup. A key from its future
+// would pass for one that it had never seen, even after it had forgotten it.
+func TestWriteInFlightIsNeverDatedAfterTheClockOfTheEpochThatGetsIt(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		a := w.serve("a", stuck, at(900))
+		restored := w.serve("restored", of(cluster("prod", 1, 2)), at(70))
+		_, conn := w.connect(Config{}, "a", "restored")
+		time.AfterFunc(time.Millisecond, a.kill)
+		if _, err := conn.Propose(w.within(time.Minute), rsm.Command{}); err != nil {
+			t.Fatal(err)
+		}
+		if first, second := a.received()[0], restored.received()[0]; second.Key != first.Key || second.KeyTime != 70 {
+			t.Errorf("sent %+v, and then %+v", first, second)
+		}
+	})
+}

@@ -111,6 +111,8 @@ func (c *remote) Propose(ctx context.Context, command rsm.Command) ([]byte, erro
 		if command.Key == "" && !command.Repeatable {
 			command.Key, command.KeyTime = rand.Text(), max(r.now, 1)
 		}
+		// A newer epoch's clock may be behind the old one's.
+		command.KeyTime = min(command.KeyTime, max(r.now, 1))
 		result, err = r.conn.Propose(ctx, command)
 		inDoubt = inDoubt || err != nil && (errors.Is(err, rsm.ErrOutcomeUnknown) || !errors.Is(err, rsm.ErrNotApplied))
 		return err
