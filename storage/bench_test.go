@@ -78,7 +78,7 @@ func BenchmarkAppendAndTruncate(b *testing.B) {
 		check(b, s.Log().Append(hard(1, 1, i), []*raftpb.Entry{{Index: new(i), Term: new(uint64(1)), Data: data}}))
 		if i%2000 == 0 {
 			check(b, commit(s.State(), at(i, 1), nil))
-			check(b, s.Truncate(s.Log().Tail(10_000, 64<<20)-1))
+			check(b, s.Truncate(b.Context(), s.Log().Tail(10_000, 64<<20)-1))
 		}
 	}
 	reportCompactions(b, s.Log().db)

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -65,7 +66,7 @@ func commitStep(a Applied, keys map[string]string) step {
 }
 
 func truncateStep(index uint64) step {
-	return step{"truncate", func(s *Store) error { return s.Truncate(index) }, func(p *promise) {
+	return step{"truncate", func(s *Store) error { return s.Truncate(context.Background(), index) }, func(p *promise) {
 		p.cut, p.durable = index-p.base, max(p.durable, index)
 	}}
 }
@@ -394,7 +395,7 @@ func TestPowerLossAfterARestartFindsTheStateThatTheRestartSaw(t *testing.T) {
 	check(t, s.Close())
 
 	s = open(t, mem)
-	check(t, s.Truncate(5))
+	check(t, s.Truncate(t.Context(), 5))
 	check(t, s.Log().Append(nil, entries(6, 6, 1, 10)))
 	expectContents(t, open(t, mem.CrashClone(vfs.CrashCloneCfg{})).State(), map[string]string{"k": "v"})
 }
@@ -429,7 +430,7 @@ func TestFailedDiskIsLeftAloneAndStallsNoWriter(t *testing.T) {
 		before := fingerprint(t, mem, testDir)
 		close(fail)
 		<-s.Failed()
-		for _, err := range []error{<-errs, <-errs, s.Err(), s.State().Flush(), s.Truncate(1), seat(s, 1), s.SetAside()} {
+		for _, err := range []error{<-errs, <-errs, s.Err(), s.State().Flush(), s.Truncate(t.Context(), 1), seat(s, 1), s.SetAside()} {
 			if !errors.Is(err, syscall.EIO) {
 				t.Errorf("got %v, want the disk's error", err)
 			}

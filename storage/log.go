@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -214,7 +215,8 @@ func (l *Log) Append(hs *raftpb.HardState, entries []*raftpb.Entry) error {
 // The state must have reached index already, or a crash would leave a gap
 // between the two. Reset flushes it if need be.
 func (l *Log) Reset(index, term uint64, hs *raftpb.HardState) error {
-	if err := l.state.secure(index); err != nil {
+	defer l.state.pacer.hurry()()
+	if err := l.state.secure(context.Background(), index); err != nil {
 		return err
 	}
 	return l.write(func(b *pebble.Batch) error {
@@ -259,11 +261,11 @@ func (l *Log) sync(b *pebble.Batch, h hardState, last, lastTerm uint64) error {
 	return b.Commit(pebble.Sync)
 }
 
-func (l *Log) truncate(index uint64) error {
+func (l *Log) truncate(ctx context.Context, index uint64) error {
 	applied := l.state.Applied()
 	index = min(index, applied.Index)
 	// The flush comes before the writer's turn, so that appends go on.
-	if err := l.state.secure(index); err != nil {
+	if err := l.state.secure(ctx, index); err != nil {
 		return err
 	}
 	return l.write(func(b *pebble.Batch) error {

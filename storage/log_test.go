@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"context"
 	"errors"
 	"math"
 	"slices"
@@ -55,7 +56,7 @@ func (m *logModel) apply(t *rapid.T) {
 func (m *logModel) truncate(t *rapid.T) {
 	first, last := m.bounds()
 	index := rapid.Uint64Range(0, last+2).Draw(t, "index")
-	check(t, m.store.Truncate(index))
+	check(t, m.store.Truncate(context.Background(), index))
 	if index = min(index, m.hard.commit); index >= first {
 		check(t, m.want.Compact(index))
 	}
@@ -184,7 +185,7 @@ func TestTruncateLeavesALogThatASnapshotHasOvertaken(t *testing.T) {
 	s := open(t, vfs.NewMem())
 	check(t, s.Log().Append(nil, entries(1, 5, 1, 1)))
 	check(t, install(s.State(), stream(at(9, 2), nil)))
-	check(t, s.Truncate(9))
+	check(t, s.Truncate(t.Context(), 9))
 	if first, _ := s.Log().FirstIndex(); first != 1 {
 		t.Errorf("entries before %d were taken for committed", first)
 	}
@@ -199,7 +200,7 @@ func TestTruncationKeepsTheLogsSpaceBounded(t *testing.T) {
 			check(t, s.Log().Append(hard(1, 1, i), entries(i, i, 1, size)))
 			if i%50 == 0 {
 				check(t, commit(s.State(), at(i, 1), nil))
-				check(t, s.Truncate(i-20))
+				check(t, s.Truncate(t.Context(), i-20))
 				synctest.Wait()
 			}
 		}
@@ -260,7 +261,7 @@ func TestLogIsReadWhileItIsAppendedAndTruncated(t *testing.T) {
 	})
 	wg.Go(func() {
 		for i := range applied {
-			if err := s.Truncate(i); err != nil {
+			if err := s.Truncate(t.Context(), i); err != nil {
 				t.Error(err)
 			}
 		}

@@ -1,11 +1,15 @@
 package storage
 
 import (
+	"context"
+	"errors"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 )
 
 func TestCompactionsRestLessTheFurtherTheyFallBehind(t *testing.T) {
@@ -54,5 +58,34 @@ func TestOnlyBackgroundWorkThatNobodyAwaitsRests(t *testing.T) {
 		want("a caller's read", 0, reader(vfs.RandomReadsOption))
 		defer p.hurry()()
 		want("an awaited flush", 0, table.Write)
+	})
+}
+
+// A node that is stopping must not wait out the rests of a flush, nor one that is
+// beginning an epoch.
+func TestTruncationGivesUpOnASlowFlushAndAResetHurriesIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		resume := make(chan struct{})
+		defer close(resume)
+		s := open(t, errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+			if op.Kind == errorfs.OpFileWrite && strings.Contains(op.Path, stateName) && strings.HasSuffix(op.Path, ".sst") {
+				<-resume
+			}
+			return nil
+		})))
+		check(t, s.Log().Append(hard(1, 1, 2), entries(1, 2, 1, 10)))
+		check(t, commit(s.State(), at(2, 1), map[string]string{"k": "v"}))
+
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		err := s.Truncate(ctx, 2)
+		if first, _ := s.Log().FirstIndex(); !errors.Is(err, context.DeadlineExceeded) || first != 1 || s.Err() != nil {
+			t.Errorf("the truncation gave %v; the log starts at %d, and the store has %v", err, first, s.Err())
+		}
+
+		go func() { _ = s.Log().Reset(2, 1, nil) }()
+		if synctest.Wait(); s.State().pacer.waiters.Load() == 0 {
+			t.Error("the flush that a reset waits for is not hurried")
+		}
 	})
 }

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -165,20 +166,24 @@ func (s *State) Flush() error {
 	return s.flush()
 }
 
-func (s *State) flush() error {
+func (s *State) flush() error { return s.flushWithin(context.Background()) }
+
+func (s *State) flushWithin(ctx context.Context) error {
 	done, err := s.db.AsyncFlush()
 	if err == nil {
 		select {
 		case <-done:
 		case <-s.latch.tripped:
+		case <-ctx.Done():
+			return context.Cause(ctx)
 		}
 	}
 	return s.latch.check(err)
 }
 
-// secure makes sure that no crash takes the state back before index. Only the
-// log's truncation waits for it, so the flush keeps its pace.
-func (s *State) secure(index uint64) error {
+// secure makes sure that no crash takes the state back before index. Its flush
+// keeps the pace, unless the caller hurries it.
+func (s *State) secure(ctx context.Context, index uint64) error {
 	if err := s.gate.enter(); err != nil {
 		return err
 	}
@@ -189,5 +194,5 @@ func (s *State) secure(index uint64) error {
 	if durable, err := s.durable(); err != nil || durable.Index >= index {
 		return err
 	}
-	return s.flush()
+	return s.flushWithin(ctx)
 }

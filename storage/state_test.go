@@ -137,7 +137,7 @@ func TestCloseWaitsForNoCallerAndLaterCallsFail(t *testing.T) {
 			second(log.FirstIndex()), second(log.LastIndex()), second(log.Term(0)), second(log.Entries(1, 1, 0)),
 			log.Append(hard(1, 1, 0), nil), log.Reset(1, 1, nil), commit(s, at(2, 1), keys), s.Flush(),
 			second(s.View()), second(s.Snapshot()), second(s.Stage(bytes.NewReader(whole))), s.Install(staged),
-			store.Truncate(1), seat(store, 1), store.SetAside(), store.PurgeAsides(),
+			store.Truncate(t.Context(), 1), seat(store, 1), store.SetAside(), store.PurgeAsides(),
 		} {
 			if !errors.Is(err, rsm.ErrClosed) {
 				t.Errorf("call %d gave %v", i, err)

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -91,11 +92,14 @@ func (s *Store) State() *State { return s.databases().state }
 
 // Truncate drops the log's entries up to and including index, or up to the
 // applied index if that is lower. It first flushes the state, if a crash would
-// otherwise need those entries. It may run beside anything else.
+// otherwise need those entries. That flush is not hurried, and Truncate stops
+// waiting for it when ctx ends. It may run beside anything else.
 //
 // It does nothing between a [State.Install] and the [Log.Reset] that follows.
 // Each call slows reads of the log a little for a while, so cut rarely and much.
-func (s *Store) Truncate(index uint64) error { return s.Log().truncate(index) }
+func (s *Store) Truncate(ctx context.Context, index uint64) error {
+	return s.Log().truncate(ctx, index)
+}
 
 // Failed is closed when the disk fails or damage is found. The Store is then
 // good only for closing.

@@ -69,7 +69,7 @@ func (r *Replica) runTrimmer(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case index := <-r.trims:
-			if err := r.config.Store.Truncate(index); err != nil {
+			if err := r.config.Store.Truncate(ctx, index); err != nil && ctx.Err() == nil {
 				return err
 			}
 		}
