@@ -79,6 +79,8 @@ func TestImportedKeysAreServedAndReplicatedLikeAnyOthers(t *testing.T) {
 		}
 		_, err = c.Restore("a", bytes.NewReader(backup.Bytes()), sameCluster)
 		wantError(t, err, raftnode.ErrForeignBackup)
+		_, err = c.Restore("a", bytes.NewReader(backup.Bytes()), raftnode.RestoreConfig{NewCluster: "app", From: "prod"})
+		wantWords(t, fmt.Sprint(err), `is not of cluster "prod"`)
 
 		_, err = c.Restore("a", &backup, raftnode.RestoreConfig{NewCluster: "app"})
 		check(t, err)

@@ -124,8 +124,10 @@ func (c RestoreConfig) checked() (RestoreConfig, error) {
 // identity returns whose the directory is to be, given whose the backup is.
 func (c RestoreConfig) identity(of *wire.Cluster) (id storage.Identity, err error) {
 	switch {
-	case !of.Known() && (c.SameCluster || c.From != ""):
+	case !of.Known() && c.SameCluster:
 		return id, rsm.Errorf(ErrForeignBackup, "the backup was imported, and is of no cluster; restore it as a new one")
+	case !of.Known() && c.From != "":
+		return id, rsm.Errorf(ErrForeignBackup, "the backup was imported, and is not of cluster %q; choose another file, or ask for no cluster", c.From)
 	case c.From != "" && !strings.EqualFold(c.From, of.GetName()):
 		return id, rsm.Errorf(ErrForeignBackup, "the backup is of cluster %q, not of %q; choose another file", of.GetName(), c.From)
 	}
@@ -146,6 +148,8 @@ func (c RestoreConfig) identity(of *wire.Cluster) (id storage.Identity, err erro
 // It keeps the node's whole log, even entries that it did not know to be
 // committed, and the next start applies them. Writes that never reached this node
 // are lost, so choose the survivor whose log is furthest ahead: see [Inspect].
+// Entries that the lost majority had overruled take effect too, under revisions and
+// lease IDs that it gave to other writes.
 //
 // Recover overrules the quorum. If a majority of the old voters does run again,
 // there are two clusters. It uses no network, and changes one file in one step.
