@@ -20,9 +20,9 @@ func (a *app) recoverCommand() *cobra.Command {
 		Long: `Make a stopped node the only voter of a new epoch, with its whole log. It is for
 when a majority of the voters is lost for good.
 
-Run it on one survivor only: the one for which inspect shows the last entry of the
-highest term, and among those the highest index. Writes that never reached that
-node are lost. If a majority of the old voters runs again, there are two clusters.`,
+Run it on one survivor only: the one for which inspect shows the latest epoch, then
+the highest term, and then the highest index. Writes that never reached that node
+are lost. If a majority of the old voters runs again, there are two clusters.`,
 		Example: `  quorate inspect --dir data/a
   quorate recover --dir data/a --yes`,
 		Args: takes(0, 0),
