@@ -159,7 +159,6 @@ func TestDiskThatFailsAtAnyOperationStopsTheNodeAndLosesNothing(t *testing.T) {
 	}
 }
 
-// Raft reads the log at every turn of a leader's loop, and panics if it cannot.
 func TestLeaderWhoseDiskFailsUnderLoadStopsWithTheCauseAndIsReplaced(t *testing.T) {
 	seeded(t, 6, 200, func(t *testing.T, c cluster, random *rand.Rand) {
 		c.Found("a", "b", "c")

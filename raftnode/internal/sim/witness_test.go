@@ -191,7 +191,7 @@ func (w *witness) configured(r *reader, id rsm.Seat, index uint64, config rsm.Co
 	}
 	w.seats[id] = &seat{r.disk, r, config}
 
-	if other, ok := w.configurations[index]; ok && !(slices.Equal(other.Voters, config.Voters) && slices.Equal(other.Outgoing, config.Outgoing)) {
+	if other, ok := w.configurations[index]; ok && (!slices.Equal(other.Voters, config.Voters) || !slices.Equal(other.Outgoing, config.Outgoing)) {
 		w.violation("at entry %d, seat %d has the configuration %+v and another %+v", index, id, config, other)
 	}
 	w.configurations[index], w.latest = config, max(w.latest, index)
