@@ -48,12 +48,14 @@ type reaper struct {
 	out      int           // Batches that it has not taken back. Only the applier uses this.
 
 	leading atomic.Bool
+	// always asks for ticks even with no leases. It is set before the replica starts.
+	always bool
 
 	// The applier sets these, and signals on sooner when a tick may be needed
 	// sooner than they said before.
 	clock   atomic.Int64 // The time of the last commit.
 	due     atomic.Int64 // When the applier next has work to do.
-	ticking atomic.Bool  // Whether any lease exists.
+	ticking atomic.Bool  // Whether anything depends on the clock.
 	sooner  chan struct{}
 }
 
@@ -89,8 +91,9 @@ func (r *reaper) supply(x *index, count int) {
 		due = x.wheel.next()
 	}
 	r.clock.Store(int64(x.wheel.now))
-	wasDue, wasTicking := rsm.Time(r.due.Swap(int64(due))), r.ticking.Swap(count > 0)
-	if due < wasDue || count > 0 && !wasTicking {
+	ticking := count > 0 || r.always
+	wasDue, wasTicking := rsm.Time(r.due.Swap(int64(due))), r.ticking.Swap(ticking)
+	if due < wasDue || ticking && !wasTicking {
 		rsm.Poke(r.sooner)
 	}
 }
@@ -116,8 +119,12 @@ func (r *reaper) forget() {
 	r.takeBack(r.ready, func(ID) {})
 }
 
+// KeepTime has Lead keep the cluster clock moving even while there are no leases,
+// for another service's deadlines. It must be called before the replica starts.
+func (s *Service) KeepTime() { s.reaper.always = true }
+
 // Lead ends overdue leases and keeps the cluster clock moving, until ctx ends.
-// While there are no leases it proposes nothing.
+// While there are no leases it proposes nothing, but for [Service.KeepTime].
 func (s *Service) Lead(ctx context.Context, term rsm.Term) error {
 	r := s.reaper
 	r.leading.Store(true)

@@ -9,6 +9,7 @@ import (
 	"math"
 	"runtime/debug"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/google/uuid"
@@ -59,8 +60,13 @@ func (n *Node) addMachine() error {
 	if holder, ok := n.settings.Machine.(MachineLeaseHolder); ok {
 		ended = func(tx *machine.Tx, id lease.ID, ref string) error { return holder.LeaseEnded(tx, id, ref) }
 	}
+	if n.settings.Machine != nil {
+		n.leases.KeepTime() // The machine may have deadlines of its own.
+	}
+	runner := machine.NewRunner(n.leases, ended)
+	n.monitor = &runner.Monitor
 	n.services[rsm.Core] = n.gate
-	n.services[rsm.Machine] = &adapter{n: n, machine: n.settings.Machine, runner: machine.NewRunner(n.leases, ended)}
+	n.services[rsm.Machine] = &adapter{n: n, machine: n.settings.Machine, runner: runner}
 	maps.Copy(n.services, n.rig.Services)
 	return nil
 }
@@ -117,7 +123,7 @@ func (a *adapter) check(version uint32, command []byte) error {
 	if !ok {
 		return nil
 	}
-	if err := a.serve("Check", func() error { return checker.Check(int(version), command) }); err != nil {
+	if err := a.serve(machine.Check, func() error { return checker.Check(int(version), command) }); err != nil {
 		return rsm.Mark(err, ErrInvalid)
 	}
 	return nil
@@ -126,11 +132,13 @@ func (a *adapter) check(version uint32, command []byte) error {
 // serve runs a part of the machine that answers one caller and changes nothing, so
 // a failure is that caller's alone. The error loses its sentinels, which a client
 // might take for faults of the server.
-func (a *adapter) serve(method string, call func() error) (err error) {
+func (a *adapter) serve(part machine.Part, call func() error) (err error) {
+	a.runner.Enter(part)
+	defer a.runner.Leave(part)
 	defer func() {
 		if p := recover(); p != nil {
-			err = fmt.Errorf("the machine's %s panicked: %v", method, p)
-			a.n.log.Error("the machine panicked", "method", method, "panic", fmt.Sprint(p), "stack", string(debug.Stack()))
+			err = fmt.Errorf("the machine's %v panicked: %v", part, p)
+			a.n.log.Error("the machine panicked", "method", part.String(), "panic", fmt.Sprint(p), "stack", string(debug.Stack()))
 		}
 	}()
 	encoded := rsm.EncodeError(call())
@@ -158,7 +166,7 @@ func (a *adapter) Query(view *rsm.View, query []byte) (answer []byte, err error)
 	} else if !ok {
 		return nil, rsm.Errorf(ErrInvalid, "the machine answers no queries: it has no Query method")
 	}
-	err = a.serve("Query", func() error {
+	err = a.serve(machine.Query, func() error {
 		return machine.Look(view, func(v *machine.View) (err error) {
 			answer, err = querier.Query(v, query)
 			return err
@@ -178,13 +186,16 @@ func (a *adapter) Load(view *rsm.View) error {
 	if !ok {
 		return nil
 	}
-	return machine.Look(view, func(v *machine.View) error { return loader.Load(v) })
+	return machine.Look(view, func(v *machine.View) (err error) {
+		a.runner.Run(machine.Load, func() { err = loader.Load(v) })
+		return machine.Failed(err)
+	})
 }
 
 func (a *adapter) Describe(command []byte) string {
 	what := "command"
 	if describer, ok := a.machine.(MachineDescriber); ok {
-		what = describer.Describe(command)
+		a.runner.Run(machine.Describe, func() { what = describer.Describe(command) })
 	}
 	return strings.TrimSpace(fmt.Sprintf("%s %.200s", a.n.settings.machineName, what))
 }
@@ -202,11 +213,34 @@ func (a *adapter) Lead(ctx context.Context, t rsm.Term) error {
 			return nil
 		}
 	}
-	err := leader.Lead(ctx, term{a.n, t})
-	if errors.Is(err, errShuttingDown) && a.n.draining.Load() {
-		return nil // A node that has nobody to hand over to still leads as it drains.
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	running, returned := context.WithCancel(context.WithoutCancel(ctx))
+	defer returned()
+	watcher.Go(func() { a.watchLead(ctx, running) })
+
+	var err error
+	a.runner.Run(machine.Lead, func() { err = leader.Lead(ctx, term{a.n, t}) })
+	// A node that has nobody to hand over to still leads as it drains.
+	if errors.Is(err, ErrDeposed) || errors.Is(err, errShuttingDown) && a.n.draining.Load() {
+		return nil
 	}
-	return err
+	return machine.Failed(err)
+}
+
+// leadPatience is how long Lead may outlast its term before that is logged.
+const leadPatience = 5 * time.Second
+
+// watchLead names a Lead that outlasts its term, which nothing else would show.
+func (a *adapter) watchLead(term, running context.Context) {
+	select {
+	case <-running.Done():
+	case <-term.Done():
+		if rsm.Sleep(running, leadPatience) {
+			a.n.log.Warn("the machine's Lead has not returned, though its context has ended; "+
+				"until it does, this node cannot end leases, change members, take a snapshot in or close", "waited", leadPatience)
+		}
+	}
 }
 
 // term implements [Term].

@@ -179,8 +179,7 @@ func (c cluster) awaitState(host string, state raftnode.State) {
 // awaitStop waits until a node stops by itself, and returns why it did.
 func (c cluster) awaitStop(host string) error {
 	c.t.Helper()
-	c.Eventually(host+" to stop", func() bool { return c.Node(host).Err() != nil })
-	return c.Node(host).Err()
+	return c.Stopped(host)
 }
 
 // followers returns the running hosts other than the leader's.

@@ -18,7 +18,12 @@ import (
 //
 // Apply is all that a Machine needs. It may also be a [MachineChecker],
 // [MachineQuerier], [MachineLoader], [MachineLeaseHolder], [MachineLeader],
-// [MachineVersioner] or [MachineDescriber]. Each node needs a value of its own.
+// [MachineVersioner] or [MachineDescriber]. A method with the wrong signature or
+// receiver is never called, so assert each one:
+//
+//	var _ raftnode.MachineLeader = (*mine)(nil)
+//
+// Each node needs a value of its own.
 type Machine interface {
 	// Apply runs a committed command, on every replica, in the same order. The
 	// result, of up to 1 MiB, goes to the proposer.
@@ -92,9 +97,10 @@ type MachineLoader interface {
 	// Load replaces that memory with what follows from the state, which may be
 	// empty. An error or a panic stops the node.
 	//
-	// It runs when the node starts, before any command is replayed, and again
-	// whenever a snapshot replaces the state. Neither Apply, Query nor Lead runs
-	// beside it; the function given to [Node.Read] may.
+	// It runs when the node takes its seat, before any command is replayed, and
+	// again whenever a snapshot replaces the state. [Start] does not wait for it;
+	// [Node.Ready] and [Node.Read] do. Neither Apply, Query nor Lead runs beside
+	// it; the function given to an earlier Read may.
 	Load(v View) error
 }
 
@@ -123,8 +129,10 @@ type MachineLeader interface {
 	// can overlap; only one of them can commit through its term. Fence outside
 	// effects with a [View.Position] that such a command returned.
 	//
-	// An error returned while the term lasts, or a panic, stops the node. A
-	// crash replays nothing: the next leader starts from the state.
+	// An error returned while the term lasts, or a panic, stops the node, and
+	// the next leader may meet the same: handle a [Rejection] rather than return
+	// it. After nil, Lead is not called again until the node's next term. A crash
+	// replays nothing: the next leader starts from the state.
 	Lead(ctx context.Context, term Term) error
 }
 
@@ -134,11 +142,13 @@ type Term interface {
 	// Propose is [Node.Propose] within the term. A command is applied before
 	// anything that a later leader proposes, or never: so what was decided on
 	// this term's view of the world cannot land in another's. Once the term is
-	// over, Propose fails with [ErrDeposed].
+	// over, Propose fails with [ErrDeposed], and with [ErrOutcomeUnknown] as well
+	// if the command was under way.
 	Propose(ctx context.Context, command []byte) (result []byte, err error)
 
-	// Time returns the cluster's clock now. No command proposed later gets an
-	// earlier [View.Time].
+	// Time returns the cluster's clock now, to compare with deadlines that were
+	// set from [View.Time]. No command proposed later in the term gets an earlier
+	// one.
 	Time() time.Duration
 
 	// Node returns the node, for reads and watches. Writes made through it are

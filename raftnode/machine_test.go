@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strconv"
 	"strings"
@@ -229,10 +230,70 @@ func TestAFailingLeadStopsItsNode(t *testing.T) {
 	}
 }
 
+func TestWhatStoppedANodeIsNotTakenForAnotherCallsAnswer(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		lead := func(ctx context.Context, term raftnode.Term) error {
+			return errorOf(term.Propose(ctx, []byte("refuse")))
+		}
+		c.Start("a", func(config *raftnode.Config) { config.Seeds, config.Machine = nil, &tally{version: 1, lead: lead} })
+		wantWords(t, c.Stopped("a").Error(), "refused, as a asked")
+		_, err := c.Node("a").Propose(c.ctx, []byte("add n"))
+		if wantError(t, err, raftnode.ErrClosed, raftnode.ErrNotApplied); errors.Is(err, errRefused) {
+			t.Fatalf("a command that Apply never saw was given Lead's rejection: %v", err)
+		}
+	})
+}
+
+func TestTheMachinesClockRunsInAnIdleClusterAndAcrossAFailover(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.foundTallies(nil, "a", "b", "c")
+		clock := func() (now time.Duration) {
+			check(t, c.Node(c.Leader()).Read(c.ctx, func(v raftnode.View) error { now = v.Time(); return nil }))
+			return now
+		}
+		before := clock()
+		time.Sleep(5 * time.Second)
+		c.Crash(c.Leader())
+		c.Leader()
+		time.Sleep(5 * time.Second)
+		if passed := clock() - before; passed < 9*time.Second || passed > 10500*ms {
+			t.Fatalf("in ten idle seconds with a leader, the clock moved by %v", passed)
+		}
+	})
+}
+
+func TestCloseNamesThePartOfTheMachineThatHoldsItUp(t *testing.T) {
+	for _, part := range []string{"Apply", "Lead"} {
+		t.Run(part, func(t *testing.T) {
+			run(t, func(t *testing.T, c cluster) {
+				var log bytes.Buffer
+				m := &tally{version: 1}
+				if part == "Lead" {
+					m.lead = func(context.Context, raftnode.Term) error { time.Sleep(15 * time.Second); return nil }
+				}
+				node := c.Start("a", func(config *raftnode.Config) {
+					config.Seeds, config.Machine, config.Logger = nil, m, slog.New(slog.NewTextHandler(&log, nil))
+				})
+				c.Ready("a")
+				if part == "Apply" {
+					wantError(t, errorOf(node.Propose(within(t, time.Second), []byte("sleep 15000"))), raftnode.ErrOutcomeUnknown)
+				}
+				time.Sleep(ms)
+				wantWords(t, fmt.Sprint(node.Close()), "the machine's "+part+" has not returned")
+				wantError(t, c.Stopped("a"), raftnode.ErrClosed)
+				if warned := strings.Contains(log.String(), "Lead has not returned"); warned != (part == "Lead") {
+					t.Fatalf("the log is:\n%s", &log)
+				}
+			})
+		})
+	}
+}
+
 func TestBadCallsFailAloneAndReachNoLog(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
 		c.foundTallies(nil, "a")
 		for _, caller := range []proposer{c.Node("a"), c.Client("app")} {
+			c.wantResult(caller, "pad", "") // No tick is due for a while after a command.
 			before := c.Node("a").Status().Commit
 			for command, words := range map[string]string{"garbage": "no such step", "panic in Check": "cannot check", "double n": "needs version 2"} {
 				_, err := caller.Propose(c.ctx, []byte(command))

@@ -17,6 +17,7 @@ import (
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode/internal/enroll"
+	"github.com/quorate/quorate/raftnode/internal/machine"
 	"github.com/quorate/quorate/raftnode/internal/replica"
 	"github.com/quorate/quorate/raftnode/internal/rig"
 	"github.com/quorate/quorate/raftnode/internal/versions"
@@ -39,6 +40,7 @@ type Node struct {
 	membership *membership.Service
 	leases     *lease.Service
 	gate       *versions.Gate
+	monitor    *machine.Monitor
 	services   map[rsm.ServiceID]rsm.Service
 
 	members      *membership.Manager
@@ -232,14 +234,18 @@ var errShuttingDown = rsm.Errorf(ErrClosed, "the node is shutting down")
 // Close stops the node now, and returns once its goroutines have ended. Nothing
 // that was acknowledged is lost; writes under way fail. It may be repeated.
 //
-// Close never hangs. If the disk does, it gives up after ten seconds with an
-// error; the node then finishes stopping, and closes Done, when the disk answers.
+// Close never hangs. If the disk or the [Machine] does, it gives up after ten
+// seconds with an error that says which; the node finishes stopping, and closes
+// Done, when that is over.
 func (n *Node) Close() error {
 	n.close(errNodeClosed)
 	select {
 	case <-n.done:
 		return n.closeErr
 	case <-time.After(closePatience):
+		if part, ok := n.monitor.Running(); ok {
+			return fmt.Errorf("close the node: the machine's %v has not returned after %v; %s stays locked until it does", part, closePatience, n.settings.Dir)
+		}
 		return fmt.Errorf("close the node: the disk has not answered for %v; %s stays locked until it does", closePatience, n.settings.Dir)
 	}
 }

@@ -38,6 +38,7 @@ type View interface {
 	// Time returns the cluster's clock at that command, which is the same on
 	// every replica. It counts the time for which the cluster has been able to
 	// commit: it never runs backwards or ahead of real time, and is not a date.
+	// An idle cluster commits three ticks in each election timeout to keep it going.
 	Time() time.Duration
 
 	// Version returns the version of the machine that the cluster runs, which

@@ -25,6 +25,10 @@ var (
 	ErrDeposed        = NewError("deposed", "this node's term as leader has ended")
 )
 
+// ErrMachineFailed marks the reason of a node that the user's machine stopped. It
+// does not cross the wire.
+var ErrMachineFailed = errors.New("the machine failed")
+
 const notAppliedCode, outcomeUnknownCode, rejectedCode = "not-applied", "outcome-unknown", "rejected"
 
 // NewError returns a sentinel that [errors.Is] still recognises after a trip

@@ -2,6 +2,7 @@ package raftnodetest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/client"
 	"github.com/quorate/quorate/raftnode/internal/memnet"
@@ -55,13 +57,16 @@ type host struct {
 	node     *raftnode.Node
 	store    *storage.Store
 	endpoint *memnet.Endpoint
+	// accounted says that the test has been told why that node stopped.
+	accounted bool
 	// killClient ends the client that was last started on the host.
 	killClient func()
 }
 
 // Run runs a test on a cluster that has no hosts yet, and closes its nodes and
 // clients afterwards. Replicas that then differ fail the test (see
-// [Cluster.CompareStates]), as does a goroutine that is left over.
+// [Cluster.CompareStates]), as do a node that its machine stopped at any point (see
+// [Cluster.Stopped]) and a goroutine that is left over.
 func Run(t *testing.T, test func(t *testing.T, c *Cluster)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
@@ -71,6 +76,11 @@ func Run(t *testing.T, test func(t *testing.T, c *Cluster)) {
 				if err := c.Node(name).Close(); err != nil {
 					t.Errorf("close %s: %v", name, err)
 				}
+			}
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			for _, name := range slices.Sorted(maps.Keys(c.hosts)) {
+				c.account(name)
 			}
 		})
 		t.Cleanup(func() {
@@ -149,6 +159,7 @@ func (c *Cluster) TryStart(name string, edits ...func(*raftnode.Config)) (*raftn
 	}
 	c.mu.Lock()
 	h := c.host(name)
+	c.account(name)
 	config, parts, endpoint := h.config, h.disk.mount(c.keep), c.net.Attach(name, h.ip)
 	factory, pretend := h.factory, h.pretend
 	parts.Skew = h.skew
@@ -172,7 +183,7 @@ func (c *Cluster) TryStart(name string, edits ...func(*raftnode.Config)) (*raftn
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err == nil {
-		h.config, h.node, h.store, h.endpoint = config, node, store, endpoint
+		h.config, h.node, h.store, h.endpoint, h.accounted = config, node, store, endpoint, false
 	}
 	return node, err
 }
@@ -212,6 +223,29 @@ func (c *Cluster) Ready(names ...string) {
 		if err := c.Node(name).Ready(ctx); err != nil {
 			c.t.Fatalf("%s: %v", name, err)
 		}
+	}
+}
+
+// Stopped waits until a host's node has stopped, and returns [raftnode.Node.Err].
+// A test that expects its machine to stop a node calls it before that host's next
+// start, or the stop fails the test.
+func (c *Cluster) Stopped(name string) error {
+	c.t.Helper()
+	node := c.Node(name)
+	c.Eventually(name+" to stop", func() bool { return node.Err() != nil })
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.hosts[name].accounted = true
+	return node.Err()
+}
+
+// account fails the test if a host's node was stopped by its machine, unknown to
+// the test. The others carry on without it, so nothing else need show that. The
+// caller holds mu.
+func (c *Cluster) account(name string) {
+	if h := c.hosts[name]; h.node != nil && !h.accounted && errors.Is(h.node.Err(), rsm.ErrMachineFailed) {
+		h.accounted = true
+		c.t.Errorf("%s was stopped by its machine (if that is expected, call Stopped): %v", name, h.node.Err())
 	}
 }
 

@@ -74,24 +74,48 @@ func TestAMachineThatReadsTheClockIsCaughtOnFakeTime(t *testing.T) {
 	})
 }
 
-// The test that is to fail runs in a process of its own.
-func TestANondeterministicMachineFailsItsTest(t *testing.T) {
+// wantFailure requires a test to fail with the given words. It runs in a process of
+// its own.
+func wantFailure(t *testing.T, test func(*testing.T, *raftnodetest.Cluster), words ...string) {
+	t.Helper()
 	const variable = "RAFTNODETEST_WAYWARD"
 	if os.Getenv(variable) != "" {
-		raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) {
-			c.UseMachine(wayward(func(tx raftnode.Tx) { tx.Delete("m") }))
-			c.Found("a", "b", "c")
-			c.Isolate("c") // It has not even applied the command when the test ends.
-			propose(t, c.Node("a"))
-		})
+		raftnodetest.Run(t, test)
 		return
 	}
 	child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
 	child.Env = append(os.Environ(), variable+"=1")
 	output, err := child.CombinedOutput()
-	if err == nil || !strings.Contains(string(output), "the replicas have parted ways") || !strings.Contains(string(output), `machine key "m"`) {
-		t.Fatalf("the test ended with %v:\n%s", err, output)
+	for _, want := range words {
+		if err == nil || !strings.Contains(string(output), want) {
+			t.Fatalf("the test ended with %v, and should have said %s:\n%s", err, want, output)
+		}
 	}
+}
+
+func TestANondeterministicMachineFailsItsTest(t *testing.T) {
+	wantFailure(t, func(t *testing.T, c *raftnodetest.Cluster) {
+		c.UseMachine(wayward(func(tx raftnode.Tx) { tx.Delete("m") }))
+		c.Found("a", "b", "c")
+		c.Isolate("c") // It has not even applied the command when the test ends.
+		propose(t, c.Node("a"))
+	}, "the replicas have parted ways", `machine key "m"`)
+}
+
+func TestAMachineThatStopsItsNodeFailsItsTest(t *testing.T) {
+	wantFailure(t, func(t *testing.T, c *raftnodetest.Cluster) {
+		c.UseMachine(wayward(func(raftnode.Tx) {}))
+		c.UseMachine(wayward(func(tx raftnode.Tx) { tx.AfterCommit(func() { panic("in a hook") }) }), "c")
+		c.UseMachine(func(string) raftnode.Machine {
+			return applyFunc(func(raftnode.Tx, []byte) ([]byte, error) { return nil, os.ErrInvalid })
+		}, "d")
+		c.Found("a", "b", "c", "d", "e")
+		propose(t, c.Node("a"))
+		<-c.Node("c").Done()
+		<-c.Node("d").Done()
+		c.UseMachine(wayward(func(raftnode.Tx) {}))
+		c.Restart("c") // That does not hide it.
+	}, "c was stopped by its machine", "in a hook", "d was stopped by its machine")
 }
 
 func TestSeparateClustersAreNotCompared(t *testing.T) {

@@ -37,6 +37,7 @@ type Tx struct {
 
 // Runner runs a machine's code in transactions.
 type Runner struct {
+	Monitor
 	leases     *lease.Service
 	attachable bool
 }
@@ -46,20 +47,24 @@ type Runner struct {
 func NewRunner(leases *lease.Service, ended func(tx *Tx, id lease.ID, ref string) error) *Runner {
 	r := &Runner{leases: leases, attachable: ended != nil}
 	if ended != nil {
-		leases.OnEnd(rsm.Machine, func(tx *rsm.Tx, id lease.ID, ref []byte) error {
+		leases.OnEnd(rsm.Machine, func(tx *rsm.Tx, id lease.ID, ref []byte) (err error) {
 			t := &Tx{View: View{&tx.View}, tx: tx, runner: r, unlimited: true}
 			defer t.end()
-			return t.verdict(ended(t, id, string(ref)))
+			r.Run(LeaseEnded, func() { err = ended(t, id, string(ref)) })
+			if _, rejected := errors.AsType[*rsm.Rejection](err); rejected {
+				err = errors.New("LeaseEnded cannot refuse, but said: " + err.Error())
+			}
+			return t.verdict(err)
 		})
 	}
 	return r
 }
 
 // Apply runs one command, and returns what [rsm.Service] must.
-func (r *Runner) Apply(tx *rsm.Tx, apply func(*Tx) ([]byte, error)) ([]byte, error) {
+func (r *Runner) Apply(tx *rsm.Tx, apply func(*Tx) ([]byte, error)) (result []byte, err error) {
 	t := &Tx{View: View{&tx.View}, tx: tx, runner: r}
 	defer t.end()
-	result, err := apply(t)
+	r.Run(Apply, func() { result, err = apply(t) })
 	if err == nil {
 		t.limit("the result", len(result), maxResultBytes)
 	}
@@ -78,10 +83,8 @@ func (t *Tx) verdict(err error) error {
 		return t.fault
 	case rejected:
 		t.limit("the rejection", len(err.Error()), maxResultBytes)
-	case rsm.IsRejection(err):
-		return errors.New(err.Error()) // It is some other call's refusal, not the machine's.
 	case err != nil:
-		return err
+		return Failed(err)
 	case t.refusal == nil:
 		return nil
 	}
@@ -124,7 +127,9 @@ func (t *Tx) Time() time.Duration { return time.Duration(t.open().Stamp().Time) 
 func (t *Tx) Caller() string { return t.open().Stamp().Caller() }
 
 // AfterCommit implements raftnode.Tx.
-func (t *Tx) AfterCommit(hook func()) { t.open().AfterCommit(hook) }
+func (t *Tx) AfterCommit(hook func()) {
+	t.open().AfterCommit(func() { t.runner.Run(Hook, hook) })
+}
 
 var errNoHook = errors.New("the machine cannot attach to a lease: it has no LeaseEnded method")
 

@@ -208,6 +208,9 @@ func contain(what string, f func() error) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("%s: panic: %v\n%s", what, p, debug.Stack())
+			if cause, ok := p.(error); ok && errors.Is(cause, rsm.ErrMachineFailed) {
+				err = rsm.Mark(err, rsm.ErrMachineFailed)
+			}
 		}
 	}()
 	if err := f(); err != nil {
