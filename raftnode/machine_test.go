@@ -293,7 +293,8 @@ func TestBadCallsFailAloneAndReachNoLog(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
 		c.foundTallies(nil, "a")
 		for _, caller := range []proposer{c.Node("a"), c.Client("app")} {
-			c.wantResult(caller, "pad", "") // No tick is due for a while after a command.
+			c.wantResult(caller, "pad", "")
+			time.Sleep(ms) // The first tick of the term is done, and no other is due for a while.
 			before := c.Node("a").Status().Commit
 			for command, words := range map[string]string{"garbage": "no such step", "panic in Check": "cannot check", "double n": "needs version 2"} {
 				_, err := caller.Propose(c.ctx, []byte(command))
@@ -398,6 +399,43 @@ func TestAnApplyOfSecondsCausesNoElectionAndIsNamed(t *testing.T) {
 		c.propose(c.Node("b"), "sleep 3000")
 		wantWords(t, c.Node("b").Status().LastSlowApply, "machine tally sleep 3000", "3s", "proposed by b")
 	})
+}
+
+func TestAnApplyOfSecondsCausesNoElectionAmidOtherWrites(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		// The leader is the slowest, so the commands before a slow one pile up
+		// and share its transaction there alone.
+		c.UseMachine(tallyAt("", 1))
+		c.UseMachine(func(string) raftnode.Machine { return laggard{&tally{version: 1}} }, "a")
+		c.Found("a", "b", "c")
+		c.lead("a")
+		node := c.Node("a")
+		term := node.Status().Term
+		var proposing sync.WaitGroup
+		for _, command := range []string{"pad", "add n", "sleep 3000", "add n"} {
+			proposing.Go(func() {
+				if _, err := node.Propose(c.ctx, []byte(command)); err != nil {
+					t.Error(err)
+				}
+			})
+			time.Sleep(10 * ms)
+		}
+		proposing.Wait()
+		time.Sleep(time.Second)
+		if status := node.Status(); status.Term != term {
+			t.Fatalf("%s leads in term %d, after a in term %d", status.Leader, status.Term, term)
+		}
+	})
+}
+
+// laggard takes longer than a tally over every command but "add n".
+type laggard struct{ *tally }
+
+func (m laggard) Apply(tx raftnode.Tx, command []byte) ([]byte, error) {
+	if string(command) != "add n" {
+		time.Sleep(150 * ms)
+	}
+	return m.tally.Apply(tx, command)
 }
 
 func TestCommandsDoNotPileUpBehindASlowApply(t *testing.T) {

@@ -133,9 +133,13 @@ func (l *loop) handingOver(now time.Time) bool {
 
 // stall counts the ticks for which a leader has applied nothing while another
 // voter was further ahead.
+//
+// Replicas group entries into transactions differently, so one that is held up by
+// the same slow command may still be a little ahead. The ticks therefore count only
+// once it has applied all that was committed when it was first seen to be ahead.
 type stall struct {
-	applied uint64
-	ticks   int
+	applied, commit uint64
+	ticks           int
 }
 
 // tickStall hands over when this node's disk or applier has stalled. Its
@@ -144,6 +148,12 @@ func (l *loop) tickStall() {
 	s, heir := &l.reign.stall, l.heir()
 	if heir == 0 || l.applied.index != s.applied || l.reign.health.Seats[heir].Applied <= s.applied {
 		*s = stall{applied: l.applied.index}
+		return
+	}
+	if s.commit == 0 {
+		s.commit = l.commit
+	}
+	if l.reign.health.Seats[heir].Applied < s.commit {
 		return
 	}
 	if s.ticks++; s.ticks == ticksPerTimeout {
