@@ -43,9 +43,9 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	var err error
 	switch kind := c.GetKind().(type) {
 	case *wire.MembershipCommand_Observer:
-		var admission *wire.ObserverAdmission
-		if admission, err = o.apply(kind.Observer); err == nil {
-			result, err = proto.Marshal(admission)
+		var answer proto.Message
+		if answer, err = o.apply(kind.Observer); err == nil {
+			result, err = proto.Marshal(answer)
 		}
 	case *wire.MembershipCommand_Pruning:
 		o.prune(kind.Pruning)

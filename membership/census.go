@@ -140,7 +140,7 @@ func (s *Service) attend(ctx context.Context, p *wire.ObserverProcess, send func
 		o := s.census.byKey[key]
 		s.mu.Unlock()
 		if !o.heldBy(p.GetNonce()) || !o.up() {
-			return nil
+			return ctx.Err() // A node that is starting over has lost every record.
 		}
 		call := &wire.ObserverCall{}
 		if o.GetProbed() > o.GetReplied() {

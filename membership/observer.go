@@ -3,9 +3,11 @@ package membership
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -24,6 +26,8 @@ func checkObserverCommand(c *wire.ObserverCommand) error {
 		process = kind.Release
 	case *wire.ObserverCommand_Leave:
 		process = kind.Leave
+	case *wire.ObserverCommand_Renew:
+		process = kind.Renew
 	default:
 		return rsm.Errorf(rsm.ErrInvalid, "this version does not know that kind of command from an observer")
 	}
@@ -54,7 +58,7 @@ func checkJoin(j *wire.ObserverJoin) error {
 
 // apply runs an observer's command. Those of a process that no longer holds its
 // name do nothing.
-func (o *observerTx) apply(c *wire.ObserverCommand) (*wire.ObserverAdmission, error) {
+func (o *observerTx) apply(c *wire.ObserverCommand) (proto.Message, error) {
 	holder := func(p *wire.ObserverProcess) (observer, bool) {
 		was := o.named(p.GetNameKey())
 		return was, was.heldBy(p.GetNonce())
@@ -62,6 +66,10 @@ func (o *observerTx) apply(c *wire.ObserverCommand) (*wire.ObserverAdmission, er
 	switch kind := c.GetKind().(type) {
 	case *wire.ObserverCommand_Join:
 		return o.join(kind.Join)
+	case *wire.ObserverCommand_Renew:
+		if was, held := holder(kind.Renew); held && was.up() {
+			return o.renew(was)
+		}
 	case *wire.ObserverCommand_Reply:
 		if was, held := holder(kind.Reply.GetProcess()); held {
 			is := was.copied()
@@ -84,6 +92,14 @@ func (o *observerTx) apply(c *wire.ObserverCommand) (*wire.ObserverAdmission, er
 	return nil, nil
 }
 
+func (o *observerTx) renew(holder observer) (*wire.ObserverRenewal, error) {
+	ttl, err := o.service.leases.Renew(o.tx, holder.lease())
+	if ttl == 0 {
+		return nil, err
+	}
+	return &wire.ObserverRenewal{Lease: holder.GetLease(), TtlMillis: uint64(ttl.Milliseconds())}, nil
+}
+
 // join admits a process as an observer, or sets off or waits for the probe of the
 // process that holds its name.
 func (o *observerTx) join(j *wire.ObserverJoin) (*wire.ObserverAdmission, error) {
@@ -100,22 +116,34 @@ func (o *observerTx) join(j *wire.ObserverJoin) (*wire.ObserverAdmission, error)
 		}
 	}
 	succeeds := ttl != 0 && !was.heldBy(j.GetClaim().GetDisk())
-	if succeeds && !was.GetReleased() {
+	// A process that has not said that it has stopped may only be cut off.
+	displaces := succeeds && !was.GetReleased()
+	if displaces {
 		if pending, err := o.contest(j, was, ttl); pending != nil || err != nil {
 			return pending, err
 		}
 	}
 
-	held := was.lease()
-	if err := o.unhang(was, j.GetFresh() || ttl == 0); err != nil {
+	// A process that comes back was not told to end another's lease, under that
+	// one's locks. It leaves the lease to run out.
+	fresh := j.GetFresh() || ttl == 0
+	spared := succeeds && j.GetSince() != 0
+	if err := o.unhang(was, fresh && !spared); err != nil {
 		return nil, err
 	}
-	if j.GetFresh() || ttl == 0 {
+	c, stamp := j.GetClaim(), o.tx.Stamp()
+	held, handovers := was.lease(), was.GetHandovers()
+	switch {
+	case fresh:
+		handovers = nil
 		if held, err = o.service.leases.Grant(o.tx, time.Duration(j.GetTtl())); err != nil {
 			return nil, err
 		}
+	case displaces:
+		handovers = handOver(handovers, stamp, ttl)
+	case succeeds:
+		handovers = handOver(handovers, stamp, 0)
 	}
-	c, stamp := j.GetClaim(), o.tx.Stamp()
 	if err := o.service.leases.Attach(o.tx, held, []byte(c.GetNameKey())); err != nil {
 		return nil, err
 	}
@@ -124,12 +152,30 @@ func (o *observerTx) join(j *wire.ObserverJoin) (*wire.ObserverAdmission, error)
 			Name: c.GetName(), NameKey: c.GetNameKey(), Id: id[:], Disk: c.GetDisk(),
 			Zone: c.GetZone(), Tags: c.GetTags(), Protocol: c.GetProtocol(),
 		},
-		Caller: callerOf(o.tx), Lease: uint64(held), Position: stamp.Position, PruneAfter: j.GetPruneAfter(),
+		Caller: callerOf(o.tx), Lease: uint64(held), Position: stamp.Position, PruneAfter: j.GetPruneAfter(), Handovers: handovers,
 	}})
 	return &wire.ObserverAdmission{
 		Id: id[:], Lease: uint64(held), Position: stamp.Position,
-		Resumed: held == was.lease(), Released: was.GetReleased(), Ttl: int64(ttl),
+		Resumed: !fresh, Handovers: handovers, Time: int64(stamp.Time),
 	}, nil
+}
+
+// maxHandovers is enough for one that has settled, the next to, and the latest.
+const maxHandovers = 3
+
+// handOver adds a handover from a process that may take its session for live for
+// some time yet. The earlier ones are kept so that a process which stops soon after
+// it starts neither cuts short the wait for the one before, nor begins it again.
+func handOver(earlier []*wire.ObserverHandover, stamp rsm.Stamp, doubt time.Duration) []*wire.ObserverHandover {
+	next := &wire.ObserverHandover{Position: stamp.Position, SettledAt: int64(stamp.Time.Add(doubt))}
+	for _, h := range earlier {
+		next.SettledAt = max(next.GetSettledAt(), h.GetSettledAt())
+	}
+	all := append(slices.Clone(earlier), next)
+	for len(all) > 1 && rsm.Time(all[1].GetSettledAt()) <= stamp.Time {
+		all = all[1:]
+	}
+	return append(all[:min(len(all), maxHandovers)-1], next)
 }
 
 // identify returns the observer that a claimant is, if there is one yet, and the
@@ -235,7 +281,7 @@ func (s *Service) leaseEnded(tx *rsm.Tx, id lease.ID, key []byte) error {
 	o := s.observersIn(tx)
 	if was := o.named(string(key)); was.lease() == id {
 		is := was.copied()
-		is.Lease, is.DownAt, is.Position = 0, int64(tx.Now()), tx.Stamp().Position
+		is.Lease, is.Handovers, is.DownAt, is.Position = 0, nil, int64(tx.Now()), tx.Stamp().Position
 		o.replace(was, is)
 	}
 	return o.err

@@ -400,3 +400,72 @@ func TestLockOfADeadProcessIsFreedThoughItsLeaseIsResumed(t *testing.T) {
 		}
 	})
 }
+
+func TestLockOfACutOffProcessOutlastsASuccessorThatClosesAtOnce(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a")
+		first := c.observe("one", observerNamed("o"))
+		old, err := lock.NewMutex(first.KV(), "m").Lock(c.ctx, c.sessionOf(first))
+		check(t, err)
+		c.Isolate("one")
+		check(t, c.observe("two", observerNamed("o")).Close())
+
+		third := c.observe("three", observerNamed("o"))
+		_, err = lock.NewMutex(third.KV(), "m").Lock(within(t, 20*time.Second), c.sessionOf(third))
+		if err != nil || old.Context().Err() == nil {
+			t.Fatalf("the third process's hold: %v; the first's: %v", err, old.Context().Err())
+		}
+	})
+}
+
+func TestLockOfADeadProcessIsFreedThoughItsSuccessorsKeepDying(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a")
+		first := c.observe("o")
+		old, err := lock.NewMutex(first.KV(), "m").Lock(c.ctx, c.sessionOf(first))
+		check(t, err)
+		for range 5 {
+			c.KillObserver("o")
+			c.observe("o")
+			time.Sleep(100 * ms)
+		}
+		c.wantNoKey("a", old.Fence().Key)
+	})
+}
+
+func TestProcessThatTakesItsNameBackLeavesTheOthersLockToRunOut(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a")
+		first := c.observe("one", observerNamed("o"))
+		lost := c.sessionOf(first)
+		c.Isolate("one")
+		second := c.observe("two", observerNamed("o"))
+		old, err := lock.NewMutex(second.KV(), "m").Lock(c.ctx, c.sessionOf(second))
+		check(t, err)
+		c.Heal()
+		c.Isolate("two")
+		<-lost.Done()
+
+		_, err = lock.NewMutex(first.KV(), "m").Lock(within(t, 20*time.Second), c.sessionOf(first))
+		if err != nil || old.Context().Err() == nil {
+			t.Fatalf("the first process's hold: %v; the second's: %v", err, old.Context().Err())
+		}
+	})
+}
+
+func TestDisplacedProcessLeavesNoPlaceInALockOnItsSuccessorsLease(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a")
+		first := c.observe("one", observerNamed("o"), observerTTL(time.Second))
+		session := c.sessionOf(first)
+		c.Isolate("one")
+		second := c.observe("two", observerNamed("o"))
+		heal := time.AfterFunc(time.Second, c.Heal)
+		defer heal.Stop()
+		_, err := lock.NewMutex(first.KV(), "m").Lock(c.ctx, session)
+		wantError(t, err, lease.ErrSessionLost)
+		wantError(t, c.awaitRefusal(first), membership.ErrNameTaken)
+		_, err = lock.NewMutex(second.KV(), "m").TryLock(c.ctx, c.sessionOf(second))
+		check(t, err)
+	})
+}

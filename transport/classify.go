@@ -54,7 +54,7 @@ func classifyCommand(service rsm.ServiceID, body []byte) auth.Request {
 			return auth.Request{Action: auth.ChangeMembers}
 		case *wire.MembershipCommand_Observer:
 			c := kind.Observer
-			process := cmp.Or(c.GetReply().GetProcess(), c.GetRelease(), c.GetLeave())
+			process := cmp.Or(c.GetReply().GetProcess(), c.GetRelease(), c.GetLeave(), c.GetRenew())
 			return auth.Request{Action: auth.Observe, Key: cmp.Or(c.GetJoin().GetClaim().GetNameKey(), process.GetNameKey())}
 		}
 	case rsm.Leases:

@@ -24,6 +24,9 @@ func advertise(ctx context.Context, agent *client.Client, service, address strin
 			return err
 		}
 		_, err = agent.KV().Put(ctx, prefix(service)+agent.ID().String(), []byte(address), kv.WithLease(session.ID()))
+		if errors.Is(err, client.ErrOutcomeUnknown) && ctx.Err() == nil {
+			continue // A long outage overtook the write, which does no harm twice.
+		}
 		if err != nil && !errors.Is(err, lease.ErrNotFound) {
 			return err
 		}

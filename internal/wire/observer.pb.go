@@ -32,6 +32,7 @@ type ObserverCommand struct {
 	//	*ObserverCommand_Reply
 	//	*ObserverCommand_Release
 	//	*ObserverCommand_Leave
+	//	*ObserverCommand_Renew
 	Kind          isObserverCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -110,6 +111,15 @@ func (x *ObserverCommand) GetLeave() *ObserverProcess {
 	return nil
 }
 
+func (x *ObserverCommand) GetRenew() *ObserverProcess {
+	if x != nil {
+		if x, ok := x.Kind.(*ObserverCommand_Renew); ok {
+			return x.Renew
+		}
+	}
+	return nil
+}
+
 type isObserverCommand_Kind interface {
 	isObserverCommand_Kind()
 }
@@ -133,6 +143,12 @@ type ObserverCommand_Leave struct {
 	Leave *ObserverProcess `protobuf:"bytes,4,opt,name=leave,proto3,oneof"`
 }
 
+type ObserverCommand_Renew struct {
+	// Renews the lease, if the process still holds its name. Answered by an
+	// ObserverRenewal.
+	Renew *ObserverProcess `protobuf:"bytes,5,opt,name=renew,proto3,oneof"`
+}
+
 func (*ObserverCommand_Join) isObserverCommand_Kind() {}
 
 func (*ObserverCommand_Reply) isObserverCommand_Kind() {}
@@ -140,6 +156,8 @@ func (*ObserverCommand_Reply) isObserverCommand_Kind() {}
 func (*ObserverCommand_Release) isObserverCommand_Kind() {}
 
 func (*ObserverCommand_Leave) isObserverCommand_Kind() {}
+
+func (*ObserverCommand_Renew) isObserverCommand_Kind() {}
 
 // ObserverProcess is one run of an observer.
 type ObserverProcess struct {
@@ -367,12 +385,11 @@ type ObserverAdmission struct {
 	Id       []byte `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
 	Lease    uint64 `protobuf:"varint,4,opt,name=lease,proto3" json:"lease,omitempty"`
 	Position uint64 `protobuf:"varint,5,opt,name=position,proto3" json:"position,omitempty"`
-	// Whether the lease was an earlier process's, and whether that one said that
-	// it had stopped.
-	Resumed  bool `protobuf:"varint,6,opt,name=resumed,proto3" json:"resumed,omitempty"`
-	Released bool `protobuf:"varint,7,opt,name=released,proto3" json:"released,omitempty"`
-	// Of a lease that was resumed, in nanoseconds.
-	Ttl           int64 `protobuf:"varint,8,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// Whether the lease was an earlier process's.
+	Resumed bool `protobuf:"varint,6,opt,name=resumed,proto3" json:"resumed,omitempty"`
+	// As in the record, and the cluster time from which to count to them.
+	Handovers     []*ObserverHandover `protobuf:"bytes,7,rep,name=handovers,proto3" json:"handovers,omitempty"`
+	Time          int64               `protobuf:"varint,8,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -449,16 +466,123 @@ func (x *ObserverAdmission) GetResumed() bool {
 	return false
 }
 
-func (x *ObserverAdmission) GetReleased() bool {
+func (x *ObserverAdmission) GetHandovers() []*ObserverHandover {
 	if x != nil {
-		return x.Released
+		return x.Handovers
 	}
-	return false
+	return nil
 }
 
-func (x *ObserverAdmission) GetTtl() int64 {
+func (x *ObserverAdmission) GetTime() int64 {
 	if x != nil {
-		return x.Ttl
+		return x.Time
+	}
+	return 0
+}
+
+// ObserverHandover is a lease passing from one process to the next.
+type ObserverHandover struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Position uint64                 `protobuf:"varint,1,opt,name=position,proto3" json:"position,omitempty"`
+	// The cluster time from which no earlier process can take its session for live.
+	SettledAt     int64 `protobuf:"varint,2,opt,name=settled_at,json=settledAt,proto3" json:"settled_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ObserverHandover) Reset() {
+	*x = ObserverHandover{}
+	mi := &file_quorate_observer_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ObserverHandover) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ObserverHandover) ProtoMessage() {}
+
+func (x *ObserverHandover) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_observer_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ObserverHandover.ProtoReflect.Descriptor instead.
+func (*ObserverHandover) Descriptor() ([]byte, []int) {
+	return file_quorate_observer_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ObserverHandover) GetPosition() uint64 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
+func (x *ObserverHandover) GetSettledAt() int64 {
+	if x != nil {
+		return x.SettledAt
+	}
+	return 0
+}
+
+// ObserverRenewal is empty if nothing was renewed.
+type ObserverRenewal struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Lease         uint64                 `protobuf:"varint,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	TtlMillis     uint64                 `protobuf:"varint,2,opt,name=ttl_millis,json=ttlMillis,proto3" json:"ttl_millis,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ObserverRenewal) Reset() {
+	*x = ObserverRenewal{}
+	mi := &file_quorate_observer_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ObserverRenewal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ObserverRenewal) ProtoMessage() {}
+
+func (x *ObserverRenewal) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_observer_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ObserverRenewal.ProtoReflect.Descriptor instead.
+func (*ObserverRenewal) Descriptor() ([]byte, []int) {
+	return file_quorate_observer_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ObserverRenewal) GetLease() uint64 {
+	if x != nil {
+		return x.Lease
+	}
+	return 0
+}
+
+func (x *ObserverRenewal) GetTtlMillis() uint64 {
+	if x != nil {
+		return x.TtlMillis
 	}
 	return 0
 }
@@ -474,7 +598,7 @@ type ObserverReply struct {
 
 func (x *ObserverReply) Reset() {
 	*x = ObserverReply{}
-	mi := &file_quorate_observer_proto_msgTypes[5]
+	mi := &file_quorate_observer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -486,7 +610,7 @@ func (x *ObserverReply) String() string {
 func (*ObserverReply) ProtoMessage() {}
 
 func (x *ObserverReply) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_observer_proto_msgTypes[5]
+	mi := &file_quorate_observer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -499,7 +623,7 @@ func (x *ObserverReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObserverReply.ProtoReflect.Descriptor instead.
 func (*ObserverReply) Descriptor() ([]byte, []int) {
-	return file_quorate_observer_proto_rawDescGZIP(), []int{5}
+	return file_quorate_observer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ObserverReply) GetProcess() *ObserverProcess {
@@ -528,7 +652,7 @@ type ObserverCall struct {
 
 func (x *ObserverCall) Reset() {
 	*x = ObserverCall{}
-	mi := &file_quorate_observer_proto_msgTypes[6]
+	mi := &file_quorate_observer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -540,7 +664,7 @@ func (x *ObserverCall) String() string {
 func (*ObserverCall) ProtoMessage() {}
 
 func (x *ObserverCall) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_observer_proto_msgTypes[6]
+	mi := &file_quorate_observer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -553,7 +677,7 @@ func (x *ObserverCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObserverCall.ProtoReflect.Descriptor instead.
 func (*ObserverCall) Descriptor() ([]byte, []int) {
-	return file_quorate_observer_proto_rawDescGZIP(), []int{6}
+	return file_quorate_observer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ObserverCall) GetProbe() uint64 {
@@ -576,7 +700,7 @@ type ObserverPruning struct {
 
 func (x *ObserverPruning) Reset() {
 	*x = ObserverPruning{}
-	mi := &file_quorate_observer_proto_msgTypes[7]
+	mi := &file_quorate_observer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -588,7 +712,7 @@ func (x *ObserverPruning) String() string {
 func (*ObserverPruning) ProtoMessage() {}
 
 func (x *ObserverPruning) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_observer_proto_msgTypes[7]
+	mi := &file_quorate_observer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -601,7 +725,7 @@ func (x *ObserverPruning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObserverPruning.ProtoReflect.Descriptor instead.
 func (*ObserverPruning) Descriptor() ([]byte, []int) {
-	return file_quorate_observer_proto_rawDescGZIP(), []int{7}
+	return file_quorate_observer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ObserverPruning) GetNameKeys() []string {
@@ -636,14 +760,16 @@ type ObserverRecord struct {
 	// In nanoseconds.
 	PruneAfter int64 `protobuf:"varint,8,opt,name=prune_after,json=pruneAfter,proto3" json:"prune_after,omitempty"`
 	// The cluster time at which it was marked down.
-	DownAt        int64 `protobuf:"varint,9,opt,name=down_at,json=downAt,proto3" json:"down_at,omitempty"`
+	DownAt int64 `protobuf:"varint,9,opt,name=down_at,json=downAt,proto3" json:"down_at,omitempty"`
+	// The last few of this lease, oldest first.
+	Handovers     []*ObserverHandover `protobuf:"bytes,10,rep,name=handovers,proto3" json:"handovers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ObserverRecord) Reset() {
 	*x = ObserverRecord{}
-	mi := &file_quorate_observer_proto_msgTypes[8]
+	mi := &file_quorate_observer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -655,7 +781,7 @@ func (x *ObserverRecord) String() string {
 func (*ObserverRecord) ProtoMessage() {}
 
 func (x *ObserverRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_observer_proto_msgTypes[8]
+	mi := &file_quorate_observer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -668,7 +794,7 @@ func (x *ObserverRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObserverRecord.ProtoReflect.Descriptor instead.
 func (*ObserverRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_observer_proto_rawDescGZIP(), []int{8}
+	return file_quorate_observer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ObserverRecord) GetClaim() *Claim {
@@ -734,6 +860,13 @@ func (x *ObserverRecord) GetDownAt() int64 {
 	return 0
 }
 
+func (x *ObserverRecord) GetHandovers() []*ObserverHandover {
+	if x != nil {
+		return x.Handovers
+	}
+	return nil
+}
+
 // ObserverHeader is the one record about all observers.
 type ObserverHeader struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -748,7 +881,7 @@ type ObserverHeader struct {
 
 func (x *ObserverHeader) Reset() {
 	*x = ObserverHeader{}
-	mi := &file_quorate_observer_proto_msgTypes[9]
+	mi := &file_quorate_observer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -760,7 +893,7 @@ func (x *ObserverHeader) String() string {
 func (*ObserverHeader) ProtoMessage() {}
 
 func (x *ObserverHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_observer_proto_msgTypes[9]
+	mi := &file_quorate_observer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -773,7 +906,7 @@ func (x *ObserverHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObserverHeader.ProtoReflect.Descriptor instead.
 func (*ObserverHeader) Descriptor() ([]byte, []int) {
-	return file_quorate_observer_proto_rawDescGZIP(), []int{9}
+	return file_quorate_observer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ObserverHeader) GetCount() uint64 {
@@ -811,7 +944,7 @@ type ObserverTombstone struct {
 
 func (x *ObserverTombstone) Reset() {
 	*x = ObserverTombstone{}
-	mi := &file_quorate_observer_proto_msgTypes[10]
+	mi := &file_quorate_observer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -823,7 +956,7 @@ func (x *ObserverTombstone) String() string {
 func (*ObserverTombstone) ProtoMessage() {}
 
 func (x *ObserverTombstone) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_observer_proto_msgTypes[10]
+	mi := &file_quorate_observer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -836,7 +969,7 @@ func (x *ObserverTombstone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObserverTombstone.ProtoReflect.Descriptor instead.
 func (*ObserverTombstone) Descriptor() ([]byte, []int) {
-	return file_quorate_observer_proto_rawDescGZIP(), []int{10}
+	return file_quorate_observer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ObserverTombstone) GetName() string {
@@ -891,7 +1024,7 @@ type ClientMemory struct {
 
 func (x *ClientMemory) Reset() {
 	*x = ClientMemory{}
-	mi := &file_quorate_observer_proto_msgTypes[11]
+	mi := &file_quorate_observer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -903,7 +1036,7 @@ func (x *ClientMemory) String() string {
 func (*ClientMemory) ProtoMessage() {}
 
 func (x *ClientMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_observer_proto_msgTypes[11]
+	mi := &file_quorate_observer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -916,7 +1049,7 @@ func (x *ClientMemory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClientMemory.ProtoReflect.Descriptor instead.
 func (*ClientMemory) Descriptor() ([]byte, []int) {
-	return file_quorate_observer_proto_rawDescGZIP(), []int{11}
+	return file_quorate_observer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ClientMemory) GetCluster() *Cluster {
@@ -958,12 +1091,13 @@ var File_quorate_observer_proto protoreflect.FileDescriptor
 
 const file_quorate_observer_proto_rawDesc = "" +
 	"\n" +
-	"\x16quorate/observer.proto\x12\aquorate\x1a\x16quorate/identity.proto\"\xde\x01\n" +
+	"\x16quorate/observer.proto\x12\aquorate\x1a\x16quorate/identity.proto\"\x90\x02\n" +
 	"\x0fObserverCommand\x12+\n" +
 	"\x04join\x18\x01 \x01(\v2\x15.quorate.ObserverJoinH\x00R\x04join\x12.\n" +
 	"\x05reply\x18\x02 \x01(\v2\x16.quorate.ObserverReplyH\x00R\x05reply\x124\n" +
 	"\arelease\x18\x03 \x01(\v2\x18.quorate.ObserverProcessH\x00R\arelease\x120\n" +
-	"\x05leave\x18\x04 \x01(\v2\x18.quorate.ObserverProcessH\x00R\x05leaveB\x06\n" +
+	"\x05leave\x18\x04 \x01(\v2\x18.quorate.ObserverProcessH\x00R\x05leave\x120\n" +
+	"\x05renew\x18\x05 \x01(\v2\x18.quorate.ObserverProcessH\x00R\x05renewB\x06\n" +
 	"\x04kind\"B\n" +
 	"\x0fObserverProcess\x12\x19\n" +
 	"\bname_key\x18\x01 \x01(\tR\anameKey\x12\x14\n" +
@@ -980,16 +1114,24 @@ const file_quorate_observer_proto_rawDesc = "" +
 	"\x05probe\x18\b \x01(\v2\x16.quorate.ObserverProbeR\x05probe\"G\n" +
 	"\rObserverProbe\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x04R\bposition\x12\x1a\n" +
-	"\bdeadline\x18\x02 \x01(\x03R\bdeadline\"\xdf\x01\n" +
+	"\bdeadline\x18\x02 \x01(\x03R\bdeadline\"\xfe\x01\n" +
 	"\x11ObserverAdmission\x12,\n" +
 	"\x05probe\x18\x01 \x01(\v2\x16.quorate.ObserverProbeR\x05probe\x12\x12\n" +
 	"\x04wait\x18\x02 \x01(\x03R\x04wait\x12\x0e\n" +
 	"\x02id\x18\x03 \x01(\fR\x02id\x12\x14\n" +
 	"\x05lease\x18\x04 \x01(\x04R\x05lease\x12\x1a\n" +
 	"\bposition\x18\x05 \x01(\x04R\bposition\x12\x18\n" +
-	"\aresumed\x18\x06 \x01(\bR\aresumed\x12\x1a\n" +
-	"\breleased\x18\a \x01(\bR\breleased\x12\x10\n" +
-	"\x03ttl\x18\b \x01(\x03R\x03ttl\"Y\n" +
+	"\aresumed\x18\x06 \x01(\bR\aresumed\x127\n" +
+	"\thandovers\x18\a \x03(\v2\x19.quorate.ObserverHandoverR\thandovers\x12\x12\n" +
+	"\x04time\x18\b \x01(\x03R\x04time\"M\n" +
+	"\x10ObserverHandover\x12\x1a\n" +
+	"\bposition\x18\x01 \x01(\x04R\bposition\x12\x1d\n" +
+	"\n" +
+	"settled_at\x18\x02 \x01(\x03R\tsettledAt\"F\n" +
+	"\x0fObserverRenewal\x12\x14\n" +
+	"\x05lease\x18\x01 \x01(\x04R\x05lease\x12\x1d\n" +
+	"\n" +
+	"ttl_millis\x18\x02 \x01(\x04R\tttlMillis\"Y\n" +
 	"\rObserverReply\x122\n" +
 	"\aprocess\x18\x01 \x01(\v2\x18.quorate.ObserverProcessR\aprocess\x12\x14\n" +
 	"\x05probe\x18\x02 \x01(\x04R\x05probe\"$\n" +
@@ -997,7 +1139,7 @@ const file_quorate_observer_proto_rawDesc = "" +
 	"\x05probe\x18\x01 \x01(\x04R\x05probe\"L\n" +
 	"\x0fObserverPruning\x12\x1b\n" +
 	"\tname_keys\x18\x01 \x03(\tR\bnameKeys\x12\x1c\n" +
-	"\tpositions\x18\x02 \x03(\x04R\tpositions\"\x88\x02\n" +
+	"\tpositions\x18\x02 \x03(\x04R\tpositions\"\xc1\x02\n" +
 	"\x0eObserverRecord\x12$\n" +
 	"\x05claim\x18\x01 \x01(\v2\x0e.quorate.ClaimR\x05claim\x12\x16\n" +
 	"\x06caller\x18\x02 \x01(\tR\x06caller\x12\x14\n" +
@@ -1008,7 +1150,9 @@ const file_quorate_observer_proto_rawDesc = "" +
 	"\breleased\x18\a \x01(\bR\breleased\x12\x1f\n" +
 	"\vprune_after\x18\b \x01(\x03R\n" +
 	"pruneAfter\x12\x17\n" +
-	"\adown_at\x18\t \x01(\x03R\x06downAt\"\\\n" +
+	"\adown_at\x18\t \x01(\x03R\x06downAt\x127\n" +
+	"\thandovers\x18\n" +
+	" \x03(\v2\x19.quorate.ObserverHandoverR\thandovers\"\\\n" +
 	"\x0eObserverHeader\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x04R\x05count\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x1a\n" +
@@ -1038,39 +1182,44 @@ func file_quorate_observer_proto_rawDescGZIP() []byte {
 	return file_quorate_observer_proto_rawDescData
 }
 
-var file_quorate_observer_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_quorate_observer_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_quorate_observer_proto_goTypes = []any{
 	(*ObserverCommand)(nil),   // 0: quorate.ObserverCommand
 	(*ObserverProcess)(nil),   // 1: quorate.ObserverProcess
 	(*ObserverJoin)(nil),      // 2: quorate.ObserverJoin
 	(*ObserverProbe)(nil),     // 3: quorate.ObserverProbe
 	(*ObserverAdmission)(nil), // 4: quorate.ObserverAdmission
-	(*ObserverReply)(nil),     // 5: quorate.ObserverReply
-	(*ObserverCall)(nil),      // 6: quorate.ObserverCall
-	(*ObserverPruning)(nil),   // 7: quorate.ObserverPruning
-	(*ObserverRecord)(nil),    // 8: quorate.ObserverRecord
-	(*ObserverHeader)(nil),    // 9: quorate.ObserverHeader
-	(*ObserverTombstone)(nil), // 10: quorate.ObserverTombstone
-	(*ClientMemory)(nil),      // 11: quorate.ClientMemory
-	(*Claim)(nil),             // 12: quorate.Claim
-	(*Cluster)(nil),           // 13: quorate.Cluster
+	(*ObserverHandover)(nil),  // 5: quorate.ObserverHandover
+	(*ObserverRenewal)(nil),   // 6: quorate.ObserverRenewal
+	(*ObserverReply)(nil),     // 7: quorate.ObserverReply
+	(*ObserverCall)(nil),      // 8: quorate.ObserverCall
+	(*ObserverPruning)(nil),   // 9: quorate.ObserverPruning
+	(*ObserverRecord)(nil),    // 10: quorate.ObserverRecord
+	(*ObserverHeader)(nil),    // 11: quorate.ObserverHeader
+	(*ObserverTombstone)(nil), // 12: quorate.ObserverTombstone
+	(*ClientMemory)(nil),      // 13: quorate.ClientMemory
+	(*Claim)(nil),             // 14: quorate.Claim
+	(*Cluster)(nil),           // 15: quorate.Cluster
 }
 var file_quorate_observer_proto_depIdxs = []int32{
 	2,  // 0: quorate.ObserverCommand.join:type_name -> quorate.ObserverJoin
-	5,  // 1: quorate.ObserverCommand.reply:type_name -> quorate.ObserverReply
+	7,  // 1: quorate.ObserverCommand.reply:type_name -> quorate.ObserverReply
 	1,  // 2: quorate.ObserverCommand.release:type_name -> quorate.ObserverProcess
 	1,  // 3: quorate.ObserverCommand.leave:type_name -> quorate.ObserverProcess
-	12, // 4: quorate.ObserverJoin.claim:type_name -> quorate.Claim
-	3,  // 5: quorate.ObserverJoin.probe:type_name -> quorate.ObserverProbe
-	3,  // 6: quorate.ObserverAdmission.probe:type_name -> quorate.ObserverProbe
-	1,  // 7: quorate.ObserverReply.process:type_name -> quorate.ObserverProcess
-	12, // 8: quorate.ObserverRecord.claim:type_name -> quorate.Claim
-	13, // 9: quorate.ClientMemory.cluster:type_name -> quorate.Cluster
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	1,  // 4: quorate.ObserverCommand.renew:type_name -> quorate.ObserverProcess
+	14, // 5: quorate.ObserverJoin.claim:type_name -> quorate.Claim
+	3,  // 6: quorate.ObserverJoin.probe:type_name -> quorate.ObserverProbe
+	3,  // 7: quorate.ObserverAdmission.probe:type_name -> quorate.ObserverProbe
+	5,  // 8: quorate.ObserverAdmission.handovers:type_name -> quorate.ObserverHandover
+	1,  // 9: quorate.ObserverReply.process:type_name -> quorate.ObserverProcess
+	14, // 10: quorate.ObserverRecord.claim:type_name -> quorate.Claim
+	5,  // 11: quorate.ObserverRecord.handovers:type_name -> quorate.ObserverHandover
+	15, // 12: quorate.ClientMemory.cluster:type_name -> quorate.Cluster
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_quorate_observer_proto_init() }
@@ -1084,6 +1233,7 @@ func file_quorate_observer_proto_init() {
 		(*ObserverCommand_Reply)(nil),
 		(*ObserverCommand_Release)(nil),
 		(*ObserverCommand_Leave)(nil),
+		(*ObserverCommand_Renew)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1091,7 +1241,7 @@ func file_quorate_observer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quorate_observer_proto_rawDesc), len(file_quorate_observer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -101,7 +101,13 @@ func (c *claim) start(ctx context.Context) error {
 // also ends when the caller withdraws.
 func (c *claim) run(life, wanted context.Context) {
 	defer close(c.left)
-	if err := c.join(life); err != nil {
+	// A session in jeopardy may have lost its lease to another process, which
+	// would keep the key alive and know nothing of it.
+	_, err := c.session.AwaitLive(wanted)
+	if err == nil {
+		err = c.join(life)
+	}
+	if err != nil {
 		c.decide(err)
 		return
 	}

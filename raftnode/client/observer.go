@@ -58,11 +58,12 @@ type observer struct {
 func startObserver(c *Client, claim *wire.Claim, remembered []byte) *observer {
 	t := c.tracker
 	o := &observer{
-		tracker: t, conn: &remote{tracker: t, caller: t.config.Caller, prompt: true}, leases: c.leases, keys: c.kv,
+		tracker: t, conn: &remote{tracker: t, caller: t.config.Caller, prompt: true}, keys: c.kv,
 		process: &wire.ObserverProcess{NameKey: claim.GetNameKey(), Nonce: claim.GetDisk()},
 		join:    &wire.ObserverJoin{Claim: claim, Ttl: int64(t.config.TTL), PruneAfter: int64(t.config.PruneAfter), Fresh: t.config.FreshLease},
 		done:    make(chan struct{}), waitingFor: "the cluster to admit it",
 	}
+	o.leases = lease.NewManager(nameHolder{o.conn, o.process})
 	if id, err := uuid.FromBytes(remembered); err == nil && id != uuid.Nil && !claim.GetIdFixed() {
 		claim.Id, o.join.IdRemembered = remembered, true
 	}
@@ -124,7 +125,7 @@ func (o *observer) admit(ctx context.Context) (*wire.ObserverAdmission, error) {
 			return nil, err
 		}
 		o.prepare(o.tracker.known())
-		answer, err := o.propose(ctx, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Join{Join: j}})
+		answer, err := proposeAsObserver(ctx, o.conn, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Join{Join: j}})
 		if err != nil {
 			return nil, err
 		}
@@ -191,7 +192,7 @@ func (o *observer) hold(ctx context.Context, admission *wire.ObserverAdmission) 
 	if err := session.Err(); err != nil {
 		return err
 	}
-	return errors.New("the cluster says that its lease has ended, or that another process has its name")
+	return errDisplaced
 }
 
 // attend answers probes, until ctx ends or the process no longer holds its name.
@@ -208,7 +209,7 @@ func (o *observer) attend(ctx context.Context) {
 			}
 			if err == nil && call.GetProbe() != 0 {
 				reply := &wire.ObserverReply{Process: o.process, Probe: call.GetProbe()}
-				_, err = o.propose(ctx, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Reply{Reply: reply}})
+				_, err = proposeAsObserver(ctx, o.conn, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Reply{Reply: reply}})
 			}
 			if err != nil {
 				return err
@@ -225,19 +226,19 @@ func (o *observer) attend(ctx context.Context) {
 	}
 }
 
-// freeLocks deletes the keys with which an earlier process held or awaited locks
-// on the lease that this one has resumed. Nobody else ever would.
+// freeLocks deletes the keys with which earlier processes held or awaited locks on
+// the lease that this one has resumed. Nobody else ever would.
 //
-// Unless that process said that it had stopped, it may only be cut off, and take
-// itself for the holder until its own deadline. So the keys stay for one TTL, as
-// they would have had the lease been left to run out.
+// Unless such a process said that it had stopped, it may only be cut off, and take
+// itself for the holder until its own deadline. So its keys stay until the handover
+// has settled, as they would have had the lease been left to run out.
 func (o *observer) freeLocks(ctx context.Context, admission *wire.ObserverAdmission) {
-	id := lease.ID(admission.GetLease())
-	free := func() error {
+	id, admitted := lease.ID(admission.GetLease()), time.Now()
+	free := func(before uint64) error {
 		for _, prefix := range []string{"quorate/lock/", "quorate/election/"} {
 			entries, err := o.keys.List(ctx, prefix)
 			for _, e := range entries {
-				if err == nil && e.Lease == id && e.Revision < admission.GetPosition() {
+				if err == nil && e.Lease == id && e.Revision < before {
 					_, err = o.keys.Delete(ctx, e.Key)
 				}
 			}
@@ -247,19 +248,14 @@ func (o *observer) freeLocks(ctx context.Context, admission *wire.ObserverAdmiss
 		}
 		return nil
 	}
-	if ttl := time.Duration(admission.GetTtl()); !admission.GetReleased() && !rsm.Sleep(ctx, ttl+ttl/100) {
-		return
+	for _, h := range admission.GetHandovers() {
+		wait := time.Duration(h.GetSettledAt() - admission.GetTime())
+		if wait > 0 && !rsm.Sleep(ctx, time.Until(admitted.Add(wait+wait/100))) {
+			return
+		}
+		for pace := (backoff{}); free(h.GetPosition()) != nil && pace.pause(ctx); {
+		}
 	}
-	for pace := (backoff{}); free() != nil && pace.pause(ctx); {
-	}
-}
-
-func (o *observer) propose(ctx context.Context, c *wire.ObserverCommand) ([]byte, error) {
-	body, err := proto.Marshal(&wire.MembershipCommand{Kind: &wire.MembershipCommand_Observer{Observer: c}})
-	if err != nil {
-		return nil, rsm.NotApplied(err)
-	}
-	return o.conn.Propose(ctx, rsm.Command{Service: rsm.Membership, Body: body})
 }
 
 // await records what the observer is waiting for, and reports whether that is news.
@@ -298,7 +294,7 @@ func (o *observer) release() {
 	if _, served := o.tracker.pick(false); served && o.join.GetSince() != 0 {
 		ctx, cancel := context.WithTimeout(o.tracker.life, releaseTimeout)
 		defer cancel()
-		_, _ = o.propose(ctx, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Release{Release: o.process}})
+		_, _ = proposeAsObserver(ctx, o.conn, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Release{Release: o.process}})
 	}
 }
 
@@ -352,7 +348,7 @@ func (c *Client) Leave(ctx context.Context) error {
 	}
 	defer c.tracker.close()
 	o.retire()
-	if _, err := o.propose(ctx, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Leave{Leave: o.process}}); err != nil {
+	if _, err := proposeAsObserver(ctx, o.conn, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Leave{Leave: o.process}}); err != nil {
 		return fmt.Errorf("leave the cluster: %w", err)
 	}
 	return nil

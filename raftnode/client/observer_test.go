@@ -1,8 +1,10 @@
 package client
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -93,6 +95,37 @@ func misleadObservers(t *testing.T, w *world, random *rand.Rand) {
 			}
 		}
 	}
+}
+
+// deaf is a backend whose streams say nothing.
+type deaf struct{ rsm.Conn }
+
+func (deaf) Watch(ctx context.Context, _ rsm.Watch) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		<-ctx.Done()
+		yield(nil, ctx.Err())
+	}
+}
+
+func TestDisplacedProcessCannotRenewThoughItsStreamHasNotToldIt(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		backend := w.backed()
+		w.serve("a", backend, func(f *fake) { f.backend = deaf{f.backend} })
+		w.serve("b", backend)
+		var sessions []*lease.Session
+		for _, host := range []string{"a", "b"} {
+			c, _ := w.connect(Config{Name: "o"}, host)
+			session, err := c.Session(w.within(5 * time.Second))
+			if err != nil {
+				t.Fatal(err)
+			}
+			sessions = append(sessions, session)
+		}
+		time.Sleep(defaultTTL)
+		if old, next := sessions[0].State(), sessions[1].State(); old != lease.Lost || next != lease.Live {
+			t.Fatalf("a TTL after the handover the old session is %s, and the new one %s", old, next)
+		}
+	})
 }
 
 func TestSeedsOnlyNeverDialsAServerThatItLearnt(t *testing.T) {

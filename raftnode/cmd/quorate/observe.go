@@ -113,15 +113,13 @@ func (o *observation) keepRegistered(ctx context.Context, c *client.Client) erro
 		if err != nil {
 			return err
 		}
-		for _, key := range slices.Sorted(maps.Keys(o.registered)) {
-			_, err := c.KV().Put(ctx, key, []byte(o.registered[key]), kv.WithLease(session.ID()))
-			if errors.Is(err, lease.ErrNotFound) || session.Err() != nil || c.Err() != nil {
-				break
-			}
-			if err != nil {
-				return fmt.Errorf("--register: %w", err)
-			}
-			o.config.Logger.Info("registered", "key", key)
+		switch err := o.register(ctx, c, session); {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case errors.Is(err, client.ErrOutcomeUnknown), errors.Is(err, client.ErrNewEpoch):
+			continue // A long outage, or a move to a new cluster, overtook the write.
+		case err != nil && !errors.Is(err, lease.ErrNotFound) && session.Err() == nil && c.Err() == nil:
+			return fmt.Errorf("--register: %w", err)
 		}
 		select {
 		case <-session.Done():
@@ -129,4 +127,14 @@ func (o *observation) keepRegistered(ctx context.Context, c *client.Client) erro
 			return context.Cause(ctx)
 		}
 	}
+}
+
+func (o *observation) register(ctx context.Context, c *client.Client, session *lease.Session) error {
+	for _, key := range slices.Sorted(maps.Keys(o.registered)) {
+		if _, err := c.KV().Put(ctx, key, []byte(o.registered[key]), kv.WithLease(session.ID())); err != nil {
+			return err
+		}
+		o.config.Logger.Info("registered", "key", key)
+	}
+	return nil
 }
