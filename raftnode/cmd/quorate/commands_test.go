@@ -97,13 +97,15 @@ func TestMembersAndLeadership(t *testing.T) {
 func TestOperationsFromRequestToOutcome(t *testing.T) {
 	c := newCluster(t, "a")
 	c.ok("ops").prints(`[]`)
-	c.ok("replace", "a", "b", "--dry-run").prints(`{"state": "planned", "dry_run": true, "effects": ["<string>", "<string>"]}`)
-	c.plain("add", "b", "--dry-run").shows("Dry run", `"b" joins as a voter`)
+	c.ok("replace", "a", "b", "--dry-run").prints(`{"state": "running", "dry_run": true, "effects": ["<string>", "<string>"]}`)
+	c.plain("add", "b", "--dry-run").shows("Dry run", `"b" joins as a voter`, "Nothing was changed.")
+	c.ok("add", "a", "--dry-run").prints(`{"state": "done", "dry_run": true, "effects": []}`)
 	c.ok("ops").prints(`[]`)
 	c.run("remove", "a").exits(exitFailed, "voter").prints("")
 
 	c.ok("add", "ghost", "--key", "k1", "--no-wait").prints(`{"key": "k1", "state": "running", "waiting_for": "<string>", "effects": []}`)
 	c.ok("add", "ghost", "--key", "k1", "--dry-run").prints(`{"key": "k1", "state": "running"}`)
+	c.plain("add", "ghost", "--key", "k1", "--dry-run").shows(`"k1" already names this operation, which is running`, "Nothing was changed.")
 	c.run("add", "other", "--key", "k1").exits(exitFailed, "k1")
 	c.plain("members").shows("Still to come: ghost as a voter")
 	waiter := c.run("op", "k1", "--wait").says(`waiting for "ghost" to join`)

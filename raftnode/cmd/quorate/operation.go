@@ -142,14 +142,7 @@ type operationReport struct {
 	Effects      []string         `json:"effects"`
 }
 
-// planned is the state of an operation that a dry run would have started.
-const planned membership.State = "planned"
-
 func newOperationReport(s membership.Status) operationReport {
-	// One that somebody asked for is real, and was found by its key.
-	if s.DryRun && s.State == membership.Running && s.By == "" {
-		s.State = planned
-	}
 	return operationReport{
 		Key: s.Key, State: s.State, WaitingFor: s.WaitingFor, Request: s.Request, By: s.By, Reason: s.Reason,
 		SupersededBy: s.SupersededBy, DryRun: s.DryRun, Effects: append([]string{}, s.Effects...),
@@ -157,12 +150,17 @@ func newOperationReport(s membership.Status) operationReport {
 }
 
 func (r operationReport) lines() []string {
+	const unchanged = "Nothing was changed."
 	if !r.DryRun {
 		return fields(
 			[2]string{"request", r.Request}, [2]string{"state", string(r.State)}, [2]string{"waiting for", r.WaitingFor},
 			[2]string{"superseded by", r.SupersededBy}, [2]string{"key", r.Key}, [2]string{"by", r.By}, [2]string{"reason", r.Reason})
 	}
 	lines := []string{"Dry run of " + r.Request + ":"}
+	// One that somebody asked for is real, and was found by its key.
+	if r.By != "" {
+		return append(lines, fmt.Sprintf("  the key %q already names this operation, which is %s", r.Key, r.State), unchanged)
+	}
 	for _, effect := range r.Effects {
 		lines = append(lines, "  "+effect)
 	}
@@ -172,7 +170,7 @@ func (r operationReport) lines() []string {
 	if r.WaitingFor != "" {
 		lines = append(lines, "It would first wait for "+r.WaitingFor)
 	}
-	return lines
+	return append(lines, unchanged)
 }
 
 type operationsReport []operationReport
