@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"crypto/rand"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -84,7 +86,7 @@ folder: keep DIR/ca.key away from them.`,
 	flags.Var(parsed[auth.Role]{&o.role, parseCertificateRole}, "role", "write only a certificate of this `ROLE`: peer, operator or client")
 	flags.StringVar(&o.name, "name", "", "with --role, the holder's `NAME` (default: the role)")
 	flags.Uint16Var(&o.days, "days", 365, "a certificate lasts `N` days; the CA lasts ten years")
-	flags.BoolVar(&o.renew, "renew", false, "replace certificates that are there, keeping the CA")
+	flags.BoolVar(&o.renew, "renew", false, "replace every folder's certificate, or with --role the one, keeping the CA")
 	return cmd
 }
 
@@ -115,23 +117,80 @@ func (o order) fill() (certsReport, error) {
 	if err != nil {
 		return certsReport{}, err
 	}
+	holders, err := o.holders()
+	if err != nil {
+		return certsReport{}, err
+	}
 	r := certsReport{CA: found}
-	for _, role := range certificateRoles {
-		if o.role == "" || o.role == role {
-			issued, err := o.issue(ca, cmp.Or(o.name, string(role)), role)
-			if err != nil {
-				return certsReport{}, err
-			}
-			r.Certificates = append(r.Certificates, issued)
+	for _, h := range holders {
+		issued, err := o.issue(ca, h)
+		if err != nil {
+			return certsReport{}, err
 		}
+		r.Certificates = append(r.Certificates, issued)
 	}
 	return r, nil
+}
+
+// holder is whom one folder's certificate is for.
+type holder struct {
+	folder, name string
+	role         auth.Role
+}
+
+// holders returns the folders that the order is about. To renew with no role is
+// to renew each that is there, since one that was passed over would expire.
+func (o order) holders() (holders []holder, _ error) {
+	if o.role != "" {
+		name := cmp.Or(o.name, string(o.role))
+		return []holder{{name, name, o.role}}, nil
+	}
+	if !o.renew {
+		return each(certificateRoles, func(role auth.Role) holder { return holder{string(role), string(role), role} }), nil
+	}
+	entries, err := os.ReadDir(o.dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range entries {
+		dir := filepath.Join(o.dir, entry.Name())
+		if _, err := os.Stat(filepath.Join(dir, "tls.crt")); errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+			continue
+		}
+		h, err := holderOf(dir)
+		if err != nil {
+			return nil, fmt.Errorf("the certificate in %s: %w; replace it with --renew, --role and --name", dir, err)
+		}
+		holders = append(holders, h)
+	}
+	if len(holders) == 0 {
+		return nil, fmt.Errorf("%s has no folder with a certificate to renew", o.dir)
+	}
+	return holders, nil
+}
+
+// holderOf reads a folder's certificate, even one that has expired.
+func holderOf(dir string) (holder, error) {
+	pair, err := readPair(filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key"))
+	if err != nil {
+		return holder{}, err
+	}
+	subject := pair.Certificate.Subject
+	for _, role := range certificateRoles {
+		if subject.CommonName != "" && slices.Equal(subject.OrganizationalUnit, []string{role.Unit()}) {
+			return holder{filepath.Base(dir), subject.CommonName, role}, nil
+		}
+	}
+	return holder{}, errors.New("this command did not write it")
 }
 
 // authority returns the directory's CA, making it if there is none.
 func (o order) authority() (ca pki.Pair, r certificateReport, err error) {
 	certPath, keyPath := filepath.Join(o.dir, "ca.crt"), filepath.Join(o.dir, "ca.key")
 	fresh := !exists(certPath) && !exists(keyPath)
+	if fresh && o.renew {
+		return ca, r, fmt.Errorf("%s has no ca.crt and ca.key to renew with; put them back, or leave out --renew to make a CA", o.dir)
+	}
 	if fresh {
 		// The names of an old and a new CA differ, so that errors can tell them apart.
 		if ca, err = pki.NewCA("quorate CA "+rand.Text()[:6], time.Now().AddDate(0, 0, caDays)); err == nil {
@@ -150,12 +209,15 @@ func (o order) authority() (ca pki.Pair, r certificateReport, err error) {
 }
 
 // issue writes one folder, unless it has a certificate that is to be kept.
-func (o order) issue(ca pki.Pair, name string, role auth.Role) (certificateReport, error) {
-	dir := filepath.Join(o.dir, name)
+func (o order) issue(ca pki.Pair, h holder) (certificateReport, error) {
+	dir, role := filepath.Join(o.dir, h.folder), h.role
 	certPath, keyPath, trustPath := filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key"), filepath.Join(dir, "ca.crt")
 	write := o.renew || !exists(certPath)
 	if write {
-		leaf, err := ca.Sign(pki.Leaf(name, role.Unit(), role == auth.Peer, time.Now().AddDate(0, 0, int(o.days))))
+		leaf, err := ca.Sign(pki.Leaf(h.name, role.Unit(), role == auth.Peer, time.Now().AddDate(0, 0, int(o.days))))
+		if err == nil {
+			err = checkTrust(trustPath, leaf.Certificate)
+		}
 		if err == nil {
 			err = writePair(leaf, certPath, keyPath)
 		}
@@ -185,6 +247,23 @@ func (o order) issue(ca pki.Pair, name string, role auth.Role) (certificateRepor
 		return certificateReport{}, fmt.Errorf("%s is from another CA; remove it, or use a new directory", dir)
 	}
 	return certificateReport{dir, creds.Identity().Name, string(role), creds.Expiry(), write}, nil
+}
+
+// checkTrust fails if a folder has a list of CAs that lacks leaf's, so that a
+// certificate that works is never replaced by one that cannot.
+func checkTrust(path string, leaf *x509.Certificate) error {
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	trusted := x509.NewCertPool()
+	trusted.AppendCertsFromPEM(pki.Tidy(string(text)))
+	if _, err := leaf.Verify(x509.VerifyOptions{Roots: trusted, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}); err != nil {
+		return fmt.Errorf("%s does not trust %q; add that CA to it first, on every node and client", path, leaf.Issuer.CommonName)
+	}
+	return nil
 }
 
 func readPair(certPath, keyPath string) (pki.Pair, error) {

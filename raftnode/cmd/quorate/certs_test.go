@@ -7,6 +7,10 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/quorate/quorate/internal/pki"
+	"github.com/quorate/quorate/transport/auth"
 )
 
 func contents(t *testing.T, path ...string) string {
@@ -16,6 +20,10 @@ func contents(t *testing.T, path ...string) string {
 		t.Fatal(err)
 	}
 	return string(data)
+}
+
+func certsIn(t *testing.T, dir string, args ...string) *invocation {
+	return begin(t, nil, "", append([]string{"certs", "--dir", dir}, args...)...)
 }
 
 func TestCertsSecureAClusterByRole(t *testing.T) {
@@ -42,9 +50,7 @@ func TestCertsSecureAClusterByRole(t *testing.T) {
 
 func TestCertsKeepsWhatIsThereAndRenewsOnlyWhenAsked(t *testing.T) {
 	dir := t.TempDir()
-	certs := func(args ...string) *invocation {
-		return begin(t, nil, "", append([]string{"certs", "--dir", dir}, args...)...)
-	}
+	certs := func(args ...string) *invocation { return certsIn(t, dir, args...) }
 	certs().exits(0).shows("written")
 	caKey, peer := contents(t, dir, "ca.key"), contents(t, dir, "peer", "tls.crt")
 	if out := certs().exits(0).stdout.String(); strings.Contains(out, "written") || contents(t, dir, "peer", "tls.crt") != peer {
@@ -68,4 +74,84 @@ func TestCertsKeepsWhatIsThereAndRenewsOnlyWhenAsked(t *testing.T) {
 		t.Fatal(err)
 	}
 	certs().exits(exitFailed, "ca.key")
+}
+
+func overwrite(t *testing.T, text string, path ...string) {
+	t.Helper()
+	if err := os.WriteFile(filepath.Join(path...), []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestCertsReadsItsCAAsEditorsLeaveIt(t *testing.T) {
+	for name, edit := range map[string]func(string) string{
+		"CR":           strings.NewReplacer("\n", "\r").Replace,
+		"CRLF":         strings.NewReplacer("\n", "\r\n").Replace,
+		"BOM":          func(text string) string { return "\ufeff" + text },
+		"leading text": func(text string) string { return "Our CA\n" + text },
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			certsIn(t, dir).exits(0)
+			for _, file := range []string{"ca.crt", "ca.key"} {
+				overwrite(t, edit(contents(t, dir, file)), dir, file)
+			}
+			// The second run also reads the copy that the first put in the folder.
+			for _, renew := range []string{"--renew=false", "--renew"} {
+				certsIn(t, dir, "--role", "peer", "--name", "b", renew, "--json").exits(0).
+					prints(`{"ca": {"written": false}, "certificates": [{"name": "b", "written": true}]}`)
+			}
+		})
+	}
+}
+
+func TestRenewalReachesEveryFolderAndKeepsItsHolder(t *testing.T) {
+	dir := t.TempDir()
+	certsIn(t, dir, "--role", "operator", "--name", "alice").exits(0)
+	certsIn(t, dir, "--role", "peer", "--name", "node-1").exits(0)
+	ca, err := readPair(filepath.Join(dir, "ca.crt"), filepath.Join(dir, "ca.key"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	expired, err := ca.Sign(pki.Leaf("bob", auth.Client.Unit(), false, time.Now().Add(-time.Minute)))
+	if err == nil {
+		err = writePair(expired, filepath.Join(dir, "laptop", "tls.crt"), filepath.Join(dir, "laptop", "tls.key"))
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	certsIn(t, dir, "--renew", "--json").exits(0).prints(`{"certificates": [
+		{"name": "alice", "role": "operator", "written": true},
+		{"name": "bob", "role": "client", "written": true},
+		{"name": "node-1", "role": "peer", "written": true}]}`)
+
+	overwrite(t, "", dir, "alice", "tls.crt")
+	certsIn(t, dir, "--renew").exits(exitFailed, filepath.Join(dir, "alice"), "--role and --name")
+	certsIn(t, dir, "--renew", "--role", "operator", "--name", "alice").exits(0)
+}
+
+func TestRenewalNeverSpoilsACertificateThatWorks(t *testing.T) {
+	dir, other := t.TempDir(), t.TempDir()
+	certsIn(t, other).exits(0)
+	certsIn(t, dir, "--role", "peer").exits(0)
+	peer := contents(t, dir, "peer", "tls.crt")
+	for _, file := range []string{"ca.crt", "ca.key"} {
+		if err := os.Remove(filepath.Join(dir, file)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	certsIn(t, dir, "--renew").exits(exitFailed, "no ca.crt and ca.key")
+	if exists(filepath.Join(dir, "ca.key")) {
+		t.Error("a renewal made a CA")
+	}
+	for _, file := range []string{"ca.crt", "ca.key"} {
+		overwrite(t, contents(t, other, file), dir, file)
+	}
+	certsIn(t, dir, "--renew").exits(exitFailed, "does not trust")
+	if contents(t, dir, "peer", "tls.crt") != peer {
+		t.Error("a renewal that failed replaced the certificate")
+	}
+
+	overwrite(t, contents(t, dir, "peer", "ca.crt")+contents(t, other, "ca.crt"), dir, "peer", "ca.crt")
+	certsIn(t, dir, "--renew").exits(0).shows("written")
 }
