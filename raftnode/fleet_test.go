@@ -285,3 +285,24 @@ func TestCrowdedServerSendsItsObserversAwayGraduallyAsItShutsDown(t *testing.T) 
 		}
 	})
 }
+
+func TestCrowdIsToldAtOnceOfANewAddressAndOfOtherRostersInItsOwnTime(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a")
+		seeds := c.clientSeeds("a")
+		f := c.observeMany(120, func(int) []func(*client.Config) { return []func(*client.Config){seeds} })
+		knows := func(n int) func(client.View) bool { return func(v client.View) bool { return len(v.Servers) == n } }
+		c.Start("b")
+		c.done(c.members("a").Add(c.ctx, "b", membership.AsLearner()))
+		time.Sleep(10 * ms)
+		if !f.all(knows(2)) {
+			t.Error("not every observer has the new address")
+		}
+		c.done(c.members("a").Remove(c.ctx, "b"))
+		time.Sleep(10 * ms)
+		if f.all(knows(1)) {
+			t.Error("the whole crowd was told at once of a roster with no new address")
+		}
+		c.Eventually("the next beacons", func() bool { return f.all(knows(1)) })
+	})
+}

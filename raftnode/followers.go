@@ -3,6 +3,7 @@ package raftnode
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -57,6 +58,7 @@ func (h host) Follow(ctx context.Context, request *wire.FollowRequest, send func
 	defer timer.Stop()
 	var (
 		last     *wire.Beacon
+		told     []string // The addresses in the last roster that was sent.
 		turn     time.Time
 		observer = request.GetMaxInterval() > 0
 	)
@@ -66,9 +68,16 @@ func (h host) Follow(ctx context.Context, request *wire.FollowRequest, send func
 			turn, due = n.followers.turn(), true
 		}
 		beacon := h.beacon(last, draining && !time.Now().Before(turn))
-		if due || beacon.GetVersion() != last.GetVersion() || !proto.Equal(beacon.GetUnfit(), last.GetUnfit()) {
-			count := n.followers.count.Load()
-			interval := max(n.settings.ElectionTimeout/2, min(time.Duration(count)*beaconSpacing, time.Duration(request.GetMaxInterval())))
+		count := n.followers.count.Load()
+		interval := max(n.settings.ElectionTimeout/2, min(time.Duration(count)*beaconSpacing, time.Duration(request.GetMaxInterval())))
+		// One change of voters makes several rosters. A crowd is told at once only
+		// of a new address, which may soon be the only one.
+		addresses, crowded := addressesOf(beacon), interval > n.settings.ElectionTimeout/2
+		urgent := slices.ContainsFunc(addresses, func(a string) bool { return !crowded || !slices.Contains(told, a) })
+		if due || urgent || !proto.Equal(beacon.GetUnfit(), last.GetUnfit()) {
+			if len(addresses) > 0 {
+				told = addresses
+			}
 			beacon.Interval, beacon.Followers = int64(interval), uint32(count)
 			if err := send(beacon); err != nil {
 				return err
@@ -87,4 +96,11 @@ func (h host) Follow(ctx context.Context, request *wire.FollowRequest, send func
 			return nil
 		}
 	}
+}
+
+func addressesOf(b *wire.Beacon) (addresses []string) {
+	for _, server := range b.GetServers() {
+		addresses = append(addresses, server.GetAddress())
+	}
+	return addresses
 }

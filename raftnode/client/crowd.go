@@ -41,13 +41,13 @@ func (m manners) order(seeds []string) []string {
 // headStart keeps a server that is only busy from being dialled beside the next.
 // Last is the last beacon of the server that was left, if any.
 func (m manners) headStart(last *wire.Beacon) time.Duration {
-	return max(searchHeadStart, m.ttl/20, m.rush(last))
+	return max(searchHeadStart, m.ttl/20, min(m.rush(last), m.ttl/4))
 }
 
 // rush returns the time over which the followers of one server come to the others.
-// The renewal that is next due has two thirds of a TTL.
+// The renewal that is next due has two thirds of a TTL, for this and one head start.
 func (m manners) rush(last *wire.Beacon) time.Duration {
-	return min(time.Duration(last.GetFollowers())*reconnectSpacing, m.ttl/4)
+	return min(time.Duration(last.GetFollowers())*reconnectSpacing, m.ttl*2/5)
 }
 
 // maxInterval is the longest that a crowded server may leave between beacons. An
@@ -71,7 +71,9 @@ func (m manners) patience(b *wire.Beacon) time.Duration {
 
 // delay returns how long to wait before a search, after leaving a server for cause.
 func (m manners) delay(last *wire.Beacon, cause error) time.Duration {
-	if errors.Is(cause, errSilent) || errors.Is(cause, errUnresponsive) || errors.Is(cause, rsm.ErrClosed) {
+	// A server that is simply closed fails the calls of all at once, with the same error.
+	dismissed := errors.Is(rsm.DecodeError(last.GetUnfit()), rsm.ErrClosed)
+	if errors.Is(cause, errSilent) || errors.Is(cause, errUnresponsive) || dismissed {
 		return 0 // Each has noticed, or been told, in its own time.
 	}
 	return rand.N(m.rush(last) + 1) //nolint:gosec // Jitter is no secret.

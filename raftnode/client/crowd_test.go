@@ -14,6 +14,16 @@ import (
 )
 
 func TestObserversThatLoseACrowdedServerReturnSpreadOut(t *testing.T) {
+	t.Run("killed", func(t *testing.T) { loseCrowdedServer(t, func(*Client) {}) })
+	t.Run("closed", func(t *testing.T) {
+		loseCrowdedServer(t, func(c *Client) {
+			r, _ := c.tracker.pick(false)
+			c.tracker.abandon(r, rsm.ErrClosed) // As its stream would end.
+		})
+	})
+}
+
+func loseCrowdedServer(t *testing.T, warn func(*Client)) {
 	inWorld(t, func(t *testing.T, w *world) {
 		const n = 30
 		backend, both := w.backed(), roster(1, "a", "b")
@@ -30,17 +40,35 @@ func TestObserversThatLoseACrowdedServerReturnSpreadOut(t *testing.T) {
 		_, plain := w.connect(Config{}, "a")
 		w.servedBy(plain, "a", time.Millisecond)
 
+		for _, c := range observers {
+			warn(c)
+		}
 		a.kill()
 		w.servedBy(plain, "b", time.Millisecond)
 		stale := func(c *Client) bool { return c.View().Stale }
-		time.Sleep(defaultTTL / 8)
+		time.Sleep(defaultTTL / 5)
 		if back := len(slices.DeleteFunc(slices.Clone(observers), stale)); back == 0 || back == n {
 			t.Errorf("%d of %d are back half way", back, n)
 		}
-		time.Sleep(defaultTTL/8 + time.Millisecond)
+		time.Sleep(defaultTTL/5 + time.Millisecond)
 		if slices.ContainsFunc(observers, stale) {
-			t.Error("not all are back in a quarter of the TTL")
+			t.Error("not all are back in two fifths of the TTL")
 		}
+	})
+}
+
+func TestServerThatFailedLongAgoIsNoLongerPassedOver(t *testing.T) {
+	inWorld(t, func(_ *testing.T, w *world) {
+		a, b := w.serve("a"), w.serve("b")
+		w.serve("c")
+		_, conn := w.connect(Config{}, "a", "b", "c")
+		w.servedBy(conn, "a", time.Millisecond)
+		a.kill()
+		w.servedBy(conn, "b", time.Millisecond)
+		w.serve("a")
+		time.Sleep(forgiveAfter)
+		b.kill()
+		w.servedBy(conn, "a", time.Millisecond)
 	})
 }
 

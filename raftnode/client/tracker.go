@@ -17,6 +17,9 @@ const (
 	// slowSearch is longer than a failover takes, and so is worth a warning.
 	slowSearch = 3 * time.Second
 	maxShunned = 16
+	// A tenure of forgiveAfter clears the servers that failed before it. Otherwise,
+	// after a rolling restart, a whole crowd would prefer the same one.
+	forgiveAfter = 10 * time.Second
 )
 
 // tracker keeps the client on a server that can serve.
@@ -68,6 +71,7 @@ type tracker struct {
 // tenure is one spell of being served on a link. See [route] for its contexts.
 type tenure struct {
 	link         *link
+	began        time.Time
 	open, usable context.Context //nolint:containedctx // They are lifetimes that many calls share.
 	seal, abort  context.CancelCauseFunc
 }
@@ -273,7 +277,7 @@ func (t *tracker) stayed() func() error {
 }
 
 func (t *tracker) startTenure(l *link) {
-	next := &tenure{link: l}
+	next := &tenure{link: l, began: time.Now()}
 	next.usable, next.abort = context.WithCancelCause(l.life)
 	next.open, next.seal = context.WithCancelCause(next.usable)
 	t.tenure, t.served = next, true
@@ -303,6 +307,9 @@ func (t *tracker) endTenure(l *link, cause error) {
 		l.parting = time.AfterFunc(2*electionTimeout(l.beacon), func() { l.end(cause) })
 	} else {
 		old.abort(cause)
+	}
+	if time.Since(old.began) >= forgiveAfter {
+		t.shunned = nil
 	}
 	t.shunned = append(t.shunned[max(0, len(t.shunned)-maxShunned+1):], l.address)
 	t.faults.clear()
