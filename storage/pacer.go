@@ -19,10 +19,10 @@ const (
 	endlessStint   = time.Duration(math.MaxInt64)
 	rest           = time.Millisecond
 
-	// A compaction's stint doubles with every stintDoubling tables that a read
-	// must look through beyond easyDepth, and is endless past maxDoublings.
-	easyDepth     = 8
-	stintDoubling = 3
+	// Pebble compacts the top level at a fill of one. A compaction's stint doubles
+	// with every stintDoubling beyond easyFill, and is endless past maxDoublings.
+	easyFill      = 1.5
+	stintDoubling = 0.5
 	maxDoublings  = 6
 
 	// flushCategory is how pebble tells a flush's tables from a compaction's.
@@ -75,7 +75,7 @@ func (p *pacer) committed(db *pebble.DB, bytes int) {
 	p.unseen = 0
 	m := db.Metrics()
 	p.flush.stint.Store(int64(flushStint(int64(m.MemTable.Size), p.memtable)))
-	p.compaction.stint.Store(int64(compactionStint(int(m.Levels[0].Sublevels))))
+	p.compaction.stint.Store(int64(compactionStint(m.Levels[0].FillFactor)))
 }
 
 // flushStint stops resting once a second full memtable waits, since writes stall
@@ -87,10 +87,11 @@ func flushStint(held, memtable int64) time.Duration {
 	return easyFlush
 }
 
-// compactionStint goes by the depth of the top level alone. Work that is owed
-// further down shows there too, as pebble does it first.
-func compactionStint(sublevels int) time.Duration {
-	doublings := max(0, sublevels-easyDepth) / stintDoubling
+// compactionStint goes by the fill of the top level alone. Work that is owed
+// further down shows there too, as pebble does it first. The count of sublevels
+// would mislead, since tables that barely overlap raise it and need no work.
+func compactionStint(fill float64) time.Duration {
+	doublings := int(max(0, fill-easyFill) / stintDoubling)
 	if doublings > maxDoublings {
 		return endlessStint
 	}

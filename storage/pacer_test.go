@@ -13,14 +13,14 @@ import (
 )
 
 func TestCompactionsRestLessTheFurtherTheyFallBehind(t *testing.T) {
-	last := compactionStint(stateL0Threshold / 2) // Where pebble starts one.
+	last := compactionStint(1) // Where pebble starts one.
 	if last != easyCompaction {
 		t.Errorf("a compaction that is not behind works for %v at a time", last)
 	}
-	for depth := stateL0Threshold / 2; depth <= 30; depth++ {
-		stint := compactionStint(depth)
+	for fill := 1.0; fill <= 5; fill += 0.25 {
+		stint := compactionStint(fill)
 		if stint < last {
-			t.Errorf("at a depth of %d the stint falls from %v to %v", depth, last, stint)
+			t.Errorf("at a fill of %v the stint falls from %v to %v", fill, last, stint)
 		}
 		last = stint
 	}
