@@ -18,7 +18,7 @@ import (
 const maxObserverHistory = 8192
 
 // census is the observers as of the last commit, for the streams and the leader.
-// Commands and queries read the state instead. It is kept apart from the servers'
+// Queries, and most commands, read the state instead. It is kept apart from the servers'
 // [state], so that a change of one observer copies nothing, and wakes only that
 // observer's stream and the watchers of the whole roster.
 //

@@ -60,7 +60,7 @@ func checkJoin(j *wire.ObserverJoin) error {
 // name do nothing.
 func (o *observerTx) apply(c *wire.ObserverCommand) (proto.Message, error) {
 	holder := func(p *wire.ObserverProcess) (observer, bool) {
-		was := o.named(p.GetNameKey())
+		was := o.current(p.GetNameKey())
 		return was, was.heldBy(p.GetNonce())
 	}
 	switch kind := c.GetKind().(type) {

@@ -162,6 +162,25 @@ func (o *observerTx) write(key string, record proto.Message) {
 	o.tx.Set([]byte(key), value)
 }
 
+// current is named without a read of the state, unless the open transaction has
+// changed that observer. Every renewal needs it.
+func (o *observerTx) current(key string) observer {
+	s := o.service
+	if s.unpublished[key] != 0 {
+		return o.named(key)
+	}
+	// Only the applier changes the census, so it can read it with no lock.
+	return s.census.byKey[key]
+}
+
+func (s *Service) countUnpublished(c observerChange, n int) {
+	for _, key := range []string{c.was.key(), c.is.key()} {
+		if s.unpublished[key] += n; s.unpublished[key] == 0 {
+			delete(s.unpublished, key)
+		}
+	}
+}
+
 // replace stores one record in place of another with the same UUID, and has the
 // change published with the transaction. Either may be missing.
 func (o *observerTx) replace(was, is observer) {
@@ -188,7 +207,10 @@ func (o *observerTx) replace(was, is observer) {
 		o.write(observerHeaderKey, header)
 	}
 	change.after = markOf(header)
+	o.service.countUnpublished(change, 1)
+	o.tx.OnUndo(func() { o.service.countUnpublished(change, -1) })
 	o.tx.AfterCommit(func() {
+		o.service.countUnpublished(change, -1)
 		o.service.publishObserver(change)
 		o.service.reportObserver(change)
 	})

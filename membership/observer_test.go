@@ -115,6 +115,30 @@ func TestOnlyAReplyToALaterProbeKeepsAName(t *testing.T) {
 	})
 }
 
+func TestRenewalSeesTheHandoverInItsOwnTransaction(t *testing.T) {
+	c := newCluster(t, "a")
+	first, second := newJoin("o"), newJoin("o")
+	c.observer(first)
+	step := func(command *wire.MembershipCommand) rsmtest.Step {
+		return c.log.Step(rsm.Command{Service: rsm.Membership, Body: encoded(t, command)})
+	}
+	renewal := func(j *wire.ObserverJoin) rsmtest.Step {
+		return step(observerCommand(&wire.ObserverCommand{Kind: &wire.ObserverCommand_Renew{Renew: processOf(j)}}))
+	}
+	outcomes := c.log.Commit(
+		renewal(first), step(observerCommand(&wire.ObserverCommand{Kind: &wire.ObserverCommand_Release{Release: processOf(first)}})),
+		step(joinCommand(second)), renewal(first), renewal(second))
+	outcomes = append(outcomes, c.log.Commit(renewal(first), renewal(second))...)
+	for i, want := range map[int]bool{0: true, 3: false, 4: true, 5: false, 6: true} {
+		if renewed := len(outcomes[i].Result) > 0; renewed != want || outcomes[i].Err != nil {
+			t.Errorf("command %d: renewed is %v, with %v", i, renewed, outcomes[i].Err)
+		}
+	}
+	if len(c.service.unpublished) > 0 {
+		t.Errorf("%v is taken for unpublished", c.service.unpublished)
+	}
+}
+
 func TestPastTheLimitNewObserversAreRefusedAndTheRestServed(t *testing.T) {
 	c := newCluster(t, "a")
 	if c.service.maxObservers != 100_000 {

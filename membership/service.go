@@ -30,6 +30,9 @@ type Service struct {
 
 	// working includes the open transaction. It belongs to the applier.
 	working *state
+	// unpublished counts that transaction's changes of each observer, by its name's
+	// key, and belongs to the applier too.
+	unpublished map[string]int
 	// leading is set while Lead runs.
 	leading atomic.Bool
 
@@ -65,7 +68,7 @@ func NewService(health rsm.HealthSource, leases *lease.Service, log *slog.Logger
 	empty := &state{}
 	s := &Service{
 		health: health, leases: leases, log: log, maxObservers: maxObservers,
-		working: empty, history: []*state{empty}, outcomes: map[string]*operation{},
+		working: empty, unpublished: map[string]int{}, history: []*state{empty}, outcomes: map[string]*operation{},
 		census: census{byKey: map[string]observer{}, down: map[string]observer{}, lines: map[string][]chan struct{}{}},
 	}
 	leases.OnEnd(rsm.Membership, s.leaseEnded)
@@ -83,6 +86,7 @@ func (s *Service) Load(view *rsm.View) error {
 		return err
 	}
 	s.working = loaded
+	clear(s.unpublished)
 	s.mu.Lock()
 	counted.lines = s.census.lines
 	s.history, s.outcomes, s.census = []*state{loaded}, outcomes, counted

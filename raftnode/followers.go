@@ -32,6 +32,8 @@ type followers struct {
 	count atomic.Int64
 	// dismissal is the time over which they are sent away, once the node drains.
 	dismissal atomic.Int64
+	// answered is when a client's command last succeeded.
+	answered atomic.Pointer[time.Time]
 }
 
 // planDismissal sets the dismissal, within half the time that ctx has, and returns
@@ -79,6 +81,9 @@ func (h host) Follow(ctx context.Context, request *wire.FollowRequest, send func
 				told = addresses
 			}
 			beacon.Interval, beacon.Followers = int64(interval), uint32(count)
+			if at := n.followers.answered.Load(); crowded && at != nil {
+				beacon.AnsweredAgo = max(int64(time.Since(*at)), 1)
+			}
 			if err := send(beacon); err != nil {
 				return err
 			}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -36,7 +37,11 @@ func (h host) Propose(ctx context.Context, command rsm.Command) ([]byte, error) 
 	if err != nil {
 		return nil, rsm.NotApplied(err)
 	}
-	return r.Propose(ctx, command)
+	result, err := r.Propose(ctx, command)
+	if err == nil {
+		h.n.followers.answered.Store(new(time.Now()))
+	}
+	return result, err
 }
 
 func (h host) Query(ctx context.Context, query rsm.Query) ([]byte, error) {

@@ -594,7 +594,10 @@ type Beacon struct {
 	// unless the server is crowded and the client allows more.
 	Interval int64 `protobuf:"varint,9,opt,name=interval,proto3" json:"interval,omitempty"`
 	// How many clients follow the server.
-	Followers     uint32 `protobuf:"varint,10,opt,name=followers,proto3" json:"followers,omitempty"`
+	Followers uint32 `protobuf:"varint,10,opt,name=followers,proto3" json:"followers,omitempty"`
+	// How long ago a crowded server last saw a client's command through, in
+	// nanoseconds. Zero says nothing.
+	AnsweredAgo   int64 `protobuf:"varint,11,opt,name=answered_ago,json=answeredAgo,proto3" json:"answered_ago,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -699,6 +702,13 @@ func (x *Beacon) GetFollowers() uint32 {
 	return 0
 }
 
+func (x *Beacon) GetAnsweredAgo() int64 {
+	if x != nil {
+		return x.AnsweredAgo
+	}
+	return 0
+}
+
 var File_quorate_client_proto protoreflect.FileDescriptor
 
 const file_quorate_client_proto_rawDesc = "" +
@@ -749,7 +759,7 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"2\n" +
 	"\rFollowRequest\x12!\n" +
-	"\fmax_interval\x18\x01 \x01(\x03R\vmaxInterval\"\xd1\x02\n" +
+	"\fmax_interval\x18\x01 \x01(\x03R\vmaxInterval\"\xf4\x02\n" +
 	"\x06Beacon\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12*\n" +
 	"\acluster\x18\x02 \x01(\v2\x10.quorate.ClusterR\acluster\x12$\n" +
@@ -761,7 +771,8 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\x10election_timeout\x18\b \x01(\x03R\x0felectionTimeout\x12\x1a\n" +
 	"\binterval\x18\t \x01(\x03R\binterval\x12\x1c\n" +
 	"\tfollowers\x18\n" +
-	" \x01(\rR\tfollowersB0Z.github.com/quorate/quorate/internal/wireb\x06proto3"
+	" \x01(\rR\tfollowers\x12!\n" +
+	"\fanswered_ago\x18\v \x01(\x03R\vansweredAgoB0Z.github.com/quorate/quorate/internal/wireb\x06proto3"
 
 var (
 	file_quorate_client_proto_rawDescOnce sync.Once

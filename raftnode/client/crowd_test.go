@@ -57,6 +57,29 @@ func loseCrowdedServer(t *testing.T, warn func(*Client)) {
 	})
 }
 
+func TestObserverStaysWithASlowServerOnlyWhileItAnswersOthers(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		backend, both := w.backed(), roster(1, "a", "b")
+		answered := func(ago time.Duration) func(*fake) { return func(f *fake) { f.beacon.AnsweredAgo = int64(ago) } }
+		a := w.serve("a", backend, both, answered(time.Millisecond))
+		w.serve("b", backend, both)
+		c, _ := w.connect(Config{Name: "o", TTL: time.Minute}, "a")
+		if err := c.Ready(w.within(time.Second)); err != nil {
+			t.Fatal(err)
+		}
+		a.change(stuck)
+		time.Sleep(30 * time.Second)
+		if v := c.View(); v.Server != "a:7400" {
+			t.Fatalf("it has left a busy server for %q", v.Server)
+		}
+		a.change(answered(time.Minute))
+		time.Sleep(7 * time.Second)
+		if v := c.View(); v.Server != "b:7400" {
+			t.Fatalf("it follows %q, though that answers no one", v.Server)
+		}
+	})
+}
+
 func TestServerThatFailedLongAgoIsNoLongerPassedOver(t *testing.T) {
 	inWorld(t, func(_ *testing.T, w *world) {
 		a, b := w.serve("a"), w.serve("b")

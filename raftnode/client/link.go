@@ -30,6 +30,8 @@ type link struct {
 	// servers is the roster of the beacon's version, which an earlier beacon
 	// may have carried.
 	servers []*wire.Server
+	// answered is when the server last saw a command through, if it has said.
+	answered time.Time
 	// parting is set once the link only waits for its last calls, and ends it.
 	parting *time.Timer
 }

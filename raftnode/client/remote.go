@@ -100,9 +100,9 @@ func (c *remote) Propose(ctx context.Context, command rsm.Command) ([]byte, erro
 		// A lease must not run out because one server holds its renewal. The
 		// patience grows, in case it is the cluster that is slow.
 		if renewal := command.Service == rsm.Leases && command.Repeatable; renewal || c.prompt {
-			watchdog := time.AfterFunc(r.patience<<doublings, func() { c.tracker.abandon(r, errUnresponsive) })
+			stop := c.tracker.watchOver(r, r.patience<<doublings)
 			defer func() {
-				if !watchdog.Stop() {
+				if ranOut := stop(); ranOut {
 					doublings++
 				}
 			}()
@@ -125,6 +125,43 @@ func (c *remote) Propose(ctx context.Context, command rsm.Command) ([]byte, erro
 		return nil, rsm.NotApplied(err)
 	}
 	return nil, rsm.OutcomeUnknown(err)
+}
+
+// watchOver leaves a server that sits on a command for longer than patience, unless
+// stop is called first. Stop reports whether the patience ran out.
+//
+// A crowded server that has answered others meanwhile is only busy, and is given as
+// long again. To leave it would cost more than it has to spare, and make the next
+// one slower still, until the whole crowd did nothing but move.
+func (t *tracker) watchOver(r route, patience time.Duration) (stop func() (ranOut bool)) {
+	var (
+		watchdog      *time.Timer // The tracker's mutex guards these.
+		since         = time.Now()
+		stopped, left bool
+	)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	watchdog = time.AfterFunc(patience, func() {
+		t.mu.Lock()
+		// The margin is for a beacon that was on its way as the server hung.
+		busy := r.link.answered.After(since.Add(patience / 50))
+		if since = time.Now(); busy && !stopped {
+			watchdog.Reset(patience)
+		}
+		leave := !busy && !stopped
+		left = leave
+		t.mu.Unlock()
+		if leave {
+			t.abandon(r, errUnresponsive)
+		}
+	})
+	return func() bool {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		stopped = true
+		watchdog.Stop()
+		return left
+	}
 }
 
 // Query implements [rsm.Conn].

@@ -230,6 +230,9 @@ func (t *tracker) hear(l *link, conn *transport.Conn, beacon *wire.Beacon) error
 		l.servers = beacon.GetServers()
 	}
 	l.conn, l.beacon = conn, beacon
+	if ago := time.Duration(beacon.GetAnsweredAgo()); ago > 0 {
+		l.answered = time.Now().Add(-ago)
+	}
 
 	switch {
 	case unfit != nil:
