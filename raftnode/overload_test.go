@@ -70,8 +70,8 @@ func TestTenTimesTheLoadBuildsABoundedBacklog(t *testing.T) {
 
 		c.SlowDisk("a", 0)
 		applied := int(c.put("a", "k", "last")) - 1
-		if f.served == 0 || applied > f.served+f.inDoubt {
-			t.Fatalf("%d writes were applied, with %d served and %d in doubt", applied, f.served, f.inDoubt)
+		if f.served == 0 || f.turnedAway == 0 || applied > f.served+f.inDoubt {
+			t.Fatalf("%d writes were applied, with %d served, %d turned away and %d in doubt", applied, f.served, f.turnedAway, f.inDoubt)
 		}
 		// The node goes on taking writes in for a second after the last is offered.
 		if backlog, bound := applied-int(entry.Revision), (32<<20)/len(f.value)+offered/30; backlog > bound {
@@ -107,6 +107,26 @@ func TestServerHoldsABoundedAmountForItsClients(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestSmallWritesPastAConnectionsLimitAreToldSoAndHoldUpNoRead(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a")
+		store := c.Client("client").KV()
+		check(t, errorOf(store.Put(c.ctx, "k", nil)))
+		c.SlowDisk("a", 500*ms)
+		ctx, f := within(t, 100*ms), &flood{t: t}
+		for range 4100 {
+			f.put(ctx, store)
+		}
+		time.Sleep(50 * ms)
+		_, err := store.Get(within(t, 40*ms), "k", kv.Stale())
+		if f.wg.Wait(); err != nil || f.inDoubt != 3000 || f.turnedAway != 1100 {
+			t.Fatalf("%d writes are in doubt, %d were turned away, and a read gave %v", f.inDoubt, f.turnedAway, err)
+		}
+		c.SlowDisk("a", 0)
+		check(t, errorOf(store.Put(c.ctx, "k", nil)))
+	})
 }
 
 // The library's own client would not send these.

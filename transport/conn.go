@@ -131,10 +131,11 @@ func (c *Conn) answer(ctx context.Context, a *wire.Answer, err error) ([]byte, e
 
 // Propose sends a command once.
 func (c *Conn) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
-	if err := awaitRoom(ctx, c.room, weight(command.Body)); err != nil {
+	load := connectionWeight(command.Body)
+	if err := awaitRoom(ctx, c.room, load); err != nil {
 		return nil, err
 	}
-	defer c.room.Release(weight(command.Body))
+	defer c.room.Release(load)
 	a, err := c.calls.Propose(ctx, &wire.ProposeRequest{
 		Repeatable: command.Repeatable,
 		Command: &wire.Command{

@@ -14,8 +14,11 @@ import (
 const (
 	// connectionLoad is how many bytes of commands a [Conn] has under way.
 	connectionLoad = 16 << 20
-	// serverLoad is how many a [Server] holds for all its callers. It refuses
-	// more with [rsm.ErrOverloaded], and they try again.
+	// connectionCommands bounds their number. It is below maxCalls, so that they
+	// leave room for reads, and wait here, where it is known that they were not sent.
+	connectionCommands = maxCalls - maxWatches
+	// serverLoad is how many bytes a [Server] holds for all its callers. It
+	// refuses more with [rsm.ErrOverloaded], and they try again.
 	serverLoad = 64 << 20
 	// callWeight is added to each command's size, to bound their number too.
 	callWeight = 2 << 10
@@ -24,6 +27,9 @@ const (
 // weight is what a command counts for. One that is too large is refused for
 // that elsewhere, so it must not wait for ever here.
 func weight(body []byte) int64 { return int64(min(len(body), rsm.MaxCommandBytes) + callWeight) }
+
+// connectionWeight is what a command counts for at a [Conn].
+func connectionWeight(body []byte) int64 { return max(weight(body), connectionLoad/connectionCommands) }
 
 var errServerOverloaded = rsm.NotApplied(rsm.Errorf(rsm.ErrOverloaded,
 	"the server is overloaded, with %d MiB of writes under way", serverLoad>>20))
@@ -45,5 +51,6 @@ func awaitRoom(ctx context.Context, room *semaphore.Weighted, weight int64) erro
 		<-ctx.Done()
 	}
 	return rsm.NotApplied(rsm.Errorf(rsm.ErrOverloaded,
-		"the connection is overloaded, with %d MiB of writes under way: %w", connectionLoad>>20, context.Cause(ctx)))
+		"the connection is overloaded, at its limit of %d writes or %d MiB under way: %w",
+		connectionCommands, connectionLoad>>20, context.Cause(ctx)))
 }
