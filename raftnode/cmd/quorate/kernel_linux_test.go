@@ -23,17 +23,30 @@ func confined(t *testing.T, test func()) {
 	if !*asRoot {
 		t.Skip("needs -root")
 	}
-	if os.Getenv("CONFINED") != "" {
+	if os.Getenv("BE_CONFINED") != "" {
+		wantOwnNamespaces(t)
 		mountTmpfs(t, "/run", "1m") // Where ip keeps the names of namespaces.
 		system(t, "ip", "link", "set", "dev", "lo", "up")
 		test()
 		return
 	}
 	cmd := exec.CommandContext(t.Context(), os.Args[0], "-root", "-test.v", "-test.timeout=5m", "-test.run=^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), "CONFINED=1")
+	cmd.Env = append(os.Environ(), "BE_CONFINED=1")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS}
 	if output, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(output), "--- PASS: "+t.Name()) {
 		t.Fatalf("%v\n%s", err, output)
+	}
+}
+
+// wantOwnNamespaces keeps a stray variable from turning a test loose on the host.
+func wantOwnNamespaces(t *testing.T) {
+	t.Helper()
+	for _, kind := range []string{"net", "mnt"} {
+		own, ownErr := os.Readlink("/proc/self/ns/" + kind)
+		parent, parentErr := os.Readlink(fmt.Sprintf("/proc/%d/ns/%s", os.Getppid(), kind))
+		if err := errors.Join(ownErr, parentErr); err != nil || own == parent {
+			t.Fatalf("BE_CONFINED is set, but this process is in %q and its parent in %q: %v", own, parent, err)
+		}
 	}
 }
 
@@ -119,13 +132,20 @@ func TestNodeWhoseDiskFillsStopsAndRestartsWholeOnceThereIsRoom(t *testing.T) {
 		c.founders = []string{"a"}
 		mountTmpfs(t, c.dir, "32m")
 		ballast := filepath.Join(c.dir, "ballast")
+		fill := func(name string) {
+			t.Helper()
+			if err := os.WriteFile(filepath.Join(ballast, name), make([]byte, 32<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
+				t.Fatalf("filling the disk gave %v", err)
+			}
+		}
+		if err := os.Mkdir(ballast, 0o700); err != nil {
+			t.Fatal(err)
+		}
 		node, l := c.serve("a"), newLoad(c)
 		l.during()
 
 		// The node has set space aside for its log, and large values use that up.
-		if err := os.WriteFile(ballast, make([]byte, 32<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
-			t.Fatalf("filling the disk gave %v", err)
-		}
+		fill("first")
 		ctx, cancel := context.WithTimeout(t.Context(), patience)
 		defer cancel()
 		go func() { <-node.done; cancel() }()
@@ -136,9 +156,10 @@ func TestNodeWhoseDiskFillsStopsAndRestartsWholeOnceThereIsRoom(t *testing.T) {
 			}
 		}
 		node.exits(exitFailed, "no space left on device", "free some space")
+		fill("second") // The node may have freed some space as it closed its files.
 		spawn(t, "serve", "--dir", filepath.Join(c.dir, "a"), "--listen", c.seeds("a")).exits(exitFailed, "no space left on device")
 
-		if err := os.Remove(ballast); err != nil {
+		if err := os.RemoveAll(ballast); err != nil {
 			t.Fatal(err)
 		}
 		c.serve("a")
