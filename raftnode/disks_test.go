@@ -26,6 +26,8 @@ type trial struct {
 	// alive ends when v's node does.
 	alive        context.Context //nolint:containedctx // It saves passing one to every step.
 	acknowledged []string
+	// diskIsDead is set once every operation on v's disk fails.
+	diskIsDead atomic.Bool
 }
 
 func (tr *trial) start() error {
@@ -58,9 +60,12 @@ func (tr *trial) write() error {
 		return err
 	}
 	for range 6 {
-		key := fmt.Sprint("k", len(tr.acknowledged))
+		key, doomed := fmt.Sprint("k", len(tr.acknowledged)), tr.diskIsDead.Load()
 		if _, err := tr.Node("v").KV().Put(tr.alive, key, []byte(key)); err != nil {
 			return err
+		}
+		if doomed {
+			tr.t.Fatalf("%s was acknowledged by a voter that could not have written it", key)
 		}
 		tr.acknowledged = append(tr.acknowledged, key)
 	}
@@ -102,6 +107,7 @@ func (s story) tell(t *testing.T, failing int64, lasting bool) (operations int64
 		var count atomic.Int64
 		tr.FailDisk("v", func(string) error {
 			if n := count.Add(1); n == failing || n > failing && lasting {
+				tr.diskIsDead.Store(lasting)
 				return syscall.ENOSPC
 			}
 			return nil

@@ -100,6 +100,10 @@ func TestClusterKeepsItsPromisesUnderRandomFaults(t *testing.T) {
 			t.Errorf("never reached: %s", p)
 		}
 	}
+	// About one schedule in two hundred is excused. Many would hide a stuck cluster.
+	if excused := reached[quorumWiped]; ran.Load() >= enough && 10*excused > int(ran.Load()) {
+		t.Errorf("in more than a tenth of the schedules, %s", quorumWiped)
+	}
 }
 
 // hung is the real time after which a schedule, which takes a fraction of a
