@@ -39,9 +39,9 @@ func (m manners) order(seeds []string) []string {
 }
 
 // headStart keeps a server that is only busy from being dialled beside the next.
-// Last is the last beacon of the server that was left, if any.
-func (m manners) headStart(last *wire.Beacon) time.Duration {
-	return max(searchHeadStart, m.ttl/20, min(m.rush(last), m.ttl/4))
+// In a crowd it takes whatever the delay before the search has left of half a TTL.
+func (m manners) headStart(crowd uint32, delay time.Duration) time.Duration {
+	return max(searchHeadStart, m.ttl/20, min(time.Duration(crowd)*reconnectSpacing, max(m.ttl/4, m.ttl/2-delay)))
 }
 
 // rush returns the time over which the followers of one server come to the others.
@@ -67,6 +67,12 @@ func (m manners) firstWordTimeout() time.Duration { return max(answerTimeout, m.
 // two timeouts, and a crowded server has longer, within what the TTL leaves.
 func (m manners) patience(b *wire.Beacon) time.Duration {
 	return max(3*electionTimeout(b), m.interval(b))
+}
+
+// credit returns for how long a sign that a server works excuses its slowness. In a
+// large crowd that outlasts the wait for the next beacon, even for one that is late.
+func (m manners) credit(crowd uint32) time.Duration {
+	return min(time.Duration(crowd)*3*reconnectSpacing, m.ttl*9/10)
 }
 
 // delay returns how long to wait before a search, after leaving a server for cause.

@@ -80,6 +80,72 @@ func TestObserverStaysWithASlowServerOnlyWhileItAnswersOthers(t *testing.T) {
 	})
 }
 
+// crowded makes a server one of 5,000 followers, that has just answered one of them.
+func crowded(f *fake) {
+	f.beacon.Followers, f.beacon.Interval, f.beacon.AnsweredAgo = 5000, int64(defaultTTL/2), 1
+}
+
+// observerInCrowd returns an observer that has just joined at a, of two crowded servers.
+func observerInCrowd(t *testing.T, w *world) (c *Client, a, b *fake) {
+	t.Helper()
+	backend, both := w.backed(), roster(1, "a", "b")
+	a, b = w.serve("a", backend, both, crowded), w.serve("b", backend, both, crowded)
+	c, _ = w.connect(Config{Name: "o"}, "a")
+	if err := c.Ready(w.within(time.Second)); err != nil {
+		t.Fatal(err)
+	}
+	return c, a, b
+}
+
+func TestCrowdedServerIsLeftWithinTheTTLButNotForOneLateBeacon(t *testing.T) {
+	const renewal = defaultTTL / 3
+	for name, test := range map[string]struct {
+		// From the join, the server is well and then stuck, and then silent too.
+		well, stuck time.Duration
+		// From then, it is kept for so long, and left a second later.
+		kept time.Duration
+	}{
+		"just come to":     {0, 0, defaultTTL * 85 / 100},
+		"answering others": {3*renewal + time.Second, renewal + time.Second, defaultTTL * 85 / 100},
+		"simply hung":      {3*renewal + time.Second, 0, defaultTTL * 65 / 100},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(t *testing.T, w *world) {
+				c, a, _ := observerInCrowd(t, w)
+				time.Sleep(test.well)
+				a.change(stuck)
+				time.Sleep(test.stuck)
+				a.change(silent)
+				time.Sleep(test.kept)
+				if n := w.dialCount(); n != 1 {
+					t.Errorf("%d dials while the server may only be slow", n)
+				}
+				time.Sleep(time.Second)
+				if v := c.View(); v.Server != "b:7400" {
+					t.Errorf("it follows %q, which has hung", v.Server)
+				}
+			})
+		})
+	}
+}
+
+func TestLastOfACrowdToBeSentAwayWaitsOnOneSlowServer(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		_, a, b := observerInCrowd(t, w)
+		w.serve("c", silent)
+		b.change(silent)
+		a.change(roster(2, "a", "b", "c"), unfit(errDraining), func(f *fake) { f.beacon.Followers = 1 })
+		time.Sleep(defaultTTL/2 - time.Millisecond)
+		if n := w.dialCount() - 1; n != 1 {
+			t.Errorf("%d dials within half the TTL, want 1", n)
+		}
+		time.Sleep(2 * time.Millisecond)
+		if n := w.dialCount() - 1; n != 2 {
+			t.Errorf("%d dials after half the TTL, want 2", n)
+		}
+	})
+}
+
 func TestServerThatFailedLongAgoIsNoLongerPassedOver(t *testing.T) {
 	inWorld(t, func(_ *testing.T, w *world) {
 		a, b := w.serve("a"), w.serve("b")

@@ -32,6 +32,12 @@ type link struct {
 	servers []*wire.Server
 	// answered is when the server last saw a command through, if it has said.
 	answered time.Time
+	// crowd is the most followers that the server has told of. Its latest count
+	// says too little: those that it sends away crowd the other servers.
+	crowd uint32
+	// unanswered is the wait for a command that was given longer and then failed. Its
+	// retry carries that on, or a server that had hung would get its patience afresh.
+	unanswered wait
 	// parting is set once the link only waits for its last calls, and ends it.
 	parting *time.Timer
 }

@@ -102,7 +102,7 @@ func (c *remote) Propose(ctx context.Context, command rsm.Command) ([]byte, erro
 		if renewal := command.Service == rsm.Leases && command.Repeatable; renewal || c.prompt {
 			stop := c.tracker.watchOver(r, r.patience<<doublings)
 			defer func() {
-				if ranOut := stop(); ranOut {
+				if ranOut := stop(err == nil); ranOut {
 					doublings++
 				}
 			}()
@@ -130,38 +130,64 @@ func (c *remote) Propose(ctx context.Context, command rsm.Command) ([]byte, erro
 // watchOver leaves a server that sits on a command for longer than patience, unless
 // stop is called first. Stop reports whether the patience ran out.
 //
-// A crowded server that has answered others meanwhile is only busy, and is given as
-// long again. To leave it would cost more than it has to spare, and make the next
-// one slower still, until the whole crowd did nothing but move.
-func (t *tracker) watchOver(r route, patience time.Duration) (stop func() (ranOut bool)) {
+// A crowded server that has just taken the client on, or has answered others meanwhile,
+// is only busy, and is given longer. To leave it would cost more than it has to spare,
+// and make the next one slower still, until the whole crowd did nothing but move.
+func (t *tracker) watchOver(r route, patience time.Duration) (stop func(answered bool) (ranOut bool)) {
 	var (
 		watchdog      *time.Timer // The tracker's mutex guards these.
-		since         = time.Now()
+		now           = time.Now()
+		w             = wait{sent: now, checked: now, due: now.Add(patience)}
 		stopped, left bool
 	)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	watchdog = time.AfterFunc(patience, func() {
+	if now.Sub(r.link.unanswered.due) < patience {
+		w = r.link.unanswered
+	}
+	watchdog = time.AfterFunc(time.Until(w.due), func() {
 		t.mu.Lock()
 		// The margin is for a beacon that was on its way as the server hung.
-		busy := r.link.answered.After(since.Add(patience / 50))
-		if since = time.Now(); busy && !stopped {
-			watchdog.Reset(patience)
+		margin, more := patience/50, patience
+		if !r.link.answered.After(w.checked.Add(margin)) {
+			more = min(more, t.creditLeft(r.link, w.sent.Add(margin)))
 		}
-		leave := !busy && !stopped
+		if w.checked, w.due = time.Now(), time.Now().Add(more); more > 0 && !stopped {
+			watchdog.Reset(more)
+		}
+		leave := more <= 0 && !stopped
 		left = leave
 		t.mu.Unlock()
 		if leave {
 			t.abandon(r, errUnresponsive)
 		}
 	})
-	return func() bool {
+	return func(answered bool) bool {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		stopped = true
 		watchdog.Stop()
+		if r.link.unanswered = (wait{}); !answered && w.checked.After(w.sent) {
+			r.link.unanswered = w
+		}
 		return left
 	}
+}
+
+// wait is when a command was sent, when its server was last judged, and when it next is.
+type wait struct{ sent, checked, due time.Time }
+
+// creditLeft returns how much longer l's server may be slow, counted from the start of
+// its tenure, or from an answer that it gave after sent. The caller holds the mutex.
+func (t *tracker) creditLeft(l *link, sent time.Time) time.Duration {
+	if t.tenure == nil || t.tenure.link != l {
+		return 0
+	}
+	worked := t.tenure.began
+	if l.answered.After(sent) {
+		worked = l.answered
+	}
+	return t.config.manners().credit(max(t.crowd, l.crowd)) - time.Since(worked)
 }
 
 // Query implements [rsm.Conn].

@@ -55,6 +55,8 @@ type tracker struct {
 	// so that one which only claims to be fit cannot keep the client from the
 	// others.
 	shunned []string
+	// crowd is that of the link that was last left, which will have come along.
+	crowd uint32
 	// unservedSince is when the search began.
 	unservedSince time.Time
 	// epoch is what the client's sessions run in. It ends when the client leaves
@@ -131,7 +133,8 @@ func (t *tracker) known() directory {
 
 // startSearch takes the last beacon of the server that was left, and why it was.
 func (t *tracker) startSearch(last *wire.Beacon, cause error) {
-	delay, headStart := t.config.manners().delay(last, cause), t.config.manners().headStart(last)
+	delay := t.config.manners().delay(last, cause)
+	headStart := t.config.manners().headStart(t.crowd, delay)
 	ctx, cancel := context.WithCancel(t.life)
 	t.endSearch, t.surveyed, t.unservedSince = cancel, false, time.Now()
 	t.work.Go(func() {
@@ -229,7 +232,7 @@ func (t *tracker) hear(l *link, conn *transport.Conn, beacon *wire.Beacon) error
 	if l.beacon.GetVersion() != beacon.GetVersion() || len(beacon.GetServers()) > 0 {
 		l.servers = beacon.GetServers()
 	}
-	l.conn, l.beacon = conn, beacon
+	l.conn, l.beacon, l.crowd = conn, beacon, max(l.crowd, beacon.GetFollowers())
 	if ago := time.Duration(beacon.GetAnsweredAgo()); ago > 0 {
 		l.answered = time.Now().Add(-ago)
 	}
@@ -303,7 +306,7 @@ func (t *tracker) endTenure(l *link, cause error) {
 	if old == nil || old.link != l || t.life.Err() != nil {
 		return
 	}
-	t.tenure = nil
+	t.tenure, t.crowd = nil, l.crowd
 	old.seal(cause)
 	if errors.Is(cause, rsm.ErrClosed) && l.life.Err() == nil {
 		// Handing over the leadership may itself take an election timeout.
