@@ -171,10 +171,13 @@ func (c *crowd) start(ctx context.Context, nodes ...node) error {
 		orders[i] = childOrder{Seeds: c.seeds, Name: n.String(), Dir: c.dir(n), Listen: c.address(n)}
 	}
 	started, err := c.spawnAll(ctx, orders)
-	for i, child := range started {
-		c.servers[nodes[i]] = child
+	if err != nil {
+		return err
 	}
-	return err
+	for i, n := range nodes {
+		c.servers[n] = started[i]
+	}
+	return nil
 }
 
 func askAll(children []*child, q childQuestion) (reports []childReport, err error) {

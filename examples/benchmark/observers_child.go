@@ -139,11 +139,11 @@ func cpuTime() time.Duration {
 	const tick = 10 * time.Millisecond
 	stat, _ := os.ReadFile("/proc/self/stat")
 	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
-	var user, system time.Duration
+	var user, system int64
 	if len(fields) > 12 {
 		_, _ = fmt.Sscan(fields[11]+" "+fields[12], &user, &system)
 	}
-	return (user + system) * tick
+	return time.Duration(user+system) * tick
 }
 
 func runServer(ctx context.Context, order childOrder) error {

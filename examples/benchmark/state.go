@@ -216,6 +216,8 @@ type countingMachine struct {
 	snapshots atomic.Int64
 }
 
+var _ raftnode.MachineLoader = (*countingMachine)(nil)
+
 func (m *countingMachine) Load(v raftnode.View) error {
 	if v.Position() > 0 {
 		m.snapshots.Add(1)
