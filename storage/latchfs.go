@@ -1,10 +1,12 @@
 package storage
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -100,7 +102,7 @@ func (l *latchFS) Lock(name string) (io.Closer, error) {
 }
 
 func (l *latchFS) Open(name string, opts ...vfs.OpenOption) (vfs.File, error) {
-	if strings.HasSuffix(name, ".log") {
+	if isWAL(name) {
 		l.latch.replaying.Store(&name)
 	}
 	if l.latch.err() != nil {
@@ -150,10 +152,34 @@ func (l *latchFS) MkdirAll(dir string, _ os.FileMode) error {
 // Remove reports its failure and trips nothing. A file too many harms no one,
 // and on Windows any program that has it open is enough to keep it.
 func (l *latchFS) Remove(name string) error {
-	if l.latch.err() == nil {
-		return l.FS.Remove(name)
+	if l.latch.err() != nil {
+		return l.shadow.RemoveAll(shadowName(name))
 	}
-	return l.shadow.RemoveAll(shadowName(name))
+	if isWAL(name) {
+		if ok, err := l.hasDurableHeir(name); !ok {
+			return err
+		}
+	}
+	return l.FS.Remove(name)
+}
+
+func isWAL(name string) bool { return strings.HasSuffix(name, ".log") }
+
+// hasDurableHeir reports whether a later write-ahead log would outlast a crash.
+// While opening, pebble may remove the old one before it has made the next, and
+// a directory with none is taken for damaged. One that is kept for that reason
+// goes when the database is next opened.
+func (l *latchFS) hasDurableHeir(wal string) (bool, error) {
+	dir, base := l.PathDir(wal), l.PathBase(wal)
+	names, err := l.FS.List(dir)
+	later := func(name string) bool {
+		return isWAL(name) && cmp.Or(cmp.Compare(len(name), len(base)), cmp.Compare(name, base)) > 0
+	}
+	if err != nil || !slices.ContainsFunc(names, later) {
+		return false, err
+	}
+	l.latch.trip(syncDir(l.FS, dir))
+	return l.latch.err() == nil, nil
 }
 
 func (l *latchFS) RemoveAll(name string) error {

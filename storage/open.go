@@ -198,7 +198,7 @@ func (s *Store) checkComplete(id Identity, found bool) error {
 	// Pebble would not miss these, and their names invite a cleaning script.
 	path := s.path(currentName, logName)
 	names, err := s.disk.List(path)
-	if err == nil && !slices.ContainsFunc(names, func(name string) bool { return filepath.Ext(name) == ".log" }) {
+	if err == nil && !slices.ContainsFunc(names, isWAL) {
 		return damaged("the .log files in %q, which held its latest entries, are missing", path)
 	}
 	return err
