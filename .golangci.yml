@@ -15,6 +15,7 @@ linters:
     - durationcheck
     - errname
     - errorlint
+    - forbidigo
     - gocheckcompilerdirectives
     - gocritic
     - godox
@@ -35,6 +36,10 @@ linters:
   settings:
     errcheck:
       check-type-assertions: true
+    forbidigo:
+      forbid:
+        - pattern: ^synctest\.Test$
+          msg: use bubble.Run, which does not crash the race detector
     gosec:
       excludes:
         - G104 # Unchecked errors are errcheck's job.

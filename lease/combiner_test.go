@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
@@ -35,7 +36,7 @@ func echo() (*combiner, func() [][]uint64) {
 }
 
 func TestConcurrentCallsShareCommandsAndEachGetsItsOwnAnswer(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		const calls = 3000
 		c, sent := echo()
 		var wg sync.WaitGroup
@@ -68,7 +69,7 @@ func TestConcurrentCallsShareCommandsAndEachGetsItsOwnAnswer(t *testing.T) {
 }
 
 func TestSharedCommandIsGivenUpWithItsLastCaller(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		c, sent := echo()
 		var wg sync.WaitGroup
 		for i := range uint64(maxCombinerSends + 2) {

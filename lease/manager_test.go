@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 )
 
@@ -29,7 +29,7 @@ func (c *slowConn) Propose(ctx context.Context, command rsm.Command) ([]byte, er
 }
 
 func TestHolderCountsFromBeforeItsCall(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		conn := &slowConn{Conn: newReplica(t).log, delay: time.Second}
 		m, start := NewManager(conn), time.Now()
 

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 )
 
@@ -62,7 +62,7 @@ func wantAccount(t *testing.T, outcomes []Outcome, err error, want string) {
 }
 
 func TestEachOfManyCountsFromItsOwnCommand(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		const n = 2*maxPerRequest + 1
 		m := NewManager(&slowConn{Conn: newReplica(t).log, delay: time.Second})
 		ttls := make([]time.Duration, n)
@@ -189,7 +189,7 @@ func TestListPagesNewestFirstThroughChangesAndResumes(t *testing.T) {
 }
 
 func TestCountsFollowLeasesThroughARestart(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		r := newReplica(t)
 		want := func(counts Counts) {
 			t.Helper()

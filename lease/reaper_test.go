@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 )
 
@@ -33,7 +34,7 @@ func checkEndedOnce(t *testing.T, r *replica, deadlines map[ID]rsm.Time, slack t
 }
 
 func TestLeaseEndsPromptlyAfterItsDeadline(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		c := newCluster(t, 1)
 		defer c.lead(0)()
 		deadlines := map[ID]rsm.Time{}
@@ -49,7 +50,7 @@ func TestLeaseEndsPromptlyAfterItsDeadline(t *testing.T) {
 }
 
 func TestRenewedLeaseIsNeverProposed(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		c := newCluster(t, 1)
 		defer c.lead(0)()
 		r := c.replicas[0]
@@ -69,7 +70,7 @@ func TestRenewedLeaseIsNeverProposed(t *testing.T) {
 }
 
 func TestLeaderTicksOnlyWhileLeasesExistAndNothingElseCommits(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		c := newCluster(t, 1)
 		defer c.lead(0)()
 		r := c.replicas[0]
@@ -106,7 +107,7 @@ func TestLeaderTicksOnlyWhileLeasesExistAndNothingElseCommits(t *testing.T) {
 
 func TestEveryLeaseEndsOnceThroughLostBatchesAndNewTerms(t *testing.T) {
 	for seed := range uint64(6) {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Run(t, func(t *testing.T) {
 			t.Logf("seed %d", seed)
 			random, losses := rand.New(rand.NewPCG(seed, 0)), rand.New(rand.NewPCG(seed, 1))
 			c := newCluster(t, 2)
@@ -148,7 +149,7 @@ func TestEveryLeaseEndsOnceThroughLostBatchesAndNewTerms(t *testing.T) {
 func TestNextTermFindsTheBatchesOfTheLast(t *testing.T) {
 	for name, next := range map[string]int{"on the same node": 0, "on another": 1} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Run(t, func(t *testing.T) {
 				const leases = 2 * batchesOut * batchSize
 				c := newCluster(t, 2)
 				c.grant(leases, time.Second)
@@ -175,7 +176,7 @@ func TestNextTermFindsTheBatchesOfTheLast(t *testing.T) {
 }
 
 func TestBatchesAreSizedByAttachments(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		c := newCluster(t, 1)
 		r := c.replicas[0]
 		for _, id := range idRange(c.grant(8, time.Second), 8) {
@@ -190,7 +191,7 @@ func TestBatchesAreSizedByAttachments(t *testing.T) {
 }
 
 func TestBacklogAfterARestartDoesNotDelayAShortLease(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		const leases = 30_000
 		c := newCluster(t, 1)
 		c.latency = 5 * time.Millisecond
@@ -219,7 +220,7 @@ func TestBacklogAfterARestartDoesNotDelayAShortLease(t *testing.T) {
 }
 
 func TestFollowerShedsEndedLeases(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		c := newCluster(t, 2)
 		c.grant(1, MaxTTL)
 		c.grant(8*sweepSlack, time.Second)
@@ -245,7 +246,7 @@ func TestFollowerShedsEndedLeases(t *testing.T) {
 }
 
 func TestGrantsThroughAFollowerCannotOutrunTheReaper(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		const backlog = maxOverdue + 8000
 		c := newCluster(t, 2)
 		c.latency = 50 * time.Millisecond // The reaper manages 4,000 leases a second.
@@ -291,7 +292,7 @@ func pass(ctx context.Context, s *Service, command []byte) error {
 }
 
 func TestGateHoldsOnlyGrantsAndOnlyUnderABacklog(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		s := NewService()
 		throttle := func(command []byte) error {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/internal/wire"
@@ -31,7 +31,7 @@ func tryApply(s *Service, state rsm.Reader, command []byte) error {
 }
 
 func TestRenewalBeforeTheReapWins(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		r := newReplica(t)
 		id := r.grant(1, time.Second)
 		time.Sleep(time.Second - 1)
@@ -46,7 +46,7 @@ func TestRenewalBeforeTheReapWins(t *testing.T) {
 }
 
 func TestOverdueLeaseIsDeadToRenewalsAndAttachments(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		r := newReplica(t)
 		id := r.grant(1, time.Second)
 		time.Sleep(time.Second)
@@ -67,7 +67,7 @@ func TestOverdueLeaseIsDeadToRenewalsAndAttachments(t *testing.T) {
 }
 
 func TestFillGoesNewestFirstAndKeepsWhatApplyChanged(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		const leases = 8 * pageSize
 		r := newReplica(t)
 		r.grant(leases, time.Hour)
@@ -156,7 +156,7 @@ func TestGrantsStopAtTheLimitOnLeases(t *testing.T) {
 }
 
 func TestCommandStopsAtItsBudgetOfAttachments(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		r := newReplica(t)
 		ids := idRange(r.grant(6, time.Second), 6)
 		for _, id := range ids {

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 )
 
@@ -33,7 +33,7 @@ func (c *unsteadyConn) Propose(ctx context.Context, command rsm.Command) ([]byte
 
 func withSession(t *testing.T, test func(t *testing.T, s *Session, conn *unsteadyConn)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		conn := &unsteadyConn{Conn: newReplica(t).log}
 		s, err := NewManager(conn).NewSession(t.Context(), sessionTTL)
 		must(t, err)

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/quorate/quorate/internal/bubble"
 )
 
 // journal captures the service's log. What it returns waits for the leader to
@@ -29,7 +31,7 @@ func (c *cluster) journal() func(want ...string) {
 }
 
 func TestLeaderLogsALastingSilenceAndItsEndOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		c := newCluster(t, "a", "b", "c")
 		logged := c.journal()
 		c.lead(t)
@@ -50,7 +52,7 @@ func TestLeaderLogsALastingSilenceAndItsEndOnce(t *testing.T) {
 }
 
 func TestOnlyTheLeaderLogsChangesAndSaysWhatChanged(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		c := newCluster(t, "a", "b", "c")
 		logged := c.journal()
 		c.started(c.Add(t.Context(), "d"))

@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
@@ -29,7 +30,7 @@ func (c *cluster) lead(t *testing.T) {
 }
 
 func TestReplacementTakesFourStepsAndNoTimer(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		c, start := newCluster(t, "a", "b", "c"), time.Now()
 		c.lead(t)
 		op := c.started(c.Replace(t.Context(), "c", "d"))
@@ -43,7 +44,7 @@ func TestReplacementTakesFourStepsAndNoTimer(t *testing.T) {
 }
 
 func TestChangeThatRaftDropsIsTriedAgain(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		c, start := newCluster(t, "a", "b", "c"), time.Now()
 		c.drops = 3
 		op := c.started(c.Remove(t.Context(), "c"))

@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 )
 
@@ -138,7 +139,7 @@ func TestUUIDStandsForTheName(t *testing.T) {
 }
 
 func TestWaitTellsHowTheOperationEnded(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		c, ctx := newCluster(t, "a"), t.Context()
 		wait := func(op *Operation) <-chan error {
 			result := make(chan error, 1)

@@ -10,12 +10,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/google/uuid"
 	"pgregory.net/rapid"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/internal/wire"
@@ -81,7 +81,7 @@ func (c *cluster) crowd(n int, tags ...*wire.Tag) {
 }
 
 func TestOnlyAReplyToALaterProbeKeepsAName(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		c := newCluster(t, "a")
 		holder, refused, heir := newJoin("o"), newJoin("O"), newJoin("o.")
 		held := c.observer(holder).GetLease()

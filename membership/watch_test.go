@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
 )
@@ -100,7 +101,7 @@ func (f fragile) Watch(ctx context.Context, w rsm.Watch) iter.Seq2[[]byte, error
 }
 
 func TestWatchTellsEveryChangeInOrderAcrossInterruptions(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		c := newCluster(t, "a", "b")
 		readers := []*reader{
 			read(t, c.Watch(t.Context()), tellEvent),
@@ -126,7 +127,7 @@ func TestWatchTellsEveryChangeInOrderAcrossInterruptions(t *testing.T) {
 }
 
 func TestWatchPassesOverBriefLapsesOfHealth(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		c := newCluster(t, "a", "b", "c")
 		r := read(t, c.Watch(t.Context()), tellEvent)
 		c.ail(2, ailment{down: true})
@@ -143,7 +144,7 @@ func TestWatchPassesOverBriefLapsesOfHealth(t *testing.T) {
 }
 
 func TestSlowWatcherHoldsNobodyUpAndGetsTheRosterAgain(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		c, wake := newCluster(t, "a"), make(chan struct{})
 		r := read(t, c.Watch(t.Context()), func(e Event) string { <-wake; return tellEvent(e) })
 		for range maxHistory {
@@ -160,7 +161,7 @@ func TestSlowWatcherHoldsNobodyUpAndGetsTheRosterAgain(t *testing.T) {
 }
 
 func TestWatcherGetsTheRosterAgainAfterASnapshot(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		c, other := newCluster(t, "a"), newCluster(t, "a", "b", "c")
 		r := read(t, c.Watch(t.Context()), tellEvent)
 		c.must(c.service.Load(rsm.NewView(&rsmtest.State{}, rsm.Membership, 0)))
@@ -175,7 +176,7 @@ func TestWatcherGetsTheRosterAgainAfterASnapshot(t *testing.T) {
 
 func TestOperationShowsEachBlockerThatLasts(t *testing.T) {
 	for _, interrupted := range []bool{false, true} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Run(t, func(t *testing.T) {
 			c := newCluster(t, "a")
 			m := c.Manager
 			if interrupted {

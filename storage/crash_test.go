@@ -21,6 +21,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/bubble"
 )
 
 // promise is what a directory must hold once some steps were acknowledged.
@@ -207,7 +209,7 @@ func TestCrashAtAnyOperationLosesNothingAcknowledged(t *testing.T) {
 		for seed := range uint64(rounds) {
 			t.Run(fmt.Sprintf("unsynced=%d%%/seed=%d", percent, seed), func(t *testing.T) {
 				t.Parallel()
-				synctest.Test(t, func(t *testing.T) {
+				bubble.Run(t, func(t *testing.T) {
 					crashEverywhere(t, vfs.CrashCloneCfg{UnsyncedDataPercent: percent, RNG: rand.New(rand.NewPCG(seed, 1))})
 				})
 			})
@@ -318,7 +320,7 @@ func TestFaultAtAnyOperationLosesNothingAcknowledged(t *testing.T) {
 	check(t, live(census.wrap(vfs.NewMem()), census.announce))
 	faults, reported := census.faults(), 0
 	for _, f := range faults {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Run(t, func(t *testing.T) {
 			mem, d := vfs.NewCrashableMem(), &faultyDisk{fault: f}
 			err := live(d.wrap(mem), d.announce)
 			if d.expectReported(t, err); err != nil {
@@ -365,7 +367,7 @@ func TestFaultDuringRecoveryLosesNothing(t *testing.T) {
 	var census faultyDisk
 	check(t, reopen(census.wrap(crashed.CrashClone(vfs.CrashCloneCfg{}))))
 	for i, f := range census.faults() {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Run(t, func(t *testing.T) {
 			mem, d := crashed.CrashClone(vfs.CrashCloneCfg{}), &faultyDisk{fault: f}
 			d.expectReported(t, reopen(d.wrap(mem)))
 			after := mem.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50, RNG: rand.New(rand.NewPCG(uint64(i), 2))})
@@ -401,7 +403,7 @@ func TestPowerLossAfterARestartFindsTheStateThatTheRestartSaw(t *testing.T) {
 }
 
 func TestFailedDiskIsLeftAloneAndStallsNoWriter(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		mem, fail := vfs.NewMem(), make(chan struct{})
 		s := open(t, errorfs.Wrap(mem, errorfs.InjectorFunc(func(op errorfs.Op) error {
 			if op.Kind == errorfs.OpFileWrite && path.Ext(op.Path) == ".sst" {

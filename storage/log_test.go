@@ -16,6 +16,8 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
+
+	"github.com/quorate/quorate/internal/bubble"
 )
 
 // logModel drives a Log beside Raft's own MemoryStorage.
@@ -192,7 +194,7 @@ func TestTruncateLeavesALogThatASnapshotHasOvertaken(t *testing.T) {
 }
 
 func TestTruncationKeepsTheLogsSpaceBounded(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		const size, total = 10_000, 1500
 		mem := vfs.NewMem()
 		s := open(t, mem)
@@ -211,7 +213,7 @@ func TestTruncationKeepsTheLogsSpaceBounded(t *testing.T) {
 }
 
 func TestReadersDoNotWaitForASync(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		var stall atomic.Bool
 		resume := make(chan struct{})
 		s := open(t, errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {

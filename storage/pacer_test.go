@@ -10,6 +10,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/quorate/quorate/internal/bubble"
 )
 
 func TestCompactionsRestLessTheFurtherTheyFallBehind(t *testing.T) {
@@ -30,7 +32,7 @@ func TestCompactionsRestLessTheFurtherTheyFallBehind(t *testing.T) {
 }
 
 func TestOnlyBackgroundWorkThatNobodyAwaitsRests(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		p := newPacer(1 << 20)
 		fs := pacedFS{newLatchFS(vfs.NewMem(), newLatch("")), p}
 		want := func(what string, rested time.Duration, use func([]byte) (int, error)) {
@@ -64,7 +66,7 @@ func TestOnlyBackgroundWorkThatNobodyAwaitsRests(t *testing.T) {
 // A node that is stopping must not wait out the rests of a flush, nor one that is
 // beginning an epoch.
 func TestTruncationGivesUpOnASlowFlushAndAResetHurriesIt(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		resume := make(chan struct{})
 		defer close(resume)
 		s := open(t, errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {

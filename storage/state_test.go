@@ -10,6 +10,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 )
 
@@ -102,7 +103,7 @@ func TestAppliedKeepsItsOwnConfiguration(t *testing.T) {
 }
 
 func TestCloseWaitsForNoCallerAndLaterCallsFail(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		mem := vfs.NewMem()
 		store := open(t, mem)
 		log, s := store.Log(), store.State()

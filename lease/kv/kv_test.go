@@ -10,13 +10,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/internal/wire"
@@ -221,7 +221,7 @@ func (brokenDisk) Get([]byte) ([]byte, bool, error)                 { return nil
 func (brokenDisk) Scan(_, _ []byte, _ func(_, _ []byte) bool) error { return errDisk }
 
 func TestKeyOfAnOverdueLeaseStaysUntilTheLeaseEnds(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		s := newStore(t)
 		id := s.grant(time.Second)
 		s.put("kept", []byte("old"), id)

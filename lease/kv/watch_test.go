@@ -11,11 +11,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"pgregory.net/rapid"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/lease/kv"
 )
@@ -281,7 +281,7 @@ func TestWatchCannotSleepThroughALoadedState(t *testing.T) {
 }
 
 func TestQuietPrefixOutlastsOtherKeysTraffic(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		s := newStore(t)
 		w := s.watch(t, "quiet").started()
 		s.flood("busy")

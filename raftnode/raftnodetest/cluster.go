@@ -9,9 +9,9 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/client"
@@ -69,7 +69,7 @@ type host struct {
 // [Cluster.Stopped]) and a goroutine that is left over.
 func Run(t *testing.T, test func(t *testing.T, c *Cluster)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		c := &Cluster{t: t, log: newLogger(t), hosts: map[string]*host{}, dns: map[string][]string{}}
 		t.Cleanup(func() {
 			for _, name := range c.Running() {

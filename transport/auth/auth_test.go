@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/pki/pkitest"
 )
 
@@ -139,7 +140,7 @@ func FuzzParsePEM(f *testing.F) {
 }
 
 func TestChangeIsTakenUpOnlyOnceItStandsStill(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		ca := pkitest.NewCA(t, "ca")
 		dir := ca.Issue("first", "peer").Write(t.TempDir(), ca)
 		creds := must(Load(dir))

@@ -11,8 +11,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/quorate/quorate/internal/bubble"
 )
 
 // lock runs a script under the lock "m", in a process of its own.
@@ -122,7 +123,7 @@ func TestLockKillsWhatItsCommandLeavesBehind(t *testing.T) {
 }
 
 func TestLockWaitsForARenewalWhenLessThanTheGraceIsLeft(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		const grace = 2 * time.Second
 		renewal := time.Now().Add(grace / 4)
 		deadline := func() time.Time {

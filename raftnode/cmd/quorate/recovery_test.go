@@ -8,8 +8,9 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/quorate/quorate/internal/bubble"
 )
 
 func TestOperatorBacksUpRecoversAndRestores(t *testing.T) {
@@ -65,7 +66,7 @@ func TestOperatorBacksUpRecoversAndRestores(t *testing.T) {
 }
 
 func TestProgressIsShownOnlyForLongWork(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		var stderr buffer
 		m := &meter{total: 8 << 20}
 		stop := (&console{stderr: &stderr}).showProgress("restoring", m)

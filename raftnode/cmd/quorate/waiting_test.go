@@ -4,8 +4,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/quorate/quorate/internal/bubble"
 )
 
 // screen returns the lines that a terminal would show.
@@ -22,7 +23,7 @@ func screen(written string) (lines []string) {
 }
 
 func TestOnlyABlockerThatLastsIsTold(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		var stderr strings.Builder
 		waiting := (&console{stderr: &stderr, width: widthOf(&stderr)}).showWaiting()
 		for blocker, lasts := range map[string]time.Duration{"brief": blockerPatience / 2, "lasting": 4 * blockerPatience} {
@@ -36,7 +37,7 @@ func TestOnlyABlockerThatLastsIsTold(t *testing.T) {
 }
 
 func TestTerminalGetsALiveLineThatFitsAndLeavesNoTrace(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		var stderr strings.Builder
 		c := &console{stderr: &stderr, width: func() int { return 30 }}
 		expect := func(want ...string) {

@@ -3,11 +3,11 @@ package replica
 import (
 	"math"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
@@ -37,7 +37,7 @@ func FuzzFrames(f *testing.F) {
 				return
 			}
 		}
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Run(t, func(t *testing.T) {
 			g := newGroup(t, rsm.Configuration{Voters: seats{1, 2}})
 			must(t, g.members[1].Receive(t.Context(), 2, parcel.GetFrames()))
 			must(t, g.members[2].Receive(t.Context(), 1, parcel.GetFrames()))

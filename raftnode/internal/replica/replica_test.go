@@ -12,6 +12,7 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
@@ -23,7 +24,7 @@ var three = rsm.Configuration{Voters: seats{1, 2, 3}}
 // Seat 3 is swapped for seat 4. Only seat 3, now a learner, hears that the joint
 // configuration has ended, and it has the longest log when the leader dies.
 func TestLeaderIsElectedWhenOnlyTheDemotedVoterHeardTheJointChangeEnd(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		g := newGroup(t, rsm.Configuration{Voters: seats{1, 2, 3}, Learners: seats{4}})
 		leader, term := g.members[1], g.members[1].term()
 		must(t, reconfigure(t.Context(), term, rsm.Configuration{Voters: seats{1, 2, 4}, Outgoing: seats{1, 2, 3}, Learners: seats{3}}))
@@ -56,7 +57,7 @@ func TestLeaderIsElectedWhenOnlyTheDemotedVoterHeardTheJointChangeEnd(t *testing
 
 func TestCommandsApplyOnceThroughLossRepeatsAndFailovers(t *testing.T) {
 	for seed := range uint64(5) {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Run(t, func(t *testing.T) {
 			t.Log("seed", seed)
 			g := newGroup(t, three)
 			random, cut := rand.New(rand.NewPCG(seed, 0)), rsm.Seat(0)
@@ -95,7 +96,7 @@ func TestCommandsApplyOnceThroughLossRepeatsAndFailovers(t *testing.T) {
 }
 
 func TestKeyedCommandHiddenBySnapshotGetsItsStoredResult(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		g := newGroupKeeping(t, three, Retention{Entries: 10, Bytes: 1 << 20, MaxBytes: 1 << 20})
 		g.filter(func(_, to rsm.Seat, _ *wire.Frame) int { return unless(to == 2) })
 		var wg sync.WaitGroup
@@ -122,7 +123,7 @@ func TestKeyedCommandHiddenBySnapshotGetsItsStoredResult(t *testing.T) {
 }
 
 func TestRejectedCopyOfACommandThatWasSentTwiceIsOfUnknownOutcome(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		g := newGroupKeeping(t, three, Retention{Entries: 10, Bytes: 1 << 20, MaxBytes: 1 << 20})
 		g.filter(func(_, to rsm.Seat, _ *wire.Frame) int { return unless(to == 2) })
 		failed := make(chan error)
@@ -143,7 +144,7 @@ func TestRejectedCopyOfACommandThatWasSentTwiceIsOfUnknownOutcome(t *testing.T) 
 }
 
 func TestKeyKeepsItsOutcomeAndRefusesAnotherCommand(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		g := newGroup(t, three)
 		for _, m := range g.members {
 			if result, err := m.send("add", "first"); result != "1" || err != nil {
@@ -161,7 +162,7 @@ func TestKeyKeepsItsOutcomeAndRefusesAnotherCommand(t *testing.T) {
 }
 
 func TestCommandAtTheLimitCommitsAndOnePastItIsRefused(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		follower := newGroup(t, three).members[2]
 		_, err := follower.send(strings.Repeat("x", rsm.MaxCommandBytes), "")
 		must(t, err)
@@ -174,7 +175,7 @@ func TestCommandAtTheLimitCommitsAndOnePastItIsRefused(t *testing.T) {
 }
 
 func TestConcurrentCommandsShareEntries(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		g := newGroup(t, three)
 		leader := g.members[1]
 		before := leader.Status().Commit
@@ -194,7 +195,7 @@ func TestConcurrentCommandsShareEntries(t *testing.T) {
 }
 
 func TestDeposedLeadCommitsNothingLater(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		g := newGroup(t, three)
 		term := g.members[1].term()
 		g.filter(func(from, to rsm.Seat, _ *wire.Frame) int { return unless(from == 1 || to == 1) })
@@ -213,7 +214,7 @@ func TestDeposedLeadCommitsNothingLater(t *testing.T) {
 }
 
 func TestLeaderWithAStalledApplierHandsOverAndNamesTheCommand(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		g := newGroup(t, three)
 		slow := g.members[1]
 		slow.counter.stall = make(chan struct{})
@@ -233,7 +234,7 @@ func TestLeaderWithAStalledApplierHandsOverAndNamesTheCommand(t *testing.T) {
 }
 
 func TestApplyThatIsSlowEverywhereCausesNoElection(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		g := newGroup(t, three)
 		stall, before := make(chan struct{}), g.members[1].Status().Term
 		for _, m := range g.members {
@@ -249,7 +250,7 @@ func TestApplyThatIsSlowEverywhereCausesNoElection(t *testing.T) {
 }
 
 func TestPanicInAServiceStopsTheReplicaWithAnError(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		m := newGroup(t, rsm.Configuration{Voters: seats{1}}).members[1]
 		_, err := m.send("panic", "")
 		if !errors.Is(err, rsm.ErrOutcomeUnknown) || !errors.Is(err, rsm.ErrClosed) {
@@ -262,7 +263,7 @@ func TestPanicInAServiceStopsTheReplicaWithAnError(t *testing.T) {
 }
 
 func TestChangeThatRaftCouldNotMakeIsRefusedBeforeTheLog(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		leader := newGroup(t, three).members[1]
 		term, before := leader.term(), leader.Status().Commit
 		for _, target := range []rsm.Configuration{

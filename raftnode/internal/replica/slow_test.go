@@ -4,12 +4,13 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/quorate/quorate/internal/bubble"
 )
 
 func TestEntryOfManyQuickCommandsAndSlowCommitAreReported(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
 		m := newGroup(t, three).members[1]
 		wantReport := func(step string) {
 			t.Helper()
