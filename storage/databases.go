@@ -170,6 +170,7 @@ func (d *databases) close() error {
 	if healthy {
 		l.trip(d.state.flush())
 	}
+	d.state.pacer.closing.Store(true)
 	if err := l.check(errors.Join(d.state.db.Close(), d.log.db.Close())); healthy {
 		return err
 	}

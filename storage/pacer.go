@@ -41,6 +41,9 @@ type pacer struct {
 	flush, compaction pace
 	// waiters counts the calls that need them finished, which ends all rests.
 	waiters atomic.Int32
+	// closing fails every compaction at its next block. Pebble's Close would
+	// wait for one to finish, and has no way of its own to cancel it.
+	closing atomic.Bool
 	// unseen is how much has been committed since the stints were set. It
 	// belongs to the goroutine that commits.
 	unseen int64
@@ -98,12 +101,17 @@ func compactionStint(fill float64) time.Duration {
 	return easyCompaction << doublings
 }
 
-// step is called between two blocks of a job.
-func (p *pacer) step(job *pace) {
+// step is called between two blocks of a job, which must end if it fails.
+func (p *pacer) step(job *pace) error {
+	if job == &p.compaction && p.closing.Load() {
+		// Pebble deletes what it has written, and reports no fault.
+		return pebble.ErrCancelledCompaction
+	}
 	if time.Since(*job.woke.Load()) > time.Duration(job.stint.Load()) && p.waiters.Load() == 0 {
 		time.Sleep(rest)
 		job.woke.Store(new(time.Now()))
 	}
+	return nil
 }
 
 // attach has a database's jobs keep the pace. One in memory is left as it is,
@@ -151,11 +159,15 @@ type pacedFile struct {
 }
 
 func (f pacedFile) Write(p []byte) (int, error) {
-	f.pacer.step(f.job)
+	if err := f.pacer.step(f.job); err != nil {
+		return 0, err
+	}
 	return f.File.Write(p)
 }
 
 func (f pacedFile) ReadAt(p []byte, offset int64) (int, error) {
-	f.pacer.step(f.job)
+	if err := f.pacer.step(f.job); err != nil {
+		return 0, err
+	}
 	return f.File.ReadAt(p, offset)
 }

@@ -3,7 +3,12 @@ package storage
 import (
 	"context"
 	"errors"
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,6 +17,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/quorate/quorate/internal/bubble"
+	"github.com/quorate/quorate/internal/rsm"
 )
 
 func TestCompactionsRestLessTheFurtherTheyFallBehind(t *testing.T) {
@@ -90,4 +96,64 @@ func TestTruncationGivesUpOnASlowFlushAndAResetHurriesIt(t *testing.T) {
 			t.Error("the flush that a reset waits for is not hurried")
 		}
 	})
+}
+
+// heldCompactions is a disk on which each compaction calls hold before its first table.
+type heldCompactions struct {
+	vfs.FS
+	hold func()
+}
+
+func (fs heldCompactions) Unwrap() vfs.FS { return fs.FS }
+
+func (fs heldCompactions) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if strings.HasSuffix(name, ".sst") && category != flushCategory {
+		fs.hold()
+	}
+	return fs.FS.Create(name, category)
+}
+
+func TestCloseAbandonsACompactionAndLosesNothing(t *testing.T) {
+	const rounds, keys = stateL0Threshold, 2000
+	var pacing atomic.Pointer[pacer]
+	dir, begun := t.TempDir(), make(chan struct{}, 1)
+	s, err := Open(dir, Options{FS: heldCompactions{vfs.Default, func() {
+		rsm.Poke(begun)
+		for !pacing.Load().closing.Load() && t.Context().Err() == nil {
+			runtime.Gosched()
+		}
+	}}})
+	check(t, err)
+	pacing.Store(s.State().pacer)
+	for round := uint64(1); round <= rounds; round++ {
+		values := map[string]string{}
+		for i := range keys {
+			values[fmt.Sprint("k", i)] = fmt.Sprint(round)
+		}
+		check(t, commit(s.State(), at(round, 1), values))
+		check(t, s.State().Flush())
+	}
+	<-begun
+	tables := func() []string {
+		names, err := filepath.Glob(filepath.Join(dir, currentName, stateName, "*.sst"))
+		check(t, err)
+		return names
+	}
+	before := tables()
+	check(t, s.Close())
+	if after := tables(); !slices.Equal(after, before) {
+		t.Errorf("the tables went from %v to %v", before, after)
+	}
+
+	s, err = Open(dir, Options{})
+	check(t, err)
+	latest := 0
+	check(t, s.State().Scan(nil, nil, func(_, value []byte) bool {
+		latest++
+		return string(value) == fmt.Sprint(rounds)
+	}))
+	check(t, s.Close())
+	if latest != keys {
+		t.Errorf("%d of %d keys have their latest value", latest, keys)
+	}
 }
