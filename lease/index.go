@@ -12,9 +12,6 @@ const (
 	// fillSpan is how many pages one turn covers. Until it is compacted, the state
 	// has a tombstone for each ended lease, which a scan must step over unseen.
 	fillSpan = 32
-	// After fillGap pages without a lease, the fill takes itself to be in a gap
-	// where IDs jumped, which is too wide to walk, and seeks the far side of it.
-	fillGap = MaxLeases / pageSize
 	// maxEmptyPages bounds what callers can make the index remember.
 	maxEmptyPages = 4096
 
@@ -41,18 +38,21 @@ type index struct {
 	// that the table has or that is in empty; of the others nothing is known.
 	filledFrom pageNumber
 	empty      map[pageNumber]bool // No grant goes to these, so they stay empty.
-	barren     pageNumber          // How many pages the fill has covered since it met a lease.
+	jumps      []jump              // Those that the fill has yet to pass, newest first.
 
 	toSweep int // How much of sweepLength the running sweep has left.
 }
 
 // load starts over from a state. It reads only the page that the next grant
 // will go to, so that no grant has to.
-func (x *index) load(view *rsm.View, n counters) error {
+func (x *index) load(view *rsm.View, n counters) (err error) {
 	*x = index{}
 	x.wheel.advance(view.Now())
 	if n.count == 0 {
 		return nil
+	}
+	if x.jumps, err = readJumps(view); err != nil {
+		return err
 	}
 	x.filledFrom = pageOf(n.lastID)
 	return x.loadPage(view, x.filledFrom)
@@ -92,22 +92,18 @@ func (x *index) loadPage(view *rsm.View, n pageNumber) error {
 // fill loads the next few pages down, and reports whether any are left. The
 // state has count leases.
 func (x *index) fill(view *rsm.View, count int) (more bool, err error) {
+	// No lease ever had an ID within a jump, which is too wide to walk.
+	for ; len(x.jumps) > 0 && x.filledFrom <= pageOf(x.jumps[0].to); x.jumps = x.jumps[1:] {
+		x.filledFrom = min(x.filledFrom, pageOf(x.jumps[0].from)+1)
+	}
 	if x.filledFrom == 0 || x.table.len == count {
 		x.filledFrom, x.empty = 0, nil
 		return false, nil
 	}
 	n, read := x.filledFrom-1, 0
 	lowest := x.filledFrom - min(x.filledFrom, fillSpan)
-	if x.barren >= fillGap {
-		lowest = 0
-	}
-	var cells []cell // Most turns in a gap find nothing.
+	var cells []cell
 	err = x.codec.scanRecords(view, n.last(), lowest.first(), func(id ID, r record) bool {
-		if x.barren >= fillGap {
-			// This is the far side of the gap, and the next turn starts here.
-			lowest, read = pageOf(id)+1, 1
-			return false
-		}
 		if pageOf(id) != n {
 			x.install(n, cells)
 			n, cells = pageOf(id), cells[:0]
@@ -124,9 +120,6 @@ func (x *index) fill(view *rsm.View, count int) (more bool, err error) {
 		return false, err
 	}
 	x.install(n, cells)
-	if x.barren += x.filledFrom - lowest; read > 0 {
-		x.barren = 0
-	}
 	if x.filledFrom = lowest; lowest == 0 {
 		x.empty = nil
 	}

@@ -5,31 +5,32 @@ import (
 	"time"
 )
 
-func TestFillWalksEndedLeasesInShortStepsAndLeapsGaps(t *testing.T) {
-	const thinned, jumped = 10 * fillSpan * pageSize, 1 << 50
+func TestFillWalksEndedLeasesInShortStepsAndLeapsEachEpochsJump(t *testing.T) {
+	const thinned = 10 * fillSpan * pageSize
 	r := newReplica(t)
 	ids := []ID{r.grant(1, time.Hour)}
-	for _, last := range []ID{thinned, jumped} {
-		r.setCounters(counters{lastID: last, count: len(ids)})
-		ids = append(ids, r.grant(1, time.Hour))
+	// Each epoch ends with leases that are gone. But one grants none at all, so
+	// that two jumps end in the same page.
+	for epoch, floor := range []ID{1 << 40, 1 << 50, 1<<50 + 5, 1 << 51} {
+		if epoch != 2 {
+			r.setCounters(counters{lastID: ids[len(ids)-1] + thinned, count: len(ids)})
+		}
+		if r.beginEpoch(floor); epoch != 1 {
+			ids = append(ids, r.grant(1, time.Hour))
+		}
 	}
 	r.restart()
 
-	x, leaps := &r.service.index, 0
+	x := &r.service.index
 	for steps, more := 0, true; more; steps++ {
-		from := x.filledFrom
-		if more = r.warm(); from-x.filledFrom > fillSpan {
-			leaps++
-			if x.filledFrom < pageOf(thinned) {
-				t.Fatalf("one step went from page %d to %d", from, x.filledFrom)
-			}
-		}
-		if steps > 2*fillGap/fillSpan {
+		if more = r.warm(); steps > 4*thinned/(fillSpan*pageSize) {
 			t.Fatalf("the fill is still at page %d", x.filledFrom)
+		} else if !more && steps < 3*thinned/(fillSpan*pageSize) {
+			t.Fatalf("the fill crossed the ended leases in only %d steps", steps)
 		}
 	}
-	if leaps != 1 || x.table.len != len(ids) {
-		t.Fatalf("%d of the leases %v were loaded, in %d leaps", x.table.len, ids, leaps)
+	if x.table.len != len(ids) {
+		t.Fatalf("%d of the leases %v were loaded", x.table.len, ids)
 	}
 }
 

@@ -87,6 +87,7 @@ type trial struct {
 	restarted, steady *replica
 	model             model
 	ids               []ID // Some IDs worth asking about.
+	epochs            int
 }
 
 // action is one command: how a replica runs it, and what should come of it.
@@ -188,11 +189,20 @@ func (tr *trial) commit(t *rapid.T) {
 	}
 }
 
+// beginEpoch has the IDs jump to floor, and restarts.
+func (r *replica) beginEpoch(floor ID) {
+	must(r.t, r.log.Commit(rsmtest.Step{Service: rsm.Leases, Apply: func(tx *rsm.Tx) ([]byte, error) {
+		return nil, r.service.skipTo(tx, floor)
+	}})[0].Err)
+	r.restart()
+}
+
 // newEpoch makes the IDs jump, so that the leases lie in many pages.
 func (tr *trial) newEpoch(gap ID) {
 	tr.model.lastID += gap
+	tr.epochs++
 	for _, r := range []*replica{tr.restarted, tr.steady} {
-		r.setCounters(counters{tr.model.lastID, len(tr.model.leases), tr.model.reaped, tr.model.revoked})
+		r.beginEpoch(tr.model.lastID)
 	}
 	tr.steady.warmWholly()
 }
@@ -248,7 +258,7 @@ func TestServiceAgreesWithAModel(t *testing.T) {
 }
 
 func runTrial(t *rapid.T) {
-	tr := &trial{newReplica(t), newReplica(t), model{leases: map[ID]plainLease{}}, []ID{0, 1}}
+	tr := &trial{newReplica(t), newReplica(t), model{leases: map[ID]plainLease{}}, []ID{0, 1}, 0}
 	tr.newEpoch(pageSize - 3)
 	t.Repeat(map[string]func(*rapid.T){
 		"commit":       tr.commit,
@@ -268,7 +278,7 @@ func runTrial(t *rapid.T) {
 	if !tr.restarted.log.State().Equal(tr.steady.log.State()) {
 		t.Fatalf("the replicas' states differ")
 	}
-	records := 1
+	records := 1 + tr.epochs
 	for _, l := range tr.model.leases {
 		records += 1 + len(l.refs)
 	}

@@ -16,10 +16,12 @@ import (
 //
 //	'a' ^id service reference    nothing
 //	'c'                          wire.LeaseCounters
+//	'j' ^id                      the last ID before a new epoch jumped to id
 //	'l' ^id                      wire.LeaseRecord
 const (
 	attachmentSpace = 'a'
 	counterSpace    = 'c'
+	jumpSpace       = 'j'
 	recordSpace     = 'l'
 
 	idKeyBytes = 1 + 8
