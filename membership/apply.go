@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -19,6 +21,10 @@ func (s *Service) Check(command []byte) error {
 	if err := proto.Unmarshal(command, &c); err != nil {
 		return rsm.Errorf(rsm.ErrInvalid, "the membership command does not decode: %w", err)
 	}
+	// A newer client's condition must not be ignored here and heeded on newer replicas.
+	if hasUnknownField(&c) {
+		return rsm.Errorf(rsm.ErrInvalid, "the membership command has a field that this version does not know; upgrade this node")
+	}
 	switch kind := c.GetKind().(type) {
 	case *wire.MembershipCommand_Request:
 		return checkRequest(kind.Request)
@@ -30,6 +36,15 @@ func (s *Service) Check(command []byte) error {
 		return checkObserverCommand(kind.Observer)
 	}
 	return rsm.Errorf(rsm.ErrInvalid, "a client may not send this kind of membership command, or this version does not know it")
+}
+
+func hasUnknownField(m proto.Message) bool {
+	return protorange.Range(m.ProtoReflect(), func(p protopath.Values) error {
+		if p.Index(-1).Step.Kind() == protopath.UnknownAccessStep {
+			return errUnknownKind
+		}
+		return nil
+	}) != nil
 }
 
 // Apply runs a committed command.
