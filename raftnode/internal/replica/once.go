@@ -22,10 +22,13 @@ const (
 	keyLifetime = time.Hour
 	digestBytes = 16
 	timeBytes   = 8
+
+	outcomePrefix = "k"
+	numberPrefix  = "n"
 )
 
-func outcomeKey(key []byte) []byte { return append([]byte("k"), key...) }
-func numberKey(n uint64) []byte    { return binary.BigEndian.AppendUint64([]byte("n"), n) }
+func outcomeKey(key []byte) []byte { return append([]byte(outcomePrefix), key...) }
+func numberKey(n uint64) []byte    { return binary.BigEndian.AppendUint64([]byte(numberPrefix), n) }
 
 var errForgotten = errors.New("the command was first sent too long ago for the cluster to know whether it was applied")
 
