@@ -1,6 +1,7 @@
 package raftnode_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -200,7 +201,7 @@ func filled(t *testing.T) (dir string) {
 func TestDamageIsReportedWithTheFileAndTheRemedy(t *testing.T) {
 	t.Parallel()
 	sound := filled(t)
-	alter := func(data []byte) []byte { data[len(data)/2] ^= 1; return data }
+	alter := func(data []byte) []byte { data[len(bytes.TrimRight(data, "\x00"))/2] ^= 1; return data }
 	for name, test := range map[string]struct {
 		pattern string
 		spoil   func([]byte) []byte

@@ -242,10 +242,16 @@ func (f *latchFile) SyncTo(length int64) (fullSync bool, err error) {
 	return fullSync, err
 }
 
-// Preallocate is a hint, which many file systems refuse.
+// Preallocate is a hint, which many file systems refuse. Pebble gives it for a
+// write-ahead log, and leaves the file's size as it is, so that every sync would
+// write the inode as well. Here the size grows at once. What follows the last record
+// is then zeros, which pebble reads past as it does the old records in a reused file.
 func (f *latchFile) Preallocate(offset, length int64) error {
-	if f.fs.latch.err() == nil {
-		_ = f.File.Preallocate(offset, length)
+	if f.fs.latch.err() != nil || f.File.Preallocate(offset, length) != nil {
+		return nil
+	}
+	if info, err := f.File.Stat(); err == nil && info.Size() < offset+length {
+		_, _ = f.WriteAt([]byte{0}, offset+length-1) // A failure trips the latch.
 	}
 	return nil
 }

@@ -1,0 +1,65 @@
+package storage
+
+import (
+	"errors"
+	"math"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+)
+
+// A disk may keep any of the pages of a write that was never synced, such as the
+// end of a large entry without its start.
+func TestPowerCutDuringALargeAppendIsNotTakenForDamage(t *testing.T) {
+	var (
+		memory = vfs.NewCrashableMem()
+		wal    string
+		// The disk as the last sync began, with none of that write and with all of it.
+		without, with *vfs.MemFS
+	)
+	disk := errorfs.Wrap(memory, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if isWAL(op.Path) && isSync(op) {
+			wal, without = op.Path, memory.CrashClone(vfs.CrashCloneCfg{})
+			with = memory.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 100, RNG: rand.New(rand.NewPCG(1, 1))})
+		}
+		return nil
+	}))
+	s, err := Open(testDir, Options{FS: disk, Memory: 16 << 20})
+	check(t, err)
+	t.Cleanup(func() { _ = s.Close() })
+	check(t, seat(s, 7))
+	check(t, s.Log().Append(hard(1, 7, 0), entries(1, 3, 1, 100)))
+	check(t, s.Log().Append(hard(1, 7, 3), entries(4, 4, 1, 100_000)))
+
+	const page = 4096
+	synced, err := without.Stat(wal)
+	check(t, err)
+	f, err := with.OpenReadWrite(wal, vfs.WriteCategoryUnspecified)
+	check(t, err)
+	_, err = f.WriteAt(make([]byte, page-synced.Size()), synced.Size())
+	check(t, errors.Join(err, f.Close()))
+	if last, err := open(t, with).Log().LastIndex(); last != 3 || err != nil {
+		t.Errorf("the log ends at %d (%v), want 3", last, err)
+	}
+}
+
+// A write-ahead log is made longer than its records, so one that was never closed
+// ends in zeros.
+func TestLogOfAKilledProcessIsReadUpToItsZeros(t *testing.T) {
+	dir, killed := t.TempDir(), t.TempDir()
+	s, want := openAt(t, nil, dir), entries(1, 20, 1, 100)
+	check(t, seat(s, 7))
+	for one := range slices.Chunk(want, 1) {
+		check(t, s.Log().Append(hard(1, 7, 0), one))
+	}
+	check(t, os.CopyFS(killed, os.DirFS(dir)))
+
+	got, err := openAt(t, nil, killed).Log().Entries(1, 21, math.MaxUint64)
+	if err != nil || !sameEntries(got, want) {
+		t.Errorf("%d of %d entries were read back: %v", len(got), len(want), err)
+	}
+}
