@@ -19,11 +19,11 @@ type intake struct {
 }
 
 // offer takes a forwarded bundle if it is its origin's next.
-func (in *intake) offer(forward *wire.Forward) {
+func (in *intake) offer(from rsm.Seat, forward *wire.Forward) {
 	bundle := forward.GetBundle()
 	if bundle != nil && forward.GetNumber() == in.taken[bundle.GetOrigin()]+1 && in.bytes < intakeBytes {
 		in.taken[bundle.GetOrigin()]++
-		in.add(packet{bundle: bundle})
+		in.add(packet{bundle: bundle, from: from})
 	}
 }
 
@@ -36,18 +36,18 @@ func (in *intake) receipt(inquiry *wire.Inquiry) *wire.Frame {
 	return &wire.Frame{Kind: &wire.Frame_Receipt{Receipt: &wire.Receipt{Inquiry: inquiry, Taken: in.taken[inquiry.GetOrigin()]}}}
 }
 
-// next removes the bundles of one entry. A change of configuration has an entry
+// next removes the packets of one entry. A change of configuration has an entry
 // to itself.
-func (in *intake) next() (bundles []*wire.Bundle, target *rsm.Configuration) {
+func (in *intake) next() (packets []packet) {
 	size, commands := 0, 0
 	for _, p := range in.packets {
-		if len(bundles) > 0 && (p.target != nil || target != nil || size >= entryBytes || commands >= entryCommands) {
+		if len(packets) > 0 && (p.target != nil || packets[0].target != nil || size >= entryBytes || commands >= entryCommands) {
 			break
 		}
-		bundles, target = append(bundles, p.bundle), p.target
+		packets = append(packets, p)
 		size, commands = size+p.size(), commands+len(p.bundle.GetCommands())
 	}
-	clear(in.packets[:len(bundles)])
-	in.packets, in.bytes = in.packets[len(bundles):], in.bytes-size
-	return bundles, target
+	clear(in.packets[:len(packets)])
+	in.packets, in.bytes = in.packets[len(packets):], in.bytes-size
+	return packets
 }

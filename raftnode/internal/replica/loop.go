@@ -55,6 +55,8 @@ type loop struct {
 	offered   *offer // A staged snapshot that waits for the applier to drain.
 	// reign is nil unless this node leads.
 	reign *reign
+	// noticesDue is nil unless the reign may be holding notices.
+	noticesDue <-chan time.Time
 }
 
 // raftStorage is the log, and the state standing in for a snapshot of it.
@@ -133,6 +135,8 @@ func (l *loop) run(ctx context.Context) error {
 			l.tick()
 		case <-l.rush.timer.C:
 			l.campaign()
+		case <-l.noticesDue:
+			l.releaseNotices()
 		case d := <-l.r.inbox:
 			l.deliver(d)
 		case errand := <-l.r.errands:
@@ -208,10 +212,7 @@ func (l *loop) flush(staged *offer) bool {
 		case m.GetType() == pb.MsgSnap:
 			l.sendSnapshot(m)
 		default:
-			l.guard.sent(m)
-			if !l.r.sendRaft(m) {
-				l.raft.ReportUnreachable(m.GetTo())
-			}
+			l.send(m)
 		}
 	}
 	return true

@@ -146,6 +146,9 @@ func (o *outbox) abandon(p *proposal, cause error) error {
 type packet struct {
 	bundle *wire.Bundle
 	target *rsm.Configuration // If set, the bundle has one command.
+	from   rsm.Seat           // The seat that forwarded it, if any did.
+	// urgent marks the leader's own steps, for which any seat may be waiting.
+	urgent bool
 }
 
 func (p packet) size() int {
@@ -176,7 +179,10 @@ func (o *outbox) take(term uint64) []packet {
 		p.sentIn = term
 		if open == nil || p.target != nil || size >= entryBytes || len(open.Commands) >= entryCommands {
 			open, size = &wire.Bundle{Origin: o.origin, Proposer: o.proposer}, 0
-			packets = append(packets, packet{open, p.target})
+			packets = append(packets, packet{bundle: open, target: p.target})
+		}
+		if p.onlyIn != 0 || p.target != nil {
+			packets[len(packets)-1].urgent = true
 		}
 		open.Commands = append(open.Commands, p.command)
 		size += len(p.command.GetBody())

@@ -72,7 +72,7 @@ func (l *loop) deliver(d delivery) {
 			d.messages = d.messages[1:]
 		case *wire.Frame_Forward:
 			if l.reigns(kind.Forward.GetTerm()) {
-				l.reign.intake.offer(kind.Forward)
+				l.reign.intake.offer(d.from, kind.Forward)
 			}
 		case *wire.Frame_Inquiry:
 			if l.reigns(kind.Inquiry.GetTerm()) {
@@ -113,6 +113,10 @@ func (l *loop) receive(from rsm.Seat, m *pb.Message) {
 	case pb.MsgAppResp, pb.MsgHeartbeatResp:
 		if l.reigns(m.GetTerm()) {
 			l.reign.peer(from).answered()
+		}
+	case pb.MsgReadIndex:
+		if l.reign != nil {
+			l.transmit(l.reign.notices.await(from, l.commit))
 		}
 	default:
 	}

@@ -17,10 +17,11 @@ const maxUncommitted = 2
 
 // reign is what the loop keeps while it leads in one term.
 type reign struct {
-	term   uint64
-	began  time.Time
-	intake intake
-	peers  map[rsm.Seat]*peer
+	term    uint64
+	began   time.Time
+	intake  intake
+	peers   map[rsm.Seat]*peer
+	notices notices
 
 	// These are set once every earlier term has been applied. Until then the
 	// last stamp is not known, and nothing is proposed.
@@ -46,7 +47,10 @@ type stamped struct {
 }
 
 func newReign(term uint64) *reign {
-	return &reign{term: term, began: time.Now(), intake: intake{taken: map[uint64]uint64{}}, peers: map[rsm.Seat]*peer{}, stale: true}
+	return &reign{
+		term: term, began: time.Now(), stale: true,
+		intake: intake{taken: map[uint64]uint64{}}, peers: map[rsm.Seat]*peer{}, notices: notices{seats: map[rsm.Seat]*noticee{}},
+	}
 }
 
 // reigns reports whether this node leads in term.
@@ -101,7 +105,11 @@ func (l *loop) pack(now time.Time) {
 	if reign.intake.packets[0].target != nil && l.raft.BasicStatus().Applied < reign.changing {
 		return
 	}
-	bundles, target := reign.intake.next()
+	packets := reign.intake.next()
+	bundles, target := make([]*wire.Bundle, len(packets)), packets[0].target
+	for i, p := range packets {
+		bundles[i] = p.bundle
+	}
 	next := stamped{l.guard.lastIndex + 1, reign.clock.stamp(now)}
 	data, err := proto.Marshal(&wire.Entry{Time: int64(next.stamp), Bundles: bundles})
 	if err != nil {
@@ -128,6 +136,7 @@ func (l *loop) pack(now time.Time) {
 		l.fail(err)
 	}
 	reign.uncommitted = append(reign.uncommitted, next)
+	reign.notices.propose(next.index, packets, now)
 }
 
 func (l *loop) tickReign() {
