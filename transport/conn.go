@@ -74,6 +74,7 @@ func (n Network) Connect(ctx context.Context, address string) (*Conn, error) {
 		grpc.WithDisableServiceConfig(),
 		grpc.WithDisableRetry(),
 		grpc.WithIdleTimeout(0),
+		grpc.WithReadBufferSize(readBuffer),
 		grpc.WithStaticStreamWindowSize(replyWindow),
 		grpc.WithStaticConnWindowSize(requestWindow),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes), grpc.MaxCallSendMsgSize(maxMessageBytes)),

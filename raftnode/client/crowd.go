@@ -44,8 +44,7 @@ func (m manners) headStart(crowd uint32, delay time.Duration) time.Duration {
 	return max(searchHeadStart, m.ttl/20, min(time.Duration(crowd)*reconnectSpacing, max(m.ttl/4, m.ttl/2-delay)))
 }
 
-// rush returns the time over which the followers of one server come to the others.
-// The renewal that is next due has two thirds of a TTL, for this and one head start.
+// rush returns the time over which most followers of one server come to the others.
 func (m manners) rush(last *wire.Beacon) time.Duration {
 	return min(time.Duration(last.GetFollowers())*reconnectSpacing, m.ttl*2/5)
 }
@@ -76,11 +75,31 @@ func (m manners) credit(crowd uint32) time.Duration {
 }
 
 // delay returns how long to wait before a search, after leaving a server for cause.
-func (m manners) delay(last *wire.Beacon, cause error) time.Duration {
+//
+// A crowd moves in the order of its deadlines, so that if the other servers fall
+// behind, those kept waiting are those who can wait. Slack is the share of the time
+// between renewals that this observer has left. Each starts with two fifths of its TTL
+// in hand, or more.
+func (m manners) delay(last *wire.Beacon, cause error, slack float64) time.Duration {
 	// A server that is simply closed fails the calls of all at once, with the same error.
 	dismissed := errors.Is(rsm.DecodeError(last.GetUnfit()), rsm.ErrClosed)
 	if errors.Is(cause, errSilent) || errors.Is(cause, errUnresponsive) || dismissed {
 		return 0 // Each has noticed, or been told, in its own time.
 	}
-	return rand.N(m.rush(last) + 1) //nolint:gosec // Jitter is no secret.
+	rush := m.rush(last)
+	return time.Duration(slack*float64(rush)) + rand.N(rush/2+1) //nolint:gosec // Jitter is no secret.
+}
+
+// renewal is an observer's last, as of when it was sent.
+type renewal struct {
+	at  time.Time
+	ttl time.Duration
+}
+
+// slack falls from one, as the renewal is sent, to zero when the next is due.
+func (r renewal) slack(now time.Time) float64 {
+	if period := r.ttl / 3; now.Sub(r.at) < period {
+		return 1 - float64(now.Sub(r.at))/float64(period)
+	}
+	return 0
 }

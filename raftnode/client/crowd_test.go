@@ -25,12 +25,16 @@ func TestObserversThatLoseACrowdedServerReturnSpreadOut(t *testing.T) {
 
 func loseCrowdedServer(t *testing.T, warn func(*Client)) {
 	inWorld(t, func(t *testing.T, w *world) {
-		const n = 30
+		const n = 60
 		backend, both := w.backed(), roster(1, "a", "b")
 		a := w.serve("a", backend, both, func(f *fake) { f.beacon.Followers = 5000 })
 		w.serve("b", backend, both)
+		// The first half are about to renew when the server goes, and the rest just have.
 		var observers []*Client
 		for i := range n {
+			if i == n/2 {
+				time.Sleep(defaultTTL * 32 / 100)
+			}
 			c, _ := w.connect(Config{Name: fmt.Sprint("o", i)}, "a")
 			if err := c.Ready(w.within(time.Second)); err != nil {
 				t.Fatal(err)
@@ -45,14 +49,20 @@ func loseCrowdedServer(t *testing.T, warn func(*Client)) {
 		}
 		a.kill()
 		w.servedBy(plain, "b", time.Millisecond)
-		stale := func(c *Client) bool { return c.View().Stale }
-		time.Sleep(defaultTTL / 5)
-		if back := len(slices.DeleteFunc(slices.Clone(observers), stale)); back == 0 || back == n {
-			t.Errorf("%d of %d are back half way", back, n)
+		back := func(observers []*Client) int {
+			return len(slices.DeleteFunc(slices.Clone(observers), func(c *Client) bool { return c.View().Stale }))
 		}
-		time.Sleep(defaultTTL/5 + time.Millisecond)
-		if slices.ContainsFunc(observers, stale) {
-			t.Error("not all are back in two fifths of the TTL")
+		time.Sleep(defaultTTL / 10)
+		if got := back(observers[:n/2]); got == 0 || got == n/2 {
+			t.Errorf("%d of the %d in a hurry are back half way", got, n/2)
+		}
+		time.Sleep(defaultTTL * 12 / 100)
+		if hurried, others := back(observers[:n/2]), back(observers[n/2:]); hurried != n/2 || others != 0 {
+			t.Errorf("soon after a fifth of the TTL, %d in a hurry are back and %d others; want %d and 0", hurried, others, n/2)
+		}
+		time.Sleep(defaultTTL*38/100 + time.Millisecond)
+		if got := back(observers); got != n {
+			t.Errorf("%d of %d are back in three fifths of the TTL", got, n)
 		}
 	})
 }

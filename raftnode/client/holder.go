@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -31,19 +32,21 @@ func (h nameHolder) Propose(ctx context.Context, command rsm.Command) ([]byte, e
 	if err := proto.Unmarshal(command.Body, &c); err != nil || c.GetKind() != wire.LeaseCommand_KIND_RENEW {
 		return h.remote.Propose(ctx, command)
 	}
+	sent := time.Now()
 	answer, err := proposeAsObserver(ctx, h.remote, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Renew{Renew: h.process}})
 	if err != nil {
 		return nil, err
 	}
-	var renewal wire.ObserverRenewal
-	if proto.Unmarshal(answer, &renewal) != nil {
+	var result wire.ObserverRenewal
+	if proto.Unmarshal(answer, &result) != nil {
 		return nil, rsm.OutcomeUnknown(errors.New("the cluster's answer does not decode"))
 	}
-	if !slices.Equal(c.GetIds(), []uint64{renewal.GetLease()}) {
+	if !slices.Equal(c.GetIds(), []uint64{result.GetLease()}) {
 		return nil, rsm.NotApplied(errDisplaced)
 	}
+	h.tracker.renewed(renewal{sent, time.Duration(result.GetTtlMillis()) * time.Millisecond})
 	return proto.Marshal(&wire.LeaseResult{
-		Statuses: []wire.LeaseStatus{wire.LeaseStatus_LEASE_STATUS_OK}, TtlMillis: []uint64{renewal.GetTtlMillis()},
+		Statuses: []wire.LeaseStatus{wire.LeaseStatus_LEASE_STATUS_OK}, TtlMillis: []uint64{result.GetTtlMillis()},
 	})
 }
 

@@ -68,6 +68,7 @@ type tracker struct {
 	served bool
 	// memberID is an observer's UUID, to be remembered.
 	memberID []byte
+	renewal  renewal
 }
 
 // tenure is one spell of being served on a link. See [route] for its contexts.
@@ -131,9 +132,16 @@ func (t *tracker) known() directory {
 	return t.directory
 }
 
+// renewed notes an observer's renewal, which sets its turn to leave a crowded server.
+func (t *tracker) renewed(r renewal) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.renewal = r
+}
+
 // startSearch takes the last beacon of the server that was left, and why it was.
 func (t *tracker) startSearch(last *wire.Beacon, cause error) {
-	delay := t.config.manners().delay(last, cause)
+	delay := t.config.manners().delay(last, cause, t.renewal.slack(time.Now()))
 	headStart := t.config.manners().headStart(t.crowd, delay)
 	ctx, cancel := context.WithCancel(t.life)
 	t.endSearch, t.surveyed, t.unservedSince = cancel, false, time.Now()
