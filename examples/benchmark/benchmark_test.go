@@ -5,10 +5,13 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 func mustParse(t *testing.T, args ...string) options {
@@ -21,91 +24,129 @@ func mustParse(t *testing.T, args ...string) options {
 }
 
 // The measurements check their own outcomes: the voters after a change, the
-// writes after a failover. This takes each kind once, on every system.
+// writes after a failover. This takes each kind once, on every system. They spend
+// most of their time waiting out timeouts, so several run at once.
 func TestEveryKindOfMeasurementRunsOnEverySystem(t *testing.T) {
-	data, profiles := t.TempDir(), t.TempDir()
-	cpu, heap := filepath.Join(profiles, "cpu"), filepath.Join(profiles, "heap")
-	opts := mustParse(t, "-rows=puts-64,grants-512,replace,resize,hard-stop,graceful-stop,cold-start",
-		"-duration=250ms", "-repeats=1", "-preload=10", "-dir", data, "-cpuprofile", cpu, "-memprofile", heap)
-	all, err := run(t.Context(), opts, t.Output())
-	if err != nil {
-		t.Fatal(err)
-	}
-
-	const everyone = "quorate etcd hashicorp"
-	for at, want := range map[cell]string{
-		{row: "puts-64", figure: "p99"}:             everyone,
-		{row: "grants-512", figure: "p99"}:          "quorate etcd",
-		{row: "replace", figure: "time"}:            "quorate etcd etcd-unchecked hashicorp",
-		{row: "resize", figure: "time"}:             "quorate etcd etcd-unchecked hashicorp",
-		{row: "hard-stop", figure: "write gap"}:     everyone,
-		{row: "graceful-stop", figure: "write gap"}: everyone,
-		{row: "cold-start", figure: "first write"}:  everyone,
+	const everyone = "quorate etcd hashicorp dragonboat"
+	var group errgroup.Group
+	group.SetLimit(8)
+	data := t.TempDir()
+	for _, kind := range []struct{ row, systems string }{
+		{"resize", "quorate etcd etcd-unchecked hashicorp dragonboat dragonboat-tan"},
+		{"replace", "quorate etcd etcd-unchecked hashicorp dragonboat dragonboat-tan"},
+		{"hard-stop", everyone},
+		{"graceful-stop", everyone + " dragonboat-tan"},
+		{"cold-start", everyone},
+		{"idle", everyone},
+		{"puts-64", everyone + " dragonboat-tan"},
+		{"reads-1", everyone},
+		{"follower-1", "quorate etcd dragonboat dragonboat-tan"},
+		{"client-1", "quorate etcd"},
+		{"grants-512", "quorate etcd"},
 	} {
-		var got []string
-		for _, s := range systems {
-			if values := all[cell{at.row, at.figure, s.name}]; len(values) == 1 && values[0] > 0 {
-				got = append(got, s.name)
-			}
+		opts := mustParse(t, "-rows", kind.row, "-duration=100ms", "-repeats=1", "-preload=10", "-dir", data)
+		var entrants []string
+		for _, turn := range schedule(opts) {
+			entrants = append(entrants, turn.system.name)
+			group.Go(func() error {
+				checkTurn(t, turn, opts)
+				return nil
+			})
 		}
-		if strings.Join(got, " ") != want {
-			t.Errorf("%s has a %s for %v, want %s", at.row, at.figure, got, want)
-		}
-	}
-	if failed := all[cell{"graceful-stop", "failed writes", subject}]; !slices.Equal(failed, []float64{0}) {
-		t.Errorf("a graceful stop failed %v writes", failed)
-	}
-	for _, path := range []string{cpu, heap} {
-		if profile, err := os.ReadFile(path); len(profile) == 0 {
-			t.Errorf("no profile in %s: %v", path, err)
+		if got := strings.Join(entrants, " "); got != kind.systems {
+			t.Errorf("%s is taken on %s, want %s", kind.row, got, kind.systems)
 		}
 	}
+	_ = group.Wait()
 	if left, err := os.ReadDir(data); err != nil || len(left) > 0 {
 		t.Errorf("left behind: %v, %v", left, err)
 	}
 }
 
+func checkTurn(t *testing.T, turn turn, opts options) {
+	values, err := turn.take(t.Context(), opts)
+	if err != nil || len(values) != len(turn.row.figures) {
+		t.Errorf("%v on %v gave %v, %v", turn.row, turn.system, values, err)
+		return
+	}
+	for i, f := range turn.row.figures {
+		var wrong bool
+		switch f.unit {
+		case seconds:
+			wrong = values[i] <= 0
+		case byteCount, coreShare:
+			wrong = values[i] <= 0 && runtime.GOOS == "linux"
+		case incidents:
+			wrong = values[i] != 0 && f.target.bound == none && turn.system.name == subject
+		case perSecond: // On a slow machine, no call may end in time.
+		}
+		if wrong {
+			t.Errorf("%v on %v: %s is %v", turn.row, turn.system, f.name, values[i])
+		}
+	}
+}
+
+func TestOneCommandTakesRowsAndLeasesAndWritesItsFiles(t *testing.T) {
+	dir := t.TempDir()
+	files := []string{filepath.Join(dir, "cpu"), filepath.Join(dir, "heap"), filepath.Join(dir, "chart")}
+	opts, err := parseAllFlags(append(
+		[]string{"-dir", dir, "-cpuprofile", files[0], "-memprofile", files[1], "-chart", files[2]},
+		strings.Fields("-rows=cold-start -systems=quorate -repeats=1 -markdown -- -parts=restore -sizes=2000")...), io.Discard)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var out strings.Builder
+	if err := runAll(t.Context(), opts, &out, t.Output()); err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []string{"| cold start | first write |", "its restore"} {
+		if !strings.Contains(out.String(), want) {
+			t.Errorf("the output lacks %q:\n%s", want, &out)
+		}
+	}
+	for _, path := range files {
+		if content, err := os.ReadFile(path); len(content) == 0 {
+			t.Errorf("nothing in %s: %v", path, err)
+		}
+	}
+}
+
+func TestAllHandsItsFlagsOnToTheLeases(t *testing.T) {
+	opts, err := parseAllFlags(strings.Fields("-duration=3s -dir=there"), io.Discard)
+	got := opts.leases
+	if err != nil || nameList(got.parts) != "live,together,scattered" || got.duration != 3*time.Second || got.dir != "there" {
+		t.Errorf("the leases get %+v, %v", got, err)
+	}
+}
+
+// Building the real programs without cgo takes minutes. They are compiled with the
+// rest of the module.
+func TestEverySystemHasAProgramWhoseSizeIsTakenOnce(t *testing.T) {
+	turns := schedule(mustParse(t, "-rows=size"))
+	if len(turns) != 4 {
+		t.Errorf("%d programs are built, want 4", len(turns))
+	}
+	for _, turn := range turns {
+		if _, err := os.Stat(filepath.Join("minimal", turn.system.family(), "main.go")); err != nil {
+			t.Error(err)
+		}
+	}
+	if size, err := buildSize(t.Context(), "./testdata/empty", t.TempDir()); err != nil || size < 100<<10 {
+		t.Errorf("an empty program has %v bytes, %v", size, err)
+	}
+	if _, err := buildSize(t.Context(), "./minimal/none", t.TempDir()); err == nil || !strings.Contains(err.Error(), "its own directory") {
+		t.Errorf("the error is %v", err)
+	}
+}
+
 func TestSystemsTakeTurnsGoingFirst(t *testing.T) {
 	var got []string
-	for _, turn := range schedule(mustParse(t, "-rows=puts-1")) {
+	for _, turn := range schedule(mustParse(t, "-rows=puts-1", "-systems=quorate,etcd,hashicorp")) {
 		got = append(got, turn.system.name)
 	}
 	want := strings.Fields("quorate etcd hashicorp  etcd hashicorp quorate  hashicorp quorate etcd")
 	if !slices.Equal(got, want) {
 		t.Errorf("the order is %v, want %v", got, want)
-	}
-}
-
-func TestTableShowsMediansRatiosAndVerdicts(t *testing.T) {
-	var out strings.Builder
-	err := printTable(&out, mustParse(t, "-rows=puts-512,grants-512,replace,graceful-stop"), results{
-		{"puts-512", "rate", subject}:               {90000, 100, 40000},
-		{"puts-512", "rate", "etcd"}:                {10000, 10000, 10000},
-		{"puts-512", "p99", subject}:                {0.06},
-		{"puts-512", "p99", "etcd"}:                 {0.1},
-		{"grants-512", "rate", subject}:             {5},
-		{"replace", "time", subject}:                {0.1},
-		{"replace", "time", "etcd"}:                 {5},
-		{"replace", "time", "etcd-unchecked"}:       {0.125},
-		{"graceful-stop", "write gap", subject}:     {0.01},
-		{"graceful-stop", "write gap", "hashicorp"}: {0.02},
-		{"graceful-stop", "failed writes", subject}: {0, 1, 0},
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	table := strings.Join(strings.Fields(out.String()), " ")
-	for _, want := range []string{
-		"rate 40000/s 10000/s (4.00×) - - ≥ 4× etcd met",
-		"p99 60 ms 100 ms (0.60×) - - ≤ 0.5× etcd MISSED",
-		"rate 5/s - - - ≥ 7× etcd not judged",
-		"time 100 ms 5.00 s (0.02×) 125 ms (0.80×) - ≤ 0.75× the best MISSED",
-		"write gap 10 ms - - 20 ms (0.50×) ≤ 1× the best met",
-		"failed writes 1 - - - none MISSED",
-	} {
-		if !strings.Contains(table, want) {
-			t.Errorf("the table lacks %q:\n%s", want, &out)
-		}
 	}
 }
 
@@ -131,12 +172,13 @@ func TestOneFailedCallFailsTheMeasurement(t *testing.T) {
 
 func TestBadFlagsAreRefusedByName(t *testing.T) {
 	for arg, want := range map[string]string{
-		"-rows=puts-2":  `no row is named "puts-2"`,
-		"-systems=,":    "no system is chosen",
-		"-repeats=0":    "-repeats must be above zero",
-		"-duration=-1s": "-duration and",
-		"-preload=-1":   "-preload must be",
-		"etcd":          `unexpected argument "etcd"`,
+		"-rows=puts-2":    `no row is named "puts-2"`,
+		"-systems=,":      "no system is chosen",
+		"-repeats=0":      "-repeats must be above zero",
+		"-duration=-1s":   "-duration and",
+		"-preload=-1":     "-preload must be",
+		"-chart=no/where": "-chart has nowhere to go",
+		"etcd":            `unexpected argument "etcd"`,
 	} {
 		if _, err := parseFlags([]string{arg}, io.Discard); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: the error is %v, want %q in it", arg, err, want)

@@ -11,29 +11,42 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	etcderrors "go.etcd.io/etcd/server/v3/etcdserver/errors"
+	"go.uber.org/zap"
 )
 
-// etcdCluster runs embedded etcd with its default settings, silent and with no
-// client port. Calls go straight to the EtcdServer, below gRPC and even below
-// the in-process client.
+// etcdCluster runs embedded etcd, silent, and with no client port unless a row
+// needs one. Calls go straight to the EtcdServer, below gRPC and even below the
+// in-process client.
+//
+// Its settings are the defaults, which have the common timeouts and are already
+// the quick ones. Only its log is synced before an answer. Its backend commits
+// every 100 ms or 10,000 writes, with a free list that is a map and is not synced.
+// A first election is brought forward. Nothing is compacted in a run, though a put
+// does more than quorate's in that it keeps the key's earlier values. It ends at
+// most 1,000 leases a second, which no setting changes.
 //
 // By default etcd refuses a change of members that leans on one connected for
 // less than five seconds. The unchecked variant has that check off.
 type etcdCluster struct {
 	site
-	strict bool
-	nodes  [maxNodes]*embed.Etcd
-	stop   [maxNodes]func()
+	strict  bool
+	serving bool // It has a port for clients.
+	nodes   [maxNodes]*embed.Etcd
+	stop    [maxNodes]func()
 
 	lastLease atomic.Int64 // The last ID that grantMany chose.
 }
 
 var _ interface {
 	granter
+	reader
+	forwarder
+	clientServer
 	reconfigurer
 	stopper
 } = (*etcdCluster)(nil)
@@ -67,6 +80,10 @@ func (c *etcdCluster) start(n node, members []node, state string) error {
 	config.Name, config.Dir = n.String(), c.dir(n)
 	config.ListenPeerUrls, config.AdvertisePeerUrls = c.peerURLs(n), c.peerURLs(n)
 	config.ListenClientUrls, config.AdvertiseClientUrls = nil, nil
+	if c.serving {
+		config.ListenClientUrls = []url.URL{{Scheme: "http", Host: c.forClients[n]}}
+		config.AdvertiseClientUrls = config.ListenClientUrls
+	}
 	config.InitialCluster, config.ClusterState = strings.Join(initial, ","), state
 	config.StrictReconfigCheck = c.strict
 	config.LogLevel = "panic"
@@ -101,6 +118,29 @@ func (c *etcdCluster) put(ctx context.Context, n node, key string, value []byte)
 func (c *etcdCluster) holds(ctx context.Context, n node, key string) (bool, error) {
 	reply, err := c.nodes[n].Server.Range(ctx, &etcdserverpb.RangeRequest{Key: []byte(key), Serializable: true})
 	return reply.GetCount() > 0, err
+}
+
+func (c *etcdCluster) read(ctx context.Context, n node, key string) ([]byte, error) {
+	reply, err := c.nodes[n].Server.Range(ctx, &etcdserverpb.RangeRequest{Key: []byte(key)})
+	if len(reply.GetKvs()) == 0 {
+		return nil, err
+	}
+	return reply.GetKvs()[0].GetValue(), err
+}
+
+func (*etcdCluster) forwards() {}
+
+func (c *etcdCluster) serveClients() { c.serving = true }
+
+func (c *etcdCluster) connect(_ context.Context, n node) (remote, error) {
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{c.forClients[n]}, Logger: zap.NewNop()})
+	if err != nil {
+		return remote{}, err
+	}
+	return remote{close: client.Close, put: func(ctx context.Context, key string, value []byte) error {
+		_, err := client.Put(ctx, key, string(value))
+		return err
+	}}, nil
 }
 
 func (c *etcdCluster) grant(ctx context.Context, n node, ttl time.Duration) error {

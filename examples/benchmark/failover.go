@@ -21,7 +21,8 @@ const writesBeforeStop = 100
 //
 // A hard stop is that of a process that dies: its connections close and its
 // port refuses new ones. A machine that falls silent is not measured; there,
-// every system waits out its election timeout.
+// every system waits out its election timeout. The peers do so after a hard stop
+// too, while quorate takes the refused connection as a reason to campaign.
 func writeGap(stop func(stopper, context.Context, node) error) measurement {
 	return on(func(ctx context.Context, c stopper, opts options) ([]float64, error) {
 		doomed, err := establishWithKeys(ctx, c, opts.preload)

@@ -129,7 +129,8 @@ const keysPerLease = 10
 // renews them all as often as that takes, and a last time at the end, so it needs
 // no estimate. It returns when the first falls due.
 func (t *leaseTrial) fillWithKeys(ctx context.Context, notice time.Duration) (due time.Time, err error) {
-	const step = 1000 // Leases.
+	// A step must take less than a third of the TTL, which is short for a small size.
+	step := min(1000, t.size/20) // Leases.
 	ttl := 2*notice + time.Duration(t.size)*30*time.Microsecond
 	var hung atomic.Int64
 	defer t.showing(func() string {

@@ -1,13 +1,10 @@
 package main
 
 import (
-	"bytes"
 	"context"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"path/filepath"
 	"sync"
@@ -19,11 +16,14 @@ import (
 	"go.etcd.io/bbolt"
 )
 
-// hashicorpCluster runs hashicorp/raft on a synced BoltDB log. It has the default
-// timeouts, and the documented settings that raise throughput without touching
-// durability: a log cache, batched applies, the largest batches, and no syncing
-// of BoltDB's free list. Its state is a map in memory, so it does less for a put
-// than the systems that store theirs.
+// hashicorpCluster runs hashicorp/raft on a BoltDB log, which syncs twice for each
+// append. It has the documented settings that raise throughput without touching
+// durability, each explained in start. Its state is a map in memory, and a run is
+// over before its first snapshot, so it does less for a put than the systems that
+// store theirs.
+//
+// Its default timeouts are the common ones. A follower looks for a silent leader
+// only every one to two timeouts, so it may take three to notice.
 type hashicorpCluster struct {
 	site
 	nodes [maxNodes]*hashicorpNode
@@ -31,12 +31,14 @@ type hashicorpCluster struct {
 
 type hashicorpNode struct {
 	*raft.Raft
-	state   *mapMachine
+	state   *memoryMap
 	stop    func() error
 	stopped chan struct{}
 }
 
 var _ interface {
+	proposer
+	reader
 	reconfigurer
 	stopper
 } = (*hashicorpCluster)(nil)
@@ -68,8 +70,8 @@ func (c *hashicorpCluster) start(n node) error {
 	config := raft.DefaultConfig()
 	config.LocalID = c.server(n).ID
 	config.Logger = hclog.NewNullLogger()
-	config.BatchApplyCh = true
-	config.MaxAppendEntries = 1024
+	config.BatchApplyCh = true     // Proposals queue up, and so share an append.
+	config.MaxAppendEntries = 1024 // The most that it allows, in an append and in a message.
 
 	if err := os.Mkdir(c.dir(n), 0o700); err != nil {
 		return err
@@ -79,22 +81,24 @@ func (c *hashicorpCluster) start(n node) error {
 		return err
 	}
 	store, err := raftboltdb.New(raftboltdb.Options{
-		Path:        filepath.Join(c.dir(n), "raft.db"),
+		Path: filepath.Join(c.dir(n), "raft.db"),
+		// The free list is rebuilt at a start, and not written with each commit.
 		BoltOptions: &bbolt.Options{NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
 	})
 	if err != nil {
 		return err
 	}
-	log, err := raft.NewLogCache(4096, store)
+	log, err := raft.NewLogCache(4096, store) // Replication reads no recent entry from BoltDB.
 	if err != nil {
 		return errors.Join(err, store.Close())
 	}
+	// This has two appends in flight to a follower, which its documentation finds best.
 	transport, err := raft.NewTCPTransportWithLogger(c.address(n), nil, 3, 10*time.Second, config.Logger)
 	if err != nil {
 		return errors.Join(err, store.Close())
 	}
-	started := &hashicorpNode{state: &mapMachine{values: map[string][]byte{}}, stopped: make(chan struct{})}
-	if started.Raft, err = raft.NewRaft(config, started.state, log, store, snapshots, transport); err != nil {
+	started := &hashicorpNode{state: newMemoryMap(), stopped: make(chan struct{})}
+	if started.Raft, err = raft.NewRaft(config, hashicorpMachine{started.state}, log, store, snapshots, transport); err != nil {
 		return errors.Join(err, transport.Close(), store.Close())
 	}
 	started.stop = sync.OnceValue(func() error {
@@ -115,6 +119,15 @@ func (c *hashicorpCluster) put(_ context.Context, n node, key string, value []by
 
 func (c *hashicorpCluster) holds(_ context.Context, n node, key string) (bool, error) {
 	return c.nodes[n].state.holds(key), nil
+}
+
+// read is right only on a leader that has applied an entry of its own term, as
+// one has after a put. The library leaves that to its user.
+func (c *hashicorpCluster) read(_ context.Context, n node, key string) ([]byte, error) {
+	if err := c.nodes[n].VerifyLeader().Error(); err != nil {
+		return nil, err
+	}
+	return c.nodes[n].state.get(key), nil
 }
 
 func (*hashicorpCluster) settle(context.Context) error { return nil }
@@ -202,44 +215,30 @@ func (c *hashicorpCluster) close() error {
 	return errors.Join(errs...)
 }
 
-// mapMachine applies commands made of a key, a zero byte and a value.
-type mapMachine struct {
-	mu     sync.Mutex // Guards values.
-	values map[string][]byte
-}
+// hashicorpMachine takes entries in batches.
+type hashicorpMachine struct{ *memoryMap }
 
-func (m *mapMachine) holds(key string) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	_, held := m.values[key]
-	return held
-}
+var _ raft.BatchingFSM = hashicorpMachine{}
 
-func (m *mapMachine) Apply(entry *raft.Log) any {
-	key, value, _ := bytes.Cut(entry.Data, []byte{0})
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.values[string(key)] = value
+func (m hashicorpMachine) Apply(entry *raft.Log) any {
+	if entry.Type == raft.LogCommand {
+		m.apply(entry.Data)
+	}
 	return nil
 }
 
-func (m *mapMachine) Snapshot() (raft.FSMSnapshot, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return mapSnapshot(maps.Clone(m.values)), nil
+func (m hashicorpMachine) ApplyBatch(entries []*raft.Log) []any {
+	for _, entry := range entries {
+		m.Apply(entry)
+	}
+	return make([]any, len(entries))
 }
 
-func (m *mapMachine) Restore(from io.ReadCloser) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	clear(m.values)
-	return gob.NewDecoder(from).Decode(&m.values)
-}
-
-type mapSnapshot map[string][]byte
+func (m hashicorpMachine) Snapshot() (raft.FSMSnapshot, error) { return m.snapshot(), nil }
+func (m hashicorpMachine) Restore(from io.ReadCloser) error    { return m.restore(from) }
 
 func (s mapSnapshot) Persist(sink raft.SnapshotSink) error {
-	if err := gob.NewEncoder(sink).Encode(s); err != nil {
+	if err := s.save(sink); err != nil {
 		return errors.Join(err, sink.Cancel())
 	}
 	return sink.Close()

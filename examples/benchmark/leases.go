@@ -156,7 +156,7 @@ func runLeases(ctx context.Context, opts leaseOptions, out, progress io.Writer) 
 			break
 		}
 	}
-	r.line("\n%d targets met and %d missed, in %v.", r.met, r.missed, time.Since(r.began).Round(time.Second))
+	r.conclude()
 	return errors.Join(append(faults, stopProfile())...)
 }
 

@@ -5,11 +5,13 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // TestMain lets the test binary stand in for the program as a child process.
 func TestMain(m *testing.M) {
-	if isLearner(os.Args[1:]) || isChild(os.Args[1:]) {
+	if isLearner(os.Args[1:]) || isChild(os.Args[1:]) || isIdler(os.Args[1:]) {
 		main()
 		return
 	}
@@ -20,20 +22,32 @@ func TestMain(m *testing.M) {
 // learner, the ends counted after a drain, the keys left.
 func TestEveryLeasePartRuns(t *testing.T) {
 	data := t.TempDir()
-	var out strings.Builder
-	for _, choice := range []string{
+	// The parts mostly wait for leases to fall due, so they run at once.
+	choices := []string{
 		"-parts=live -sizes=4_000,2000",
-		"-parts=together,keys,churn -sizes=2000",
+		"-parts=together -sizes=2000 -systems=etcd",
+		"-parts=together -sizes=2000 -systems=quorate",
+		"-parts=keys,churn",
 		"-parts=scattered,restore -sizes=2000 -systems=quorate",
-	} {
+	}
+	printed := make([]strings.Builder, len(choices))
+	var group errgroup.Group
+	for i, choice := range choices {
 		args := strings.Fields(choice + " -etcd-size=2000 -keyed=2000 -duration=100ms -sample=200ms -churn=100ms -slack=3")
 		opts, err := parseLeaseFlags(append(args, "-dir", data), io.Discard)
-		if err == nil {
-			err = runLeases(t.Context(), opts, io.MultiWriter(&out, t.Output()), io.Discard)
-		}
 		if err != nil {
 			t.Fatal(err)
 		}
+		group.Go(func() error { return runLeases(t.Context(), opts, &printed[i], io.Discard) })
+	}
+	err := group.Wait()
+	var out strings.Builder
+	for i := range printed {
+		out.WriteString(printed[i].String())
+	}
+	t.Log(&out)
+	if err != nil {
+		t.Fatal(err)
 	}
 	for words, want := range map[string]int{
 		"full restart to first write": 3,

@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"context"
-	"sync"
 
 	"github.com/quorate/quorate/raftnode"
 )
@@ -23,9 +22,12 @@ type proposer interface {
 
 // proposals measures commands that set random keys in a machine.
 //
-// With a Go map, every system's machine does the same work, and the row compares
-// the logs alone. A real machine on quorate keeps its state in the transaction,
-// which is more work and takes the place of snapshots: that is the stored row.
+// With a Go map, every system's machine is the same code, and the row compares the
+// logs alone. None of them pays for a snapshot of the map. quorate still records
+// how far it has applied, and cuts its log, which the peers do not in a run.
+//
+// A real machine on quorate keeps its state in the transaction, which is more work
+// and takes the place of snapshots: that is the stored row.
 func proposals(callers int, stored bool) measurement {
 	return on(func(ctx context.Context, c proposer, opts options) ([]float64, error) {
 		c.useMachine(stored)
@@ -48,12 +50,7 @@ func (c throughMachine) holds(ctx context.Context, n node, key string) (bool, er
 	return c.applied(ctx, n, key)
 }
 
-// setCommand is a key, a zero byte and a value.
-func setCommand(key string, value []byte) []byte {
-	return append(append(append(make([]byte, 0, len(key)+1+len(value)), key...), 0), value...)
-}
-
-// hashicorp/raft has nothing but a machine, and keeps none of it on disk.
+// hashicorp/raft and dragonboat have nothing but a machine, which is a map in both rows.
 
 func (*hashicorpCluster) useMachine(bool) {}
 
@@ -65,10 +62,20 @@ func (c *hashicorpCluster) applied(ctx context.Context, n node, key string) (boo
 	return c.holds(ctx, n, key)
 }
 
+func (*dragonboatCluster) useMachine(bool) {}
+
+func (c *dragonboatCluster) propose(ctx context.Context, n node, key string, value []byte) error {
+	return c.put(ctx, n, key, value)
+}
+
+func (c *dragonboatCluster) applied(ctx context.Context, n node, key string) (bool, error) {
+	return c.holds(ctx, n, key)
+}
+
 func (c *quorateCluster) useMachine(stored bool) {
 	for n := range c.machines {
 		if c.machines[n] = (storedMachine{}); !stored {
-			c.machines[n] = &memoryMachine{values: map[string][]byte{}}
+			c.machines[n] = memoryMachine{newMemoryMap()}
 		}
 	}
 }
@@ -79,11 +86,8 @@ func (c *quorateCluster) propose(ctx context.Context, n node, key string, value 
 }
 
 func (c *quorateCluster) applied(ctx context.Context, n node, key string) (found bool, err error) {
-	if m, ok := c.machines[n].(*memoryMachine); ok {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		_, found = m.values[key]
-		return found, nil
+	if m, ok := c.machines[n].(memoryMachine); ok {
+		return m.holds(key), nil
 	}
 	err = c.nodes[n].Read(ctx, func(v raftnode.View) error {
 		_, found = v.Get(key)
@@ -101,16 +105,10 @@ func (storedMachine) Apply(tx raftnode.Tx, command []byte) ([]byte, error) {
 	return nil, nil
 }
 
-// memoryMachine does what [mapMachine] does. It would not survive a restart.
-type memoryMachine struct {
-	mu     sync.Mutex // Guards values.
-	values map[string][]byte
-}
+// memoryMachine leaves the transaction empty. It would not survive a restart.
+type memoryMachine struct{ *memoryMap }
 
-func (m *memoryMachine) Apply(_ raftnode.Tx, command []byte) ([]byte, error) {
-	key, value, _ := bytes.Cut(command, []byte{0})
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.values[string(key)] = value
+func (m memoryMachine) Apply(_ raftnode.Tx, command []byte) ([]byte, error) {
+	m.apply(command)
 	return nil, nil
 }

@@ -1,7 +1,12 @@
-// Benchmark measures quorate beside etcd and hashicorp/raft, in one run on one
-// machine, and says which of the project's targets are met:
+// Benchmark measures quorate beside etcd, hashicorp/raft and dragonboat, in one run
+// on one machine, and says which of the project's targets are met:
 //
-//	go -C examples/benchmark run .
+//	go -C examples/benchmark run . all
+//
+// That is the rows of rows.go and then the leases, as all.go describes. The rows
+// alone, here as a Markdown table and a chart, are:
+//
+//	go -C examples/benchmark run . -markdown -chart rows.svg
 //
 // Leases by the million take half an hour, and have a command of their own,
 // which leases.go describes:
@@ -16,6 +21,10 @@
 //
 //	go -C examples/benchmark run . observers
 //
+// To see that disk and memory level off under a steady load, as soak.go describes:
+//
+//	go -C examples/benchmark run . soak
+//
 // Every system talks in plaintext. To see what mutual TLS costs:
 //
 //	go -C examples/benchmark run . -tls -systems quorate
@@ -26,10 +35,13 @@
 //
 // Every measurement gets a new cluster of three voters in this process. They
 // talk over loopback TCP, keep their data in real directories, and acknowledge
-// a write only once a majority has synced it. Timeouts are each system's
-// defaults, which is an election timeout of one second for all. Callers use
-// each system's Go API directly, with no client connection in between. Values
-// are 128 random bytes, over 100,000 keys.
+// a write only once a majority has synced it. All have an election timeout of one
+// second. Callers use each system's Go API directly, with no client connection in
+// between unless the row says so. Values are 128 random bytes, over 100,000 keys.
+//
+// quorate has its defaults, and each peer the best settings that it documents.
+// Where that is a choice between two, both run, and a target is judged against
+// whichever does better.
 //
 // The systems take turns, starting with a different one in each repeat, and
 // the table shows the median of the repeats. A failed call ends the run, except
@@ -40,8 +52,9 @@
 // reported and is not an error.
 //
 // What is inside the clock is written beside each kind of measurement, in
-// throughput.go, machine.go, membership.go, failover.go and coldstart.go. How each
-// system is set up and driven is written in quorate.go, etcd.go and hashicorp.go.
+// throughput.go, machine.go, reads.go, indirect.go, membership.go, failover.go,
+// coldstart.go, idle.go and size.go. How each system is set up and driven is
+// written in quorate.go, etcd.go, hashicorp.go and dragonboat.go.
 package main
 
 import (
@@ -52,6 +65,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -68,6 +82,8 @@ type options struct {
 	dir        string
 	cpuProfile string
 	memProfile string
+	markdown   bool
+	chart      string
 }
 
 func main() {
@@ -101,6 +117,14 @@ func parseCommand(args []string) (func(context.Context) error, error) {
 	case len(args) > 0 && args[0] == "observers":
 		opts, err := parseObserverFlags(args[1:], os.Stderr)
 		return func(ctx context.Context) error { return runObservers(ctx, opts, os.Stdout, os.Stderr) }, err
+	case len(args) > 0 && args[0] == "soak":
+		opts, err := parseSoakFlags(args[1:], os.Stderr)
+		return func(ctx context.Context) error { return runSoak(ctx, opts, os.Stdout, os.Stderr) }, err
+	case len(args) > 0 && args[0] == "all":
+		opts, err := parseAllFlags(args[1:], os.Stderr)
+		return func(ctx context.Context) error { return runAll(ctx, opts, os.Stdout, os.Stderr) }, err
+	case isIdler(args):
+		return func(ctx context.Context) error { return runIdler(ctx, args[1]) }, nil
 	case isChild(args):
 		return func(ctx context.Context) error { return runChildOrder(ctx, args[1]) }, nil
 	case isLearner(args) && args[0] == stateLearnerCommand:
@@ -109,13 +133,7 @@ func parseCommand(args []string) (func(context.Context) error, error) {
 		return func(ctx context.Context) error { return runLearner(ctx, args[1], args[2], args[3]) }, nil
 	}
 	opts, err := parseFlags(args, os.Stderr)
-	return func(ctx context.Context) error {
-		results, err := run(ctx, opts, os.Stderr)
-		if err != nil {
-			return err
-		}
-		return printTable(os.Stdout, opts, results)
-	}, err
+	return func(ctx context.Context) error { return runRows(ctx, opts, os.Stdout, os.Stderr) }, err
 }
 
 func parseFlags(args []string, usage io.Writer) (options, error) {
@@ -131,6 +149,8 @@ func parseFlags(args []string, usage io.Writer) (options, error) {
 	flags.StringVar(&opts.dir, "dir", os.TempDir(), "where to keep data; on a RAM disk, syncing costs nothing")
 	flags.StringVar(&opts.cpuProfile, "cpuprofile", "", "write a CPU profile of the run, tagged by row and system, to `file`")
 	flags.StringVar(&opts.memProfile, "memprofile", "", "write a heap profile, taken before the last cluster stops, to `file`")
+	flags.BoolVar(&opts.markdown, "markdown", false, "print the table as Markdown")
+	flags.StringVar(&opts.chart, "chart", "", "also draw the rows as an SVG, in `file`")
 	if err := flags.Parse(args); err != nil {
 		return opts, err
 	}
@@ -144,13 +164,18 @@ func parseFlags(args []string, usage io.Writer) (options, error) {
 		opts.systems, faults = append(opts.systems, secure), append(faults, err)
 	}
 	if flags.NArg() > 0 {
-		faults = append(faults, fmt.Errorf("unexpected argument %q; choose with -rows and -systems", flags.Arg(0)))
+		faults = append(faults, fmt.Errorf("unexpected argument %q; the commands are all, leases, state, observers and soak, and come before any flag", flags.Arg(0)))
 	}
 	if opts.duration <= 0 || opts.repeats <= 0 {
 		faults = append(faults, errors.New("-duration and -repeats must be above zero"))
 	}
 	if opts.preload < 0 || opts.preload > keyCount {
 		faults = append(faults, fmt.Errorf("-preload must be from 0 to %d", keyCount))
+	}
+	if opts.chart != "" {
+		if _, err := os.Stat(filepath.Dir(opts.chart)); err != nil {
+			faults = append(faults, fmt.Errorf("-chart has nowhere to go: %w", err))
+		}
 	}
 	return opts, errors.Join(faults...)
 }

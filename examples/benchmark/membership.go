@@ -34,6 +34,9 @@ func growAndShrink(ctx context.Context, c reconfigurer, opts options) ([]float64
 // directory (etcd cannot start one before it is added), its catching up with the
 // preloaded keys and the writer's, and the removals. Outside it are founding,
 // preloading, settling, stopping the leavers, and checking the outcome.
+//
+// The work is not alike. The peers make a newcomer a voter at once and send it the
+// log. quorate sends it a snapshot as a learner, and then changes the voters jointly.
 func reconfigure(ctx context.Context, c reconfigurer, opts options, plan func(leader node) []step) ([]float64, error) {
 	leader, err := establishWithKeys(ctx, c, opts.preload)
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode"
+	"github.com/quorate/quorate/raftnode/client"
 	"github.com/quorate/quorate/transport/auth"
 )
 
@@ -24,6 +25,9 @@ type quorateCluster struct {
 var _ interface {
 	granter
 	proposer
+	reader
+	forwarder
+	clientServer
 	reconfigurer
 	stopper
 } = (*quorateCluster)(nil)
@@ -66,6 +70,27 @@ func (c *quorateCluster) holds(ctx context.Context, n node, key string) (bool, e
 		return false, nil
 	}
 	return err == nil, err
+}
+
+func (c *quorateCluster) read(ctx context.Context, n node, key string) ([]byte, error) {
+	entry, err := c.nodes[n].KV().Get(ctx, key)
+	return entry.Value, err
+}
+
+func (*quorateCluster) forwards() {}
+
+// serveClients has nothing to do, as clients use the same port as peers.
+func (*quorateCluster) serveClients() {}
+
+func (c *quorateCluster) connect(ctx context.Context, n node) (remote, error) {
+	connected, err := client.Connect(ctx, client.Config{Seeds: []string{c.address(n)}, SeedsOnly: true, TLS: c.tls})
+	if err != nil {
+		return remote{}, err
+	}
+	return remote{close: connected.Close, put: func(ctx context.Context, key string, value []byte) error {
+		_, err := connected.KV().Put(ctx, key, value)
+		return err
+	}}, nil
 }
 
 func (c *quorateCluster) grant(ctx context.Context, n node, ttl time.Duration) error {

@@ -70,8 +70,13 @@ func (r *report) compare(ours, theirs float64, t target) string {
 	if t.bound == 0 {
 		return ratio
 	}
-	met := t.judge(map[string]float64{subject: ours, t.peer: theirs}) == "met"
-	return ratio + " " + r.verdict(strings.TrimSuffix(t.String(), " "+t.peer), met)
+	reached := t.judge(map[string]float64{subject: ours, t.peer: theirs}) == met
+	return ratio + " " + r.verdict(strings.TrimSuffix(t.String(), " "+t.peer), reached)
+}
+
+// conclude counts the verdicts.
+func (r *report) conclude() {
+	r.line("\n%d targets met and %d missed, in %v.", r.met, r.missed, time.Since(r.began).Round(time.Second))
 }
 
 // showing keeps the progress line up to date with what state says, until stop.

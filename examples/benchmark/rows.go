@@ -1,39 +1,24 @@
 package main
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // rows is everything that can be measured, with the project's targets.
 var rows = []row{
-	{"puts-1", "puts, 1 writer", puts(1), []figure{
-		{"rate", perSecond, target{atLeast, 1.1, "etcd"}},
-		{"p50", seconds, target{}},
-		{"p99", seconds, target{}},
-	}},
-	{"puts-64", "puts, 64 writers", puts(64), []figure{
-		{"rate", perSecond, target{atLeast, 2.5, "etcd"}},
-		{"p50", seconds, target{}},
-		{"p99", seconds, target{}},
-	}},
-	{"puts-512", "puts, 512 writers", puts(512), []figure{
-		{"rate", perSecond, target{atLeast, 4, "etcd"}},
-		{"p50", seconds, target{}},
-		{"p99", seconds, target{atMost, 0.5, "etcd"}},
-	}},
-	{"proposals-512", "proposals to a map, 512 writers", proposals(512, false), []figure{
-		{"rate", perSecond, target{}},
-		{"p50", seconds, target{}},
-		{"p99", seconds, target{}},
-	}},
-	{"stored-512", "proposals to a stored map, 512 writers", proposals(512, true), []figure{
-		{"rate", perSecond, target{}},
-		{"p50", seconds, target{}},
-		{"p99", seconds, target{}},
-	}},
-	{"grants-512", "grants, 512 callers", grants(512), []figure{
-		{"rate", perSecond, target{atLeast, 7, "etcd"}},
-		{"p50", seconds, target{}},
-		{"p99", seconds, target{}},
-	}},
+	{"puts-1", "puts, 1 writer", puts(1), rateFigures(target{atLeast, 1.1, "etcd"}, target{})},
+	{"puts-64", "puts, 64 writers", puts(64), rateFigures(target{atLeast, 2.5, "etcd"}, target{})},
+	{"puts-512", "puts, 512 writers", puts(512), rateFigures(target{atLeast, 4, "etcd"}, target{atMost, 0.5, "etcd"})},
+	{"proposals-512", "proposals to a map, 512 writers", proposals(512, false), rateFigures(target{atLeast, 1.5, "dragonboat"}, target{})},
+	{"stored-512", "proposals to a stored map, 512 writers", proposals(512, true), rateFigures(target{}, target{})},
+	{"grants-512", "grants, 512 callers", grants(512), rateFigures(target{atLeast, 7, "etcd"}, target{})},
+	{"reads-1", "linearizable reads, 1 reader", reads(1), rateFigures(target{}, target{})},
+	{"reads-512", "linearizable reads, 512 readers", reads(512), rateFigures(target{}, target{})},
+	{"follower-1", "puts at a follower, 1 writer", followerPuts(1), rateFigures(target{}, target{})},
+	{"follower-512", "puts at a follower, 512 writers", followerPuts(512), rateFigures(target{}, target{})},
+	{"client-1", "puts through a client, 1 writer", clientPuts(1), rateFigures(target{}, target{})},
+	{"client-512", "puts through a client, 512 writers", clientPuts(512), rateFigures(target{}, target{})},
 	{"replace", "replace a voter", on(replaceVoter), []figure{
 		{"time", seconds, target{atMost, 0.75, bestPeer}},
 	}},
@@ -51,6 +36,18 @@ var rows = []row{
 	{"cold-start", "cold start", on(coldStart), []figure{
 		{"first write", seconds, target{atMost, 0.2, bestPeer}},
 	}},
+	{"idle", "an idle voter", idle, []figure{
+		{"memory", byteCount, target{}},
+		{"CPU, of one core", coreShare, target{}},
+	}},
+	{"size", "a minimal program", binarySize, []figure{
+		{"size", byteCount, target{}},
+	}},
+}
+
+// rateFigures are those that [throughput] yields.
+func rateFigures(rate, p99 target) []figure {
+	return []figure{{"rate", perSecond, rate}, {"p50", seconds, target{}}, {"p99", seconds, p99}}
 }
 
 // A row is one measurement, which yields one value for each of its figures.
@@ -69,10 +66,16 @@ type figure struct {
 	target target
 }
 
-// A measurement is taken on a cluster that has not been started.
+// A measurement has either take or apart.
 type measurement struct {
 	suits func(cluster) bool
-	take  func(context.Context, cluster, options) ([]float64, error)
+	// take is given a cluster that has not been started.
+	take func(context.Context, cluster, options) ([]float64, error)
+	// apart does its work in another process.
+	apart func(context.Context, system, site, options) ([]float64, error)
+
+	exact bool          // It is the same every time, and is taken once.
+	extra time.Duration // It may take this much longer than others.
 }
 
 // on makes a measurement for the systems that have capability C.

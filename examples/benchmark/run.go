@@ -22,6 +22,22 @@ type results map[cell][]float64
 
 type cell struct{ row, figure, system string }
 
+// runRows measures the chosen rows, and presents them.
+func runRows(ctx context.Context, opts options, out, progress io.Writer) error {
+	all, err := run(ctx, opts, progress)
+	if err != nil {
+		return err
+	}
+	show := printTable
+	if opts.markdown {
+		show = printMarkdown
+	}
+	if err := show(out, opts, all); err != nil || opts.chart == "" {
+		return err
+	}
+	return os.WriteFile(opts.chart, []byte(drawChart(opts, all)), 0o644) //nolint:gosec // It is for publishing.
+}
+
 // run takes every chosen measurement, and stops at the first that fails.
 func run(ctx context.Context, opts options, progress io.Writer) (_ results, err error) {
 	stopProfile, err := startCPUProfile(opts.cpuProfile)
@@ -65,7 +81,11 @@ func schedule(opts options) []turn {
 	var turns []turn
 	for _, r := range opts.rows {
 		entrants := slices.DeleteFunc(slices.Clone(opts.systems), func(s system) bool { return !s.takesPartIn(r) })
-		for repeat := range opts.repeats {
+		repeats := opts.repeats
+		if r.measurement.exact {
+			repeats = 1
+		}
+		for repeat := range repeats {
 			for i := range entrants {
 				turns = append(turns, turn{r, entrants[(repeat+i)%len(entrants)]})
 			}
@@ -75,9 +95,16 @@ func schedule(opts options) []turn {
 }
 
 func (t turn) take(ctx context.Context, opts options) (values []float64, err error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*opts.duration+patience)
+	ctx, cancel := context.WithTimeout(ctx, 2*opts.duration+patience+t.row.measurement.extra)
 	defer cancel()
 
+	if apart := t.row.measurement.apart; apart != nil {
+		err = inNewSite(opts.dir, func(place site) (err error) {
+			values, err = apart(ctx, t.system, place, opts)
+			return err
+		})
+		return values, err
+	}
 	err = t.system.use(ctx, opts.dir, t.row.name, func(ctx context.Context, c cluster) (err error) {
 		values, err = t.row.measurement.take(ctx, c, opts)
 		if err == nil && opts.memProfile != "" {
@@ -90,22 +117,14 @@ func (t turn) take(ctx context.Context, opts options) (values []float64, err err
 
 // use gives measure a new cluster under dir, not yet started, and leaves nothing
 // of it behind. Row tags the work in a CPU profile.
-func (s system) use(ctx context.Context, dir, row string, measure func(context.Context, cluster) error) (err error) {
-	root, err := os.MkdirTemp(dir, "quorate-benchmark-")
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(root)) }()
+func (s system) use(ctx context.Context, dir, row string, measure func(context.Context, cluster) error) error {
 	debug.FreeOSMemory() // No system inherits another's garbage, or its heap goal.
-	place, err := newSite(root)
-	if err != nil {
+	return inNewSite(dir, func(place site) (err error) {
+		c := s.open(place)
+		defer func() { err = errors.Join(err, c.close()) }()
+		pprof.Do(ctx, pprof.Labels("row", row, "system", s.name), func(ctx context.Context) { err = measure(ctx, c) })
 		return err
-	}
-
-	c := s.open(place)
-	defer func() { err = errors.Join(err, c.close()) }()
-	pprof.Do(ctx, pprof.Labels("row", row, "system", s.name), func(ctx context.Context) { err = measure(ctx, c) })
-	return err
+	})
 }
 
 // startCPUProfile does nothing if path is empty.

@@ -4,9 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -15,11 +14,23 @@ import (
 // subject is the system that the targets are about. The others are its peers.
 const subject = "quorate"
 
+// Every system has these timeouts, by default or by setting. Each waits a random
+// time, of at least the election timeout, for a silent leader.
+const (
+	electionTimeout   = time.Second
+	heartbeatInterval = electionTimeout / 10
+)
+
+// systems names a variant by its original, a hyphen and the difference.
 var systems = []system{
 	{name: subject, open: openQuorate},
 	{name: "etcd", open: openEtcd},
 	{name: "etcd-unchecked", open: openUncheckedEtcd, only: []string{"replace", "resize"}},
 	{name: "hashicorp", open: openHashicorp},
+	{name: "dragonboat", open: openDragonboat},
+	{name: "dragonboat-tan", open: openTanDragonboat, only: []string{
+		"puts-1", "puts-64", "puts-512", "proposals-512", "stored-512", "follower-1", "follower-512", "replace", "resize", "graceful-stop",
+	}},
 }
 
 // A system is something to measure.
@@ -32,6 +43,14 @@ type system struct {
 }
 
 func (s system) String() string { return s.name }
+
+func (s system) family() string { return familyOf(s.name) }
+
+// familyOf returns the name of a variant's original, and an original's own.
+func familyOf(system string) string {
+	family, _, _ := strings.Cut(system, "-")
+	return family
+}
 
 func (s system) takesPartIn(r row) bool {
 	return (s.only == nil || slices.Contains(s.only, r.name)) && r.measurement.suits(s.open(site{}))
@@ -98,30 +117,6 @@ func (n node) String() string { return fmt.Sprintf("node-%d", int(n)) }
 
 // nextFounder returns a founder other than n.
 func (n node) nextFounder() node { return (n + 1) % node(len(founders)) }
-
-// A site gives each node a directory and a loopback address. Nothing listens at
-// an address until its node starts, so every system meets refused connections
-// as it would between machines.
-type site struct {
-	root      string
-	addresses [maxNodes]string
-}
-
-func newSite(root string) (site, error) {
-	s := site{root: root}
-	for n := range s.addresses {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return site{}, err
-		}
-		defer listener.Close() // Holding them all until the end keeps them distinct.
-		s.addresses[n] = listener.Addr().String()
-	}
-	return s, nil
-}
-
-func (s site) dir(n node) string     { return filepath.Join(s.root, n.String()) }
-func (s site) address(n node) string { return s.addresses[n] }
 
 // together starts nodes at the same time, as their machines would.
 func together(nodes []node, start func(node) error) error {

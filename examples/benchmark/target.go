@@ -36,38 +36,39 @@ func (t target) String() string {
 	return ""
 }
 
+// The verdicts on a target that could be judged.
+const (
+	met    = "met"
+	missed = "MISSED"
+)
+
 // judge says how the target fares, given a figure for each system that ran.
 func (t target) judge(figures map[string]float64) string {
 	if t.bound == 0 {
 		return ""
 	}
 	ours, ran := figures[subject]
-	theirs, compared := t.yardstick(figures)
+	peer, compared := t.yardstick(figures)
+	theirs := figures[peer]
 	switch {
 	case !ran, !compared && t.bound != none:
 		return "not judged"
 	case t.bound == none && ours == 0,
 		t.bound == atLeast && ours >= t.ratio*theirs,
 		t.bound == atMost && ours <= t.ratio*theirs:
-		return "met"
+		return met
 	}
-	return "MISSED"
+	return missed
 }
 
-func (t target) yardstick(figures map[string]float64) (value float64, ok bool) {
-	if t.peer != bestPeer {
-		value, ok = figures[t.peer]
-		return value, ok
+// yardstick names the system that the target is judged against: the best of the
+// peer's variants, or of all peers.
+func (t target) yardstick(figures map[string]float64) (best string, ok bool) {
+	for _, name := range slices.Sorted(maps.Keys(figures)) {
+		wanted := name == t.peer || familyOf(name) == t.peer || t.peer == bestPeer && familyOf(name) != subject
+		if wanted && (!ok || t.bound == atLeast && figures[name] > figures[best] || t.bound == atMost && figures[name] < figures[best]) {
+			best, ok = name, true
+		}
 	}
-	peers := maps.Clone(figures)
-	delete(peers, subject)
-	delete(peers, secureSubject)
-	sorted := slices.Sorted(maps.Values(peers))
-	switch {
-	case len(sorted) == 0:
-		return 0, false
-	case t.bound == atLeast:
-		return sorted[len(sorted)-1], true
-	}
-	return sorted[0], true
+	return best, ok
 }

@@ -11,6 +11,9 @@ import (
 )
 
 // puts measures writes of random keys, starting from an empty store.
+//
+// The work is not alike. quorate and etcd apply a put to a store on disk, with
+// revisions, while hashicorp/raft and dragonboat apply it to a Go map.
 func puts(callers int) measurement {
 	return on(func(ctx context.Context, c cluster, opts options) ([]float64, error) {
 		return throughput(ctx, c, callers, opts.duration, func(ctx context.Context, leader node, w workload) error {

@@ -1,0 +1,8 @@
+//go:build !linux
+
+package main
+
+import "time"
+
+// usedCPU is known only on Linux.
+func usedCPU() time.Duration { return 0 }

@@ -1,0 +1,65 @@
+package main
+
+// These are the writes that reach the leader by way of something else.
+
+import (
+	"context"
+	"errors"
+)
+
+// A forwarder takes a put at any node.
+type forwarder interface {
+	cluster
+	forwards()
+}
+
+// followerPuts is puts with every caller at one follower. A put returns once that
+// follower has applied it.
+func followerPuts(callers int) measurement {
+	return on(func(ctx context.Context, c forwarder, opts options) ([]float64, error) {
+		return throughput(ctx, c, callers, opts.duration, func(ctx context.Context, leader node, w workload) error {
+			return c.put(ctx, leader.nextFounder(), w.key(), w.value())
+		})
+	})
+}
+
+// A clientServer comes with a client for programs outside the cluster.
+type clientServer interface {
+	cluster
+	// serveClients comes before found.
+	serveClients()
+	// connect returns a client that talks to n alone.
+	connect(ctx context.Context, n node) (remote, error)
+}
+
+// A remote is a system's own client.
+type remote struct {
+	put   func(ctx context.Context, key string, value []byte) error
+	close func() error
+}
+
+// clientPuts is puts through one client, whose callers share its connection to
+// the leader. The client is in this process, so its work is inside the clock.
+//
+// The work is not alike. quorate's client gives each write an idempotency key,
+// which every replica stores, so that it can send the write again. etcd's does not.
+func clientPuts(callers int) measurement {
+	return on(func(ctx context.Context, c clientServer, opts options) (_ []float64, err error) {
+		c.serveClients()
+		leader, err := establish(ctx, c)
+		if err != nil {
+			return nil, err
+		}
+		client, err := c.connect(ctx, leader)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { err = errors.Join(err, client.close()) }()
+		if err := client.put(ctx, "connected", []byte("connected")); err != nil {
+			return nil, err
+		}
+		return throughputAt(ctx, c, leader, callers, opts.duration, func(ctx context.Context, _ node, w workload) error {
+			return client.put(ctx, w.key(), w.value())
+		})
+	})
+}

@@ -1,0 +1,4 @@
+// Empty is a program that is quick to build.
+package main
+
+func main() {}
