@@ -161,7 +161,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/raftnode/internal/vitals/**", "!$test"]
           allow:
-            - github.com/quorate/quorate/membership$
+            - github.com/quorate/quorate/internal/wiring$
             - github.com/quorate/quorate/raftnode/internal/replica$
           deny: *upwards
         admin:

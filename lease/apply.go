@@ -13,7 +13,7 @@ import (
 const attachmentBudget = 96
 
 // Apply runs a committed command.
-func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
+func (s *service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	c, result := &s.command, &s.result
 	if err := decodeCommand(command, c); err != nil {
 		return nil, err
@@ -45,7 +45,7 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	return proto.Marshal(result)
 }
 
-func (s *Service) grant(tx *rsm.Tx, ttlMillis []uint64, result *wire.LeaseResult) error {
+func (s *service) grant(tx *rsm.Tx, ttlMillis []uint64, result *wire.LeaseResult) error {
 	n := s.overlay.counters
 	if n.count+len(ttlMillis) > MaxLeases {
 		return rsm.Rejectf(rsm.ErrLimit,
@@ -62,7 +62,7 @@ func (s *Service) grant(tx *rsm.Tx, ttlMillis []uint64, result *wire.LeaseResult
 	return nil
 }
 
-func (s *Service) renew(tx *rsm.Tx, ids []uint64, result *wire.LeaseResult) error {
+func (s *service) renew(tx *rsm.Tx, ids []uint64, result *wire.LeaseResult) error {
 	for _, id := range ids {
 		r, status, err := s.read(tx, ID(id))
 		if err == nil && status == wire.LeaseStatus_LEASE_STATUS_OK {
@@ -78,7 +78,7 @@ func (s *Service) renew(tx *rsm.Tx, ids []uint64, result *wire.LeaseResult) erro
 	return nil
 }
 
-func (s *Service) revoke(tx *rsm.Tx, ids []uint64, result *wire.LeaseResult) error {
+func (s *service) revoke(tx *rsm.Tx, ids []uint64, result *wire.LeaseResult) error {
 	spent := 0
 	for _, id := range ids {
 		r, status, err := s.read(tx, ID(id))
@@ -102,7 +102,7 @@ func (s *Service) revoke(tx *rsm.Tx, ids []uint64, result *wire.LeaseResult) err
 
 // reap takes the leader's list only as a hint. The deadline that counts is the
 // one in force at this point of the log, so a renewal that got in first wins.
-func (s *Service) reap(tx *rsm.Tx, ids []uint64) error {
+func (s *service) reap(tx *rsm.Tx, ids []uint64) error {
 	spent := 0
 	for _, id := range ids {
 		r, status, err := s.read(tx, ID(id))
@@ -119,7 +119,7 @@ func (s *Service) reap(tx *rsm.Tx, ids []uint64) error {
 }
 
 // read returns a lease as the running command sees it.
-func (s *Service) read(tx *rsm.Tx, id ID) (r record, status wire.LeaseStatus, err error) {
+func (s *service) read(tx *rsm.Tx, id ID) (r record, status wire.LeaseStatus, err error) {
 	r, changed := s.overlay.get(id)
 	if !changed {
 		if r, err = s.index.get(&tx.View, id); err != nil {
@@ -136,7 +136,7 @@ func (s *Service) read(tx *rsm.Tx, id ID) (r record, status wire.LeaseStatus, er
 }
 
 // write changes a lease, in the state and in the overlay alike.
-func (s *Service) write(tx *rsm.Tx, id ID, r record) error {
+func (s *service) write(tx *rsm.Tx, id ID, r record) error {
 	s.overlay.put(id, r)
 	tx.OnUndo(s.undo)
 	return s.codec.writeRecord(tx, id, r)

@@ -11,21 +11,11 @@ import (
 // longest key.
 const maxRefBytes = 4 << 10
 
-// OnEnd sets the function to which a service's references are handed back, in
-// order, in the transaction that ends their lease. It must be called before the
-// replica starts.
-//
-// The hook gets its own service's side of the transaction, in which the lease has
-// ended already. It may keep ref. It cannot refuse: any error stops the node.
-func (s *Service) OnEnd(service rsm.ServiceID, hook func(tx *rsm.Tx, id ID, ref []byte) error) {
+func (s *service) OnEnd(service rsm.ServiceID, hook func(tx *rsm.Tx, id ID, ref []byte) error) {
 	s.onEnd[service] = hook
 }
 
-// Attach hangs a reference of tx's service on a live lease. To attach it again
-// does nothing. The error is a rejection, and nothing has changed, if the lease is
-// not live ([ErrNotFound]) or full ([ErrTooManyAttachments]), or ref is longer
-// than 4 KiB.
-func (s *Service) Attach(tx *rsm.Tx, id ID, ref []byte) error {
+func (s *service) Attach(tx *rsm.Tx, id ID, ref []byte) error {
 	owner, tx := tx.Service(), tx.As(rsm.Leases)
 	if s.onEnd[owner] == nil {
 		return fmt.Errorf("attach to lease %v: %v has set no hook for the end of a lease", id, owner)
@@ -54,9 +44,7 @@ func (s *Service) Attach(tx *rsm.Tx, id ID, ref []byte) error {
 	return s.write(tx, id, r)
 }
 
-// Detach takes a reference of tx's service off a lease, so that it is not handed
-// back. If it is not there, or the lease has ended, Detach does nothing.
-func (s *Service) Detach(tx *rsm.Tx, id ID, ref []byte) error {
+func (s *service) Detach(tx *rsm.Tx, id ID, ref []byte) error {
 	owner, tx := tx.Service(), tx.As(rsm.Leases)
 	r, _, err := s.read(tx, id)
 	if err != nil {
@@ -80,7 +68,7 @@ func isAttached(tx *rsm.Tx, r record, key []byte) bool {
 }
 
 // end removes a lease and hands its references back.
-func (s *Service) end(tx *rsm.Tx, id ID, r record) error {
+func (s *service) end(tx *rsm.Tx, id ID, r record) error {
 	if err := s.write(tx, id, record{}); err != nil || r.attachments == 0 {
 		return err
 	}
@@ -102,7 +90,7 @@ func (s *Service) end(tx *rsm.Tx, id ID, r record) error {
 	return fmt.Errorf("the state is damaged: %d of the %d attachments of lease %v are missing", left, r.attachments, id)
 }
 
-func (s *Service) handBack(tx *rsm.Tx, id ID, owner rsm.ServiceID, ref []byte) error {
+func (s *service) handBack(tx *rsm.Tx, id ID, owner rsm.ServiceID, ref []byte) error {
 	hook := s.onEnd[owner]
 	if hook == nil {
 		return fmt.Errorf("end lease %v: it holds a reference of %v, which this node does not run", id, owner)

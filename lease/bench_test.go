@@ -65,7 +65,7 @@ func BenchmarkHeapPerLease(b *testing.B) {
 
 // benchmarkApply applies a command over and over, 128 to a transaction, whose
 // writes go nowhere.
-func benchmarkApply(b *testing.B, s *Service, command []byte) {
+func benchmarkApply(b *testing.B, s *service, command []byte) {
 	b.Helper()
 	b.ReportAllocs()
 	apply := func(tx *rsm.Tx) ([]byte, error) { return s.Apply(tx, command) }
@@ -81,7 +81,7 @@ func benchmarkApply(b *testing.B, s *Service, command []byte) {
 	}
 }
 
-func BenchmarkApplyGrant(b *testing.B) { benchmarkApply(b, NewService(), grantOf(1, time.Hour)) }
+func BenchmarkApplyGrant(b *testing.B) { benchmarkApply(b, newService(), grantOf(1, time.Hour)) }
 
 func BenchmarkApplyRenew(b *testing.B) {
 	r := newReplica(b)

@@ -83,7 +83,7 @@ func validateLength(leases int) error {
 
 // Check refuses a remote client's command if it is malformed, past a limit, or
 // of a kind that only the leader may send.
-func (*Service) Check(command []byte) error {
+func (*service) Check(command []byte) error {
 	var c wire.LeaseCommand
 	if err := decodeCommand(command, &c); err != nil {
 		return err
@@ -95,7 +95,7 @@ func (*Service) Check(command []byte) error {
 }
 
 // Describe names a command for the log.
-func (*Service) Describe(command []byte) string {
+func (*service) Describe(command []byte) string {
 	var c wire.LeaseCommand
 	if decodeCommand(command, &c) != nil {
 		return "unknown command"

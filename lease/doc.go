@@ -3,8 +3,7 @@
 // A lease is granted for a TTL, and ends unless it is renewed in time. Keys and
 // other references can hang on it, and end in the same transaction as it does.
 // Import this package for the types and errors of the [Manager] that a node or
-// a client hands out. [Service] is the other side, which package raftnode wires
-// into a replica; programs have no use for it.
+// a client hands out.
 //
 // # The promise
 //

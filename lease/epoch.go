@@ -12,9 +12,9 @@ type jump struct{ from, to ID }
 
 // BeginEpoch skips the IDs that the old epoch may have given out. Whoever holds
 // one of them is told that the lease has ended.
-func (s *Service) BeginEpoch(tx *rsm.Tx) error { return s.skipTo(tx, ID(tx.Stamp().Position)) }
+func (s *service) BeginEpoch(tx *rsm.Tx) error { return s.skipTo(tx, ID(tx.Stamp().Position)) }
 
-func (s *Service) skipTo(tx *rsm.Tx, floor ID) error {
+func (s *service) skipTo(tx *rsm.Tx, floor ID) error {
 	// The overlay must know, since a lease that ends in the same transaction
 	// writes the counters again.
 	n := &s.overlay.counters
@@ -36,7 +36,6 @@ func readJumps(view *rsm.View) ([]jump, error) {
 	return jumps, view.Err()
 }
 
-// Holds reports whether one of the service's keys in the state is a lease's.
-func (*Service) Holds(storedKey []byte) bool {
+func (*service) Holds(storedKey []byte) bool {
 	return len(storedKey) > 0 && storedKey[0] == recordSpace
 }

@@ -50,7 +50,7 @@ func (g *gate) update(overdue, granted, ended int) {
 
 // Throttle holds a grant back while leases are being granted faster than a
 // backlog of overdue ones allows. It never holds any other command.
-func (s *Service) Throttle(command []byte) <-chan struct{} {
+func (s *service) Throttle(command []byte) <-chan struct{} {
 	opened := s.gate.shut.Load()
 	if opened == nil {
 		return nil

@@ -38,11 +38,11 @@ type handedBack struct {
 	at  rsm.Time
 }
 
-// replica is a Service on a log of its own.
+// replica is a service on a log of its own.
 type replica struct {
 	t       failer
 	log     *rsmtest.Log
-	service *Service
+	service *service
 	*Manager
 
 	mu    sync.Mutex
@@ -59,7 +59,7 @@ func newReplica(t failer) *replica {
 
 // restart replaces the service with a new one, as a new process would.
 func (r *replica) restart() {
-	r.service = NewService()
+	r.service = newService()
 	r.service.OnEnd(owner, func(tx *rsm.Tx, id ID, ref []byte) error {
 		call := handedBack{id, string(ref), tx.Now()}
 		tx.AfterCommit(func() {

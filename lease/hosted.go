@@ -7,9 +7,7 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// Grant creates a lease within another service's command, so that the lease and
-// what hangs on it come about together. Past a limit, the error is a rejection.
-func (s *Service) Grant(tx *rsm.Tx, ttl time.Duration) (ID, error) {
+func (s *service) Grant(tx *rsm.Tx, ttl time.Duration) (ID, error) {
 	if !ttlInRange(ttl) {
 		return 0, rsm.Reject(ttlError(ttl.String()))
 	}
@@ -21,9 +19,7 @@ func (s *Service) Grant(tx *rsm.Tx, ttl time.Duration) (ID, error) {
 	return ID(result.GetFirstId()), s.codec.writeCounters(tx, s.overlay.counters)
 }
 
-// Renew starts a lease's TTL again within another service's command, and returns
-// that TTL, or zero if the lease is not live.
-func (s *Service) Renew(tx *rsm.Tx, id ID) (time.Duration, error) {
+func (s *service) Renew(tx *rsm.Tx, id ID) (time.Duration, error) {
 	var result wire.LeaseResult
 	err := s.renew(tx.As(rsm.Leases), []uint64{uint64(id)}, &result)
 	if err != nil || result.GetStatuses()[0] != wire.LeaseStatus_LEASE_STATUS_OK {
@@ -32,8 +28,7 @@ func (s *Service) Renew(tx *rsm.Tx, id ID) (time.Duration, error) {
 	return fromMillis(result.GetTtlMillis()[0]), nil
 }
 
-// Revoke ends a lease within another service's command, unless it has ended.
-func (s *Service) Revoke(tx *rsm.Tx, id ID) error {
+func (s *service) Revoke(tx *rsm.Tx, id ID) error {
 	tx = tx.As(rsm.Leases)
 	if err := s.revoke(tx, []uint64{uint64(id)}, &wire.LeaseResult{}); err != nil {
 		return err

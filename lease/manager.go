@@ -43,8 +43,7 @@ type Manager struct {
 	grants, renewals combiner
 }
 
-// NewManager is wiring for packages raftnode and client. Programs get a Manager
-// from their node or client.
+// NewManager is for packages raftnode and client. Call their Leases method.
 func NewManager(conn rsm.Conn) *Manager {
 	m := &Manager{conn: conn}
 	m.grants.send = func(ctx context.Context, ttlMillis []uint64) (*wire.LeaseResult, error) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wiring"
 )
 
 // failingConn lets some commands through, and fails the rest.
@@ -116,8 +117,8 @@ func TestCallThatFailsPartWaySaysWhatWasDone(t *testing.T) {
 		conn.Conn = r.log
 		outcomes, err := NewManager(conn).GrantMany(t.Context(), slices.Repeat([]time.Duration{time.Hour}, 3000))
 		wantAccount(t, outcomes, err, want)
-		if !errors.Is(err, context.Canceled) || conn.left != -1 || r.service.Count() != granted {
-			t.Errorf("%v: %d leases exist, and %d commands failed", err, r.service.Count(), -conn.left)
+		if !errors.Is(err, context.Canceled) || conn.left != -1 || r.service.Counts().Total != granted {
+			t.Errorf("%v: %d leases exist, and %d commands failed", err, r.service.Counts().Total, -conn.left)
 		}
 	}
 }
@@ -136,7 +137,7 @@ func TestRevokeManySendsAgainWhatWasPutOff(t *testing.T) {
 
 	outcomes, err = r.RevokeMany(t.Context(), ids[2:])
 	wantAccount(t, outcomes, err, "done: 1028 done")
-	if left, back := r.service.Count(), len(r.handedBack()); left != 0 || back != 3*attachmentBudget {
+	if left, back := r.service.Counts().Total, len(r.handedBack()); left != 0 || back != 3*attachmentBudget {
 		t.Errorf("%d leases are left, and %d references were handed back", left, back)
 	}
 }
@@ -191,7 +192,7 @@ func TestListPagesNewestFirstThroughChangesAndResumes(t *testing.T) {
 func TestCountsFollowLeasesThroughARestart(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
 		r := newReplica(t)
-		want := func(counts Counts) {
+		want := func(counts wiring.LeaseCounts) {
 			t.Helper()
 			if got := r.service.Counts(); got != counts {
 				t.Fatalf("the counts are %+v, want %+v", got, counts)
@@ -201,15 +202,15 @@ func TestCountsFollowLeasesThroughARestart(t *testing.T) {
 		r.grant(pageSize, time.Hour)
 		time.Sleep(2 * time.Second)
 		r.log.Commit()
-		want(Counts{Total: pageSize + 10, Overdue: 10})
+		want(wiring.LeaseCounts{Total: pageSize + 10, Overdue: 10})
 
 		must(t, r.Revoke(t.Context(), 1))
 		r.apply(commandOf(kindReap, 1, 2, 3, 3, 11))
-		want(Counts{Total: pageSize + 7, Overdue: 7, Reaped: 2, Revoked: 1})
+		want(wiring.LeaseCounts{Total: pageSize + 7, Overdue: 7, Reaped: 2, Revoked: 1})
 
 		r.restart()
-		want(Counts{Total: pageSize + 7, Unloaded: pageSize - 4, Reaped: 2, Revoked: 1})
+		want(wiring.LeaseCounts{Total: pageSize + 7, Unloaded: pageSize - 4, Reaped: 2, Revoked: 1})
 		r.warmWholly()
-		want(Counts{Total: pageSize + 7, Overdue: 7, Reaped: 2, Revoked: 1})
+		want(wiring.LeaseCounts{Total: pageSize + 7, Overdue: 7, Reaped: 2, Revoked: 1})
 	})
 }

@@ -11,7 +11,7 @@ import (
 const listPage = 4096
 
 // Query looks leases up in the state, or lists them.
-func (*Service) Query(view *rsm.View, query []byte) ([]byte, error) {
+func (*service) Query(view *rsm.View, query []byte) ([]byte, error) {
 	var q wire.LeaseQuery
 	if err := proto.Unmarshal(query, &q); err != nil {
 		return nil, rsm.Errorf(rsm.ErrInvalid, "a lease query of %d bytes does not decode: %w", len(query), err)

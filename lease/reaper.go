@@ -119,13 +119,11 @@ func (r *reaper) forget() {
 	r.takeBack(r.ready, func(ID) {})
 }
 
-// KeepTime has Lead keep the cluster clock moving even while there are no leases,
-// for another service's deadlines. It must be called before the replica starts.
-func (s *Service) KeepTime() { s.reaper.always = true }
+func (s *service) KeepTime() { s.reaper.always = true }
 
 // Lead ends overdue leases and keeps the cluster clock moving, until ctx ends.
-// While there are no leases it proposes nothing, but for [Service.KeepTime].
-func (s *Service) Lead(ctx context.Context, term rsm.Term) error {
+// While there are no leases it proposes nothing, but for [service.KeepTime].
+func (s *service) Lead(ctx context.Context, term rsm.Term) error {
 	r := s.reaper
 	r.leading.Store(true)
 	defer r.leading.Store(false)

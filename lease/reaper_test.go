@@ -135,8 +135,8 @@ func TestEveryLeaseEndsOnceThroughLostBatchesAndNewTerms(t *testing.T) {
 
 			for _, r := range c.replicas {
 				checkEndedOnce(t, r, deadlines, 2*time.Second)
-				if r.service.Count() != 0 {
-					t.Errorf("%d leases are left", r.service.Count())
+				if r.service.Counts().Total != 0 {
+					t.Errorf("%d leases are left", r.service.Counts().Total)
 				}
 			}
 			if s := c.seen(); s.lost == 0 || s.doubled > 0 || s.mostFlying > 1 {
@@ -167,7 +167,7 @@ func TestNextTermFindsTheBatchesOfTheLast(t *testing.T) {
 				c.latency, c.lose = time.Millisecond, nil
 				defer c.lead(next)()
 				time.Sleep(2 * prompt)
-				if left, proposed := c.replicas[0].service.Count(), c.seen().reaped; left != 0 || proposed != leases {
+				if left, proposed := c.replicas[0].service.Counts().Total, c.seen().reaped; left != 0 || proposed != leases {
 					t.Errorf("%d leases are left, and %d were proposed, of %d", left, proposed, leases)
 				}
 			})
@@ -184,8 +184,8 @@ func TestBatchesAreSizedByAttachments(t *testing.T) {
 		}
 		defer c.lead(0)()
 		time.Sleep(time.Second + prompt)
-		if s := c.seen(); s.batches != 4 || s.reaped != 8 || r.service.Count() != 0 {
-			t.Errorf("want 4 batches of 2, got %+v, with %d leases left", s, r.service.Count())
+		if s := c.seen(); s.batches != 4 || s.reaped != 8 || r.service.Counts().Total != 0 {
+			t.Errorf("want 4 batches of 2, got %+v, with %d leases left", s, r.service.Counts().Total)
 		}
 	})
 }
@@ -208,12 +208,12 @@ func TestBacklogAfterARestartDoesNotDelayAShortLease(t *testing.T) {
 		}
 		time.Sleep(deadline.Sub(r.log.Now()) + 2*prompt)
 		checkEndedOnce(t, r, map[ID]rsm.Time{id: deadline}, 2*prompt)
-		if left := r.service.Count(); left < leases/4 {
+		if left := r.service.Counts().Total; left < leases/4 {
 			t.Fatalf("only %d leases are left: the reaper is not paced", left)
 		}
 
 		time.Sleep(time.Second)
-		if left, proposed := r.service.Count(), c.seen().reaped; left != 0 || proposed != leases+1 {
+		if left, proposed := r.service.Counts().Total, c.seen().reaped; left != 0 || proposed != leases+1 {
 			t.Errorf("%d leases are left, and %d were proposed, of %d", left, proposed, leases+1)
 		}
 	})
@@ -272,7 +272,7 @@ func TestGrantsThroughAFollowerCannotOutrunTheReaper(t *testing.T) {
 			})
 		}
 		callers.Wait()
-		left := follower.Count()
+		left := follower.Counts().Total
 		if granted := left + c.seen().reaped - backlog; left >= backlog || granted < 2000 {
 			t.Errorf("%d leases were granted and %d are left of %d: want both to make progress", granted, left, backlog)
 		}
@@ -280,7 +280,7 @@ func TestGrantsThroughAFollowerCannotOutrunTheReaper(t *testing.T) {
 }
 
 // pass waits at the gate, as a replica does for a caller.
-func pass(ctx context.Context, s *Service, command []byte) error {
+func pass(ctx context.Context, s *service, command []byte) error {
 	if opened := s.Throttle(command); opened != nil {
 		select {
 		case <-opened:
@@ -293,7 +293,7 @@ func pass(ctx context.Context, s *Service, command []byte) error {
 
 func TestGateHoldsOnlyGrantsAndOnlyUnderABacklog(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
-		s := NewService()
+		s := newService()
 		throttle := func(command []byte) error {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()

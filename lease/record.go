@@ -27,9 +27,7 @@ const (
 	idKeyBytes = 1 + 8
 )
 
-// Series is wiring for package raftnode. It returns the prefixes in the state under
-// which keys are created in the order of the leases' IDs.
-func Series() [][]byte {
+func (*service) Series() [][]byte {
 	return [][]byte{{byte(rsm.Leases), attachmentSpace}, {byte(rsm.Leases), recordSpace}}
 }
 

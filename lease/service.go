@@ -6,6 +6,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/internal/wiring"
 )
 
 // After a transaction the applier deals with this many of the IDs that have
@@ -17,10 +18,9 @@ const (
 	firedPerChange = 8
 )
 
-// Service keeps the leases on one replica. It is wiring for package raftnode,
-// which calls its methods as the replicated log requires. Programs use a
-// [Manager].
-type Service struct {
+// service keeps the leases on one replica. The methods that a node and the other
+// services call are described at [wiring.Leases].
+type service struct {
 	// The truth is in the state, and queries read only that. Apply reads the
 	// overlay, and behind it the index, which mirrors the state as of the last
 	// commit. All three belong to the applier goroutine, with the buffers below,
@@ -36,49 +36,34 @@ type Service struct {
 
 	onEnd map[rsm.ServiceID]func(*rsm.Tx, ID, []byte) error // Fixed before the replica starts.
 
-	counts atomic.Pointer[Counts]
+	counts atomic.Pointer[wiring.LeaseCounts]
 	reaper *reaper
 	gate   gate
 }
 
 var _ interface {
-	rsm.Service
-	rsm.Committer
+	rsm.EpochBeginner
 	rsm.Warmer
 	rsm.Leader
 	rsm.Describer
 	rsm.Throttler
-} = (*Service)(nil)
+} = (*service)(nil)
 
-// NewService returns a Service with no leases.
-func NewService() *Service {
-	s := &Service{onEnd: map[rsm.ServiceID]func(*rsm.Tx, ID, []byte) error{}, reaper: newReaper()}
+// NewService is for package raftnode. Programs use a [Manager].
+func NewService() wiring.Leases[ID] { return newService() }
+
+func newService() *service {
+	s := &service{onEnd: map[rsm.ServiceID]func(*rsm.Tx, ID, []byte) error{}, reaper: newReaper()}
 	s.undo = s.overlay.undo
-	s.counts.Store(&Counts{})
+	s.counts.Store(&wiring.LeaseCounts{})
 	return s
 }
 
-// Counts is how the leases stand on one replica, as of one commit.
-type Counts struct {
-	// These are in the state, so all replicas agree on them. Reaped counts the
-	// leases that have ever ended by running out, and Revoked the others.
-	Total           int
-	Reaped, Revoked uint64
-
-	// Overdue is how many of Total this replica has found past their deadline,
-	// and Unloaded how many it has yet to read into memory.
-	Overdue, Unloaded int
-}
-
-// Counts may be called from any goroutine, and never blocks.
-func (s *Service) Counts() Counts { return *s.counts.Load() }
-
-// Count returns how many leases there are, overdue ones included.
-func (s *Service) Count() int { return s.Counts().Total }
+func (s *service) Counts() wiring.LeaseCounts { return *s.counts.Load() }
 
 // Load starts over from a state. It takes the same short time however many
 // leases there are, and leaves the reading of them to Warm.
-func (s *Service) Load(view *rsm.View) error {
+func (s *service) Load(view *rsm.View) error {
 	n, err := s.codec.readCounters(view)
 	if err == nil {
 		err = s.index.load(view, n)
@@ -93,7 +78,7 @@ func (s *Service) Load(view *rsm.View) error {
 }
 
 // Warm reads a few more leases into memory, newest first.
-func (s *Service) Warm(view *rsm.View) (more bool, err error) {
+func (s *service) Warm(view *rsm.View) (more bool, err error) {
 	if more, err = s.index.fill(view, s.overlay.counters.count); err != nil {
 		return false, fmt.Errorf("load leases: %w", err)
 	}
@@ -103,7 +88,7 @@ func (s *Service) Warm(view *rsm.View) (more bool, err error) {
 
 // Committed brings memory up to date with a transaction, and finds the leases
 // that are due by its time.
-func (s *Service) Committed(now rsm.Time) {
+func (s *service) Committed(now rsm.Time) {
 	budget := firedPerCommit + firedPerChange*len(s.overlay.changes)
 	granted, ended := s.overlay.publish(&s.index)
 	s.index.advance(now, budget)
@@ -111,9 +96,10 @@ func (s *Service) Committed(now rsm.Time) {
 }
 
 // announce tells the other goroutines how things stand.
-func (s *Service) announce(granted, ended int) {
+func (s *service) announce(granted, ended int) {
 	n, table := s.overlay.counters, &s.index.table
-	if counts := (Counts{n.count, n.reaped, n.revoked, table.overdue, n.count - table.len}); counts != s.Counts() {
+	counts := wiring.LeaseCounts{Total: n.count, Reaped: n.reaped, Revoked: n.revoked, Overdue: table.overdue, Unloaded: n.count - table.len}
+	if counts != s.Counts() {
 		s.counts.Store(new(counts))
 	}
 	s.gate.update(table.overdue, granted, ended)

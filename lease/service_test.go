@@ -25,7 +25,7 @@ func refs(n int) []string {
 }
 
 // tryApply runs a command in a transaction that is never committed.
-func tryApply(s *Service, state rsm.Reader, command []byte) error {
+func tryApply(s *service, state rsm.Reader, command []byte) error {
 	_, err := rsm.Begin(state).Run(rsm.Leases, rsm.Stamp{}, func(tx *rsm.Tx) ([]byte, error) { return s.Apply(tx, command) })
 	return err
 }
@@ -56,12 +56,12 @@ func TestOverdueLeaseIsDeadToRenewalsAndAttachments(t *testing.T) {
 		if err := r.attach(id, "late"); !errors.Is(err, ErrNotFound) {
 			t.Errorf("Attach at the deadline: %v", err)
 		}
-		if l, err := r.Lookup(t.Context(), id); err != nil || l.Remaining != 0 || r.service.Count() != 1 {
-			t.Errorf("Lookup before the reap = %+v, %v, with %d leases", l, err, r.service.Count())
+		if l, err := r.Lookup(t.Context(), id); err != nil || l.Remaining != 0 || r.service.Counts().Total != 1 {
+			t.Errorf("Lookup before the reap = %+v, %v, with %d leases", l, err, r.service.Counts().Total)
 		}
 		r.apply(commandOf(kindReap, id))
-		if _, err := r.Renew(t.Context(), id); !errors.Is(err, ErrNotFound) || r.service.Count() != 0 {
-			t.Errorf("Renew after the reap: %v, with %d leases", err, r.service.Count())
+		if _, err := r.Renew(t.Context(), id); !errors.Is(err, ErrNotFound) || r.service.Counts().Total != 0 {
+			t.Errorf("Renew after the reap: %v, with %d leases", err, r.service.Counts().Total)
 		}
 	})
 }
@@ -73,8 +73,8 @@ func TestFillGoesNewestFirstAndKeepsWhatApplyChanged(t *testing.T) {
 		r.grant(leases, time.Hour)
 		time.Sleep(time.Minute)
 		r.restart()
-		if r.service.Count() != leases || r.service.index.table.len > pageSize {
-			t.Fatalf("after Load, Count is %d with %d in memory", r.service.Count(), r.service.index.table.len)
+		if r.service.Counts().Total != leases || r.service.index.table.len > pageSize {
+			t.Fatalf("after Load, Count is %d with %d in memory", r.service.Counts().Total, r.service.index.table.len)
 		}
 		if more := r.warm(); !more || r.service.index.table.hasPage(3) || !r.service.index.table.hasPage(7) {
 			t.Fatal("the first step of the fill did not read just the newest pages")
@@ -169,7 +169,7 @@ func TestCommandStopsAtItsBudgetOfAttachments(t *testing.T) {
 		}
 		time.Sleep(time.Second)
 		r.apply(commandOf(kindReap, ids...))
-		if left, back := r.service.Count(), len(r.handedBack()); left != 2 || back != 2*attachmentBudget {
+		if left, back := r.service.Counts().Total, len(r.handedBack()); left != 2 || back != 2*attachmentBudget {
 			t.Errorf("%d leases are left and %d references handed back, want 2 and %d", left, back, 2*attachmentBudget)
 		}
 	})
@@ -218,7 +218,7 @@ func TestDamagedRecordIsReported(t *testing.T) {
 	id := r.grant(1, time.Hour)
 	must(t, r.log.State().Set(append([]byte{byte(rsm.Leases)}, idKey(recordSpace, id)...), []byte{0xff}))
 	_, lookup := r.Lookup(t.Context(), id)
-	load := NewService().Load(rsm.NewView(r.log.State(), rsm.Leases, 0))
+	load := newService().Load(rsm.NewView(r.log.State(), rsm.Leases, 0))
 	for _, err := range []error{lookup, load} {
 		if err == nil || !strings.Contains(err.Error(), "lease 1 is damaged") {
 			t.Errorf("got %v", err)
@@ -236,7 +236,7 @@ func commandsOfANewerBuild() [][]byte {
 
 func TestUnknownCommandStopsTheNode(t *testing.T) {
 	for _, command := range commandsOfANewerBuild() {
-		err := tryApply(NewService(), &rsmtest.State{}, command)
+		err := tryApply(newService(), &rsmtest.State{}, command)
 		if err == nil || rsm.IsRejection(err) || !strings.Contains(err.Error(), "upgrade") {
 			t.Errorf("Apply(%x) = %v", command, err)
 		}
@@ -265,7 +265,7 @@ func TestCheckRefusesWhatMustNotReachTheLog(t *testing.T) {
 		"long TTL":       {grantOf(1, MaxTTL+1), ErrTTLOutOfRange},
 		"vast TTL":       {encode(&wire.LeaseCommand{Kind: kindGrant, TtlMillis: []uint64{1<<58 + 1000}}), ErrTTLOutOfRange},
 	} {
-		if err := NewService().Check(c.command); !errors.Is(err, c.want) {
+		if err := newService().Check(c.command); !errors.Is(err, c.want) {
 			t.Errorf("%s: got %v, want %v", name, err, c.want)
 		}
 	}
@@ -273,7 +273,7 @@ func TestCheckRefusesWhatMustNotReachTheLog(t *testing.T) {
 
 func TestQueryRefusesWhatItCannotRead(t *testing.T) {
 	for _, query := range [][]byte{nil, {0xff}, encode(&wire.LeaseQuery{Kind: 2, Ids: []uint64{1}}), encode(&wire.LeaseQuery{Kind: 1}), encode(&wire.LeaseQuery{Kind: 3})} {
-		if _, err := NewService().Query(rsm.NewView(&rsmtest.State{}, rsm.Leases, 0), query); !errors.Is(err, rsm.ErrInvalid) {
+		if _, err := newService().Query(rsm.NewView(&rsmtest.State{}, rsm.Leases, 0), query); !errors.Is(err, rsm.ErrInvalid) {
 			t.Errorf("Query(%x): %v", query, err)
 		}
 	}
@@ -290,7 +290,7 @@ func TestDescribeNamesKindAndSubject(t *testing.T) {
 		"tick":                           commandOf(kindTick),
 		"unknown command":                {0xff},
 	} {
-		if got := NewService().Describe(command); got != want {
+		if got := newService().Describe(command); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
@@ -313,7 +313,7 @@ func FuzzCheckedCommandNeverStopsTheNode(f *testing.F) {
 			return
 		}
 		r.apply(input)
-		count := r.service.Count()
+		count := r.service.Counts().Total
 		r.restart()
 		if r.warmWholly(); r.service.index.table.len != count {
 			t.Fatalf("%d leases loaded, and %d were counted", r.service.index.table.len, count)

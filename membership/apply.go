@@ -16,7 +16,7 @@ import (
 
 // Check lets through from a client only well-formed requests, cancellations,
 // policies and observers' commands.
-func (s *Service) Check(command []byte) error {
+func (s *service) Check(command []byte) error {
 	var c wire.MembershipCommand
 	if err := proto.Unmarshal(command, &c); err != nil {
 		return rsm.Errorf(rsm.ErrInvalid, "the membership command does not decode: %w", err)
@@ -48,7 +48,7 @@ func hasUnknownField(m proto.Message) bool {
 }
 
 // Apply runs a committed command.
-func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
+func (s *service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	var c wire.MembershipCommand
 	if err := proto.Unmarshal(command, &c); err != nil {
 		return nil, fmt.Errorf("decode a membership command: %w", err)
@@ -74,7 +74,7 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 func callerOf(tx *rsm.Tx) string { return strings.ToValidUTF8(tx.Stamp().Caller(), "?") }
 
 // applyEdit runs a command that makes a new state of the servers.
-func (s *Service) applyEdit(o *observerTx, c *wire.MembershipCommand) ([]byte, error) {
+func (s *service) applyEdit(o *observerTx, c *wire.MembershipCommand) ([]byte, error) {
 	tx, old := o.tx, s.working
 	e, by := old.edit(tx.Stamp().Index), callerOf(tx)
 
@@ -116,7 +116,7 @@ func (s *Service) applyEdit(o *observerTx, c *wire.MembershipCommand) ([]byte, e
 
 var errUnknownKind = errors.New("the log holds a kind of membership command that this version does not know; upgrade this node")
 
-func (s *Service) applyRequest(o *observerTx, e *edit, r *wire.MembershipRequest, by caller) ([]byte, error) {
+func (s *service) applyRequest(o *observerTx, e *edit, r *wire.MembershipRequest, by caller) ([]byte, error) {
 	if r.GetKind() < kindAdd || r.GetKind() > kindReassign {
 		return nil, errUnknownKind
 	}
@@ -150,7 +150,7 @@ func (op *operation) checkRepeat(r *wire.MembershipRequest) error {
 	return nil
 }
 
-func (s *Service) applyCancel(tx *rsm.Tx, e *edit, key, by string) ([]byte, error) {
+func (s *service) applyCancel(tx *rsm.Tx, e *edit, key, by string) ([]byte, error) {
 	op, err := findOperation(&tx.View, key)
 	switch {
 	case err != nil:
@@ -168,7 +168,7 @@ func (s *Service) applyCancel(tx *rsm.Tx, e *edit, key, by string) ([]byte, erro
 	return s.commitOperation(tx, e, key)
 }
 
-func (s *Service) commitOperation(tx *rsm.Tx, e *edit, key string) ([]byte, error) {
+func (s *service) commitOperation(tx *rsm.Tx, e *edit, key string) ([]byte, error) {
 	if err := s.commit(tx, s.working, e); err != nil {
 		return nil, err
 	}
@@ -176,7 +176,7 @@ func (s *Service) commitOperation(tx *rsm.Tx, e *edit, key string) ([]byte, erro
 }
 
 // Describe names a command for the log.
-func (s *Service) Describe(command []byte) string {
+func (s *service) Describe(command []byte) string {
 	var c wire.MembershipCommand
 	if proto.Unmarshal(command, &c) != nil {
 		return "undecodable"

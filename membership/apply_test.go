@@ -20,7 +20,7 @@ func TestANewerClientsFieldIsRefusedAtAnyDepth(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		return new(Service).Check(body)
+		return new(service).Check(body)
 	}
 	if err := check(); err != nil {
 		t.Fatal(err)

@@ -93,7 +93,7 @@ func (c *census) since(m observerMark) ([]observerChange, bool) {
 	return c.history[n:], at.position == m.position
 }
 
-func (s *Service) publishObserver(change observerChange) {
+func (s *service) publishObserver(change observerChange) {
 	s.mu.Lock()
 	c := &s.census
 	if was := change.was; was.exists() {
@@ -118,7 +118,7 @@ func (s *Service) publishObserver(change observerChange) {
 
 // attend is an observer's stream. It passes on each probe, and ends once the
 // process no longer holds its name on a live lease.
-func (s *Service) attend(ctx context.Context, p *wire.ObserverProcess, send func(proto.Message) error) error {
+func (s *service) attend(ctx context.Context, p *wire.ObserverProcess, send func(proto.Message) error) error {
 	if err := checkProcess(p); err != nil {
 		return err
 	}
@@ -174,7 +174,7 @@ const (
 // What is left of an observer's time is read from the cluster clock once a term,
 // and then counted on the leader's own: with no lease left, the cluster clock
 // would stand still for as long as nobody writes.
-func (s *Service) pruneObservers(ctx context.Context, term rsm.Term) {
+func (s *service) pruneObservers(ctx context.Context, term rsm.Term) {
 	var due map[observer]time.Time
 	for rsm.Sleep(ctx, pruneTimeouts*term.ElectionTimeout()) {
 		s.mu.Lock()

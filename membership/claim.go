@@ -4,39 +4,16 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/internal/wiring"
 )
 
-// Verdict is what the roster and the goal say to a disk's claim. It is for
-// package raftnode.
-type Verdict struct {
-	// Seat, if not zero, is the seat that the disk has.
-	Seat rsm.Seat
-	// Outdated, with Seat, says that the claim's name, address, zone, tags or
-	// versions differ from the roster's, and that admitting it updates them.
-	Outdated bool
-	// Tombstone, if not nil, says that the disk's seat was dropped.
-	Tombstone *wire.Tombstone
-	// Wanted says of a blank disk that admitting the claim would seat it, and
-	// of a tombstoned one that it should set its data aside and claim afresh.
-	Wanted bool
-	// Holders, with Wanted, are the seats that hold the name or UUID now. The
-	// claim must not be admitted while one of them answers. A seat that an
-	// operation is replacing under its own name is left out.
-	Holders []*wire.Server
-	// Waiting says why a disk is neither seated nor wanted, and the remedy.
-	Waiting string
-	// Err refuses the claim for good.
-	Err error
-}
-
-// CheckClaim vets a claim without looking at any state. It is for package
-// raftnode.
+// CheckClaim is for packages raftnode and client. It vets a claim to a place in the
+// cluster without looking at any state.
 func CheckClaim(c *wire.Claim) error {
 	if err := checkName(c.GetName(), c.GetNameKey()); err != nil {
 		return err
@@ -88,23 +65,6 @@ func checkTags(tags []*wire.Tag) error {
 	return nil
 }
 
-// RemovalError says who dropped a seat, when and why. It is for package
-// raftnode.
-func RemovalError(t *wire.Tombstone) error {
-	text := quote(t.GetName()) + " was removed from the cluster"
-	if t.GetSucceeded() {
-		text = "another disk took this one's place as " + quote(t.GetName())
-	}
-	text += " at " + time.Unix(t.GetUnixTime(), 0).UTC().Format(time.RFC3339)
-	if t.GetBy() != "" {
-		text += fmt.Sprintf(", as asked by %q", t.GetBy())
-	}
-	if t.GetReason() != "" {
-		text += fmt.Sprintf(", for the reason %q", t.GetReason())
-	}
-	return rsm.Errorf(rsm.ErrRemoved, "%s", text)
-}
-
 func detailsOf(c *wire.Claim) details {
 	return details{
 		address: c.GetAddress(), zone: c.GetZone(), tags: c.GetTags(), protocol: c.GetProtocol(),
@@ -126,7 +86,7 @@ func (m *member) server(st *seat) *wire.Server {
 
 // judge returns the verdict on a claim, and the member that the disk is or
 // would become part of, if the state has it.
-func (s *state) judge(c *wire.Claim) (Verdict, *member) {
+func (s *state) judge(c *wire.Claim) (wiring.Verdict, *member) {
 	disk := asID(c.GetDisk())
 	for m, st := range s.seats() {
 		if st.disk == disk {
@@ -139,18 +99,18 @@ func (s *state) judge(c *wire.Claim) (Verdict, *member) {
 	return s.judgeBlank(c)
 }
 
-func (s *state) judgeSeated(c *wire.Claim, m *member, st *seat) Verdict {
+func (s *state) judgeSeated(c *wire.Claim, m *member, st *seat) wiring.Verdict {
 	if id := asID(c.GetId()); c.GetIdFixed() && id != m.id {
-		return Verdict{Err: rsm.Errorf(rsm.ErrInvalid, "this directory belongs to %s, whose UUID is %s, not %s; "+
+		return wiring.Verdict{Err: rsm.Errorf(rsm.ErrInvalid, "this directory belongs to %s, whose UUID is %s, not %s; "+
 			"configure that UUID or none, or use another directory", quote(m.name), m.id, id)}
 	}
 	// A disk that is being succeeded has no say in the name, or the two would
 	// rename each other in turns.
 	renamed := st == m.current() && (c.GetName() != m.name || c.GetNameKey() != m.key)
 	if other := s.member(c.GetNameKey()); renamed && other != nil && other != m {
-		return Verdict{Err: nameTaken(m, other)}
+		return wiring.Verdict{Err: nameTaken(m, other)}
 	}
-	return Verdict{Seat: st.id, Outdated: renamed || !st.equal(detailsOf(c))}
+	return wiring.Verdict{Seat: st.id, Outdated: renamed || !st.equal(detailsOf(c))}
 }
 
 func nameTaken(m, other *member) error {
@@ -164,49 +124,49 @@ func nameTaken(m, other *member) error {
 
 // judgeBuried never lets a dropped disk displace another, nor the policy
 // bring it back.
-func (s *state) judgeBuried(c *wire.Claim, t *wire.Tombstone) Verdict {
+func (s *state) judgeBuried(c *wire.Claim, t *wire.Tombstone) wiring.Verdict {
 	holder := s.member(c.GetNameKey())
 	if c.GetIdFixed() {
 		holder = cmp.Or(s.memberByID(asID(c.GetId())), holder)
 	}
-	v := Verdict{Tombstone: t}
+	v := wiring.Verdict{Tombstone: t}
 	switch {
 	case holder.seated() && holder.wanted():
 		v.Waiting = fmt.Sprintf("%v; another disk holds %s, so stop this node, or start it on an empty directory to succeed that one",
-			RemovalError(t), quote(holder.name))
+			wiring.RemovalError(t), quote(holder.name))
 	case holder.wanted():
 		v.Wanted = true
 	default:
-		v.Waiting = fmt.Sprintf("%v; add %s to bring it back", RemovalError(t), quote(c.GetName()))
+		v.Waiting = fmt.Sprintf("%v; add %s to bring it back", wiring.RemovalError(t), quote(c.GetName()))
 	}
 	return v
 }
 
-func (s *state) judgeBlank(c *wire.Claim) (Verdict, *member) {
+func (s *state) judgeBlank(c *wire.Claim) (wiring.Verdict, *member) {
 	m, id := s.member(c.GetNameKey()), asID(c.GetId())
 	if owner := s.memberByID(id); c.GetIdFixed() && owner != nil {
 		if m != nil && m != owner {
-			return Verdict{Err: nameTaken(owner, m)}, nil
+			return wiring.Verdict{Err: nameTaken(owner, m)}, nil
 		}
 		m = owner
 	}
 	switch {
 	case s.version == 0:
-		return Verdict{Waiting: "the cluster has not been founded yet"}, nil
+		return wiring.Verdict{Waiting: "the cluster has not been founded yet"}, nil
 	case m.seated() && !m.wanted():
-		return Verdict{Waiting: fmt.Sprintf("%s is leaving the cluster, as asked by %q; add it to keep it", quote(m.name), m.goal.by)}, m
+		return wiring.Verdict{Waiting: fmt.Sprintf("%s is leaving the cluster, as asked by %q; add it to keep it", quote(m.name), m.goal.by)}, m
 	case !m.wanted() && (m != nil || !s.policy.Open):
-		return Verdict{Waiting: s.notAdded(c)}, m
+		return wiring.Verdict{Waiting: s.notAdded(c)}, m
 	case m.seated() && c.GetIdFixed() && id != m.id:
-		return Verdict{Err: rsm.Errorf(ErrNameTaken, "the name %s belongs to %s, not to %s; "+
+		return wiring.Verdict{Err: rsm.Errorf(ErrNameTaken, "the name %s belongs to %s, not to %s; "+
 			"configure that UUID or none, or choose another name", quote(m.name), m.id, id)}, m
 	case m == nil && s.wanted(Learner) >= maxLearners:
-		return Verdict{Err: rsm.Errorf(rsm.ErrLimit, "the cluster has reached its limit of %d learners; remove one first", maxLearners)}, m
+		return wiring.Verdict{Err: rsm.Errorf(rsm.ErrLimit, "the cluster has reached its limit of %d learners; remove one first", maxLearners)}, m
 	case !m.seated() && s.count((*member).seated) >= maxSeated:
-		return Verdict{Err: rsm.Errorf(rsm.ErrLimit, "the cluster has reached its limit of %d members with a log, "+
+		return wiring.Verdict{Err: rsm.Errorf(rsm.ErrLimit, "the cluster has reached its limit of %d members with a log, "+
 			"counting those about to leave; remove one first", maxSeated)}, m
 	}
-	v := Verdict{Wanted: true}
+	v := wiring.Verdict{Wanted: true}
 	for holder, st := range s.seats() {
 		if holder == m && st.id > m.goal.retire && !st.abandoned {
 			v.Holders = append(v.Holders, m.server(st))
@@ -217,7 +177,7 @@ func (s *state) judgeBlank(c *wire.Claim) (Verdict, *member) {
 
 func (s *state) notAdded(c *wire.Claim) string {
 	if t := s.tombstoneOf(c.GetNameKey()); t != nil && !t.GetSucceeded() {
-		return fmt.Sprintf("%v; add %s to bring it back", RemovalError(t.Tombstone), quote(c.GetName()))
+		return fmt.Sprintf("%v; add %s to bring it back", wiring.RemovalError(t.Tombstone), quote(c.GetName()))
 	}
 	return quote(c.GetName()) + " has not been added to the cluster yet; add it, or replace a member with it"
 }
@@ -230,7 +190,7 @@ func (e *edit) admit(a *wire.MembershipAdmission) error {
 	case v.Err != nil:
 		return v.Err
 	case v.Tombstone != nil:
-		return RemovalError(v.Tombstone)
+		return wiring.RemovalError(v.Tombstone)
 	case v.Seat != 0 && !v.Outdated:
 		return nil
 	case v.Seat == 0 && !v.Wanted:

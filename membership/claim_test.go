@@ -10,6 +10,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease"
 )
 
@@ -116,7 +117,7 @@ func TestSuccessorIsAdmittedOnlyPastEveryHolder(t *testing.T) {
 	if m := c.member("c"); m.ID != id || !m.Healthy || m.ChangingDisk {
 		t.Errorf("after the succession: %+v", m)
 	}
-	if err := RemovalError(c.seating().Tombstone(3)); !errors.Is(err, rsm.ErrRemoved) || !strings.Contains(err.Error(), "another disk") {
+	if err := wiring.RemovalError(c.seating().Tombstone(3)); !errors.Is(err, rsm.ErrRemoved) || !strings.Contains(err.Error(), "another disk") {
 		t.Errorf("the old disk is told %v", err)
 	}
 }
@@ -162,7 +163,7 @@ func TestRoleSaysWhatASeatStillLacks(t *testing.T) {
 	c, ctx := newCluster(t, "a", "b", "c"), t.Context()
 	check := func(seat rsm.Seat, want Role, says string) {
 		t.Helper()
-		if role, text := c.seating().Role(seat); role != want || !strings.Contains(text, says) || (says == "") != (text == "") {
+		if role, text := c.seating().role(seat); role != want || !strings.Contains(text, says) || (says == "") != (text == "") {
 			t.Errorf("seat %d is a %v waiting for %q, want a %v and %q", seat, role, text, want, says)
 		}
 	}
@@ -213,7 +214,7 @@ func TestFoundingNeedsDistinctFounders(t *testing.T) {
 	c := newCluster(t, "a")
 	for _, founders := range [][]*wire.Claim{nil, {c.blank("a"), c.blank("A")}, {c.disks["a"], c.renamed("a", "b")}, {{Name: "a"}}} {
 		_, err := rsm.Begin(&rsmtest.State{}).Run(rsm.Membership, rsm.Stamp{Index: 1}, func(tx *rsm.Tx) ([]byte, error) {
-			return nil, NewService(c.latest, lease.NewService(), nil).Found(tx, &wire.Founding{Founders: founders})
+			return nil, newService(c.latest, lease.NewService(), nil).Found(tx, &wire.Founding{Founders: founders})
 		})
 		if err == nil {
 			t.Errorf("a cluster was founded by %v", founders)

@@ -14,6 +14,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease"
 )
 
@@ -28,15 +29,15 @@ type tester interface {
 	Errorf(format string, args ...any)
 }
 
-// cluster is a real Service and Manager on a log that commits at once, with
+// cluster is a real service and Manager on a log that commits at once, with
 // fake machines. Its leader takes a step only when told to, unless the test
 // runs Lead.
 type cluster struct {
 	*Manager
 	t       tester
 	log     *rsmtest.Log
-	service *Service
-	leases  *lease.Service
+	service *service
+	leases  wiring.Leases[lease.ID]
 	// entries holds every command that was applied or rejected, for replay.
 	entries []recorded
 	// disks holds the claim of the disk that each machine now runs on.
@@ -57,7 +58,7 @@ type cluster struct {
 
 type recorded struct {
 	stamp rsm.Stamp
-	apply func(*Service, *rsm.Tx) ([]byte, error)
+	apply func(*service, *rsm.Tx) ([]byte, error)
 }
 
 // ailment is how a seat differs from a healthy one.
@@ -71,13 +72,13 @@ type ailment struct {
 
 // recorder notes the commands on their way to the service.
 type recorder struct {
-	*Service
+	*service
 	c *cluster
 }
 
 func (r recorder) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
-	r.c.entries = append(r.c.entries, recorded{tx.Stamp(), func(s *Service, tx *rsm.Tx) ([]byte, error) { return s.Apply(tx, command) }})
-	return r.Service.Apply(tx, command)
+	r.c.entries = append(r.c.entries, recorded{tx.Stamp(), func(s *service, tx *rsm.Tx) ([]byte, error) { return s.Apply(tx, command) }})
+	return r.service.Apply(tx, command)
 }
 
 // newCluster founds a cluster, which the first founder leads.
@@ -85,7 +86,7 @@ func newCluster(t tester, founders ...string) *cluster {
 	t.Helper()
 	c := &cluster{t: t, disks: map[string]*wire.Claim{}, ailing: map[rsm.Seat]ailment{}}
 	c.leases = lease.NewService()
-	c.service = NewService(c.latest, c.leases, nil)
+	c.service = newService(c.latest, c.leases, nil)
 	var err error
 	c.log, err = rsmtest.New(map[rsm.ServiceID]rsm.Service{rsm.Membership: recorder{c.service, c}, rsm.Leases: c.leases})
 	c.must(err)
@@ -95,7 +96,7 @@ func newCluster(t tester, founders ...string) *cluster {
 	for _, name := range founders {
 		founding.Founders = append(founding.Founders, c.wipe(name))
 	}
-	first := recorded{rsm.Stamp{Index: 1}, func(s *Service, tx *rsm.Tx) ([]byte, error) { return nil, s.Found(tx, founding) }}
+	first := recorded{rsm.Stamp{Index: 1}, func(s *service, tx *rsm.Tx) ([]byte, error) { return nil, s.Found(tx, founding) }}
 	c.entries = append(c.entries, first)
 	c.log.Commit(rsmtest.Step{Service: rsm.Membership, Apply: func(tx *rsm.Tx) ([]byte, error) { return first.apply(c.service, tx) }})
 	c.elect(1)
@@ -121,7 +122,7 @@ func (c *cluster) state() *state {
 	return s
 }
 
-func (c *cluster) seating() Seating { return Seating{c.state()} }
+func (c *cluster) seating() seating { return seating{c.state()} }
 
 func (c *cluster) status(op *Operation) Status {
 	c.t.Helper()

@@ -18,7 +18,4 @@
 //
 // Observers, which have no log, are no part of the goal. They join and leave by
 // themselves, through package client, and [Manager.Remove] takes one out at once.
-//
-// [Service], [Seating], [Verdict], [CheckClaim] and [RemovalError] are the
-// replicated side. They are exported for package raftnode alone.
 package membership

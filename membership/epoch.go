@@ -8,10 +8,7 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// StartOver makes the disk that sends a claim the only server, in a new seat, at
-// the beginning of an epoch. Every other seat is dropped, every running operation
-// is cancelled, and the policy is switched off. It is for package raftnode.
-func (s *Service) StartOver(tx *rsm.Tx, c *wire.Claim, unixTime int64) error {
+func (s *service) StartOver(tx *rsm.Tx, c *wire.Claim, unixTime int64) error {
 	if err := CheckClaim(c); err != nil {
 		return err
 	}

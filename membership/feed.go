@@ -24,7 +24,7 @@ const (
 
 // Watch streams the changes of the roster or of one operation, or the probes of an
 // observer.
-func (s *Service) Watch(ctx context.Context, request []byte, send func([]byte) error) error {
+func (s *service) Watch(ctx context.Context, request []byte, send func([]byte) error) error {
 	var w wire.MembershipWatch
 	if err := proto.Unmarshal(request, &w); err != nil {
 		return rsm.Errorf(rsm.ErrInvalid, "the membership watch does not decode: %w", err)
@@ -49,7 +49,7 @@ func (s *Service) Watch(ctx context.Context, request []byte, send func([]byte) e
 
 // watchOperation sends the status at once, then each blocker that lasts, and
 // the outcome as soon as there is one.
-func (s *Service) watchOperation(ctx context.Context, key string, send func(proto.Message) error) error {
+func (s *service) watchOperation(ctx context.Context, key string, send func(proto.Message) error) error {
 	var sent, seen string
 	var since time.Time
 	for {
@@ -97,7 +97,7 @@ func await(ctx context.Context, changed, observed <-chan struct{}, due time.Time
 	return ctx.Err()
 }
 
-func (s *Service) watchRoster(ctx context.Context, w *wire.MembershipWatch, send func(proto.Message) error) error {
+func (s *service) watchRoster(ctx context.Context, w *wire.MembershipWatch, send func(proto.Message) error) error {
 	f, signal := s.resume(w.GetRoster()), &s.anyChanged
 	if f.serversOnly = w.GetServersOnly(); f.serversOnly {
 		signal = &s.changed
@@ -136,7 +136,7 @@ func (s *Service) watchRoster(ctx context.Context, w *wire.MembershipWatch, send
 }
 
 // resume returns a feed that goes on from a position, if history reaches it.
-func (s *Service) resume(from *wire.MembershipPosition) *feed {
+func (s *service) resume(from *wire.MembershipPosition) *feed {
 	f := &feed{
 		observers: observerMark{version: from.GetObserversVersion(), position: from.GetObserversPosition()},
 		leader:    from.GetLeader(), healthy: map[uuid.UUID]bool{}, doubted: map[uuid.UUID]time.Time{},
@@ -170,7 +170,7 @@ type news struct {
 // maxChangesSent keeps a message of changes well under the limit on its size.
 const maxChangesSent = 128
 
-func (s *Service) newsFor(f *feed) news {
+func (s *service) newsFor(f *feed) news {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	changes, follows := s.census.since(f.observers)

@@ -16,7 +16,7 @@ import (
 
 // report logs what an edit changed. Only the leader does, since it has applied
 // every earlier term: any other node may be replaying old entries.
-func (s *Service) report(old *state, e *edit) {
+func (s *service) report(old *state, e *edit) {
 	if !s.leading.Load() {
 		return
 	}
@@ -46,7 +46,7 @@ func (s *Service) report(old *state, e *edit) {
 }
 
 // reportObserver is report for a change of one observer.
-func (s *Service) reportObserver(c observerChange) {
+func (s *service) reportObserver(c observerChange) {
 	if !s.leading.Load() {
 		return
 	}

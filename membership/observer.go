@@ -277,7 +277,7 @@ func observerRemovalError(t *wire.ObserverTombstone) error {
 }
 
 // leaseEnded marks down the observer that hung on a lease.
-func (s *Service) leaseEnded(tx *rsm.Tx, id lease.ID, key []byte) error {
+func (s *service) leaseEnded(tx *rsm.Tx, id lease.ID, key []byte) error {
 	o := s.observersIn(tx)
 	if was := o.named(string(key)); was.lease() == id {
 		is := was.copied()

@@ -147,10 +147,10 @@ func (o *observers) page(roster *wire.MembershipRoster, after string) {
 type observerTx struct {
 	observers
 	tx      *rsm.Tx
-	service *Service
+	service *service
 }
 
-func (s *Service) observersIn(tx *rsm.Tx) *observerTx {
+func (s *service) observersIn(tx *rsm.Tx) *observerTx {
 	return &observerTx{observers{view: &tx.View}, tx, s}
 }
 
@@ -173,7 +173,7 @@ func (o *observerTx) current(key string) observer {
 	return s.census.byKey[key]
 }
 
-func (s *Service) countUnpublished(c observerChange, n int) {
+func (s *service) countUnpublished(c observerChange, n int) {
 	for _, key := range []string{c.was.key(), c.is.key()} {
 		if s.unpublished[key] += n; s.unpublished[key] == 0 {
 			delete(s.unpublished, key)

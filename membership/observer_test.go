@@ -148,12 +148,12 @@ func TestPastTheLimitNewObserversAreRefusedAndTheRestServed(t *testing.T) {
 	first := newJoin("first")
 	c.observer(first)
 	c.crowd(2)
-	leases := c.leases.Count()
+	leases := c.leases.Counts().Total
 	if _, err := c.tryObserver(newJoin("late")); !errors.Is(err, rsm.ErrLimit) || !strings.Contains(err.Error(), "limit of 3 observers") {
 		t.Fatalf("one too many: %v", err)
 	}
-	if c.observer(first); c.leases.Count() != leases {
-		t.Fatalf("there are %d leases, want %d", c.leases.Count(), leases)
+	if c.observer(first); c.leases.Counts().Total != leases {
+		t.Fatalf("there are %d leases, want %d", c.leases.Counts().Total, leases)
 	}
 	c.started(c.Remove(t.Context(), "first"))
 	c.observer(newJoin("late"))
@@ -189,8 +189,8 @@ func TestRequestsThatNameAnObserver(t *testing.T) {
 	}
 
 	before := c.log.Index()
-	if op := c.started(c.Remove(ctx, "o", WithKey("k"))); op.known.State != Done || c.log.Index() != before+1 || c.leases.Count() != 0 {
-		t.Errorf("the removal is %s after %d entries, and leaves %d leases", op.known.State, c.log.Index()-before, c.leases.Count())
+	if op := c.started(c.Remove(ctx, "o", WithKey("k"))); op.known.State != Done || c.log.Index() != before+1 || c.leases.Counts().Total != 0 {
+		t.Errorf("the removal is %s after %d entries, and leaves %d leases", op.known.State, c.log.Index()-before, c.leases.Counts().Total)
 	}
 	// A repeat under the key does not remove the next process.
 	c.observer(newJoin("o"))
@@ -342,8 +342,8 @@ func TestEventsAddUpToTheRoster(t *testing.T) {
 				up++
 			}
 		}
-		if len(told) != len(roster.Members) || version != roster.Version || up != c.leases.Count() || roster.Observers != len(c.service.census.byKey) {
-			t.Fatalf("the roster is %+v, with %d leases; the watcher has version %d of %+v", roster, c.leases.Count(), version, told)
+		if len(told) != len(roster.Members) || version != roster.Version || up != c.leases.Counts().Total || roster.Observers != len(c.service.census.byKey) {
+			t.Fatalf("the roster is %+v, with %d leases; the watcher has version %d of %+v", roster, c.leases.Counts().Total, version, told)
 		}
 		c.must(c.service.Load(rsm.NewView(c.log.State(), rsm.Membership, 0)))
 		for e, err := range c.Watch(ctx) {

@@ -1,11 +1,12 @@
 package membership
 
-import "github.com/quorate/quorate/internal/rsm"
+import (
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wiring"
+)
 
-// Tolerance returns how many more voters could fail, whichever they were, and
-// leave a healthy majority. It is zero if there is none even now.
-func (s Seating) Tolerance(h rsm.Health) int {
-	config := s.state().configuration()
+func (s seating) Tolerance(h rsm.Health) int {
+	config := s.applied.configuration()
 	spare := func(voters []rsm.Seat) int { return max(margin(voters, healthy(h))-1, 0) / 2 }
 	if config.Joint() {
 		return min(spare(config.Voters), spare(config.Outgoing))
@@ -13,11 +14,13 @@ func (s Seating) Tolerance(h rsm.Health) int {
 	return spare(config.Voters)
 }
 
-// Running returns the running operations, oldest first.
-func (s Seating) Running(h rsm.Health) []Status {
-	var running []Status
-	for _, op := range s.state().running {
-		running = append(running, decodeStatus(s.applied.status(op, h)))
+func (s seating) Running(h rsm.Health) []wiring.Operation {
+	var running []wiring.Operation
+	for _, op := range s.applied.running {
+		status := s.applied.status(op, h)
+		running = append(running, wiring.Operation{
+			Key: status.GetKey(), Request: status.GetRequest(), By: status.GetBy(), Reason: status.GetReason(), WaitingFor: status.GetWaitingFor(),
+		})
 	}
 	return running
 }

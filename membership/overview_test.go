@@ -25,7 +25,7 @@ func TestToleranceIsTheMostFailuresThatCanNeverCostTheQuorum(t *testing.T) {
 				fatal = min(fatal, bits.OnesCount(failed))
 			}
 		}
-		if got, want := (Seating{s}).Tolerance(h), max(fatal-1, 0); got != want {
+		if got, want := (seating{s}).Tolerance(h), max(fatal-1, 0); got != want {
 			t.Fatalf("the tolerance of %+v is %d, not %d", s.configuration(), got, want)
 		}
 	})

@@ -221,7 +221,7 @@ func (m *mayhem) checkInvariants(t *rapid.T) {
 // checkReplica replays the log in transactions of several commands, with
 // restarts between them.
 func (m *mayhem) checkReplica(t *rapid.T) {
-	store, replica := &rsmtest.State{}, NewService(m.latest, lease.NewService(), nil)
+	store, replica := &rsmtest.State{}, newService(m.latest, lease.NewService(), nil)
 	for entries := m.entries; len(entries) > 0; {
 		n := min(rapid.IntRange(1, 8).Draw(t, "batch"), len(entries))
 		tx := rsm.Begin(store)
@@ -247,7 +247,7 @@ func (m *mayhem) checkReplica(t *rapid.T) {
 }
 
 // memory prints all that a service holds, without going through its records.
-func memory(service *Service) string {
+func memory(service *service) string {
 	applied, _ := service.applied()
 	header := *applied
 	header.members, header.running, header.tombstones = nil, nil, nil

@@ -14,7 +14,7 @@ import (
 
 // Query answers of the servers from the published state, which is never behind an
 // acknowledged command, and of the observers from view.
-func (s *Service) Query(view *rsm.View, query []byte) ([]byte, error) {
+func (s *service) Query(view *rsm.View, query []byte) ([]byte, error) {
 	var q wire.MembershipQuery
 	if err := proto.Unmarshal(query, &q); err != nil {
 		return nil, rsm.Errorf(rsm.ErrInvalid, "the membership query does not decode: %w", err)
@@ -27,7 +27,7 @@ func (s *Service) Query(view *rsm.View, query []byte) ([]byte, error) {
 	return proto.Marshal(answer)
 }
 
-func (s *Service) answer(q *wire.MembershipQuery, o *observers) (proto.Message, error) {
+func (s *service) answer(q *wire.MembershipQuery, o *observers) (proto.Message, error) {
 	applied, _ := s.applied()
 	health, _ := s.health()
 	switch kind := q.GetKind().(type) {
@@ -64,7 +64,7 @@ func (s *Service) answer(q *wire.MembershipQuery, o *observers) (proto.Message, 
 	return nil, rsm.Errorf(rsm.ErrInvalid, "this version does not know that kind of membership query")
 }
 
-func (s *Service) status(key string, h rsm.Health) (*wire.MembershipStatus, error) {
+func (s *service) status(key string, h rsm.Health) (*wire.MembershipStatus, error) {
 	applied, op := s.operation(key)
 	if op == nil {
 		return nil, unknownOperation(key)
@@ -84,7 +84,7 @@ func (s *state) status(op *operation, h rsm.Health) *wire.MembershipStatus {
 const pageBytes = 1 << 20
 
 // statuses returns a page of the operations numbered above after, in order.
-func (s *Service) statuses(after uint64, h rsm.Health) *wire.MembershipStatuses {
+func (s *service) statuses(after uint64, h rsm.Health) *wire.MembershipStatuses {
 	s.mu.Lock()
 	applied := s.history[len(s.history)-1]
 	ops := slices.AppendSeq(slices.Clone(applied.running), maps.Values(s.outcomes))
@@ -104,7 +104,7 @@ func (s *Service) statuses(after uint64, h rsm.Health) *wire.MembershipStatuses 
 }
 
 // dryRun makes the request's edit, and throws it away.
-func (s *Service) dryRun(r *wire.MembershipRequest, h rsm.Health, o *observers) (*wire.MembershipStatus, error) {
+func (s *service) dryRun(r *wire.MembershipRequest, h rsm.Health, o *observers) (*wire.MembershipStatus, error) {
 	if err := checkRequest(r); err != nil {
 		return nil, err
 	}

@@ -8,35 +8,27 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/internal/wiring"
 )
 
-// Seating is the applied state at one moment, seen seat by seat. It never
-// changes, and what its methods return is the caller's own. The zero Seating is
-// empty. It is for package raftnode.
-type Seating struct{ applied *state }
+// seating shows a state as a [wiring.Seating], where its methods are described.
+type seating struct{ applied *state }
 
-func (s Seating) state() *state { return cmp.Or(s.applied, &state{}) }
+func (s seating) Version() uint64 { return s.applied.version }
 
-// Version grows with every change of seats, roles, names or addresses. It is
-// zero before there is any state.
-func (s Seating) Version() uint64 { return s.state().version }
+func (s seating) Joint() bool { return s.applied.joint() }
 
-// Joint reports whether a change of voters is half made.
-func (s Seating) Joint() bool { return s.state().joint() }
-
-// Servers returns every seat in order, pending ones too.
-func (s Seating) Servers() []*wire.Server {
+func (s seating) Servers() []*wire.Server {
 	var servers []*wire.Server
-	for m, st := range s.state().seats() {
+	for m, st := range s.applied.seats() {
 		servers = append(servers, m.server(st))
 	}
 	slices.SortFunc(servers, func(a, b *wire.Server) int { return cmp.Compare(a.GetSeat(), b.GetSeat()) })
 	return servers
 }
 
-// Claim returns what the roster holds for a seat, or nil.
-func (s Seating) Claim(seat rsm.Seat) *wire.Claim {
-	m, st := s.state().seat(seat)
+func (s seating) Claim(seat rsm.Seat) *wire.Claim {
+	m, st := s.applied.seat(seat)
 	if m == nil {
 		return nil
 	}
@@ -47,22 +39,34 @@ func (s Seating) Claim(seat rsm.Seat) *wire.Claim {
 	})
 }
 
-// Tombstone returns what remains of a seat that was dropped, or nil.
-func (s Seating) Tombstone(seat rsm.Seat) *wire.Tombstone {
-	if i, ok := s.state().searchTombstone(seat); ok {
+func (s seating) Tombstone(seat rsm.Seat) *wire.Tombstone {
+	if i, ok := s.applied.searchTombstone(seat); ok {
 		return proto.CloneOf(s.applied.tombstones[i].Tombstone)
 	}
 	return nil
 }
 
-// Role returns the role that a seat holds, and what is missing for it to be the
-// role that the goal asks, or "". A seat that only waits for its replacement to
-// arrive lacks nothing.
-func (s Seating) Role(seat rsm.Seat) (role Role, waitingFor string) {
-	m, st := s.state().seat(seat)
+func (s seating) IsVoter(seat rsm.Seat) bool {
+	role, _ := s.role(seat)
+	return role == Voter
+}
+
+func (s seating) IsLearner(seat rsm.Seat) bool {
+	role, _ := s.role(seat)
+	return role == Learner
+}
+
+func (s seating) WaitingFor(seat rsm.Seat) string {
+	_, waitingFor := s.role(seat)
+	return waitingFor
+}
+
+// role returns the role that a seat holds, and what it is waiting for.
+func (s seating) role(seat rsm.Seat) (role Role, waitingFor string) {
+	m, st := s.applied.seat(seat)
 	if m == nil {
 		if t := s.Tombstone(seat); t != nil {
-			return none, RemovalError(t).Error()
+			return none, wiring.RemovalError(t).Error()
 		}
 		return none, "a seat in the roster"
 	}
@@ -90,9 +94,8 @@ func (s Seating) Role(seat rsm.Seat) (role Role, waitingFor string) {
 	return role, "its promotion to voter, once it has caught up"
 }
 
-// Judge says what admitting a claim would do, by the rules that apply does.
-func (s Seating) Judge(c *wire.Claim) Verdict {
-	v, _ := s.state().judge(c)
+func (s seating) Judge(c *wire.Claim) wiring.Verdict {
+	v, _ := s.applied.judge(c)
 	if v.Tombstone != nil {
 		v.Tombstone = proto.CloneOf(v.Tombstone)
 	}

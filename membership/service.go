@@ -12,18 +12,19 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease"
 )
 
-// Service is the replicated side of membership. It is for package raftnode,
-// which keeps one for the life of a node.
+// service is the replicated side of membership. The methods that a node calls are
+// described at [wiring.Members].
 //
 // The applier builds each state from the one before it, in working, and
 // publishes it once its transaction has committed. Everyone else reads only
 // published states, which never change, so mu is held only to pick one up.
-type Service struct {
+type service struct {
 	health rsm.HealthSource
-	leases *lease.Service
+	leases wiring.Leases[lease.ID]
 	log    *slog.Logger
 	// maxObservers is the limit of that name, which tests lower.
 	maxObservers uint64
@@ -49,24 +50,28 @@ type Service struct {
 }
 
 var _ interface {
-	rsm.Service
 	rsm.Leader
 	rsm.Watcher
 	rsm.Describer
-} = (*Service)(nil)
+} = (*service)(nil)
 
 // maxHistory is how many commands a watcher may fall behind before it is sent
 // the whole roster again.
 const maxHistory = 256
 
-// NewService returns a service with an empty state, whose observers hang on the
-// given leases. It is for package raftnode.
-func NewService(health rsm.HealthSource, leases *lease.Service, log *slog.Logger) *Service {
+// NewService is for package raftnode. Programs use a [Manager].
+func NewService(health rsm.HealthSource, leases wiring.Leases[lease.ID], log *slog.Logger) wiring.Members {
+	return newService(health, leases, log)
+}
+
+// newService returns a service with an empty state, whose observers hang on the
+// given leases.
+func newService(health rsm.HealthSource, leases wiring.Leases[lease.ID], log *slog.Logger) *service {
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
 	empty := &state{}
-	s := &Service{
+	s := &service{
 		health: health, leases: leases, log: log, maxObservers: maxObservers,
 		working: empty, unpublished: map[string]int{}, history: []*state{empty}, outcomes: map[string]*operation{},
 		census: census{byKey: map[string]observer{}, down: map[string]observer{}, lines: map[string][]chan struct{}{}},
@@ -76,7 +81,7 @@ func NewService(health rsm.HealthSource, leases *lease.Service, log *slog.Logger
 }
 
 // Load replaces the service's memory by what view holds, be it older or empty.
-func (s *Service) Load(view *rsm.View) error {
+func (s *service) Load(view *rsm.View) error {
 	loaded, outcomes, err := load(view)
 	if err != nil {
 		return err
@@ -99,9 +104,7 @@ func (s *Service) Load(view *rsm.View) error {
 	return nil
 }
 
-// Found writes a cluster's first state, in which the founders are the voters,
-// in seats 1 to n.
-func (s *Service) Found(tx *rsm.Tx, f *wire.Founding) error {
+func (s *service) Found(tx *rsm.Tx, f *wire.Founding) error {
 	empty := &state{}
 	e := empty.edit(max(tx.Stamp().Index, 1))
 	if err := e.found(proto.CloneOf(f).GetFounders()); err != nil {
@@ -110,17 +113,14 @@ func (s *Service) Found(tx *rsm.Tx, f *wire.Founding) error {
 	return s.commit(tx, empty, e)
 }
 
-// Seating returns the applied state, and a channel that is closed at its next
-// change.
-func (s *Service) Seating() (Seating, <-chan struct{}) {
+func (s *service) Seating() (wiring.Seating, <-chan struct{}) {
 	applied, changed := s.applied()
-	return Seating{applied}, changed
+	return seating{applied}, changed
 }
 
-// Admit proposes a claim, after which [Seating.Judge] shows its seat. The claim
-// is rejected if its name has a holder that is not among probed: the seats
-// that were found not to answer.
-func (s *Service) Admit(ctx context.Context, conn rsm.Conn, c *wire.Claim, probed []rsm.Seat) error {
+func (s *service) Applying() wiring.Seating { return seating{s.working} }
+
+func (s *service) Admit(ctx context.Context, conn rsm.Conn, c *wire.Claim, probed []rsm.Seat) error {
 	if err := CheckClaim(c); err != nil {
 		return rsm.NotApplied(err)
 	}
@@ -131,7 +131,7 @@ func (s *Service) Admit(ctx context.Context, conn rsm.Conn, c *wire.Claim, probe
 
 // commit stores the edit that follows old, and has it published with the
 // transaction.
-func (s *Service) commit(tx *rsm.Tx, old *state, e *edit) error {
+func (s *service) commit(tx *rsm.Tx, old *state, e *edit) error {
 	forgotten, err := save(tx, old, e)
 	if err != nil {
 		return err
@@ -151,7 +151,7 @@ func (s *Service) commit(tx *rsm.Tx, old *state, e *edit) error {
 	return nil
 }
 
-func (s *Service) publish(old *state, e *edit, forgotten []string) {
+func (s *service) publish(old *state, e *edit, forgotten []string) {
 	s.mu.Lock()
 	if s.history[len(s.history)-1] != old {
 		s.history = nil
@@ -172,7 +172,7 @@ func (s *Service) publish(old *state, e *edit, forgotten []string) {
 
 // applied returns the latest published state, and a channel that is closed
 // when there is a newer one.
-func (s *Service) applied() (*state, <-chan struct{}) {
+func (s *service) applied() (*state, <-chan struct{}) {
 	changed := s.changed.Changed()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -181,7 +181,7 @@ func (s *Service) applied() (*state, <-chan struct{}) {
 
 // operation returns the latest published state, and as of that state the
 // operation with the given key, or nil.
-func (s *Service) operation(key string) (*state, *operation) {
+func (s *service) operation(key string) (*state, *operation) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	applied := s.history[len(s.history)-1]

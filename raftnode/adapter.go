@@ -220,7 +220,7 @@ func (a *adapter) Lead(ctx context.Context, t rsm.Term) error {
 	watcher.Go(func() { a.watchLead(ctx, running) })
 
 	var err error
-	a.runner.Run(machine.Lead, func() { err = leader.Lead(ctx, term{a.n, t}) })
+	a.runner.Run(machine.Lead, func() { err = leader.Lead(ctx, term{n: a.n, term: t}) })
 	// A node that has nobody to hand over to still leads as it drains.
 	if errors.Is(err, ErrDeposed) || errors.Is(err, errShuttingDown) && a.n.draining.Load() {
 		return nil
@@ -245,6 +245,7 @@ func (a *adapter) watchLead(term, running context.Context) {
 
 // term implements [Term].
 type term struct {
+	machine.Seal
 	n    *Node
 	term rsm.Term
 }

@@ -15,13 +15,13 @@ import (
 // maxBackups bounds the memory and the old files that backups keep.
 const maxBackups = 4
 
-// BackupInfo describes a backup that has been written.
-type BackupInfo struct {
-	// Index is that of the last log entry whose effects the backup holds.
-	Index uint64
-	// Bytes is the backup's size.
-	Bytes int64
-}
+// BackupInfo describes a backup that has been written:
+//
+//	type BackupInfo struct {
+//		Index uint64 // That of the last log entry whose effects the backup holds.
+//		Bytes int64  // The backup's size.
+//	}
+type BackupInfo = rsm.BackupInfo
 
 // Backup writes the cluster's whole state to w, for [Restore]: its keys, its
 // leases, its roster and its machine's keys, all as of one moment. Every write
@@ -67,7 +67,7 @@ func (n *Node) backup(ctx context.Context, r *replica.Replica, w io.Writer) (Bac
 		UnixTime: time.Now().Unix(), Node: n.enroller.Claim.GetName(),
 	}
 	size, err := archive.Write(writerWithin(ctx, w), header, snapshot)
-	return BackupInfo{header.GetIndex(), size}, err
+	return BackupInfo{Index: header.GetIndex(), Bytes: size}, err
 }
 
 type writerFunc func([]byte) (int, error)

@@ -406,7 +406,7 @@ func followAfter(t *testing.T, c cluster, disaster func(cluster, *bytes.Buffer))
 	observing, err := observer.Session(c.ctx)
 	check(t, err)
 	check(t, errorOf(observer.KV().Put(c.ctx, "svc/o", nil, kv.WithLease(observing.ID()))))
-	id, backup := observer.ID(), c.backup("a")
+	id, backup := observer.Status().ID, c.backup("a")
 
 	// What follows is not in the backup.
 	late := c.Observer("late")

@@ -35,9 +35,9 @@ func (c cluster) observeMany(n int, edits func(i int) []func(*client.Config)) fl
 	return f
 }
 
-func (f fleet) all(holds func(client.View) bool) bool {
+func (f fleet) all(holds func(client.Status) bool) bool {
 	for _, o := range f {
-		if !holds(o.View()) {
+		if !holds(o.Status()) {
 			return false
 		}
 	}
@@ -65,16 +65,16 @@ func TestFleetNeverFollowsABadAddressAndRecoversFromALostQuorum(t *testing.T) {
 		}
 		f := c.observeMany(60, edits)
 		leases := c.observerLeases()
-		await := func(what string, holds func(client.View) bool) {
+		await := func(what string, holds func(client.Status) bool) {
 			t.Helper()
 			c.Eventually(what, func() bool {
-				if !f.all(func(v client.View) bool { return len(v.Servers) >= 4 && !slices.Contains(v.Servers, bad) }) {
+				if !f.all(func(v client.Status) bool { return len(v.Servers) >= 4 && !slices.Contains(v.Servers, bad) }) {
 					t.Fatal("an observer has the bad address, or has lost a good one")
 				}
 				return f.all(holds)
 			})
 		}
-		served := func(v client.View) bool { return !v.Stale && v.WaitingFor == "" }
+		served := func(v client.Status) bool { return !v.Stale && v.WaitingFor == "" }
 
 		c.Wipe("d")
 		c.Start("d", advertising(bad))
@@ -83,14 +83,14 @@ func TestFleetNeverFollowsABadAddressAndRecoversFromALostQuorum(t *testing.T) {
 		await("the other three to serve everyone", served)
 
 		c.Kill("c")
-		await("every view to be stale", func(v client.View) bool { return v.Stale })
+		await("every view to be stale", func(v client.Status) bool { return v.Stale })
 		for i := range 20 {
 			host := fmt.Sprint("agent-", i)
 			c.KillObserver(host)
 			f[host] = c.Observer(host, edits(i)...)
 		}
 		time.Sleep(2 * time.Second)
-		await("every view to stay stale", func(v client.View) bool { return v.Stale })
+		await("every view to stay stale", func(v client.Status) bool { return v.Stale })
 
 		c.Start("c")
 		await("all sixty to recover", served)
@@ -129,8 +129,8 @@ func TestNoObserverGoesDownWhileEveryServerIsKilledRestartedAndReplaced(t *testi
 			c.done(c.members(c.Leader()).Replace(c.ctx, host, "new-"+host))
 		}
 		time.Sleep(ttl)
-		if !f.all(func(v client.View) bool { return v.WaitingFor == "" && len(v.Servers) == 3 }) {
-			t.Errorf("not every observer has followed; one has %+v", f["agent-0"].View())
+		if !f.all(func(v client.Status) bool { return v.WaitingFor == "" && len(v.Servers) == 3 }) {
+			t.Errorf("not every observer has followed; one has %+v", f["agent-0"].Status())
 		}
 		// A server that has restarted cannot resume a watch from before that.
 		if told := slices.DeleteFunc(events.take(0), func(line string) bool { return line == "roster of 9" }); len(told) > 0 {
@@ -255,11 +255,11 @@ func TestObserversLeaveACrowdedServerThatHangsWithinTheirTTL(t *testing.T) {
 		time.Sleep(time.Second)
 		c.Crash("b")
 		time.Sleep(1600 * ms) // An uncrowded server would have been left by now.
-		if !f.all(func(v client.View) bool { return v.Server == c.Address("b") }) {
+		if !f.all(func(v client.Status) bool { return v.Server == c.Address("b") }) {
 			t.Error("an observer has taken a crowded server's pause for silence")
 		}
 		time.Sleep(9 * time.Second)
-		if !maps.Equal(c.observerLeases(), leases) || !f.all(func(v client.View) bool { return v.WaitingFor == "" }) {
+		if !maps.Equal(c.observerLeases(), leases) || !f.all(func(v client.Status) bool { return v.WaitingFor == "" }) {
 			t.Error("an observer went down")
 		}
 	})
@@ -275,12 +275,12 @@ func TestCrowdedServerSendsItsObserversAwayGraduallyAsItShutsDown(t *testing.T) 
 		go func() { stopped <- node.Shutdown(c.ctx) }()
 
 		time.Sleep(100 * ms)
-		if f.all(func(v client.View) bool { return v.Server == address }) || f.all(func(v client.View) bool { return v.Server != address }) {
+		if f.all(func(v client.Status) bool { return v.Server == address }) || f.all(func(v client.Status) bool { return v.Server != address }) {
 			t.Error("half way, some should have left and some be served still")
 		}
 		check(t, <-stopped)
 		time.Sleep(200 * ms) // The last to go may be cut off instead, and wait up to 120 ms.
-		if !f.all(func(v client.View) bool { return v.WaitingFor == "" && v.Server != address }) {
+		if !f.all(func(v client.Status) bool { return v.WaitingFor == "" && v.Server != address }) {
 			t.Error("not every observer is on another server")
 		}
 	})
@@ -291,7 +291,7 @@ func TestCrowdIsToldAtOnceOfANewAddressAndOfOtherRostersInItsOwnTime(t *testing.
 		c.Found("a")
 		seeds := c.clientSeeds("a")
 		f := c.observeMany(120, func(int) []func(*client.Config) { return []func(*client.Config){seeds} })
-		knows := func(n int) func(client.View) bool { return func(v client.View) bool { return len(v.Servers) == n } }
+		knows := func(n int) func(client.Status) bool { return func(v client.Status) bool { return len(v.Servers) == n } }
 		c.Start("b")
 		c.done(c.members("a").Add(c.ctx, "b", membership.AsLearner()))
 		time.Sleep(10 * ms)

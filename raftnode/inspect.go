@@ -15,6 +15,7 @@ import (
 	"github.com/quorate/quorate/internal/archive"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/membership"
@@ -51,7 +52,7 @@ type Inspection struct {
 	// Machine and MachineVersion are those that the cluster runs. The version
 	// is zero if it has no machine.
 	Machine        string
-	MachineVersion uint32
+	MachineVersion int
 
 	// EpochPending says that the directory was restored or recovered, and has
 	// not been started since. Servers is then still the old epoch's.
@@ -71,13 +72,13 @@ func Inspect(ctx context.Context, dir string) (in Inspection, err error) {
 			LastTerm: d.LastTerm, LastIndex: d.LastIndex, Commit: d.Commit, Applied: d.Applied.Index,
 		}
 		if tombstone := new(wire.Tombstone); id.Tombstone != nil && proto.Unmarshal(id.Tombstone, tombstone) == nil {
-			in.Removed = membership.RemovalError(tombstone).Error()
+			in.Removed = wiring.RemovalError(tombstone).Error()
 		}
 		for _, aside := range d.Asides {
 			in.SetAside = append(in.SetAside, SetAside(aside))
 		}
 		return in.survey(ctx, d.Scan)
-	})
+	}, wiring.Pass{})
 	if err != nil {
 		return Inspection{}, fmt.Errorf("inspect: %w", err)
 	}
@@ -91,7 +92,7 @@ func InspectBackup(ctx context.Context, backup io.Reader) (Inspection, error) {
 		return Inspection{}, fmt.Errorf("inspect: %w", err)
 	}
 	header, cluster := snapshot.Header, snapshot.Header.GetCluster()
-	applied, records, err := storage.ReadSnapshot(snapshot)
+	applied, records, err := storage.ReadSnapshot(snapshot, wiring.Pass{})
 	in := Inspection{
 		Name: header.GetNode(), Cluster: cluster.GetName(), Epoch: cluster.GetEpoch().GetNumber(), Taken: time.Unix(header.GetUnixTime(), 0).UTC(),
 		LastTerm: applied.Term, LastIndex: applied.Index, Commit: applied.Index, Applied: applied.Index,
@@ -132,16 +133,20 @@ func (in *Inspection) survey(ctx context.Context, records storage.Records) error
 	if err := errors.Join(members.Load(view), view.Err()); err != nil {
 		return rsm.Mark(err, ErrDamaged)
 	}
-	in.Machine, in.MachineVersion = versions.GetMachine(), versions.GetMachineVersion()
+	in.Machine, in.MachineVersion = versions.GetMachine(), int(versions.GetMachineVersion())
 	seating, _ := members.Seating()
 	in.Joint = seating.Joint()
 	for _, server := range seating.Servers() {
 		seat := rsm.Seat(server.GetSeat())
-		if role, _ := seating.Role(seat); role == membership.Voter || role == membership.Learner {
-			claim := seating.Claim(seat)
-			id, _ := uuid.FromBytes(claim.GetId())
-			in.Servers = append(in.Servers, membership.Member{Name: claim.GetName(), ID: id, Role: role, Address: claim.GetAddress(), Zone: claim.GetZone()})
+		role := membership.Learner
+		if seating.IsVoter(seat) {
+			role = membership.Voter
+		} else if !seating.IsLearner(seat) {
+			continue
 		}
+		claim := seating.Claim(seat)
+		id, _ := uuid.FromBytes(claim.GetId())
+		in.Servers = append(in.Servers, membership.Member{Name: claim.GetName(), ID: id, Role: role, Address: claim.GetAddress(), Zone: claim.GetZone()})
 	}
 	return nil
 }

@@ -275,7 +275,7 @@ func TestManyLeasesAtOnceFromANodeAndAClient(t *testing.T) {
 				}
 			}
 			time.Sleep(time.Until(renewed[1900].Deadline))
-			status, err := client.Status(c.ctx)
+			status, err := client.NodeStatus(c.ctx)
 			check(t, err)
 			if status.Leases != 100 || status.LiveLeases != 100 || status.ReapedLeases != uint64(100*round) {
 				t.Fatalf("the client sees %+v", status)

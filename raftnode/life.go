@@ -9,7 +9,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/raftnode/internal/enroll"
 	"github.com/quorate/quorate/raftnode/internal/replica"
 	"github.com/quorate/quorate/raftnode/internal/versions"
@@ -20,7 +20,7 @@ import (
 type droppedError struct{ tombstone *wire.Tombstone }
 
 func (e droppedError) Error() string { return e.Unwrap().Error() }
-func (e droppedError) Unwrap() error { return membership.RemovalError(e.tombstone) }
+func (e droppedError) Unwrap() error { return wiring.RemovalError(e.tombstone) }
 
 // occupancy is a node's time on one seat.
 type occupancy struct {
@@ -68,7 +68,7 @@ func (n *Node) awaitReturn(ctx context.Context, tombstone *wire.Tombstone) error
 		if wanted, err := n.enroller.Reclaim(ctx); wanted || err != nil {
 			return err
 		}
-		return membership.RemovalError(tombstone)
+		return wiring.RemovalError(tombstone)
 	}
 	return n.enroller.Seek(ctx)
 }

@@ -7,7 +7,7 @@ import (
 	"iter"
 
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/raftnode/internal/replica"
 	"github.com/quorate/quorate/transport"
 )
@@ -20,7 +20,7 @@ type local struct{ n *Node }
 // want, or nil.
 func (n *Node) unwanted() error {
 	if tombstone, _ := n.enroller.Tombstone(); tombstone != nil {
-		return membership.RemovalError(tombstone)
+		return wiring.RemovalError(tombstone)
 	}
 	if report := n.enroller.Report(); report.Unwanted {
 		return notMember(report.Waiting)

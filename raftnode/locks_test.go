@@ -67,7 +67,7 @@ func TestLeaderThatIsCutOffStopsBeforeTheNextLeadsAndIsFenced(t *testing.T) {
 		election := lock.NewElection(p.KV(), "e")
 		old, err := election.Campaign(c.ctx, c.session(p, 2*time.Second), []byte("old"))
 		check(t, err)
-		observed, stop := iter.Pull2(election.Observe(c.ctx))
+		observed, stop := iter.Pull2(election.Watch(c.ctx))
 		defer stop()
 		observe := func(value string, stale bool) {
 			t.Helper()

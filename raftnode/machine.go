@@ -154,6 +154,8 @@ type Term interface {
 	// Node returns the node, for reads and watches. Writes made through it are
 	// not bound to the term.
 	Node() *Node
+
+	sealed
 }
 
 // MachineVersioner is a [Machine] with a name and a version. One without is

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/membership"
@@ -37,8 +38,8 @@ type Node struct {
 
 	// The services last as long as the node, through any number of seats.
 	health     replica.HealthBoard
-	membership *membership.Service
-	leases     *lease.Service
+	membership wiring.Members
+	leases     wiring.Leases[lease.ID]
 	gate       *versions.Gate
 	monitor    *machine.Monitor
 	services   map[rsm.ServiceID]rsm.Service
@@ -97,9 +98,10 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 		}
 	}
 	parts, leases := rig.From(ctx), lease.NewService()
+	keys := kv.NewService(leases)
 	store, err := storage.Open(s.Dir, storage.Options{
-		FS: parts.FS, Logger: s.Logger, Memory: s.Memory, Accept: s.accept, Series: append(lease.Series(), kv.Series()...),
-	})
+		FS: parts.FS, Logger: s.Logger, Memory: s.Memory, Accept: s.accept, Series: append(leases.Series(), keys.Series()...),
+	}, wiring.Pass{})
 	if err != nil {
 		return nil, err
 	}
@@ -110,7 +112,7 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 		_, port, _ := net.SplitHostPort(listener.Addr().String())
 		s.Advertise = withPort(s.Listen, port)
 	}
-	if node, err = newNode(s, store, leases); err != nil {
+	if node, err = newNode(s, store, leases, keys); err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
 	node.rig = parts
@@ -132,7 +134,7 @@ func isBlank(dir string) bool {
 }
 
 // newNode wires a node's parts together, and starts none of them.
-func newNode(s settings, store *storage.Store, leases *lease.Service) (*Node, error) {
+func newNode(s settings, store *storage.Store, leases wiring.Leases[lease.ID], keys wiring.Keys) (*Node, error) {
 	claim, err := s.claim(store.Identity().Name, s.Advertise)
 	if err != nil {
 		return nil, err
@@ -147,7 +149,7 @@ func newNode(s settings, store *storage.Store, leases *lease.Service) (*Node, er
 	n.services = map[rsm.ServiceID]rsm.Service{
 		rsm.Membership: n.membership,
 		rsm.Leases:     n.leases,
-		rsm.KV:         kv.NewService(n.leases),
+		rsm.KV:         keys,
 	}
 	n.members, n.leaseManager, n.keys = membership.NewManager(local{n}), lease.NewManager(local{n}), kv.NewManager(local{n})
 	n.enroller = enroll.New(enroll.Config{

@@ -139,7 +139,7 @@ func TestObserverJoinsGoesDownComesBackAndLeaves(t *testing.T) {
 		})
 		first := c.sessionOf(o)
 		c.register(o, "svc/o")
-		if m := c.member("o"); m.Role != membership.Observer || !m.Healthy || m.ID != o.ID() || m.Lease != first.ID() ||
+		if m := c.member("o"); m.Role != membership.Observer || !m.Healthy || m.ID != o.Status().ID || m.Lease != first.ID() ||
 			m.Zone != "east" || m.Tags["os"] != "plan9" {
 			t.Fatalf("the roster shows %+v", m)
 		}
@@ -148,7 +148,7 @@ func TestObserverJoinsGoesDownComesBackAndLeaves(t *testing.T) {
 		c.Isolate("o")
 		events.want("down o")
 		c.wantNoKey("a", "svc/o")
-		if view := o.View(); !view.Stale || !slices.Equal(view.Servers, []string{c.Address("a")}) {
+		if view := o.Status(); !view.Stale || !slices.Equal(view.Servers, []string{c.Address("a")}) {
 			t.Fatalf("cut off, its view is %+v", view)
 		}
 		wantWords(t, o.Ready(within(t, time.Second)).Error(), "waiting for a server")
@@ -187,7 +187,7 @@ func TestOneHostUnderTwoSpellingsIsOneMemberWithNoGap(t *testing.T) {
 		c.KeepLog(4)
 		c.Found("a", "b", "c")
 		o := c.observe("win", observerNamed("WIN-APP02"))
-		id, held := o.ID(), c.sessionOf(o).ID()
+		id, held := o.Status().ID, c.sessionOf(o).ID()
 		c.register(o, "svc/win")
 		registered, err := o.KV().Get(c.ctx, "svc/win")
 		check(t, err)
@@ -206,15 +206,15 @@ func TestOneHostUnderTwoSpellingsIsOneMemberWithNoGap(t *testing.T) {
 			}
 			events.want("changed " + spelling)
 			entry, err := o.KV().Get(c.ctx, "svc/win")
-			if err != nil || entry.Revision != registered.Revision || o.ID() != id || c.sessionOf(o).ID() != held {
-				t.Fatalf("as %s it is %v on lease %v, and has %+v, %v", spelling, o.ID(), c.sessionOf(o).ID(), entry, err)
+			if err != nil || entry.Revision != registered.Revision || o.Status().ID != id || c.sessionOf(o).ID() != held {
+				t.Fatalf("as %s it is %v on lease %v, and has %+v, %v", spelling, o.Status().ID, c.sessionOf(o).ID(), entry, err)
 			}
 			c.wantRoster("a b c (" + spelling + ")")
 			c.wantStateToLoad(fmt.Sprint("learner-", i), "a b c ("+spelling+")")
 		}
 
 		// The two processes are on different servers.
-		other := slices.IndexFunc(c.Running(), func(host string) bool { return c.Address(host) != o.View().Server })
+		other := slices.IndexFunc(c.Running(), func(host string) bool { return c.Address(host) != o.Status().Server })
 		twin := c.Observer("twin", observerNamed("win-app02"), c.clientSeeds(c.Running()[other]))
 		err = twin.Ready(c.ctx)
 		wantError(t, err, membership.ErrNameTaken)
@@ -315,7 +315,7 @@ func TestRemovalStaysForAProcessThatWasAwayButNotForANewOne(t *testing.T) {
 		c.Found("a")
 		away := c.observe("away", observerNamed("o"))
 		c.Isolate("away")
-		c.done(c.members("a").Remove(c.ctx, away.ID().String()))
+		c.done(c.members("a").Remove(c.ctx, away.Status().ID.String()))
 		c.done(c.members("a").Remove(c.ctx, "O"))
 		check(t, c.observe("new", observerNamed("o")).Leave(c.ctx))
 		c.Heal()
@@ -345,7 +345,7 @@ func TestObserversAndServersNeverShareANameOrAUUID(t *testing.T) {
 		wantError(t, err, membership.ErrNameTaken, raftnode.ErrNotApplied)
 		check(t, m.SetPolicy(c.ctx, membership.Policy{Open: true}))
 		c.Start("by-name", func(config *raftnode.Config) { config.Name = "O" })
-		c.Start("same-id", func(config *raftnode.Config) { config.ID = o.ID().String() })
+		c.Start("same-id", func(config *raftnode.Config) { config.ID = o.Status().ID.String() })
 		wantWords(t, c.awaitStop("by-name").Error(), "is an observer")
 		wantWords(t, c.awaitStop("same-id").Error(), "is an observer")
 
@@ -362,15 +362,15 @@ func TestObserverWithADirectoryOrAnIDIsRenamed(t *testing.T) {
 			"dir": clientDir(t.TempDir()), "id": func(config *client.Config) { config.ID = "{" + fixed.String() + "}" },
 		} {
 			o := c.observe(host, edit)
-			id := o.ID()
+			id := o.Status().ID
 			c.register(o, host)
 			check(t, o.Close())
 			o = c.observe(host, edit, observerNamed("new-"+host))
-			if o.ID() != id || host == "id" && id != fixed {
-				t.Fatalf("%s went from %v to %v", host, id, o.ID())
+			if o.Status().ID != id || host == "id" && id != fixed {
+				t.Fatalf("%s went from %v to %v", host, id, o.Status().ID)
 			}
 			c.wantValue("a", host, "here")
-			if heir := c.observe("heir-of-"+host, observerNamed(host)); heir.ID() == id {
+			if heir := c.observe("heir-of-"+host, observerNamed(host)); heir.Status().ID == id {
 				t.Fatalf("two members have the UUID %v", id)
 			}
 			// Its liveness has followed it to the new name.

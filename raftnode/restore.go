@@ -14,6 +14,7 @@ import (
 	"github.com/quorate/quorate/internal/archive"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode/internal/rig"
 	"github.com/quorate/quorate/storage"
@@ -96,7 +97,7 @@ func restore(ctx context.Context, backup io.Reader, config RestoreConfig) (NewEp
 		return NewEpoch{}, err
 	}
 	id = inNextEpoch(id, time.Now())
-	if err := storage.Restore(config.Dir, offline(ctx), snapshot, id); err != nil {
+	if err := storage.Restore(config.Dir, offline(ctx), snapshot, id, wiring.Pass{}); err != nil {
 		return NewEpoch{}, snapshot.Blame(err)
 	}
 	return newEpoch(id, snapshot.Header.GetIndex()), nil
@@ -165,7 +166,7 @@ func Recover(ctx context.Context, dir string) (epoch NewEpoch, err error) {
 		id := inNextEpoch(d.Identity, time.Now())
 		epoch = newEpoch(id, d.LastIndex)
 		return d.SetIdentity(id)
-	})
+	}, wiring.Pass{})
 	if err != nil {
 		return NewEpoch{}, fmt.Errorf("recover: %w", err)
 	}

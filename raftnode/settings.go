@@ -16,6 +16,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/quorate/quorate/internal/hostport"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
@@ -128,7 +129,7 @@ func checkClusterName(name string) error {
 func (s *settings) checkAddresses(f *faults) {
 	// reachable checks an address that others are to dial, or this node is.
 	reachable := func(field, text string) string {
-		address, err := transport.ParseAddress(text)
+		address, err := hostport.Parse(text)
 		if err == nil && s.loopbackOnly() && !mayBeLoopback(address) {
 			err = fmt.Errorf("address %q: %w", text, transport.ErrPlaintext)
 		}
@@ -154,10 +155,10 @@ func (s *settings) checkAddresses(f *faults) {
 	case s.Listener != nil:
 		field, s.Listen = "Listener", s.Listener.Addr().String()
 	case s.Listen != "":
-		s.Listen, err = transport.ParseListen(s.Listen)
+		s.Listen, err = hostport.ParseListen(s.Listen)
 	case s.Advertise == "":
 		s.Listen = "127.0.0.1:0"
-	case transport.IsLoopback(s.Advertise):
+	case hostport.IsLoopback(s.Advertise):
 		s.Listen = s.Advertise
 	default:
 		s.Listen = s.Advertise[strings.LastIndex(s.Advertise, ":"):]
@@ -166,10 +167,10 @@ func (s *settings) checkAddresses(f *faults) {
 		f.add(field, err)
 		return
 	}
-	if s.loopbackOnly() && !transport.IsLoopback(s.Listen) {
+	if s.loopbackOnly() && !hostport.IsLoopback(s.Listen) {
 		f.add(field, fmt.Errorf("address %q: %w", s.Listen, transport.ErrPlaintext))
 	}
-	if _, err := transport.ParseAddress(withPort(s.Listen, "1")); err != nil && !advertised {
+	if _, err := hostport.Parse(withPort(s.Listen, "1")); err != nil && !advertised {
 		f.add("Advertise", fmt.Errorf("the node listens on %q, which others cannot dial; "+
 			"set Advertise (--advertise) to the HOST:PORT at which they reach it", s.Listen))
 	}
@@ -179,7 +180,7 @@ func (s *settings) checkAddresses(f *faults) {
 // when it is dialled, by what it resolves to.
 func mayBeLoopback(address string) bool {
 	host, _, _ := net.SplitHostPort(address)
-	return transport.IsLoopback(address) || net.ParseIP(host) == nil
+	return hostport.IsLoopback(address) || net.ParseIP(host) == nil
 }
 
 // withPort returns the host of address with another port.

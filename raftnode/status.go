@@ -9,13 +9,13 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode/internal/enroll"
 )
 
-// State is a node's place in its cluster.
-type State string
+// State is a node's place in its cluster. It is a string.
+type State = rsm.NodeState
 
 // The states of a node.
 const (
@@ -31,7 +31,8 @@ const (
 	Removed State = "removed"
 )
 
-// Status is what one node knows of itself just now.
+// Status is what one node knows of itself just now. A client gets the same fields
+// from its NodeStatus method.
 type Status struct {
 	// Name is the node's name, and Address where it tells others to reach it.
 	Name, Address string
@@ -88,11 +89,13 @@ type Status struct {
 	SetAside []SetAside
 }
 
-// SetAside is old data that a node moved out of the way before it joined afresh.
-type SetAside struct {
-	Path  string
-	Bytes int64
-}
+// SetAside is old data that a node moved out of the way before it joined afresh:
+//
+//	type SetAside struct {
+//		Path  string
+//		Bytes int64
+//	}
+type SetAside = rsm.SetAside
 
 // Status returns the node's own view. It never blocks, and needs no quorum.
 func (n *Node) Status() Status {
@@ -134,13 +137,12 @@ func (n *Node) describeSeat(s *Status, o *occupancy, report enroll.Report) {
 	s.Leases, s.LiveLeases, s.OverdueLeases = leases.Total, leases.Total-leases.Overdue, leases.Overdue
 	s.UnloadedLeases, s.ReapedLeases = leases.Unloaded, leases.Reaped
 
-	var role membership.Role
-	role, s.WaitingFor = seating.Role(self)
+	s.WaitingFor = seating.WaitingFor(self)
 	switch {
 	case raft.Applied == 0:
 	case raft.Leader == self:
 		s.State = Leader
-	case role == membership.Voter:
+	case seating.IsVoter(self):
 		s.State = Follower
 	default:
 		s.State = Learner

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/raftnode/internal/machine"
 )
 
 // View reads a [Machine]'s state as of one moment. The state is an ordered map
@@ -45,7 +46,11 @@ type View interface {
 	// may be lower than this build's: see [MachineVersioner]. It is zero for
 	// the empty state of a node that has yet to join.
 	Version() int
+
+	sealed
 }
+
+type sealed = machine.Sealed
 
 // Tx is a command's transaction on a [Machine]'s state. It reads its own writes
 // and those of every command before it. Its effects reach the disk together with

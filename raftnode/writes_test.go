@@ -184,7 +184,7 @@ func TestClientWriteWhoseAnswerIsLostIsAppliedOnce(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
 		c.Found("a", "b", "c")
 		client := c.Client("client")
-		status, err := client.Status(c.ctx)
+		status, err := client.NodeStatus(c.ctx)
 		check(t, err)
 		_, err = client.KV().Put(c.ctx, "warm", nil)
 		check(t, err)

@@ -8,13 +8,15 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quorate/quorate/internal/wiring"
 )
 
 // perEntry is about how many commands share an entry under load.
 const perEntry = 128
 
 func benchStore(b *testing.B) *Store {
-	s, err := Open(b.TempDir(), Options{})
+	s, err := Open(b.TempDir(), Options{}, wiring.Pass{})
 	check(b, err)
 	b.Cleanup(func() { _ = s.Close() })
 	return s

@@ -18,6 +18,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/quorate/quorate/internal/bubble"
+	"github.com/quorate/quorate/internal/wiring"
 )
 
 // logModel drives a Log beside Raft's own MemoryStorage.
@@ -76,7 +77,7 @@ func (m *logModel) reset(t *rapid.T) {
 func (m *logModel) reopen(t *rapid.T) {
 	check(t, m.store.Close())
 	var err error
-	m.store, err = Open(testDir, Options{FS: m.disk, Memory: MinMemory})
+	m.store, err = Open(testDir, Options{FS: m.disk, Memory: MinMemory}, wiring.Pass{})
 	check(t, err)
 }
 

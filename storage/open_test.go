@@ -18,6 +18,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/google/uuid"
+
+	"github.com/quorate/quorate/internal/wiring"
 )
 
 // fingerprint describes everything under path, with content and times.
@@ -62,7 +64,7 @@ func usedDir(t *testing.T) string {
 
 func expectRefusal(t *testing.T, dir string, o Options, want error, words string) {
 	t.Helper()
-	s, err := Open(dir, o)
+	s, err := Open(dir, o, wiring.Pass{})
 	if err == nil {
 		_ = s.Close()
 		t.Fatal("the directory was opened")
@@ -169,7 +171,7 @@ func TestReadOnlyFileSystemIsRefused(t *testing.T) {
 func TestBadOptionsCreateNothing(t *testing.T) {
 	mem := vfs.NewMem()
 	for dir, memory := range map[string]int64{"": 0, "small": MinMemory - 1, "negative": -1} {
-		if _, err := Open(dir, Options{FS: mem, Memory: memory}); err == nil {
+		if _, err := Open(dir, Options{FS: mem, Memory: memory}, wiring.Pass{}); err == nil {
 			t.Errorf("opened %q with %d bytes", dir, memory)
 		}
 	}
@@ -187,7 +189,7 @@ func TestBlankDirectoryOpensQuietlyAmongForeignFiles(t *testing.T) {
 	s, err := Open(dir, Options{
 		Logger: slog.New(slog.NewTextHandler(&logged, nil)),
 		Accept: func(Identity) error { return errors.New("there is no identity to show") },
-	})
+	}, wiring.Pass{})
 	check(t, err)
 	first, _ := s.Log().FirstIndex()
 	last, _ := s.Log().LastIndex()

@@ -14,6 +14,8 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/quorate/quorate/internal/wiring"
 )
 
 const (
@@ -33,7 +35,7 @@ func init() {
 		err = errors.Join(syscall.Setgid(nobody), syscall.Setuid(nobody))
 	}
 	if err == nil {
-		_, err = Open(dir, Options{})
+		_, err = Open(dir, Options{}, wiring.Pass{})
 	}
 	fmt.Print(err)
 	syscall.Exit(0)

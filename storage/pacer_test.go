@@ -18,6 +18,7 @@ import (
 
 	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wiring"
 )
 
 func TestCompactionsRestLessTheFurtherTheyFallBehind(t *testing.T) {
@@ -122,7 +123,7 @@ func TestCloseAbandonsACompactionAndLosesNothing(t *testing.T) {
 		for !pacing.Load().closing.Load() && t.Context().Err() == nil {
 			runtime.Gosched()
 		}
-	}}})
+	}}}, wiring.Pass{})
 	check(t, err)
 	pacing.Store(s.State().pacer)
 	for round := uint64(1); round <= rounds; round++ {
@@ -145,7 +146,7 @@ func TestCloseAbandonsACompactionAndLosesNothing(t *testing.T) {
 		t.Errorf("the tables went from %v to %v", before, after)
 	}
 
-	s, err = Open(dir, Options{})
+	s, err = Open(dir, Options{}, wiring.Pass{})
 	check(t, err)
 	latest := 0
 	check(t, s.State().Scan(nil, nil, func(_, value []byte) bool {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/quorate/quorate/internal/wiring"
 )
 
 // Stopped is a data directory that no node has open, as [Examine] found it.
@@ -27,7 +29,7 @@ var errNoData = errors.New("it holds no node's data; name the directory that a n
 // Examine locks an existing data directory, verifies its log and calls use. It
 // refuses what [Open] would, but creates nothing, and repairs nothing that a crash
 // left, other than to finish a [Restore].
-func Examine(dir string, o Options, use func(*Stopped) error) error {
+func Examine(dir string, o Options, use func(*Stopped) error, _ wiring.Pass) error {
 	s, err := newStore(dir, o)
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quorate/quorate/internal/hostport"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
@@ -31,16 +32,17 @@ var errVacated = rsm.NewError("vacated", "the node at this address has no seat")
 // and the seat's process not there.
 func isGone(err error) bool { return isRefused(err) || errors.Is(err, errVacated) }
 
-// droppedError refuses a seat that has a tombstone.
-type droppedError struct{ tombstone *wire.Tombstone }
+// droppedPeerError refuses another seat, which has a tombstone. It does not match
+// [rsm.ErrRemoved], since that would say that this node was removed.
+type droppedPeerError struct{ tombstone *wire.Tombstone }
 
-func (e droppedError) Error() string {
+func (e droppedPeerError) Error() string {
 	return fmt.Sprintf("seat %d was dropped", e.tombstone.GetSeat())
 }
 
 func refusal(err error) *wire.Reply {
 	reply := &wire.Reply{Refusal: rsm.EncodeError(err)}
-	if dropped, ok := errors.AsType[droppedError](err); ok {
+	if dropped, ok := errors.AsType[droppedPeerError](err); ok {
 		reply.Tombstone = dropped.tombstone
 	}
 	return reply
@@ -64,12 +66,12 @@ func checkHello(self, peer *wire.Hello, tombstone func(rsm.Seat) *wire.Tombstone
 		return errors.New("the handshake has no seat or no nonce")
 	}
 	if t := tombstone(rsm.Seat(peer.GetSeat())); t != nil {
-		return droppedError{t}
+		return droppedPeerError{t}
 	}
 	if peer.GetRecipient() != self.GetSeat() || peer.GetSeat() == self.GetSeat() {
 		return rsm.Errorf(errVacated, "%s has seat %d, not seat %d", self.GetAddress(), self.GetSeat(), peer.GetRecipient())
 	}
-	_, err := ParseAddress(peer.GetAddress())
+	_, err := hostport.Parse(peer.GetAddress())
 	return err
 }
 

@@ -61,7 +61,7 @@ func (m *Mesh) accept(stream inbound, kind streamKind, hello *wire.Hello) error 
 		case <-ticker.C:
 			// The seat may have been dropped while it was being admitted.
 			if tombstone := m.Tombstone(from); tombstone != nil {
-				cancel(droppedError{tombstone})
+				cancel(droppedPeerError{tombstone})
 			} else if err := stream.Send(&wire.Reply{}); err != nil {
 				return err
 			}

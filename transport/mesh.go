@@ -148,7 +148,7 @@ func (m *Mesh) SetRoster(servers []*wire.Server) {
 			continue
 		}
 		if c.inbound != nil {
-			c.inbound(droppedError{tombstone})
+			c.inbound(droppedPeerError{tombstone})
 		}
 		if c.link != nil {
 			c.link.stop()

@@ -9,7 +9,9 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/quorate/quorate/internal/hostport"
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/transport/auth"
 )
 
@@ -51,7 +53,7 @@ func (n Network) dial(ctx context.Context, address string) (net.Conn, error) {
 }
 
 func (n Network) allow(address string) error {
-	if n.TLS != nil || n.Insecure || IsLoopback(address) {
+	if n.TLS != nil || n.Insecure || hostport.IsLoopback(address) {
 		return nil
 	}
 	return ErrPlaintext
@@ -59,14 +61,14 @@ func (n Network) allow(address string) error {
 
 // Resolve returns every address that a seed stands for now, sorted. One name
 // may stand for all the nodes of a cluster.
-func (n Network) Resolve(ctx context.Context, seed string) ([]string, error) {
+func (n Network) Resolve(ctx context.Context, seed string, _ wiring.Pass) ([]string, error) {
 	host, port, err := net.SplitHostPort(seed)
 	if err != nil {
 		return nil, err
 	}
 	lookup := n.LookupHost
 	// "localhost" is one node, on whichever of its addresses it listens.
-	if _, err := netip.ParseAddr(host); err == nil || IsLoopback(seed) || lookup == nil && n.Dial != nil {
+	if _, err := netip.ParseAddr(host); err == nil || hostport.IsLoopback(seed) || lookup == nil && n.Dial != nil {
 		return []string{seed}, nil
 	}
 	if lookup == nil {

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/peer"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/transport/auth"
 )
 
@@ -29,7 +30,7 @@ const tlsAlert = "\x15\x03\x03\x00\x02\x02\x0a"
 func (n Network) secure(ctx context.Context, socket net.Conn, address string) (net.Conn, error) {
 	host, _, _ := net.SplitHostPort(address)
 	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
-	conn, err := n.TLS.Client(context.WithoutCancel(ctx), socket, host)
+	conn, err := n.TLS.Client(context.WithoutCancel(ctx), socket, host, wiring.Pass{})
 	if err == nil {
 		// In TLS 1.3 a refusal comes after the handshake, in place of the
 		// server's first words. Those are due before any call in any case.
@@ -120,7 +121,7 @@ func callerOf(ctx context.Context) auth.Identity {
 
 func (s serverTLS) ServerHandshake(socket net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	// gRPC has set a deadline, and closing the listener closes the socket.
-	conn, caller, err := s.own.Server(context.Background(), socket)
+	conn, caller, err := s.own.Server(context.Background(), socket, wiring.Pass{})
 	if err == nil {
 		return conn, verified{caller}, nil
 	}

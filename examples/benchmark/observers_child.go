@@ -201,7 +201,7 @@ func runFleet(ctx context.Context, order childOrder) error {
 	return answerQuestions(func(childQuestion) childReport {
 		r := childReport{Following: map[string]int{}, Jeopardies: int(jeopardies.Load())}
 		for _, o := range observers {
-			r.Following[o.View().Server]++
+			r.Following[o.Status().Server]++
 		}
 		return r
 	})

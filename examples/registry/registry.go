@@ -23,7 +23,7 @@ func advertise(ctx context.Context, agent *client.Client, service, address strin
 		if err != nil {
 			return err
 		}
-		_, err = agent.KV().Put(ctx, prefix(service)+agent.ID().String(), []byte(address), kv.WithLease(session.ID()))
+		_, err = agent.KV().Put(ctx, prefix(service)+agent.Status().ID.String(), []byte(address), kv.WithLease(session.ID()))
 		if errors.Is(err, client.ErrOutcomeUnknown) && ctx.Err() == nil {
 			continue // A long outage overtook the write, which does no harm twice.
 		}

@@ -115,7 +115,7 @@ func quote(key string) string {
 }
 
 // Check refuses a remote client's command if it is malformed or past a limit.
-func (*Service) Check(command []byte) error {
+func (*service) Check(command []byte) error {
 	var c wire.KVCommand
 	if err := decodeCommand(command, &c); err != nil {
 		return err
@@ -124,7 +124,7 @@ func (*Service) Check(command []byte) error {
 }
 
 // Describe names a command for the log.
-func (*Service) Describe(command []byte) string {
+func (*service) Describe(command []byte) string {
 	var c wire.KVCommand
 	if decodeCommand(command, &c) != nil {
 		return "unknown command"

@@ -7,7 +7,7 @@ import (
 
 // checkConditions rejects a command whose conditions do not hold. For one that has
 // none it reads nothing. The fence comes first, since a conflict invites a retry.
-func (s *Service) checkConditions(tx *rsm.Tx, c *wire.KVCommand) error {
+func (s *service) checkConditions(tx *rsm.Tx, c *wire.KVCommand) error {
 	if fence := c.GetFence(); fence != nil {
 		revision, err := s.revisionOf(tx, fence.GetKey())
 		if err != nil {
@@ -35,7 +35,7 @@ func (s *Service) checkConditions(tx *rsm.Tx, c *wire.KVCommand) error {
 }
 
 // revisionOf returns zero for a key that is absent.
-func (s *Service) revisionOf(tx *rsm.Tx, key []byte) (uint64, error) {
+func (s *service) revisionOf(tx *rsm.Tx, key []byte) (uint64, error) {
 	stored, _ := tx.Get(s.stateKey(recordSpace, key))
 	record, err := decodeRecord(key, stored)
 	return record.GetRevision(), err

@@ -1,8 +1,7 @@
 // Package kv is a small replicated key-value store whose keys can hang on leases.
 //
 // Import it for the types, options and errors of the [Manager] that a node or a
-// client hands out. [Service] is the other side, which package raftnode wires
-// into a replica; programs have no use for it.
+// client hands out.
 //
 // A write is acknowledged once a majority has it on disk. A read sees every write
 // that was acknowledged before it began, unless it is [Stale]. Keys and values are

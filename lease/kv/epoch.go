@@ -10,14 +10,12 @@ import (
 // BeginEpoch moves the revision past those of the old epoch, so that a watch
 // which resumes from one fails with [ErrHistoryGone]: its reader may have seen
 // changes that are lost.
-func (s *Service) BeginEpoch(tx *rsm.Tx) error {
+func (s *service) BeginEpoch(tx *rsm.Tx) error {
 	_, err := s.writeRevision(tx)
 	return err
 }
 
-// Imported returns what the service stores for a key that was never put, but
-// came with an import.
-func (*Service) Imported(key, value []byte) (storedKey, storedValue []byte, err error) {
+func (*service) Imported(key, value []byte) (storedKey, storedValue []byte, err error) {
 	if err := validateCommand(&wire.KVCommand{Kind: wire.KVCommand_KIND_PUT, Key: key, Value: value}); err != nil {
 		return nil, nil, err
 	}
@@ -25,7 +23,6 @@ func (*Service) Imported(key, value []byte) (storedKey, storedValue []byte, err 
 	return recordKey(key), storedValue, err
 }
 
-// Holds reports whether one of the service's keys in the state is a user's key.
-func (*Service) Holds(storedKey []byte) bool {
+func (*service) Holds(storedKey []byte) bool {
 	return len(storedKey) > 0 && storedKey[0] == recordSpace
 }

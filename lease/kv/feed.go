@@ -15,7 +15,7 @@ import (
 const progressInterval = time.Second
 
 // Watch streams the changes under a prefix.
-func (s *Service) Watch(ctx context.Context, request []byte, send func([]byte) error) error {
+func (s *service) Watch(ctx context.Context, request []byte, send func([]byte) error) error {
 	var r wire.KVWatch
 	if err := decode(request, "watch", &r); err != nil {
 		return err

@@ -20,6 +20,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
 )
@@ -41,7 +42,7 @@ type store struct {
 	*kv.Manager
 	t       failer
 	log     *rsmtest.Log
-	service *kv.Service
+	service wiring.Keys
 	leases  *lease.Manager
 }
 

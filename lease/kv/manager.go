@@ -44,8 +44,7 @@ type Manager struct {
 	conn rsm.Conn
 }
 
-// NewManager is wiring for packages raftnode and client. Programs get a Manager
-// from their node or client.
+// NewManager is for packages raftnode and client. Call their KV method.
 func NewManager(conn rsm.Conn) *Manager { return &Manager{conn: conn} }
 
 var (

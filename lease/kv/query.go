@@ -20,7 +20,7 @@ const (
 )
 
 // Query reads a key, or a page of keys, from the state.
-func (*Service) Query(view *rsm.View, query []byte) ([]byte, error) {
+func (*service) Query(view *rsm.View, query []byte) ([]byte, error) {
 	var q wire.KVQuery
 	if err := decode(query, "query", &q); err != nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease"
 )
 
@@ -29,16 +30,14 @@ const (
 	revisionSpace = 'r'
 )
 
-// Series is wiring for package raftnode. It returns the prefixes in the state
-// under which keys come and go in the same order.
-func Series() [][]byte {
+func (*service) Series() [][]byte {
 	return [][]byte{{byte(rsm.KV), recordSpace}, {byte(rsm.KV), linkSpace}}
 }
 
-// Service keeps the keys on one replica. It is wiring for package raftnode, which
-// calls its methods as the replicated log requires. Programs use a [Manager].
-type Service struct {
-	leases  *lease.Service
+// service keeps the keys on one replica. The methods that a node calls are
+// described at [wiring.Keys].
+type service struct {
+	leases  wiring.Leases[lease.ID]
 	history history
 
 	// The rest belongs to the applier goroutine. Queries read only the state.
@@ -54,23 +53,20 @@ type Service struct {
 }
 
 var _ interface {
-	rsm.Service
-	rsm.Committer
-	rsm.Describer
+	rsm.EpochBeginner
 	rsm.Watcher
-} = (*Service)(nil)
+} = (*service)(nil)
 
-// NewService returns a Service whose keys can hang on the given leases. It must be
-// called before the replica starts.
-func NewService(leases *lease.Service) *Service {
-	s := &Service{leases: leases}
+// NewService is for package raftnode. Programs use a [Manager].
+func NewService(leases wiring.Leases[lease.ID]) wiring.Keys {
+	s := &service{leases: leases}
 	s.undo = func() { s.changes = slices.Delete(s.changes, len(s.changes)-1, len(s.changes)) }
 	leases.OnEnd(rsm.KV, s.leaseEnded)
 	return s
 }
 
 // Load starts over from a state.
-func (s *Service) Load(view *rsm.View) error {
+func (s *service) Load(view *rsm.View) error {
 	value, _ := view.Get([]byte{counterSpace})
 	var counters wire.KVCounters
 	if err := proto.Unmarshal(value, &counters); err != nil {
@@ -86,7 +82,7 @@ func (s *Service) Load(view *rsm.View) error {
 }
 
 // Committed tells the watchers of a transaction's changes.
-func (s *Service) Committed(rsm.Time) {
+func (s *service) Committed(rsm.Time) {
 	if len(s.changes) > 0 {
 		s.history.publish(s.changes)
 		clear(s.changes)
@@ -95,7 +91,7 @@ func (s *Service) Committed(rsm.Time) {
 }
 
 // Apply runs a committed command.
-func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
+func (s *service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	c := &s.command
 	if err := decodeCommand(command, c); err != nil {
 		return nil, err
@@ -122,7 +118,7 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 
 // note records a change of the running command for the watchers. It keeps the
 // change's slices.
-func (s *Service) note(tx *rsm.Tx, c change) {
+func (s *service) note(tx *rsm.Tx, c change) {
 	c.revision = tx.Stamp().Position
 	s.changes = append(s.changes, c)
 	tx.OnUndo(s.undo)
@@ -131,7 +127,7 @@ func (s *Service) note(tx *rsm.Tx, c change) {
 // writeRevision stores that the running command made the latest change, so that a
 // listing knows where it stands and a restart knows what a watcher has missed. What
 // it stores doubles as the command's result.
-func (s *Service) writeRevision(tx *rsm.Tx) ([]byte, error) {
+func (s *service) writeRevision(tx *rsm.Tx) ([]byte, error) {
 	s.result.Revision = tx.Stamp().Position
 	result, err := proto.Marshal(&s.result)
 	if err != nil {
@@ -142,7 +138,7 @@ func (s *Service) writeRevision(tx *rsm.Tx) ([]byte, error) {
 }
 
 // put returns the record that it stored.
-func (s *Service) put(tx *rsm.Tx, key, value []byte, id lease.ID) ([]byte, error) {
+func (s *service) put(tx *rsm.Tx, key, value []byte, id lease.ID) ([]byte, error) {
 	if err := s.relink(tx, key, id); err != nil {
 		return nil, err
 	}
@@ -155,7 +151,7 @@ func (s *Service) put(tx *rsm.Tx, key, value []byte, id lease.ID) ([]byte, error
 	return stored, nil
 }
 
-func (s *Service) delete(tx *rsm.Tx, key []byte) error {
+func (s *service) delete(tx *rsm.Tx, key []byte) error {
 	if _, found := tx.Get(s.stateKey(recordSpace, key)); !found {
 		return rsm.Reject(ErrNotFound)
 	}
@@ -164,7 +160,7 @@ func (s *Service) delete(tx *rsm.Tx, key []byte) error {
 }
 
 // leaseEnded deletes a key that hung on a lease.
-func (s *Service) leaseEnded(tx *rsm.Tx, id lease.ID, key []byte) error {
+func (s *service) leaseEnded(tx *rsm.Tx, id lease.ID, key []byte) error {
 	tx.Delete(s.stateKey(recordSpace, key))
 	if n := len(s.changes); n == 0 || s.changes[n-1].revision != tx.Stamp().Position {
 		if _, err := s.writeRevision(tx); err != nil {
@@ -177,7 +173,7 @@ func (s *Service) leaseEnded(tx *rsm.Tx, id lease.ID, key []byte) error {
 
 // relink takes key off the lease that it is on, if any, and hangs it on another,
 // unless that is zero.
-func (s *Service) relink(tx *rsm.Tx, key []byte, to lease.ID) error {
+func (s *service) relink(tx *rsm.Tx, key []byte, to lease.ID) error {
 	from, err := s.readLink(tx, key)
 	if err != nil {
 		return err
@@ -199,7 +195,7 @@ func (s *Service) relink(tx *rsm.Tx, key []byte, to lease.ID) error {
 	return s.writeLink(tx, key, from, to)
 }
 
-func (s *Service) readLink(tx *rsm.Tx, key []byte) (lease.ID, error) {
+func (s *service) readLink(tx *rsm.Tx, key []byte) (lease.ID, error) {
 	if s.leased == 0 {
 		return 0, nil
 	}
@@ -214,7 +210,7 @@ func (s *Service) readLink(tx *rsm.Tx, key []byte) (lease.ID, error) {
 }
 
 // writeLink records that key has moved between two leases, one of which may be zero.
-func (s *Service) writeLink(tx *rsm.Tx, key []byte, from, to lease.ID) error {
+func (s *service) writeLink(tx *rsm.Tx, key []byte, from, to lease.ID) error {
 	if to == 0 {
 		tx.Delete(s.stateKey(linkSpace, key))
 		return s.setLeased(tx, s.leased-1)
@@ -226,7 +222,7 @@ func (s *Service) writeLink(tx *rsm.Tx, key []byte, from, to lease.ID) error {
 	return nil
 }
 
-func (s *Service) setLeased(tx *rsm.Tx, leased uint64) error {
+func (s *service) setLeased(tx *rsm.Tx, leased uint64) error {
 	old := s.leased
 	s.leased = leased
 	tx.OnUndo(func() { s.leased = old })
@@ -240,7 +236,7 @@ func (s *Service) setLeased(tx *rsm.Tx, leased uint64) error {
 }
 
 // stateKey returns a slice that is valid until the next call.
-func (s *Service) stateKey(space byte, key []byte) []byte {
+func (s *service) stateKey(space byte, key []byte) []byte {
 	s.key = append(append(s.key[:0], space), key...)
 	return s.key
 }

@@ -54,7 +54,7 @@ type Leader struct {
 	Token uint64
 	// Lease is that of its session. To revoke it deposes the leader.
 	Lease lease.ID
-	// Stale says that [Election.Observe] has lost touch with the cluster, and
+	// Stale says that [Election.Watch] has lost touch with the cluster, and
 	// that this is only the last leader it knew of.
 	Stale bool
 }
@@ -100,10 +100,10 @@ func (e *Election) Leader(ctx context.Context) (Leader, error) {
 	return cs.leader(), nil
 }
 
-// Observe yields the present leader, and then each change, until ctx ends or the
+// Watch yields the present leader, and then each change, until ctx ends or the
 // loop is left. While there is no candidate the Token is zero. A reader that falls
 // far behind skips to the present leader. An error is the last thing yielded.
-func (e *Election) Observe(ctx context.Context) iter.Seq2[Leader, error] {
+func (e *Election) Watch(ctx context.Context) iter.Seq2[Leader, error] {
 	return func(yield func(Leader, error) bool) {
 		var last *Leader
 		var highest uint64

@@ -50,8 +50,8 @@ func ExampleElection() {
 	}
 }
 
-func ExampleElection_Observe() {
-	for leader, err := range lock.NewElection(keys, "scheduler").Observe(context.Background()) {
+func ExampleElection_Watch() {
+	for leader, err := range lock.NewElection(keys, "scheduler").Watch(context.Background()) {
 		switch {
 		case err != nil:
 			log.Fatal(err)

@@ -320,7 +320,7 @@ func TestBadInputIsRefusedAndChangesNothing(t *testing.T) {
 func TestElectionPassesDownTheQueueAndIsObserved(t *testing.T) {
 	run(t, func(t *testing.T, w *world) {
 		election := lock.NewElection(w.keys, "e")
-		next, stop := iter.Pull2(election.Observe(t.Context()))
+		next, stop := iter.Pull2(election.Watch(t.Context()))
 		defer stop()
 		observe := func(value string, token uint64) {
 			t.Helper()

@@ -131,7 +131,7 @@ func TestEverythingAnswersInEveryStateOfAnObserver(t *testing.T) {
 		expect("observer", 200, 200, "quorate_observer_ready 1", "Observing")
 
 		c.Isolate("web")
-		c.Eventually("web to miss its server", func() bool { return observer.View().Stale })
+		c.Eventually("web to miss its server", func() bool { return observer.Status().Stale })
 		expect("waiting", 200, 503, "quorate_observer_connected 0", "not ready")
 		c.Heal()
 
@@ -165,7 +165,7 @@ func TestThePagesPolicyAdmitsOnlyItsOwnStyleAndScript(t *testing.T) {
 func TestStatusIsWhatAClientGets(t *testing.T) {
 	raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) {
 		c.Found("a")
-		status, err := c.Client("client").Status(t.Context())
+		status, err := c.Client("client").NodeStatus(t.Context())
 		must(t, err)
 		want, err := json.Marshal(status)
 		must(t, err)

@@ -10,7 +10,6 @@ import (
 	"github.com/google/uuid"
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/client"
 )
 
@@ -35,7 +34,7 @@ func NewObserverCollector(c *client.Client) prometheus.Collector {
 		read: func() standing { return standingOf(c) },
 		metrics: []metric[standing]{
 			define("observer_info", "Always 1. The labels name the observer and its cluster.", func(o standing, s series) {
-				s.gauge(1, o.Name, o.Cluster, o.ClusterID)
+				s.gauge(1, o.Name, o.Cluster, o.ClusterUUID())
 			}, "name", "cluster_name", "cluster_id"),
 			define("observer_ready", "Whether the observer is waiting for nothing.", func(o standing, s series) {
 				s.flag(o.ready() == nil)
@@ -49,12 +48,11 @@ func NewObserverCollector(c *client.Client) prometheus.Collector {
 
 // standing is all that a client says of itself at one moment.
 type standing struct {
-	client.View
-	ID      uuid.UUID
+	client.Status
 	Stopped error
 }
 
-func standingOf(c *client.Client) standing { return standing{c.View(), c.ID(), c.Err()} }
+func standingOf(c *client.Client) standing { return standing{c.Status(), c.Err()} }
 
 func (o standing) ready() error {
 	if o.Stopped == nil && o.WaitingFor != "" {
@@ -66,15 +64,18 @@ func (o standing) ready() error {
 // Joined reports whether the cluster has ever admitted this process.
 func (o standing) Joined() bool { return o.ID != uuid.Nil }
 
-func (o standing) status() client.Status {
-	s := client.Status{
+// ClusterUUID returns the cluster's ID, or "" while the client knows none.
+func (o standing) ClusterUUID() string { return idText(o.ClusterID) }
+
+func (o standing) status() client.NodeStatus {
+	s := client.NodeStatus{
 		Name: o.Name, ID: o.ID, Cluster: o.Cluster, ClusterID: o.ClusterID, Epoch: o.Epoch,
 		State: "observer", WaitingFor: o.WaitingFor,
 	}
 	if errors.Is(o.Stopped, client.ErrRemoved) {
-		s.State = string(raftnode.Removed)
+		s.State = client.Removed
 	} else if o.ready() != nil {
-		s.State = string(raftnode.Waiting)
+		s.State = client.Waiting
 	}
 	return s
 }

@@ -1,11 +1,13 @@
 package admin
 
 import (
+	"encoding/json"
 	"reflect"
 	"testing"
 	"time"
 
 	"github.com/quorate/quorate/raftnode"
+	"github.com/quorate/quorate/raftnode/client"
 )
 
 // fill sets every part of v that can be set to something other than zero.
@@ -26,7 +28,7 @@ func fill(v reflect.Value) {
 		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
 		fill(v.Index(0))
 	case v.Type() == reflect.TypeFor[time.Time]():
-		v.Set(reflect.ValueOf(time.Now()))
+		v.Set(reflect.ValueOf(time.Unix(1, 0).UTC()))
 	case v.Kind() == reflect.Struct:
 		for _, field := range v.Fields() {
 			fill(field)
@@ -34,15 +36,22 @@ func fill(v reflect.Value) {
 	}
 }
 
-func TestEveryFieldOfAStatusReachesItsJSON(t *testing.T) {
+func TestStatusSurvivesItsJSON(t *testing.T) {
 	var full raftnode.Status
 	fill(reflect.ValueOf(&full).Elem())
-	for field, value := range reflect.ValueOf(statusOf(full)).Fields() {
-		if value.IsZero() {
-			t.Errorf("statusOf leaves out %s", field.Name)
+	for _, status := range []raftnode.Status{full, {SetAside: []raftnode.SetAside{}}} {
+		encoded, err := json.Marshal(statusOf(status))
+		var decoded client.NodeStatus
+		if err == nil {
+			err = json.Unmarshal(encoded, &decoded)
 		}
+		if err != nil || !reflect.DeepEqual(raftnode.Status(decoded), status) {
+			t.Errorf("%+v became %s, and then %+v, %v", status, encoded, decoded, err)
+		}
+	}
+	for field := range reflect.TypeFor[client.NodeStatus]().Fields() {
 		if field.Tag.Get("json") == "" {
-			t.Errorf("client.Status.%s has no name in JSON", field.Name)
+			t.Errorf("client.NodeStatus.%s has no name in JSON", field.Name)
 		}
 	}
 }

@@ -6,15 +6,17 @@ import (
 	"io"
 
 	"github.com/quorate/quorate/internal/archive"
+	"github.com/quorate/quorate/internal/rsm"
 )
 
-// BackupInfo describes a backup that has been written.
-type BackupInfo struct {
-	// Index is that of the last log entry whose effects the backup holds.
-	Index uint64
-	// Bytes is the backup's size.
-	Bytes int64
-}
+// BackupInfo describes a backup that has been written. It is the same type as
+// raftnode.BackupInfo:
+//
+//	type BackupInfo struct {
+//		Index uint64 // That of the last log entry whose effects the backup holds.
+//		Bytes int64  // The backup's size.
+//	}
+type BackupInfo = rsm.BackupInfo
 
 // Backup writes the cluster's whole state to w, for raftnode.Restore, and
 // verifies its checksum on the way. Every write that was acknowledged before the
@@ -57,7 +59,7 @@ func copyBackup(ctx context.Context, r route, to io.Writer) (BackupInfo, error) 
 		return BackupInfo{}, err
 	}
 	_, err = io.Copy(io.Discard, backup)
-	return BackupInfo{backup.Header.GetIndex(), backup.Size()}, err
+	return BackupInfo{Index: backup.Header.GetIndex(), Bytes: backup.Size()}, err
 }
 
 // touchedWriter remembers whether it has been written to.

@@ -46,7 +46,7 @@ func TestBackupMovesToAnotherServerOnlyBeforeItsFirstByte(t *testing.T) {
 
 				var out bytes.Buffer
 				info, err := c.Backup(t.Context(), &out)
-				if !errors.Is(err, want) || err == nil && info != (BackupInfo{7, int64(out.Len())}) {
+				if !errors.Is(err, want) || err == nil && info != (BackupInfo{Index: 7, Bytes: int64(out.Len())}) {
 					t.Fatalf("got %+v, %v after %d bytes; want the error %v", info, err, out.Len(), want)
 				}
 			})

@@ -6,6 +6,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/quorate/quorate/internal/rsm"
 )
 
@@ -45,13 +47,13 @@ func TestStatusIsOfTheEarliestSeedThatAnswers(t *testing.T) {
 		waiting := w.serve("waiting", unfit(errWaiting), of(nil))
 		fit := w.serve("fit")
 		c, _ := w.connect(Config{Cluster: "prod"}, "down", "hung", "foreign", "waiting", "fit")
-		ask := func() (Status, error) { return c.Status(w.within(statusHeadStart + time.Millisecond)) }
+		ask := func() (NodeStatus, error) { return c.NodeStatus(w.within(statusHeadStart + time.Millisecond)) }
 
-		if s, err := ask(); err != nil || s.Name != "waiting" || s.ClusterID != "" {
+		if s, err := ask(); err != nil || s.Name != "waiting" || s.ClusterID != uuid.Nil {
 			t.Errorf("%+v, %v", s, err)
 		}
 		waiting.kill()
-		if s, err := ask(); err != nil || s.Name != "fit" || s.ClusterID != "01010101-0101-0101-0101-010101010101" || s.Epoch != 1 {
+		if s, err := ask(); err != nil || s.Name != "fit" || s.ClusterID.String() != "01010101-0101-0101-0101-010101010101" || s.Epoch != 1 {
 			t.Errorf("%+v, %v", s, err)
 		}
 		fit.kill()
@@ -76,7 +78,7 @@ func TestCloseEndsEveryCall(t *testing.T) {
 					func() error { return watchUntil(t.Context(), conn, "nobody", nil) },
 				}
 				if seed != "stuck" {
-					calls = append(calls, func() error { _, err := c.Status(t.Context()); return err })
+					calls = append(calls, func() error { _, err := c.NodeStatus(t.Context()); return err })
 				}
 				errs := make(chan error)
 				for _, call := range calls {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/quorate/quorate/internal/hostport"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
@@ -114,7 +115,7 @@ func (c Config) checked() (Config, error) {
 	}
 	var seeds []string
 	for _, typed := range c.Seeds {
-		if seed, err := transport.ParseAddress(typed); err != nil {
+		if seed, err := hostport.Parse(typed); err != nil {
 			faults = append(faults, fmt.Errorf("seed %w", err))
 		} else if !slices.Contains(seeds, seed) {
 			seeds = append(seeds, seed)

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/quorate/quorate/internal/hostport"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/transport"
 )
 
 // leaderlessTimeouts is for how many election timeouts a client's own epoch must
@@ -88,7 +88,7 @@ func (d *directory) learn(c *wire.Cluster, version uint64, servers []*wire.Serve
 	}
 	var addresses []string
 	for _, server := range servers {
-		if address, err := transport.ParseAddress(server.GetAddress()); err == nil {
+		if address, err := hostport.Parse(server.GetAddress()); err == nil {
 			addresses = append(addresses, address)
 		}
 	}

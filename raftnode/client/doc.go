@@ -20,7 +20,7 @@
 // that becomes one of these. The first server to serve it fixes its cluster.
 // From then on it also learns that cluster's other servers, but it never forgets
 // its seeds, and resolves them anew in every search. So after any outage it comes
-// back by itself, and [Client.View] says how it is doing meanwhile.
+// back by itself, and [Client.Status] says how it is doing meanwhile.
 //
 // It follows its cluster into a newer epoch, after a restore or a recovery, once
 // its own has had no leader for ten election timeouts. Its sessions are then lost.

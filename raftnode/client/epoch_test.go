@@ -25,7 +25,7 @@ func TestClientKeepsAwayFromOtherClustersAndFromEpochsThatAreNotNewer(t *testing
 		a.kill()
 		_, err := conn.Query(w.within(20*time.Second), rsm.Query{Stale: true})
 		requireWords(t, err, "older:7400 (it is in another epoch", "rival:7400 (it is in another epoch", "unled:7400 (it is in another epoch")
-		requireWords(t, errors.New(c.View().WaitingFor), "twin:7400 (it belongs to another cluster")
+		requireWords(t, errors.New(c.Status().WaitingFor), "twin:7400 (it belongs to another cluster")
 		w.serve("a", of(cluster("prod", 1, 5)))
 		w.servedBy(conn, "a", longestPause+time.Millisecond)
 	})
@@ -68,7 +68,7 @@ func TestNewerEpochIsFollowedOnlyAfterTenLeaderlessTimeouts(t *testing.T) {
 		}
 		a.change(unfit(nil))
 		synctest.Wait()
-		if v := c.View(); v.Epoch != 2 || v.Version != 1 || !slices.Equal(v.Servers, []string{"restored:7400"}) {
+		if v := c.Status(); v.Epoch != 2 || v.Version != 1 || !slices.Equal(v.Servers, []string{"restored:7400"}) {
 			t.Errorf("the view is %+v; want the new epoch's roster, lower though its version is", v)
 		}
 	})

@@ -28,7 +28,7 @@ func (c *Client) Ready(ctx context.Context) error {
 }
 
 func (c *Client) stillWaiting(ctx context.Context) error {
-	return fmt.Errorf("the observer is still waiting for %s: %w", c.View().WaitingFor, ended(ctx))
+	return fmt.Errorf("the observer is still waiting for %s: %w", c.Status().WaitingFor, ended(ctx))
 }
 
 // Done returns a channel that is closed once the client has stopped: because it was

@@ -21,7 +21,7 @@ func TestServersAndClusterAreRememberedAcrossARestart(t *testing.T) {
 
 		a.change(of(cluster("prod", 2, 1)))
 		c, conn = w.connect(Config{Dir: dir}, "a")
-		if v := c.View(); !v.Stale || v.Version != 3 || !slices.Equal(v.Servers, []string{"a:7400", "b:7400"}) {
+		if v := c.Status(); !v.Stale || v.Version != 3 || !slices.Equal(v.Servers, []string{"a:7400", "b:7400"}) {
 			t.Errorf("the remembered view is %+v", v)
 		}
 		w.serve("b")

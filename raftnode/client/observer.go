@@ -46,7 +46,7 @@ type observer struct {
 	// These belong to the goroutine: the join that it sends, and the cluster in
 	// which the positions in that join count.
 	join    *wire.ObserverJoin
-	cluster string
+	cluster uuid.UUID
 
 	changed    rsm.Signal
 	mu         sync.Mutex // Guards the rest.
@@ -300,8 +300,8 @@ func (o *observer) release() {
 
 var errNotObserver = rsm.Errorf(ErrInvalid, "this client is not an observer: set Config.Name")
 
-// ID returns an observer's UUID, or the zero UUID until it has joined.
-func (c *Client) ID() uuid.UUID {
+// id returns an observer's UUID, or the zero UUID until it has joined.
+func (c *Client) id() uuid.UUID {
 	if c.observer == nil {
 		return uuid.Nil
 	}

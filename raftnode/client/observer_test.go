@@ -90,7 +90,7 @@ func misleadObservers(t *testing.T, w *world, random *rand.Rand) {
 		time.Sleep(4 * time.Second)
 
 		for c, session := range sessions {
-			if v := c.View(); session.State() != lease.Live || v.ClusterID != clusterID(cluster("prod", 1, 1)) || v.Epoch != 1 {
+			if v := c.Status(); session.State() != lease.Live || v.ClusterID != clusterID(cluster("prod", 1, 1)) || v.Epoch != 1 {
 				t.Fatalf("after wrong answer %d, %s is %s (%v), with the view %+v", n, c.tracker.config.Name, session.State(), session.Err(), v)
 			}
 		}

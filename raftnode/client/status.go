@@ -1,184 +1,62 @@
 package client
 
 import (
-	"context"
-	"encoding/json"
-	"fmt"
-	"sync"
-	"time"
+	"slices"
 
 	"github.com/google/uuid"
-
-	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wire"
 )
 
-// statusHeadStart is longer than a search's, because here it matters which node
-// answers.
-const statusHeadStart = time.Second
-
-// Status is what one node says of itself. Its JSON is that of "quorate status
-// --json", and of /status in package admin.
+// Status is what a client knows of itself and its cluster without asking. Most
+// fields are empty until a server has served the client, or Config.Dir has
+// reminded it.
 type Status struct {
-	Name string `json:"name"`
-	// ID is the member's UUID. It may change until the node has joined.
-	ID uuid.UUID `json:"id"`
-	// Address is the one that the node advertises.
-	Address string `json:"address"`
+	// Name is an observer's own, as in its Config.
+	Name string
+	// ID is an observer's UUID. It is zero until it has joined.
+	ID uuid.UUID
 
-	// Cluster is the cluster's name. ClusterID is empty, and Epoch zero, until
-	// the node has founded or joined one.
-	Cluster   string `json:"cluster"`
-	ClusterID string `json:"cluster_id"`
-	Epoch     uint64 `json:"epoch"`
+	Cluster   string
+	ClusterID uuid.UUID
+	Epoch     uint64
 
-	// State is "waiting", "learner", "follower", "leader" or "removed".
-	State string `json:"state"`
-	// WaitingFor says what keeps the node from being ready, if anything does,
-	// and Warning what else an operator should know. Both are for people.
-	WaitingFor string `json:"waiting_for"`
-	Warning    string `json:"warning"`
-	// CertificateExpiry is when the node's certificate runs out. It is zero, and
-	// left out of the JSON, without TLS.
-	CertificateExpiry time.Time `json:"certificate_expiry,omitzero"`
+	// Servers are the addresses in the latest roster that the client has learnt,
+	// and Version is that roster's, as under membership.ServersOnly.
+	Servers []string
+	Version uint64
 
-	// Leader is the leader's name, or empty if the node knows none.
-	Leader string `json:"leader"`
-	// Term is the Raft term, and Commit and Applied are indexes in the log.
-	Term    uint64 `json:"term"`
-	Commit  uint64 `json:"commit"`
-	Applied uint64 `json:"applied"`
-	// Leases counts the leases, overdue ones included.
-	Leases uint64 `json:"leases"`
-	// OverdueLeases is how many of them the node has found to be past their
-	// deadline, and LiveLeases is the rest.
-	LiveLeases    uint64 `json:"live_leases"`
-	OverdueLeases uint64 `json:"overdue_leases"`
-	// UnloadedLeases is how many the node has yet to read into memory, after a
-	// start or a snapshot. It serves them meanwhile, and counts them as live.
-	UnloadedLeases uint64 `json:"unloaded_leases"`
-	// ReapedLeases counts the leases that have ended by running out, over the
-	// cluster's whole life.
-	ReapedLeases uint64 `json:"reaped_leases"`
-	// SlowApplies counts the log entries and commits that were slow to apply.
-	SlowApplies uint64 `json:"slow_applies"`
-	// LastSlowApply describes the latest of them, for people to read.
-	LastSlowApply string `json:"last_slow_apply"`
-	// SetAside lists the data that the node keeps from its earlier seats.
-	SetAside []SetAside `json:"set_aside"`
+	// Server is the address of the server that the client follows. While there
+	// is none with a leader, it is empty and Stale is set: the fields above are
+	// then the last that the client learnt.
+	Server string
+	Stale  bool
+
+	// WaitingFor says what keeps the client from being ready, if anything does.
+	// It is for people, and its wording may change.
+	WaitingFor string
 }
 
-// SetAside is a directory of old data on a node's disk.
-type SetAside struct {
-	Path  string `json:"path"`
-	Bytes int64  `json:"bytes"`
-}
-
-// MarshalJSON writes an ID that the node has yet to get as "", and nothing set
-// aside as [].
-func (s Status) MarshalJSON() ([]byte, error) {
-	type fields Status // It lacks this method.
-	encoded := struct {
-		fields
-		ID string `json:"id"`
-	}{fields: fields(s)}
-	if s.ID != uuid.Nil {
-		encoded.ID = s.ID.String()
-	}
-	if s.SetAside == nil {
-		encoded.SetAside = []SetAside{}
-	}
-	return json.Marshal(encoded)
-}
-
-// Status returns the status of the first node that answers, in whatever state,
-// and needs no quorum. Seeds are asked in order, each with a second's head
-// start, and only a node of another cluster is passed over. It keeps asking for
-// as long as ctx allows.
-func (c *Client) Status(ctx context.Context) (Status, error) {
+// Status returns what the client knows now. It never blocks. To ask a node about
+// itself, see [Client.NodeStatus].
+func (c *Client) Status() Status {
 	t := c.tracker
-	if t.life.Err() != nil {
-		return Status{}, c.Err()
-	}
-	var (
-		work   sync.WaitGroup
-		tried  faults
-		answer = make(chan *wire.NodeStatus, 1)
-	)
-	asking, stop := rsm.Within(ctx, t.life)
-	r := race{network: t.network, work: &work, headStart: statusHeadStart, faults: &tried}
-	r.try = func(address string, _ func()) {
-		tried.presume(address)
-		status, err := t.askStatus(asking, address)
-		if err != nil {
-			if asking.Err() == nil {
-				tried.note(address, err)
-			}
-			return
-		}
-		select {
-		case answer <- status:
-			stop()
-		default:
-		}
-	}
-	for pace := (backoff{}); asking.Err() == nil; pace.pause(asking) {
-		_, servers := t.candidates()
-		r.round(asking, t.config.Seeds, servers)
-	}
-	stop()
-	work.Wait()
-
-	switch {
-	case len(answer) > 0:
-		return decodeStatus(<-answer), nil
-	case t.life.Err() != nil:
-		return Status{}, c.Err()
-	}
-	return Status{}, fmt.Errorf("%w, and no node has given its status: %v", ended(ctx), &tried)
-}
-
-func (t *tracker) askStatus(ctx context.Context, address string) (*wire.NodeStatus, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, errNoAnswer)
-	defer cancel()
-	conn, err := t.network.Connect(ctx, address)
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	status, err := conn.Status(ctx)
-	if err != nil {
-		return nil, err
-	}
-	known := t.known()
-	return status, known.vet(status.GetCluster())
-}
-
-func decodeStatus(w *wire.NodeStatus) Status {
-	id, _ := uuid.FromBytes(w.GetId()) // A node that has none yet shows the zero UUID.
+	t.mu.Lock()
+	d, served := t.directory, t.tenure
+	t.mu.Unlock()
 	s := Status{
-		Name: w.GetName(), ID: id, Address: w.GetAddress(),
-		Cluster: w.GetCluster().GetName(), ClusterID: clusterID(w.GetCluster()), Epoch: w.GetCluster().GetEpoch().GetNumber(),
-		State: w.GetState(), WaitingFor: w.GetWaitingFor(), Warning: w.GetWarning(),
-		Leader: w.GetLeader(), Term: w.GetTerm(), Commit: w.GetCommit(), Applied: w.GetApplied(),
-		Leases: w.GetLeases(), SlowApplies: w.GetSlowApplies(), LastSlowApply: w.GetLastSlowApply(),
-		LiveLeases: w.GetLiveLeases(), OverdueLeases: w.GetOverdueLeases(),
-		UnloadedLeases: w.GetUnloadedLeases(), ReapedLeases: w.GetReapedLeases(),
+		Name: t.config.Name, ID: c.id(),
+		Cluster: d.cluster.GetName(), ClusterID: clusterID(d.cluster), Epoch: d.cluster.GetEpoch().GetNumber(),
+		Servers: slices.Clone(d.servers), Version: d.version, Stale: true,
 	}
-	if expiry := w.GetCertificateExpiry(); expiry != 0 {
-		s.CertificateExpiry = time.Unix(expiry, 0).UTC()
-	}
-	for _, aside := range w.GetSetAside() {
-		s.SetAside = append(s.SetAside, SetAside{Path: string(aside.GetPath()), Bytes: aside.GetBytes()})
+	switch {
+	case c.Err() != nil:
+		s.WaitingFor = "nothing more: " + c.Err().Error()
+	case served == nil:
+		s.WaitingFor = "a server that can serve: " + t.faults.String()
+	default:
+		s.Server, s.Stale = served.link.address, false
+		if c.observer != nil {
+			_, s.WaitingFor = c.observer.standing()
+		}
 	}
 	return s
-}
-
-// clusterID returns c's ID as people see it, or "" if it has none.
-func clusterID(c *wire.Cluster) string {
-	id, err := uuid.FromBytes(c.GetId())
-	if err != nil {
-		return ""
-	}
-	return id.String()
 }

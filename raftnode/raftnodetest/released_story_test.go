@@ -204,7 +204,7 @@ func (s story) observe(dir string) {
 	s.check(start("released", time.Hour, time.Hour, func(config *client.Config) { config.FreshLease = true }).Close())
 	s.check(start("left", time.Hour, time.Hour).Leave(ctx))
 	removed := start("removed", time.Hour, time.Hour)
-	s.wait(m.Remove(ctx, removed.ID().String(), membership.WithKey("remove observer"), membership.WithReason("lost")))
+	s.wait(m.Remove(ctx, removed.Status().ID.String(), membership.WithKey("remove observer"), membership.WithReason("lost")))
 
 	start("down", time.Second, time.Hour)
 	start("pruned", time.Second, time.Millisecond)

@@ -162,7 +162,7 @@ func (r release) start(t *testing.T, c *Cluster, state []string, observerDir str
 	// Only its directory can tell an observer under a new name who it is.
 	renamed := c.Observer("renamed", func(config *client.Config) { config.Dir = observerDir })
 	sure(0, renamed.Ready(ctx))
-	if id := renamed.ID().String(); !slices.Contains(state, fmt.Sprintf(`membership u %q = "up"`, id)) {
+	if id := renamed.Status().ID.String(); !slices.Contains(state, fmt.Sprintf(`membership u %q = "up"`, id)) {
 		t.Errorf("the observer came back as %s", id)
 	}
 	if _, err := r.startOn(c, "c", "c").KV().Get(ctx, "leased"); !errors.Is(err, raftnode.ErrRemoved) || !strings.Contains(err.Error(), "worn out") {

@@ -13,6 +13,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/internal/machine"
@@ -30,7 +31,7 @@ type State struct {
 	t       testing.TB
 	machine raftnode.Machine
 	runner  *machine.Runner
-	leases  *lease.Service
+	leases  wiring.Leases[lease.ID]
 
 	values    rsmtest.State
 	stamp     rsm.Stamp

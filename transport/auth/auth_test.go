@@ -21,6 +21,7 @@ import (
 
 	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/pki/pkitest"
+	"github.com/quorate/quorate/internal/wiring"
 )
 
 func must[T any](value T, err error) T {
@@ -192,7 +193,7 @@ func dial(t *testing.T, creds *Credentials, serve func(net.Conn)) (net.Conn, err
 	}()
 	socket := must(net.Dial("tcp", listener.Addr().String()))
 	t.Cleanup(func() { _, _ = socket.Close(), listener.Close(); <-done })
-	return creds.Client(t.Context(), socket, "moved.test")
+	return creds.Client(t.Context(), socket, "moved.test", wiring.Pass{})
 }
 
 func echoAs(config *tls.Config) func(net.Conn) {
@@ -254,7 +255,7 @@ func TestOwnConfigurationKeepsItsCallbacksAndServerName(t *testing.T) {
 		server, callers := must(FromConfig(config)), make(chan Identity, 1)
 		edit(config)
 		_, err := dial(t, must(FromConfig(config)), func(socket net.Conn) {
-			_, caller, _ := server.Server(context.WithoutCancel(t.Context()), socket)
+			_, caller, _ := server.Server(context.WithoutCancel(t.Context()), socket, wiring.Pass{})
 			callers <- caller
 		})
 		if wantOutcome(t, "dial", err, want); err != nil {

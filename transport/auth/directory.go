@@ -99,9 +99,9 @@ func (c *Credentials) reload() {
 	}
 }
 
-// Watch follows the files until ctx ends, and logs each change and each new
-// [Credentials.Warning]. Nodes and clients call it for the credentials that they
-// are given. For nil credentials it returns at once.
+// Watch is for packages raftnode and client. It follows the files until ctx ends,
+// and logs each change and each new [Credentials.Warning]. For nil credentials it
+// returns at once.
 func (c *Credentials) Watch(ctx context.Context, log *slog.Logger) {
 	if c == nil {
 		return

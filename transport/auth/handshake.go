@@ -10,13 +10,15 @@ import (
 	"net"
 	"sync/atomic"
 	"time"
+
+	"github.com/quorate/quorate/internal/wiring"
 )
 
 var errEmpty = errors.New("the credentials are empty; make them with auth.Load or auth.FromConfig")
 
-// Client makes the caller's half of a handshake on socket, which leads to host.
-// Nodes and clients call it. Closing the result closes the socket.
-func (c *Credentials) Client(ctx context.Context, socket net.Conn, host string) (net.Conn, error) {
+// Client is for package transport. It makes the caller's half of a handshake on
+// socket, which leads to host. Closing the result closes the socket.
+func (c *Credentials) Client(ctx context.Context, socket net.Conn, host string, _ wiring.Pass) (net.Conn, error) {
 	if c.config.Load() == nil {
 		return nil, errEmpty
 	}
@@ -30,9 +32,9 @@ func (c *Credentials) Client(ctx context.Context, socket net.Conn, host string) 
 	return s, nil
 }
 
-// Server makes the server's half of a handshake on socket, and returns who is
-// calling. Nodes call it. Closing the result closes the socket.
-func (c *Credentials) Server(ctx context.Context, socket net.Conn) (net.Conn, Identity, error) {
+// Server is for package transport. It makes the server's half of a handshake on
+// socket, and returns who is calling. Closing the result closes the socket.
+func (c *Credentials) Server(ctx context.Context, socket net.Conn, _ wiring.Pass) (net.Conn, Identity, error) {
 	if c.config.Load() == nil {
 		return nil, Identity{}, errEmpty
 	}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/quorate/quorate/transport"
+	"github.com/quorate/quorate/internal/hostport"
 )
 
 // httpPatience bounds each part of a request, so that no visitor holds on to a
@@ -40,7 +40,7 @@ func (w *website) listen(ctx context.Context) error {
 	if typed == "" {
 		return nil
 	}
-	address, err := transport.ParseListen(typed)
+	address, err := hostport.ParseListen(typed)
 	if err != nil {
 		return usagef("--http: %v", err)
 	}

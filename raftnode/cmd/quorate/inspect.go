@@ -70,7 +70,7 @@ type inspectReport struct {
 	Keys           int            `json:"keys"`
 	Leases         int            `json:"leases"`
 	Machine        string         `json:"machine"`
-	MachineVersion uint32         `json:"machine_version"`
+	MachineVersion int            `json:"machine_version"`
 	MachineKeys    int            `json:"machine_keys"`
 	Removed        string         `json:"removed"`
 	SetAside       []storedAside  `json:"set_aside"`

@@ -21,7 +21,7 @@ It needs no quorum, so start here when something is wrong.`,
 		Example: "  quorate status --seeds 127.0.0.1:7402",
 		Args:    takes(0, 0),
 		RunE: a.asking(func(ctx context.Context, c *client.Client, _ []string) error {
-			status, err := c.Status(ctx)
+			status, err := c.NodeStatus(ctx)
 			if err != nil {
 				return err
 			}
@@ -30,19 +30,19 @@ It needs no quorum, so start here when something is wrong.`,
 	}
 }
 
-type statusReport struct{ client.Status }
+type statusReport struct{ client.NodeStatus }
 
 func (r statusReport) lines() []string {
 	id, cluster := "", "none yet"
 	if r.ID != uuid.Nil {
 		id = r.ID.String()
 	}
-	if r.ClusterID != "" {
+	if r.ClusterID != uuid.Nil {
 		cluster = fmt.Sprintf("%s (%s, epoch %d)", r.Cluster, r.ClusterID, r.Epoch)
 	}
 	pairs := [][2]string{
 		{"name", r.Name}, {"id", id}, {"address", r.Address}, {"cluster", cluster},
-		{"state", r.State}, {"waiting for", r.WaitingFor}, {"warning", r.Warning}, {"leader", cmp.Or(r.Leader, "none known")},
+		{"state", string(r.State)}, {"waiting for", r.WaitingFor}, {"warning", r.Warning}, {"leader", cmp.Or(r.Leader, "none known")},
 	}
 	if r.Term > 0 {
 		pairs = append(pairs,

@@ -8,18 +8,18 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/internal/wiring"
 )
 
 const recoverAdvice = "if the lost disks cannot be brought back and leave no majority, it takes a forced recovery: " +
 	"stop the survivors, and run Recover (quorate recover) on the one whose log is furthest ahead"
 
 // voters returns the roster's record of each voter.
-func voters(seating membership.Seating) []*wire.Claim {
+func voters(seating wiring.Seating) []*wire.Claim {
 	var claims []*wire.Claim
 	for _, server := range seating.Servers() {
 		seat := rsm.Seat(server.GetSeat())
-		if role, _ := seating.Role(seat); role == membership.Voter {
+		if seating.IsVoter(seat) {
 			claims = append(claims, seating.Claim(seat))
 		}
 	}

@@ -13,9 +13,10 @@ import (
 	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quorate/quorate/internal/hostport"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/storage"
 	"github.com/quorate/quorate/transport"
 )
@@ -35,7 +36,7 @@ type Config struct {
 	ClusterID uuid.UUID
 
 	Store           *storage.Store
-	Members         *membership.Service
+	Members         wiring.Members
 	Health          rsm.HealthSource
 	Network         transport.Network
 	ElectionTimeout time.Duration
@@ -211,7 +212,7 @@ func (e *Enroller) Probe(asker *wire.Standing, mesh *transport.Mesh) *wire.Stand
 
 // hear notes an address, and has it probed soon if there is news in that.
 func (e *Enroller) hear(address string, news lead) {
-	address, err := transport.ParseAddress(address)
+	address, err := hostport.Parse(address)
 	if err != nil || address == e.Claim.GetAddress() {
 		return
 	}
@@ -276,7 +277,7 @@ func (e *Enroller) Bury(tombstone *wire.Tombstone) (err error) {
 	if id.Tombstone, err = proto.Marshal(tombstone); err != nil {
 		return err
 	}
-	e.wait(aPlace+membership.RemovalError(tombstone).Error(), true)
+	e.wait(aPlace+wiring.RemovalError(tombstone).Error(), true)
 	return e.Store.SetIdentity(id)
 }
 

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/quorate/quorate/internal/hostport"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/transport"
 )
 
 // blank is a node that has no seat and has met no cluster, with what its last
@@ -154,7 +154,7 @@ func clash(founders []*wire.Standing) string {
 			case f == g:
 			case bytes.Equal(a.GetId(), b.GetId()) || bytes.Equal(a.GetDisk(), b.GetDisk()):
 				return fmt.Sprintf("founders %q and %q to have an ID and a directory of their own each", a.GetName(), b.GetName())
-			case transport.IsLoopback(a.GetAddress()) && !transport.IsLoopback(b.GetAddress()):
+			case hostport.IsLoopback(a.GetAddress()) && !hostport.IsLoopback(b.GetAddress()):
 				return fmt.Sprintf("founder %q to advertise an address that %q can reach: %s is on loopback",
 					a.GetName(), b.GetName(), a.GetAddress())
 			}

@@ -39,7 +39,7 @@ func (e *Enroller) join(ctx context.Context, address string, cluster *wire.Clust
 
 		e.wait(response.GetWaiting(), true)
 		if waiting != "" || response.GetWaiting() == "" {
-			pause(ctx, e.retryPause()-time.Since(asked), nil)
+			rsm.Sleep(ctx, e.retryPause()-time.Since(asked))
 			return nil, nil
 		}
 		waiting = response.GetWaiting()

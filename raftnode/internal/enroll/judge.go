@@ -11,8 +11,10 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/quorate/quorate/internal/hostport"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/transport"
 )
@@ -49,7 +51,7 @@ func (e *Enroller) Judge(ctx context.Context, node Seated, request *wire.JoinReq
 	if !e.Cluster().Same(request.GetCluster()) {
 		return failed(fmt.Errorf("a member to answer: %s is in another cluster or epoch now", e.Claim.GetAddress()))
 	}
-	if _, err := transport.ParseAddress(claim.GetAddress()); err != nil {
+	if _, err := hostport.Parse(claim.GetAddress()); err != nil {
 		return refused(err)
 	}
 	if err := membership.CheckClaim(claim); err != nil {
@@ -111,7 +113,7 @@ func (e *Enroller) catchUp(ctx context.Context, node Seated, claim *wire.Claim) 
 
 // admit commits a claim that the roster would take, if the network agrees. It
 // returns nil if the claim should be judged again.
-func (e *Enroller) admit(ctx context.Context, node Seated, seating membership.Seating, verdict membership.Verdict, request *wire.JoinRequest) *wire.JoinResponse {
+func (e *Enroller) admit(ctx context.Context, node Seated, seating wiring.Seating, verdict wiring.Verdict, request *wire.JoinRequest) *wire.JoinResponse {
 	claim := request.GetClaim()
 	var holders []rsm.Seat
 	for _, holder := range verdict.Holders {
@@ -156,7 +158,7 @@ func (e *Enroller) admit(ctx context.Context, node Seated, seating membership.Se
 // answersFor probes the given seats now, and returns one that is answered by a
 // process other than the claimant's. A recent contact would prove nothing: the
 // claimant may be that very process, restarted on a wiped disk.
-func (e *Enroller) answersFor(ctx context.Context, node Seated, seating membership.Seating, seats []rsm.Seat, claimant uint64) *finding {
+func (e *Enroller) answersFor(ctx context.Context, node Seated, seating wiring.Seating, seats []rsm.Seat, claimant uint64) *finding {
 	ctx, cancel := context.WithTimeout(ctx, e.probeTimeout())
 	defer cancel()
 	var (
@@ -201,10 +203,10 @@ func (e *Enroller) awaitSilence(ctx context.Context, seats []rsm.Seat) bool {
 }
 
 // checkAddress keeps an address that the others could not use out of the roster.
-func (e *Enroller) checkAddress(ctx context.Context, seating membership.Seating, seat rsm.Seat, request *wire.JoinRequest) error {
+func (e *Enroller) checkAddress(ctx context.Context, seating wiring.Seating, seat rsm.Seat, request *wire.JoinRequest) error {
 	address := request.GetClaim().GetAddress()
 	for _, server := range seating.Servers() {
-		if rsm.Seat(server.GetSeat()) != seat && transport.IsLoopback(address) && !transport.IsLoopback(server.GetAddress()) {
+		if rsm.Seat(server.GetSeat()) != seat && hostport.IsLoopback(address) && !hostport.IsLoopback(server.GetAddress()) {
 			return fmt.Errorf("%s is on loopback, and the cluster is not", address)
 		}
 	}

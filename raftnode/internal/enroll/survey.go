@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/internal/wiring"
 )
 
 // finding is what one probe found.
@@ -45,7 +46,7 @@ func (e *Enroller) survey(ctx context.Context, also ...string) iter.Seq[finding]
 		}
 		for _, seed := range e.Seeds {
 			wg.Go(func() {
-				addresses, err := e.Network.Resolve(ctx, seed)
+				addresses, err := e.Network.Resolve(ctx, seed, wiring.Pass{})
 				if err != nil {
 					findings <- finding{address: seed, seed: true, err: unresolved(seed, err)}
 				}

@@ -56,7 +56,7 @@ func (e *Enroller) Tend(ctx context.Context, node Seated) error {
 		select {
 		case <-changed:
 			// Most elections are over before a search could help.
-			pause(ctx, e.retryPause(), nil)
+			rsm.Sleep(ctx, e.retryPause())
 		case <-ctx.Done():
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease"
 )
 
@@ -38,17 +39,17 @@ type Tx struct {
 // Runner runs a machine's code in transactions.
 type Runner struct {
 	Monitor
-	leases     *lease.Service
+	leases     wiring.Leases[lease.ID]
 	attachable bool
 }
 
 // NewRunner returns a Runner that hands references back to ended, which is nil for
 // a machine that attaches none.
-func NewRunner(leases *lease.Service, ended func(tx *Tx, id lease.ID, ref string) error) *Runner {
+func NewRunner(leases wiring.Leases[lease.ID], ended func(tx *Tx, id lease.ID, ref string) error) *Runner {
 	r := &Runner{leases: leases, attachable: ended != nil}
 	if ended != nil {
 		leases.OnEnd(rsm.Machine, func(tx *rsm.Tx, id lease.ID, ref []byte) (err error) {
-			t := &Tx{View: View{&tx.View}, tx: tx, runner: r, unlimited: true}
+			t := &Tx{View: View{view: &tx.View}, tx: tx, runner: r, unlimited: true}
 			defer t.end()
 			r.Run(LeaseEnded, func() { err = ended(t, id, string(ref)) })
 			if _, rejected := errors.AsType[*rsm.Rejection](err); rejected {
@@ -62,7 +63,7 @@ func NewRunner(leases *lease.Service, ended func(tx *Tx, id lease.ID, ref string
 
 // Apply runs one command, and returns what [rsm.Service] must.
 func (r *Runner) Apply(tx *rsm.Tx, apply func(*Tx) ([]byte, error)) (result []byte, err error) {
-	t := &Tx{View: View{&tx.View}, tx: tx, runner: r}
+	t := &Tx{View: View{view: &tx.View}, tx: tx, runner: r}
 	defer t.end()
 	r.Run(Apply, func() { result, err = apply(t) })
 	if err == nil {

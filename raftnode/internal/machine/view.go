@@ -12,11 +12,14 @@ import (
 )
 
 // View implements raftnode.View.
-type View struct{ view *rsm.View }
+type View struct {
+	Seal
+	view *rsm.View
+}
 
 // Look calls read with a View that is valid until it returns.
 func Look(view *rsm.View, read func(*View) error) error {
-	v := &View{view}
+	v := &View{view: view}
 	defer v.end()
 	return read(v)
 }

@@ -14,6 +14,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/storage"
 )
 
@@ -26,7 +27,7 @@ func TestPanicOfRaftAtAFailedDiskIsReportedAsThatFailure(t *testing.T) {
 		}
 		return nil
 	}))
-	store, err := storage.Open("/data", storage.Options{FS: disk, Memory: storage.MinMemory})
+	store, err := storage.Open("/data", storage.Options{FS: disk, Memory: storage.MinMemory}, wiring.Pass{})
 	must(t, err)
 	defer store.Close()
 	must(t, Found(store, counterID, func(tx *rsm.Tx) error { return tx.Reconfigure(three) }))

@@ -45,7 +45,7 @@ func (w *world) awaitObserver() {
 		roster, rosterErr := c.Members().List(ctx)
 		return sessionErr == nil && rosterErr == nil && roster.Observers == 1 &&
 			slices.ContainsFunc(roster.Members, func(m membership.Member) bool {
-				return m.Role == membership.Observer && m.Healthy && m.ID == c.ID() && m.Lease == session.ID()
+				return m.Role == membership.Observer && m.Healthy && m.ID == c.Status().ID && m.Lease == session.ID()
 			})
 	})
 	ctx, cancel := context.WithTimeout(w.open, time.Minute)

@@ -5,7 +5,7 @@ package vitals
 import (
 	"time"
 
-	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/raftnode/internal/replica"
 )
 
@@ -30,7 +30,7 @@ type Vitals struct {
 
 // Operation is a running operation.
 type Operation struct {
-	membership.Status
+	wiring.Operation
 	// Age is how long this node has seen it run.
 	Age time.Duration
 }

@@ -1,7 +1,6 @@
-package transport
+package hostport
 
 import (
-	"errors"
 	"strings"
 	"testing"
 )
@@ -12,7 +11,7 @@ func TestAddressesAreReadAsPeopleTypeThem(t *testing.T) {
 		"[::1]:7401": "[::1]:7401", "[::1]": "[::1]:7400", "::1": "[::1]:7400", "[2001:DB8:0::1]": "[2001:db8::1]:7400",
 		"[::ffff:127.0.0.1]:1": "127.0.0.1:1", "[fe80::1%eth0]:1": "[fe80::1%eth0]:1",
 	} {
-		if got, err := ParseAddress(typed); got != want || err != nil {
+		if got, err := Parse(typed); got != want || err != nil {
 			t.Errorf("%q gave %q, %v; want %q", typed, got, err, want)
 		}
 	}
@@ -21,7 +20,7 @@ func TestAddressesAreReadAsPeopleTypeThem(t *testing.T) {
 		"host:65536": "port", "host:0": "port 0", "0.0.0.0": "wildcard", ":7400": "wildcard", "[::]:1": "wildcard",
 		"a:b:c": "IPv6", "a b": "cannot contain", "a,b": "cannot contain", "a\x1b": "cannot contain", strings.Repeat("a", 254): "longer",
 	} {
-		if _, err := ParseAddress(typed); err == nil || !strings.Contains(err.Error(), why) {
+		if _, err := Parse(typed); err == nil || !strings.Contains(err.Error(), why) {
 			t.Errorf("%q gave %v; want it to mention %q", typed, err, why)
 		}
 	}
@@ -32,25 +31,12 @@ func FuzzParseAddress(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, typed string) {
-		address, err := ParseAddress(typed)
+		address, err := Parse(typed)
 		if err != nil {
 			return
 		}
-		if again, err := ParseAddress(address); again != address || err != nil {
+		if again, err := Parse(address); again != address || err != nil {
 			t.Fatalf("%q gave %q, and that gave %q, %v", typed, address, again, err)
 		}
 	})
-}
-
-func TestPlaintextStaysOnLoopbackUnlessInsecure(t *testing.T) {
-	for address, loopback := range map[string]bool{
-		"127.0.0.2:1": true, "[::1]:1": true, "localhost:1": true, "192.0.2.1:1": false, "localhost.example:1": false,
-	} {
-		if err := (Network{}).allow(address); errors.Is(err, ErrPlaintext) == loopback {
-			t.Errorf("%s gave %v", address, err)
-		}
-		if err := (Network{Insecure: true}).allow(address); err != nil {
-			t.Errorf("%s gave %v with Insecure", address, err)
-		}
-	}
 }

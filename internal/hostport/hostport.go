@@ -1,4 +1,5 @@
-package transport
+// Package hostport reads network addresses as people type them.
+package hostport
 
 import (
 	"errors"
@@ -15,10 +16,10 @@ const defaultPort = "7400"
 // maxHostBytes is the length of the longest DNS name.
 const maxHostBytes = 253
 
-// ParseAddress reads an address to dial as people type it, and returns it as
+// Parse reads an address to dial as people type it, and returns it as
 // host:port. It accepts surrounding space, any letter case, a missing port
 // (7400), and an IPv6 address with or without brackets. It refuses a wildcard.
-func ParseAddress(s string) (string, error) {
+func Parse(s string) (string, error) {
 	host, port, err := splitAddress(s)
 	switch {
 	case err != nil:
@@ -33,7 +34,7 @@ func ParseAddress(s string) (string, error) {
 	return net.JoinHostPort(host, port), nil
 }
 
-// ParseListen is [ParseAddress] for an address to listen on, where a wildcard
+// ParseListen is [Parse] for an address to listen on, where a wildcard
 // and port 0 are allowed.
 func ParseListen(s string) (string, error) {
 	host, port, err := splitAddress(s)

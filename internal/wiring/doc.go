@@ -1,0 +1,7 @@
+// Package wiring is what a node needs of the public packages and a program does
+// not.
+//
+// Packages membership, lease and kv each keep their replicated side unexported,
+// and hand it to a node as one of the interfaces here. Other wiring asks for a
+// [Pass]. So nothing outside this module can name any of it, and it may change.
+package wiring

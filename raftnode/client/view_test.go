@@ -1,0 +1,3 @@
+package client
+
+func (c *Client) View() Status { return c.Status() }
