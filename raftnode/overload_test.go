@@ -145,9 +145,11 @@ func TestOversizedMessagesAreRefusedAndTheNodeGoesOn(t *testing.T) {
 	answer, err := propose(huge[:rsm.MaxCommandBytes+1])
 	check(t, err)
 	wantError(t, rsm.DecodeError(answer.GetError()), raftnode.ErrLimit, raftnode.ErrNotApplied)
+	query, err := calls.Query(ctx, &wire.ReadRequest{Service: uint32(rsm.KV), Body: huge})
+	check(t, err)
 	for _, err := range []error{
 		errorOf(propose(huge)),
-		errorOf(calls.Query(ctx, &wire.ReadRequest{Service: uint32(rsm.KV), Body: huge})),
+		errorOf(query.Recv()),
 		errorOf(rpc.NewPeerClient(conn).Probe(ctx, &wire.Standing{Cluster: &wire.Cluster{Id: huge}})),
 	} {
 		if status.Code(err) != codes.ResourceExhausted || !strings.Contains(err.Error(), fmt.Sprint(16<<20)) {

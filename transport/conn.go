@@ -153,12 +153,6 @@ func (c *Conn) Propose(ctx context.Context, command rsm.Command) ([]byte, error)
 	return a.GetResult(), rsm.DecodeError(a.GetError())
 }
 
-// Query sends a query.
-func (c *Conn) Query(ctx context.Context, query rsm.Query) ([]byte, error) {
-	a, err := c.calls.Query(ctx, &wire.ReadRequest{Service: uint32(query.Service), Body: query.Body, Stale: query.Stale, AtLeast: query.AtLeast})
-	return c.answer(ctx, a, err)
-}
-
 // Transfer asks for a change of leader.
 func (c *Conn) Transfer(ctx context.Context, to rsm.Seat) error {
 	a, err := c.calls.Transfer(ctx, &wire.TransferRequest{To: uint64(to)})

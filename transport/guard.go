@@ -54,7 +54,7 @@ func (g guard) call(ctx context.Context, message any, info *grpc.UnaryServerInfo
 }
 
 func (g guard) stream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-	if info.FullMethod == rpc.Calls_Watch_FullMethodName {
+	if info.FullMethod == rpc.Calls_Query_FullMethodName || info.FullMethod == rpc.Calls_Watch_FullMethodName {
 		return handle(server, guardedStream{stream, g, info.FullMethod})
 	}
 	if err := g.check(stream.Context(), info.FullMethod, nil); err != nil {

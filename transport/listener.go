@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc/peer"
 )
 
@@ -21,11 +22,16 @@ type trackingListener struct {
 type trackedConn struct {
 	net.Conn
 	listener *trackingListener
-	streams  streams
+	streams  *streams
 }
 
-// streams counts those that are open on one connection.
-type streams struct{ watches, follows atomic.Int64 }
+// streams accounts for those that are open on one connection.
+type streams struct {
+	watches, follows atomic.Int64
+	answers          *semaphore.Weighted // For the bytes of answers on their way out.
+}
+
+func newStreams() *streams { return &streams{answers: semaphore.NewWeighted(answerLoad)} }
 
 // connAddr is how a handler finds its connection: gRPC shows it only the address.
 type connAddr struct {
@@ -39,10 +45,10 @@ func (c *trackedConn) RemoteAddr() net.Addr { return connAddr{c.Conn.RemoteAddr(
 func streamsOn(ctx context.Context) *streams {
 	if p, ok := peer.FromContext(ctx); ok {
 		if addr, ok := p.Addr.(connAddr); ok {
-			return &addr.conn.streams
+			return addr.conn.streams
 		}
 	}
-	return new(streams)
+	return newStreams()
 }
 
 func (l *trackingListener) Accept() (net.Conn, error) {
@@ -55,7 +61,7 @@ func (l *trackingListener) Accept() (net.Conn, error) {
 	if l.open == nil {
 		return nil, errors.Join(net.ErrClosed, conn.Close())
 	}
-	tracked := &trackedConn{Conn: conn, listener: l}
+	tracked := &trackedConn{Conn: conn, listener: l, streams: newStreams()}
 	l.open[tracked] = struct{}{}
 	return tracked, nil
 }

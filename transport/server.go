@@ -181,10 +181,6 @@ func (s callsServer) Propose(ctx context.Context, request *wire.ProposeRequest) 
 	})), nil
 }
 
-func (s callsServer) Query(ctx context.Context, r *wire.ReadRequest) (*wire.Answer, error) {
-	return answer(s.host.Query(ctx, rsm.Query{Service: rsm.ServiceOf(r.GetService()), Body: r.GetBody(), Stale: r.GetStale(), AtLeast: r.GetAtLeast()})), nil
-}
-
 func (s callsServer) Watch(r *wire.ReadRequest, stream rpc.Calls_WatchServer) error {
 	watches := &streamsOn(stream.Context()).watches
 	defer watches.Add(-1)

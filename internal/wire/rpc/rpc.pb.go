@@ -32,10 +32,10 @@ const file_quorate_rpc_proto_rawDesc = "" +
 	"\x06Stream\x12\x0f.quorate.Parcel\x1a\x0e.quorate.Reply(\x010\x01\x12/\n" +
 	"\bSnapshot\x12\x0f.quorate.Parcel\x1a\x0e.quorate.Reply(\x010\x01\x12-\n" +
 	"\x05Probe\x12\x11.quorate.Standing\x1a\x11.quorate.Standing\x123\n" +
-	"\x04Join\x12\x14.quorate.JoinRequest\x1a\x15.quorate.JoinResponse2\xf6\x02\n" +
+	"\x04Join\x12\x14.quorate.JoinRequest\x1a\x15.quorate.JoinResponse2\xf8\x02\n" +
 	"\x05Calls\x123\n" +
-	"\aPropose\x12\x17.quorate.ProposeRequest\x1a\x0f.quorate.Answer\x12.\n" +
-	"\x05Query\x12\x14.quorate.ReadRequest\x1a\x0f.quorate.Answer\x120\n" +
+	"\aPropose\x12\x17.quorate.ProposeRequest\x1a\x0f.quorate.Answer\x120\n" +
+	"\x05Query\x12\x14.quorate.ReadRequest\x1a\x0f.quorate.Answer0\x01\x120\n" +
 	"\x05Watch\x12\x14.quorate.ReadRequest\x1a\x0f.quorate.Answer0\x01\x125\n" +
 	"\bTransfer\x12\x18.quorate.TransferRequest\x1a\x0f.quorate.Answer\x125\n" +
 	"\x06Status\x12\x16.quorate.StatusRequest\x1a\x13.quorate.NodeStatus\x123\n" +

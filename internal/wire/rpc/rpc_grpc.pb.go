@@ -251,7 +251,8 @@ const (
 // Calls is for clients.
 type CallsClient interface {
 	Propose(ctx context.Context, in *wire.ProposeRequest, opts ...grpc.CallOption) (*wire.Answer, error)
-	Query(ctx context.Context, in *wire.ReadRequest, opts ...grpc.CallOption) (*wire.Answer, error)
+	// Query answers with the pieces of a result, in order.
+	Query(ctx context.Context, in *wire.ReadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Answer], error)
 	Watch(ctx context.Context, in *wire.ReadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Answer], error)
 	Transfer(ctx context.Context, in *wire.TransferRequest, opts ...grpc.CallOption) (*wire.Answer, error)
 	Status(ctx context.Context, in *wire.StatusRequest, opts ...grpc.CallOption) (*wire.NodeStatus, error)
@@ -278,19 +279,28 @@ func (c *callsClient) Propose(ctx context.Context, in *wire.ProposeRequest, opts
 	return out, nil
 }
 
-func (c *callsClient) Query(ctx context.Context, in *wire.ReadRequest, opts ...grpc.CallOption) (*wire.Answer, error) {
+func (c *callsClient) Query(ctx context.Context, in *wire.ReadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Answer], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(wire.Answer)
-	err := c.cc.Invoke(ctx, Calls_Query_FullMethodName, in, out, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Calls_ServiceDesc.Streams[0], Calls_Query_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
-	return out, nil
+	x := &grpc.GenericClientStream[wire.ReadRequest, wire.Answer]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
 }
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Calls_QueryClient = grpc.ServerStreamingClient[wire.Answer]
 
 func (c *callsClient) Watch(ctx context.Context, in *wire.ReadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Answer], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Calls_ServiceDesc.Streams[0], Calls_Watch_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Calls_ServiceDesc.Streams[1], Calls_Watch_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -329,7 +339,7 @@ func (c *callsClient) Status(ctx context.Context, in *wire.StatusRequest, opts .
 
 func (c *callsClient) Follow(ctx context.Context, in *wire.FollowRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Beacon], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Calls_ServiceDesc.Streams[1], Calls_Follow_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Calls_ServiceDesc.Streams[2], Calls_Follow_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -348,7 +358,7 @@ type Calls_FollowClient = grpc.ServerStreamingClient[wire.Beacon]
 
 func (c *callsClient) Backup(ctx context.Context, in *wire.BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Answer], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Calls_ServiceDesc.Streams[2], Calls_Backup_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Calls_ServiceDesc.Streams[3], Calls_Backup_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -372,7 +382,8 @@ type Calls_BackupClient = grpc.ServerStreamingClient[wire.Answer]
 // Calls is for clients.
 type CallsServer interface {
 	Propose(context.Context, *wire.ProposeRequest) (*wire.Answer, error)
-	Query(context.Context, *wire.ReadRequest) (*wire.Answer, error)
+	// Query answers with the pieces of a result, in order.
+	Query(*wire.ReadRequest, grpc.ServerStreamingServer[wire.Answer]) error
 	Watch(*wire.ReadRequest, grpc.ServerStreamingServer[wire.Answer]) error
 	Transfer(context.Context, *wire.TransferRequest) (*wire.Answer, error)
 	Status(context.Context, *wire.StatusRequest) (*wire.NodeStatus, error)
@@ -392,8 +403,8 @@ type UnimplementedCallsServer struct{}
 func (UnimplementedCallsServer) Propose(context.Context, *wire.ProposeRequest) (*wire.Answer, error) {
 	return nil, status.Error(codes.Unimplemented, "method Propose not implemented")
 }
-func (UnimplementedCallsServer) Query(context.Context, *wire.ReadRequest) (*wire.Answer, error) {
-	return nil, status.Error(codes.Unimplemented, "method Query not implemented")
+func (UnimplementedCallsServer) Query(*wire.ReadRequest, grpc.ServerStreamingServer[wire.Answer]) error {
+	return status.Error(codes.Unimplemented, "method Query not implemented")
 }
 func (UnimplementedCallsServer) Watch(*wire.ReadRequest, grpc.ServerStreamingServer[wire.Answer]) error {
 	return status.Error(codes.Unimplemented, "method Watch not implemented")
@@ -449,23 +460,16 @@ func _Calls_Propose_Handler(srv interface{}, ctx context.Context, dec func(inter
 	return interceptor(ctx, in, info, handler)
 }
 
-func _Calls_Query_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(wire.ReadRequest)
-	if err := dec(in); err != nil {
-		return nil, err
+func _Calls_Query_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(wire.ReadRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
 	}
-	if interceptor == nil {
-		return srv.(CallsServer).Query(ctx, in)
-	}
-	info := &grpc.UnaryServerInfo{
-		Server:     srv,
-		FullMethod: Calls_Query_FullMethodName,
-	}
-	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(CallsServer).Query(ctx, req.(*wire.ReadRequest))
-	}
-	return interceptor(ctx, in, info, handler)
+	return srv.(CallsServer).Query(m, &grpc.GenericServerStream[wire.ReadRequest, wire.Answer]{ServerStream: stream})
 }
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Calls_QueryServer = grpc.ServerStreamingServer[wire.Answer]
 
 func _Calls_Watch_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(wire.ReadRequest)
@@ -548,10 +552,6 @@ var Calls_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Calls_Propose_Handler,
 		},
 		{
-			MethodName: "Query",
-			Handler:    _Calls_Query_Handler,
-		},
-		{
 			MethodName: "Transfer",
 			Handler:    _Calls_Transfer_Handler,
 		},
@@ -561,6 +561,11 @@ var Calls_ServiceDesc = grpc.ServiceDesc{
 		},
 	},
 	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "Query",
+			Handler:       _Calls_Query_Handler,
+			ServerStreams: true,
+		},
 		{
 			StreamName:    "Watch",
 			Handler:       _Calls_Watch_Handler,
