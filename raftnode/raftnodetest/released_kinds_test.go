@@ -35,6 +35,7 @@ var unheld = map[protoreflect.FullName]protoreflect.FieldNumber{
 }
 
 func TestEveryKindOfRecordAndCommandIsInSomeRelease(t *testing.T) {
+	defer failIfUnsure(t)
 	held := kinds{}
 	for _, release := range releases(t) {
 		held.everything(release.files)

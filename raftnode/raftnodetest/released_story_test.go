@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"testing"
@@ -54,12 +55,25 @@ func (firstShelf) Version() (string, int) { return "shelf", 1 }
 
 func newShelf(string) raftnode.Machine { return shelf{} }
 
-// sure unwraps a step that cannot fail in a sound build.
+// sure unwraps a step that cannot fail in a sound build. Its test defers failIfUnsure.
 func sure[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
 	}
 	return value
+}
+
+func failIfUnsure(t *testing.T) {
+	if p := recover(); p != nil {
+		t.Fatalf("%v\n%s", p, debug.Stack())
+	}
+}
+
+// patient returns a context that ends a call which would otherwise wait for good.
+func patient(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	t.Cleanup(cancel)
+	return ctx
 }
 
 func placed(name string) func(*raftnode.Config) {
@@ -91,6 +105,7 @@ type story struct {
 func tellStory(t *testing.T) fstest.MapFS {
 	files, observerDir := fstest.MapFS{}, t.TempDir()
 	Run(t, func(t *testing.T, c *Cluster) {
+		defer failIfUnsure(t)
 		s := story{c, files}
 		c.KeepLog(10_000)
 		s.foundAndRecover()
@@ -114,9 +129,7 @@ func (s story) check(err error) {
 func (s story) wait(op *membership.Operation, err error) {
 	s.t.Helper()
 	s.check(err)
-	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
-	defer cancel()
-	s.check(op.Wait(ctx))
+	s.check(op.Wait(patient(s.t)))
 }
 
 // keep copies a directory of a host's disk into the story's files.
@@ -136,7 +149,7 @@ func (s story) keep(host, from, to string) {
 }
 
 func (s story) foundAndRecover() {
-	ctx := s.t.Context()
+	ctx := patient(s.t)
 	s.UseMachine(func(string) raftnode.Machine { return firstShelf{} })
 	for _, name := range []string{"a", "b"} {
 		s.Start(name, placed(name), func(config *raftnode.Config) { config.Founders = []string{"a", "b"} })
@@ -155,7 +168,7 @@ func (s story) foundAndRecover() {
 }
 
 func (s story) changeMembers() {
-	ctx, m, key := s.t.Context(), s.Node("a").Members(), membership.WithKey
+	ctx, m, key := patient(s.t), s.Node("a").Members(), membership.WithKey
 	for _, name := range []string{"b", "c", "d"} {
 		s.Start(name, placed(name))
 	}
@@ -187,7 +200,7 @@ func (s story) changeMembers() {
 }
 
 func (s story) observe(dir string) {
-	ctx, m := s.t.Context(), s.Node("a").Members()
+	ctx, m := patient(s.t), s.Node("a").Members()
 	start := func(name string, ttl, prune time.Duration, edits ...func(*client.Config)) *client.Client {
 		o := s.Observer(name, append(edits, func(config *client.Config) { config.TTL, config.PruneAfter = ttl, prune })...)
 		s.check(o.Ready(ctx))
@@ -215,7 +228,7 @@ func (s story) observe(dir string) {
 }
 
 func (s story) store() {
-	ctx, node := s.t.Context(), s.Node("a")
+	ctx, node := patient(s.t), s.Node("a")
 	leases, keys, remote := node.Leases(), node.KV(), s.Client("app")
 	long, revoked, brief := sure(leases.Grant(ctx, 2*time.Hour)), sure(leases.Grant(ctx, time.Hour)), sure(leases.Grant(ctx, lease.MinTTL))
 	sure(leases.Renew(ctx, long.ID))
@@ -246,7 +259,7 @@ func (s story) store() {
 
 // end leaves a with one entry more than b. That entry takes the commit index to the disk.
 func (s story) end() {
-	ctx := s.t.Context()
+	ctx := patient(s.t)
 	s.check(s.Node("a").Members().Transfer(ctx, "a"))
 	synctest.Wait()
 	var backup bytes.Buffer

@@ -81,6 +81,7 @@ func (r release) write(under string) error {
 }
 
 func TestThisBuildsDataOpensWhole(t *testing.T) {
+	defer failIfUnsure(t)
 	files := tellStory(t)
 	r := release{*newRelease, files, kinds{}.everything(files)}
 	if r.open(t); r.version != "" && !t.Failed() {
@@ -91,12 +92,14 @@ func TestThisBuildsDataOpensWhole(t *testing.T) {
 }
 
 func TestEachReleasesDataOpensWhole(t *testing.T) {
+	defer failIfUnsure(t)
 	for _, r := range releases(t) {
 		t.Run(r.version, r.open)
 	}
 }
 
 func TestAReleasesDataIsNeverOverwritten(t *testing.T) {
+	defer failIfUnsure(t)
 	r, dir := releases(t)[0], t.TempDir()
 	if first, second := r.write(dir), r.write(dir); first != nil || !errors.Is(second, fs.ErrExist) {
 		t.Errorf("the first write gave %v, and the second %v", first, second)
@@ -116,6 +119,7 @@ func same(t *testing.T, what string, got, want []string) {
 }
 
 func (r release) open(t *testing.T) {
+	defer failIfUnsure(t)
 	state := r.records[slices.Index(r.records, "# backup")+2:]
 	same(t, recordsName, kinds{}.everything(r.files), r.records)
 	examine(r.files, "b", func(store *storage.Store) { same(t, "the flushed state", kinds{}.stateOf(store), state) })
@@ -134,6 +138,7 @@ func (r release) open(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			Run(t, func(t *testing.T, c *Cluster) {
+				defer failIfUnsure(t)
 				c.UseMachine(newShelf)
 				test(t, c)
 			})
@@ -149,7 +154,7 @@ func (r release) startOn(c *Cluster, host, dir string) *raftnode.Node {
 func (r release) start(t *testing.T, c *Cluster, state []string, observerDir string) {
 	// With no quorum, a replays what is committed and no more. To the byte, that
 	// must be what the release made of it, or a mixed cluster would part ways.
-	ctx, node := t.Context(), r.startOn(c, "a", "a")
+	ctx, node := patient(t), r.startOn(c, "a", "a")
 	committed := sure(raftnode.InspectBackup(ctx, sure(r.files.Open("backup")))).Applied
 	c.Eventually("the replay", func() bool { return node.Status().Applied >= committed })
 	same(t, "the replayed state", kinds{}.stateOf(c.hosts["a"].store), state)
@@ -179,7 +184,7 @@ func (r release) restore(t *testing.T, c *Cluster) {
 }
 
 func wantFirstEpoch(t *testing.T, node *raftnode.Node) {
-	if entry, err := node.KV().Get(t.Context(), "first epoch"); err != nil || string(entry.Value) != "kept" || entry.Lease != 1 {
+	if entry, err := node.KV().Get(patient(t), "first epoch"); err != nil || string(entry.Value) != "kept" || entry.Lease != 1 {
 		t.Errorf("the first epoch's key is %+v: %v", entry, err)
 	}
 }
@@ -187,7 +192,7 @@ func wantFirstEpoch(t *testing.T, node *raftnode.Node) {
 // servers shows the roster, the goal, the policy and the operations that can change.
 func servers(t *testing.T, node *raftnode.Node) (lines []string) {
 	m := node.Members()
-	roster := sure(m.List(t.Context(), membership.ServersOnly()))
+	roster := sure(m.List(patient(t), membership.ServersOnly()))
 	for _, member := range roster.Members {
 		lines = append(lines, fmt.Sprintf("%s is a %v in %s %v", member.Name, member.Role, member.Zone, member.Tags))
 	}
@@ -195,10 +200,10 @@ func servers(t *testing.T, node *raftnode.Node) (lines []string) {
 		lines = append(lines, fmt.Sprintf("%s is to be %v after %v", target.Name, target.Role, target.After))
 	}
 	for _, key := range []string{"running", "new disk"} {
-		status := sure(sure(m.Operation(t.Context(), key)).Status(t.Context()))
+		status := sure(sure(m.Operation(patient(t), key)).Status(patient(t)))
 		lines = append(lines, fmt.Sprintf("%s: %s: %s", key, status.Request, status.State))
 	}
-	p := sure(m.Policy(t.Context()))
+	p := sure(m.Policy(patient(t)))
 	return append(lines, fmt.Sprint("policy ", p.Open, p.Voters, p.DeadAfter, p.RemoveAfter))
 }
 
@@ -258,7 +263,7 @@ var storedData = []string{
 // wantData checks, through the public calls, all that a restore leaves as it was.
 func wantData(t *testing.T, node *raftnode.Node, extraKeys ...string) {
 	t.Helper()
-	ctx, m := t.Context(), node.Members()
+	ctx, m := patient(t), node.Members()
 	var got []string
 	say := func(format string, args ...any) { got = append(got, fmt.Sprintf(format, args...)) }
 
