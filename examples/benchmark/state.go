@@ -46,7 +46,8 @@ const (
 	writers      = 64
 
 	// growthAllowed is how much more memory the largest state may take than the
-	// smallest. Caches fill up to their budget, so the smallest must be above it.
+	// smallest. Caches fill up to their budget, so the smallest must be above it, and
+	// take so long to send that the writes made meanwhile are above it too.
 	growthAllowed = 1.25
 )
 
@@ -60,7 +61,7 @@ func parseStateFlags(args []string, usage io.Writer) (stateOptions, error) {
 	var opts stateOptions
 	flags := flag.NewFlagSet("benchmark state", flag.ContinueOnError)
 	flags.SetOutput(usage)
-	sizes := flags.String("sizes", "512,2048", "how large the machine's state is, in MiB")
+	sizes := flags.String("sizes", "2048,4096", "how large the machine's state is, in MiB")
 	flags.IntVar(&opts.rate, "rate", 2500, "how many writes of 4 KiB are offered each second while the learner catches up")
 	flags.StringVar(&opts.dir, "dir", os.TempDir(), "where to keep data, which takes up to six times the largest size")
 	if err := flags.Parse(args); err != nil {
@@ -104,7 +105,8 @@ func runState(ctx context.Context, opts stateOptions, out, progress io.Writer) e
 		growth := target{atMost, growthAllowed, fmt.Sprintf("that at %s MiB", grouped(opts.sizes[0]))}
 		r.result("the learner is ready", showTime(seen.Ready), fmt.Sprintf("snapshots: %d", seen.Snapshots), "every record checked")
 		r.result("commands meanwhile", grouped(int(seen.writes)), "of 4 KiB each, but for a few of the cluster's own", "none failed")
-		r.result("the learner's peak memory", showBytes(seen.Resident), r.compare(seen.Resident, smallest.Resident, growth))
+		r.result("its peak memory, until installed", showBytes(seen.Installed), r.compare(seen.Installed, smallest.Installed, growth))
+		r.result("and until it has caught up", showBytes(seen.Resident), r.compare(seen.Resident, smallest.Resident, growth))
 		r.result("the three voters' peak memory", showBytes(seen.voters), r.compare(seen.voters, smallest.voters, growth))
 		if size == opts.sizes[0] {
 			smallest = seen
@@ -204,16 +206,17 @@ type stateLearnerReport struct {
 	// Position is how far it had applied by then.
 	Position  uint64
 	Snapshots int
-	// Resident is its peak resident memory until it was ready, or zero where the
-	// system does not say.
-	Resident float64
-	Digest   uint64
+	// Installed is its peak resident memory until it had the snapshot, and Resident
+	// until it had also applied the writes made meanwhile, which fill its caches. They
+	// are zero where the system does not say.
+	Installed, Resident float64
+	Digest              uint64
 }
 
 // countingMachine counts the snapshots that it is sent.
 type countingMachine struct {
 	storedMachine
-	snapshots atomic.Int64
+	snapshots, peakAtLoad atomic.Int64
 }
 
 var _ raftnode.MachineLoader = (*countingMachine)(nil)
@@ -221,6 +224,7 @@ var _ raftnode.MachineLoader = (*countingMachine)(nil)
 func (m *countingMachine) Load(v raftnode.View) error {
 	if v.Position() > 0 {
 		m.snapshots.Add(1)
+		m.peakAtLoad.Store(int64(peakResident()))
 	}
 	return nil
 }
@@ -237,6 +241,7 @@ func runStateLearner(ctx context.Context, dir, address, seed string) (err error)
 		return err
 	}
 	r := stateLearnerReport{Ready: time.Since(began), Snapshots: int(machine.snapshots.Load()), Resident: peakResident()}
+	r.Installed = float64(machine.peakAtLoad.Load())
 	err = n.Read(ctx, func(v raftnode.View) error {
 		r.Position = v.Position()
 		for key, value := range v.Scan(recordPrefix) {
