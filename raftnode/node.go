@@ -166,7 +166,7 @@ func (n *Node) run(listener net.Listener) {
 	server := transport.NewServer(listener, host{n}, transport.Access{TLS: n.settings.TLS, Authorize: n.settings.Authorize, Logger: n.log})
 	group, ctx := errgroup.WithContext(n.open)
 	group.Go(server.Serve)
-	group.Go(func() error { n.settings.TLS.Watch(ctx, n.log); return nil })
+	group.Go(func() error { n.settings.TLS.Watch(ctx, n.log, wiring.Pass{}); return nil })
 	group.Go(func() error { return n.live(ctx) })
 	group.Go(func() error { return n.sample(ctx) })
 	<-ctx.Done()

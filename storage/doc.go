@@ -1,9 +1,9 @@
 // Package storage keeps one node's data directory: its [Identity], its Raft
 // [Log], and the [State] that the log has been applied to.
 //
-// It is for the Raft loop and for offline tools. A program that only runs a
-// node imports raftnode instead. The package knows no service: to it, entries,
-// keys and values are bytes.
+// It is for package raftnode, which programs import instead. They cannot call its
+// functions, which take an internal type, and its types may change in any release.
+// The package knows no service: to it, entries, keys and values are bytes.
 //
 // # Promises
 //

@@ -11,6 +11,7 @@
 // It does not promise delivery: any frame may be lost. With TLS, no handler sees
 // a request that the caller's role does not allow.
 //
-// Packages raftnode and client are built on it. A program that uses them has no
-// need to import it, only its subpackage auth.
+// It is for packages raftnode and client. Programs import those instead, and its
+// subpackage auth. They cannot serve or dial through it, which takes an internal
+// type, and its types may change in any release.
 package transport

@@ -10,6 +10,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/transport"
 )
 
@@ -50,7 +51,7 @@ func loseCrowdedServer(t *testing.T, warn func(*Client)) {
 		a.kill()
 		w.servedBy(plain, "b", time.Millisecond)
 		back := func(observers []*Client) int {
-			return len(slices.DeleteFunc(slices.Clone(observers), func(c *Client) bool { return c.View().Stale }))
+			return len(slices.DeleteFunc(slices.Clone(observers), func(c *Client) bool { return c.Status().Stale }))
 		}
 		time.Sleep(defaultTTL / 10)
 		if got := back(observers[:n/2]); got == 0 || got == n/2 {
@@ -79,12 +80,12 @@ func TestObserverStaysWithASlowServerOnlyWhileItAnswersOthers(t *testing.T) {
 		}
 		a.change(stuck)
 		time.Sleep(30 * time.Second)
-		if v := c.View(); v.Server != "a:7400" {
+		if v := c.Status(); v.Server != "a:7400" {
 			t.Fatalf("it has left a busy server for %q", v.Server)
 		}
 		a.change(answered(time.Minute))
 		time.Sleep(7 * time.Second)
-		if v := c.View(); v.Server != "b:7400" {
+		if v := c.Status(); v.Server != "b:7400" {
 			t.Fatalf("it follows %q, though that answers no one", v.Server)
 		}
 	})
@@ -131,7 +132,7 @@ func TestCrowdedServerIsLeftWithinTheTTLButNotForOneLateBeacon(t *testing.T) {
 					t.Errorf("%d dials while the server may only be slow", n)
 				}
 				time.Sleep(time.Second)
-				if v := c.View(); v.Server != "b:7400" {
+				if v := c.Status(); v.Server != "b:7400" {
 					t.Errorf("it follows %q, which has hung", v.Server)
 				}
 			})
@@ -174,7 +175,7 @@ func TestServerThatFailedLongAgoIsNoLongerPassedOver(t *testing.T) {
 func TestStreamsOfBeaconsPastAConnectionsLimitAreRefused(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.serve("a")
-		conn, err := transport.Network{Dial: w.dial, Insecure: true}.Connect(t.Context(), "a:7400")
+		conn, err := transport.Network{Dial: w.dial, Insecure: true}.Connect(t.Context(), "a:7400", wiring.Pass{})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/internal/wiring"
 )
 
 // statusHeadStart is longer than a search's, because here it matters which node
@@ -190,7 +191,7 @@ func (c *Client) NodeStatus(ctx context.Context) (NodeStatus, error) {
 func (t *tracker) askStatus(ctx context.Context, address string) (*wire.NodeStatus, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, errNoAnswer)
 	defer cancel()
-	conn, err := t.network.Connect(ctx, address)
+	conn, err := t.network.Connect(ctx, address, wiring.Pass{})
 	if err != nil {
 		return nil, err
 	}

@@ -145,7 +145,7 @@ func TestChangeIsTakenUpOnlyOnceItStandsStill(t *testing.T) {
 		ca := pkitest.NewCA(t, "ca")
 		dir := ca.Issue("first", "peer").Write(t.TempDir(), ca)
 		creds := must(Load(dir))
-		go creds.Watch(t.Context(), slog.New(slog.DiscardHandler))
+		go creds.Watch(t.Context(), slog.New(slog.DiscardHandler), wiring.Pass{})
 		expect := func(name, warning string) {
 			t.Helper()
 			time.Sleep(pollEvery)

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/quorate/quorate/internal/wiring"
 )
 
 const pollEvery = time.Second
@@ -102,7 +104,7 @@ func (c *Credentials) reload() {
 // Watch is for packages raftnode and client. It follows the files until ctx ends,
 // and logs each change and each new [Credentials.Warning]. For nil credentials it
 // returns at once.
-func (c *Credentials) Watch(ctx context.Context, log *slog.Logger) {
+func (c *Credentials) Watch(ctx context.Context, log *slog.Logger, _ wiring.Pass) {
 	if c == nil {
 		return
 	}

@@ -1,3 +1,0 @@
-package client
-
-func (c *Client) View() Status { return c.Status() }
