@@ -70,6 +70,20 @@
 // Package [auth] has the credentials for mutual TLS, and the roles. Otherwise
 // storage and transport are the node's own, and programs do not import them.
 //
+// # What later releases keep
+//
+// A program that compiles against one release compiles against the later ones, and
+// keeps working. They may add to the API, so:
+//
+//   - Name the fields in a struct's literal, since it may gain more.
+//   - Give a switch on a state, role, action or type of event a default.
+//   - Match errors with errors.Is and errors.As. Their words may change, as may any
+//     text that is for people.
+//
+// The interfaces that a program implements, such as [raftnode.Machine], never gain a
+// method. A function whose signature has a type from an internal package is the
+// node's own, and no part of this promise.
+//
 // [raftnode]: https://pkg.go.dev/github.com/quorate/quorate/raftnode
 // [raftnode.Machine]: https://pkg.go.dev/github.com/quorate/quorate/raftnode#Machine
 // [membership]: https://pkg.go.dev/github.com/quorate/quorate/membership

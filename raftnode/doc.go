@@ -1,5 +1,5 @@
-// Package raftnode runs one server of a cluster inside a program. It is the
-// package to start from.
+// Package raftnode runs one server of a cluster inside a program. Import it in
+// a service whose instances hold the cluster's log. It is the package to start from.
 //
 // [Start] takes a [Config] and returns a [Node], whose [Node.Members],
 // [Node.Leases] and [Node.KV] work the same on every node, leader or not:

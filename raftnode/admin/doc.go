@@ -1,5 +1,6 @@
 // Package admin shows a node, or an observer, to the people and programs that
-// watch it: a status page, probes, JSON and Prometheus metrics.
+// watch it: a status page, probes, JSON and Prometheus metrics. Import it in a
+// program that serves HTTP. No other package links Prometheus.
 //
 //	mux.Handle("/quorate/", admin.NewHandler(node))
 //

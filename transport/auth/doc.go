@@ -1,5 +1,6 @@
 // Package auth says who is at the other end of a connection, and what they may
-// do. [Credentials] turn on mutual TLS for a node or a client:
+// do. Import it in any program whose node or client goes beyond loopback.
+// [Credentials] turn on mutual TLS for either:
 //
 //	creds, err := auth.Load("/etc/quorate") // ca.crt, tls.crt and tls.key
 //	…

@@ -1,0 +1,38 @@
+package raftnode_test
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/quorate/quorate/raftnode"
+)
+
+// A drill restores a backup as a new cluster, which never meets the original.
+func ExampleRestore() {
+	ctx := context.Background()
+	dir := orPanic(os.MkdirTemp("", "example"))
+	defer os.RemoveAll(dir)
+	node := orPanic(raftnode.Start(ctx, raftnode.Config{Dir: filepath.Join(dir, "live")}))
+	defer node.Close()
+
+	orPanic(node.KV().Put(ctx, "greeting", []byte("hello")))
+	var backup bytes.Buffer
+	orPanic(node.Backup(ctx, &backup))
+
+	drill := filepath.Join(dir, "drill")
+	orPanic(raftnode.Restore(ctx, &backup, raftnode.RestoreConfig{Dir: drill, Name: "drill-0", NewCluster: "drill"}))
+	restored := orPanic(raftnode.Start(ctx, raftnode.Config{Dir: drill}))
+	defer restored.Close()
+	fmt.Println(string(orPanic(restored.KV().Get(ctx, "greeting")).Value), restored.Status().Cluster)
+	// Output: hello drill
+}
+
+func orPanic[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
