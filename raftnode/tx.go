@@ -61,9 +61,9 @@ type sealed = machine.Sealed
 type Tx interface {
 	View
 
-	// Set stores a copy of value. A key is limited to 4 KiB and a value to
-	// 1 MiB: past that, the command is rejected with the code "quorate/limit",
-	// and its error matches [ErrLimit].
+	// Set stores a copy of value. A key is limited to 4 KiB, a value to 1 MiB,
+	// and all that one command writes to 64 MiB: past that, the command is
+	// rejected with the code "quorate/limit", and its error matches [ErrLimit].
 	Set(key string, value []byte)
 
 	// Delete removes a key, if it is there.

@@ -349,7 +349,9 @@ type Cursor struct {
 	FirstKey uint64 `protobuf:"varint,3,opt,name=first_key,json=firstKey,proto3" json:"first_key,omitempty"`
 	NextKey  uint64 `protobuf:"varint,4,opt,name=next_key,json=nextKey,proto3" json:"next_key,omitempty"`
 	// A key first sent before this cluster time may have been forgotten.
-	KeyFloor      int64 `protobuf:"varint,5,opt,name=key_floor,json=keyFloor,proto3" json:"key_floor,omitempty"`
+	KeyFloor int64 `protobuf:"varint,5,opt,name=key_floor,json=keyFloor,proto3" json:"key_floor,omitempty"`
+	// How many commands of the entry after the last applied one have been applied too.
+	Ahead         uint64 `protobuf:"varint,6,opt,name=ahead,proto3" json:"ahead,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -415,6 +417,13 @@ func (x *Cursor) GetNextKey() uint64 {
 func (x *Cursor) GetKeyFloor() int64 {
 	if x != nil {
 		return x.KeyFloor
+	}
+	return 0
+}
+
+func (x *Cursor) GetAhead() uint64 {
+	if x != nil {
+		return x.Ahead
 	}
 	return 0
 }
@@ -506,13 +515,14 @@ const file_quorate_log_proto_rawDesc = "" +
 	"\trejection\x18\x03 \x01(\v2\x12.quorate.RejectionR\trejection\"9\n" +
 	"\tRejection\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\fR\x04code\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\fR\amessage\"\x8d\x01\n" +
+	"\amessage\x18\x02 \x01(\fR\amessage\"\xa3\x01\n" +
 	"\x06Cursor\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x04R\bposition\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x12\x1b\n" +
 	"\tfirst_key\x18\x03 \x01(\x04R\bfirstKey\x12\x19\n" +
 	"\bnext_key\x18\x04 \x01(\x04R\anextKey\x12\x1b\n" +
-	"\tkey_floor\x18\x05 \x01(\x03R\bkeyFloor\"g\n" +
+	"\tkey_floor\x18\x05 \x01(\x03R\bkeyFloor\x12\x14\n" +
+	"\x05ahead\x18\x06 \x01(\x04R\x05ahead\"g\n" +
 	"\aOutcome\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\fR\x06digest\x12\x16\n" +
 	"\x06result\x18\x02 \x01(\fR\x06result\x12,\n" +

@@ -30,6 +30,8 @@ var neverStored = strings.Fields(`
 var unheld = map[protoreflect.FullName]protoreflect.FieldNumber{
 	// They stay zero for the first hour of a cluster.
 	"quorate.Cursor.first_key": 3, "quorate.Cursor.key_floor": 5,
+	// It takes an entry that writes 16 MiB.
+	"quorate.Cursor.ahead": 6,
 	// They last only while a seat is on its way out.
 	"quorate.MembershipSeatRecord.outgoing": 8, "quorate.MembershipSeatRecord.abandoned": 11,
 }

@@ -16,6 +16,8 @@ const (
 	maxKeyBytes    = 4 << 10
 	maxValueBytes  = 1 << 20
 	maxResultBytes = 1 << 20
+	// maxWrittenBytes bounds the keys, values and references of one command together.
+	maxWrittenBytes = 64 << 20
 )
 
 // The codes of the rejections that the library makes for a machine.
@@ -31,6 +33,7 @@ type Tx struct {
 	runner *Runner
 	// unlimited is set at the end of a lease, which cannot be refused.
 	unlimited bool
+	written   int
 	// Whatever the machine returns, a fault stops the node, and failing that a
 	// refusal undoes the command.
 	fault, refusal error
@@ -103,6 +106,13 @@ func (t *Tx) limit(what string, size, limit int) {
 	}
 }
 
+// write is open for a change of the given size.
+func (t *Tx) write(size int) *rsm.Tx {
+	t.written += size
+	t.limit("what the command writes", t.written, maxWrittenBytes)
+	return t.open()
+}
+
 func (t *Tx) open() *rsm.Tx {
 	t.View.open()
 	return t.tx
@@ -112,11 +122,11 @@ func (t *Tx) open() *rsm.Tx {
 func (t *Tx) Set(key string, value []byte) {
 	t.limit("a key", len(key), maxKeyBytes)
 	t.limit("a value", len(value), maxValueBytes)
-	t.open().Set([]byte(key), bytes.Clone(value))
+	t.write(len(key)+len(value)).Set([]byte(key), bytes.Clone(value))
 }
 
 // Delete implements raftnode.Tx.
-func (t *Tx) Delete(key string) { t.open().Delete([]byte(key)) }
+func (t *Tx) Delete(key string) { t.write(len(key)).Delete([]byte(key)) }
 
 // Position implements raftnode.Tx.
 func (t *Tx) Position() uint64 { return t.open().Stamp().Position }
@@ -139,7 +149,7 @@ func (t *Tx) Attach(id lease.ID, ref string) error {
 	if !t.runner.attachable {
 		return reject(codeLease, errNoHook)
 	}
-	err := t.runner.leases.Attach(t.open(), id, []byte(ref))
+	err := t.runner.leases.Attach(t.write(len(ref)), id, []byte(ref))
 	if rsm.IsRejection(err) {
 		return reject(codeLease, err)
 	}
@@ -149,5 +159,5 @@ func (t *Tx) Attach(id lease.ID, ref string) error {
 
 // Detach implements raftnode.Tx.
 func (t *Tx) Detach(id lease.ID, ref string) {
-	t.fault = cmp.Or(t.fault, t.runner.leases.Detach(t.open(), id, []byte(ref)))
+	t.fault = cmp.Or(t.fault, t.runner.leases.Detach(t.write(len(ref)), id, []byte(ref)))
 }

@@ -20,6 +20,8 @@ const (
 	// either of these, so that a backlog does not hold up its own first answers.
 	transactionBytes = 1 << 20
 	transactionTime  = 10 * time.Millisecond
+	// Past this, it is committed at the end of the command.
+	partBytes = 16 << 20
 )
 
 // applyJob is committed entries, or a snapshot to install.
@@ -233,7 +235,7 @@ func (a *applier) commit(ctx context.Context) error {
 		}
 	}
 	if took := time.Since(began); took >= slowApply {
-		a.reportSlow(fmt.Sprintf("the commit of entries %d to %d", previous.Index+1, a.applied.Index), took, a.costliest)
+		a.reportSlow(fmt.Sprintf("the commit of entries %d to %d", previous.Index+1, a.applied.Index+min(a.cursor.GetAhead(), 1)), took, a.costliest)
 	}
 	a.costliest = cost{}
 	a.reached.advance(a.cursor.GetPosition())

@@ -18,25 +18,45 @@ var errStopping = errors.New("the replica is stopping")
 
 // applyEntry runs one entry in the open transaction.
 func (a *applier) applyEntry(ctx context.Context, e *pb.Entry) error {
-	a.applied.Index, a.applied.Term = e.GetIndex(), e.GetTerm()
+	var change *pb.ConfChangeV2
+	data := e.GetData() // A new leader's first entry is empty, and decodes to no commands.
 	switch e.GetType() {
 	case pb.EntryNormal:
-		// A new leader's first entry is empty, and decodes to no commands.
-		return a.applyCommands(ctx, e.GetData(), nil)
 	case pb.EntryConfChangeV2:
-		change := &pb.ConfChangeV2{}
-		if err := proto.Unmarshal(e.GetData(), change); err != nil {
+		change = &pb.ConfChangeV2{}
+		if err := proto.Unmarshal(data, change); err != nil {
 			return err
 		}
-		return a.applyCommands(ctx, change.GetContext(), change)
+		data = change.GetContext()
 	default:
 		return fmt.Errorf("this build knows no entry of type %v; upgrade this node", e.GetType())
 	}
+	if err := a.applyCommands(ctx, e.GetIndex(), data, change); err != nil {
+		return err
+	}
+	a.applied.Index, a.applied.Term, a.cursor.Ahead = e.GetIndex(), e.GetTerm(), 0
+	return nil
+}
+
+// commitPart commits in the middle of an entry whose commands write so much that
+// together they might exceed what the state takes at once.
+//
+// The state then stands at the entry before, which is of the same term, and the
+// cursor says how many commands to pass over. That is safe for whoever goes on from
+// it, after a crash or as a snapshot, since a committed entry is the same in every log.
+func (a *applier) commitPart(ctx context.Context) error {
+	if err := a.commit(ctx); err != nil {
+		return err
+	}
+	if a.began = time.Now(); ctx.Err() != nil {
+		return errStopping
+	}
+	return nil
 }
 
 // applyCommands runs the commands of an entry. Change is the change of
 // configuration that they may put into effect, if the entry carries one.
-func (a *applier) applyCommands(ctx context.Context, data []byte, change *pb.ConfChangeV2) error {
+func (a *applier) applyCommands(ctx context.Context, index uint64, data []byte, change *pb.ConfChangeV2) error {
 	entry := &wire.Entry{}
 	if err := proto.Unmarshal(data, entry); err != nil {
 		return err
@@ -48,15 +68,27 @@ func (a *applier) applyCommands(ctx context.Context, data []byte, change *pb.Con
 		spent     time.Duration
 		costliest cost
 		commands  int
+		done      = a.cursor.GetAhead()
 	)
 	for _, bundle := range entry.GetBundles() {
 		for _, command := range bundle.GetCommands() {
+			if done > 0 {
+				done--
+				continue
+			}
 			if spent >= slowApply && ctx.Err() != nil {
 				return errStopping
 			}
+			if a.tx.Size() >= partBytes {
+				if err := a.commitPart(ctx); err != nil {
+					return err
+				}
+				began = time.Now().Add(-spent) // No command is to blame for that time.
+			}
 			a.cursor.Position++
+			a.cursor.Ahead++
 			stamp := rsm.Stamp{
-				Index: a.applied.Index, Position: a.cursor.GetPosition(), Time: rsm.Time(a.cursor.GetTime()),
+				Index: index, Position: a.cursor.GetPosition(), Time: rsm.Time(a.cursor.GetTime()),
 				Proposer: bundle.GetProposer(), Client: command.GetClient(),
 			}
 			run := func() (outcome, error) { return a.applyCommand(command, stamp, change) }
@@ -79,7 +111,7 @@ func (a *applier) applyCommands(ctx context.Context, data []byte, change *pb.Con
 		a.costliest = costliest
 	}
 	if spent >= slowApply {
-		a.reportSlow(fmt.Sprintf("entry %d (commands: %d)", a.applied.Index, commands), spent, costliest)
+		a.reportSlow(fmt.Sprintf("entry %d (commands: %d)", index, commands), spent, costliest)
 	}
 	return nil
 }

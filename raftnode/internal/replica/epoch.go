@@ -50,7 +50,8 @@ func (a *applier) replay(ctx context.Context) error {
 func (a *applier) beginEpoch(ctx context.Context, floor uint64, service rsm.ServiceID, startOver func(*rsm.Tx) error) error {
 	r := a.r
 	index, term := a.applied.Index+1, max(a.applied.Term, r.log.HardState().GetTerm())+1
-	a.cursor.Position = max(a.cursor.GetPosition()+1, floor)
+	// The rest of an entry that the state has only begun, and the log lacks, is lost.
+	a.cursor.Position, a.cursor.Ahead = max(a.cursor.GetPosition()+1, floor), 0
 	stamp := rsm.Stamp{Index: index, Position: a.cursor.GetPosition(), Time: rsm.Time(a.cursor.GetTime()), Proposer: r.config.Name}
 	run := func(id rsm.ServiceID, step func(*rsm.Tx) error) error {
 		if _, err := a.tx.Run(id, stamp, func(tx *rsm.Tx) ([]byte, error) { return nil, step(tx) }); err != nil {
