@@ -52,7 +52,7 @@ var _ interface {
 	proposer
 	reader
 	forwarder
-	sleeper
+	ticker
 	reconfigurer
 	stopper
 } = (*dragonboatCluster)(nil)
@@ -66,8 +66,8 @@ func openTanDragonboat(s site) cluster {
 	return &dragonboatCluster{site: s, tick: time.Millisecond, tan: true}
 }
 
-// tuneForIdling has it wake no more often than the others do, with the same timeouts.
-func (c *dragonboatCluster) tuneForIdling() { c.tick = heartbeatInterval }
+// tickCoarsely has it wake no more often than the others do.
+func (c *dragonboatCluster) tickCoarsely() { c.tick = heartbeatInterval }
 
 func replicaID(n node) uint64 { return uint64(n) + 1 }
 

@@ -10,13 +10,6 @@ import (
 	"time"
 )
 
-// A sleeper has a setting that makes it quicker under load and costlier at rest.
-type sleeper interface {
-	cluster
-	// tuneForIdling comes before found.
-	tuneForIdling()
-}
-
 const idleCommand = "idle-cluster"
 
 // isIdler says whether args are those with which this program is run as an idle cluster.
@@ -66,9 +59,7 @@ func runIdler(ctx context.Context, encoded string) (err error) {
 	base := settledMemory()
 	c := chosen[0].open(site{root: order.Root, addresses: order.Addresses})
 	defer func() { err = errors.Join(err, c.close()) }()
-	if c, ok := c.(sleeper); ok {
-		c.tuneForIdling()
-	}
+	tuneFor(c, 0)
 	if _, err := establish(ctx, c); err != nil {
 		return err
 	}

@@ -17,6 +17,7 @@ type forwarder interface {
 // follower has applied it.
 func followerPuts(callers int) measurement {
 	return on(func(ctx context.Context, c forwarder, opts options) ([]float64, error) {
+		tuneFor(c, callers)
 		return throughput(ctx, c, callers, opts.duration, func(ctx context.Context, leader node, w workload) error {
 			return c.put(ctx, leader.nextFounder(), w.key(), w.value())
 		})

@@ -31,6 +31,7 @@ type proposer interface {
 func proposals(callers int, stored bool) measurement {
 	return on(func(ctx context.Context, c proposer, opts options) ([]float64, error) {
 		c.useMachine(stored)
+		tuneFor(c, callers)
 		m := throughMachine{c}
 		return throughput(ctx, m, callers, opts.duration, func(ctx context.Context, leader node, w workload) error {
 			return m.put(ctx, leader, w.key(), w.value())

@@ -18,6 +18,7 @@ type reader interface {
 // the others in a Go map.
 func reads(callers int) measurement {
 	return on(func(ctx context.Context, c reader, opts options) ([]float64, error) {
+		tuneFor(c, callers)
 		count := max(opts.preload, 1)
 		leader, err := establishWithKeys(ctx, c, count)
 		if err != nil {

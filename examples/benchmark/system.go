@@ -106,6 +106,22 @@ type stopper interface {
 	putDespite(ctx context.Context, doomed node, key string, value []byte) error
 }
 
+// A ticker has a clock whose every tick costs CPU. It has the fine one that it
+// documents, except where CPU is what counts and nothing waits for a tick.
+type ticker interface {
+	cluster
+	// tickCoarsely comes before found, and changes no timeout.
+	tickCoarsely()
+}
+
+// tuneFor comes before found. With no caller the figure is of CPU, and with many
+// it is bound by CPU. A lone caller leaves some to spare.
+func tuneFor(c cluster, callers int) {
+	if c, ok := c.(ticker); ok && callers != 1 {
+		c.tickCoarsely()
+	}
+}
+
 // A node is one of a cluster's places, whether or not anything runs there.
 type node int
 

@@ -16,6 +16,7 @@ import (
 // revisions, while hashicorp/raft and dragonboat apply it to a Go map.
 func puts(callers int) measurement {
 	return on(func(ctx context.Context, c cluster, opts options) ([]float64, error) {
+		tuneFor(c, callers)
 		return throughput(ctx, c, callers, opts.duration, func(ctx context.Context, leader node, w workload) error {
 			return c.put(ctx, leader, w.key(), w.value())
 		})
