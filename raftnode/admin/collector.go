@@ -72,7 +72,7 @@ func onlyWithState(metrics []metric[reading]) []metric[reading] {
 func nodeMetrics() []metric[reading] {
 	return []metric[reading]{
 		define("node_info", "Always 1. The labels name the node and its cluster.", func(r reading, s series) {
-			s.gauge(1, r.Name, r.Cluster, idText(r.Status.ClusterID))
+			s.gauge(1, r.Name, r.Cluster, idText(r.ClusterID))
 		}, "name", "cluster_name", "cluster_id"),
 		define("state", "1 for the state that the node is in, and 0 for the others.", func(r reading, s series) {
 			for _, state := range []raftnode.State{raftnode.Waiting, raftnode.Learner, raftnode.Follower, raftnode.Leader, raftnode.Removed} {
