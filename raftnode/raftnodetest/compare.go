@@ -28,8 +28,16 @@ type history struct {
 type standing struct {
 	host    string
 	history history
-	applied uint64
+	applied progress
 	state   *storage.State
+}
+
+// progress is how much of the log a state holds. An entry that writes much is stored
+// in parts, so that may be some commands more than its whole entries.
+type progress struct{ entries, ahead uint64 }
+
+func progressOf(state *storage.State) progress {
+	return progress{state.Applied().Index, rsm.NewView(state, rsm.Core, 0).Cursor().GetAhead()}
 }
 
 // CompareStates returns an error that names the first key in which two replicas
@@ -73,14 +81,14 @@ func (c *Cluster) standings() (replicas []standing) {
 			state := h.store.State()
 			replicas = append(replicas, standing{
 				host: name, history: history{id.ClusterID, id.Epoch, id.EpochSalt},
-				applied: state.Applied().Index, state: state,
+				applied: progressOf(state), state: state,
 			})
 		}
 	}
 	return replicas
 }
 
-// catchingUp reports whether two replicas of one history are at different entries.
+// catchingUp reports whether two replicas of one history are at different places in the log.
 func catchingUp(replicas []standing) bool {
 	for i, b := range replicas {
 		for _, a := range replicas[:i] {
@@ -131,7 +139,7 @@ func compareRange(a, b standing, lower, upper []byte) error {
 			continue
 		}
 		return fmt.Errorf("%s and %s have applied the same %d entries, and differ first in the %v key %.200q: %s has %s, and %s has %s",
-			a.host, b.host, a.applied, rsm.ServiceID(key[0]), key[1:], a.host, show(valueA, inA), b.host, show(valueB, inB))
+			a.host, b.host, a.applied.entries, rsm.ServiceID(key[0]), key[1:], a.host, show(valueA, inA), b.host, show(valueB, inB))
 	}
 }
 

@@ -3,7 +3,9 @@ package raftnodetest_test
 import (
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -116,6 +118,37 @@ func TestAMachineThatStopsItsNodeFailsItsTest(t *testing.T) {
 		c.UseMachine(wayward(func(raftnode.Tx) {}))
 		c.Restart("c") // That does not hide it.
 	}, "c was stopped by its machine", "in a hook", "d was stopped by its machine")
+}
+
+func TestReplicasAtDifferentPartsOfOneEntryAreNotCompared(t *testing.T) {
+	raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) {
+		// Both stop within one entry, and only b after it has committed a part.
+		resume, stopAt := make(chan struct{}), map[string]int{"a": 5, "b": 25}
+		c.UseMachine(func(host string) raftnode.Machine {
+			applies := 0
+			return applyFunc(func(tx raftnode.Tx, _ []byte) ([]byte, error) {
+				if applies++; applies == stopAt[host] {
+					<-resume
+				}
+				tx.Set(strconv.FormatUint(tx.Position()%3, 10), make([]byte, 1<<20))
+				return nil, nil
+			})
+		})
+		c.Found("a", "b")
+		// With two entries in flight, all the others gather for the third.
+		c.SlowDisk("a", 50*time.Millisecond)
+		var proposers sync.WaitGroup
+		for range 25 {
+			proposers.Go(func() { _, _ = c.Node("a").Propose(t.Context(), nil) })
+			time.Sleep(time.Millisecond)
+		}
+		time.Sleep(time.Second)
+		if err := c.CompareStates(); err != nil {
+			t.Error(err)
+		}
+		close(resume)
+		proposers.Wait()
+	})
 }
 
 func TestSeparateClustersAreNotCompared(t *testing.T) {
