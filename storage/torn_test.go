@@ -49,6 +49,42 @@ func TestPowerCutDuringALargeAppendIsNotTakenForDamage(t *testing.T) {
 	}
 }
 
+// heldFlushes is a disk on which no table is written until release is closed.
+type heldFlushes struct {
+	vfs.FS
+	release <-chan struct{}
+}
+
+func (fs heldFlushes) Unwrap() vfs.FS { return fs.FS }
+
+func (fs heldFlushes) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if category == flushCategory {
+		<-fs.release
+	}
+	return fs.FS.Create(name, category)
+}
+
+// Pebble forgives an unclean end only in the last write-ahead log. The zeros after
+// the end of an earlier one must not pass for damage.
+func TestEarlierLogOfAKilledProcessEndsBeforeItsZeros(t *testing.T) {
+	dir, killed, release := t.TempDir(), t.TempDir(), make(chan struct{})
+	s, want := openAt(t, heldFlushes{vfs.Default, release}, dir), entries(1, 6, 1, 100)
+	defer close(release)
+	check(t, seat(s, 7))
+	for i := range want {
+		if i == len(want)/2 {
+			check(t, second(s.Log().db.AsyncFlush())) // This starts the next file.
+		}
+		check(t, s.Log().Append(hard(1, 7, 0), want[i:i+1]))
+	}
+	check(t, os.CopyFS(killed, os.DirFS(dir)))
+
+	got, err := openAt(t, nil, killed).Log().Entries(1, 7, math.MaxUint64)
+	if err != nil || !sameEntries(got, want) {
+		t.Errorf("%d of %d entries were read back: %v", len(got), len(want), err)
+	}
+}
+
 // A write-ahead log is made longer than its records, so one that was never closed
 // ends in zeros.
 func TestLogOfAKilledProcessIsReadUpToItsZeros(t *testing.T) {
