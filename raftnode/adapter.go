@@ -23,8 +23,6 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/versions"
 )
 
-const maxAnswerBytes = 4 << 20
-
 var errNoMachine = rsm.Errorf(ErrInvalid, "this node has no machine; set Config.Machine")
 
 // checkMachine learns the machine's name and version.
@@ -175,8 +173,8 @@ func (a *adapter) Query(view *rsm.View, query []byte) (answer []byte, err error)
 	switch {
 	case err != nil:
 		return nil, err
-	case len(answer) > maxAnswerBytes:
-		return nil, rsm.Errorf(ErrLimit, "the answer has %d bytes; the limit is %d (4 MiB)", len(answer), maxAnswerBytes)
+	case len(answer) > rsm.MaxAnswerBytes:
+		return nil, rsm.Errorf(ErrLimit, "the answer has %d bytes; the limit is %d (4 MiB)", len(answer), rsm.MaxAnswerBytes)
 	}
 	return answer, nil
 }

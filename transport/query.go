@@ -18,8 +18,6 @@ const (
 	answerPiece = 32 << 10
 	// answerLoad is how many bytes of longer answers a server holds for one connection.
 	answerLoad = 32 << 20
-	// largestAnswer is the most that any service gives.
-	largestAnswer = 4 << 20
 )
 
 func (s callsServer) Query(r *wire.ReadRequest, stream rpc.Calls_QueryServer) error {
@@ -30,7 +28,7 @@ func (s callsServer) Query(r *wire.ReadRequest, stream rpc.Calls_QueryServer) er
 		room := streamsOn(ctx).answers
 		if !room.TryAcquire(load) {
 			// To wait with the answer in hand would bound nothing, so it is read again.
-			load = largestAnswer
+			load = rsm.MaxAnswerBytes
 			if err := room.Acquire(ctx, load); err != nil {
 				return err
 			}

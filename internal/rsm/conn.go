@@ -5,9 +5,10 @@ import (
 	"iter"
 )
 
-// Limits on any command, whatever its service.
+// Limits on any command or query, whatever its service.
 const (
 	MaxCommandBytes        = 4 << 20
+	MaxAnswerBytes         = 4 << 20
 	MaxIdempotencyKeyBytes = 256
 )
 
