@@ -78,7 +78,9 @@ func (n Network) Connect(ctx context.Context, address string, _ wiring.Pass) (*C
 		grpc.WithReadBufferSize(readBuffer),
 		grpc.WithStaticStreamWindowSize(replyWindow),
 		grpc.WithStaticConnWindowSize(requestWindow),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes), grpc.MaxCallSendMsgSize(maxMessageBytes)),
+		grpc.WithDefaultCallOptions(
+			grpc.ForceCodecV2(codec{}), grpc.MaxCallRecvMsgSize(maxMessageBytes), grpc.MaxCallSendMsgSize(maxMessageBytes),
+		),
 	)
 	if err != nil {
 		return nil, errors.Join(err, socket.Close())

@@ -62,6 +62,7 @@ func NewServer(listener net.Listener, host Host, access Access) *Server {
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxSendMsgSize(maxMessageBytes),
 		grpc.ReadBufferSize(readBuffer),
+		grpc.ForceServerCodecV2(codec{}),
 		grpc.WaitForHandlers(true),
 		grpc.StaticStreamWindowSize(requestWindow),
 		grpc.StaticConnWindowSize(requestWindow),
