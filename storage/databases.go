@@ -8,6 +8,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"go.etcd.io/raft/v3/raftpb"
+	"golang.org/x/sync/errgroup"
 )
 
 // databases is the log and the state of one disk ID, which open and close together.
@@ -28,13 +29,25 @@ func (s *Store) openDatabases() (*databases, error) {
 	pacer := newPacer(s.budget.stateMemtable)
 	pacer.attach(tuning, disk)
 	tuning.Experimental.SpanPolicyFunc = apart(s.series)
-	stateDB, err := openPebble(s.latch, s.path(currentName, stateName), tuning)
-	if err != nil {
-		return nil, err
-	}
-	logDB, err := s.openLog(disk)
-	if err != nil {
-		_ = stateDB.Close()
+	// Opening is mostly a wait for one sync after another, so the two share it.
+	var (
+		opening        errgroup.Group
+		stateDB, logDB *pebble.DB
+	)
+	opening.Go(func() (err error) {
+		stateDB, err = openPebble(s.latch, s.path(currentName, stateName), tuning)
+		return err
+	})
+	opening.Go(func() (err error) {
+		logDB, err = s.openLog(disk)
+		return err
+	})
+	if err := opening.Wait(); err != nil {
+		for _, db := range []*pebble.DB{stateDB, logDB} {
+			if db != nil {
+				_ = db.Close()
+			}
+		}
 		return nil, err
 	}
 
