@@ -72,6 +72,7 @@ func (r *Replica) propose(ctx context.Context, p *proposal) ([]byte, error) {
 			return nil, err
 		}
 	}
+	r.outbox.waking.Add(-1)
 	return p.result, p.err
 }
 

@@ -142,6 +142,7 @@ func (l *loop) run(ctx context.Context) error {
 		case errand := <-l.r.errands:
 			errand(l)
 		case <-l.r.wake:
+			l.r.outbox.gather()
 		}
 		l.burst()
 		l.advance(ctx)

@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 
@@ -76,6 +78,8 @@ type outbox struct {
 	room     *semaphore.Weighted
 	wake     chan<- struct{}
 	log      *slog.Logger
+	// waking counts the callers that have been answered, and have not run since.
+	waking atomic.Int64
 
 	mu      sync.Mutex // Guards what follows.
 	serial  uint64
@@ -114,6 +118,9 @@ func (o *outbox) add(ctx context.Context, p *proposal) error {
 // finish gives p its outcome. The caller holds mu.
 func (o *outbox) finish(p *proposal, result []byte, err error) {
 	p.finished, p.result, p.err = true, result, err
+	if !p.abandoned {
+		o.waking.Add(1)
+	}
 	close(p.done)
 	delete(o.pending, p.command.GetSerial())
 	o.room.Release(p.weight())
@@ -157,6 +164,18 @@ func (p packet) size() int {
 		size += len(c.GetBody()) + len(c.GetKey()) + len(c.GetClient())
 	}
 	return size
+}
+
+// maxYields bounds how often gather gives way.
+const maxYields = 16
+
+// gather lets callers that were answered together run first, since they are likely
+// to be back. Otherwise the first of them would have an entry and a sync to itself,
+// and all the rest would wait for that. It is no timer: a lone caller has run already.
+func (o *outbox) gather() {
+	for i := 0; i < maxYields && o.waking.Load() > 0; i++ {
+		runtime.Gosched()
+	}
 }
 
 // take returns everything queued, as sent to the leader of term.
