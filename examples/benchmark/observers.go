@@ -65,9 +65,10 @@ func parseObserverFlags(args []string, usage io.Writer) (observerOptions, error)
 
 // crowdFigures is what a larger size is compared with.
 type crowdFigures struct {
-	size                int
-	join, change, swap  time.Duration
-	cpuEach, memoryEach float64
+	size                 int
+	join, swap           time.Duration
+	change, promptChange time.Duration
+	cpuEach, memoryEach  float64
 }
 
 // crowd is one cluster with its observers.
@@ -318,7 +319,8 @@ func (c *crowd) outlast(ctx context.Context, what string) error {
 }
 
 // changeOne times one more observer from its Connect until it has joined and left,
-// while a watcher follows the whole roster.
+// while a watcher follows the whole roster. The fastest are those that least often
+// waited for a core behind the crowd's renewals.
 func (c *crowd) changeOne(ctx context.Context) error {
 	next, stop := iter.Pull2(c.operator.Members().Watch(ctx))
 	defer stop()
@@ -340,8 +342,9 @@ func (c *crowd) changeOne(ctx context.Context) error {
 		}
 	}
 	slices.Sort(times)
-	c.seen.change = times[len(times)/2]
+	c.seen.change, c.seen.promptChange = times[len(times)/2], times[len(times)/10]
 	c.result("one more joins and leaves", showTime(c.seen.change), "median", c.against(c.seen.change.Seconds(), c.first.change.Seconds(), 2))
+	c.result("the fastest tenth of those", showTime(c.seen.promptChange), c.against(c.seen.promptChange.Seconds(), c.first.promptChange.Seconds(), 2))
 	return nil
 }
 
