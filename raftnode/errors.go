@@ -21,6 +21,9 @@ var (
 	ErrInvalid = rsm.ErrInvalid
 	// ErrLimit means a request past one of the stated limits.
 	ErrLimit = rsm.ErrLimit
+	// ErrOverloaded means that a write's context ended while it waited for room
+	// behind other writes. The error matches the context's as well. Send fewer at once.
+	ErrOverloaded = rsm.ErrOverloaded
 	// ErrNotMember means that the node is waiting to be added to the cluster.
 	ErrNotMember = rsm.ErrNotMember
 	// ErrRemoved means that the node was removed from the cluster. The

@@ -19,6 +19,7 @@ import (
 	"github.com/quorate/quorate/internal/wire/rpc"
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/raftnode"
+	"github.com/quorate/quorate/raftnode/client"
 )
 
 // flood counts what becomes of writes that do not wait for each other.
@@ -41,7 +42,9 @@ func (f *flood) put(ctx context.Context, store *kv.Manager) {
 			f.served++
 		case !errors.Is(err, context.DeadlineExceeded):
 			f.t.Errorf("a write failed before its deadline: %v", err)
-		case strings.Contains(err.Error(), "is overloaded"):
+		case errors.Is(err, raftnode.ErrOverloaded) != strings.Contains(err.Error(), "is overloaded"):
+			f.t.Errorf("the error's words and ErrOverloaded disagree: %v", err)
+		case errors.Is(err, client.ErrOverloaded):
 			f.turnedAway++
 		case errors.Is(err, raftnode.ErrOutcomeUnknown):
 			f.inDoubt++

@@ -13,6 +13,10 @@ var (
 	ErrInvalid = rsm.ErrInvalid
 	// ErrLimit means that a request is past a limit, which the message names.
 	ErrLimit = rsm.ErrLimit
+	// ErrOverloaded means that a write was given up after the connection or a server
+	// had no room for it. The error also matches why it was given up, such as the end
+	// of its context. Send fewer at once.
+	ErrOverloaded = rsm.ErrOverloaded
 	// ErrClosed means that the client has stopped. See [Client.Err].
 	ErrClosed = rsm.ErrClosed
 	// ErrRemoved means that an observer was removed from the cluster.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"iter"
 	"slices"
 	"sync/atomic"
@@ -43,7 +42,8 @@ func (c *remote) call(ctx context.Context, stale bool, attempt func(context.Cont
 	for first := true; ; first = false {
 		r, err := c.tracker.route(ctx, stale)
 		if err = cmp.Or(err, stayed()); err != nil && overload != nil {
-			return fmt.Errorf("%w; an attempt failed with %q", err, overload.Error())
+			// Quoted, since what it says of the outcome holds for that attempt alone.
+			return rsm.Errorf(ErrOverloaded, "%w; an attempt failed with %q", err, overload.Error())
 		} else if err != nil {
 			return err
 		}
