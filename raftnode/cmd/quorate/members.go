@@ -82,7 +82,7 @@ type memberReport struct {
 	LastContactSeconds *float64          `json:"last_contact_seconds"`
 	Zone               string            `json:"zone"`
 	Tags               map[string]string `json:"tags"`
-	Version            int               `json:"version"`
+	Protocol           int               `json:"protocol"`
 	ChangingDisk       bool              `json:"changing_disk"`
 	Lease              string            `json:"lease,omitempty"`
 }
@@ -110,7 +110,7 @@ func newRosterReport(roster membership.Roster) rosterReport {
 func newMemberReport(m membership.Member, leader string) memberReport {
 	r := memberReport{
 		Name: m.Name, ID: m.ID.String(), Role: m.Role, Address: m.Address, Healthy: m.Healthy,
-		Zone: m.Zone, Tags: map[string]string{}, Version: m.Protocol, ChangingDisk: m.ChangingDisk,
+		Zone: m.Zone, Tags: map[string]string{}, Protocol: m.Protocol, ChangingDisk: m.ChangingDisk,
 	}
 	if m.Lease != 0 {
 		r.Lease = m.Lease.String()
@@ -135,7 +135,7 @@ func duration(seconds float64) string {
 }
 
 func (r rosterReport) lines() []string {
-	rows := [][]string{{"NAME", "ROLE", "HEALTH", "ADDRESS", "ZONE", "LAG", "CONTACT", "VERSION", "ID"}}
+	rows := [][]string{{"NAME", "ROLE", "HEALTH", "ADDRESS", "ZONE", "LAG", "CONTACT", "PROTOCOL", "ID"}}
 	for _, m := range r.Members {
 		role, health, lag, contact := m.Role.String(), "unknown", "", ""
 		if m.Lag != nil {
@@ -150,7 +150,7 @@ func (r rosterReport) lines() []string {
 		if m.ChangingDisk {
 			role += ", changing disk"
 		}
-		rows = append(rows, []string{m.Name, role, health, m.Address, m.Zone, lag, contact, strconv.Itoa(m.Version), m.ID})
+		rows = append(rows, []string{m.Name, role, health, m.Address, m.Zone, lag, contact, strconv.Itoa(m.Protocol), m.ID})
 	}
 
 	var notes []string
