@@ -131,7 +131,10 @@ type MachineLeader interface {
 	//
 	// An error returned while the term lasts, or a panic, stops the node, and
 	// the next leader may meet the same: handle a [Rejection] rather than return
-	// it. After nil, Lead is not called again until the node's next term. A crash
+	// it. An error that comes of the term's end, such as ctx's or [ErrDeposed], is
+	// safe to return.
+	//
+	// After nil, Lead is not called again until the node's next term. A crash
 	// replays nothing: the next leader starts from the state.
 	Lead(ctx context.Context, term Term) error
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-var errInUse = fmt.Errorf("%w by another node; stop that node, or give this one a directory of its own", ErrInUse)
+var errInUse = fmt.Errorf("%w by a running node; stop that node first, or use another directory", ErrInUse)
 
 // dirLock keeps other Stores out of a directory.
 type dirLock struct {
