@@ -16,13 +16,16 @@ func main() {
 	node := must(raftnode.Start(ctx, raftnode.Config{Dir: "data"})) // A cluster of one, on loopback.
 	defer node.Close()
 
-	lease := must(node.Leases().Grant(ctx, time.Second))
+	lease := must(node.Leases().Grant(ctx, time.Minute))
 	revision := must(node.KV().Put(ctx, "svc/web/1", []byte("10.0.0.7:80"), kv.WithLease(lease.ID)))
 	fmt.Printf("%s\n", must(node.KV().Get(ctx, "svc/web/1")).Value)
 
+	if err := node.Leases().Revoke(ctx, lease.ID); err != nil { // Or let it run out.
+		panic(err)
+	}
 	for update, err := range node.KV().Watch(ctx, "svc/", kv.After(revision)) {
 		for _, event := range must(update, err).Events {
-			fmt.Println(event.Type, event.Key) // Nobody renewed the lease.
+			fmt.Println(event.Type, event.Key) // The key went with its lease.
 			return
 		}
 	}
