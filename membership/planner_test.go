@@ -2,10 +2,10 @@ package membership
 
 import (
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"testing"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 )
 
@@ -18,12 +18,8 @@ import (
 // no requests lead to, and follows every step and every claim from there.
 func TestPlannerExhaustively(t *testing.T) {
 	sweeps := []sweep{
-		{members: 5, groups: 1, conditions: 2},
-		{members: 3, groups: 2, successions: 1, conditions: 3},
-	}
-	// The race detector has nothing to find here, and would take a minute over it.
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		sweeps[0].members, sweeps[1].members = 3, 2
+		{members: bubble.Size(5, 3), groups: 1, conditions: 2},
+		{members: bubble.Size(3, 2), groups: 2, successions: 1, conditions: 3},
 	}
 	if *soak {
 		sweeps = []sweep{

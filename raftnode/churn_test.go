@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode"
 )
@@ -20,7 +21,7 @@ import (
 // name of each run.
 func seeded(t *testing.T, short, long int, test func(*testing.T, cluster, *rand.Rand)) {
 	t.Helper()
-	if *soak {
+	if short = bubble.Size(short, 1); *soak {
 		short = long
 	}
 	for seed := range uint64(short) {
@@ -43,9 +44,10 @@ func TestScaleDownOvertakenByScaleUpEndsAtThreeVoters(t *testing.T) {
 			}
 		}
 	})
-	for _, leader := range []string{"a", "b"} {
-		for _, restarted := range []bool{false, true} {
-			for moment := range 20 {
+	for i, leader := range []string{"a", "b"} {
+		for j, restarted := range []bool{false, true} {
+			// Under the race detector the cases share the moments out.
+			for moment := bubble.Size(0, (i+j)%3); moment < 20; moment += bubble.Size(1, 3) {
 				t.Run(fmt.Sprintf("leader=%s/restarted=%t/moment=%d", leader, restarted, moment), func(t *testing.T) {
 					run(t, func(t *testing.T, c cluster) {
 						c.Found("a", "b")

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/membership"
@@ -136,8 +137,9 @@ func TestHundredThousandLeasesDueTogetherAreReapedWithoutSlowingWrites(t *testin
 	run(t, func(t *testing.T, c cluster) {
 		c.Found("a", "b", "c")
 		c.lead("a")
+		count := bubble.Size(100_000, 10_000)
 		began, term := time.Now(), c.Node("a").Status().Term
-		c.grantMany(100_000, 3*time.Second)
+		c.grantMany(count, 3*time.Second)
 		if took := time.Since(began); took > time.Second {
 			t.Fatalf("the deadlines are spread over %v", took)
 		}
@@ -155,10 +157,10 @@ func TestHundredThousandLeasesDueTogetherAreReapedWithoutSlowingWrites(t *testin
 			}
 			last = s
 		}
-		if entries < 100_000/1024 {
+		if entries < uint64(count)/1024 {
 			t.Fatalf("the drain took only %d entries", entries)
 		}
-		c.awaitCounts(0, 100_000)
+		c.awaitCounts(0, uint64(count))
 		load.verifyUndisturbed(10*ms, "c")
 		if now := c.Node("a").Status().Term; now != term {
 			t.Fatalf("the term went from %d to %d", term, now)

@@ -320,6 +320,10 @@ func TestFaultAtAnyOperationLosesNothingAcknowledged(t *testing.T) {
 	var census faultyDisk
 	check(t, live(census.wrap(vfs.NewMem()), census.announce))
 	faults, reported := census.faults(), 0
+	if !*soak {
+		rand.New(rand.NewPCG(1, 1)).Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
+		faults = faults[:len(faults)/bubble.Size(1, 4)]
+	}
 	for _, f := range faults {
 		bubble.Run(t, func(t *testing.T) {
 			mem, d := vfs.NewCrashableMem(), &faultyDisk{fault: f}

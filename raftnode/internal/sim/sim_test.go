@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -13,25 +12,17 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/raftnode/raftnodetest"
 )
 
 var (
-	schedules = flag.Uint64("schedules", usualCount(), "how many schedules to run")
+	schedules = flag.Uint64("schedules", bubble.Size[uint64](30, 4), "how many schedules to run")
 	firstSeed = flag.Uint64("first", 1, "the seed of the first schedule")
 	onlySeed  = flag.Uint64("seed", 0, "run only the schedule with this seed")
 	keepGoing = flag.Bool("keep-going", false, "go on after a schedule has failed")
 	showDebug = flag.Bool("debug", false, "show the nodes' debug logs too when a schedule fails")
 )
-
-// usualCount is lower under the race detector, which makes a schedule cost about
-// ten times as much.
-func usualCount() uint64 {
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		return 10
-	}
-	return 30
-}
 
 // path is something rare that the schedules are there to bring about.
 type path string
