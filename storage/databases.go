@@ -35,11 +35,11 @@ func (s *Store) openDatabases() (*databases, error) {
 		stateDB, logDB *pebble.DB
 	)
 	opening.Go(func() (err error) {
-		stateDB, err = openPebble(s.latch, s.path(currentName, stateName), tuning)
+		stateDB, err = openPebble(disk, s.path(currentName, stateName), tuning)
 		return err
 	})
 	opening.Go(func() (err error) {
-		logDB, err = s.openLog(disk)
+		logDB, err = s.openLog()
 		return err
 	})
 	if err := opening.Wait(); err != nil {
@@ -82,20 +82,21 @@ func (s *Store) prepare(current string) error {
 // openLog opens the log's database. A new one is opened twice, because pebble
 // starts its first write-ahead log in the oldest format, where damage passes
 // for the end of the log. That one must never hold an entry.
-func (s *Store) openLog(disk *latchFS) (*pebble.DB, error) {
+func (s *Store) openLog() (*pebble.DB, error) {
+	disk := newLatchFS(s.disk, s.latch)
 	dir, o := s.path(currentName, logName), logOptions(disk, s.logger, s.budget)
 	found, err := hasDB(s.disk, dir)
 	if err := s.latch.check(err); err != nil {
 		return nil, err
 	}
 	if !found {
-		db, err := openPebble(s.latch, dir, o)
+		db, err := openPebble(disk, dir, o)
 		if err != nil {
 			return nil, err
 		}
 		s.latch.trip(db.Close())
 	}
-	return openPebble(s.latch, dir, o)
+	return openPebble(disk, dir, o)
 }
 
 // hasDB reports, without writing, whether dir holds a database whose creation
@@ -111,7 +112,8 @@ func hasDB(disk vfs.FS, dir string) (bool, error) {
 	return desc.Exists && desc.FormatMajorVersion >= pebbleFormat, nil
 }
 
-func openPebble(l *latch, dir string, o *pebble.Options) (db *pebble.DB, err error) {
+func openPebble(disk *latchFS, dir string, o *pebble.Options) (db *pebble.DB, err error) {
+	l := disk.latch
 	defer func() {
 		// Pebble panics on some manifests and logs that make no sense.
 		if r := recover(); r != nil {
@@ -121,7 +123,7 @@ func openPebble(l *latch, dir string, o *pebble.Options) (db *pebble.DB, err err
 	db, err = pebble.Open(dir, o)
 	// Pebble tells some kinds of damage apart only in words.
 	says := func(words string) bool { return err != nil && strings.Contains(err.Error(), words) }
-	switch log := l.replaying.Load(); {
+	switch log := disk.replaying.Load(); {
 	case errors.Is(err, ErrInUse):
 		return nil, errInUse
 	case pebble.IsCorruptionError(err) && says("WAL") && log != nil:

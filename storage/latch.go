@@ -16,9 +16,6 @@ type latch struct {
 	once    sync.Once
 	failure atomic.Pointer[failure]
 	tripped chan struct{}
-	// replaying is the write-ahead log that was last opened for reading. Pebble
-	// does not say which one it found damaged.
-	replaying atomic.Pointer[string]
 }
 
 // failure is what a tripped latch reports.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -26,6 +27,10 @@ type latchFS struct {
 	vfs.FS
 	latch  *latch
 	shadow *vfs.MemFS
+	// replaying is the write-ahead log that was last opened for reading. Pebble does
+	// not say which one it found damaged, so databases that open at once have a
+	// latchFS each.
+	replaying atomic.Pointer[string]
 }
 
 func newLatchFS(disk vfs.FS, l *latch) *latchFS {
@@ -103,7 +108,7 @@ func (l *latchFS) Lock(name string) (io.Closer, error) {
 
 func (l *latchFS) Open(name string, opts ...vfs.OpenOption) (vfs.File, error) {
 	if isWAL(name) {
-		l.latch.replaying.Store(&name)
+		l.replaying.Store(&name)
 	}
 	if l.latch.err() != nil {
 		if f, err := l.shadow.Open(shadowName(name)); err == nil {

@@ -77,7 +77,7 @@ func (d *Stopped) read() (release func(), err error) {
 	disk := newLatchFS(s.disk, s.latch)
 	open := func(name string, o *pebble.Options) (*pebble.DB, error) {
 		o.ReadOnly = true
-		return openPebble(s.latch, s.path(currentName, name), o)
+		return openPebble(disk, s.path(currentName, name), o)
 	}
 	stateDB, err := open(stateName, stateOptions(disk, s.logger, s.budget))
 	if err != nil {
