@@ -184,6 +184,17 @@ func TestLeaderWhoseDiskFailsUnderLoadStopsWithTheCauseAndIsReplaced(t *testing.
 	})
 }
 
+func TestNodeThatWaitsForASeatStopsWhenItsDiskFails(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a")
+		c.Start("b")
+		time.Sleep(time.Second)
+		c.FailDisk("b", func(string) error { return syscall.EIO })
+		wantError(t, c.Node("b").PurgeSetAside(), syscall.EIO)
+		wantError(t, c.awaitStop("b"), syscall.EIO)
+	})
+}
+
 // filled returns the directory of a lone node that holds some values.
 func filled(t *testing.T) (dir string) {
 	t.Helper()

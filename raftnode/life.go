@@ -58,6 +58,18 @@ func (n *Node) live(ctx context.Context) error {
 	}
 }
 
+// watchDisk returns the directory's first fault. One can come at any time, with or
+// without a seat, since pebble works in the background; and pebble tries a failed job
+// again without a pause until it is closed.
+func (n *Node) watchDisk(ctx context.Context) error {
+	select {
+	case <-n.store.Failed():
+		return n.store.Err()
+	case <-ctx.Done():
+		return nil
+	}
+}
+
 // awaitReturn waits, after a removal, until the node has a new seat.
 func (n *Node) awaitReturn(ctx context.Context, tombstone *wire.Tombstone) error {
 	if err := n.enroller.Bury(tombstone); err != nil {

@@ -169,6 +169,7 @@ func (n *Node) run(listener net.Listener) {
 	group.Go(func() error { n.settings.TLS.Watch(ctx, n.log, wiring.Pass{}); return nil })
 	group.Go(func() error { return n.live(ctx) })
 	group.Go(func() error { return n.sample(ctx) })
+	group.Go(func() error { return n.watchDisk(ctx) })
 	<-ctx.Done()
 	n.tasks.close(asClosed(context.Cause(ctx)))
 	n.changed.Notify()

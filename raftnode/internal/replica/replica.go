@@ -164,14 +164,6 @@ func (r *Replica) Run(ctx context.Context, peers Peers) error {
 	start("apply", r.applier.run)
 	start("trim the log", r.runTrimmer)
 	start("lead", r.runLeaders)
-	start("storage", func(ctx context.Context) error {
-		select {
-		case <-r.config.Store.Failed():
-			return r.config.Store.Err()
-		case <-ctx.Done():
-			return nil
-		}
-	})
 
 	<-groupCtx.Done()
 	cause := context.Cause(groupCtx)
