@@ -35,6 +35,8 @@ func (s *Store) openDatabases() (*databases, error) {
 		stateDB, logDB *pebble.DB
 	)
 	opening.Go(func() (err error) {
+		pacer.abandoning.Store(true)
+		defer pacer.abandoning.Store(false)
 		stateDB, err = openPebble(disk, s.path(currentName, stateName), tuning)
 		return err
 	})
@@ -185,7 +187,7 @@ func (d *databases) close() error {
 	if healthy {
 		l.trip(d.state.flush())
 	}
-	d.state.pacer.closing.Store(true)
+	d.state.pacer.abandoning.Store(true)
 	if err := l.check(errors.Join(d.state.db.Close(), d.log.db.Close())); healthy {
 		return err
 	}

@@ -41,9 +41,9 @@ type pacer struct {
 	flush, compaction pace
 	// waiters counts the calls that need them finished, which ends all rests.
 	waiters atomic.Int32
-	// closing fails every compaction at its next block. Pebble's Close would
-	// wait for one to finish, and has no way of its own to cancel it.
-	closing atomic.Bool
+	// abandoning fails every compaction at its next block. Pebble's Open and Close
+	// would each wait for one to finish, and it has no way of its own to cancel it.
+	abandoning atomic.Bool
 	// unseen is how much has been committed since the stints were set. It
 	// belongs to the goroutine that commits.
 	unseen int64
@@ -103,7 +103,7 @@ func compactionStint(fill float64) time.Duration {
 
 // step is called between two blocks of a job, which must end if it fails.
 func (p *pacer) step(job *pace) error {
-	if job == &p.compaction && p.closing.Load() {
+	if job == &p.compaction && p.abandoning.Load() {
 		// Pebble deletes what it has written, and reports no fault.
 		return pebble.ErrCancelledCompaction
 	}

@@ -120,7 +120,7 @@ func TestCloseAbandonsACompactionAndLosesNothing(t *testing.T) {
 	dir, begun := t.TempDir(), make(chan struct{}, 1)
 	s, err := Open(dir, Options{FS: heldCompactions{vfs.Default, func() {
 		rsm.Poke(begun)
-		for !pacing.Load().closing.Load() && t.Context().Err() == nil {
+		for !pacing.Load().abandoning.Load() && t.Context().Err() == nil {
 			runtime.Gosched()
 		}
 	}}}, wiring.Pass{})
