@@ -15,13 +15,22 @@ type forwarder interface {
 
 // followerPuts is puts with every caller at one follower. A put returns once that
 // follower has applied it.
+//
+// dragonboat takes part only with one caller. With hundreds at a follower, some of
+// its writes time out, and a failed call ends the run.
 func followerPuts(callers int) measurement {
-	return on(func(ctx context.Context, c forwarder, opts options) ([]float64, error) {
+	m := on(func(ctx context.Context, c forwarder, opts options) ([]float64, error) {
 		tuneFor(c, callers)
 		return throughput(ctx, c, callers, opts.duration, func(ctx context.Context, leader node, w workload) error {
 			return c.put(ctx, leader.nextFounder(), w.key(), w.value())
 		})
 	})
+	forwards := m.suits
+	m.suits = func(c cluster) bool {
+		_, loses := c.(*dragonboatCluster)
+		return forwards(c) && (callers == 1 || !loses)
+	}
+	return m
 }
 
 // A clientServer comes with a client for programs outside the cluster.
