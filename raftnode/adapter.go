@@ -154,6 +154,7 @@ func (a *adapter) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 		a.skewed = tx.Stamp().Index
 		time.Sleep(skew)
 	}
+	command = bytes.Clone(command) // The machine may keep it.
 	return a.runner.Apply(tx, func(tx *machine.Tx) ([]byte, error) { return a.machine.Apply(tx, command) })
 }
 
@@ -193,7 +194,7 @@ func (a *adapter) Load(view *rsm.View) error {
 func (a *adapter) Describe(command []byte) string {
 	what := "command"
 	if describer, ok := a.machine.(MachineDescriber); ok {
-		a.runner.Run(machine.Describe, func() { what = describer.Describe(command) })
+		a.runner.Run(machine.Describe, func() { what = describer.Describe(bytes.Clone(command)) })
 	}
 	return strings.TrimSpace(fmt.Sprintf("%s %.200s", a.n.settings.machineName, what))
 }

@@ -62,7 +62,8 @@ type Service interface {
 	// order. An error made by [Reject] undoes the command and reaches its
 	// proposer. Any other error, or a panic, stops the node.
 	//
-	// Apply may keep command and must not change it.
+	// Command is part of the log's entry: Apply must not change it, and copies
+	// what it keeps.
 	Apply(tx *Tx, command []byte) (result []byte, err error)
 
 	// Query answers from the committed state. It never runs beside Load.

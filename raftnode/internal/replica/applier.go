@@ -93,6 +93,7 @@ type applier struct {
 	// reached is the position of the last command whose hooks have run.
 	reached milestone
 
+	entry    unpacked // The one being applied.
 	tx       *rsm.Transaction
 	began    time.Time // Zero between transactions.
 	outcomes []outcome // Of this node's own commands.

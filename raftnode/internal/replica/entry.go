@@ -10,7 +10,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wire"
 )
 
 // errStopping abandons a slow entry, and its transaction, when the replica stops.
@@ -57,74 +56,69 @@ func (a *applier) commitPart(ctx context.Context) error {
 // applyCommands runs the commands of an entry. Change is the change of
 // configuration that they may put into effect, if the entry carries one.
 func (a *applier) applyCommands(ctx context.Context, index uint64, data []byte, change *pb.ConfChangeV2) error {
-	entry := &wire.Entry{}
-	if err := proto.Unmarshal(data, entry); err != nil {
+	entry := &a.entry
+	defer entry.release()
+	if err := entry.read(data); err != nil {
 		return err
 	}
-	a.cursor.Time = max(a.cursor.GetTime(), entry.GetTime())
+	a.cursor.Time = max(a.cursor.GetTime(), entry.time)
 
 	var (
 		began     = time.Now()
 		spent     time.Duration
 		costliest cost
-		commands  int
-		done      = a.cursor.GetAhead()
+		commands  = entry.commands[min(a.cursor.GetAhead(), uint64(len(entry.commands))):]
 	)
-	for _, bundle := range entry.GetBundles() {
-		for _, command := range bundle.GetCommands() {
-			if done > 0 {
-				done--
-				continue
-			}
-			if spent >= slowApply && ctx.Err() != nil {
-				return errStopping
-			}
-			if a.tx.Size() >= partBytes {
-				if err := a.commitPart(ctx); err != nil {
-					return err
-				}
-				began = time.Now().Add(-spent) // No command is to blame for that time.
-			}
-			a.cursor.Position++
-			a.cursor.Ahead++
-			stamp := rsm.Stamp{
-				Index: index, Position: a.cursor.GetPosition(), Time: rsm.Time(a.cursor.GetTime()),
-				Proposer: bundle.GetProposer(), Client: command.GetClient(),
-			}
-			run := func() (outcome, error) { return a.applyCommand(command, stamp, change) }
-			out, err := once(a.tx.Tx(rsm.Core), a.cursor, command, run)
-			if err != nil {
+	for i := range commands {
+		c := &commands[i]
+		if spent >= slowApply && ctx.Err() != nil {
+			return errStopping
+		}
+		if a.tx.Size() >= partBytes {
+			if err := a.commitPart(ctx); err != nil {
 				return err
 			}
-			if bundle.GetOrigin() == a.r.outbox.origin {
-				out.serial = command.GetSerial()
-				a.outcomes = append(a.outcomes, out)
-			}
+			began = time.Now().Add(-spent) // No command is to blame for that time.
+		}
+		a.cursor.Position++
+		a.cursor.Ahead++
+		stamp := rsm.Stamp{
+			Index: index, Position: a.cursor.GetPosition(), Time: rsm.Time(a.cursor.GetTime()),
+			Proposer: c.proposer, Client: c.client,
+		}
+		run := func() (outcome, error) { return a.applyCommand(c, stamp, change) }
+		out, err := once(a.tx.Tx(rsm.Core), a.cursor, c, run)
+		if err != nil {
+			return err
+		}
+		if c.origin == a.r.outbox.origin {
+			out.serial = c.serial
+			a.outcomes = append(a.outcomes, out)
+		}
 
-			took := time.Since(began) - spent
-			if spent, commands = spent+took, commands+1; took >= costliest.took {
-				costliest = cost{command, stamp, took}
-			}
+		took := time.Since(began) - spent
+		if spent += took; took >= costliest.took {
+			costliest = cost{rsm.ServiceOf(c.service), c.body, stamp, took}
 		}
 	}
-	if commands > 0 && costliest.took >= a.costliest.took {
+	if len(commands) > 0 && costliest.took >= a.costliest.took {
 		a.costliest = costliest
 	}
 	if spent >= slowApply {
-		a.reportSlow(fmt.Sprintf("entry %d (commands: %d)", index, commands), spent, costliest)
+		a.reportSlow(fmt.Sprintf("entry %d (commands: %d)", index, len(commands)), spent, costliest)
 	}
 	return nil
 }
 
 // applyCommand runs one command. A rejection is part of its outcome; an error
 // stops the node.
-func (a *applier) applyCommand(command *wire.Command, stamp rsm.Stamp, change *pb.ConfChangeV2) (outcome, error) {
-	id := rsm.ServiceOf(command.GetService())
+func (a *applier) applyCommand(c *command, stamp rsm.Stamp, change *pb.ConfChangeV2) (outcome, error) {
+	id := rsm.ServiceOf(c.service)
 	service := a.r.config.Services[id]
 	if service == nil {
 		return outcome{}, fmt.Errorf("this build does not run %v; upgrade this node", id)
 	}
-	result, err := a.tx.Run(id, stamp, func(tx *rsm.Tx) ([]byte, error) { return service.Apply(tx, command.GetBody()) })
+	result, err := a.tx.Run(id, stamp, func(tx *rsm.Tx) ([]byte, error) { return service.Apply(tx, c.body) })
 	if err != nil && !rsm.IsRejection(err) {
 		return outcome{}, fmt.Errorf("%v: %w", id, err)
 	}

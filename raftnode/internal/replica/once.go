@@ -33,14 +33,14 @@ func numberKey(n uint64) []byte    { return binary.BigEndian.AppendUint64([]byte
 var errForgotten = errors.New("the command was first sent too long ago for the cluster to know whether it was applied")
 
 // once calls run, unless the command has a key under which it has run before.
-func once(core *rsm.Tx, cursor *wire.Cursor, command *wire.Command, run func() (outcome, error)) (outcome, error) {
-	key := command.GetKey()
+func once(core *rsm.Tx, cursor *wire.Cursor, c *command, run func() (outcome, error)) (outcome, error) {
+	key := c.key
 	if len(key) == 0 {
 		return run()
 	}
 	hash := sha256.New()
-	hash.Write(binary.BigEndian.AppendUint32(nil, command.GetService()))
-	hash.Write(command.GetBody())
+	hash.Write(binary.BigEndian.AppendUint32(nil, c.service))
+	hash.Write(c.body)
 	digest := hash.Sum(nil)[:digestBytes]
 
 	if encoded, found := core.Get(outcomeKey(key)); found {
@@ -53,7 +53,7 @@ func once(core *rsm.Tx, cursor *wire.Cursor, command *wire.Command, run func() (
 		}
 		return outcome{result: stored.GetResult(), err: rsm.DecodeError(stored.GetRejection())}, nil
 	}
-	if t := command.GetKeyTime(); t != 0 && t < cursor.GetKeyFloor() {
+	if t := c.keyTime; t != 0 && t < cursor.GetKeyFloor() {
 		return outcome{err: rsm.Mark(errForgotten, rsm.ErrOutcomeUnknown)}, nil
 	}
 

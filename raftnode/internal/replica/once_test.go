@@ -16,7 +16,7 @@ func TestForgottenKeyIsOfUnknownOutcomeAndNeverAppliedTwice(t *testing.T) {
 	send := func(key string, sent, now time.Duration) error {
 		tx := rsm.Begin(state)
 		cursor.Time = int64(now)
-		out, err := once(tx.Tx(rsm.Core), cursor, &wire.Command{Key: []byte(key), KeyTime: int64(sent)}, func() (outcome, error) {
+		out, err := once(tx.Tx(rsm.Core), cursor, &command{key: []byte(key), keyTime: int64(sent)}, func() (outcome, error) {
 			runs++
 			return outcome{}, nil
 		})

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wire"
 )
 
 const (
@@ -19,7 +18,8 @@ const (
 
 // cost is how long a command took to apply. The zero cost is of no command.
 type cost struct {
-	command *wire.Command
+	service rsm.ServiceID
+	body    []byte
 	stamp   rsm.Stamp
 	took    time.Duration
 }
@@ -30,8 +30,8 @@ func (a *applier) reportSlow(step string, took time.Duration, costliest cost) {
 	now, took := time.Now(), took.Round(time.Millisecond)
 	text := fmt.Sprintf("%s: %s took %v", now.UTC().Format(time.RFC3339), step, took)
 	attrs := []any{"step", step, "took", took}
-	if costliest.command != nil {
-		id, body := rsm.ServiceOf(costliest.command.GetService()), costliest.command.GetBody()
+	if costliest.stamp.Position != 0 {
+		id, body := costliest.service, costliest.body
 		what, stamp, share := "command", costliest.stamp, costliest.took.Round(time.Millisecond)
 		if describer, ok := a.r.config.Services[id].(rsm.Describer); ok {
 			what = describer.Describe(body)
