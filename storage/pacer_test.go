@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -114,27 +115,43 @@ func (fs heldCompactions) Create(name string, category vfs.DiskWriteCategory) (v
 	return fs.FS.Create(name, category)
 }
 
-func TestCloseAbandonsACompactionAndLosesNothing(t *testing.T) {
-	const rounds, keys = stateL0Threshold, 2000
+// untilAbandoned holds a compaction until p abandons it.
+func untilAbandoned(t *testing.T, p *pacer) {
+	for !p.abandoning.Load() && t.Context().Err() == nil {
+		runtime.Gosched()
+	}
+}
+
+// midCompaction returns a store whose first compaction is held until it is abandoned,
+// and what its state holds. Each of its tables has a key that no other has.
+func midCompaction(t *testing.T, dir string) (*Store, map[string]string) {
+	t.Helper()
 	var pacing atomic.Pointer[pacer]
-	dir, begun := t.TempDir(), make(chan struct{}, 1)
+	begun := make(chan struct{}, 1)
 	s, err := Open(dir, Options{FS: heldCompactions{vfs.Default, func() {
 		rsm.Poke(begun)
-		for !pacing.Load().abandoning.Load() && t.Context().Err() == nil {
-			runtime.Gosched()
-		}
+		untilAbandoned(t, pacing.Load())
 	}}}, wiring.Pass{})
 	check(t, err)
+	t.Cleanup(func() { _ = s.Close() })
 	pacing.Store(s.State().pacer)
-	for round := uint64(1); round <= rounds; round++ {
-		values := map[string]string{}
-		for i := range keys {
+	held := map[string]string{}
+	for round := uint64(1); round <= stateL0Threshold; round++ {
+		values := map[string]string{fmt.Sprint("round", round): "done"}
+		for i := range 2000 {
 			values[fmt.Sprint("k", i)] = fmt.Sprint(round)
 		}
 		check(t, commit(s.State(), at(round, 1), values))
 		check(t, s.State().Flush())
+		maps.Copy(held, values)
 	}
 	<-begun
+	return s, held
+}
+
+func TestCloseAbandonsACompactionAndLosesNothing(t *testing.T) {
+	dir := t.TempDir()
+	s, want := midCompaction(t, dir)
 	tables := func() []string {
 		names, err := filepath.Glob(filepath.Join(dir, currentName, stateName, "*.sst"))
 		check(t, err)
@@ -145,16 +162,32 @@ func TestCloseAbandonsACompactionAndLosesNothing(t *testing.T) {
 	if after := tables(); !slices.Equal(after, before) {
 		t.Errorf("the tables went from %v to %v", before, after)
 	}
+	expectContents(t, openAt(t, nil, dir).State(), want)
+}
 
-	s, err = Open(dir, Options{}, wiring.Pass{})
-	check(t, err)
-	latest := 0
-	check(t, s.State().Scan(nil, nil, func(_, value []byte) bool {
-		latest++
-		return string(value) == fmt.Sprint(rounds)
-	}))
+// No compaction can finish here before Open has returned, so one that waits hangs.
+func TestOpenPutsOffACompactionAndLosesNothing(t *testing.T) {
+	dir := t.TempDir()
+	s, want := midCompaction(t, dir)
 	check(t, s.Close())
-	if latest != keys {
-		t.Errorf("%d of %d keys have their latest value", latest, keys)
+
+	held, release := context.WithCancel(t.Context())
+	defer release()
+	s = openAt(t, heldCompactions{vfs.Default, func() { <-held.Done() }}, dir)
+	due := func() bool { return s.State().db.Metrics().Levels[0].Sublevels >= stateL0Threshold/2 }
+	if !due() {
+		t.Fatal("no compaction is due")
 	}
+	expectContents(t, s.State(), want)
+
+	// Nothing is written from here on, so the compaction must come back by itself.
+	for release(); due(); runtime.Gosched() {
+		check(t, s.Err())
+		if s.State().pacer.abandoning.Load() {
+			t.Fatal("compactions are still abandoned")
+		}
+	}
+	expectContents(t, s.State(), want)
+	check(t, s.Close())
+	expectContents(t, openAt(t, nil, dir).State(), want)
 }
