@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -244,6 +245,41 @@ func TestDamagedFileIsNamed(t *testing.T) {
 				check(t, c.spoil(path))
 			}
 			expectRefusal(t, dir, Options{}, ErrDamaged, filepath.Join(currentName, filepath.Dir(c.pattern)))
+		})
+	}
+}
+
+// The sound database always opens a write-ahead log after the other has opened the
+// damaged one, and before it has read it.
+func TestDamagedWriteAheadLogIsNotTakenForTheOtherDatabases(t *testing.T) {
+	for spoilt, sound := range map[string]string{logName: stateName, stateName: logName} {
+		t.Run(spoilt, func(t *testing.T) {
+			dir := usedDir(t)
+			// Only the last write-ahead log may end in nonsense.
+			bad, good := filepath.Join(currentName, spoilt, "000900.log"), filepath.Join(currentName, sound, "000901.log")
+			check(t, os.WriteFile(filepath.Join(dir, bad), bytes.Repeat([]byte{0xff}, 100), 0o600))
+			for _, name := range []string{spoilt, sound} {
+				check(t, os.WriteFile(filepath.Join(dir, currentName, name, filepath.Base(good)), nil, 0o600))
+			}
+
+			badOpened, goodOpened := make(chan struct{}), make(chan struct{})
+			disk := errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(op errorfs.Op) error {
+				switch {
+				case op.Kind == errorfs.OpLock && strings.HasSuffix(op.Path, filepath.Join(sound, lockName)):
+					<-badOpened
+				case op.Kind == errorfs.OpOpen && strings.HasSuffix(op.Path, bad):
+					close(badOpened)
+					<-goodOpened
+				case op.Kind == errorfs.OpOpen && strings.HasSuffix(op.Path, good):
+					close(goodOpened)
+				}
+				return nil
+			}))
+			_, err := Open(dir, Options{FS: disk}, wiring.Pass{})
+			names := func(path string) bool { return strings.Contains(err.Error(), strings.Trim(strconv.Quote(path), `"`)) }
+			if !errors.Is(err, ErrDamaged) || !names(bad) || names(filepath.Dir(good)) {
+				t.Errorf("got %v; want damage in %q alone", err, bad)
+			}
 		})
 	}
 }
