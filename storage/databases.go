@@ -19,14 +19,13 @@ type databases struct {
 }
 
 // openDatabases opens or creates the log and the state, and makes them agree.
-func (s *Store) openDatabases() (*databases, error) {
+func (s *Store) openDatabases(pacer *pacer) (*databases, error) {
 	current := s.path(currentName)
 	if err := s.latch.check(s.prepare(current)); err != nil {
 		return nil, err
 	}
 	disk := newLatchFS(s.disk, s.latch)
 	tuning := stateOptions(disk, s.logger, s.budget)
-	pacer := newPacer(s.budget.stateMemtable)
 	pacer.attach(tuning, disk)
 	tuning.Experimental.SpanPolicyFunc = apart(s.series)
 	// Opening is mostly a wait for one sync after another, so the two share it.
@@ -45,6 +44,7 @@ func (s *Store) openDatabases() (*databases, error) {
 		return err
 	})
 	if err := opening.Wait(); err != nil {
+		pacer.abandoning.Store(true) // The state may be open, and compacting.
 		for _, db := range []*pebble.DB{stateDB, logDB} {
 			if db != nil {
 				_ = db.Close()

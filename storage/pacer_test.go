@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -189,5 +190,31 @@ func TestOpenPutsOffACompactionAndLosesNothing(t *testing.T) {
 	}
 	expectContents(t, s.State(), want)
 	check(t, s.Close())
+	expectContents(t, openAt(t, nil, dir).State(), want)
+}
+
+// The log fails only once the state is open and compacting.
+func TestFailedOpenAbandonsACompaction(t *testing.T) {
+	dir := t.TempDir()
+	s, want := midCompaction(t, dir)
+	check(t, s.Close())
+
+	p, begun := newPacer(s.budget.stateMemtable), make(chan struct{}, 1)
+	disk := errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpLock && strings.HasSuffix(op.Path, filepath.Join(logName, lockName)) {
+			<-begun
+			return syscall.EAGAIN
+		}
+		return nil
+	}))
+	s, err := newStore(dir, Options{FS: heldCompactions{disk, func() {
+		rsm.Poke(begun)
+		untilAbandoned(t, p)
+	}}})
+	check(t, err)
+	s.dir = dir
+	if _, err := s.openDatabases(p); !errors.Is(err, ErrInUse) {
+		t.Errorf("got %v, want %v", err, ErrInUse)
+	}
 	expectContents(t, openAt(t, nil, dir).State(), want)
 }
