@@ -6,11 +6,10 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wiring"
 )
 
 const (
-	// renewalsPerTTL leaves two thirds of the TTL for a renewal to get through.
-	renewalsPerTTL = 3
 	// After a failure a session waits for this share of its TTL, up to the limit.
 	retriesPerTTL = 20
 	maxRetryPause = time.Second
@@ -69,7 +68,7 @@ func (s *Session) keepRenewed() error {
 
 // untilRenewal counts from the deadline, so a slow answer is followed up at once.
 func (s *Session) untilRenewal() time.Duration {
-	return time.Until(s.Deadline()) - (s.ttl - s.ttl/renewalsPerTTL)
+	return time.Until(s.Deadline()) - (s.ttl - s.ttl/wiring.RenewalsPerTTL)
 }
 
 func (s *Session) renew() error {

@@ -3,6 +3,7 @@ package storage
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -74,12 +75,13 @@ func (s *Store) storedIdentity(accept func(Identity) error) (Identity, error) {
 // read opens the databases for reading. Release is never nil.
 func (d *Stopped) read() (release func(), err error) {
 	s, gate := d.store, newGate(d.store.latch)
-	disk := newLatchFS(s.disk, s.latch)
-	open := func(name string, o *pebble.Options) (*pebble.DB, error) {
+	open := func(name string, options func(*latchFS, *slog.Logger, budget) *pebble.Options) (*pebble.DB, error) {
+		disk := newLatchFS(s.disk, s.latch)
+		o := options(disk, s.logger, s.budget)
 		o.ReadOnly = true
 		return openPebble(disk, s.path(currentName, name), o)
 	}
-	stateDB, err := open(stateName, stateOptions(disk, s.logger, s.budget))
+	stateDB, err := open(stateName, stateOptions)
 	if err != nil {
 		return func() {}, err
 	}
@@ -92,7 +94,7 @@ func (d *Stopped) read() (release func(), err error) {
 		return release, err
 	}
 
-	logDB, err := open(logName, logOptions(disk, s.logger, s.budget))
+	logDB, err := open(logName, logOptions)
 	if err != nil {
 		return release, err
 	}

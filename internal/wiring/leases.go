@@ -6,6 +6,10 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 )
 
+// RenewalsPerTTL is how often a session renews. It leaves two thirds of the TTL for
+// a renewal to get through.
+const RenewalsPerTTL = 3
+
 // Leases is the replicated side of package lease. ID is always lease.ID, which this
 // package cannot import.
 type Leases[ID ~uint64] interface {
