@@ -40,7 +40,7 @@ func (s *Store) openDatabases(pacer *pacer) (*databases, error) {
 		return err
 	})
 	opening.Go(func() (err error) {
-		logDB, err = s.openLog()
+		logDB, err = s.openLog(pacer)
 		return err
 	})
 	if err := opening.Wait(); err != nil {
@@ -84,9 +84,11 @@ func (s *Store) prepare(current string) error {
 // openLog opens the log's database. A new one is opened twice, because pebble
 // starts its first write-ahead log in the oldest format, where damage passes
 // for the end of the log. That one must never hold an entry.
-func (s *Store) openLog() (*pebble.DB, error) {
+func (s *Store) openLog(pacer *pacer) (*pebble.DB, error) {
 	disk := newLatchFS(s.disk, s.latch)
 	dir, o := s.path(currentName, logName), logOptions(disk, s.logger, s.budget)
+	pacer.attachLog(o, disk)
+	defer pacer.hurry()() // Pebble flushes what it replays.
 	found, err := hasDB(s.disk, dir)
 	if err := s.latch.check(err); err != nil {
 		return nil, err

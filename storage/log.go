@@ -258,6 +258,7 @@ func (l *Log) sync(b *pebble.Batch, h hardState, last, lastTerm uint64) error {
 		}
 		l.stored = h
 	}
+	l.state.pacer.appended(b.Len())
 	return b.Commit(pebble.Sync)
 }
 

@@ -214,7 +214,7 @@ func (s *Store) start(id Identity) error {
 	if err := s.latch.check(s.measureAsides()); err != nil {
 		return err
 	}
-	data, err := s.openDatabases(newPacer(s.budget.stateMemtable))
+	data, err := s.openDatabases(newPacer(s.budget))
 	if err != nil {
 		return err
 	}

@@ -29,16 +29,18 @@ const (
 	flushCategory vfs.DiskWriteCategory = "pebble-memtable-flush"
 )
 
-// pacer has the state's flushes and compactions rest between blocks, and less so
-// the further they fall behind.
+// pacer has the state's flushes and compactions, and the log's flushes, rest between
+// blocks, and less so the further they fall behind.
 //
 // They never block, and Go takes a processor from such a goroutine only every
 // 10 ms, and looks at the network no more often while all are taken. On a machine
 // with few processors, each step of each write would wait that long.
 type pacer struct {
-	memtable int64
+	budget budget
 	// Pebble runs one of each at a time.
-	flush, compaction pace
+	flush, compaction, logFlush pace
+	// logged is how much has gone to the log since its last flush began.
+	logged atomic.Int64
 	// waiters counts the calls that need them finished, which ends all rests.
 	waiters atomic.Int32
 	// abandoning fails every compaction at its next block. Pebble's Open and Close
@@ -55,9 +57,9 @@ type pace struct {
 	woke  atomic.Pointer[time.Time]
 }
 
-func newPacer(memtable int64) *pacer {
-	p := &pacer{memtable: memtable}
-	for job, stint := range map[*pace]time.Duration{&p.flush: easyFlush, &p.compaction: easyCompaction} {
+func newPacer(b budget) *pacer {
+	p := &pacer{budget: b}
+	for job, stint := range map[*pace]time.Duration{&p.flush: easyFlush, &p.compaction: easyCompaction, &p.logFlush: easyFlush} {
 		job.stint.Store(int64(stint))
 		job.woke.Store(new(time.Now()))
 	}
@@ -70,15 +72,28 @@ func (p *pacer) hurry() (done func()) {
 	return func() { p.waiters.Add(-1) }
 }
 
-// committed looks at the database a few dozen times for each memtable filled.
+// committed looks at the state's database a few dozen times for each memtable filled.
 func (p *pacer) committed(db *pebble.DB, bytes int) {
-	if p.unseen += int64(bytes); p.unseen < p.memtable/32 {
+	if p.unseen += int64(bytes); p.unseen < p.budget.stateMemtable/32 {
 		return
 	}
 	p.unseen = 0
 	m := db.Metrics()
-	p.flush.stint.Store(int64(flushStint(int64(m.MemTable.Size), p.memtable)))
+	p.flush.stint.Store(int64(flushStint(int64(m.MemTable.Size), p.budget.stateMemtable)))
 	p.compaction.stint.Store(int64(compactionStint(m.Levels[0].FillFactor)))
+}
+
+// appended ends the rests of the log's flush once the next memtable is half full. It
+// counts for itself, since pebble's metrics wait for any sync of the manifest.
+func (p *pacer) appended(bytes int) {
+	if p.logged.Add(int64(bytes)) > p.budget.logMemtable/2 {
+		p.logFlush.stint.Store(int64(endlessStint))
+	}
+}
+
+func (p *pacer) beginLogFlush(pebble.FlushInfo) {
+	p.logged.Store(0)
+	p.logFlush.stint.Store(int64(easyFlush))
 }
 
 // flushStint stops resting once a second full memtable waits, since writes stall
@@ -114,7 +129,7 @@ func (p *pacer) step(job *pace) error {
 	return nil
 }
 
-// attach has a database's jobs keep the pace. One in memory is left as it is,
+// attach has the state's jobs keep the pace. One in memory is left as it is,
 // since time may be fake there.
 func (p *pacer) attach(o *pebble.Options, disk *latchFS) {
 	if !onRealDisk(disk.FS) {
@@ -124,6 +139,24 @@ func (p *pacer) attach(o *pebble.Options, disk *latchFS) {
 	// With this, only compactions open a table for sequential reads.
 	o.Local.ReadaheadConfig = objstorageprovider.NewReadaheadConfig()
 	o.Local.ReadaheadConfig.Set(objstorageprovider.FadviseSequential, objstorageprovider.SysReadahead)
+}
+
+// attachLog is attach for the log. Its compactions are rare, and give disk space
+// back, so they do not rest.
+func (p *pacer) attachLog(o *pebble.Options, disk *latchFS) {
+	if onRealDisk(disk.FS) {
+		o.FS, o.EventListener.FlushBegin = pacedLogFS{disk, p}, p.beginLogFlush
+	}
+}
+
+type pacedLogFS pacedFS
+
+func (fs pacedLogFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	f, err := fs.latchFS.Create(name, category)
+	if err != nil || category != flushCategory {
+		return f, err
+	}
+	return pacedFile{f, fs.pacer, &fs.pacer.logFlush}, nil
 }
 
 type pacedFS struct {

@@ -15,6 +15,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
@@ -42,7 +43,7 @@ func TestCompactionsRestLessTheFurtherTheyFallBehind(t *testing.T) {
 
 func TestOnlyBackgroundWorkThatNobodyAwaitsRests(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
-		p := newPacer(1 << 20)
+		p := newPacer(shareOut(MinMemory))
 		fs := pacedFS{newLatchFS(vfs.NewMem(), newLatch("")), p}
 		want := func(what string, rested time.Duration, use func([]byte) (int, error)) {
 			t.Helper()
@@ -69,6 +70,31 @@ func TestOnlyBackgroundWorkThatNobodyAwaitsRests(t *testing.T) {
 		want("a caller's read", 0, reader(vfs.RandomReadsOption))
 		defer p.hurry()()
 		want("an awaited flush", 0, table.Write)
+	})
+}
+
+func TestLogFlushRestsUntilTheNextMemtableIsHalfFull(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
+		p := newPacer(shareOut(MinMemory))
+		fs := pacedLogFS{newLatchFS(vfs.NewMem(), newLatch("")), p}
+		want := func(what string, category vfs.DiskWriteCategory, rested time.Duration) {
+			t.Helper()
+			f, err := fs.Create("file", category)
+			check(t, err)
+			time.Sleep(easyFlush + 1)
+			began := time.Now()
+			if _, err := f.Write([]byte{0}); err != nil || time.Since(began) != rested {
+				t.Errorf("%s rested for %v, want %v: %v", what, time.Since(began), rested, err)
+			}
+		}
+		for range 2 {
+			p.beginLogFlush(pebble.FlushInfo{})
+			want("an append", "pebble-wal", 0)
+			p.appended(int(p.budget.logMemtable / 2))
+			want("a flush", flushCategory, rest)
+			p.appended(1)
+			want("a flush that is behind", flushCategory, 0)
+		}
 	})
 }
 
@@ -199,7 +225,7 @@ func TestFailedOpenAbandonsACompaction(t *testing.T) {
 	s, want := midCompaction(t, dir)
 	check(t, s.Close())
 
-	p, begun := newPacer(s.budget.stateMemtable), make(chan struct{}, 1)
+	p, begun := newPacer(s.budget), make(chan struct{}, 1)
 	disk := errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		if op.Kind == errorfs.OpLock && strings.HasSuffix(op.Path, filepath.Join(logName, lockName)) {
 			<-begun
