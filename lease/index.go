@@ -207,7 +207,7 @@ func (x *index) sweep() bool {
 // end. They must come back through refile.
 func (x *index) takeBatch() []uint64 {
 	var batch []uint64
-	for looked, attachments := 0, 0; looked < batchSize && attachments < batchAttachments; looked++ {
+	for size, attachments := 0, 0; size < batchSize && attachments < batchAttachments; size++ {
 		id, ok := x.backlog.pop()
 		if !ok {
 			break
@@ -215,6 +215,8 @@ func (x *index) takeBatch() []uint64 {
 		if r := x.table.get(id); r.exists() {
 			if batch == nil {
 				batch = make([]uint64, 0, min(batchSize, x.backlog.len+1))
+			} else if last := ID(batch[len(batch)-1]); id != last+1 && id != last-1 {
+				size++
 			}
 			batch = append(batch, uint64(id))
 			attachments += r.attachments

@@ -42,3 +42,17 @@ func TestEmptyPageIsReadOnceDuringTheFill(t *testing.T) {
 	r.apply(commandOf(kindRenew, pageSize))
 	must(t, tryApply(r.service, brokenDisk{}, commandOf(kindRenew, idRange(pageSize, pageSize)...)))
 }
+
+func TestBatchOfScatteredLeasesIsHalfAsLong(t *testing.T) {
+	const jumps = batchSize/turnLength - 1 // The backlog changes ends after each turn.
+	for stride, want := range map[ID]int{1: batchSize - jumps, 2: batchSize/2 + 1} {
+		var x index
+		for i := range ID(2 * batchSize) {
+			x.table.add(1+i*stride, record{ttl: time.Second})
+			x.backlog.push(1+i*stride, time.Second, 0)
+		}
+		if got := len(x.takeBatch()); got != want {
+			t.Errorf("of leases %d apart, a batch took %d, want %d", stride, got, want)
+		}
+	}
+}

@@ -14,7 +14,9 @@ import (
 
 const (
 	// A batch is full at batchSize leases or at batchAttachments references. A
-	// write that queues behind one waits well under a millisecond for it.
+	// write that queues behind one waits well under a millisecond for it. A lease
+	// whose ID is not next to the one before it counts twice, since the state takes
+	// that much longer to find its place.
 	batchSize        = 256
 	batchAttachments = 40
 
