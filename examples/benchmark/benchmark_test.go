@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"io"
 	"os"
@@ -83,6 +84,24 @@ func checkTurn(t *testing.T, turn turn, opts options) {
 		if wrong {
 			t.Errorf("%v on %v: %s is %v", turn.row, turn.system, f.name, values[i])
 		}
+	}
+}
+
+func TestFailedMeasurementIsAnErrorAndSparesTheRest(t *testing.T) {
+	chart := filepath.Join(t.TempDir(), "chart")
+	opts := mustParse(t, "-rows=cold-start", "-systems=quorate", "-repeats=1", "-dir", t.TempDir(), "-chart", chart)
+	broken := errors.New("broken")
+	opts.rows = slices.Insert(opts.rows, 0, row{"failing", "a failing row", on(func(context.Context, cluster, options) ([]float64, error) {
+		return nil, broken
+	}), opts.rows[0].figures})
+
+	var out strings.Builder
+	err := runRows(t.Context(), opts, &out, t.Output())
+	if text := out.String(); !errors.Is(err, broken) || !strings.Contains(text, "cold start") || strings.Contains(text, "failing") {
+		t.Errorf("got %v, and:\n%s", err, text)
+	}
+	if _, err := os.Stat(chart); err == nil {
+		t.Error("a chart was drawn of a run that failed")
 	}
 }
 

@@ -44,8 +44,9 @@
 // whichever does better.
 //
 // The systems take turns, starting with a different one in each repeat, and
-// the table shows the median of the repeats. A failed call ends the run, except
-// while a leader is being stopped, when it is counted and tried again.
+// the table shows the median of the repeats. A failed call voids its repeat, and
+// the run then ends with an error and no chart. Only while a leader is being
+// stopped is such a call counted and tried again.
 //
 // Figures differ between machines, and by half when anything else is running,
 // so every target is a ratio to a peer in the same run. A missed target is

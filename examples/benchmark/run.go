@@ -22,23 +22,24 @@ type results map[cell][]float64
 
 type cell struct{ row, figure, system string }
 
-// runRows measures the chosen rows, and presents them.
+// runRows measures the chosen rows, and presents whatever could be measured.
 func runRows(ctx context.Context, opts options, out, progress io.Writer) error {
-	all, err := run(ctx, opts, progress)
-	if err != nil {
-		return err
+	all, failed := run(ctx, opts, progress)
+	if len(all) == 0 {
+		return failed
 	}
 	show := printTable
 	if opts.markdown {
 		show = printMarkdown
 	}
-	if err := show(out, opts, all); err != nil || opts.chart == "" {
-		return err
+	if err := show(out, opts, all); err != nil || opts.chart == "" || failed != nil {
+		return errors.Join(failed, err)
 	}
 	return os.WriteFile(opts.chart, []byte(drawChart(opts, all)), 0o644) //nolint:gosec // It is for publishing.
 }
 
-// run takes every chosen measurement, and stops at the first that fails.
+// run takes every chosen measurement. One that fails yields no figure, and does not
+// keep the rest from being taken.
 func run(ctx context.Context, opts options, progress io.Writer) (_ results, err error) {
 	stopProfile, err := startCPUProfile(opts.cpuProfile)
 	if err != nil {
@@ -51,12 +52,17 @@ func run(ctx context.Context, opts options, progress io.Writer) (_ results, err 
 		return nil, errors.New("none of the chosen systems takes part in the chosen rows")
 	}
 	all := results{}
+	var failures []error
 	for i, t := range turns {
+		if ctx.Err() != nil {
+			return all, errors.Join(append(failures, context.Cause(ctx))...)
+		}
 		fmt.Fprintf(progress, "[%3d/%d] %-14s %-15s ", i+1, len(turns), t.row, t.system)
 		values, err := t.take(ctx, opts)
 		if err != nil {
 			fmt.Fprintln(progress, "failed")
-			return nil, fmt.Errorf("%v on %v: %w", t.row, t.system, err)
+			failures = append(failures, fmt.Errorf("%v on %v: %w", t.row, t.system, err))
+			continue
 		}
 		var shown []string
 		for j, f := range t.row.figures {
@@ -66,7 +72,7 @@ func run(ctx context.Context, opts options, progress io.Writer) (_ results, err 
 		}
 		fmt.Fprintln(progress, strings.Join(shown, ", "))
 	}
-	return all, nil
+	return all, errors.Join(failures...)
 }
 
 // A turn is one repeat of one row on one system.
