@@ -81,7 +81,7 @@
 //     text that is for people.
 //
 // The interfaces that a program implements, such as [raftnode.Machine], never gain a
-// method. A function whose signature has a type from an internal package is the
+// method. A function whose signature names an internal package is the
 // node's own, and no part of this promise.
 //
 // [raftnode]: https://pkg.go.dev/github.com/quorate/quorate/raftnode

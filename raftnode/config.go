@@ -79,7 +79,8 @@ type Config struct {
 	ElectionTimeout time.Duration
 
 	// Memory is the budget, in bytes, for the storage engine's caches and
-	// write buffers. It is taken up only as data comes. The default is 128 MiB.
+	// write buffers. It is taken up only as data comes. The default is 128 MiB,
+	// and the least 1 MiB.
 	Memory int64
 
 	// TLS turns on mutual TLS for all of the node's traffic. Its certificate

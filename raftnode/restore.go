@@ -51,6 +51,8 @@ type RestoreConfig struct {
 
 	// From, if set, is the name of the cluster that the backup must be of.
 	From string
+
+	_ [0]func() // Nobody may compare two, so that it can gain a field of any type.
 }
 
 // NewEpoch describes a directory that [Restore] or [Recover] has prepared.

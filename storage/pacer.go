@@ -144,9 +144,13 @@ func (p *pacer) attach(o *pebble.Options, disk *latchFS) {
 // attachLog is attach for the log. Its compactions are rare, and give disk space
 // back, so they do not rest.
 func (p *pacer) attachLog(o *pebble.Options, disk *latchFS) {
-	if onRealDisk(disk.FS) {
-		o.FS, o.EventListener.FlushBegin = pacedLogFS{disk, p}, p.beginLogFlush
+	if !onRealDisk(disk.FS) {
+		return
 	}
+	o.FS, o.EventListener.FlushBegin = pacedLogFS{disk, p}, p.beginLogFlush
+	// A large append can stall before its flush has begun, and so count for nothing.
+	o.EventListener.WriteStallBegin = func(pebble.WriteStallBeginInfo) { p.waiters.Add(1) }
+	o.EventListener.WriteStallEnd = func() { p.waiters.Add(-1) }
 }
 
 type pacedLogFS pacedFS

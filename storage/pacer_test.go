@@ -18,6 +18,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
@@ -98,6 +99,30 @@ func TestLogFlushRestsUntilTheNextMemtableIsHalfFull(t *testing.T) {
 	})
 }
 
+func TestStalledAppendHurriesTheLogsFlush(t *testing.T) {
+	held, release := context.WithCancel(t.Context())
+	s, err := Open(t.TempDir(), Options{Memory: MinMemory, FS: heldTables{vfs.Default, true, func() { <-held.Done() }}}, wiring.Pass{})
+	check(t, err)
+	defer func() { check(t, s.Close()) }()
+	defer release()
+
+	var appends errgroup.Group
+	appends.Go(func() (err error) {
+		for i := uint64(1); i <= logMemtables+1 && err == nil; i++ {
+			err = s.Log().Append(hard(1, 1, 0), entries(i, i, 1, int(s.budget.logMemtable)))
+		}
+		return err
+	})
+	p := s.State().pacer
+	for p.waiters.Load() == 0 { // Without the hurry, this hangs.
+		runtime.Gosched()
+	}
+	release()
+	if err := appends.Wait(); err != nil || p.waiters.Load() != 0 {
+		t.Errorf("the appends gave %v, and left %d waiters", err, p.waiters.Load())
+	}
+}
+
 // A node that is stopping must not wait out the rests of a flush, nor one that is
 // beginning an epoch.
 func TestTruncationGivesUpOnASlowFlushAndAResetHurriesIt(t *testing.T) {
@@ -127,16 +152,20 @@ func TestTruncationGivesUpOnASlowFlushAndAResetHurriesIt(t *testing.T) {
 	})
 }
 
-// heldCompactions is a disk on which each compaction calls hold before its first table.
-type heldCompactions struct {
+// heldTables is a disk on which each flush, or else each compaction, calls hold
+// before it creates a table.
+type heldTables struct {
 	vfs.FS
-	hold func()
+	flushes bool
+	hold    func()
 }
 
-func (fs heldCompactions) Unwrap() vfs.FS { return fs.FS }
+func heldCompactions(disk vfs.FS, hold func()) vfs.FS { return heldTables{disk, false, hold} }
 
-func (fs heldCompactions) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	if strings.HasSuffix(name, ".sst") && category != flushCategory {
+func (fs heldTables) Unwrap() vfs.FS { return fs.FS }
+
+func (fs heldTables) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if strings.HasSuffix(name, ".sst") && (category == flushCategory) == fs.flushes {
 		fs.hold()
 	}
 	return fs.FS.Create(name, category)
@@ -155,10 +184,10 @@ func midCompaction(t *testing.T, dir string) (*Store, map[string]string) {
 	t.Helper()
 	var pacing atomic.Pointer[pacer]
 	begun := make(chan struct{}, 1)
-	s, err := Open(dir, Options{FS: heldCompactions{vfs.Default, func() {
+	s, err := Open(dir, Options{FS: heldCompactions(vfs.Default, func() {
 		rsm.Poke(begun)
 		untilAbandoned(t, pacing.Load())
-	}}}, wiring.Pass{})
+	})}, wiring.Pass{})
 	check(t, err)
 	t.Cleanup(func() { _ = s.Close() })
 	pacing.Store(s.State().pacer)
@@ -200,7 +229,7 @@ func TestOpenPutsOffACompactionAndLosesNothing(t *testing.T) {
 
 	held, release := context.WithCancel(t.Context())
 	defer release()
-	s = openAt(t, heldCompactions{vfs.Default, func() { <-held.Done() }}, dir)
+	s = openAt(t, heldCompactions(vfs.Default, func() { <-held.Done() }), dir)
 	due := func() bool { return s.State().db.Metrics().Levels[0].Sublevels >= stateL0Threshold/2 }
 	if !due() {
 		t.Fatal("no compaction is due")
@@ -233,10 +262,10 @@ func TestFailedOpenAbandonsACompaction(t *testing.T) {
 		}
 		return nil
 	}))
-	s, err := newStore(dir, Options{FS: heldCompactions{disk, func() {
+	s, err := newStore(dir, Options{FS: heldCompactions(disk, func() {
 		rsm.Poke(begun)
 		untilAbandoned(t, p)
-	}}})
+	})})
 	check(t, err)
 	s.dir = dir
 	if _, err := s.openDatabases(p); !errors.Is(err, ErrInUse) {

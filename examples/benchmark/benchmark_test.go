@@ -97,7 +97,8 @@ func TestFailedMeasurementIsAnErrorAndSparesTheRest(t *testing.T) {
 
 	var out strings.Builder
 	err := runRows(t.Context(), opts, &out, t.Output())
-	if text := out.String(); !errors.Is(err, broken) || !strings.Contains(text, "cold start") || strings.Contains(text, "failing") {
+	text := out.String()
+	if !errors.Is(err, broken) || !strings.HasPrefix(text, "INCOMPLETE") || !strings.Contains(text, "cold start") || strings.Contains(text, "a failing row") {
 		t.Errorf("got %v, and:\n%s", err, text)
 	}
 	if _, err := os.Stat(chart); err == nil {

@@ -17,7 +17,7 @@ type forwarder interface {
 // follower has applied it.
 //
 // dragonboat takes part only with one caller. With hundreds at a follower, some of
-// its writes time out, and a failed call voids the figure.
+// its writes time out, and a failed call voids its repeat.
 func followerPuts(callers int) measurement {
 	m := on(func(ctx context.Context, c forwarder, opts options) ([]float64, error) {
 		tuneFor(c, callers)

@@ -28,6 +28,9 @@ func runRows(ctx context.Context, opts options, out, progress io.Writer) error {
 	if len(all) == 0 {
 		return failed
 	}
+	if failed != nil {
+		fmt.Fprintf(out, "INCOMPLETE: figures and verdicts below lack these repeats.\n%v\n\n", failed)
+	}
 	show := printTable
 	if opts.markdown {
 		show = printMarkdown
@@ -60,7 +63,7 @@ func run(ctx context.Context, opts options, progress io.Writer) (_ results, err 
 		fmt.Fprintf(progress, "[%3d/%d] %-14s %-15s ", i+1, len(turns), t.row, t.system)
 		values, err := t.take(ctx, opts)
 		if err != nil {
-			fmt.Fprintln(progress, "failed")
+			fmt.Fprintln(progress, "failed:", err)
 			failures = append(failures, fmt.Errorf("%v on %v: %w", t.row, t.system, err))
 			continue
 		}
