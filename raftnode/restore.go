@@ -192,23 +192,6 @@ func newEpoch(id storage.Identity, index uint64) NewEpoch {
 // offline returns the options for work on a directory that no node runs on.
 func offline(ctx context.Context) storage.Options { return storage.Options{FS: rig.From(ctx).FS} }
 
-// beginEpoch finishes a restore or a recovery, which could not run the user's
-// machine. It comes before the node looks at any roster.
-func (n *Node) beginEpoch(ctx context.Context) error {
-	id := n.store.Identity()
-	if !id.EpochPending {
-		return nil
-	}
-	r, err := n.loadReplica(rsm.Seat(id.Seat))
-	if err != nil {
-		return err
-	}
-	if err := r.BeginEpoch(ctx, uint64(max(time.Now().UnixMicro(), 0)), rsm.Membership, n.enroller.StartOver); err != nil {
-		return err
-	}
-	return n.enroller.EpochBegun()
-}
-
 type readerFunc func([]byte) (int, error)
 
 func (f readerFunc) Read(p []byte) (int, error) { return f(p) }

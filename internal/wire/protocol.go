@@ -5,7 +5,7 @@ import "bytes"
 // Protocol is the version of what this build says to other processes and
 // writes to the log. It is raised by a change that an older build would
 // misread.
-const Protocol = 1
+const Protocol = 2
 
 // Known reports whether c identifies a cluster, rather than only naming one.
 func (c *Cluster) Known() bool { return len(c.GetId()) > 0 }

@@ -52,7 +52,7 @@ func TestTheLibrarysOwnNewKindsWaitForEveryMember(t *testing.T) {
 		restart(later, "a", "b", "c")
 		restart(nil, "c") // Nothing new has been used, so there is a way back.
 		err := put("new")
-		if wantIncompatible(err, `"c" has protocol 1`); !errors.Is(err, raftnode.ErrNotApplied) {
+		if wantIncompatible(err, `"c" has protocol 2`); !errors.Is(err, raftnode.ErrNotApplied) {
 			t.Fatalf("%v does not say that it was not applied", err)
 		}
 		if _, err := c.Node("c").KV().Get(t.Context(), "new"); !errors.Is(err, kv.ErrNotFound) {
@@ -70,9 +70,9 @@ func TestTheLibrarysOwnNewKindsWaitForEveryMember(t *testing.T) {
 		c.Stop("c")
 		c.hosts["c"].pretend = nil
 		_, err = c.TryStart("c")
-		wantIncompatible(err, "the cluster is at protocol 2")
+		wantIncompatible(err, "the cluster is at protocol 3")
 		stranger := c.Start("d")
 		<-stranger.Done()
-		wantIncompatible(stranger.Err(), "the cluster is at protocol 2")
+		wantIncompatible(stranger.Err(), "the cluster is at protocol 3")
 	})
 }

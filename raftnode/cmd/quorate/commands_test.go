@@ -236,7 +236,7 @@ func TestWrongUsageExitsWithTwoAndSaysWhy(t *testing.T) {
 }
 
 func TestHelpAndVersion(t *testing.T) {
-	spawn(t, "--json", "version").exits(0).prints(`{"version": "<string>", "protocol": 1, "go": "<string>"}`)
+	spawn(t, "--json", "version").exits(0).prints(`{"version": "<string>", "protocol": 2, "go": "<string>"}`)
 	begin(t, nil, "", "lease", "grant", "--help").exits(0).shows("Examples:", "--seeds")
 	begin(t, nil, "", "members", "--json", "--help").exits(0, "Examples:").prints("")
 }
