@@ -29,6 +29,10 @@ func (s *Store) SetAside() error {
 			return err
 		}
 		id := s.Identity()
+		// A damaged directory may have lost all of current.
+		if err := s.latch.check(makeDir(s.disk, s.path(currentName))); err != nil {
+			return err
+		}
 		if err := s.latch.check(writeIdentity(s.disk, s.path(currentName), id)); err != nil {
 			return err
 		}
@@ -38,8 +42,19 @@ func (s *Store) SetAside() error {
 		if err := s.latch.check(writeIdentity(s.disk, s.dir, id)); err != nil {
 			return err
 		}
+		if err := s.settleAsides(id); err != nil {
+			return err
+		}
 		return s.latch.check(s.start(id))
 	})
+}
+
+// settleAsides finishes a SetAside that has written id, and lists what is set aside.
+func (s *Store) settleAsides(id Identity) error {
+	if err := s.latch.check(s.moveOldData(id)); err != nil {
+		return err
+	}
+	return s.latch.check(s.measureAsides())
 }
 
 // moveOldData renames the data if it belongs to an earlier disk than id.

@@ -16,6 +16,8 @@ type databases struct {
 	gate  *gate
 	log   *Log
 	state *State
+	// damage, if set, is why the state is read-only and the log is closed.
+	damage error
 }
 
 // openDatabases opens or creates the log and the state, and makes them agree.
@@ -180,6 +182,10 @@ func recoverHardState(h hardState, applied Applied, last uint64) *raftpb.HardSta
 // It reports only a fault that is new.
 func (d *databases) close() error {
 	if d.gate.isShut() {
+		return nil
+	}
+	if d.damage != nil {
+		d.state.closeReadOnly()
 		return nil
 	}
 	defer d.state.pacer.hurry()()

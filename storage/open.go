@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"log/slog"
 	"path/filepath"
-	"slices"
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -33,6 +32,9 @@ type Options struct {
 	// order, ascending or descending. Each gets tables of its own, which then
 	// never overlap, and are not rewritten along with other keys.
 	Series [][]byte
+	// KeepDamaged makes [Open] succeed on a directory whose identity is sound and
+	// holds a seat, but whose log or state is damaged. See [Store.Damage].
+	KeepDamaged bool
 }
 
 // Open opens the data directory dir, creating it if need be, and recovers from
@@ -48,7 +50,7 @@ func Open(dir string, o Options, _ wiring.Pass) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.open(dir, o.Accept); err != nil {
+	if err := s.open(dir, o); err != nil {
 		return nil, named(dir, err)
 	}
 	return s, nil
@@ -88,7 +90,7 @@ func (s *Store) enter(dir string) (err error) {
 	return err
 }
 
-func (s *Store) open(dir string, accept func(Identity) error) (err error) {
+func (s *Store) open(dir string, o Options) (err error) {
 	if err := s.enter(dir); err != nil {
 		return err
 	}
@@ -100,7 +102,7 @@ func (s *Store) open(dir string, accept func(Identity) error) (err error) {
 	if err := s.settleRestore(); err != nil {
 		return err
 	}
-	id, found, err := s.inspect(accept)
+	id, found, err := s.inspect(o.Accept)
 	if err != nil {
 		return err
 	}
@@ -117,7 +119,14 @@ func (s *Store) open(dir string, accept func(Identity) error) (err error) {
 	if err := s.latch.check(err); err != nil {
 		return err
 	}
-	return s.start(id)
+	if err := s.settleAsides(id); err != nil {
+		return err
+	}
+	err = s.start(id)
+	if o.KeepDamaged && id.Seat != 0 && errors.Is(err, ErrDamaged) {
+		return s.keepDamaged(id, named(dir, err))
+	}
+	return err
 }
 
 // locate creates dir if need be, and returns a path that still leads to it
@@ -155,8 +164,8 @@ func (s *Store) inspect(accept func(Identity) error) (id Identity, found bool, e
 	if err == nil {
 		err = s.checkAccess()
 	}
-	if err == nil {
-		err = s.checkComplete(id, found)
+	if err == nil && !found {
+		err = s.checkBlank()
 	}
 	return id, found, err
 }
@@ -177,42 +186,21 @@ func (s *Store) checkAccess() error {
 	return nil
 }
 
-// checkComplete refuses a directory that would open with less than it once had.
-func (s *Store) checkComplete(id Identity, found bool) error {
-	if !found {
-		hasData, err := exists(s.disk, s.path(currentName))
-		if hasData {
-			return damaged("it has data in %q, but no %s file", currentName, identityName)
-		}
-		return err
-	}
-	if id.Seat == 0 {
-		return nil
-	}
-	for _, name := range []string{logName, stateName} {
-		path := s.path(currentName, name)
-		if found, err := hasDB(s.disk, path); err != nil {
-			return err
-		} else if !found {
-			return damaged("it holds seat %d, but its %s database %q is missing", id.Seat, name, path)
-		}
-	}
-	// Pebble would not miss these, and their names invite a cleaning script.
-	path := s.path(currentName, logName)
-	names, err := s.disk.List(path)
-	if err == nil && !slices.ContainsFunc(names, isWAL) {
-		return damaged("the .log files in %q, which held its latest entries, are missing", path)
+// checkBlank refuses a directory that has data and no identity.
+func (s *Store) checkBlank() error {
+	hasData, err := exists(s.disk, s.path(currentName))
+	if hasData {
+		return damaged("it has data in %q, but no %s file", currentName, identityName)
 	}
 	return err
 }
 
 // start opens the data that belongs to id, which is already durable.
 func (s *Store) start(id Identity) error {
-	if err := s.latch.check(s.moveOldData(id)); err != nil {
-		return err
-	}
-	if err := s.latch.check(s.measureAsides()); err != nil {
-		return err
+	if id.Seat != 0 {
+		if _, err := s.verify(id); err != nil {
+			return err
+		}
 	}
 	data, err := s.openDatabases(newPacer(s.budget))
 	if err != nil {

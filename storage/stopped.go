@@ -3,9 +3,6 @@ package storage
 import (
 	"errors"
 	"fmt"
-	"log/slog"
-
-	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/quorate/quorate/internal/wiring"
 )
@@ -49,11 +46,10 @@ func Examine(dir string, o Options, use func(*Stopped) error, _ wiring.Pass) err
 	}
 	stopped.Asides = s.Asides()
 	if stopped.Identity.Seat != 0 {
-		release, err := stopped.read()
-		defer release()
-		if err != nil {
+		if err := stopped.read(); err != nil {
 			return named(dir, err)
 		}
+		defer stopped.state.closeReadOnly()
 	}
 	return use(stopped)
 }
@@ -72,45 +68,22 @@ func (s *Store) storedIdentity(accept func(Identity) error) (Identity, error) {
 	return id, err
 }
 
-// read opens the databases for reading. Release is never nil.
-func (d *Stopped) read() (release func(), err error) {
-	s, gate := d.store, newGate(d.store.latch)
-	open := func(name string, options func(*latchFS, *slog.Logger, budget) *pebble.Options) (*pebble.DB, error) {
-		disk := newLatchFS(s.disk, s.latch)
-		o := options(disk, s.logger, s.budget)
-		o.ReadOnly = true
-		return openPebble(disk, s.path(currentName, name), o)
-	}
-	stateDB, err := open(stateName, stateOptions)
+// read verifies the data, and opens the state for reading.
+func (d *Stopped) read() error {
+	log, err := d.store.verify(d.Identity)
 	if err != nil {
-		return func() {}, err
+		return err
 	}
-	release = func() {
-		gate.shut()
-		_ = stateDB.Close()
+	if d.state, err = d.store.readState(d.store.disk); err != nil {
+		return err
 	}
-	d.state = &State{db: stateDB, gate: gate, latch: s.latch}
-	if d.Applied, err = d.state.durable(); err != nil {
-		return release, err
-	}
-
-	logDB, err := open(logName, logOptions)
-	if err != nil {
-		return release, err
-	}
-	log := &Log{db: logDB}
-	if err := s.latch.check(errors.Join(log.load(), logDB.Close())); err != nil {
-		return release, err
-	}
-	if err := log.outline.checkReaches(d.Applied); err != nil {
-		return release, err
-	}
+	d.Applied = d.state.Applied()
 	d.LastIndex, d.LastTerm = d.Applied.Index, d.Applied.Term
 	if log.outline.holds(d.Applied) {
 		d.LastIndex, d.LastTerm = log.outline.last(), log.outline.lastTerm()
 	}
 	d.Commit = recoverHardState(log.hard, d.Applied, d.LastIndex).GetCommit()
-	return release, nil
+	return nil
 }
 
 // Scan visits every key of the state, as [State.Scan] does.

@@ -1,0 +1,48 @@
+package storage
+
+import (
+	"errors"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// Damage returns the [ErrDamaged] error that [Open] would have failed with but
+// for [Options.KeepDamaged]. It is nil for a sound directory, and after
+// [Store.SetAside].
+//
+// While it is not nil, the Store changes neither the log nor the state.
+// [Store.State] is read-only: it is the stored state if all of that can be read,
+// and otherwise empty. [Store.Log] is closed.
+func (s *Store) Damage() error { return s.databases().damage }
+
+// keepDamaged makes s the Store of a damaged directory. No other goroutine may
+// have s yet.
+func (s *Store) keepDamaged(id Identity, damage error) error {
+	// The damage may have tripped the latch, and is no failure of this Store.
+	s.latch = newLatch(s.latch.dir)
+	state, err := s.readWholeState()
+	if errors.Is(err, ErrDamaged) {
+		state, err = s.emptyState()
+	}
+	if err != nil {
+		return err
+	}
+	log := &Log{gate: newGate(s.latch), latch: s.latch, state: state}
+	log.gate.shut()
+	s.identity, s.data = id, &databases{gate: state.gate, log: log, state: state, damage: damage}
+	return nil
+}
+
+// emptyState returns a read-only state with no keys, in memory.
+func (s *Store) emptyState() (*State, error) {
+	memory := vfs.NewMem()
+	disk := newLatchFS(memory, newLatch(s.latch.dir))
+	db, err := openPebble(disk, s.path(currentName, stateName), stateOptions(disk, s.logger, s.budget))
+	if err == nil {
+		err = db.Close()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.readState(memory)
+}
