@@ -32,10 +32,21 @@ func (s *service) Check(command []byte) error {
 		return checkKey(kind.Cancel)
 	case *wire.MembershipCommand_Policy:
 		return decodePolicy(kind.Policy).check()
+	case *wire.MembershipCommand_PolicySwap:
+		return decodePolicy(kind.PolicySwap.GetReplacement()).check()
 	case *wire.MembershipCommand_Observer:
 		return checkObserverCommand(kind.Observer)
 	}
 	return rsm.Errorf(rsm.ErrInvalid, "a client may not send this kind of membership command, or this version does not know it")
+}
+
+// Protocol returns the first version of the protocol that can apply command.
+func (s *service) Protocol(command []byte) uint32 {
+	var c wire.MembershipCommand
+	if proto.Unmarshal(command, &c) == nil && c.GetPolicySwap() != nil {
+		return 2
+	}
+	return 1
 }
 
 func hasUnknownField(m proto.Message) bool {
@@ -91,6 +102,11 @@ func (s *service) applyEdit(o *observerTx, c *wire.MembershipCommand) ([]byte, e
 		return s.applyRequest(o, e, kind.Advice.GetRequest(), thePolicy)
 	case *wire.MembershipCommand_Policy:
 		e.policy = decodePolicy(kind.Policy)
+	case *wire.MembershipCommand_PolicySwap:
+		if old.policy != decodePolicy(kind.PolicySwap.GetExpected()) {
+			return nil, rsm.Reject(errPolicyChanged)
+		}
+		e.policy = decodePolicy(kind.PolicySwap.GetReplacement())
 	case *wire.MembershipCommand_Admission:
 		if err := rsm.CheckBuild(tx.Versions(), kind.Admission.GetClaim()); err != nil {
 			return nil, rsm.Reject(err)
@@ -188,7 +204,7 @@ func (s *service) Describe(command []byte) string {
 		return describe(kind.Advice.GetRequest())
 	case *wire.MembershipCommand_Cancel:
 		return "cancel " + quote(kind.Cancel)
-	case *wire.MembershipCommand_Policy:
+	case *wire.MembershipCommand_Policy, *wire.MembershipCommand_PolicySwap:
 		return "set the policy"
 	case *wire.MembershipCommand_Admission:
 		return "admit " + quote(kind.Admission.GetClaim().GetName())

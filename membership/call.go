@@ -19,7 +19,8 @@ func propose(ctx context.Context, conn rsm.Conn, c *wire.MembershipCommand) ([]b
 	}
 	// Requests and cancellations go by their key, and claims by their disk. A
 	// policy that was sent again could overwrite a later one.
-	return conn.Propose(ctx, rsm.Command{Service: rsm.Membership, Body: body, Repeatable: c.GetPolicy() == nil})
+	repeatable := c.GetPolicy() == nil && c.GetPolicySwap() == nil
+	return conn.Propose(ctx, rsm.Command{Service: rsm.Membership, Body: body, Repeatable: repeatable})
 }
 
 func query[M any, P message[M]](ctx context.Context, conn rsm.Conn, q *wire.MembershipQuery, options []ReadOption) (P, error) {

@@ -32,3 +32,6 @@ var (
 
 // errStale rejects what the leader decided on a state that has since changed.
 var errStale = rsm.NewError("membership.stale", "planned on an older roster")
+
+// errPolicyChanged rejects a compare-and-swap of the policy that lost a race.
+var errPolicyChanged = rsm.NewError("membership.policy-changed", "the policy has changed since it was read")

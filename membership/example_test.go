@@ -124,6 +124,14 @@ func ExampleManager_SetPolicy() {
 	}
 }
 
+func ExampleManager_UpdatePolicy() {
+	// The other rules stay as they are, even if someone changes them at the same time.
+	_, err := members.UpdatePolicy(ctx, func(p *membership.Policy) { p.Open = false })
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
 func ExampleParseName() {
 	name, err := membership.ParseName(" WIN-App02. ")
 	if err != nil {

@@ -223,12 +223,42 @@ func (m *Manager) Policy(ctx context.Context, options ...ReadOption) (Policy, er
 	return decodePolicy(policy), err
 }
 
-// SetPolicy replaces the cluster's policy. Operations that the old one started
-// go on.
+// SetPolicy replaces every rule of the cluster's policy. Operations that the old
+// one started go on. To change only some rules, use [Manager.UpdatePolicy].
 func (m *Manager) SetPolicy(ctx context.Context, policy Policy) error {
 	if err := policy.check(); err != nil {
 		return rsm.NotApplied(err)
 	}
 	_, err := propose(ctx, m.conn, &wire.MembershipCommand{Kind: &wire.MembershipCommand_Policy{Policy: policy.encode()}})
 	return err
+}
+
+// UpdatePolicy atomically applies change to the cluster's policy, and returns the
+// result. If another caller changes the policy in the meantime, change is called
+// again on the newer one, so it must have no other effect. If it leaves the policy
+// as it is, nothing is written.
+//
+// The write is refused, and changes nothing, while any voter or learner runs a
+// release older than v0.2.0.
+func (m *Manager) UpdatePolicy(ctx context.Context, change func(*Policy)) (Policy, error) {
+	for {
+		current, err := m.Policy(ctx)
+		if err != nil {
+			return Policy{}, rsm.NotApplied(err)
+		}
+		changed := current
+		if change(&changed); changed == current {
+			return current, nil
+		}
+		if err := changed.check(); err != nil {
+			return Policy{}, rsm.NotApplied(err)
+		}
+		swap := &wire.MembershipPolicySwap{Expected: current.encode(), Replacement: changed.encode()}
+		switch _, err := propose(ctx, m.conn, &wire.MembershipCommand{Kind: &wire.MembershipCommand_PolicySwap{PolicySwap: swap}}); {
+		case err == nil:
+			return changed, nil
+		case !errors.Is(err, errPolicyChanged):
+			return Policy{}, err
+		}
+	}
 }

@@ -53,6 +53,7 @@ var _ interface {
 	rsm.Leader
 	rsm.Watcher
 	rsm.Describer
+	rsm.Evolved
 } = (*service)(nil)
 
 // maxHistory is how many commands a watcher may fall behind before it is sent

@@ -2,6 +2,7 @@ package raftnode
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,7 +49,7 @@ func (s *settings) checkMachine(f *faults) {
 func (n *Node) addMachine() error {
 	claim := n.enroller.Claim
 	claim.Machine, claim.MachineVersion = n.settings.machineName, n.settings.machineVersion
-	claim.Protocol = max(claim.GetProtocol(), n.rig.Protocol)
+	claim.Protocol = cmp.Or(n.rig.Protocol, claim.GetProtocol())
 	n.gate = versions.NewGate(claim, n.membership, n.log)
 	if err := n.gate.Load(rsm.NewView(n.store.State(), rsm.Core, 0)); err != nil {
 		return fmt.Errorf("start on %s: %w", n.settings.Dir, err)

@@ -50,7 +50,7 @@ func classifyCommand(service rsm.ServiceID, body []byte) auth.Request {
 	switch service {
 	case rsm.Membership:
 		switch kind := decoded[wire.MembershipCommand](body).GetKind().(type) {
-		case *wire.MembershipCommand_Request, *wire.MembershipCommand_Cancel, *wire.MembershipCommand_Policy:
+		case *wire.MembershipCommand_Request, *wire.MembershipCommand_Cancel, *wire.MembershipCommand_Policy, *wire.MembershipCommand_PolicySwap:
 			return auth.Request{Action: auth.ChangeMembers}
 		case *wire.MembershipCommand_Observer:
 			c := kind.Observer

@@ -99,6 +99,7 @@ type MembershipCommand struct {
 	//	*MembershipCommand_Request
 	//	*MembershipCommand_Cancel
 	//	*MembershipCommand_Policy
+	//	*MembershipCommand_PolicySwap
 	//	*MembershipCommand_Admission
 	//	*MembershipCommand_Step
 	//	*MembershipCommand_Advice
@@ -173,6 +174,15 @@ func (x *MembershipCommand) GetPolicy() *MembershipPolicy {
 	return nil
 }
 
+func (x *MembershipCommand) GetPolicySwap() *MembershipPolicySwap {
+	if x != nil {
+		if x, ok := x.Kind.(*MembershipCommand_PolicySwap); ok {
+			return x.PolicySwap
+		}
+	}
+	return nil
+}
+
 func (x *MembershipCommand) GetAdmission() *MembershipAdmission {
 	if x != nil {
 		if x, ok := x.Kind.(*MembershipCommand_Admission); ok {
@@ -235,6 +245,11 @@ type MembershipCommand_Policy struct {
 	Policy *MembershipPolicy `protobuf:"bytes,3,opt,name=policy,proto3,oneof"`
 }
 
+type MembershipCommand_PolicySwap struct {
+	// This needs protocol 2.
+	PolicySwap *MembershipPolicySwap `protobuf:"bytes,9,opt,name=policy_swap,json=policySwap,proto3,oneof"`
+}
+
 type MembershipCommand_Admission struct {
 	// This comes from a member.
 	Admission *MembershipAdmission `protobuf:"bytes,4,opt,name=admission,proto3,oneof"`
@@ -263,6 +278,8 @@ func (*MembershipCommand_Request) isMembershipCommand_Kind() {}
 func (*MembershipCommand_Cancel) isMembershipCommand_Kind() {}
 
 func (*MembershipCommand_Policy) isMembershipCommand_Kind() {}
+
+func (*MembershipCommand_PolicySwap) isMembershipCommand_Kind() {}
 
 func (*MembershipCommand_Admission) isMembershipCommand_Kind() {}
 
@@ -482,6 +499,60 @@ func (x *MembershipPolicy) GetRemoveAfter() int64 {
 	return 0
 }
 
+// MembershipPolicySwap is a compare-and-swap: it stores the replacement only if the
+// policy equals the expected one.
+type MembershipPolicySwap struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Expected      *MembershipPolicy      `protobuf:"bytes,1,opt,name=expected,proto3" json:"expected,omitempty"`
+	Replacement   *MembershipPolicy      `protobuf:"bytes,2,opt,name=replacement,proto3" json:"replacement,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MembershipPolicySwap) Reset() {
+	*x = MembershipPolicySwap{}
+	mi := &file_quorate_membership_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MembershipPolicySwap) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MembershipPolicySwap) ProtoMessage() {}
+
+func (x *MembershipPolicySwap) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_membership_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MembershipPolicySwap.ProtoReflect.Descriptor instead.
+func (*MembershipPolicySwap) Descriptor() ([]byte, []int) {
+	return file_quorate_membership_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *MembershipPolicySwap) GetExpected() *MembershipPolicy {
+	if x != nil {
+		return x.Expected
+	}
+	return nil
+}
+
+func (x *MembershipPolicySwap) GetReplacement() *MembershipPolicy {
+	if x != nil {
+		return x.Replacement
+	}
+	return nil
+}
+
 type MembershipAdmission struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Claim *Claim                 `protobuf:"bytes,1,opt,name=claim,proto3" json:"claim,omitempty"`
@@ -494,7 +565,7 @@ type MembershipAdmission struct {
 
 func (x *MembershipAdmission) Reset() {
 	*x = MembershipAdmission{}
-	mi := &file_quorate_membership_proto_msgTypes[4]
+	mi := &file_quorate_membership_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -506,7 +577,7 @@ func (x *MembershipAdmission) String() string {
 func (*MembershipAdmission) ProtoMessage() {}
 
 func (x *MembershipAdmission) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[4]
+	mi := &file_quorate_membership_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -519,7 +590,7 @@ func (x *MembershipAdmission) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipAdmission.ProtoReflect.Descriptor instead.
 func (*MembershipAdmission) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{4}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *MembershipAdmission) GetClaim() *Claim {
@@ -562,7 +633,7 @@ type MembershipStep struct {
 
 func (x *MembershipStep) Reset() {
 	*x = MembershipStep{}
-	mi := &file_quorate_membership_proto_msgTypes[5]
+	mi := &file_quorate_membership_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -574,7 +645,7 @@ func (x *MembershipStep) String() string {
 func (*MembershipStep) ProtoMessage() {}
 
 func (x *MembershipStep) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[5]
+	mi := &file_quorate_membership_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -587,7 +658,7 @@ func (x *MembershipStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipStep.ProtoReflect.Descriptor instead.
 func (*MembershipStep) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{5}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *MembershipStep) GetVersion() uint64 {
@@ -664,7 +735,7 @@ type MembershipAdvice struct {
 
 func (x *MembershipAdvice) Reset() {
 	*x = MembershipAdvice{}
-	mi := &file_quorate_membership_proto_msgTypes[6]
+	mi := &file_quorate_membership_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -676,7 +747,7 @@ func (x *MembershipAdvice) String() string {
 func (*MembershipAdvice) ProtoMessage() {}
 
 func (x *MembershipAdvice) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[6]
+	mi := &file_quorate_membership_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -689,7 +760,7 @@ func (x *MembershipAdvice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipAdvice.ProtoReflect.Descriptor instead.
 func (*MembershipAdvice) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{6}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *MembershipAdvice) GetRevision() uint64 {
@@ -725,7 +796,7 @@ type MembershipQuery struct {
 
 func (x *MembershipQuery) Reset() {
 	*x = MembershipQuery{}
-	mi := &file_quorate_membership_proto_msgTypes[7]
+	mi := &file_quorate_membership_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -737,7 +808,7 @@ func (x *MembershipQuery) String() string {
 func (*MembershipQuery) ProtoMessage() {}
 
 func (x *MembershipQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[7]
+	mi := &file_quorate_membership_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -750,7 +821,7 @@ func (x *MembershipQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipQuery.ProtoReflect.Descriptor instead.
 func (*MembershipQuery) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{7}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *MembershipQuery) GetKind() isMembershipQuery_Kind {
@@ -901,7 +972,7 @@ type MembershipRefs struct {
 
 func (x *MembershipRefs) Reset() {
 	*x = MembershipRefs{}
-	mi := &file_quorate_membership_proto_msgTypes[8]
+	mi := &file_quorate_membership_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -913,7 +984,7 @@ func (x *MembershipRefs) String() string {
 func (*MembershipRefs) ProtoMessage() {}
 
 func (x *MembershipRefs) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[8]
+	mi := &file_quorate_membership_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -926,7 +997,7 @@ func (x *MembershipRefs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipRefs.ProtoReflect.Descriptor instead.
 func (*MembershipRefs) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{8}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *MembershipRefs) GetMembers() []*MembershipRef {
@@ -946,7 +1017,7 @@ type MembershipSafety struct {
 
 func (x *MembershipSafety) Reset() {
 	*x = MembershipSafety{}
-	mi := &file_quorate_membership_proto_msgTypes[9]
+	mi := &file_quorate_membership_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -958,7 +1029,7 @@ func (x *MembershipSafety) String() string {
 func (*MembershipSafety) ProtoMessage() {}
 
 func (x *MembershipSafety) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[9]
+	mi := &file_quorate_membership_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -971,7 +1042,7 @@ func (x *MembershipSafety) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipSafety.ProtoReflect.Descriptor instead.
 func (*MembershipSafety) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{9}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *MembershipSafety) GetSafe() bool {
@@ -1006,7 +1077,7 @@ type MembershipStatus struct {
 
 func (x *MembershipStatus) Reset() {
 	*x = MembershipStatus{}
-	mi := &file_quorate_membership_proto_msgTypes[10]
+	mi := &file_quorate_membership_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1018,7 +1089,7 @@ func (x *MembershipStatus) String() string {
 func (*MembershipStatus) ProtoMessage() {}
 
 func (x *MembershipStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[10]
+	mi := &file_quorate_membership_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1031,7 +1102,7 @@ func (x *MembershipStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipStatus.ProtoReflect.Descriptor instead.
 func (*MembershipStatus) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{10}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *MembershipStatus) GetKey() string {
@@ -1107,7 +1178,7 @@ type MembershipStatuses struct {
 
 func (x *MembershipStatuses) Reset() {
 	*x = MembershipStatuses{}
-	mi := &file_quorate_membership_proto_msgTypes[11]
+	mi := &file_quorate_membership_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1119,7 +1190,7 @@ func (x *MembershipStatuses) String() string {
 func (*MembershipStatuses) ProtoMessage() {}
 
 func (x *MembershipStatuses) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[11]
+	mi := &file_quorate_membership_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1132,7 +1203,7 @@ func (x *MembershipStatuses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipStatuses.ProtoReflect.Descriptor instead.
 func (*MembershipStatuses) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{11}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *MembershipStatuses) GetStatuses() []*MembershipStatus {
@@ -1166,7 +1237,7 @@ type MembershipRoster struct {
 
 func (x *MembershipRoster) Reset() {
 	*x = MembershipRoster{}
-	mi := &file_quorate_membership_proto_msgTypes[12]
+	mi := &file_quorate_membership_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1178,7 +1249,7 @@ func (x *MembershipRoster) String() string {
 func (*MembershipRoster) ProtoMessage() {}
 
 func (x *MembershipRoster) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[12]
+	mi := &file_quorate_membership_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1191,7 +1262,7 @@ func (x *MembershipRoster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipRoster.ProtoReflect.Descriptor instead.
 func (*MembershipRoster) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{12}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *MembershipRoster) GetVersion() uint64 {
@@ -1263,7 +1334,7 @@ type MembershipMember struct {
 
 func (x *MembershipMember) Reset() {
 	*x = MembershipMember{}
-	mi := &file_quorate_membership_proto_msgTypes[13]
+	mi := &file_quorate_membership_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1275,7 +1346,7 @@ func (x *MembershipMember) String() string {
 func (*MembershipMember) ProtoMessage() {}
 
 func (x *MembershipMember) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[13]
+	mi := &file_quorate_membership_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1288,7 +1359,7 @@ func (x *MembershipMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipMember.ProtoReflect.Descriptor instead.
 func (*MembershipMember) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{13}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *MembershipMember) GetName() string {
@@ -1386,7 +1457,7 @@ type MembershipTarget struct {
 
 func (x *MembershipTarget) Reset() {
 	*x = MembershipTarget{}
-	mi := &file_quorate_membership_proto_msgTypes[14]
+	mi := &file_quorate_membership_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1398,7 +1469,7 @@ func (x *MembershipTarget) String() string {
 func (*MembershipTarget) ProtoMessage() {}
 
 func (x *MembershipTarget) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[14]
+	mi := &file_quorate_membership_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1411,7 +1482,7 @@ func (x *MembershipTarget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipTarget.ProtoReflect.Descriptor instead.
 func (*MembershipTarget) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{14}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *MembershipTarget) GetName() string {
@@ -1451,7 +1522,7 @@ type MembershipWatch struct {
 
 func (x *MembershipWatch) Reset() {
 	*x = MembershipWatch{}
-	mi := &file_quorate_membership_proto_msgTypes[15]
+	mi := &file_quorate_membership_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1463,7 +1534,7 @@ func (x *MembershipWatch) String() string {
 func (*MembershipWatch) ProtoMessage() {}
 
 func (x *MembershipWatch) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[15]
+	mi := &file_quorate_membership_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1476,7 +1547,7 @@ func (x *MembershipWatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipWatch.ProtoReflect.Descriptor instead.
 func (*MembershipWatch) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{15}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *MembershipWatch) GetKind() isMembershipWatch_Kind {
@@ -1562,7 +1633,7 @@ type MembershipPosition struct {
 
 func (x *MembershipPosition) Reset() {
 	*x = MembershipPosition{}
-	mi := &file_quorate_membership_proto_msgTypes[16]
+	mi := &file_quorate_membership_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1574,7 +1645,7 @@ func (x *MembershipPosition) String() string {
 func (*MembershipPosition) ProtoMessage() {}
 
 func (x *MembershipPosition) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[16]
+	mi := &file_quorate_membership_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1587,7 +1658,7 @@ func (x *MembershipPosition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipPosition.ProtoReflect.Descriptor instead.
 func (*MembershipPosition) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{16}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *MembershipPosition) GetRevision() uint64 {
@@ -1643,7 +1714,7 @@ type MembershipEvents struct {
 
 func (x *MembershipEvents) Reset() {
 	*x = MembershipEvents{}
-	mi := &file_quorate_membership_proto_msgTypes[17]
+	mi := &file_quorate_membership_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1655,7 +1726,7 @@ func (x *MembershipEvents) String() string {
 func (*MembershipEvents) ProtoMessage() {}
 
 func (x *MembershipEvents) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[17]
+	mi := &file_quorate_membership_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1668,7 +1739,7 @@ func (x *MembershipEvents) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipEvents.ProtoReflect.Descriptor instead.
 func (*MembershipEvents) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{17}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *MembershipEvents) GetEvents() []*MembershipEvent {
@@ -1697,7 +1768,7 @@ type MembershipEvent struct {
 
 func (x *MembershipEvent) Reset() {
 	*x = MembershipEvent{}
-	mi := &file_quorate_membership_proto_msgTypes[18]
+	mi := &file_quorate_membership_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1709,7 +1780,7 @@ func (x *MembershipEvent) String() string {
 func (*MembershipEvent) ProtoMessage() {}
 
 func (x *MembershipEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[18]
+	mi := &file_quorate_membership_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1722,7 +1793,7 @@ func (x *MembershipEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipEvent.ProtoReflect.Descriptor instead.
 func (*MembershipEvent) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{18}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *MembershipEvent) GetType() string {
@@ -1762,7 +1833,7 @@ type MembershipHeader struct {
 
 func (x *MembershipHeader) Reset() {
 	*x = MembershipHeader{}
-	mi := &file_quorate_membership_proto_msgTypes[19]
+	mi := &file_quorate_membership_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1774,7 +1845,7 @@ func (x *MembershipHeader) String() string {
 func (*MembershipHeader) ProtoMessage() {}
 
 func (x *MembershipHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[19]
+	mi := &file_quorate_membership_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1787,7 +1858,7 @@ func (x *MembershipHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipHeader.ProtoReflect.Descriptor instead.
 func (*MembershipHeader) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{19}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *MembershipHeader) GetVersion() uint64 {
@@ -1851,7 +1922,7 @@ type MembershipMemberRecord struct {
 
 func (x *MembershipMemberRecord) Reset() {
 	*x = MembershipMemberRecord{}
-	mi := &file_quorate_membership_proto_msgTypes[20]
+	mi := &file_quorate_membership_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1863,7 +1934,7 @@ func (x *MembershipMemberRecord) String() string {
 func (*MembershipMemberRecord) ProtoMessage() {}
 
 func (x *MembershipMemberRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[20]
+	mi := &file_quorate_membership_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1876,7 +1947,7 @@ func (x *MembershipMemberRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipMemberRecord.ProtoReflect.Descriptor instead.
 func (*MembershipMemberRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{20}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *MembershipMemberRecord) GetId() []byte {
@@ -1914,7 +1985,7 @@ type MembershipSeatRecord struct {
 
 func (x *MembershipSeatRecord) Reset() {
 	*x = MembershipSeatRecord{}
-	mi := &file_quorate_membership_proto_msgTypes[21]
+	mi := &file_quorate_membership_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1926,7 +1997,7 @@ func (x *MembershipSeatRecord) String() string {
 func (*MembershipSeatRecord) ProtoMessage() {}
 
 func (x *MembershipSeatRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[21]
+	mi := &file_quorate_membership_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1939,7 +2010,7 @@ func (x *MembershipSeatRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipSeatRecord.ProtoReflect.Descriptor instead.
 func (*MembershipSeatRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{21}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *MembershipSeatRecord) GetSeat() uint64 {
@@ -2053,7 +2124,7 @@ type MembershipGoalRecord struct {
 
 func (x *MembershipGoalRecord) Reset() {
 	*x = MembershipGoalRecord{}
-	mi := &file_quorate_membership_proto_msgTypes[22]
+	mi := &file_quorate_membership_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2065,7 +2136,7 @@ func (x *MembershipGoalRecord) String() string {
 func (*MembershipGoalRecord) ProtoMessage() {}
 
 func (x *MembershipGoalRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[22]
+	mi := &file_quorate_membership_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2078,7 +2149,7 @@ func (x *MembershipGoalRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipGoalRecord.ProtoReflect.Descriptor instead.
 func (*MembershipGoalRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{22}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *MembershipGoalRecord) GetName() string {
@@ -2177,7 +2248,7 @@ type MembershipOperationRecord struct {
 
 func (x *MembershipOperationRecord) Reset() {
 	*x = MembershipOperationRecord{}
-	mi := &file_quorate_membership_proto_msgTypes[23]
+	mi := &file_quorate_membership_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2189,7 +2260,7 @@ func (x *MembershipOperationRecord) String() string {
 func (*MembershipOperationRecord) ProtoMessage() {}
 
 func (x *MembershipOperationRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[23]
+	mi := &file_quorate_membership_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2202,7 +2273,7 @@ func (x *MembershipOperationRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipOperationRecord.ProtoReflect.Descriptor instead.
 func (*MembershipOperationRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{23}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *MembershipOperationRecord) GetNumber() uint64 {
@@ -2286,7 +2357,7 @@ type MembershipWantRecord struct {
 
 func (x *MembershipWantRecord) Reset() {
 	*x = MembershipWantRecord{}
-	mi := &file_quorate_membership_proto_msgTypes[24]
+	mi := &file_quorate_membership_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2298,7 +2369,7 @@ func (x *MembershipWantRecord) String() string {
 func (*MembershipWantRecord) ProtoMessage() {}
 
 func (x *MembershipWantRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[24]
+	mi := &file_quorate_membership_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2311,7 +2382,7 @@ func (x *MembershipWantRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipWantRecord.ProtoReflect.Descriptor instead.
 func (*MembershipWantRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{24}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *MembershipWantRecord) GetNameKey() string {
@@ -2347,7 +2418,7 @@ type MembershipTombstoneRecord struct {
 
 func (x *MembershipTombstoneRecord) Reset() {
 	*x = MembershipTombstoneRecord{}
-	mi := &file_quorate_membership_proto_msgTypes[25]
+	mi := &file_quorate_membership_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2359,7 +2430,7 @@ func (x *MembershipTombstoneRecord) String() string {
 func (*MembershipTombstoneRecord) ProtoMessage() {}
 
 func (x *MembershipTombstoneRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[25]
+	mi := &file_quorate_membership_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2372,7 +2443,7 @@ func (x *MembershipTombstoneRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipTombstoneRecord.ProtoReflect.Descriptor instead.
 func (*MembershipTombstoneRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{25}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *MembershipTombstoneRecord) GetTombstone() *Tombstone {
@@ -2393,11 +2464,13 @@ var File_quorate_membership_proto protoreflect.FileDescriptor
 
 const file_quorate_membership_proto_rawDesc = "" +
 	"\n" +
-	"\x18quorate/membership.proto\x12\aquorate\x1a\x16quorate/identity.proto\x1a\x16quorate/observer.proto\"\xb2\x03\n" +
+	"\x18quorate/membership.proto\x12\aquorate\x1a\x16quorate/identity.proto\x1a\x16quorate/observer.proto\"\xf4\x03\n" +
 	"\x11MembershipCommand\x126\n" +
 	"\arequest\x18\x01 \x01(\v2\x1a.quorate.MembershipRequestH\x00R\arequest\x12\x18\n" +
 	"\x06cancel\x18\x02 \x01(\tH\x00R\x06cancel\x123\n" +
-	"\x06policy\x18\x03 \x01(\v2\x19.quorate.MembershipPolicyH\x00R\x06policy\x12<\n" +
+	"\x06policy\x18\x03 \x01(\v2\x19.quorate.MembershipPolicyH\x00R\x06policy\x12@\n" +
+	"\vpolicy_swap\x18\t \x01(\v2\x1d.quorate.MembershipPolicySwapH\x00R\n" +
+	"policySwap\x12<\n" +
 	"\tadmission\x18\x04 \x01(\v2\x1c.quorate.MembershipAdmissionH\x00R\tadmission\x12-\n" +
 	"\x04step\x18\x05 \x01(\v2\x17.quorate.MembershipStepH\x00R\x04step\x123\n" +
 	"\x06advice\x18\x06 \x01(\v2\x19.quorate.MembershipAdviceH\x00R\x06advice\x124\n" +
@@ -2431,7 +2504,10 @@ const file_quorate_membership_proto_rawDesc = "" +
 	"\x06voters\x18\x02 \x01(\rR\x06voters\x12\x1d\n" +
 	"\n" +
 	"dead_after\x18\x03 \x01(\x03R\tdeadAfter\x12!\n" +
-	"\fremove_after\x18\x04 \x01(\x03R\vremoveAfter\"p\n" +
+	"\fremove_after\x18\x04 \x01(\x03R\vremoveAfter\"\x8a\x01\n" +
+	"\x14MembershipPolicySwap\x125\n" +
+	"\bexpected\x18\x01 \x01(\v2\x19.quorate.MembershipPolicyR\bexpected\x12;\n" +
+	"\vreplacement\x18\x02 \x01(\v2\x19.quorate.MembershipPolicyR\vreplacement\"p\n" +
 	"\x13MembershipAdmission\x12$\n" +
 	"\x05claim\x18\x01 \x01(\v2\x0e.quorate.ClaimR\x05claim\x12\x16\n" +
 	"\x06probed\x18\x02 \x03(\x04R\x06probed\x12\x1b\n" +
@@ -2598,80 +2674,84 @@ func file_quorate_membership_proto_rawDescGZIP() []byte {
 }
 
 var file_quorate_membership_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_quorate_membership_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_quorate_membership_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_quorate_membership_proto_goTypes = []any{
 	(MembershipRequest_Kind)(0),       // 0: quorate.MembershipRequest.Kind
 	(*MembershipCommand)(nil),         // 1: quorate.MembershipCommand
 	(*MembershipRequest)(nil),         // 2: quorate.MembershipRequest
 	(*MembershipRef)(nil),             // 3: quorate.MembershipRef
 	(*MembershipPolicy)(nil),          // 4: quorate.MembershipPolicy
-	(*MembershipAdmission)(nil),       // 5: quorate.MembershipAdmission
-	(*MembershipStep)(nil),            // 6: quorate.MembershipStep
-	(*MembershipAdvice)(nil),          // 7: quorate.MembershipAdvice
-	(*MembershipQuery)(nil),           // 8: quorate.MembershipQuery
-	(*MembershipRefs)(nil),            // 9: quorate.MembershipRefs
-	(*MembershipSafety)(nil),          // 10: quorate.MembershipSafety
-	(*MembershipStatus)(nil),          // 11: quorate.MembershipStatus
-	(*MembershipStatuses)(nil),        // 12: quorate.MembershipStatuses
-	(*MembershipRoster)(nil),          // 13: quorate.MembershipRoster
-	(*MembershipMember)(nil),          // 14: quorate.MembershipMember
-	(*MembershipTarget)(nil),          // 15: quorate.MembershipTarget
-	(*MembershipWatch)(nil),           // 16: quorate.MembershipWatch
-	(*MembershipPosition)(nil),        // 17: quorate.MembershipPosition
-	(*MembershipEvents)(nil),          // 18: quorate.MembershipEvents
-	(*MembershipEvent)(nil),           // 19: quorate.MembershipEvent
-	(*MembershipHeader)(nil),          // 20: quorate.MembershipHeader
-	(*MembershipMemberRecord)(nil),    // 21: quorate.MembershipMemberRecord
-	(*MembershipSeatRecord)(nil),      // 22: quorate.MembershipSeatRecord
-	(*MembershipGoalRecord)(nil),      // 23: quorate.MembershipGoalRecord
-	(*MembershipOperationRecord)(nil), // 24: quorate.MembershipOperationRecord
-	(*MembershipWantRecord)(nil),      // 25: quorate.MembershipWantRecord
-	(*MembershipTombstoneRecord)(nil), // 26: quorate.MembershipTombstoneRecord
-	(*ObserverPruning)(nil),           // 27: quorate.ObserverPruning
-	(*ObserverCommand)(nil),           // 28: quorate.ObserverCommand
-	(*Claim)(nil),                     // 29: quorate.Claim
-	(*Tag)(nil),                       // 30: quorate.Tag
-	(*ObserverProcess)(nil),           // 31: quorate.ObserverProcess
-	(*Tombstone)(nil),                 // 32: quorate.Tombstone
+	(*MembershipPolicySwap)(nil),      // 5: quorate.MembershipPolicySwap
+	(*MembershipAdmission)(nil),       // 6: quorate.MembershipAdmission
+	(*MembershipStep)(nil),            // 7: quorate.MembershipStep
+	(*MembershipAdvice)(nil),          // 8: quorate.MembershipAdvice
+	(*MembershipQuery)(nil),           // 9: quorate.MembershipQuery
+	(*MembershipRefs)(nil),            // 10: quorate.MembershipRefs
+	(*MembershipSafety)(nil),          // 11: quorate.MembershipSafety
+	(*MembershipStatus)(nil),          // 12: quorate.MembershipStatus
+	(*MembershipStatuses)(nil),        // 13: quorate.MembershipStatuses
+	(*MembershipRoster)(nil),          // 14: quorate.MembershipRoster
+	(*MembershipMember)(nil),          // 15: quorate.MembershipMember
+	(*MembershipTarget)(nil),          // 16: quorate.MembershipTarget
+	(*MembershipWatch)(nil),           // 17: quorate.MembershipWatch
+	(*MembershipPosition)(nil),        // 18: quorate.MembershipPosition
+	(*MembershipEvents)(nil),          // 19: quorate.MembershipEvents
+	(*MembershipEvent)(nil),           // 20: quorate.MembershipEvent
+	(*MembershipHeader)(nil),          // 21: quorate.MembershipHeader
+	(*MembershipMemberRecord)(nil),    // 22: quorate.MembershipMemberRecord
+	(*MembershipSeatRecord)(nil),      // 23: quorate.MembershipSeatRecord
+	(*MembershipGoalRecord)(nil),      // 24: quorate.MembershipGoalRecord
+	(*MembershipOperationRecord)(nil), // 25: quorate.MembershipOperationRecord
+	(*MembershipWantRecord)(nil),      // 26: quorate.MembershipWantRecord
+	(*MembershipTombstoneRecord)(nil), // 27: quorate.MembershipTombstoneRecord
+	(*ObserverPruning)(nil),           // 28: quorate.ObserverPruning
+	(*ObserverCommand)(nil),           // 29: quorate.ObserverCommand
+	(*Claim)(nil),                     // 30: quorate.Claim
+	(*Tag)(nil),                       // 31: quorate.Tag
+	(*ObserverProcess)(nil),           // 32: quorate.ObserverProcess
+	(*Tombstone)(nil),                 // 33: quorate.Tombstone
 }
 var file_quorate_membership_proto_depIdxs = []int32{
 	2,  // 0: quorate.MembershipCommand.request:type_name -> quorate.MembershipRequest
 	4,  // 1: quorate.MembershipCommand.policy:type_name -> quorate.MembershipPolicy
-	5,  // 2: quorate.MembershipCommand.admission:type_name -> quorate.MembershipAdmission
-	6,  // 3: quorate.MembershipCommand.step:type_name -> quorate.MembershipStep
-	7,  // 4: quorate.MembershipCommand.advice:type_name -> quorate.MembershipAdvice
-	27, // 5: quorate.MembershipCommand.pruning:type_name -> quorate.ObserverPruning
-	28, // 6: quorate.MembershipCommand.observer:type_name -> quorate.ObserverCommand
-	0,  // 7: quorate.MembershipRequest.kind:type_name -> quorate.MembershipRequest.Kind
-	3,  // 8: quorate.MembershipRequest.members:type_name -> quorate.MembershipRef
-	3,  // 9: quorate.MembershipRequest.learners:type_name -> quorate.MembershipRef
-	29, // 10: quorate.MembershipAdmission.claim:type_name -> quorate.Claim
-	2,  // 11: quorate.MembershipAdvice.request:type_name -> quorate.MembershipRequest
-	2,  // 12: quorate.MembershipQuery.dry_run:type_name -> quorate.MembershipRequest
-	9,  // 13: quorate.MembershipQuery.can_stop:type_name -> quorate.MembershipRefs
-	3,  // 14: quorate.MembershipQuery.voter:type_name -> quorate.MembershipRef
-	3,  // 15: quorate.MembershipRefs.members:type_name -> quorate.MembershipRef
-	11, // 16: quorate.MembershipStatuses.statuses:type_name -> quorate.MembershipStatus
-	14, // 17: quorate.MembershipRoster.members:type_name -> quorate.MembershipMember
-	15, // 18: quorate.MembershipRoster.goal:type_name -> quorate.MembershipTarget
-	30, // 19: quorate.MembershipMember.tags:type_name -> quorate.Tag
-	17, // 20: quorate.MembershipWatch.roster:type_name -> quorate.MembershipPosition
-	31, // 21: quorate.MembershipWatch.observer:type_name -> quorate.ObserverProcess
-	19, // 22: quorate.MembershipEvents.events:type_name -> quorate.MembershipEvent
-	17, // 23: quorate.MembershipEvents.position:type_name -> quorate.MembershipPosition
-	13, // 24: quorate.MembershipEvent.roster:type_name -> quorate.MembershipRoster
-	14, // 25: quorate.MembershipEvent.member:type_name -> quorate.MembershipMember
-	4,  // 26: quorate.MembershipHeader.policy:type_name -> quorate.MembershipPolicy
-	22, // 27: quorate.MembershipMemberRecord.seats:type_name -> quorate.MembershipSeatRecord
-	30, // 28: quorate.MembershipSeatRecord.tags:type_name -> quorate.Tag
-	0,  // 29: quorate.MembershipOperationRecord.kind:type_name -> quorate.MembershipRequest.Kind
-	25, // 30: quorate.MembershipOperationRecord.wants:type_name -> quorate.MembershipWantRecord
-	32, // 31: quorate.MembershipTombstoneRecord.tombstone:type_name -> quorate.Tombstone
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	5,  // 2: quorate.MembershipCommand.policy_swap:type_name -> quorate.MembershipPolicySwap
+	6,  // 3: quorate.MembershipCommand.admission:type_name -> quorate.MembershipAdmission
+	7,  // 4: quorate.MembershipCommand.step:type_name -> quorate.MembershipStep
+	8,  // 5: quorate.MembershipCommand.advice:type_name -> quorate.MembershipAdvice
+	28, // 6: quorate.MembershipCommand.pruning:type_name -> quorate.ObserverPruning
+	29, // 7: quorate.MembershipCommand.observer:type_name -> quorate.ObserverCommand
+	0,  // 8: quorate.MembershipRequest.kind:type_name -> quorate.MembershipRequest.Kind
+	3,  // 9: quorate.MembershipRequest.members:type_name -> quorate.MembershipRef
+	3,  // 10: quorate.MembershipRequest.learners:type_name -> quorate.MembershipRef
+	4,  // 11: quorate.MembershipPolicySwap.expected:type_name -> quorate.MembershipPolicy
+	4,  // 12: quorate.MembershipPolicySwap.replacement:type_name -> quorate.MembershipPolicy
+	30, // 13: quorate.MembershipAdmission.claim:type_name -> quorate.Claim
+	2,  // 14: quorate.MembershipAdvice.request:type_name -> quorate.MembershipRequest
+	2,  // 15: quorate.MembershipQuery.dry_run:type_name -> quorate.MembershipRequest
+	10, // 16: quorate.MembershipQuery.can_stop:type_name -> quorate.MembershipRefs
+	3,  // 17: quorate.MembershipQuery.voter:type_name -> quorate.MembershipRef
+	3,  // 18: quorate.MembershipRefs.members:type_name -> quorate.MembershipRef
+	12, // 19: quorate.MembershipStatuses.statuses:type_name -> quorate.MembershipStatus
+	15, // 20: quorate.MembershipRoster.members:type_name -> quorate.MembershipMember
+	16, // 21: quorate.MembershipRoster.goal:type_name -> quorate.MembershipTarget
+	31, // 22: quorate.MembershipMember.tags:type_name -> quorate.Tag
+	18, // 23: quorate.MembershipWatch.roster:type_name -> quorate.MembershipPosition
+	32, // 24: quorate.MembershipWatch.observer:type_name -> quorate.ObserverProcess
+	20, // 25: quorate.MembershipEvents.events:type_name -> quorate.MembershipEvent
+	18, // 26: quorate.MembershipEvents.position:type_name -> quorate.MembershipPosition
+	14, // 27: quorate.MembershipEvent.roster:type_name -> quorate.MembershipRoster
+	15, // 28: quorate.MembershipEvent.member:type_name -> quorate.MembershipMember
+	4,  // 29: quorate.MembershipHeader.policy:type_name -> quorate.MembershipPolicy
+	23, // 30: quorate.MembershipMemberRecord.seats:type_name -> quorate.MembershipSeatRecord
+	31, // 31: quorate.MembershipSeatRecord.tags:type_name -> quorate.Tag
+	0,  // 32: quorate.MembershipOperationRecord.kind:type_name -> quorate.MembershipRequest.Kind
+	26, // 33: quorate.MembershipOperationRecord.wants:type_name -> quorate.MembershipWantRecord
+	33, // 34: quorate.MembershipTombstoneRecord.tombstone:type_name -> quorate.Tombstone
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_quorate_membership_proto_init() }
@@ -2685,13 +2765,14 @@ func file_quorate_membership_proto_init() {
 		(*MembershipCommand_Request)(nil),
 		(*MembershipCommand_Cancel)(nil),
 		(*MembershipCommand_Policy)(nil),
+		(*MembershipCommand_PolicySwap)(nil),
 		(*MembershipCommand_Admission)(nil),
 		(*MembershipCommand_Step)(nil),
 		(*MembershipCommand_Advice)(nil),
 		(*MembershipCommand_Pruning)(nil),
 		(*MembershipCommand_Observer)(nil),
 	}
-	file_quorate_membership_proto_msgTypes[7].OneofWrappers = []any{
+	file_quorate_membership_proto_msgTypes[8].OneofWrappers = []any{
 		(*MembershipQuery_Roster)(nil),
 		(*MembershipQuery_EveryoneAfter)(nil),
 		(*MembershipQuery_Operation)(nil),
@@ -2701,7 +2782,7 @@ func file_quorate_membership_proto_init() {
 		(*MembershipQuery_CanStop)(nil),
 		(*MembershipQuery_Voter)(nil),
 	}
-	file_quorate_membership_proto_msgTypes[15].OneofWrappers = []any{
+	file_quorate_membership_proto_msgTypes[16].OneofWrappers = []any{
 		(*MembershipWatch_Operation)(nil),
 		(*MembershipWatch_Roster)(nil),
 		(*MembershipWatch_Observer)(nil),
@@ -2712,7 +2793,7 @@ func file_quorate_membership_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quorate_membership_proto_rawDesc), len(file_quorate_membership_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   26,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -185,7 +185,8 @@ func (s story) changeMembers() {
 	s.Start("d")
 	s.Ready("d")
 	s.wait(m.Set(ctx, []string{"a", "B", "d"}, nil, key("set")))
-	s.check(m.SetPolicy(ctx, membership.Policy{Open: true, Voters: 2, DeadAfter: time.Hour, RemoveAfter: 24 * time.Hour}))
+	s.check(m.SetPolicy(ctx, membership.Policy{Open: true, Voters: 2, DeadAfter: time.Minute, RemoveAfter: 24 * time.Hour}))
+	sure(m.UpdatePolicy(ctx, func(p *membership.Policy) { p.DeadAfter = time.Hour }))
 	s.Eventually("the policy to demote d", func() bool {
 		ops := sure(m.Operations(ctx))
 		return ops[len(ops)-1].Key != "set" && ops[len(ops)-1].State == membership.Done

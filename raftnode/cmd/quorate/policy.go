@@ -29,27 +29,22 @@ as they are. Zero, or --open=false, switches a rule off.`,
 	flags.DurationVar(&given.RemoveAfter, "remove-after", 0, "remove a member that is silent for this long")
 
 	cmd.RunE = a.asking(func(ctx context.Context, c *client.Client, _ []string) error {
-		old, err := c.Members().Policy(ctx)
+		policy, err := c.Members().UpdatePolicy(ctx, func(policy *membership.Policy) {
+			if flags.Changed("open") {
+				policy.Open = given.Open
+			}
+			if flags.Changed("voters") {
+				policy.Voters = given.Voters
+			}
+			if flags.Changed("dead-after") {
+				policy.DeadAfter = given.DeadAfter
+			}
+			if flags.Changed("remove-after") {
+				policy.RemoveAfter = given.RemoveAfter
+			}
+		})
 		if err != nil {
 			return err
-		}
-		policy := old
-		if flags.Changed("open") {
-			policy.Open = given.Open
-		}
-		if flags.Changed("voters") {
-			policy.Voters = given.Voters
-		}
-		if flags.Changed("dead-after") {
-			policy.DeadAfter = given.DeadAfter
-		}
-		if flags.Changed("remove-after") {
-			policy.RemoveAfter = given.RemoveAfter
-		}
-		if policy != old {
-			if err := c.Members().SetPolicy(ctx, policy); err != nil {
-				return err
-			}
 		}
 		return a.print(policyReport{policy.Open, policy.Voters, seconds(policy.DeadAfter), seconds(policy.RemoveAfter)})
 	})

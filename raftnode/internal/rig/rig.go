@@ -24,7 +24,7 @@ type Rig struct {
 	Skew time.Duration
 	// Opened, if set, is shown the node's store.
 	Opened func(*storage.Store)
-	// Protocol and Services pretend that the build is a later one.
+	// Protocol and Services pretend that the build is an earlier or a later one.
 	Protocol uint32
 	Services map[rsm.ServiceID]rsm.Service
 }
