@@ -7,9 +7,9 @@
 //
 // # The promise
 //
-// Unless it is revoked, a lease never ends before its holder's own running
-// clock reaches [Lease.Deadline]. It ends promptly after its TTL has run out,
-// and exactly once.
+// Unless it is revoked, a lease never ends while [Lease.TimeLeft] is above zero,
+// or its [Session] is live. Both count the time for which the holder's machine
+// was suspended. A lease ends promptly after its TTL has run out, and exactly once.
 //
 // Deadlines are kept in the cluster clock, which never runs faster than real
 // time, and stands still while the cluster cannot commit. So a failover or a

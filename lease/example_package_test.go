@@ -22,7 +22,7 @@ func Example() {
 	leases := node.Leases()
 	granted := orPanic(leases.Grant(ctx, time.Minute))
 	renewed := orPanic(leases.Renew(ctx, granted.ID))
-	fmt.Println(renewed.TTL) // Its holder may act until renewed.Deadline.
+	fmt.Println(renewed.TTL) // Its holder may act while renewed.TimeLeft() > 0.
 
 	if err := leases.Revoke(ctx, granted.ID); err != nil {
 		panic(err)

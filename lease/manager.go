@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/suspend"
 	"github.com/quorate/quorate/internal/wire"
 )
 
@@ -22,7 +23,7 @@ type Lease struct {
 
 	// Remaining is what was left by the cluster clock when the cluster
 	// answered. It is for people to read: by the time it arrives it is too
-	// long. A holder goes by Deadline.
+	// long. A holder goes by [Lease.TimeLeft].
 	Remaining time.Duration
 
 	// Deadline is the moment on this process's monotonic clock before which
@@ -30,7 +31,15 @@ type Lease struct {
 	// began, less 1% for the drift between clocks, so after a slow call it may
 	// have passed already. It is zero from [Manager.Lookup] and
 	// [Manager.List], which promise nothing.
+	//
+	// The monotonic clock stands still while the machine is suspended, and a
+	// time.Time cannot follow a suspension that comes after the call. To decide
+	// whether to act, call [Lease.TimeLeft], which does.
 	Deadline time.Time
+
+	// suspended is the clock's total when Deadline was set.
+	clock     *suspend.Clock
+	suspended time.Duration
 }
 
 // Manager grants, renews and revokes leases. It is safe for concurrent use.
@@ -40,12 +49,13 @@ type Lease struct {
 // raftnode.ErrOutcomeUnknown. For a write to many, see [Outcome].
 type Manager struct {
 	conn             rsm.Conn
+	clock            *suspend.Clock
 	grants, renewals combiner
 }
 
 // NewManager is for packages raftnode and client. Call their Leases method.
 func NewManager(conn rsm.Conn) *Manager {
-	m := &Manager{conn: conn}
+	m := &Manager{conn: conn, clock: suspend.System()}
 	m.grants.send = func(ctx context.Context, ttlMillis []uint64) (*wire.LeaseResult, error) {
 		return m.propose(ctx, &wire.LeaseCommand{Kind: kindGrant, TtlMillis: ttlMillis})
 	}
@@ -64,7 +74,7 @@ func (m *Manager) Grant(ctx context.Context, ttl time.Duration) (Lease, error) {
 		return Lease{}, fmt.Errorf("grant a lease: %w", rsm.NotApplied(ttlError(ttl.String())))
 	}
 	millis := toMillis(ttl)
-	sent := time.Now()
+	sent := m.now()
 	result, at, err := m.grants.call(ctx, millis)
 	if err == nil && result.GetFirstId() == 0 {
 		err = rsm.OutcomeUnknown(errAnswer)
@@ -72,13 +82,13 @@ func (m *Manager) Grant(ctx context.Context, ttl time.Duration) (Lease, error) {
 	if err != nil {
 		return Lease{}, fmt.Errorf("grant a lease for %v: %w", ttl, err)
 	}
-	return held(ID(result.GetFirstId())+ID(at), fromMillis(millis), sent), nil
+	return m.held(ID(result.GetFirstId())+ID(at), fromMillis(millis), sent), nil
 }
 
 // Renew starts a lease's TTL again. From its deadline on a lease cannot be
 // renewed, and the error is [ErrNotFound].
 func (m *Manager) Renew(ctx context.Context, id ID) (Lease, error) {
-	sent := time.Now()
+	sent := m.now()
 	result, at, err := m.renewals.call(ctx, uint64(id))
 	if err == nil {
 		err = outcomeAt(result, at)
@@ -89,7 +99,7 @@ func (m *Manager) Renew(ctx context.Context, id ID) (Lease, error) {
 	if err != nil {
 		return Lease{}, fmt.Errorf("renew lease %v: %w", id, err)
 	}
-	return held(id, fromMillis(result.GetTtlMillis()[at]), sent), nil
+	return m.held(id, fromMillis(result.GetTtlMillis()[at]), sent), nil
 }
 
 // Revoke ends a lease now, overdue or not, with all that hangs on it. If it has
@@ -216,10 +226,4 @@ func (m *Manager) propose(ctx context.Context, command *wire.LeaseCommand) (*wir
 		return nil, rsm.OutcomeUnknown(errAnswer)
 	}
 	return &result, nil
-}
-
-// held describes a lease whose TTL began with a command first sent at sent. The
-// command was stamped after that, so the cluster's deadline is the later one.
-func held(id ID, ttl time.Duration, sent time.Time) Lease {
-	return Lease{ID: id, TTL: ttl, Remaining: ttl, Deadline: sent.Add(ttl - ttl/100)}
 }

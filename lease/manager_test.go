@@ -35,7 +35,7 @@ func TestHolderCountsFromBeforeItsCall(t *testing.T) {
 
 		granted, err := m.Grant(t.Context(), 10*time.Second)
 		must(t, err)
-		want := Lease{1, 10 * time.Second, 10 * time.Second, start.Add(9900 * time.Millisecond)}
+		want := Lease{ID: 1, TTL: 10 * time.Second, Remaining: 10 * time.Second, Deadline: start.Add(9900 * time.Millisecond)}
 		if granted != want {
 			t.Errorf("Grant = %+v, want %+v", granted, want)
 		}

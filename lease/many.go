@@ -47,7 +47,7 @@ func (m *Manager) GrantMany(ctx context.Context, ttls []time.Duration) ([]Outcom
 		for i, place := range places {
 			millis[i] = toMillis(ttls[place])
 		}
-		sent := time.Now()
+		sent := m.now()
 		result, err := m.propose(ctx, &wire.LeaseCommand{Kind: kindGrant, TtlMillis: millis})
 		if err != nil {
 			return nil, err
@@ -56,7 +56,7 @@ func (m *Manager) GrantMany(ctx context.Context, ttls []time.Duration) ([]Outcom
 			return nil, rsm.OutcomeUnknown(errAnswer)
 		}
 		for i, place := range places {
-			call.outcomes[place].Lease = held(ID(result.GetFirstId())+ID(i), fromMillis(millis[i]), sent)
+			call.outcomes[place].Lease = m.held(ID(result.GetFirstId())+ID(i), fromMillis(millis[i]), sent)
 		}
 		return nil, nil
 	})
@@ -66,7 +66,7 @@ func (m *Manager) GrantMany(ctx context.Context, ttls []time.Duration) ([]Outcom
 func (m *Manager) RenewMany(ctx context.Context, ids []ID) ([]Outcome, error) {
 	call := newManyCall("renew", ids)
 	return call.run(func(places []int) ([]int, error) {
-		sent := time.Now()
+		sent := m.now()
 		result, err := m.proposeForMany(ctx, kindRenew, ids, places)
 		if err != nil {
 			return nil, err
@@ -76,7 +76,7 @@ func (m *Manager) RenewMany(ctx context.Context, ids []ID) ([]Outcome, error) {
 		}
 		for i, place := range places {
 			if call.settle(place, result.GetStatuses()[i]) {
-				call.outcomes[place].Lease = held(ids[place], fromMillis(result.GetTtlMillis()[i]), sent)
+				call.outcomes[place].Lease = m.held(ids[place], fromMillis(result.GetTtlMillis()[i]), sent)
 			}
 		}
 		return nil, nil

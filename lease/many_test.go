@@ -76,7 +76,7 @@ func TestEachOfManyCountsFromItsOwnCommand(t *testing.T) {
 			wantAccount(t, outcomes, err, "done: 2049 done")
 			for i, o := range outcomes {
 				sent := start.Add(time.Duration(i/maxPerRequest) * 2 * time.Second)
-				if want := (Lease{ID(i + 1), ttls[i], ttls[i], sent.Add(ttls[i] * 99 / 100)}); o.Lease != want {
+				if want := (Lease{ID: ID(i + 1), TTL: ttls[i], Remaining: ttls[i], Deadline: sent.Add(ttls[i] * 99 / 100)}); o.Lease != want {
 					t.Fatalf("got %+v, want %+v", o.Lease, want)
 				}
 			}

@@ -40,9 +40,10 @@ var errSessionClosed = rsm.Errorf(rsm.ErrClosed, "it was closed")
 // Session is a lease that renews itself, and knows when its holder may act. It is
 // safe for concurrent use.
 //
-// A session goes by this process's monotonic clock, which every method reads
-// afresh. So a process that wakes from a long pause is told that it is in
-// jeopardy by its first question, whether or not a timer has fired yet.
+// A session goes by this process's monotonic clock plus the time for which the
+// machine was suspended, and every method reads both afresh. So after a long pause
+// or a suspension the first call reports jeopardy, whether or not a timer has fired
+// yet. Contexts that nobody asks end within about 50 ms of the machine resuming.
 type Session struct {
 	manager *Manager
 	id      ID
@@ -53,12 +54,13 @@ type Session struct {
 	tasks    sync.WaitGroup
 	finished chan struct{} // Closed once the renewals and the tasks have returned.
 	revived  rsm.Signal
+	resumed  chan struct{} // Tells the renewal loop that the machine was suspended.
 
 	// Life and the spell are ended under mu, so nobody sees one end before the other.
-	mu       sync.Mutex
-	deadline time.Time
-	spell    *spell      // The latest. It is running if and only if the session is live.
-	alarm    *time.Timer // Ends the spell for those who wait and do not ask.
+	mu    sync.Mutex
+	lease Lease       // As of the last renewal that was acknowledged.
+	spell *spell      // The latest. It is running if and only if the session is live.
+	alarm *time.Timer // Ends the spell for those who wait and do not ask.
 }
 
 // spell is one unbroken stretch of being live.
@@ -103,11 +105,11 @@ func (m *Manager) ResumeSession(ctx context.Context, id ID) (*Session, error) {
 }
 
 func (m *Manager) startSession(ctx context.Context, l Lease) (*Session, error) {
-	s := &Session{manager: m, id: l.ID, ttl: l.TTL, finished: make(chan struct{})}
+	s := &Session{manager: m, id: l.ID, ttl: l.TTL, finished: make(chan struct{}), resumed: make(chan struct{}, 1)}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	s.mu.Lock()
-	s.deadline, s.spell = l.Deadline, s.newSpell()
-	s.alarm = time.AfterFunc(time.Until(l.Deadline), func() { s.State() })
+	s.lease, s.spell = l, s.newSpell()
+	s.alarm = time.AfterFunc(l.TimeLeft(), func() { s.State() })
 	s.mu.Unlock()
 	s.start()
 
@@ -140,7 +142,7 @@ func (s *Session) judge() SessionState {
 	switch {
 	case s.life.Err() != nil:
 		return Lost
-	case time.Now().Before(s.deadline):
+	case s.lease.TimeLeft() > 0:
 		return Live
 	}
 	s.spell.end(ErrInJeopardy)
@@ -148,11 +150,12 @@ func (s *Session) judge() SessionState {
 }
 
 // Deadline returns the [Lease.Deadline] of the last renewal that was
-// acknowledged. It only moves forwards.
+// acknowledged, brought forward by the time for which the machine has been suspended
+// since. So call it each time, and do not keep the result.
 func (s *Session) Deadline() time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.deadline
+	return s.lease.deadline()
 }
 
 // Context returns a context that ends as soon as the session is not live, or has
@@ -231,19 +234,29 @@ func (s *Session) Abandon() {
 }
 
 // extend moves the deadline after a renewal.
-func (s *Session) extend(deadline time.Time) {
+func (s *Session) extend(renewed Lease) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	before := s.judge()
 	if before == Lost {
 		return
 	}
-	s.deadline = deadline
-	s.alarm.Reset(time.Until(deadline))
+	s.lease = renewed
+	s.alarm.Reset(renewed.TimeLeft())
 	if before == InJeopardy && s.judge() == Live {
 		s.spell = s.newSpell()
 		s.revived.Notify()
 	}
+}
+
+// resetTimers makes up for a suspension, during which the timers stood still.
+func (s *Session) resetTimers() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.judge() == Live {
+		s.alarm.Reset(s.lease.TimeLeft())
+	}
+	rsm.Poke(s.resumed)
 }
 
 // lose ends the session. The first reason is the one that is kept.

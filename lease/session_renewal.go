@@ -39,6 +39,8 @@ func (s *Session) run(host context.Context) {
 	defer close(s.finished)
 	stop := context.AfterFunc(host, func() { s.lose(context.Cause(host)) })
 	defer stop()
+	defer s.manager.clock.OnResume(s.resetTimers)()
+	s.resetTimers() // A suspension may have come before the subscription.
 	s.lose(s.keepRenewed())
 	s.tasks.Wait()
 }
@@ -50,6 +52,9 @@ func (s *Session) keepRenewed() error {
 	for {
 		select {
 		case <-timer.C:
+		case <-s.resumed:
+			timer.Reset(s.untilRenewal())
+			continue
 		case <-s.life.Done():
 			return s.Err()
 		}
@@ -77,7 +82,7 @@ func (s *Session) renew() error {
 	defer cancel()
 	l, err := s.manager.Renew(ctx, s.id)
 	if err == nil {
-		s.extend(l.Deadline)
+		s.extend(l)
 	}
 	return err
 }

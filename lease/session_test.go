@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/quorate/quorate/internal/bubble"
@@ -101,6 +102,7 @@ func TestSessionReadsTheClockAndDoesNotWaitForItsTimer(t *testing.T) {
 		withSession(t, func(t *testing.T, s *Session, conn *unsteadyConn) {
 			ctx := s.Context()
 			conn.deaf.Store(true)
+			synctest.Wait() // The session's goroutine sets the timer as it starts.
 			s.alarm.Stop()
 			time.Sleep(time.Until(s.Deadline()))
 			if !inDoubt(s, ctx) {

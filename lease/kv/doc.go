@@ -29,5 +29,5 @@
 // lease's deadline and its end. What a read finds thus depends on the log alone,
 // and never on a clock. A key's presence does not prove that its holder may still
 // act: only the holder knows that, from its [lease.Session] or its
-// [lease.Lease.Deadline].
+// [lease.Lease.TimeLeft].
 package kv

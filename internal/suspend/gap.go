@@ -1,0 +1,48 @@
+package suspend
+
+import (
+	"sync"
+	"time"
+)
+
+// resolution is the least growth of a gap that counts as a suspension. It is well
+// within the margin that the shortest lease allows for drift, which is 1 ms.
+const resolution = 200 * time.Microsecond
+
+// gap adds up how far a clock that runs during a suspension gets ahead of one that
+// does not. The two cannot be read at the same instant, so it takes care that a
+// delay between the readings neither counts as a suspension nor hides one.
+type gap struct {
+	awake, always func() time.Duration
+
+	mu    sync.Mutex    // Guards what follows.
+	last  time.Duration // always - awake, when it last changed.
+	grown time.Duration // The sum of its increases.
+}
+
+func newGap(awake, always func() time.Duration) *gap {
+	g := &gap{awake: awake, always: always}
+	g.total()
+	g.grown = 0
+	return g
+}
+
+// total returns the sum of the gap's increases. If the always clock is set back, the
+// sum stays as it is.
+func (g *gap) total() time.Duration {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for {
+		// In this order, a delay between the readings can only overstate the gap.
+		before := g.awake()
+		change := g.always() - before - g.last
+		if change.Abs() <= resolution {
+			return g.grown
+		}
+		if g.awake()-before <= resolution/2 {
+			g.last += change
+			g.grown += max(change, 0)
+			return g.grown
+		}
+	}
+}
