@@ -16,6 +16,9 @@ import (
 // so this only paces failures that come at once.
 const retryPause = 100 * time.Millisecond
 
+// pollInterval is how often a holder reads its key while it cannot watch it.
+const pollInterval = time.Second
+
 // claim is one caller's place in a queue, from joining to leaving.
 //
 // One goroutine, which the session owns, makes all of its writes. The caller only
@@ -111,13 +114,87 @@ func (c *claim) run(life, wanted context.Context) {
 		c.decide(err)
 		return
 	}
-	asOf, err := c.awaitTurn(wanted)
-	if c.decide(err); err == nil {
-		c.held.end(c.explain(causeOfLoss(c.awaitLoss(wanted, c.fence, asOf))))
-		// The holder may still be stopping, so the key stays until it says.
-		<-wanted.Done()
+	if err := c.serve(wanted); c.held == nil {
+		c.decide(err)
+	} else {
+		c.endHold(wanted, c.awaitLoss(wanted, err))
 	}
 	c.leaveErr = c.leave(life)
+}
+
+// serve waits for the claim's turn, and gives the caller the lock once a watch on
+// its key is in place. It returns why it could not, or else how that watch ended.
+//
+// That the key is first is not enough, since a key outlasts its lease's deadline
+// for a moment. The session must be live from before the key is read until the
+// caller is served.
+func (c *claim) serve(ctx context.Context) error {
+	for {
+		live, asOf, err := c.awaitTurn(ctx)
+		if err != nil {
+			return err
+		}
+		err = c.awaitChange(ctx, c.fence.Key, asOf, func() bool {
+			if c.held == nil && live.Err() == nil {
+				c.held = &heldContext{live: live}
+				c.held.Context, c.held.end = context.WithCancelCause(live)
+				c.decide(nil)
+			}
+			return c.held != nil
+		})
+		if err != nil {
+			return fmt.Errorf("each holder must watch its key: %w", err)
+		}
+		if c.held != nil {
+			return nil
+		}
+	}
+}
+
+// awaitLoss takes over from a holder's watch that ended with err. It returns
+// [ErrLost] once the key no longer stands, or why it cannot tell.
+//
+// A watch that was in place can be refused when it reconnects, if another has taken
+// the connection's last place meanwhile. The holder then polls until there is room.
+func (c *claim) awaitLoss(ctx context.Context, err error) error {
+	for {
+		if err != nil && (disconnected(err) || !rsm.Sleep(ctx, pollInterval)) {
+			return err
+		}
+		var asOf uint64
+		if _, asOf, err = c.ahead(ctx, c.fence); err != nil {
+			return err
+		}
+		err = c.awaitChange(ctx, c.fence.Key, asOf, nil)
+	}
+}
+
+// disconnected reports whether err means that the node or client is gone for good.
+func disconnected(err error) bool {
+	return errors.Is(err, rsm.ErrRemoved) || errors.Is(err, rsm.ErrClosed)
+}
+
+// endHold ends the holder's context because of err, with a cause that is documented.
+// It returns when the key may be deleted, which is not at once, since the holder may
+// still be stopping.
+func (c *claim) endHold(wanted context.Context, err error) {
+	var overdue <-chan time.Time
+	switch {
+	case errors.Is(err, ErrLost):
+	case disconnected(err):
+		// The session's next renewal would meet the same.
+		err = fmt.Errorf("%w: %w", lease.ErrSessionLost, err)
+	default:
+		// The holder is told that its key is gone, so the key must not stay for as long
+		// as the session is renewed. It gets as long to stop as if it had been cut off.
+		err = rsm.Mark(fmt.Errorf("the lock is given up, because its key can be neither watched nor read: %w", err), ErrLost)
+		overdue = time.After(time.Until(c.session.Deadline()))
+	}
+	c.held.end(c.explain(err))
+	select {
+	case <-wanted.Done():
+	case <-overdue:
+	}
 }
 
 func (c *claim) decide(err error) {
@@ -131,18 +208,6 @@ func (c *claim) explain(err error) error {
 		return lost
 	}
 	return err
-}
-
-// causeOfLoss makes the end of a holder's watch match a cause that is documented.
-func causeOfLoss(err error) error {
-	switch {
-	case errors.Is(err, ErrLost):
-		return err
-	case errors.Is(err, rsm.ErrRemoved), errors.Is(err, rsm.ErrClosed):
-		// The session's next renewal would meet the same.
-		return fmt.Errorf("%w: %w", lease.ErrSessionLost, err)
-	}
-	return rsm.Mark(fmt.Errorf("the holder's key can no longer be watched: %w", err), ErrLost)
 }
 
 // join puts the key, and does not return until it knows whether it has. A put that
@@ -160,29 +225,25 @@ func (c *claim) join(ctx context.Context) (err error) {
 	}
 }
 
-// awaitTurn waits until the claim is first and its session live, and sets held.
-//
-// That the key is first is not enough, since a key outlasts its lease's deadline
-// for a moment. The session must be live from before the key is read until after.
-func (c *claim) awaitTurn(ctx context.Context) (asOf uint64, err error) {
+// awaitTurn waits until the claim is first. It returns the session's context from
+// before the queue was read, and the revision of that read.
+func (c *claim) awaitTurn(ctx context.Context) (live context.Context, asOf uint64, err error) {
 	for {
 		live, err := c.session.AwaitLive(ctx)
 		if err != nil {
-			return 0, err
+			return nil, 0, err
 		}
-		switch ahead, asOf, err := c.ahead(ctx, c.fence); {
+		ahead, asOf, err := c.ahead(ctx, c.fence)
+		switch {
 		case err != nil:
-			return 0, err
-		case ahead != "" && !c.patient:
-			return 0, ErrHeld
-		case ahead != "":
-			if err := c.awaitChange(ctx, ahead, asOf); err != nil {
-				return 0, err
-			}
-		case live.Err() == nil:
-			c.held = &heldContext{live: live}
-			c.held.Context, c.held.end = context.WithCancelCause(live)
-			return asOf, nil
+			return nil, 0, err
+		case ahead == "":
+			return live, asOf, nil
+		case !c.patient:
+			return nil, 0, ErrHeld
+		}
+		if err := c.awaitChange(ctx, ahead, asOf, nil); err != nil {
+			return nil, 0, fmt.Errorf("each waiter must watch the key ahead of its own: %w", err)
 		}
 	}
 }

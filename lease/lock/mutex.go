@@ -22,6 +22,9 @@ func NewMutex(keys *kv.Manager, name string) *Mutex { return &Mutex{queue{keys, 
 // The context bounds only the wait. If it ends, Lock returns at once, and the place
 // is given up as soon as the cluster can be reached. If the session's lease ends
 // first, the error matches [lease.ErrSessionLost], [lease.ErrNotFound] or [ErrLost].
+//
+// Each holder and each waiter keeps one watch open. If it cannot be opened, Lock
+// leaves the queue and fails: with raftnode.ErrLimit if a client has too many.
 func (m *Mutex) Lock(ctx context.Context, session *lease.Session) (*Hold, error) {
 	return m.lock(ctx, session, true)
 }

@@ -17,8 +17,8 @@ var (
 	// ErrHeld means that [Mutex.TryLock] would have had to wait.
 	ErrHeld = errors.New("the lock is held")
 	// ErrLost means that a holder's or a waiter's key is gone: its lease has
-	// ended, or someone has deleted or overwritten it. A holder that can no longer
-	// watch its key must assume the same.
+	// ended, or someone has deleted or overwritten it. A holder that can neither
+	// watch nor read its key must assume the same, and its key is then removed.
 	ErrLost = errors.New("the place in the queue is lost: its lease has ended, or its key was changed")
 	// ErrReleased is the cause with which Unlock and Resign end a context.
 	ErrReleased = errors.New("the lock was released")
@@ -72,28 +72,19 @@ func (q queue) ahead(ctx context.Context, own kv.Fence) (key string, asOf uint64
 	return key, asOf, nil
 }
 
-// awaitChange returns once key has changed since a revision, or may have.
-func (q queue) awaitChange(ctx context.Context, key string, since uint64) error {
+// awaitChange returns once key has changed since a revision, or may have. It calls
+// inPlace, if that is not nil, whenever the server confirms the watch with no change,
+// and returns early if the answer is false.
+func (q queue) awaitChange(ctx context.Context, key string, since uint64, inPlace func() bool) error {
 	for update, err := range q.keys.Watch(ctx, key, kv.After(since)) {
-		if err != nil && !errors.Is(err, kv.ErrHistoryGone) {
+		if errors.Is(err, kv.ErrHistoryGone) {
+			break
+		} else if err != nil {
 			return err
 		}
-		if len(update.Events) > 0 {
+		if len(update.Events) > 0 || inPlace != nil && !inPlace() {
 			break
 		}
 	}
 	return nil
-}
-
-// awaitLoss returns [ErrLost] once own no longer stands, or why it cannot tell.
-func (q queue) awaitLoss(ctx context.Context, own kv.Fence, since uint64) error {
-	for {
-		err := q.awaitChange(ctx, own.Key, since)
-		if err == nil {
-			_, since, err = q.ahead(ctx, own)
-		}
-		if err != nil {
-			return err
-		}
-	}
 }
