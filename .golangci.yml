@@ -168,6 +168,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/raftnode/admin/**", "!$test"]
           allow:
+            - github.com/quorate/quorate/internal/hostport$
             - github.com/quorate/quorate/membership$
             - github.com/quorate/quorate/raftnode$
             - github.com/quorate/quorate/raftnode/client$

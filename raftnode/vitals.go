@@ -27,6 +27,7 @@ func (n *Node) hasState() bool {
 
 func (n *Node) readVitals() vitals.Vitals {
 	v := vitals.Vitals{Meters: &n.meters, ElectionTimeout: n.settings.ElectionTimeout, History: n.record.History(), HasState: n.hasState()}
+	v.TLS = n.settings.TLS != nil
 	if !v.HasState {
 		return v
 	}

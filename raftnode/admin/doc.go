@@ -11,7 +11,18 @@
 // quorum, and on a node that is waiting, removed or stopped. Nothing here changes
 // anything, starts a goroutine, or registers anything globally.
 //
-// Nor does it ask who is looking. The page shows members' names, addresses and
-// tags, and the key of a slow command: serve it on a private port, or behind the
-// program's own authentication.
+// # Access
+//
+// The probes and the metrics answer anyone. The metrics name the cluster and its
+// voters and learners, and hold no address, tag or key.
+//
+// The page, /status and the reason for a failed probe can show addresses, tags and
+// the key of a slow command, so they are restricted:
+//
+//   - A request on loopback must have localhost or a loopback address as its Host.
+//     This defeats DNS rebinding.
+//   - If the node or observer uses TLS, a request from another host is refused, as is
+//     one that a proxy marks with Forwarded, X-Forwarded-For or X-Real-IP.
+//
+// A program that authenticates its visitors itself lifts both with [Unrestricted].
 package admin

@@ -17,6 +17,19 @@ func ExampleNewHandler() {
 	mux.Handle("/debug/quorate/", admin.NewHandler(node))
 }
 
+func ExampleUnrestricted() {
+	var (
+		node         *raftnode.Node                  // From raftnode.Start.
+		requireLogin func(http.Handler) http.Handler // The program's own authentication.
+	)
+	handler := admin.NewHandler(node)
+
+	// Probes and Prometheus use the first, and people on other hosts the second.
+	mux := http.NewServeMux()
+	mux.Handle("/quorate/", handler)
+	mux.Handle("/staff/quorate/", requireLogin(admin.Unrestricted(handler)))
+}
+
 func ExampleNewCollector() {
 	var node *raftnode.Node // From raftnode.Start.
 

@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/quorate/quorate/raftnode"
+	"github.com/quorate/quorate/raftnode/internal/vitals"
 )
 
 // readyPatience bounds the round trip to the leader that shows a node to be ready.
@@ -27,13 +28,17 @@ const readyPatience = 2 * time.Second
 //	/readyz   200 if [raftnode.Node.Ready] holds now; else 503 and what it waits for
 //	/status   the JSON of "quorate status --json"
 //	/metrics  those of [NewCollector], the Go runtime and the process
+//
+// The probes and the metrics answer anyone. The package's documentation says who may
+// see the rest.
 func NewHandler(node *raftnode.Node) http.Handler {
 	observers := newDirectory(node.Members())
+	access := gate(func() bool { return vitals.Of(node).TLS })
 	return routes{
-		"":        page("node.html", func(r *http.Request) overview { return survey(r, node, observers) }),
-		"livez":   probe(func(context.Context) error { return node.Err() }),
-		"readyz":  probe(func(ctx context.Context) error { return nodeReady(ctx, node) }),
-		"status":  asJSON(func() json.Marshaler { return statusOf(node.Status()) }),
+		"":        access.guard(page("node.html", func(r *http.Request) overview { return survey(r, node, observers) })),
+		"livez":   access.probe("stopped", func(context.Context) error { return node.Err() }),
+		"readyz":  access.probe("not ready", func(ctx context.Context) error { return nodeReady(ctx, node) }),
+		"status":  access.guard(asJSON(func() json.Marshaler { return statusOf(node.Status()) })),
 		"metrics": exposition(NewCollector(node)),
 	}
 }
@@ -73,17 +78,6 @@ func (rs routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "this is read-only; use the quorate command to change anything", http.StatusMethodNotAllowed)
 	default:
 		handler.ServeHTTP(w, r)
-	}
-}
-
-func probe(check func(context.Context) error) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		if err := check(r.Context()); err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-			return
-		}
-		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-		fmt.Fprintln(w, "ok")
 	}
 }
 

@@ -18,11 +18,12 @@ import (
 // In /status its state is "observer", "waiting" or "removed", and what only a
 // node has, such as a leader and a term, is empty or zero.
 func NewObserverHandler(c *client.Client) http.Handler {
+	access := gate(func() bool { return c.Status().TLS })
 	return routes{
-		"":        page("observer.html", func(*http.Request) standing { return standingOf(c) }),
-		"livez":   probe(func(context.Context) error { return c.Err() }),
-		"readyz":  probe(func(context.Context) error { return standingOf(c).ready() }),
-		"status":  asJSON(func() json.Marshaler { return standingOf(c).status() }),
+		"":        access.guard(page("observer.html", func(*http.Request) standing { return standingOf(c) })),
+		"livez":   access.probe("stopped", func(context.Context) error { return c.Err() }),
+		"readyz":  access.probe("not ready", func(context.Context) error { return standingOf(c).ready() }),
+		"status":  access.guard(asJSON(func() json.Marshaler { return standingOf(c).status() })),
 		"metrics": exposition(NewObserverCollector(c)),
 	}
 }

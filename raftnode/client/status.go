@@ -14,6 +14,8 @@ type Status struct {
 	Name string
 	// ID is an observer's UUID. It is zero until it has joined.
 	ID uuid.UUID
+	// TLS says that the client uses mutual TLS.
+	TLS bool
 
 	Cluster   string
 	ClusterID uuid.UUID
@@ -43,7 +45,7 @@ func (c *Client) Status() Status {
 	d, served := t.directory, t.tenure
 	t.mu.Unlock()
 	s := Status{
-		Name: t.config.Name, ID: c.id(),
+		Name: t.config.Name, ID: c.id(), TLS: t.config.TLS != nil,
 		Cluster: d.cluster.GetName(), ClusterID: clusterID(d.cluster), Epoch: d.cluster.GetEpoch().GetNumber(),
 		Servers: slices.Clone(d.servers), Version: d.version, Stale: true,
 	}

@@ -14,6 +14,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/quorate/quorate/internal/hostport"
+	"github.com/quorate/quorate/raftnode/admin"
+	"github.com/quorate/quorate/transport/auth"
 )
 
 // httpPatience bounds each part of a request, so that no visitor holds on to a
@@ -24,13 +26,15 @@ const httpPatience = 30 * time.Second
 // its methods do nothing.
 type website struct {
 	address  string
+	public   bool
 	listener net.Listener
 	server   *http.Server
 	serving  sync.WaitGroup
 }
 
 func (w *website) addFlag(flags *pflag.FlagSet) {
-	flags.StringVar(&w.address, "http", "", "serve the status page, probes and metrics at `HOST:PORT`, to anyone who can reach it")
+	flags.StringVar(&w.address, "http", "", "serve the status page, probes and metrics at `HOST:PORT`")
+	flags.BoolVar(&w.public, "http-public", false, "show the status page and /status to anyone who can reach the --http port")
 }
 
 // listen takes the port. It comes before anything is started, so that a mistake
@@ -54,14 +58,24 @@ func (w *website) listen(ctx context.Context) error {
 	return nil
 }
 
-// serve answers requests until close.
-func (w *website) serve(handler http.Handler, log *slog.Logger) {
+// serve answers requests until close. With credentials, the port also accepts mutual TLS.
+func (w *website) serve(handler http.Handler, credentials *auth.Credentials, log *slog.Logger) {
 	if w.listener == nil {
 		return
 	}
 	w.server = &http.Server{
-		Handler: handler, ReadTimeout: httpPatience, WriteTimeout: httpPatience, MaxHeaderBytes: 64 << 10,
+		Handler: w.admitting(handler), ReadTimeout: httpPatience, WriteTimeout: httpPatience, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, connKey{}, conn)
+		},
+	}
+	if credentials != nil {
+		w.listener = dualListener{w.listener, credentials}
+		// The handshake offers HTTP/2, and the server sees only the decrypted stream.
+		w.server.Protocols = new(http.Protocols)
+		w.server.Protocols.SetHTTP1(true)
+		w.server.Protocols.SetUnencryptedHTTP2(true)
 	}
 	log.Info("serving the status page", "url", "http://"+w.listener.Addr().String()+"/")
 	w.serving.Go(func() {
@@ -69,6 +83,22 @@ func (w *website) serve(handler http.Handler, log *slog.Logger) {
 			log.Error("the status page has stopped", "reason", err.Error())
 		}
 	})
+}
+
+// connKey is the key of a request's connection in its context.
+type connKey struct{}
+
+// admitting lifts the restrictions of an admin handler for a caller with a
+// certificate, or with --http-public for every caller.
+func (w *website) admitting(restricted http.Handler) http.HandlerFunc {
+	unrestricted := admin.Unrestricted(restricted)
+	return func(response http.ResponseWriter, r *http.Request) {
+		if conn, ok := r.Context().Value(connKey{}).(*dualConn); w.public || ok && conn.mayReadMembers() {
+			unrestricted.ServeHTTP(response, r)
+		} else {
+			restricted.ServeHTTP(response, r)
+		}
+	}
 }
 
 func (w *website) close() {

@@ -91,7 +91,7 @@ func (o *observation) run(ctx context.Context) error {
 	}
 	defer c.Close()
 	o.config.Logger.Info("started")
-	o.site.serve(admin.NewObserverHandler(c), o.config.Logger)
+	o.site.serve(admin.NewObserverHandler(c), o.config.TLS, o.config.Logger)
 	if err := o.keepRegistered(ctx, c); ctx.Err() == nil {
 		return err
 	}

@@ -102,7 +102,7 @@ func serve(ctx context.Context, config raftnode.Config, purge bool, site *websit
 	case err != nil:
 		return err
 	}
-	site.serve(admin.NewHandler(node), config.Logger)
+	site.serve(admin.NewHandler(node), config.TLS, config.Logger)
 	if purge {
 		if err := node.PurgeSetAside(); err != nil {
 			config.Logger.Warn("the data that was set aside is not all deleted", "reason", err.Error())

@@ -14,6 +14,8 @@ import (
 type Vitals struct {
 	Meters          *replica.Meters
 	ElectionTimeout time.Duration
+	// TLS says that the node uses mutual TLS.
+	TLS bool
 	// History holds the latest samples, oldest first.
 	History []Sample
 

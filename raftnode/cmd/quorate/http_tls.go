@@ -1,0 +1,87 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/quorate/quorate/internal/wiring"
+	"github.com/quorate/quorate/transport/auth"
+)
+
+// tlsHandshakeRecord is the first byte that a TLS client sends. No HTTP request starts with it.
+const tlsHandshakeRecord = 0x16
+
+// dualListener accepts plaintext and mutual TLS on one port, so that probes and
+// Prometheus need no certificate while the status page can ask for one.
+type dualListener struct {
+	net.Listener
+	credentials *auth.Credentials
+}
+
+func (l dualListener) Accept() (net.Conn, error) {
+	socket, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	// This bounds the handshake. The HTTP server then sets deadlines of its own.
+	_ = socket.SetDeadline(time.Now().Add(httpPatience))
+	return &dualConn{Conn: socket, stream: sync.OnceValues(func() (stream, error) { return l.negotiate(socket) })}, nil
+}
+
+// negotiate reads the caller's first byte, and makes a TLS handshake if that asks for one.
+func (l dualListener) negotiate(socket net.Conn) (stream, error) {
+	buffered := bufferedConn{socket, bufio.NewReader(socket)}
+	first, err := buffered.reader.Peek(1)
+	if err != nil || first[0] != tlsHandshakeRecord {
+		return stream{Conn: buffered}, err
+	}
+	secured, caller, err := l.credentials.Server(context.Background(), buffered, wiring.Pass{})
+	return stream{secured, caller}, err
+}
+
+// stream carries the HTTP of one connection. Its caller is zero in plaintext.
+type stream struct {
+	net.Conn
+	caller auth.Identity
+}
+
+// dualConn is a socket that negotiates at its first use. That is on the connection's
+// own goroutine, so a silent caller does not block Accept.
+type dualConn struct {
+	net.Conn
+	stream func() (stream, error)
+}
+
+func (c *dualConn) Read(p []byte) (int, error) {
+	s, err := c.stream()
+	if err != nil {
+		return 0, err
+	}
+	return s.Read(p)
+}
+
+func (c *dualConn) Write(p []byte) (int, error) {
+	s, err := c.stream()
+	if err != nil {
+		return 0, err
+	}
+	return s.Write(p)
+}
+
+// mayReadMembers reports whether the caller has shown a certificate with which the
+// cluster's own port would give it the roster.
+func (c *dualConn) mayReadMembers() bool {
+	s, err := c.stream()
+	return err == nil && s.caller.Role.Allows(auth.ReadMembers)
+}
+
+// bufferedConn reads a connection through a buffer that may have been peeked at.
+type bufferedConn struct {
+	net.Conn
+	reader *bufio.Reader
+}
+
+func (c bufferedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
