@@ -58,6 +58,25 @@ func (l *loop) forgetLeader() {
 	l.flush(nil)
 }
 
+// requestVotes has a candidate's vote requests sent once its term, its own vote and
+// its log are synced. The write that carries them must be queued already.
+//
+// With asynchronous storage writes, Raft sends them at once, and lets the candidate
+// win on the other votes alone. After a crash that node would not know of the term,
+// and could win it again with a different log.
+func (l *loop) requestVotes(requests []*pb.Message) {
+	if len(requests) > 0 {
+		l.r.writer.jobs.push(writeJob{append: &pb.Message{Responses: requests}})
+	}
+}
+
+// syncingOwnVote reports whether this node is a candidate whose vote requests have
+// yet to leave. Its election timer waits meanwhile, so that a slow disk does not use
+// up the time that the voters need to sync their own votes.
+func (l *loop) syncingOwnVote() bool {
+	return l.role == raft.StateCandidate && l.r.log.HardState().GetTerm() < l.guard.term
+}
+
 // rush is a spell of campaigning without waiting for an election timeout, when
 // there is reason to think that no leader is alive. Campaigns go through
 // PreVote, so a rush that is mistaken disturbs nobody.
@@ -86,7 +105,7 @@ func (l *loop) campaign() {
 	if l.leader != 0 || time.Now().After(l.rush.until) {
 		return
 	}
-	if votes(l.config, l.r.config.Seat) {
+	if votes(l.config, l.r.config.Seat) && !l.syncingOwnVote() {
 		_ = l.raft.Campaign() // It cannot fail.
 	}
 	l.rush.timer.Reset(jitter(l.r.config.ElectionTimeout / 50))

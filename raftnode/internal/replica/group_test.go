@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -41,6 +42,8 @@ type member struct {
 	counter *counter
 	mail    chan delivery
 	stop    func() error
+	// syncTime is how long each write to its log takes.
+	syncTime atomic.Int64
 }
 
 const counterID = rsm.KV
@@ -67,7 +70,7 @@ func newGroupKeeping(t *testing.T, config rsm.Configuration, retention Retention
 		m := &member{group: g, counter: &counter{terms: make(chan rsm.Term, 100)}, mail: make(chan delivery, 10_000)}
 		m.Replica, err = New(Config{
 			Seat: seat, Name: fmt.Sprint("node", seat), Store: store, Services: map[rsm.ServiceID]rsm.Service{counterID: m.counter},
-			ElectionTimeout: time.Second, Retention: retention,
+			ElectionTimeout: time.Second, Retention: retention, WriteDelay: func() time.Duration { return time.Duration(m.syncTime.Load()) },
 			Health: &HealthBoard{}, Logger: slog.New(slog.NewTextHandler(&m.counter.log, nil)),
 		})
 		must(t, err)

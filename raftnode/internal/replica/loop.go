@@ -204,6 +204,7 @@ func (l *loop) flush(staged *offer) bool {
 	l.observe(ready.SoftState, ready.HardState)
 	l.reader.answer(ready.ReadStates, l.guard.term)
 
+	var voteRequests []*pb.Message
 	for _, m := range ready.Messages {
 		switch {
 		case m.GetTo() == raft.LocalAppendThread:
@@ -212,10 +213,13 @@ func (l *loop) flush(staged *offer) bool {
 			l.apply(m)
 		case m.GetType() == pb.MsgSnap:
 			l.sendSnapshot(m)
+		case m.GetType() == pb.MsgVote:
+			voteRequests = append(voteRequests, m)
 		default:
 			l.send(m)
 		}
 	}
+	l.requestVotes(voteRequests)
 	return true
 }
 
@@ -270,7 +274,9 @@ func (l *loop) route() {
 }
 
 func (l *loop) tick() {
-	l.raft.Tick()
+	if !l.syncingOwnVote() {
+		l.raft.Tick()
+	}
 	l.commits.record(l.commit)
 	l.reader.patience--
 	l.tickContact()
