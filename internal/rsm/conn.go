@@ -46,9 +46,10 @@ type Command struct {
 	// gets the stored result. A remote client makes one up where the caller
 	// gave none.
 	Key string
-	// KeyTime, if not zero, is a cluster time no later than the first send
-	// under Key. With it, a repeat whose result may have been forgotten
-	// fails with [ErrOutcomeUnknown] and is not applied again.
+	// KeyTime, if not zero, is a cluster time no later than this call's first
+	// send. With it, a repeat whose result may have been forgotten fails with
+	// [ErrOutcomeUnknown] and is not applied again. Whoever sends a keyed
+	// command more than once sets it.
 	KeyTime Time
 
 	// Client names the remote caller. The serving node fills it in.

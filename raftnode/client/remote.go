@@ -107,12 +107,13 @@ func (c *remote) Propose(ctx context.Context, command rsm.Command) ([]byte, erro
 				}
 			}()
 		}
-		// A caller's own key gets no time: it may have been sent before.
 		if command.Key == "" && !command.Repeatable {
-			command.Key, command.KeyTime = rand.Text(), max(r.now, 1)
+			command.Key = rand.Text()
 		}
-		// A newer epoch's clock may be behind the old one's.
-		command.KeyTime = min(command.KeyTime, max(r.now, 1))
+		// Every attempt has the time of the first, or of a newer epoch whose clock is behind it.
+		if now := max(r.now, 1); command.Key != "" {
+			command.KeyTime = min(cmp.Or(command.KeyTime, now), now)
+		}
 		result, err = r.conn.Propose(ctx, command)
 		inDoubt = inDoubt || err != nil && (errors.Is(err, rsm.ErrOutcomeUnknown) || !errors.Is(err, rsm.ErrNotApplied))
 		return err

@@ -53,6 +53,21 @@ func TestWriteInFlightIsSentAgainUnderTheSameKeyAndTime(t *testing.T) {
 	}
 }
 
+// The time lets the cluster refuse a retry that comes after it has forgotten the key.
+func TestCallersOwnKeyIsSentAgainWithTheTimeOfTheFirstAttempt(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		a, b := w.serve("a", stuck, at(70)), w.serve("b", at(90))
+		_, conn := w.connect(Config{}, "a", "b")
+		time.AfterFunc(time.Millisecond, a.kill)
+		if _, err := conn.Propose(t.Context(), rsm.Command{Key: "mine"}); err != nil {
+			t.Fatal(err)
+		}
+		if first, second := a.received()[0], b.received()[0]; second.Key != "mine" || first.KeyTime != 70 || second.KeyTime != 70 {
+			t.Errorf("sent %+v, and then %+v", first, second)
+		}
+	})
+}
+
 func TestOnlyWritesThatNeedAKeyGetOne(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		a := w.serve("a")
@@ -63,7 +78,7 @@ func TestOnlyWritesThatNeedAKeyGetOne(t *testing.T) {
 			}
 		}
 		got := a.received()
-		if got[0].Key == got[1].Key || got[0].KeyTime != 1 || got[2].Key != "" || got[3].Key != "mine" || got[3].KeyTime != 0 {
+		if got[0].Key == got[1].Key || got[0].KeyTime != 1 || got[2].Key != "" || got[3].Key != "mine" || got[3].KeyTime != 1 {
 			t.Errorf("sent %+v", got)
 		}
 	})

@@ -55,6 +55,7 @@ func (r *Replica) propose(ctx context.Context, p *proposal) ([]byte, error) {
 		}
 	}
 	expired := ctx.Err() != nil
+	p.began = rsm.Time(r.now.Load())
 	if err := r.outbox.add(ctx, p); err != nil {
 		if ctx.Err() != nil {
 			r.config.Meters.Abandoned.Add(1)

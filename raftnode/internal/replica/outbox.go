@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -39,7 +40,10 @@ type proposal struct {
 	// target, if set, asks for an entry that changes Raft's configuration.
 	target *rsm.Configuration
 
-	// The outbox's mutex guards these.
+	// began is a cluster time no later than that of any entry that holds it.
+	began rsm.Time
+
+	// The outbox's mutex guards these, and the command's pointer.
 	sentIn    uint64 // The term whose leader has it; zero while it is queued.
 	unseen    bool   // A snapshot may have hidden an earlier send.
 	abandoned bool   // Its caller has gone, so it is never sent again.
@@ -255,10 +259,16 @@ func (o *outbox) skipped(term uint64) {
 		if p.sentIn > term {
 			return false, nil
 		}
-		if p.unseen = true; p.repeatable {
-			return true, nil
+		if p.unseen = true; !p.repeatable {
+			return false, errSkipped
 		}
-		return false, errSkipped
+		// The hidden entries may also have outlasted the key. The first send goes
+		// without a time, since a node that is far behind would see it refused.
+		if len(p.command.GetKey()) > 0 && p.command.GetKeyTime() == 0 {
+			p.command = proto.CloneOf(p.command) // The first send may still be queued for the network.
+			p.command.KeyTime = int64(max(p.began, 1))
+		}
+		return true, nil
 	})
 }
 
