@@ -31,6 +31,11 @@ var (
 	ErrRemoved = rsm.ErrRemoved
 	// ErrClosed means that the node has stopped, or is shutting down.
 	ErrClosed = rsm.ErrClosed
+	// ErrDiverged means that replicas have applied the same command with different
+	// effects. The message names the command and the remedy. A node that differs from
+	// the majority stops with it, and [Start] then refuses its directory with it. While
+	// there is no majority, the nodes keep running and fail every call with it.
+	ErrDiverged = rsm.ErrDiverged
 )
 
 // Why a data directory can be refused.
@@ -44,6 +49,10 @@ var (
 	// ErrForeignDir means that the directory belongs to another cluster or
 	// member than the [Config] names.
 	ErrForeignDir = rsm.NewError("foreign-directory", "the directory belongs to another cluster or member")
+	// ErrSecondCluster means that the node founded a cluster on an empty directory, and
+	// has since been reached by another in which it is a member, under the same name and
+	// address. It comes from [Node.Err], and then from [Start].
+	ErrSecondCluster = rsm.NewError("second-cluster", "this node has founded a second cluster")
 	// ErrClone means that the directory is a copy of one that is running.
 	// It comes from [Node.Err], since it takes a peer to tell.
 	ErrClone = transport.ErrClone

@@ -106,6 +106,8 @@ func (h host) beacon(last *wire.Beacon, dismissed bool) *wire.Beacon {
 		switch {
 		case dismissed:
 			unfit = errShuttingDown
+		case status.Suspended != nil:
+			unfit = status.Suspended
 		case status.CutOff || status.Leader == 0 && !served:
 			unfit = fmt.Errorf("it is waiting for %s", cmp.Or(report.Waiting, "a leader"))
 		case status.Stalled:

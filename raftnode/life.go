@@ -48,6 +48,8 @@ func (n *Node) live(ctx context.Context) error {
 			err = n.awaitReturn(ctx, dropped.tombstone)
 		} else if errors.Is(err, replica.ErrRolledBack) {
 			err = n.enroller.SetAside(err.Error())
+		} else if outvoted, ok := errors.AsType[replica.OutvotedError](err); ok {
+			err = n.halt(outvoted)
 		} else if newer, ok := errors.AsType[enroll.SupersededError](err); ok {
 			err = n.enroller.Follow(newer)
 			n.tasks.enter(n.store.Identity().Epoch)
@@ -154,7 +156,11 @@ func (n *Node) loadReplica(seat rsm.Seat) (*replica.Replica, error) {
 	return replica.New(replica.Config{
 		Seat: seat, Name: n.enroller.Claim.GetName(), Store: n.store, Services: n.services, Vet: n.vet,
 		ElectionTimeout: n.settings.ElectionTimeout, Health: &n.health, Meters: &n.meters, Logger: n.log,
-		Retention: n.rig.Retention, WriteDelay: n.rig.WriteDelay,
+		Retention: n.rig.Retention, WriteDelay: n.rig.WriteDelay, Trace: n.rig.Trace,
+		NameOf: func(seat rsm.Seat) string {
+			seating, _ := n.membership.Seating()
+			return seating.Claim(seat).GetName()
+		},
 	})
 }
 

@@ -108,6 +108,9 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 	if busy != nil {
 		return nil, errors.Join(busy, store.Close())
 	}
+	if err := s.checkHalted(store); err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
 	if s.Advertise == "" {
 		_, port, _ := net.SplitHostPort(listener.Addr().String())
 		s.Advertise = withPort(s.Listen, port)

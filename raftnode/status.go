@@ -148,6 +148,8 @@ func (n *Node) describeSeat(s *Status, o *occupancy, report enroll.Report) {
 		s.State = Learner
 	}
 	switch {
+	case raft.Suspended != nil:
+		s.WaitingFor = "the replicas to agree: " + raft.Suspended.Error()
 	case raft.Leader == 0:
 		s.WaitingFor = cmp.Or(report.Waiting, "a leader")
 	case raft.Applied == 0:

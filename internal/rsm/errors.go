@@ -23,6 +23,7 @@ var (
 	ErrInterrupted    = NewError("interrupted", "interrupted")
 	ErrOverloaded     = NewError("overloaded", "overloaded")
 	ErrDeposed        = NewError("deposed", "this node's term as leader has ended")
+	ErrDiverged       = NewError("diverged", "the replicas have diverged")
 )
 
 // ErrMachineFailed marks the reason of a node that the user's machine stopped. It

@@ -351,7 +351,10 @@ type Cursor struct {
 	// A key first sent before this cluster time may have been forgotten.
 	KeyFloor int64 `protobuf:"varint,5,opt,name=key_floor,json=keyFloor,proto3" json:"key_floor,omitempty"`
 	// How many commands of the entry after the last applied one have been applied too.
-	Ahead         uint64 `protobuf:"varint,6,opt,name=ahead,proto3" json:"ahead,omitempty"`
+	Ahead uint64 `protobuf:"varint,6,opt,name=ahead,proto3" json:"ahead,omitempty"`
+	// A running digest of the writes and the result of every command since the
+	// cluster reached protocol 2, and zero before.
+	Digest        uint64 `protobuf:"fixed64,7,opt,name=digest,proto3" json:"digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -424,6 +427,13 @@ func (x *Cursor) GetKeyFloor() int64 {
 func (x *Cursor) GetAhead() uint64 {
 	if x != nil {
 		return x.Ahead
+	}
+	return 0
+}
+
+func (x *Cursor) GetDigest() uint64 {
+	if x != nil {
+		return x.Digest
 	}
 	return 0
 }
@@ -515,14 +525,15 @@ const file_quorate_log_proto_rawDesc = "" +
 	"\trejection\x18\x03 \x01(\v2\x12.quorate.RejectionR\trejection\"9\n" +
 	"\tRejection\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\fR\x04code\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\fR\amessage\"\xa3\x01\n" +
+	"\amessage\x18\x02 \x01(\fR\amessage\"\xbb\x01\n" +
 	"\x06Cursor\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x04R\bposition\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x12\x1b\n" +
 	"\tfirst_key\x18\x03 \x01(\x04R\bfirstKey\x12\x19\n" +
 	"\bnext_key\x18\x04 \x01(\x04R\anextKey\x12\x1b\n" +
 	"\tkey_floor\x18\x05 \x01(\x03R\bkeyFloor\x12\x14\n" +
-	"\x05ahead\x18\x06 \x01(\x04R\x05ahead\"g\n" +
+	"\x05ahead\x18\x06 \x01(\x04R\x05ahead\x12\x16\n" +
+	"\x06digest\x18\a \x01(\x06R\x06digest\"g\n" +
 	"\aOutcome\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\fR\x06digest\x12\x16\n" +
 	"\x06result\x18\x02 \x01(\fR\x06result\x12,\n" +

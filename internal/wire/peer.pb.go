@@ -249,6 +249,7 @@ type Frame struct {
 	//	*Frame_Receipt
 	//	*Frame_Pulse
 	//	*Frame_Handover
+	//	*Frame_Digests
 	Kind          isFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -345,6 +346,15 @@ func (x *Frame) GetHandover() *Handover {
 	return nil
 }
 
+func (x *Frame) GetDigests() *Digests {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Digests); ok {
+			return x.Digests
+		}
+	}
+	return nil
+}
+
 type isFrame_Kind interface {
 	isFrame_Kind()
 }
@@ -374,6 +384,11 @@ type Frame_Handover struct {
 	Handover *Handover `protobuf:"bytes,6,opt,name=handover,proto3,oneof"`
 }
 
+type Frame_Digests struct {
+	// Sent only while two seats' digests differ.
+	Digests *Digests `protobuf:"bytes,7,opt,name=digests,proto3,oneof"`
+}
+
 func (*Frame_Raft) isFrame_Kind() {}
 
 func (*Frame_Forward) isFrame_Kind() {}
@@ -385,6 +400,8 @@ func (*Frame_Receipt) isFrame_Kind() {}
 func (*Frame_Pulse) isFrame_Kind() {}
 
 func (*Frame_Handover) isFrame_Kind() {}
+
+func (*Frame_Digests) isFrame_Kind() {}
 
 // Forward carries commands to the leader of a named term.
 type Forward struct {
@@ -582,7 +599,9 @@ type Pulse struct {
 	AppliedTerm uint64 `protobuf:"varint,3,opt,name=applied_term,json=appliedTerm,proto3" json:"applied_term,omitempty"`
 	Commit      uint64 `protobuf:"varint,4,opt,name=commit,proto3" json:"commit,omitempty"`
 	// From the leader: what it observes of each seat.
-	Seats         []*Observation `protobuf:"bytes,5,rep,name=seats,proto3" json:"seats,omitempty"`
+	Seats []*Observation `protobuf:"bytes,5,rep,name=seats,proto3" json:"seats,omitempty"`
+	// The sender's latest digest.
+	Digests       *Digests `protobuf:"bytes,6,opt,name=digests,proto3" json:"digests,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -652,6 +671,85 @@ func (x *Pulse) GetSeats() []*Observation {
 	return nil
 }
 
+func (x *Pulse) GetDigests() *Digests {
+	if x != nil {
+		return x.Digests
+	}
+	return nil
+}
+
+// Digests is what a replica's Cursor.digest was at consecutive positions.
+type Digests struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The position of the first.
+	First   uint64   `protobuf:"varint,1,opt,name=first,proto3" json:"first,omitempty"`
+	Digests []uint64 `protobuf:"fixed64,2,rep,packed,name=digests,proto3" json:"digests,omitempty"`
+	// The last position at which the sender knows that a quorum has its digest.
+	Confirmed uint64 `protobuf:"varint,3,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
+	// The sender differs from some voter, and asks for the recipient's digests.
+	Disputed      bool `protobuf:"varint,4,opt,name=disputed,proto3" json:"disputed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Digests) Reset() {
+	*x = Digests{}
+	mi := &file_quorate_peer_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Digests) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Digests) ProtoMessage() {}
+
+func (x *Digests) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_peer_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Digests.ProtoReflect.Descriptor instead.
+func (*Digests) Descriptor() ([]byte, []int) {
+	return file_quorate_peer_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Digests) GetFirst() uint64 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *Digests) GetDigests() []uint64 {
+	if x != nil {
+		return x.Digests
+	}
+	return nil
+}
+
+func (x *Digests) GetConfirmed() uint64 {
+	if x != nil {
+		return x.Confirmed
+	}
+	return 0
+}
+
+func (x *Digests) GetDisputed() bool {
+	if x != nil {
+		return x.Disputed
+	}
+	return false
+}
+
 type Observation struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Seat      uint64                 `protobuf:"varint,1,opt,name=seat,proto3" json:"seat,omitempty"`
@@ -667,7 +765,7 @@ type Observation struct {
 
 func (x *Observation) Reset() {
 	*x = Observation{}
-	mi := &file_quorate_peer_proto_msgTypes[8]
+	mi := &file_quorate_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -679,7 +777,7 @@ func (x *Observation) String() string {
 func (*Observation) ProtoMessage() {}
 
 func (x *Observation) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[8]
+	mi := &file_quorate_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -692,7 +790,7 @@ func (x *Observation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Observation.ProtoReflect.Descriptor instead.
 func (*Observation) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{8}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Observation) GetSeat() uint64 {
@@ -748,7 +846,7 @@ type Handover struct {
 
 func (x *Handover) Reset() {
 	*x = Handover{}
-	mi := &file_quorate_peer_proto_msgTypes[9]
+	mi := &file_quorate_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -760,7 +858,7 @@ func (x *Handover) String() string {
 func (*Handover) ProtoMessage() {}
 
 func (x *Handover) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[9]
+	mi := &file_quorate_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -773,7 +871,7 @@ func (x *Handover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Handover.ProtoReflect.Descriptor instead.
 func (*Handover) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{9}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Handover) GetTerm() uint64 {
@@ -809,14 +907,16 @@ type Standing struct {
 	// What keeps a blank founder from founding; empty if nothing does.
 	Obstacle string `protobuf:"bytes,8,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
 	// The index of the last entry that it has applied.
-	Applied       uint64 `protobuf:"varint,9,opt,name=applied,proto3" json:"applied,omitempty"`
+	Applied uint64 `protobuf:"varint,9,opt,name=applied,proto3" json:"applied,omitempty"`
+	// Its directory is damaged, so it does not use the seat that the roster gives it.
+	Damaged       bool `protobuf:"varint,10,opt,name=damaged,proto3" json:"damaged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Standing) Reset() {
 	*x = Standing{}
-	mi := &file_quorate_peer_proto_msgTypes[10]
+	mi := &file_quorate_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -828,7 +928,7 @@ func (x *Standing) String() string {
 func (*Standing) ProtoMessage() {}
 
 func (x *Standing) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[10]
+	mi := &file_quorate_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -841,7 +941,7 @@ func (x *Standing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Standing.ProtoReflect.Descriptor instead.
 func (*Standing) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{10}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Standing) GetClaim() *Claim {
@@ -907,6 +1007,13 @@ func (x *Standing) GetApplied() uint64 {
 	return 0
 }
 
+func (x *Standing) GetDamaged() bool {
+	if x != nil {
+		return x.Damaged
+	}
+	return false
+}
+
 type JoinRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Cluster *Cluster               `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
@@ -921,7 +1028,7 @@ type JoinRequest struct {
 
 func (x *JoinRequest) Reset() {
 	*x = JoinRequest{}
-	mi := &file_quorate_peer_proto_msgTypes[11]
+	mi := &file_quorate_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -933,7 +1040,7 @@ func (x *JoinRequest) String() string {
 func (*JoinRequest) ProtoMessage() {}
 
 func (x *JoinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[11]
+	mi := &file_quorate_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -946,7 +1053,7 @@ func (x *JoinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinRequest.ProtoReflect.Descriptor instead.
 func (*JoinRequest) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{11}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *JoinRequest) GetCluster() *Cluster {
@@ -999,7 +1106,7 @@ type JoinResponse struct {
 
 func (x *JoinResponse) Reset() {
 	*x = JoinResponse{}
-	mi := &file_quorate_peer_proto_msgTypes[12]
+	mi := &file_quorate_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1011,7 +1118,7 @@ func (x *JoinResponse) String() string {
 func (*JoinResponse) ProtoMessage() {}
 
 func (x *JoinResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[12]
+	mi := &file_quorate_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1024,7 +1131,7 @@ func (x *JoinResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinResponse.ProtoReflect.Descriptor instead.
 func (*JoinResponse) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{12}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *JoinResponse) GetSeat() uint64 {
@@ -1095,14 +1202,15 @@ const file_quorate_peer_proto_rawDesc = "" +
 	"\x05Reply\x12$\n" +
 	"\x05hello\x18\x01 \x01(\v2\x0e.quorate.HelloR\x05hello\x12(\n" +
 	"\arefusal\x18\x02 \x01(\v2\x0e.quorate.ErrorR\arefusal\x120\n" +
-	"\ttombstone\x18\x03 \x01(\v2\x12.quorate.TombstoneR\ttombstone\"\x88\x02\n" +
+	"\ttombstone\x18\x03 \x01(\v2\x12.quorate.TombstoneR\ttombstone\"\xb6\x02\n" +
 	"\x05Frame\x12\x14\n" +
 	"\x04raft\x18\x01 \x01(\fH\x00R\x04raft\x12,\n" +
 	"\aforward\x18\x02 \x01(\v2\x10.quorate.ForwardH\x00R\aforward\x12,\n" +
 	"\ainquiry\x18\x03 \x01(\v2\x10.quorate.InquiryH\x00R\ainquiry\x12,\n" +
 	"\areceipt\x18\x04 \x01(\v2\x10.quorate.ReceiptH\x00R\areceipt\x12&\n" +
 	"\x05pulse\x18\x05 \x01(\v2\x0e.quorate.PulseH\x00R\x05pulse\x12/\n" +
-	"\bhandover\x18\x06 \x01(\v2\x11.quorate.HandoverH\x00R\bhandoverB\x06\n" +
+	"\bhandover\x18\x06 \x01(\v2\x11.quorate.HandoverH\x00R\bhandover\x12,\n" +
+	"\adigests\x18\a \x01(\v2\x10.quorate.DigestsH\x00R\adigestsB\x06\n" +
 	"\x04kind\"^\n" +
 	"\aForward\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x16\n" +
@@ -1115,13 +1223,19 @@ const file_quorate_peer_proto_rawDesc = "" +
 	"\x05round\x18\x04 \x01(\x04R\x05round\"K\n" +
 	"\aReceipt\x12*\n" +
 	"\ainquiry\x18\x01 \x01(\v2\x10.quorate.InquiryR\ainquiry\x12\x14\n" +
-	"\x05taken\x18\x02 \x01(\x04R\x05taken\"\x9c\x01\n" +
+	"\x05taken\x18\x02 \x01(\x04R\x05taken\"\xc8\x01\n" +
 	"\x05Pulse\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x18\n" +
 	"\aapplied\x18\x02 \x01(\x04R\aapplied\x12!\n" +
 	"\fapplied_term\x18\x03 \x01(\x04R\vappliedTerm\x12\x16\n" +
 	"\x06commit\x18\x04 \x01(\x04R\x06commit\x12*\n" +
-	"\x05seats\x18\x05 \x03(\v2\x14.quorate.ObservationR\x05seats\"\xa6\x01\n" +
+	"\x05seats\x18\x05 \x03(\v2\x14.quorate.ObservationR\x05seats\x12*\n" +
+	"\adigests\x18\x06 \x01(\v2\x10.quorate.DigestsR\adigests\"s\n" +
+	"\aDigests\x12\x14\n" +
+	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x18\n" +
+	"\adigests\x18\x02 \x03(\x06R\adigests\x12\x1c\n" +
+	"\tconfirmed\x18\x03 \x01(\x04R\tconfirmed\x12\x1a\n" +
+	"\bdisputed\x18\x04 \x01(\bR\bdisputed\"\xa6\x01\n" +
 	"\vObservation\x12\x12\n" +
 	"\x04seat\x18\x01 \x01(\x04R\x04seat\x12\x1c\n" +
 	"\tanswering\x18\x02 \x01(\bR\tanswering\x12\x1b\n" +
@@ -1131,7 +1245,7 @@ const file_quorate_peer_proto_rawDesc = "" +
 	"\asilence\x18\x06 \x01(\x03R\asilence\".\n" +
 	"\bHandover\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x0e\n" +
-	"\x02to\x18\x02 \x01(\x04R\x02to\"\xb2\x02\n" +
+	"\x02to\x18\x02 \x01(\x04R\x02to\"\xcc\x02\n" +
 	"\bStanding\x12$\n" +
 	"\x05claim\x18\x01 \x01(\v2\x0e.quorate.ClaimR\x05claim\x12\x14\n" +
 	"\x05nonce\x18\x02 \x01(\x06R\x05nonce\x12*\n" +
@@ -1141,7 +1255,9 @@ const file_quorate_peer_proto_rawDesc = "" +
 	"\bfounding\x18\x06 \x01(\v2\x11.quorate.FoundingR\bfounding\x12\x1a\n" +
 	"\bfounders\x18\a \x03(\tR\bfounders\x12\x1a\n" +
 	"\bobstacle\x18\b \x01(\tR\bobstacle\x12\x18\n" +
-	"\aapplied\x18\t \x01(\x04R\aapplied\"\x8f\x01\n" +
+	"\aapplied\x18\t \x01(\x04R\aapplied\x12\x18\n" +
+	"\adamaged\x18\n" +
+	" \x01(\bR\adamaged\"\x8f\x01\n" +
 	"\vJoinRequest\x12*\n" +
 	"\acluster\x18\x01 \x01(\v2\x10.quorate.ClusterR\acluster\x12$\n" +
 	"\x05claim\x18\x02 \x01(\v2\x0e.quorate.ClaimR\x05claim\x12\x14\n" +
@@ -1168,7 +1284,7 @@ func file_quorate_peer_proto_rawDescGZIP() []byte {
 	return file_quorate_peer_proto_rawDescData
 }
 
-var file_quorate_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_quorate_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_quorate_peer_proto_goTypes = []any{
 	(*Hello)(nil),        // 0: quorate.Hello
 	(*Parcel)(nil),       // 1: quorate.Parcel
@@ -1178,48 +1294,51 @@ var file_quorate_peer_proto_goTypes = []any{
 	(*Inquiry)(nil),      // 5: quorate.Inquiry
 	(*Receipt)(nil),      // 6: quorate.Receipt
 	(*Pulse)(nil),        // 7: quorate.Pulse
-	(*Observation)(nil),  // 8: quorate.Observation
-	(*Handover)(nil),     // 9: quorate.Handover
-	(*Standing)(nil),     // 10: quorate.Standing
-	(*JoinRequest)(nil),  // 11: quorate.JoinRequest
-	(*JoinResponse)(nil), // 12: quorate.JoinResponse
-	(*Cluster)(nil),      // 13: quorate.Cluster
-	(*Error)(nil),        // 14: quorate.Error
-	(*Tombstone)(nil),    // 15: quorate.Tombstone
-	(*Bundle)(nil),       // 16: quorate.Bundle
-	(*Claim)(nil),        // 17: quorate.Claim
-	(*Server)(nil),       // 18: quorate.Server
-	(*Founding)(nil),     // 19: quorate.Founding
+	(*Digests)(nil),      // 8: quorate.Digests
+	(*Observation)(nil),  // 9: quorate.Observation
+	(*Handover)(nil),     // 10: quorate.Handover
+	(*Standing)(nil),     // 11: quorate.Standing
+	(*JoinRequest)(nil),  // 12: quorate.JoinRequest
+	(*JoinResponse)(nil), // 13: quorate.JoinResponse
+	(*Cluster)(nil),      // 14: quorate.Cluster
+	(*Error)(nil),        // 15: quorate.Error
+	(*Tombstone)(nil),    // 16: quorate.Tombstone
+	(*Bundle)(nil),       // 17: quorate.Bundle
+	(*Claim)(nil),        // 18: quorate.Claim
+	(*Server)(nil),       // 19: quorate.Server
+	(*Founding)(nil),     // 20: quorate.Founding
 }
 var file_quorate_peer_proto_depIdxs = []int32{
-	13, // 0: quorate.Hello.cluster:type_name -> quorate.Cluster
+	14, // 0: quorate.Hello.cluster:type_name -> quorate.Cluster
 	0,  // 1: quorate.Parcel.hello:type_name -> quorate.Hello
 	3,  // 2: quorate.Parcel.frames:type_name -> quorate.Frame
 	0,  // 3: quorate.Reply.hello:type_name -> quorate.Hello
-	14, // 4: quorate.Reply.refusal:type_name -> quorate.Error
-	15, // 5: quorate.Reply.tombstone:type_name -> quorate.Tombstone
+	15, // 4: quorate.Reply.refusal:type_name -> quorate.Error
+	16, // 5: quorate.Reply.tombstone:type_name -> quorate.Tombstone
 	4,  // 6: quorate.Frame.forward:type_name -> quorate.Forward
 	5,  // 7: quorate.Frame.inquiry:type_name -> quorate.Inquiry
 	6,  // 8: quorate.Frame.receipt:type_name -> quorate.Receipt
 	7,  // 9: quorate.Frame.pulse:type_name -> quorate.Pulse
-	9,  // 10: quorate.Frame.handover:type_name -> quorate.Handover
-	16, // 11: quorate.Forward.bundle:type_name -> quorate.Bundle
-	5,  // 12: quorate.Receipt.inquiry:type_name -> quorate.Inquiry
-	8,  // 13: quorate.Pulse.seats:type_name -> quorate.Observation
-	17, // 14: quorate.Standing.claim:type_name -> quorate.Claim
-	13, // 15: quorate.Standing.cluster:type_name -> quorate.Cluster
-	18, // 16: quorate.Standing.servers:type_name -> quorate.Server
-	19, // 17: quorate.Standing.founding:type_name -> quorate.Founding
-	13, // 18: quorate.JoinRequest.cluster:type_name -> quorate.Cluster
-	17, // 19: quorate.JoinRequest.claim:type_name -> quorate.Claim
-	15, // 20: quorate.JoinResponse.tombstone:type_name -> quorate.Tombstone
-	14, // 21: quorate.JoinResponse.refusal:type_name -> quorate.Error
-	14, // 22: quorate.JoinResponse.failure:type_name -> quorate.Error
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	10, // 10: quorate.Frame.handover:type_name -> quorate.Handover
+	8,  // 11: quorate.Frame.digests:type_name -> quorate.Digests
+	17, // 12: quorate.Forward.bundle:type_name -> quorate.Bundle
+	5,  // 13: quorate.Receipt.inquiry:type_name -> quorate.Inquiry
+	9,  // 14: quorate.Pulse.seats:type_name -> quorate.Observation
+	8,  // 15: quorate.Pulse.digests:type_name -> quorate.Digests
+	18, // 16: quorate.Standing.claim:type_name -> quorate.Claim
+	14, // 17: quorate.Standing.cluster:type_name -> quorate.Cluster
+	19, // 18: quorate.Standing.servers:type_name -> quorate.Server
+	20, // 19: quorate.Standing.founding:type_name -> quorate.Founding
+	14, // 20: quorate.JoinRequest.cluster:type_name -> quorate.Cluster
+	18, // 21: quorate.JoinRequest.claim:type_name -> quorate.Claim
+	16, // 22: quorate.JoinResponse.tombstone:type_name -> quorate.Tombstone
+	15, // 23: quorate.JoinResponse.refusal:type_name -> quorate.Error
+	15, // 24: quorate.JoinResponse.failure:type_name -> quorate.Error
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_quorate_peer_proto_init() }
@@ -1236,6 +1355,7 @@ func file_quorate_peer_proto_init() {
 		(*Frame_Receipt)(nil),
 		(*Frame_Pulse)(nil),
 		(*Frame_Handover)(nil),
+		(*Frame_Digests)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1243,7 +1363,7 @@ func file_quorate_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quorate_peer_proto_rawDesc), len(file_quorate_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -7,6 +7,9 @@ import "bytes"
 // misread.
 const Protocol = 2
 
+// DigestProtocol is the first protocol at which replicas keep [Cursor.Digest].
+const DigestProtocol = 2
+
 // Known reports whether c identifies a cluster, rather than only naming one.
 func (c *Cluster) Known() bool { return len(c.GetId()) > 0 }
 

@@ -83,7 +83,7 @@ func (c *remote) pause(ctx context.Context, pace *backoff) {
 // the cluster's last word: it has forgotten the command's key.
 func serverFailed(err error) bool {
 	return slices.ContainsFunc(
-		[]error{rsm.ErrInterrupted, rsm.ErrClosed, rsm.ErrNotMember, rsm.ErrRemoved, rsm.ErrDeposed, context.Canceled},
+		[]error{rsm.ErrInterrupted, rsm.ErrClosed, rsm.ErrNotMember, rsm.ErrRemoved, rsm.ErrDeposed, rsm.ErrDiverged, context.Canceled},
 		func(kind error) bool { return errors.Is(err, kind) })
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/client"
 	"github.com/quorate/quorate/raftnode/internal/memnet"
+	"github.com/quorate/quorate/raftnode/internal/replica"
 	"github.com/quorate/quorate/raftnode/internal/rig"
 	"github.com/quorate/quorate/storage"
 )
@@ -30,9 +31,10 @@ const (
 // Cluster is a set of hosts. Its methods fail the test when they cannot do what
 // they say, so those that wait or start a node belong on the test's goroutine.
 type Cluster struct {
-	t   *testing.T
-	net memnet.Network
-	log *slog.Logger
+	t       *testing.T
+	net     memnet.Network
+	log     *slog.Logger
+	effects *recorder
 
 	mu        sync.Mutex // Guards what follows, and the hosts.
 	hosts     map[string]*host
@@ -57,6 +59,7 @@ type host struct {
 	node     *raftnode.Node
 	store    *storage.Store
 	endpoint *memnet.Endpoint
+	instance *instance // Nil unless its machine came from the factory.
 	// accounted says that the test has been told why that node stopped.
 	accounted bool
 	// killClient ends the client that was last started on the host.
@@ -67,22 +70,15 @@ type host struct {
 // clients afterwards. Replicas that then differ fail the test (see
 // [Cluster.CompareStates]), as do a node that its machine stopped at any point (see
 // [Cluster.Stopped]) and a goroutine that is left over.
+//
+// Once the nodes are closed, one of their machines and a new one from the same factory
+// each apply its last few commands to a copy of the state, with no hooks run. If they
+// differ, Apply depends on the machine's memory, and that fails the test too.
 func Run(t *testing.T, test func(t *testing.T, c *Cluster)) {
 	t.Helper()
 	bubble.Run(t, func(t *testing.T) {
-		c := &Cluster{t: t, log: newLogger(t), hosts: map[string]*host{}, dns: map[string][]string{}}
-		t.Cleanup(func() {
-			for _, name := range c.Running() {
-				if err := c.Node(name).Close(); err != nil {
-					t.Errorf("close %s: %v", name, err)
-				}
-			}
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			for _, name := range slices.Sorted(maps.Keys(c.hosts)) {
-				c.account(name)
-			}
-		})
+		c := &Cluster{t: t, log: newLogger(t), effects: newRecorder(), hosts: map[string]*host{}, dns: map[string][]string{}}
+		t.Cleanup(c.closeAll)
 		t.Cleanup(func() {
 			c.Heal()
 			if err := c.CompareStates(); err != nil {
@@ -91,6 +87,27 @@ func Run(t *testing.T, test func(t *testing.T, c *Cluster)) {
 		})
 		test(t, c)
 	})
+}
+
+// closeAll ends a test: it closes the nodes, and makes the checks that need them stopped.
+func (c *Cluster) closeAll() {
+	closed := slices.DeleteFunc(c.Running(), func(name string) bool {
+		err := c.Node(name).Close()
+		if err != nil {
+			c.t.Errorf("close %s: %v", name, err)
+		}
+		return err != nil
+	})
+	if !c.t.Failed() && !c.effects.found() {
+		if err := c.checkMemory(closed); err != nil {
+			c.t.Errorf("the machine's Apply depends on its memory, or is random, so replicas will part ways after a restart: %v", err)
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(c.hosts)) {
+		c.account(name)
+	}
 }
 
 // newLogger returns a logger that writes to the test, timed from its start.
@@ -170,20 +187,31 @@ func (c *Cluster) TryStart(name string, edits ...func(*raftnode.Config)) (*raftn
 
 	wired := config
 	wired.Listener, wired.Dial, wired.LookupHost = endpoint.Listen(port), c.dialer(endpoint), c.lookup
+	var made *instance
 	if factory != nil && wired.Machine == nil {
-		wired.Machine = factory(name)
+		made = &instance{machine: factory(name), factory: factory}
+		wired.Machine = made.machine
 	}
 	if pretend != nil {
 		pretend(&parts)
 	}
 	var store *storage.Store
 	parts.Opened = func(opened *storage.Store) { store = opened }
+	parts.Trace = func(applied replica.Applied) {
+		if applied.Service != rsm.Machine {
+			return
+		}
+		c.effects.record(name, historyOf(store.Identity()), applied)
+		if made != nil {
+			made.note(applied.Command)
+		}
+	}
 	node, err := raftnode.Start(rig.With(context.Background(), parts), wired)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err == nil {
-		h.config, h.node, h.store, h.endpoint, h.accounted = config, node, store, endpoint, false
+		h.config, h.node, h.store, h.endpoint, h.instance, h.accounted = config, node, store, endpoint, made, false
 	}
 	return node, err
 }
@@ -236,6 +264,9 @@ func (c *Cluster) Stopped(name string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.hosts[name].accounted = true
+	if errors.Is(node.Err(), raftnode.ErrDiverged) {
+		_ = c.effects.report() // The test expects a difference.
+	}
 	return node.Err()
 }
 
@@ -243,9 +274,13 @@ func (c *Cluster) Stopped(name string) error {
 // the test. The others carry on without it, so nothing else need show that. The
 // caller holds mu.
 func (c *Cluster) account(name string) {
-	if h := c.hosts[name]; h.node != nil && !h.accounted && errors.Is(h.node.Err(), rsm.ErrMachineFailed) {
+	h := c.hosts[name]
+	if h.node == nil || h.accounted {
+		return
+	}
+	if err := h.node.Err(); errors.Is(err, rsm.ErrMachineFailed) || errors.Is(err, raftnode.ErrDiverged) && !c.effects.found() {
 		h.accounted = true
-		c.t.Errorf("%s was stopped by its machine (if that is expected, call Stopped): %v", name, h.node.Err())
+		c.t.Errorf("%s was stopped by its machine (if that is expected, call Stopped): %v", name, err)
 	}
 }
 

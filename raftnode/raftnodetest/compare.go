@@ -24,6 +24,8 @@ type history struct {
 	epoch, salt uint64
 }
 
+func historyOf(id storage.Identity) history { return history{id.ClusterID, id.Epoch, id.EpochSalt} }
+
 // standing is where a running replica is, at a moment when nothing moves.
 type standing struct {
 	host    string
@@ -40,15 +42,23 @@ func progressOf(state *storage.State) progress {
 	return progress{state.Applied().Index, rsm.NewView(state, rsm.Core, 0).Cursor().GetAhead()}
 }
 
-// CompareStates returns an error that names the first key in which two replicas
-// differ, though they have applied the same entries. The usual cause is an Apply
-// that depends on the wall clock, randomness, map order or memory. [Run] calls it
+// CompareStates returns an error if replicas have parted ways. The usual cause is an
+// Apply that depends on the wall clock, randomness, map order or memory. [Run] calls it
 // at the end of every test, after [Cluster.Heal].
 //
-// It first gives the running nodes up to ten seconds to catch up with each other.
-// A node that has stopped, has no seat, stays behind on its own or is in another
-// cluster or epoch has nothing to be compared with.
+// The error names the first command of the machine that had different effects on two
+// nodes, or on one node before and after a restart. That part is reported only once.
+//
+// It also names the first key in which two running replicas differ, though they have
+// applied the same entries. They are given up to ten seconds to catch up with each
+// other. A node that has stopped, has no seat, stays behind on its own or is in another
+// cluster or epoch has no state to be compared.
 func (c *Cluster) CompareStates() error {
+	inStates := c.compareRunning()
+	return errors.Join(c.effects.report(), inStates)
+}
+
+func (c *Cluster) compareRunning() error {
 	deadline := time.Now().Add(settleTime)
 	replicas := c.standings()
 	for pause := time.Millisecond; catchingUp(replicas) && time.Now().Before(deadline); pause = min(2*pause, 333*time.Millisecond) {
@@ -80,8 +90,7 @@ func (c *Cluster) standings() (replicas []standing) {
 		if id := h.store.Identity(); id.Seat != 0 && id.Tombstone == nil {
 			state := h.store.State()
 			replicas = append(replicas, standing{
-				host: name, history: history{id.ClusterID, id.Epoch, id.EpochSalt},
-				applied: progressOf(state), state: state,
+				host: name, history: historyOf(id), applied: progressOf(state), state: state,
 			})
 		}
 	}

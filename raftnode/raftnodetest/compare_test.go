@@ -104,6 +104,42 @@ func TestANondeterministicMachineFailsItsTest(t *testing.T) {
 	}, "the replicas have parted ways", `machine key "m"`)
 }
 
+// fromMemory counts its commands in a field, where it should use the transaction.
+type fromMemory struct{ n int }
+
+func (m *fromMemory) Apply(raftnode.Tx, []byte) ([]byte, error) {
+	m.n++
+	return []byte(strconv.Itoa(m.n)), nil
+}
+
+func count(t *testing.T, c *raftnodetest.Cluster, hosts ...string) {
+	t.Helper()
+	c.UseMachine(func(string) raftnode.Machine { return &fromMemory{} })
+	c.Found(hosts...)
+	for range 3 {
+		if _, err := c.Node("a").Propose(t.Context(), []byte("next")); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestAMachineThatAnswersFromMemoryFailsThoughNoNodeRestarts(t *testing.T) {
+	wantFailure(t, func(t *testing.T, c *raftnodetest.Cluster) { count(t, c, "a", "b", "c") },
+		"depends on its memory", `the command "next", the machine that ran on a returned "4" (1 bytes), and a new one returned "1"`)
+}
+
+func TestAMachineThatAnswersFromMemoryIsNamedAtTheCommandThatShowsIt(t *testing.T) {
+	wantFailure(t, func(t *testing.T, c *raftnodetest.Cluster) {
+		count(t, c, "a", "b", "c")
+		c.Ready("c")
+		c.Stop("c")
+		if _, err := c.Node("a").Propose(t.Context(), []byte("one more")); err != nil {
+			t.Fatal(err)
+		}
+		c.Start("c")
+	}, `the machine's command "one more", at position`, `returned "4" (1 bytes), and c returned "1" (1 bytes)`)
+}
+
 func TestAMachineThatStopsItsNodeFailsItsTest(t *testing.T) {
 	wantFailure(t, func(t *testing.T, c *raftnodetest.Cluster) {
 		c.UseMachine(wayward(func(raftnode.Tx) {}))

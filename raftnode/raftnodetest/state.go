@@ -43,11 +43,7 @@ type State struct {
 func NewState(t testing.TB, m raftnode.Machine) *State {
 	t.Helper()
 	s := &State{Caller: "test", t: t, machine: m, leases: lease.NewService(), deadlines: map[lease.ID]rsm.Time{}}
-	var ended func(*machine.Tx, lease.ID, string) error
-	if holder, ok := m.(raftnode.MachineLeaseHolder); ok {
-		ended = func(tx *machine.Tx, id lease.ID, ref string) error { return holder.LeaseEnded(tx, id, ref) }
-	}
-	s.runner = machine.NewRunner(s.leases, ended)
+	s.runner = newRunner(m, s.leases)
 	s.must(s.leases.Load(rsm.NewView(&s.values, rsm.Leases, 0)))
 
 	version := 1
@@ -59,6 +55,14 @@ func NewState(t testing.TB, m raftnode.Machine) *State {
 		s.must(s.Read(loader.Load))
 	}
 	return s
+}
+
+func newRunner(m raftnode.Machine, leases wiring.Leases[lease.ID]) *machine.Runner {
+	var ended func(*machine.Tx, lease.ID, string) error
+	if holder, ok := m.(raftnode.MachineLeaseHolder); ok {
+		ended = func(tx *machine.Tx, id lease.ID, ref string) error { return holder.LeaseEnded(tx, id, ref) }
+	}
+	return machine.NewRunner(leases, ended)
 }
 
 // SetVersion sets the version that the machine is told the cluster runs.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	pb "go.etcd.io/raft/v3/raftpb"
@@ -24,7 +25,7 @@ const (
 	partBytes = 16 << 20
 )
 
-// applyJob is committed entries, or a snapshot to install.
+// applyJob is committed entries, a snapshot to install, or a dispute to describe.
 type applyJob struct {
 	apply *pb.Message
 	// after, if set, must be waited for first.
@@ -32,6 +33,8 @@ type applyJob struct {
 
 	snapshot  *storage.Staged
 	installed chan<- struct{}
+
+	dispute *dispute
 }
 
 // apply passes committed entries to the applier.
@@ -55,6 +58,9 @@ type progress struct {
 	// config is set if the configuration changed: by change, or by a snapshot.
 	config *rsm.Configuration
 	change *pb.ConfChangeV2
+	// digests has one for each command applied. After a snapshot, loaded takes their place.
+	digests []commandDigest
+	loaded  *wire.Cursor
 	// The jobs that are finished, and what Raft wants to hear of them.
 	jobs      int
 	responses []*pb.Message
@@ -71,8 +77,15 @@ func (l *loop) applierProgressed(p progress) {
 	for _, m := range p.responses {
 		l.step(m)
 	}
+	if p.loaded != nil {
+		l.divergence.agreement = newAgreement(l.r.config.Seat, p.loaded.GetPosition(), p.loaded.GetDigest())
+	}
+	if news := l.divergence.applied(p.digests); news {
+		defer l.reviewDigests(news)
+	}
 	if p.config != nil {
 		l.config, l.configIndex = *p.config, p.position.index
+		l.divergence.forget(l.config)
 		l.flush(nil) // A leader may just have stepped down.
 		if l.reign != nil {
 			l.reign.stale = true
@@ -88,8 +101,9 @@ type applier struct {
 	jobs *queue[applyJob]
 
 	// These run ahead of the state while a transaction is open.
-	applied storage.Applied
-	cursor  *wire.Cursor
+	applied  storage.Applied
+	cursor   *wire.Cursor
+	protocol uint32 // The cluster's.
 	// reached is the position of the last command whose hooks have run.
 	reached milestone
 
@@ -120,6 +134,7 @@ func (a *applier) load() error {
 	a.applied, a.cursor, a.cold = r.state.Applied(), &wire.Cursor{}, nil
 	core := rsm.NewView(r.state, rsm.Core, 0)
 	encoded, _ := core.Get(cursorKey)
+	a.protocol = core.Versions().GetProtocol()
 	if err := errors.Join(core.Err(), proto.Unmarshal(encoded, a.cursor)); err != nil {
 		return fmt.Errorf("load the cursor: %w", err)
 	}
@@ -181,6 +196,11 @@ func (a *applier) warm() error {
 func (a *applier) do(ctx context.Context, job applyJob) error {
 	if job.snapshot != nil {
 		return a.install(ctx, job)
+	}
+	if d := job.dispute; d != nil {
+		command := strings.ToValidUTF8(a.describeDifference(d.earliest), "?")
+		a.r.ask(ctx, func(l *loop) { l.conclude(d, command) })
+		return nil
 	}
 	if job.after != nil {
 		select {
@@ -285,7 +305,7 @@ func (a *applier) install(ctx context.Context, job applyJob) error {
 	}
 	r.config.Logger.Info("caught up by snapshot", "index", a.applied.Index)
 	r.outbox.skipped(a.applied.Term)
-	a.report = progress{jobs: 1, config: new(fromConfState(a.applied.Conf))}
+	a.report = progress{jobs: 1, config: new(fromConfState(a.applied.Conf)), loaded: proto.CloneOf(a.cursor)}
 	a.tell(ctx)
 	close(job.installed)
 	return nil

@@ -27,12 +27,13 @@ func (r *Replica) Propose(ctx context.Context, command rsm.Command) ([]byte, err
 	}
 	if throttler, ok := service.(rsm.Throttler); ok {
 		if opened := throttler.Throttle(command.Body); opened != nil {
+			serving := r.serving()
 			select {
 			case <-opened:
 			case <-ctx.Done():
 				return nil, rsm.NotApplied(fmt.Errorf("held back until the %v service's backlog shrinks: %w", command.Service, r.gaveUp(ctx)))
-			case <-r.life.Done():
-				return nil, rsm.NotApplied(context.Cause(r.life))
+			case <-serving.Done():
+				return nil, rsm.NotApplied(context.Cause(serving))
 			}
 		}
 	}
@@ -88,13 +89,14 @@ func (r *Replica) gaveUp(ctx context.Context) error {
 // Barrier returns once this replica has applied everything that was committed
 // before the call.
 func (r *Replica) Barrier(ctx context.Context) error {
+	serving := r.serving()
 	select {
 	case <-r.reads.join():
 		return nil
 	case <-ctx.Done():
 		return r.gaveUp(ctx)
-	case <-r.life.Done():
-		return context.Cause(r.life)
+	case <-serving.Done():
+		return context.Cause(serving)
 	}
 }
 

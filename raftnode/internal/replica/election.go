@@ -47,7 +47,7 @@ func (l *loop) renewContact() {
 	cutOff := l.contact.cutOff
 	if cutOff == nil || l.contact.lost {
 		l.r.statusMu.Lock()
-		l.r.inTouch, cutOff = context.WithCancelCause(l.r.life)
+		l.r.inTouch, cutOff = context.WithCancelCause(l.r.serving())
 		l.r.statusMu.Unlock()
 	}
 	l.contact = contact{cutOff: cutOff}

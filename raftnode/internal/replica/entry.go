@@ -4,31 +4,39 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"time"
 
 	pb "go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
 )
 
 // errStopping abandons a slow entry, and its transaction, when the replica stops.
 var errStopping = errors.New("the replica is stopping")
 
-// applyEntry runs one entry in the open transaction.
-func (a *applier) applyEntry(ctx context.Context, e *pb.Entry) error {
-	var change *pb.ConfChangeV2
-	data := e.GetData() // A new leader's first entry is empty, and decodes to no commands.
+// commandsOf returns an entry's encoded commands, and the change of configuration that
+// it carries, if any. A new leader's first entry is empty, and decodes to no commands.
+func commandsOf(e *pb.Entry) (data []byte, change *pb.ConfChangeV2, err error) {
 	switch e.GetType() {
 	case pb.EntryNormal:
+		return e.GetData(), nil, nil
 	case pb.EntryConfChangeV2:
 		change = &pb.ConfChangeV2{}
-		if err := proto.Unmarshal(data, change); err != nil {
-			return err
-		}
-		data = change.GetContext()
+		err = proto.Unmarshal(e.GetData(), change)
+		return change.GetContext(), change, err
 	default:
-		return fmt.Errorf("this build knows no entry of type %v; upgrade this node", e.GetType())
+		return nil, nil, fmt.Errorf("this build knows no entry of type %v; upgrade this node", e.GetType())
+	}
+}
+
+// applyEntry runs one entry in the open transaction.
+func (a *applier) applyEntry(ctx context.Context, e *pb.Entry) error {
+	data, change, err := commandsOf(e)
+	if err != nil {
+		return err
 	}
 	if err := a.applyCommands(ctx, e.GetIndex(), data, change); err != nil {
 		return err
@@ -91,6 +99,7 @@ func (a *applier) applyCommands(ctx context.Context, index uint64, data []byte, 
 		if err != nil {
 			return err
 		}
+		a.report.digests = append(a.report.digests, commandDigest{a.cursor.GetDigest(), index, int(a.cursor.GetAhead() - 1)})
 		if c.origin == a.r.outbox.origin {
 			out.serial = c.serial
 			a.outcomes = append(a.outcomes, out)
@@ -127,7 +136,29 @@ func (a *applier) applyCommand(c *command, stamp rsm.Stamp, change *pb.ConfChang
 			return outcome{}, fmt.Errorf("%v: change the configuration to %+v: %w", id, target, err)
 		}
 	}
+	if previous := a.cursor.GetDigest(); a.protocol >= wire.DigestProtocol {
+		a.cursor.Digest = a.tx.Digest(previous, result, err)
+		if trace := a.r.config.Trace; trace != nil {
+			trace(Applied{id, c.body, stamp, previous, a.cursor.GetDigest(), a.tx.Writes(), result, err})
+		}
+	}
+	if id == rsm.Core {
+		a.protocol = a.tx.Tx(rsm.Core).Versions().GetProtocol()
+	}
 	return outcome{result: result, err: err}, nil
+}
+
+// Applied is what one command did. Its slices and Writes are valid only during the
+// call of [Config.Trace].
+type Applied struct {
+	Service rsm.ServiceID
+	Command []byte
+	Stamp   rsm.Stamp
+	// Before and After are the running digest.
+	Before, After uint64
+	Writes        iter.Seq[rsm.Write]
+	Result        []byte
+	Rejection     error
 }
 
 // reconfigure puts the entry's change into the transaction, if it leads where

@@ -13,7 +13,8 @@ import (
 )
 
 // FuzzFrames checks that no frame of the replica's own protocol stops a leader or
-// a follower. Raft's messages are for FuzzGuard, and commands for the services.
+// a follower. Raft's messages are for FuzzGuard, and commands for the services. A wrong
+// digest is meant to stop a replica.
 func FuzzFrames(f *testing.F) {
 	for _, n := range []uint64{2, math.MaxUint64} {
 		inquiry := &wire.Inquiry{Term: 2, Origin: n, Sent: n, Round: n}
@@ -34,6 +35,9 @@ func FuzzFrames(f *testing.F) {
 		}
 		for _, frame := range parcel.GetFrames() {
 			if _, raft := frame.GetKind().(*wire.Frame_Raft); raft || len(frame.GetForward().GetBundle().GetCommands()) > 0 {
+				return
+			}
+			if frame.GetDigests() != nil || frame.GetPulse().GetDigests() != nil {
 				return
 			}
 		}

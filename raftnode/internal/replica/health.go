@@ -118,7 +118,7 @@ func (l *loop) reviewHealth(now time.Time, tick bool) {
 }
 
 func (l *loop) pulse() *wire.Frame {
-	pulse := &wire.Pulse{Term: l.guard.term, Applied: l.applied.index, AppliedTerm: l.applied.term, Commit: l.commit}
+	pulse := &wire.Pulse{Term: l.guard.term, Applied: l.applied.index, AppliedTerm: l.applied.term, Commit: l.commit, Digests: l.divergence.latest()}
 	if l.reign != nil {
 		for seat, p := range l.reign.health.Seats {
 			pulse.Seats = append(pulse.Seats, &wire.Observation{

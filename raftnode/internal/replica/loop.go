@@ -46,13 +46,14 @@ type loop struct {
 	configIndex uint64 // At or after the last change of configuration.
 	applying    int    // Jobs that it has not finished.
 
-	forwarder forwarder
-	reader    reader
-	contact   contact
-	lag       lag
-	rush      rush
-	commits   commitHistory
-	offered   *offer // A staged snapshot that waits for the applier to drain.
+	forwarder  forwarder
+	reader     reader
+	contact    contact
+	lag        lag
+	rush       rush
+	commits    commitHistory
+	divergence divergence
+	offered    *offer // A staged snapshot that waits for the applier to drain.
 	// reign is nil unless this node leads.
 	reign *reign
 	// noticesDue is nil unless the reign may be holding notices.
@@ -107,6 +108,7 @@ func newLoop(r *Replica) (*loop, error) {
 		guard:     guard{self: r.config.Seat, term: status.GetTerm(), lastIndex: last},
 		applied:   position{applied.Index, applied.Term}, appliedTime: rsm.Time(r.now.Load()),
 		config: fromConfState(applied.Conf), configIndex: applied.Index,
+		divergence: newDivergence(r.config.Seat, r.applier.cursor.GetPosition(), r.applier.cursor.GetDigest()),
 	}
 	l.logConfiguration(applied.Conf)
 	l.renewContact()
@@ -184,7 +186,9 @@ func (l *loop) advance(ctx context.Context) {
 			break
 		}
 	}
-	l.reader.release(l.applied)
+	if !l.inDoubt() {
+		l.reader.release(l.applied)
+	}
 	l.publishStatus()
 }
 
@@ -282,6 +286,7 @@ func (l *loop) tick() {
 	l.tickContact()
 	l.lag.tick(l.applied.index, l.commit)
 	l.trim()
+	l.tickDigests()
 	switch {
 	case l.reign != nil:
 		l.tickReign()

@@ -85,12 +85,13 @@ type outbox struct {
 	// waking counts the callers that have been answered, and have not run since.
 	waking atomic.Int64
 
-	mu      sync.Mutex // Guards what follows.
-	serial  uint64
-	pending map[uint64]*proposal // Every unfinished proposal, by serial.
-	queued  []*proposal          // Those to be sent. Finished ones are skipped.
-	refusal error                // Set once no more are taken.
-	empty   chan struct{}        // Closed once none are taken and none pending.
+	mu         sync.Mutex // Guards what follows.
+	serial     uint64
+	pending    map[uint64]*proposal // Every unfinished proposal, by serial.
+	queued     []*proposal          // Those to be sent. Finished ones are skipped.
+	refusal    error                // Set once no more are taken.
+	suspension error                // Set while none are taken for the time being.
+	empty      chan struct{}        // Closed once none are taken and none pending.
 }
 
 func newOutbox(origin uint64, proposer string, wake chan<- struct{}, log *slog.Logger) *outbox {
@@ -107,9 +108,9 @@ func (o *outbox) add(ctx context.Context, p *proposal) error {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.refusal != nil {
+	if err := cmp.Or(o.refusal, o.suspension); err != nil {
 		o.room.Release(p.weight())
-		return o.refusal
+		return err
 	}
 	o.serial++
 	p.command.Serial = o.serial
@@ -315,8 +316,16 @@ func (o *outbox) seal(cause error) <-chan struct{} {
 // close fails every proposal, now and later, with cause.
 func (o *outbox) close(cause error) {
 	o.seal(cause)
+	o.suspend(cause)
+}
+
+// suspend fails every proposal with cause, until it is called with nil.
+func (o *outbox) suspend(cause error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if o.suspension = cause; cause == nil {
+		return
+	}
 	for _, p := range o.pending {
 		o.finish(p, nil, p.failure(cause))
 	}

@@ -73,7 +73,7 @@ func (r *Replica) catchUp(ctx context.Context, query rsm.Query) error {
 		}
 	}
 	for reached := &r.applier.reached; reached.position.Load() < query.AtLeast; {
-		moved := reached.moved.Changed()
+		moved, serving := reached.moved.Changed(), r.serving()
 		if reached.position.Load() >= query.AtLeast {
 			break
 		}
@@ -81,8 +81,8 @@ func (r *Replica) catchUp(ctx context.Context, query rsm.Query) error {
 		case <-moved:
 		case <-ctx.Done():
 			return fmt.Errorf("wait for position %d, at %d: %w", query.AtLeast, reached.position.Load(), r.gaveUp(ctx))
-		case <-r.life.Done():
-			return context.Cause(r.life)
+		case <-serving.Done():
+			return context.Cause(serving)
 		}
 	}
 	return nil
@@ -90,8 +90,8 @@ func (r *Replica) catchUp(ctx context.Context, query rsm.Query) error {
 
 // moment returns the state as it is now. The caller holds stateMu.
 func (r *Replica) moment() (*storage.View, error) {
-	if r.life.Err() != nil {
-		return nil, context.Cause(r.life)
+	if serving := r.serving(); serving.Err() != nil {
+		return nil, context.Cause(serving)
 	}
 	if r.state.Applied().Index == 0 {
 		return nil, rsm.Errorf(rsm.ErrNotMember, "this node has not yet received the cluster's state")

@@ -84,6 +84,9 @@ func (l *loop) deliver(d delivery) {
 			}
 		case *wire.Frame_Pulse:
 			l.hearPulse(d.from, kind.Pulse)
+			l.hearDigests(d.from, kind.Pulse.GetDigests())
+		case *wire.Frame_Digests:
+			l.hearDigests(d.from, kind.Digests)
 		case *wire.Frame_Handover:
 			if l.reigns(kind.Handover.GetTerm()) {
 				l.wishHandover(rsm.Seat(kind.Handover.GetTo()))

@@ -26,7 +26,7 @@ type reign struct {
 	// These are set once every earlier term has been applied. Until then the
 	// last stamp is not known, and nothing is proposed.
 	clock *clock
-	stop  context.CancelCauseFunc // Ends the services' Lead.
+	stop  context.CancelCauseFunc // Ends the services' Lead. A suspension clears it.
 
 	uncommitted []stamped
 	// changing is the index of the last change of configuration proposed.
@@ -77,7 +77,7 @@ func (l *loop) abdicate() {
 func (l *loop) govern(ctx context.Context) {
 	reign, now := l.reign, time.Now()
 	l.reviewHealth(now, false)
-	if l.handingOver(now) {
+	if l.handingOver(now) || l.inDoubt() {
 		return
 	}
 	if reign.clock == nil {
@@ -85,6 +85,8 @@ func (l *loop) govern(ctx context.Context) {
 			return
 		}
 		reign.clock = newClock(l.appliedTime, now, l.r.config.ElectionTimeout)
+	}
+	if reign.stop == nil {
 		reign.stop = l.r.beginTerm(ctx, reign.term, reign.clock)
 	}
 	for len(reign.uncommitted) > 0 && reign.uncommitted[0].index <= l.commit {

@@ -42,6 +42,11 @@ type Config struct {
 	// Tests slow a disk down here, because a sleep under one of pebble's
 	// mutexes would stop their clock.
 	WriteDelay func() time.Duration
+	// Trace, if set, is told of each command that goes into the digest, on the
+	// applier's goroutine.
+	Trace func(Applied)
+	// NameOf, if set, returns a seat's name for an error, or "".
+	NameOf func(rsm.Seat) string
 	// Health is where the replica publishes what the leader observes.
 	Health *HealthBoard
 	// Meters, if set, is where it counts and times its work.
@@ -84,8 +89,9 @@ type Replica struct {
 	stateMu sync.RWMutex
 
 	// life ends when the replica stops, and its cause is what callers are told.
-	life context.Context //nolint:containedctx // It is only ever waited on.
-	end  context.CancelCauseFunc
+	life      context.Context //nolint:containedctx // It is only ever waited on.
+	end       context.CancelCauseFunc
+	admission atomic.Pointer[admission]
 
 	now           atomic.Int64 // The stamp of the last entry applied.
 	slowApplies   atomic.Uint64
@@ -106,7 +112,9 @@ type Status struct {
 	CutOff bool
 	// Stalled means that the replica is behind, and has applied nothing for
 	// two election timeouts.
-	Stalled       bool
+	Stalled bool
+	// Suspended, if set, is why the replica refuses every call.
+	Suspended     error
 	SlowApplies   uint64
 	LastSlowApply string
 	// Time is the stamp of the last entry applied.
@@ -134,6 +142,7 @@ func New(config Config) (*Replica, error) {
 		leading: make(chan struct{}, 1),
 	}
 	r.life, r.end = context.WithCancelCause(context.Background())
+	r.admit()
 	origin := rand.Uint64() //nolint:gosec // It must only differ from the others.
 	r.outbox = newOutbox(origin, config.Name, r.wake, config.Logger)
 	r.reads = &readQueue{wake: r.wake}
@@ -227,7 +236,7 @@ func (r *Replica) Status() Status {
 	defer r.statusMu.Unlock()
 	s := r.status
 	s.Applied = r.state.Applied().Index
-	s.Commit = max(s.Commit, s.Applied)
+	s.Commit, s.Suspended = max(s.Commit, s.Applied), r.suspended()
 	s.SlowApplies, s.Time = r.slowApplies.Load(), rsm.Time(r.now.Load())
 	if last := r.lastSlowApply.Load(); last != nil {
 		s.LastSlowApply = *last
@@ -242,8 +251,8 @@ func (r *Replica) Leader() (leader rsm.Seat, cutOff bool) {
 	return r.status.Leader, r.status.CutOff
 }
 
-// LeaderChanged returns a channel that is closed when Leader, CutOff or Stalled
-// next changes in the [Status].
+// LeaderChanged returns a channel that is closed when Leader, CutOff, Stalled or
+// Suspended next changes in the [Status].
 func (r *Replica) LeaderChanged() <-chan struct{} { return r.leaderChanged.Changed() }
 
 func (r *Replica) heartbeat() time.Duration { return r.config.ElectionTimeout / ticksPerTimeout }

@@ -32,10 +32,7 @@ func (a *applier) reportSlow(step string, took time.Duration, costliest cost) {
 	attrs := []any{"step", step, "took", took}
 	if costliest.stamp.Position != 0 {
 		id, body := costliest.service, costliest.body
-		what, stamp, share := "command", costliest.stamp, costliest.took.Round(time.Millisecond)
-		if describer, ok := a.r.config.Services[id].(rsm.Describer); ok {
-			what = describer.Describe(body)
-		}
+		what, stamp, share := a.describe(id, body), costliest.stamp, costliest.took.Round(time.Millisecond)
 		text += fmt.Sprintf("; costliest command: %v %s (%d bytes, %v), proposed by %s", id, what, len(body), share, stamp.Proposer)
 		attrs = append(attrs, "service", id.String(), "command", what, "bytes", len(body), "command_took", share,
 			"proposer", stamp.Proposer, "caller", stamp.Caller())
@@ -46,4 +43,12 @@ func (a *applier) reportSlow(step string, took time.Duration, costliest cost) {
 		a.slowLogged = now
 		a.r.config.Logger.Warn("slow apply", append(attrs, "count", count)...)
 	}
+}
+
+// describe returns a command's kind and subject, if its service can tell them.
+func (a *applier) describe(id rsm.ServiceID, body []byte) string {
+	if describer, ok := a.r.config.Services[id].(rsm.Describer); ok {
+		return describer.Describe(body)
+	}
+	return "command"
 }

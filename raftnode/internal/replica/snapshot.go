@@ -35,11 +35,16 @@ func (l *loop) sendSnapshot(m *pb.Message) {
 	}
 	ctx, stop := context.WithCancel(r.life)
 	peer.stopSnapshot = stop
+	send := r.streamState
+	if l.inDoubt() {
+		// The recipient would come to agree with this replica, and so make a majority for it.
+		send = func(context.Context, *pb.Message) error { return rsm.ErrDiverged }
+	}
 
 	l.spawn("send a snapshot", func(context.Context) error {
 		defer stop()
 		status := raft.SnapshotFinish
-		if err := r.streamState(ctx, m); err != nil {
+		if err := send(ctx, m); err != nil {
 			r.config.Logger.Debug("a snapshot was not delivered", "seat", to, "reason", err)
 			status = raft.SnapshotFailure
 			select { // Raft tries again as soon as it is told.

@@ -22,6 +22,8 @@ type Rig struct {
 	// Skew is slept before the machine applies each entry. On fake time, replicas
 	// would otherwise all read the same time.Now.
 	Skew time.Duration
+	// Trace, if set, is told what each command did.
+	Trace func(replica.Applied)
 	// Opened, if set, is shown the node's store.
 	Opened func(*storage.Store)
 	// Protocol and Services pretend that the build is an earlier or a later one.

@@ -141,6 +141,28 @@ func Raise(ctx context.Context, conn rsm.Conn, to *wire.Versions) error {
 	return err
 }
 
+// Lead raises the cluster to the protocol at which replicas compare digests, as soon as
+// every seat has it. No command would ask for that, and it protects them all.
+func (g *Gate) Lead(ctx context.Context, term rsm.Term) error {
+	wanted := &wire.Versions{Protocol: wire.DigestProtocol}
+	body, err := proto.Marshal(wanted)
+	for err == nil && g.Applied().GetProtocol() < wanted.GetProtocol() {
+		seating, changed := g.members.Seating()
+		if len(seatsBehind(seating, g.Applied(), wanted)) == 0 {
+			// A rejection means that the roster has changed since.
+			if _, err := term.Propose(ctx, body); !rsm.IsRejection(err) {
+				return nil
+			}
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+	return err
+}
+
 // Require returns nil once the cluster is at the given protocol, and raises it if
 // need be. So a build can be rolled back until something new in it is first used.
 func (g *Gate) Require(ctx context.Context, conn rsm.Conn, protocol uint32) error {

@@ -1,0 +1,81 @@
+package rsm
+
+import (
+	"encoding/binary"
+	"iter"
+	"slices"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// Write is one effect of a command on the state.
+type Write struct {
+	// Key starts with the service's number.
+	Key, Value []byte
+	Deleted    bool
+}
+
+// maxSearched is the most writes of one command among which repeated keys are found
+// by searching, and not with a map.
+const maxSearched = 16
+
+// Writes yields the last write to each key by the command that Run last ran, latest
+// first. A command that was rejected has none.
+func (t *Transaction) Writes() iter.Seq[Write] {
+	return func(yield func(Write) bool) {
+		writes := t.overlay.writes[t.overlay.kept:]
+		var seen map[string]bool
+		if len(writes) > maxSearched {
+			seen = make(map[string]bool, len(writes))
+		}
+		for i, w := range slices.Backward(writes) {
+			var overwritten bool
+			if seen == nil {
+				overwritten = slices.ContainsFunc(writes[i+1:], func(later write) bool { return string(later.key) == string(w.key) })
+			} else {
+				overwritten, seen[string(w.key)] = seen[string(w.key)], true
+			}
+			if !overwritten && !yield(Write{w.key, w.value, w.deleted}) {
+				return
+			}
+		}
+	}
+}
+
+// Digest extends a running digest by the command that Run last ran, given what Run
+// returned. It covers what replicas must agree on: the command's position, what it
+// left under each key, its result and the codes of its rejection. It leaves out the
+// order of the writes and the wording of the rejection.
+//
+// The digest is stored and compared between builds, so to change it takes a new protocol.
+func (t *Transaction) Digest(previous uint64, result []byte, rejection error) uint64 {
+	var writes uint64
+	for w := range t.Writes() {
+		if w.Deleted {
+			writes += hashOf(xxhash.Sum64(w.Key))
+		} else {
+			writes += hashOf(xxhash.Sum64(w.Key), xxhash.Sum64(w.Value))
+		}
+	}
+	return hashOf(previous, t.stamp.Position, writes, xxhash.Sum64(result), hashOfCodes(rejection))
+}
+
+func hashOf(numbers ...uint64) uint64 {
+	encoded := make([]byte, 0, 64)
+	for _, n := range numbers {
+		encoded = binary.LittleEndian.AppendUint64(encoded, n)
+	}
+	return xxhash.Sum64(encoded)
+}
+
+func hashOfCodes(err error) uint64 {
+	if err == nil {
+		return 0
+	}
+	encoded := EncodeError(err)
+	hash := xxhash.Sum64(encoded.GetRejection().GetCode())
+	for _, code := range slices.Compact(slices.Sorted(slices.Values(encoded.GetCodes()))) {
+		hash = hashOf(hash, xxhash.Sum64String(code))
+	}
+	return hash
+}

@@ -1,0 +1,45 @@
+package raftnode
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/storage"
+)
+
+// The first line of a halted directory's record. The rest is the error's text.
+const (
+	haltedAsDiverged      = "diverged"
+	haltedAsSecondCluster = "second cluster"
+)
+
+// halt records an [ErrDiverged] or [ErrSecondCluster] in the directory, and returns it.
+// Otherwise a supervisor would restart the node, and it would serve its data until it
+// had found the fault again.
+func (n *Node) halt(cause error) error {
+	kind := haltedAsDiverged
+	if errors.Is(cause, ErrSecondCluster) {
+		kind = haltedAsSecondCluster
+	}
+	return errors.Join(cause, n.store.Halt(kind+"\n"+cause.Error()+"\n"))
+}
+
+// checkHalted refuses a directory whose node has halted, unless an operator has since
+// chosen its data: by recovering it, or by naming its cluster's ID.
+func (s settings) checkHalted(store *storage.Store) error {
+	record, halted, err := store.Halted()
+	if !halted {
+		return err
+	}
+	kind, text, _ := strings.Cut(strings.TrimSpace(record), "\n")
+	id, cause := store.Identity(), ErrDiverged
+	if kind == haltedAsSecondCluster {
+		cause = ErrSecondCluster
+	}
+	if id.EpochPending || kind == haltedAsSecondCluster && s.clusterID == id.ClusterID {
+		return store.Resume()
+	}
+	return fmt.Errorf("start on %s: %w", s.Dir, rsm.Errorf(cause, "at its last run, %s", text))
+}

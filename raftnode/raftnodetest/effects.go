@@ -1,0 +1,127 @@
+package raftnodetest
+
+import (
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"iter"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/raftnode/internal/replica"
+)
+
+// effects is what one command did, in words.
+type effects struct {
+	digest  uint64
+	outcome string
+	writes  map[string]string // By stored key.
+}
+
+func effectsOf(digest uint64, writes iter.Seq[rsm.Write], result []byte, rejection error) effects {
+	e := effects{digest: digest, outcome: "returned " + show(result, true), writes: map[string]string{}}
+	if r, ok := errors.AsType[*rsm.Rejection](rejection); ok {
+		e.outcome = fmt.Sprintf("rejected it with the code %.200q", r.Code)
+	} else if rejection != nil {
+		e.outcome = fmt.Sprintf("rejected it with the codes %q", rsm.EncodeError(rejection).GetCodes())
+	}
+	for w := range writes {
+		if w.Deleted {
+			e.writes[string(w.Key)] = "deleted it"
+		} else {
+			e.writes[string(w.Key)] = "wrote " + show(w.Value, true)
+		}
+	}
+	return e
+}
+
+// contrast says how the effects that a and b had differ.
+func contrast(a, b string, inA, inB effects) string {
+	if inA.outcome != inB.outcome {
+		return fmt.Sprintf("%s %s, and %s %s", a, inA.outcome, b, inB.outcome)
+	}
+	keys := slices.Concat(slices.Collect(maps.Keys(inA.writes)), slices.Collect(maps.Keys(inB.writes)))
+	slices.Sort(keys)
+	for _, key := range keys {
+		if inA.writes[key] != inB.writes[key] {
+			did := func(e effects) string {
+				if words, ok := e.writes[key]; ok {
+					return words
+				}
+				return "left it alone"
+			}
+			return fmt.Sprintf("at the %v key %.200q, %s %s, and %s %s", rsm.ServiceID(key[0]), key[1:], a, did(inA), b, did(inB))
+		}
+	}
+	return fmt.Sprintf("%s and %s differ beyond the first 200 bytes of a value or of the result", a, b)
+}
+
+// application is a command at its place in a history. Wherever it is applied, and
+// however often, it must have the same effects.
+type application struct {
+	history         history
+	stamp           rsm.Stamp
+	before, command uint64 // The running digest, and a hash.
+}
+
+// firstApplied is who first applied a command, and what that did.
+type firstApplied struct {
+	host string
+	effects
+}
+
+// recorder compares the effects of the machine's commands as nodes apply them. So it
+// sees a difference in a result too, and one on a node that has since stopped.
+type recorder struct {
+	seed maphash.Seed
+
+	mu    sync.Mutex // Guards what follows.
+	first map[application]firstApplied
+	// difference is the first that was found. Reported says that the test knows of one.
+	difference error
+	reported   bool
+}
+
+func newRecorder() *recorder {
+	return &recorder{seed: maphash.MakeSeed(), first: map[application]firstApplied{}}
+}
+
+func (r *recorder) record(host string, in history, applied replica.Applied) {
+	key := application{in, applied.Stamp, applied.Before, maphash.Bytes(r.seed, applied.Command)}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	first, seen := r.first[key]
+	if seen && (first.digest == applied.After || r.difference != nil) {
+		return
+	}
+	now := effectsOf(applied.After, applied.Writes, applied.Result, applied.Rejection)
+	if !seen {
+		r.first[key] = firstApplied{host, now}
+		return
+	}
+	if host == first.host {
+		host += " after a restart"
+	}
+	r.difference = fmt.Errorf("the machine's command %.200q, at position %d, had different effects: %s",
+		applied.Command, applied.Stamp.Position, contrast(first.host, host, first.effects, now))
+}
+
+// report returns the first difference, unless the test has been told of one.
+func (r *recorder) report() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.reported || r.difference == nil {
+		return nil
+	}
+	r.reported = true
+	return r.difference
+}
+
+// found reports whether any command has had different effects.
+func (r *recorder) found() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.difference != nil
+}

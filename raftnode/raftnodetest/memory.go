@@ -1,0 +1,90 @@
+package raftnodetest
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/rsm/rsmtest"
+	"github.com/quorate/quorate/internal/wiring"
+	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/raftnode"
+	"github.com/quorate/quorate/raftnode/internal/machine"
+	"github.com/quorate/quorate/storage"
+)
+
+// A machine that answers from its memory agrees with itself on every node, for as long
+// as they have all applied the same commands since they started. The check in this file
+// finds it in a test that restarts none.
+
+// maxRecent is how many of a machine's last commands are tried again.
+const maxRecent = 16
+
+// instance is the machine that one start of a node was given.
+type instance struct {
+	machine raftnode.Machine
+	factory func(host string) raftnode.Machine
+	recent  [][]byte // Belongs to the node's applier until the node has stopped.
+}
+
+func (i *instance) note(command []byte) {
+	i.recent = append(i.recent[max(0, len(i.recent)-maxRecent+1):], bytes.Clone(command))
+}
+
+// checkMemory has a machine that has been running, and a new one, apply the same commands
+// to copies of the same state. The hosts are those whose nodes were just closed.
+func (c *Cluster) checkMemory(hosts []string) error {
+	for _, name := range hosts {
+		h := c.hosts[name]
+		used := h.instance
+		if used == nil || len(used.recent) == 0 || h.store.Err() != nil {
+			continue
+		}
+		var state rsmtest.State
+		err := storage.Examine(h.config.Dir, storage.Options{FS: h.disk.files}, func(d *storage.Stopped) error {
+			return d.Scan(func(key, value []byte) bool { return state.Set(key, value) == nil })
+		}, wiring.Pass{})
+		if err != nil {
+			continue // The test has harmed this disk.
+		}
+		before, after := tryCommands(used.machine, false, &state, used.recent), tryCommands(used.factory(name), true, &state, used.recent)
+		for i := range min(len(before), len(after)) {
+			if before[i].digest != after[i].digest {
+				return fmt.Errorf("given the same state and the command %.200q, %s", used.recent[i],
+					contrast("the machine that ran on "+name, "a new one", before[i], after[i]))
+			}
+		}
+		return nil
+	}
+	return nil
+}
+
+// tryCommands returns the effects of commands on top of a state, which it leaves as it
+// is. It runs no hook. It ends at a command on which the machine fails, since the
+// commands were not meant for this state.
+func tryCommands(m raftnode.Machine, load bool, state rsm.Reader, commands [][]byte) (all []effects) {
+	defer func() { _ = recover() }()
+	cursor, leases := rsm.NewView(state, rsm.Core, 0).Cursor(), lease.NewService()
+	stamp := rsm.Stamp{Position: cursor.GetPosition(), Time: rsm.Time(cursor.GetTime()), Proposer: "test"}
+	runner := newRunner(m, leases)
+	err := leases.Load(rsm.NewView(state, rsm.Leases, stamp.Time))
+	if loader, ok := m.(raftnode.MachineLoader); ok && load {
+		err = errors.Join(err, machine.Look(rsm.NewView(state, rsm.Machine, stamp.Time), func(v *machine.View) error { return loader.Load(v) }))
+	}
+	if err != nil {
+		return nil
+	}
+	tx := rsm.Begin(state)
+	for _, command := range commands {
+		stamp.Position++
+		result, err := tx.Run(rsm.Machine, stamp, func(tx *rsm.Tx) ([]byte, error) {
+			return runner.Apply(tx, func(tx *machine.Tx) ([]byte, error) { return m.Apply(tx, bytes.Clone(command)) })
+		})
+		if err != nil && !rsm.IsRejection(err) {
+			break
+		}
+		all = append(all, effectsOf(tx.Digest(0, result, err), tx.Writes(), result, err))
+	}
+	return all
+}

@@ -1,0 +1,39 @@
+package storage
+
+import (
+	"errors"
+	"io/fs"
+)
+
+// haltedName is a file in current. It says why the data beside it must not be served.
+const haltedName = "HALTED"
+
+const maxHaltedSize = 1 << 20
+
+// Halt durably records why the data must not be served again. The record stays with
+// the data, and goes with it in a [Store.SetAside].
+func (s *Store) Halt(reason string) error {
+	return s.change(func() error {
+		return s.latch.check(replaceFile(s.disk, s.path(currentName, haltedName), reason))
+	})
+}
+
+// Halted returns the reason that [Store.Halt] recorded, if it was called.
+func (s *Store) Halted() (reason string, halted bool, err error) {
+	text, err := readFile(s.disk, s.path(currentName, haltedName), maxHaltedSize)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", false, nil
+	}
+	return string(text), err == nil, err
+}
+
+// Resume durably removes the record of a [Store.Halt].
+func (s *Store) Resume() error {
+	return s.change(func() error {
+		err := s.disk.Remove(s.path(currentName, haltedName))
+		if err == nil {
+			err = syncDir(s.disk, s.path(currentName))
+		}
+		return s.latch.check(err)
+	})
+}
