@@ -20,7 +20,11 @@ func (s *Store) Damage() error { return s.databases().damage }
 func (s *Store) keepDamaged(id Identity, damage error) error {
 	// The damage may have tripped the latch, and is no failure of this Store.
 	s.latch = newLatch(s.latch.dir)
-	state, err := s.readWholeState()
+	var state *State
+	err := s.verifyTables(stateName, stateOptions)
+	if err == nil {
+		state, err = s.readState(s.disk)
+	}
 	if errors.Is(err, ErrDamaged) {
 		state, err = s.emptyState()
 	}

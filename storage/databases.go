@@ -21,12 +21,12 @@ type databases struct {
 }
 
 // openDatabases opens or creates the log and the state, and makes them agree.
-func (s *Store) openDatabases(pacer *pacer) (*databases, error) {
+func (s *Store) openDatabases(pacer *pacer, found verified) (*databases, error) {
 	current := s.path(currentName)
 	if err := s.latch.check(s.prepare(current)); err != nil {
 		return nil, err
 	}
-	disk := newLatchFS(s.disk, s.latch)
+	disk, logDisk := newLatchFS(s.disk, s.latch), newLatchFS(s.disk, s.latch)
 	tuning := stateOptions(disk, s.logger, s.budget)
 	pacer.attach(tuning, disk)
 	tuning.Experimental.SpanPolicyFunc = apart(s.series)
@@ -42,7 +42,7 @@ func (s *Store) openDatabases(pacer *pacer) (*databases, error) {
 		return err
 	})
 	opening.Go(func() (err error) {
-		logDB, err = s.openLog(pacer)
+		logDB, err = s.openLog(logDisk, pacer)
 		return err
 	})
 	if err := opening.Wait(); err != nil {
@@ -61,9 +61,9 @@ func (s *Store) openDatabases(pacer *pacer) (*databases, error) {
 		disk: s.disk, staging: s.path(currentName, stagingName),
 		tables: tuning.MakeWriterOptions(0, stateDB.TableFormat()),
 	}
-	d.log = &Log{db: logDB, gate: d.gate, latch: s.latch, state: d.state, writing: newTurn()}
+	d.log = &Log{db: logDB, gate: d.gate, latch: s.latch, state: d.state, disk: logDisk, writing: newTurn()}
 	d.log.tail.limit = s.budget.tail
-	if err := s.latch.check(d.recover()); err != nil {
+	if err := s.latch.check(d.recover(found, s.path(currentName, syncedName))); err != nil {
 		_ = d.close()
 		return nil, err
 	}
@@ -86,8 +86,7 @@ func (s *Store) prepare(current string) error {
 // openLog opens the log's database. A new one is opened twice, because pebble
 // starts its first write-ahead log in the oldest format, where damage passes
 // for the end of the log. That one must never hold an entry.
-func (s *Store) openLog(pacer *pacer) (*pebble.DB, error) {
-	disk := newLatchFS(s.disk, s.latch)
+func (s *Store) openLog(disk *latchFS, pacer *pacer) (*pebble.DB, error) {
 	dir, o := s.path(currentName, logName), logOptions(disk, s.logger, s.budget)
 	pacer.attachLog(o, disk)
 	defer pacer.hurry()() // Pebble flushes what it replays.
@@ -118,6 +117,15 @@ func hasDB(disk vfs.FS, dir string) (bool, error) {
 	return desc.Exists && desc.FormatMajorVersion >= pebbleFormat, nil
 }
 
+// currentManifest returns the path of the file that lists a database's tables.
+func currentManifest(disk vfs.FS, dir string) (string, error) {
+	desc, err := pebble.Peek(dir, disk)
+	if err != nil {
+		return "", err
+	}
+	return desc.ManifestFilename, nil
+}
+
 func openPebble(disk *latchFS, dir string, o *pebble.Options) (db *pebble.DB, err error) {
 	l := disk.latch
 	defer func() {
@@ -134,8 +142,9 @@ func openPebble(disk *latchFS, dir string, o *pebble.Options) (db *pebble.DB, er
 		return nil, errInUse
 	case pebble.IsCorruptionError(err) && says("WAL") && log != nil:
 		err = damaged("file %q: %w", *log, err)
-	case errors.Is(err, fs.ErrNotExist) || pebble.IsCorruptionError(err) || says("object size mismatch"):
-		err = damaged("database %q: %w", dir, err)
+	case errors.Is(err, fs.ErrNotExist) || pebble.IsCorruptionError(err) || says("object size mismatch") || says("name from file"):
+		manifest, _ := currentManifest(disk.FS, dir) // It only adds to the message.
+		err = damaged("database %q, whose files are listed in %q: %w", dir, manifest, err)
 	}
 	if err := l.check(err); err != nil {
 		if db != nil {
@@ -148,11 +157,16 @@ func openPebble(disk *latchFS, dir string, o *pebble.Options) (db *pebble.DB, er
 
 // recover finishes what a crash cut off. Nothing orders the writes of one
 // database against the other's, so the state may be ahead of the log.
-func (d *databases) recover() error {
+func (d *databases) recover(found verified, markPath string) error {
 	if err := d.state.load(); err != nil {
 		return err
 	}
-	if err := d.log.load(); err != nil {
+	if read := found.log; read != nil {
+		d.log.outline, d.log.stored, d.log.hard, d.log.mark = read.outline, read.stored, read.hard, read.mark
+	} else if err := d.log.load(); err != nil {
+		return err
+	}
+	if err := d.log.startCounting(markPath, found.uncounted); err != nil {
 		return err
 	}
 	applied, outline := d.state.Applied(), &d.log.outline
@@ -194,6 +208,9 @@ func (d *databases) close() error {
 	healthy := l.err() == nil
 	if healthy {
 		l.trip(d.state.flush())
+	}
+	if d.log.markFile != nil {
+		d.log.markFile.close()
 	}
 	d.state.pacer.abandoning.Store(true)
 	if err := l.check(errors.Join(d.state.db.Close(), d.log.db.Close())); healthy {

@@ -20,9 +20,17 @@ var errClosed = fmt.Errorf("storage is %w", rsm.ErrClosed)
 
 // damaged describes damage to a data directory, and what to do about it.
 func damaged(format string, args ...any) error {
-	return fmt.Errorf("%w: %w; move the directory away and start the node again, "+
-		"so that it copies the data from its cluster, or restore a backup",
+	return fmt.Errorf("%w: %w; if the rest of the cluster has a leader, move the directory away and start the node again, "+
+		"so that it copies the data; if this is the only copy, restore a backup",
 		ErrDamaged, fmt.Errorf(format, args...))
+}
+
+// salvageable adds the other remedy, if err is damage to the log.
+func salvageable(err error) error {
+	if !errors.Is(err, ErrDamaged) {
+		return err
+	}
+	return fmt.Errorf(`%w, or keep only what precedes the damage with "quorate recover --salvage"`, err)
 }
 
 func newerFormat(found, known uint64) error {

@@ -24,6 +24,8 @@ const (
 	logName     = "log"
 	stateName   = "state"
 	stagingName = "staging"
+	syncedName  = "SYNCED"
+	recheckName = "RECHECK"
 )
 
 const dirMode = 0o700

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/wal"
 )
 
 // latchFS is the file system that pebble sees. It hides failed writes, because
@@ -31,6 +32,8 @@ type latchFS struct {
 	// not say which one it found damaged, so databases that open at once have a
 	// latchFS each.
 	replaying atomic.Pointer[string]
+	// writingWAL is the number of the write-ahead log that was last written to.
+	writingWAL atomic.Uint64
 }
 
 func newLatchFS(disk vfs.FS, l *latch) *latchFS {
@@ -54,7 +57,8 @@ func (l *latchFS) writable(name string, open func() (vfs.File, error)) (vfs.File
 	if l.latch.err() == nil {
 		f, err := open()
 		if err == nil {
-			return &latchFile{File: f, fs: l, table: strings.HasSuffix(name, ".sst")}, nil
+			number, _, _ := wal.ParseLogFilename(l.PathBase(name))
+			return &latchFile{File: f, fs: l, table: strings.HasSuffix(name, ".sst"), wal: uint64(number)}, nil
 		}
 		l.latch.trip(err)
 	}
@@ -174,8 +178,8 @@ func isWAL(name string) bool { return strings.HasSuffix(name, ".log") }
 // While opening, pebble may remove the old one before it has made the next, and
 // a directory with none is taken for damaged. One that is kept for that reason
 // goes when the database is next opened.
-func (l *latchFS) hasDurableHeir(wal string) (bool, error) {
-	dir, base := l.PathDir(wal), l.PathBase(wal)
+func (l *latchFS) hasDurableHeir(path string) (bool, error) {
+	dir, base := l.PathDir(path), l.PathBase(path)
 	names, err := l.FS.List(dir)
 	later := func(name string) bool {
 		return isWAL(name) && cmp.Or(cmp.Compare(len(name), len(base)), cmp.Compare(name, base)) > 0
@@ -208,6 +212,8 @@ type latchFile struct {
 	// A table must not pretend, because pebble reads it back. Told of the
 	// fault, pebble writes the table again, this time to memory.
 	table bool
+	// wal is the file's number if it is a write-ahead log, and otherwise 0.
+	wal uint64
 }
 
 func (f *latchFile) outcome() error {
@@ -223,6 +229,9 @@ func (f *latchFile) change(op func() error) error {
 }
 
 func (f *latchFile) Write(p []byte) (int, error) {
+	if f.wal != 0 {
+		f.fs.writingWAL.Store(f.wal)
+	}
 	return len(p), f.change(func() error {
 		_, err := f.File.Write(p)
 		return err

@@ -23,11 +23,14 @@ type Log struct {
 	gate  *gate
 	latch *latch
 	state *State
+	disk  *latchFS
 
 	// writing is held for the whole of a write. It guards stored, the hard
-	// state as the database has it.
-	writing turn
-	stored  hardState
+	// state as the database has it, and mark with its file.
+	writing  turn
+	stored   hardState
+	mark     syncedMark
+	markFile *markFile
 
 	// mu guards the rest, and is never held while the disk works. Only the
 	// writer changes these fields, so it may read them without mu.
@@ -44,6 +47,9 @@ func (l *Log) load() error {
 		return err
 	}
 	if err := getNumbers(l.db, hardStateKey, &h.term, &h.vote, &h.commit); err != nil {
+		return err
+	}
+	if err := getNumbers(l.db, countKey, &l.mark.writes, new(uint64)); err != nil {
 		return err
 	}
 	l.hard = l.stored
@@ -258,8 +264,51 @@ func (l *Log) sync(b *pebble.Batch, h hardState, last, lastTerm uint64) error {
 		}
 		l.stored = h
 	}
+	if b.Empty() {
+		return nil
+	}
+	return l.commitCounted(b, last)
+}
+
+// commitCounted syncs b as the log's next write, and then advances the mark.
+func (l *Log) commitCounted(b *pebble.Batch, last uint64) error {
+	if err := b.Set([]byte(countKey), appendNumbers(make([]byte, 0, 2*numberSize), l.mark.writes+1, l.mark.wal), nil); err != nil {
+		return err
+	}
 	l.state.pacer.appended(b.Len())
-	return b.Commit(pebble.Sync)
+	if err := b.Commit(pebble.Sync); err != nil {
+		return err
+	}
+	l.mark.writes++
+	l.mark.wal, l.mark.lastIndex = l.disk.writingWAL.Load(), last
+	l.markFile.write(l.mark)
+	return nil
+}
+
+// startCounting opens the mark's file, for a log that has just been opened and
+// loaded. Pebble has then flushed every write to a table.
+//
+// If the log may hold writes with no number, it flushes a numbered one after them,
+// so that the loss of their table would be noticed.
+func (l *Log) startCounting(path string, uncounted bool) error {
+	l.mark.flushed, l.mark.lastIndex = l.mark.writes, l.outline.last()
+	l.markFile = openMarkFile(l.disk, path, l.mark)
+	blank := l.stored == hardState{} && l.outline.last() == 0
+	if blank || l.mark.writes > 0 && !uncounted {
+		return l.latch.err()
+	}
+	defer l.state.pacer.hurry()()
+	return l.write(func(b *pebble.Batch) error {
+		if err := l.commitCounted(b, l.outline.last()); err != nil {
+			return err
+		}
+		if err := awaitFlush(context.Background(), l.db, l.latch); err != nil {
+			return err
+		}
+		l.mark.flushed, l.mark.wal = l.mark.writes, 0
+		l.markFile.write(l.mark)
+		return l.latch.err()
+	})
 }
 
 func (l *Log) truncate(ctx context.Context, index uint64) error {
@@ -279,6 +328,7 @@ func (l *Log) truncate(ctx context.Context, index uint64) error {
 			l.tail.dropThrough(index)
 		})
 		// It needs no sync: a crash that undoes it only leaves a longer log.
+		// walSyncedPast relies on this being the only such write, and on truncationSize.
 		return l.latch.check(errors.Join(
 			b.DeleteRange(entryKey(base+1), entryKey(index+1), nil),
 			b.Set([]byte(baseKey), appendNumbers(nil, index, l.outline.baseTerm), nil),

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/batchrepr"
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 )
@@ -15,11 +16,17 @@ const (
 	entryPrefix  = "e" // Followed by an index: the entry's term, then the entry.
 	entriesEnd   = "f"
 	hardStateKey = "h" // The term, the vote and the commit index.
+	// countKey is set by every synced write. It holds the number of that write, counting
+	// from 1, and then that of the write-ahead log that took the write before, if known.
+	countKey = "n"
 )
 
 const (
 	numberSize   = 8
 	entryKeySize = len(entryPrefix) + numberSize
+	// truncationSize is the size of the batch that truncates the log: a range deletion
+	// and the base record, each with a byte for its kind and two for lengths.
+	truncationSize = batchrepr.HeaderLen + (3 + 2*entryKeySize) + (3 + len(baseKey) + 2*numberSize)
 )
 
 type hardState struct{ term, vote, commit uint64 }
@@ -52,6 +59,19 @@ func getNumbers(db *pebble.DB, key string, numbers ...*uint64) error {
 		*n = binary.BigEndian.Uint64(value[numberSize*i:])
 	}
 	return nil
+}
+
+// writeNumber returns what an encoded batch stores under countKey, or zeros.
+func writeNumber(batch []byte) (number, previousWAL uint64, err error) {
+	for records := batchrepr.Read(batch); ; {
+		_, key, value, ok, err := records.Next()
+		if !ok {
+			return 0, 0, err
+		}
+		if string(key) == countKey && len(value) == 2*numberSize {
+			return binary.BigEndian.Uint64(value), binary.BigEndian.Uint64(value[numberSize:]), nil
+		}
+	}
 }
 
 func entryKey(index uint64) []byte { return appendNumbers([]byte(entryPrefix), index) }

@@ -19,7 +19,8 @@ import (
 type Options struct {
 	// FS is the file system. Nil means the real disk.
 	FS vfs.FS
-	// Logger gets pebble's messages, at the debug level. Nil discards them.
+	// Logger gets pebble's messages, at the debug level, and a warning if the
+	// count of synced writes has been lost. Nil discards them.
 	Logger *slog.Logger
 	// Memory is the budget, in bytes, for the caches and memtables of the log
 	// and the state. It is a ceiling, taken up only as data comes. Zero means
@@ -175,7 +176,7 @@ func (s *Store) checkAccess() error {
 		return nil
 	}
 	for _, path := range []string{
-		s.dir, s.path(currentName), s.path(currentName, stagingName),
+		s.dir, s.path(currentName), s.path(currentName, stagingName), s.path(currentName, syncedName),
 		s.path(currentName, logName), s.path(currentName, logName, lockName),
 		s.path(currentName, stateName), s.path(currentName, stateName, lockName),
 	} {
@@ -197,13 +198,19 @@ func (s *Store) checkBlank() error {
 
 // start opens the data that belongs to id, which is already durable.
 func (s *Store) start(id Identity) error {
+	var found verified
 	if id.Seat != 0 {
-		if _, err := s.verify(id); err != nil {
+		var err error
+		if found, err = s.verify(id); err == nil {
+			err = s.recheckIfRequested()
+		}
+		if err != nil {
 			return err
 		}
 	}
-	data, err := s.openDatabases(newPacer(s.budget))
+	data, err := s.openDatabases(newPacer(s.budget), found)
 	if err != nil {
+		s.requestRecheck(err)
 		return err
 	}
 	s.mu.Lock()

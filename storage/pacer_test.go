@@ -268,7 +268,7 @@ func TestFailedOpenAbandonsACompaction(t *testing.T) {
 	})})
 	check(t, err)
 	s.dir = dir
-	if _, err := s.openDatabases(p); !errors.Is(err, ErrInUse) {
+	if _, err := s.openDatabases(p, verified{}); !errors.Is(err, ErrInUse) {
 		t.Errorf("got %v, want %v", err, ErrInUse)
 	}
 	expectContents(t, openAt(t, nil, dir).State(), want)

@@ -166,19 +166,20 @@ func (s *State) Flush() error {
 	return s.flush()
 }
 
-func (s *State) flush() error { return s.flushWithin(context.Background()) }
+func (s *State) flush() error { return awaitFlush(context.Background(), s.db, s.latch) }
 
-func (s *State) flushWithin(ctx context.Context) error {
-	done, err := s.db.AsyncFlush()
+// awaitFlush flushes db's memtables. It stops waiting if the disk fails or ctx ends.
+func awaitFlush(ctx context.Context, db *pebble.DB, l *latch) error {
+	done, err := db.AsyncFlush()
 	if err == nil {
 		select {
 		case <-done:
-		case <-s.latch.tripped:
+		case <-l.tripped:
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
 	}
-	return s.latch.check(err)
+	return l.check(err)
 }
 
 // secure makes sure that no crash takes the state back before index. Its flush
@@ -194,5 +195,5 @@ func (s *State) secure(ctx context.Context, index uint64) error {
 	if durable, err := s.durable(); err != nil || durable.Index >= index {
 		return err
 	}
-	return s.flushWithin(ctx)
+	return awaitFlush(ctx, s.db, s.latch)
 }

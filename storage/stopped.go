@@ -24,7 +24,7 @@ type Stopped struct {
 
 var errNoData = errors.New("it holds no node's data; name the directory that a node was run on")
 
-// Examine locks an existing data directory, verifies its log and calls use. It
+// Examine locks an existing data directory, verifies all of it and calls use. It
 // refuses what [Open] would, but creates nothing, and repairs nothing that a crash
 // left, other than to finish a [Restore].
 func Examine(dir string, o Options, use func(*Stopped) error, _ wiring.Pass) error {
@@ -70,10 +70,14 @@ func (s *Store) storedIdentity(accept func(Identity) error) (Identity, error) {
 
 // read verifies the data, and opens the state for reading.
 func (d *Stopped) read() error {
-	log, err := d.store.verify(d.Identity)
+	found, err := d.store.verify(d.Identity)
+	if err == nil {
+		err = d.store.verifyAllTables()
+	}
 	if err != nil {
 		return err
 	}
+	log := found.log
 	if d.state, err = d.store.readState(d.store.disk); err != nil {
 		return err
 	}

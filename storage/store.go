@@ -119,7 +119,9 @@ func (s *Store) Close() error {
 	defer s.changing.give()
 	if !s.closed {
 		s.closed = true
-		s.closeErr = errors.Join(s.databases().close(), s.lock.Close())
+		err := s.databases().close()
+		s.requestRecheck(s.latch.err())
+		s.closeErr = errors.Join(err, s.lock.Close())
 	}
 	return s.closeErr
 }

@@ -10,32 +10,71 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// verify reads the data of a directory that holds a seat, and returns the log
-// that it found, of which only the fields in memory may be used.
+// verified is what verify found. The zero value means that nothing was read.
+type verified struct {
+	// log has only the fields that [Log.load] sets. Its database is closed.
+	log *Log
+	// uncounted is [logAudit.uncounted].
+	uncounted bool
+}
+
+// verify reads the whole log of a directory that holds a seat, and opens its state.
 //
 // It changes nothing, and must come before the databases are opened for writing:
 // pebble then flushes what it could read and deletes the rest.
-func (s *Store) verify(id Identity) (*Log, error) {
-	if err := s.checkComplete(id); err != nil {
-		return nil, err
+func (s *Store) verify(id Identity) (verified, error) {
+	if err := s.checkPresent(id, stateName); err != nil {
+		return verified{}, err
+	}
+	if err := s.checkLogPresent(id); err != nil {
+		return verified{}, salvageable(err)
 	}
 	state, err := s.readState(s.disk)
 	if err != nil {
-		return nil, err
+		return verified{}, err
 	}
 	state.closeReadOnly()
-	return s.verifyLog(state.Applied())
+	audit, err := s.auditLog()
+	if err != nil {
+		return verified{}, salvageable(err)
+	}
+	db, disk, err := s.openReadOnly(s.disk, logName, logOptions)
+	if err != nil {
+		return verified{}, salvageable(err)
+	}
+	log := &Log{db: db}
+	if err := disk.latch.check(errors.Join(log.load(), db.Close())); err != nil {
+		return verified{}, salvageable(err)
+	}
+	return verified{log, audit.uncounted}, s.checkStateReaches(state.Applied(), log.outline.base)
 }
 
-// checkComplete refuses a directory that would open with less than it once had.
-func (s *Store) checkComplete(id Identity) error {
-	for _, name := range []string{logName, stateName} {
-		path := s.path(currentName, name)
-		if found, err := hasDB(s.disk, path); err != nil {
-			return err
-		} else if !found {
-			return damaged("it holds seat %d, but its %s database %q is missing", id.Seat, name, path)
-		}
+// checkStateReaches refuses a state that ends before the log begins. The log was cut
+// only once the state was durable that far, so the state has lost a flush.
+func (s *Store) checkStateReaches(state Applied, base uint64) error {
+	if state.Index >= base {
+		return nil
+	}
+	manifest, err := currentManifest(s.disk, s.path(currentName, stateName))
+	if err != nil {
+		return err
+	}
+	return damaged("the state ends at entry %d, and the log begins only after entry %d: file %q no longer lists the state's latest tables",
+		state.Index, base, manifest)
+}
+
+func (s *Store) checkPresent(id Identity, database string) error {
+	path := s.path(currentName, database)
+	found, err := hasDB(s.disk, path)
+	if err == nil && !found {
+		return damaged("it holds seat %d, but its %s database %q is missing", id.Seat, database, path)
+	}
+	return err
+}
+
+func (s *Store) checkLogPresent(id Identity) error {
+	if err := s.checkPresent(id, logName); err != nil {
+		return err
 	}
 	// Pebble would not miss these, and their names invite a cleaning script.
 	path := s.path(currentName, logName)
@@ -46,21 +85,12 @@ func (s *Store) checkComplete(id Identity) error {
 	return err
 }
 
-func (s *Store) verifyLog(applied Applied) (*Log, error) {
-	db, disk, err := s.openReadOnly(s.disk, logName, logOptions)
-	if err != nil {
-		return nil, err
-	}
-	log := &Log{db: db}
-	if err := disk.latch.check(errors.Join(log.load(), db.Close())); err != nil {
-		return nil, err
-	}
-	return log, log.outline.checkReaches(applied)
-}
+// databaseOptions is logOptions or stateOptions.
+type databaseOptions func(*latchFS, *slog.Logger, budget) *pebble.Options
 
 // openReadOnly opens one database for reading. It gets a latch of its own, so
 // that damage in it leaves the Store usable.
-func (s *Store) openReadOnly(from vfs.FS, name string, options func(*latchFS, *slog.Logger, budget) *pebble.Options) (*pebble.DB, *latchFS, error) {
+func (s *Store) openReadOnly(from vfs.FS, name string, options databaseOptions) (*pebble.DB, *latchFS, error) {
 	disk, dir := newLatchFS(from, newLatch(s.latch.dir)), s.path(currentName, name)
 	if found, err := hasDB(from, dir); err != nil {
 		return nil, disk, disk.latch.check(fmt.Errorf("database %q: %w", dir, err))
@@ -87,19 +117,6 @@ func (s *Store) readState(from vfs.FS) (*State, error) {
 		return nil, err
 	}
 	state.applied.Store(&applied)
-	return state, nil
-}
-
-// readWholeState is readState for a state of which every key must be readable.
-func (s *Store) readWholeState() (*State, error) {
-	state, err := s.readState(s.disk)
-	if err != nil {
-		return nil, err
-	}
-	if err := state.Scan(nil, nil, func(_, _ []byte) bool { return true }); err != nil {
-		state.closeReadOnly()
-		return nil, err
-	}
 	return state, nil
 }
 

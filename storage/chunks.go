@@ -1,0 +1,116 @@
+package storage
+
+import (
+	"bytes"
+	"encoding/binary"
+	"hash/crc32"
+	"math/bits"
+)
+
+// This file looks for intact records after a bad one, in pebble's write-ahead logs
+// and manifests. Pebble's own reader skips the rest of the bad record's block, and so
+// takes any damage in a file's last block for a torn write.
+//
+// Both kinds of file are made of 32 KiB blocks of chunks, as package record describes:
+//
+//	manifest chunk = checksum:4 length:2 type:1 payload
+//	WAL chunk      = checksum:4 length:2 type:1 fileNumber:4 syncedOffset:8 payload
+//
+// A record is one chunk, or is split into one for each block that it touches.
+const (
+	chunkBlockSize = 32 << 10
+
+	chunkLengthAt, chunkTypeAt, chunkFileAt, chunkSyncedAt = 4, 6, 7, 11
+	manifestHeaderSize, walHeaderSize                      = 7, 19
+
+	// The types of the chunks that begin a record, and of the WAL's last.
+	manifestFullChunk, manifestFirstChunk     = 1, 2
+	walFullChunk, walFirstChunk, walLastChunk = 9, 10, 12
+	// A WAL that was closed ends in a short header of this type, with the next file number.
+	walTrailerChunk = 5
+)
+
+// intactChunk reports whether a chunk with a valid checksum begins at offset.
+func intactChunk(file []byte, offset, headerSize int) bool {
+	if offset+headerSize > len(file) {
+		return false
+	}
+	size := headerSize + int(binary.LittleEndian.Uint16(file[offset+chunkLengthAt:]))
+	if offset+size > len(file) || offset%chunkBlockSize+size > chunkBlockSize {
+		return false
+	}
+	const checksumMask = 0xa282ead8
+	sum := crc32.Checksum(file[offset+chunkTypeAt:offset+size], castagnoli)
+	return bits.RotateLeft32(sum, 17)+checksumMask == binary.LittleEndian.Uint32(file[offset:])
+}
+
+// manifestSyncedPast reports whether a manifest that is readable only up to end was
+// synced beyond that. Pebble syncs each edit before it writes the next.
+func manifestSyncedPast(file []byte, end int) bool {
+	if left := chunkBlockSize - end%chunkBlockSize; left < manifestHeaderSize {
+		end += left
+	}
+	for offset := end + 1; offset+manifestHeaderSize <= len(file); offset++ {
+		kind := file[offset+chunkTypeAt]
+		if (kind == manifestFullChunk || kind == manifestFirstChunk) && intactChunk(file, offset, manifestHeaderSize) {
+			return true
+		}
+	}
+	return false
+}
+
+// walSyncedPast reports whether a WAL that is readable only up to end was synced
+// beyond that, going by what is intact further on.
+//
+// The log syncs each write before it begins the next, except for truncations. So a
+// torn tail is some truncations and at most one other write, and a record that
+// begins anywhere else follows a write that was synced.
+func walSyncedPast(file []byte, end int, fileNumber uint32) bool {
+	end = skipPadding(end)
+	next := end // Where a record may begin, if only truncations come before it.
+	followsSync := func(offset int) bool {
+		for next < offset {
+			next = afterRecord(next, truncationSize)
+		}
+		return next != offset
+	}
+	// The file may have been reused, so only chunks with its present number count.
+	number := binary.LittleEndian.AppendUint32(nil, fileNumber)
+	written := len(bytes.TrimRight(file, "\x00"))
+	for offset := end; offset+chunkFileAt < written; offset++ {
+		skip := bytes.Index(file[offset+chunkFileAt:min(written+len(number), len(file))], number)
+		if skip < 0 {
+			break
+		}
+		offset += skip
+		kind := file[offset+chunkTypeAt]
+		if kind < walFullChunk || kind > walLastChunk || !intactChunk(file, offset, walHeaderSize) {
+			continue
+		}
+		if binary.LittleEndian.Uint64(file[offset+chunkSyncedAt:]) > uint64(end) || kind <= walFirstChunk && followsSync(offset) {
+			return true
+		}
+	}
+	// The trailer has no checksum, so it is believed only as the last thing in the file.
+	trailer := binary.LittleEndian.AppendUint32([]byte{chunkTypeAt: walTrailerChunk}, fileNumber+1)
+	offset := written - len(bytes.TrimRight(trailer, "\x00"))
+	return offset > end && bytes.HasPrefix(file[offset:], trailer) && followsSync(offset)
+}
+
+// afterRecord returns where the next WAL record begins, after one with size bytes of
+// payload at offset.
+func afterRecord(offset, size int) int {
+	for size > 0 {
+		n := min(size, chunkBlockSize-offset%chunkBlockSize-walHeaderSize)
+		offset, size = skipPadding(offset+walHeaderSize+n), size-n
+	}
+	return offset
+}
+
+// skipPadding moves offset to the next block if no WAL chunk fits in its own.
+func skipPadding(offset int) int {
+	if left := chunkBlockSize - offset%chunkBlockSize; left < walHeaderSize {
+		return offset + left
+	}
+	return offset
+}

@@ -1,0 +1,142 @@
+package storage
+
+import (
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"io/fs"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// syncedMark says how far the log is known to have been synced. It is stored
+// outside the log, in the file SYNCED, because a log that has lost its end looks
+// like one whose last write was torn.
+//
+// A mark is written only after the sync that it describes. So any mark that a crash
+// leaves is a lower bound, and a log with fewer writes than that is damaged.
+type syncedMark struct {
+	// writes is the number of the last synced write. See [countKey].
+	writes uint64
+	// flushed is the number of a write that is known to be in a table.
+	flushed uint64
+	// wal is the number of the write-ahead log that took the last write, or 0 if
+	// that write was already in a table when the log was opened.
+	wal uint64
+	// lastIndex is the index of the log's last entry after that write.
+	lastIndex uint64
+}
+
+const (
+	markSize = 4*numberSize + crc32.Size
+	// markCopies lets the mark outlast a flipped bit.
+	markCopies = 2
+	// markSyncDelay is how long a mark may wait for its sync to begin.
+	markSyncDelay = 200 * time.Millisecond
+)
+
+// appendTo appends the whole content of the file.
+func (m syncedMark) appendTo(b []byte) []byte {
+	for range markCopies {
+		start := len(b)
+		b = appendNumbers(b, m.writes, m.flushed, m.wal, m.lastIndex)
+		b = binary.BigEndian.AppendUint32(b, crc32.Checksum(b[start:], castagnoli))
+	}
+	return b
+}
+
+// decodeMark returns the first intact copy in the file.
+func decodeMark(file []byte) (_ syncedMark, ok bool) {
+	for ; len(file) >= markSize; file = file[markSize:] {
+		numbers := file[:markSize-crc32.Size]
+		if crc32.Checksum(numbers, castagnoli) == binary.BigEndian.Uint32(file[len(numbers):]) {
+			number := func(i int) uint64 { return binary.BigEndian.Uint64(numbers[i*numberSize:]) }
+			return syncedMark{number(0), number(1), number(2), number(3)}, true
+		}
+	}
+	return syncedMark{}, false
+}
+
+// readMark returns the stored mark. If the file is missing or unreadable it returns
+// the zero mark, which is a lower bound too: the file holds no data, so its loss
+// alone must not take a node out of service.
+func (s *Store) readMark() (_ syncedMark, found bool, err error) {
+	file, err := readFile(s.disk, s.path(currentName, syncedName), markCopies*markSize)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	mark, found := decodeMark(file)
+	return mark, found, err
+}
+
+// markFile is SYNCED, open for writing. The log's writer overwrites it in place
+// after each sync, which is enough to outlast the process. A goroutine syncs it
+// later, so that no append waits for a second sync.
+type markFile struct {
+	file    vfs.File // Its failures trip the latch, and are not returned.
+	encoded []byte
+	// unsynced holds a token while the latest mark awaits its sync.
+	unsynced   chan struct{}
+	stop, done chan struct{}
+}
+
+// openMarkFile durably replaces the stored mark. The caller must check the latch,
+// and close the result in either case.
+func openMarkFile(disk *latchFS, path string, mark syncedMark) *markFile {
+	file, _ := disk.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
+	f := &markFile{file: file, unsynced: make(chan struct{}, 1), stop: make(chan struct{}), done: make(chan struct{})}
+	f.write(mark)
+	f.syncIfWritten()
+	disk.latch.trip(syncDir(disk, disk.PathDir(path)))
+	go f.syncLazily()
+	return f
+}
+
+// write stores mark, without waiting for the disk. It does nothing once the latch
+// has tripped, when the sync that mark describes may have failed.
+func (f *markFile) write(mark syncedMark) {
+	f.encoded = mark.appendTo(f.encoded[:0])
+	_, _ = f.file.WriteAt(f.encoded, 0)
+	select {
+	case f.unsynced <- struct{}{}:
+	default:
+	}
+}
+
+func (f *markFile) syncIfWritten() {
+	select {
+	case <-f.unsynced:
+		_ = f.file.SyncData()
+	default:
+	}
+}
+
+// syncLazily syncs each mark within markSyncDelay, and the last when it is stopped.
+func (f *markFile) syncLazily() {
+	defer close(f.done)
+	for {
+		select {
+		case <-f.stop:
+			f.syncIfWritten()
+			return
+		case <-f.unsynced:
+		}
+		select {
+		case <-f.stop:
+		case <-time.After(markSyncDelay):
+		}
+		// This sync also covers whatever was written during the wait.
+		select {
+		case <-f.unsynced:
+		default:
+		}
+		_ = f.file.SyncData()
+	}
+}
+
+func (f *markFile) close() {
+	close(f.stop)
+	<-f.done
+	_ = f.file.Close()
+}

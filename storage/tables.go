@@ -1,0 +1,84 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/sstable"
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// Reading every block of every table takes too long for an ordinary start. So a Store
+// that meets damage while it runs leaves an empty file, RECHECK, and the next Open
+// then does read them all. Otherwise the node would start, and stop at the same
+// block, again and again.
+
+// requestRecheck leaves that file if err is damage. It may fail unnoticed, since the
+// damage is reported anyway, and is met again.
+func (s *Store) requestRecheck(err error) {
+	if errors.Is(err, ErrDamaged) {
+		_ = replaceFile(s.disk, s.path(currentName, recheckName), "")
+	}
+}
+
+// recheckIfRequested verifies the tables if that file exists, and removes it if
+// they are sound.
+func (s *Store) recheckIfRequested() error {
+	path := s.path(currentName, recheckName)
+	if requested, err := exists(s.disk, path); !requested {
+		return err
+	}
+	if err := s.verifyAllTables(); err != nil {
+		return err
+	}
+	return s.disk.Remove(path)
+}
+
+func (s *Store) verifyAllTables() error {
+	if err := s.verifyTables(stateName, stateOptions); err != nil {
+		return err
+	}
+	return salvageable(s.verifyTables(logName, logOptions))
+}
+
+// verifyTables checks the checksum of every block in one database's tables.
+func (s *Store) verifyTables(name string, options databaseOptions) error {
+	db, disk, err := s.openReadOnly(&walPrefixFS{FS: s.disk}, name, options)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = db.Close() }()
+	levels, err := db.SSTables()
+	if err != nil {
+		return err
+	}
+	o := options(disk, s.logger, s.budget)
+	o.EnsureDefaults()
+	for _, table := range slices.Concat(levels...) {
+		path := s.path(currentName, name, table.BackingSSTNum.String()+".sst")
+		if err := verifyTable(s.disk, path, o.MakeReaderOptions()); pebble.IsCorruptionError(err) {
+			return damaged("file %q: %w", path, err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func verifyTable(disk vfs.FS, path string, o sstable.ReaderOptions) error {
+	f, err := disk.Open(path)
+	if err != nil {
+		return err
+	}
+	readable, err := sstable.NewSimpleReadable(f)
+	if err != nil {
+		return errors.Join(err, f.Close())
+	}
+	table, err := sstable.NewReader(context.Background(), readable, o)
+	if err != nil {
+		return errors.Join(err, readable.Close())
+	}
+	return errors.Join(table.ValidateBlockChecksums(), table.Close())
+}
