@@ -53,6 +53,13 @@ type Inspection struct {
 	// is zero if it has no machine.
 	Machine        string
 	MachineVersion int
+	// Digest is a SHA-256 of the replicated state, in hexadecimal. It is the same
+	// for all replicas and backups of one epoch that have the same Applied. Of the
+	// errors that are stored for idempotency keys, it covers only the codes.
+	//
+	// It is empty if the state holds part of the entry after Applied, as it may while
+	// a very large entry is applied: no other state can be compared with that.
+	Digest string
 
 	// EpochPending says that the directory was restored or recovered, and has
 	// not been started since. Servers is then still the old epoch's.
@@ -111,7 +118,9 @@ func InspectBackup(ctx context.Context, backup io.Reader) (Inspection, error) {
 func (in *Inspection) survey(ctx context.Context, records storage.Records) error {
 	leases := lease.NewService()
 	keys, kept := kv.NewService(leases), rsm.Begin(noState{})
+	digest := newStateDigest()
 	err := records(func(stored, value []byte) bool {
+		digest.add(stored, value)
 		switch service, key := rsm.ServiceID(stored[0]), stored[1:]; {
 		case service == rsm.Membership, service == rsm.Core && string(key) == rsm.VersionsKey:
 			kept.Tx(service).Set(key, slices.Clone(value))
@@ -127,6 +136,7 @@ func (in *Inspection) survey(ctx context.Context, records storage.Records) error
 	if err := cmp.Or(err, context.Cause(ctx)); err != nil {
 		return err
 	}
+	in.Digest = digest.String()
 
 	members, view := membership.NewService(nil, leases, nil), &kept.Tx(rsm.Membership).View
 	versions := view.Versions()

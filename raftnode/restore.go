@@ -156,8 +156,18 @@ func (c RestoreConfig) identity(of *wire.Cluster) (id storage.Identity, err erro
 //
 // Recover overrules the quorum. If a majority of the old voters does run again,
 // there are two clusters. It uses no network, and changes one file in one step.
-func Recover(ctx context.Context, dir string) (epoch NewEpoch, err error) {
-	err = storage.Examine(dir, offline(ctx), func(d *storage.Stopped) error {
+//
+// A damaged directory is refused with [ErrDamaged]: see [Salvage].
+func Recover(ctx context.Context, dir string) (NewEpoch, error) {
+	epoch, err := recoverDir(ctx, dir, offline(ctx))
+	if err != nil {
+		return NewEpoch{}, fmt.Errorf("recover: %w", err)
+	}
+	return epoch, nil
+}
+
+func recoverDir(ctx context.Context, dir string, o storage.Options) (epoch NewEpoch, err error) {
+	err = storage.Examine(dir, o, func(d *storage.Stopped) error {
 		if d.Applied.Index == 0 {
 			return fmt.Errorf("data directory %q has never received a cluster's state, or has set it aside; "+
 				"recover another node, or restore a backup", dir)
@@ -169,10 +179,7 @@ func Recover(ctx context.Context, dir string) (epoch NewEpoch, err error) {
 		epoch = newEpoch(id, d.LastIndex)
 		return d.SetIdentity(id)
 	}, wiring.Pass{})
-	if err != nil {
-		return NewEpoch{}, fmt.Errorf("recover: %w", err)
-	}
-	return epoch, nil
+	return epoch, err
 }
 
 // inNextEpoch returns id in an epoch that is yet to begin. The clock puts it

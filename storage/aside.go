@@ -66,20 +66,31 @@ func (s *Store) moveOldData(id Identity) error {
 	if id.Seat != 0 {
 		return damaged("it holds seat %d as disk %s, but its data is that of disk %s", id.Seat, id.Disk, old.Disk)
 	}
-	// The name is taken if somebody copied this data back from where it was set aside.
-	name := asidePrefix + old.Disk.String()
-	for n := 2; ; n++ {
-		if taken, err := exists(s.disk, s.path(name)); err != nil {
-			return err
-		} else if !taken {
-			break
-		}
-		name = fmt.Sprintf("%s%s.%d", asidePrefix, old.Disk, n)
+	return s.renameAside(old)
+}
+
+// renameAside durably moves current, which is the data of old, out of the way.
+func (s *Store) renameAside(old Identity) error {
+	path, err := s.freeAsidePath(old)
+	if err != nil {
+		return err
 	}
-	if err := s.disk.Rename(s.path(currentName), s.path(name)); err != nil {
+	if err := s.disk.Rename(s.path(currentName), path); err != nil {
 		return err
 	}
 	return syncDir(s.disk, s.dir)
+}
+
+// freeAsidePath returns where the data of old is to be set aside. The usual name is
+// taken if somebody copied this data back from there.
+func (s *Store) freeAsidePath(old Identity) (string, error) {
+	name := asidePrefix + old.Disk.String()
+	for n := 2; ; n++ {
+		if taken, err := exists(s.disk, s.path(name)); !taken {
+			return s.path(name), err
+		}
+		name = fmt.Sprintf("%s%s.%d", asidePrefix, old.Disk, n)
+	}
 }
 
 func (s *Store) measureAsides() error {

@@ -15,6 +15,9 @@
 //     first fault closes [Store.Failed], and from then on nothing is
 //     acknowledged and the directory is left as a crash would have left it.
 //   - A directory that held a seat never opens blank in that seat.
+//   - [Open] and [Examine] refuse a log that has lost a synced write, before they
+//     change any of it. A write that was torn before its sync is no damage. Only a
+//     loss of power leaves a window: the last 200 ms or so of writes.
 //
 // docs/storage.md describes the files, their formats and the order of writes.
 package storage

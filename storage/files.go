@@ -15,7 +15,7 @@ const (
 	lockName     = "LOCK"
 	currentName  = "current"
 	asidePrefix  = "aside-"
-	// restoringName holds a whole data directory while a restore builds it.
+	// restoringName holds a whole data directory while a restore or a salvage builds it.
 	restoringName = "quorate-restoring"
 	// draftSuffix marks a file that is to replace the one without it.
 	draftSuffix = ".new"

@@ -39,7 +39,7 @@ func Restore(dir string, o Options, r io.Reader, id Identity, _ wiring.Pass) (er
 		return named(dir, err)
 	}
 
-	built, err := s.build(o, r)
+	built, err := s.build(o, r, func(*Log) error { return nil })
 	if err != nil {
 		_ = s.disk.RemoveAll(s.path(restoringName)) // Or else the next Restore or Open does.
 		return err
@@ -86,7 +86,8 @@ func (s *Store) checkEmpty() error {
 }
 
 // build makes a whole data directory inside this one, and returns its identity.
-func (s *Store) build(o Options, r io.Reader) (_ Identity, err error) {
+// Its state is the snapshot that r holds, and its log is what fill appends.
+func (s *Store) build(o Options, r io.Reader, fill func(*Log) error) (_ Identity, err error) {
 	if err := s.latch.check(s.disk.RemoveAll(s.path(restoringName))); err != nil {
 		return Identity{}, err
 	}
@@ -103,11 +104,14 @@ func (s *Store) build(o Options, r io.Reader) (_ Identity, err error) {
 		return Identity{}, err
 	}
 	a := staged.Applied()
-	return inner.Identity(), inner.Log().Reset(a.Index, a.Term, recoverHardState(hardState{}, a, a.Index))
+	if err := inner.Log().Reset(a.Index, a.Term, recoverHardState(hardState{}, a, a.Index)); err != nil {
+		return Identity{}, err
+	}
+	return inner.Identity(), fill(inner.Log())
 }
 
-// settleRestore moves the data of a restore into place if that was decided, and
-// otherwise deletes it. In any other directory it writes nothing.
+// settleRestore moves the data of a restore or a salvage into place if that was
+// decided, and otherwise deletes it. In any other directory it writes nothing.
 func (s *Store) settleRestore() error {
 	if found, err := exists(s.disk, s.path(restoringName)); !found {
 		return err
@@ -116,12 +120,20 @@ func (s *Store) settleRestore() error {
 	if err != nil {
 		return err
 	}
-	moved, err := exists(s.disk, s.path(currentName))
+	// Each step must be durable before the next, whoever took it.
+	if err := syncDir(s.disk, s.dir); err != nil {
+		return err
+	}
+	// A salvage leaves the old identity with the data that it replaces.
+	old, found, err := readIdentity(s.disk, s.path(currentName))
+	if found && id.EpochPending && old.Disk != id.Disk {
+		err = s.renameAside(old)
+	}
 	if err != nil {
 		return err
 	}
-	// Each step must be durable before the next, whoever took it.
-	if err := syncDir(s.disk, s.dir); err != nil {
+	moved, err := exists(s.disk, s.path(currentName))
+	if err != nil {
 		return err
 	}
 	if id.EpochPending && !moved {

@@ -26,25 +26,15 @@ var errNoData = errors.New("it holds no node's data; name the directory that a n
 
 // Examine locks an existing data directory, verifies all of it and calls use. It
 // refuses what [Open] would, but creates nothing, and repairs nothing that a crash
-// left, other than to finish a [Restore].
+// left, other than to finish a [Restore] or a [Salvage].
 func Examine(dir string, o Options, use func(*Stopped) error, _ wiring.Pass) error {
-	s, err := newStore(dir, o)
+	s, id, err := lockStopped(dir, o)
 	if err != nil {
 		return err
 	}
-	if found, err := exists(s.disk, dir); !found && err == nil {
-		return named(dir, errors.New("it does not exist; name the directory that a node was run on"))
-	}
-	if err := s.enter(dir); err != nil {
-		return named(dir, err)
-	}
 	defer s.lock.abandon(s.disk)
 
-	stopped := &Stopped{store: s}
-	if stopped.Identity, err = s.storedIdentity(o.Accept); err != nil {
-		return named(dir, err)
-	}
-	stopped.Asides = s.Asides()
+	stopped := &Stopped{store: s, Identity: id, Asides: s.Asides()}
 	if stopped.Identity.Seat != 0 {
 		if err := stopped.read(); err != nil {
 			return named(dir, err)
@@ -54,6 +44,27 @@ func Examine(dir string, o Options, use func(*Stopped) error, _ wiring.Pass) err
 	return use(stopped)
 }
 
+// lockStopped locks an existing data directory, and returns its identity. Unless it
+// fails, the caller must abandon the lock.
+func lockStopped(dir string, o Options) (*Store, Identity, error) {
+	s, err := newStore(dir, o)
+	if err != nil {
+		return nil, Identity{}, err
+	}
+	if found, err := exists(s.disk, dir); !found && err == nil {
+		return nil, Identity{}, named(dir, errors.New("it does not exist; name the directory that a node was run on"))
+	}
+	if err := s.enter(dir); err != nil {
+		return nil, Identity{}, named(dir, err)
+	}
+	id, err := s.storedIdentity(o.Accept)
+	if err != nil {
+		s.lock.abandon(s.disk)
+		return nil, Identity{}, named(dir, err)
+	}
+	return s, id, nil
+}
+
 func (s *Store) storedIdentity(accept func(Identity) error) (Identity, error) {
 	if err := s.settleRestore(); err != nil {
 		return Identity{}, err
@@ -61,6 +72,9 @@ func (s *Store) storedIdentity(accept func(Identity) error) (Identity, error) {
 	id, found, err := s.inspect(accept)
 	if err == nil && !found {
 		err = errNoData
+	}
+	if err == nil && id.Seat != 0 {
+		err = s.moveOldData(id) // With a seat it moves nothing, and refuses another disk's data.
 	}
 	if err == nil {
 		err = s.measureAsides()

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -19,7 +20,9 @@ func (a *app) inspectCommand() *cobra.Command {
 		Use:   "inspect (FILE | --dir DIR)",
 		Short: "Verify a backup or a stopped node's directory, and show what it holds",
 		Long: `Read all of a backup ("-" for standard input) or of a stopped node's data directory,
-and show what it holds. It fails if anything is damaged, and changes nothing.`,
+and show what it holds. It fails if anything is damaged, and changes nothing.
+
+Replicas and backups of one epoch that have applied the same entries have the same digest.`,
 		Example: `  quorate inspect prod.backup
   quorate inspect --dir data/a`,
 		// This runs before the environment is read, so FILE wins over QUORATE_DIR.
@@ -65,6 +68,7 @@ type inspectReport struct {
 	Index          uint64         `json:"index"`
 	Commit         uint64         `json:"commit"`
 	Applied        uint64         `json:"applied"`
+	Digest         string         `json:"digest"`
 	Members        []storedMember `json:"members"`
 	Joint          bool           `json:"joint"`
 	Keys           int            `json:"keys"`
@@ -91,7 +95,7 @@ type storedAside struct {
 func newInspectReport(in raftnode.Inspection) inspectReport {
 	r := inspectReport{
 		Name: in.Name, Cluster: in.Cluster, Epoch: in.Epoch, EpochPending: in.EpochPending, Taken: in.Taken,
-		Term: in.LastTerm, Index: in.LastIndex, Commit: in.Commit, Applied: in.Applied, Joint: in.Joint, Removed: in.Removed,
+		Term: in.LastTerm, Index: in.LastIndex, Commit: in.Commit, Applied: in.Applied, Digest: in.Digest, Joint: in.Joint, Removed: in.Removed,
 		Keys: in.Keys, Leases: in.Leases, Machine: in.Machine, MachineVersion: in.MachineVersion, MachineKeys: in.MachineKeys,
 		Members: each(in.Servers, func(m membership.Member) storedMember {
 			return storedMember{m.Name, m.ID.String(), m.Role.String(), m.Address}
@@ -121,6 +125,7 @@ func (r inspectReport) lines() []string {
 	add(true, "last entry", "term %d, index %d", r.Term, r.Index)
 	add(!isBackup, "log", "committed %d, applied %d", r.Commit, r.Applied)
 	add(r.Applied < r.Index, "note", "what follows is as of entry %d; the log holds the rest", r.Applied)
+	add(true, "digest", "%s", cmp.Or(r.Digest, "none, since part of the next entry is applied"))
 	for _, m := range r.Members {
 		add(true, m.Role, "%s at %s", m.Name, m.Address)
 	}

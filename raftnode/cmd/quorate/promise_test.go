@@ -23,7 +23,7 @@ var printed = map[string][]report{
 	"backup": {backupReport{}}, "can-stop": {safetyReport{}}, "certs": {certsReport{}}, "get": {entryReport{}},
 	"inspect": {inspectReport{}}, "lease grant": {leaseReport{}}, "list": {entriesReport{}}, "members": {rosterReport{}},
 	"op": {operationReport{}}, "ops": {operationsReport{}}, "policy": {policyReport{}}, "put": {revisionReport{}},
-	"restore": {epochReport{}}, "status": {statusReport{}}, "transfer": {leaderReport{}}, "version": {versionReport{}},
+	"restore": {epochReport{}}, "recover --salvage": {salvageReport{}}, "status": {statusReport{}}, "transfer": {leaderReport{}}, "version": {versionReport{}},
 	"watch keys": {keyEventReport{}, watchStateReport{}}, "watch members": {eventReport{}},
 }
 

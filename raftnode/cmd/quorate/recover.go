@@ -11,8 +11,8 @@ import (
 
 func (a *app) recoverCommand() *cobra.Command {
 	var (
-		dir string
-		yes bool
+		dir          string
+		yes, salvage bool
 	)
 	cmd := &cobra.Command{
 		Use:   "recover --dir DIR --yes",
@@ -22,7 +22,11 @@ when a majority of the voters is lost for good.
 
 Run it on one survivor only: the one for which inspect shows the latest epoch, then
 the highest term, and then the highest index. Writes that never reached that node
-are lost. If a majority of the old voters runs again, there are two clusters.`,
+are lost. If a majority of the old voters runs again, there are two clusters.
+
+A damaged directory is refused. If no other node and no backup has more of the data,
+--salvage keeps what precedes the damage in the log, and sets the damaged files aside.
+Later writes are lost, even if they were acknowledged.`,
 		Example: `  quorate inspect --dir data/a
   quorate recover --dir data/a --yes`,
 		Args: takes(0, 0),
@@ -35,6 +39,13 @@ are lost. If a majority of the old voters runs again, there are two clusters.`,
 					"compare the survivors with inspect, and confirm with --yes")
 			}
 			defer a.showProgress("recovering", &meter{})()
+			if salvage {
+				kept, err := raftnode.Salvage(cmd.Context(), raftnode.SalvageConfig{Dir: dir, Cluster: a.cluster})
+				if err != nil {
+					return err
+				}
+				return a.print(salvageReport{newEpochReport(kept.NewEpoch), kept.SyncedIndex, kept.SetAside})
+			}
 			if a.cluster != "" {
 				found, err := raftnode.Inspect(cmd.Context(), dir)
 				if err != nil {
@@ -53,5 +64,24 @@ are lost. If a majority of the old voters runs again, there are two clusters.`,
 	}
 	cmd.Flags().StringVar(&dir, "dir", "", "the stopped node's data `DIR` (required)")
 	cmd.Flags().BoolVar(&yes, "yes", false, "confirm that the other voters are lost (required)")
+	cmd.Flags().BoolVar(&salvage, "salvage", false, "if the log is damaged, keep what precedes the damage and lose the rest")
 	return cmd
+}
+
+// salvageReport is the result of recover --salvage.
+type salvageReport struct {
+	epochReport
+	SyncedIndex uint64 `json:"synced_index"`
+	SetAside    string `json:"set_aside"`
+}
+
+func (r salvageReport) lines() []string {
+	if r.SetAside == "" {
+		return append([]string{"The directory is not damaged, and its whole log is kept."}, r.epochReport.lines()...)
+	}
+	lost := fmt.Sprintf("Any entries after %d are lost; none is known to have existed.", r.Index)
+	if r.SyncedIndex > r.Index {
+		lost = fmt.Sprintf("Entries %d to %d and any later ones are lost, with the writes in them.", r.Index+1, r.SyncedIndex)
+	}
+	return append([]string{lost, fmt.Sprintf("The damaged files are kept in %q.", r.SetAside)}, r.epochReport.lines()...)
 }

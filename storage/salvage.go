@@ -1,0 +1,164 @@
+package storage
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/cockroachdb/pebble/v2"
+	"go.etcd.io/raft/v3/raftpb"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/wiring"
+)
+
+// Salvaged is the result of [Salvage].
+type Salvaged struct {
+	Identity Identity
+	// LastIndex is that of the last entry that was kept. SyncedIndex is that of the
+	// last that the damaged log is known to have held, and at least LastIndex.
+	LastIndex, SyncedIndex uint64
+	// Aside is the directory that now holds the old files.
+	Aside string
+}
+
+// salvageBatchSize is about how many bytes of entries are copied in one append.
+const salvageBatchSize = 4 << 20
+
+// Salvage replaces the data in dir by its state and the entries that follow it, up
+// to the first damage in the log. The old files are set aside, unchanged. The
+// identity becomes what next returns, with a new Disk and with EpochPending set:
+// the votes may be lost, so the directory must not run in its old epoch again.
+//
+// It refuses a damaged state. If it fails, or a crash cuts it off, dir is either as
+// it was or salvaged.
+func Salvage(ctx context.Context, dir string, o Options, next func(Identity) Identity, _ wiring.Pass) (Salvaged, error) {
+	s, old, err := lockStopped(dir, o)
+	if err != nil {
+		return Salvaged{}, err
+	}
+	defer s.lock.abandon(s.disk)
+	built, err := s.buildSalvaged(ctx, o, old)
+	if err != nil {
+		_ = s.disk.RemoveAll(s.path(restoringName)) // Or else the next Open does.
+		return Salvaged{}, named(dir, err)
+	}
+	id := next(old)
+	id.Disk, id.EpochPending = built.Identity.Disk, true
+	built.Identity = id
+	if built.Aside, err = s.freeAsidePath(old); err == nil {
+		err = writeIdentity(s.disk, s.path(currentName), old)
+	}
+	if err == nil {
+		// This write decides. From here on, whoever opens the directory finishes the job.
+		err = writeIdentity(s.disk, s.dir, id)
+	}
+	if err == nil {
+		err = s.settleRestore()
+	}
+	return built, s.latch.check(err)
+}
+
+// buildSalvaged copies what is to be kept into a new data directory inside this one.
+func (s *Store) buildSalvaged(ctx context.Context, o Options, old Identity) (Salvaged, error) {
+	state, err := s.readState(s.disk)
+	if err != nil {
+		return Salvaged{}, err
+	}
+	defer state.closeReadOnly()
+	if old.Seat == 0 || state.Applied().Index == 0 {
+		return Salvaged{}, errors.New("it has never received a cluster's state; recover another node, or restore a backup")
+	}
+	audit, err := s.auditLog()
+	if err != nil && !errors.Is(err, ErrDamaged) {
+		return Salvaged{}, err
+	}
+
+	var (
+		result  Salvaged
+		writing errgroup.Group
+		scanErr error
+	)
+	r, w := io.Pipe()
+	writing.Go(func() error {
+		_, err := WriteSnapshot(w, state.Applied(), func(visit func(key, value []byte) bool) error {
+			scanErr = state.Scan(nil, nil, func(key, value []byte) bool { return ctx.Err() == nil && visit(key, value) })
+			if scanErr == nil {
+				scanErr = context.Cause(ctx)
+			}
+			return scanErr
+		}, wiring.Pass{})
+		return w.CloseWithError(err)
+	})
+	result.Identity, err = s.build(Options{FS: o.FS, Logger: o.Logger, Memory: o.Memory}, r, func(log *Log) error {
+		err := s.copyIntactEntries(ctx, log, audit.intact)
+		result.LastIndex = log.outline.last()
+		return err
+	})
+	_ = errors.Join(r.Close(), writing.Wait()) // Closing a pipe never fails.
+	if scanErr != nil {
+		err = scanErr
+	}
+	result.SyncedIndex = max(result.LastIndex, audit.mark.lastIndex)
+	return result, err
+}
+
+// copyIntactEntries appends to log, which is empty and starts after the state, the
+// stored entries that come before any damage. Of each write-ahead log it reads as
+// many bytes as intact says.
+func (s *Store) copyIntactEntries(ctx context.Context, log *Log, intact map[string]int64) error {
+	var (
+		batch []*raftpb.Entry
+		size  int
+	)
+	appendBatch := func() error {
+		if len(batch) == 0 {
+			return nil
+		}
+		hard := hardState{term: batch[len(batch)-1].GetTerm(), commit: log.outline.base}
+		err := log.Append(hard.proto(), batch)
+		batch, size = nil, 0
+		return err
+	}
+	db, disk, err := s.openReadOnly(&walPrefixFS{FS: s.disk, lengths: intact}, logName, logOptions)
+	if err == nil {
+		err = visitEntriesAfter(db, log.state.Applied(), func(_ uint64, encoded []byte) error {
+			e := new(raftpb.Entry)
+			if err := proto.Unmarshal(encoded, e); err != nil {
+				return damaged("an entry of the log: %w", err)
+			}
+			if batch, size = append(batch, e), size+len(encoded); size < salvageBatchSize {
+				return nil
+			}
+			return errors.Join(appendBatch(), context.Cause(ctx))
+		})
+		err = errors.Join(err, disk.latch.err(), db.Close())
+	}
+	if err != nil && !errors.Is(err, ErrDamaged) && !pebble.IsCorruptionError(err) {
+		return fmt.Errorf("copy the log: %w", err)
+	}
+	return errors.Join(appendBatch(), log.latch.err())
+}
+
+// visitEntriesAfter visits the entries that follow a state. There are none unless
+// the log holds the state's last entry, or starts right after it.
+func visitEntriesAfter(db *pebble.DB, state Applied, visit func(term uint64, entry []byte) error) error {
+	value, found, err := get(db, entryKey(state.Index))
+	var index, term uint64
+	if found && len(value) >= numberSize {
+		index, term = state.Index, binary.BigEndian.Uint64(value)
+	} else if err == nil {
+		err = getNumbers(db, baseKey, &index, &term)
+	}
+	if err != nil || index != state.Index || term != state.Term {
+		return err
+	}
+	it, err := db.NewIter(&pebble.IterOptions{LowerBound: entryKey(index + 1), UpperBound: []byte(entriesEnd)})
+	if err != nil {
+		return err
+	}
+	return errors.Join(visitEntries(it, index+1, visit), it.Close())
+}
