@@ -16,7 +16,9 @@ import (
 // the one after its disk was lost. The node finds out for itself whether to
 // found a cluster, join one or carry on.
 type Config struct {
-	// Dir is the data directory. It is created if need be.
+	// Dir is the data directory. It is created if need be. A path that looks
+	// like a mistake is refused: one with a control character, a space at either
+	// end, a leading ~ or quotation mark, or a variable that was not expanded.
 	Dir string
 
 	// Name is how people and operations refer to the member. Names that

@@ -17,6 +17,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/quorate/quorate/internal/hostport"
+	"github.com/quorate/quorate/internal/pathname"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
@@ -59,6 +60,8 @@ func (c Config) check() (settings, error) {
 	var f faults
 	if strings.TrimSpace(s.Dir) == "" {
 		f.add("Dir", errors.New("a data directory is required"))
+	} else {
+		f.add("Dir", pathname.Check(s.Dir))
 	}
 	s.checkIdentity(&f)
 	s.checkTLS(&f)

@@ -32,7 +32,7 @@ spec:
       labels:
         app.kubernetes.io/name: quorate
     spec:
-      # Kubernetes would add QUORATE_* variables, which the command reads as flags.
+      # The pods find each other by DNS, and need no variables for other services.
       enableServiceLinks: false
       automountServiceAccountToken: false
       securityContext:

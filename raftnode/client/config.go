@@ -18,6 +18,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/quorate/quorate/internal/hostport"
+	"github.com/quorate/quorate/internal/pathname"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
@@ -43,6 +44,11 @@ type Config struct {
 	// Cluster, if set, is the name of the cluster that is expected, in any
 	// letter case. A server of another is passed over.
 	Cluster string
+
+	// ClusterID, if set, is the UUID of the cluster that is expected, as [Status]
+	// shows it. A server of another is passed over, even if that cluster has the same
+	// name. It cannot be combined with FollowNewCluster.
+	ClusterID string
 
 	// SeedsOnly keeps the client from dialling the servers that it learns of. Set
 	// it where they are behind a load balancer.
@@ -130,6 +136,17 @@ func (c Config) checked() (Config, error) {
 	if len(c.Caller) > maxCallerBytes || !utf8.ValidString(c.Caller) || strings.ContainsFunc(c.Caller, unicode.IsControl) {
 		faults = append(faults, fmt.Errorf("the caller %.200q is not one line of UTF-8, of up to %d bytes", c.Caller, maxCallerBytes))
 	}
+	if err := pathname.Check(c.Dir); err != nil {
+		faults = append(faults, fmt.Errorf("the client's directory: %w", err))
+	}
+	if c.ClusterID != "" {
+		if _, err := membership.ParseID(c.ClusterID); err != nil {
+			faults = append(faults, fmt.Errorf("the cluster's ID: %w", err))
+		}
+		if c.FollowNewCluster {
+			faults = append(faults, errors.New("set ClusterID (--cluster-id) or FollowNewCluster (--follow-new-cluster), not both"))
+		}
+	}
 	faults = append(faults, c.checkObserver()...)
 	if len(faults) > 0 {
 		return Config{}, rsm.Mark(errors.Join(faults...), ErrInvalid)
@@ -144,6 +161,12 @@ func (c Config) checked() (Config, error) {
 	}
 	c.TTL, c.PruneAfter = cmp.Or(c.TTL, defaultTTL), cmp.Or(c.PruneAfter, defaultPruneAfter)
 	return c, nil
+}
+
+// pinnedID returns the ClusterID of a checked Config, or zero if it has none.
+func (c Config) pinnedID() uuid.UUID {
+	id, _ := membership.ParseID(c.ClusterID)
+	return id
 }
 
 // checkObserver returns the faults in the fields that are about an observer.

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/quorate/quorate/internal/hostport"
 	"github.com/quorate/quorate/internal/wire"
 )
@@ -21,7 +23,9 @@ const maxSpares = 16
 // counts, and does no I/O.
 type directory struct {
 	// name is the configured name of the cluster, or empty for any.
-	name      string
+	name string
+	// id is the configured ID of the cluster, or zero for any.
+	id        uuid.UUID
 	followNew bool
 	// cluster is nil until a server has served the client.
 	cluster         *wire.Cluster
@@ -42,6 +46,8 @@ func (d *directory) vet(c *wire.Cluster) error {
 	switch {
 	case d.name != "" && (c.Known() || c.GetName() != "") && !strings.EqualFold(c.GetName(), d.name):
 		return fmt.Errorf("it belongs to the cluster %q, not to %q", c.GetName(), d.name)
+	case d.id != uuid.Nil && c.Known() && clusterID(c) != d.id:
+		return fmt.Errorf("it belongs to the cluster %q with ID %s, not to %s", c.GetName(), clusterID(c), d.id)
 	case d.cluster == nil || !c.Known() || d.cluster.Same(c):
 		return nil
 	case d.foreign(c):

@@ -41,7 +41,8 @@ func recall(config Config) (*wire.ClientMemory, error) {
 		aside := path + damagedSuffix
 		config.Logger.Warn("setting a damaged file aside, and starting from the seeds", "file", aside,
 			"reason", errors.Join(err, os.RemoveAll(aside), os.Rename(path, aside)).Error())
-	case config.Cluster != "" && !strings.EqualFold(name, config.Cluster):
+	case config.Cluster != "" && !strings.EqualFold(name, config.Cluster),
+		config.ClusterID != "" && clusterID(memory.GetCluster()) != config.pinnedID():
 		config.Logger.Warn("forgetting another cluster, and starting from the seeds", "file", path, "cluster", name)
 	default:
 		return memory, nil

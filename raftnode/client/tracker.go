@@ -85,7 +85,7 @@ func startTracker(ctx context.Context, config Config, memory *wire.ClientMemory)
 		config:  config,
 		network: transport.Network{Dial: config.Dial, LookupHost: config.LookupHost, TLS: config.TLS, Insecure: config.Insecure},
 		directory: directory{
-			name: config.Cluster, followNew: config.FollowNewCluster, cluster: memory.GetCluster(),
+			name: config.Cluster, id: config.pinnedID(), followNew: config.FollowNewCluster, cluster: memory.GetCluster(),
 			electionTimeout: time.Duration(memory.GetElectionTimeout()), servers: memory.GetServers(), version: memory.GetVersion(),
 		},
 		memberID: memory.GetId(),

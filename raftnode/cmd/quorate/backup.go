@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/quorate/quorate/internal/pathname"
 	"github.com/quorate/quorate/raftnode/client"
 )
 
@@ -40,6 +41,9 @@ A backup may take longer than --timeout, as long as it never stalls for that lon
 		case path == "":
 			return usagef(`FILE is empty; name a file, or "-" for standard output`)
 		case path != "-":
+			if err := pathname.Check(path); err != nil {
+				return usageError{err}
+			}
 			if err := saveBackup(path, write); err != nil {
 				return err
 			}

@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/rogpeppe/go-internal/lockedfile"
 	"github.com/spf13/cobra"
 
 	"github.com/quorate/quorate/internal/pki"
@@ -82,7 +83,8 @@ folder: keep DIR/ca.key away from them.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&o.dir, "dir", "", "keep the CA and the folders in `DIR` (required)")
+	flags.StringVar(&o.dir, "dir", "", "keep the CA and the folders in `DIR` (required; not taken from QUORATE_DIR)")
+	_ = flags.SetAnnotation("dir", noVariable, []string{"a node's data directory, where the CA's key must not go"})
 	flags.Var(parsed[auth.Role]{&o.role, parseCertificateRole}, "role", "write only a certificate of this `ROLE`: peer, operator or client")
 	flags.StringVar(&o.name, "name", "", "with --role, the holder's `NAME` (default: the role)")
 	flags.Uint16Var(&o.days, "days", 365, "a certificate lasts `N` days; the CA lasts ten years")
@@ -112,7 +114,27 @@ func (o order) check() error {
 	return nil
 }
 
+// lock waits until no other run of the command is working in the directory. Two that
+// both found no CA would each make one, and keep certificates of the one that was lost.
+func (o order) lock() (unlock func(), err error) {
+	if !o.renew {
+		if err := os.MkdirAll(o.dir, 0o750); err != nil {
+			return nil, err
+		}
+	}
+	unlock, err = lockedfile.MutexAt(filepath.Join(o.dir, ".lock")).Lock()
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) {
+		return func() {}, nil // No CA can be written there either.
+	}
+	return unlock, err
+}
+
 func (o order) fill() (certsReport, error) {
+	unlock, err := o.lock()
+	if err != nil {
+		return certsReport{}, err
+	}
+	defer unlock()
 	ca, found, err := o.authority()
 	if err != nil {
 		return certsReport{}, err

@@ -155,3 +155,19 @@ func TestRenewalNeverSpoilsACertificateThatWorks(t *testing.T) {
 	overwrite(t, contents(t, dir, "peer", "ca.crt")+contents(t, other, "ca.crt"), dir, "peer", "ca.crt")
 	certsIn(t, dir, "--renew").exits(0).shows("written")
 }
+
+func TestCertsThatRunAtOnceShareOneCA(t *testing.T) {
+	t.Parallel()
+	dir := filepath.Join(t.TempDir(), "certs")
+	issue := func(name string) *invocation {
+		return begin(t, nil, "", "certs", "--dir", dir, "--role", "client", "--name", name)
+	}
+	names := strings.Fields("a b c d e f g h")
+	for _, v := range each(names, issue) {
+		v.exits(0)
+	}
+	// A repeat fails if the folder's certificate is not from the CA that was kept.
+	for _, name := range names {
+		issue(name).exits(0)
+	}
+}

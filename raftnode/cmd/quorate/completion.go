@@ -19,7 +19,7 @@ const completionBound = 2 * time.Second
 type lister func(context.Context, *client.Client) ([]string, error)
 
 // offerCompletions teaches the shells what the commands' arguments and flags take.
-func (a *app) offerCompletions(root *cobra.Command, getenv func(string) string) {
+func (a *app) offerCompletions(root *cobra.Command) {
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	_ = root.MarkPersistentFlagDirname("certs")
 	for _, cmd := range root.Commands() {
@@ -27,11 +27,11 @@ func (a *app) offerCompletions(root *cobra.Command, getenv func(string) string) 
 		_, _ = cmd.MarkFlagDirname("dir"), cmd.RegisterFlagCompletionFunc("value-file", anyFile)
 		switch cmd.Name() {
 		case "remove", "replace", "promote", "demote", "transfer":
-			cmd.ValidArgsFunction = a.completing(serverNames, getenv, false)
+			cmd.ValidArgsFunction = a.completing(serverNames, false)
 		case "can-stop":
-			cmd.ValidArgsFunction = a.completing(serverNames, getenv, true)
+			cmd.ValidArgsFunction = a.completing(serverNames, true)
 		case "op", "cancel":
-			cmd.ValidArgsFunction = a.completing(runningKeys, getenv, false)
+			cmd.ValidArgsFunction = a.completing(runningKeys, false)
 		case "backup", "inspect", "restore", "import", "lock":
 			cmd.ValidArgsFunction = anyFile
 		case "members":
@@ -50,9 +50,9 @@ func oneOf(words ...string) cobra.CompletionFunc {
 
 // completing completes a command's first argument, or if repeated, any. Where the
 // cluster does not answer, it offers nothing.
-func (a *app) completing(ask lister, getenv func(string) string, repeated bool) cobra.CompletionFunc {
+func (a *app) completing(ask lister, repeated bool) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) (words []string, _ cobra.ShellCompDirective) {
-		if (repeated || len(args) == 0) && flagsFromEnvironment(cmd.Flags(), getenv) == nil {
+		if (repeated || len(args) == 0) && a.env.fill(cmd.Flags()) == nil {
 			if !cmd.Flags().Changed("timeout") {
 				a.timeout = completionBound
 			}

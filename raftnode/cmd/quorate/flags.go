@@ -5,32 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/spf13/pflag"
 )
-
-// flagsFromEnvironment sets each flag that was not given from QUORATE_<FLAG>,
-// unless that is empty.
-func flagsFromEnvironment(flags *pflag.FlagSet, getenv func(string) string) error {
-	var faults []error
-	flags.VisitAll(func(f *pflag.Flag) {
-		variable := "QUORATE_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
-		values := []string{getenv(variable)}
-		if f.Changed || values[0] == "" {
-			return
-		}
-		// A variable cannot be repeated as this flag can.
-		if _, repeated := f.Value.(tags); repeated {
-			values = splitList(values...)
-		}
-		for _, value := range values {
-			if err := flags.Set(f.Name, value); err != nil {
-				faults = append(faults, fmt.Errorf("%s: %w", variable, err))
-			}
-		}
-	})
-	return errors.Join(faults...)
-}
 
 // splitList reads lists as people type them: space around the commas, empty
 // items and repeats are all dropped.

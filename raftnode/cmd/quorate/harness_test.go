@@ -82,7 +82,7 @@ func begin(t *testing.T, env map[string]string, stdin string, args ...string) *i
 	v := &invocation{t: t, args: args, signal: func(os.Signal) { cancel() }, done: make(chan struct{})}
 	go func() {
 		defer close(v.done)
-		v.code = run(ctx, args, process{strings.NewReader(stdin), &v.stdout, &v.stderr, func(name string) string { return env[name] }})
+		v.code = run(ctx, args, process{strings.NewReader(stdin), &v.stdout, &v.stderr, env})
 	}()
 	t.Cleanup(func() { <-v.done })
 	return v

@@ -50,7 +50,7 @@ has its name is answering.`,
 			if !cmd.Flags().Changed("seeds") {
 				a.seeds = list{defaultAddress}
 			}
-			config.Seeds, config.Cluster, config.Insecure, config.Caller = a.seeds, a.cluster, a.insecure, caller()
+			config.Seeds, config.Cluster, config.ClusterID, config.Insecure, config.Caller = a.seeds, a.cluster, a.clusterID, a.insecure, caller()
 			if config.TLS, err = a.credentials(); err != nil {
 				return err
 			}

@@ -64,7 +64,7 @@ func (c *console) showProgress(work string, m *meter) (stop func()) {
 }
 
 // readBackup passes use the named file, or for "-" standard input, and shows
-// how much of it has been read.
+// how much of it has been read. It refuses a backup of an unexpected cluster.
 func (a *app) readBackup(path, work string, use func(io.Reader) error) error {
 	from, m := a.stdin, &meter{}
 	if path != "-" {
@@ -81,5 +81,9 @@ func (a *app) readBackup(path, work string, use func(io.Reader) error) error {
 		from = file
 	}
 	defer a.showProgress(work, m)()
-	return use(io.TeeReader(from, m))
+	backup, err := a.expect.checkBackup(io.TeeReader(from, m))
+	if err != nil {
+		return err
+	}
+	return use(backup)
 }

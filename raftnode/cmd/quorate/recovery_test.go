@@ -55,7 +55,7 @@ func TestOperatorBacksUpRecoversAndRestores(t *testing.T) {
 	c.run("restore", file, "--dir", dir("a"), "--name", "a", "--same-cluster").exits(1, "not empty").prints("")
 	c.run("restore", file, "--dir", dir("n"), "--name", "n").exits(2, "--same-cluster", "--new-cluster")
 	c.run("restore", file, "--dir", dir("n"), "--name", "n\n1", "--same-cluster").exits(2, "--name:")
-	c.run("restore", file, "--dir", dir("n"), "--name", "n", "--same-cluster", "--cluster", "other").exits(1, `not of "other"`)
+	c.run("restore", file, "--dir", dir("n"), "--name", "n", "--same-cluster", "--cluster", "other").exits(1, `not to "other"`)
 	c.run("restore", dir("a"), "--dir", dir("n"), "--name", "n", "--same-cluster").exits(2, "is a directory")
 	restore := strings.Fields("restore - --name n --same-cluster --dir")
 	begin(t, c.env(), piped[:len(piped)-1], append(restore, dir("n"))...).exits(1, "cut off")

@@ -20,7 +20,7 @@ func (a *app) restoreCommand() *cobra.Command {
 is started on it is the only voter of a new epoch. Restore one node only, and add
 the others to it.
 
-With --cluster, the backup must be of the cluster of that name.`,
+With --cluster or --cluster-id, the backup must be of that cluster.`,
 		Example: `  # The cluster is lost. Its clients will follow the restored node.
   quorate restore prod.backup --dir data/a --name a --same-cluster
 
@@ -33,8 +33,8 @@ With --cluster, the backup must be of the cluster of that name.`,
 				return usagef("--dir and --name are required")
 			case config.SameCluster == (strings.TrimSpace(config.NewCluster) != ""):
 				return usagef("choose one: --same-cluster to take the place of a cluster that is lost, or --new-cluster NAME for a drill or a copy")
-			case !strings.EqualFold(a.cluster, config.NewCluster):
-				config.From = a.cluster
+			case strings.EqualFold(a.cluster, config.NewCluster):
+				a.expect.name = "" // It names the cluster that is being made, not the backup's.
 			}
 			var epoch raftnode.NewEpoch
 			err := a.readBackup(args[0], "restoring", func(backup io.Reader) (err error) {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"os/user"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,44 +26,45 @@ const (
 type process struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
-	getenv         func(name string) string
+	env            environment
 }
 
 // app is one run of the command: its surroundings and its global flags.
 type app struct {
 	console
 	stdin io.Reader
+	env   environment
 
-	seeds    list
-	cluster  string
-	timeout  time.Duration
-	certs    string
-	insecure bool
+	seeds     list
+	cluster   string
+	clusterID string
+	timeout   time.Duration
+	certs     string
+	insecure  bool
+	// expect is cluster and clusterID, once they have been checked.
+	expect expectedCluster
 }
 
 // run carries out one command line, and returns the exit code.
 func run(ctx context.Context, args []string, p process) int {
-	a := &app{console: console{stdout: p.stdout, stderr: p.stderr, width: widthOf(p.stderr)}, stdin: p.stdin}
-	root := a.rootCommand()
-	a.offerCompletions(root, p.getenv)
+	a := &app{console: console{stdout: p.stdout, stderr: p.stderr, width: widthOf(p.stderr)}, stdin: p.stdin, env: p.env}
+	return a.execute(ctx, a.rootCommand(), args)
+}
+
+// execute is run for a tree of commands that has been built.
+func (a *app) execute(ctx context.Context, root *cobra.Command, args []string) int {
+	flagNames := cleanValues(root)
+	a.offerCompletions(root)
 	root.SetArgs(append([]string{}, args...)) // For nil, cobra would read os.Args.
-	root.SetOut(p.stdout)
-	root.SetErr(p.stderr)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
 
 	// Whatever fails before a command has begun is wrong usage.
 	begun := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
-		if err := flagsFromEnvironment(cmd.Flags(), p.getenv); err != nil {
-			return err
-		}
-		if a.timeout < 0 {
-			return errors.New("--timeout cannot be negative; 0 means no limit")
-		}
-		if cmd.Flags().Changed("certs") && a.certs == "" {
-			return errors.New("--certs is empty; give a directory, or leave it out for plaintext")
-		}
-		begun = true
-		return nil
+		err := a.configure(cmd, flagNames)
+		begun = err == nil
+		return err
 	}
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
@@ -81,12 +83,43 @@ func run(ctx context.Context, args []string, p process) int {
 	return code
 }
 
+// configure completes the flags of cmd from the environment, and refuses any setting
+// that cmd would otherwise ignore. flagNames are the flags of all the commands.
+func (a *app) configure(cmd *cobra.Command, flagNames []string) (err error) {
+	if isCobrasOwn(cmd) {
+		return nil
+	}
+	unknown, err := a.env.checkNames(flagNames)
+	if err := errors.Join(err, a.env.fill(cmd.Flags())); err != nil {
+		return err
+	}
+	if err := a.env.checkDryRun(cmd); err != nil {
+		return err
+	}
+	if a.timeout < 0 {
+		return errors.New("--timeout cannot be negative; 0 means no limit")
+	}
+	if a.expect, err = a.expected(); err != nil {
+		return err
+	}
+	if len(unknown) > 0 {
+		a.tell("quorate: these variables are not settings, and have no effect: " + strings.Join(unknown, ", "))
+	}
+	return nil
+}
+
+// isCobrasOwn reports whether cmd prints help or completions. Those must work in any
+// environment, since a shell runs them as it starts.
+func isCobrasOwn(cmd *cobra.Command) bool {
+	return cmd.HasParent() && slices.Contains([]string{"help", "completion", cobra.ShellCompRequestCmd}, strings.Fields(cmd.CommandPath())[1])
+}
+
 func (a *app) rootCommand() *cobra.Command {
 	root := group("quorate", "Run and operate a quorate cluster")
 	root.Long = `Quorate runs the nodes of a Raft cluster, and manages its members, leases and keys.
 
 Every flag can also come from the environment: --seeds from QUORATE_SEEDS,
---dry-run from QUORATE_DRY_RUN, and so on.
+--dry-run from QUORATE_DRY_RUN, and so on. A value means the same either way.
 
 Exit codes: 0 done; 1 failed, refused or timed out; 2 wrong usage; 3 no such key,
 lease, member or operation; 4 this node or observer was removed.`
@@ -119,6 +152,7 @@ lease, member or operation; 4 this node or observer was removed.`
 	flags := root.PersistentFlags()
 	flags.Var(&a.seeds, "seeds", "where to look for the cluster, as `ADDR,...` (default "+defaultAddress+", but none for serve)")
 	flags.StringVar(&a.cluster, "cluster", "", "the cluster's `NAME`; a node of another is passed over")
+	flags.StringVar(&a.clusterID, "cluster-id", "", "the cluster's `ID`, as status shows it; a node of another is passed over")
 	flags.BoolVar(&a.json, "json", false, "print JSON")
 	flags.DurationVar(&a.timeout, "timeout", defaultTimeout, "how long to wait for the cluster; 0 means no limit")
 	flags.StringVar(&a.certs, "certs", "", "use mutual TLS, with the ca.crt, tls.crt and tls.key in `DIR`")
@@ -135,7 +169,7 @@ lease, member or operation; 4 this node or observer was removed.`
 	section("Membership:", a.addCommand(), a.removeCommand(), a.replaceCommand(), a.promoteCommand(), a.demoteCommand(),
 		a.setCommand(), a.opCommand(), a.opsCommand(), a.cancelCommand(), a.policyCommand())
 	section("Keys and leases:", a.putCommand(), a.getCommand(), a.delCommand(), a.listCommand(), a.leaseCommand(), a.lockCommand())
-	section("Backup and recovery:", a.backupCommand(), a.restoreCommand(), a.recoverCommand(), a.inspectCommand())
+	section("Backup and recovery:", a.backupCommand(), a.restoreCommand(), a.checkingDir(a.recoverCommand()), a.checkingDir(a.inspectCommand()))
 	root.AddCommand(a.certsCommand(), a.versionCommand())
 	return root
 }
@@ -201,7 +235,8 @@ func (a *app) asking(ask func(ctx context.Context, c *client.Client, args []stri
 			return err
 		}
 		c, err := client.Connect(ctx, client.Config{
-			Seeds: a.seeds, Cluster: a.cluster, Caller: caller(), TLS: creds, Insecure: a.insecure, Logger: slog.New(notices{&a.console}),
+			Seeds: a.seeds, Cluster: a.cluster, ClusterID: a.clusterID, Caller: caller(),
+			TLS: creds, Insecure: a.insecure, Logger: slog.New(notices{&a.console}),
 		})
 		if errors.Is(err, client.ErrInvalid) {
 			return usageError{err}

@@ -45,7 +45,11 @@ a lost disk. With neither --seeds nor --founders, the node is a cluster of one.`
 			if cmd.Flags().Changed("seeds") && len(a.seeds) == 0 {
 				return usagef("--seeds is empty; give addresses, or leave it out for a cluster of one")
 			}
-			config.Seeds, config.Founders, config.Cluster, config.Insecure = a.seeds, founders, a.cluster, a.insecure
+			if cmd.Flags().Changed("founders") && len(founders) == 0 && len(a.seeds) == 0 {
+				return usagef("--founders is empty, and there are no seeds; give names, or leave it out for a cluster of one")
+			}
+			config.Seeds, config.Founders, config.Insecure = a.seeds, founders, a.insecure
+			config.Cluster, config.ClusterID = a.cluster, a.clusterID
 			var err error
 			if config.TLS, err = a.credentials(); err != nil {
 				return err
@@ -61,7 +65,7 @@ a lost disk. With neither --seeds nor --founders, the node is a cluster of one.`
 	flags.StringVar(&config.Listen, "listen", defaultAddress, "serve peers and clients at `HOST:PORT`")
 	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST:PORT` at which others reach the node (default: where it listens)")
 	flags.Var(&founders, "founders", "the first voters, as `NAME,...`; ignored once the cluster exists")
-	flags.StringVar(&config.ClusterID, "cluster-id", "", "join only the cluster with this `ID`, and never found one")
+	flags.StringVar(&a.clusterID, "cluster-id", "", "join only the cluster with this `ID`, and never found one")
 	flags.StringVar(&config.ID, "id", "", "the member's `UUID` (default: minted when it first joins)")
 	flags.StringVar(&config.Zone, "zone", "", "the `ZONE` that the node shares its failures with")
 	flags.Var(tags(config.Tags), "tag", "a `KEY=VALUE` to show with the member; may be repeated")

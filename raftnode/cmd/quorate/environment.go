@@ -1,0 +1,117 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+const variablePrefix = "QUORATE_"
+
+// noVariable is the annotation of a flag whose variable means something else to other
+// commands. Its value says what, and the variable is refused.
+const noVariable = "no-variable"
+
+// environment holds the process's variables by name. One that is set and empty is
+// present, and means what an empty flag does.
+type environment map[string]string
+
+// readEnvironment reads the result of [os.Environ].
+func readEnvironment(entries []string) environment {
+	e := environment{}
+	for _, entry := range slices.Backward(entries) { // The first of a name wins, as in os.Getenv.
+		name, value, _ := strings.Cut(entry, "=")
+		if runtime.GOOS == "windows" {
+			name = strings.ToUpper(name)
+		}
+		e[name] = value
+	}
+	return e
+}
+
+func variableOf(flag string) string {
+	return variablePrefix + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+// fill sets each flag that is not on the command line from its variable.
+func (e environment) fill(flags *pflag.FlagSet) error {
+	var faults []error
+	flags.VisitAll(func(f *pflag.Flag) {
+		value, ours := f.Value.(*cleanedValue)
+		if !ours {
+			return
+		}
+		variable := variableOf(f.Name)
+		text, present := e[variable]
+		switch meaning := f.Annotations[noVariable]; {
+		case f.Changed || !present:
+		case meaning == nil:
+			if err := flags.Set(f.Name, text); err != nil {
+				faults = append(faults, fmt.Errorf("%s: %w", variable, err))
+			}
+		case strings.TrimSpace(text) != "":
+			faults = append(faults, fmt.Errorf("%s is %s, so this command does not use it; give --%s on the command line", variable, meaning[0], f.Name))
+		}
+		f.Changed = value.given
+	})
+	return errors.Join(faults...)
+}
+
+// readOnlyCommands never change the cluster or a file. Any other command, including
+// one that is added later, counts as one that does.
+var readOnlyCommands = []string{
+	"status", "members", "watch members", "watch keys", "can-stop", "op", "ops", "get", "list", "lease show", "inspect", "version",
+}
+
+// changesNothing reports whether cmd, with the flags that it has been given, only reads.
+func changesNothing(cmd *cobra.Command) bool {
+	if cmd.Name() == "policy" {
+		changes := false
+		cmd.LocalFlags().VisitAll(func(f *pflag.Flag) { changes = changes || f.Changed })
+		return !changes
+	}
+	return cmd.HasSubCommands() || slices.Contains(readOnlyCommands, strings.TrimPrefix(cmd.CommandPath(), cmd.Root().Name()+" "))
+}
+
+// checkDryRun refuses a command that would change something although the environment
+// asks for a dry run.
+func (e environment) checkDryRun(cmd *cobra.Command) error {
+	variable := variableOf("dry-run")
+	text, present := e[variable]
+	if !present || cmd.Flags().Lookup("dry-run") != nil || changesNothing(cmd) {
+		return nil
+	}
+	if wanted, err := strconv.ParseBool(strings.TrimSpace(text)); err == nil && !wanted {
+		return nil
+	}
+	return fmt.Errorf("%s is %.64q, and %q has no dry run; to run it for real, unset the variable or set it to false", variable, text, cmd.CommandPath())
+}
+
+// setByOthers matches the variables that are no settings: the one that lock gives its
+// command, and those that Kubernetes gives every pod for a service named quorate-*.
+var setByOthers = regexp.MustCompile(`^QUORATE_FENCE$|_SERVICE_(HOST|PORT(_\w+)?)$|_PORT(_\d+_(TCP|UDP|SCTP)(_\w+)?)?$`)
+
+// checkNames looks at the QUORATE_ variables that belong to none of the given flags. It
+// refuses those that resemble one, and returns the others, which may be a script's own.
+func (e environment) checkNames(flags []string) (unknown []string, err error) {
+	known := each(flags, variableOf)
+	for _, name := range slices.Sorted(maps.Keys(e)) {
+		if !strings.HasPrefix(strings.ToUpper(name), variablePrefix) || slices.Contains(known, name) || setByOthers.MatchString(name) {
+			continue
+		}
+		if meant := resembledFlag(name[len(variablePrefix):], flags); meant != "" {
+			err = errors.Join(err, fmt.Errorf("the variable %q is not a setting; did you mean %s? Correct it or unset it", name, variableOf(meant)))
+		} else {
+			unknown = append(unknown, name)
+		}
+	}
+	return unknown, err
+}

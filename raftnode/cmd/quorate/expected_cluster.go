@@ -1,0 +1,102 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/google/uuid"
+	"github.com/spf13/cobra"
+
+	"github.com/quorate/quorate/internal/archive"
+	"github.com/quorate/quorate/internal/wiring"
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/storage"
+)
+
+// expectedCluster is what --cluster and --cluster-id ask for. Nodes and clients check
+// it themselves; this type does so for the commands that work on files. A zero field
+// matches any cluster.
+type expectedCluster struct {
+	name string
+	id   uuid.UUID
+}
+
+// expected returns the cluster that the flags ask for.
+func (a *app) expected() (e expectedCluster, err error) {
+	e.name = a.cluster
+	if a.clusterID != "" {
+		if e.id, err = membership.ParseID(a.clusterID); err != nil {
+			return e, usagef("--cluster-id (%s): %w", variableOf("cluster-id"), err)
+		}
+	}
+	return e, nil
+}
+
+// check refuses data of the cluster with the given name and ID, unless that is expected.
+func (e expectedCluster) check(name string, id uuid.UUID) error {
+	switch {
+	case e.name != "" && !strings.EqualFold(e.name, name):
+		return fmt.Errorf("belongs to cluster %q, not to %q", name, e.name)
+	case e.id != uuid.Nil && e.id != id:
+		return fmt.Errorf("belongs to cluster %q with ID %s, not to %s", name, id, e.id)
+	}
+	return nil
+}
+
+// checkBackup reads a backup's header, and refuses one of another cluster. It returns a
+// reader of the whole backup.
+func (e expectedCluster) checkBackup(backup io.Reader) (io.Reader, error) {
+	if e == (expectedCluster{}) {
+		return backup, nil
+	}
+	var front bytes.Buffer
+	r, err := archive.NewReader(io.TeeReader(backup, &front))
+	if err != nil {
+		return nil, err
+	}
+	of := r.Header.GetCluster()
+	if !of.Known() {
+		return nil, errors.New("the backup was imported, and is of no cluster; choose another file, or leave out --cluster and --cluster-id")
+	}
+	id, _ := uuid.FromBytes(of.GetId())
+	if err := e.check(of.GetName(), id); err != nil {
+		return nil, fmt.Errorf("the backup %w; choose another file", err)
+	}
+	return io.MultiReader(&front, backup), nil
+}
+
+// checkDir refuses a data directory of another cluster. It reads only its identity.
+func (e expectedCluster) checkDir(dir string) error {
+	if e == (expectedCluster{}) {
+		return nil
+	}
+	errAccepted := errors.New("the identity is as expected")
+	err := storage.Examine(dir, storage.Options{Accept: func(id storage.Identity) error {
+		if err := e.check(id.ClusterName, id.ClusterID); err != nil && id.ClusterID != uuid.Nil {
+			return fmt.Errorf("it %w", err)
+		}
+		return errAccepted
+	}}, func(*storage.Stopped) error { return nil }, wiring.Pass{})
+	if errors.Is(err, errAccepted) {
+		return nil
+	}
+	return err
+}
+
+// checkingDir makes a command refuse a --dir of another cluster than the expected one.
+// With an argument, the command works on a backup and not on --dir.
+func (a *app) checkingDir(cmd *cobra.Command) *cobra.Command {
+	body := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if dir := cmd.Flag("dir").Value.String(); dir != "" && len(args) == 0 {
+			if err := a.expect.checkDir(dir); err != nil {
+				return err
+			}
+		}
+		return body(cmd, args)
+	}
+	return cmd
+}

@@ -1,0 +1,132 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/quorate/quorate/internal/pathname"
+)
+
+// neverEmpty lists the flags whose absence is dangerous, with the remedy for an empty
+// value. That usually comes from a shell variable that was never set, so it must not
+// select the default.
+var neverEmpty = map[string]string{
+	"seeds":        "give addresses, or leave it out",
+	"listen":       "give HOST:PORT, or leave it out for " + defaultAddress,
+	"certs":        "give a directory, or leave it out for plaintext",
+	"dry-run":      "give true or false",
+	"lease":        "that is not a lease ID; give one, or leave it out for a key that never expires",
+	"after":        "give a revision, or leave it out to start from now",
+	"voters":       "give a value, or leave it out",
+	"open":         "give true or false",
+	"dead-after":   "give a duration, or 0 to switch the rule off",
+	"remove-after": "give a duration, or 0 to switch the rule off",
+}
+
+var (
+	// pathFlags name a file or a directory.
+	pathFlags = []string{"dir", "certs", "value-file"}
+	// unexpanded matches a value that starts with a reference to a variable.
+	unexpanded = regexp.MustCompile(`^\$[A-Za-z_{(]`)
+)
+
+// cleanedValue stands in front of a flag's own value. The command line and the
+// environment both set the flag through it, so they cannot read a text differently.
+type cleanedValue struct {
+	pflag.Value
+	flag string
+	// allFlags names the flags of every command.
+	allFlags []string
+	// given says that the flag's own value has been set.
+	given bool
+}
+
+// cleanValues puts a [cleanedValue] in front of every flag of root and its commands,
+// and returns the names of those flags.
+func cleanValues(root *cobra.Command) (names []string) {
+	var flags []*pflag.Flag
+	for commands := []*cobra.Command{root}; len(commands) > 0; commands = append(commands[1:], commands[0].Commands()...) {
+		commands[0].LocalFlags().VisitAll(func(f *pflag.Flag) { flags, names = append(flags, f), append(names, f.Name) })
+	}
+	for _, f := range flags {
+		f.Value = &cleanedValue{Value: f.Value, flag: f.Name, allFlags: names}
+		if f.DefValue == "0s" {
+			f.DefValue = "0" // Help leaves out a zero default, and knows this spelling for any type.
+		}
+	}
+	return names
+}
+
+func (v *cleanedValue) Set(text string) error {
+	// This is what the shell leaves of "--key $UNSET --dry-run".
+	if name, _, _ := strings.Cut(text, "="); strings.HasPrefix(name, "--") && slices.Contains(v.allFlags, name[2:]) {
+		return fmt.Errorf("%s is a flag, so the value of --%s is missing", name, v.flag)
+	}
+	texts, err := cleanText(v.flag, v.Type(), text)
+	if err != nil {
+		return err
+	}
+	for _, text := range texts {
+		if err := v.Value.Set(text); err != nil {
+			return err
+		}
+		v.given = true
+	}
+	return nil
+}
+
+// cleanText returns what to set a flag of the given name and type to, in order, for a
+// text that the user gave. An empty result leaves the flag as if it was not given.
+func cleanText(flag, kind, text string) ([]string, error) {
+	trimmed := strings.TrimSpace(text)
+	switch {
+	case trimmed == "" && neverEmpty[flag] != "":
+		return nil, fmt.Errorf("--%s is empty; %s", flag, neverEmpty[flag])
+	case trimmed == "" && kind != "string" && kind != "list":
+		return nil, nil
+	case trimmed == "", flag == "reason":
+		return []string{trimmed}, nil
+	case slices.Contains(pathFlags, flag):
+		return []string{text}, pathname.Check(text)
+	case flag == "tag":
+		return splitTags(trimmed), checkLiteral(trimmed)
+	case kind == "list":
+		return []string{trimmed}, checkLiteral(append(splitList(trimmed), trimmed)...)
+	}
+	return []string{trimmed}, checkLiteral(trimmed)
+}
+
+// checkLiteral refuses texts that were written for a shell and did not pass through one,
+// as in a Docker env file or a Kubernetes manifest.
+func checkLiteral(texts ...string) error {
+	for _, text := range texts {
+		if last := len(text) - 1; last > 0 && strings.IndexAny(text, `"'`) == 0 && text[last] == text[0] {
+			return errors.New("it is in quotation marks that no shell has removed; leave them out")
+		}
+		if unexpanded.MatchString(text) {
+			return errors.New("it starts with a variable that has not been expanded; write the value itself")
+		}
+	}
+	return nil
+}
+
+// splitTags reads a comma-separated list of KEY=VALUE. An item with no "=" belongs to
+// the value before it, so "disks=a,b" is one tag.
+func splitTags(text string) (pairs []string) {
+	for item := range strings.SplitSeq(strings.TrimRight(text, ", "), ",") {
+		switch {
+		case strings.TrimSpace(item) == "":
+		case len(pairs) == 0 || strings.Contains(item, "="):
+			pairs = append(pairs, item)
+		default:
+			pairs[len(pairs)-1] += "," + item
+		}
+	}
+	return each(pairs, strings.TrimSpace)
+}
