@@ -50,6 +50,7 @@ var openTo = map[string][]auth.Role{
 	"Calls/Propose membership request":     operators,
 	"Calls/Propose membership cancel":      operators,
 	"Calls/Propose membership policy":      operators,
+	"Calls/Propose membership policy_swap": operators,
 	"Calls/Propose membership observer":    everyRole,
 	"Calls/Propose membership pruning":     noRole,
 	"Calls/Propose membership admission":   noRole,
