@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"runtime"
 	"syscall"
 	"time"
 )
@@ -40,13 +39,6 @@ func startFailure(err error) error {
 	return childError{exitCannotRun, err}
 }
 
-// child is a running command.
-type child struct {
-	cmd  *exec.Cmd
-	done chan struct{}
-	err  error // Set before done is closed.
-}
-
 // catchSignals takes over the signals that are forwarded, so that none can end this
 // process and leave the child running without the lock.
 func catchSignals() (signals <-chan os.Signal, stop func()) {
@@ -60,41 +52,33 @@ func catchSignals() (signals <-chan os.Signal, stop func()) {
 	return caught, func() { signal.Stop(caught) }
 }
 
-func startChild(cmd *exec.Cmd) (*child, error) {
-	confine(cmd)
-	c, started := &child{cmd: cmd, done: make(chan struct{})}, make(chan error)
-	go func() {
-		defer close(c.done)
-		// Linux ties the child's life to the thread that started it.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		err := cmd.Start()
-		if started <- err; err == nil {
-			c.err = cmd.Wait()
-		}
-	}()
-	return c, <-started
-}
-
-// stop asks the child to end, and after grace kills whatever is left of it.
-func (c *child) stop(grace time.Duration) {
-	c.forward(syscall.SIGTERM)
-	select {
-	case <-c.done:
-	case <-time.After(grace):
-	}
-	c.forward(os.Kill)
-	<-c.done
-}
-
-// outcome is for a child that has ended.
-func (c *child) outcome() error {
-	exit, ok := errors.AsType[*exec.ExitError](c.err)
-	if !ok {
-		return c.err
-	}
-	if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+// exitOutcome returns the error that passes on a command's exit status, or nil for success.
+func exitOutcome(status syscall.WaitStatus) error {
+	switch {
+	case status.Signaled():
 		return childError{code: exitSignalBase + int(status.Signal())}
+	case status.ExitStatus() != 0:
+		return childError{code: status.ExitStatus()}
 	}
-	return childError{code: exit.ExitCode()}
+	return nil
 }
+
+// stopTimes says when a command must be stopped if its lease is not renewed again.
+// Both times come before the session's deadline, since after it the lock may be another's.
+type stopTimes struct {
+	deadline func() time.Time
+	ttl      time.Duration
+}
+
+// grace is how long before the deadline the command gets SIGTERM.
+func (t stopTimes) grace() time.Duration { return t.ttl / 5 }
+
+func (t stopTimes) untilTerminate() time.Duration { return time.Until(t.deadline()) - t.grace() }
+
+// untilKill leaves time to find the command's descendants, and for them to die.
+func (t stopTimes) untilKill() time.Duration {
+	return time.Until(t.deadline()) - min(t.ttl/20, 250*time.Millisecond)
+}
+
+// pollInterval is how often to look whether the deadline has moved.
+func (t stopTimes) pollInterval() time.Duration { return min(t.ttl/50, time.Second) }

@@ -2,7 +2,22 @@
 
 package main
 
-import "syscall"
+import (
+	"os"
+	"os/exec"
+	"syscall"
+)
 
-// dieWithParent asks for nothing, since these systems have no common way to.
-func dieWithParent() *syscall.SysProcAttr { return &syscall.SysProcAttr{} }
+// confine gives the command a process group, so that what it starts is stopped with it.
+func confine(cmd *exec.Cmd) { cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: !readsTerminal(cmd)} }
+
+// forward sends a signal. That fails only if nobody is left to get it.
+func (c *child) forward(s os.Signal) {
+	number, ok := s.(syscall.Signal)
+	switch {
+	case ok && c.cmd.SysProcAttr.Setpgid:
+		_ = syscall.Kill(-c.cmd.Process.Pid, number)
+	case !sentByTerminal(s):
+		_ = c.cmd.Process.Signal(s)
+	}
+}

@@ -1,6 +1,191 @@
 package main
 
-import "syscall"
+import (
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"strconv"
+	"syscall"
+	"time"
 
-// dieWithParent has the kernel kill the child if this process is killed.
-func dieWithParent() *syscall.SysProcAttr { return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} }
+	"golang.org/x/sys/unix"
+)
+
+// child is a running command, as lock sees it through its [supervisor].
+type child struct {
+	supervisor *exec.Cmd
+	socket     *os.File
+	orders     *gob.Encoder
+	times      stopTimes
+	scheduled  time.Time // The session's deadline as the supervisor last heard it.
+
+	// done is closed once the command and all its descendants are gone.
+	done chan struct{}
+	err  error // Set before done is closed.
+}
+
+// startChild starts a supervisor, and has it run cmd unless ctx has ended by then. The
+// child calls warn about a process that cannot be killed.
+func startChild(ctx context.Context, cmd *exec.Cmd, times stopTimes, warn func(string)) (*child, error) {
+	if cmd.Err != nil {
+		return nil, startFailure(cmd.Err)
+	}
+	c := &child{times: times, done: make(chan struct{})}
+	unrelated, err := adoptOrphans()
+	if err == nil {
+		err = c.startSupervisor(cmd)
+	}
+	if err != nil {
+		return nil, childError{exitCannotRun, fmt.Errorf("start the command's supervisor: %w", err)}
+	}
+	reports := gob.NewDecoder(c.socket)
+	if err := reports.Decode(new(supervisorReport)); err != nil || ctx.Err() != nil {
+		c.closeSupervisor()
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		return nil, childError{exitCannotRun, fmt.Errorf("the command's supervisor did not start: %v", c.supervisor.ProcessState)}
+	}
+	c.orders = gob.NewEncoder(c.socket)
+	c.send(job{Path: cmd.Path, Args: cmd.Args, AtTerminal: readsTerminal(cmd), LockGroup: syscall.Getpgrp(), Schedule: c.schedule()})
+	go func() {
+		defer close(c.done)
+		defer c.closeSupervisor()
+		end, err := awaitEnding(reports, warn)
+		if err != nil {
+			killOrphans(unrelated, func(pid int) { warn(unkillableWarning(pid)) })
+			c.err = errors.New("the command was killed, because its supervisor died")
+			return
+		}
+		c.err = end.outcome(cmd.Path)
+	}()
+	return c, nil
+}
+
+// startSupervisor runs this program again, with the environment and the descriptors
+// that cmd is to have, and one end of a socket.
+func (c *child) startSupervisor(cmd *exec.Cmd) error {
+	files, err := inheritedFiles()
+	defer func() {
+		for _, file := range files {
+			_ = file.Close()
+		}
+	}()
+	if err != nil {
+		return err
+	}
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return fmt.Errorf("create a socket: %w", err)
+	}
+	socketNumber := firstExtraFile + len(files)
+	c.socket, files = os.NewFile(uintptr(ends[0]), "supervisor"), append(files, os.NewFile(uintptr(ends[1]), "lock"))
+	c.supervisor = &exec.Cmd{
+		Path: "/proc/self/exe", Args: []string{supervisorName, supervisorFlag, strconv.Itoa(socketNumber)},
+		Env: cmd.Env, Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr, ExtraFiles: files,
+		// A signal to this process's group must not stop or kill the supervisor too. The
+		// exception is a group that has no ID in this PID namespace: a command can join that
+		// only by inheritance, so the supervisor leaves it once the command has started.
+		SysProcAttr: &syscall.SysProcAttr{Setpgid: syscall.Getpgrp() != 0 || !readsTerminal(cmd)},
+	}
+	if err := c.supervisor.Start(); err != nil {
+		return errors.Join(err, c.socket.Close())
+	}
+	return nil
+}
+
+// firstExtraFile is the descriptor that the first of [exec.Cmd.ExtraFiles] gets.
+const firstExtraFile = 3
+
+// inheritedFiles returns copies of the descriptors that a command would inherit, from 3
+// up to the first that it would not. The socket takes that number, and so replaces none.
+func inheritedFiles() (files []*os.File, err error) {
+	for fd := uintptr(firstExtraFile); ; fd++ {
+		if flags, err := unix.FcntlInt(fd, unix.F_GETFD, 0); err != nil || flags&unix.FD_CLOEXEC != 0 {
+			return files, nil
+		}
+		duplicate, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, firstExtraFile)
+		if err != nil {
+			return files, fmt.Errorf("duplicate descriptor %d: %w", fd, err)
+		}
+		files = append(files, os.NewFile(uintptr(duplicate), "inherited"))
+	}
+}
+
+// closeSupervisor closes the socket, at which the supervisor exits, and waits for that.
+func (c *child) closeSupervisor() {
+	_ = c.socket.Close()
+	_ = c.supervisor.Wait() // Its reports say all that its exit status could.
+}
+
+// awaitEnding reads reports until the last. It fails if the supervisor has died.
+func awaitEnding(reports *gob.Decoder, warn func(string)) (ending, error) {
+	for {
+		var r supervisorReport
+		if err := reports.Decode(&r); err != nil {
+			return ending{}, err
+		}
+		if r.Ending != nil {
+			return *r.Ending, nil
+		}
+		warn(unkillableWarning(r.Unkillable))
+	}
+}
+
+func unkillableWarning(pid int) string {
+	return fmt.Sprintf("the command's process %d runs as another user, and cannot be killed; waiting for it to end", pid)
+}
+
+// outcome returns the error that lock exits with.
+func (e ending) outcome(path string) error {
+	switch {
+	case e.StartError != 0:
+		return startFailure(&fs.PathError{Op: "fork/exec", Path: path, Err: e.StartError})
+	case e.Stopped:
+		return stoppedBecause(errUnrenewed)
+	}
+	return exitOutcome(e.Status)
+}
+
+// send sends a message. That fails only if the supervisor is gone, which done reports.
+func (c *child) send(message any) {
+	_ = c.supervisor.Process.Signal(syscall.SIGCONT) // In case someone has stopped it.
+	_ = c.orders.Encode(message)
+}
+
+// schedule returns the stop times on the supervisor's clock.
+func (c *child) schedule() schedule {
+	c.scheduled = c.times.deadline()
+	// The clock is read first, so that a pause here can only bring the times forward.
+	now := bootNow()
+	return schedule{Terminate: now.add(c.times.untilTerminate()), Kill: now.add(c.times.untilKill())}
+}
+
+// reschedule tells the supervisor if the session's deadline has moved.
+func (c *child) reschedule() {
+	if !c.times.deadline().Equal(c.scheduled) {
+		c.send(supervisorOrder{Schedule: new(c.schedule())})
+	}
+}
+
+// forward sends a signal to the command.
+func (c *child) forward(s os.Signal) {
+	if number, ok := s.(syscall.Signal); ok {
+		c.send(supervisorOrder{Signal: number})
+	}
+}
+
+// stop asks the command and its descendants to end, kills what is left of them after
+// grace, and waits until they are gone.
+func (c *child) stop(grace time.Duration) {
+	now := bootNow()
+	c.send(supervisorOrder{Schedule: &schedule{Terminate: now, Kill: now.add(grace)}})
+	<-c.done
+}
+
+// outcome is for a child that has ended.
+func (c *child) outcome() error { return c.err }

@@ -26,16 +26,22 @@ import (
 // patience bounds every wait. Only a test that fails uses it up.
 const patience = time.Minute
 
+// keepStdin is the value of BE_QUORATE that leaves standard input to the command.
+const keepStdin = "keep-stdin"
+
 // TestMain lets the test binary stand in for the command.
 func TestMain(m *testing.M) {
+	superviseIfAsked()
 	if os.Getenv("BE_QUORATE") == "" {
 		os.Exit(m.Run())
 	}
-	go func() {
-		// The pipe closes when the test's process ends, however it does.
-		_, _ = io.Copy(io.Discard, os.Stdin)
-		os.Exit(99)
-	}()
+	if os.Getenv("BE_QUORATE") != keepStdin {
+		go func() {
+			// The pipe closes when the test's process ends, however it does.
+			_, _ = io.Copy(io.Discard, os.Stdin)
+			os.Exit(99)
+		}()
+	}
 	main()
 }
 

@@ -33,12 +33,15 @@ func (a *app) lockCommand() *cobra.Command {
 		Short: "Run a command while holding a lock",
 		Long: `Wait for a lock, run a command with the fencing token in QUORATE_FENCE, and pass
 the lock on. The exit code is the command's, and signals are forwarded to it. What
-it leaves running in its process group is killed first.
+it leaves running is killed first: on Linux all its descendants, and elsewhere its
+process group.
 
 If the lock comes into doubt, the command gets SIGTERM, and SIGKILL by the time
-that the lock could be another's; the exit code is then 1. Only a --timeout that is
-given bounds the wait for the lock, and none bounds the command. With --json, the
-command's output goes to standard error.`,
+that the lock could be another's; the exit code is then 1. On Linux that holds even
+if this process is stopped or killed.
+
+Only a --timeout that is given bounds the wait for the lock, and none bounds the
+command. With --json, the command's output goes to standard error.`,
 		Example: `  quorate lock backup -- ./backup.sh --full
   quorate lock --no-wait --ttl 30s nightly -- sh -c 'report --fence $QUORATE_FENCE'`,
 		Args: func(cmd *cobra.Command, args []string) error {
@@ -99,9 +102,8 @@ func (l *locking) runHolding(ctx context.Context, hold *lock.Hold, session *leas
 	// From here on, what matters is the fate of the lock, and not of each server.
 	l.terse.Store(true)
 
-	// The grace comes before the deadline, since after it the lock may be another's.
-	grace := l.ttl / 5
-	awaitMargin(ctx, hold.Context(), session.Deadline, grace)
+	times := stopTimes{session.Deadline, l.ttl}
+	awaitMargin(ctx, hold.Context(), session.Deadline, times.grace())
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -114,18 +116,21 @@ func (l *locking) runHolding(ctx context.Context, hold *lock.Hold, session *leas
 	if l.json { // Standard output is then for JSON alone.
 		cmd.Stdout = l.stderr
 	}
-	child, err := startChild(cmd)
+	child, err := startChild(ctx, cmd, times, func(text string) { l.tell("quorate: " + text) })
 	if err != nil {
-		return startFailure(err)
+		return err
 	}
 
-	doubt := awaitDoubt(child, signals, hold, session, grace)
+	doubt := awaitDoubt(child, signals, hold, times)
 	if doubt == nil {
-		// What the command left behind must not run on without the lock.
-		child.forward(os.Kill)
 		return child.outcome()
 	}
-	child.stop(min(grace, time.Until(session.Deadline())))
+	child.stop(min(times.grace(), times.untilKill()))
+	return stoppedBecause(doubt)
+}
+
+// stoppedBecause keeps only the words of doubt, so that it does not decide the exit code.
+func stoppedBecause(doubt error) error {
 	return fmt.Errorf("the command was stopped, because the lock is in doubt: %s", doubt.Error())
 }
 
@@ -147,16 +152,17 @@ var errUnrenewed = errors.New("its lease is about to run out, and no renewal has
 
 // awaitDoubt forwards signals until the child ends or must be stopped. It returns nil
 // only if the lock was held for all of the child's life.
-func awaitDoubt(c *child, signals <-chan os.Signal, hold *lock.Hold, session *lease.Session, grace time.Duration) error {
+func awaitDoubt(c *child, signals <-chan os.Signal, hold *lock.Hold, times stopTimes) error {
 	for {
-		left := time.Until(session.Deadline()) - grace
+		left := times.untilTerminate()
 		if left <= 0 {
 			return errUnrenewed
 		}
 		select {
 		case s := <-signals:
 			c.forward(s)
-		case <-time.After(left):
+		case <-time.After(min(left, times.pollInterval())):
+			c.reschedule()
 		case <-hold.Context().Done():
 			return context.Cause(hold.Context())
 		case <-c.done:

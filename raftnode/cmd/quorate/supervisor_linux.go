@@ -1,0 +1,239 @@
+package main
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"strconv"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/quorate/quorate/internal/suspend"
+)
+
+const (
+	// supervisorName is the supervisor's name in a list of processes. It does not contain
+	// "quorate", so that killing every process of that name leaves it to do its work.
+	supervisorName = "lock-supervisor"
+	// supervisorFlag is its first argument. The second is its socket's descriptor.
+	supervisorFlag = "--supervise-for-lock"
+)
+
+// supervisor is the process between lock and its command. It sees to it that the command
+// and all its descendants are gone before the lock can pass on, whatever becomes of lock.
+//
+//   - It is a subreaper, so a descendant stays one after its parent has exited.
+//   - It is outside the process groups of lock and the command, so it is not stopped or
+//     killed with them.
+//   - It keeps the schedule itself, and lock postpones that after each renewal. If lock is
+//     stopped, the schedule runs out. If lock dies, the socket closes.
+//
+// If the supervisor dies, the kernel kills the command, and lock kills the descendants.
+type supervisor struct {
+	job     job
+	reports *gob.Encoder
+	pid     int // The command's, until it has been reaped, by when the phase is killing.
+
+	phase  phase
+	ending ending
+	warned bool // Whether a process that cannot be killed has been reported.
+}
+
+// phase is how far the supervisor has got in ending the command. It only advances.
+type phase int
+
+const (
+	running     phase = iota
+	terminating       // SIGTERM has been sent.
+	killing           // SIGKILL is sent until no descendant is left.
+)
+
+// due returns the phase that the schedule calls for, and how long that will last.
+func (s schedule) due(now bootTime) (phase, time.Duration) {
+	switch {
+	case now >= s.Kill:
+		return killing, 0
+	case now >= s.Terminate:
+		return terminating, s.Kill.sub(now)
+	}
+	return running, s.Terminate.sub(now)
+}
+
+// superviseIfAsked does not return if lock started this process as its supervisor.
+func superviseIfAsked() {
+	if len(os.Args) != 3 || os.Args[1] != supervisorFlag {
+		return
+	}
+	if err := supervise(os.Args[2]); err != nil {
+		fmt.Fprintf(os.Stderr, "quorate: %s: %v\n", supervisorName, err)
+		os.Exit(exitFailed)
+	}
+	os.Exit(exitDone)
+}
+
+func supervise(descriptor string) error {
+	fd, err := strconv.Atoi(descriptor)
+	if err != nil {
+		return err
+	}
+	// The kernel kills the command when the thread that started it exits.
+	runtime.LockOSThread()
+	syscall.CloseOnExec(fd)
+	_ = os.WriteFile("/proc/self/comm", []byte(supervisorName), 0) // Otherwise it is listed as "exe".
+	// A service manager signals every process of a service. These are lock's to forward.
+	catchSignals()
+	exits := make(chan os.Signal, 1)
+	signal.Notify(exits, syscall.SIGCHLD)
+	if err := becomeSubreaper(); err != nil {
+		return err
+	}
+
+	socket := os.NewFile(uintptr(fd), "lock")
+	s, messages := &supervisor{reports: gob.NewEncoder(socket)}, gob.NewDecoder(socket)
+	if err := s.reports.Encode(supervisorReport{}); err != nil {
+		return fmt.Errorf("report to lock: %w", err)
+	}
+	if messages.Decode(&s.job) != nil {
+		return nil // Lock was interrupted, or has died.
+	}
+	if s.start() {
+		s.run(readOrders(messages), exits)
+	}
+	_ = s.reports.Encode(supervisorReport{Ending: &s.ending}) // Lock may have died.
+	return nil
+}
+
+// readOrders returns a channel that is closed when lock has died. Its goroutine otherwise
+// lasts as long as the process.
+func readOrders(messages *gob.Decoder) <-chan supervisorOrder {
+	orders := make(chan supervisorOrder)
+	go func() {
+		defer close(orders)
+		for {
+			var o supervisorOrder
+			if messages.Decode(&o) != nil {
+				return
+			}
+			orders <- o
+		}
+	}()
+	return orders
+}
+
+// start starts the command, or else says in the ending why not.
+func (s *supervisor) start() bool {
+	if due, _ := s.job.Schedule.due(bootNow()); due != running {
+		s.ending.Stopped = true
+		return false
+	}
+	attributes := &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+	if s.job.AtTerminal {
+		attributes.Setpgid, attributes.Pgid = s.job.LockGroup != 0, s.job.LockGroup
+	}
+	var err error
+	s.pid, err = syscall.ForkExec(s.job.Path, s.job.Args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: attributes})
+	if err != nil {
+		if !errors.As(err, &s.ending.StartError) {
+			s.ending.StartError = syscall.EINVAL
+		}
+		return false
+	}
+	// The kernel ignores Ctrl-Z in a session leader's group, which no shell could resume,
+	// but only while no member has a parent in another group of the same session. So the
+	// supervisor leaves the session, for which it must first give up leading a group.
+	if session, _ := unix.Getsid(0); s.job.AtTerminal && session == s.job.LockGroup {
+		_ = syscall.Setpgid(0, s.job.LockGroup)
+		_, _ = syscall.Setsid()
+	}
+	return true
+}
+
+// run returns once the command and all its descendants are gone.
+func (s *supervisor) run(orders <-chan supervisorOrder, exits <-chan os.Signal) {
+	for s.reap() {
+		due, lasts := s.job.Schedule.due(bootNow())
+		s.advance(due)
+		// Timers stand still while the machine is suspended, so none is set for long.
+		wait := suspend.PollInterval
+		if s.phase == killing {
+			s.killDescendants()
+		} else {
+			wait = min(wait, lasts)
+		}
+		select {
+		case o, open := <-orders:
+			if !open {
+				// Nobody is left to hear of a revocation, so there is no grace.
+				orders = nil
+				s.advance(killing)
+			} else {
+				s.obey(o)
+			}
+		case <-exits:
+		case <-time.After(wait):
+		}
+	}
+}
+
+// reap collects the children that have exited, and reports whether any are left.
+func (s *supervisor) reap() bool {
+	for {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WALL, nil)
+		switch {
+		case errors.Is(err, syscall.ECHILD):
+			return false
+		case pid <= 0:
+			return true
+		case pid == s.pid:
+			s.ending = ending{Stopped: s.phase != running, Status: status}
+			s.advance(killing)
+			s.pid = 0 // A descendant may get the same PID from now on.
+		}
+	}
+}
+
+// advance enters a phase, unless the supervisor is in it or past it.
+func (s *supervisor) advance(to phase) {
+	if to <= s.phase {
+		return
+	}
+	s.phase = to
+	if to == terminating {
+		tree, _ := descendants(nil) // Any that are missed are killed later.
+		signalAll(tree, syscall.SIGTERM)
+	} else if !s.job.AtTerminal {
+		// This is quicker than a search, and no fork can escape it.
+		_ = syscall.Kill(-s.pid, syscall.SIGKILL)
+	}
+}
+
+// killDescendants kills those that it finds. One that was forked meanwhile is found by
+// the next call.
+func (s *supervisor) killDescendants() {
+	tree, _ := descendants(nil)
+	if pid := signalAll(tree, syscall.SIGKILL); pid != 0 && !s.warned {
+		s.warned = true
+		_ = s.reports.Encode(supervisorReport{Unkillable: pid})
+	}
+}
+
+func (s *supervisor) obey(o supervisorOrder) {
+	switch {
+	case s.phase == killing:
+	case o.Schedule != nil && s.phase == running:
+		s.job.Schedule = *o.Schedule
+	case o.Schedule != nil:
+		// A renewal that comes after SIGTERM does not put off SIGKILL.
+		s.job.Schedule.Kill = min(s.job.Schedule.Kill, o.Schedule.Kill)
+	case !s.job.AtTerminal:
+		_ = syscall.Kill(-s.pid, o.Signal)
+	case !sentByTerminal(o.Signal):
+		_ = syscall.Kill(s.pid, o.Signal)
+	}
+}

@@ -1,0 +1,66 @@
+package main
+
+import (
+	"fmt"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Lock and its supervisor are the same build, and exchange these messages as gobs on a
+// socket. The supervisor sends an empty report when it is ready. Lock sends a job, and
+// then orders. The supervisor's last report has an ending.
+
+// job is the command to run. It is not in the supervisor's arguments, so that killing
+// processes by a pattern in their command lines does not take the supervisor with them.
+type job struct {
+	Path string
+	Args []string
+	// AtTerminal puts the command in LockGroup, which is lock's process group.
+	// Otherwise it gets a group of its own.
+	AtTerminal bool
+	LockGroup  int
+	Schedule   schedule
+}
+
+// supervisorOrder has either a signal to forward or a new schedule.
+type supervisorOrder struct {
+	Signal   syscall.Signal
+	Schedule *schedule
+}
+
+// supervisorReport has either a process that cannot be killed, or the ending.
+type supervisorReport struct {
+	Unkillable int
+	Ending     *ending
+}
+
+// ending says what became of a command, once it and all its descendants are gone.
+type ending struct {
+	StartError syscall.Errno
+	// Stopped says that the schedule cut the command short, or kept it from starting.
+	Stopped bool
+	Status  syscall.WaitStatus
+}
+
+// schedule says when the command and its descendants get SIGTERM and SIGKILL. The times
+// are absolute, so a message that is delayed gives them no longer.
+type schedule struct{ Terminate, Kill bootTime }
+
+// bootTime is a reading of CLOCK_BOOTTIME, which all processes share. It runs while the
+// machine is suspended, and ignores the wall clock.
+type bootTime int64
+
+func bootNow() bootTime {
+	var now unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &now); err != nil {
+		// Every kernel that Go supports has this clock.
+		panic(fmt.Sprint("read CLOCK_BOOTTIME: ", err))
+	}
+	return bootTime(now.Nano())
+}
+
+func (t bootTime) add(d time.Duration) bootTime { return t + bootTime(d) }
+
+func (t bootTime) sub(earlier bootTime) time.Duration { return time.Duration(t - earlier) }
