@@ -53,6 +53,9 @@ func answerLookup(view *rsm.View, ids []uint64, result *wire.LeaseResult) error 
 		}
 		result.Statuses = append(result.Statuses, status)
 		appendTimes(result, r, view.Now())
+		if hasLocks(view, ID(id), r) {
+			result.Ids = append(result.Ids, id)
+		}
 	}
 	return nil
 }

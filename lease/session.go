@@ -93,17 +93,6 @@ func (m *Manager) NewSession(ctx context.Context, ttl time.Duration) (*Session, 
 	return m.startSession(ctx, l)
 }
 
-// ResumeSession is [Manager.NewSession] for a lease that exists already, such as
-// one from before a restart. Whatever hangs on the lease stays. If it is too late
-// to renew the lease, the error is [ErrNotFound].
-func (m *Manager) ResumeSession(ctx context.Context, id ID) (*Session, error) {
-	l, err := m.Renew(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	return m.startSession(ctx, l)
-}
-
 func (m *Manager) startSession(ctx context.Context, l Lease) (*Session, error) {
 	s := &Session{manager: m, id: l.ID, ttl: l.TTL, finished: make(chan struct{}), resumed: make(chan struct{}, 1)}
 	s.life, s.end = context.WithCancelCause(context.Background())

@@ -273,7 +273,8 @@ type LeaseResult struct {
 	// For a look-up or a listing.
 	RemainingNanos []int64 `protobuf:"varint,4,rep,packed,name=remaining_nanos,json=remainingNanos,proto3" json:"remaining_nanos,omitempty"`
 	// The page of a listing, which the other lists then follow, and whether
-	// there are leases beyond it.
+	// there are leases beyond it. For a look-up, ids has those of the leases that
+	// are not overdue and have a key of a lock or an election.
 	Ids           []uint64 `protobuf:"varint,5,rep,packed,name=ids,proto3" json:"ids,omitempty"`
 	More          bool     `protobuf:"varint,6,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
