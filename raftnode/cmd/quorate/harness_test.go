@@ -255,6 +255,8 @@ type cluster struct {
 	founders  []string
 	addresses map[string]string
 	nodes     map[string]*invocation
+	// launchers holds the launcher of each node that runs another build.
+	launchers map[string][]string
 	// bridged says that each node has a network namespace, named after it.
 	bridged bool
 }
@@ -262,7 +264,7 @@ type cluster struct {
 func newCluster(t *testing.T, founders ...string) *cluster {
 	c := &cluster{
 		t: t, name: rand.Text(), dir: t.TempDir(), founders: founders,
-		addresses: map[string]string{}, nodes: map[string]*invocation{},
+		addresses: map[string]string{}, nodes: map[string]*invocation{}, launchers: map[string][]string{},
 	}
 	for _, name := range founders {
 		c.serve(name)
@@ -283,7 +285,7 @@ func (c *cluster) seeds(names ...string) string {
 // serve starts or restarts a node, and returns once it listens.
 func (c *cluster) serve(name string, flags ...string) *invocation {
 	c.t.Helper()
-	var launcher []string
+	launcher := c.launchers[name]
 	if c.bridged {
 		launcher, flags = []string{"ip", "netns", "exec", name}, append(flags, "--insecure")
 	}
