@@ -32,14 +32,21 @@ func (s *service) Attach(tx *rsm.Tx, id ID, ref []byte) error {
 		return rsm.Reject(fmt.Errorf("attach to lease %v: %w", id, err))
 	}
 	key := attachmentKey(id, owner, ref)
-	if isAttached(tx, r, key) {
+	by, err := attacher(tx)
+	if err != nil {
+		return err
+	}
+	if stored, found := attachment(tx, r, key); found {
+		if !bytes.Equal(stored, by) {
+			tx.Set(key, by)
+		}
 		return nil
 	}
 	if r.attachments >= MaxAttachments {
 		return rsm.Reject(limitErrorf(ErrTooManyAttachments,
 			"attach to lease %v: it has %d attachments, which is the limit: use another lease", id, r.attachments))
 	}
-	tx.Set(key, nil)
+	tx.Set(key, by)
 	r.attachments++
 	return s.write(tx, id, r)
 }
@@ -51,7 +58,7 @@ func (s *service) Detach(tx *rsm.Tx, id ID, ref []byte) error {
 		return err
 	}
 	key := attachmentKey(id, owner, ref)
-	if !isAttached(tx, r, key) {
+	if _, found := attachment(tx, r, key); !found {
 		return nil
 	}
 	tx.Delete(key)
@@ -59,12 +66,11 @@ func (s *service) Detach(tx *rsm.Tx, id ID, ref []byte) error {
 	return s.write(tx, id, r)
 }
 
-func isAttached(tx *rsm.Tx, r record, key []byte) bool {
+func attachment(tx *rsm.Tx, r record, key []byte) (value []byte, found bool) {
 	if r.attachments == 0 {
-		return false
+		return nil, false
 	}
-	_, found := tx.Get(key)
-	return found
+	return tx.Get(key)
 }
 
 // end removes a lease and hands its references back.

@@ -35,3 +35,8 @@ func (s *service) Revoke(tx *rsm.Tx, id ID) error {
 	}
 	return s.codec.writeCounters(tx, s.overlay.counters)
 }
+
+func (s *service) Deadline(tx *rsm.Tx, id ID) (rsm.Time, error) {
+	r, _, err := s.read(tx.As(rsm.Leases), id)
+	return r.deadline, err
+}

@@ -90,6 +90,11 @@ func (m *Manager) Grant(ctx context.Context, ttl time.Duration) (Lease, error) {
 func (m *Manager) Renew(ctx context.Context, id ID) (Lease, error) {
 	sent := m.now()
 	result, at, err := m.renewals.call(ctx, uint64(id))
+	if errors.Is(err, rsm.ErrDenied) {
+		// The denial may have been for another lease that shared the command.
+		result, err = m.renewals.send(ctx, []uint64{uint64(id)})
+		at = 0
+	}
 	if err == nil {
 		err = outcomeAt(result, at)
 	}

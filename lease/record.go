@@ -14,7 +14,7 @@ import (
 // The service's keys in the state. IDs are big-endian and complemented, so that
 // a scan, which only goes forwards, meets the newest lease first.
 //
-//	'a' ^id service reference    nothing
+//	'a' ^id service reference    wire.LeaseAttachment
 //	'c'                          wire.LeaseCounters
 //	'j' ^id                      the last ID before a new epoch jumped to id
 //	'l' ^id                      wire.LeaseRecord

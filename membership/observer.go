@@ -97,6 +97,12 @@ func (o *observerTx) renew(holder observer) (*wire.ObserverRenewal, error) {
 	if ttl == 0 {
 		return nil, err
 	}
+	if holder.GetHolderDeadline() != 0 {
+		// The lease's own deadline is the holder's again.
+		is := holder.copied()
+		is.HolderDeadline = 0
+		o.replace(holder, is)
+	}
 	return &wire.ObserverRenewal{Lease: holder.GetLease(), TtlMillis: uint64(ttl.Milliseconds())}, nil
 }
 
@@ -106,6 +112,10 @@ func (o *observerTx) join(j *wire.ObserverJoin) (*wire.ObserverAdmission, error)
 	was, id, err := o.identify(j)
 	if err != nil {
 		return nil, rsm.Reject(err)
+	}
+	holderDeadline, err := o.holderDeadline(was)
+	if err != nil {
+		return nil, err
 	}
 	// The lease is renewed even for a claimant that must wait, so that it is
 	// still there to be resumed.
@@ -119,7 +129,7 @@ func (o *observerTx) join(j *wire.ObserverJoin) (*wire.ObserverAdmission, error)
 	// A process that has not said that it has stopped may only be cut off.
 	displaces := succeeds && !was.GetReleased()
 	if displaces {
-		if pending, err := o.contest(j, was, ttl); pending != nil || err != nil {
+		if pending, err := o.contest(j, was, ttl, holderDeadline); pending != nil || err != nil {
 			return pending, err
 		}
 	}
@@ -139,7 +149,7 @@ func (o *observerTx) join(j *wire.ObserverJoin) (*wire.ObserverAdmission, error)
 		if held, err = o.service.leases.Grant(o.tx, time.Duration(j.GetTtl())); err != nil {
 			return nil, err
 		}
-	case displaces:
+	case displaces && holderDeadline == 0:
 		handovers = handOver(handovers, stamp, ttl)
 	case succeeds:
 		handovers = handOver(handovers, stamp, 0)
@@ -147,17 +157,41 @@ func (o *observerTx) join(j *wire.ObserverJoin) (*wire.ObserverAdmission, error)
 	if err := o.service.leases.Attach(o.tx, held, []byte(c.GetNameKey())); err != nil {
 		return nil, err
 	}
+	var markedSince uint64
+	if min(o.tx.Versions().GetProtocol(), c.GetProtocol()) >= rsm.GuardProtocol {
+		if markedSince = was.GetMarkedSince(); fresh || markedSince == 0 {
+			markedSince = stamp.Position
+		}
+	}
 	o.replace(was, observer{&wire.ObserverRecord{
 		Claim: &wire.Claim{
 			Name: c.GetName(), NameKey: c.GetNameKey(), Id: id[:], Disk: c.GetDisk(),
 			Zone: c.GetZone(), Tags: c.GetTags(), Protocol: c.GetProtocol(),
 		},
-		Caller: callerOf(o.tx), Lease: uint64(held), Position: stamp.Position, PruneAfter: j.GetPruneAfter(), Handovers: handovers,
+		Caller: callerOf(o.tx), Lease: uint64(held), Position: stamp.Position, PruneAfter: j.GetPruneAfter(),
+		Handovers: handovers, MarkedSince: markedSince,
 	}})
 	return &wire.ObserverAdmission{
 		Id: id[:], Lease: uint64(held), Position: stamp.Position,
-		Resumed: !fresh, Handovers: handovers, Time: int64(stamp.Time),
+		Resumed: !fresh, Handovers: handovers, Time: int64(stamp.Time), MarkedSince: markedSince,
 	}, nil
+}
+
+// waitingProtocol is the first protocol in which a claimant is not admitted while the
+// holder's session may be live. Before it, the claimant's own client has to wait.
+const waitingProtocol = 2
+
+// holderDeadline returns the cluster time from which the session of the process that
+// holds a name cannot be live, unless it renews. It is zero if the observer is down, or
+// the cluster is below [waitingProtocol].
+func (o *observerTx) holderDeadline(holder observer) (rsm.Time, error) {
+	switch {
+	case !holder.up() || o.tx.Versions().GetProtocol() < waitingProtocol:
+		return 0, nil
+	case holder.GetHolderDeadline() != 0:
+		return rsm.Time(holder.GetHolderDeadline()), nil
+	}
+	return o.service.leases.Deadline(o.tx, holder.lease())
 }
 
 // maxHandovers is enough for one that has settled, the next to, and the latest.
@@ -219,26 +253,36 @@ func (o *observerTx) identify(j *wire.ObserverJoin) (was observer, id uuid.UUID,
 }
 
 // contest decides between a claimant and the process that holds its name on a live
-// lease. It returns nothing if the claimant is to succeed that process.
+// lease. It returns nothing if the claimant is to succeed that process, which is once
+// the probe has gone unanswered and holderDeadline has passed.
 //
 // The probe and the reply both go through the log. So the two processes may be on
 // any servers, a reply is later than the claim by its position, and the holder's
 // time to give one stands still while the cluster could not take it.
-func (o *observerTx) contest(j *wire.ObserverJoin, holder observer, ttl time.Duration) (*wire.ObserverAdmission, error) {
+func (o *observerTx) contest(j *wire.ObserverJoin, holder observer, ttl time.Duration, holderDeadline rsm.Time) (*wire.ObserverAdmission, error) {
 	probe, patience, stamp := j.GetProbe(), time.Duration(j.GetPatience()), o.tx.Stamp()
+	// The claimant has just renewed the lease, so the holder's deadline is kept apart.
+	is := holder.copied()
+	is.HolderDeadline = int64(holderDeadline)
 	switch {
 	case probe.GetPosition() <= holder.GetPosition() || probe.GetPosition() > holder.GetProbed():
 		probe = &wire.ObserverProbe{Position: stamp.Position, Deadline: int64(stamp.Time.Add(patience))}
-		probed := holder.copied()
-		probed.Probed = stamp.Position
-		o.replace(holder, probed)
+		is.Probed = stamp.Position
 	case holder.GetReplied() >= probe.GetPosition():
 		return nil, rsm.Rejectf(ErrNameTaken, "%s is the same member as the observer %s (%s), which answered just now and runs as %s; "+
 			"stop that process or choose another name", quote(j.GetClaim().GetName()), quote(holder.name()), holder.id(), quote(holder.GetCaller()))
-	case stamp.Time >= rsm.Time(probe.GetDeadline()):
+	case stamp.Time >= max(rsm.Time(probe.GetDeadline()), holderDeadline):
 		return nil, nil
 	}
-	return &wire.ObserverAdmission{Probe: probe, Wait: int64(min(ttl/3, rsm.Time(probe.GetDeadline()).Sub(stamp.Time)))}, nil
+	if is.GetProbed() != holder.GetProbed() || is.GetHolderDeadline() != holder.GetHolderDeadline() {
+		o.replace(holder, is)
+	}
+	// The claimant asks again in time to renew the lease, and at each of the two deadlines.
+	next := rsm.Time(probe.GetDeadline())
+	if next <= stamp.Time {
+		next = holderDeadline
+	}
+	return &wire.ObserverAdmission{Probe: probe, Wait: int64(min(ttl/3, next.Sub(stamp.Time)))}, nil
 }
 
 // unhang takes an observer off its lease, if it has one, and may end that lease.

@@ -42,7 +42,7 @@ func (o observer) copied() observer {
 	return observer{&wire.ObserverRecord{
 		Claim: o.GetClaim(), Caller: o.GetCaller(), Lease: o.GetLease(), Position: o.GetPosition(), Probed: o.GetProbed(),
 		Replied: o.GetReplied(), Released: o.GetReleased(), PruneAfter: o.GetPruneAfter(), DownAt: o.GetDownAt(),
-		Handovers: o.GetHandovers(),
+		Handovers: o.GetHandovers(), HolderDeadline: o.GetHolderDeadline(), MarkedSince: o.GetMarkedSince(),
 	}}
 }
 

@@ -81,6 +81,7 @@ var openTo = map[string][]auth.Role{
 	"Calls/Query lease KIND_LOOKUP":           everyRole,
 	"Calls/Query lease KIND_LIST":             everyRole,
 	"Calls/Query kv KIND_GET":                 everyRole,
+	"Calls/Query kv KIND_LEASED":              everyRole,
 	"Calls/Query kv KIND_LIST":                everyRole,
 	"Calls/Query membership of no kind":       noRole,
 	"Calls/Query lease KIND_UNSPECIFIED":      noRole,

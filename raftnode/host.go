@@ -37,7 +37,7 @@ func (h host) Propose(ctx context.Context, command rsm.Command) ([]byte, error) 
 	if err != nil {
 		return nil, rsm.NotApplied(err)
 	}
-	result, err := r.Propose(ctx, command)
+	result, err := h.n.proposeRemote(ctx, r, command)
 	if err == nil {
 		h.n.followers.answered.Store(new(time.Now()))
 	}

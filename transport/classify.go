@@ -92,6 +92,9 @@ func classifyQuery(service rsm.ServiceID, body []byte) auth.Request {
 			return auth.Request{Action: auth.ReadKey, Key: string(q.GetKey())}
 		case wire.KVQuery_KIND_LIST:
 			return auth.Request{Action: auth.ReadPrefix, Key: string(q.GetKey())}
+		case wire.KVQuery_KIND_LEASED:
+			// Each key of the answer is authorized by itself: see queryLeased.
+			return auth.Request{Action: auth.Connect}
 		}
 	case rsm.Machine:
 		return auth.Request{Action: auth.Query, Body: body}

@@ -144,7 +144,7 @@ func (c *Conn) Propose(ctx context.Context, command rsm.Command) ([]byte, error)
 		Repeatable: command.Repeatable,
 		Command: &wire.Command{
 			Service: uint32(command.Service), Body: command.Body, Client: command.Client,
-			Key: []byte(command.Key), KeyTime: int64(command.KeyTime),
+			Key: []byte(command.Key), KeyTime: int64(command.KeyTime), Guard: command.Guard,
 		},
 	})
 	if err != nil {

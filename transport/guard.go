@@ -27,15 +27,14 @@ type Access struct {
 	Logger *slog.Logger
 }
 
-// options returns what a gRPC server needs to enforce a.
-func (a Access) options() []grpc.ServerOption {
-	if a.TLS == nil && a.Authorize == nil {
+// options returns what a gRPC server needs to enforce g.
+func (g guard) options() []grpc.ServerOption {
+	if g.TLS == nil && g.Authorize == nil {
 		return nil
 	}
-	g := guard{a, &refusalLog{log: a.Logger}}
 	options := []grpc.ServerOption{grpc.ChainUnaryInterceptor(g.call), grpc.ChainStreamInterceptor(g.stream)}
-	if a.TLS != nil {
-		options = append(options, grpc.Creds(serverTLS{credentials.NewTLS(nil), a.TLS, g.refusals}))
+	if g.TLS != nil {
+		options = append(options, grpc.Creds(serverTLS{credentials.NewTLS(nil), g.TLS, g.refusals}))
 	}
 	return options
 }
@@ -84,10 +83,14 @@ func (g guard) check(ctx context.Context, method string, message any) error {
 	if err == nil {
 		return nil
 	}
-	if p, ok := peer.FromContext(ctx); ok {
-		g.refusals.note("a request was denied", p.Addr, err)
-	}
+	g.note(ctx, err)
 	return status.Error(codes.PermissionDenied, err.Error())
+}
+
+func (g guard) note(ctx context.Context, denial error) {
+	if p, ok := peer.FromContext(ctx); ok {
+		g.refusals.note("a request was denied", p.Addr, denial)
+	}
 }
 
 func (g guard) judge(ctx context.Context, r auth.Request) error {

@@ -23,7 +23,7 @@ const (
 func (s callsServer) Query(r *wire.ReadRequest, stream rpc.Calls_QueryServer) error {
 	ctx := stream.Context()
 	query := rsm.Query{Service: rsm.ServiceOf(r.GetService()), Body: r.GetBody(), Stale: r.GetStale(), AtLeast: r.GetAtLeast()}
-	result, err := s.host.Query(ctx, query)
+	result, err := s.guard.query(ctx, s.host, query)
 	if load := int64(len(result)); load > answerPiece {
 		room := streamsOn(ctx).answers
 		if !room.TryAcquire(load) {
@@ -32,7 +32,7 @@ func (s callsServer) Query(r *wire.ReadRequest, stream rpc.Calls_QueryServer) er
 			if err := room.Acquire(ctx, load); err != nil {
 				return err
 			}
-			result, err = s.host.Query(ctx, query)
+			result, err = s.guard.query(ctx, s.host, query)
 		}
 		defer room.Release(load)
 	}

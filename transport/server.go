@@ -58,7 +58,8 @@ type Server struct {
 
 // NewServer returns a server that owns listener.
 func NewServer(listener net.Listener, host Host, access Access) *Server {
-	server := grpc.NewServer(append(access.options(),
+	g := guard{access, &refusalLog{log: access.Logger}}
+	server := grpc.NewServer(append(g.options(),
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxSendMsgSize(maxMessageBytes),
 		grpc.ReadBufferSize(readBuffer),
@@ -75,7 +76,7 @@ func NewServer(listener net.Listener, host Host, access Access) *Server {
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
 	)...)
 	rpc.RegisterPeerServer(server, peerServer{host: host})
-	rpc.RegisterCallsServer(server, callsServer{host: host, room: semaphore.NewWeighted(serverLoad)})
+	rpc.RegisterCallsServer(server, callsServer{host: host, guard: g, room: semaphore.NewWeighted(serverLoad)})
 	return &Server{&trackingListener{Listener: listener, open: map[*trackedConn]struct{}{}}, server}
 }
 
@@ -142,8 +143,9 @@ func (s peerServer) Join(ctx context.Context, request *wire.JoinRequest) (*wire.
 
 type callsServer struct {
 	rpc.UnimplementedCallsServer
-	host Host
-	room *semaphore.Weighted // For commands under way.
+	host  Host
+	guard guard
+	room  *semaphore.Weighted // For commands under way.
 }
 
 func answer(result []byte, err error) *wire.Answer {
@@ -176,10 +178,14 @@ func (s callsServer) Propose(ctx context.Context, request *wire.ProposeRequest) 
 		return answer(nil, errServerOverloaded), nil
 	}
 	defer s.room.Release(weight(c.GetBody()))
-	return answer(s.host.Propose(ctx, rsm.Command{
+	command := rsm.Command{
 		Service: rsm.ServiceOf(c.GetService()), Body: c.GetBody(), Repeatable: request.GetRepeatable(),
 		Key: string(c.GetKey()), KeyTime: rsm.Time(c.GetKeyTime()), Client: clientName(ctx, c.GetClient()),
-	})), nil
+	}
+	if err := s.guard.prepare(ctx, &command, c.GetGuard().GetObserver()); err != nil {
+		return answer(nil, rsm.NotApplied(err)), nil
+	}
+	return answer(s.host.Propose(ctx, command)), nil
 }
 
 func (s callsServer) Watch(r *wire.ReadRequest, stream rpc.Calls_WatchServer) error {
@@ -189,7 +195,11 @@ func (s callsServer) Watch(r *wire.ReadRequest, stream rpc.Calls_WatchServer) er
 		return stream.Send(answer(nil, rsm.Errorf(rsm.ErrLimit,
 			"a connection is limited to %d watches; end some, or watch a common prefix", maxWatches)))
 	}
-	for event, err := range s.host.Watch(stream.Context(), rsm.Watch{Service: rsm.ServiceOf(r.GetService()), Body: r.GetBody()}) {
+	ctx, service := stream.Context(), rsm.ServiceOf(r.GetService())
+	for event, err := range s.host.Watch(ctx, rsm.Watch{Service: service, Body: r.GetBody()}) {
+		if denial := s.guard.checkEvents(ctx, service, event); denial != nil {
+			return stream.Send(answer(nil, denial))
+		}
 		if err := stream.Send(answer(event, err)); err != nil {
 			return err
 		}
@@ -202,7 +212,7 @@ func (s callsServer) Transfer(ctx context.Context, r *wire.TransferRequest) (*wi
 }
 
 func (s callsServer) Status(context.Context, *wire.StatusRequest) (*wire.NodeStatus, error) {
-	return s.host.Status(), nil
+	return s.guard.redact(s.host.Status()), nil
 }
 
 func (s callsServer) Follow(r *wire.FollowRequest, stream rpc.Calls_FollowServer) error {

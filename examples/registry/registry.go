@@ -24,6 +24,9 @@ func advertise(ctx context.Context, agent *client.Client, service, address strin
 			return err
 		}
 		_, err = agent.KV().Put(ctx, prefix(service)+agent.Status().ID.String(), []byte(address), kv.WithLease(session.ID()))
+		if err == nil {
+			err = withdrawInherited(ctx, agent)
+		}
 		if errors.Is(err, client.ErrOutcomeUnknown) && ctx.Err() == nil {
 			continue // A long outage overtook the write, which does no harm twice.
 		}
@@ -36,6 +39,18 @@ func advertise(ctx context.Context, agent *client.Client, service, address strin
 			return ctx.Err()
 		}
 	}
+}
+
+// withdrawInherited deletes what the agent's last process advertised and this one
+// does not. A restart resumes the lease, which would keep those keys alive.
+func withdrawInherited(ctx context.Context, agent *client.Client) error {
+	inherited, err := agent.InheritedKeys(ctx)
+	for _, entry := range inherited {
+		if _, err := agent.KV().Delete(ctx, entry.Key, kv.IfRevision(entry.Revision)); err != nil && !errors.Is(err, kv.ErrConflict) {
+			return err
+		}
+	}
+	return err
 }
 
 // discover calls changed with a service's addresses, and again whenever they differ.

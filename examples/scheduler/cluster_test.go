@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -80,8 +81,8 @@ func runFarm(t *testing.T, test func(*testing.T, farm)) {
 	})
 }
 
-func (f farm) startWorker(name string) {
-	observer := f.Observer(name, func(config *client.Config) { config.TTL = ttl })
+func (f farm) startWorker(name string, edits ...func(*client.Config)) {
+	observer := f.Observer(name, slices.Insert(edits, 0, func(config *client.Config) { config.TTL = ttl })...)
 	f.working[name] = &sync.WaitGroup{}
 	f.working[name].Go(func() {
 		if err := work(observer, f.do); !errors.Is(err, client.ErrClosed) {
@@ -103,6 +104,17 @@ func (f farm) submit(count int) (names []string) {
 		}
 	}
 	return names
+}
+
+// awaitHolder returns the worker that is running a job, once there is one.
+func (f farm) awaitHolder(name string) (holder string) {
+	f.Eventually("a worker to start", func() bool {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		holder = f.holders[name].Worker
+		return holder != ""
+	})
+	return holder
 }
 
 // awaitAll requires every job to be done, and returns how many attempts were wasted.
@@ -183,16 +195,31 @@ func TestEveryJobIsDoneAndNeverHeldTwiceUnderRandomFaults(t *testing.T) {
 func TestAWorkerThatIsCutOffStopsBeforeItsJobMovesOn(t *testing.T) {
 	runFarm(t, func(t *testing.T, f farm) {
 		names := f.submit(1)
-		var holder string
-		f.Eventually("a worker to start", func() bool {
-			f.mu.Lock()
-			defer f.mu.Unlock()
-			holder = f.holders[names[0]].Worker
-			return holder != ""
-		})
-		f.Isolate(holder)
+		f.Isolate(f.awaitHolder(names[0]))
 		if repeats := f.awaitAll(names); repeats != 1 {
 			t.Fatalf("the job was given out again %d times, want once", repeats)
 		}
 	})
+}
+
+func TestAWorkerThatTakesOverANameDoesNotRunTheJobOfOneThatIsCutOff(t *testing.T) {
+	for name, fresh := range map[string]bool{"resumed lease": false, "fresh lease": true} {
+		t.Run(name, func(t *testing.T) {
+			runFarm(t, func(t *testing.T, f farm) {
+				for _, name := range workers {
+					f.killWorker(name)
+				}
+				f.Eventually("the workers to be down", func() bool { return f.Node("a").Status().Leases == 0 })
+				pod := func(config *client.Config) { config.Name, config.TTL, config.FreshLease = "pod", 3*ttl, fresh }
+				f.startWorker("old", pod)
+				defer f.killWorker("old")
+				names := f.submit(1)
+				f.awaitHolder(names[0])
+				f.Isolate("old")
+				f.startWorker("new", pod)
+				defer f.killWorker("new")
+				f.awaitAll(names)
+			})
+		})
+	}
 }

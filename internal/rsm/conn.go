@@ -3,6 +3,8 @@ package rsm
 import (
 	"context"
 	"iter"
+
+	"github.com/quorate/quorate/internal/wire"
 )
 
 // Limits on any command or query, whatever its service.
@@ -54,6 +56,12 @@ type Command struct {
 
 	// Client names the remote caller. The serving node fills it in.
 	Client string
+
+	// Guard, if set, is checked as the command is applied: see [CheckGuard].
+	Guard *wire.Guard
+	// Permit authorizes one thing that the command affects without naming it. The
+	// serving node fills it in, if it has an Authorize hook.
+	Permit func(Reference) error
 }
 
 // Query is a read.

@@ -3,6 +3,8 @@ package rsm
 import (
 	"errors"
 	"slices"
+
+	"github.com/quorate/quorate/internal/wire"
 )
 
 // Stamp says where a command stands in the log, and who sent it.
@@ -17,6 +19,8 @@ type Stamp struct {
 	Proposer string
 	// Client names the remote caller that it did so for, if any.
 	Client string
+	// Guard is the command's, if it has one.
+	Guard *wire.Guard
 }
 
 // Caller names whoever asked for the command.

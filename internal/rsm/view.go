@@ -43,6 +43,12 @@ func (v *View) Now() Time { return v.source.now }
 // Err returns the first storage fault that v met.
 func (v *View) Err() error { return v.source.err }
 
+// Fail records damage that a service found in the state, as a storage fault. Nil is none.
+func (v *View) Fail(err error) { v.note(err) }
+
+// Of returns another service's view of the same moment.
+func (v *View) Of(service ServiceID) *View { return &View{source: v.source, service: service} }
+
 // Get returns the value of key, which the caller may keep but not change.
 func (v *View) Get(key []byte) (value []byte, found bool) {
 	value, found, err := v.source.reader.Get(v.qualify(key))

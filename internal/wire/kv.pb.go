@@ -78,6 +78,8 @@ const (
 	KVQuery_KIND_UNSPECIFIED KVQuery_Kind = 0
 	KVQuery_KIND_GET         KVQuery_Kind = 1
 	KVQuery_KIND_LIST        KVQuery_Kind = 2
+	// Lists the keys on a lease, without their values.
+	KVQuery_KIND_LEASED KVQuery_Kind = 3
 )
 
 // Enum value maps for KVQuery_Kind.
@@ -86,11 +88,13 @@ var (
 		0: "KIND_UNSPECIFIED",
 		1: "KIND_GET",
 		2: "KIND_LIST",
+		3: "KIND_LEASED",
 	}
 	KVQuery_Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED": 0,
 		"KIND_GET":         1,
 		"KIND_LIST":        2,
+		"KIND_LEASED":      3,
 	}
 )
 
@@ -317,7 +321,9 @@ type KVQuery struct {
 	// A list passes over the keys up to and including this one.
 	After []byte `protobuf:"bytes,3,opt,name=after,proto3" json:"after,omitempty"`
 	// The most entries that a page of a list may have. Zero leaves it to the server.
-	Limit         uint32 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit uint32 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
+	// For KIND_LEASED.
+	Lease         uint64 `protobuf:"varint,5,opt,name=lease,proto3" json:"lease,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -376,6 +382,13 @@ func (x *KVQuery) GetAfter() []byte {
 func (x *KVQuery) GetLimit() uint32 {
 	if x != nil {
 		return x.Limit
+	}
+	return 0
+}
+
+func (x *KVQuery) GetLease() uint64 {
+	if x != nil {
+		return x.Lease
 	}
 	return 0
 }
@@ -624,9 +637,11 @@ func (x *KVEvent) GetEndedLease() uint64 {
 }
 
 type KVEntry struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	Record        *KVRecord              `protobuf:"bytes,2,opt,name=record,proto3" json:"record,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Key    []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Record *KVRecord              `protobuf:"bytes,2,opt,name=record,proto3" json:"record,omitempty"`
+	// For KIND_LEASED, as in the key's LeaseAttachment.
+	ByObserver    bool `protobuf:"varint,3,opt,name=by_observer,json=byObserver,proto3" json:"by_observer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -673,6 +688,13 @@ func (x *KVEntry) GetRecord() *KVRecord {
 		return x.Record
 	}
 	return nil
+}
+
+func (x *KVEntry) GetByObserver() bool {
+	if x != nil {
+		return x.ByObserver
+	}
+	return false
 }
 
 // KVRecord is what the state holds under a key.
@@ -805,16 +827,18 @@ const file_quorate_kv_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\x04R\x05token\"&\n" +
 	"\bKVResult\x12\x1a\n" +
-	"\brevision\x18\x01 \x01(\x04R\brevision\"\xad\x01\n" +
+	"\brevision\x18\x01 \x01(\x04R\brevision\"\xd4\x01\n" +
 	"\aKVQuery\x12)\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x15.quorate.KVQuery.KindR\x04kind\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12\x14\n" +
 	"\x05after\x18\x03 \x01(\fR\x05after\x12\x14\n" +
-	"\x05limit\x18\x04 \x01(\rR\x05limit\"9\n" +
+	"\x05limit\x18\x04 \x01(\rR\x05limit\x12\x14\n" +
+	"\x05lease\x18\x05 \x01(\x04R\x05lease\"J\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bKIND_GET\x10\x01\x12\r\n" +
-	"\tKIND_LIST\x10\x02\"d\n" +
+	"\tKIND_LIST\x10\x02\x12\x0f\n" +
+	"\vKIND_LEASED\x10\x03\"d\n" +
 	"\x06KVPage\x12*\n" +
 	"\aentries\x18\x01 \x03(\v2\x10.quorate.KVEntryR\aentries\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\x12\x1a\n" +
@@ -831,10 +855,12 @@ const file_quorate_kv_proto_rawDesc = "" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x16\n" +
 	"\x06record\x18\x03 \x01(\fR\x06record\x12\x1f\n" +
 	"\vended_lease\x18\x04 \x01(\x04R\n" +
-	"endedLease\"F\n" +
+	"endedLease\"g\n" +
 	"\aKVEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12)\n" +
-	"\x06record\x18\x02 \x01(\v2\x11.quorate.KVRecordR\x06record\"R\n" +
+	"\x06record\x18\x02 \x01(\v2\x11.quorate.KVRecordR\x06record\x12\x1f\n" +
+	"\vby_observer\x18\x03 \x01(\bR\n" +
+	"byObserver\"R\n" +
 	"\bKVRecord\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x14\n" +
 	"\x05lease\x18\x02 \x01(\x04R\x05lease\x12\x14\n" +

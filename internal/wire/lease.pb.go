@@ -477,6 +477,62 @@ func (x *LeaseRecord) GetAttachments() uint32 {
 	return 0
 }
 
+// LeaseAttachment says who last attached a reference to a lease. It is empty unless
+// that command had a guard.
+type LeaseAttachment struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The caller in the guard.
+	Caller []byte `protobuf:"bytes,1,opt,name=caller,proto3" json:"caller,omitempty"`
+	// Whether it was the observer process that held the lease.
+	ByObserver    bool `protobuf:"varint,2,opt,name=by_observer,json=byObserver,proto3" json:"by_observer,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaseAttachment) Reset() {
+	*x = LeaseAttachment{}
+	mi := &file_quorate_lease_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaseAttachment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaseAttachment) ProtoMessage() {}
+
+func (x *LeaseAttachment) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_lease_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaseAttachment.ProtoReflect.Descriptor instead.
+func (*LeaseAttachment) Descriptor() ([]byte, []int) {
+	return file_quorate_lease_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *LeaseAttachment) GetCaller() []byte {
+	if x != nil {
+		return x.Caller
+	}
+	return nil
+}
+
+func (x *LeaseAttachment) GetByObserver() bool {
+	if x != nil {
+		return x.ByObserver
+	}
+	return false
+}
+
 // LeaseCounters is the one record about all leases.
 type LeaseCounters struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -494,7 +550,7 @@ type LeaseCounters struct {
 
 func (x *LeaseCounters) Reset() {
 	*x = LeaseCounters{}
-	mi := &file_quorate_lease_proto_msgTypes[4]
+	mi := &file_quorate_lease_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -506,7 +562,7 @@ func (x *LeaseCounters) String() string {
 func (*LeaseCounters) ProtoMessage() {}
 
 func (x *LeaseCounters) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_lease_proto_msgTypes[4]
+	mi := &file_quorate_lease_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -519,7 +575,7 @@ func (x *LeaseCounters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseCounters.ProtoReflect.Descriptor instead.
 func (*LeaseCounters) Descriptor() ([]byte, []int) {
-	return file_quorate_lease_proto_rawDescGZIP(), []int{4}
+	return file_quorate_lease_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *LeaseCounters) GetLastId() uint64 {
@@ -590,7 +646,11 @@ const file_quorate_lease_proto_rawDesc = "" +
 	"\n" +
 	"ttl_millis\x18\x01 \x01(\x04R\tttlMillis\x12\x1a\n" +
 	"\bdeadline\x18\x02 \x01(\x03R\bdeadline\x12 \n" +
-	"\vattachments\x18\x03 \x01(\rR\vattachments\"p\n" +
+	"\vattachments\x18\x03 \x01(\rR\vattachments\"J\n" +
+	"\x0fLeaseAttachment\x12\x16\n" +
+	"\x06caller\x18\x01 \x01(\fR\x06caller\x12\x1f\n" +
+	"\vby_observer\x18\x02 \x01(\bR\n" +
+	"byObserver\"p\n" +
 	"\rLeaseCounters\x12\x17\n" +
 	"\alast_id\x18\x01 \x01(\x04R\x06lastId\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x16\n" +
@@ -617,16 +677,17 @@ func file_quorate_lease_proto_rawDescGZIP() []byte {
 }
 
 var file_quorate_lease_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_quorate_lease_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_quorate_lease_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_quorate_lease_proto_goTypes = []any{
-	(LeaseStatus)(0),       // 0: quorate.LeaseStatus
-	(LeaseCommand_Kind)(0), // 1: quorate.LeaseCommand.Kind
-	(LeaseQuery_Kind)(0),   // 2: quorate.LeaseQuery.Kind
-	(*LeaseCommand)(nil),   // 3: quorate.LeaseCommand
-	(*LeaseResult)(nil),    // 4: quorate.LeaseResult
-	(*LeaseQuery)(nil),     // 5: quorate.LeaseQuery
-	(*LeaseRecord)(nil),    // 6: quorate.LeaseRecord
-	(*LeaseCounters)(nil),  // 7: quorate.LeaseCounters
+	(LeaseStatus)(0),        // 0: quorate.LeaseStatus
+	(LeaseCommand_Kind)(0),  // 1: quorate.LeaseCommand.Kind
+	(LeaseQuery_Kind)(0),    // 2: quorate.LeaseQuery.Kind
+	(*LeaseCommand)(nil),    // 3: quorate.LeaseCommand
+	(*LeaseResult)(nil),     // 4: quorate.LeaseResult
+	(*LeaseQuery)(nil),      // 5: quorate.LeaseQuery
+	(*LeaseRecord)(nil),     // 6: quorate.LeaseRecord
+	(*LeaseAttachment)(nil), // 7: quorate.LeaseAttachment
+	(*LeaseCounters)(nil),   // 8: quorate.LeaseCounters
 }
 var file_quorate_lease_proto_depIdxs = []int32{
 	1, // 0: quorate.LeaseCommand.kind:type_name -> quorate.LeaseCommand.Kind
@@ -650,7 +711,7 @@ func file_quorate_lease_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quorate_lease_proto_rawDesc), len(file_quorate_lease_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

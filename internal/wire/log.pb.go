@@ -144,12 +144,14 @@ func (x *Bundle) GetCommands() []*Command {
 type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// With the bundle's origin, this lets the proposer find its own command.
-	Serial        uint64 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
-	Service       uint32 `protobuf:"varint,2,opt,name=service,proto3" json:"service,omitempty"`
-	Body          []byte `protobuf:"bytes,3,opt,name=body,proto3" json:"body,omitempty"`
-	Key           []byte `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
-	KeyTime       int64  `protobuf:"varint,5,opt,name=key_time,json=keyTime,proto3" json:"key_time,omitempty"`
-	Client        string `protobuf:"bytes,6,opt,name=client,proto3" json:"client,omitempty"`
+	Serial  uint64 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
+	Service uint32 `protobuf:"varint,2,opt,name=service,proto3" json:"service,omitempty"`
+	Body    []byte `protobuf:"bytes,3,opt,name=body,proto3" json:"body,omitempty"`
+	Key     []byte `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
+	KeyTime int64  `protobuf:"varint,5,opt,name=key_time,json=keyTime,proto3" json:"key_time,omitempty"`
+	Client  string `protobuf:"bytes,6,opt,name=client,proto3" json:"client,omitempty"`
+	// From protocol 2. A client may set only its observer.
+	Guard         *Guard `protobuf:"bytes,7,opt,name=guard,proto3" json:"guard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -226,6 +228,149 @@ func (x *Command) GetClient() string {
 	return ""
 }
 
+func (x *Command) GetGuard() *Guard {
+	if x != nil {
+		return x.Guard
+	}
+	return nil
+}
+
+// Guard is what must still hold when a remote caller's command is applied. It is kept
+// outside the command's body, so that the attempts at one write have equal bodies.
+type Guard struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A hash that identifies the caller. It is set if the serving node has an Authorize
+	// hook, and the next two fields then say what that hook allowed.
+	Caller []byte `protobuf:"bytes,1,opt,name=caller,proto3" json:"caller,omitempty"`
+	// A hash of the keys and observers' names that the command affects indirectly,
+	// less those that the caller itself attached. It is empty if there are none.
+	References []byte `protobuf:"bytes,2,opt,name=references,proto3" json:"references,omitempty"`
+	// Whether the command may affect references that the user's machine attached.
+	Machine bool `protobuf:"varint,3,opt,name=machine,proto3" json:"machine,omitempty"`
+	// If set, this process must still hold its name on this lease.
+	Observer      *ObserverHolder `protobuf:"bytes,4,opt,name=observer,proto3" json:"observer,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Guard) Reset() {
+	*x = Guard{}
+	mi := &file_quorate_log_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Guard) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Guard) ProtoMessage() {}
+
+func (x *Guard) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_log_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Guard.ProtoReflect.Descriptor instead.
+func (*Guard) Descriptor() ([]byte, []int) {
+	return file_quorate_log_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Guard) GetCaller() []byte {
+	if x != nil {
+		return x.Caller
+	}
+	return nil
+}
+
+func (x *Guard) GetReferences() []byte {
+	if x != nil {
+		return x.References
+	}
+	return nil
+}
+
+func (x *Guard) GetMachine() bool {
+	if x != nil {
+		return x.Machine
+	}
+	return false
+}
+
+func (x *Guard) GetObserver() *ObserverHolder {
+	if x != nil {
+		return x.Observer
+	}
+	return nil
+}
+
+type ObserverHolder struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	NameKey       string                 `protobuf:"bytes,1,opt,name=name_key,json=nameKey,proto3" json:"name_key,omitempty"`
+	Nonce         []byte                 `protobuf:"bytes,2,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	Lease         uint64                 `protobuf:"varint,3,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ObserverHolder) Reset() {
+	*x = ObserverHolder{}
+	mi := &file_quorate_log_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ObserverHolder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ObserverHolder) ProtoMessage() {}
+
+func (x *ObserverHolder) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_log_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ObserverHolder.ProtoReflect.Descriptor instead.
+func (*ObserverHolder) Descriptor() ([]byte, []int) {
+	return file_quorate_log_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ObserverHolder) GetNameKey() string {
+	if x != nil {
+		return x.NameKey
+	}
+	return ""
+}
+
+func (x *ObserverHolder) GetNonce() []byte {
+	if x != nil {
+		return x.Nonce
+	}
+	return nil
+}
+
+func (x *ObserverHolder) GetLease() uint64 {
+	if x != nil {
+		return x.Lease
+	}
+	return 0
+}
+
 // Error is an error with the codes of the sentinels that it wraps.
 type Error struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -238,7 +383,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_quorate_log_proto_msgTypes[3]
+	mi := &file_quorate_log_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -250,7 +395,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_log_proto_msgTypes[3]
+	mi := &file_quorate_log_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -263,7 +408,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_quorate_log_proto_rawDescGZIP(), []int{3}
+	return file_quorate_log_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Error) GetCodes() []string {
@@ -298,7 +443,7 @@ type Rejection struct {
 
 func (x *Rejection) Reset() {
 	*x = Rejection{}
-	mi := &file_quorate_log_proto_msgTypes[4]
+	mi := &file_quorate_log_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -310,7 +455,7 @@ func (x *Rejection) String() string {
 func (*Rejection) ProtoMessage() {}
 
 func (x *Rejection) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_log_proto_msgTypes[4]
+	mi := &file_quorate_log_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -323,7 +468,7 @@ func (x *Rejection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rejection.ProtoReflect.Descriptor instead.
 func (*Rejection) Descriptor() ([]byte, []int) {
-	return file_quorate_log_proto_rawDescGZIP(), []int{4}
+	return file_quorate_log_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Rejection) GetCode() []byte {
@@ -361,7 +506,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_quorate_log_proto_msgTypes[5]
+	mi := &file_quorate_log_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -373,7 +518,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_log_proto_msgTypes[5]
+	mi := &file_quorate_log_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -386,7 +531,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_quorate_log_proto_rawDescGZIP(), []int{5}
+	return file_quorate_log_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Cursor) GetPosition() uint64 {
@@ -442,16 +587,18 @@ func (x *Cursor) GetDigest() uint64 {
 type Outcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The start of the SHA-256 of the command's service and body.
-	Digest        []byte `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
-	Result        []byte `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
-	Rejection     *Error `protobuf:"bytes,3,opt,name=rejection,proto3" json:"rejection,omitempty"`
+	Digest    []byte `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
+	Result    []byte `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
+	Rejection *Error `protobuf:"bytes,3,opt,name=rejection,proto3" json:"rejection,omitempty"`
+	// From protocol 2: the caller in the command's guard, or "node" for a node's own call.
+	Owner         []byte `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_quorate_log_proto_msgTypes[6]
+	mi := &file_quorate_log_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -463,7 +610,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_log_proto_msgTypes[6]
+	mi := &file_quorate_log_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -476,7 +623,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_quorate_log_proto_rawDescGZIP(), []int{6}
+	return file_quorate_log_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Outcome) GetDigest() []byte {
@@ -500,6 +647,13 @@ func (x *Outcome) GetRejection() *Error {
 	return nil
 }
 
+func (x *Outcome) GetOwner() []byte {
+	if x != nil {
+		return x.Owner
+	}
+	return nil
+}
+
 var File_quorate_log_proto protoreflect.FileDescriptor
 
 const file_quorate_log_proto_rawDesc = "" +
@@ -511,14 +665,26 @@ const file_quorate_log_proto_rawDesc = "" +
 	"\x06Bundle\x12\x16\n" +
 	"\x06origin\x18\x01 \x01(\x06R\x06origin\x12\x1a\n" +
 	"\bproposer\x18\x02 \x01(\tR\bproposer\x12,\n" +
-	"\bcommands\x18\x03 \x03(\v2\x10.quorate.CommandR\bcommands\"\x94\x01\n" +
+	"\bcommands\x18\x03 \x03(\v2\x10.quorate.CommandR\bcommands\"\xba\x01\n" +
 	"\aCommand\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\rR\aservice\x12\x12\n" +
 	"\x04body\x18\x03 \x01(\fR\x04body\x12\x10\n" +
 	"\x03key\x18\x04 \x01(\fR\x03key\x12\x19\n" +
 	"\bkey_time\x18\x05 \x01(\x03R\akeyTime\x12\x16\n" +
-	"\x06client\x18\x06 \x01(\tR\x06client\"i\n" +
+	"\x06client\x18\x06 \x01(\tR\x06client\x12$\n" +
+	"\x05guard\x18\a \x01(\v2\x0e.quorate.GuardR\x05guard\"\x8e\x01\n" +
+	"\x05Guard\x12\x16\n" +
+	"\x06caller\x18\x01 \x01(\fR\x06caller\x12\x1e\n" +
+	"\n" +
+	"references\x18\x02 \x01(\fR\n" +
+	"references\x12\x18\n" +
+	"\amachine\x18\x03 \x01(\bR\amachine\x123\n" +
+	"\bobserver\x18\x04 \x01(\v2\x17.quorate.ObserverHolderR\bobserver\"W\n" +
+	"\x0eObserverHolder\x12\x19\n" +
+	"\bname_key\x18\x01 \x01(\tR\anameKey\x12\x14\n" +
+	"\x05nonce\x18\x02 \x01(\fR\x05nonce\x12\x14\n" +
+	"\x05lease\x18\x03 \x01(\x04R\x05lease\"i\n" +
 	"\x05Error\x12\x14\n" +
 	"\x05codes\x18\x01 \x03(\tR\x05codes\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\fR\amessage\x120\n" +
@@ -533,11 +699,12 @@ const file_quorate_log_proto_rawDesc = "" +
 	"\bnext_key\x18\x04 \x01(\x04R\anextKey\x12\x1b\n" +
 	"\tkey_floor\x18\x05 \x01(\x03R\bkeyFloor\x12\x14\n" +
 	"\x05ahead\x18\x06 \x01(\x04R\x05ahead\x12\x16\n" +
-	"\x06digest\x18\a \x01(\x06R\x06digest\"g\n" +
+	"\x06digest\x18\a \x01(\x06R\x06digest\"}\n" +
 	"\aOutcome\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\fR\x06digest\x12\x16\n" +
 	"\x06result\x18\x02 \x01(\fR\x06result\x12,\n" +
-	"\trejection\x18\x03 \x01(\v2\x0e.quorate.ErrorR\trejectionB0Z.github.com/quorate/quorate/internal/wireb\x06proto3"
+	"\trejection\x18\x03 \x01(\v2\x0e.quorate.ErrorR\trejection\x12\x14\n" +
+	"\x05owner\x18\x04 \x01(\fR\x05ownerB0Z.github.com/quorate/quorate/internal/wireb\x06proto3"
 
 var (
 	file_quorate_log_proto_rawDescOnce sync.Once
@@ -551,26 +718,30 @@ func file_quorate_log_proto_rawDescGZIP() []byte {
 	return file_quorate_log_proto_rawDescData
 }
 
-var file_quorate_log_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_quorate_log_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_quorate_log_proto_goTypes = []any{
-	(*Entry)(nil),     // 0: quorate.Entry
-	(*Bundle)(nil),    // 1: quorate.Bundle
-	(*Command)(nil),   // 2: quorate.Command
-	(*Error)(nil),     // 3: quorate.Error
-	(*Rejection)(nil), // 4: quorate.Rejection
-	(*Cursor)(nil),    // 5: quorate.Cursor
-	(*Outcome)(nil),   // 6: quorate.Outcome
+	(*Entry)(nil),          // 0: quorate.Entry
+	(*Bundle)(nil),         // 1: quorate.Bundle
+	(*Command)(nil),        // 2: quorate.Command
+	(*Guard)(nil),          // 3: quorate.Guard
+	(*ObserverHolder)(nil), // 4: quorate.ObserverHolder
+	(*Error)(nil),          // 5: quorate.Error
+	(*Rejection)(nil),      // 6: quorate.Rejection
+	(*Cursor)(nil),         // 7: quorate.Cursor
+	(*Outcome)(nil),        // 8: quorate.Outcome
 }
 var file_quorate_log_proto_depIdxs = []int32{
 	1, // 0: quorate.Entry.bundles:type_name -> quorate.Bundle
 	2, // 1: quorate.Bundle.commands:type_name -> quorate.Command
-	4, // 2: quorate.Error.rejection:type_name -> quorate.Rejection
-	3, // 3: quorate.Outcome.rejection:type_name -> quorate.Error
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	3, // 2: quorate.Command.guard:type_name -> quorate.Guard
+	4, // 3: quorate.Guard.observer:type_name -> quorate.ObserverHolder
+	6, // 4: quorate.Error.rejection:type_name -> quorate.Rejection
+	5, // 5: quorate.Outcome.rejection:type_name -> quorate.Error
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_quorate_log_proto_init() }
@@ -584,7 +755,7 @@ func file_quorate_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quorate_log_proto_rawDesc), len(file_quorate_log_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

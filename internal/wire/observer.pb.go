@@ -388,8 +388,10 @@ type ObserverAdmission struct {
 	// Whether the lease was an earlier process's.
 	Resumed bool `protobuf:"varint,6,opt,name=resumed,proto3" json:"resumed,omitempty"`
 	// As in the record, and the cluster time from which to count to them.
-	Handovers     []*ObserverHandover `protobuf:"bytes,7,rep,name=handovers,proto3" json:"handovers,omitempty"`
-	Time          int64               `protobuf:"varint,8,opt,name=time,proto3" json:"time,omitempty"`
+	Handovers []*ObserverHandover `protobuf:"bytes,7,rep,name=handovers,proto3" json:"handovers,omitempty"`
+	Time      int64               `protobuf:"varint,8,opt,name=time,proto3" json:"time,omitempty"`
+	// As in the record.
+	MarkedSince   uint64 `protobuf:"varint,9,opt,name=marked_since,json=markedSince,proto3" json:"marked_since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -476,6 +478,13 @@ func (x *ObserverAdmission) GetHandovers() []*ObserverHandover {
 func (x *ObserverAdmission) GetTime() int64 {
 	if x != nil {
 		return x.Time
+	}
+	return 0
+}
+
+func (x *ObserverAdmission) GetMarkedSince() uint64 {
+	if x != nil {
+		return x.MarkedSince
 	}
 	return 0
 }
@@ -762,7 +771,13 @@ type ObserverRecord struct {
 	// The cluster time at which it was marked down.
 	DownAt int64 `protobuf:"varint,9,opt,name=down_at,json=downAt,proto3" json:"down_at,omitempty"`
 	// The last few of this lease, oldest first.
-	Handovers     []*ObserverHandover `protobuf:"bytes,10,rep,name=handovers,proto3" json:"handovers,omitempty"`
+	Handovers []*ObserverHandover `protobuf:"bytes,10,rep,name=handovers,proto3" json:"handovers,omitempty"`
+	// From protocol 2: the deadline that the holder's last renewal gave the lease, in
+	// cluster time. It is set only while a claimant has renewed the lease since.
+	HolderDeadline int64 `protobuf:"varint,11,opt,name=holder_deadline,json=holderDeadline,proto3" json:"holder_deadline,omitempty"`
+	// From protocol 2: the position since which the keys that the observer's processes
+	// put on this lease are marked by_observer. It is zero if they are not marked.
+	MarkedSince   uint64 `protobuf:"varint,12,opt,name=marked_since,json=markedSince,proto3" json:"marked_since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -865,6 +880,20 @@ func (x *ObserverRecord) GetHandovers() []*ObserverHandover {
 		return x.Handovers
 	}
 	return nil
+}
+
+func (x *ObserverRecord) GetHolderDeadline() int64 {
+	if x != nil {
+		return x.HolderDeadline
+	}
+	return 0
+}
+
+func (x *ObserverRecord) GetMarkedSince() uint64 {
+	if x != nil {
+		return x.MarkedSince
+	}
+	return 0
 }
 
 // ObserverHeader is the one record about all observers.
@@ -1114,7 +1143,7 @@ const file_quorate_observer_proto_rawDesc = "" +
 	"\x05probe\x18\b \x01(\v2\x16.quorate.ObserverProbeR\x05probe\"G\n" +
 	"\rObserverProbe\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x04R\bposition\x12\x1a\n" +
-	"\bdeadline\x18\x02 \x01(\x03R\bdeadline\"\xfe\x01\n" +
+	"\bdeadline\x18\x02 \x01(\x03R\bdeadline\"\xa1\x02\n" +
 	"\x11ObserverAdmission\x12,\n" +
 	"\x05probe\x18\x01 \x01(\v2\x16.quorate.ObserverProbeR\x05probe\x12\x12\n" +
 	"\x04wait\x18\x02 \x01(\x03R\x04wait\x12\x0e\n" +
@@ -1123,7 +1152,8 @@ const file_quorate_observer_proto_rawDesc = "" +
 	"\bposition\x18\x05 \x01(\x04R\bposition\x12\x18\n" +
 	"\aresumed\x18\x06 \x01(\bR\aresumed\x127\n" +
 	"\thandovers\x18\a \x03(\v2\x19.quorate.ObserverHandoverR\thandovers\x12\x12\n" +
-	"\x04time\x18\b \x01(\x03R\x04time\"M\n" +
+	"\x04time\x18\b \x01(\x03R\x04time\x12!\n" +
+	"\fmarked_since\x18\t \x01(\x04R\vmarkedSince\"M\n" +
 	"\x10ObserverHandover\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x04R\bposition\x12\x1d\n" +
 	"\n" +
@@ -1139,7 +1169,7 @@ const file_quorate_observer_proto_rawDesc = "" +
 	"\x05probe\x18\x01 \x01(\x04R\x05probe\"L\n" +
 	"\x0fObserverPruning\x12\x1b\n" +
 	"\tname_keys\x18\x01 \x03(\tR\bnameKeys\x12\x1c\n" +
-	"\tpositions\x18\x02 \x03(\x04R\tpositions\"\xc1\x02\n" +
+	"\tpositions\x18\x02 \x03(\x04R\tpositions\"\x8d\x03\n" +
 	"\x0eObserverRecord\x12$\n" +
 	"\x05claim\x18\x01 \x01(\v2\x0e.quorate.ClaimR\x05claim\x12\x16\n" +
 	"\x06caller\x18\x02 \x01(\tR\x06caller\x12\x14\n" +
@@ -1152,7 +1182,9 @@ const file_quorate_observer_proto_rawDesc = "" +
 	"pruneAfter\x12\x17\n" +
 	"\adown_at\x18\t \x01(\x03R\x06downAt\x127\n" +
 	"\thandovers\x18\n" +
-	" \x03(\v2\x19.quorate.ObserverHandoverR\thandovers\"\\\n" +
+	" \x03(\v2\x19.quorate.ObserverHandoverR\thandovers\x12'\n" +
+	"\x0fholder_deadline\x18\v \x01(\x03R\x0eholderDeadline\x12!\n" +
+	"\fmarked_since\x18\f \x01(\x04R\vmarkedSince\"\\\n" +
 	"\x0eObserverHeader\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x04R\x05count\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x1a\n" +

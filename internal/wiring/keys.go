@@ -7,6 +7,7 @@ type Keys interface {
 	rsm.Service
 	rsm.Committer
 	rsm.Describer
+	rsm.Affecter
 	Stored
 
 	// Imported returns what the service stores for a key that was never put, but

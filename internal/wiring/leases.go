@@ -1,6 +1,7 @@
 package wiring
 
 import (
+	"iter"
 	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
@@ -15,6 +16,7 @@ const RenewalsPerTTL = 3
 type Leases[ID ~uint64] interface {
 	rsm.Service
 	rsm.Committer
+	rsm.Affecter
 	Stored
 
 	// Counts may be called from any goroutine, and never blocks.
@@ -42,6 +44,15 @@ type Leases[ID ~uint64] interface {
 	// back. If it is not there, or the lease has ended, Detach does nothing.
 	Detach(tx *rsm.Tx, id ID, ref []byte) error
 
+	// Attachments yields what is attached to a lease: an observer's name first, then the
+	// keys in order, then the machine's references. Caller decides which are Own. It
+	// reads only view, which may be any service's, so it may run on any goroutine.
+	Attachments(view *rsm.View, id ID, caller []byte) iter.Seq[Attachment]
+
+	// Deadline returns the cluster time from which a lease is overdue, or zero if it
+	// has ended.
+	Deadline(tx *rsm.Tx, id ID) (rsm.Time, error)
+
 	// Grant creates a lease within another service's command, so that the lease and
 	// what hangs on it come about together. Past a limit, the error is a rejection.
 	Grant(tx *rsm.Tx, ttl time.Duration) (ID, error)
@@ -53,6 +64,16 @@ type Leases[ID ~uint64] interface {
 	// Revoke ends a lease within another service's command, unless it has ended.
 	Revoke(tx *rsm.Tx, id ID) error
 }
+
+// Attachment is a reference on a lease.
+type Attachment struct {
+	rsm.Reference
+	// ByObserver says that the observer process that held the lease attached it.
+	ByObserver bool
+}
+
+// OwnObserver reports whether a is the name of an observer that the caller itself runs.
+func (a Attachment) OwnObserver() bool { return a.Service == rsm.Membership && a.Own }
 
 // LeaseCounts is how the leases stand on one replica, as of one commit.
 type LeaseCounts struct {

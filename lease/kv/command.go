@@ -81,6 +81,11 @@ func validateQuery(q *wire.KVQuery) error {
 	switch q.GetKind() {
 	case wire.KVQuery_KIND_GET:
 		return validateKey(q.GetKey())
+	case wire.KVQuery_KIND_LEASED:
+		if q.GetLease() == 0 || len(q.GetKey()) > 0 {
+			return rsm.Errorf(rsm.ErrInvalid, "a query for the keys on a lease takes that lease, and no prefix")
+		}
+		return validatePrefix(q.GetAfter())
 	case wire.KVQuery_KIND_LIST:
 		return cmp.Or(validatePrefix(q.GetKey()), validatePrefix(q.GetAfter()))
 	default:

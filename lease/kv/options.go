@@ -48,6 +48,7 @@ func WithFence(fence Fence) WriteOption {
 // after an unknown outcome. It applies once, and every repeat gets the first result.
 // Another write under the same name is refused. The cluster remembers a name for an
 // hour, or until a million newer ones have come. The empty name is none.
+// Where nodes have an Authorize hook, each caller has names of its own.
 func WithIdempotencyKey(name string) WriteOption {
 	return func(w *write) { w.idempotencyKey = name }
 }

@@ -20,7 +20,7 @@ const (
 )
 
 // Query reads a key, or a page of keys, from the state.
-func (*service) Query(view *rsm.View, query []byte) ([]byte, error) {
+func (s *service) Query(view *rsm.View, query []byte) ([]byte, error) {
 	var q wire.KVQuery
 	if err := decode(query, "query", &q); err != nil {
 		return nil, err
@@ -30,9 +30,12 @@ func (*service) Query(view *rsm.View, query []byte) ([]byte, error) {
 	}
 	var page wire.KVPage
 	var err error
-	if q.GetKind() == wire.KVQuery_KIND_GET {
+	switch q.GetKind() {
+	case wire.KVQuery_KIND_GET:
 		err = get(view, q.GetKey(), &page)
-	} else {
+	case wire.KVQuery_KIND_LEASED:
+		err = s.listLeased(view, &q, &page)
+	default:
 		err = list(view, &q, &page)
 	}
 	if err != nil {

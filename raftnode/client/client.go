@@ -43,7 +43,7 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	conn := &remote{tracker: t, caller: config.Caller}
 	c := &Client{tracker: t, conn: conn, members: membership.NewManager(conn), leases: lease.NewManager(conn), kv: kv.NewManager(conn)}
 	if config.Name != "" {
-		c.observer = startObserver(c, config.claim(), memory.GetId())
+		startObserver(c, config.claim(), memory.GetId())
 	}
 	return c, nil
 }
@@ -62,6 +62,7 @@ func (c *Client) KV() *kv.Manager { return c.kv }
 //
 // An observer stays up until its lease runs out, so that its next process can
 // resume it unnoticed. [Client.Leave] is for one that is not coming back.
+// Close lets that process take over at once, so stop the session's work first.
 func (c *Client) Close() error {
 	if c.observer != nil {
 		c.observer.release()

@@ -82,6 +82,7 @@ type Config struct {
 
 	// FreshLease ends the lease of the observer's last process, with all that
 	// hangs on it. By default a restart within the TTL resumes that lease.
+	// Either waits until the last process's session cannot be live: see [Client.Session].
 	FreshLease bool
 
 	// PruneAfter is how long the observer stays in the roster once it is down.

@@ -10,8 +10,9 @@
 // With a Name in its [Config], a client is an observer: a member of the cluster
 // that is up for as long as it renews a lease. [Client.Session] is that lease, to
 // hang keys on. A process that restarts in time resumes it and nobody notices; a
-// second process on the name is refused while the first answers. [Client.Close]
-// keeps the lease, and [Client.Leave] ends it.
+// second process on the name is refused while the first answers, and waits while
+// the first's session may be live. [Client.Close] keeps the lease, and
+// [Client.Leave] ends it.
 //
 // # Finding a server
 //

@@ -50,6 +50,28 @@ func (h nameHolder) Propose(ctx context.Context, command rsm.Command) ([]byte, e
 	})
 }
 
+// holderKeys is the connection of an observer's keys. It has each put on the observer's
+// own lease made on condition that the process still holds its name. Otherwise a put
+// that was delayed, such as that of a lock, could land on the lease of a successor,
+// which would keep the key alive and know nothing of it.
+type holderKeys struct {
+	*remote
+	observer *observer
+}
+
+// Propose implements [rsm.Conn].
+func (h holderKeys) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
+	o := h.observer
+	o.mu.Lock()
+	own := o.admission.GetLease()
+	o.mu.Unlock()
+	var c wire.KVCommand
+	if own != 0 && proto.Unmarshal(command.Body, &c) == nil && c.GetLease() == own {
+		command.Guard = &wire.Guard{Observer: &wire.ObserverHolder{NameKey: o.process.GetNameKey(), Nonce: o.process.GetNonce(), Lease: own}}
+	}
+	return h.remote.Propose(ctx, command)
+}
+
 func proposeAsObserver(ctx context.Context, conn *remote, c *wire.ObserverCommand) ([]byte, error) {
 	body, err := proto.Marshal(&wire.MembershipCommand{Kind: &wire.MembershipCommand_Observer{Observer: c}})
 	if err != nil {

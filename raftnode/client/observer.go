@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,7 +24,7 @@ const (
 	// answer a probe. It takes half as long to notice that a server has hung.
 	probeTimeouts = 3
 	// releaseTimeout is as long as Close waits to tell the cluster. If it cannot,
-	// the next process only has to sit out a probe.
+	// the next process has to wait until this one's session would have run out.
 	releaseTimeout = 250 * time.Millisecond
 )
 
@@ -47,22 +48,32 @@ type observer struct {
 	// which the positions in that join count.
 	join    *wire.ObserverJoin
 	cluster uuid.UUID
+	// wantsFresh says that the process must not keep a lease that it finds on its name.
+	// Its join still resumes that lease. Only a second join, sent once no earlier
+	// process can be using the lease, has Fresh set and revokes it.
+	wantsFresh bool
+	// contested says that another process's session on the name's lease may be live.
+	contested bool
 
 	changed    rsm.Signal
 	mu         sync.Mutex // Guards the rest.
 	id         uuid.UUID
 	session    *lease.Session
+	admission  *wire.ObserverAdmission // That of the session.
 	waitingFor string
 }
 
-func startObserver(c *Client, claim *wire.Claim, remembered []byte) *observer {
+// startObserver makes c an observer.
+func startObserver(c *Client, claim *wire.Claim, remembered []byte) {
 	t := c.tracker
 	o := &observer{
-		tracker: t, conn: &remote{tracker: t, caller: t.config.Caller, prompt: true}, keys: c.kv,
+		tracker: t, conn: &remote{tracker: t, caller: t.config.Caller, prompt: true},
 		process: &wire.ObserverProcess{NameKey: claim.GetNameKey(), Nonce: claim.GetDisk()},
-		join:    &wire.ObserverJoin{Claim: claim, Ttl: int64(t.config.TTL), PruneAfter: int64(t.config.PruneAfter), Fresh: t.config.FreshLease},
-		done:    make(chan struct{}), waitingFor: "the cluster to admit it",
+		join:    &wire.ObserverJoin{Claim: claim, Ttl: int64(t.config.TTL), PruneAfter: int64(t.config.PruneAfter)},
+		done:    make(chan struct{}), waitingFor: "the cluster to admit it", wantsFresh: t.config.FreshLease,
 	}
+	o.keys = kv.NewManager(holderKeys{c.conn, o})
+	c.observer, c.kv = o, o.keys
 	o.leases = lease.NewManager(nameHolder{o.conn, o.process})
 	if id, err := uuid.FromBytes(remembered); err == nil && id != uuid.Nil && !claim.GetIdFixed() {
 		claim.Id, o.join.IdRemembered = remembered, true
@@ -76,7 +87,6 @@ func startObserver(c *Client, claim *wire.Claim, remembered []byte) *observer {
 			t.halt(err)
 		}
 	})
-	return o
 }
 
 // run returns when ctx ends, or with the cluster's refusal.
@@ -93,6 +103,9 @@ func (o *observer) run(ctx context.Context) error {
 		}
 		if ctx.Err() != nil {
 			return nil
+		}
+		if err == nil {
+			continue
 		}
 		if waitingFor := "the cluster to admit it again, after: " + rsm.Reason(err); o.await(waitingFor) {
 			log.Warn("joining again", "reason", rsm.Reason(err))
@@ -116,6 +129,8 @@ func refusal(rejection error) error {
 	return err
 }
 
+const awaitingPredecessor = "the process that last had its name to answer, or that process's session to run out"
+
 // admit joins, after sitting out the probe of any process that holds the name.
 func (o *observer) admit(ctx context.Context) (*wire.ObserverAdmission, error) {
 	j := o.join
@@ -136,7 +151,8 @@ func (o *observer) admit(ctx context.Context) (*wire.ObserverAdmission, error) {
 		if j.Probe = admission.GetProbe(); j.GetProbe() == nil {
 			return admission, nil
 		}
-		o.await("the process that last had its name to answer, or not")
+		j.Fresh, o.contested = false, true
+		o.await(awaitingPredecessor)
 		pause = min(pause, time.Minute)
 		rsm.Sleep(ctx, max(min(pause, time.Duration(admission.GetWait())), firstPause))
 	}
@@ -147,7 +163,7 @@ func (o *observer) prepare(d directory) {
 	j := o.join
 	j.Patience = int64(probeTimeouts * d.electionTimeout)
 	if id := clusterID(d.cluster); id != o.cluster {
-		o.cluster, j.Since, j.Probe = id, 0, nil
+		o.cluster, j.Since, j.Probe, j.Fresh = id, 0, nil, false
 	}
 	if claim := j.GetClaim(); len(claim.GetId()) == 0 {
 		id := uuid.NewSHA1(observerSpace, []byte(strings.ToLower(d.cluster.GetName())+"\x00"+claim.GetNameKey()))
@@ -155,44 +171,68 @@ func (o *observer) prepare(d directory) {
 	}
 }
 
-// hold keeps a session on the admission's lease, and returns why it no longer does.
+// hold keeps a session on the admission's lease, and returns why it no longer does. It
+// returns nil if the process has to join once more before its user may have a session.
 func (o *observer) hold(ctx context.Context, admission *wire.ObserverAdmission) error {
-	// Only a new process resumes a lease. Once this one has lost a session, its
-	// user has been told that what hung on the lease is gone.
-	j := o.join
-	j.Fresh, j.IdRemembered, j.Claim.Id = true, true, admission.GetId()
+	j, wait := o.join, predecessorsLeft(admission)
+	j.Fresh, j.IdRemembered, j.Claim.Id = false, true, admission.GetId()
 	if j.GetSince() == 0 {
 		j.Since = admission.GetPosition()
 	}
 	o.tracker.rememberID(admission.GetId())
+	if o.contested = wait > 0; !o.contested && o.wantsFresh && admission.GetResumed() {
+		j.Fresh = true
+		return nil
+	}
 
 	session, err := o.leases.ResumeSession(ctx, lease.ID(admission.GetLease()))
 	if err != nil {
 		return err
 	}
 	defer session.Abandon()
+	displaced := make(chan struct{})
+	if err := session.Go(func(ctx context.Context) { defer close(displaced); o.attend(ctx) }); err != nil {
+		return err
+	}
+	var settled <-chan time.Time
+	if o.contested {
+		o.await(awaitingPredecessor)
+		settled = time.After(wait)
+	} else {
+		o.publish(session, admission)
+	}
+	select {
+	case <-settled:
+		return nil
+	case <-displaced:
+	case <-ctx.Done():
+	}
+	return cmp.Or(session.Err(), errDisplaced)
+}
+
+// predecessorsLeft returns for how much longer, by the cluster clock, an earlier process's
+// session on the admission's lease may be live. Only a cluster below protocol 2 admits
+// a process before that time is up.
+func predecessorsLeft(admission *wire.ObserverAdmission) (left time.Duration) {
+	for _, h := range admission.GetHandovers() {
+		left = max(left, time.Duration(h.GetSettledAt()-admission.GetTime()))
+	}
+	return left
+}
+
+// publish hands a session to the observer's user.
+func (o *observer) publish(session *lease.Session, admission *wire.ObserverAdmission) {
+	// Once this session is lost, its user has been told that what was on the lease is gone.
+	o.wantsFresh = true
 	if admission.GetResumed() {
 		_ = session.Go(func(ctx context.Context) { o.freeLocks(ctx, admission) }) // A lost session has no locks.
 	}
 	id, _ := uuid.FromBytes(admission.GetId())
 	o.mu.Lock()
-	o.id, o.session, o.waitingFor = id, session, ""
+	o.id, o.session, o.admission, o.waitingFor = id, session, admission, ""
 	o.mu.Unlock()
 	o.changed.Notify()
 	o.tracker.config.Logger.Info("joined as an observer", "id", id, "lease", session.ID(), "resumed", admission.GetResumed())
-
-	displaced := make(chan struct{})
-	if err := session.Go(func(ctx context.Context) { defer close(displaced); o.attend(ctx) }); err != nil {
-		return err
-	}
-	select {
-	case <-displaced:
-	case <-ctx.Done():
-	}
-	if err := session.Err(); err != nil {
-		return err
-	}
-	return errDisplaced
 }
 
 // attend answers probes, until ctx ends or the process no longer holds its name.
@@ -222,38 +262,6 @@ func (o *observer) attend(ctx context.Context) {
 			return
 		} else if !errors.Is(err, rsm.ErrInterrupted) {
 			pace.pause(ctx)
-		}
-	}
-}
-
-// freeLocks deletes the keys with which earlier processes held or awaited locks on
-// the lease that this one has resumed. Nobody else ever would.
-//
-// Unless such a process said that it had stopped, it may only be cut off, and take
-// itself for the holder until its own deadline. So its keys stay until the handover
-// has settled, as they would have had the lease been left to run out.
-func (o *observer) freeLocks(ctx context.Context, admission *wire.ObserverAdmission) {
-	id, admitted := lease.ID(admission.GetLease()), time.Now()
-	free := func(before uint64) error {
-		for _, prefix := range []string{"quorate/lock/", "quorate/election/"} {
-			entries, err := o.keys.List(ctx, prefix)
-			for _, e := range entries {
-				if err == nil && e.Lease == id && e.Revision < before {
-					_, err = o.keys.Delete(ctx, e.Key)
-				}
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	for _, h := range admission.GetHandovers() {
-		wait := time.Duration(h.GetSettledAt() - admission.GetTime())
-		if wait > 0 && !rsm.Sleep(ctx, time.Until(admitted.Add(wait+wait/100))) {
-			return
-		}
-		for pace := (backoff{}); free(h.GetPosition()) != nil && pace.pause(ctx); {
 		}
 	}
 }
@@ -313,6 +321,10 @@ func (c *Client) id() uuid.UUID {
 // Session waits until an observer has joined, and returns the session that it lives
 // on. Hang on it whatever should last for as long as the observer is up.
 //
+// If the last process with this name crashed or is cut off, Session waits until that
+// process's own session has run out, which takes up to its TTL. So two processes never
+// have a live session under one name, unless the lease is revoked or the observer removed.
+//
 // An observer whose session is lost joins again by itself, on a new lease with
 // nothing on it. So wait for the session's Done, call Session again, and put
 // everything back. An error means that ctx has ended or the client has stopped.
@@ -341,13 +353,19 @@ func (c *Client) Session(ctx context.Context) (*lease.Session, error) {
 // Leave takes an observer out of the roster, ends its lease with all that hangs on
 // it, and closes the client. If the cluster cannot be told before ctx ends, the
 // client is closed all the same, and the lease is left to run out.
+//
+// While it is still waiting for the last process with its name, Leave only closes the
+// client, since that process may be using the lease.
 func (c *Client) Leave(ctx context.Context) error {
 	o := c.observer
 	if o == nil {
 		return errNotObserver
 	}
 	defer c.tracker.close()
-	o.retire()
+	if o.retire(); o.contested {
+		o.release()
+		return nil
+	}
 	if _, err := proposeAsObserver(ctx, o.conn, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Leave{Leave: o.process}}); err != nil {
 		return fmt.Errorf("leave the cluster: %w", err)
 	}

@@ -115,13 +115,12 @@ func TestDisplacedProcessCannotRenewThoughItsStreamHasNotToldIt(t *testing.T) {
 		var sessions []*lease.Session
 		for _, host := range []string{"a", "b"} {
 			c, _ := w.connect(Config{Name: "o"}, host)
-			session, err := c.Session(w.within(5 * time.Second))
+			session, err := c.Session(w.within(5*time.Second + defaultTTL))
 			if err != nil {
 				t.Fatal(err)
 			}
 			sessions = append(sessions, session)
 		}
-		time.Sleep(defaultTTL)
 		if old, next := sessions[0].State(), sessions[1].State(); old != lease.Lost || next != lease.Live {
 			t.Fatalf("a TTL after the handover the old session is %s, and the new one %s", old, next)
 		}
@@ -154,4 +153,42 @@ func TestObserverConfigListsEveryFault(t *testing.T) {
 	}
 	_, err = Connect(t.Context(), Config{Seeds: []string{"localhost"}, TTL: time.Second})
 	requireWords(t, err, "give it a name")
+}
+
+// The fake servers' state is below protocol 2, where a claimant gets the name as soon
+// as the probe has gone unanswered.
+func TestSuccessorWaitsByItselfWhereTheServersAdmitItEarly(t *testing.T) {
+	for _, then := range []string{"resume", "fresh lease", "leave"} {
+		t.Run(then, func(t *testing.T) {
+			inWorld(t, func(t *testing.T, w *world) {
+				backend := w.backed()
+				a := w.serve("a", backend)
+				w.serve("b", backend)
+				first, _ := w.connect(Config{Name: "o"}, "a")
+				old, err := first.Session(w.within(time.Second))
+				if err != nil {
+					t.Fatal(err)
+				}
+				a.kill()
+				second, _ := w.connect(Config{Name: "o", FreshLease: then == "fresh lease"}, "b")
+				if err := second.Ready(w.within(time.Until(old.Deadline()) - time.Second)); err == nil {
+					t.Error("the successor is ready while the old session is live")
+				}
+				bystander, _ := w.connect(Config{}, "b")
+				if then == "leave" {
+					err = second.Leave(w.within(time.Second))
+				}
+				if _, ended := bystander.Leases().Renew(w.within(time.Second), old.ID()); err != nil || ended != nil {
+					t.Fatalf("while the old session is live: %v", errors.Join(err, ended))
+				}
+				if then == "leave" {
+					return
+				}
+				next, err := second.Session(w.within(defaultTTL))
+				if err != nil || (next.ID() == old.ID()) != (then == "resume") {
+					t.Fatalf("after the old session on lease %v, the successor has %v, %v", old.ID(), next, err)
+				}
+			})
+		})
+	}
 }

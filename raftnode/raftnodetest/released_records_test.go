@@ -33,7 +33,7 @@ var recordMessages = map[string]proto.Message{
 	"membership t": &wire.MembershipTombstoneRecord{}, "membership c": &wire.ObserverHeader{},
 	"membership v": &wire.ObserverRecord{}, "membership x": &wire.ObserverTombstone{},
 
-	"lease c": &wire.LeaseCounters{}, "lease l": &wire.LeaseRecord{},
+	"lease a": &wire.LeaseAttachment{}, "lease c": &wire.LeaseCounters{}, "lease l": &wire.LeaseRecord{},
 
 	"kv c": &wire.KVCounters{}, "kv k": &wire.KVRecord{}, "kv r": &wire.KVResult{},
 }
@@ -122,7 +122,11 @@ func (k kinds) state(applied storage.Applied, records storage.Records) []string 
 			kind, rest = kind+" "+string(rest[:1]), rest[1:]
 			k[kind] = true
 		}
-		lines = append(lines, fmt.Sprintf("%s %s = %s", kind, raw(rest), k.decode(recordMessages[kind], value)))
+		as := recordMessages[kind]
+		if kind == "lease a" && len(value) == 0 {
+			as = nil // The first release's attachments had no value, and its words show them so.
+		}
+		lines = append(lines, fmt.Sprintf("%s %s = %s", kind, raw(rest), k.decode(as, value)))
 		return true
 	})
 	return sure(lines, err)

@@ -20,6 +20,7 @@ import (
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/client"
+	"github.com/quorate/quorate/transport/auth"
 )
 
 // This file writes the data that a release leaves behind for later ones to open.
@@ -79,6 +80,7 @@ func patient(t *testing.T) context.Context {
 func placed(name string) func(*raftnode.Config) {
 	return func(config *raftnode.Config) {
 		config.Cluster, config.Zone = "library", "east"
+		config.Authorize = func(context.Context, auth.Request) error { return nil } // Clients' commands get guards.
 		switch name {
 		case "a":
 			config.ID, config.Tags = "aaaaaaaa-0000-4000-8000-000000000001", map[string]string{"rack": "7"}
@@ -211,7 +213,8 @@ func (s story) observe(dir string) {
 		config.Dir, config.Zone, config.Tags = dir, "north", map[string]string{"desk": "3"}
 	}
 	s.check(start("up", time.Hour, time.Hour, described).Close())
-	start("up", time.Hour, time.Hour, described)
+	up := start("up", time.Hour, time.Hour, described)
+	sure(lock.NewMutex(up.KV(), "desk").Lock(ctx, sure(up.Session(ctx))))
 	if err := s.Observer("rival", func(config *client.Config) { config.Name = "up" }).Ready(ctx); !errors.Is(err, membership.ErrNameTaken) {
 		s.t.Fatalf("a second process on an observer's name: %v", err)
 	}
@@ -252,6 +255,7 @@ func (s story) store() {
 
 	s.check(node.RaiseVersion(ctx, 2))
 	sure(remote.KV().Put(ctx, "remote", []byte("from a client")))
+	sure(remote.Leases().Renew(ctx, long.ID))
 	sure(node.Propose(ctx, []byte("atlas"), raftnode.WithIdempotencyKey("shelve once")))
 	if _, err := node.Propose(ctx, []byte("atlas"), raftnode.WithIdempotencyKey("refuse once")); !errors.Is(err, raftnode.ErrNotApplied) {
 		s.t.Fatalf("a second atlas: %v", err)

@@ -164,6 +164,10 @@ func (r release) start(t *testing.T, c *Cluster, state []string, observerDir str
 	same(t, "the servers", servers(t, node), startedServers)
 	wantData(t, node, `"uncommitted" = "in one log"`)
 
+	// The observer was never closed, so a successor would wait out its TTL of an hour.
+	members := sure(node.Members().List(ctx)).Members
+	up := members[slices.IndexFunc(members, func(m membership.Member) bool { return m.Name == "up" })]
+	sure(0, node.Leases().Revoke(ctx, up.Lease))
 	// Only its directory can tell an observer under a new name who it is.
 	renamed := c.Observer("renamed", func(config *client.Config) { config.Dir = observerDir })
 	sure(0, renamed.Ready(ctx))

@@ -8,9 +8,13 @@ import (
 
 // ErrDenied means that a server refused a request because of who made it. A
 // write that is denied is not applied.
-var ErrDenied = rsm.NewError("denied", "permission denied")
+var ErrDenied = rsm.ErrDenied
 
 // Request is something that a remote caller asks of a node.
+//
+// One call can make several. Besides its own, there is one for each key or observer
+// that it could delete, keep alive or reveal: to revoke a lease, for instance, takes
+// [WriteKey] for every key on it.
 type Request struct {
 	// Caller is from the caller's verified certificate. It is zero on a node
 	// without TLS.
@@ -20,7 +24,8 @@ type Request struct {
 	// For [Observe] it is the key of the observer's name: see membership.Name.
 	Key string
 	// Body is the command of [Propose], or the query of [Query]. It must not
-	// be changed.
+	// be changed. It is nil for a [Propose] that stands for renewing or ending
+	// a lease to which the machine has attached a reference.
 	Body []byte
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/raftnode/admin"
 	"github.com/quorate/quorate/raftnode/client"
+	"github.com/quorate/quorate/transport/auth"
 )
 
 // observation is what the observe command is to do.
@@ -39,8 +40,9 @@ func (a *app) observeCommand() *cobra.Command {
 
 It is up for as long as it renews its lease, and comes back by itself after any
 outage. Stopping it leaves the lease to run out, so a restart within the TTL goes
-unnoticed. It exits with 4 if it is removed, and with 1 if another process that
-has its name is answering.`,
+unnoticed. A restart deletes the keys that it no longer registers. After a crash,
+the next process first waits until the last one's TTL is up. It exits with 4 if it
+is removed, and with 1 if another process that has its name is answering.`,
 		Example: "  quorate observe --seeds app:7400 --name web-7 --register svc/web/web-7=10.0.0.7:80",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
@@ -135,6 +137,29 @@ func (o *observation) register(ctx context.Context, c *client.Client, session *l
 			return err
 		}
 		o.config.Logger.Info("registered", "key", key)
+	}
+	return o.unregisterInherited(ctx, c)
+}
+
+// unregisterInherited deletes the keys that an earlier process registered on the lease,
+// and this one has not.
+func (o *observation) unregisterInherited(ctx context.Context, c *client.Client) error {
+	inherited, err := c.InheritedKeys(ctx)
+	if errors.Is(err, auth.ErrDenied) {
+		// Only a server of protocol 1 refuses. Its Authorize hook is asked about all keys at once.
+		o.config.Logger.Warn("any keys that are no longer registered stay until the next restart", "reason", err.Error())
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	for _, e := range inherited {
+		switch _, err := c.KV().Delete(ctx, e.Key, kv.IfRevision(e.Revision)); {
+		case err == nil:
+			o.config.Logger.Info("unregistered", "key", e.Key)
+		case !errors.Is(err, kv.ErrConflict):
+			return err
+		}
 	}
 	return nil
 }

@@ -24,7 +24,9 @@ func TestObserverKeepsItsKeysThroughRestartsUntilItIsRemoved(t *testing.T) {
 	first.signal(syscall.SIGTERM)
 	first.exits(0)
 	c.ok("get", "svc/win")
-	observe("Win-App02").says("msg=registered").kill()
+	second := observe("Win-App02").says("msg=registered")
+	second.signal(syscall.SIGTERM)
+	second.exits(0)
 	last := observe("win-app02").says("resumed=true", "msg=registered")
 	c.ok("get", "svc/win").prints(`{"lease": "` + held + `"}`)
 	c.plain("members").shows("win-app02", "observer")
@@ -41,4 +43,34 @@ func TestObserverKeepsItsKeysThroughRestartsUntilItIsRemoved(t *testing.T) {
 	observe("A").exits(1, "cannot take the name of the server")
 	c.run("observe").exits(2, "--name")
 	c.run("observe", "--name", "o", "--ttl", "1ms").exits(2, "TTL of 1ms")
+}
+
+func TestObserverDeletesTheKeysThatItNoLongerRegisters(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, "a")
+	observe := func(key string) *invocation {
+		return spawn(t, "observe", "--seeds", c.seeds("a"), "--name", "o", "--ttl", "10m", "--register", "svc/kept=1", "--register", key+"=1")
+	}
+	first := observe("svc/old").says("key=svc/old")
+	held := c.ok("get", "svc/kept").field("lease")
+	c.ok("put", "sidecar", "1", "--lease", held)
+	first.signal(syscall.SIGTERM)
+	first.exits(0)
+
+	observe("svc/new").says("msg=unregistered")
+	c.run("get", "svc/old").exits(3)
+	for _, key := range []string{"svc/kept", "svc/new", "sidecar"} {
+		c.ok("get", key).prints(`{"lease": "` + held + `"}`)
+	}
+}
+
+func TestObserverThatWasKilledIsResumedOnceItsSessionHasRunOut(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, "a")
+	args := []string{"observe", "--seeds", c.seeds("a"), "--name", "o", "--ttl", "4s", "--register", "svc/o=1"}
+	first := spawn(t, args...).says("msg=registered")
+	held := c.ok("get", "svc/o").field("lease")
+	first.kill()
+	spawn(t, args...).says("resumed=true", "msg=registered")
+	c.ok("get", "svc/o").prints(`{"lease": "` + held + `"}`)
 }

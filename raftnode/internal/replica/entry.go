@@ -92,7 +92,7 @@ func (a *applier) applyCommands(ctx context.Context, index uint64, data []byte, 
 		a.cursor.Ahead++
 		stamp := rsm.Stamp{
 			Index: index, Position: a.cursor.GetPosition(), Time: rsm.Time(a.cursor.GetTime()),
-			Proposer: c.proposer, Client: c.client,
+			Proposer: c.proposer, Client: c.client, Guard: c.guard,
 		}
 		run := func() (outcome, error) { return a.applyCommand(c, stamp, change) }
 		out, err := once(a.tx.Tx(rsm.Core), a.cursor, c, run)
@@ -127,7 +127,12 @@ func (a *applier) applyCommand(c *command, stamp rsm.Stamp, change *pb.ConfChang
 	if service == nil {
 		return outcome{}, fmt.Errorf("this build does not run %v; upgrade this node", id)
 	}
-	result, err := a.tx.Run(id, stamp, func(tx *rsm.Tx) ([]byte, error) { return service.Apply(tx, c.body) })
+	result, err := a.tx.Run(id, stamp, func(tx *rsm.Tx) ([]byte, error) {
+		if err := rsm.CheckGuard(tx, a.r.config.Services, c.body); err != nil {
+			return nil, err
+		}
+		return service.Apply(tx, c.body)
+	})
 	if err != nil && !rsm.IsRejection(err) {
 		return outcome{}, fmt.Errorf("%v: %w", id, err)
 	}

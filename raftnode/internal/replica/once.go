@@ -43,13 +43,14 @@ func once(core *rsm.Tx, cursor *wire.Cursor, c *command, run func() (outcome, er
 	hash.Write(c.body)
 	digest := hash.Sum(nil)[:digestBytes]
 
+	key, owner := placeOutcome(core, c, digest)
 	if encoded, found := core.Get(outcomeKey(key)); found {
 		stored := &wire.Outcome{}
 		if err := proto.Unmarshal(encoded, stored); err != nil {
 			return outcome{}, fmt.Errorf("the outcome under idempotency key %q: %w", key, err)
 		}
 		if !bytes.Equal(stored.GetDigest(), digest) {
-			return outcome{err: rsm.Rejectf(rsm.ErrKeyReused, "the key %q was already used for another command", key)}, nil
+			return outcome{err: rsm.Rejectf(rsm.ErrKeyReused, "the key %q was already used for another command", c.key)}, nil
 		}
 		return outcome{result: stored.GetResult(), err: rsm.DecodeError(stored.GetRejection())}, nil
 	}
@@ -58,10 +59,10 @@ func once(core *rsm.Tx, cursor *wire.Cursor, c *command, run func() (outcome, er
 	}
 
 	out, err := run()
-	if err != nil {
+	if err != nil || errors.Is(out.err, rsm.ErrGuardStale) {
 		return out, err
 	}
-	encoded, err := proto.Marshal(&wire.Outcome{Digest: digest, Result: out.result, Rejection: rsm.EncodeError(out.err)})
+	encoded, err := proto.Marshal(&wire.Outcome{Digest: digest, Result: out.result, Rejection: rsm.EncodeError(out.err), Owner: owner})
 	if err != nil {
 		return out, err
 	}

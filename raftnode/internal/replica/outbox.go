@@ -57,7 +57,7 @@ type proposal struct {
 func newProposal(c rsm.Command) *proposal {
 	return &proposal{
 		command: &wire.Command{
-			Service: uint32(c.Service), Body: c.Body, Key: []byte(c.Key), KeyTime: int64(c.KeyTime), Client: c.Client,
+			Service: uint32(c.Service), Body: c.Body, Key: []byte(c.Key), KeyTime: int64(c.KeyTime), Client: c.Client, Guard: c.Guard,
 		},
 		repeatable: c.Repeatable || c.Key != "",
 		done:       make(chan struct{}),
@@ -166,7 +166,7 @@ type packet struct {
 func (p packet) size() int {
 	size := 0
 	for _, c := range p.bundle.GetCommands() {
-		size += len(c.GetBody()) + len(c.GetKey()) + len(c.GetClient())
+		size += len(c.GetBody()) + len(c.GetKey()) + len(c.GetClient()) + proto.Size(c.GetGuard())
 	}
 	return size
 }

@@ -1,9 +1,13 @@
 package replica
 
 import (
+	"cmp"
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/wire"
 )
 
 // command is a wire.Command as an entry holds it, with its bundle's fields. Its
@@ -18,6 +22,7 @@ type command struct {
 	body, key []byte
 	keyTime   int64
 	client    string
+	guard     *wire.Guard
 }
 
 // unpacked is a decoded wire.Entry.
@@ -45,6 +50,7 @@ const (
 	commandKey     = 4<<3 | tag(protowire.BytesType)
 	commandKeyTime = 5<<3 | tag(protowire.VarintType)
 	commandClient  = 6<<3 | tag(protowire.BytesType)
+	commandGuard   = 7<<3 | tag(protowire.BytesType)
 )
 
 // read replaces u with the entry that data encodes.
@@ -110,6 +116,9 @@ func (c *command) read(data []byte) error {
 			c.keyTime = int64(f.number)
 		case commandClient:
 			c.client = string(f.bytes)
+		case commandGuard:
+			c.guard = cmp.Or(c.guard, &wire.Guard{})
+			f.err = proto.UnmarshalOptions{Merge: true}.Unmarshal(f.bytes, c.guard)
 		default:
 		}
 	}

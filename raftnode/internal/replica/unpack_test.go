@@ -15,7 +15,7 @@ import (
 func fullEntry() *wire.Entry {
 	return &wire.Entry{Time: -7, Bundles: []*wire.Bundle{
 		{Origin: 1 << 63, Proposer: "a", Commands: []*wire.Command{
-			{Serial: 1 << 40, Service: 3, Body: []byte("body"), Key: []byte("key"), KeyTime: -1, Client: "é"},
+			{Serial: 1 << 40, Service: 3, Body: []byte("body"), Key: []byte("key"), KeyTime: -1, Client: "é", Guard: &wire.Guard{Machine: true}},
 			{},
 		}},
 		{Origin: 2, Proposer: "empty"},
@@ -25,7 +25,7 @@ func fullEntry() *wire.Entry {
 
 // A field that is added to log.proto must be added to unpack.go, which would pass it over.
 func TestUnpackKnowsEveryField(t *testing.T) {
-	for m, known := range map[proto.Message]int{&wire.Entry{}: 2, &wire.Bundle{}: 3, &wire.Command{}: 6} {
+	for m, known := range map[proto.Message]int{&wire.Entry{}: 2, &wire.Bundle{}: 3, &wire.Command{}: 7} {
 		if d := m.ProtoReflect().Descriptor(); d.Fields().Len() != known {
 			t.Errorf("%s has %d fields, and %d are unpacked", d.Name(), d.Fields().Len(), known)
 		}
@@ -60,7 +60,7 @@ func FuzzUnpackAgreesWithProtobuf(f *testing.F) {
 		for _, b := range entry.GetBundles() {
 			for _, c := range b.GetCommands() {
 				want = append(want, command{
-					b.GetOrigin(), b.GetProposer(), c.GetSerial(), c.GetService(), c.GetBody(), c.GetKey(), c.GetKeyTime(), c.GetClient(),
+					b.GetOrigin(), b.GetProposer(), c.GetSerial(), c.GetService(), c.GetBody(), c.GetKey(), c.GetKeyTime(), c.GetClient(), c.GetGuard(),
 				})
 			}
 		}
@@ -72,7 +72,7 @@ func FuzzUnpackAgreesWithProtobuf(f *testing.F) {
 
 func sameCommand(a, b command) bool {
 	return a.origin == b.origin && a.proposer == b.proposer && a.serial == b.serial && a.service == b.service &&
-		bytes.Equal(a.body, b.body) && bytes.Equal(a.key, b.key) && a.keyTime == b.keyTime && a.client == b.client
+		bytes.Equal(a.body, b.body) && bytes.Equal(a.key, b.key) && a.keyTime == b.keyTime && a.client == b.client && proto.Equal(a.guard, b.guard)
 }
 
 func TestUnpackRefusesAnEntryThatIsCutShort(t *testing.T) {
