@@ -39,6 +39,8 @@ func (s *service) Attach(tx *rsm.Tx, id ID, ref []byte) error {
 	if stored, found := attachment(tx, r, key); found {
 		if !bytes.Equal(stored, by) {
 			tx.Set(key, by)
+			tally(tx, id, stored, -1)
+			tally(tx, id, by, 1)
 		}
 		return nil
 	}
@@ -47,6 +49,7 @@ func (s *service) Attach(tx *rsm.Tx, id ID, ref []byte) error {
 			"attach to lease %v: it has %d attachments, which is the limit: use another lease", id, r.attachments))
 	}
 	tx.Set(key, by)
+	tally(tx, id, by, 1)
 	r.attachments++
 	return s.write(tx, id, r)
 }
@@ -58,10 +61,12 @@ func (s *service) Detach(tx *rsm.Tx, id ID, ref []byte) error {
 		return err
 	}
 	key := attachmentKey(id, owner, ref)
-	if _, found := attachment(tx, r, key); !found {
+	by, found := attachment(tx, r, key)
+	if !found {
 		return nil
 	}
 	tx.Delete(key)
+	tally(tx, id, by, -1)
 	r.attachments--
 	return s.write(tx, id, r)
 }
@@ -79,11 +84,12 @@ func (s *service) end(tx *rsm.Tx, id ID, r record) error {
 		return err
 	}
 	left := r.attachments
-	for key := range tx.Prefix(idKey(attachmentSpace, id)) {
+	for key, by := range tx.Prefix(idKey(attachmentSpace, id)) {
 		if len(key) <= idKeyBytes {
 			return fmt.Errorf("the stored key of an attachment of lease %v is damaged: %x", id, key)
 		}
 		tx.Delete(key)
+		tally(tx, id, by, -1)
 		if err := s.handBack(tx, id, rsm.ServiceID(key[idKeyBytes]), bytes.Clone(key[idKeyBytes+1:])); err != nil {
 			return err
 		}

@@ -18,11 +18,13 @@ import (
 //	'c'                          wire.LeaseCounters
 //	'j' ^id                      the last ID before a new epoch jumped to id
 //	'l' ^id                      wire.LeaseRecord
+//	't' ^id caller               how many attachments have that caller, as a varint
 const (
 	attachmentSpace = 'a'
 	counterSpace    = 'c'
 	jumpSpace       = 'j'
 	recordSpace     = 'l'
+	tallySpace      = 't'
 
 	idKeyBytes = 1 + 8
 )

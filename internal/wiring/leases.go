@@ -49,6 +49,10 @@ type Leases[ID ~uint64] interface {
 	// reads only view, which may be any service's, so it may run on any goroutine.
 	Attachments(view *rsm.View, id ID, caller []byte) iter.Seq[Attachment]
 
+	// AllAttachedBy reports whether caller itself made every attachment of a lease. It
+	// may run wherever Attachments may, and takes constant time.
+	AllAttachedBy(view *rsm.View, id ID, caller []byte) bool
+
 	// Deadline returns the cluster time from which a lease is overdue, or zero if it
 	// has ended.
 	Deadline(tx *rsm.Tx, id ID) (rsm.Time, error)

@@ -14,7 +14,7 @@ import (
 func (s *service) Affects(view *rsm.View, command, caller []byte) iter.Seq[rsm.Reference] {
 	return func(yield func(rsm.Reference) bool) {
 		var c wire.KVCommand
-		if decodeCommand(command, &c) != nil || c.GetLease() == 0 {
+		if decodeCommand(command, &c) != nil || c.GetLease() == 0 || s.leases.AllAttachedBy(view, lease.ID(c.GetLease()), caller) {
 			return
 		}
 		for a := range s.leases.Attachments(view, lease.ID(c.GetLease()), caller) {
