@@ -8,7 +8,7 @@ import (
 )
 
 // beginEpoch finishes a restore or a recovery, which could not run the user's
-// machine. It comes before the node looks at any roster.
+// machine. The node does not run Raft before it.
 func (n *Node) beginEpoch(ctx context.Context) error {
 	id := n.store.Identity()
 	if !id.EpochPending {
@@ -16,6 +16,12 @@ func (n *Node) beginEpoch(ctx context.Context) error {
 	}
 	r, err := n.loadReplica(rsm.Seat(id.Seat))
 	if err != nil {
+		return err
+	}
+	if err := r.Replay(ctx); err != nil {
+		return err
+	}
+	if err := n.enroller.AwaitEpoch(ctx); err != nil {
 		return err
 	}
 	if err := r.BeginEpoch(ctx, uint64(max(time.Now().UnixMicro(), 0)), rsm.Membership, n.enroller.StartOver); err != nil {

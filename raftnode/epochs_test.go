@@ -231,7 +231,7 @@ func TestForcedRecoveryKeepsEntriesThatItDidNotKnowToBeCommitted(t *testing.T) {
 	})
 }
 
-func TestOldVoterDoesNoHarmAndRejoinsWithItsDataSetAside(t *testing.T) {
+func TestOldVoterDoesNoHarmAndKeepsItsDataUntilItIsAdded(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
 		c.Found("a", "b", "c")
 		c.lead("b")
@@ -245,42 +245,117 @@ func TestOldVoterDoesNoHarmAndRejoinsWithItsDataSetAside(t *testing.T) {
 		term := c.Node("a").Status().Term
 		writes := c.write(100*time.Millisecond, "a")
 		c.Start("b")
-		began := time.Now()
-		c.awaitWaiting("b", "restored or recovered")
-		c.awaitWaiting("b", "new epoch", `add "b"`)
-		if s := c.Node("b").Status(); s.Epoch != epoch.Epoch || len(s.SetAside) != 1 || time.Since(began) < 10*time.Second {
-			t.Fatalf("after %v, b is %+v", time.Since(began), s)
+		c.awaitWaiting("b", "restored or recovered", "new epoch", `add "b"`)
+		time.Sleep(30 * time.Second)
+		if s := c.Node("b").Status(); s.Epoch != 1 || len(s.SetAside) > 0 {
+			t.Fatalf("b is %+v", s)
 		}
 		c.wantRoster("a")
 
 		c.done(c.members("a").Add(c.ctx, "b"))
 		writes.verifyUndisturbed(100*time.Millisecond, "a", "b")
 		c.wantNoKey("b", "only in the old epoch")
-		if a, b := c.Node("a").Status(), c.Node("b").Status(); a.Term != term || b.ID != member {
+		if a, b := c.Node("a").Status(), c.Node("b").Status(); a.Term != term || b.ID != member || b.Epoch != epoch.Epoch || len(b.SetAside) != 1 {
 			t.Fatalf("a is %+v, from term %d; b is %+v, and was %v", a, term, b, member)
 		}
 	})
 }
 
-func TestMistakenRecoveryTakesNoNodeFromAClusterThatWorks(t *testing.T) {
+// mistakes prepare a new epoch on a host, though a, b and c are a cluster that works.
+var mistakes = map[string]func(c cluster) (host string){
+	"recover": func(c cluster) string {
+		c.Stop("a")
+		check(c.t, errorOf(c.Recover("a")))
+		return "a"
+	},
+	"restore": func(c cluster) string {
+		check(c.t, errorOf(c.Restore("x", c.backup("a"), sameCluster)))
+		c.Stop("a")
+		return "x"
+	},
+}
+
+// outage takes c down for longer than anyone's patience, and so leaves b with no leader.
+func (c cluster) outage() {
+	c.Stop("c")
+	time.Sleep(30 * time.Second)
+	c.Start("c")
+}
+
+func (c cluster) wantLivingCluster() {
+	c.t.Helper()
+	for _, host := range []string{"b", "c"} {
+		c.wantValue(host, "k", "new")
+		if s := c.Node(host).Status(); s.Epoch != 1 || len(s.SetAside) > 0 {
+			c.t.Fatalf("%s is %+v", host, s)
+		}
+	}
+}
+
+func TestNewEpochDoesNotBeginBesideAClusterThatWorks(t *testing.T) {
+	for name, mistake := range mistakes {
+		for lead, edit := range map[string]func(*raftnode.Config){"seeds": func(*raftnode.Config) {}, "the roster": seeds()} {
+			t.Run(name+", found through "+lead, func(t *testing.T) {
+				run(t, func(t *testing.T, c cluster) {
+					c.Found("a", "b", "c")
+					c.put("a", "k", "old")
+					host := mistake(c)
+					c.put("b", "k", "new")
+					c.Start(host, edit)
+					c.awaitWaiting(host, "has had a leader", "move this directory away")
+					c.outage()
+					c.wantLivingCluster()
+					if entry, err := c.Node(host).KV().Get(within(t, time.Second), "k", kv.Stale()); err == nil {
+						t.Fatalf("%s serves %q", host, entry.Value)
+					}
+
+					// To stop every node of the old cluster is to say that it is to be replaced.
+					c.Stop("b")
+					c.Stop("c")
+					c.wantValue(host, "k", "old")
+				})
+			})
+		}
+	}
+}
+
+func TestNewEpochDoesNotBeginDuringTheOldOnesElection(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
 		c.Found("a", "b", "c")
-		c.Stop("a")
-		c.recover("a")
-		c.Eventually("a to warn of the others", func() bool { return c.Node("a").Status().Warning != "" })
-		wantWords(t, c.Node("a").Status().Warning, "is in epoch 1 of the cluster")
-
-		c.Restart("b")
-		c.Ready("b")
-		time.Sleep(12 * time.Second)
-		c.put("b", "k", "v")
-		for _, host := range []string{"b", "c"} {
-			if s := c.Node(host).Status(); s.Epoch != 1 || len(s.SetAside) > 0 {
-				t.Fatalf("%s is %+v", host, s)
-			}
-		}
-		c.wantNoKey("a", "k")
+		c.lead("a")
+		c.Cut("b", "c")
+		c.Cut("c", "b")
+		c.Crash("a")
+		time.Sleep(3 * time.Second)
+		check(t, errorOf(c.Recover("a")))
+		c.Start("a")
+		time.Sleep(time.Second)
+		c.Heal()
+		c.awaitWaiting("a", "has had a leader")
 	})
+}
+
+func TestEpochThatBeganOutOfSightTakesNoNodeFromAClusterThatWorks(t *testing.T) {
+	for name, mistake := range mistakes {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(t *testing.T, c cluster) {
+				c.Found("a", "b", "c")
+				host := mistake(c)
+				c.Isolate(host)
+				c.Start(host)
+				c.Ready(host)
+				c.Heal()
+				c.put("b", "k", "new")
+				c.outage()
+				c.wantLivingCluster()
+
+				// Nor does it count that b is added, while its own cluster goes on taking writes.
+				c.started(c.members(host).Add(c.ctx, "b"))
+				c.outage()
+				c.wantLivingCluster()
+			})
+		})
+	}
 }
 
 func TestEpochThatFailsToBeginTakesNoNodeFromTheOld(t *testing.T) {

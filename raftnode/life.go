@@ -33,6 +33,9 @@ func (o *occupancy) seated() enroll.Seated { return enroll.Seated{Replica: o.rep
 
 // live takes the node from seat to seat, until ctx ends or it cannot go on.
 func (n *Node) live(ctx context.Context) error {
+	if err := n.replaceDamaged(ctx); err != nil {
+		return err
+	}
 	if err := n.beginEpoch(ctx); err != nil {
 		return err
 	}
@@ -50,6 +53,8 @@ func (n *Node) live(ctx context.Context) error {
 			err = n.enroller.SetAside(err.Error())
 		} else if outvoted, ok := errors.AsType[replica.OutvotedError](err); ok {
 			err = n.halt(outvoted)
+		} else if errors.Is(err, ErrSecondCluster) {
+			err = n.halt(err)
 		} else if newer, ok := errors.AsType[enroll.SupersededError](err); ok {
 			err = n.enroller.Follow(newer)
 			n.tasks.enter(n.store.Identity().Epoch)
@@ -130,6 +135,7 @@ func (n *Node) occupy(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return r.Run(ctx, mesh) })
 	group.Go(func() error { return n.enroller.Tend(ctx, o.seated()) })
+	group.Go(func() error { return n.enroller.WatchCallers(ctx) })
 	group.Go(func() error { return n.follow(ctx, o) })
 	err = group.Wait()
 

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -61,6 +62,8 @@ type Node struct {
 	// open ends with Close, even after the node has stopped by itself.
 	open  context.Context //nolint:containedctx // It is only ever waited on.
 	close context.CancelCauseFunc
+	// accompanied is closed once a node with a damaged directory knows of another member.
+	accompanied chan struct{}
 	// The errors are set before done is closed.
 	done          chan struct{}
 	err, closeErr error
@@ -74,6 +77,10 @@ var errNodeClosed = rsm.Errorf(ErrClosed, "the node has been closed")
 //
 // A bad Config matches [ErrInvalid], and the error lists every fault. A
 // directory that is refused is left as it was.
+//
+// A member whose log or state is damaged starts, but does not vote. Once the other
+// voters have a leader, it sets its data aside and joins afresh. If it finds no other
+// member, for which it may listen for two seconds, Start fails with [ErrDamaged].
 func Start(ctx context.Context, config Config) (node *Node, err error) {
 	listener := config.Listener
 	defer func() {
@@ -100,7 +107,8 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 	parts, leases := rig.From(ctx), lease.NewService()
 	keys := kv.NewService(leases)
 	store, err := storage.Open(s.Dir, storage.Options{
-		FS: parts.FS, Logger: s.Logger, Memory: s.Memory, Accept: s.accept, Series: append(leases.Series(), keys.Series()...),
+		FS: parts.FS, Logger: s.Logger, Memory: s.Memory, Accept: s.accept, KeepDamaged: true,
+		Series: append(leases.Series(), keys.Series()...),
 	}, wiring.Pass{})
 	if err != nil {
 		return nil, err
@@ -111,6 +119,7 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 	if err := s.checkHalted(store); err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
+	s.fixedAddress = s.Advertise != "" || !strings.HasSuffix(s.Listen, ":0")
 	if s.Advertise == "" {
 		_, port, _ := net.SplitHostPort(listener.Addr().String())
 		s.Advertise = withPort(s.Listen, port)
@@ -127,7 +136,13 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 	}
 
 	node.open, node.close = context.WithCancelCause(context.Background())
+	damaged := store.Damage() != nil
 	go node.run(listener)
+	if damaged {
+		if err := node.awaitCompany(ctx); err != nil {
+			return nil, err
+		}
+	}
 	return node, nil
 }
 
@@ -145,7 +160,7 @@ func newNode(s settings, store *storage.Store, leases wiring.Leases[lease.ID], k
 	n := &Node{
 		settings: s, store: store, log: s.Logger.With("node", claim.GetName()), done: make(chan struct{}),
 		network: transport.Network{Dial: s.Dial, LookupHost: s.LookupHost, TLS: s.TLS, Insecure: s.Insecure},
-		leases:  leases, tasks: newTasks(),
+		leases:  leases, tasks: newTasks(), accompanied: make(chan struct{}),
 	}
 	n.tap = vitals.NewTap(n.readVitals)
 	n.membership = membership.NewService(n.health.Latest, leases, n.log)
@@ -156,7 +171,7 @@ func newNode(s settings, store *storage.Store, leases wiring.Leases[lease.ID], k
 	}
 	n.members, n.leaseManager, n.keys = membership.NewManager(local{n}), lease.NewManager(local{n}), kv.NewManager(local{n})
 	n.enroller = enroll.New(enroll.Config{
-		Claim: claim, Seeds: s.Seeds, Founders: s.founderKeys, Cluster: s.Cluster, ClusterID: s.clusterID,
+		Claim: claim, Seeds: s.Seeds, Founders: s.founderKeys, Cluster: s.Cluster, ClusterID: s.clusterID, FixedAddress: s.fixedAddress,
 		Store: store, Members: n.membership, Health: n.health.Latest, Network: n.network,
 		ElectionTimeout: s.ElectionTimeout, Logger: n.log, Changed: &n.changed,
 	})

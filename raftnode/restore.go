@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/archive"
 	"github.com/quorate/quorate/internal/rsm"
@@ -99,6 +100,12 @@ func restore(ctx context.Context, backup io.Reader, config RestoreConfig) (NewEp
 		return NewEpoch{}, err
 	}
 	id = inNextEpoch(id, time.Now())
+	if !config.SameCluster {
+		// This tells the first start that there is no old epoch to look for.
+		if id.Founding, err = proto.Marshal(&wire.Founding{Cluster: &wire.Cluster{Id: id.ClusterID[:], Name: id.ClusterName}}); err != nil {
+			return NewEpoch{}, err
+		}
+	}
 	if err := storage.Restore(config.Dir, offline(ctx), snapshot, id, wiring.Pass{}); err != nil {
 		return NewEpoch{}, snapshot.Blame(err)
 	}

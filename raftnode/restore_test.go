@@ -48,6 +48,7 @@ func startLone(t *testing.T, disk vfs.FS, dir string) *raftnode.Node {
 	ctx, endpoint := on(t, disk), new(memnet.Network).Attach("a", "127.0.0.1")
 	node, err := raftnode.Start(ctx, raftnode.Config{
 		Name: "a", Dir: dir, Memory: storage.MinMemory, Listener: endpoint.Listen("7400"), Dial: endpoint.Dial,
+		ElectionTimeout: 10 * ms, // This is real time, and each new epoch first listens for the old one.
 	})
 	check(t, err)
 	t.Cleanup(func() { _ = node.Close() })

@@ -40,6 +40,8 @@ type settings struct {
 	Config
 	id, clusterID uuid.UUID
 	founderKeys   []string
+	// fixedAddress says that the node's port was not picked at random.
+	fixedAddress bool
 	// The version is zero if there is no machine.
 	machineName    string
 	machineVersion uint32

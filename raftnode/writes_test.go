@@ -30,6 +30,9 @@ func TestFoundingAndRestartWaitForNoElectionTimeout(t *testing.T) {
 		t.Run(fmt.Sprint(len(hosts)), func(t *testing.T) {
 			run(t, func(t *testing.T, c cluster) {
 				began := time.Now()
+				if len(hosts) == 1 {
+					began = began.Add(2 * time.Second) // A lone founder first listens for former peers.
+				}
 				c.Found(hosts...)
 				c.put("a", "k", "v")
 				for _, host := range hosts {

@@ -127,6 +127,10 @@ func (s peerServer) accept(stream inbound, kind streamKind) error {
 		return err
 	}
 	mesh := s.host.Mesh()
+	if hello := first.GetHello(); mesh == nil || !mesh.Self.GetCluster().Same(hello.GetCluster()) {
+		// The stream will be refused, but the node should know who is looking for it.
+		s.host.Probe(&wire.Standing{Claim: &wire.Claim{Address: hello.GetAddress()}, Cluster: hello.GetCluster(), Seat: hello.GetSeat()})
+	}
 	if mesh == nil {
 		return stream.Send(refusal(errVacated))
 	}

@@ -35,10 +35,12 @@ func diagnose(self *wire.Standing, voters []*wire.Claim, joint bool, findings []
 			standings = append(standings, f.standing)
 		}
 	}
-	var silent, wiped []string
+	var silent, wiped, damaged []string
 	for _, voter := range voters {
-		switch {
-		case slices.ContainsFunc(standings, func(s *wire.Standing) bool { return bytes.Equal(s.GetClaim().GetDisk(), voter.GetDisk()) }):
+		switch i := slices.IndexFunc(standings, func(s *wire.Standing) bool { return bytes.Equal(s.GetClaim().GetDisk(), voter.GetDisk()) }); {
+		case i >= 0 && standings[i].GetDamaged():
+			damaged = append(damaged, fmt.Sprintf("%q", voter.GetName()))
+		case i >= 0:
 		case slices.ContainsFunc(standings, func(s *wire.Standing) bool {
 			return s.GetSeat() == 0 && s.GetClaim().GetNameKey() == voter.GetNameKey()
 		}):
@@ -48,10 +50,10 @@ func diagnose(self *wire.Standing, voters []*wire.Claim, joint bool, findings []
 		}
 	}
 
-	text, majority := "a leader", len(voters)/2+1
+	text, majority, lost := "a leader", len(voters)/2+1, len(wiped)+len(damaged)
 	if joint {
 		text += ", which in the middle of a change takes majorities of both the old voters and the new"
-	} else if len(voters)-len(silent)-len(wiped) < majority && len(voters) > 0 {
+	} else if len(voters)-len(silent)-lost < majority && len(voters) > 0 {
 		text += fmt.Sprintf(", which takes %d of the %d voters", majority, len(voters))
 	}
 	if len(silent) > 0 {
@@ -59,9 +61,12 @@ func diagnose(self *wire.Standing, voters []*wire.Claim, joint bool, findings []
 	}
 	if len(wiped) > 0 {
 		text += "; back with a blank disk, which has no vote: " + strings.Join(wiped, ", ")
-		if joint || len(voters)-len(wiped) < majority {
-			text += "; " + recoverAdvice
-		}
+	}
+	if len(damaged) > 0 {
+		text += "; back with a damaged directory, which has no vote: " + strings.Join(damaged, ", ")
+	}
+	if lost > 0 && (joint || len(voters)-lost < majority) {
+		text += "; " + recoverAdvice
 	}
 	return text
 }

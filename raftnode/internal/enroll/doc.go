@@ -10,7 +10,10 @@
 // member judges claims ([Enroller.Judge]).
 //
 // A directory belongs to one epoch of its cluster. It leaves that only for a newer
-// one, when its own has no leader, and as a blank disk ([Enroller.Follow]).
+// one to which an operator has added it, when its own has no leader, and as a blank
+// disk ([Enroller.Follow]). A new epoch does not begin beside one that works
+// ([Enroller.AwaitEpoch]). A damaged directory gives its seat up once the others have a
+// leader without it ([Enroller.ReplaceDamaged]).
 //
 // The rules of founding, and the diagnosis of a cluster with no leader, are pure
 // functions of a survey.

@@ -34,6 +34,8 @@ type Config struct {
 	// Cluster and ClusterID, if set, say which cluster the node belongs in.
 	Cluster   string
 	ClusterID uuid.UUID
+	// FixedAddress says that an earlier process may have had the claim's address.
+	FixedAddress bool
 
 	Store           *storage.Store
 	Members         wiring.Members
@@ -77,11 +79,18 @@ type Enroller struct {
 	minted uuid.UUID // The member's UUID, should its name turn out to be new.
 	// news holds a token when another survey might show something new.
 	news chan struct{}
+	// called holds a token while callers may have an address.
+	called  chan struct{}
+	started time.Time
+	// lastLed is when Tend last saw the node have a leader.
+	lastLed time.Time
 
 	mu     sync.Mutex // Guards what follows.
 	report Report
 	// heard holds the addresses, beyond the seeds, that are worth probing.
 	heard map[string]lead
+	// callers holds the addresses of other clusters' members that have dialled the node.
+	callers map[string]bool
 	// met is the cluster whose member the node has reached, though it has no
 	// seat there. From then on it will not found one.
 	met *wire.Cluster
@@ -108,6 +117,7 @@ func New(config Config) *Enroller {
 		Config: config,
 		nonce:  rand.Uint64() | 1, //nolint:gosec // It must only differ from the others, and from zero.
 		minted: uuid.New(), news: make(chan struct{}, 1), heard: map[string]lead{},
+		called: make(chan struct{}, 1), callers: map[string]bool{}, started: time.Now(),
 		obstacle: "an answer from its seeds", report: Report{Waiting: "an answer from the seeds"},
 	}
 }
@@ -183,7 +193,7 @@ func (e *Enroller) standing() *wire.Standing {
 	standing := &wire.Standing{Claim: e.claim(), Nonce: e.nonce, Cluster: e.Cluster(), Founders: e.Founders}
 	standing.Applied = e.Store.State().Applied().Index
 	// Nobody must set data aside for an epoch that may yet fail to begin.
-	if id.Tombstone == nil && !id.EpochPending {
+	if standing.Damaged = e.Store.Damage() != nil; id.Tombstone == nil && !id.EpochPending && !standing.GetDamaged() {
 		standing.Seat = id.Seat
 	}
 	// A record that does not decode is not passed on; Found reports it.
@@ -198,11 +208,13 @@ func (e *Enroller) standing() *wire.Standing {
 	return standing
 }
 
-// Probe answers a probe. Mesh is nil unless the node is seated.
+// Probe answers a probe. Mesh is nil unless the node is seated. An asker with no nonce
+// stands for a stream that was refused.
 func (e *Enroller) Probe(asker *wire.Standing, mesh *transport.Mesh) *wire.Standing {
-	if address := asker.GetClaim().GetAddress(); mesh == nil && address != "" && asker.GetNonce() != e.nonce {
+	if address := asker.GetClaim().GetAddress(); mesh == nil && address != "" && asker.GetNonce() != 0 && asker.GetNonce() != e.nonce {
 		e.hear(address, lead{gist: fmt.Sprint(asker.GetNonce(), asker.GetSeat(), asker.GetObstacle() == "")})
 	}
+	e.noteCaller(asker, mesh != nil)
 	standing := e.standing()
 	if mesh != nil {
 		standing.Servers = mesh.Known()

@@ -2,17 +2,18 @@ package enroll
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/membership"
 )
 
-// epochPatience is how many election timeouts a seat goes without a leader before
-// it gives its own epoch up for a newer one. So a restore or a recovery that was
-// a mistake takes no node away from a cluster that works.
+// epochPatience is how many election timeouts an epoch must have been seen not to work
+// before it is given up for a newer one.
 const epochPatience = 10
 
 // SupersededError ends a node's time on a seat whose epoch is over. Pass it to
@@ -57,34 +58,38 @@ func (e *Enroller) Follow(newer SupersededError) error {
 	return nil
 }
 
-// followUnseated follows a newer epoch, for a directory that has lost its seat,
+// mayFollow says what keeps a directory with data from following a newer epoch, or "".
+//
+// That data may hold writes which the newer epoch lacks, so it takes an operator's word:
+// that epoch's goal must ask for this node's name. The word does not count if this epoch
+// has gone on working since the newer one was made.
+func (e *Enroller) mayFollow(ctx context.Context, newer SupersededError) (obstacle string) {
+	made := time.UnixMilli(int64(newer.by.standing.GetCluster().GetEpoch().GetNumber()))
+	if e.lastLed.Sub(made) > epochPatience*e.ElectionTimeout {
+		return "this node's own epoch has worked since, so it keeps its data; stop the nodes of one epoch, and start them on empty directories"
+	}
+	roster, _ := e.rosterAt(ctx, newer.by.address, membership.Stale())
+	key := e.Claim.GetNameKey()
+	if slices.ContainsFunc(roster.Goal, func(t membership.Target) bool { return hasKey(t.Name, key) && t.Role != 0 }) &&
+		!slices.ContainsFunc(roster.Members, func(m membership.Member) bool { return hasKey(m.Name, key) }) {
+		return ""
+	}
+	return fmt.Sprintf("this node may hold writes which the new epoch lacks, and keeps them; to have it set them aside and join, add %q there",
+		e.Claim.GetName())
+}
+
+// followUnseated follows a newer epoch, for a directory that does not run on a seat,
 // unless a member of its own epoch was found too.
-func (e *Enroller) followUnseated(findings []finding) (followed bool, err error) {
-	own := e.Cluster()
+func (e *Enroller) followUnseated(ctx context.Context, findings []finding) (followed bool, err error) {
+	own, id := e.Cluster(), e.Store.Identity()
 	newer := superseded(own, findings)
-	if newer == nil || e.Store.Identity().Epoch == 0 || slices.ContainsFunc(findings, func(f finding) bool {
+	if newer == nil || id.Epoch == 0 || slices.ContainsFunc(findings, func(f finding) bool {
 		return f.standing.GetSeat() != 0 && own.Same(f.standing.GetCluster())
 	}) {
 		return false, nil
 	}
-	return true, e.Follow(*newer)
-}
-
-// StartOver resets the roster to this node alone. It is the membership service's
-// step at the beginning of an epoch.
-func (e *Enroller) StartOver(tx *rsm.Tx) error {
-	return e.Members.StartOver(tx, e.claim(), time.Now().Unix())
-}
-
-// EpochBegun stores the seat that StartOver gave the directory, once that step is
-// durable.
-func (e *Enroller) EpochBegun() error {
-	seating, _ := e.Members.Seating()
-	seat := seating.Servers()[0].GetSeat()
-	if err := e.sit(e.Cluster(), seat, seating.Claim(rsm.Seat(seat)).GetId(), nil); err != nil {
-		return err
+	if id.Seat != 0 && e.mayFollow(ctx, *newer) != "" {
+		return false, nil
 	}
-	id := e.Store.Identity()
-	e.Logger.Warn("began a new epoch as the only voter", "cluster", id.ClusterName, "id", id.ClusterID, "epoch", id.Epoch)
-	return nil
+	return true, e.Follow(*newer)
 }

@@ -17,6 +17,14 @@ type blank struct {
 	self     *wire.Standing
 	seeds    []string
 	findings []finding
+	// listening says that members of a former cluster may yet dial it.
+	listening bool
+}
+
+// mayFound reports whether the node's configuration lets it found a cluster.
+func (b blank) mayFound() bool {
+	founders := b.self.GetFounders()
+	return len(founders) == 0 && len(b.seeds) == 0 || slices.Contains(founders, b.self.GetClaim().GetNameKey())
 }
 
 // assembly is the outcome of the rules of founding.
@@ -37,13 +45,15 @@ func clusterName(s *wire.Standing) string { return cmp.Or(s.GetCluster().GetName
 // assemble decides whether a cluster may be founded. The danger is a second
 // cluster beside one that exists but is out of sight, so every doubt is a no.
 func (b blank) assemble() assembly {
-	self, founders := b.self.GetClaim(), b.self.GetFounders()
+	founders := b.self.GetFounders()
 	switch {
+	case b.listening && b.mayFound() && len(founders) <= 1:
+		return blocked("any former peer to dial it, before it founds a cluster alone")
 	case len(founders) == 0 && len(b.seeds) == 0:
 		return assembly{founders: []*wire.Standing{b.self}}
 	case len(founders) == 0:
 		return blocked("a seed that knows a cluster (this node has no Founders, so it only joins)%s", b.silence())
-	case !slices.Contains(founders, self.GetNameKey()):
+	case !b.mayFound():
 		return blocked("the founders (%s) to found the cluster%s", strings.Join(founders, ", "), b.silence())
 	}
 

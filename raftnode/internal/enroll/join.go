@@ -62,7 +62,7 @@ func (e *Enroller) Reclaim(ctx context.Context) (wanted bool, err error) {
 		}
 	}
 	// The removal says nothing about a newer epoch.
-	return e.followUnseated(slices.Collect(e.survey(ctx)))
+	return e.followUnseated(ctx, slices.Collect(e.survey(ctx)))
 }
 
 // ask sends a claim to the member at address. An error means that the member

@@ -70,7 +70,7 @@ func (e *Enroller) seekOnce(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	if followed, err := e.followUnseated(findings); followed || err != nil {
+	if followed, err := e.followUnseated(ctx, findings); followed || err != nil {
 		return err
 	}
 	if answered {
@@ -79,7 +79,11 @@ func (e *Enroller) seekOnce(ctx context.Context) error {
 	}
 
 	slices.SortFunc(findings, func(a, b finding) int { return strings.Compare(a.address, b.address) })
-	b := blank{self: e.standing(), seeds: e.Seeds, findings: findings}
+	b := blank{self: e.standing(), seeds: e.Seeds, findings: findings, listening: e.listenLeft() > 0}
+	if !b.self.GetCluster().Known() && b.mayFound() && e.rejoinFormerCluster(ctx) {
+		e.prompt()
+		return nil
+	}
 	switch cluster, strangers := b.self.GetCluster(), e.strangers(findings); {
 	case e.Store.Identity().Tombstone != nil: // Its removal is still the thing to report.
 	case len(failures) > 0:
@@ -123,13 +127,17 @@ func (e *Enroller) meet(f finding) bool {
 // fits reports whether the node could belong to a cluster, or to the one that a
 // blank node would found.
 func (e *Enroller) fits(cluster *wire.Cluster) bool {
-	if name := e.Config.Cluster; name != "" && !strings.EqualFold(name, cmp.Or(cluster.GetName(), defaultCluster)) {
+	if !e.nameFits(cluster) {
 		return false
 	}
 	if e.Store.Identity().ClusterID != uuid.Nil {
 		return e.Cluster().Same(cluster)
 	}
 	return e.ClusterID == uuid.Nil || bytes.Equal(cluster.GetId(), e.ClusterID[:])
+}
+
+func (e *Enroller) nameFits(cluster *wire.Cluster) bool {
+	return e.Config.Cluster == "" || strings.EqualFold(e.Config.Cluster, cmp.Or(cluster.GetName(), defaultCluster))
 }
 
 // strangers lists the seeds that belong elsewhere, to follow another sentence.

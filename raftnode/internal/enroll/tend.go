@@ -41,7 +41,7 @@ func (e *Enroller) Tend(ctx context.Context, node Seated) error {
 			pause(ctx, e.retryPause(), changed)
 			continue
 		}
-		lost = time.Time{}
+		lost, e.lastLed = time.Time{}, time.Now()
 		e.update(func(r *Report) { r.Waiting = "" })
 		if !current {
 			var err error
@@ -55,6 +55,7 @@ func (e *Enroller) Tend(ctx context.Context, node Seated) error {
 		}
 		select {
 		case <-changed:
+			e.lastLed = time.Now()
 			// Most elections are over before a search could help.
 			rsm.Sleep(ctx, e.retryPause())
 		case <-ctx.Done():
@@ -116,7 +117,7 @@ func (e *Enroller) onlyVoter() *wire.Claim {
 // search probes the seeds and the roster, and greets every seat that it learns
 // of. So a cluster whose every address has changed forms again with no quorum,
 // and a node that slept through everything finds the others, or its tombstone.
-// If it finds no leader, it returns any newer epoch that it met.
+// If it finds no leader, it returns any newer epoch that the node may follow.
 func (e *Enroller) search(ctx context.Context, node Seated, found <-chan struct{}) *SupersededError {
 	ctx, cancel := context.WithCancel(ctx)
 	watched := make(chan struct{})
@@ -155,6 +156,9 @@ func (e *Enroller) search(ctx context.Context, node Seated, found <-chan struct{
 	newer := superseded(cluster, findings)
 	if newer != nil {
 		waiting = fmt.Sprintf("a leader in epoch %d, for at most %d election timeouts: %v", cluster.GetEpoch().GetNumber(), epochPatience, newer)
+		if obstacle := e.mayFollow(ctx, *newer); obstacle != "" {
+			waiting, newer = fmt.Sprintf("a leader in epoch %d, or an operator: %v; %s", cluster.GetEpoch().GetNumber(), newer, obstacle), nil
+		}
 	}
 	if e.update(func(r *Report) { r.Waiting = waiting }) {
 		e.Logger.Warn("waiting", "for", waiting)

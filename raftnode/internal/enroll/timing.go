@@ -15,3 +15,9 @@ func (e *Enroller) judgeTimeout() time.Duration { return 2*e.holdTime() + 2*e.pr
 
 // retryPause is the time between tries that nothing has prompted.
 func (e *Enroller) retryPause() time.Duration { return e.ElectionTimeout / 4 }
+
+// listenTime is the longest that a running member goes without dialling a peer that is
+// down: its pause between attempts, and an attempt whose first packets are lost.
+func (e *Enroller) listenTime() time.Duration {
+	return e.ElectionTimeout/2 + min(3*e.ElectionTimeout, 1500*time.Millisecond)
+}

@@ -11,22 +11,22 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 )
 
-// BeginEpoch is called in place of Run, on a directory that was restored or
-// recovered. It applies the whole log, committed or not, and then takes one step
-// that is in no log: the position jumps to floor or beyond, each
-// [rsm.EpochBeginner] has its turn, and startOver sets the new configuration.
-//
-// The log then starts after that step, so whoever joins gets a snapshot, and
-// never replays the old epoch. Raft does not run meanwhile, and so no change of
-// configuration in the old log is acted on. After a crash, it may all be done again.
-func (r *Replica) BeginEpoch(ctx context.Context, floor uint64, service rsm.ServiceID, startOver func(*rsm.Tx) error) error {
+// Replay is called in place of Run, on a directory that was restored or recovered. It
+// applies the whole log, committed or not. Raft does not run meanwhile, and so no change
+// of configuration in the old log is acted on.
+func (r *Replica) Replay(ctx context.Context) error {
 	r.end(rsm.ErrClosed) // The applier has no loop to report to.
-	return contain("begin a new epoch", func() error {
-		if err := r.applier.replay(ctx); err != nil {
-			return err
-		}
-		return r.applier.beginEpoch(ctx, floor, service, startOver)
-	})
+	return contain("begin a new epoch", func() error { return r.applier.replay(ctx) })
+}
+
+// BeginEpoch follows Replay, and takes one step that is in no log: the position jumps to
+// floor or beyond, each [rsm.EpochBeginner] has its turn, and startOver sets the new
+// configuration.
+//
+// The log then starts after that step, so whoever joins gets a snapshot, and never
+// replays the old epoch. After a crash, it may all be done again.
+func (r *Replica) BeginEpoch(ctx context.Context, floor uint64, service rsm.ServiceID, startOver func(*rsm.Tx) error) error {
+	return contain("begin a new epoch", func() error { return r.applier.beginEpoch(ctx, floor, service, startOver) })
 }
 
 // replay applies every entry of the log that the state lacks.

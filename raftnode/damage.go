@@ -1,0 +1,42 @@
+package raftnode
+
+import (
+	"context"
+	"errors"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
+
+// replaceDamaged returns once the directory is sound: at once, or when its damaged data
+// has been set aside. It fails with the damage if there is no cluster to copy from.
+func (n *Node) replaceDamaged(ctx context.Context) error {
+	damage := n.store.Damage()
+	if damage == nil {
+		return nil
+	}
+	if n.store.Identity().EpochPending {
+		return damage
+	}
+	view := rsm.NewView(n.store.State(), rsm.Membership, 0)
+	if err := errors.Join(n.membership.Load(view), view.Err()); err != nil {
+		return errors.Join(damage, err)
+	}
+	seating, _ := n.membership.Seating()
+	if err := n.enroller.CheckCompany(ctx, seating.Servers()); err != nil {
+		return err
+	}
+	close(n.accompanied)
+	return n.enroller.ReplaceDamaged(ctx)
+}
+
+// awaitCompany is the end of [Start] on a damaged directory. If it fails, the node has stopped.
+func (n *Node) awaitCompany(ctx context.Context) error {
+	select {
+	case <-n.accompanied:
+		return nil
+	case <-n.done:
+		return n.err
+	case <-ctx.Done():
+		return errors.Join(context.Cause(ctx), n.store.Damage(), n.Close())
+	}
+}
