@@ -2,6 +2,7 @@ package membership
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"iter"
@@ -20,7 +21,13 @@ func propose(ctx context.Context, conn rsm.Conn, c *wire.MembershipCommand) ([]b
 	// Requests and cancellations go by their key, and claims by their disk. A
 	// policy that was sent again could overwrite a later one.
 	repeatable := c.GetPolicy() == nil && c.GetPolicySwap() == nil
-	return conn.Propose(ctx, rsm.Command{Service: rsm.Membership, Body: body, Repeatable: repeatable})
+	command := rsm.Command{Service: rsm.Membership, Body: body, Repeatable: repeatable}
+	if c.GetRequest() != nil {
+		// An operation's key is forgotten in time, and nothing shows that it has been.
+		// An idempotency key keeps this call's own retries from starting it again.
+		command.Key = rand.Text()
+	}
+	return conn.Propose(ctx, command)
 }
 
 func query[M any, P message[M]](ctx context.Context, conn rsm.Conn, q *wire.MembershipQuery, options []ReadOption) (P, error) {

@@ -1,0 +1,30 @@
+package membership
+
+import (
+	"context"
+	"testing"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
+
+// recordingConn keeps the commands that it is given, and applies none.
+type recordingConn struct {
+	rsm.Conn
+	commands []rsm.Command
+}
+
+func (c *recordingConn) Propose(_ context.Context, command rsm.Command) ([]byte, error) {
+	c.commands = append(c.commands, command)
+	return nil, rsm.NotApplied(rsm.ErrClosed)
+}
+
+// A client or a node may resend a command for longer than an operation's own key is kept.
+func TestEachRequestHasAnIdempotencyKeyOfItsOwn(t *testing.T) {
+	conn := &recordingConn{}
+	for range 2 {
+		_, _ = NewManager(conn).Add(t.Context(), "a", WithKey("ticket"))
+	}
+	if got := conn.commands; len(got) != 2 || got[0].Key == "" || got[0].Key == got[1].Key {
+		t.Fatalf("sent %+v", got)
+	}
+}
