@@ -52,6 +52,10 @@ type Config struct {
 	// A node with Seeds that is not a founder only ever joins, which it does
 	// as soon as its name has been added. One with neither Seeds nor Founders
 	// founds a cluster of its own.
+	//
+	// A founder that is dialled by a cluster which has its name and address joins
+	// that one instead. One that would found alone, at a fixed address, first listens
+	// for such a call, for two seconds by default. See [ErrSecondCluster].
 	Founders []string
 
 	// Cluster is the cluster's name, in any letter case. If set, the node

@@ -38,6 +38,8 @@
 //     fails matches [ErrNotApplied] or [ErrOutcomeUnknown].
 //   - One Config is right for the first start, a join, a restart and a wiped
 //     disk. A blank disk never votes in an old seat.
+//   - Replicas compare the effects of every command. One that differs from the
+//     majority stops, with [ErrDiverged].
 //   - A node never exits the process. One that cannot go on releases its port
 //     and directory, closes [Node.Done] and explains in [Node.Err].
 //

@@ -30,7 +30,8 @@ type Machine interface {
 	//
 	// What it does must follow from tx and command alone: no wall clock,
 	// randomness, map order, I/O or call on the Node, and no memory that hooks
-	// change. It may keep command.
+	// change. It may keep command. Replicas compare what each command wrote and
+	// returned, and one that differs stops with [ErrDiverged].
 	//
 	// To refuse a command, return a [Rejection]: everything that the command
 	// did is undone, and the node goes on. Any other error, or a panic, stops
@@ -55,7 +56,7 @@ type Machine interface {
 // The proposer, on any node or client, finds it with [errors.As] and a
 // *Rejection. [errors.Is] matches two with the same Code, so one kept in a
 // variable serves as a sentinel. A rejected command also matches
-// [ErrNotApplied]. Both fields must be the same on every replica.
+// [ErrNotApplied]. The Code must be the same on every replica.
 type Rejection = rsm.Rejection //nolint:errname // It is an answer more than a fault.
 
 // Reject returns a [Rejection] with the given code, and a formatted message.
@@ -176,7 +177,7 @@ type MachineVersioner interface {
 }
 
 // MachineDescriber is a [Machine] that can name a command in the log line about a
-// slow apply, and in [Status].
+// slow apply, in [Status] and in an [ErrDiverged].
 type MachineDescriber interface {
 	// Describe returns a command's kind and subject, in a few words. It runs on
 	// Apply's goroutine, and a panic stops the node.

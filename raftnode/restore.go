@@ -44,7 +44,9 @@ type RestoreConfig struct {
 	Name string
 
 	// SameCluster takes the place of a cluster that is lost, in a new epoch.
-	// Its clients, observers and surviving nodes follow by themselves.
+	// The epoch does not begin while the node can reach that cluster working.
+	// Clients and observers follow by themselves, and surviving nodes once they
+	// are added.
 	SameCluster bool
 	// NewCluster is the name for a cluster with an ID of its own, which has
 	// nothing to do with the original. Use it for a drill, a copy or an import.
@@ -161,8 +163,9 @@ func (c RestoreConfig) identity(of *wire.Cluster) (id storage.Identity, err erro
 // Entries that the lost majority had overruled take effect too, under revisions and
 // lease IDs that it gave to other writes.
 //
-// Recover overrules the quorum. If a majority of the old voters does run again,
-// there are two clusters. It uses no network, and changes one file in one step.
+// Recover overrules the quorum. The epoch does not begin while the node can reach a
+// leader or a majority of the old voters, but if a majority runs again after it has
+// begun, there are two clusters. It uses no network, and changes one file in one step.
 //
 // A damaged directory is refused with [ErrDamaged]: see [Salvage].
 func Recover(ctx context.Context, dir string) (NewEpoch, error) {

@@ -51,7 +51,7 @@ func Mark(err, kind error) error {
 }
 
 // Reject turns err into a refusal: returned from Apply, it undoes the command
-// and the node goes on. The message must be the same on every replica.
+// and the node goes on. Its codes must be the same on every replica.
 func Reject(err error) error {
 	return Mark(Mark(err, errRejected), ErrNotApplied)
 }

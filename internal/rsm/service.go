@@ -62,6 +62,9 @@ type Service interface {
 	// order. An error made by [Reject] undoes the command and reaches its
 	// proposer. Any other error, or a panic, stops the node.
 	//
+	// Replicas compare its writes and its result byte for byte, so a change to
+	// either, even to words that are stored, must start at a raise of the protocol.
+	//
 	// Command is part of the log's entry: Apply must not change it, and copies
 	// what it keeps.
 	Apply(tx *Tx, command []byte) (result []byte, err error)

@@ -26,9 +26,9 @@
 // # Testing a machine
 //
 // [Cluster.UseMachine] gives each node a new [raftnode.Machine] at every start.
-// Its own timers and tickers run on the fake clock too. At the end of every test
-// the replicas are compared, so an Apply that is not deterministic fails the test
-// with the first key that differs: see [Cluster.CompareStates]. A machine that stops
+// Its own timers and tickers run on the fake clock too. An Apply that is not
+// deterministic, or answers from its memory, fails the test with the command and what
+// each replica did: see [Run] and [Cluster.CompareStates]. A machine that stops
 // its node fails the test too, unless [Cluster.Stopped] was waiting for that.
 //
 // For table tests, [NewState] runs a machine with no cluster at all.
