@@ -99,7 +99,7 @@ func TestEveryFlagOfEveryCommandMeansTheSameAsItsVariable(t *testing.T) {
 			}
 			good, clean, empty := candidates[i], both(candidates[i]), both("")
 			for text, allowed := range map[string]string{
-				good + "\r": clean, " " + good + " ": clean, " \r": empty, `"` + good + `"`: clean, "--dry-run": "refused",
+				good + "\r": clean, " " + good + " ": clean, "\t\r": empty, `"` + good + `"`: clean, "--dry-run": "refused",
 			} {
 				if got := both(text); got != allowed && got != "refused" && (f.Name != "reason" || text[0] != '"') {
 					t.Errorf("%s: %q gives [%s], and neither [%s] nor a refusal", where, text, got, allowed)
@@ -206,7 +206,7 @@ func TestNoVariableIsIgnoredSilently(t *testing.T) {
 	for variable, meant := range map[string]string{
 		"QUORATE_DRYRUN": "QUORATE_DRY_RUN", "QUORATE_DRY-RUN": "QUORATE_DRY_RUN", "QUORATE_DRY": "QUORATE_DRY_RUN", "quorate_seeds": "QUORATE_SEEDS",
 		"QUORATE_CLUSTERID": "QUORATE_CLUSTER_ID", "QUORATE_CLUSTER_UUID": "QUORATE_CLUSTER_ID", "QUORATE_CLUSTER_NAME": "QUORATE_CLUSTER",
-		"QUORATE_CULSTER": "QUORATE_CLUSTER", "QUORATE_CERT_DIR": "QUORATE_CERTS", "QUORATE_SEEDS ": "QUORATE_SEEDS", "QUORATE_ZOEN": "QUORATE_ZONE",
+		"QUORATE_CULSTER": "QUORATE_CLUSTER", "QUORATE_CERT_DIR": "QUORATE_CERTS", "QUORATE_SEEDS_": "QUORATE_SEEDS", "QUORATE_ZOEN": "QUORATE_ZONE",
 	} {
 		if got, says := resolve(t, map[string]string{variable: "1"}, "del"); got != "refused" || !strings.Contains(says, "did you mean "+meant+"?") {
 			t.Errorf("%q gives [%s]: %s", variable, got, says)
