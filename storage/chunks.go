@@ -76,7 +76,7 @@ func walSyncedPast(file []byte, end int, fileNumber uint32) bool {
 	}
 	// The file may have been reused, so only chunks with its present number count.
 	number := binary.LittleEndian.AppendUint32(nil, fileNumber)
-	written := len(bytes.TrimRight(file, "\x00"))
+	written := len(trimZeros(file))
 	for offset := end; offset+chunkFileAt < written; offset++ {
 		skip := bytes.Index(file[offset+chunkFileAt:min(written+len(number), len(file))], number)
 		if skip < 0 {
@@ -93,8 +93,17 @@ func walSyncedPast(file []byte, end int, fileNumber uint32) bool {
 	}
 	// The trailer has no checksum, so it is believed only as the last thing in the file.
 	trailer := binary.LittleEndian.AppendUint32([]byte{chunkTypeAt: walTrailerChunk}, fileNumber+1)
-	offset := written - len(bytes.TrimRight(trailer, "\x00"))
+	offset := written - len(trimZeros(trailer))
 	return offset > end && bytes.HasPrefix(file[offset:], trailer) && followsSync(offset)
+}
+
+// trimZeros removes trailing zeros, of which a preallocated WAL has megabytes.
+func trimZeros(b []byte) []byte {
+	var page [4096]byte
+	for bytes.HasSuffix(b, page[:]) {
+		b = b[:len(b)-len(page)]
+	}
+	return bytes.TrimRight(b, "\x00")
 }
 
 // afterRecord returns where the next WAL record begins, after one with size bytes of

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -90,8 +91,13 @@ func readFile(disk vfs.FS, path string, limit int64) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	data, err := io.ReadAll(io.LimitReader(f, limit))
-	return data, errors.Join(err, f.Close())
+	var data bytes.Buffer
+	info, err := f.Stat()
+	if err == nil {
+		data.Grow(int(min(info.Size(), limit)) + bytes.MinRead)
+		_, err = data.ReadFrom(io.LimitReader(f, limit))
+	}
+	return data.Bytes(), errors.Join(err, f.Close())
 }
 
 // replaceFile durably makes text the content of a file. A crash leaves the old
