@@ -136,6 +136,7 @@ func (s *supervisor) start() bool {
 		attributes.Setpgid, attributes.Pgid = s.job.LockGroup != 0, s.job.LockGroup
 	}
 	var err error
+	//nolint:gosec // To run the caller's command is the job.
 	s.pid, err = syscall.ForkExec(s.job.Path, s.job.Args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: attributes})
 	if err != nil {
 		if !errors.As(err, &s.ending.StartError) {
