@@ -24,6 +24,10 @@ func TestADirectoryThatAShellShouldHaveExpandedIsRefused(t *testing.T) {
 		if !errors.Is(err, raftnode.ErrInvalid) || !strings.Contains(err.Error(), cause) {
 			t.Errorf("a node on %q: %v", dir, err)
 		}
+		_, err = raftnode.Restore(t.Context(), strings.NewReader(""), raftnode.RestoreConfig{Dir: dir, Name: "a", SameCluster: true})
+		if !errors.Is(err, raftnode.ErrInvalid) || !strings.Contains(err.Error(), cause) {
+			t.Errorf("a restore to %q: %v", dir, err)
+		}
 		c, err := client.Connect(t.Context(), client.Config{Dir: dir, Seeds: []string{"127.0.0.1:1"}})
 		if err == nil {
 			check(t, c.Close())

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/archive"
+	"github.com/quorate/quorate/internal/pathname"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/internal/wiring"
@@ -119,6 +120,8 @@ func (c RestoreConfig) checked() (RestoreConfig, error) {
 	var f faults
 	if strings.TrimSpace(c.Dir) == "" {
 		f.add("Dir", errors.New("a data directory is required"))
+	} else {
+		f.add("Dir", pathname.Check(c.Dir))
 	}
 	name, err := membership.ParseName(c.Name)
 	f.add("Name", err)

@@ -4,22 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/storage"
 )
-
-// SalvageConfig says which directory [Salvage] is to work on.
-type SalvageConfig struct {
-	// Dir is the stopped node's data directory.
-	Dir string
-	// Cluster, if set, is the name of the cluster that the directory must belong to.
-	Cluster string
-
-	_ [0]func() // Nobody may compare two, so that it can gain a field of any type.
-}
 
 // Salvaged describes a directory that [Salvage] has prepared, and what was lost.
 type Salvaged struct {
@@ -41,20 +30,14 @@ type Salvaged struct {
 // copy of the data. A crash leaves the directory as it was, or salvaged. A damaged
 // state or identity is refused with [ErrDamaged]. With no damage, Salvage does what
 // Recover does.
-func Salvage(ctx context.Context, config SalvageConfig) (Salvaged, error) {
+func Salvage(ctx context.Context, dir string) (Salvaged, error) {
 	o := offline(ctx)
-	o.Accept = func(id storage.Identity) error {
-		if want := strings.TrimSpace(config.Cluster); want != "" && id.ClusterName != "" && !strings.EqualFold(id.ClusterName, want) {
-			return fmt.Errorf("it belongs to cluster %q, not to %q", id.ClusterName, want)
-		}
-		return nil
-	}
-	epoch, err := recoverDir(ctx, config.Dir, o)
+	epoch, err := recoverDir(ctx, dir, o)
 	result := Salvaged{NewEpoch: epoch, SyncedIndex: epoch.Index}
 	if errors.Is(err, ErrDamaged) {
 		var kept storage.Salvaged
 		next := func(id storage.Identity) storage.Identity { return inNextEpoch(id, time.Now()) }
-		kept, err = storage.Salvage(ctx, config.Dir, o, next, wiring.Pass{})
+		kept, err = storage.Salvage(ctx, dir, o, next, wiring.Pass{})
 		result = Salvaged{newEpoch(kept.Identity, kept.LastIndex), kept.SyncedIndex, kept.Aside}
 	}
 	if err != nil {

@@ -29,7 +29,7 @@ func TestOnlyCopyWithADamagedLogIsRefusedUntilItIsSalvaged(t *testing.T) {
 		wantError(t, err, raftnode.ErrDamaged)
 		wantWords(t, err.Error(), filepath.Base(newest), "restore a backup", "recover --salvage")
 	}
-	kept, err := raftnode.Salvage(t.Context(), raftnode.SalvageConfig{Dir: dir})
+	kept, err := raftnode.Salvage(t.Context(), dir)
 	check(t, err)
 	aside, err := os.ReadFile(filepath.Join(kept.SetAside, "log", filepath.Base(newest)))
 	if lost := kept.SyncedIndex - kept.Index; err != nil || !bytes.Equal(aside, data) || lost < 15 {
@@ -46,7 +46,7 @@ func TestSalvageOfASoundDirectoryLosesNothing(t *testing.T) {
 	node := startLone(t, nil, dir)
 	furnish(t, node)
 	check(t, node.Close())
-	kept, err := raftnode.Salvage(t.Context(), raftnode.SalvageConfig{Dir: dir})
+	kept, err := raftnode.Salvage(t.Context(), dir)
 	if check(t, err); kept.SetAside != "" || kept.SyncedIndex != kept.Index {
 		t.Errorf("got %+v", kept)
 	}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -40,20 +39,11 @@ Later writes are lost, even if they were acknowledged.`,
 			}
 			defer a.showProgress("recovering", &meter{})()
 			if salvage {
-				kept, err := raftnode.Salvage(cmd.Context(), raftnode.SalvageConfig{Dir: dir, Cluster: a.cluster})
+				kept, err := raftnode.Salvage(cmd.Context(), dir)
 				if err != nil {
 					return err
 				}
 				return a.print(salvageReport{newEpochReport(kept.NewEpoch), kept.SyncedIndex, kept.SetAside})
-			}
-			if a.cluster != "" {
-				found, err := raftnode.Inspect(cmd.Context(), dir)
-				if err != nil {
-					return err
-				}
-				if found.Cluster != "" && !strings.EqualFold(found.Cluster, strings.TrimSpace(a.cluster)) {
-					return fmt.Errorf("data directory %q belongs to cluster %q, not to %q", dir, found.Cluster, a.cluster)
-				}
 			}
 			epoch, err := raftnode.Recover(cmd.Context(), dir)
 			if err != nil {
