@@ -95,9 +95,12 @@ type Config struct {
 
 	// Authorize, if set, is asked about each request from the network that the
 	// caller's role allows, and refuses it by returning an error. The caller
-	// gets that error's text, and [auth.ErrDenied]. It is called concurrently,
-	// and also for each key that a request affects indirectly, as by revoking its
-	// lease: see [auth.Request]. Calls on the Node itself do not pass it.
+	// gets that error's text, and [auth.ErrDenied]. It is called concurrently.
+	// Calls on the Node itself do not pass it.
+	//
+	// It is also asked about each key that a request affects indirectly, as by
+	// revoking its lease: see [auth.Request]. The text of such a refusal goes
+	// only to the node's log, since it may name the key.
 	Authorize func(ctx context.Context, request auth.Request) error
 
 	// Insecure allows traffic beyond loopback without TLS. It is neither

@@ -161,14 +161,23 @@ func TestWithNoMajorityEveryReplicaSaysSoAndOneCanBeRecovered(t *testing.T) {
 		sides := map[string]string{"a": "heads", "b": "tails", "c": "edge"}
 		c.useBiased(writeSide, sides)
 		c.Found("a", "b", "c")
+		var log transcript
+		c.Stop("c")
+		c.Start("c", log.keep)
+		c.Ready("c")
 		app := c.Client("app")
 		c.flipAmongOthers("a")
 		for _, host := range slices.Sorted(maps.Keys(sides)) {
-			c.awaitWaiting(host, "no majority", "flip 7", "quorate recover")
+			c.awaitWaiting(host, "no majority", "at position", "quorate recover")
+			// A command may name a key, which a status would show to any client.
+			if waiting := c.Node(host).Status().WaitingFor; strings.Contains(waiting, "flip 7") {
+				t.Errorf("the status of %s describes the command: %s", host, waiting)
+			}
 			wantError(t, errorOf(c.coin(host)), raftnode.ErrDiverged)
 			wantError(t, errorOf(c.coin(host, raftnode.Stale())), raftnode.ErrDiverged)
 			wantError(t, errorOf(c.Node(host).KV().Put(c.ctx, "k", nil)), raftnode.ErrDiverged, raftnode.ErrNotApplied)
 		}
+		wantWords(t, log.String(), "flip 7")
 		wantWords(t, fmt.Sprint(errorOf(app.KV().Get(within(t, 5*time.Second), "k"))), "no majority")
 		wantWords(t, fmt.Sprint(c.CompareStates()), `"flip 7"`)
 

@@ -76,7 +76,7 @@ var errNodeClosed = rsm.Errorf(ErrClosed, "the node has been closed")
 // [Node.Ready]. The context bounds only the start.
 //
 // A bad Config matches [ErrInvalid], and the error lists every fault. A
-// directory that is refused is left as it was.
+// directory that is refused keeps all its data.
 //
 // A member whose log or state is damaged starts, but does not vote. Once the other
 // voters have a leader, it sets its data aside and joins afresh. If it finds no other

@@ -35,7 +35,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} is not ready; its /readyz says why."
+          summary: "{{ $labels.instance }} is not ready; its status says why."
 
       - alert: QuorateLeaderFlapping
         expr: max by (job) (increase(quorate_leader_changes_total[15m])) > 5
@@ -100,4 +100,4 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The observer {{ $labels.instance }} is not ready; its /readyz says why."
+          summary: "The observer {{ $labels.instance }} is not ready; its status says why."

@@ -80,12 +80,12 @@ tests:
         alertname: QuorateNodeNotReady
         exp_alerts:
           - exp_labels: &sick {instance: sick, severity: warning}
-            exp_annotations: {summary: "sick is not ready; its /readyz says why."}
+            exp_annotations: {summary: "sick is not ready; its status says why."}
       - eval_time: 15m
         alertname: QuorateObserverNotReady
         exp_alerts:
           - exp_labels: *sick
-            exp_annotations: {summary: "The observer sick is not ready; its /readyz says why."}
+            exp_annotations: {summary: "The observer sick is not ready; its status says why."}
       - eval_time: 15m
         alertname: QuorateSlowDisk
         exp_alerts:

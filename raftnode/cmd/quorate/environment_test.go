@@ -251,6 +251,8 @@ func TestEveryCommandKeepsToTheClusterThatItIsGiven(t *testing.T) {
 	twin.ok("get", "k").prints(`{"value": "the twin's"}`)
 	twin.ok("members").prints(`{"members": [{"name": "a"}]}`)
 	c.run("get", "k", "--cluster-id", "prod").exits(exitUsage, "--cluster-id")
+	c.run("put", "k", "v", "--cluster-id=").exits(exitUsage, "--cluster-id", "leave it out")
+	c.run("put", "k", "v", "--cluster=").exits(exitUsage, "--cluster", "leave it out")
 
 	file, dir, fresh := filepath.Join(t.TempDir(), "backup"), filepath.Join(twin.dir, "a"), filepath.Join(t.TempDir(), "d")
 	twin.ok("backup", file)

@@ -20,6 +20,8 @@ var neverEmpty = map[string]string{
 	"seeds":        "give addresses, or leave it out",
 	"listen":       "give HOST:PORT, or leave it out for " + defaultAddress,
 	"certs":        "give a directory, or leave it out for plaintext",
+	"cluster":      "give the cluster's name, or leave it out to accept any",
+	"cluster-id":   "give the ID that status shows, or leave it out to accept any",
 	"dry-run":      "give true or false",
 	"lease":        "that is not a lease ID; give one, or leave it out for a key that never expires",
 	"after":        "give a revision, or leave it out to start from now",

@@ -198,8 +198,8 @@ func (a *applier) do(ctx context.Context, job applyJob) error {
 		return a.install(ctx, job)
 	}
 	if d := job.dispute; d != nil {
-		command := strings.ToValidUTF8(a.describeDifference(d.earliest), "?")
-		a.r.ask(ctx, func(l *loop) { l.conclude(d, command) })
+		place, command := a.describeDifference(d.earliest)
+		a.r.ask(ctx, func(l *loop) { l.conclude(d, place, strings.ToValidUTF8(command, "?")) })
 		return nil
 	}
 	if job.after != nil {

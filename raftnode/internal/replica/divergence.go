@@ -109,15 +109,15 @@ func (l *loop) sendDigests(toAll bool) {
 }
 
 // conclude stops or suspends the replica, once the applier has described the command.
-func (l *loop) conclude(d *dispute, command string) {
+func (l *loop) conclude(d *dispute, place, command string) {
 	l.divergence.naming = false
 	others := make([]string, len(d.others))
 	for i, seat := range d.others {
 		others[i] = l.r.nameOf(seat)
 	}
-	difference := fmt.Sprintf("its writes or result differ from those of %s %s", strings.Join(others, " and "), command)
+	difference := fmt.Sprintf("its writes or result differ from those of %s %s", strings.Join(others, " and "), place)
 	if d.outvoted {
-		l.fail(OutvotedError{difference})
+		l.fail(OutvotedError{difference + command})
 		return
 	}
 	if l.divergence.open == nil {
@@ -126,11 +126,12 @@ func (l *loop) conclude(d *dispute, command string) {
 	cause := rsm.Errorf(rsm.ErrDiverged, "this node refuses calls, since the replicas have diverged and no majority of the voters is known to agree: %s; "+
 		"start any voter that is down; if none is, %s, then stop every node and run Recover (quorate recover) on the one whose state is to be kept",
 		difference, findTheCause)
+	// The command may name a key that a caller must not see, so only the log has it.
+	l.r.config.Logger.Error("the replicas have diverged", "reason", cause.Error(), "command", strings.TrimPrefix(command, ": "))
 	l.suspend(cause)
 }
 
 func (l *loop) suspend(cause error) {
-	l.r.config.Logger.Error("the replicas have diverged", "reason", cause.Error())
 	// Lead ends first, so that a call that fails under it does not stop the node.
 	if reign := l.reign; reign != nil && reign.stop != nil {
 		reign.stop(rsm.ErrDeposed)
@@ -187,22 +188,22 @@ func (r *Replica) nameOf(seat rsm.Seat) string {
 
 // describeDifference says at which command a comparison found a difference. It is the
 // applier's job because a service's Describe must run on that goroutine.
-func (a *applier) describeDifference(c comparison) string {
+func (a *applier) describeDifference(c comparison) (place, what string) {
 	if !c.exact() {
-		return fmt.Sprintf("at some command from position %d to %d", c.agreed+1, c.differs)
+		return fmt.Sprintf("at some command from position %d to %d", c.agreed+1, c.differs), ""
 	}
 	text, at := fmt.Sprintf("at position %d", c.differs), c.command
 	if at.index == 0 {
-		return text
+		return text, ""
 	}
 	text += fmt.Sprintf(", in entry %d", at.index)
 	var entry unpacked
 	if entries, err := a.r.log.Entries(at.index, at.index+1, 0); err != nil {
-		return text // The log has been cut since.
+		return text, "" // The log has been cut since.
 	} else if data, _, err := commandsOf(entries[0]); err != nil || entry.read(data) != nil || at.ordinal >= len(entry.commands) {
-		return text
+		return text, ""
 	}
 	command := entry.commands[at.ordinal]
 	id, stamp := rsm.ServiceOf(command.service), rsm.Stamp{Proposer: command.proposer, Client: command.client}
-	return fmt.Sprintf("%s: %v %s (%d bytes), proposed by %q", text, id, a.describe(id, command.body), len(command.body), stamp.Caller())
+	return text, fmt.Sprintf(": %v %s (%d bytes), proposed by %q", id, a.describe(id, command.body), len(command.body), stamp.Caller())
 }
