@@ -9,7 +9,6 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/raftnode/client"
 	"github.com/quorate/quorate/raftnode/raftnodetest"
 	"github.com/quorate/quorate/transport"
@@ -41,7 +40,7 @@ func FuzzProbeAndClaim(f *testing.F) {
 			for _, host := range c.Running() {
 				standing, err := network.Probe(c.ctx, c.Address(host), stranger)
 				check(t, err)
-				conn, err := network.Connect(c.ctx, c.Address(host), wiring.Pass{})
+				conn, err := network.Connect(c.ctx, c.Address(host))
 				check(t, err)
 				answer, err := conn.Join(c.ctx, &wire.JoinRequest{Cluster: standing.GetCluster(), Claim: stranger.GetClaim(), Nonce: stranger.GetNonce()})
 				if conn.Close(); answer.GetSeat() != 0 || errors.Is(err, rsm.ErrInterrupted) {

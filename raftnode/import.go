@@ -13,7 +13,6 @@ import (
 	"github.com/quorate/quorate/internal/archive"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/storage"
@@ -79,7 +78,7 @@ func (s imported) WriteTo(to io.Writer) (int64, error) {
 		}
 		_, err = importKeys(rsm.Machine, s.config.MachineKeys, importedByMachine, visit)
 		return err
-	}, wiring.Pass{})
+	})
 }
 
 func qualified(service rsm.ServiceID, key []byte) []byte {

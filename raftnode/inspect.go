@@ -85,7 +85,7 @@ func Inspect(ctx context.Context, dir string) (in Inspection, err error) {
 			in.SetAside = append(in.SetAside, SetAside(aside))
 		}
 		return in.survey(ctx, d.Scan)
-	}, wiring.Pass{})
+	})
 	if err != nil {
 		return Inspection{}, fmt.Errorf("inspect: %w", err)
 	}
@@ -99,7 +99,7 @@ func InspectBackup(ctx context.Context, backup io.Reader) (Inspection, error) {
 		return Inspection{}, fmt.Errorf("inspect: %w", err)
 	}
 	header, cluster := snapshot.Header, snapshot.Header.GetCluster()
-	applied, records, err := storage.ReadSnapshot(snapshot, wiring.Pass{})
+	applied, records, err := storage.ReadSnapshot(snapshot)
 	in := Inspection{
 		Name: header.GetNode(), Cluster: cluster.GetName(), Epoch: cluster.GetEpoch().GetNumber(), Taken: time.Unix(header.GetUnixTime(), 0).UTC(),
 		LastTerm: applied.Term, LastIndex: applied.Index, Commit: applied.Index, Applied: applied.Index,

@@ -10,7 +10,6 @@ import (
 
 	"github.com/quorate/quorate/internal/archive"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/storage"
@@ -21,12 +20,12 @@ func rewritten(t *testing.T, backup []byte, edit func(key string, value []byte) 
 	t.Helper()
 	r, err := archive.NewReader(bytes.NewReader(backup))
 	check(t, err)
-	applied, records, err := storage.ReadSnapshot(r, wiring.Pass{})
+	applied, records, err := storage.ReadSnapshot(r)
 	check(t, err)
 	var snapshot, out bytes.Buffer
 	check(t, errorOf(storage.WriteSnapshot(&snapshot, applied, func(visit func(key, value []byte) bool) error {
 		return records(func(key, value []byte) bool { return visit(key, edit(string(key), value)) })
-	}, wiring.Pass{})))
+	})))
 	check(t, errorOf(archive.Write(&out, r.Header, &snapshot)))
 	return &out
 }

@@ -135,7 +135,7 @@ func (n *Node) otherMembers(ctx context.Context) iter.Seq2[context.Context, *tra
 		turn := func(address string) bool {
 			ctx, cancel := context.WithTimeoutCause(ctx, 5*n.settings.ElectionTimeout, errRelayLapsed)
 			defer cancel()
-			conn, err := n.network.Connect(ctx, address, wiring.Pass{})
+			conn, err := n.network.Connect(ctx, address)
 			if err != nil {
 				return true
 			}

@@ -109,7 +109,7 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 	store, err := storage.Open(s.Dir, storage.Options{
 		FS: parts.FS, Logger: s.Logger, Memory: s.Memory, Accept: s.accept, KeepDamaged: true,
 		Series: append(leases.Series(), keys.Series()...),
-	}, wiring.Pass{})
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -16,7 +16,6 @@ import (
 	"github.com/quorate/quorate/internal/pathname"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode/internal/rig"
 	"github.com/quorate/quorate/storage"
@@ -109,7 +108,7 @@ func restore(ctx context.Context, backup io.Reader, config RestoreConfig) (NewEp
 			return NewEpoch{}, err
 		}
 	}
-	if err := storage.Restore(config.Dir, offline(ctx), snapshot, id, wiring.Pass{}); err != nil {
+	if err := storage.Restore(config.Dir, offline(ctx), snapshot, id); err != nil {
 		return NewEpoch{}, snapshot.Blame(err)
 	}
 	return newEpoch(id, snapshot.Header.GetIndex()), nil
@@ -191,7 +190,7 @@ func recoverDir(ctx context.Context, dir string, o storage.Options) (epoch NewEp
 		id := inNextEpoch(d.Identity, time.Now())
 		epoch = newEpoch(id, d.LastIndex)
 		return d.SetIdentity(id)
-	}, wiring.Pass{})
+	})
 	return epoch, err
 }
 

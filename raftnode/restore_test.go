@@ -24,7 +24,6 @@ import (
 
 	"github.com/quorate/quorate/internal/archive"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/internal/memnet"
@@ -344,7 +343,7 @@ func FuzzInspectBackup(f *testing.F) {
 		_, err := storage.WriteSnapshot(&snapshot, storage.Applied{Index: 1}, func(visit func(_, _ []byte) bool) error {
 			visit(key, value)
 			return nil
-		}, wiring.Pass{})
+		})
 		check(t, err)
 		_, err = archive.Write(&backup, &wire.BackupHeader{}, &snapshot)
 		check(t, err)

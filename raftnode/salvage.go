@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/storage"
 )
 
@@ -37,7 +36,7 @@ func Salvage(ctx context.Context, dir string) (Salvaged, error) {
 	if errors.Is(err, ErrDamaged) {
 		var kept storage.Salvaged
 		next := func(id storage.Identity) storage.Identity { return inNextEpoch(id, time.Now()) }
-		kept, err = storage.Salvage(ctx, dir, o, next, wiring.Pass{})
+		kept, err = storage.Salvage(ctx, dir, o, next)
 		result = Salvaged{newEpoch(kept.Identity, kept.LastIndex), kept.SyncedIndex, kept.Aside}
 	}
 	if err != nil {

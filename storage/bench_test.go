@@ -8,15 +8,13 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"go.etcd.io/raft/v3/raftpb"
-
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 // perEntry is about how many commands share an entry under load.
 const perEntry = 128
 
 func benchStore(b *testing.B) *Store {
-	s, err := Open(b.TempDir(), Options{}, wiring.Pass{})
+	s, err := Open(b.TempDir(), Options{})
 	check(b, err)
 	b.Cleanup(func() { _ = s.Close() })
 	return s

@@ -23,7 +23,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/bubble"
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 // promise is what a directory must hold once some steps were acknowledged.
@@ -118,7 +117,7 @@ type progress struct {
 func live(disk vfs.FS, announce func(progress)) error {
 	p := progress{"open", blank(), blank()}
 	announce(p)
-	s, err := Open(testDir, Options{FS: disk, Memory: MinMemory}, wiring.Pass{})
+	s, err := Open(testDir, Options{FS: disk, Memory: MinMemory})
 	if err != nil {
 		return err
 	}
@@ -136,7 +135,7 @@ func live(disk vfs.FS, announce func(progress)) error {
 }
 
 func (p progress) verify(disk vfs.FS) error {
-	s, err := Open(testDir, Options{FS: disk, Memory: MinMemory}, wiring.Pass{})
+	s, err := Open(testDir, Options{FS: disk, Memory: MinMemory})
 	if err != nil {
 		return err
 	}
@@ -359,7 +358,7 @@ func unrecovered(t *testing.T) (*vfs.MemFS, progress) {
 }
 
 func reopen(disk vfs.FS) error {
-	s, err := Open(testDir, Options{FS: disk, Memory: MinMemory}, wiring.Pass{})
+	s, err := Open(testDir, Options{FS: disk, Memory: MinMemory})
 	if err != nil {
 		return err
 	}

@@ -9,8 +9,6 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
-
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 // dataFiles is the fingerprint of the files under path, without pebble's empty
@@ -60,10 +58,10 @@ func TestDamagedDirectoryCanBeHeldAndSetAside(t *testing.T) {
 			check(t, openAt(t, nil, dir).Close())
 			spoilAll(t, dir, c.pattern, c.spoil)
 			before := dataFiles(t, vfs.Default, dir)
-			_, refusal := Open(dir, Options{}, wiring.Pass{})
+			_, refusal := Open(dir, Options{})
 
 			hold := func() *Store {
-				s, err := Open(dir, Options{KeepDamaged: true}, wiring.Pass{})
+				s, err := Open(dir, Options{KeepDamaged: true})
 				check(t, err)
 				t.Cleanup(func() { _ = s.Close() })
 				return s

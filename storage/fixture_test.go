@@ -13,7 +13,6 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 var soak = flag.Bool("soak", false, "run the long versions of the crash and fault tests")
@@ -44,7 +43,7 @@ func check(t tester, err error) {
 
 func openAt(t tester, disk vfs.FS, dir string) *Store {
 	t.Helper()
-	s, err := Open(dir, Options{FS: disk, Memory: MinMemory}, wiring.Pass{})
+	s, err := Open(dir, Options{FS: disk, Memory: MinMemory})
 	check(t, err)
 	t.Cleanup(func() { _ = s.Close() })
 	return s

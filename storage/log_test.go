@@ -18,7 +18,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/quorate/quorate/internal/bubble"
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 // logModel drives a Log beside Raft's own MemoryStorage.
@@ -77,7 +76,7 @@ func (m *logModel) reset(t *rapid.T) {
 func (m *logModel) reopen(t *rapid.T) {
 	check(t, m.store.Close())
 	var err error
-	m.store, err = Open(testDir, Options{FS: m.disk, Memory: MinMemory}, wiring.Pass{})
+	m.store, err = Open(testDir, Options{FS: m.disk, Memory: MinMemory})
 	check(t, err)
 }
 

@@ -20,7 +20,6 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/quorate/quorate/internal/bubble"
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 const (
@@ -123,7 +122,7 @@ func seated(t *testing.T, disk vfs.FS) *Store {
 func refusedOrWhole(t *testing.T, disk *vfs.MemFS, what, file string, want logContent) bool {
 	t.Helper()
 	before, o := dataFiles(t, disk, testDir), Options{FS: disk, Memory: MinMemory}
-	s, err := Open(testDir, o, wiring.Pass{})
+	s, err := Open(testDir, o)
 	if err == nil {
 		if err := errors.Join(want.check(s), s.Close()); err != nil {
 			t.Fatalf("%s: it opened, and %v", what, err)
@@ -133,7 +132,7 @@ func refusedOrWhole(t *testing.T, disk *vfs.MemFS, what, file string, want logCo
 	if !errors.Is(err, ErrDamaged) || !strings.Contains(err.Error(), file) {
 		t.Fatalf("%s: got %v, want damage in %q", what, err, file)
 	}
-	if again := Examine(testDir, o, func(*Stopped) error { return nil }, wiring.Pass{}); !errors.Is(again, ErrDamaged) || !strings.Contains(again.Error(), file) {
+	if again := Examine(testDir, o, func(*Stopped) error { return nil }); !errors.Is(again, ErrDamaged) || !strings.Contains(again.Error(), file) {
 		t.Fatalf("%s: Open gave %v, and then Examine %v", what, err, again)
 	}
 	if after := dataFiles(t, disk, testDir); !maps.Equal(before, after) {
@@ -393,7 +392,7 @@ func TestTornTruncationBeforeAnIntactAppendIsNoDamage(t *testing.T) {
 				without, with = mem.CrashClone(vfs.CrashCloneCfg{}), killed(mem)
 			}
 			return nil
-		}))}, wiring.Pass{})
+		}))})
 		check(t, err)
 		want := logContent{hardState{1, 7, 3}, append(entries(1, 2, 1, 4), entries(3, 3, 1, size)...)}
 		check(t, errors.Join(seat(s, 7), s.Log().Append(want.hard.proto(), want.entries), commit(s.State(), at(3, 1), nil)))
@@ -424,7 +423,7 @@ func TestDamageFoundWhileRunningIsFoundByEveryLaterOpen(t *testing.T) {
 	data := content(t, mem, table)
 	mem = withFile(t, settled(t, mem), table, flipped(data, len(data)/2))
 
-	if err := Examine(testDir, Options{FS: mem}, func(*Stopped) error { return nil }, wiring.Pass{}); !errors.Is(err, ErrDamaged) || !strings.Contains(err.Error(), table) {
+	if err := Examine(testDir, Options{FS: mem}, func(*Stopped) error { return nil }); !errors.Is(err, ErrDamaged) || !strings.Contains(err.Error(), table) {
 		t.Errorf("Examine gave %v", err)
 	}
 	s = open(t, mem)

@@ -11,8 +11,6 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/google/uuid"
-
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 // Options configures [Open]. The zero value is ready for use.
@@ -46,7 +44,7 @@ type Options struct {
 // ([ErrNewerFormat]), unwritable, or refused by [Options.Accept] is left
 // untouched. One that has lost part of its data gives [ErrDamaged]. Files that
 // are not this package's are ignored.
-func Open(dir string, o Options, _ wiring.Pass) (*Store, error) {
+func Open(dir string, o Options) (*Store, error) {
 	s, err := newStore(dir, o)
 	if err != nil {
 		return nil, err

@@ -19,8 +19,6 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/google/uuid"
-
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 // fingerprint describes everything under path, with content and times.
@@ -65,7 +63,7 @@ func usedDir(t *testing.T) string {
 
 func expectRefusal(t *testing.T, dir string, o Options, want error, words string) {
 	t.Helper()
-	s, err := Open(dir, o, wiring.Pass{})
+	s, err := Open(dir, o)
 	if err == nil {
 		_ = s.Close()
 		t.Fatal("the directory was opened")
@@ -172,7 +170,7 @@ func TestReadOnlyFileSystemIsRefused(t *testing.T) {
 func TestBadOptionsCreateNothing(t *testing.T) {
 	mem := vfs.NewMem()
 	for dir, memory := range map[string]int64{"": 0, "small": MinMemory - 1, "negative": -1} {
-		if _, err := Open(dir, Options{FS: mem, Memory: memory}, wiring.Pass{}); err == nil {
+		if _, err := Open(dir, Options{FS: mem, Memory: memory}); err == nil {
 			t.Errorf("opened %q with %d bytes", dir, memory)
 		}
 	}
@@ -190,7 +188,7 @@ func TestBlankDirectoryOpensQuietlyAmongForeignFiles(t *testing.T) {
 	s, err := Open(dir, Options{
 		Logger: slog.New(slog.NewTextHandler(&logged, nil)),
 		Accept: func(Identity) error { return errors.New("there is no identity to show") },
-	}, wiring.Pass{})
+	})
 	check(t, err)
 	first, _ := s.Log().FirstIndex()
 	last, _ := s.Log().LastIndex()
@@ -260,7 +258,7 @@ func TestDamagedWriteAheadLogIsNotTakenForTheOtherDatabases(t *testing.T) {
 				check(t, os.WriteFile(filepath.Join(dir, currentName, name, filepath.Base(good)), nil, 0o600))
 			}
 
-			_, err := Open(dir, Options{}, wiring.Pass{})
+			_, err := Open(dir, Options{})
 			names := func(path string) bool { return strings.Contains(err.Error(), strings.Trim(strconv.Quote(path), `"`)) }
 			if !errors.Is(err, ErrDamaged) || !names(bad) || names(filepath.Dir(good)) {
 				t.Errorf("got %v; want damage in %q alone", err, bad)

@@ -14,8 +14,6 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
-
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 const (
@@ -35,7 +33,7 @@ func init() {
 		err = errors.Join(syscall.Setgid(nobody), syscall.Setuid(nobody))
 	}
 	if err == nil {
-		_, err = Open(dir, Options{}, wiring.Pass{})
+		_, err = Open(dir, Options{})
 	}
 	fmt.Print(err)
 	syscall.Exit(0)

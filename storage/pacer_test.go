@@ -22,7 +22,6 @@ import (
 
 	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 func TestCompactionsRestLessTheFurtherTheyFallBehind(t *testing.T) {
@@ -101,7 +100,7 @@ func TestLogFlushRestsUntilTheNextMemtableIsHalfFull(t *testing.T) {
 
 func TestStalledAppendHurriesTheLogsFlush(t *testing.T) {
 	held, release := context.WithCancel(t.Context())
-	s, err := Open(t.TempDir(), Options{Memory: MinMemory, FS: heldTables{vfs.Default, true, func() { <-held.Done() }}}, wiring.Pass{})
+	s, err := Open(t.TempDir(), Options{Memory: MinMemory, FS: heldTables{vfs.Default, true, func() { <-held.Done() }}})
 	check(t, err)
 	defer func() { check(t, s.Close()) }()
 	defer release()
@@ -187,7 +186,7 @@ func midCompaction(t *testing.T, dir string) (*Store, map[string]string) {
 	s, err := Open(dir, Options{FS: heldCompactions(vfs.Default, func() {
 		rsm.Poke(begun)
 		untilAbandoned(t, pacing.Load())
-	})}, wiring.Pass{})
+	})})
 	check(t, err)
 	t.Cleanup(func() { _ = s.Close() })
 	pacing.Store(s.State().pacer)

@@ -7,8 +7,6 @@ import (
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
-
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 // Restore makes dir, which must be empty or missing, a data directory whose
@@ -18,7 +16,7 @@ import (
 // If it fails, or a crash cuts it off, dir is either as good as empty or whole.
 // It refuses a directory that is in use ([ErrInUse]) or holds anything
 // ([ErrNotEmpty]), and a stream that [State.Stage] would.
-func Restore(dir string, o Options, r io.Reader, id Identity, _ wiring.Pass) (err error) {
+func Restore(dir string, o Options, r io.Reader, id Identity) (err error) {
 	s, err := newStore(dir, o)
 	if err != nil {
 		return err
@@ -91,7 +89,7 @@ func (s *Store) build(o Options, r io.Reader, fill func(*Log) error) (_ Identity
 	if err := s.latch.check(s.disk.RemoveAll(s.path(restoringName))); err != nil {
 		return Identity{}, err
 	}
-	inner, err := Open(s.path(restoringName), o, wiring.Pass{})
+	inner, err := Open(s.path(restoringName), o)
 	if err != nil {
 		return Identity{}, err
 	}

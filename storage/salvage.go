@@ -11,8 +11,6 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
-
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 // Salvaged is the result of [Salvage].
@@ -35,7 +33,7 @@ const salvageBatchSize = 4 << 20
 //
 // It refuses a damaged state. If it fails, or a crash cuts it off, dir is either as
 // it was or salvaged.
-func Salvage(ctx context.Context, dir string, o Options, next func(Identity) Identity, _ wiring.Pass) (Salvaged, error) {
+func Salvage(ctx context.Context, dir string, o Options, next func(Identity) Identity) (Salvaged, error) {
 	s, old, err := lockStopped(dir, o)
 	if err != nil {
 		return Salvaged{}, err
@@ -90,7 +88,7 @@ func (s *Store) buildSalvaged(ctx context.Context, o Options, old Identity) (Sal
 				scanErr = context.Cause(ctx)
 			}
 			return scanErr
-		}, wiring.Pass{})
+		})
 		return w.CloseWithError(err)
 	})
 	result.Identity, err = s.build(Options{FS: o.FS, Logger: o.Logger, Memory: o.Memory}, r, func(log *Log) error {

@@ -12,8 +12,6 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
-
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 var salvagedKeys = map[string]string{"k": "v"}
@@ -34,7 +32,7 @@ func sixWrites(t *testing.T) (disk *vfs.MemFS, ends map[uint64]int) {
 }
 
 func salvage(t *testing.T, disk vfs.FS) (Salvaged, error) {
-	return Salvage(t.Context(), testDir, Options{FS: disk, Memory: MinMemory}, func(id Identity) Identity { id.Epoch++; return id }, wiring.Pass{})
+	return Salvage(t.Context(), testDir, Options{FS: disk, Memory: MinMemory}, func(id Identity) Identity { id.Epoch++; return id })
 }
 
 func expectSalvaged(t *testing.T, s *Store, last uint64) {
@@ -137,7 +135,7 @@ func TestCrashDuringSalvageLeavesTheDamagedDataOrTheSalvaged(t *testing.T) {
 func TestExamineRefusesTheDataOfAnotherDisk(t *testing.T) {
 	disk, _ := sixWrites(t)
 	check(t, writeIdentity(disk, testDir+"/current", Identity{}))
-	if err := Examine(testDir, Options{FS: disk}, func(*Stopped) error { return nil }, wiring.Pass{}); !errors.Is(err, ErrDamaged) {
+	if err := Examine(testDir, Options{FS: disk}, func(*Stopped) error { return nil }); !errors.Is(err, ErrDamaged) {
 		t.Errorf("got %v", err)
 	}
 }

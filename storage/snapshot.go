@@ -4,8 +4,6 @@ import (
 	"io"
 
 	"github.com/cockroachdb/pebble/v2"
-
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 // Snapshot is the state as of one moment, ready to be sent. Later commits and
@@ -40,7 +38,7 @@ func (s *Snapshot) Applied() Applied { return s.applied }
 // of little more than 256 KiB at most however large a value is, and reuses the
 // last one's buffer. WriteTo may be called again.
 func (s *Snapshot) WriteTo(to io.Writer) (int64, error) {
-	return WriteSnapshot(to, s.applied, func(visit func(key, value []byte) bool) error { return s.view.Scan(nil, nil, visit) }, wiring.Pass{})
+	return WriteSnapshot(to, s.applied, func(visit func(key, value []byte) bool) error { return s.view.Scan(nil, nil, visit) })
 }
 
 // Close releases the Snapshot. It may be repeated.
@@ -51,7 +49,7 @@ func (s *Snapshot) Close() { s.view.Close() }
 type Records func(visit func(key, value []byte) bool) error
 
 // WriteSnapshot writes the stream of a state that holds the given records.
-func WriteSnapshot(to io.Writer, applied Applied, records Records, _ wiring.Pass) (int64, error) {
+func WriteSnapshot(to io.Writer, applied Applied, records Records) (int64, error) {
 	record, err := applied.encode()
 	if err != nil {
 		return 0, err
@@ -71,7 +69,7 @@ func WriteSnapshot(to io.Writer, applied Applied, records Records, _ wiring.Pass
 
 // ReadSnapshot returns the records of a stream, which are verified as
 // [State.Stage] would while they are visited, once.
-func ReadSnapshot(from io.Reader, _ wiring.Pass) (Applied, Records, error) {
+func ReadSnapshot(from io.Reader) (Applied, Records, error) {
 	r, applied, err := newStreamReader(from)
 	return applied, func(visit func(key, value []byte) bool) error {
 		for {

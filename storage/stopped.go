@@ -3,8 +3,6 @@ package storage
 import (
 	"errors"
 	"fmt"
-
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 // Stopped is a data directory that no node has open, as [Examine] found it.
@@ -27,7 +25,7 @@ var errNoData = errors.New("it holds no node's data; name the directory that a n
 // Examine locks an existing data directory, verifies all of it and calls use. It
 // refuses what [Open] would, but creates nothing, and repairs nothing that a crash
 // left, other than to finish a [Restore] or a [Salvage].
-func Examine(dir string, o Options, use func(*Stopped) error, _ wiring.Pass) error {
+func Examine(dir string, o Options, use func(*Stopped) error) error {
 	s, id, err := lockStopped(dir, o)
 	if err != nil {
 		return err

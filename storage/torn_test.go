@@ -10,8 +10,6 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
-
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 // A disk may keep any of the pages of a write that was never synced, such as the
@@ -30,7 +28,7 @@ func TestPowerCutDuringALargeAppendIsNotTakenForDamage(t *testing.T) {
 		}
 		return nil
 	}))
-	s, err := Open(testDir, Options{FS: disk, Memory: 16 << 20}, wiring.Pass{})
+	s, err := Open(testDir, Options{FS: disk, Memory: 16 << 20})
 	check(t, err)
 	t.Cleanup(func() { _ = s.Close() })
 	check(t, seat(s, 7))

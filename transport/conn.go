@@ -18,7 +18,6 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/internal/wire/rpc"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/transport/auth"
 )
 
@@ -50,7 +49,7 @@ type Conn struct {
 }
 
 // Connect dials a node. The context bounds only the dialling and the TLS handshake.
-func (n Network) Connect(ctx context.Context, address string, _ wiring.Pass) (*Conn, error) {
+func (n Network) Connect(ctx context.Context, address string) (*Conn, error) {
 	socket, err := n.dial(ctx, address)
 	if err != nil {
 		return nil, err
@@ -216,7 +215,7 @@ func (c *Conn) Join(ctx context.Context, request *wire.JoinRequest) (*wire.JoinR
 // Probe asks whoever is at address who they are, on a new connection, so that
 // an answer proves a process that is alive now. It tells them self, if given.
 func (n Network) Probe(ctx context.Context, address string, self *wire.Standing) (*wire.Standing, error) {
-	conn, err := n.Connect(ctx, address, wiring.Pass{})
+	conn, err := n.Connect(ctx, address)
 	if err == nil {
 		defer conn.Close()
 		var answer *wire.Standing

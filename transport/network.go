@@ -11,7 +11,6 @@ import (
 
 	"github.com/quorate/quorate/internal/hostport"
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/transport/auth"
 )
 
@@ -61,7 +60,7 @@ func (n Network) allow(address string) error {
 
 // Resolve returns every address that a seed stands for now, sorted. One name
 // may stand for all the nodes of a cluster.
-func (n Network) Resolve(ctx context.Context, seed string, _ wiring.Pass) ([]string, error) {
+func (n Network) Resolve(ctx context.Context, seed string) ([]string, error) {
 	host, port, err := net.SplitHostPort(seed)
 	if err != nil {
 		return nil, err

@@ -11,7 +11,6 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 // outbound is a stream to an admitted process, on a connection of its own.
@@ -71,7 +70,7 @@ func (m *Mesh) open(ctx context.Context, to rsm.Seat, kind streamKind) (*outboun
 
 // openAt dials and shakes hands. The stream outlives ctx.
 func (m *Mesh) openAt(ctx context.Context, to rsm.Seat, kind streamKind, address string) (*outbound, error) {
-	conn, err := m.Network.Connect(ctx, address, wiring.Pass{})
+	conn, err := m.Network.Connect(ctx, address)
 	if err != nil {
 		return nil, err
 	}

@@ -15,7 +15,6 @@ import (
 	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 // copyingHost answers each query with a new copy of its value.
@@ -54,7 +53,7 @@ func TestAnswersThatAreNotReadTakeBoundedMemoryAndTheNextWaitsItsTurn(t *testing
 		go func() { _ = server.Serve() }()
 		defer server.Close()
 		network := Network{Insecure: true, Dial: func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }}
-		conn, err := network.Connect(t.Context(), "127.0.0.1:7400", wiring.Pass{})
+		conn, err := network.Connect(t.Context(), "127.0.0.1:7400")
 		if err != nil {
 			t.Fatal(err)
 		}

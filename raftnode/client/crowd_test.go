@@ -10,7 +10,6 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/transport"
 )
 
@@ -175,7 +174,7 @@ func TestServerThatFailedLongAgoIsNoLongerPassedOver(t *testing.T) {
 func TestStreamsOfBeaconsPastAConnectionsLimitAreRefused(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.serve("a")
-		conn, err := transport.Network{Dial: w.dial, Insecure: true}.Connect(t.Context(), "a:7400", wiring.Pass{})
+		conn, err := transport.Network{Dial: w.dial, Insecure: true}.Connect(t.Context(), "a:7400")
 		if err != nil {
 			t.Fatal(err)
 		}

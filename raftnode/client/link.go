@@ -7,7 +7,6 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/transport"
 )
 
@@ -49,7 +48,7 @@ func (l *link) listen(network transport.Network, m manners, heard func(*transpor
 	watchdog := time.AfterFunc(answerTimeout, func() { l.end(errNoAnswer) })
 	defer func() { watchdog.Stop() }()
 
-	conn, err := network.Connect(l.life, l.address, wiring.Pass{})
+	conn, err := network.Connect(l.life, l.address)
 	if err != nil {
 		l.end(err)
 		return context.Cause(l.life)

@@ -11,7 +11,6 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 // statusHeadStart is longer than a search's, because here it matters which node
@@ -191,7 +190,7 @@ func (c *Client) NodeStatus(ctx context.Context) (NodeStatus, error) {
 func (t *tracker) askStatus(ctx context.Context, address string) (*wire.NodeStatus, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, errNoAnswer)
 	defer cancel()
-	conn, err := t.network.Connect(ctx, address, wiring.Pass{})
+	conn, err := t.network.Connect(ctx, address)
 	if err != nil {
 		return nil, err
 	}

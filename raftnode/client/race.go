@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/transport"
 )
 
@@ -40,7 +39,7 @@ func (r race) round(ctx context.Context, seeds, servers []string) {
 		lookup, cancel := context.WithTimeout(ctx, answerTimeout)
 		defer cancel()
 		r.faults.presume(seed)
-		addresses, err := r.network.Resolve(lookup, seed, wiring.Pass{})
+		addresses, err := r.network.Resolve(lookup, seed)
 		switch {
 		case ctx.Err() != nil:
 		case err != nil:

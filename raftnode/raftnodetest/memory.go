@@ -7,7 +7,6 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/internal/machine"
@@ -44,7 +43,7 @@ func (c *Cluster) checkMemory(hosts []string) error {
 		var state rsmtest.State
 		err := storage.Examine(h.config.Dir, storage.Options{FS: h.disk.files}, func(d *storage.Stopped) error {
 			return d.Scan(func(key, value []byte) bool { return state.Set(key, value) == nil })
-		}, wiring.Pass{})
+		})
 		if err != nil {
 			continue // The test has harmed this disk.
 		}

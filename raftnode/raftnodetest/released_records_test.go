@@ -16,7 +16,6 @@ import (
 	"github.com/quorate/quorate/internal/archive"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/storage"
 )
 
@@ -166,7 +165,7 @@ func (k kinds) directory(store *storage.Store) []string {
 
 func (k kinds) backup(files fs.FS) (header string, state []string) {
 	backup := sure(archive.NewReader(bytes.NewReader(sure(fs.ReadFile(files, "backup")))))
-	applied, records, err := storage.ReadSnapshot(backup, wiring.Pass{})
+	applied, records, err := storage.ReadSnapshot(backup)
 	return k.message(backup.Header.ProtoReflect()), k.state(applied, sure(records, err))
 }
 
@@ -188,7 +187,7 @@ func (k kinds) everything(files fs.FS) (lines []string) {
 
 // examine opens a copy of one of a story's directories.
 func examine(files fs.FS, dir string, use func(*storage.Store)) {
-	store := sure(storage.Open(dataDir, storage.Options{FS: diskWith(files, dir).files, Memory: memory}, wiring.Pass{}))
+	store := sure(storage.Open(dataDir, storage.Options{FS: diskWith(files, dir).files, Memory: memory}))
 	use(store)
 	sure(0, store.Close())
 }

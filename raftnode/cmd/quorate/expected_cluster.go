@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quorate/quorate/internal/archive"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/storage"
 )
@@ -79,7 +78,7 @@ func (e expectedCluster) checkDir(dir string) error {
 			return fmt.Errorf("it %w", err)
 		}
 		return errAccepted
-	}}, func(*storage.Stopped) error { return nil }, wiring.Pass{})
+	}}, func(*storage.Stopped) error { return nil })
 	if errors.Is(err, errAccepted) {
 		return nil
 	}

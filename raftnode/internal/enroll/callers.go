@@ -13,7 +13,6 @@ import (
 	"github.com/quorate/quorate/internal/hostport"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/membership"
 )
 
@@ -85,7 +84,7 @@ func (e *Enroller) probeCaller(ctx context.Context, address string) *finding {
 func (e *Enroller) rosterAt(ctx context.Context, address string, options ...membership.ReadOption) (membership.Roster, error) {
 	ctx, cancel := context.WithTimeout(ctx, e.holdTime()+e.probeTimeout())
 	defer cancel()
-	conn, err := e.Network.Connect(ctx, address, wiring.Pass{})
+	conn, err := e.Network.Connect(ctx, address)
 	if err != nil {
 		return membership.Roster{}, err
 	}

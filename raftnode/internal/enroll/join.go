@@ -9,7 +9,6 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 // join puts the directory's claim to one member. If the answer is to wait, it asks
@@ -70,7 +69,7 @@ func (e *Enroller) Reclaim(ctx context.Context) (wanted bool, err error) {
 func (e *Enroller) ask(ctx context.Context, address string, request *wire.JoinRequest) (*wire.JoinResponse, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, e.judgeTimeout()+e.probeTimeout(), errors.New("no answer"))
 	defer cancel()
-	conn, err := e.Network.Connect(ctx, address, wiring.Pass{})
+	conn, err := e.Network.Connect(ctx, address)
 	if err != nil {
 		return nil, fmt.Errorf("a member to answer: %w", err)
 	}

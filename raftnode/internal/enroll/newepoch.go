@@ -10,7 +10,6 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 // electionPatience is how many election timeouts the members of another epoch are given
@@ -107,7 +106,7 @@ func (e *Enroller) surveyOtherEpochs(ctx context.Context, voters []*wire.Claim) 
 func (e *Enroller) mayHaveLeader(ctx context.Context, address string) bool {
 	ctx, cancel := context.WithTimeout(ctx, e.probeTimeout())
 	defer cancel()
-	conn, err := e.Network.Connect(ctx, address, wiring.Pass{})
+	conn, err := e.Network.Connect(ctx, address)
 	if err != nil {
 		return true
 	}

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 // finding is what one probe found.
@@ -46,7 +45,7 @@ func (e *Enroller) survey(ctx context.Context, also ...string) iter.Seq[finding]
 		}
 		for _, seed := range e.Seeds {
 			wg.Go(func() {
-				addresses, err := e.Network.Resolve(ctx, seed, wiring.Pass{})
+				addresses, err := e.Network.Resolve(ctx, seed)
 				if err != nil {
 					findings <- finding{address: seed, seed: true, err: unresolved(seed, err)}
 				}

@@ -14,7 +14,6 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/storage"
 )
 
@@ -27,7 +26,7 @@ func TestPanicOfRaftAtAFailedDiskIsReportedAsThatFailure(t *testing.T) {
 		}
 		return nil
 	}))
-	store, err := storage.Open("/data", storage.Options{FS: disk, Memory: storage.MinMemory}, wiring.Pass{})
+	store, err := storage.Open("/data", storage.Options{FS: disk, Memory: storage.MinMemory})
 	must(t, err)
 	defer store.Close()
 	must(t, Found(store, counterID, func(tx *rsm.Tx) error { return tx.Reconfigure(three) }))

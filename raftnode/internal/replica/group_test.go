@@ -21,7 +21,6 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/storage"
 )
 
@@ -64,7 +63,7 @@ func newGroup(t *testing.T, config rsm.Configuration) *group {
 func newGroupKeeping(t *testing.T, config rsm.Configuration, retention Retention) *group {
 	g := &group{t: t, members: map[rsm.Seat]*member{}}
 	for _, seat := range seatsOf(config) {
-		store, err := storage.Open("/data", storage.Options{FS: vfs.NewMem(), Memory: storage.MinMemory}, wiring.Pass{})
+		store, err := storage.Open("/data", storage.Options{FS: vfs.NewMem(), Memory: storage.MinMemory})
 		must(t, err)
 		must(t, Found(store, counterID, func(tx *rsm.Tx) error { return tx.Reconfigure(config) }))
 		m := &member{group: g, counter: &counter{terms: make(chan rsm.Term, 100)}, mail: make(chan delivery, 10_000)}
