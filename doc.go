@@ -22,7 +22,7 @@
 //
 // An operation of package [membership] says what the cluster should look like,
 // and the leader gets it there in safe steps. It can be sent from any node,
-// repeated, overtaken or cancelled, and while it cannot go on it says why:
+// repeated, superseded or cancelled. While it is blocked, its status says why:
 //
 //	op, err := node.Members().Replace(ctx, "app-1", "app-3", membership.WithKey("ticket-4711"))
 //	if err != nil {
@@ -32,8 +32,8 @@
 //
 // # Leases and keys
 //
-// A [lease] ends unless it is renewed, and takes with it the keys of package [kv]
-// that hang on it:
+// A [lease] ends unless it is renewed. The keys of package [kv] that are attached
+// to it are then deleted:
 //
 //	l, err := node.Leases().Grant(ctx, 10*time.Second)
 //	if err != nil {
@@ -54,9 +54,10 @@
 //
 // # When disks are lost
 //
-// A node that has lost its disk just starts again. For worse, Node.Backup streams
-// the state while the cluster runs, raftnode.Restore makes a node from that, and
-// raftnode.Recover goes on from one survivor. Clients follow by themselves.
+// A node that has lost its disk just starts again. For the loss of a majority,
+// Node.Backup streams the state while the cluster runs, raftnode.Restore makes a node
+// from a backup, and raftnode.Recover restarts the cluster from one surviving node.
+// Clients reconnect to the restored or recovered cluster by themselves.
 //
 // # From outside, and in tests
 //
@@ -67,22 +68,26 @@
 // network that can be cut and disks that can crash.
 //
 // Package [admin] has a status page, probes and Prometheus metrics to mount.
-// Package [auth] has the credentials for mutual TLS, and the roles. Otherwise
-// storage and transport are the node's own, and programs do not import them.
+// Package [auth] has the credentials for mutual TLS, and the roles.
 //
-// # What later releases keep
+// # Compatibility
 //
-// A program that compiles against one release compiles against the later ones, and
-// keeps working. They may add to the API, so:
+// A program that follows the documentation keeps working. A release breaks one only
+// where users gain by it, and the changelog then gives the upgrade step. No code is
+// kept only for old programs. Stored data always opens whole.
+//
+// Any release may add to the API, so:
 //
 //   - Name the fields in a struct's literal, since it may gain more.
 //   - Give a switch on a state, role, action or type of event a default.
-//   - Match errors with errors.Is and errors.As. Their words may change, as may any
+//   - Match errors with errors.Is and errors.As. Their wording may change, as may any
 //     text that is for people.
 //
 // The interfaces that a program implements, such as [raftnode.Machine], never gain a
-// method. A function whose signature names an internal package is the
-// node's own, and no part of this promise.
+// method.
+//
+// The packages storage, transport (apart from transport/auth), membersvc, leasesvc and
+// kvsvc are the node's parts. Programs do not import them, and any release may change them.
 //
 // [raftnode]: https://pkg.go.dev/github.com/quorate/quorate/raftnode
 // [raftnode.Machine]: https://pkg.go.dev/github.com/quorate/quorate/raftnode#Machine

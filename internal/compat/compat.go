@@ -1,9 +1,10 @@
-// Package compat guards the promise that programs and scripts keep working. Tests
-// describe what is public, one fact a line, and [Check] compares that with a listing
-// in their testdata.
+// Package compat checks that the interfaces which scripts rely on do not change: the
+// command's flags, JSON and exit codes, and the HTTP routes and metrics. A test describes
+// its interface, one fact a line, and [Check] compares that with a listing in the test's
+// testdata. The Go API and the protocol are checked by .ci/compat instead.
 package compat
 
-//go:generate go test . ../../raftnode/admin ../../raftnode/cmd/quorate -run KeepsItsPromise -promise
+//go:generate go test ../../raftnode/admin ../../raftnode/cmd/quorate -run KeepsItsPromise -promise
 
 import (
 	"errors"
@@ -18,7 +19,7 @@ import (
 
 const regenerate = "go generate ./internal/compat"
 
-const header = "# Each line is promised for good. Add lines with \"" + regenerate + "\", and remove none.\n"
+const header = "# Scripts rely on each line. Add lines with \"" + regenerate + "\", and remove none.\n"
 
 var promise = flag.Bool("promise", false, "add what is new to the listings of what is promised")
 
@@ -36,11 +37,11 @@ func Check(t testing.TB, path string, facts []string) {
 
 	switch {
 	case len(broken) > 0:
-		t.Errorf("This breaks the promise that programs and scripts keep working. Put back what %s lists:\n%s%s",
+		t.Errorf("This breaks the promise that scripts keep working. Restore what %s lists:\n%s%s",
 			path, prefixed("- ", broken), prefixed("+ ", added))
 	case len(added) == 0:
 	case !*promise:
-		t.Errorf("This is new, and %s lacks it. If it is to be kept for good, run %q:\n%s", path, regenerate, prefixed("+ ", added))
+		t.Errorf("This is new, and %s lacks it. If later releases are to keep it, run %q:\n%s", path, regenerate, prefixed("+ ", added))
 	default:
 		err := os.MkdirAll(filepath.Dir(path), 0o750)
 		if err := errors.Join(err, os.WriteFile(path, []byte(header+prefixed("", facts)), 0o600)); err != nil {
