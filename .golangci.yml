@@ -130,9 +130,19 @@ linters:
           allow:
             - github.com/quorate/quorate/internal/
             - github.com/quorate/quorate/membership$
+            - github.com/quorate/quorate/raftnode/internal/enroll/fsm$
             - github.com/quorate/quorate/storage$
             - github.com/quorate/quorate/transport$
           deny: *upwards
+        enroll-fsm:
+          list-mode: lax
+          files: ["${base-path}/raftnode/internal/enroll/fsm/**", "!$test"]
+          deny:
+            - {pkg: context, desc: &pure "a state machine does no I/O, and has no goroutines or locks"}
+            - {pkg: crypto/rand, desc: *pure}
+            - {pkg: net, desc: *pure}
+            - {pkg: os, desc: *pure}
+            - {pkg: sync, desc: *pure}
         client: # Without storage, it links no pebble.
           list-mode: lax
           files: ["${base-path}/raftnode/client/**", "!$test"]

@@ -47,7 +47,7 @@ func (s *settings) checkMachine(f *faults) {
 // services, and what they support to its claim. It refuses a directory that needs
 // more than that.
 func (n *Node) addMachine() error {
-	claim := n.enroller.Claim
+	claim := n.claim
 	claim.Machine, claim.MachineVersion = n.settings.machineName, n.settings.machineVersion
 	claim.Protocol = cmp.Or(n.rig.Protocol, claim.GetProtocol())
 	n.gate = versions.NewGate(claim, n.membership, n.log)

@@ -64,7 +64,7 @@ func (n *Node) backup(ctx context.Context, r *replica.Replica, w io.Writer) (Bac
 	defer snapshot.Close()
 	header := &wire.BackupHeader{
 		Cluster: cluster, Index: snapshot.Applied().Index,
-		UnixTime: time.Now().Unix(), Node: n.enroller.Claim.GetName(),
+		UnixTime: time.Now().Unix(), Node: n.claim.GetName(),
 	}
 	size, err := archive.Write(writerWithin(ctx, w), header, snapshot)
 	return BackupInfo{Index: header.GetIndex(), Bytes: size}, err

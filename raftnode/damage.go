@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 )
 
 // replaceDamaged returns once the directory is sound: at once, or when its damaged data
@@ -21,12 +22,11 @@ func (n *Node) replaceDamaged(ctx context.Context) error {
 	if err := errors.Join(n.membership.Load(view), view.Err()); err != nil {
 		return errors.Join(damage, err)
 	}
-	seating, _ := n.membership.Seating()
-	if err := n.enroller.CheckCompany(ctx, seating.Servers()); err != nil {
+	if err := n.enroller.Run(ctx, fsm.CheckNotAlone{}).Err; err != nil {
 		return err
 	}
 	close(n.accompanied)
-	return n.enroller.ReplaceDamaged(ctx)
+	return n.enroller.Run(ctx, fsm.ReplaceDamaged{}).Err
 }
 
 // awaitCompany is the end of [Start] on a damaged directory. If it fails, the node has stopped.

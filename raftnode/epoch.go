@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 )
 
 // beginEpoch finishes a restore or a recovery, which could not run the user's
@@ -21,11 +22,12 @@ func (n *Node) beginEpoch(ctx context.Context) error {
 	if err := r.Replay(ctx); err != nil {
 		return err
 	}
-	if err := n.enroller.AwaitEpoch(ctx); err != nil {
+	if err := n.enroller.Run(ctx, fsm.AwaitEpoch{}).Err; err != nil {
 		return err
 	}
-	if err := r.BeginEpoch(ctx, uint64(max(time.Now().UnixMicro(), 0)), rsm.Membership, n.enroller.StartOver); err != nil {
+	startOver := func(tx *rsm.Tx) error { return n.membership.StartOver(tx, n.enroller.Claim(), time.Now().Unix()) }
+	if err := r.BeginEpoch(ctx, uint64(max(time.Now().UnixMicro(), 0)), rsm.Membership, startOver); err != nil {
 		return err
 	}
-	return n.enroller.EpochBegun()
+	return n.enroller.Run(ctx, fsm.CompleteEpoch{}).Err
 }

@@ -2,7 +2,7 @@ package raftnode
 
 import (
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/raftnode/internal/enroll"
+	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 	"github.com/quorate/quorate/storage"
 	"github.com/quorate/quorate/transport"
 )
@@ -53,7 +53,7 @@ var (
 	// ErrSecondCluster means that the node founded a cluster on an empty directory, and
 	// has since been reached by another in which it is a member, under the same name and
 	// address. It comes from [Node.Err], and then from [Start].
-	ErrSecondCluster = enroll.ErrSecondCluster
+	ErrSecondCluster = fsm.ErrSecondCluster
 	// ErrClone means that the directory is a copy of one that is running.
 	// It comes from [Node.Err], since it takes a peer to tell.
 	ErrClone = transport.ErrClone

@@ -77,14 +77,10 @@ func (h host) Mesh() *transport.Mesh {
 	return nil
 }
 
-func (h host) Probe(asker *wire.Standing) *wire.Standing { return h.n.enroller.Probe(asker, h.Mesh()) }
+func (h host) Probe(asker *wire.Standing) *wire.Standing { return h.n.enroller.AnswerProbe(asker) }
 
 func (h host) Join(ctx context.Context, request *wire.JoinRequest) *wire.JoinResponse {
-	o := h.n.occupancy.Load()
-	if o == nil {
-		return &wire.JoinResponse{Failure: rsm.EncodeError(fmt.Errorf("a member to answer: %s has no seat", h.n.settings.Advertise))}
-	}
-	return h.n.enroller.Judge(ctx, o.seated(), request)
+	return h.n.enroller.AnswerClaim(ctx, request)
 }
 
 var errCatchingUp = errors.New("it is catching up")

@@ -10,7 +10,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/internal/wiring"
-	"github.com/quorate/quorate/raftnode/internal/enroll"
+	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 	"github.com/quorate/quorate/raftnode/internal/replica"
 	"github.com/quorate/quorate/raftnode/internal/versions"
 	"github.com/quorate/quorate/transport"
@@ -29,8 +29,6 @@ type occupancy struct {
 	mesh    *transport.Mesh
 }
 
-func (o *occupancy) seated() enroll.Seated { return enroll.Seated{Replica: o.replica, Mesh: o.mesh} }
-
 // live takes the node from seat to seat, until ctx ends or it cannot go on.
 func (n *Node) live(ctx context.Context) error {
 	if err := n.replaceDamaged(ctx); err != nil {
@@ -41,22 +39,22 @@ func (n *Node) live(ctx context.Context) error {
 	}
 	for {
 		if n.store.Identity().Seat == 0 {
-			if err := n.enroller.Seek(ctx); err != nil {
+			if err := n.enroller.Run(ctx, fsm.Seek{}).Err; err != nil {
 				return err
 			}
 		}
 		n.tasks.enter(n.store.Identity().Epoch)
 		err := n.occupy(ctx)
 		if dropped, ok := errors.AsType[droppedError](err); ok {
-			err = n.awaitReturn(ctx, dropped.tombstone)
+			err = n.enroller.Run(ctx, fsm.Removed{Tombstone: dropped.tombstone, AskOnce: n.settings.StopWhenRemoved}).Err
 		} else if errors.Is(err, replica.ErrRolledBack) {
-			err = n.enroller.SetAside(err.Error())
+			err = n.enroller.Run(ctx, fsm.SetAside{Reason: err.Error()}).Err
 		} else if outvoted, ok := errors.AsType[replica.OutvotedError](err); ok {
 			err = n.halt(outvoted)
 		} else if errors.Is(err, ErrSecondCluster) {
 			err = n.halt(err)
-		} else if newer, ok := errors.AsType[enroll.SupersededError](err); ok {
-			err = n.enroller.Follow(newer)
+		} else if newer, ok := errors.AsType[fsm.SupersededError](err); ok {
+			err = n.enroller.Run(ctx, fsm.Follow{Newer: newer}).Err
 			n.tasks.enter(n.store.Identity().Epoch)
 		}
 		if err != nil {
@@ -77,21 +75,6 @@ func (n *Node) watchDisk(ctx context.Context) error {
 	}
 }
 
-// awaitReturn waits, after a removal, until the node has a new seat.
-func (n *Node) awaitReturn(ctx context.Context, tombstone *wire.Tombstone) error {
-	if err := n.enroller.Bury(tombstone); err != nil {
-		return err
-	}
-	// The name may have been added back since.
-	if n.settings.StopWhenRemoved {
-		if wanted, err := n.enroller.Reclaim(ctx); wanted || err != nil {
-			return err
-		}
-		return wiring.RemovalError(tombstone)
-	}
-	return n.enroller.Seek(ctx)
-}
-
 // occupy runs the replica on the directory's seat, and returns why it ended.
 func (n *Node) occupy(ctx context.Context) error {
 	seat := rsm.Seat(n.store.Identity().Seat)
@@ -101,14 +84,14 @@ func (n *Node) occupy(ctx context.Context) error {
 	}
 	seating, _ := n.membership.Seating()
 	n.enroller.Remember(seating.Servers())
-	if tombstone, err := n.enroller.Tombstone(); err != nil {
+	if tombstone, err := fsm.Tombstone(n.store.Identity()); err != nil {
 		return err
 	} else if tombstone != nil {
 		return droppedError{tombstone}
 	}
-	if furthest, err := n.enroller.LookAround(ctx); err != nil {
-		return err
-	} else if err := r.CheckAlone(furthest); err != nil {
+	if peers := n.enroller.Run(ctx, fsm.CheckOnlyVoter{}); peers.Err != nil {
+		return peers.Err
+	} else if err := r.CheckAlone(peers.Applied); err != nil {
 		return err
 	}
 
@@ -134,8 +117,7 @@ func (n *Node) occupy(ctx context.Context) error {
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return r.Run(ctx, mesh) })
-	group.Go(func() error { return n.enroller.Tend(ctx, o.seated()) })
-	group.Go(func() error { return n.enroller.WatchCallers(ctx) })
+	group.Go(func() error { return n.enroller.Serve(ctx, r, mesh) })
 	group.Go(func() error { return n.follow(ctx, o) })
 	err = group.Wait()
 
@@ -150,7 +132,7 @@ func (n *Node) occupy(ctx context.Context) error {
 // loadReplica loads the services from the directory, after writing the first
 // state if this is a founder's first start.
 func (n *Node) loadReplica(seat rsm.Seat) (*replica.Replica, error) {
-	record, err := n.enroller.Founding()
+	record, err := fsm.Founding(n.store.Identity())
 	if err == nil && record != nil {
 		err = replica.Found(n.store, rsm.Membership, func(tx *rsm.Tx) error {
 			return errors.Join(versions.Found(tx, record), n.membership.Found(tx, record))
@@ -160,7 +142,7 @@ func (n *Node) loadReplica(seat rsm.Seat) (*replica.Replica, error) {
 		return nil, fmt.Errorf("found the cluster: %w", err)
 	}
 	return replica.New(replica.Config{
-		Seat: seat, Name: n.enroller.Claim.GetName(), Store: n.store, Services: n.services, Vet: n.vet,
+		Seat: seat, Name: n.claim.GetName(), Store: n.store, Services: n.services, Vet: n.vet,
 		ElectionTimeout: n.settings.ElectionTimeout, Health: &n.health, Meters: &n.meters, Logger: n.log,
 		Retention: n.rig.Retention, WriteDelay: n.rig.WriteDelay, Trace: n.rig.Trace,
 		NameOf: func(seat rsm.Seat) string {

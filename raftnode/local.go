@@ -8,6 +8,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wiring"
+	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 	"github.com/quorate/quorate/raftnode/internal/replica"
 	"github.com/quorate/quorate/transport"
 )
@@ -19,7 +20,7 @@ type local struct{ n *Node }
 // unwanted returns the error for a call on a node that the cluster does not
 // want, or nil.
 func (n *Node) unwanted() error {
-	if tombstone, _ := n.enroller.Tombstone(); tombstone != nil {
+	if tombstone, _ := fsm.Tombstone(n.store.Identity()); tombstone != nil {
 		return wiring.RemovalError(tombstone)
 	}
 	if report := n.enroller.Report(); report.Unwanted {
@@ -66,7 +67,7 @@ func (c local) Propose(ctx context.Context, command rsm.Command) ([]byte, error)
 	// A node that asks for its own removal can lose its seat before it has
 	// applied the request.
 	if command.Repeatable && errors.Is(err, ErrRemoved) && errors.Is(err, ErrOutcomeUnknown) {
-		command.Client = c.n.enroller.Claim.GetName()
+		command.Client = c.n.claim.GetName()
 		for ctx, conn := range c.n.otherMembers(ctx) {
 			if result, err := conn.Propose(ctx, command); err == nil {
 				return result, nil
@@ -147,7 +148,7 @@ func (n *Node) otherMembers(ctx context.Context) iter.Seq2[context.Context, *tra
 		if o := n.occupancy.Load(); o != nil {
 			n.enroller.Remember(o.mesh.Known())
 		}
-		for address := range n.enroller.Answering(ctx) {
+		for address := range n.enroller.FindMembers(ctx) {
 			if !turn(address) {
 				return
 			}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"net"
 	"os"
 	"strings"
@@ -14,11 +15,13 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode/internal/enroll"
+	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 	"github.com/quorate/quorate/raftnode/internal/machine"
 	"github.com/quorate/quorate/raftnode/internal/replica"
 	"github.com/quorate/quorate/raftnode/internal/rig"
@@ -35,6 +38,7 @@ type Node struct {
 	log      *slog.Logger
 	network  transport.Network
 	store    *storage.Store
+	claim    *wire.Claim
 	enroller *enroll.Enroller
 
 	// The services last as long as the node, through any number of seats.
@@ -158,7 +162,7 @@ func newNode(s settings, store *storage.Store, leases wiring.Leases[lease.ID], k
 		return nil, err
 	}
 	n := &Node{
-		settings: s, store: store, log: s.Logger.With("node", claim.GetName()), done: make(chan struct{}),
+		settings: s, claim: claim, store: store, log: s.Logger.With("node", claim.GetName()), done: make(chan struct{}),
 		network: transport.Network{Dial: s.Dial, LookupHost: s.LookupHost, TLS: s.TLS, Insecure: s.Insecure},
 		leases:  leases, tasks: newTasks(), accompanied: make(chan struct{}),
 	}
@@ -170,11 +174,10 @@ func newNode(s settings, store *storage.Store, leases wiring.Leases[lease.ID], k
 		rsm.KV:         keys,
 	}
 	n.members, n.leaseManager, n.keys = membership.NewManager(local{n}), lease.NewManager(local{n}), kv.NewManager(local{n})
-	n.enroller = enroll.New(enroll.Config{
-		Claim: claim, Seeds: s.Seeds, Founders: s.founderKeys, Cluster: s.Cluster, ClusterID: s.clusterID, FixedAddress: s.fixedAddress,
-		Store: store, Members: n.membership, Health: n.health.Latest, Network: n.network,
-		ElectionTimeout: s.ElectionTimeout, Logger: n.log, Changed: &n.changed,
-	})
+	n.enroller = enroll.New(fsm.Config{
+		Claim: claim, Seeds: s.Seeds, Founders: s.founderKeys, ClusterName: s.Cluster, ClusterID: s.clusterID, FixedAddress: s.fixedAddress,
+		ElectionTimeout: s.ElectionTimeout, Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())), //nolint:gosec // Its values must be unique, not secret.
+	}, enroll.Parts{Store: store, Members: n.membership, Health: n.health.Latest, Network: n.network, Logger: n.log, Changed: &n.changed})
 	return n, nil
 }
 

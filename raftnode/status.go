@@ -11,7 +11,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/raftnode/internal/enroll"
+	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 )
 
 // State is a node's place in its cluster. It is a string.
@@ -101,7 +101,7 @@ type SetAside = rsm.SetAside
 func (n *Node) Status() Status {
 	id, cluster, report := n.store.Identity(), n.enroller.Cluster(), n.enroller.Report()
 	s := Status{
-		Name: n.enroller.Claim.GetName(), Address: n.settings.Advertise, ID: cmp.Or(id.Member, n.settings.id),
+		Name: n.claim.GetName(), Address: n.settings.Advertise, ID: cmp.Or(id.Member, n.settings.id),
 		Cluster: cluster.GetName(), Epoch: cluster.GetEpoch().GetNumber(),
 		State: Waiting, WaitingFor: cmp.Or(report.Waiting, "its data to load"), Warning: report.Warnings(),
 		CertificateExpiry: n.settings.TLS.Expiry(),
@@ -127,7 +127,7 @@ func (n *Node) Status() Status {
 const stalled = "its disk, a snapshot or a slow command: it is behind, and applying nothing"
 
 // describeSeat fills in the status of a node that is running on its seat.
-func (n *Node) describeSeat(s *Status, o *occupancy, report enroll.Report) {
+func (n *Node) describeSeat(s *Status, o *occupancy, report fsm.Report) {
 	self, raft := o.seat, o.replica.Status()
 	seating, _ := n.membership.Seating()
 	s.Name, s.Leader = cmp.Or(seating.Claim(self).GetName(), s.Name), seating.Claim(raft.Leader).GetName()

@@ -1,4 +1,4 @@
-package enroll
+package fsm
 
 import (
 	"bytes"
@@ -6,28 +6,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 )
 
-const recoverAdvice = "if the lost disks cannot be brought back and leave no majority, it takes a forced recovery: " +
+const recoverAdvice = "if the lost disks cannot be brought back and leave no majority, a forced recovery is needed: " +
 	"stop the survivors, and run Recover (quorate recover) on the one whose log is furthest ahead"
 
-// voters returns the roster's record of each voter.
-func voters(seating wiring.Seating) []*wire.Claim {
-	var claims []*wire.Claim
-	for _, server := range seating.Servers() {
-		seat := rsm.Seat(server.GetSeat())
-		if seating.IsVoter(seat) {
-			claims = append(claims, seating.Claim(seat))
-		}
-	}
-	return claims
-}
-
-// diagnose says what a node with no leader is waiting for. While the
-// configuration is joint, voters holds both halves, and no one count decides.
+// diagnose says what a node with no leader is waiting for, given which voters answered its survey.
+// In a joint configuration, voters holds both the old and the new set, so no single majority is quoted.
 func diagnose(self *wire.Standing, voters []*wire.Claim, joint bool, findings []finding) string {
 	standings := []*wire.Standing{self}
 	for _, f := range findings {
@@ -60,10 +46,10 @@ func diagnose(self *wire.Standing, voters []*wire.Claim, joint bool, findings []
 		text += "; no answer from " + strings.Join(silent, ", ")
 	}
 	if len(wiped) > 0 {
-		text += "; back with a blank disk, which has no vote: " + strings.Join(wiped, ", ")
+		text += "; restarted with a blank disk, which has no vote: " + strings.Join(wiped, ", ")
 	}
 	if len(damaged) > 0 {
-		text += "; back with a damaged directory, which has no vote: " + strings.Join(damaged, ", ")
+		text += "; restarted with a damaged directory, which has no vote: " + strings.Join(damaged, ", ")
 	}
 	if lost > 0 && (joint || len(voters)-lost < majority) {
 		text += "; " + recoverAdvice

@@ -1,0 +1,265 @@
+package fsm
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/internal/wiring"
+	"github.com/quorate/quorate/membership"
+)
+
+// Seek is the job that gets the directory a seat, by joining a cluster or by founding one.
+// It surveys until one of these succeeds, and fails only if the node must stop.
+type Seek struct{}
+
+func (Seek) start(t *task) { t.seek() }
+
+// seekRound is one survey of a [Seek], during which the node asks each member it finds for a seat.
+type seekRound struct {
+	*task
+	// answered means that a member told the node to wait. Failures says why other members
+	// gave no decision.
+	answered bool
+	failures []string
+}
+
+func (t *task) seek() {
+	if id := t.local.Identity; id.Seat != 0 && id.Tombstone == nil {
+		t.setReport(Report{})
+		t.succeed()
+		return
+	}
+	r := &seekRound{task: t}
+	t.survey(r.visit, func(findings []finding) { t.followIfNewer(findings, t.seekAgain, func() { r.conclude(findings) }) })
+}
+
+func (t *task) seekAgain() { t.pause(t.retryPause(), t.seek) }
+
+// visit accepts a founding record that lists this disk, or else asks a member for a seat.
+func (r *seekRound) visit(f finding, next func()) {
+	switch id, record := r.local.Identity, f.standing.GetFounding(); {
+	case f.standing == nil || f.standing.GetNonce() == r.nonce || !r.mayBelongTo(f.standing.GetCluster()):
+		next()
+	case id.Seat == 0 && seatIn(record, id.Disk) != 0:
+		r.acceptFounding(record)
+	case r.learnFrom(f):
+		r.join(f, "", next)
+	default:
+		next()
+	}
+}
+
+// learnFrom records the addresses in a probe's answer, and reports whether the node that
+// answered is a member to ask for a seat.
+//
+// An unrelated cluster can become a contact, by probing an address that one of its members
+// once had. So the node trusts only a cluster that its directory, its configuration or a seed names.
+func (e *Enrollment) learnFrom(f finding) (ask bool) {
+	cluster := f.standing.GetCluster()
+	if f.seed && cluster.Known() {
+		e.seedCluster = cluster.GetId()
+	}
+	pinned := cmp.Or(e.local.Identity.ClusterID, e.config.ClusterID) != uuid.Nil
+	if !pinned && cluster.Known() && !bytes.Equal(cluster.GetId(), e.seedCluster) {
+		return false
+	}
+	e.addContact(f.standing.GetClaim().GetAddress(), contact{seat: f.standing.GetSeat()})
+	e.addServers(f.standing.GetServers())
+	if ask = f.standing.GetSeat() != 0; ask {
+		e.joining = cluster
+	}
+	return ask
+}
+
+// join sends the claim to one member. If the member says to wait, join asks once more and
+// quotes the reason. The member then holds that request until its answer changes, or for holdTime.
+func (r *seekRound) join(member finding, waiting string, next func()) {
+	asked, cluster := r.now, member.standing.GetCluster()
+	request := &wire.JoinRequest{Cluster: cluster, Claim: r.Claim(), Nonce: r.nonce, Waiting: waiting}
+	r.call(Join{member.address, request}, r.joinTimeout(), func(result Result) {
+		switch response := result.Response; {
+		case result.Err != nil:
+			r.failures = append(r.failures, result.Err.Error())
+			next()
+		case response.GetRefusal() != nil:
+			r.fail(fmt.Errorf("join as %q: %w", r.config.Claim.GetName(), rsm.DecodeError(response.GetRefusal())))
+		case response.GetSeat() != 0:
+			r.storeSeat(cluster, response.GetSeat(), response.GetId(), nil, func() {
+				r.log(slog.LevelInfo, "joined the cluster", "cluster", cluster.GetName(), "id", r.local.Identity.ClusterID, "seat", response.GetSeat())
+				r.seek()
+			})
+		case response.GetWanted():
+			r.setAside(addedAgain, func() { r.join(member, waiting, next) })
+		case waiting == "" && response.GetWaiting() != "":
+			r.reportWaiting(response.GetWaiting(), true)
+			r.join(member, response.GetWaiting(), next)
+		default:
+			r.reportWaiting(response.GetWaiting(), true)
+			r.answered = true
+			r.sleep(r.retryPause()-r.now.Sub(asked), nil, next)
+		}
+	})
+}
+
+// conclude ends a round in which the node got no seat.
+func (r *seekRound) conclude(findings []finding) {
+	if r.answered {
+		r.surveyDue = true // The member's hold has served as the pause.
+		r.seekAgain()
+		return
+	}
+	b := blankNode{self: r.standing(), seeds: r.config.Seeds, findings: findings, listening: r.listenLeft() > 0}
+	if b.self.GetCluster().Known() || !b.mayFound() {
+		r.foundOrWait(b)
+		return
+	}
+	r.findFormerCluster(func(f finding) {
+		r.log(slog.LevelInfo, "a cluster that has this node as a member has dialled it", "cluster", describe(f.standing.GetCluster()), "from", f.address)
+		f.seed, r.surveyDue = true, true // The caller is trusted like a seed, so the next round joins its cluster.
+		r.learnFrom(f)
+		r.seekAgain()
+	}, func() { r.foundOrWait(b) })
+}
+
+// foundOrWait founds the cluster if it is this node's turn, and otherwise reports what it waits for.
+func (r *seekRound) foundOrWait(b blankNode) {
+	switch cluster, foreign := b.self.GetCluster(), r.foreignSeeds(b.findings); {
+	case r.local.Identity.Tombstone != nil: // The report keeps showing the removal.
+	case len(r.failures) > 0:
+		r.reportWaiting(slices.Min(r.failures), false)
+	case cluster.Known() || foreign != "":
+		r.obstacle = fmt.Sprintf("a member of cluster %s to answer%s%s", describe(cluster), b.silentSeeds(), foreign)
+		r.reportWaiting(r.obstacle, false)
+	default:
+		founders, obstacle := b.checkFounding()
+		// When this node comes to agree, its next probes tell the first founder at once.
+		r.surveyDue = r.surveyDue || r.obstacle != "" && obstacle == ""
+		if r.obstacle = obstacle; obstacle == "" {
+			obstacle = otherFounderToAwait(b.self, founders)
+		}
+		if obstacle == "" {
+			r.acceptFounding(newFounding(clusterName(b.self), founders, r.config.Rand))
+			return
+		}
+		r.reportWaiting(obstacle, false)
+	}
+	r.seekAgain()
+}
+
+// acceptFounding stores a founding record that lists this disk. Probes carry only the stored
+// identity, so no other node sees a record from this one before it is durable.
+func (t *task) acceptFounding(record *wire.Founding) {
+	encoded, err := proto.Marshal(record)
+	for _, founder := range record.GetFounders() {
+		err = cmp.Or(err, membership.CheckClaim(founder))
+	}
+	if err != nil {
+		t.fail(fmt.Errorf("found the cluster: %w", err))
+		return
+	}
+	cluster, seat := record.GetCluster(), seatIn(record, t.local.Identity.Disk)
+	t.storeSeat(cluster, seat, record.GetFounders()[seat-1].GetId(), encoded, func() {
+		t.log(slog.LevelInfo, "founded the cluster", "cluster", cluster.GetName(), "id", t.local.Identity.ClusterID, "founders", len(record.GetFounders()))
+		t.seek()
+	})
+}
+
+// Removed is the job for a node whose seat was dropped. It stores the tombstone, so that no
+// later start runs Raft on that seat. It then waits, like [Seek], until the node's name is
+// added again and the node has a new seat.
+//
+// With AskOnce it does not wait. It succeeds, with the data set aside, if the name has already
+// been added again or the node may follow a newer epoch. Otherwise it fails with the removal.
+type Removed struct {
+	Tombstone *wire.Tombstone
+	AskOnce   bool
+}
+
+const addedAgain = "this node was removed, and its name has been added again"
+
+func (job Removed) start(t *task) {
+	id, removal := t.local.Identity, wiring.RemovalError(job.Tombstone)
+	var err error
+	if id.Tombstone, err = proto.Marshal(job.Tombstone); err != nil {
+		t.fail(err)
+		return
+	}
+	t.reportWaiting(waitingForSeat+removal.Error(), true)
+	if job.AskOnce {
+		t.do(StoreIdentity{id}, func() { t.askIfAddedAgain(func() { t.fail(removal) }) })
+	} else {
+		t.do(StoreIdentity{id}, t.seek)
+	}
+}
+
+func (t *task) askIfAddedAgain(no func()) {
+	t.surveyMembers(func(f finding, next func()) {
+		t.call(Join{f.address, &wire.JoinRequest{Cluster: t.Cluster(), Claim: t.Claim(), Nonce: t.nonce}}, t.joinTimeout(), func(r Result) {
+			switch {
+			case r.Response.GetWanted():
+				t.setAside(addedAgain, t.succeed)
+			case r.Err == nil:
+				no()
+			default:
+				next()
+			}
+		})
+	}, func([]finding) {
+		// No member of this epoch decided. The removal does not apply to a newer epoch.
+		t.survey(skip, func(findings []finding) { t.followIfNewer(findings, t.succeed, no) })
+	})
+}
+
+// mayBelongTo reports whether the node's directory and configuration allow it to be in a
+// cluster. For a blank node's answer, that is the cluster which it would found.
+func (e *Enrollment) mayBelongTo(cluster *wire.Cluster) bool {
+	if e.local.Identity.ClusterID != uuid.Nil {
+		return e.nameMatches(cluster) && e.Cluster().Same(cluster)
+	}
+	return e.nameMatches(cluster) && (e.config.ClusterID == uuid.Nil || bytes.Equal(cluster.GetId(), e.config.ClusterID[:]))
+}
+
+func (e *Enrollment) nameMatches(cluster *wire.Cluster) bool {
+	return e.config.ClusterName == "" || strings.EqualFold(e.config.ClusterName, cmp.Or(cluster.GetName(), defaultCluster))
+}
+
+// sameID reports whether two clusters have the same ID, whatever their epochs.
+func sameID(a, b *wire.Cluster) bool { return bytes.Equal(a.GetId(), b.GetId()) }
+
+// foreignSeeds lists the seeds that are members of another cluster or epoch. Each item
+// starts with "; ", so that the list can be appended to a sentence.
+func (e *Enrollment) foreignSeeds(findings []finding) string {
+	var text strings.Builder
+	for _, f := range findings {
+		switch cluster, own := f.standing.GetCluster(), e.Cluster(); {
+		case !f.seed || f.standing.GetSeat() == 0 || e.mayBelongTo(cluster):
+		case own.GetEpoch() != nil && sameID(cluster, own):
+			fmt.Fprintf(&text, "; %s is in epoch %d of the cluster, and this node in another, %d",
+				f.address, cluster.GetEpoch().GetNumber(), own.GetEpoch().GetNumber())
+		default:
+			fmt.Fprintf(&text, "; %s belongs to another cluster, %s", f.address, describe(cluster))
+		}
+	}
+	return text.String()
+}
+
+func describe(cluster *wire.Cluster) string {
+	id, _ := uuid.FromBytes(cluster.GetId())
+	switch {
+	case cluster.GetName() == "":
+		return id.String()
+	case id == uuid.Nil:
+		return strconv.Quote(cluster.GetName())
+	}
+	return fmt.Sprintf("%q (%s)", cluster.GetName(), id)
+}

@@ -1,0 +1,250 @@
+package fsm
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/transport"
+)
+
+// Serve is the job that runs for as long as Raft runs on the directory's seat. While the node
+// has no leader, it looks for the other members. Once it has one, it updates the node's entry in
+// the roster. It ends only with an error: a [SupersededError], or a reason for the node to stop.
+type Serve struct{}
+
+// server is the state of [Serve].
+type server struct {
+	*task
+	// leaderlessSince is zero while the node has a leader.
+	leaderlessSince time.Time
+	// upToDate means that the roster has the node's current name, address, zone and tags.
+	upToDate bool
+}
+
+func (Serve) start(t *task) {
+	if len(t.config.Seeds) > 0 {
+		t.survey(skip, t.warnOfForeignSeeds)
+	}
+	// Only a founder can have founded a second cluster, and a configured ID says which cluster is intended.
+	if t.local.Identity.Founding != nil && t.config.ClusterID == uuid.Nil {
+		t.watchCallers()
+	}
+	for _, s := range t.standing().GetServers() {
+		t.emit(Greet{rsm.Seat(s.GetSeat()), s.GetAddress()})
+	}
+	(&server{task: t}).check()
+}
+
+// warnOfForeignSeeds warns of seeds that are members of another cluster. A member does not need
+// its seeds, so nothing else would show that it was started with the wrong directory or seeds.
+func (e *Enrollment) warnOfForeignSeeds(findings []finding) {
+	if foreign := e.foreignSeeds(findings); foreign != "" {
+		warning := fmt.Sprintf("this node's directory belongs to cluster %s, but when it started its seeds did not all agree%s; check the seeds and the directory",
+			describe(e.Cluster()), foreign)
+		e.editReport(func(r *Report) { r.SeedWarning = warning })
+		e.log(slog.LevelWarn, "a seed belongs to another cluster", "reason", warning)
+	}
+}
+
+// check is the top of the job's loop.
+func (s *server) check() {
+	leaderChanged := changed(&s.leaderChanges)
+	if s.raft.Leader == 0 {
+		s.leaderlessSince = cmp.Or(s.leaderlessSince, s.now)
+		s.search(leaderChanged)
+		return
+	}
+	s.leaderlessSince, s.lastHadLeader = time.Time{}, s.now
+	s.editReport(func(r *Report) { r.Waiting = "" })
+	if s.upToDate {
+		s.awaitChange(leaderChanged)
+		return
+	}
+	s.updateRoster(func() { s.awaitChange(leaderChanged) })
+}
+
+// awaitChange waits for the leader to change, or for the time to retry updateRoster.
+func (s *server) awaitChange(leaderChanged func() bool) {
+	if !s.upToDate {
+		s.sleep(s.config.ElectionTimeout, leaderChanged, s.check)
+		return
+	}
+	s.await(leaderChanged, func() {
+		s.lastHadLeader = s.now
+		s.sleep(s.retryPause(), nil, s.check) // Most elections end before a search could help.
+	})
+}
+
+// search surveys, and opens a stream to every seat that it learns of. This lets a cluster in which
+// every address has changed reconnect without a quorum. It also lets a node that was down for
+// long find the current members, or learn that it was removed. A change of leader interrupts it.
+func (s *server) search(leaderChanged func() bool) {
+	round := &task{Enrollment: s.Enrollment, id: s.id}
+	restart := func() {
+		round.stop()
+		s.check()
+	}
+	round.await(leaderChanged, restart)
+
+	s.addServers(s.local.Peers)
+	answered := map[uint64]bool{}
+	round.surveyMembers(func(f finding, next func()) {
+		answered[f.standing.GetSeat()] = true
+		for _, server := range f.standing.GetServers() {
+			if !answered[server.GetSeat()] {
+				s.emit(Greet{rsm.Seat(server.GetSeat()), server.GetAddress()})
+			}
+		}
+		s.emit(Greet{rsm.Seat(f.standing.GetSeat()), f.address})
+		next()
+	}, func(findings []finding) {
+		s.explain(round, findings, func() { round.sleep(s.retryPause(), nil, restart) })
+	})
+}
+
+// explain reports why the node has no leader, once that has lasted an election timeout. It ends
+// the job if the node should move to a newer epoch, and otherwise calls then.
+func (s *server) explain(round *task, findings []finding, then func()) {
+	switch newer, epoch := newestEpoch(s.Cluster(), findings), s.local.Identity.Epoch; {
+	case !s.raft.CutOff:
+		then()
+	case newer == nil:
+		s.reportLeaderless(diagnose(s.standing(), s.voters(), s.local.Roster.Joint(), findings) + s.foreignSeeds(findings))
+		then()
+	default:
+		round.checkFollow(*newer, func(obstacle string) {
+			s.reportLeaderless(fmt.Sprintf("a leader in epoch %d, or an operator: %v; %s", epoch, newer, obstacle))
+			then()
+		}, func() {
+			s.reportLeaderless(fmt.Sprintf("a leader in epoch %d, for at most %d election timeouts: %v", epoch, epochPatience, newer))
+			if s.now.Sub(s.leaderlessSince) >= epochPatience*s.config.ElectionTimeout {
+				s.fail(*newer)
+				return
+			}
+			then()
+		})
+	}
+}
+
+func (s *server) reportLeaderless(waiting string) {
+	if s.editReport(func(r *Report) { r.Waiting = waiting }) {
+		s.log(slog.LevelWarn, "waiting", "for", waiting)
+	}
+}
+
+// updateRoster makes one attempt to bring the node's entry in the roster up to date.
+func (s *server) updateRoster(then func()) {
+	barriers := s.within(s.holdTime())
+	barriers.try(Barrier{}, s.holdTime(), then, func(Result) {
+		claim, roster, warning := s.Claim(), s.local.Roster, ""
+		listed := roster.Claim(rsm.Seat(s.local.Identity.Seat))
+		if err := roster.Judge(claim).Err; err != nil {
+			// If the new name is taken, the other changes still go ahead under the old name.
+			warning = fmt.Sprintf("this node keeps the name %q: %v", listed.GetName(), err)
+			claim.Name, claim.NameKey = listed.GetName(), listed.GetNameKey()
+		}
+		if !roster.Judge(claim).Outdated {
+			s.settle(claim, warning, then)
+			return
+		}
+		s.submit(claim, claim.GetAddress() != listed.GetAddress(), func(response *wire.JoinResponse) {
+			switch refusal := rsm.DecodeError(response.GetRefusal()); {
+			case errors.Is(refusal, transport.ErrClone):
+				s.fail(refusal)
+			case response.GetWaiting() != "":
+				s.settle(claim, fmt.Sprintf("the roster keeps the address %s, because this node needs %s", listed.GetAddress(), response.GetWaiting()), then)
+			case response.GetSeat() == 0:
+				then()
+			default:
+				barriers.try(Barrier{}, s.holdTime(), then, func(Result) { s.settle(claim, warning, then) })
+			}
+		})
+	})
+}
+
+// submit has a member answer this node's own claim. The node does that itself unless its address
+// has changed. A new address must be dialled back by another member; only if none answers, and
+// this node is the only voter, does it dial itself. The response is nil if no member decided.
+func (s *server) submit(claim *wire.Claim, moved bool, then func(*wire.JoinResponse)) {
+	request := &wire.JoinRequest{Cluster: s.Cluster(), Claim: claim, Nonce: s.nonce}
+	if !moved {
+		s.answerClaim(request, then)
+		return
+	}
+	forEach(s.local.Peers, func(peer *wire.Server, next func()) {
+		s.try(Join{peer.GetAddress(), request}, s.joinTimeout(), next, func(r Result) { then(r.Response) })
+	}, func() {
+		if s.onlyVoter() == nil {
+			then(nil)
+			return
+		}
+		s.answerClaim(request, then)
+	})
+}
+
+// settle reports the outcome of updateRoster, after storing a new name that the roster accepted.
+func (s *server) settle(claim *wire.Claim, warning string, then func()) {
+	if id := s.local.Identity; warning == "" && id.Name != claim.GetName() {
+		id.Name = claim.GetName()
+		s.do(StoreIdentity{id}, func() { s.settle(claim, warning, then) })
+		return
+	}
+	if s.editReport(func(r *Report) { r.Settled, r.Warning = true, warning }) && warning != "" {
+		s.log(slog.LevelWarn, "the roster's record of this node is out of date", "reason", warning)
+	}
+	s.upToDate = warning == ""
+	then()
+}
+
+// CheckOnlyVoter is the job that detects a copied directory before Raft starts on it. It does
+// nothing unless the node is the only voter in its roster. Such a node commits writes without any
+// peer, so no peer could stop a copy in time.
+//
+// The job fails if another process is running on the same disk ID. Otherwise [Done.Applied] is
+// the highest index that any other member has applied, by which the caller can detect an old copy.
+type CheckOnlyVoter struct{}
+
+func (CheckOnlyVoter) start(t *task) {
+	self, highest := t.onlyVoter(), uint64(0)
+	if self == nil {
+		t.succeed()
+		return
+	}
+	t.within(t.config.ElectionTimeout/2).survey(func(f finding, next func()) {
+		switch {
+		case f.standing.GetNonce() == t.nonce || !t.Cluster().Same(f.standing.GetCluster()):
+		case bytes.Equal(f.standing.GetClaim().GetDisk(), self.GetDisk()):
+			t.fail(transport.CloneError(f.standing, f.address))
+			return
+		default:
+			highest = max(highest, f.standing.GetApplied())
+		}
+		next()
+	}, func([]finding) { t.finish(Done{Applied: highest}) }, self.GetAddress())
+}
+
+// onlyVoter returns the roster's entry for this disk if it is the only voter, and otherwise nil.
+func (e *Enrollment) onlyVoter() *wire.Claim {
+	if all := e.voters(); len(all) == 1 && bytes.Equal(all[0].GetDisk(), e.local.Identity.Disk[:]) {
+		return all[0]
+	}
+	return nil
+}
+
+// voters returns the roster's entry for each voter.
+func (e *Enrollment) voters() (claims []*wire.Claim) {
+	for _, server := range e.local.Roster.Servers() {
+		if seat := rsm.Seat(server.GetSeat()); e.local.Roster.IsVoter(seat) {
+			claims = append(claims, e.local.Roster.Claim(seat))
+		}
+	}
+	return claims
+}
