@@ -44,17 +44,13 @@ A backup may take longer than --timeout, as long as it never stalls for that lon
 			if err := pathname.Check(path); err != nil {
 				return usageError{err}
 			}
-			if err := saveBackup(path, write); err != nil {
-				return err
-			}
-			return a.print(backupReport(info))
+			err := saveBackup(path, write)
+			return a.printResult(backupReport(info), err)
 		case isTerminal(stdout):
 			return usagef("a backup is not for a terminal; name a file, or redirect standard output")
 		}
-		if err := write(a.stdout); err != nil {
-			return err
-		}
-		return (&console{stdout: a.stderr, json: a.json}).print(backupReport(info))
+		err := write(a.stdout)
+		return (&console{stdout: a.stderr, json: a.json}).printResult(backupReport(info), err)
 	})
 	return cmd
 }
@@ -63,28 +59,15 @@ A backup may take longer than --timeout, as long as it never stalls for that lon
 func (a *app) backUp(ctx context.Context, c *client.Client, to io.Writer) (client.BackupInfo, error) {
 	m := &meter{}
 	defer a.showProgress("backing up", m)()
-	to = io.MultiWriter(to, m)
 	if a.timeout > 0 {
 		var cancel context.CancelCauseFunc
 		ctx, cancel = context.WithCancelCause(ctx)
 		defer cancel(nil)
 		stall := time.AfterFunc(a.timeout, func() { cancel(fmt.Errorf("timed out after %v without progress", a.timeout)) })
 		defer stall.Stop()
-		to = watchedWriter{to, stall, a.timeout}
+		m.afterWrite = func() { stall.Reset(a.timeout) }
 	}
-	return c.Backup(ctx, to)
-}
-
-// watchedWriter puts a timer off with each write.
-type watchedWriter struct {
-	to       io.Writer
-	stall    *time.Timer
-	patience time.Duration
-}
-
-func (w watchedWriter) Write(p []byte) (int, error) {
-	defer w.stall.Reset(w.patience)
-	return w.to.Write(p)
+	return c.Backup(ctx, io.MultiWriter(to, m))
 }
 
 // saveBackup replaces a file with one that only its owner may read. A pipe or a

@@ -76,10 +76,7 @@ folder: keep DIR/ca.key away from them.`,
 				return usageError{err}
 			}
 			r, err := o.fill()
-			if err != nil {
-				return err
-			}
-			return a.print(r)
+			return a.printResult(r, err)
 		},
 	}
 	flags := cmd.Flags()

@@ -16,7 +16,7 @@ import (
 type child struct {
 	cmd  *exec.Cmd
 	done chan struct{}
-	err  error // Set before done is closed.
+	err  error // The error that lock exits with. It is set before done is closed.
 }
 
 // superviseIfAsked does nothing, since only Linux has a supervisor.
@@ -31,6 +31,11 @@ func startChild(_ context.Context, cmd *exec.Cmd, _ stopTimes, _ func(string)) (
 	go func() {
 		defer close(c.done)
 		c.err = cmd.Wait()
+		if exit, ok := errors.AsType[*exec.ExitError](c.err); ok {
+			if status, ok := exit.Sys().(syscall.WaitStatus); ok {
+				c.err = exitOutcome(status)
+			}
+		}
 		// What the command left behind must not run on without the lock.
 		c.forward(os.Kill)
 	}()
@@ -49,14 +54,4 @@ func (c *child) stop(grace time.Duration) {
 		c.forward(os.Kill)
 		<-c.done
 	}
-}
-
-// outcome is for a child that has ended.
-func (c *child) outcome() error {
-	if exit, ok := errors.AsType[*exec.ExitError](c.err); ok {
-		if status, ok := exit.Sys().(syscall.WaitStatus); ok {
-			return exitOutcome(status)
-		}
-	}
-	return c.err
 }

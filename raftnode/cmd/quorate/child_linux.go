@@ -25,7 +25,7 @@ type child struct {
 
 	// done is closed once the command and all its descendants are gone.
 	done chan struct{}
-	err  error // Set before done is closed.
+	err  error // The error that lock exits with. It is set before done is closed.
 }
 
 // startChild starts a supervisor, and has it run cmd unless ctx has ended by then. The
@@ -186,6 +186,3 @@ func (c *child) stop(grace time.Duration) {
 	c.send(supervisorOrder{Schedule: &schedule{Terminate: now, Kill: now.add(grace)}})
 	<-c.done
 }
-
-// outcome is for a child that has ended.
-func (c *child) outcome() error { return c.err }

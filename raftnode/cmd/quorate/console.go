@@ -16,6 +16,7 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"golang.org/x/term"
 	"golang.org/x/text/width"
 )
 
@@ -36,10 +37,12 @@ type console struct {
 }
 
 func widthOf(w io.Writer) func() int {
-	if file, ok := w.(*os.File); ok {
-		return func() int { return terminalWidth(file) }
+	return func() (columns int) {
+		if file, ok := w.(*os.File); ok {
+			columns, _, _ = term.GetSize(int(file.Fd())) // It fails for a file that is no terminal.
+		}
+		return max(columns, 0)
 	}
-	return func() int { return 0 }
 }
 
 // report is the result of a command. It is marshalled for scripts.
@@ -67,6 +70,14 @@ func (c *console) print(r report) error {
 	}
 	_, err := out.WriteTo(c.stdout)
 	return err
+}
+
+// printResult prints r if err is nil, and otherwise returns err.
+func (c *console) printResult(r report, err error) error {
+	if err != nil {
+		return err
+	}
+	return c.print(r)
 }
 
 // printRaw writes bytes as they are, except to a terminal.
@@ -172,16 +183,17 @@ func columns(text string) (n int) {
 	return n
 }
 
-// fields returns pairs of a label and a value as aligned lines, leaving out those
-// with no value.
-func fields(pairs ...[2]string) []string {
-	var rows [][]string
-	for _, pair := range pairs {
-		if pair[1] != "" {
-			rows = append(rows, []string{pair[0], pair[1]})
-		}
+// fields is a list of labels and their values, printed in two aligned columns.
+type fields [][]string
+
+// add appends a field, unless its value is empty.
+func (f *fields) add(label, value string) { f.addIf(true, label, "%s", value) }
+
+// addIf is add for a formatted value that is only shown under some condition.
+func (f *fields) addIf(shown bool, label, format string, args ...any) {
+	if value := fmt.Sprintf(format, args...); shown && value != "" {
+		*f = append(*f, []string{label, value})
 	}
-	return table(rows)
 }
 
 // each converts a slice. It never returns nil, which JSON would show as null.

@@ -8,10 +8,8 @@ import (
 	"strings"
 
 	"github.com/google/uuid"
-	"github.com/spf13/cobra"
 
 	"github.com/quorate/quorate/internal/archive"
-	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/storage"
 )
 
@@ -21,17 +19,6 @@ import (
 type expectedCluster struct {
 	name string
 	id   uuid.UUID
-}
-
-// expected returns the cluster that the flags ask for.
-func (a *app) expected() (e expectedCluster, err error) {
-	e.name = a.cluster
-	if a.clusterID != "" {
-		if e.id, err = membership.ParseID(a.clusterID); err != nil {
-			return e, usagef("--cluster-id (%s): %w", variableOf("cluster-id"), err)
-		}
-	}
-	return e, nil
 }
 
 // check refuses data of the cluster with the given name and ID, unless that is expected.
@@ -83,19 +70,4 @@ func (e expectedCluster) checkDir(dir string) error {
 		return nil
 	}
 	return err
-}
-
-// checkingDir makes a command refuse a --dir of another cluster than the expected one.
-// With an argument, the command works on a backup and not on --dir.
-func (a *app) checkingDir(cmd *cobra.Command) *cobra.Command {
-	body := cmd.RunE
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if dir := cmd.Flag("dir").Value.String(); dir != "" && len(args) == 0 {
-			if err := a.expect.checkDir(dir); err != nil {
-				return err
-			}
-		}
-		return body(cmd, args)
-	}
-	return cmd
 }

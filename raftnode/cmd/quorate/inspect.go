@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io"
 	"time"
 
@@ -41,16 +40,16 @@ Replicas and backups of one epoch that have applied the same entries have the sa
 					return err
 				})
 			case dir != "":
+				if err := a.expect.checkDir(dir); err != nil {
+					return err
+				}
 				stop := a.showProgress("verifying", &meter{})
 				found, err = raftnode.Inspect(cmd.Context(), dir)
 				stop()
 			default:
 				err = usagef("name a backup, or a data directory with --dir")
 			}
-			if err != nil {
-				return err
-			}
-			return a.print(newInspectReport(found))
+			return a.printResult(newInspectReport(found), err)
 		},
 	}
 	cmd.Flags().StringVar(&dir, "dir", "", "a stopped node's data `DIR`")
@@ -58,26 +57,26 @@ Replicas and backups of one epoch that have applied the same entries have the sa
 }
 
 type inspectReport struct {
-	Name           string         `json:"name"`
-	Cluster        string         `json:"cluster"`
-	ClusterID      string         `json:"cluster_id"`
-	Epoch          uint64         `json:"epoch"`
-	EpochPending   bool           `json:"epoch_pending"`
-	Taken          time.Time      `json:"taken,omitzero"`
-	Term           uint64         `json:"term"`
-	Index          uint64         `json:"index"`
-	Commit         uint64         `json:"commit"`
-	Applied        uint64         `json:"applied"`
-	Digest         string         `json:"digest"`
-	Members        []storedMember `json:"members"`
-	Joint          bool           `json:"joint"`
-	Keys           int            `json:"keys"`
-	Leases         int            `json:"leases"`
-	Machine        string         `json:"machine"`
-	MachineVersion int            `json:"machine_version"`
-	MachineKeys    int            `json:"machine_keys"`
-	Removed        string         `json:"removed"`
-	SetAside       []storedAside  `json:"set_aside"`
+	Name           string              `json:"name"`
+	Cluster        string              `json:"cluster"`
+	ClusterID      string              `json:"cluster_id"`
+	Epoch          uint64              `json:"epoch"`
+	EpochPending   bool                `json:"epoch_pending"`
+	Taken          time.Time           `json:"taken,omitzero"`
+	Term           uint64              `json:"term"`
+	Index          uint64              `json:"index"`
+	Commit         uint64              `json:"commit"`
+	Applied        uint64              `json:"applied"`
+	Digest         string              `json:"digest"`
+	Members        []storedMember      `json:"members"`
+	Joint          bool                `json:"joint"`
+	Keys           int                 `json:"keys"`
+	Leases         int                 `json:"leases"`
+	Machine        string              `json:"machine"`
+	MachineVersion int                 `json:"machine_version"`
+	MachineKeys    int                 `json:"machine_keys"`
+	Removed        string              `json:"removed"`
+	SetAside       []raftnode.SetAside `json:"set_aside"`
 }
 
 type storedMember struct {
@@ -85,11 +84,6 @@ type storedMember struct {
 	ID      string `json:"id"`
 	Role    string `json:"role"`
 	Address string `json:"address"`
-}
-
-type storedAside struct {
-	Path  string `json:"path"`
-	Bytes int64  `json:"bytes"`
 }
 
 func newInspectReport(in raftnode.Inspection) inspectReport {
@@ -100,7 +94,7 @@ func newInspectReport(in raftnode.Inspection) inspectReport {
 		Members: each(in.Servers, func(m membership.Member) storedMember {
 			return storedMember{m.Name, m.ID.String(), m.Role.String(), m.Address}
 		}),
-		SetAside: each(in.SetAside, func(aside raftnode.SetAside) storedAside { return storedAside{aside.Path, aside.Bytes} }),
+		SetAside: append([]raftnode.SetAside{}, in.SetAside...),
 	}
 	if in.ClusterID != uuid.Nil {
 		r.ClusterID = in.ClusterID.String()
@@ -109,32 +103,27 @@ func newInspectReport(in raftnode.Inspection) inspectReport {
 }
 
 func (r inspectReport) lines() []string {
-	var pairs [][2]string
-	add := func(shown bool, label, format string, args ...any) {
-		if shown {
-			pairs = append(pairs, [2]string{label, fmt.Sprintf(format, args...)})
-		}
-	}
+	var f fields
 	isBackup := !r.Taken.IsZero()
-	add(true, "node", "%s", r.Name)
-	add(isBackup, "taken", "%s", r.Taken.Format(time.RFC3339))
-	add(r.ClusterID == "", "cluster", "none")
-	add(r.ClusterID != "", "cluster", "%s (%s, epoch %d)", r.Cluster, r.ClusterID, r.Epoch)
-	add(r.EpochPending, "pending", "the next start begins this epoch, with this node as the only voter")
-	add(true, "removed", "%s", r.Removed)
-	add(true, "last entry", "term %d, index %d", r.Term, r.Index)
-	add(!isBackup, "log", "committed %d, applied %d", r.Commit, r.Applied)
-	add(r.Applied < r.Index, "note", "what follows is as of entry %d; the log holds the rest", r.Applied)
-	add(true, "digest", "%s", cmp.Or(r.Digest, "none, since part of the next entry is applied"))
+	f.add("node", r.Name)
+	f.addIf(isBackup, "taken", "%s", r.Taken.Format(time.RFC3339))
+	f.addIf(r.ClusterID == "", "cluster", "none")
+	f.addIf(r.ClusterID != "", "cluster", "%s (%s, epoch %d)", r.Cluster, r.ClusterID, r.Epoch)
+	f.addIf(r.EpochPending, "pending", "the next start begins this epoch, with this node as the only voter")
+	f.add("removed", r.Removed)
+	f.addIf(true, "last entry", "term %d, index %d", r.Term, r.Index)
+	f.addIf(!isBackup, "log", "committed %d, applied %d", r.Commit, r.Applied)
+	f.addIf(r.Applied < r.Index, "note", "what follows is as of entry %d; the log holds the rest", r.Applied)
+	f.add("digest", cmp.Or(r.Digest, "none, since part of the next entry is applied"))
 	for _, m := range r.Members {
-		add(true, m.Role, "%s at %s", m.Name, m.Address)
+		f.addIf(true, m.Role, "%s at %s", m.Name, m.Address)
 	}
-	add(r.Joint, "joint", "a change of voters is half made")
-	add(true, "keys", "%d", r.Keys)
-	add(true, "leases", "%d", r.Leases)
-	add(r.MachineVersion > 0, "machine", "%q at version %d, with %d keys", r.Machine, r.MachineVersion, r.MachineKeys)
+	f.addIf(r.Joint, "joint", "a change of voters is half made")
+	f.addIf(true, "keys", "%d", r.Keys)
+	f.addIf(true, "leases", "%d", r.Leases)
+	f.addIf(r.MachineVersion > 0, "machine", "%q at version %d, with %d keys", r.Machine, r.MachineVersion, r.MachineKeys)
 	for _, aside := range r.SetAside {
-		add(true, "set aside", "%s (%s)", aside.Path, byteSize(aside.Bytes))
+		f.addIf(true, "set aside", "%s (%s)", aside.Path, byteSize(aside.Bytes))
 	}
-	return fields(pairs...)
+	return table(f)
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"strconv"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
@@ -42,10 +43,7 @@ func (a *app) putCommand() *cobra.Command {
 		},
 		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) error {
 			revision, err := c.KV().Put(ctx, args[0], value, kv.WithLease(id))
-			if err != nil {
-				return err
-			}
-			return a.print(revisionReport{revision})
+			return a.printResult(revisionReport{revision}, err)
 		}),
 	}
 	cmd.Flags().Var(parsed[lease.ID]{&id, parseLeaseID}, "lease", "delete the key when the lease with this `ID` ends")
@@ -77,10 +75,7 @@ func (a *app) delCommand() *cobra.Command {
 		Args:    takes(1, 1),
 		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) error {
 			revision, err := c.KV().Delete(ctx, args[0])
-			if err != nil {
-				return err
-			}
-			return a.print(revisionReport{revision})
+			return a.printResult(revisionReport{revision}, err)
 		}),
 	}
 }
@@ -122,15 +117,9 @@ func (a *app) listCommand() *cobra.Command {
 		Example: "  quorate list svc/web/",
 		Args:    takes(0, 1),
 		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) error {
-			var prefix string
-			if len(args) > 0 {
-				prefix = args[0]
-			}
+			prefix := strings.Join(args, "") // There is at most one.
 			entries, err := reading(ctx, a, c, stale, func() ([]kv.Entry, error) { return c.KV().List(ctx, prefix, readOptions(stale)...) })
-			if err != nil {
-				return err
-			}
-			return a.print(entriesReport(each(entries, newEntryReport)))
+			return a.printResult(entriesReport(each(entries, newEntryReport)), err)
 		}),
 	}
 	cmd.Flags().BoolVar(&stale, "stale", false, staleUsage)
@@ -184,11 +173,8 @@ type entriesReport []entryReport
 func (entries entriesReport) lines() []string {
 	rows := [][]string{{"KEY", "REVISION", "LEASE", "VALUE"}}
 	for _, r := range entries {
-		var id string
-		if r.Lease != 0 {
-			id = r.Lease.String()
-		}
-		rows = append(rows, []string{literal(r.entry.Key), strconv.FormatUint(r.Revision, 10), id, literal(string(r.entry.Value))})
+		id, _ := r.Lease.MarshalText() // It is empty for no lease.
+		rows = append(rows, []string{literal(r.entry.Key), strconv.FormatUint(r.Revision, 10), string(id), literal(string(r.entry.Value))})
 	}
 	return table(rows)
 }

@@ -35,10 +35,7 @@ seconds or a duration such as 500ms or 1h30m, from 100ms to 366 days.`,
 				return err
 			}
 			l, err := c.Leases().Grant(ctx, ttl)
-			if err != nil {
-				return err
-			}
-			return a.print(newLeaseReport(l))
+			return a.printResult(newLeaseReport(l), err)
 		}),
 	}
 }
@@ -55,10 +52,7 @@ func (a *app) leaseIDCommand(name, short string, call func(*lease.Manager, conte
 				return usageError{err}
 			}
 			l, err := call(c.Leases(), ctx, id)
-			if err != nil {
-				return err
-			}
-			return a.print(newLeaseReport(l))
+			return a.printResult(newLeaseReport(l), err)
 		}),
 	}
 }
@@ -106,5 +100,5 @@ func newLeaseReport(l lease.Lease) leaseReport {
 }
 
 func (r leaseReport) lines() []string {
-	return fields([2]string{"id", r.ID.String()}, [2]string{"ttl", duration(r.TTLSeconds)}, [2]string{"remaining", duration(r.RemainingSeconds)})
+	return table(fields{{"id", r.ID.String()}, {"ttl", duration(r.TTLSeconds)}, {"remaining", duration(r.RemainingSeconds)}})
 }

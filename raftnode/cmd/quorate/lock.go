@@ -123,7 +123,7 @@ func (l *locking) runHolding(ctx context.Context, hold *lock.Hold, session *leas
 
 	doubt := awaitDoubt(child, signals, hold, times)
 	if doubt == nil {
-		return child.outcome()
+		return child.err
 	}
 	child.stop(min(times.grace(), times.untilKill()))
 	return stoppedBecause(doubt)

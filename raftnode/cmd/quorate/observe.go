@@ -45,15 +45,11 @@ the next process first waits until the last one's TTL is up. It exits with 4 if 
 is removed, and with 1 if another process that has its name is answering.`,
 		Example: "  quorate observe --seeds app:7400 --name web-7 --register svc/web/web-7=10.0.0.7:80",
 		Args:    takes(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			if strings.TrimSpace(config.Name) == "" {
 				return usagef("an observer needs a --name")
 			}
-			if !cmd.Flags().Changed("seeds") {
-				a.seeds = list{defaultAddress}
-			}
-			config.Seeds, config.Cluster, config.ClusterID, config.Insecure, config.Caller = a.seeds, a.cluster, a.clusterID, a.insecure, caller()
-			if config.TLS, err = a.credentials(); err != nil {
+			if err := a.applyGlobalFlags(cmd, config); err != nil {
 				return err
 			}
 			config.Logger = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level})).With("observer", config.Name)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -42,10 +43,7 @@ func (a *app) opsCommand() *cobra.Command {
 		Args:    takes(0, 0),
 		RunE: a.asking(func(ctx context.Context, c *client.Client, _ []string) error {
 			statuses, err := c.Members().Operations(ctx)
-			if err != nil {
-				return err
-			}
-			return a.print(operationsReport(each(statuses, newOperationReport)))
+			return a.printResult(operationsReport(each(statuses, newOperationReport)), err)
 		}),
 	}
 }
@@ -152,9 +150,11 @@ func newOperationReport(s membership.Status) operationReport {
 func (r operationReport) lines() []string {
 	const unchanged = "Nothing was changed."
 	if !r.DryRun {
-		return fields(
-			[2]string{"request", r.Request}, [2]string{"state", string(r.State)}, [2]string{"waiting for", r.WaitingFor},
-			[2]string{"superseded by", r.SupersededBy}, [2]string{"key", r.Key}, [2]string{"by", r.By}, [2]string{"reason", r.Reason})
+		f := fields{
+			{"request", r.Request}, {"state", string(r.State)}, {"waiting for", r.WaitingFor},
+			{"superseded by", r.SupersededBy}, {"key", r.Key}, {"by", r.By}, {"reason", r.Reason},
+		}
+		return table(slices.DeleteFunc(f, func(field []string) bool { return field[1] == "" }))
 	}
 	lines := []string{"Dry run of " + r.Request + ":"}
 	// One that somebody asked for is real, and was found by its key.

@@ -43,10 +43,7 @@ as they are. Zero, or --open=false, switches a rule off.`,
 				policy.RemoveAfter = given.RemoveAfter
 			}
 		})
-		if err != nil {
-			return err
-		}
-		return a.print(policyReport{policy.Open, policy.Voters, seconds(policy.DeadAfter), seconds(policy.RemoveAfter)})
+		return a.printResult(policyReport{policy.Open, policy.Voters, seconds(policy.DeadAfter), seconds(policy.RemoveAfter)}, err)
 	})
 	return cmd
 }
@@ -59,15 +56,16 @@ type policyReport struct {
 }
 
 func (r policyReport) lines() []string {
-	rule := func(name string, on bool, value string) [2]string {
+	rule := func(name string, on bool, value string) []string {
 		if !on {
 			value = "off"
 		}
-		return [2]string{name, value}
+		return []string{name, value}
 	}
-	return fields(
+	return table(fields{
 		rule("open", r.Open, "on"),
 		rule("voters", r.Voters != 0, strconv.Itoa(r.Voters)),
 		rule("dead after", r.DeadAfterSeconds != 0, duration(r.DeadAfterSeconds)),
-		rule("remove after", r.RemoveAfterSeconds != 0, duration(r.RemoveAfterSeconds)))
+		rule("remove after", r.RemoveAfterSeconds != 0, duration(r.RemoveAfterSeconds)),
+	})
 }

@@ -18,10 +18,15 @@ type meter struct {
 	done atomic.Int64
 	// total is zero if it is not known.
 	total int64
+	// afterWrite may be nil.
+	afterWrite func()
 }
 
 func (m *meter) Write(p []byte) (int, error) {
 	m.done.Add(int64(len(p)))
+	if m.afterWrite != nil {
+		m.afterWrite()
+	}
 	return len(p), nil
 }
 

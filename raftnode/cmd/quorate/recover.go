@@ -30,9 +30,12 @@ Later writes are lost, even if they were acknowledged.`,
   quorate recover --dir data/a --yes`,
 		Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			switch {
-			case dir == "":
+			if dir == "" {
 				return usagef("--dir is required")
+			}
+			switch err := a.expect.checkDir(dir); {
+			case err != nil:
+				return err
 			case !yes:
 				return usagef("nothing was changed: a recovery overrules the quorum, and loses the writes that never reached this node; " +
 					"compare the survivors with inspect, and confirm with --yes")
@@ -40,16 +43,10 @@ Later writes are lost, even if they were acknowledged.`,
 			defer a.showProgress("recovering", &meter{})()
 			if salvage {
 				kept, err := raftnode.Salvage(cmd.Context(), dir)
-				if err != nil {
-					return err
-				}
-				return a.print(salvageReport{newEpochReport(kept.NewEpoch), kept.SyncedIndex, kept.SetAside})
+				return a.printResult(salvageReport{newEpochReport(kept.NewEpoch), kept.SyncedIndex, kept.SetAside}, err)
 			}
 			epoch, err := raftnode.Recover(cmd.Context(), dir)
-			if err != nil {
-				return err
-			}
-			return a.print(newEpochReport(epoch))
+			return a.printResult(newEpochReport(epoch), err)
 		},
 	}
 	cmd.Flags().StringVar(&dir, "dir", "", "the stopped node's data `DIR` (required)")

@@ -102,14 +102,13 @@ before or after. It gets a vote only once it has caught up.`,
 	return cmd
 }
 
-func (a *app) removeCommand() *cobra.Command {
-	return a.requesting(&cobra.Command{
-		Use:     "remove NAME",
-		Short:   "Remove a member, running or not",
-		Example: `  quorate remove app-3 --reason "rack 4 is being retired"`,
-		Args:    takes(1, 1),
-	}, func(ctx context.Context, m *membership.Manager, args []string, options []membership.Option) (*membership.Operation, error) {
-		return m.Remove(ctx, args[0], options...)
+// memberCommand returns a command that starts an operation on one existing member.
+func (a *app) memberCommand(name, short, exampleArgs string,
+	start func(*membership.Manager, context.Context, string, ...membership.Option) (*membership.Operation, error),
+) *cobra.Command {
+	cmd := &cobra.Command{Use: name + " NAME", Short: short, Example: "  quorate " + name + " " + exampleArgs, Args: takes(1, 1)}
+	return a.requesting(cmd, func(ctx context.Context, m *membership.Manager, args []string, options []membership.Option) (*membership.Operation, error) {
+		return start(m, ctx, args[0], options...)
 	})
 }
 
@@ -127,28 +126,6 @@ If both are the same name, another disk takes that member's place.`,
 			return nil, err
 		}
 		return m.Replace(ctx, args[0], args[1], options...)
-	})
-}
-
-func (a *app) promoteCommand() *cobra.Command {
-	return a.requesting(&cobra.Command{
-		Use:     "promote NAME",
-		Short:   "Make a learner a voter",
-		Example: "  quorate promote standby-1",
-		Args:    takes(1, 1),
-	}, func(ctx context.Context, m *membership.Manager, args []string, options []membership.Option) (*membership.Operation, error) {
-		return m.Promote(ctx, args[0], options...)
-	})
-}
-
-func (a *app) demoteCommand() *cobra.Command {
-	return a.requesting(&cobra.Command{
-		Use:     "demote NAME",
-		Short:   "Make a voter a learner",
-		Example: "  quorate demote app-2",
-		Args:    takes(1, 1),
-	}, func(ctx context.Context, m *membership.Manager, args []string, options []membership.Option) (*membership.Operation, error) {
-		return m.Demote(ctx, args[0], options...)
 	})
 }
 

@@ -42,12 +42,9 @@ With --cluster or --cluster-id, the backup must be of that cluster.`,
 				return err
 			})
 			if errors.Is(err, raftnode.ErrInvalid) {
-				return usagef("%s", strings.Replace(inFlags(err).Error(), "\nNewCluster:", "\n--new-cluster:", 1))
+				return usageError{inFlags(err)}
 			}
-			if err != nil {
-				return err
-			}
-			return a.print(newEpochReport(epoch))
+			return a.printResult(newEpochReport(epoch), err)
 		},
 	}
 	flags := cmd.Flags()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode/client"
 )
 
@@ -99,8 +100,11 @@ func (a *app) configure(cmd *cobra.Command, flagNames []string) (err error) {
 	if a.timeout < 0 {
 		return errors.New("--timeout cannot be negative; 0 means no limit")
 	}
-	if a.expect, err = a.expected(); err != nil {
-		return err
+	a.expect.name = a.cluster
+	if a.clusterID != "" {
+		if a.expect.id, err = membership.ParseID(a.clusterID); err != nil {
+			return usagef("--cluster-id (%s): %w", variableOf("cluster-id"), err)
+		}
 	}
 	if len(unknown) > 0 {
 		a.tell("quorate: these variables are not settings, and have no effect: " + strings.Join(unknown, ", "))
@@ -166,10 +170,13 @@ lease, member or operation; 4 this node or observer was removed.`
 		}
 	}
 	section("Nodes:", a.serveCommand(), a.observeCommand(), a.statusCommand(), a.membersCommand(), a.watchCommand(), a.canStopCommand(), a.transferCommand())
-	section("Membership:", a.addCommand(), a.removeCommand(), a.replaceCommand(), a.promoteCommand(), a.demoteCommand(),
+	section("Membership:", a.addCommand(), a.replaceCommand(),
+		a.memberCommand("remove", "Remove a member, running or not", `app-3 --reason "rack 4 is being retired"`, (*membership.Manager).Remove),
+		a.memberCommand("promote", "Make a learner a voter", "standby-1", (*membership.Manager).Promote),
+		a.memberCommand("demote", "Make a voter a learner", "app-2", (*membership.Manager).Demote),
 		a.setCommand(), a.opCommand(), a.opsCommand(), a.cancelCommand(), a.policyCommand())
 	section("Keys and leases:", a.putCommand(), a.getCommand(), a.delCommand(), a.listCommand(), a.leaseCommand(), a.lockCommand())
-	section("Backup and recovery:", a.backupCommand(), a.restoreCommand(), a.checkingDir(a.recoverCommand()), a.checkingDir(a.inspectCommand()))
+	section("Backup and recovery:", a.backupCommand(), a.restoreCommand(), a.recoverCommand(), a.inspectCommand())
 	root.AddCommand(a.certsCommand(), a.versionCommand())
 	return root
 }
@@ -180,10 +187,7 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: name + " COMMAND", Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			var names []string
-			for _, sub := range cmd.Commands() {
-				names = append(names, sub.Name())
-			}
+			names := each(cmd.Commands(), (*cobra.Command).Name)
 			if len(args) == 0 {
 				return usagef("a command is needed: %s", strings.Join(names, ", "))
 			}
@@ -194,12 +198,7 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 		},
 	}
 	cmd.AddCommand(commands...)
-	var examples []string
-	for _, sub := range commands {
-		first, _, _ := strings.Cut(sub.Example, "\n")
-		examples = append(examples, first)
-	}
-	cmd.Example = strings.Join(examples, "\n")
+	cmd.Example = strings.Join(each(commands, func(sub *cobra.Command) string { return strings.Split(sub.Example, "\n")[0] }), "\n")
 	return cmd
 }
 
@@ -225,19 +224,11 @@ func (a *app) asking(ask func(ctx context.Context, c *client.Client, args []stri
 			ctx, cancel = context.WithTimeoutCause(ctx, a.timeout, fmt.Errorf("timed out after %v", a.timeout))
 			defer cancel()
 		}
-		// An empty list that was asked for must not fall back to whatever
-		// cluster happens to run on this machine.
-		if !cmd.Flags().Changed("seeds") {
-			a.seeds = list{defaultAddress}
-		}
-		creds, err := a.credentials()
-		if err != nil {
+		config := client.Config{Logger: slog.New(notices{&a.console})}
+		if err := a.applyGlobalFlags(cmd, &config); err != nil {
 			return err
 		}
-		c, err := client.Connect(ctx, client.Config{
-			Seeds: a.seeds, Cluster: a.cluster, ClusterID: a.clusterID, Caller: caller(),
-			TLS: creds, Insecure: a.insecure, Logger: slog.New(notices{&a.console}),
-		})
+		c, err := client.Connect(ctx, config)
 		if errors.Is(err, client.ErrInvalid) {
 			return usageError{err}
 		}
@@ -247,6 +238,18 @@ func (a *app) asking(ask func(ctx context.Context, c *client.Client, args []stri
 		defer c.Close()
 		return ask(ctx, c, args)
 	}
+}
+
+// applyGlobalFlags completes a client's configuration from the global flags.
+func (a *app) applyGlobalFlags(cmd *cobra.Command, config *client.Config) (err error) {
+	// Only an absent --seeds selects the default. An empty list must not fall back to
+	// whatever cluster happens to run on this machine.
+	if !cmd.Flags().Changed("seeds") {
+		a.seeds = list{defaultAddress}
+	}
+	config.Seeds, config.Cluster, config.ClusterID, config.Insecure, config.Caller = a.seeds, a.cluster, a.clusterID, a.insecure, caller()
+	config.TLS, err = a.credentials()
+	return err
 }
 
 // caller returns who runs the command, as user@host.

@@ -83,7 +83,7 @@ a lost disk. With neither --seeds nor --founders, the node is a cluster of one.`
 func inFlags(err error) error {
 	return errors.New(strings.NewReplacer(
 		"\nDir:", "\n--dir:", "\nName:", "\n--name:", "\nID:", "\n--id:", "\nZone:", "\n--zone:", "\nTags:", "\n--tag:",
-		"\nCluster:", "\n--cluster:", "\nClusterID:", "\n--cluster-id:", "\nFounders:", "\n--founders:",
+		"\nCluster:", "\n--cluster:", "\nClusterID:", "\n--cluster-id:", "\nFounders:", "\n--founders:", "\nNewCluster:", "\n--new-cluster:",
 		"\nListen:", "\n--listen:", "\nAdvertise:", "\n--advertise:", "\nSeeds:", "\n--seeds:",
 		"\nElectionTimeout:", "\n--election-timeout:", "\nMemory:", "\n--memory-mib:", "\nTLS:", "\n--certs:",
 		"TLS (--certs)", "--certs",

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/google/uuid"
@@ -22,10 +21,7 @@ It needs no quorum, so start here when something is wrong.`,
 		Args:    takes(0, 0),
 		RunE: a.asking(func(ctx context.Context, c *client.Client, _ []string) error {
 			status, err := c.NodeStatus(ctx)
-			if err != nil {
-				return err
-			}
-			return a.print(statusReport{status})
+			return a.printResult(statusReport{status}, err)
 		}),
 	}
 }
@@ -33,33 +29,23 @@ It needs no quorum, so start here when something is wrong.`,
 type statusReport struct{ client.NodeStatus }
 
 func (r statusReport) lines() []string {
-	id, cluster := "", "none yet"
-	if r.ID != uuid.Nil {
-		id = r.ID.String()
-	}
-	if r.ClusterID != uuid.Nil {
-		cluster = fmt.Sprintf("%s (%s, epoch %d)", r.Cluster, r.ClusterID, r.Epoch)
-	}
-	pairs := [][2]string{
-		{"name", r.Name}, {"id", id}, {"address", r.Address}, {"cluster", cluster},
-		{"state", string(r.State)}, {"waiting for", r.WaitingFor}, {"warning", r.Warning}, {"leader", cmp.Or(r.Leader, "none known")},
-	}
-	if r.Term > 0 {
-		pairs = append(pairs,
-			[2]string{"log", fmt.Sprintf("term %d, committed %d, applied %d", r.Term, r.Commit, r.Applied)},
-			[2]string{"leases", fmt.Sprintf("%d (%d live, %d overdue); %d reaped so far", r.Leases, r.LiveLeases, r.OverdueLeases, r.ReapedLeases)})
-	}
-	if !r.CertificateExpiry.IsZero() {
-		pairs = append(pairs, [2]string{"certificate", "valid until " + r.CertificateExpiry.Format(time.RFC3339)})
-	}
-	if r.UnloadedLeases > 0 {
-		pairs = append(pairs, [2]string{"loading", fmt.Sprintf("%d leases to go; all are served meanwhile", r.UnloadedLeases)})
-	}
-	if r.SlowApplies > 0 {
-		pairs = append(pairs, [2]string{"slow applies", fmt.Sprintf("%d; the last at %s", r.SlowApplies, r.LastSlowApply)})
-	}
+	var f fields
+	f.add("name", r.Name)
+	f.addIf(r.ID != uuid.Nil, "id", "%s", r.ID)
+	f.add("address", r.Address)
+	f.addIf(r.ClusterID == uuid.Nil, "cluster", "none yet")
+	f.addIf(r.ClusterID != uuid.Nil, "cluster", "%s (%s, epoch %d)", r.Cluster, r.ClusterID, r.Epoch)
+	f.add("state", string(r.State))
+	f.add("waiting for", r.WaitingFor)
+	f.add("warning", r.Warning)
+	f.add("leader", cmp.Or(r.Leader, "none known"))
+	f.addIf(r.Term > 0, "log", "term %d, committed %d, applied %d", r.Term, r.Commit, r.Applied)
+	f.addIf(r.Term > 0, "leases", "%d (%d live, %d overdue); %d reaped so far", r.Leases, r.LiveLeases, r.OverdueLeases, r.ReapedLeases)
+	f.addIf(!r.CertificateExpiry.IsZero(), "certificate", "valid until %s", r.CertificateExpiry.Format(time.RFC3339))
+	f.addIf(r.UnloadedLeases > 0, "loading", "%d leases to go; all are served meanwhile", r.UnloadedLeases)
+	f.addIf(r.SlowApplies > 0, "slow applies", "%d; the last at %s", r.SlowApplies, r.LastSlowApply)
 	for _, aside := range r.SetAside {
-		pairs = append(pairs, [2]string{"set aside", fmt.Sprintf("%s (%d bytes; serve --purge-set-aside deletes it)", aside.Path, aside.Bytes)})
+		f.addIf(true, "set aside", "%s (%d bytes; serve --purge-set-aside deletes it)", aside.Path, aside.Bytes)
 	}
-	return fields(pairs...)
+	return table(f)
 }

@@ -5,7 +5,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-	"unicode/utf8"
 )
 
 // blockerPatience is how long a blocker must last to be told. A healthy
@@ -84,16 +83,11 @@ func (c *console) eraseLive() {
 
 // clip shortens text to at most width columns.
 func clip(text string, width int) string {
-	if columns(text) <= width {
-		return text
-	}
-	end := 0
-	for used := len("..."); end < len(text); {
-		_, size := utf8.DecodeRuneInString(text[end:])
-		if used += columns(text[end : end+size]); used > width {
-			break
+	used := len("...")
+	for i, r := range text {
+		if used += columns(string(r)); used > width && columns(text) > width {
+			return text[:i] + "..."
 		}
-		end += size
 	}
-	return text[:end] + "..."
+	return text
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -39,10 +40,7 @@ change. Only a --timeout that is given bounds it.`,
 			return nil
 		},
 		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) (err error) {
-			var prefix string
-			if len(args) > 0 {
-				prefix = args[0]
-			}
+			prefix := strings.Join(args, "") // There is at most one.
 			if listing {
 				after, err = a.printListing(ctx, c.KV(), prefix)
 				options = append(options, kv.After(after))
