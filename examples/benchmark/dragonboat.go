@@ -175,14 +175,12 @@ func (c *dragonboatCluster) change(ctx context.Context, leader node, newcomers, 
 			return fmt.Errorf("adding %v: %w", n, err)
 		}
 	}
-	for _, n := range newcomers {
-		err := until(ctx, fmt.Sprintf("%v has caught up", n), func() (bool, error) {
-			shards := c.nodes[n].GetNodeHostInfo(dragonboat.NodeHostInfoOption{SkipLogInfo: true}).ShardInfoList
-			return len(shards) == 1 && shards[0].Nodes[replicaID(n)] != "", nil
-		})
-		if err != nil {
-			return err
-		}
+	err := awaitCaughtUp(ctx, newcomers, func(n node) bool {
+		shards := c.nodes[n].GetNodeHostInfo(dragonboat.NodeHostInfoOption{SkipLogInfo: true}).ShardInfoList
+		return len(shards) == 1 && shards[0].Nodes[replicaID(n)] != ""
+	})
+	if err != nil {
+		return err
 	}
 	for _, n := range leavers {
 		if err := c.nodes[leader].SyncRequestDeleteReplica(ctx, shard, replicaID(n), 0); err != nil {
@@ -226,10 +224,7 @@ func (c *dragonboatCluster) handOver(ctx context.Context, from, to node) error {
 			return c.leads(to), nil
 		}
 		// A request promises nothing, and is ignored while another is under way.
-		if err := c.nodes[from].RequestLeaderTransfer(shard, replicaID(to)); !errors.Is(err, dragonboat.ErrSystemBusy) {
-			return false, err
-		}
-		return false, nil
+		return false, ignoring(dragonboat.ErrSystemBusy, c.nodes[from].RequestLeaderTransfer(shard, replicaID(to)))
 	})
 }
 

@@ -167,10 +167,8 @@ func (c *etcdCluster) change(ctx context.Context, leader node, newcomers, leaver
 			return err
 		}
 	}
-	for _, n := range newcomers {
-		if err := c.awaitApplied(ctx, n, added[n]); err != nil {
-			return err
-		}
+	if err := awaitCaughtUp(ctx, newcomers, func(n node) bool { return c.nodes[n].Server.AppliedIndex() >= added[n] }); err != nil {
+		return err
 	}
 	for _, n := range leavers {
 		err := until(ctx, fmt.Sprintf("%v is removed", n), func() (bool, error) {
@@ -218,12 +216,6 @@ func accepted(_ []*membership.Member, err error) (bool, error) {
 		return false, nil
 	}
 	return err == nil, err
-}
-
-func (c *etcdCluster) awaitApplied(ctx context.Context, n node, index uint64) error {
-	return until(ctx, fmt.Sprintf("%v has caught up", n), func() (bool, error) {
-		return c.nodes[n].Server.AppliedIndex() >= index, nil
-	})
 }
 
 func (c *etcdCluster) voters(_ context.Context, leader node) ([]string, error) {

@@ -59,10 +59,7 @@ func (c *hashicorpCluster) found(context.Context) error {
 			return err
 		}
 		// A founder that a candidate has reached already needs no bootstrap.
-		if err := c.nodes[n].BootstrapCluster(first).Error(); !errors.Is(err, raft.ErrCantBootstrap) {
-			return err
-		}
-		return nil
+		return ignoring(raft.ErrCantBootstrap, c.nodes[n].BootstrapCluster(first).Error())
 	})
 }
 
@@ -146,13 +143,8 @@ func (c *hashicorpCluster) change(ctx context.Context, leader node, newcomers, l
 		}
 		added[n] = future.Index()
 	}
-	for _, n := range newcomers {
-		err := until(ctx, fmt.Sprintf("%v has caught up", n), func() (bool, error) {
-			return c.nodes[n].AppliedIndex() >= added[n], nil
-		})
-		if err != nil {
-			return err
-		}
+	if err := awaitCaughtUp(ctx, newcomers, func(n node) bool { return c.nodes[n].AppliedIndex() >= added[n] }); err != nil {
+		return err
 	}
 	for _, n := range leavers {
 		if err := c.nodes[leader].RemoveServer(c.server(n).ID, 0, 0).Error(); err != nil {

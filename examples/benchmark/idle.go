@@ -4,22 +4,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
 	"runtime/debug"
 	"time"
 )
-
-const idleCommand = "idle-cluster"
-
-// isIdler says whether args are those with which this program is run as an idle cluster.
-func isIdler(args []string) bool { return len(args) == 2 && args[0] == idleCommand }
-
-type idleOrder struct {
-	System, Root string
-	Addresses    [maxNodes]string
-	Duration     time.Duration
-}
 
 // idle returns the memory and CPU of a voter that has had one write and has
 // nothing to do: a third of what a new process gains by running three.
@@ -29,22 +17,13 @@ type idleOrder struct {
 // duration, after a fifth as long to settle. Both need Linux, and are zero elsewhere.
 var idle = measurement{
 	suits: func(cluster) bool { return true },
-	apart: func(ctx context.Context, s system, place site, opts options) (figures []float64, err error) {
-		order, err := json.Marshal(idleOrder{s.name, place.root, place.addresses, opts.duration})
-		if err != nil {
-			return nil, err
-		}
-		err = runChild(ctx, &figures, idleCommand, string(order))
-		return figures, err
+	apart: func(ctx context.Context, s system, place site, opts options) ([]float64, error) {
+		return runChild[[]float64](ctx, childOrder{Role: asIdleCluster, System: s.name, Dir: place.root, Addresses: place.addresses, Duration: opts.duration})
 	},
 }
 
 // runIdler is the idle cluster's process.
-func runIdler(ctx context.Context, encoded string) (err error) {
-	var order idleOrder
-	if err := json.Unmarshal([]byte(encoded), &order); err != nil {
-		return fmt.Errorf("reading the order: %w", err)
-	}
+func runIdler(ctx context.Context, order childOrder) (err error) {
 	secure, err := secureSystem()
 	if err != nil {
 		return err
@@ -57,7 +36,7 @@ func runIdler(ctx context.Context, encoded string) (err error) {
 	defer cancel()
 
 	base := settledMemory()
-	c := chosen[0].open(site{root: order.Root, addresses: order.Addresses})
+	c := chosen[0].open(site{root: order.Dir, addresses: order.Addresses})
 	defer func() { err = errors.Join(err, c.close()) }()
 	tuneFor(c, 0)
 	if _, err := establish(ctx, c); err != nil {

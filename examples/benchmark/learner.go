@@ -1,13 +1,11 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"strings"
 	"time"
 
@@ -15,17 +13,9 @@ import (
 	"github.com/quorate/quorate/raftnode"
 )
 
-// The learner runs in a process of its own, which is this program again. So its
-// peak memory is its own and the whole of it, what is outside Go's heap included.
-const (
-	learnerCommand      = "learner"
-	learner        node = 3
-)
-
-// isLearner says whether args are those with which this program is run as a learner.
-func isLearner(args []string) bool {
-	return len(args) == 4 && (args[0] == learnerCommand || args[0] == stateLearnerCommand)
-}
+// learner is the node that catches up. It runs in a child process, so that the peak
+// memory of that process is the learner's alone, including what is outside Go's heap.
+const learner node = 3
 
 // learnerReport is what the learner's process prints before it exits.
 type learnerReport struct {
@@ -49,8 +39,8 @@ func (t *leaseTrial) addLearner(ctx context.Context) error {
 	if _, err := members.Add(ctx, learner.String(), membership.AsLearner()); err != nil {
 		return err
 	}
-	var r learnerReport
-	if err := runChild(ctx, &r, learnerCommand, c.dir(learner), c.address(learner), c.address(t.leader)); err != nil {
+	r, err := runChild[learnerReport](ctx, c.learnerOrder(asLeaseLearner, t.leader))
+	if err != nil {
 		return err
 	}
 	if r.Leases != t.size {
@@ -71,29 +61,14 @@ func (t *leaseTrial) addLearner(ctx context.Context) error {
 	return op.Wait(ctx)
 }
 
-// runChild runs this program again, and decodes the report that it prints.
-func runChild[R any](ctx context.Context, report *R, args ...string) error {
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	var complaints bytes.Buffer
-	child := exec.CommandContext(ctx, self, args...) //nolint:gosec // It is this program.
-	child.Stderr = &complaints
-	printed, err := child.Output()
-	if err == nil {
-		err = json.Unmarshal(printed, report)
-	}
-	if err != nil {
-		return fmt.Errorf("%w: %s", err, &complaints)
-	}
-	return nil
+// learnerOrder returns the order for a child that joins c as the learner.
+func (c *quorateCluster) learnerOrder(role childRole, leader node) childOrder {
+	return childOrder{Role: role, Name: learner.String(), Dir: c.dir(learner), Listen: c.address(learner), Seeds: []string{c.address(leader)}}
 }
 
-// runLearner is the learner's process.
-func runLearner(ctx context.Context, dir, address, seed string) (err error) {
-	base, resident, began := liveHeap(), peakResident(), time.Now()
-	n, err := raftnode.Start(ctx, raftnode.Config{Name: learner.String(), Dir: dir, Listen: address, Seeds: []string{seed}})
+// catchUp starts the learner, waits until it is ready, and prints what measure returns.
+func catchUp[R any](ctx context.Context, order childOrder, machine raftnode.Machine, measure func(*raftnode.Node) (R, error)) (err error) {
+	n, err := raftnode.Start(ctx, raftnode.Config{Name: order.Name, Dir: order.Dir, Listen: order.Listen, Seeds: order.Seeds, Machine: machine})
 	if err != nil {
 		return err
 	}
@@ -101,12 +76,22 @@ func runLearner(ctx context.Context, dir, address, seed string) (err error) {
 	if err := n.Ready(ctx); err != nil {
 		return err
 	}
-	r := learnerReport{Leases: n.Status().Leases, Ready: time.Since(began)}
-	if err := awaitLoaded(ctx, n); err != nil {
+	report, err := measure(n)
+	if err != nil {
 		return err
 	}
-	r.Loaded, r.Resident, r.Heap = time.Since(began), peakResident()-resident, liveHeap()-base
-	return json.NewEncoder(os.Stdout).Encode(r)
+	return json.NewEncoder(os.Stdout).Encode(report)
+}
+
+// runLearner is the learner's process in the leases command.
+func runLearner(ctx context.Context, order childOrder) error {
+	base, resident, began := liveHeap(), peakResident(), time.Now()
+	return catchUp(ctx, order, nil, func(n *raftnode.Node) (learnerReport, error) {
+		r := learnerReport{Leases: n.Status().Leases, Ready: time.Since(began)}
+		err := awaitLoaded(ctx, n)
+		r.Loaded, r.Resident, r.Heap = time.Since(began), peakResident()-resident, liveHeap()-base
+		return r, err
+	})
 }
 
 func awaitLoaded(ctx context.Context, n *raftnode.Node) error {

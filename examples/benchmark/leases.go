@@ -7,10 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 )
 
@@ -61,7 +58,6 @@ func parseLeaseFlags(args []string, usage io.Writer) (leaseOptions, error) {
 		return !hasLeases || s.only != nil
 	})
 	flags := flag.NewFlagSet("benchmark leases", flag.ContinueOnError)
-	flags.SetOutput(usage)
 	partList := flags.String("parts", nameList(leaseParts), "the parts to measure")
 	systemList := flags.String("systems", nameList(lessors), "the systems to measure")
 	sizeList := flags.String("sizes", "2_000_000,20_000_000", "how many leases quorate holds, in live, together, scattered and restore")
@@ -73,18 +69,15 @@ func parseLeaseFlags(args []string, usage io.Writer) (leaseOptions, error) {
 	flags.Float64Var(&opts.slack, "slack", 1.5, "how many times its estimate a fill may take before its leases fall due")
 	flags.StringVar(&opts.dir, "dir", os.TempDir(), "where to keep data, which takes some gigabytes")
 	flags.StringVar(&opts.cpuProfile, "cpuprofile", "", "write a CPU profile of the run, tagged by part and system, to `file`")
-	if err := flags.Parse(args); err != nil {
+	if err := parseOnlyFlags(flags, args, usage, "choose with -parts and -sizes"); err != nil {
 		return opts, err
 	}
 
 	var badPart, badSystem, badSize error
 	opts.parts, badPart = choose("part", leaseParts, *partList)
 	opts.systems, badSystem = choose("system", lessors, *systemList)
-	opts.sizes, badSize = parseSizes(*sizeList)
+	opts.sizes, badSize = parseSizes(*sizeList, minLeases)
 	faults := []error{badPart, badSystem, badSize}
-	if flags.NArg() > 0 {
-		faults = append(faults, fmt.Errorf("unexpected argument %q; choose with -parts and -sizes", flags.Arg(0)))
-	}
 	if min(opts.etcdSize, opts.keyed) < minLeases {
 		faults = append(faults, fmt.Errorf("-etcd-size and -keyed must be %d or more", minLeases))
 	}
@@ -92,18 +85,6 @@ func parseLeaseFlags(args []string, usage io.Writer) (leaseOptions, error) {
 		faults = append(faults, errors.New("-duration, -sample and -churn must be above zero, and -slack 1 or more"))
 	}
 	return opts, errors.Join(faults...)
-}
-
-func parseSizes(list string) (sizes []int, err error) {
-	for text := range strings.SplitSeq(list, ",") {
-		size, err := strconv.ParseInt(strings.TrimSpace(text), 0, 32)
-		if err != nil || size < minLeases {
-			return nil, fmt.Errorf("-sizes has %q; give whole numbers of %d or more", text, minLeases)
-		}
-		sizes = append(sizes, int(size))
-	}
-	slices.Sort(sizes)
-	return slices.Compact(sizes), nil
 }
 
 // leaseRun is what the trials of one run share.
@@ -142,8 +123,7 @@ func runLeases(ctx context.Context, opts leaseOptions, out, progress io.Writer) 
 	if err != nil {
 		return err
 	}
-	r.line("%s, %s/%s, %d cores. Three voters in this process. Each figure is taken once.",
-		runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0))
+	r.line("%s. Three voters in this process. Each figure is taken once.", describeHost())
 
 	var faults []error
 	for _, t := range trials {

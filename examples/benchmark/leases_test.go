@@ -11,7 +11,7 @@ import (
 
 // TestMain lets the test binary stand in for the program as a child process.
 func TestMain(m *testing.M) {
-	if isLearner(os.Args[1:]) || isChild(os.Args[1:]) || isIdler(os.Args[1:]) {
+	if isChild(os.Args[1:]) {
 		main()
 		return
 	}

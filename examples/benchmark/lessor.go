@@ -51,10 +51,7 @@ func (c *quorateCluster) renew(ctx context.Context, n node, id lease.ID) error {
 
 func (c *quorateCluster) ended(ctx context.Context, n node, id lease.ID) (bool, error) {
 	_, err := c.nodes[n].Leases().Lookup(ctx, id)
-	if errors.Is(err, lease.ErrNotFound) {
-		return true, nil
-	}
-	return false, err
+	return errors.Is(err, lease.ErrNotFound), ignoring(lease.ErrNotFound, err)
 }
 
 func (c *quorateCluster) leaseCount(_ context.Context, n node) (int, error) { //nolint:unparam // Other systems can fail.
@@ -86,10 +83,7 @@ func (c *etcdCluster) renew(ctx context.Context, n node, id lease.ID) error {
 
 func (c *etcdCluster) ended(ctx context.Context, n node, id lease.ID) (bool, error) {
 	_, err := c.nodes[n].Server.LeaseTimeToLive(ctx, &etcdserverpb.LeaseTimeToLiveRequest{ID: int64(id)})
-	if errors.Is(err, etcdlease.ErrLeaseNotFound) {
-		return true, nil
-	}
-	return false, err
+	return errors.Is(err, etcdlease.ErrLeaseNotFound), ignoring(etcdlease.ErrLeaseNotFound, err)
 }
 
 func (c *etcdCluster) leaseCount(ctx context.Context, n node) (int, error) {

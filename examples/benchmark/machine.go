@@ -10,14 +10,10 @@ import (
 // A proposer runs a state machine of the caller's own.
 type proposer interface {
 	cluster
-	// useMachine comes before found. If stored is set, a system that can keep the
-	// machine's state on disk does; otherwise the state is a Go map.
-	useMachine(stored bool)
-	// propose returns once a majority has synced a command that sets key, and
-	// n's machine has applied it.
-	propose(ctx context.Context, n node, key string, value []byte) error
-	// applied says whether n's machine has key, without asking other nodes.
-	applied(ctx context.Context, n node, key string) (bool, error)
+	// useMachine is called before found, and returns the cluster with puts that are
+	// commands to the machine. If stored is set, a system that can keep the machine's
+	// state on disk does; otherwise the state is a Go map.
+	useMachine(stored bool) cluster
 }
 
 // proposals measures commands that set random keys in a machine.
@@ -30,63 +26,39 @@ type proposer interface {
 // and takes the place of snapshots: that is the stored row.
 func proposals(callers int, stored bool) measurement {
 	return on(func(ctx context.Context, c proposer, opts options) ([]float64, error) {
-		c.useMachine(stored)
 		tuneFor(c, callers)
-		m := throughMachine{c}
+		m := c.useMachine(stored)
 		return throughput(ctx, m, callers, opts.duration, func(ctx context.Context, leader node, w workload) error {
 			return m.put(ctx, leader, w.key(), w.value())
 		})
 	})
 }
 
-// throughMachine is a cluster whose puts are proposals, so that the checks before
-// and after a measurement are of the machine too.
-type throughMachine struct{ proposer }
+// In hashicorp/raft and dragonboat every put is a command to a machine already. That
+// machine is a map in both rows.
 
-func (c throughMachine) put(ctx context.Context, n node, key string, value []byte) error {
-	return c.propose(ctx, n, key, value)
-}
+func (c *hashicorpCluster) useMachine(bool) cluster  { return c }
+func (c *dragonboatCluster) useMachine(bool) cluster { return c }
 
-func (c throughMachine) holds(ctx context.Context, n node, key string) (bool, error) {
-	return c.applied(ctx, n, key)
-}
-
-// hashicorp/raft and dragonboat have nothing but a machine, which is a map in both rows.
-
-func (*hashicorpCluster) useMachine(bool) {}
-
-func (c *hashicorpCluster) propose(ctx context.Context, n node, key string, value []byte) error {
-	return c.put(ctx, n, key, value)
-}
-
-func (c *hashicorpCluster) applied(ctx context.Context, n node, key string) (bool, error) {
-	return c.holds(ctx, n, key)
-}
-
-func (*dragonboatCluster) useMachine(bool) {}
-
-func (c *dragonboatCluster) propose(ctx context.Context, n node, key string, value []byte) error {
-	return c.put(ctx, n, key, value)
-}
-
-func (c *dragonboatCluster) applied(ctx context.Context, n node, key string) (bool, error) {
-	return c.holds(ctx, n, key)
-}
-
-func (c *quorateCluster) useMachine(stored bool) {
+func (c *quorateCluster) useMachine(stored bool) cluster {
 	for n := range c.machines {
 		if c.machines[n] = (storedMachine{}); !stored {
 			c.machines[n] = memoryMachine{newMemoryMap()}
 		}
 	}
+	return throughMachine{c}
 }
 
-func (c *quorateCluster) propose(ctx context.Context, n node, key string, value []byte) error {
+// throughMachine is a cluster whose puts are proposals, so that the checks before
+// and after a measurement test the machine too.
+type throughMachine struct{ *quorateCluster }
+
+func (c throughMachine) put(ctx context.Context, n node, key string, value []byte) error {
 	_, err := c.nodes[n].Propose(ctx, setCommand(key, value))
 	return err
 }
 
-func (c *quorateCluster) applied(ctx context.Context, n node, key string) (found bool, err error) {
+func (c throughMachine) holds(ctx context.Context, n node, key string) (found bool, err error) {
 	if m, ok := c.machines[n].(memoryMachine); ok {
 		return m.holds(key), nil
 	}

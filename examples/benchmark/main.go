@@ -67,8 +67,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 	"time"
 )
@@ -88,7 +86,7 @@ type options struct {
 }
 
 func main() {
-	command, err := parseCommand(os.Args[1:])
+	work, err := parseCommand(os.Args[1:])
 	if errors.Is(err, flag.ErrHelp) {
 		return
 	}
@@ -98,7 +96,7 @@ func main() {
 	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err = command(ctx)
+	err = work(ctx)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "benchmark:", err)
@@ -106,41 +104,38 @@ func main() {
 	}
 }
 
-// parseCommand returns the work that the arguments ask for.
+// A command parses its arguments, and returns the work that they ask for.
+type command func(args []string) (work func(context.Context) error, err error)
+
+// commands holds the commands by name. Without a name, the program measures the rows.
+var commands = map[string]command{
+	"all":       newCommand(parseAllFlags, runAll),
+	"leases":    newCommand(parseLeaseFlags, runLeases),
+	"observers": newCommand(parseObserverFlags, runObservers),
+	"soak":      newCommand(parseSoakFlags, runSoak),
+	"state":     newCommand(parseStateFlags, runState),
+}
+
+func newCommand[O any](parse func([]string, io.Writer) (O, error), run func(ctx context.Context, opts O, out, progress io.Writer) error) command {
+	return func(args []string) (func(context.Context) error, error) {
+		opts, err := parse(args, os.Stderr)
+		return func(ctx context.Context) error { return run(ctx, opts, os.Stdout, os.Stderr) }, err
+	}
+}
+
 func parseCommand(args []string) (func(context.Context) error, error) {
 	switch {
-	case len(args) > 0 && args[0] == "leases":
-		opts, err := parseLeaseFlags(args[1:], os.Stderr)
-		return func(ctx context.Context) error { return runLeases(ctx, opts, os.Stdout, os.Stderr) }, err
-	case len(args) > 0 && args[0] == "state":
-		opts, err := parseStateFlags(args[1:], os.Stderr)
-		return func(ctx context.Context) error { return runState(ctx, opts, os.Stdout, os.Stderr) }, err
-	case len(args) > 0 && args[0] == "observers":
-		opts, err := parseObserverFlags(args[1:], os.Stderr)
-		return func(ctx context.Context) error { return runObservers(ctx, opts, os.Stdout, os.Stderr) }, err
-	case len(args) > 0 && args[0] == "soak":
-		opts, err := parseSoakFlags(args[1:], os.Stderr)
-		return func(ctx context.Context) error { return runSoak(ctx, opts, os.Stdout, os.Stderr) }, err
-	case len(args) > 0 && args[0] == "all":
-		opts, err := parseAllFlags(args[1:], os.Stderr)
-		return func(ctx context.Context) error { return runAll(ctx, opts, os.Stdout, os.Stderr) }, err
-	case isIdler(args):
-		return func(ctx context.Context) error { return runIdler(ctx, args[1]) }, nil
 	case isChild(args):
 		return func(ctx context.Context) error { return runChildOrder(ctx, args[1]) }, nil
-	case isLearner(args) && args[0] == stateLearnerCommand:
-		return func(ctx context.Context) error { return runStateLearner(ctx, args[1], args[2], args[3]) }, nil
-	case isLearner(args):
-		return func(ctx context.Context) error { return runLearner(ctx, args[1], args[2], args[3]) }, nil
+	case len(args) > 0 && commands[args[0]] != nil:
+		return commands[args[0]](args[1:])
 	}
-	opts, err := parseFlags(args, os.Stderr)
-	return func(ctx context.Context) error { return runRows(ctx, opts, os.Stdout, os.Stderr) }, err
+	return newCommand(parseFlags, runRows)(args)
 }
 
 func parseFlags(args []string, usage io.Writer) (options, error) {
 	var opts options
 	flags := flag.NewFlagSet("benchmark", flag.ContinueOnError)
-	flags.SetOutput(usage)
 	rowList := flags.String("rows", nameList(rows), "the rows to measure")
 	systemList := flags.String("systems", nameList(systems), "the systems to measure")
 	withTLS := flags.Bool("tls", false, "also measure "+subject+" with mutual TLS, as "+secureSubject)
@@ -152,7 +147,7 @@ func parseFlags(args []string, usage io.Writer) (options, error) {
 	flags.StringVar(&opts.memProfile, "memprofile", "", "write a heap profile, taken before the last cluster stops, to `file`")
 	flags.BoolVar(&opts.markdown, "markdown", false, "print the table as Markdown")
 	flags.StringVar(&opts.chart, "chart", "", "also draw the rows as an SVG, in `file`")
-	if err := flags.Parse(args); err != nil {
+	if err := parseOnlyFlags(flags, args, usage, "the commands are all, leases, state, observers and soak, and come before any flag"); err != nil {
 		return opts, err
 	}
 
@@ -163,9 +158,6 @@ func parseFlags(args []string, usage io.Writer) (options, error) {
 	if *withTLS {
 		secure, err := secureSystem()
 		opts.systems, faults = append(opts.systems, secure), append(faults, err)
-	}
-	if flags.NArg() > 0 {
-		faults = append(faults, fmt.Errorf("unexpected argument %q; the commands are all, leases, state, observers and soak, and come before any flag", flags.Arg(0)))
 	}
 	if opts.duration <= 0 || opts.repeats <= 0 {
 		faults = append(faults, errors.New("-duration and -repeats must be above zero"))
@@ -179,26 +171,4 @@ func parseFlags(args []string, usage io.Writer) (options, error) {
 		}
 	}
 	return opts, errors.Join(faults...)
-}
-
-// choose returns those of all that a comma-separated list names.
-func choose[T fmt.Stringer](kind string, all []T, list string) ([]T, error) {
-	names := strings.Fields(strings.ReplaceAll(list, ",", " "))
-	if len(names) == 0 {
-		return nil, fmt.Errorf("no %s is chosen; there are %s", kind, nameList(all))
-	}
-	for _, name := range names {
-		if !slices.ContainsFunc(all, func(t T) bool { return t.String() == name }) {
-			return nil, fmt.Errorf("no %s is named %q; there are %s", kind, name, nameList(all))
-		}
-	}
-	return slices.DeleteFunc(slices.Clone(all), func(t T) bool { return !slices.Contains(names, t.String()) }), nil
-}
-
-func nameList[T fmt.Stringer](all []T) string {
-	names := make([]string, len(all))
-	for i, t := range all {
-		names[i] = t.String()
-	}
-	return strings.Join(names, ",")
 }

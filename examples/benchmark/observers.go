@@ -3,16 +3,14 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"io"
 	"iter"
 	"os"
-	"runtime"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/quorate/quorate/lease"
@@ -32,10 +30,8 @@ type observerOptions struct {
 	dir, cpuProfile string
 }
 
-func parseObserverFlags(args []string, usage io.Writer) (observerOptions, error) {
-	var opts observerOptions
+func parseObserverFlags(args []string, usage io.Writer) (opts observerOptions, err error) {
 	flags := flag.NewFlagSet("benchmark observers", flag.ContinueOnError)
-	flags.SetOutput(usage)
 	sizeList := flags.String("sizes", "1_000,10_000", "how many observers the cluster holds")
 	flags.IntVar(&opts.fleet, "fleet", 5000, "how many observers share a process, each with up to three descriptors")
 	flags.IntVar(&opts.changes, "changes", 100, "how many times one more observer joins and leaves")
@@ -43,24 +39,14 @@ func parseObserverFlags(args []string, usage io.Writer) (observerOptions, error)
 	flags.DurationVar(&opts.duration, "duration", 10*time.Second, "how long to measure the CPU of a cluster at rest")
 	flags.StringVar(&opts.dir, "dir", os.TempDir(), "where to keep data")
 	flags.StringVar(&opts.cpuProfile, "cpuprofile", "", "write a CPU profile of each process that stops gracefully, to `prefix`.NAME.N")
-	if err := flags.Parse(args); err != nil {
+	if err := parseOnlyFlags(flags, args, usage, "choose with -sizes"); err != nil {
 		return opts, err
 	}
-	for text := range strings.SplitSeq(*sizeList, ",") {
-		size, err := strconv.ParseInt(strings.TrimSpace(text), 0, 32)
-		if err != nil || size < 1 {
-			return opts, fmt.Errorf("-sizes has %q; give whole numbers above zero", text)
-		}
-		opts.sizes = append(opts.sizes, int(size))
-	}
-	slices.Sort(opts.sizes)
-	switch {
-	case flags.NArg() > 0:
-		return opts, fmt.Errorf("unexpected argument %q; choose with -sizes", flags.Arg(0))
-	case min(opts.fleet, opts.changes) < 1 || opts.duration <= 0 || opts.ttl < lease.MinTTL:
+	if min(opts.fleet, opts.changes) < 1 || opts.duration <= 0 || opts.ttl < lease.MinTTL {
 		return opts, errors.New("-fleet, -changes and -duration must be above zero, and -ttl 100ms or more")
 	}
-	return opts, nil
+	opts.sizes, err = parseSizes(*sizeList, 1)
+	return opts, err
 }
 
 // crowdFigures is what a larger size is compared with.
@@ -78,7 +64,6 @@ type crowd struct {
 	opts        observerOptions
 	seen, first crowdFigures
 
-	seeds    []string
 	servers  [maxNodes]*child
 	fleets   []*child
 	children []*child // All that were ever started.
@@ -91,13 +76,12 @@ type crowd struct {
 
 func runObservers(ctx context.Context, opts observerOptions, out, progress io.Writer) error {
 	r := newReport(out, progress)
-	r.line("%s, %s/%s, %d cores, shared by three servers and all the observers. TTL %v.",
-		runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0), opts.ttl)
+	r.line("%s, shared by three servers and all the observers. TTL %v.", describeHost(), opts.ttl)
 	var first crowdFigures
 	for i, size := range opts.sizes {
 		r.line("\n%s observers", grouped(size))
 		c := &crowd{report: r, opts: opts, seen: crowdFigures{size: size}, first: first}
-		if err := c.measure(ctx); err != nil {
+		if err := inNewSite(opts.dir, func(place site) error { return c.measure(ctx, place) }); err != nil {
 			return fmt.Errorf("%d observers: %w", size, err)
 		}
 		if i == 0 {
@@ -108,29 +92,19 @@ func runObservers(ctx context.Context, opts observerOptions, out, progress io.Wr
 	return nil
 }
 
-func (c *crowd) measure(ctx context.Context) (err error) {
+func (c *crowd) measure(ctx context.Context, place site) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute+c.opts.duration+3*c.opts.ttl)
 	defer cancel()
-	root, err := os.MkdirTemp(c.opts.dir, "quorate-observers-")
-	if err != nil {
-		return err
-	}
+	c.site = place
 	defer func() {
 		for _, child := range c.children {
 			child.kill()
 		}
-		err = errors.Join(err, os.RemoveAll(root))
 	}()
-	if c.site, err = newSite(root); err != nil {
-		return err
-	}
-	for _, n := range founders {
-		c.seeds = append(c.seeds, c.address(n))
-	}
 	if err := c.start(ctx, founders...); err != nil {
 		return err
 	}
-	if c.operator, err = client.Connect(ctx, client.Config{Seeds: c.seeds}); err != nil {
+	if c.operator, err = client.Connect(ctx, client.Config{Seeds: c.seeds()}); err != nil {
 		return err
 	}
 	defer c.operator.Close()
@@ -159,7 +133,7 @@ func (c *crowd) spawnAll(ctx context.Context, orders []childOrder) ([]*child, er
 		c.children = append(c.children, child)
 	}
 	for _, child := range c.children[from:] {
-		if _, err := child.next(); err != nil {
+		if err := child.read(new(childReport)); err != nil {
 			return nil, err
 		}
 	}
@@ -169,7 +143,7 @@ func (c *crowd) spawnAll(ctx context.Context, orders []childOrder) ([]*child, er
 func (c *crowd) start(ctx context.Context, nodes ...node) error {
 	orders := make([]childOrder, len(nodes))
 	for i, n := range nodes {
-		orders[i] = childOrder{Seeds: c.seeds, Name: n.String(), Dir: c.dir(n), Listen: c.address(n)}
+		orders[i] = childOrder{Role: asServer, Seeds: c.seeds(), Name: n.String(), Dir: c.dir(n), Listen: c.address(n)}
 	}
 	started, err := c.spawnAll(ctx, orders)
 	if err != nil {
@@ -181,13 +155,15 @@ func (c *crowd) start(ctx context.Context, nodes ...node) error {
 	return nil
 }
 
-func askAll(children []*child, q childQuestion) (reports []childReport, err error) {
-	for _, child := range children {
-		r, err := child.ask(q)
-		if err != nil {
+func askAll(children []*child, q childQuestion) ([]childReport, error) {
+	reports := make([]childReport, len(children))
+	for i, child := range children {
+		if err := json.NewEncoder(child.input).Encode(q); err != nil {
 			return nil, err
 		}
-		reports = append(reports, r)
+		if err := child.read(&reports[i]); err != nil {
+			return nil, err
+		}
 	}
 	return reports, nil
 }
@@ -213,7 +189,7 @@ func (c *crowd) joinAndRest(ctx context.Context) error {
 	}
 	var orders []childOrder
 	for first := 0; first < c.seen.size; first += c.opts.fleet {
-		orders = append(orders, childOrder{Seeds: c.seeds, First: first, Count: min(c.opts.fleet, c.seen.size-first), TTL: c.opts.ttl})
+		orders = append(orders, childOrder{Role: asFleet, Seeds: c.seeds(), First: first, Count: min(c.opts.fleet, c.seen.size-first), TTL: c.opts.ttl})
 	}
 	began := time.Now()
 	if c.fleets, err = c.spawnAll(ctx, orders); err != nil {
@@ -330,7 +306,7 @@ func (c *crowd) changeOne(ctx context.Context) error {
 	times := make([]time.Duration, c.opts.changes)
 	for i := range times {
 		began := time.Now()
-		o, err := startObserver(ctx, c.seeds, "one-more", c.opts.ttl)
+		o, err := startObserver(ctx, c.seeds(), "one-more", c.opts.ttl)
 		if err == nil {
 			err = o.Leave(ctx)
 		}

@@ -37,13 +37,9 @@ func openQuorate(s site) cluster { return &quorateCluster{site: s} }
 func (c *quorateCluster) found(ctx context.Context) error { return c.start(ctx, founders) }
 
 func (c *quorateCluster) start(ctx context.Context, nodes []node) error {
-	var names, seeds []string
-	for _, n := range founders {
-		names, seeds = append(names, n.String()), append(seeds, c.address(n))
-	}
 	return together(nodes, func(n node) (err error) {
 		c.nodes[n], err = raftnode.Start(ctx, raftnode.Config{
-			Name: n.String(), Dir: c.dir(n), Listen: c.address(n), Seeds: seeds, Founders: names, TLS: c.tls,
+			Name: n.String(), Dir: c.dir(n), Listen: c.address(n), Seeds: c.seeds(), Founders: founderNames, TLS: c.tls,
 			Machine: c.machines[n],
 		})
 		return err
@@ -66,10 +62,7 @@ func (c *quorateCluster) put(ctx context.Context, n node, key string, value []by
 
 func (c *quorateCluster) holds(ctx context.Context, n node, key string) (bool, error) {
 	_, err := c.nodes[n].KV().Get(ctx, key, kv.Stale())
-	if errors.Is(err, kv.ErrNotFound) {
-		return false, nil
-	}
-	return err == nil, err
+	return err == nil, ignoring(kv.ErrNotFound, err)
 }
 
 func (c *quorateCluster) read(ctx context.Context, n node, key string) ([]byte, error) {

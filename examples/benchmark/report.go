@@ -103,6 +103,11 @@ func (r *report) showing(state func() string) (stop func()) {
 // saying is showing for words that do not change.
 func (r *report) saying(words string) (stop func()) { return r.showing(func() string { return words }) }
 
+// describeHost names the Go version, the system and the number of cores.
+func describeHost() string {
+	return fmt.Sprintf("%s, %s/%s, %d cores", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0))
+}
+
 // grouped writes a count with a comma every three digits.
 func grouped(n int) string {
 	text := strconv.Itoa(n)

@@ -20,19 +20,6 @@ type site struct {
 	forClients [maxNodes]string
 }
 
-func newSite(root string) (s site, err error) {
-	s.root = root
-	for n := range maxNodes {
-		if s.addresses[n], err = freeAddress(); err != nil {
-			return site{}, err
-		}
-		if s.forClients[n], err = freeAddress(); err != nil {
-			return site{}, err
-		}
-	}
-	return s, nil
-}
-
 // inNewSite gives use a site under dir, and leaves nothing of it behind.
 func inNewSite(dir string, use func(site) error) (err error) {
 	root, err := os.MkdirTemp(dir, "quorate-benchmark-")
@@ -40,15 +27,23 @@ func inNewSite(dir string, use func(site) error) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(root)) }()
-	place, err := newSite(root)
-	if err != nil {
-		return err
+	place := site{root: root}
+	for n := range maxNodes {
+		if place.addresses[n], err = freeAddress(); err != nil {
+			return err
+		}
+		if place.forClients[n], err = freeAddress(); err != nil {
+			return err
+		}
 	}
 	return use(place)
 }
 
 func (s site) dir(n node) string     { return filepath.Join(s.root, n.String()) }
 func (s site) address(n node) string { return s.addresses[n] }
+
+// seeds returns the founders' addresses.
+func (s site) seeds() []string { return s.addresses[:len(founders):len(founders)] }
 
 // A port may wait for seconds before its node starts. So ports are taken in turn
 // from below the range that the kernel hands out, where neither another site nor

@@ -16,7 +16,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime"
 	"strings"
 	"time"
 
@@ -38,17 +37,13 @@ type soakOptions struct {
 func parseSoakFlags(args []string, usage io.Writer) (soakOptions, error) {
 	var opts soakOptions
 	flags := flag.NewFlagSet("benchmark soak", flag.ContinueOnError)
-	flags.SetOutput(usage)
 	flags.DurationVar(&opts.duration, "duration", 30*time.Minute, "how long to keep the load up")
 	flags.IntVar(&opts.rate, "rate", 200, "how many operations are offered each second")
 	flags.StringVar(&opts.dir, "dir", os.TempDir(), "where to keep data, which takes up to a gigabyte")
-	if err := flags.Parse(args); err != nil {
+	if err := parseOnlyFlags(flags, args, usage, "soak takes only flags"); err != nil {
 		return opts, err
 	}
 	var faults []error
-	if flags.NArg() > 0 {
-		faults = append(faults, fmt.Errorf("unexpected argument %q; soak takes only flags", flags.Arg(0)))
-	}
 	if opts.duration < time.Second {
 		faults = append(faults, errors.New("-duration must be a second or more"))
 	}
@@ -64,8 +59,7 @@ func runSoak(ctx context.Context, opts soakOptions, out, progress io.Writer) err
 	ctx, cancel := context.WithTimeout(ctx, opts.duration+2*patience)
 	defer cancel()
 	r := newReport(out, progress)
-	r.line("%s, %s/%s, %d cores. Three voters and a client in this process, offered %d operations a second for %v.\n",
-		runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0), opts.rate, opts.duration)
+	r.line("%s. Three voters and a client in this process, offered %d operations a second for %v.\n", describeHost(), opts.rate, opts.duration)
 	err := inNewSite(opts.dir, func(place site) (err error) {
 		c := &quorateCluster{site: place}
 		defer func() { err = errors.Join(err, c.close()) }()
@@ -88,7 +82,7 @@ func soak(ctx context.Context, c *quorateCluster, opts soakOptions, r *report) (
 	}
 	defer func() { err = errors.Join(err, client.close()) }()
 
-	load := newSoakLoad(c, client, opts)
+	load := &soakLoad{soakOptions: opts, cluster: c, client: client, workload: newWorkload(0)}
 	term, meter := c.nodes[leader].Status().Term, startCPUMeter()
 	var samples []sample
 	group, groupCtx := errgroup.WithContext(ctx)

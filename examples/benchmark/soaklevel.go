@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -39,10 +38,7 @@ func diskUse(root string) (total float64, err error) {
 				total += float64(info.Size())
 			}
 		}
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil
-		}
-		return err
+		return ignoring(fs.ErrNotExist, err)
 	})
 	return total, err
 }

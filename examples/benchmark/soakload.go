@@ -51,10 +51,6 @@ type soakLoad struct {
 	done, written, granted atomic.Int64
 }
 
-func newSoakLoad(c *quorateCluster, client remote, opts soakOptions) *soakLoad {
-	return &soakLoad{soakOptions: opts, cluster: c, client: client, workload: newWorkload(0)}
-}
-
 // run has the nodes take turns at the bursts. It does not make up for a late one.
 func (l *soakLoad) run(ctx context.Context) error {
 	const perSecond = int(time.Second / burstEvery)
@@ -108,10 +104,7 @@ func (l *soakLoad) burst(ctx context.Context, n node, first, end int) error {
 
 func (l *soakLoad) remove(ctx context.Context, n node, key string) error {
 	_, err := l.cluster.nodes[n].KV().Delete(ctx, key)
-	if errors.Is(err, kv.ErrNotFound) {
-		return nil
-	}
-	return err
+	return ignoring(kv.ErrNotFound, err)
 }
 
 // putLeased hangs a new key on a new lease, and leaves that to run out.

@@ -13,19 +13,14 @@ package main
 
 import (
 	"context"
-	"encoding/json"
+	"crypto/rand"
 	"errors"
 	"flag"
 	"fmt"
 	"hash/crc32"
 	"io"
-	"math/rand/v2"
 	"os"
-	"runtime"
 	"runtime/debug"
-	"slices"
-	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -36,8 +31,6 @@ import (
 )
 
 const (
-	stateLearnerCommand = "state-learner"
-
 	// The state is made of records of this size, under one prefix. The writers
 	// keep setting others, under the workload's keys.
 	recordBytes  = 4 << 10
@@ -57,28 +50,19 @@ type stateOptions struct {
 	dir   string
 }
 
-func parseStateFlags(args []string, usage io.Writer) (stateOptions, error) {
-	var opts stateOptions
+func parseStateFlags(args []string, usage io.Writer) (opts stateOptions, err error) {
 	flags := flag.NewFlagSet("benchmark state", flag.ContinueOnError)
-	flags.SetOutput(usage)
 	sizes := flags.String("sizes", "2048,4096", "how large the machine's state is, in MiB")
 	flags.IntVar(&opts.rate, "rate", 2500, "how many writes of 4 KiB are offered each second while the learner catches up")
 	flags.StringVar(&opts.dir, "dir", os.TempDir(), "where to keep data, which takes up to six times the largest size")
-	if err := flags.Parse(args); err != nil {
+	if err := parseOnlyFlags(flags, args, usage, "state takes only flags"); err != nil {
 		return opts, err
 	}
-	for text := range strings.SplitSeq(*sizes, ",") {
-		size, err := strconv.Atoi(strings.TrimSpace(text))
-		if err != nil || size < 1 {
-			return opts, fmt.Errorf("-sizes has %q; give whole numbers of MiB", text)
-		}
-		opts.sizes = append(opts.sizes, size)
+	if opts.rate < 1 || opts.rate > 1e6 {
+		return opts, errors.New("-rate must be from 1 to 1000000")
 	}
-	slices.Sort(opts.sizes)
-	if flags.NArg() > 0 || opts.rate < 1 || opts.rate > 1e6 {
-		return opts, errors.New("state takes only flags, and -rate must be from 1 to 1000000")
-	}
-	return opts, nil
+	opts.sizes, err = parseSizes(*sizes, 1)
+	return opts, err
 }
 
 // A transfer is what was seen of one learner's catching up.
@@ -90,7 +74,7 @@ type transfer struct {
 
 func runState(ctx context.Context, opts stateOptions, out, progress io.Writer) error {
 	r := newReport(out, progress)
-	r.line("%s, %s/%s, %d cores. Each figure is taken once.", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0))
+	r.line("%s. Each figure is taken once.", describeHost())
 	var smallest transfer
 	for _, size := range opts.sizes {
 		r.line("\na machine of %s MiB reaches a new learner, under %s writes a second", grouped(size), grouped(opts.rate))
@@ -116,12 +100,12 @@ func runState(ctx context.Context, opts stateOptions, out, progress io.Writer) e
 }
 
 func transferState(ctx context.Context, c *quorateCluster, r *report, mebibytes, rate int) (seen transfer, err error) {
-	c.useMachine(true)
+	machine := c.useMachine(true)
 	leader, err := establish(ctx, c)
 	if err != nil {
 		return seen, err
 	}
-	want, err := fillState(ctx, c, r, leader, mebibytes<<20/recordBytes)
+	want, err := fillState(ctx, machine, r, leader, mebibytes<<20/recordBytes)
 	if err != nil {
 		return seen, fmt.Errorf("filling: %w", err)
 	}
@@ -144,7 +128,7 @@ func transferState(ctx context.Context, c *quorateCluster, r *report, mebibytes,
 			due := time.Now()
 			for w := newWorkload(i); !over.Load() && pause(groupCtx, time.Until(due)) == nil; due = due.Add(writers * time.Second / time.Duration(rate)) {
 				start := w.random.IntN(len(w.noise) - recordBytes)
-				if err := c.propose(groupCtx, leader, w.keys[start%1000], w.noise[start:start+recordBytes]); err != nil {
+				if err := machine.put(groupCtx, leader, w.keys[start%1000], w.noise[start:start+recordBytes]); err != nil {
 					return fmt.Errorf("a write failed: %w", err)
 				}
 			}
@@ -157,9 +141,10 @@ func transferState(ctx context.Context, c *quorateCluster, r *report, mebibytes,
 		}
 		return nil
 	})
-	group.Go(func() error {
+	group.Go(func() (err error) {
 		defer over.Store(true)
-		return runChild(groupCtx, &seen.stateLearnerReport, stateLearnerCommand, c.dir(learner), c.address(learner), c.address(leader))
+		seen.stateLearnerReport, err = runChild[stateLearnerReport](groupCtx, c.learnerOrder(asStateLearner, leader))
+		return err
 	})
 	if err := group.Wait(); err != nil {
 		return seen, err
@@ -177,26 +162,16 @@ func digest(key string, value []byte) uint64 {
 }
 
 // fillState proposes records of random bytes, and returns the sum of their digests.
-func fillState(ctx context.Context, c *quorateCluster, r *report, leader node, records int) (uint64, error) {
-	var next atomic.Int64
-	var sum atomic.Uint64
-	defer r.showing(func() string { return "filled " + showBytes(float64(next.Load()*recordBytes)) })()
-	group, ctx := errgroup.WithContext(ctx)
-	for filler := range fillers {
-		group.Go(func() error {
-			random, value := rand.NewChaCha8([32]byte{byte(filler), byte(filler >> 8)}), make([]byte, recordBytes)
-			for i := next.Add(1); i <= int64(records); i = next.Add(1) {
-				key := fmt.Sprintf("%s%09d", recordPrefix, i)
-				_, _ = random.Read(value) // It cannot fail.
-				if err := c.propose(ctx, leader, key, value); err != nil {
-					return err
-				}
-				sum.Add(digest(key, value))
-			}
-			return nil
-		})
-	}
-	err := group.Wait()
+func fillState(ctx context.Context, c cluster, r *report, leader node, records int) (uint64, error) {
+	var filled, sum atomic.Uint64
+	defer r.showing(func() string { return "filled " + showBytes(float64(filled.Load())) })()
+	err := inParallel(ctx, fillers, 1, records, func(ctx context.Context, i, _ int) error {
+		key, value := fmt.Sprintf("%s%09d", recordPrefix, i), make([]byte, recordBytes)
+		_, _ = rand.Read(value) // It cannot fail.
+		filled.Add(recordBytes)
+		sum.Add(digest(key, value))
+		return c.put(ctx, leader, key, value)
+	})
 	return sum.Load(), err
 }
 
@@ -229,28 +204,19 @@ func (m *countingMachine) Load(v raftnode.View) error {
 	return nil
 }
 
-// runStateLearner is the learner's process.
-func runStateLearner(ctx context.Context, dir, address, seed string) (err error) {
+// runStateLearner is the learner's process in the state command.
+func runStateLearner(ctx context.Context, order childOrder) error {
 	machine, began := &countingMachine{}, time.Now()
-	n, err := raftnode.Start(ctx, raftnode.Config{Name: learner.String(), Dir: dir, Listen: address, Seeds: []string{seed}, Machine: machine})
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, n.Close()) }()
-	if err := n.Ready(ctx); err != nil {
-		return err
-	}
-	r := stateLearnerReport{Ready: time.Since(began), Snapshots: int(machine.snapshots.Load()), Resident: peakResident()}
-	r.Installed = float64(machine.peakAtLoad.Load())
-	err = n.Read(ctx, func(v raftnode.View) error {
-		r.Position = v.Position()
-		for key, value := range v.Scan(recordPrefix) {
-			r.Digest += digest(key, value)
-		}
-		return nil
+	return catchUp(ctx, order, machine, func(n *raftnode.Node) (stateLearnerReport, error) {
+		r := stateLearnerReport{Ready: time.Since(began), Snapshots: int(machine.snapshots.Load()), Resident: peakResident()}
+		r.Installed = float64(machine.peakAtLoad.Load())
+		err := n.Read(ctx, func(v raftnode.View) error {
+			r.Position = v.Position()
+			for key, value := range v.Scan(recordPrefix) {
+				r.Digest += digest(key, value)
+			}
+			return nil
+		})
+		return r, err
 	})
-	if err != nil {
-		return err
-	}
-	return json.NewEncoder(os.Stdout).Encode(r)
 }

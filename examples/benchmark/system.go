@@ -129,6 +129,8 @@ const maxNodes = 5
 
 var founders = []node{0, 1, 2}
 
+var founderNames = strings.Split(nameList(founders), ",")
+
 func (n node) String() string { return fmt.Sprintf("node-%d", int(n)) }
 
 // nextFounder returns a founder other than n.
@@ -167,6 +169,14 @@ func until(ctx context.Context, what string, done func() (bool, error)) error {
 	}
 }
 
+// ignoring returns nil if err is the expected error, and otherwise err.
+func ignoring(expected, err error) error {
+	if errors.Is(err, expected) {
+		return nil
+	}
+	return err
+}
+
 func pause(ctx context.Context, d time.Duration) error {
 	select {
 	case <-time.After(d):
@@ -174,6 +184,16 @@ func pause(ctx context.Context, d time.Duration) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
+}
+
+// awaitCaughtUp waits until caughtUp is true of each of the nodes in turn.
+func awaitCaughtUp(ctx context.Context, nodes []node, caughtUp func(node) bool) error {
+	for _, n := range nodes {
+		if err := until(ctx, fmt.Sprintf("%v has caught up", n), func() (bool, error) { return caughtUp(n), nil }); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // findLeader waits until a founder leads.

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"io"
-	"runtime"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -55,8 +54,7 @@ func (l line) verdict() string {
 }
 
 func describeRun(opts options) string {
-	return fmt.Sprintf("%s, %s/%s, %d cores. Median of %d; failed writes are the total. Rates over %v.",
-		runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0), opts.repeats, opts.duration)
+	return fmt.Sprintf("%s. Median of %d; failed writes are the total. Rates over %v.", describeHost(), opts.repeats, opts.duration)
 }
 
 func countVerdicts(found []line) string {

@@ -28,7 +28,7 @@ func (c *cluster) start(ctx context.Context, name string, listener net.Listener)
 	node, err := raftnode.Start(ctx, raftnode.Config{
 		Name:            name,
 		Dir:             filepath.Join(c.dir, name),
-		Listener:        listener, // With a fixed port, Listen: "HOST:7400" does instead.
+		Listener:        listener, // Nil takes a free port. For a fixed one, set Listen: "HOST:7400".
 		Seeds:           c.seeds,
 		Founders:        c.founders,
 		StopWhenRemoved: true,
@@ -48,7 +48,7 @@ func (c *cluster) found(ctx context.Context, names ...string) error {
 	c.founders = names
 	var listeners []net.Listener
 	for range names {
-		listener, err := listen()
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
 			return err
 		}
@@ -71,18 +71,12 @@ func (c *cluster) found(ctx context.Context, names ...string) error {
 // join starts blank nodes. Each waits until the cluster wants its name.
 func (c *cluster) join(ctx context.Context, names ...string) error {
 	for _, name := range names {
-		listener, err := listen()
-		if err != nil {
-			return err
-		}
-		if err := c.start(ctx, name, listener); err != nil {
+		if err := c.start(ctx, name, nil); err != nil {
 			return err
 		}
 	}
 	return nil
 }
-
-func listen() (net.Listener, error) { return net.Listen("tcp", "127.0.0.1:0") }
 
 func (c *cluster) all() []*raftnode.Node {
 	c.mu.Lock()

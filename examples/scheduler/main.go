@@ -11,6 +11,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -84,10 +85,7 @@ func run(ctx context.Context, out io.Writer) (err error) {
 		return err
 	}
 	defer stop()
-	survivor := servers["a"]
-	if survivor == nil {
-		survivor = servers["b"]
-	}
+	survivor := cmp.Or(servers["a"], servers["b"])
 	for _, name := range names {
 		j, err := await(ctx, survivor, name)
 		if err != nil {

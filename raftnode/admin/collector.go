@@ -79,12 +79,8 @@ func nodeMetrics() []metric[reading] {
 				s.flag(r.State == state, string(state))
 			}
 		}, "state"),
-		define("ready", "Whether the node is waiting for nothing.", func(r reading, s series) {
-			s.flag(r.Stopped == nil && r.WaitingFor == "")
-		}),
-		define("has_leader", "Whether the node knows a leader.", func(r reading, s series) {
-			s.flag(r.Leader != "")
-		}),
+		boolean("ready", "Whether the node is waiting for nothing.", func(r reading) bool { return r.Stopped == nil && r.WaitingFor == "" }),
+		boolean("has_leader", "Whether the node knows a leader.", func(r reading) bool { return r.Leader != "" }),
 		define("leader_changes_total", "Leaders that the node has seen elected, after its first.", func(r reading, s series) {
 			s.counter(r.Meters.LeaderChanges.Load())
 		}),
@@ -105,18 +101,12 @@ func nodeMetrics() []metric[reading] {
 
 func logMetrics() []metric[reading] {
 	return []metric[reading]{
-		define("term", "The node's Raft term.", func(r reading, s series) {
-			s.gauge(float64(r.Term))
+		gauge("term", "The node's Raft term.", func(r reading) uint64 { return r.Term }),
+		gauge("applied_index", "Index of the last log entry that the node has applied.", func(r reading) uint64 { return r.Applied }),
+		gauge("commit_lag_entries", "Entries that the leader has committed and the node has not.", func(r reading) uint64 {
+			return max(r.LeaderCommit, r.Commit) - r.Commit
 		}),
-		define("applied_index", "Index of the last log entry that the node has applied.", func(r reading, s series) {
-			s.gauge(float64(r.Applied))
-		}),
-		define("commit_lag_entries", "Entries that the leader has committed and the node has not.", func(r reading, s series) {
-			s.gauge(float64(max(r.LeaderCommit, r.Commit) - r.Commit))
-		}),
-		define("apply_lag_entries", "Entries that the node has committed and not applied.", func(r reading, s series) {
-			s.gauge(float64(r.Commit - r.Applied))
-		}),
+		gauge("apply_lag_entries", "Entries that the node has committed and not applied.", func(r reading) uint64 { return r.Commit - r.Applied }),
 		define("fsync_duration_seconds", "Time to append to the log and sync it.", func(r reading, s series) {
 			s.histogram(&r.Meters.Fsync)
 		}),
@@ -134,9 +124,7 @@ func logMetrics() []metric[reading] {
 
 func membershipMetrics() []metric[reading] {
 	return []metric[reading]{
-		define("failure_tolerance", "How many more voters can fail and leave a healthy majority.", func(r reading, s series) {
-			s.gauge(float64(r.Tolerance))
-		}),
+		gauge("failure_tolerance", "How many more voters can fail and leave a healthy majority.", func(r reading) int { return r.Tolerance }),
 		define("members", "Members of the cluster.", func(r reading, s series) {
 			for _, role := range []membership.Role{membership.Voter, membership.Learner, membership.Observer} {
 				s.gauge(float64(r.count(role)), role.String())
@@ -152,9 +140,7 @@ func membershipMetrics() []metric[reading] {
 				s.gauge(float64(m.Lag), m.Name)
 			}
 		}, "member"),
-		define("operations_running", "Membership operations that are running.", func(r reading, s series) {
-			s.gauge(float64(len(r.Operations)))
-		}),
+		gauge("operations_running", "Membership operations that are running.", func(r reading) int { return len(r.Operations) }),
 		define("oldest_blocked_operation_seconds", "How long the node has seen the oldest running operation wait.", func(r reading, s series) {
 			var oldest float64
 			for _, op := range r.Operations {
@@ -175,12 +161,8 @@ func (r reading) led() []membership.Member {
 
 func leaseMetrics() []metric[reading] {
 	return []metric[reading]{
-		define("leases_live", "Leases that the node has not found to be past their deadline.", func(r reading, s series) {
-			s.gauge(float64(r.LiveLeases))
-		}),
-		define("leases_overdue", "Leases that are past their deadline and wait to be reaped.", func(r reading, s series) {
-			s.gauge(float64(r.OverdueLeases))
-		}),
+		gauge("leases_live", "Leases that the node has not found to be past their deadline.", func(r reading) int { return r.LiveLeases }),
+		gauge("leases_overdue", "Leases that are past their deadline and wait to be reaped.", func(r reading) int { return r.OverdueLeases }),
 		define("leases_ended_total", "Leases that have ended, over the cluster's life.", func(r reading, s series) {
 			s.counter(r.ReapedLeases, "expired")
 			s.counter(r.RevokedLeases, "revoked")

@@ -24,6 +24,16 @@ func define[R any](name, help string, collect func(R, series), labels ...string)
 	return metric[R]{prometheus.NewDesc("quorate_"+name, help, labels, nil), collect}
 }
 
+// gauge defines a gauge that has one series and no labels.
+func gauge[R any, N int | uint64](name, help string, value func(R) N) metric[R] {
+	return define(name, help, func(r R, s series) { s.gauge(float64(value(r))) })
+}
+
+// boolean is [gauge] for a condition, which is exposed as 1 or 0.
+func boolean[R any](name, help string, value func(R) bool) metric[R] {
+	return define(name, help, func(r R, s series) { s.flag(value(r)) })
+}
+
 func (c collector[R]) Describe(descs chan<- *prometheus.Desc) {
 	for _, m := range c.metrics {
 		descs <- m.desc

@@ -37,12 +37,8 @@ func NewObserverCollector(c *client.Client) prometheus.Collector {
 			define("observer_info", "Always 1. The labels name the observer and its cluster.", func(o standing, s series) {
 				s.gauge(1, o.Name, o.Cluster, o.ClusterUUID())
 			}, "name", "cluster_name", "cluster_id"),
-			define("observer_ready", "Whether the observer is waiting for nothing.", func(o standing, s series) {
-				s.flag(o.ready() == nil)
-			}),
-			define("observer_connected", "Whether the observer follows a server that has a leader.", func(o standing, s series) {
-				s.flag(!o.Stale)
-			}),
+			boolean("observer_ready", "Whether the observer is waiting for nothing.", func(o standing) bool { return o.ready() == nil }),
+			boolean("observer_connected", "Whether the observer follows a server that has a leader.", func(o standing) bool { return !o.Stale }),
 		},
 	}
 }

@@ -65,7 +65,11 @@ command. With --json, the command's output goes to standard error.`,
 		if cmd.Flags().Changed("timeout") {
 			waiting = bounded
 		}
-		hold, err := l.acquire(waiting, lock.NewMutex(c.KV(), args[0]), session) //nolint:contextcheck // It is bounded or its parent.
+		acquire := (*lock.Mutex).Lock
+		if l.noWait {
+			acquire = (*lock.Mutex).TryLock
+		}
+		hold, err := acquire(lock.NewMutex(c.KV(), args[0]), waiting, session) //nolint:contextcheck // It is bounded or its parent.
 		if err != nil {
 			// Only the words are kept, or a lease that has ended would decide the exit code.
 			return errors.New(err.Error())
@@ -75,13 +79,6 @@ command. With --json, the command's output goes to standard error.`,
 	cmd.Flags().Var(parsed[time.Duration]{&l.ttl, parseTTL}, "ttl", "the `TTL` after which a holder that has died loses the lock (default 10s)")
 	cmd.Flags().BoolVar(&l.noWait, "no-wait", false, "fail if the lock is held")
 	return cmd
-}
-
-func (l *locking) acquire(ctx context.Context, mutex *lock.Mutex, session *lease.Session) (*lock.Hold, error) {
-	if l.noWait {
-		return mutex.TryLock(ctx, session)
-	}
-	return mutex.Lock(ctx, session)
 }
 
 // release ends the session, and with it the hold or the place in the queue.
