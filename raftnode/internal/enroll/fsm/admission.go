@@ -146,19 +146,20 @@ func (a *admission) checkNetwork(seat rsm.Seat, holders []rsm.Seat, passed func(
 // other than the claimant answers with one of their disks, and otherwise silent. Recent traffic
 // from a seat would prove nothing, since the claimant may be that node restarted on a wiped disk.
 func (a *admission) probeSeats(seats []rsm.Seat, running func(finding), silent func()) {
-	probes, pending, asked := a.within(a.probeTimeout()), 0, map[Greet]bool{}
+	probes, pending, asked := a.within(a.probeTimeout()), 0, map[string]bool{}
 	for _, server := range slices.Concat(a.local.Roster.Servers(), a.local.Peers) {
-		target := Greet{rsm.Seat(server.GetSeat()), server.GetAddress()}
-		if !slices.Contains(seats, target.Seat) || asked[target] {
+		seat, address := rsm.Seat(server.GetSeat()), server.GetAddress()
+		target := fmt.Sprint(seat, " ", address)
+		if !slices.Contains(seats, seat) || asked[target] {
 			continue
 		}
 		asked[target] = true
 		pending++
-		disk := a.local.Roster.Claim(target.Seat).GetDisk()
-		probes.call(Probe{Address: target.Address}, a.probeTimeout(), func(r Result) {
+		disk := a.local.Roster.Claim(seat).GetDisk()
+		probes.call(Probe{Address: address}, a.probeTimeout(), func(r Result) {
 			if pending--; r.Err == nil && r.Standing.GetNonce() != a.request.GetNonce() && bytes.Equal(r.Standing.GetClaim().GetDisk(), disk) {
 				probes.stop()
-				running(finding{address: target.Address, standing: r.Standing})
+				running(finding{address: address, standing: r.Standing})
 			}
 		})
 	}
