@@ -92,9 +92,16 @@ func walSyncedPast(file []byte, end int, fileNumber uint32) bool {
 		}
 	}
 	// The trailer has no checksum, so it is believed only as the last thing in the file.
-	trailer := binary.LittleEndian.AppendUint32([]byte{chunkTypeAt: walTrailerChunk}, fileNumber+1)
-	offset := written - len(trimZeros(trailer))
-	return offset > end && bytes.HasPrefix(file[offset:], trailer) && followsSync(offset)
+	trailer := walTrailer(fileNumber)
+	offset := written - len(trimZeros(trailer[:]))
+	return offset > end && bytes.HasPrefix(file[offset:], trailer[:]) && followsSync(offset)
+}
+
+// walTrailer returns the bytes that pebble appends when it closes a WAL.
+func walTrailer(fileNumber uint32) [chunkSyncedAt]byte {
+	trailer := [chunkSyncedAt]byte{chunkTypeAt: walTrailerChunk}
+	binary.LittleEndian.PutUint32(trailer[chunkFileAt:], fileNumber+1)
+	return trailer
 }
 
 // trimZeros removes trailing zeros, of which a preallocated WAL has megabytes.

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"io"
@@ -214,6 +215,8 @@ type latchFile struct {
 	table bool
 	// wal is the file's number if it is a write-ahead log, and otherwise 0.
 	wal uint64
+	// unsynced is set by each Write, and cleared by each sync.
+	unsynced atomic.Bool
 }
 
 func (f *latchFile) outcome() error {
@@ -228,14 +231,26 @@ func (f *latchFile) change(op func() error) error {
 	return f.outcome()
 }
 
+// Write syncs a WAL's records before it writes the WAL's trailer, so that a trailer
+// on the disk proves that they were synced. Pebble does not keep that order: after a
+// large batch it closes the WAL at once, and one sync may cover both.
 func (f *latchFile) Write(p []byte) (int, error) {
+	rest := p
 	if f.wal != 0 {
 		f.fs.writingWAL.Store(f.wal)
+		trailer := walTrailer(uint32(f.wal))
+		if records, closing := bytes.CutSuffix(p, trailer[:]); closing && (len(records) > 0 || f.unsynced.Load()) {
+			f.fs.change(func() error { return errors.Join(f.write(records), f.File.SyncData()) })
+			rest = p[len(records):]
+		}
 	}
-	return len(p), f.change(func() error {
-		_, err := f.File.Write(p)
-		return err
-	})
+	return len(p), f.change(func() error { return f.write(rest) })
+}
+
+func (f *latchFile) write(p []byte) error {
+	f.unsynced.Store(true)
+	_, err := f.File.Write(p)
+	return err
 }
 
 func (f *latchFile) WriteAt(p []byte, offset int64) (int, error) {
@@ -245,8 +260,13 @@ func (f *latchFile) WriteAt(p []byte, offset int64) (int, error) {
 	})
 }
 
-func (f *latchFile) Sync() error     { return f.change(f.File.Sync) }
-func (f *latchFile) SyncData() error { return f.change(f.File.SyncData) }
+func (f *latchFile) Sync() error     { return f.sync(f.File.Sync) }
+func (f *latchFile) SyncData() error { return f.sync(f.File.SyncData) }
+
+func (f *latchFile) sync(op func() error) error {
+	f.unsynced.Store(false)
+	return f.change(op)
+}
 
 func (f *latchFile) SyncTo(length int64) (fullSync bool, err error) {
 	err = f.change(func() (err error) {

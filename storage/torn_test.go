@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -97,5 +98,39 @@ func TestLogOfAKilledProcessIsReadUpToItsZeros(t *testing.T) {
 	got, err := openAt(t, nil, killed).Log().Entries(1, 21, math.MaxUint64)
 	if err != nil || !sameEntries(got, want) {
 		t.Errorf("%d of %d entries were read back: %v", len(got), len(want), err)
+	}
+}
+
+// After a large batch, pebble closes the WAL without waiting for the batch's sync. If
+// the trailer reached the disk before the batch, it would look like proof of that sync.
+func TestPowerCutWhileALargeAppendClosesItsWALIsNotTakenForDamage(t *testing.T) {
+	t.Parallel()
+	type crash struct {
+		wal  string
+		disk *vfs.MemFS
+	}
+	var (
+		mem     = vfs.NewCrashableMem()
+		armed   atomic.Bool
+		crashes []crash
+	)
+	s := seated(t, errorfs.Wrap(mem, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if isWAL(op.Path) && isSync(op) && armed.Swap(false) {
+			crashes = append(crashes, crash{op.Path, killed(mem)})
+		}
+		return nil
+	})))
+	// Whether the batch and the trailer share a sync is up to the scheduler, so try several.
+	for i := uint64(1); i <= 10; i++ {
+		armed.Store(true)
+		check(t, s.Log().Append(hard(1, 7, 0), entries(i, i, 1, int(s.budget.logMemtable))))
+		check(t, s.Log().db.Flush())
+	}
+	for i, c := range crashes {
+		data := content(t, c.disk, c.wal)
+		clear(data[:4096])
+		if last, err := open(t, withFile(t, c.disk, c.wal, data)).Log().LastIndex(); last != uint64(i) || err != nil {
+			t.Errorf("the log ends at %d (%v), want %d", last, err, i)
+		}
 	}
 }
