@@ -30,31 +30,31 @@ func (s *Store) SetAside() error {
 		}
 		id := s.Identity()
 		// A damaged directory may have lost all of current.
-		if err := s.latch.check(makeDir(s.disk, s.path(currentName))); err != nil {
+		if err := s.fault.check(makeDir(s.disk, s.path(currentName))); err != nil {
 			return err
 		}
-		if err := s.latch.check(writeIdentity(s.disk, s.path(currentName), id)); err != nil {
+		if err := s.fault.check(writeIdentity(s.disk, s.path(currentName), id)); err != nil {
 			return err
 		}
 		// This write decides. From here on the copy names another disk than
 		// the directory does, which tells moveOldData that the data is old.
 		id.Disk, id.Seat, id.Founding, id.Tombstone = uuid.New(), 0, nil, nil
-		if err := s.latch.check(writeIdentity(s.disk, s.dir, id)); err != nil {
+		if err := s.fault.check(writeIdentity(s.disk, s.dir, id)); err != nil {
 			return err
 		}
-		if err := s.settleAsides(id); err != nil {
+		if err := s.finishSetAside(id); err != nil {
 			return err
 		}
-		return s.latch.check(s.start(id))
+		return s.fault.check(s.start(id))
 	})
 }
 
 // settleAsides finishes a SetAside that has written id, and lists what is set aside.
-func (s *Store) settleAsides(id Identity) error {
-	if err := s.latch.check(s.moveOldData(id)); err != nil {
+func (s *Store) finishSetAside(id Identity) error {
+	if err := s.fault.check(s.moveOldData(id)); err != nil {
 		return err
 	}
-	return s.latch.check(s.measureAsides())
+	return s.fault.check(s.measureAsides())
 }
 
 // moveOldData renames the data if it belongs to an earlier disk than id.
@@ -128,8 +128,8 @@ func (s *Store) PurgeAsides() error {
 				stuck = fmt.Errorf("delete the data set aside in %q: %w", aside.Path, err)
 			}
 		}
-		s.latch.trip(syncDir(s.disk, s.dir))
-		if err := s.latch.check(s.measureAsides()); err != nil {
+		s.fault.set(syncDir(s.disk, s.dir))
+		if err := s.fault.check(s.measureAsides()); err != nil {
 			return err
 		}
 		return stuck

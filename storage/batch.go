@@ -32,7 +32,7 @@ func (s *State) NewBatch() *Batch { return &Batch{state: s, batch: s.db.NewBatch
 
 // Set stores value under key. The two together may have 64 MiB.
 func (b *Batch) Set(key, value []byte) error {
-	if err := b.admit(key, len(key)+len(value)); err != nil {
+	if err := b.checkWrite(key, len(key)+len(value)); err != nil {
 		return err
 	}
 	return b.batch.Set(key, value, nil)
@@ -40,13 +40,13 @@ func (b *Batch) Set(key, value []byte) error {
 
 // Delete removes key, if it is there.
 func (b *Batch) Delete(key []byte) error {
-	if err := b.admit(key, len(key)); err != nil {
+	if err := b.checkWrite(key, len(key)); err != nil {
 		return err
 	}
 	return b.batch.Delete(key, nil)
 }
 
-func (b *Batch) admit(key []byte, size int) error {
+func (b *Batch) checkWrite(key []byte, size int) error {
 	switch {
 	case b.batch == nil:
 		return errBatchEnded
@@ -68,10 +68,10 @@ func (b *Batch) Commit(a Applied) error {
 	}
 	defer b.Discard()
 	s := b.state
-	if err := s.gate.enter(); err != nil {
+	if err := s.guard.enter(); err != nil {
 		return err
 	}
-	defer s.gate.leave()
+	defer s.guard.leave()
 	if err := s.checkForward(a); err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func (b *Batch) Commit(a Applied) error {
 		s.pacer.committed(s.db, b.batch.Len())
 		err = b.batch.Commit(pebble.NoSync)
 	}
-	if err := s.latch.check(err); err != nil {
+	if err := s.fault.check(err); err != nil {
 		return err
 	}
 	// The configuration rarely changes, and the caller's is not ours to keep.

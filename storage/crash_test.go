@@ -316,9 +316,9 @@ func (d *faultyDisk) expectReported(t *testing.T, err error) {
 // been acknowledged and is checked. The bubble catches hangs and leaks.
 func TestFaultAtAnyOperationLosesNothingAcknowledged(t *testing.T) {
 	t.Parallel()
-	var census faultyDisk
-	check(t, live(census.wrap(vfs.NewMem()), census.announce))
-	faults, reported := census.faults(), 0
+	var counter faultyDisk
+	check(t, live(counter.wrap(vfs.NewMem()), counter.announce))
+	faults, reported := counter.faults(), 0
 	if !*soak {
 		rand.New(rand.NewPCG(1, 1)).Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
 		faults = faults[:len(faults)/bubble.Size(1, 4)]
@@ -368,9 +368,9 @@ func reopen(disk vfs.FS) error {
 func TestFaultDuringRecoveryLosesNothing(t *testing.T) {
 	t.Parallel()
 	crashed, then := unrecovered(t)
-	var census faultyDisk
-	check(t, reopen(census.wrap(crashed.CrashClone(vfs.CrashCloneCfg{}))))
-	for i, f := range census.faults() {
+	var counter faultyDisk
+	check(t, reopen(counter.wrap(crashed.CrashClone(vfs.CrashCloneCfg{}))))
+	for i, f := range counter.faults() {
 		bubble.Run(t, func(t *testing.T) {
 			mem, d := crashed.CrashClone(vfs.CrashCloneCfg{}), &faultyDisk{fault: f}
 			d.expectReported(t, reopen(d.wrap(mem)))

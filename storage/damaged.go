@@ -19,7 +19,7 @@ func (s *Store) Damage() error { return s.databases().damage }
 // have s yet.
 func (s *Store) keepDamaged(id Identity, damage error) error {
 	// The damage may have tripped the latch, and is no failure of this Store.
-	s.latch = newLatch(s.latch.dir)
+	s.fault = newStickyError(s.fault.dir)
 	var state *State
 	err := s.verifyTables(stateName, stateOptions)
 	if err == nil {
@@ -31,16 +31,16 @@ func (s *Store) keepDamaged(id Identity, damage error) error {
 	if err != nil {
 		return err
 	}
-	log := &Log{gate: newGate(s.latch), latch: s.latch, state: state}
-	log.gate.shut()
-	s.identity, s.data = id, &databases{gate: state.gate, log: log, state: state, damage: damage}
+	log := &Log{guard: newCloseGuard(s.fault), fault: s.fault, state: state}
+	log.guard.close()
+	s.identity, s.data = id, &databases{guard: state.guard, log: log, state: state, damage: damage}
 	return nil
 }
 
 // emptyState returns a read-only state with no keys, in memory.
 func (s *Store) emptyState() (*State, error) {
 	memory := vfs.NewMem()
-	disk := newLatchFS(memory, newLatch(s.latch.dir))
+	disk := newFailStopFS(memory, newStickyError(s.fault.dir))
 	db, err := openPebble(disk, s.path(currentName, stateName), stateOptions(disk, s.logger, s.budget))
 	if err == nil {
 		err = db.Close()

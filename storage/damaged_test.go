@@ -28,14 +28,14 @@ func flipByte(offset int) func(string) error {
 	}
 }
 
-func spoilAll(t *testing.T, dir, pattern string, spoil func(string) error) {
+func spoilAll(t *testing.T, dir, pattern string, corrupt func(string) error) {
 	t.Helper()
 	paths, _ := filepath.Glob(filepath.Join(dir, currentName, pattern))
 	if len(paths) == 0 {
 		t.Fatalf("no file matches %q", pattern)
 	}
 	for _, path := range paths {
-		check(t, spoil(path))
+		check(t, corrupt(path))
 	}
 }
 
@@ -43,7 +43,7 @@ func TestDamagedDirectoryCanBeHeldAndSetAside(t *testing.T) {
 	whole := map[string]string{"k": "v"}
 	for name, c := range map[string]struct {
 		pattern string
-		spoil   func(string) error
+		corrupt func(string) error
 		state   map[string]string
 	}{
 		"altered log table":   {"log/*.sst", flipByte(10), whole},
@@ -56,7 +56,7 @@ func TestDamagedDirectoryCanBeHeldAndSetAside(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir := usedDir(t)
 			check(t, openAt(t, nil, dir).Close())
-			spoilAll(t, dir, c.pattern, c.spoil)
+			spoilAll(t, dir, c.pattern, c.corrupt)
 			before := dataFiles(t, vfs.Default, dir)
 			_, refusal := Open(dir, Options{})
 

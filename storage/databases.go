@@ -13,7 +13,7 @@ import (
 
 // databases is the log and the state of one disk ID, which open and close together.
 type databases struct {
-	gate  *gate
+	guard *closeGuard
 	log   *Log
 	state *State
 	// damage, if set, is why the state is read-only and the log is closed.
@@ -23,21 +23,21 @@ type databases struct {
 // openDatabases opens or creates the log and the state, and makes them agree.
 func (s *Store) openDatabases(pacer *pacer, found verified) (*databases, error) {
 	current := s.path(currentName)
-	if err := s.latch.check(s.prepare(current)); err != nil {
+	if err := s.fault.check(s.prepare(current)); err != nil {
 		return nil, err
 	}
-	disk, logDisk := newLatchFS(s.disk, s.latch), newLatchFS(s.disk, s.latch)
+	disk, logDisk := newFailStopFS(s.disk, s.fault), newFailStopFS(s.disk, s.fault)
 	tuning := stateOptions(disk, s.logger, s.budget)
 	pacer.attach(tuning, disk)
-	tuning.Experimental.SpanPolicyFunc = apart(s.series)
+	tuning.Experimental.SpanPolicyFunc = splitAtPrefixes(s.series)
 	// Opening is mostly a wait for one sync after another, so the two share it.
 	var (
 		opening        errgroup.Group
 		stateDB, logDB *pebble.DB
 	)
 	opening.Go(func() (err error) {
-		pacer.abandoning.Store(true)
-		defer pacer.abandoning.Store(false)
+		pacer.cancelCompactions.Store(true)
+		defer pacer.cancelCompactions.Store(false)
 		stateDB, err = openPebble(disk, s.path(currentName, stateName), tuning)
 		return err
 	})
@@ -46,7 +46,7 @@ func (s *Store) openDatabases(pacer *pacer, found verified) (*databases, error) 
 		return err
 	})
 	if err := opening.Wait(); err != nil {
-		pacer.abandoning.Store(true) // The state may be open, and compacting.
+		pacer.cancelCompactions.Store(true) // The state may be open, and compacting.
 		for _, db := range []*pebble.DB{stateDB, logDB} {
 			if db != nil {
 				_ = db.Close()
@@ -55,15 +55,15 @@ func (s *Store) openDatabases(pacer *pacer, found verified) (*databases, error) 
 		return nil, err
 	}
 
-	d := &databases{gate: newGate(s.latch)}
+	d := &databases{guard: newCloseGuard(s.fault)}
 	d.state = &State{
-		db: stateDB, gate: d.gate, latch: s.latch, pacer: pacer,
+		db: stateDB, guard: d.guard, fault: s.fault, pacer: pacer,
 		disk: s.disk, staging: s.path(currentName, stagingName),
 		tables: tuning.MakeWriterOptions(0, stateDB.TableFormat()),
 	}
-	d.log = &Log{db: logDB, gate: d.gate, latch: s.latch, state: d.state, disk: logDisk, writing: newTurn()}
-	d.log.tail.limit = s.budget.tail
-	if err := s.latch.check(d.recover(found, s.path(currentName, syncedName))); err != nil {
+	d.log = &Log{db: logDB, guard: d.guard, fault: s.fault, state: d.state, disk: logDisk, writing: newChanMutex()}
+	d.log.cache.limit = s.budget.entryCache
+	if err := s.fault.check(d.recover(found, s.path(currentName, syncedName))); err != nil {
 		_ = d.close()
 		return nil, err
 	}
@@ -86,12 +86,12 @@ func (s *Store) prepare(current string) error {
 // openLog opens the log's database. A new one is opened twice, because pebble
 // starts its first write-ahead log in the oldest format, where damage passes
 // for the end of the log. That one must never hold an entry.
-func (s *Store) openLog(disk *latchFS, pacer *pacer) (*pebble.DB, error) {
+func (s *Store) openLog(disk *failStopFS, pacer *pacer) (*pebble.DB, error) {
 	dir, o := s.path(currentName, logName), logOptions(disk, s.logger, s.budget)
 	pacer.attachLog(o, disk)
-	defer pacer.hurry()() // Pebble flushes what it replays.
+	defer pacer.suspend()() // Pebble flushes what it replays.
 	found, err := hasDB(s.disk, dir)
-	if err := s.latch.check(err); err != nil {
+	if err := s.fault.check(err); err != nil {
 		return nil, err
 	}
 	if !found {
@@ -99,7 +99,7 @@ func (s *Store) openLog(disk *latchFS, pacer *pacer) (*pebble.DB, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.latch.trip(db.Close())
+		s.fault.set(db.Close())
 	}
 	return openPebble(disk, dir, o)
 }
@@ -126,12 +126,12 @@ func currentManifest(disk vfs.FS, dir string) (string, error) {
 	return desc.ManifestFilename, nil
 }
 
-func openPebble(disk *latchFS, dir string, o *pebble.Options) (db *pebble.DB, err error) {
-	l := disk.latch
+func openPebble(disk *failStopFS, dir string, o *pebble.Options) (db *pebble.DB, err error) {
+	fault := disk.fault
 	defer func() {
 		// Pebble panics on some manifests and logs that make no sense.
 		if r := recover(); r != nil {
-			db, err = nil, l.check(damaged("database %q: %v", dir, r))
+			db, err = nil, fault.check(damaged("database %q: %v", dir, r))
 		}
 	}()
 	db, err = pebble.Open(dir, o)
@@ -146,7 +146,7 @@ func openPebble(disk *latchFS, dir string, o *pebble.Options) (db *pebble.DB, er
 		manifest, _ := currentManifest(disk.FS, dir) // It only adds to the message.
 		err = damaged("database %q, whose files are listed in %q: %w", dir, manifest, err)
 	}
-	if err := l.check(err); err != nil {
+	if err := fault.check(err); err != nil {
 		if db != nil {
 			_ = db.Close()
 		}
@@ -162,21 +162,21 @@ func (d *databases) recover(found verified, markPath string) error {
 		return err
 	}
 	if read := found.log; read != nil {
-		d.log.outline, d.log.stored, d.log.hard, d.log.mark = read.outline, read.stored, read.hard, read.mark
+		d.log.meta, d.log.stored, d.log.hard, d.log.mark = read.meta, read.stored, read.hard, read.mark
 	} else if err := d.log.load(); err != nil {
 		return err
 	}
-	if err := d.log.startCounting(markPath, found.uncounted); err != nil {
+	if err := d.log.startNumbering(markPath, found.unnumbered); err != nil {
 		return err
 	}
-	applied, outline := d.state.Applied(), &d.log.outline
-	if err := outline.checkReaches(applied); err != nil {
+	applied, meta := d.state.Applied(), &d.log.meta
+	if err := meta.checkReaches(applied); err != nil {
 		return err
 	}
-	if !outline.holds(applied) {
+	if !meta.holds(applied) {
 		return d.log.Reset(applied.Index, applied.Term, recoverHardState(d.log.hard, applied, applied.Index))
 	}
-	if hs := recoverHardState(d.log.hard, applied, outline.last()); toHardState(hs) != d.log.hard {
+	if hs := recoverHardState(d.log.hard, applied, meta.last()); toHardState(hs) != d.log.hard {
 		return d.log.Append(hs, nil)
 	}
 	return nil
@@ -195,25 +195,25 @@ func recoverHardState(h hardState, applied Applied, last uint64) *raftpb.HardSta
 // close flushes the state, if the disk still works, and closes both databases.
 // It reports only a fault that is new.
 func (d *databases) close() error {
-	if d.gate.isShut() {
+	if d.guard.isClosed() {
 		return nil
 	}
 	if d.damage != nil {
 		d.state.closeReadOnly()
 		return nil
 	}
-	defer d.state.pacer.hurry()()
-	d.gate.shut()
-	l := d.gate.latch
-	healthy := l.err() == nil
+	defer d.state.pacer.suspend()()
+	d.guard.close()
+	fault := d.guard.fault
+	healthy := fault.err() == nil
 	if healthy {
-		l.trip(d.state.flush())
+		fault.set(d.state.flush())
 	}
 	if d.log.markFile != nil {
 		d.log.markFile.close()
 	}
-	d.state.pacer.abandoning.Store(true)
-	if err := l.check(errors.Join(d.state.db.Close(), d.log.db.Close())); healthy {
+	d.state.pacer.cancelCompactions.Store(true)
+	if err := fault.check(errors.Join(d.state.db.Close(), d.log.db.Close())); healthy {
 		return err
 	}
 	return nil

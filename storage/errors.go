@@ -26,7 +26,7 @@ func damaged(format string, args ...any) error {
 }
 
 // salvageable adds the other remedy, if err is damage to the log.
-func salvageable(err error) error {
+func suggestSalvage(err error) error {
 	if !errors.Is(err, ErrDamaged) {
 		return err
 	}

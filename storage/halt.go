@@ -14,7 +14,7 @@ const maxHaltedSize = 1 << 20
 // the data, and goes with it in a [Store.SetAside].
 func (s *Store) Halt(reason string) error {
 	return s.change(func() error {
-		return s.latch.check(replaceFile(s.disk, s.path(currentName, haltedName), reason))
+		return s.fault.check(replaceFile(s.disk, s.path(currentName, haltedName), reason))
 	})
 }
 
@@ -34,6 +34,6 @@ func (s *Store) Resume() error {
 		if err == nil {
 			err = syncDir(s.disk, s.path(currentName))
 		}
-		return s.latch.check(err)
+		return s.fault.check(err)
 	})
 }

@@ -23,7 +23,7 @@ type dirLock struct {
 // Elsewhere it locks a file.
 func lockDir(disk vfs.FS, dir string) (dirLock, error) {
 	if onRealDisk(disk) {
-		if held, err := lockInPlace(dir); !errors.Is(err, errors.ErrUnsupported) {
+		if held, err := flockDir(dir); !errors.Is(err, errors.ErrUnsupported) {
 			return dirLock{Closer: held}, err
 		}
 	}
@@ -52,7 +52,7 @@ func lockFile(disk vfs.FS, path string) (io.Closer, error) {
 }
 
 // abandon unlocks a directory that was refused, and leaves no trace in it.
-func (l dirLock) abandon(disk vfs.FS) {
+func (l dirLock) unlockAndRemove(disk vfs.FS) {
 	_ = l.Close()
 	if l.created != "" {
 		_ = disk.Remove(l.created)

@@ -20,45 +20,45 @@ import (
 // opened under mu finds them, whatever is written meanwhile.
 type Log struct {
 	db    *pebble.DB
-	gate  *gate
-	latch *latch
+	guard *closeGuard
+	fault *stickyError
 	state *State
-	disk  *latchFS
+	disk  *failStopFS
 
 	// writing is held for the whole of a write. It guards stored, the hard
 	// state as the database has it, and mark with its file.
-	writing  turn
+	writing  chanMutex
 	stored   hardState
 	mark     syncedMark
 	markFile *markFile
 
 	// mu guards the rest, and is never held while the disk works. Only the
 	// writer changes these fields, so it may read them without mu.
-	mu      sync.Mutex
-	hard    hardState
-	outline outline
-	tail    tail
+	mu    sync.Mutex
+	hard  hardState
+	meta  logMeta
+	cache entryCache
 }
 
 // load reads the whole log, which also verifies its checksums.
 func (l *Log) load() error {
-	o, h := &l.outline, &l.stored
-	if err := getNumbers(l.db, baseKey, &o.base, &o.baseTerm); err != nil {
+	m, h := &l.meta, &l.stored
+	if err := getNumbers(l.db, baseKey, &m.base, &m.baseTerm); err != nil {
 		return err
 	}
 	if err := getNumbers(l.db, hardStateKey, &h.term, &h.vote, &h.commit); err != nil {
 		return err
 	}
-	if err := getNumbers(l.db, countKey, &l.mark.writes, new(uint64)); err != nil {
+	if err := getNumbers(l.db, writeNumberKey, &l.mark.writes, new(uint64)); err != nil {
 		return err
 	}
 	l.hard = l.stored
-	it, err := l.db.NewIter(&pebble.IterOptions{LowerBound: entryKey(o.base + 1), UpperBound: []byte(entriesEnd)})
+	it, err := l.db.NewIter(&pebble.IterOptions{LowerBound: entryKey(m.base + 1), UpperBound: []byte(entriesEnd)})
 	if err != nil {
 		return err
 	}
-	err = visitEntries(it, o.base+1, func(term uint64, entry []byte) error {
-		o.add(term, len(entry))
+	err = visitEntries(it, m.base+1, func(term uint64, entry []byte) error {
+		m.add(term, len(entry))
 		return nil
 	})
 	return errors.Join(err, it.Close())
@@ -73,32 +73,32 @@ func (l *Log) HardState() *raftpb.HardState {
 
 // FirstIndex returns the index of the first entry, or of the next if there is none.
 func (l *Log) FirstIndex() (uint64, error) {
-	if l.gate.isShut() {
+	if l.guard.isClosed() {
 		return 0, errClosed
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.outline.base + 1, nil
+	return l.meta.base + 1, nil
 }
 
 // LastIndex returns the index of the last entry, or FirstIndex-1 if there is none.
 func (l *Log) LastIndex() (uint64, error) {
-	if l.gate.isShut() {
+	if l.guard.isClosed() {
 		return 0, errClosed
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.outline.last(), nil
+	return l.meta.last(), nil
 }
 
 // Term returns the term of entry i, for i from FirstIndex-1 to LastIndex.
 func (l *Log) Term(i uint64) (uint64, error) {
-	if l.gate.isShut() {
+	if l.guard.isClosed() {
 		return 0, errClosed
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.outline.term(i)
+	return l.meta.term(i)
 }
 
 // Tail returns the first index of the longest suffix of the log that is within
@@ -106,22 +106,22 @@ func (l *Log) Term(i uint64) (uint64, error) {
 func (l *Log) Tail(entries int, bytes int64) uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.outline.suffix(entries, bytes)
+	return l.meta.suffix(entries, bytes)
 }
 
 // Entries returns as many of the entries in [lo, hi) as fit in maxSize, and at
 // least one. The slice is the caller's; the entries must not be changed.
 func (l *Log) Entries(lo, hi, maxSize uint64) ([]*raftpb.Entry, error) {
-	if !l.gate.enterIfOpen() {
+	if !l.guard.enterIfOpen() {
 		return nil, errClosed
 	}
-	defer l.gate.leave()
+	defer l.guard.leave()
 	older, n, recent, err := l.find(lo, hi, maxSize)
 	if older == nil {
 		return recent, err
 	}
 	entries, err := readEntries(older, lo, n)
-	if err := l.latch.check(errors.Join(err, older.Close())); err != nil {
+	if err := l.fault.check(errors.Join(err, older.Close())); err != nil {
 		return nil, err
 	}
 	return append(entries, recent...), nil
@@ -133,15 +133,15 @@ func (l *Log) find(lo, hi, maxSize uint64) (older *pebble.Iterator, n uint64, re
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
-	case lo <= l.outline.base:
+	case lo <= l.meta.base:
 		return nil, 0, nil, raft.ErrCompacted
-	case lo > hi || hi > l.outline.last()+1:
+	case lo > hi || hi > l.meta.last()+1:
 		return nil, 0, nil, raft.ErrUnavailable
 	case lo == hi:
 		return nil, 0, nil, nil
 	}
-	hi = l.outline.fit(lo, hi, maxSize)
-	recent = l.tail.slice(lo, hi)
+	hi = l.meta.fit(lo, hi, maxSize)
+	recent = l.cache.slice(lo, hi)
 	if n = hi - lo - uint64(len(recent)); n > 0 {
 		older, err = l.db.NewIter(&pebble.IterOptions{LowerBound: entryKey(lo), UpperBound: entryKey(lo + n)})
 	}
@@ -150,13 +150,13 @@ func (l *Log) find(lo, hi, maxSize uint64) (older *pebble.Iterator, n uint64, re
 
 // write runs op as the log's only writer.
 func (l *Log) write(op func(*pebble.Batch) error) error {
-	if err := l.gate.enter(); err != nil {
+	if err := l.guard.enter(); err != nil {
 		return err
 	}
-	defer l.gate.leave()
-	l.writing.take()
-	defer l.writing.give()
-	if err := l.latch.err(); err != nil {
+	defer l.guard.leave()
+	l.writing.lock()
+	defer l.writing.unlock()
+	if err := l.fault.err(); err != nil {
 		return err
 	}
 	b := l.db.NewBatch()
@@ -179,11 +179,11 @@ func (l *Log) publish(change func()) {
 // the part of it that is sure to describe entries in the log.
 func (l *Log) Append(hs *raftpb.HardState, entries []*raftpb.Entry) error {
 	return l.write(func(b *pebble.Batch) error {
-		entries, err := l.outline.admit(entries)
+		entries, err := l.meta.checkAppend(entries)
 		if err != nil {
 			return err
 		}
-		last, lastTerm := l.outline.last(), l.outline.lastTerm()
+		last, lastTerm := l.meta.last(), l.meta.lastTerm()
 		sizes := make([]int, len(entries))
 		for i, e := range entries {
 			if sizes[i], err = putEntry(b, e); err != nil {
@@ -191,25 +191,25 @@ func (l *Log) Append(hs *raftpb.HardState, entries []*raftpb.Entry) error {
 			}
 			last, lastTerm = e.GetIndex(), e.GetTerm()
 		}
-		if last < l.outline.last() {
-			err = b.DeleteRange(entryKey(last+1), entryKey(l.outline.last()+1), nil)
+		if last < l.meta.last() {
+			err = b.DeleteRange(entryKey(last+1), entryKey(l.meta.last()+1), nil)
 		}
 		hard := l.nextHardState(hs)
-		if len(entries) > 0 && entries[0].GetIndex() <= l.outline.last() {
+		if len(entries) > 0 && entries[0].GetIndex() <= l.meta.last() {
 			l.publish(func() {
-				l.outline.dropAfter(entries[0].GetIndex() - 1)
-				l.tail.dropAfter(entries[0].GetIndex() - 1)
+				l.meta.dropAfter(entries[0].GetIndex() - 1)
+				l.cache.dropAfter(entries[0].GetIndex() - 1)
 			})
 		}
-		if err := l.latch.check(errors.Join(err, l.sync(b, hard, last, lastTerm))); err != nil {
+		if err := l.fault.check(errors.Join(err, l.sync(b, hard, last, lastTerm))); err != nil {
 			return err
 		}
 		l.publish(func() {
 			l.hard = hard
 			for i, e := range entries {
-				l.outline.add(e.GetTerm(), sizes[i])
+				l.meta.add(e.GetTerm(), sizes[i])
 			}
-			l.tail.add(entries)
+			l.cache.add(entries)
 		})
 		return nil
 	})
@@ -221,8 +221,8 @@ func (l *Log) Append(hs *raftpb.HardState, entries []*raftpb.Entry) error {
 // The state must have reached index already, or a crash would leave a gap
 // between the two. Reset flushes it if need be.
 func (l *Log) Reset(index, term uint64, hs *raftpb.HardState) error {
-	defer l.state.pacer.hurry()()
-	if err := l.state.secure(context.Background(), index); err != nil {
+	defer l.state.pacer.suspend()()
+	if err := l.state.ensureDurable(context.Background(), index); err != nil {
 		return err
 	}
 	return l.write(func(b *pebble.Batch) error {
@@ -231,10 +231,10 @@ func (l *Log) Reset(index, term uint64, hs *raftpb.HardState) error {
 			b.Set([]byte(baseKey), appendNumbers(nil, index, term), nil))
 		hard := l.nextHardState(hs)
 		l.publish(func() {
-			l.outline = outline{base: index, baseTerm: term}
-			l.tail = tail{limit: l.tail.limit}
+			l.meta = logMeta{base: index, baseTerm: term}
+			l.cache = entryCache{limit: l.cache.limit}
 		})
-		if err := l.latch.check(errors.Join(err, l.sync(b, hard, index, term))); err != nil {
+		if err := l.fault.check(errors.Join(err, l.sync(b, hard, index, term))); err != nil {
 			return err
 		}
 		l.publish(func() { l.hard = hard })
@@ -267,12 +267,12 @@ func (l *Log) sync(b *pebble.Batch, h hardState, last, lastTerm uint64) error {
 	if b.Empty() {
 		return nil
 	}
-	return l.commitCounted(b, last)
+	return l.commitNumbered(b, last)
 }
 
 // commitCounted syncs b as the log's next write, and then advances the mark.
-func (l *Log) commitCounted(b *pebble.Batch, last uint64) error {
-	if err := b.Set([]byte(countKey), appendNumbers(make([]byte, 0, 2*numberSize), l.mark.writes+1, l.mark.wal), nil); err != nil {
+func (l *Log) commitNumbered(b *pebble.Batch, last uint64) error {
+	if err := b.Set([]byte(writeNumberKey), appendNumbers(make([]byte, 0, 2*numberSize), l.mark.writes+1, l.mark.wal), nil); err != nil {
 		return err
 	}
 	l.state.pacer.appended(b.Len())
@@ -290,24 +290,24 @@ func (l *Log) commitCounted(b *pebble.Batch, last uint64) error {
 //
 // If the log may hold writes with no number, it flushes a numbered one after them,
 // so that the loss of their table would be noticed.
-func (l *Log) startCounting(path string, uncounted bool) error {
-	l.mark.flushed, l.mark.lastIndex = l.mark.writes, l.outline.last()
+func (l *Log) startNumbering(path string, unnumbered bool) error {
+	l.mark.flushed, l.mark.lastIndex = l.mark.writes, l.meta.last()
 	l.markFile = openMarkFile(l.disk, path, l.mark)
-	blank := l.stored == hardState{} && l.outline.last() == 0
-	if blank || l.mark.writes > 0 && !uncounted {
-		return l.latch.err()
+	blank := l.stored == hardState{} && l.meta.last() == 0
+	if blank || l.mark.writes > 0 && !unnumbered {
+		return l.fault.err()
 	}
-	defer l.state.pacer.hurry()()
+	defer l.state.pacer.suspend()()
 	return l.write(func(b *pebble.Batch) error {
-		if err := l.commitCounted(b, l.outline.last()); err != nil {
+		if err := l.commitNumbered(b, l.meta.last()); err != nil {
 			return err
 		}
-		if err := awaitFlush(context.Background(), l.db, l.latch); err != nil {
+		if err := awaitFlush(context.Background(), l.db, l.fault); err != nil {
 			return err
 		}
 		l.mark.flushed, l.mark.wal = l.mark.writes, 0
 		l.markFile.write(l.mark)
-		return l.latch.err()
+		return l.fault.err()
 	})
 }
 
@@ -315,23 +315,23 @@ func (l *Log) truncate(ctx context.Context, index uint64) error {
 	applied := l.state.Applied()
 	index = min(index, applied.Index)
 	// The flush comes before the writer's turn, so that appends go on.
-	if err := l.state.secure(ctx, index); err != nil {
+	if err := l.state.ensureDurable(ctx, index); err != nil {
 		return err
 	}
 	return l.write(func(b *pebble.Batch) error {
-		base, index := l.outline.base, min(index, l.outline.last())
-		if index <= base || !l.outline.leadsTo(applied.Index, applied.Term) {
+		base, index := l.meta.base, min(index, l.meta.last())
+		if index <= base || !l.meta.matchesHistory(applied.Index, applied.Term) {
 			return nil
 		}
 		l.publish(func() {
-			l.outline.dropThrough(index)
-			l.tail.dropThrough(index)
+			l.meta.dropThrough(index)
+			l.cache.dropThrough(index)
 		})
 		// It needs no sync: a crash that undoes it only leaves a longer log.
 		// walSyncedPast relies on this being the only such write, and on truncationSize.
-		return l.latch.check(errors.Join(
+		return l.fault.check(errors.Join(
 			b.DeleteRange(entryKey(base+1), entryKey(index+1), nil),
-			b.Set([]byte(baseKey), appendNumbers(nil, index, l.outline.baseTerm), nil),
+			b.Set([]byte(baseKey), appendNumbers(nil, index, l.meta.baseTerm), nil),
 			b.Commit(pebble.NoSync)))
 	})
 }

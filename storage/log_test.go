@@ -276,7 +276,7 @@ func TestLogIsReadWhileItIsAppendedAndTruncated(t *testing.T) {
 		}
 	}
 	wg.Wait()
-	if log.tail.size > log.tail.limit {
-		t.Errorf("%d bytes of entries are in memory, past the limit of %d", log.tail.size, log.tail.limit)
+	if log.cache.size > log.cache.limit {
+		t.Errorf("%d bytes of entries are in memory, past the limit of %d", log.cache.size, log.cache.limit)
 	}
 }

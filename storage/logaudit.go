@@ -32,7 +32,7 @@ type logAudit struct {
 	writes uint64
 	// uncounted says that a WAL has a batch with no number: a truncation, or a write
 	// of the first release.
-	uncounted bool
+	unnumbered bool
 	// nextSeq is pebble's sequence number for the next batch, and lastWAL the file
 	// with the one before. They are zero until a batch is found.
 	nextSeq uint64
@@ -89,8 +89,8 @@ func (a *logAudit) readTables(s *Store) (unflushed []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	err = getNumbers(db, countKey, &a.writes, new(uint64))
-	return tablesOnly.opened, disk.latch.check(errors.Join(err, db.Close()))
+	err = getNumbers(db, writeNumberKey, &a.writes, new(uint64))
+	return tablesOnly.opened, disk.fault.check(errors.Join(err, db.Close()))
 }
 
 func (a *logAudit) checkManifest() error {
@@ -162,7 +162,7 @@ func (a *logAudit) follow(batch []byte, path string) error {
 		return damaged("file %q has been cut short, or a .log file between it and %q is missing or empty", a.lastWAL, path)
 	}
 	a.nextSeq, a.lastWAL = uint64(header.SeqNum)+uint64(header.Count), path
-	a.writes, a.uncounted = max(a.writes, number), a.uncounted || number == 0
+	a.writes, a.unnumbered = max(a.writes, number), a.unnumbered || number == 0
 	return nil
 }
 

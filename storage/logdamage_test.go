@@ -150,13 +150,13 @@ func expectDamage(t *testing.T, disk *vfs.MemFS, what, file string, want logCont
 
 // spoilEveryByte flips a bit in each byte of file, and cuts it at each length. The
 // log must be refused for any of the first needed bytes, and never open with less.
-func spoilEveryByte(t *testing.T, disk *vfs.MemFS, file string, needed int, want logContent) {
+func corruptEveryByte(t *testing.T, disk *vfs.MemFS, file string, needed int, want logContent) {
 	t.Helper()
 	data := content(t, disk, file)
 	for i := 0; i < len(data); i += bubble.Size(1, 7) {
-		for what, spoilt := range map[string][]byte{"flip": flipped(data, i), "cut": data[:i]} {
+		for what, corrupted := range map[string][]byte{"flip": flipped(data, i), "cut": data[:i]} {
 			what = fmt.Sprintf("%s at byte %d of %d", what, i, len(data))
-			if !refusedOrWhole(t, withFile(t, disk, file, spoilt), what, file, want) && i < needed {
+			if !refusedOrWhole(t, withFile(t, disk, file, corrupted), what, file, want) && i < needed {
 				t.Fatalf("%s: the damage was not found", what)
 			}
 		}
@@ -172,7 +172,7 @@ func TestDamageToAnyByteOfTheSyncedLogIsFound(t *testing.T) {
 	check(t, s.Close())
 	for name, disk := range map[string]*vfs.MemFS{"killed": dead, "closed": settled(t, mem)} {
 		t.Run(name, func(t *testing.T) {
-			spoilEveryByte(t, disk, wal, len(content(t, dead, wal)), want)
+			corruptEveryByte(t, disk, wal, len(content(t, dead, wal)), want)
 			expectDamage(t, withFile(t, disk, wal, nil), "removed", testLogDir, want)
 		})
 	}
@@ -204,7 +204,7 @@ func TestDamageToAnyOfSeveralLogFilesIsFound(t *testing.T) {
 		expectDamage(t, withFile(t, disk, file, nil), "removed", file, want)
 	}
 	const trailer = 11
-	spoilEveryByte(t, disk, files[1], len(content(t, disk, files[1]))-trailer, want)
+	corruptEveryByte(t, disk, files[1], len(content(t, disk, files[1]))-trailer, want)
 }
 
 func TestDamageToTheLogsManifestOrTableLosesNothingSilently(t *testing.T) {
@@ -227,7 +227,7 @@ func TestDamageToTheLogsManifestOrTableLosesNothingSilently(t *testing.T) {
 			want := write(t, mem)
 			check(t, reopen(mem)) // This moves the log into a table.
 			disk := settled(t, mem)
-			spoilEveryByte(t, disk, newest(t, disk, "MANIFEST-*"), 1, want)
+			corruptEveryByte(t, disk, newest(t, disk, "MANIFEST-*"), 1, want)
 			table := logFiles(t, disk, "*.sst")[0]
 			data := content(t, disk, table)
 			for i := 0; i < len(data); i += bubble.Size(11, 61) {
@@ -274,13 +274,13 @@ func TestDamageToTheCountAloneCostsNothing(t *testing.T) {
 	want := smallLog(t, seated(t, mem).Log().Append)
 	disk, wal := settled(t, mem), newest(t, mem, "*.log")
 	data := content(t, disk, testSynced)
-	spoilt := [][]byte{nil, {}, data[:10], make([]byte, 500)}
+	corrupted := [][]byte{nil, {}, data[:10], make([]byte, 500)}
 	for i := range data {
-		spoilt = append(spoilt, flipped(data, i))
+		corrupted = append(corrupted, flipped(data, i))
 		// The file has the count twice, so one flipped bit does not hide other damage.
 		expectDamage(t, withFile(t, withFile(t, disk, testSynced, flipped(data, i)), wal, []byte{}), "both", wal, want)
 	}
-	for i, data := range spoilt[:len(spoilt)/bubble.Size(1, 4)] {
+	for i, data := range corrupted[:len(corrupted)/bubble.Size(1, 4)] {
 		disk := withFile(t, disk, testSynced, data)
 		if refusedOrWhole(t, disk, fmt.Sprint("case ", i), "", want) {
 			t.Fatalf("case %d was refused", i)
@@ -302,7 +302,7 @@ type firstRelease struct {
 func openAsFirstRelease(t *testing.T, disk vfs.FS) firstRelease {
 	s, err := newStore(testDir, Options{FS: disk, Memory: MinMemory})
 	check(t, err)
-	wrapped := newLatchFS(disk, s.latch)
+	wrapped := newFailStopFS(disk, s.fault)
 	db, err := openPebble(wrapped, testLogDir, logOptions(wrapped, s.logger, s.budget))
 	check(t, err)
 	return firstRelease{t, db}

@@ -18,7 +18,7 @@ const (
 	hardStateKey = "h" // The term, the vote and the commit index.
 	// countKey is set by every synced write. It holds the number of that write, counting
 	// from 1, and then that of the write-ahead log that took the write before, if known.
-	countKey = "n"
+	writeNumberKey = "n"
 )
 
 const (
@@ -68,7 +68,7 @@ func writeNumber(batch []byte) (number, previousWAL uint64, err error) {
 		if !ok {
 			return 0, 0, err
 		}
-		if string(key) == countKey && len(value) == 2*numberSize {
+		if string(key) == writeNumberKey && len(value) == 2*numberSize {
 			return binary.BigEndian.Uint64(value), binary.BigEndian.Uint64(value[numberSize:]), nil
 		}
 	}

@@ -50,7 +50,7 @@ func Open(dir string, o Options) (*Store, error) {
 		return nil, err
 	}
 	if err := s.open(dir, o); err != nil {
-		return nil, named(dir, err)
+		return nil, withDir(dir, err)
 	}
 	return s, nil
 }
@@ -66,23 +66,23 @@ func newStore(dir string, o Options) (*Store, error) {
 	return &Store{
 		disk:     cmp.Or(o.FS, vfs.Default),
 		logger:   cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
-		budget:   shareOut(cmp.Or(o.Memory, defaultMemory)),
-		latch:    newLatch(dir),
-		changing: newTurn(),
+		budget:   newBudget(cmp.Or(o.Memory, defaultMemory)),
+		fault:    newStickyError(dir),
+		changing: newChanMutex(),
 		series:   o.Series,
 	}, nil
 }
 
 // named makes sure that err names the directory.
-func named(dir string, err error) error {
-	if _, ok := errors.AsType[*failure](err); ok {
+func withDir(dir string, err error) error {
+	if _, ok := errors.AsType[*dirError](err); ok {
 		return err
 	}
-	return &failure{dir, err}
+	return &dirError{dir, err}
 }
 
 // enter finds or creates the directory, and locks it.
-func (s *Store) enter(dir string) (err error) {
+func (s *Store) lockDirectory(dir string) (err error) {
 	if s.dir, err = locate(s.disk, dir); err == nil {
 		s.lock, err = lockDir(s.disk, s.dir)
 	}
@@ -90,18 +90,18 @@ func (s *Store) enter(dir string) (err error) {
 }
 
 func (s *Store) open(dir string, o Options) (err error) {
-	if err := s.enter(dir); err != nil {
+	if err := s.lockDirectory(dir); err != nil {
 		return err
 	}
 	defer func() {
 		if err != nil {
-			s.lock.abandon(s.disk)
+			s.lock.unlockAndRemove(s.disk)
 		}
 	}()
-	if err := s.settleRestore(); err != nil {
+	if err := s.finishRestore(); err != nil {
 		return err
 	}
-	id, found, err := s.inspect(o.Accept)
+	id, found, err := s.checkOpenable(o.Accept)
 	if err != nil {
 		return err
 	}
@@ -115,15 +115,15 @@ func (s *Store) open(dir string, o Options) (err error) {
 			err = writeIdentity(s.disk, s.dir, id)
 		}
 	}
-	if err := s.latch.check(err); err != nil {
+	if err := s.fault.check(err); err != nil {
 		return err
 	}
-	if err := s.settleAsides(id); err != nil {
+	if err := s.finishSetAside(id); err != nil {
 		return err
 	}
 	err = s.start(id)
 	if o.KeepDamaged && id.Seat != 0 && errors.Is(err, ErrDamaged) {
-		return s.keepDamaged(id, named(dir, err))
+		return s.keepDamaged(id, withDir(dir, err))
 	}
 	return err
 }
@@ -152,7 +152,7 @@ func locate(disk vfs.FS, dir string) (string, error) {
 }
 
 // inspect decides whether the directory may be opened. It writes nothing.
-func (s *Store) inspect(accept func(Identity) error) (id Identity, found bool, err error) {
+func (s *Store) checkOpenable(accept func(Identity) error) (id Identity, found bool, err error) {
 	id, found, err = readIdentity(s.disk, s.dir)
 	if errors.Is(err, fs.ErrPermission) {
 		err = unwritable(err)

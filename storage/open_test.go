@@ -89,31 +89,31 @@ func TestRefusedDirectoryIsLeftUntouched(t *testing.T) {
 		return func(t *testing.T, dir string) { editFile(t, filepath.Join(dir, identityName), old, replacement) }
 	}
 	for name, c := range map[string]struct {
-		spoil  func(*testing.T, string)
-		accept func(Identity) error
-		want   error
-		words  string
+		corrupt func(*testing.T, string)
+		accept  func(Identity) error
+		want    error
+		words   string
 	}{
 		"by Accept":        {accept: func(id Identity) error { return fmt.Errorf("seat %d: %w", id.Seat, errForeign) }, want: errForeign, words: "seat 3"},
-		"newer format":     {spoil: edit("format 1\n", "format 2\nnew: field\n"), want: ErrNewerFormat, words: "run the release"},
-		"altered identity": {spoil: edit("seat: 3", "seat: 4"), want: ErrDamaged, words: identityName},
-		"no identity":      {spoil: remove(identityName), want: ErrDamaged, words: identityName},
-		"no log":           {spoil: remove(currentName, logName), want: ErrDamaged, words: "log database"},
-		"no state":         {spoil: remove(currentName, stateName), want: ErrDamaged, words: "state database"},
-		"no data":          {spoil: remove(currentName), want: ErrDamaged, words: "seat 3"},
-		"emptied log": {spoil: func(t *testing.T, dir string) {
+		"newer format":     {corrupt: edit("format 1\n", "format 2\nnew: field\n"), want: ErrNewerFormat, words: "run the release"},
+		"altered identity": {corrupt: edit("seat: 3", "seat: 4"), want: ErrDamaged, words: identityName},
+		"no identity":      {corrupt: remove(identityName), want: ErrDamaged, words: identityName},
+		"no log":           {corrupt: remove(currentName, logName), want: ErrDamaged, words: "log database"},
+		"no state":         {corrupt: remove(currentName, stateName), want: ErrDamaged, words: "state database"},
+		"no data":          {corrupt: remove(currentName), want: ErrDamaged, words: "seat 3"},
+		"emptied log": {corrupt: func(t *testing.T, dir string) {
 			remove(currentName, logName)(t, dir)
 			check(t, os.Mkdir(filepath.Join(dir, currentName, logName), dirMode))
 		}, want: ErrDamaged, words: "log database"},
-		"a file": {spoil: func(t *testing.T, dir string) {
+		"a file": {corrupt: func(t *testing.T, dir string) {
 			remove()(t, dir)
 			check(t, os.WriteFile(dir, []byte("notes"), 0o600))
 		}, words: "not a directory"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := usedDir(t)
-			if c.spoil != nil {
-				c.spoil(t, dir)
+			if c.corrupt != nil {
+				c.corrupt(t, dir)
 			}
 			before := fingerprint(t, vfs.Default, filepath.Dir(dir))
 			// The second refusal shows that the first kept no lock.
@@ -223,7 +223,7 @@ func TestDamagedFileIsNamed(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		pattern string
-		spoil   func(string) error
+		corrupt func(string) error
 	}{
 		"altered state table": {"state/*.sst", flip},
 		"altered log table":   {"log/*.sst", flip},
@@ -240,7 +240,7 @@ func TestDamagedFileIsNamed(t *testing.T) {
 			}
 			paths, _ := filepath.Glob(filepath.Join(dir, currentName, c.pattern))
 			for _, path := range paths {
-				check(t, c.spoil(path))
+				check(t, c.corrupt(path))
 			}
 			expectRefusal(t, dir, Options{}, ErrDamaged, filepath.Join(currentName, filepath.Dir(c.pattern)))
 		})
@@ -248,13 +248,13 @@ func TestDamagedFileIsNamed(t *testing.T) {
 }
 
 func TestDamagedWriteAheadLogIsNotTakenForTheOtherDatabases(t *testing.T) {
-	for spoilt, sound := range map[string]string{logName: stateName, stateName: logName} {
-		t.Run(spoilt, func(t *testing.T) {
+	for corrupted, sound := range map[string]string{logName: stateName, stateName: logName} {
+		t.Run(corrupted, func(t *testing.T) {
 			dir := usedDir(t)
 			// Only the last write-ahead log may end in nonsense.
-			bad, good := filepath.Join(currentName, spoilt, "000900.log"), filepath.Join(currentName, sound, "000901.log")
+			bad, good := filepath.Join(currentName, corrupted, "000900.log"), filepath.Join(currentName, sound, "000901.log")
 			check(t, os.WriteFile(filepath.Join(dir, bad), bytes.Repeat([]byte{0xff}, 100), 0o600))
-			for _, name := range []string{spoilt, sound} {
+			for _, name := range []string{corrupted, sound} {
 				check(t, os.WriteFile(filepath.Join(dir, currentName, name, filepath.Base(good)), nil, 0o600))
 			}
 
@@ -294,9 +294,9 @@ func TestIdentityIsDurableAndKeepsItsDisk(t *testing.T) {
 func TestEveryChangeToTheIdentityFileIsCaught(t *testing.T) {
 	text := fullIdentity(uuid.New()).encode()
 	for i := range len(text) {
-		for _, spoilt := range []string{text[:i], text[:i] + string(text[i]^1) + text[i+1:], text[:i] + " " + text[i:]} {
-			if _, err := decodeIdentity(spoilt); !errors.Is(err, ErrDamaged) {
-				t.Fatalf("%q gave %v", spoilt, err)
+		for _, corrupted := range []string{text[:i], text[:i] + string(text[i]^1) + text[i+1:], text[:i] + " " + text[i:]} {
+			if _, err := decodeIdentity(corrupted); !errors.Is(err, ErrDamaged) {
+				t.Fatalf("%q gave %v", corrupted, err)
 			}
 		}
 	}

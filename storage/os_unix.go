@@ -13,7 +13,7 @@ import (
 
 // lockInPlace takes an flock on dir. Such a lock belongs to the open file, not
 // to the process, so it also keeps out a second Store in this process.
-func lockInPlace(dir string) (io.Closer, error) {
+func flockDir(dir string) (io.Closer, error) {
 	f, err := os.Open(dir) //nolint:gosec // It is the data directory that the caller named.
 	if err != nil {
 		return nil, unwritable(err)

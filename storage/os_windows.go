@@ -9,7 +9,7 @@ import (
 
 // lockInPlace is not needed here: a lock file is opened for exclusive use,
 // which holds under every spelling of its path and forbids its removal.
-func lockInPlace(string) (io.Closer, error) { return nil, errors.ErrUnsupported }
+func flockDir(string) (io.Closer, error) { return nil, errors.ErrUnsupported }
 
 func heldElsewhere(err error) bool { return errors.Is(err, windows.ERROR_SHARING_VIOLATION) }
 

@@ -14,16 +14,16 @@ import (
 
 const (
 	// A flush or compaction works for a stint, and then rests.
-	easyFlush      = 200 * time.Microsecond
-	easyCompaction = 50 * time.Microsecond
-	endlessStint   = time.Duration(math.MaxInt64)
-	rest           = time.Millisecond
+	baseFlushPeriod      = 200 * time.Microsecond
+	baseCompactionPeriod = 50 * time.Microsecond
+	noPauses             = time.Duration(math.MaxInt64)
+	pause                = time.Millisecond
 
 	// Pebble compacts the top level at a fill of one. A compaction's stint doubles
 	// with every stintDoubling beyond easyFill, and is endless past maxDoublings.
-	easyFill      = 1.5
-	stintDoubling = 0.5
-	maxDoublings  = 6
+	baseFill        = 1.5
+	fillPerDoubling = 0.5
+	maxDoublings    = 6
 
 	// flushCategory is how pebble tells a flush's tables from a compaction's.
 	flushCategory vfs.DiskWriteCategory = "pebble-memtable-flush"
@@ -38,100 +38,100 @@ const (
 type pacer struct {
 	budget budget
 	// Pebble runs one of each at a time.
-	flush, compaction, logFlush pace
+	flush, compaction, logFlush pacedJob
 	// logged is how much has gone to the log since its last flush began.
 	logged atomic.Int64
 	// waiters counts the calls that need them finished, which ends all rests.
 	waiters atomic.Int32
 	// abandoning fails every compaction at its next block. Pebble's Open and Close
 	// would each wait for one to finish, and it has no way of its own to cancel it.
-	abandoning atomic.Bool
+	cancelCompactions atomic.Bool
 	// unseen is how much has been committed since the stints were set. It
 	// belongs to the goroutine that commits.
-	unseen int64
+	sinceMetrics int64
 }
 
 // pace is the rhythm of one job, which reads and writes on different goroutines.
-type pace struct {
-	stint atomic.Int64 // A duration.
-	woke  atomic.Pointer[time.Time]
+type pacedJob struct {
+	workPeriod atomic.Int64 // A duration.
+	resumed    atomic.Pointer[time.Time]
 }
 
 func newPacer(b budget) *pacer {
 	p := &pacer{budget: b}
-	for job, stint := range map[*pace]time.Duration{&p.flush: easyFlush, &p.compaction: easyCompaction, &p.logFlush: easyFlush} {
-		job.stint.Store(int64(stint))
-		job.woke.Store(new(time.Now()))
+	for job, workPeriod := range map[*pacedJob]time.Duration{&p.flush: baseFlushPeriod, &p.compaction: baseCompactionPeriod, &p.logFlush: baseFlushPeriod} {
+		job.workPeriod.Store(int64(workPeriod))
+		job.resumed.Store(new(time.Now()))
 	}
 	return p
 }
 
 // hurry ends the rests until the function that it returns is called.
-func (p *pacer) hurry() (done func()) {
+func (p *pacer) suspend() (done func()) {
 	p.waiters.Add(1)
 	return func() { p.waiters.Add(-1) }
 }
 
 // committed looks at the state's database a few dozen times for each memtable filled.
 func (p *pacer) committed(db *pebble.DB, bytes int) {
-	if p.unseen += int64(bytes); p.unseen < p.budget.stateMemtable/32 {
+	if p.sinceMetrics += int64(bytes); p.sinceMetrics < p.budget.stateMemtable/32 {
 		return
 	}
-	p.unseen = 0
+	p.sinceMetrics = 0
 	m := db.Metrics()
-	p.flush.stint.Store(int64(flushStint(int64(m.MemTable.Size), p.budget.stateMemtable)))
-	p.compaction.stint.Store(int64(compactionStint(m.Levels[0].FillFactor)))
+	p.flush.workPeriod.Store(int64(flushWorkPeriod(int64(m.MemTable.Size), p.budget.stateMemtable)))
+	p.compaction.workPeriod.Store(int64(compactionWorkPeriod(m.Levels[0].FillFactor)))
 }
 
 // appended ends the rests of the log's flush once the next memtable is half full. It
 // counts for itself, since pebble's metrics wait for any sync of the manifest.
 func (p *pacer) appended(bytes int) {
 	if p.logged.Add(int64(bytes)) > p.budget.logMemtable/2 {
-		p.logFlush.stint.Store(int64(endlessStint))
+		p.logFlush.workPeriod.Store(int64(noPauses))
 	}
 }
 
 func (p *pacer) beginLogFlush(pebble.FlushInfo) {
 	p.logged.Store(0)
-	p.logFlush.stint.Store(int64(easyFlush))
+	p.logFlush.workPeriod.Store(int64(baseFlushPeriod))
 }
 
 // flushStint stops resting once a second full memtable waits, since writes stall
 // at stateMemtables.
-func flushStint(held, memtable int64) time.Duration {
+func flushWorkPeriod(held, memtable int64) time.Duration {
 	if held > 2*memtable {
-		return endlessStint
+		return noPauses
 	}
-	return easyFlush
+	return baseFlushPeriod
 }
 
 // compactionStint goes by the fill of the top level alone. Work that is owed
 // further down shows there too, as pebble does it first. The count of sublevels
 // would mislead, since tables that barely overlap raise it and need no work.
-func compactionStint(fill float64) time.Duration {
-	doublings := int(max(0, fill-easyFill) / stintDoubling)
+func compactionWorkPeriod(fill float64) time.Duration {
+	doublings := int(max(0, fill-baseFill) / fillPerDoubling)
 	if doublings > maxDoublings {
-		return endlessStint
+		return noPauses
 	}
-	return easyCompaction << doublings
+	return baseCompactionPeriod << doublings
 }
 
 // step is called between two blocks of a job, which must end if it fails.
-func (p *pacer) step(job *pace) error {
-	if job == &p.compaction && p.abandoning.Load() {
+func (p *pacer) step(job *pacedJob) error {
+	if job == &p.compaction && p.cancelCompactions.Load() {
 		// Pebble deletes what it has written, and reports no fault.
 		return pebble.ErrCancelledCompaction
 	}
-	if time.Since(*job.woke.Load()) > time.Duration(job.stint.Load()) && p.waiters.Load() == 0 {
-		time.Sleep(rest)
-		job.woke.Store(new(time.Now()))
+	if time.Since(*job.resumed.Load()) > time.Duration(job.workPeriod.Load()) && p.waiters.Load() == 0 {
+		time.Sleep(pause)
+		job.resumed.Store(new(time.Now()))
 	}
 	return nil
 }
 
 // attach has the state's jobs keep the pace. One in memory is left as it is,
 // since time may be fake there.
-func (p *pacer) attach(o *pebble.Options, disk *latchFS) {
+func (p *pacer) attach(o *pebble.Options, disk *failStopFS) {
 	if !onRealDisk(disk.FS) {
 		return
 	}
@@ -143,7 +143,7 @@ func (p *pacer) attach(o *pebble.Options, disk *latchFS) {
 
 // attachLog is attach for the log. Its compactions are rare, and give disk space
 // back, so they do not rest.
-func (p *pacer) attachLog(o *pebble.Options, disk *latchFS) {
+func (p *pacer) attachLog(o *pebble.Options, disk *failStopFS) {
 	if !onRealDisk(disk.FS) {
 		return
 	}
@@ -156,7 +156,7 @@ func (p *pacer) attachLog(o *pebble.Options, disk *latchFS) {
 type pacedLogFS pacedFS
 
 func (fs pacedLogFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	f, err := fs.latchFS.Create(name, category)
+	f, err := fs.failStopFS.Create(name, category)
 	if err != nil || category != flushCategory {
 		return f, err
 	}
@@ -164,12 +164,12 @@ func (fs pacedLogFS) Create(name string, category vfs.DiskWriteCategory) (vfs.Fi
 }
 
 type pacedFS struct {
-	*latchFS
+	*failStopFS
 	pacer *pacer
 }
 
 func (fs pacedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	f, err := fs.latchFS.Create(name, category)
+	f, err := fs.failStopFS.Create(name, category)
 	switch {
 	case err != nil || !strings.HasSuffix(name, ".sst"):
 		return f, err
@@ -182,7 +182,7 @@ func (fs pacedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File,
 // Open paces a compaction's reads, since one that drops deleted keys may write
 // nothing for a long time.
 func (fs pacedFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
-	f, err := fs.latchFS.Open(name, options...)
+	f, err := fs.failStopFS.Open(name, options...)
 	if err != nil || !strings.HasSuffix(name, ".sst") || !slices.Contains(options, vfs.SequentialReadsOption) {
 		return f, err
 	}
@@ -192,7 +192,7 @@ func (fs pacedFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error)
 type pacedFile struct {
 	vfs.File
 	pacer *pacer
-	job   *pace
+	job   *pacedJob
 }
 
 func (f pacedFile) Write(p []byte) (int, error) {

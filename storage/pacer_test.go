@@ -24,33 +24,33 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 )
 
-func TestCompactionsRestLessTheFurtherTheyFallBehind(t *testing.T) {
-	last := compactionStint(1) // Where pebble starts one.
-	if last != easyCompaction {
+func TestCompactionsPauseLessTheFurtherTheyFallBehind(t *testing.T) {
+	last := compactionWorkPeriod(1) // Where pebble starts one.
+	if last != baseCompactionPeriod {
 		t.Errorf("a compaction that is not behind works for %v at a time", last)
 	}
 	for fill := 1.0; fill <= 5; fill += 0.25 {
-		stint := compactionStint(fill)
-		if stint < last {
-			t.Errorf("at a fill of %v the stint falls from %v to %v", fill, last, stint)
+		workPeriod := compactionWorkPeriod(fill)
+		if workPeriod < last {
+			t.Errorf("at a fill of %v the work period falls from %v to %v", fill, last, workPeriod)
 		}
-		last = stint
+		last = workPeriod
 	}
-	if last != endlessStint {
-		t.Errorf("a compaction that is far behind still rests every %v", last)
+	if last != noPauses {
+		t.Errorf("a compaction that is far behind still pauses every %v", last)
 	}
 }
 
-func TestOnlyBackgroundWorkThatNobodyAwaitsRests(t *testing.T) {
+func TestOnlyBackgroundWorkThatNobodyAwaitsPauses(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
-		p := newPacer(shareOut(MinMemory))
-		fs := pacedFS{newLatchFS(vfs.NewMem(), newLatch("")), p}
-		want := func(what string, rested time.Duration, use func([]byte) (int, error)) {
+		p := newPacer(newBudget(MinMemory))
+		fs := pacedFS{newFailStopFS(vfs.NewMem(), newStickyError("")), p}
+		want := func(what string, paused time.Duration, use func([]byte) (int, error)) {
 			t.Helper()
-			time.Sleep(easyFlush + 1)
+			time.Sleep(baseFlushPeriod + 1)
 			began := time.Now()
-			if _, err := use([]byte{0}); err != nil || time.Since(began) != rested {
-				t.Errorf("%s rested for %v, want %v: %v", what, time.Since(began), rested, err)
+			if _, err := use([]byte{0}); err != nil || time.Since(began) != paused {
+				t.Errorf("%s paused for %v, want %v: %v", what, time.Since(began), paused, err)
 			}
 		}
 		reader := func(options ...vfs.OpenOption) func([]byte) (int, error) {
@@ -65,40 +65,40 @@ func TestOnlyBackgroundWorkThatNobodyAwaitsRests(t *testing.T) {
 			t.Fatal(err)
 		}
 
-		want("a flush", rest, table.Write)
-		want("a compaction's read", rest, reader(vfs.SequentialReadsOption))
+		want("a flush", pause, table.Write)
+		want("a compaction's read", pause, reader(vfs.SequentialReadsOption))
 		want("a caller's read", 0, reader(vfs.RandomReadsOption))
-		defer p.hurry()()
+		defer p.suspend()()
 		want("an awaited flush", 0, table.Write)
 	})
 }
 
-func TestLogFlushRestsUntilTheNextMemtableIsHalfFull(t *testing.T) {
+func TestLogFlushPausesUntilTheNextMemtableIsHalfFull(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
-		p := newPacer(shareOut(MinMemory))
-		fs := pacedLogFS{newLatchFS(vfs.NewMem(), newLatch("")), p}
-		want := func(what string, category vfs.DiskWriteCategory, rested time.Duration) {
+		p := newPacer(newBudget(MinMemory))
+		fs := pacedLogFS{newFailStopFS(vfs.NewMem(), newStickyError("")), p}
+		want := func(what string, category vfs.DiskWriteCategory, paused time.Duration) {
 			t.Helper()
 			f, err := fs.Create("file", category)
 			check(t, err)
-			time.Sleep(easyFlush + 1)
+			time.Sleep(baseFlushPeriod + 1)
 			began := time.Now()
-			if _, err := f.Write([]byte{0}); err != nil || time.Since(began) != rested {
-				t.Errorf("%s rested for %v, want %v: %v", what, time.Since(began), rested, err)
+			if _, err := f.Write([]byte{0}); err != nil || time.Since(began) != paused {
+				t.Errorf("%s paused for %v, want %v: %v", what, time.Since(began), paused, err)
 			}
 		}
 		for range 2 {
 			p.beginLogFlush(pebble.FlushInfo{})
 			want("an append", "pebble-wal", 0)
 			p.appended(int(p.budget.logMemtable / 2))
-			want("a flush", flushCategory, rest)
+			want("a flush", flushCategory, pause)
 			p.appended(1)
 			want("a flush that is behind", flushCategory, 0)
 		}
 	})
 }
 
-func TestStalledAppendHurriesTheLogsFlush(t *testing.T) {
+func TestStalledAppendSuspendsPacing(t *testing.T) {
 	held, release := context.WithCancel(t.Context())
 	s, err := Open(t.TempDir(), Options{Memory: MinMemory, FS: heldTables{vfs.Default, true, func() { <-held.Done() }}})
 	check(t, err)
@@ -124,7 +124,7 @@ func TestStalledAppendHurriesTheLogsFlush(t *testing.T) {
 
 // A node that is stopping must not wait out the rests of a flush, nor one that is
 // beginning an epoch.
-func TestTruncationGivesUpOnASlowFlushAndAResetHurriesIt(t *testing.T) {
+func TestTruncationGivesUpOnASlowFlushAndAResetSuspendsPacing(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
 		resume := make(chan struct{})
 		defer close(resume)
@@ -146,7 +146,7 @@ func TestTruncationGivesUpOnASlowFlushAndAResetHurriesIt(t *testing.T) {
 
 		go func() { _ = s.Log().Reset(2, 1, nil) }()
 		if synctest.Wait(); s.State().pacer.waiters.Load() == 0 {
-			t.Error("the flush that a reset waits for is not hurried")
+			t.Error("the flush that a reset waits for is still paced")
 		}
 	})
 }
@@ -171,8 +171,8 @@ func (fs heldTables) Create(name string, category vfs.DiskWriteCategory) (vfs.Fi
 }
 
 // untilAbandoned holds a compaction until p abandons it.
-func untilAbandoned(t *testing.T, p *pacer) {
-	for !p.abandoning.Load() && t.Context().Err() == nil {
+func untilCancelled(t *testing.T, p *pacer) {
+	for !p.cancelCompactions.Load() && t.Context().Err() == nil {
 		runtime.Gosched()
 	}
 }
@@ -185,7 +185,7 @@ func midCompaction(t *testing.T, dir string) (*Store, map[string]string) {
 	begun := make(chan struct{}, 1)
 	s, err := Open(dir, Options{FS: heldCompactions(vfs.Default, func() {
 		rsm.Poke(begun)
-		untilAbandoned(t, pacing.Load())
+		untilCancelled(t, pacing.Load())
 	})})
 	check(t, err)
 	t.Cleanup(func() { _ = s.Close() })
@@ -204,7 +204,7 @@ func midCompaction(t *testing.T, dir string) (*Store, map[string]string) {
 	return s, held
 }
 
-func TestCloseAbandonsACompactionAndLosesNothing(t *testing.T) {
+func TestCloseCancelsACompactionAndLosesNothing(t *testing.T) {
 	dir := t.TempDir()
 	s, want := midCompaction(t, dir)
 	tables := func() []string {
@@ -221,7 +221,7 @@ func TestCloseAbandonsACompactionAndLosesNothing(t *testing.T) {
 }
 
 // No compaction can finish here before Open has returned, so one that waits hangs.
-func TestOpenPutsOffACompactionAndLosesNothing(t *testing.T) {
+func TestOpenPostponesACompactionAndLosesNothing(t *testing.T) {
 	dir := t.TempDir()
 	s, want := midCompaction(t, dir)
 	check(t, s.Close())
@@ -238,8 +238,8 @@ func TestOpenPutsOffACompactionAndLosesNothing(t *testing.T) {
 	// Nothing is written from here on, so the compaction must come back by itself.
 	for release(); due(); runtime.Gosched() {
 		check(t, s.Err())
-		if s.State().pacer.abandoning.Load() {
-			t.Fatal("compactions are still abandoned")
+		if s.State().pacer.cancelCompactions.Load() {
+			t.Fatal("compactions are still cancelled")
 		}
 	}
 	expectContents(t, s.State(), want)
@@ -248,7 +248,7 @@ func TestOpenPutsOffACompactionAndLosesNothing(t *testing.T) {
 }
 
 // The log fails only once the state is open and compacting.
-func TestFailedOpenAbandonsACompaction(t *testing.T) {
+func TestFailedOpenCancelsACompaction(t *testing.T) {
 	dir := t.TempDir()
 	s, want := midCompaction(t, dir)
 	check(t, s.Close())
@@ -263,7 +263,7 @@ func TestFailedOpenAbandonsACompaction(t *testing.T) {
 	}))
 	s, err := newStore(dir, Options{FS: heldCompactions(disk, func() {
 		rsm.Poke(begun)
-		untilAbandoned(t, p)
+		untilCancelled(t, p)
 	})})
 	check(t, err)
 	s.dir = dir

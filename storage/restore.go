@@ -29,12 +29,12 @@ func Restore(dir string, o Options, r io.Reader, id Identity) (err error) {
 			}
 		}
 	}()
-	if err := s.enter(dir); err != nil {
-		return named(dir, err)
+	if err := s.lockDirectory(dir); err != nil {
+		return withDir(dir, err)
 	}
-	defer s.lock.abandon(s.disk)
+	defer s.lock.unlockAndRemove(s.disk)
 	if err := s.checkEmpty(); err != nil {
-		return named(dir, err)
+		return withDir(dir, err)
 	}
 
 	built, err := s.build(o, r, func(*Log) error { return nil })
@@ -44,10 +44,10 @@ func Restore(dir string, o Options, r io.Reader, id Identity) (err error) {
 	}
 	// This write decides. From here on, whoever opens the directory finishes the job.
 	id.Disk, id.EpochPending = built.Disk, true
-	if err := s.latch.check(writeIdentity(s.disk, s.dir, id)); err != nil {
+	if err := s.fault.check(writeIdentity(s.disk, s.dir, id)); err != nil {
 		return err
 	}
-	return s.latch.check(s.settleRestore())
+	return s.fault.check(s.finishRestore())
 }
 
 // ErrNotEmpty means that a directory to restore into holds something already.
@@ -86,7 +86,7 @@ func (s *Store) checkEmpty() error {
 // build makes a whole data directory inside this one, and returns its identity.
 // Its state is the snapshot that r holds, and its log is what fill appends.
 func (s *Store) build(o Options, r io.Reader, fill func(*Log) error) (_ Identity, err error) {
-	if err := s.latch.check(s.disk.RemoveAll(s.path(restoringName))); err != nil {
+	if err := s.fault.check(s.disk.RemoveAll(s.path(restoringName))); err != nil {
 		return Identity{}, err
 	}
 	inner, err := Open(s.path(restoringName), o)
@@ -110,7 +110,7 @@ func (s *Store) build(o Options, r io.Reader, fill func(*Log) error) (_ Identity
 
 // settleRestore moves the data of a restore or a salvage into place if that was
 // decided, and otherwise deletes it. In any other directory it writes nothing.
-func (s *Store) settleRestore() error {
+func (s *Store) finishRestore() error {
 	if found, err := exists(s.disk, s.path(restoringName)); !found {
 		return err
 	}

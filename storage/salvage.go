@@ -38,11 +38,11 @@ func Salvage(ctx context.Context, dir string, o Options, next func(Identity) Ide
 	if err != nil {
 		return Salvaged{}, err
 	}
-	defer s.lock.abandon(s.disk)
+	defer s.lock.unlockAndRemove(s.disk)
 	built, err := s.buildSalvaged(ctx, o, old)
 	if err != nil {
 		_ = s.disk.RemoveAll(s.path(restoringName)) // Or else the next Open does.
-		return Salvaged{}, named(dir, err)
+		return Salvaged{}, withDir(dir, err)
 	}
 	id := next(old)
 	id.Disk, id.EpochPending = built.Identity.Disk, true
@@ -55,9 +55,9 @@ func Salvage(ctx context.Context, dir string, o Options, next func(Identity) Ide
 		err = writeIdentity(s.disk, s.dir, id)
 	}
 	if err == nil {
-		err = s.settleRestore()
+		err = s.finishRestore()
 	}
-	return built, s.latch.check(err)
+	return built, s.fault.check(err)
 }
 
 // buildSalvaged copies what is to be kept into a new data directory inside this one.
@@ -93,7 +93,7 @@ func (s *Store) buildSalvaged(ctx context.Context, o Options, old Identity) (Sal
 	})
 	result.Identity, err = s.build(Options{FS: o.FS, Logger: o.Logger, Memory: o.Memory}, r, func(log *Log) error {
 		err := s.copyIntactEntries(ctx, log, audit.intact)
-		result.LastIndex = log.outline.last()
+		result.LastIndex = log.meta.last()
 		return err
 	})
 	_ = errors.Join(r.Close(), writing.Wait()) // Closing a pipe never fails.
@@ -116,7 +116,7 @@ func (s *Store) copyIntactEntries(ctx context.Context, log *Log, intact map[stri
 		if len(batch) == 0 {
 			return nil
 		}
-		hard := hardState{term: batch[len(batch)-1].GetTerm(), commit: log.outline.base}
+		hard := hardState{term: batch[len(batch)-1].GetTerm(), commit: log.meta.base}
 		err := log.Append(hard.proto(), batch)
 		batch, size = nil, 0
 		return err
@@ -133,12 +133,12 @@ func (s *Store) copyIntactEntries(ctx context.Context, log *Log, intact map[stri
 			}
 			return errors.Join(appendBatch(), context.Cause(ctx))
 		})
-		err = errors.Join(err, disk.latch.err(), db.Close())
+		err = errors.Join(err, disk.fault.err(), db.Close())
 	}
 	if err != nil && !errors.Is(err, ErrDamaged) && !pebble.IsCorruptionError(err) {
 		return fmt.Errorf("copy the log: %w", err)
 	}
-	return errors.Join(appendBatch(), log.latch.err())
+	return errors.Join(appendBatch(), log.fault.err())
 }
 
 // visitEntriesAfter visits the entries that follow a state. There are none unless

@@ -41,12 +41,12 @@ type Staged struct {
 //
 // A bad stream gives [ErrDamaged] or [ErrNewerFormat], and leaves no trace.
 func (s *State) Stage(r io.Reader) (*Staged, error) {
-	if err := s.gate.enter(); err != nil {
+	if err := s.guard.enter(); err != nil {
 		return nil, err
 	}
 	st := &Staged{state: s, name: uuid.NewString()}
-	s.gate.hold(st)
-	s.gate.leave()
+	s.guard.track(st)
+	s.guard.leave()
 	if err := st.receive(r); err != nil {
 		st.Discard()
 		return nil, err
@@ -77,16 +77,16 @@ func (st *Staged) receive(from io.Reader) error {
 // use runs one step. An error from it is a fault of the disk.
 func (st *Staged) use(step func() error) error {
 	s := st.state
-	if err := s.gate.enter(); err != nil {
+	if err := s.guard.enter(); err != nil {
 		return err
 	}
-	defer s.gate.leave()
+	defer s.guard.leave()
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if st.ended {
 		return errNotStaged
 	}
-	return s.latch.check(step())
+	return s.fault.check(step())
 }
 
 func (st *Staged) add(key, value []byte) error {
@@ -125,7 +125,7 @@ func (st *Staged) finishTable() error {
 func (st *Staged) Applied() Applied { return st.applied }
 
 // Discard deletes the snapshot. After [State.Install] it does nothing.
-func (st *Staged) Discard() { st.state.gate.drop(st) }
+func (st *Staged) Discard() { st.state.guard.release(st) }
 
 // release can ignore its errors, since the next Open deletes what is left.
 func (st *Staged) release() {
@@ -149,7 +149,7 @@ func (s *State) Install(st *Staged) error {
 		return err
 	}
 	defer st.Discard()
-	defer s.pacer.hurry()()
+	defer s.pacer.suspend()()
 	err := st.use(func() error {
 		everything, err := s.spanThrough(st.lastKey)
 		if err == nil {

@@ -69,8 +69,8 @@ func readApplied(it *pebble.Iterator) (Applied, error) {
 // its [Applied], and after a crash the entries since then are applied again.
 type State struct {
 	db    *pebble.DB
-	gate  *gate
-	latch *latch
+	guard *closeGuard
+	fault *stickyError
 	pacer *pacer
 
 	// Stage writes tables like these, to this directory.
@@ -96,7 +96,7 @@ func (s *State) load() error {
 	if err := s.NewBatch().Commit(a); err != nil {
 		return err
 	}
-	defer s.pacer.hurry()()
+	defer s.pacer.suspend()()
 	return s.flush()
 }
 
@@ -104,10 +104,10 @@ func (s *State) load() error {
 func (s *State) durable() (Applied, error) {
 	it, err := s.db.NewIter(&pebble.IterOptions{OnlyReadGuaranteedDurable: true})
 	if err != nil {
-		return Applied{}, s.latch.check(err)
+		return Applied{}, s.fault.check(err)
 	}
 	a, err := readApplied(it)
-	return a, s.latch.check(errors.Join(err, it.Close()))
+	return a, s.fault.check(errors.Join(err, it.Close()))
 }
 
 // Applied returns how far the state has come, from memory.
@@ -123,14 +123,14 @@ func (s *State) checkForward(to Applied) error {
 
 // Get returns the latest value of key, which the caller may keep.
 func (s *State) Get(key []byte) (value []byte, found bool, err error) {
-	if err := s.gate.enter(); err != nil {
+	if err := s.guard.enter(); err != nil {
 		return nil, false, err
 	}
-	defer s.gate.leave()
+	defer s.guard.leave()
 	if isServiceKey(key) {
 		value, found, err = get(s.db, key)
 	}
-	return value, found, s.latch.check(err)
+	return value, found, s.fault.check(err)
 }
 
 func get(db *pebble.DB, key []byte) (value []byte, found bool, err error) {
@@ -148,7 +148,7 @@ func get(db *pebble.DB, key []byte) (value []byte, found bool, err error) {
 // until visit returns false. A nil upper means no bound. The slices that visit
 // gets are valid only during the call.
 func (s *State) Scan(lower, upper []byte, visit func(key, value []byte) bool) error {
-	c, err := s.newCursor(func() (*pebble.Iterator, error) { return s.db.NewIter(bounds(lower, upper)) })
+	c, err := s.newIter(func() (*pebble.Iterator, error) { return s.db.NewIter(bounds(lower, upper)) })
 	if err != nil {
 		return err
 	}
@@ -158,42 +158,42 @@ func (s *State) Scan(lower, upper []byte, visit func(key, value []byte) bool) er
 
 // Flush makes everything that has been committed durable.
 func (s *State) Flush() error {
-	if err := s.gate.enter(); err != nil {
+	if err := s.guard.enter(); err != nil {
 		return err
 	}
-	defer s.gate.leave()
-	defer s.pacer.hurry()()
+	defer s.guard.leave()
+	defer s.pacer.suspend()()
 	return s.flush()
 }
 
-func (s *State) flush() error { return awaitFlush(context.Background(), s.db, s.latch) }
+func (s *State) flush() error { return awaitFlush(context.Background(), s.db, s.fault) }
 
 // awaitFlush flushes db's memtables. It stops waiting if the disk fails or ctx ends.
-func awaitFlush(ctx context.Context, db *pebble.DB, l *latch) error {
+func awaitFlush(ctx context.Context, db *pebble.DB, fault *stickyError) error {
 	done, err := db.AsyncFlush()
 	if err == nil {
 		select {
 		case <-done:
-		case <-l.tripped:
+		case <-fault.failed:
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
 	}
-	return l.check(err)
+	return fault.check(err)
 }
 
 // secure makes sure that no crash takes the state back before index. Its flush
 // keeps the pace, unless the caller hurries it.
-func (s *State) secure(ctx context.Context, index uint64) error {
-	if err := s.gate.enter(); err != nil {
+func (s *State) ensureDurable(ctx context.Context, index uint64) error {
+	if err := s.guard.enter(); err != nil {
 		return err
 	}
-	defer s.gate.leave()
+	defer s.guard.leave()
 	if now := s.Applied().Index; now < index {
 		return fmt.Errorf("cannot drop the log through entry %d while the state is at entry %d; commit or install the state first", index, now)
 	}
 	if durable, err := s.durable(); err != nil || durable.Index >= index {
 		return err
 	}
-	return awaitFlush(ctx, s.db, s.latch)
+	return awaitFlush(ctx, s.db, s.fault)
 }

@@ -30,12 +30,12 @@ func Examine(dir string, o Options, use func(*Stopped) error) error {
 	if err != nil {
 		return err
 	}
-	defer s.lock.abandon(s.disk)
+	defer s.lock.unlockAndRemove(s.disk)
 
 	stopped := &Stopped{store: s, Identity: id, Asides: s.Asides()}
 	if stopped.Identity.Seat != 0 {
 		if err := stopped.read(); err != nil {
-			return named(dir, err)
+			return withDir(dir, err)
 		}
 		defer stopped.state.closeReadOnly()
 	}
@@ -50,24 +50,24 @@ func lockStopped(dir string, o Options) (*Store, Identity, error) {
 		return nil, Identity{}, err
 	}
 	if found, err := exists(s.disk, dir); !found && err == nil {
-		return nil, Identity{}, named(dir, errors.New("it does not exist; name the directory that a node was run on"))
+		return nil, Identity{}, withDir(dir, errors.New("it does not exist; name the directory that a node was run on"))
 	}
-	if err := s.enter(dir); err != nil {
-		return nil, Identity{}, named(dir, err)
+	if err := s.lockDirectory(dir); err != nil {
+		return nil, Identity{}, withDir(dir, err)
 	}
 	id, err := s.storedIdentity(o.Accept)
 	if err != nil {
-		s.lock.abandon(s.disk)
-		return nil, Identity{}, named(dir, err)
+		s.lock.unlockAndRemove(s.disk)
+		return nil, Identity{}, withDir(dir, err)
 	}
 	return s, id, nil
 }
 
 func (s *Store) storedIdentity(accept func(Identity) error) (Identity, error) {
-	if err := s.settleRestore(); err != nil {
+	if err := s.finishRestore(); err != nil {
 		return Identity{}, err
 	}
-	id, found, err := s.inspect(accept)
+	id, found, err := s.checkOpenable(accept)
 	if err == nil && !found {
 		err = errNoData
 	}
@@ -95,8 +95,8 @@ func (d *Stopped) read() error {
 	}
 	d.Applied = d.state.Applied()
 	d.LastIndex, d.LastTerm = d.Applied.Index, d.Applied.Term
-	if log.outline.holds(d.Applied) {
-		d.LastIndex, d.LastTerm = log.outline.last(), log.outline.lastTerm()
+	if log.meta.holds(d.Applied) {
+		d.LastIndex, d.LastTerm = log.meta.last(), log.meta.lastTerm()
 	}
 	d.Commit = recoverHardState(log.hard, d.Applied, d.LastIndex).GetCommit()
 	return nil
@@ -115,5 +115,5 @@ func (d *Stopped) SetIdentity(id Identity) error {
 	if id.Disk != d.Identity.Disk {
 		return fmt.Errorf("the identity is for disk %s, and this is disk %s", id.Disk, d.Identity.Disk)
 	}
-	return d.store.latch.check(writeIdentity(d.store.disk, d.store.dir, id))
+	return d.store.fault.check(writeIdentity(d.store.disk, d.store.dir, id))
 }

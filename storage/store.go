@@ -17,12 +17,12 @@ type Store struct {
 	logger *slog.Logger
 	budget budget
 	series [][]byte
-	latch  *latch
+	fault  *stickyError
 	lock   dirLock
 
 	// changing is held for each change to the directory outside the databases.
 	// It guards closed and closeErr.
-	changing turn
+	changing chanMutex
 	closed   bool
 	closeErr error
 
@@ -45,9 +45,9 @@ func (s *Store) databases() *databases {
 
 // change runs one change to the directory, unless it is closed or has failed.
 func (s *Store) change(op func() error) error {
-	s.changing.take()
-	defer s.changing.give()
-	if err := s.latch.err(); err != nil {
+	s.changing.lock()
+	defer s.changing.unlock()
+	if err := s.fault.err(); err != nil {
 		return err
 	}
 	if s.closed {
@@ -74,7 +74,7 @@ func (s *Store) SetIdentity(id Identity) error {
 		if disk := s.Identity().Disk; id.Disk != disk {
 			return fmt.Errorf("the identity is for disk %s, and this is disk %s; start from Store.Identity", id.Disk, disk)
 		}
-		if err := s.latch.check(writeIdentity(s.disk, s.dir, id)); err != nil {
+		if err := s.fault.check(writeIdentity(s.disk, s.dir, id)); err != nil {
 			return err
 		}
 		s.mu.Lock()
@@ -103,10 +103,10 @@ func (s *Store) Truncate(ctx context.Context, index uint64) error {
 
 // Failed is closed when the disk fails or damage is found. The Store is then
 // good only for closing.
-func (s *Store) Failed() <-chan struct{} { return s.latch.tripped }
+func (s *Store) Failed() <-chan struct{} { return s.fault.failed }
 
 // Err returns why [Store.Failed] is closed, or nil.
-func (s *Store) Err() error { return s.latch.err() }
+func (s *Store) Err() error { return s.fault.err() }
 
 // Close flushes the state, so that the next start replays nothing, and unlocks
 // the directory. It closes any [View] or [Snapshot] and discards anything
@@ -115,12 +115,12 @@ func (s *Store) Err() error { return s.latch.err() }
 // It returns a fault only if [Store.Err] had none before. It may be repeated,
 // with the same result.
 func (s *Store) Close() error {
-	s.changing.take()
-	defer s.changing.give()
+	s.changing.lock()
+	defer s.changing.unlock()
 	if !s.closed {
 		s.closed = true
 		err := s.databases().close()
-		s.requestRecheck(s.latch.err())
+		s.requestRecheck(s.fault.err())
 		s.closeErr = errors.Join(err, s.lock.Close())
 	}
 	return s.closeErr

@@ -83,12 +83,12 @@ type markFile struct {
 
 // openMarkFile durably replaces the stored mark. The caller must check the latch,
 // and close the result in either case.
-func openMarkFile(disk *latchFS, path string, mark syncedMark) *markFile {
+func openMarkFile(disk *failStopFS, path string, mark syncedMark) *markFile {
 	file, _ := disk.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
 	f := &markFile{file: file, unsynced: make(chan struct{}, 1), stop: make(chan struct{}), done: make(chan struct{})}
 	f.write(mark)
 	f.syncIfWritten()
-	disk.latch.trip(syncDir(disk, disk.PathDir(path)))
+	disk.fault.set(syncDir(disk, disk.PathDir(path)))
 	go f.syncLazily()
 	return f
 }

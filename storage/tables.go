@@ -40,7 +40,7 @@ func (s *Store) verifyAllTables() error {
 	if err := s.verifyTables(stateName, stateOptions); err != nil {
 		return err
 	}
-	return salvageable(s.verifyTables(logName, logOptions))
+	return suggestSalvage(s.verifyTables(logName, logOptions))
 }
 
 // verifyTables checks the checksum of every block in one database's tables.

@@ -26,7 +26,7 @@ const pebbleFormat = pebble.FormatTableFormatV6
 // budget is [Options.Memory], shared out. Each share is a ceiling: memtables
 // start small and double as they fill, and caches hold only what was read.
 type budget struct {
-	tail, logMemtable, stateMemtable int64
+	entryCache, logMemtable, stateMemtable int64
 	// stateCache covers the state's memtables too, which pebble charges to it.
 	stateCache int64
 }
@@ -38,26 +38,26 @@ const (
 	stateMemtables = 4
 )
 
-func shareOut(memory int64) budget {
+func newBudget(memory int64) budget {
 	b := budget{
-		tail:          min(memory/16, 64<<20),
+		entryCache:    min(memory/16, 64<<20),
 		logMemtable:   min(memory/16, 32<<20),
 		stateMemtable: min(memory/8, 128<<20),
 	}
-	b.stateCache = memory - b.tail - (logMemtables+1)*b.logMemtable
+	b.stateCache = memory - b.entryCache - (logMemtables+1)*b.logMemtable
 	return b
 }
 
-func commonOptions(disk *latchFS, logger *slog.Logger) *pebble.Options {
+func commonOptions(disk *failStopFS, logger *slog.Logger) *pebble.Options {
 	o := &pebble.Options{
 		FS:                 disk,
 		FormatMajorVersion: pebbleFormat,
-		Logger:             pebbleLogger{logger, disk.latch},
+		Logger:             pebbleLogger{logger, disk.fault},
 		EventListener: &pebble.EventListener{
 			// Left alone, pebble retries a failed job for ever, without a pause.
-			BackgroundError: disk.latch.trip,
+			BackgroundError: disk.fault.set,
 			DataCorruption: func(info pebble.DataCorruptionInfo) {
-				disk.latch.trip(damaged("file %q: %w", info.Path, info.Details))
+				disk.fault.set(damaged("file %q: %w", info.Path, info.Details))
 			},
 		},
 		// A stall would stop the log or the applier, and with them the node.
@@ -71,7 +71,7 @@ func commonOptions(disk *latchFS, logger *slog.Logger) *pebble.Options {
 }
 
 // logOptions suits data that is written once, in order, and soon deleted.
-func logOptions(disk *latchFS, logger *slog.Logger, b budget) *pebble.Options {
+func logOptions(disk *failStopFS, logger *slog.Logger, b budget) *pebble.Options {
 	o := commonOptions(disk, logger)
 	o.MemTableSize = uint64(b.logMemtable)
 	o.MemTableStopWritesThreshold = logMemtables
@@ -97,7 +97,7 @@ func logOptions(disk *latchFS, logger *slog.Logger, b budget) *pebble.Options {
 const stateL0Threshold = 12
 
 // stateOptions suits a stream of small writes, most of which read first.
-func stateOptions(disk *latchFS, logger *slog.Logger, b budget) *pebble.Options {
+func stateOptions(disk *failStopFS, logger *slog.Logger, b budget) *pebble.Options {
 	o := commonOptions(disk, logger)
 	o.DisableWAL = true
 	o.MemTableSize = uint64(b.stateMemtable)
@@ -117,7 +117,7 @@ func stateOptions(disk *latchFS, logger *slog.Logger, b budget) *pebble.Options 
 }
 
 // apart makes pebble end a table at either edge of each prefix.
-func apart(prefixes [][]byte) pebble.SpanPolicyFunc {
+func splitAtPrefixes(prefixes [][]byte) pebble.SpanPolicyFunc {
 	var edges [][]byte
 	for _, prefix := range prefixes {
 		edges = append(edges, prefix, rsm.PrefixEnd(prefix))
@@ -134,7 +134,7 @@ func apart(prefixes [][]byte) pebble.SpanPolicyFunc {
 // pebbleLogger passes pebble's messages on.
 type pebbleLogger struct {
 	logger *slog.Logger
-	latch  *latch
+	fault  *stickyError
 }
 
 func (l pebbleLogger) Infof(format string, args ...any) {
@@ -150,5 +150,5 @@ func (l pebbleLogger) Errorf(format string, args ...any) { l.Infof(format, args.
 // write. It returns, where pebble expects an exit: with the latch tripped,
 // whatever pebble does next reaches neither the disk nor a caller.
 func (l pebbleLogger) Fatalf(format string, args ...any) {
-	l.latch.trip(damaged(format, args...))
+	l.fault.set(damaged(format, args...))
 }

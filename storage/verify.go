@@ -15,7 +15,7 @@ type verified struct {
 	// log has only the fields that [Log.load] sets. Its database is closed.
 	log *Log
 	// uncounted is [logAudit.uncounted].
-	uncounted bool
+	unnumbered bool
 }
 
 // verify reads the whole log of a directory that holds a seat, and opens its state.
@@ -27,7 +27,7 @@ func (s *Store) verify(id Identity) (verified, error) {
 		return verified{}, err
 	}
 	if err := s.checkLogPresent(id); err != nil {
-		return verified{}, salvageable(err)
+		return verified{}, suggestSalvage(err)
 	}
 	state, err := s.readState(s.disk)
 	if err != nil {
@@ -36,17 +36,17 @@ func (s *Store) verify(id Identity) (verified, error) {
 	state.closeReadOnly()
 	audit, err := s.auditLog()
 	if err != nil {
-		return verified{}, salvageable(err)
+		return verified{}, suggestSalvage(err)
 	}
 	db, disk, err := s.openReadOnly(s.disk, logName, logOptions)
 	if err != nil {
-		return verified{}, salvageable(err)
+		return verified{}, suggestSalvage(err)
 	}
 	log := &Log{db: db}
-	if err := disk.latch.check(errors.Join(log.load(), db.Close())); err != nil {
-		return verified{}, salvageable(err)
+	if err := disk.fault.check(errors.Join(log.load(), db.Close())); err != nil {
+		return verified{}, suggestSalvage(err)
 	}
-	return verified{log, audit.uncounted}, s.checkStateReaches(state.Applied(), log.outline.base)
+	return verified{log, audit.unnumbered}, s.checkStateReaches(state.Applied(), log.meta.base)
 }
 
 // checkStateReaches refuses a state that ends before the log begins. The log was cut
@@ -86,14 +86,14 @@ func (s *Store) checkLogPresent(id Identity) error {
 }
 
 // databaseOptions is logOptions or stateOptions.
-type databaseOptions func(*latchFS, *slog.Logger, budget) *pebble.Options
+type databaseOptions func(*failStopFS, *slog.Logger, budget) *pebble.Options
 
 // openReadOnly opens one database for reading. It gets a latch of its own, so
 // that damage in it leaves the Store usable.
-func (s *Store) openReadOnly(from vfs.FS, name string, options databaseOptions) (*pebble.DB, *latchFS, error) {
-	disk, dir := newLatchFS(from, newLatch(s.latch.dir)), s.path(currentName, name)
+func (s *Store) openReadOnly(from vfs.FS, name string, options databaseOptions) (*pebble.DB, *failStopFS, error) {
+	disk, dir := newFailStopFS(from, newStickyError(s.fault.dir)), s.path(currentName, name)
 	if found, err := hasDB(from, dir); err != nil {
-		return nil, disk, disk.latch.check(fmt.Errorf("database %q: %w", dir, err))
+		return nil, disk, disk.fault.check(fmt.Errorf("database %q: %w", dir, err))
 	} else if !found {
 		return nil, disk, damaged("its %s database %q is missing", name, dir)
 	}
@@ -110,7 +110,7 @@ func (s *Store) readState(from vfs.FS) (*State, error) {
 		return nil, err
 	}
 	// Its disk has no staging directory, so that Stage fails like any other write.
-	state := &State{db: db, gate: newGate(disk.latch), latch: disk.latch, pacer: newPacer(s.budget), disk: vfs.NewMem(), staging: stagingName}
+	state := &State{db: db, guard: newCloseGuard(disk.fault), fault: disk.fault, pacer: newPacer(s.budget), disk: vfs.NewMem(), staging: stagingName}
 	applied, err := state.durable()
 	if err != nil {
 		state.closeReadOnly()
@@ -122,6 +122,6 @@ func (s *Store) readState(from vfs.FS) (*State, error) {
 
 // closeReadOnly closes what readState opened.
 func (s *State) closeReadOnly() {
-	s.gate.shut()
+	s.guard.close()
 	_ = s.db.Close() // Nothing was written, so nothing can be lost.
 }

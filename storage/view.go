@@ -10,8 +10,8 @@ import (
 // View is the state as of one moment, whatever is committed or installed later.
 // It pins memory and files, so it should be closed soon.
 type View struct {
-	state  *State
-	cursor *cursor
+	state *State
+	iter  *guardedIter
 }
 
 // View returns the state as it is now.
@@ -19,7 +19,7 @@ type View struct {
 // It rests on an iterator. A pebble snapshot would take the database's mutex
 // twice, look for compactions when closed, and not outlast an Install.
 func (s *State) View() (*View, error) {
-	c, err := s.newCursor(func() (*pebble.Iterator, error) { return s.db.NewIter(nil) })
+	c, err := s.newIter(func() (*pebble.Iterator, error) { return s.db.NewIter(nil) })
 	if err != nil {
 		return nil, err
 	}
@@ -28,7 +28,7 @@ func (s *State) View() (*View, error) {
 
 // Get is like [State.Get].
 func (v *View) Get(key []byte) (value []byte, found bool, err error) {
-	err = v.cursor.use(func(it *pebble.Iterator) (err error) {
+	err = v.iter.use(func(it *pebble.Iterator) (err error) {
 		if isServiceKey(key) {
 			value, found, err = seek(it, key)
 		}
@@ -39,13 +39,13 @@ func (v *View) Get(key []byte) (value []byte, found bool, err error) {
 
 // Scan is like [State.Scan]. The visitor may use the View.
 func (v *View) Scan(lower, upper []byte, visit func(key, value []byte) bool) error {
-	c, err := v.state.newCursor(func() (*pebble.Iterator, error) {
-		v.cursor.mu.Lock()
-		defer v.cursor.mu.Unlock()
-		if v.cursor.it == nil {
+	c, err := v.state.newIter(func() (*pebble.Iterator, error) {
+		v.iter.mu.Lock()
+		defer v.iter.mu.Unlock()
+		if v.iter.it == nil {
 			return nil, errClosed
 		}
-		return v.cursor.it.Clone(pebble.CloneOptions{IterOptions: bounds(lower, upper)})
+		return v.iter.it.Clone(pebble.CloneOptions{IterOptions: bounds(lower, upper)})
 	})
 	if err != nil {
 		return err
@@ -55,7 +55,7 @@ func (v *View) Scan(lower, upper []byte, visit func(key, value []byte) bool) err
 }
 
 // Close releases the View. It may be repeated.
-func (v *View) Close() { v.cursor.close() }
+func (v *View) Close() { v.iter.close() }
 
 // seek returns a copy of the value that it sees under key.
 func seek(it *pebble.Iterator, key []byte) (value []byte, found bool, err error) {
@@ -79,42 +79,42 @@ func bounds(lower, upper []byte) *pebble.IterOptions {
 }
 
 // cursor is an iterator that the Store may close between any two steps.
-type cursor struct {
-	gate *gate
-	mu   sync.Mutex       // Guards it.
-	it   *pebble.Iterator // Nil once released.
+type guardedIter struct {
+	guard *closeGuard
+	mu    sync.Mutex       // Guards it.
+	it    *pebble.Iterator // Nil once released.
 }
 
-func (s *State) newCursor(open func() (*pebble.Iterator, error)) (*cursor, error) {
-	if err := s.gate.enter(); err != nil {
+func (s *State) newIter(open func() (*pebble.Iterator, error)) (*guardedIter, error) {
+	if err := s.guard.enter(); err != nil {
 		return nil, err
 	}
-	defer s.gate.leave()
+	defer s.guard.leave()
 	it, err := open()
 	if err != nil {
 		return nil, err
 	}
-	c := &cursor{gate: s.gate, it: it}
-	s.gate.hold(c)
+	c := &guardedIter{guard: s.guard, it: it}
+	s.guard.track(c)
 	return c, nil
 }
 
 // use runs one step. An error from it is a fault of the disk.
-func (c *cursor) use(step func(*pebble.Iterator) error) error {
-	if err := c.gate.enter(); err != nil {
+func (c *guardedIter) use(step func(*pebble.Iterator) error) error {
+	if err := c.guard.enter(); err != nil {
 		return err
 	}
-	defer c.gate.leave()
+	defer c.guard.leave()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.it == nil {
 		return errClosed
 	}
-	return c.gate.latch.check(step(c.it))
+	return c.guard.fault.check(step(c.it))
 }
 
 // scan hands visit copies, since pebble's memory may be freed while it runs.
-func (c *cursor) scan(visit func(key, value []byte) bool) error {
+func (c *guardedIter) scan(visit func(key, value []byte) bool) error {
 	var key, value []byte
 	move, more := (*pebble.Iterator).First, false
 	step := func(it *pebble.Iterator) error {
@@ -132,9 +132,9 @@ func (c *cursor) scan(visit func(key, value []byte) bool) error {
 	}
 }
 
-func (c *cursor) close() { c.gate.drop(c) }
+func (c *guardedIter) close() { c.guard.release(c) }
 
-func (c *cursor) release() {
+func (c *guardedIter) release() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// Close only repeats the error of an earlier step.

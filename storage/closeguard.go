@@ -12,28 +12,28 @@ import (
 // caller's code (a visitor, a reader, a writer), so shut waits for the disk
 // alone. What lives longer than one use is registered with hold, and shut
 // releases whatever its owner has not.
-type gate struct {
-	latch *latch
+type closeGuard struct {
+	fault *stickyError
 	// inside counts the users, plus shutBit once shut has begun.
-	inside atomic.Int64
-	empty  chan struct{}
+	users atomic.Int64
+	idle  chan struct{}
 
-	mu   sync.Mutex // Guards held.
-	held map[resource]struct{}
+	mu      sync.Mutex // Guards held.
+	tracked map[resource]struct{}
 }
 
 // resource is an iterator or a set of files. It is released exactly once.
 type resource interface{ release() }
 
-const shutBit = 1 << 62
+const closedBit = 1 << 62
 
-func newGate(l *latch) *gate {
-	return &gate{latch: l, empty: make(chan struct{}, 1), held: map[resource]struct{}{}}
+func newCloseGuard(fault *stickyError) *closeGuard {
+	return &closeGuard{fault: fault, idle: make(chan struct{}, 1), tracked: map[resource]struct{}{}}
 }
 
 // enter fails if the databases are closed or the disk has failed.
-func (g *gate) enter() error {
-	if err := g.latch.err(); err != nil {
+func (g *closeGuard) enter() error {
+	if err := g.fault.err(); err != nil {
 		return err
 	}
 	if !g.enterIfOpen() {
@@ -42,63 +42,63 @@ func (g *gate) enter() error {
 	return nil
 }
 
-func (g *gate) enterIfOpen() bool {
-	if g.inside.Add(1) >= shutBit {
+func (g *closeGuard) enterIfOpen() bool {
+	if g.users.Add(1) >= closedBit {
 		g.leave()
 		return false
 	}
 	return true
 }
 
-func (g *gate) leave() {
-	if g.inside.Add(-1) == shutBit {
+func (g *closeGuard) leave() {
+	if g.users.Add(-1) == closedBit {
 		select {
-		case g.empty <- struct{}{}:
+		case g.idle <- struct{}{}:
 		default:
 		}
 	}
 }
 
-func (g *gate) isShut() bool { return g.inside.Load() >= shutBit }
+func (g *closeGuard) isClosed() bool { return g.users.Load() >= closedBit }
 
 // hold registers r. The caller is inside the gate.
-func (g *gate) hold(r resource) {
+func (g *closeGuard) track(r resource) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.held[r] = struct{}{}
+	g.tracked[r] = struct{}{}
 }
 
 // drop releases r, unless that has been done or shut is about to do it.
-func (g *gate) drop(r resource) {
+func (g *closeGuard) release(r resource) {
 	if !g.enterIfOpen() {
 		return
 	}
 	defer g.leave()
 	g.mu.Lock()
-	_, held := g.held[r]
-	delete(g.held, r)
+	_, tracked := g.tracked[r]
+	delete(g.tracked, r)
 	g.mu.Unlock()
-	if held {
+	if tracked {
 		r.release()
 	}
 }
 
 // shut is called once. When it returns, nothing uses the databases.
-func (g *gate) shut() {
-	g.inside.Add(shutBit)
-	for g.inside.Load() != shutBit {
-		<-g.empty
+func (g *closeGuard) close() {
+	g.users.Add(closedBit)
+	for g.users.Load() != closedBit {
+		<-g.idle
 	}
-	for r := range g.held {
+	for r := range g.tracked {
 		r.release()
 	}
-	clear(g.held)
+	clear(g.tracked)
 }
 
 // turn is a mutex for work on the disk. Waiting on a channel, unlike waiting
 // on a sync.Mutex, lets a test's fake clock advance while that disk is stalled.
-type turn chan struct{}
+type chanMutex chan struct{}
 
-func newTurn() turn  { return make(turn, 1) }
-func (t turn) take() { t <- struct{}{} }
-func (t turn) give() { <-t }
+func newChanMutex() chanMutex { return make(chanMutex, 1) }
+func (t chanMutex) lock()     { t <- struct{}{} }
+func (t chanMutex) unlock()   { <-t }

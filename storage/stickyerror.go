@@ -11,28 +11,28 @@ import (
 
 // latch remembers the first fault of a directory. It never resets: after a
 // failed sync nobody knows what the disk holds, and only opening it again tells.
-type latch struct {
-	dir     string
-	once    sync.Once
-	failure atomic.Pointer[failure]
-	tripped chan struct{}
+type stickyError struct {
+	dir    string
+	once   sync.Once
+	first  atomic.Pointer[dirError]
+	failed chan struct{}
 }
 
 // failure is what a tripped latch reports.
-type failure struct {
+type dirError struct {
 	dir   string
 	cause error
 }
 
-func (f *failure) Error() string { return fmt.Sprintf("data directory %q: %v", f.dir, f.cause) }
-func (f *failure) Unwrap() error { return f.cause }
+func (f *dirError) Error() string { return fmt.Sprintf("data directory %q: %v", f.dir, f.cause) }
+func (f *dirError) Unwrap() error { return f.cause }
 
-func newLatch(dir string) *latch {
-	return &latch{dir: dir, tripped: make(chan struct{})}
+func newStickyError(dir string) *stickyError {
+	return &stickyError{dir: dir, failed: make(chan struct{})}
 }
 
-func (l *latch) err() error {
-	if f := l.failure.Load(); f != nil {
+func (s *stickyError) err() error {
+	if f := s.first.Load(); f != nil {
 		return f
 	}
 	return nil
@@ -41,18 +41,18 @@ func (l *latch) err() error {
 // check trips the latch if an operation on the disk returned an error, and
 // returns the first fault, which may be an earlier one. Only its nil makes a
 // write safe to acknowledge, because pebble is never told that one failed.
-func (l *latch) check(err error) error {
+func (s *stickyError) check(err error) error {
 	if err != nil {
-		l.once.Do(func() {
-			l.failure.Store(&failure{l.dir, explain(err)})
-			close(l.tripped)
+		s.once.Do(func() {
+			s.first.Store(&dirError{s.dir, explain(err)})
+			close(s.failed)
 		})
 	}
-	return l.err()
+	return s.err()
 }
 
 // trip is check for a caller that has nobody to report to.
-func (l *latch) trip(err error) { _ = l.check(err) }
+func (s *stickyError) set(err error) { _ = s.check(err) }
 
 func explain(err error) error {
 	switch {

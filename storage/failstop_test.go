@@ -9,7 +9,7 @@ import (
 
 func TestNoCrashFindsTheLogWithoutAWriteAheadLog(t *testing.T) {
 	mem := vfs.NewCrashableMem()
-	disk := newLatchFS(mem, newLatch("/"))
+	disk := newFailStopFS(mem, newStickyError("/"))
 	create := func(name string) {
 		f, err := disk.Create(name, vfs.WriteCategoryUnspecified)
 		check(t, err)

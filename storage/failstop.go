@@ -25,10 +25,10 @@ import (
 // An operation that overlaps the fault may still reach the disk. That is safe:
 // the latch trips before any pretence returns, so whatever depends on a
 // pretence finds it tripped.
-type latchFS struct {
+type failStopFS struct {
 	vfs.FS
-	latch  *latch
-	shadow *vfs.MemFS
+	fault  *stickyError
+	memory *vfs.MemFS
 	// replaying is the write-ahead log that was last opened for reading. Pebble does
 	// not say which one it found damaged, so databases that open at once have a
 	// latchFS each.
@@ -37,66 +37,66 @@ type latchFS struct {
 	writingWAL atomic.Uint64
 }
 
-func newLatchFS(disk vfs.FS, l *latch) *latchFS {
-	return &latchFS{FS: disk, latch: l, shadow: vfs.NewMem()}
+func newFailStopFS(disk vfs.FS, fault *stickyError) *failStopFS {
+	return &failStopFS{FS: disk, fault: fault, memory: vfs.NewMem()}
 }
 
-func (l *latchFS) Unwrap() vfs.FS { return l.FS }
+func (d *failStopFS) Unwrap() vfs.FS { return d.FS }
 
 // change makes a change to the disk unless the latch has tripped.
-func (l *latchFS) change(op func() error) {
-	if l.latch.err() == nil {
-		l.latch.trip(op())
+func (d *failStopFS) change(op func() error) {
+	if d.fault.err() == nil {
+		d.fault.set(op())
 	}
 }
 
 // shadowName flattens a path, so that the shadow needs no directories.
-func shadowName(path string) string { return strings.ReplaceAll(path, "/", "|") }
+func memoryName(path string) string { return strings.ReplaceAll(path, "/", "|") }
 
 // writable returns the file that open makes, or after a fault one in memory.
-func (l *latchFS) writable(name string, open func() (vfs.File, error)) (vfs.File, error) {
-	if l.latch.err() == nil {
+func (d *failStopFS) writable(name string, open func() (vfs.File, error)) (vfs.File, error) {
+	if d.fault.err() == nil {
 		f, err := open()
 		if err == nil {
-			number, _, _ := wal.ParseLogFilename(l.PathBase(name))
-			return &latchFile{File: f, fs: l, table: strings.HasSuffix(name, ".sst"), wal: uint64(number)}, nil
+			number, _, _ := wal.ParseLogFilename(d.PathBase(name))
+			return &failStopFile{File: f, fs: d, table: strings.HasSuffix(name, ".sst"), wal: uint64(number)}, nil
 		}
-		l.latch.trip(err)
+		d.fault.set(err)
 	}
-	return l.shadow.Create(shadowName(name), vfs.WriteCategoryUnspecified)
+	return d.memory.Create(memoryName(name), vfs.WriteCategoryUnspecified)
 }
 
-func (l *latchFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	return l.writable(name, func() (vfs.File, error) {
-		f, err := l.FS.Create(name, category)
-		if err == nil && strings.HasPrefix(l.PathBase(name), "MANIFEST-") {
+func (d *failStopFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	return d.writable(name, func() (vfs.File, error) {
+		f, err := d.FS.Create(name, category)
+		if err == nil && strings.HasPrefix(d.PathBase(name), "MANIFEST-") {
 			// Otherwise a crash can keep the marker that names this
 			// manifest, and lose the manifest.
-			l.latch.trip(syncDir(l.FS, l.PathDir(name)))
+			d.fault.set(syncDir(d.FS, d.PathDir(name)))
 		}
 		return f, err
 	})
 }
 
-func (l *latchFS) OpenReadWrite(name string, category vfs.DiskWriteCategory, opts ...vfs.OpenOption) (vfs.File, error) {
-	return l.writable(name, func() (vfs.File, error) { return l.FS.OpenReadWrite(name, category, opts...) })
+func (d *failStopFS) OpenReadWrite(name string, category vfs.DiskWriteCategory, opts ...vfs.OpenOption) (vfs.File, error) {
+	return d.writable(name, func() (vfs.File, error) { return d.FS.OpenReadWrite(name, category, opts...) })
 }
 
 // ReuseForWrite takes its two steps itself, since MemFS can deadlock when a
 // CrashClone falls between them.
-func (l *latchFS) ReuseForWrite(oldname, newname string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	l.change(func() error { return l.FS.Rename(oldname, newname) })
-	return l.OpenReadWrite(newname, category)
+func (d *failStopFS) ReuseForWrite(oldname, newname string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	d.change(func() error { return d.FS.Rename(oldname, newname) })
+	return d.OpenReadWrite(newname, category)
 }
 
 // Link may fail without harm, as on a file system without hard links: pebble
 // then copies, unless the error is one of permission. It is made to copy on a
 // MemFS, whose Link can deadlock with a CrashClone.
-func (l *latchFS) Link(oldname, newname string) error {
+func (d *failStopFS) Link(oldname, newname string) error {
 	switch {
-	case l.latch.err() != nil:
+	case d.fault.err() != nil:
 		return fs.ErrPermission
-	case !onRealDisk(l.FS) || l.FS.Link(oldname, newname) != nil:
+	case !onRealDisk(d.FS) || d.FS.Link(oldname, newname) != nil:
 		return errors.ErrUnsupported
 	}
 	return nil
@@ -104,73 +104,73 @@ func (l *latchFS) Link(oldname, newname string) error {
 
 // Lock adds pebble's record locks to the directory's own lock. They are what
 // keeps out another host on a network file system, and of no use elsewhere.
-func (l *latchFS) Lock(name string) (io.Closer, error) {
-	if l.latch.err() != nil || !onRealDisk(l.FS) {
+func (d *failStopFS) Lock(name string) (io.Closer, error) {
+	if d.fault.err() != nil || !onRealDisk(d.FS) {
 		return io.NopCloser(nil), nil
 	}
-	return lockFile(l.FS, name)
+	return lockFile(d.FS, name)
 }
 
-func (l *latchFS) Open(name string, opts ...vfs.OpenOption) (vfs.File, error) {
+func (d *failStopFS) Open(name string, opts ...vfs.OpenOption) (vfs.File, error) {
 	if isWAL(name) {
-		l.replaying.Store(&name)
+		d.replaying.Store(&name)
 	}
-	if l.latch.err() != nil {
-		if f, err := l.shadow.Open(shadowName(name)); err == nil {
+	if d.fault.err() != nil {
+		if f, err := d.memory.Open(memoryName(name)); err == nil {
 			return f, nil
 		}
 	}
-	return l.FS.Open(name, opts...)
+	return d.FS.Open(name, opts...)
 }
 
-func (l *latchFS) Stat(name string) (vfs.FileInfo, error) {
-	if l.latch.err() != nil {
-		if info, err := l.shadow.Stat(shadowName(name)); err == nil {
+func (d *failStopFS) Stat(name string) (vfs.FileInfo, error) {
+	if d.fault.err() != nil {
+		if info, err := d.memory.Stat(memoryName(name)); err == nil {
 			return info, nil
 		}
 	}
-	return l.FS.Stat(name)
+	return d.FS.Stat(name)
 }
 
-func (l *latchFS) OpenDir(name string) (vfs.File, error) {
-	f, err := l.FS.OpenDir(name)
+func (d *failStopFS) OpenDir(name string) (vfs.File, error) {
+	f, err := d.FS.OpenDir(name)
 	if err != nil {
-		l.latch.trip(err)
-		return l.shadow.OpenDir("")
+		d.fault.set(err)
+		return d.memory.OpenDir("")
 	}
-	return &latchFile{File: f, fs: l}, nil
+	return &failStopFile{File: f, fs: d}, nil
 }
 
 // List hides its failure too: pebble.Open lists the directory after it has
 // started goroutines, and would leave them running.
-func (l *latchFS) List(dir string) ([]string, error) {
-	names, err := l.FS.List(dir)
-	l.latch.trip(err)
+func (d *failStopFS) List(dir string) ([]string, error) {
+	names, err := d.FS.List(dir)
+	d.fault.set(err)
 	return names, nil
 }
 
-func (l *latchFS) Rename(oldname, newname string) error {
-	l.change(func() error { return l.FS.Rename(oldname, newname) })
+func (d *failStopFS) Rename(oldname, newname string) error {
+	d.change(func() error { return d.FS.Rename(oldname, newname) })
 	return nil
 }
 
-func (l *latchFS) MkdirAll(dir string, _ os.FileMode) error {
-	l.change(func() error { return l.FS.MkdirAll(dir, dirMode) })
+func (d *failStopFS) MkdirAll(dir string, _ os.FileMode) error {
+	d.change(func() error { return d.FS.MkdirAll(dir, dirMode) })
 	return nil
 }
 
 // Remove reports its failure and trips nothing. A file too many harms no one,
 // and on Windows any program that has it open is enough to keep it.
-func (l *latchFS) Remove(name string) error {
-	if l.latch.err() != nil {
-		return l.shadow.RemoveAll(shadowName(name))
+func (d *failStopFS) Remove(name string) error {
+	if d.fault.err() != nil {
+		return d.memory.RemoveAll(memoryName(name))
 	}
 	if isWAL(name) {
-		if ok, err := l.hasDurableHeir(name); !ok {
+		if ok, err := d.hasDurableNewerWAL(name); !ok {
 			return err
 		}
 	}
-	return l.FS.Remove(name)
+	return d.FS.Remove(name)
 }
 
 func isWAL(name string) bool { return strings.HasSuffix(name, ".log") }
@@ -179,27 +179,27 @@ func isWAL(name string) bool { return strings.HasSuffix(name, ".log") }
 // While opening, pebble may remove the old one before it has made the next, and
 // a directory with none is taken for damaged. One that is kept for that reason
 // goes when the database is next opened.
-func (l *latchFS) hasDurableHeir(path string) (bool, error) {
-	dir, base := l.PathDir(path), l.PathBase(path)
-	names, err := l.FS.List(dir)
+func (d *failStopFS) hasDurableNewerWAL(path string) (bool, error) {
+	dir, base := d.PathDir(path), d.PathBase(path)
+	names, err := d.FS.List(dir)
 	later := func(name string) bool {
 		return isWAL(name) && cmp.Or(cmp.Compare(len(name), len(base)), cmp.Compare(name, base)) > 0
 	}
 	if err != nil || !slices.ContainsFunc(names, later) {
 		return false, err
 	}
-	l.latch.trip(syncDir(l.FS, dir))
-	return l.latch.err() == nil, nil
+	d.fault.set(syncDir(d.FS, dir))
+	return d.fault.err() == nil, nil
 }
 
-func (l *latchFS) RemoveAll(name string) error {
-	l.change(func() error { return l.FS.RemoveAll(name) })
+func (d *failStopFS) RemoveAll(name string) error {
+	d.change(func() error { return d.FS.RemoveAll(name) })
 	return nil
 }
 
 // GetDiskUsage only tunes compactions, so its failure is no fault.
-func (l *latchFS) GetDiskUsage(path string) (vfs.DiskUsage, error) {
-	usage, err := l.FS.GetDiskUsage(path)
+func (d *failStopFS) GetDiskUsage(path string) (vfs.DiskUsage, error) {
+	usage, err := d.FS.GetDiskUsage(path)
 	if err != nil {
 		return usage, vfs.ErrUnsupported
 	}
@@ -207,9 +207,9 @@ func (l *latchFS) GetDiskUsage(path string) (vfs.DiskUsage, error) {
 }
 
 // latchFile is a file or directory on the disk, open for writing.
-type latchFile struct {
+type failStopFile struct {
 	vfs.File
-	fs *latchFS
+	fs *failStopFS
 	// A table must not pretend, because pebble reads it back. Told of the
 	// fault, pebble writes the table again, this time to memory.
 	table bool
@@ -219,14 +219,14 @@ type latchFile struct {
 	unsynced atomic.Bool
 }
 
-func (f *latchFile) outcome() error {
+func (f *failStopFile) outcome() error {
 	if f.table {
-		return f.fs.latch.err()
+		return f.fs.fault.err()
 	}
 	return nil
 }
 
-func (f *latchFile) change(op func() error) error {
+func (f *failStopFile) change(op func() error) error {
 	f.fs.change(op)
 	return f.outcome()
 }
@@ -234,7 +234,7 @@ func (f *latchFile) change(op func() error) error {
 // Write syncs a WAL's records before it writes the WAL's trailer, so that a trailer
 // on the disk proves that they were synced. Pebble does not keep that order: after a
 // large batch it closes the WAL at once, and one sync may cover both.
-func (f *latchFile) Write(p []byte) (int, error) {
+func (f *failStopFile) Write(p []byte) (int, error) {
 	rest := p
 	if f.wal != 0 {
 		f.fs.writingWAL.Store(f.wal)
@@ -247,28 +247,28 @@ func (f *latchFile) Write(p []byte) (int, error) {
 	return len(p), f.change(func() error { return f.write(rest) })
 }
 
-func (f *latchFile) write(p []byte) error {
+func (f *failStopFile) write(p []byte) error {
 	f.unsynced.Store(true)
 	_, err := f.File.Write(p)
 	return err
 }
 
-func (f *latchFile) WriteAt(p []byte, offset int64) (int, error) {
+func (f *failStopFile) WriteAt(p []byte, offset int64) (int, error) {
 	return len(p), f.change(func() error {
 		_, err := f.File.WriteAt(p, offset)
 		return err
 	})
 }
 
-func (f *latchFile) Sync() error     { return f.sync(f.File.Sync) }
-func (f *latchFile) SyncData() error { return f.sync(f.File.SyncData) }
+func (f *failStopFile) Sync() error     { return f.sync(f.File.Sync) }
+func (f *failStopFile) SyncData() error { return f.sync(f.File.SyncData) }
 
-func (f *latchFile) sync(op func() error) error {
+func (f *failStopFile) sync(op func() error) error {
 	f.unsynced.Store(false)
 	return f.change(op)
 }
 
-func (f *latchFile) SyncTo(length int64) (fullSync bool, err error) {
+func (f *failStopFile) SyncTo(length int64) (fullSync bool, err error) {
 	err = f.change(func() (err error) {
 		fullSync, err = f.File.SyncTo(length)
 		return err
@@ -280,8 +280,8 @@ func (f *latchFile) SyncTo(length int64) (fullSync bool, err error) {
 // write-ahead log, and leaves the file's size as it is, so that every sync would
 // write the inode as well. Here the size grows at once. What follows the last record
 // is then zeros, which pebble reads past as it does the old records in a reused file.
-func (f *latchFile) Preallocate(offset, length int64) error {
-	if f.fs.latch.err() != nil || f.File.Preallocate(offset, length) != nil {
+func (f *failStopFile) Preallocate(offset, length int64) error {
+	if f.fs.fault.err() != nil || f.File.Preallocate(offset, length) != nil {
 		return nil
 	}
 	if info, err := f.File.Stat(); err == nil && info.Size() < offset+length {
@@ -291,16 +291,16 @@ func (f *latchFile) Preallocate(offset, length int64) error {
 }
 
 // Stat is part of starting a new write-ahead log, where an error is fatal.
-func (f *latchFile) Stat() (vfs.FileInfo, error) {
+func (f *failStopFile) Stat() (vfs.FileInfo, error) {
 	info, err := f.File.Stat()
 	if err != nil {
-		f.fs.latch.trip(err)
+		f.fs.fault.set(err)
 		return vfs.NewMemFile(nil).Stat()
 	}
 	return info, nil
 }
 
-func (f *latchFile) Close() error {
-	f.fs.latch.trip(f.File.Close())
+func (f *failStopFile) Close() error {
+	f.fs.fault.set(f.File.Close())
 	return f.outcome()
 }
