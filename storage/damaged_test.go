@@ -57,7 +57,7 @@ func TestDamagedDirectoryCanBeHeldAndSetAside(t *testing.T) {
 			dir := usedDir(t)
 			check(t, openAt(t, nil, dir).Close())
 			spoilAll(t, dir, c.pattern, c.corrupt)
-			before := dataFiles(t, vfs.Default, dir)
+			before := dataFiles(t, OSFS(), dir)
 			_, refusal := Open(dir, Options{})
 
 			hold := func() *Store {
@@ -76,7 +76,7 @@ func TestDamagedDirectoryCanBeHeldAndSetAside(t *testing.T) {
 				t.Error("a write was acknowledged")
 			}
 			check(t, errors.Join(s.Close(), s.Err()))
-			if after := dataFiles(t, vfs.Default, dir); !maps.Equal(before, after) {
+			if after := dataFiles(t, OSFS(), dir); !maps.Equal(before, after) {
 				t.Errorf("the files changed from\n%q to\n%q", before, after)
 			}
 
@@ -84,7 +84,7 @@ func TestDamagedDirectoryCanBeHeldAndSetAside(t *testing.T) {
 			check(t, s.SetAside())
 			check(t, errors.Join(s.Damage(), s.Log().Append(hard(1, 0, 0), entries(1, 1, 1, 10))))
 			expectContents(t, s.State(), nil)
-			kept := dataFiles(t, vfs.Default, s.Asides()[0].Path)
+			kept := dataFiles(t, OSFS(), s.Asides()[0].Path)
 			for path, about := range before {
 				if _, name, ok := strings.Cut(path, currentName); ok && kept[s.Asides()[0].Path+name] != about {
 					t.Errorf("%s was not kept", path)

@@ -96,7 +96,7 @@ func (d *failStopFS) Link(oldname, newname string) error {
 	switch {
 	case d.fault.err() != nil:
 		return fs.ErrPermission
-	case !onRealDisk(d.FS) || d.FS.Link(oldname, newname) != nil:
+	case !capabilitiesOf(d.FS).hardLinks || d.FS.Link(oldname, newname) != nil:
 		return errors.ErrUnsupported
 	}
 	return nil
@@ -105,7 +105,7 @@ func (d *failStopFS) Link(oldname, newname string) error {
 // Lock adds pebble's record locks to the directory's own lock. They are what
 // keeps out another host on a network file system, and of no use elsewhere.
 func (d *failStopFS) Lock(name string) (io.Closer, error) {
-	if d.fault.err() != nil || !onRealDisk(d.FS) {
+	if d.fault.err() != nil || !capabilitiesOf(d.FS).fileLocks {
 		return io.NopCloser(nil), nil
 	}
 	return lockFile(d.FS, name)

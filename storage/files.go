@@ -31,9 +31,6 @@ const (
 
 const dirMode = 0o700
 
-// onRealDisk reports whether disk is the operating system's, wrapped or not.
-func onRealDisk(disk vfs.FS) bool { return vfs.Root(disk) == vfs.Default }
-
 func exists(disk vfs.FS, path string) (bool, error) {
 	_, err := disk.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -22,10 +22,8 @@ type dirLock struct {
 // under every spelling of the path, and leaves no file for anyone to delete.
 // Elsewhere it locks a file.
 func lockDir(disk vfs.FS, dir string) (dirLock, error) {
-	if onRealDisk(disk) {
-		if held, err := flockDir(dir); !errors.Is(err, errors.ErrUnsupported) {
-			return dirLock{Closer: held}, err
-		}
+	if held, err := capabilitiesOf(disk).lockDir(dir); !errors.Is(err, errors.ErrUnsupported) {
+		return dirLock{Closer: held}, err
 	}
 	path := disk.PathJoin(dir, lockName)
 	found, err := exists(disk, path)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"path/filepath"
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -64,7 +63,7 @@ func newStore(dir string, o Options) (*Store, error) {
 		return nil, fmt.Errorf("a memory budget of %d bytes is too small; give at least %d, or 0 for the default", o.Memory, MinMemory)
 	}
 	return &Store{
-		disk:     cmp.Or(o.FS, vfs.Default),
+		disk:     cmp.Or(o.FS, OSFS()),
 		logger:   cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
 		budget:   newBudget(cmp.Or(o.Memory, defaultMemory)),
 		fault:    newStickyError(dir),
@@ -142,13 +141,7 @@ func locate(disk vfs.FS, dir string) (string, error) {
 	if err != nil {
 		return "", unwritable(err)
 	}
-	if !onRealDisk(disk) {
-		return dir, nil
-	}
-	if dir, err = filepath.Abs(dir); err != nil {
-		return "", err
-	}
-	return filepath.EvalSymlinks(dir)
+	return capabilitiesOf(disk).resolve(dir)
 }
 
 // inspect decides whether the directory may be opened. It writes nothing.
@@ -170,15 +163,12 @@ func (s *Store) checkOpenable(accept func(Identity) error) (id Identity, found b
 }
 
 func (s *Store) checkAccess() error {
-	if !onRealDisk(s.disk) {
-		return nil
-	}
 	for _, path := range []string{
 		s.dir, s.path(currentName), s.path(currentName, stagingName), s.path(currentName, syncedName),
 		s.path(currentName, logName), s.path(currentName, logName, lockName),
 		s.path(currentName, stateName), s.path(currentName, stateName, lockName),
 	} {
-		if err := checkWritable(path); err != nil {
+		if err := capabilitiesOf(s.disk).checkWritable(path); err != nil {
 			return unwritable(err)
 		}
 	}

@@ -115,12 +115,12 @@ func TestRefusedDirectoryIsLeftUntouched(t *testing.T) {
 			if c.corrupt != nil {
 				c.corrupt(t, dir)
 			}
-			before := fingerprint(t, vfs.Default, filepath.Dir(dir))
+			before := fingerprint(t, OSFS(), filepath.Dir(dir))
 			// The second refusal shows that the first kept no lock.
 			for range 2 {
 				expectRefusal(t, dir, Options{Accept: c.accept}, c.want, c.words)
 			}
-			expectUntouched(t, vfs.Default, filepath.Dir(dir), before)
+			expectUntouched(t, OSFS(), filepath.Dir(dir), before)
 		})
 	}
 }
@@ -129,7 +129,7 @@ func TestDirectoryInUseIsRefused(t *testing.T) {
 	for _, c := range []struct {
 		disk vfs.FS
 		dir  string
-	}{{vfs.Default, t.TempDir()}, {vfs.NewMem(), testDir}} {
+	}{{OSFS(), t.TempDir()}, {vfs.NewMem(), testDir}} {
 		s := openAt(t, c.disk, c.dir)
 		before := fingerprint(t, c.disk, c.disk.PathJoin(c.dir, identityName))
 		for _, spelling := range []string{c.dir, c.dir + "/", c.dir + "/current/../."} {
@@ -342,7 +342,7 @@ func TestSetAsideStartsBlankAndKeepsTheOldData(t *testing.T) {
 	// This is how the documentation says to look at it.
 	aside, elsewhere := filepath.Join(dir, asidePrefix+old.Disk.String()), t.TempDir()
 	check(t, os.CopyFS(filepath.Join(elsewhere, currentName), os.DirFS(aside)))
-	check(t, vfs.Copy(vfs.Default, filepath.Join(aside, identityName), filepath.Join(elsewhere, identityName)))
+	check(t, vfs.Copy(OSFS(), filepath.Join(aside, identityName), filepath.Join(elsewhere, identityName)))
 	kept := openAt(t, nil, elsewhere)
 	if expectContents(t, kept.State(), map[string]string{"k": "v"}); !reflect.DeepEqual(kept.Identity(), old) {
 		t.Errorf("kept %+v, want %+v", kept.Identity(), old)

@@ -12,8 +12,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-
-	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 const (
@@ -64,9 +62,9 @@ func TestDirectoryInUseIsRefusedThroughLinksAndInOtherProcesses(t *testing.T) {
 	dir := sharedDir(t)
 	link := dir + "-link"
 	check(t, os.Symlink(dir, link))
-	held, err := lockDir(vfs.Default, dir)
+	held, err := lockDir(OSFS(), dir)
 	check(t, err)
-	before := fingerprint(t, vfs.Default, dir)
+	before := fingerprint(t, OSFS(), dir)
 	t.Chdir(filepath.Dir(dir))
 	for _, spelling := range []string{link, filepath.Base(dir)} {
 		expectRefusal(t, spelling, Options{}, ErrInUse, "stop that node")
@@ -74,7 +72,7 @@ func TestDirectoryInUseIsRefusedThroughLinksAndInOtherProcesses(t *testing.T) {
 	if got := openInChild(t, dir); !strings.Contains(got, errInUse.Error()) {
 		t.Errorf("another process got %q", got)
 	}
-	expectUntouched(t, vfs.Default, dir, before)
+	expectUntouched(t, OSFS(), dir, before)
 
 	check(t, held.Close())
 	if got := openInChild(t, dir); got != "<nil>" {
@@ -89,11 +87,11 @@ func TestUnwritableDirectoryIsLeftUntouched(t *testing.T) {
 		dir := sharedDir(t)
 		path := filepath.Join(dir, part)
 		check(t, os.Chmod(path, 0o555))
-		before := fingerprint(t, vfs.Default, dir)
+		before := fingerprint(t, OSFS(), dir)
 		if got := openInChild(t, dir); !strings.Contains(got, path) || !strings.Contains(got, "write access") {
 			t.Errorf("with %q read-only, got %q", part, got)
 		}
-		expectUntouched(t, vfs.Default, dir, before)
+		expectUntouched(t, OSFS(), dir, before)
 		check(t, os.Chmod(path, 0o777))
 	}
 }

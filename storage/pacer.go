@@ -132,7 +132,7 @@ func (p *pacer) step(job *pacedJob) error {
 // attach has the state's jobs keep the pace. One in memory is left as it is,
 // since time may be fake there.
 func (p *pacer) attach(o *pebble.Options, disk *failStopFS) {
-	if !onRealDisk(disk.FS) {
+	if !capabilitiesOf(disk).pacing {
 		return
 	}
 	o.FS = pacedFS{disk, p}
@@ -144,7 +144,7 @@ func (p *pacer) attach(o *pebble.Options, disk *failStopFS) {
 // attachLog is attach for the log. Its compactions are rare, and give disk space
 // back, so they do not rest.
 func (p *pacer) attachLog(o *pebble.Options, disk *failStopFS) {
-	if !onRealDisk(disk.FS) {
+	if !capabilitiesOf(disk).pacing {
 		return
 	}
 	o.FS, o.EventListener.FlushBegin = pacedLogFS{disk, p}, p.beginLogFlush

@@ -100,7 +100,7 @@ func TestLogFlushPausesUntilTheNextMemtableIsHalfFull(t *testing.T) {
 
 func TestStalledAppendSuspendsPacing(t *testing.T) {
 	held, release := context.WithCancel(t.Context())
-	s, err := Open(t.TempDir(), Options{Memory: MinMemory, FS: heldTables{vfs.Default, true, func() { <-held.Done() }}})
+	s, err := Open(t.TempDir(), Options{Memory: MinMemory, FS: heldTables{OSFS(), true, func() { <-held.Done() }}})
 	check(t, err)
 	defer func() { check(t, s.Close()) }()
 	defer release()
@@ -183,7 +183,7 @@ func midCompaction(t *testing.T, dir string) (*Store, map[string]string) {
 	t.Helper()
 	var pacing atomic.Pointer[pacer]
 	begun := make(chan struct{}, 1)
-	s, err := Open(dir, Options{FS: heldCompactions(vfs.Default, func() {
+	s, err := Open(dir, Options{FS: heldCompactions(OSFS(), func() {
 		rsm.Poke(begun)
 		untilCancelled(t, pacing.Load())
 	})})
@@ -228,7 +228,7 @@ func TestOpenPostponesACompactionAndLosesNothing(t *testing.T) {
 
 	held, release := context.WithCancel(t.Context())
 	defer release()
-	s = openAt(t, heldCompactions(vfs.Default, func() { <-held.Done() }), dir)
+	s = openAt(t, heldCompactions(OSFS(), func() { <-held.Done() }), dir)
 	due := func() bool { return s.State().db.Metrics().Levels[0].Sublevels >= stateL0Threshold/2 }
 	if !due() {
 		t.Fatal("no compaction is due")
@@ -254,7 +254,7 @@ func TestFailedOpenCancelsACompaction(t *testing.T) {
 	check(t, s.Close())
 
 	p, begun := newPacer(s.budget), make(chan struct{}, 1)
-	disk := errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(op errorfs.Op) error {
+	disk := errorfs.Wrap(OSFS(), errorfs.InjectorFunc(func(op errorfs.Op) error {
 		if op.Kind == errorfs.OpLock && strings.HasSuffix(op.Path, filepath.Join(logName, lockName)) {
 			<-begun
 			return syscall.EAGAIN

@@ -67,7 +67,7 @@ func (fs heldFlushes) Create(name string, category vfs.DiskWriteCategory) (vfs.F
 // the end of an earlier one must not pass for damage.
 func TestEarlierLogOfAKilledProcessEndsBeforeItsZeros(t *testing.T) {
 	dir, killed, release := t.TempDir(), t.TempDir(), make(chan struct{})
-	s, want := openAt(t, heldFlushes{vfs.Default, release}, dir), entries(1, 6, 1, 100)
+	s, want := openAt(t, heldFlushes{OSFS(), release}, dir), entries(1, 6, 1, 100)
 	defer close(release)
 	check(t, seat(s, 7))
 	for i := range want {

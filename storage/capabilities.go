@@ -1,0 +1,66 @@
+package storage
+
+import (
+	"errors"
+	"io"
+	"path/filepath"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// capabilities is what a file system can do beyond the part of [vfs.FS] that this
+// package requires. A Store is correct without any of them.
+type capabilities struct {
+	// resolve returns a path that still leads to dir after the process changes its
+	// working directory or a symbolic link is moved.
+	resolve func(dir string) (string, error)
+	// lockDir locks a directory without writing to it. If it returns
+	// [errors.ErrUnsupported], the Store uses a lock file.
+	lockDir func(dir string) (io.Closer, error)
+	// checkWritable tests, without writing, that path is writable or missing.
+	checkWritable func(path string) error
+
+	// hardLinks and fileLocks let pebble call Link and Lock. They are optional because
+	// in a [vfs.MemFS] either call can deadlock with CrashClone.
+	hardLinks, fileLocks bool
+	// pacing lets flushes and compactions sleep between blocks; see [pacer]. It needs
+	// a clock that keeps running while goroutines wait for a mutex.
+	pacing bool
+}
+
+// capabilitiesOf returns the capabilities that disk declares, or that a file system
+// which it wraps declares. If there is no declaration, it returns the fallbacks.
+func capabilitiesOf(disk vfs.FS) capabilities {
+	for ; disk != nil; disk = disk.Unwrap() {
+		if declared, ok := disk.(interface{ capabilities() capabilities }); ok {
+			return declared.capabilities()
+		}
+	}
+	return capabilities{
+		resolve:       func(dir string) (string, error) { return dir, nil },
+		lockDir:       func(string) (io.Closer, error) { return nil, errors.ErrUnsupported },
+		checkWritable: func(string) error { return nil },
+	}
+}
+
+// OSFS returns the operating system's file system, the default for [Options.FS]. Unlike
+// [vfs.Default] it declares that it can lock a directory, check permissions, make hard
+// links and pace background work. A wrapper keeps those if its Unwrap leads here.
+func OSFS() vfs.FS { return osFS{vfs.Default} }
+
+type osFS struct{ vfs.FS }
+
+func (osFS) capabilities() capabilities {
+	return capabilities{
+		resolve: resolvePath, lockDir: flockDir, checkWritable: checkWritable,
+		hardLinks: true, fileLocks: true, pacing: true,
+	}
+}
+
+func resolvePath(dir string) (string, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(dir)
+}
