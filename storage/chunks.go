@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"math/bits"
+
+	"github.com/quorate/quorate/internal/logaudit"
 )
 
 // This file looks for intact records after a bad one, in pebble's write-ahead logs
@@ -44,9 +46,8 @@ func intactChunk(file []byte, offset, headerSize int) bool {
 	return bits.RotateLeft32(sum, 17)+checksumMask == binary.LittleEndian.Uint32(file[offset:])
 }
 
-// manifestSyncedPast reports whether a manifest that is readable only up to end was
-// synced beyond that. Pebble syncs each edit before it writes the next.
-func manifestSyncedPast(file []byte, end int) bool {
+// manifestRecordAfter reports whether an intact record begins beyond offset end.
+func manifestRecordAfter(file []byte, end int) bool {
 	if left := chunkBlockSize - end%chunkBlockSize; left < manifestHeaderSize {
 		end += left
 	}
@@ -59,16 +60,13 @@ func manifestSyncedPast(file []byte, end int) bool {
 	return false
 }
 
-// walSyncedPast reports whether a WAL that is readable only up to end was synced
-// beyond that, going by what is intact further on.
-//
-// The log syncs each write before it begins the next, except for truncations. So a
-// torn tail is some truncations and at most one other write, and a record that
-// begins anywhere else follows a write that was synced.
-func walSyncedPast(file []byte, end int, fileNumber uint32) bool {
+// walRemnants returns the intact chunks, and the trailer, that lie beyond offset end.
+func walRemnants(file []byte, end int, fileNumber uint32) (found []logaudit.Remnant) {
 	end = skipPadding(end)
-	next := end // Where a record may begin, if only truncations come before it.
-	followsSync := func(offset int) bool {
+	// Truncations all have one size. So if only truncations lie between end and a record,
+	// the record begins at one of the offsets that next steps through.
+	next := end
+	afterWrite := func(offset int) bool {
 		for next < offset {
 			next = afterRecord(next, truncationSize)
 		}
@@ -87,14 +85,15 @@ func walSyncedPast(file []byte, end int, fileNumber uint32) bool {
 		if kind < walFullChunk || kind > walLastChunk || !intactChunk(file, offset, walHeaderSize) {
 			continue
 		}
-		if binary.LittleEndian.Uint64(file[offset+chunkSyncedAt:]) > uint64(end) || kind <= walFirstChunk && followsSync(offset) {
-			return true
-		}
+		synced := int64(binary.LittleEndian.Uint64(file[offset+chunkSyncedAt:]))
+		found = append(found, logaudit.Remnant{SyncedOffset: synced, AfterWrite: kind <= walFirstChunk && afterWrite(offset)})
 	}
 	// The trailer has no checksum, so it is believed only as the last thing in the file.
 	trailer := walTrailer(fileNumber)
-	offset := written - len(trimZeros(trailer[:]))
-	return offset > end && bytes.HasPrefix(file[offset:], trailer[:]) && followsSync(offset)
+	if offset := written - len(trimZeros(trailer[:])); offset > end && bytes.HasPrefix(file[offset:], trailer[:]) {
+		found = append(found, logaudit.Remnant{AfterWrite: afterWrite(offset)})
+	}
+	return found
 }
 
 // walTrailer returns the bytes that pebble appends when it closes a WAL.

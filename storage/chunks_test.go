@@ -21,7 +21,7 @@ func FuzzLogFiles(f *testing.F) {
 		// The same bytes also straddle the end of a block.
 		for _, start := range []int{0, chunkBlockSize - 30} {
 			file, end := append(make([]byte, start), file...), start+int(end)
-			found := walSyncedPast(file, end, number) || manifestSyncedPast(file, end)
+			found := len(walRemnants(file, end, number)) > 0 || manifestRecordAfter(file, end)
 			if found && len(bytes.TrimRight(file, "\x00")) <= end {
 				t.Errorf("a record was found in the zeros after byte %d", end)
 			}
@@ -29,8 +29,8 @@ func FuzzLogFiles(f *testing.F) {
 		if mark, ok := decodeMark(file); ok && !bytes.Contains(file, mark.appendTo(nil)[:markSize]) {
 			t.Errorf("%+v is not in the file", mark)
 		}
-		if n, _, err := writeNumber(file); n != 0 && err != nil {
-			t.Errorf("write %d came with %v", n, err)
+		if b, err := describeBatch(file, 0); b.Write != 0 && err != nil {
+			t.Errorf("write %d came with %v", b.Write, err)
 		}
 	})
 }

@@ -63,7 +63,7 @@ func (s *Store) openDatabases(pacer *pacer, found verified) (*databases, error) 
 	}
 	d.log = &Log{db: logDB, guard: d.guard, fault: s.fault, state: d.state, disk: logDisk, writing: newChanMutex()}
 	d.log.cache.limit = s.budget.entryCache
-	if err := s.fault.check(d.recover(found, s.path(currentName, syncedName))); err != nil {
+	if err := s.fault.check(s.recover(d, found)); err != nil {
 		_ = d.close()
 		return nil, err
 	}
@@ -157,7 +157,7 @@ func openPebble(disk *failStopFS, dir string, o *pebble.Options) (db *pebble.DB,
 
 // recover finishes what a crash cut off. Nothing orders the writes of one
 // database against the other's, so the state may be ahead of the log.
-func (d *databases) recover(found verified, markPath string) error {
+func (s *Store) recover(d *databases, found verified) error {
 	if err := d.state.load(); err != nil {
 		return err
 	}
@@ -166,11 +166,11 @@ func (d *databases) recover(found verified, markPath string) error {
 	} else if err := d.log.load(); err != nil {
 		return err
 	}
-	if err := d.log.startNumbering(markPath, found.unnumbered); err != nil {
+	if err := d.log.startNumbering(s.path(currentName, syncedName), found.unnumbered); err != nil {
 		return err
 	}
 	applied, meta := d.state.Applied(), &d.log.meta
-	if err := meta.checkReaches(applied); err != nil {
+	if err := s.checkNoGap(d.state, d.log); err != nil {
 		return err
 	}
 	if !meta.holds(applied) {

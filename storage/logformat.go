@@ -8,6 +8,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/batchrepr"
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/logaudit"
 )
 
 // The keys of the log's database. Every number is 8 bytes, big-endian.
@@ -61,15 +63,18 @@ func getNumbers(db *pebble.DB, key string, numbers ...*uint64) error {
 	return nil
 }
 
-// writeNumber returns what an encoded batch stores under countKey, or zeros.
-func writeNumber(batch []byte) (number, previousWAL uint64, err error) {
-	for records := batchrepr.Read(batch); ; {
+// describeBatch decodes the batch that begins at offset in a WAL.
+func describeBatch(encoded []byte, offset int64) (logaudit.Batch, error) {
+	header, _ := batchrepr.ReadHeader(encoded)
+	b := logaudit.Batch{Offset: offset, Seq: uint64(header.SeqNum), Count: uint64(header.Count)}
+	for records := batchrepr.Read(encoded); ; {
 		_, key, value, ok, err := records.Next()
 		if !ok {
-			return 0, 0, err
+			return b, err
 		}
 		if string(key) == writeNumberKey && len(value) == 2*numberSize {
-			return binary.BigEndian.Uint64(value), binary.BigEndian.Uint64(value[numberSize:]), nil
+			b.Write, b.PreviousWAL = binary.BigEndian.Uint64(value), binary.BigEndian.Uint64(value[numberSize:])
+			return b, nil
 		}
 	}
 }

@@ -126,14 +126,6 @@ func (m *logMeta) matchesHistory(index, term uint64) bool {
 	return err == nil && own == term
 }
 
-// checkReaches refuses a log that leaves a gap after a state.
-func (m *logMeta) checkReaches(state Applied) error {
-	if state.Index < m.base {
-		return damaged("the state ends at entry %d, and the log begins only after entry %d", state.Index, m.base)
-	}
-	return nil
-}
-
 // holds reports whether the log goes on from a state. If not, it is out of date.
 func (m *logMeta) holds(state Applied) bool {
 	term, err := m.term(state.Index)

@@ -70,7 +70,7 @@ func (s *Store) buildSalvaged(ctx context.Context, o Options, old Identity) (Sal
 	if old.Seat == 0 || state.Applied().Index == 0 {
 		return Salvaged{}, errors.New("it has never received a cluster's state; recover another node, or restore a backup")
 	}
-	audit, err := s.auditLog()
+	verdict, mark, err := s.auditLog()
 	if err != nil && !errors.Is(err, ErrDamaged) {
 		return Salvaged{}, err
 	}
@@ -92,7 +92,7 @@ func (s *Store) buildSalvaged(ctx context.Context, o Options, old Identity) (Sal
 		return w.CloseWithError(err)
 	})
 	result.Identity, err = s.build(Options{FS: o.FS, Logger: o.Logger, Memory: o.Memory}, r, func(log *Log) error {
-		err := s.copyIntactEntries(ctx, log, audit.intact)
+		err := s.copyIntactEntries(ctx, log, verdict.Intact)
 		result.LastIndex = log.meta.last()
 		return err
 	})
@@ -100,7 +100,7 @@ func (s *Store) buildSalvaged(ctx context.Context, o Options, old Identity) (Sal
 	if scanErr != nil {
 		err = scanErr
 	}
-	result.SyncedIndex = max(result.LastIndex, audit.mark.lastIndex)
+	result.SyncedIndex = max(result.LastIndex, mark.lastIndex)
 	return result, err
 }
 

@@ -4,29 +4,31 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/quorate/quorate/internal/logaudit"
 )
 
 // verified is what verify found. The zero value means that nothing was read.
 type verified struct {
 	// log has only the fields that [Log.load] sets. Its database is closed.
 	log *Log
-	// uncounted is [logAudit.uncounted].
+	// unnumbered is [logaudit.Verdict.Unnumbered].
 	unnumbered bool
 }
 
-// verify reads the whole log of a directory that holds a seat, and opens its state.
+// verify reads the whole log of a directory that holds a seat, and checks that its
+// state opens and leaves no gap before the log.
 //
-// It changes nothing, and must come before the databases are opened for writing:
+// It changes nothing. It must run before the databases are opened for writing, because
 // pebble then flushes what it could read and deletes the rest.
 func (s *Store) verify(id Identity) (verified, error) {
 	if err := s.checkPresent(id, stateName); err != nil {
 		return verified{}, err
 	}
-	if err := s.checkLogPresent(id); err != nil {
+	if err := s.checkPresent(id, logName); err != nil {
 		return verified{}, suggestSalvage(err)
 	}
 	state, err := s.readState(s.disk)
@@ -34,33 +36,56 @@ func (s *Store) verify(id Identity) (verified, error) {
 		return verified{}, err
 	}
 	state.closeReadOnly()
-	audit, err := s.auditLog()
+	found, err := s.verifyLog()
 	if err != nil {
 		return verified{}, suggestSalvage(err)
+	}
+	return found, s.checkNoGap(state, found.log)
+}
+
+func (s *Store) verifyLog() (verified, error) {
+	verdict, _, err := s.auditLog()
+	if err != nil {
+		return verified{}, err
 	}
 	db, disk, err := s.openReadOnly(s.disk, logName, logOptions)
 	if err != nil {
-		return verified{}, suggestSalvage(err)
+		return verified{}, err
 	}
 	log := &Log{db: db}
-	if err := disk.fault.check(errors.Join(log.load(), db.Close())); err != nil {
-		return verified{}, suggestSalvage(err)
-	}
-	return verified{log, audit.unnumbered}, s.checkStateReaches(state.Applied(), log.meta.base)
+	return verified{log, verdict.Unnumbered}, disk.fault.check(errors.Join(log.load(), db.Close()))
 }
 
-// checkStateReaches refuses a state that ends before the log begins. The log was cut
-// only once the state was durable that far, so the state has lost a flush.
-func (s *Store) checkStateReaches(state Applied, base uint64) error {
-	if state.Index >= base {
-		return nil
-	}
-	manifest, err := currentManifest(s.disk, s.path(currentName, stateName))
+// auditLog checks that the log's files hold every synced write. If they do not, it
+// returns [ErrDamaged] together with what it found, which [Salvage] uses.
+func (s *Store) auditLog() (verdict logaudit.Verdict, mark syncedMark, err error) {
+	mark, marked, err := s.readMark()
 	if err != nil {
-		return err
+		return verdict, mark, err
 	}
-	return damaged("the state ends at entry %d, and the log begins only after entry %d: file %q no longer lists the state's latest tables",
-		state.Index, base, manifest)
+	evidence, err := s.readEvidence(mark)
+	if err != nil {
+		return verdict, mark, err
+	}
+	verdict = logaudit.Check(evidence)
+	if err = verdictError(verdict); err == nil && !marked && verdict.Writes > 0 {
+		s.logger.Warn("the count of synced log writes is missing or unreadable, so this start cannot tell whether the log has lost its end",
+			"file", s.path(currentName, syncedName))
+	}
+	return verdict, mark, err
+}
+
+// checkNoGap refuses a state that ends before the log begins.
+func (s *Store) checkNoGap(state *State, log *Log) error {
+	manifest, _ := currentManifest(s.disk, s.path(currentName, stateName)) // It only adds to the message.
+	return verdictError(logaudit.CheckState(state.Applied().Index, log.meta.base, manifest))
+}
+
+func verdictError(v logaudit.Verdict) error {
+	if v.Outcome == logaudit.Damaged {
+		return damaged("%s", v.Reason)
+	}
+	return nil
 }
 
 func (s *Store) checkPresent(id Identity, database string) error {
@@ -68,19 +93,6 @@ func (s *Store) checkPresent(id Identity, database string) error {
 	found, err := hasDB(s.disk, path)
 	if err == nil && !found {
 		return damaged("it holds seat %d, but its %s database %q is missing", id.Seat, database, path)
-	}
-	return err
-}
-
-func (s *Store) checkLogPresent(id Identity) error {
-	if err := s.checkPresent(id, logName); err != nil {
-		return err
-	}
-	// Pebble would not miss these, and their names invite a cleaning script.
-	path := s.path(currentName, logName)
-	names, err := s.disk.List(path)
-	if err == nil && !slices.ContainsFunc(names, isWAL) {
-		return damaged("the .log files in %q, which held its latest entries, are missing", path)
 	}
 	return err
 }
