@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -30,7 +31,7 @@ func (s *Store) SetAside() error {
 		}
 		id := s.Identity()
 		// A damaged directory may have lost all of current.
-		if err := s.fault.check(makeDir(s.disk, s.path(currentName))); err != nil {
+		if err := s.fault.check(errors.Join(s.disk.MkdirAll(s.path(currentName), dirMode), syncDir(s.disk, s.dir))); err != nil {
 			return err
 		}
 		if err := s.fault.check(writeIdentity(s.disk, s.path(currentName), id)); err != nil {
@@ -75,10 +76,7 @@ func (s *Store) renameAside(old Identity) error {
 	if err != nil {
 		return err
 	}
-	if err := s.disk.Rename(s.path(currentName), path); err != nil {
-		return err
-	}
-	return syncDir(s.disk, s.dir)
+	return renameDurably(s.disk, s.path(currentName), path)
 }
 
 // freeAsidePath returns where the data of old is to be set aside. The usual name is

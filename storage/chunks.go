@@ -48,10 +48,7 @@ func intactChunk(file []byte, offset, headerSize int) bool {
 
 // manifestRecordAfter reports whether an intact record begins beyond offset end.
 func manifestRecordAfter(file []byte, end int) bool {
-	if left := chunkBlockSize - end%chunkBlockSize; left < manifestHeaderSize {
-		end += left
-	}
-	for offset := end + 1; offset+manifestHeaderSize <= len(file); offset++ {
+	for offset := skipPadding(end, manifestHeaderSize) + 1; offset+manifestHeaderSize <= len(file); offset++ {
 		kind := file[offset+chunkTypeAt]
 		if (kind == manifestFullChunk || kind == manifestFirstChunk) && intactChunk(file, offset, manifestHeaderSize) {
 			return true
@@ -62,7 +59,7 @@ func manifestRecordAfter(file []byte, end int) bool {
 
 // walRemnants returns the intact chunks, and the trailer, that lie beyond offset end.
 func walRemnants(file []byte, end int, fileNumber uint32) (found []logaudit.Remnant) {
-	end = skipPadding(end)
+	end = skipPadding(end, walHeaderSize)
 	// Truncations all have one size. So if only truncations lie between end and a record,
 	// the record begins at one of the offsets that next steps through.
 	next := end
@@ -117,14 +114,14 @@ func trimZeros(b []byte) []byte {
 func afterRecord(offset, size int) int {
 	for size > 0 {
 		n := min(size, chunkBlockSize-offset%chunkBlockSize-walHeaderSize)
-		offset, size = skipPadding(offset+walHeaderSize+n), size-n
+		offset, size = skipPadding(offset+walHeaderSize+n, walHeaderSize), size-n
 	}
 	return offset
 }
 
 // skipPadding moves offset to the next block if no WAL chunk fits in its own.
-func skipPadding(offset int) int {
-	if left := chunkBlockSize - offset%chunkBlockSize; left < walHeaderSize {
+func skipPadding(offset, headerSize int) int {
+	if left := chunkBlockSize - offset%chunkBlockSize; left < headerSize {
 		return offset + left
 	}
 	return offset

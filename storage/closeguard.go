@@ -3,6 +3,8 @@ package storage
 import (
 	"sync"
 	"sync/atomic"
+
+	"github.com/quorate/quorate/internal/rsm"
 )
 
 // gate stands between callers and a pair of databases, which panic when they
@@ -52,10 +54,7 @@ func (g *closeGuard) enterIfOpen() bool {
 
 func (g *closeGuard) leave() {
 	if g.users.Add(-1) == closedBit {
-		select {
-		case g.idle <- struct{}{}:
-		default:
-		}
+		rsm.Poke(g.idle)
 	}
 }
 

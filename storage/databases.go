@@ -21,20 +21,20 @@ type databases struct {
 }
 
 // openDatabases opens or creates the log and the state, and makes them agree.
-func (s *Store) openDatabases(pacer *pacer, found verified) (*databases, error) {
-	current := s.path(currentName)
-	if err := s.fault.check(s.prepare(current)); err != nil {
+func (s *Store) openDatabases(pacer *pacer, verified *Log) (*databases, error) {
+	if err := s.fault.check(s.prepare()); err != nil {
 		return nil, err
 	}
 	disk, logDisk := newFailStopFS(s.disk, s.fault), newFailStopFS(s.disk, s.fault)
-	tuning := stateOptions(disk, s.logger, s.budget)
-	pacer.attach(tuning, disk)
+	tuning, logTuning := stateOptions(disk, s.logger, s.budget), logOptions(logDisk, s.logger, s.budget)
+	if capabilitiesOf(s.disk).pacing {
+		pacer.attach(tuning, disk)
+		pacer.attachLog(logTuning, logDisk)
+	}
 	tuning.Experimental.SpanPolicyFunc = splitAtPrefixes(s.series)
 	// Opening is mostly a wait for one sync after another, so the two share it.
-	var (
-		opening        errgroup.Group
-		stateDB, logDB *pebble.DB
-	)
+	var opening errgroup.Group
+	var stateDB, logDB *pebble.DB
 	opening.Go(func() (err error) {
 		pacer.cancelCompactions.Store(true)
 		defer pacer.cancelCompactions.Store(false)
@@ -42,7 +42,8 @@ func (s *Store) openDatabases(pacer *pacer, found verified) (*databases, error) 
 		return err
 	})
 	opening.Go(func() (err error) {
-		logDB, err = s.openLog(logDisk, pacer)
+		defer pacer.suspend()() // Pebble flushes what it replays.
+		logDB, err = s.openLog(logDisk, logTuning)
 		return err
 	})
 	if err := opening.Wait(); err != nil {
@@ -63,7 +64,7 @@ func (s *Store) openDatabases(pacer *pacer, found verified) (*databases, error) 
 	}
 	d.log = &Log{db: logDB, guard: d.guard, fault: s.fault, state: d.state, disk: logDisk, writing: newChanMutex()}
 	d.log.cache.limit = s.budget.entryCache
-	if err := s.fault.check(s.recover(d, found)); err != nil {
+	if err := s.fault.check(s.recover(d, verified)); err != nil {
 		_ = d.close()
 		return nil, err
 	}
@@ -71,8 +72,8 @@ func (s *Store) openDatabases(pacer *pacer, found verified) (*databases, error) 
 }
 
 // prepare makes the directory for the databases, with nothing staged in it.
-func (s *Store) prepare(current string) error {
-	staging := s.disk.PathJoin(current, stagingName)
+func (s *Store) prepare() error {
+	staging := s.path(currentName, stagingName)
 	if err := s.disk.RemoveAll(staging); err != nil {
 		return err
 	}
@@ -86,15 +87,13 @@ func (s *Store) prepare(current string) error {
 // openLog opens the log's database. A new one is opened twice, because pebble
 // starts its first write-ahead log in the oldest format, where damage passes
 // for the end of the log. That one must never hold an entry.
-func (s *Store) openLog(disk *failStopFS, pacer *pacer) (*pebble.DB, error) {
-	dir, o := s.path(currentName, logName), logOptions(disk, s.logger, s.budget)
-	pacer.attachLog(o, disk)
-	defer pacer.suspend()() // Pebble flushes what it replays.
-	found, err := hasDB(s.disk, dir)
+func (s *Store) openLog(disk *failStopFS, o *pebble.Options) (*pebble.DB, error) {
+	dir := s.path(currentName, logName)
+	manifest, err := findManifest(s.disk, dir)
 	if err := s.fault.check(err); err != nil {
 		return nil, err
 	}
-	if !found {
+	if manifest == "" {
 		db, err := openPebble(disk, dir, o)
 		if err != nil {
 			return nil, err
@@ -104,23 +103,14 @@ func (s *Store) openLog(disk *failStopFS, pacer *pacer) (*pebble.DB, error) {
 	return openPebble(disk, dir, o)
 }
 
-// hasDB reports, without writing, whether dir holds a database whose creation
-// was finished.
-func hasDB(disk vfs.FS, dir string) (bool, error) {
+// findManifest returns the path of the file that lists the tables of the database in
+// dir. The path is empty unless a database was fully created there. It writes nothing.
+func findManifest(disk vfs.FS, dir string) (string, error) {
 	if found, err := exists(disk, dir); !found {
-		return false, err
+		return "", err
 	}
 	desc, err := pebble.Peek(dir, disk)
-	if err != nil {
-		return false, err
-	}
-	return desc.Exists && desc.FormatMajorVersion >= pebbleFormat, nil
-}
-
-// currentManifest returns the path of the file that lists a database's tables.
-func currentManifest(disk vfs.FS, dir string) (string, error) {
-	desc, err := pebble.Peek(dir, disk)
-	if err != nil {
+	if err != nil || !desc.Exists || desc.FormatMajorVersion < pebbleFormat {
 		return "", err
 	}
 	return desc.ManifestFilename, nil
@@ -143,7 +133,7 @@ func openPebble(disk *failStopFS, dir string, o *pebble.Options) (db *pebble.DB,
 	case pebble.IsCorruptionError(err) && says("WAL") && log != nil:
 		err = damaged("file %q: %w", *log, err)
 	case errors.Is(err, fs.ErrNotExist) || pebble.IsCorruptionError(err) || says("object size mismatch") || says("name from file"):
-		manifest, _ := currentManifest(disk.FS, dir) // It only adds to the message.
+		manifest, _ := findManifest(disk.FS, dir) // It only adds to the message.
 		err = damaged("database %q, whose files are listed in %q: %w", dir, manifest, err)
 	}
 	if err := fault.check(err); err != nil {
@@ -157,16 +147,16 @@ func openPebble(disk *failStopFS, dir string, o *pebble.Options) (db *pebble.DB,
 
 // recover finishes what a crash cut off. Nothing orders the writes of one
 // database against the other's, so the state may be ahead of the log.
-func (s *Store) recover(d *databases, found verified) error {
+func (s *Store) recover(d *databases, verified *Log) error {
 	if err := d.state.load(); err != nil {
 		return err
 	}
-	if read := found.log; read != nil {
-		d.log.meta, d.log.stored, d.log.hard, d.log.mark = read.meta, read.stored, read.hard, read.mark
+	if v := verified; v != nil {
+		d.log.meta, d.log.stored, d.log.hard, d.log.mark, d.log.unnumbered = v.meta, v.stored, v.hard, v.mark, v.unnumbered
 	} else if err := d.log.load(); err != nil {
 		return err
 	}
-	if err := d.log.startNumbering(s.path(currentName, syncedName), found.unnumbered); err != nil {
+	if err := d.log.startNumbering(s.path(currentName, syncedName)); err != nil {
 		return err
 	}
 	applied, meta := d.state.Applied(), &d.log.meta

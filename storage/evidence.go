@@ -46,7 +46,7 @@ func (s *Store) readEvidence(mark syncedMark) (e logaudit.Evidence, err error) {
 }
 
 func readManifest(disk vfs.FS, dir string) (m logaudit.Manifest, err error) {
-	if m.Path, err = currentManifest(disk, dir); err != nil {
+	if m.Path, err = findManifest(disk, dir); err != nil {
 		return m, err
 	}
 	file, err := readFile(disk, m.Path, math.MaxInt64)

@@ -59,7 +59,7 @@ func (d *failStopFS) writable(name string, open func() (vfs.File, error)) (vfs.F
 		f, err := open()
 		if err == nil {
 			number, _, _ := wal.ParseLogFilename(d.PathBase(name))
-			return &failStopFile{File: f, fs: d, table: strings.HasSuffix(name, ".sst"), wal: uint64(number)}, nil
+			return &failStopFile{File: f, fs: d, table: isTable(name), wal: uint64(number)}, nil
 		}
 		d.fault.set(err)
 	}
@@ -173,7 +173,8 @@ func (d *failStopFS) Remove(name string) error {
 	return d.FS.Remove(name)
 }
 
-func isWAL(name string) bool { return strings.HasSuffix(name, ".log") }
+func isWAL(name string) bool   { return strings.HasSuffix(name, ".log") }
+func isTable(name string) bool { return strings.HasSuffix(name, ".sst") }
 
 // hasDurableHeir reports whether a later write-ahead log would outlast a crash.
 // While opening, pebble may remove the old one before it has made the next, and

@@ -1,7 +1,6 @@
 package storage
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -47,23 +46,6 @@ func syncDir(disk vfs.FS, dir string) error {
 	return errors.Join(f.Sync(), f.Close())
 }
 
-// makeDir durably creates dir and whichever of its parents are missing.
-func makeDir(disk vfs.FS, dir string) error {
-	parent := disk.PathDir(dir)
-	if found, err := exists(disk, dir); found || err != nil {
-		return err
-	}
-	if parent != dir {
-		if err := makeDir(disk, parent); err != nil {
-			return err
-		}
-	}
-	if err := disk.MkdirAll(dir, dirMode); err != nil {
-		return err
-	}
-	return syncDir(disk, parent)
-}
-
 // syncParents makes the path to dir durable, in case whoever created it died
 // before doing so.
 func syncParents(disk vfs.FS, dir string) error {
@@ -88,13 +70,23 @@ func readFile(disk vfs.FS, path string, limit int64) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	var data bytes.Buffer
+	// Allocate once, since a preallocated WAL has megabytes and is read at every start.
+	var data []byte
 	info, err := f.Stat()
 	if err == nil {
-		data.Grow(int(min(info.Size(), limit)) + bytes.MinRead)
-		_, err = data.ReadFrom(io.LimitReader(f, limit))
+		data = make([]byte, min(info.Size(), limit))
+		_, err = io.ReadFull(f, data)
 	}
-	return data.Bytes(), errors.Join(err, f.Close())
+	return data, errors.Join(err, f.Close())
+}
+
+// readIfExists is readFile for a file that may be missing.
+func readIfExists(disk vfs.FS, path string, limit int64) (data []byte, found bool, err error) {
+	data, err = readFile(disk, path, limit)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, false, nil
+	}
+	return data, err == nil, err
 }
 
 // replaceFile durably makes text the content of a file. A crash leaves the old
@@ -111,10 +103,15 @@ func replaceFile(disk vfs.FS, path, text string) error {
 	if err := errors.Join(err, f.Close()); err != nil {
 		return err
 	}
-	if err := disk.Rename(draft, path); err != nil {
+	return renameDurably(disk, draft, path)
+}
+
+// renameDurably renames a file or directory, and syncs its new parent.
+func renameDurably(disk vfs.FS, from, to string) error {
+	if err := disk.Rename(from, to); err != nil {
 		return err
 	}
-	return syncDir(disk, disk.PathDir(path))
+	return syncDir(disk, disk.PathDir(to))
 }
 
 // treeSize adds up the files under path, as far as they can be read.

@@ -1,10 +1,5 @@
 package storage
 
-import (
-	"errors"
-	"io/fs"
-)
-
 // haltedName is a file in current. It says why the data beside it must not be served.
 const haltedName = "HALTED"
 
@@ -20,11 +15,8 @@ func (s *Store) Halt(reason string) error {
 
 // Halted returns the reason that [Store.Halt] recorded, if it was called.
 func (s *Store) Halted() (reason string, halted bool, err error) {
-	text, err := readFile(s.disk, s.path(currentName, haltedName), maxHaltedSize)
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", false, nil
-	}
-	return string(text), err == nil, err
+	text, halted, err := readIfExists(s.disk, s.path(currentName, haltedName), maxHaltedSize)
+	return string(text), halted, err
 }
 
 // Resume durably removes the record of a [Store.Halt].

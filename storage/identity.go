@@ -3,10 +3,8 @@ package storage
 import (
 	"bytes"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"hash/crc32"
-	"io/fs"
 	"strconv"
 	"strings"
 
@@ -53,74 +51,44 @@ func (id Identity) clone() Identity {
 	return id
 }
 
+// identityLayout is the identity file without its last line, which is the checksum.
+const identityLayout = formatPrefix + "%d\ndisk: %s\nmember: %s\nname: %+q\nseat: %d\ncluster-id: %s\ncluster-name: %+q\n" +
+	"epoch: %d\nepoch-salt: %d\nepoch-pending: %t\nfounding: %q\ntombstone: %q\n"
+
 func (id Identity) encode() string {
-	var b bytes.Buffer
-	fmt.Fprintf(&b, "%s%d\n", formatPrefix, directoryFormat)
-	fmt.Fprintf(&b, "disk: %s\nmember: %s\nname: %+q\nseat: %d\n", id.Disk, id.Member, id.Name, id.Seat)
-	fmt.Fprintf(&b, "cluster-id: %s\ncluster-name: %+q\n", id.ClusterID, id.ClusterName)
-	fmt.Fprintf(&b, "epoch: %d\nepoch-salt: %d\nepoch-pending: %t\n", id.Epoch, id.EpochSalt, id.EpochPending)
-	fmt.Fprintf(&b, "founding: %q\n", base64.StdEncoding.EncodeToString(id.Founding))
-	fmt.Fprintf(&b, "tombstone: %q\n", base64.StdEncoding.EncodeToString(id.Tombstone))
-	fmt.Fprintf(&b, "crc32c: %08x\n", crc32.Checksum(b.Bytes(), castagnoli))
-	return b.String()
+	text := fmt.Sprintf(identityLayout, directoryFormat, id.Disk, id.Member, id.Name, id.Seat, id.ClusterID, id.ClusterName,
+		id.Epoch, id.EpochSalt, id.EpochPending,
+		base64.StdEncoding.EncodeToString(id.Founding), base64.StdEncoding.EncodeToString(id.Tombstone))
+	return fmt.Sprintf("%scrc32c: %08x\n", text, crc32.Checksum([]byte(text), castagnoli))
 }
 
-// decodeIdentity accepts only what encode writes. It reads each field as best
-// it can and then encodes the result again, which checks the syntax, the order
-// and the checksum at once.
-func decodeIdentity(text string) (Identity, error) {
-	first, rest, _ := strings.Cut(text, "\n")
+// decodeIdentity accepts only what encode writes. It ignores errors while it parses,
+// and then encodes the result again and compares. That one comparison checks the
+// syntax, the order of the fields and the checksum.
+func decodeIdentity(text string) (id Identity, err error) {
+	first, _, _ := strings.Cut(text, "\n")
 	if digits, ok := strings.CutPrefix(first, formatPrefix); ok {
 		if format, err := strconv.ParseUint(digits, 10, 64); err == nil && format > directoryFormat {
 			return Identity{}, newerFormat(format, directoryFormat)
 		}
 	}
-	f := fields{}
-	for line := range strings.SplitSeq(rest, "\n") {
-		name, value, _ := strings.Cut(line, ": ")
-		f[name] = value
-	}
-	id := Identity{
-		Disk: f.uuid("disk"), Member: f.uuid("member"), Name: f.text("name"), Seat: f.number("seat"),
-		ClusterID: f.uuid("cluster-id"), ClusterName: f.text("cluster-name"),
-		Epoch: f.number("epoch"), EpochSalt: f.number("epoch-salt"), EpochPending: f["epoch-pending"] == "true",
-		Founding: f.bytes("founding"), Tombstone: f.bytes("tombstone"),
-	}
+	var disk, member, cluster, founding, tombstone string
+	_, _ = fmt.Sscanf(text, strings.ReplaceAll(identityLayout, "%+q", "%q"), new(int), &disk, &member, &id.Name, &id.Seat,
+		&cluster, &id.ClusterName, &id.Epoch, &id.EpochSalt, &id.EpochPending, &founding, &tombstone)
+	id.Disk, _ = uuid.Parse(disk)
+	id.Member, _ = uuid.Parse(member)
+	id.ClusterID, _ = uuid.Parse(cluster)
+	id.Founding, _ = base64.StdEncoding.AppendDecode(nil, []byte(founding))
+	id.Tombstone, _ = base64.StdEncoding.AppendDecode(nil, []byte(tombstone))
 	if id.encode() != text {
 		return Identity{}, damaged("its %s file has been altered or cut short", identityName)
 	}
 	return id, nil
 }
 
-// fields is the lines of an identity file. What does not parse reads as zero.
-type fields map[string]string
-
-func (f fields) uuid(name string) uuid.UUID {
-	id, _ := uuid.Parse(f[name])
-	return id
-}
-
-func (f fields) number(name string) uint64 {
-	n, _ := strconv.ParseUint(f[name], 10, 64)
-	return n
-}
-
-func (f fields) text(name string) string {
-	s, _ := strconv.Unquote(f[name])
-	return s
-}
-
-func (f fields) bytes(name string) []byte {
-	b, _ := base64.StdEncoding.AppendDecode(nil, []byte(f.text(name)))
-	return b
-}
-
 func readIdentity(disk vfs.FS, dir string) (id Identity, found bool, err error) {
-	text, err := readFile(disk, disk.PathJoin(dir, identityName), maxIdentitySize)
-	if errors.Is(err, fs.ErrNotExist) {
-		return Identity{}, false, nil
-	}
-	if err != nil {
+	text, found, err := readIfExists(disk, disk.PathJoin(dir, identityName), maxIdentitySize)
+	if !found {
 		return Identity{}, false, err
 	}
 	id, err = decodeIdentity(string(text))

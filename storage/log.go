@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,8 @@ type Log struct {
 	stored   hardState
 	mark     syncedMark
 	markFile *markFile
+	// unnumbered is true if the log was opened with a WAL that had an unnumbered batch.
+	unnumbered bool
 
 	// mu guards the rest, and is never held while the disk works. Only the
 	// writer changes these fields, so it may read them without mu.
@@ -43,13 +46,11 @@ type Log struct {
 // load reads the whole log, which also verifies its checksums.
 func (l *Log) load() error {
 	m, h := &l.meta, &l.stored
-	if err := getNumbers(l.db, baseKey, &m.base, &m.baseTerm); err != nil {
-		return err
-	}
-	if err := getNumbers(l.db, hardStateKey, &h.term, &h.vote, &h.commit); err != nil {
-		return err
-	}
-	if err := getNumbers(l.db, writeNumberKey, &l.mark.writes, new(uint64)); err != nil {
+	err := cmp.Or(
+		getNumbers(l.db, baseKey, &m.base, &m.baseTerm),
+		getNumbers(l.db, hardStateKey, &h.term, &h.vote, &h.commit),
+		getNumbers(l.db, writeNumberKey, &l.mark.writes, new(uint64)))
+	if err != nil {
 		return err
 	}
 	l.hard = l.stored
@@ -73,32 +74,27 @@ func (l *Log) HardState() *raftpb.HardState {
 
 // FirstIndex returns the index of the first entry, or of the next if there is none.
 func (l *Log) FirstIndex() (uint64, error) {
-	if l.guard.isClosed() {
-		return 0, errClosed
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.meta.base + 1, nil
+	return l.readMeta(func() (uint64, error) { return l.meta.base + 1, nil })
 }
 
 // LastIndex returns the index of the last entry, or FirstIndex-1 if there is none.
 func (l *Log) LastIndex() (uint64, error) {
-	if l.guard.isClosed() {
-		return 0, errClosed
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.meta.last(), nil
+	return l.readMeta(func() (uint64, error) { return l.meta.last(), nil })
 }
 
 // Term returns the term of entry i, for i from FirstIndex-1 to LastIndex.
 func (l *Log) Term(i uint64) (uint64, error) {
+	return l.readMeta(func() (uint64, error) { return l.meta.term(i) })
+}
+
+// readMeta calls read with mu held, unless the log is closed.
+func (l *Log) readMeta(read func() (uint64, error)) (uint64, error) {
 	if l.guard.isClosed() {
 		return 0, errClosed
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.meta.term(i)
+	return read()
 }
 
 // Tail returns the first index of the longest suffix of the log that is within
@@ -290,11 +286,11 @@ func (l *Log) commitNumbered(b *pebble.Batch, last uint64) error {
 //
 // If the log may hold writes with no number, it flushes a numbered one after them,
 // so that the loss of their table would be noticed.
-func (l *Log) startNumbering(path string, unnumbered bool) error {
+func (l *Log) startNumbering(path string) error {
 	l.mark.flushed, l.mark.lastIndex = l.mark.writes, l.meta.last()
 	l.markFile = openMarkFile(l.disk, path, l.mark)
 	blank := l.stored == hardState{} && l.meta.last() == 0
-	if blank || l.mark.writes > 0 && !unnumbered {
+	if blank || l.mark.writes > 0 && !l.unnumbered {
 		return l.fault.err()
 	}
 	defer l.state.pacer.suspend()()

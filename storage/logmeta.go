@@ -27,10 +27,8 @@ type run struct{ first, term uint64 }
 func (m *logMeta) last() uint64 { return m.base + uint64(len(m.ends)) }
 
 func (m *logMeta) lastTerm() uint64 {
-	if len(m.runs) == 0 {
-		return m.baseTerm
-	}
-	return m.runs[len(m.runs)-1].term
+	term, _ := m.term(m.last())
+	return term
 }
 
 func (m *logMeta) term(index uint64) (uint64, error) {

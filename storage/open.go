@@ -97,10 +97,7 @@ func (s *Store) open(dir string, o Options) (err error) {
 			s.lock.unlockAndRemove(s.disk)
 		}
 	}()
-	if err := s.finishRestore(); err != nil {
-		return err
-	}
-	id, found, err := s.checkOpenable(o.Accept)
+	id, found, err := s.loadIdentity(o.Accept)
 	if err != nil {
 		return err
 	}
@@ -136,7 +133,7 @@ func locate(disk vfs.FS, dir string) (string, error) {
 		return "", errors.New("not a directory; name a directory, or a path where one can be created")
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		err = makeDir(disk, dir)
+		err = disk.MkdirAll(dir, dirMode)
 	}
 	if err != nil {
 		return "", unwritable(err)
@@ -145,7 +142,10 @@ func locate(disk vfs.FS, dir string) (string, error) {
 }
 
 // inspect decides whether the directory may be opened. It writes nothing.
-func (s *Store) checkOpenable(accept func(Identity) error) (id Identity, found bool, err error) {
+func (s *Store) loadIdentity(accept func(Identity) error) (id Identity, found bool, err error) {
+	if err := s.finishRestore(); err != nil {
+		return id, false, err
+	}
 	id, found, err = readIdentity(s.disk, s.dir)
 	if errors.Is(err, fs.ErrPermission) {
 		err = unwritable(err)
@@ -156,10 +156,14 @@ func (s *Store) checkOpenable(accept func(Identity) error) (id Identity, found b
 	if err == nil {
 		err = s.checkAccess()
 	}
-	if err == nil && !found {
-		err = s.checkBlank()
+	if err != nil || found {
+		return id, found, err
 	}
-	return id, found, err
+	hasData, err := exists(s.disk, s.path(currentName))
+	if hasData {
+		err = damaged("it has data in %q, but no %s file", currentName, identityName)
+	}
+	return id, false, err
 }
 
 func (s *Store) checkAccess() error {
@@ -175,28 +179,19 @@ func (s *Store) checkAccess() error {
 	return nil
 }
 
-// checkBlank refuses a directory that has data and no identity.
-func (s *Store) checkBlank() error {
-	hasData, err := exists(s.disk, s.path(currentName))
-	if hasData {
-		return damaged("it has data in %q, but no %s file", currentName, identityName)
-	}
-	return err
-}
-
 // start opens the data that belongs to id, which is already durable.
 func (s *Store) start(id Identity) error {
-	var found verified
+	var verified *Log
 	if id.Seat != 0 {
 		var err error
-		if found, err = s.verify(id); err == nil {
+		if verified, err = s.verify(id); err == nil {
 			err = s.recheckIfRequested()
 		}
 		if err != nil {
 			return err
 		}
 	}
-	data, err := s.openDatabases(newPacer(s.budget), found)
+	data, err := s.openDatabases(newPacer(s.budget), verified)
 	if err != nil {
 		s.requestRecheck(err)
 		return err

@@ -3,7 +3,6 @@ package storage
 import (
 	"math"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -129,64 +128,51 @@ func (p *pacer) step(job *pacedJob) error {
 	return nil
 }
 
-// attach has the state's jobs keep the pace. One in memory is left as it is,
-// since time may be fake there.
+// attach paces the state's flushes and compactions.
 func (p *pacer) attach(o *pebble.Options, disk *failStopFS) {
-	if !capabilitiesOf(disk).pacing {
-		return
-	}
-	o.FS = pacedFS{disk, p}
+	o.FS = pacedFS{disk, p, &p.flush, &p.compaction}
 	// With this, only compactions open a table for sequential reads.
 	o.Local.ReadaheadConfig = objstorageprovider.NewReadaheadConfig()
 	o.Local.ReadaheadConfig.Set(objstorageprovider.FadviseSequential, objstorageprovider.SysReadahead)
 }
 
-// attachLog is attach for the log. Its compactions are rare, and give disk space
-// back, so they do not rest.
+// attachLog paces the log's flushes. Its compactions are rare and free disk space, so
+// they are not paced.
 func (p *pacer) attachLog(o *pebble.Options, disk *failStopFS) {
-	if !capabilitiesOf(disk).pacing {
-		return
-	}
-	o.FS, o.EventListener.FlushBegin = pacedLogFS{disk, p}, p.beginLogFlush
-	// A large append can stall before its flush has begun, and so count for nothing.
+	o.FS, o.EventListener.FlushBegin = pacedFS{disk, p, &p.logFlush, nil}, p.beginLogFlush
+	// A large append can stall before its flush begins, and beginLogFlush then forgets
+	// its bytes. So a stall suspends pacing directly.
 	o.EventListener.WriteStallBegin = func(pebble.WriteStallBeginInfo) { p.waiters.Add(1) }
 	o.EventListener.WriteStallEnd = func() { p.waiters.Add(-1) }
 }
 
-type pacedLogFS pacedFS
-
-func (fs pacedLogFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	f, err := fs.failStopFS.Create(name, category)
-	if err != nil || category != flushCategory {
-		return f, err
-	}
-	return pacedFile{f, fs.pacer, &fs.pacer.logFlush}, nil
-}
-
+// pacedFS paces the tables that one database's flushes and compactions read and write.
 type pacedFS struct {
 	*failStopFS
 	pacer *pacer
+	// compaction is nil if compactions are not paced.
+	flush, compaction *pacedJob
 }
 
 func (fs pacedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	f, err := fs.failStopFS.Create(name, category)
 	switch {
-	case err != nil || !strings.HasSuffix(name, ".sst"):
-		return f, err
-	case category == flushCategory:
-		return pacedFile{f, fs.pacer, &fs.pacer.flush}, nil
+	case err == nil && category == flushCategory:
+		return pacedFile{f, fs.pacer, fs.flush}, nil
+	case err == nil && isTable(name) && fs.compaction != nil:
+		return pacedFile{f, fs.pacer, fs.compaction}, nil
 	}
-	return pacedFile{f, fs.pacer, &fs.pacer.compaction}, nil
+	return f, err
 }
 
 // Open paces a compaction's reads, since one that drops deleted keys may write
 // nothing for a long time.
 func (fs pacedFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
 	f, err := fs.failStopFS.Open(name, options...)
-	if err != nil || !strings.HasSuffix(name, ".sst") || !slices.Contains(options, vfs.SequentialReadsOption) {
+	if err != nil || !isTable(name) || fs.compaction == nil || !slices.Contains(options, vfs.SequentialReadsOption) {
 		return f, err
 	}
-	return pacedFile{f, fs.pacer, &fs.pacer.compaction}, nil
+	return pacedFile{f, fs.pacer, fs.compaction}, nil
 }
 
 type pacedFile struct {

@@ -44,7 +44,7 @@ func TestCompactionsPauseLessTheFurtherTheyFallBehind(t *testing.T) {
 func TestOnlyBackgroundWorkThatNobodyAwaitsPauses(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
 		p := newPacer(newBudget(MinMemory))
-		fs := pacedFS{newFailStopFS(vfs.NewMem(), newStickyError("")), p}
+		fs := pacedFS{newFailStopFS(vfs.NewMem(), newStickyError("")), p, &p.flush, &p.compaction}
 		want := func(what string, paused time.Duration, use func([]byte) (int, error)) {
 			t.Helper()
 			time.Sleep(baseFlushPeriod + 1)
@@ -76,7 +76,7 @@ func TestOnlyBackgroundWorkThatNobodyAwaitsPauses(t *testing.T) {
 func TestLogFlushPausesUntilTheNextMemtableIsHalfFull(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
 		p := newPacer(newBudget(MinMemory))
-		fs := pacedLogFS{newFailStopFS(vfs.NewMem(), newStickyError("")), p}
+		fs := pacedFS{newFailStopFS(vfs.NewMem(), newStickyError("")), p, &p.logFlush, nil}
 		want := func(what string, category vfs.DiskWriteCategory, paused time.Duration) {
 			t.Helper()
 			f, err := fs.Create("file", category)
@@ -267,7 +267,7 @@ func TestFailedOpenCancelsACompaction(t *testing.T) {
 	})})
 	check(t, err)
 	s.dir = dir
-	if _, err := s.openDatabases(p, verified{}); !errors.Is(err, ErrInUse) {
+	if _, err := s.openDatabases(p, nil); !errors.Is(err, ErrInUse) {
 		t.Errorf("got %v, want %v", err, ErrInUse)
 	}
 	expectContents(t, openAt(t, nil, dir).State(), want)

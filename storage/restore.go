@@ -37,7 +37,7 @@ func Restore(dir string, o Options, r io.Reader, id Identity) (err error) {
 		return withDir(dir, err)
 	}
 
-	built, err := s.build(o, r, func(*Log) error { return nil })
+	built, err := s.build(o, streamSource(r), func(*Log) error { return nil })
 	if err != nil {
 		_ = s.disk.RemoveAll(s.path(restoringName)) // Or else the next Restore or Open does.
 		return err
@@ -85,7 +85,7 @@ func (s *Store) checkEmpty() error {
 
 // build makes a whole data directory inside this one, and returns its identity.
 // Its state is the snapshot that r holds, and its log is what fill appends.
-func (s *Store) build(o Options, r io.Reader, fill func(*Log) error) (_ Identity, err error) {
+func (s *Store) build(o Options, source snapshotSource, fill func(*Log) error) (_ Identity, err error) {
 	if err := s.fault.check(s.disk.RemoveAll(s.path(restoringName))); err != nil {
 		return Identity{}, err
 	}
@@ -94,7 +94,7 @@ func (s *Store) build(o Options, r io.Reader, fill func(*Log) error) (_ Identity
 		return Identity{}, err
 	}
 	defer func() { err = errors.Join(err, inner.Close()) }()
-	staged, err := inner.State().Stage(r)
+	staged, err := inner.State().stage(source)
 	if err != nil {
 		return Identity{}, err
 	}
@@ -135,10 +135,7 @@ func (s *Store) finishRestore() error {
 		return err
 	}
 	if id.EpochPending && !moved {
-		if err := s.disk.Rename(s.path(restoringName, currentName), s.path(currentName)); err != nil {
-			return err
-		}
-		if err := syncDir(s.disk, s.dir); err != nil {
+		if err := renameDurably(s.disk, s.path(restoringName, currentName), s.path(currentName)); err != nil {
 			return err
 		}
 	}

@@ -1,15 +1,14 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 
 	"github.com/cockroachdb/pebble/v2"
 	"go.etcd.io/raft/v3/raftpb"
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -34,11 +33,12 @@ const salvageBatchSize = 4 << 20
 // It refuses a damaged state. If it fails, or a crash cuts it off, dir is either as
 // it was or salvaged.
 func Salvage(ctx context.Context, dir string, o Options, next func(Identity) Identity) (Salvaged, error) {
-	s, old, err := lockStopped(dir, o)
+	s, err := lockStopped(dir, o)
 	if err != nil {
 		return Salvaged{}, err
 	}
 	defer s.lock.unlockAndRemove(s.disk)
+	old := s.Identity()
 	built, err := s.buildSalvaged(ctx, o, old)
 	if err != nil {
 		_ = s.disk.RemoveAll(s.path(restoringName)) // Or else the next Open does.
@@ -75,31 +75,17 @@ func (s *Store) buildSalvaged(ctx context.Context, o Options, old Identity) (Sal
 		return Salvaged{}, err
 	}
 
-	var (
-		result  Salvaged
-		writing errgroup.Group
-		scanErr error
-	)
-	r, w := io.Pipe()
-	writing.Go(func() error {
-		_, err := WriteSnapshot(w, state.Applied(), func(visit func(key, value []byte) bool) error {
-			scanErr = state.Scan(nil, nil, func(key, value []byte) bool { return ctx.Err() == nil && visit(key, value) })
-			if scanErr == nil {
-				scanErr = context.Cause(ctx)
-			}
-			return scanErr
-		})
-		return w.CloseWithError(err)
-	})
-	result.Identity, err = s.build(Options{FS: o.FS, Logger: o.Logger, Memory: o.Memory}, r, func(log *Log) error {
+	records := func(visit func(key, value []byte) bool) error {
+		err := state.Scan(nil, nil, func(key, value []byte) bool { return ctx.Err() == nil && visit(key, value) })
+		return cmp.Or(err, context.Cause(ctx))
+	}
+	source := func() (Applied, Records, error) { return state.Applied(), records, nil }
+	var result Salvaged
+	result.Identity, err = s.build(Options{FS: o.FS, Logger: o.Logger, Memory: o.Memory}, source, func(log *Log) error {
 		err := s.copyIntactEntries(ctx, log, verdict.Intact)
 		result.LastIndex = log.meta.last()
 		return err
 	})
-	_ = errors.Join(r.Close(), writing.Wait()) // Closing a pipe never fails.
-	if scanErr != nil {
-		err = scanErr
-	}
 	result.SyncedIndex = max(result.LastIndex, mark.lastIndex)
 	return result, err
 }
@@ -108,10 +94,8 @@ func (s *Store) buildSalvaged(ctx context.Context, o Options, old Identity) (Sal
 // stored entries that come before any damage. Of each write-ahead log it reads as
 // many bytes as intact says.
 func (s *Store) copyIntactEntries(ctx context.Context, log *Log, intact map[string]int64) error {
-	var (
-		batch []*raftpb.Entry
-		size  int
-	)
+	var batch []*raftpb.Entry
+	var size int
 	appendBatch := func() error {
 		if len(batch) == 0 {
 			return nil

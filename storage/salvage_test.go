@@ -80,6 +80,15 @@ func TestSalvageKeepsWhatPrecedesTheDamage(t *testing.T) {
 	}
 }
 
+// The error for a missing log recommends a salvage, so that must work.
+func TestSalvageOfAMissingLogKeepsTheState(t *testing.T) {
+	disk, _ := sixWrites(t)
+	check(t, disk.RemoveAll(testLogDir))
+	expectRefusal(t, testDir, Options{FS: disk}, ErrDamaged, "recover --salvage")
+	check(t, second(salvage(t, disk)))
+	expectSalvaged(t, open(t, disk), 2)
+}
+
 func TestSalvageRefusesADamagedState(t *testing.T) {
 	disk, _ := sixWrites(t)
 	for file := range dataFiles(t, disk, testDir+"/current/state") {

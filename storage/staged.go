@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,36 +41,45 @@ type Staged struct {
 // and may run beside anything else. The result must be installed or discarded.
 //
 // A bad stream gives [ErrDamaged] or [ErrNewerFormat], and leaves no trace.
-func (s *State) Stage(r io.Reader) (*Staged, error) {
+func (s *State) Stage(r io.Reader) (*Staged, error) { return s.stage(streamSource(r)) }
+
+// snapshotSource begins to read a snapshot.
+type snapshotSource func() (Applied, Records, error)
+
+func streamSource(r io.Reader) snapshotSource {
+	return func() (Applied, Records, error) { return ReadSnapshot(r) }
+}
+
+func (s *State) stage(source snapshotSource) (*Staged, error) {
 	if err := s.guard.enter(); err != nil {
 		return nil, err
 	}
 	st := &Staged{state: s, name: uuid.NewString()}
 	s.guard.track(st)
 	s.guard.leave()
-	if err := st.receive(r); err != nil {
+	if err := st.receive(source); err != nil {
 		st.Discard()
 		return nil, err
 	}
 	return st, nil
 }
 
-func (st *Staged) receive(from io.Reader) error {
-	r, applied, err := newStreamReader(from)
+func (st *Staged) receive(source snapshotSource) error {
+	applied, records, err := source()
 	if err != nil {
 		return err
 	}
 	st.applied = applied
-	value, err := applied.encode()
-	key, more := []byte(appliedKey), true
-	add := func() error { return st.add(key, value) }
-	for err == nil && more {
-		if err = st.use(add); err == nil {
-			key, value, more, err = r.next()
-		}
+	add := func(key, value []byte) bool {
+		err = st.use(func() error { return st.add(key, value) })
+		return err == nil
 	}
-	if err != nil {
+	record, err := applied.encode()
+	if err != nil || !add([]byte(appliedKey), record) {
 		return err
+	}
+	if readErr := records(add); readErr != nil || err != nil {
+		return cmp.Or(err, readErr)
 	}
 	return st.use(st.finishTable)
 }

@@ -81,19 +81,22 @@ type State struct {
 	applied atomic.Pointer[Applied]
 }
 
-func (s *State) load() error {
+// loadApplied sets what [State.Applied] returns from the disk.
+func (s *State) loadApplied() error {
 	a, err := s.durable()
-	if err != nil {
-		return err
-	}
 	s.applied.Store(&a)
-	if a.Index == 0 {
-		return nil
+	return err
+}
+
+// load prepares a state that has just been opened for writing.
+func (s *State) load() error {
+	if err := s.loadApplied(); err != nil || s.Applied().Index == 0 {
+		return err
 	}
 	// The last process may have died before the flush that this comes from
 	// was synced. The log is about to rely on it, so flush again: pebble
 	// rewrites its manifest at open, but does not promise to.
-	if err := s.NewBatch().Commit(a); err != nil {
+	if err := s.NewBatch().Commit(s.Applied()); err != nil {
 		return err
 	}
 	defer s.pacer.suspend()()
@@ -148,7 +151,7 @@ func get(db *pebble.DB, key []byte) (value []byte, found bool, err error) {
 // until visit returns false. A nil upper means no bound. The slices that visit
 // gets are valid only during the call.
 func (s *State) Scan(lower, upper []byte, visit func(key, value []byte) bool) error {
-	c, err := s.newIter(func() (*pebble.Iterator, error) { return s.db.NewIter(bounds(lower, upper)) })
+	c, err := s.guard.newIter(func() (*pebble.Iterator, error) { return s.db.NewIter(bounds(lower, upper)) })
 	if err != nil {
 		return err
 	}

@@ -1,9 +1,6 @@
 package storage
 
-import (
-	"errors"
-	"fmt"
-)
+import "errors"
 
 // Stopped is a data directory that no node has open, as [Examine] found it.
 type Stopped struct {
@@ -26,13 +23,13 @@ var errNoData = errors.New("it holds no node's data; name the directory that a n
 // refuses what [Open] would, but creates nothing, and repairs nothing that a crash
 // left, other than to finish a [Restore] or a [Salvage].
 func Examine(dir string, o Options, use func(*Stopped) error) error {
-	s, id, err := lockStopped(dir, o)
+	s, err := lockStopped(dir, o)
 	if err != nil {
 		return err
 	}
 	defer s.lock.unlockAndRemove(s.disk)
 
-	stopped := &Stopped{store: s, Identity: id, Asides: s.Asides()}
+	stopped := &Stopped{store: s, Identity: s.Identity(), Asides: s.Asides()}
 	if stopped.Identity.Seat != 0 {
 		if err := stopped.read(); err != nil {
 			return withDir(dir, err)
@@ -44,52 +41,49 @@ func Examine(dir string, o Options, use func(*Stopped) error) error {
 
 // lockStopped locks an existing data directory, and returns its identity. Unless it
 // fails, the caller must abandon the lock.
-func lockStopped(dir string, o Options) (*Store, Identity, error) {
+func lockStopped(dir string, o Options) (*Store, error) {
 	s, err := newStore(dir, o)
 	if err != nil {
-		return nil, Identity{}, err
+		return nil, err
 	}
 	if found, err := exists(s.disk, dir); !found && err == nil {
-		return nil, Identity{}, withDir(dir, errors.New("it does not exist; name the directory that a node was run on"))
+		return nil, withDir(dir, errors.New("it does not exist; name the directory that a node was run on"))
 	}
 	if err := s.lockDirectory(dir); err != nil {
-		return nil, Identity{}, withDir(dir, err)
+		return nil, withDir(dir, err)
 	}
-	id, err := s.storedIdentity(o.Accept)
-	if err != nil {
+	if err := s.loadStopped(o.Accept); err != nil {
 		s.lock.unlockAndRemove(s.disk)
-		return nil, Identity{}, withDir(dir, err)
+		return nil, withDir(dir, err)
 	}
-	return s, id, nil
+	return s, nil
 }
 
-func (s *Store) storedIdentity(accept func(Identity) error) (Identity, error) {
-	if err := s.finishRestore(); err != nil {
-		return Identity{}, err
-	}
-	id, found, err := s.checkOpenable(accept)
+// loadStopped reads the identity and the list of data that is set aside.
+func (s *Store) loadStopped(accept func(Identity) error) error {
+	id, found, err := s.loadIdentity(accept)
+	s.identity = id
 	if err == nil && !found {
 		err = errNoData
 	}
 	if err == nil && id.Seat != 0 {
-		err = s.moveOldData(id) // With a seat it moves nothing, and refuses another disk's data.
+		err = s.moveOldData(id) // With a seat it moves nothing, and only refuses data with another disk ID.
 	}
 	if err == nil {
 		err = s.measureAsides()
 	}
-	return id, err
+	return err
 }
 
 // read verifies the data, and opens the state for reading.
 func (d *Stopped) read() error {
-	found, err := d.store.verify(d.Identity)
+	log, err := d.store.verify(d.Identity)
 	if err == nil {
 		err = d.store.verifyAllTables()
 	}
 	if err != nil {
 		return err
 	}
-	log := found.log
 	if d.state, err = d.store.readState(d.store.disk); err != nil {
 		return err
 	}
@@ -111,9 +105,4 @@ func (d *Stopped) Scan(visit func(key, value []byte) bool) error {
 }
 
 // SetIdentity durably replaces the identity. A crash leaves the old or the new.
-func (d *Stopped) SetIdentity(id Identity) error {
-	if id.Disk != d.Identity.Disk {
-		return fmt.Errorf("the identity is for disk %s, and this is disk %s", id.Disk, d.Identity.Disk)
-	}
-	return d.store.fault.check(writeIdentity(d.store.disk, d.store.dir, id))
-}
+func (d *Stopped) SetIdentity(id Identity) error { return d.store.SetIdentity(id) }

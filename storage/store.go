@@ -72,7 +72,7 @@ func (s *Store) SetIdentity(id Identity) error {
 	}
 	return s.change(func() error {
 		if disk := s.Identity().Disk; id.Disk != disk {
-			return fmt.Errorf("the identity is for disk %s, and this is disk %s; start from Store.Identity", id.Disk, disk)
+			return fmt.Errorf("the identity is for disk %s, and this is disk %s; change a copy of the current identity", id.Disk, disk)
 		}
 		if err := s.fault.check(writeIdentity(s.disk, s.dir, id)); err != nil {
 			return err

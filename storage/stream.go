@@ -57,10 +57,8 @@ func (w *streamWriter) begin(prefix []byte) {
 }
 
 func (w *streamWriter) record(key, value []byte) {
-	var lengths [2 * wordSize]byte
-	binary.BigEndian.PutUint32(lengths[:], uint32(len(key)))
-	binary.BigEndian.PutUint32(lengths[wordSize:], uint32(len(value)))
-	w.add(lengths[:])
+	lengths := binary.BigEndian.AppendUint32(make([]byte, 0, 2*wordSize), uint32(len(key)))
+	w.add(binary.BigEndian.AppendUint32(lengths, uint32(len(value))))
 	w.add(key)
 	w.add(value)
 }

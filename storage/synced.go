@@ -2,12 +2,12 @@ package storage
 
 import (
 	"encoding/binary"
-	"errors"
 	"hash/crc32"
-	"io/fs"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/quorate/quorate/internal/rsm"
 )
 
 // syncedMark says how far the log is known to have been synced. It is stored
@@ -58,18 +58,6 @@ func decodeMark(file []byte) (_ syncedMark, ok bool) {
 	return syncedMark{}, false
 }
 
-// readMark returns the stored mark. If the file is missing or unreadable it returns
-// the zero mark, which is a lower bound too: the file holds no data, so its loss
-// alone must not take a node out of service.
-func (s *Store) readMark() (_ syncedMark, found bool, err error) {
-	file, err := readFile(s.disk, s.path(currentName, syncedName), markCopies*markSize)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
-	}
-	mark, found := decodeMark(file)
-	return mark, found, err
-}
-
 // markFile is SYNCED, open for writing. The log's writer overwrites it in place
 // after each sync, which is enough to outlast the process. A goroutine syncs it
 // later, so that no append waits for a second sync.
@@ -98,10 +86,7 @@ func openMarkFile(disk *failStopFS, path string, mark syncedMark) *markFile {
 func (f *markFile) write(mark syncedMark) {
 	f.encoded = mark.appendTo(f.encoded[:0])
 	_, _ = f.file.WriteAt(f.encoded, 0)
-	select {
-	case f.unsynced <- struct{}{}:
-	default:
-	}
+	rsm.Poke(f.unsynced)
 }
 
 func (f *markFile) syncIfWritten() {
@@ -118,25 +103,21 @@ func (f *markFile) syncLazily() {
 	for {
 		select {
 		case <-f.stop:
-			f.syncIfWritten()
 			return
 		case <-f.unsynced:
+			rsm.Poke(f.unsynced) // The mark is still unsynced during the delay.
 		}
 		select {
 		case <-f.stop:
 		case <-time.After(markSyncDelay):
+			f.syncIfWritten()
 		}
-		// This sync also covers whatever was written during the wait.
-		select {
-		case <-f.unsynced:
-		default:
-		}
-		_ = f.file.SyncData()
 	}
 }
 
 func (f *markFile) close() {
 	close(f.stop)
 	<-f.done
+	f.syncIfWritten()
 	_ = f.file.Close()
 }

@@ -2,7 +2,6 @@ package storage
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -138,9 +137,7 @@ type pebbleLogger struct {
 }
 
 func (l pebbleLogger) Infof(format string, args ...any) {
-	if l.logger.Enabled(context.Background(), slog.LevelDebug) {
-		l.logger.Debug("pebble", "message", fmt.Sprintf(format, args...))
-	}
+	l.logger.Debug("pebble", "message", fmt.Sprintf(format, args...))
 }
 
 // Errorf is chatter too: an error that matters trips the latch.

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -11,58 +12,52 @@ import (
 	"github.com/quorate/quorate/internal/logaudit"
 )
 
-// verified is what verify found. The zero value means that nothing was read.
-type verified struct {
-	// log has only the fields that [Log.load] sets. Its database is closed.
-	log *Log
-	// unnumbered is [logaudit.Verdict.Unnumbered].
-	unnumbered bool
-}
-
 // verify reads the whole log of a directory that holds a seat, and checks that its
-// state opens and leaves no gap before the log.
+// state opens and leaves no gap before the log. The Log that it returns has only the
+// fields that [Log.load] sets, and its database is closed.
 //
 // It changes nothing. It must run before the databases are opened for writing, because
 // pebble then flushes what it could read and deletes the rest.
-func (s *Store) verify(id Identity) (verified, error) {
-	if err := s.checkPresent(id, stateName); err != nil {
-		return verified{}, err
-	}
-	if err := s.checkPresent(id, logName); err != nil {
-		return verified{}, suggestSalvage(err)
+func (s *Store) verify(id Identity) (*Log, error) {
+	// Opening either database rewrites its lock file, so look for both first.
+	if err := cmp.Or(s.checkPresent(s.disk, stateName), suggestSalvage(s.checkPresent(s.disk, logName))); err != nil {
+		return nil, fmt.Errorf("the data of seat %d: %w", id.Seat, err)
 	}
 	state, err := s.readState(s.disk)
 	if err != nil {
-		return verified{}, err
+		return nil, err
 	}
 	state.closeReadOnly()
-	found, err := s.verifyLog()
+	log, err := s.verifyLog()
 	if err != nil {
-		return verified{}, suggestSalvage(err)
+		return nil, suggestSalvage(err)
 	}
-	return found, s.checkNoGap(state, found.log)
+	return log, s.checkNoGap(state, log)
 }
 
-func (s *Store) verifyLog() (verified, error) {
+func (s *Store) verifyLog() (*Log, error) {
 	verdict, _, err := s.auditLog()
 	if err != nil {
-		return verified{}, err
+		return nil, err
 	}
 	db, disk, err := s.openReadOnly(s.disk, logName, logOptions)
 	if err != nil {
-		return verified{}, err
+		return nil, err
 	}
-	log := &Log{db: db}
-	return verified{log, verdict.Unnumbered}, disk.fault.check(errors.Join(log.load(), db.Close()))
+	log := &Log{db: db, unnumbered: verdict.Unnumbered}
+	return log, disk.fault.check(errors.Join(log.load(), db.Close()))
 }
 
 // auditLog checks that the log's files hold every synced write. If they do not, it
 // returns [ErrDamaged] together with what it found, which [Salvage] uses.
 func (s *Store) auditLog() (verdict logaudit.Verdict, mark syncedMark, err error) {
-	mark, marked, err := s.readMark()
+	file, _, err := readIfExists(s.disk, s.path(currentName, syncedName), markCopies*markSize)
 	if err != nil {
 		return verdict, mark, err
 	}
+	// A missing or unreadable file gives the zero mark, which is a valid lower bound too.
+	// The file holds no data, so its loss alone must not take a node out of service.
+	mark, marked := decodeMark(file)
 	evidence, err := s.readEvidence(mark)
 	if err != nil {
 		return verdict, mark, err
@@ -77,7 +72,7 @@ func (s *Store) auditLog() (verdict logaudit.Verdict, mark syncedMark, err error
 
 // checkNoGap refuses a state that ends before the log begins.
 func (s *Store) checkNoGap(state *State, log *Log) error {
-	manifest, _ := currentManifest(s.disk, s.path(currentName, stateName)) // It only adds to the message.
+	manifest, _ := findManifest(s.disk, s.path(currentName, stateName)) // It only adds to the message.
 	return verdictError(logaudit.CheckState(state.Applied().Index, log.meta.base, manifest))
 }
 
@@ -88,13 +83,17 @@ func verdictError(v logaudit.Verdict) error {
 	return nil
 }
 
-func (s *Store) checkPresent(id Identity, database string) error {
-	path := s.path(currentName, database)
-	found, err := hasDB(s.disk, path)
-	if err == nil && !found {
-		return damaged("it holds seat %d, but its %s database %q is missing", id.Seat, database, path)
+// checkPresent returns [ErrDamaged] if the named database is not on disk.
+func (s *Store) checkPresent(disk vfs.FS, name string) error {
+	dir := s.path(currentName, name)
+	manifest, err := findManifest(disk, dir)
+	switch {
+	case err != nil:
+		return explain(fmt.Errorf("database %q: %w", dir, err))
+	case manifest == "":
+		return damaged("its %s database %q is missing", name, dir)
 	}
-	return err
+	return nil
 }
 
 // databaseOptions is logOptions or stateOptions.
@@ -103,15 +102,13 @@ type databaseOptions func(*failStopFS, *slog.Logger, budget) *pebble.Options
 // openReadOnly opens one database for reading. It gets a latch of its own, so
 // that damage in it leaves the Store usable.
 func (s *Store) openReadOnly(from vfs.FS, name string, options databaseOptions) (*pebble.DB, *failStopFS, error) {
-	disk, dir := newFailStopFS(from, newStickyError(s.fault.dir)), s.path(currentName, name)
-	if found, err := hasDB(from, dir); err != nil {
-		return nil, disk, disk.fault.check(fmt.Errorf("database %q: %w", dir, err))
-	} else if !found {
-		return nil, disk, damaged("its %s database %q is missing", name, dir)
+	if err := s.checkPresent(from, name); err != nil {
+		return nil, nil, err
 	}
+	disk := newFailStopFS(from, newStickyError(s.fault.dir))
 	o := options(disk, s.logger, s.budget)
 	o.ReadOnly = true
-	db, err := openPebble(disk, dir, o)
+	db, err := openPebble(disk, s.path(currentName, name), o)
 	return db, disk, err
 }
 
@@ -123,12 +120,10 @@ func (s *Store) readState(from vfs.FS) (*State, error) {
 	}
 	// Its disk has no staging directory, so that Stage fails like any other write.
 	state := &State{db: db, guard: newCloseGuard(disk.fault), fault: disk.fault, pacer: newPacer(s.budget), disk: vfs.NewMem(), staging: stagingName}
-	applied, err := state.durable()
-	if err != nil {
+	if err := state.loadApplied(); err != nil {
 		state.closeReadOnly()
 		return nil, err
 	}
-	state.applied.Store(&applied)
 	return state, nil
 }
 

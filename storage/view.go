@@ -9,21 +9,18 @@ import (
 
 // View is the state as of one moment, whatever is committed or installed later.
 // It pins memory and files, so it should be closed soon.
-type View struct {
-	state *State
-	iter  *guardedIter
-}
+type View struct{ iter *guardedIter }
 
 // View returns the state as it is now.
 //
 // It rests on an iterator. A pebble snapshot would take the database's mutex
 // twice, look for compactions when closed, and not outlast an Install.
 func (s *State) View() (*View, error) {
-	c, err := s.newIter(func() (*pebble.Iterator, error) { return s.db.NewIter(nil) })
+	c, err := s.guard.newIter(func() (*pebble.Iterator, error) { return s.db.NewIter(nil) })
 	if err != nil {
 		return nil, err
 	}
-	return &View{s, c}, nil
+	return &View{c}, nil
 }
 
 // Get is like [State.Get].
@@ -39,7 +36,7 @@ func (v *View) Get(key []byte) (value []byte, found bool, err error) {
 
 // Scan is like [State.Scan]. The visitor may use the View.
 func (v *View) Scan(lower, upper []byte, visit func(key, value []byte) bool) error {
-	c, err := v.state.newIter(func() (*pebble.Iterator, error) {
+	c, err := v.iter.guard.newIter(func() (*pebble.Iterator, error) {
 		v.iter.mu.Lock()
 		defer v.iter.mu.Unlock()
 		if v.iter.it == nil {
@@ -85,17 +82,17 @@ type guardedIter struct {
 	it    *pebble.Iterator // Nil once released.
 }
 
-func (s *State) newIter(open func() (*pebble.Iterator, error)) (*guardedIter, error) {
-	if err := s.guard.enter(); err != nil {
+func (g *closeGuard) newIter(open func() (*pebble.Iterator, error)) (*guardedIter, error) {
+	if err := g.enter(); err != nil {
 		return nil, err
 	}
-	defer s.guard.leave()
+	defer g.leave()
 	it, err := open()
 	if err != nil {
 		return nil, err
 	}
-	c := &guardedIter{guard: s.guard, it: it}
-	s.guard.track(c)
+	c := &guardedIter{guard: g, it: it}
+	g.track(c)
 	return c, nil
 }
 
