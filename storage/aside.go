@@ -9,19 +9,20 @@ import (
 	"github.com/google/uuid"
 )
 
-// Aside is data that [Store.SetAside] moved out of the way.
+// Aside is a directory of old data that [Store.SetAside] or [Salvage] has kept.
 type Aside struct {
 	Path  string
 	Bytes int64
 }
 
-// asideName is strict, because PurgeAsides deletes whatever matches it.
+// asideName matches the name of an [Aside]. It is strict, because PurgeAsides deletes whatever
+// matches it.
 var asideName = regexp.MustCompile(`^` + asidePrefix + `[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(\.[0-9]+)?$`)
 
-// SetAside moves the log and the state out of the way, with a copy of the
-// identity, and starts blank under a new Disk. The identity keeps its member
-// and its cluster, and loses its Seat, Founding and Tombstone. A crash leaves
-// the old directory or the new.
+// SetAside moves the log, the state and a copy of the identity into an [Aside], and starts
+// with an empty log and state under a new disk ID. The identity keeps its member and cluster
+// fields, and loses its Seat, Founding and Tombstone. After a crash, either all of this has
+// happened or none of it.
 //
 // The old [Log] and [State] are closed; ask the Store for the new ones.
 func (s *Store) SetAside() error {
@@ -30,15 +31,15 @@ func (s *Store) SetAside() error {
 			return err
 		}
 		id := s.Identity()
-		// A damaged directory may have lost all of current.
+		// In a damaged data directory, current/ itself may be missing.
 		if err := s.fault.check(errors.Join(s.disk.MkdirAll(s.path(currentName), dirMode), syncDir(s.disk, s.dir))); err != nil {
 			return err
 		}
 		if err := s.fault.check(writeIdentity(s.disk, s.path(currentName), id)); err != nil {
 			return err
 		}
-		// This write decides. From here on the copy names another disk than
-		// the directory does, which tells moveOldData that the data is old.
+		// This write is the commit point. After it, the identity in current/ has a different
+		// disk ID from the directory's, which tells moveOldData that the data is old.
 		id.Disk, id.Seat, id.Founding, id.Tombstone = uuid.New(), 0, nil, nil
 		if err := s.fault.check(writeIdentity(s.disk, s.dir, id)); err != nil {
 			return err
@@ -50,7 +51,8 @@ func (s *Store) SetAside() error {
 	})
 }
 
-// settleAsides finishes a SetAside that has written id, and lists what is set aside.
+// finishSetAside completes a SetAside that has written id, if there is one, and refreshes the
+// list of asides.
 func (s *Store) finishSetAside(id Identity) error {
 	if err := s.fault.check(s.moveOldData(id)); err != nil {
 		return err
@@ -58,7 +60,7 @@ func (s *Store) finishSetAside(id Identity) error {
 	return s.fault.check(s.measureAsides())
 }
 
-// moveOldData renames the data if it belongs to an earlier disk than id.
+// moveOldData sets current/ aside if it holds an identity whose disk ID differs from id's.
 func (s *Store) moveOldData(id Identity) error {
 	old, found, err := readIdentity(s.disk, s.path(currentName))
 	if !found || old.Disk == id.Disk {
@@ -70,7 +72,7 @@ func (s *Store) moveOldData(id Identity) error {
 	return s.renameAside(old)
 }
 
-// renameAside durably moves current, which is the data of old, out of the way.
+// renameAside durably renames current/, which holds the data of identity old, to an aside.
 func (s *Store) renameAside(old Identity) error {
 	path, err := s.freeAsidePath(old)
 	if err != nil {
@@ -79,8 +81,8 @@ func (s *Store) renameAside(old Identity) error {
 	return renameDurably(s.disk, s.path(currentName), path)
 }
 
-// freeAsidePath returns where the data of old is to be set aside. The usual name is
-// taken if somebody copied this data back from there.
+// freeAsidePath returns an unused path for setting aside the data of identity old. The usual
+// name is taken if an operator copied this data back from an earlier aside.
 func (s *Store) freeAsidePath(old Identity) (string, error) {
 	name := asidePrefix + old.Disk.String()
 	for n := 2; ; n++ {

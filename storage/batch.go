@@ -11,17 +11,17 @@ import (
 )
 
 const (
-	// maxRecordSize bounds a key and its value together. A snapshot's reader
-	// has the same bound, so whatever was stored can be loaded.
+	// maxRecordSize limits the size of a key and its value together. The snapshot reader has
+	// the same limit, so it accepts every record that can be stored.
 	maxRecordSize = 64 << 20
-	// maxBatchSize stays clear of the size at which pebble panics.
+	// maxBatchSize is well below the batch size at which pebble panics.
 	maxBatchSize = 1 << 30
 )
 
 var errBatchEnded = errors.New("the batch has been committed or discarded")
 
-// Batch gathers writes that reach the state together. It is for one goroutine,
-// and copies what it is given.
+// Batch collects writes that are applied to the state atomically. It is not safe for
+// concurrent use. It copies the keys and values that it is given.
 type Batch struct {
 	state *State
 	batch *pebble.Batch // Nil once it has ended.
@@ -60,8 +60,8 @@ func (b *Batch) checkWrite(key []byte, size int) error {
 	return nil
 }
 
-// Commit writes the batch and a in one step, and ends the batch. It does not
-// wait for the disk: see [State.Flush]. The index must not go back.
+// Commit atomically writes the batch and the applied record a, and ends the batch. It does not
+// wait for the disk: see [State.Flush]. The applied index must not decrease.
 func (b *Batch) Commit(a Applied) error {
 	if b.batch == nil {
 		return errBatchEnded
@@ -86,7 +86,8 @@ func (b *Batch) Commit(a Applied) error {
 	if err := s.fault.check(err); err != nil {
 		return err
 	}
-	// The configuration rarely changes, and the caller's is not ours to keep.
+	// The caller may change a.Conf later, so keep a copy. The configuration rarely changes, so
+	// the previous copy can usually be reused.
 	if old := s.Applied().Conf; a.Conf == old || proto.Equal(a.Conf, old) {
 		a.Conf = old
 	} else if a, err = decodeApplied(record); err != nil {

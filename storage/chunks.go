@@ -9,26 +9,27 @@ import (
 	"github.com/quorate/quorate/internal/logaudit"
 )
 
-// This file looks for intact records after a bad one, in pebble's write-ahead logs
-// and manifests. Pebble's own reader skips the rest of the bad record's block, and so
-// takes any damage in a file's last block for a torn write.
+// This file looks for intact records after a bad one, in pebble's write-ahead logs (WALs) and
+// manifests. Pebble's own reader skips the rest of the bad record's block, so it treats any
+// damage in a file's last block as a torn write.
 //
 // Both kinds of file are made of 32 KiB blocks of chunks, as package record describes:
 //
 //	manifest chunk = checksum:4 length:2 type:1 payload
 //	WAL chunk      = checksum:4 length:2 type:1 fileNumber:4 syncedOffset:8 payload
 //
-// A record is one chunk, or is split into one for each block that it touches.
+// A record is one chunk, or is split into one chunk for each block that it touches.
 const (
 	chunkBlockSize = 32 << 10
 
 	chunkLengthAt, chunkTypeAt, chunkFileAt, chunkSyncedAt = 4, 6, 7, 11
 	manifestHeaderSize, walHeaderSize                      = 7, 19
 
-	// The types of the chunks that begin a record, and of the WAL's last.
+	// Chunk types. A full or first chunk begins a record. A WAL's types run from walFullChunk
+	// to walLastChunk.
 	manifestFullChunk, manifestFirstChunk     = 1, 2
 	walFullChunk, walFirstChunk, walLastChunk = 9, 10, 12
-	// A WAL that was closed ends in a short header of this type, with the next file number.
+	// A closed WAL ends in a trailer: a short header with this type and the next file number.
 	walTrailerChunk = 5
 )
 
@@ -85,7 +86,7 @@ func walRemnants(file []byte, end int, fileNumber uint32) (found []logaudit.Remn
 		synced := int64(binary.LittleEndian.Uint64(file[offset+chunkSyncedAt:]))
 		found = append(found, logaudit.Remnant{SyncedOffset: synced, AfterWrite: kind <= walFirstChunk && afterWrite(offset)})
 	}
-	// The trailer has no checksum, so it is believed only as the last thing in the file.
+	// The trailer has no checksum, so it counts only if nothing but zeros follows it.
 	trailer := walTrailer(fileNumber)
 	if offset := written - len(trimZeros(trailer[:])); offset > end && bytes.HasPrefix(file[offset:], trailer[:]) {
 		found = append(found, logaudit.Remnant{AfterWrite: afterWrite(offset)})
@@ -119,7 +120,7 @@ func afterRecord(offset, size int) int {
 	return offset
 }
 
-// skipPadding moves offset to the next block if no WAL chunk fits in its own.
+// skipPadding moves offset to the next block if no chunk header fits in the rest of its block.
 func skipPadding(offset, headerSize int) int {
 	if left := chunkBlockSize - offset%chunkBlockSize; left < headerSize {
 		return offset + left

@@ -7,20 +7,20 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 )
 
-// gate stands between callers and a pair of databases, which panic when they
-// are used after being closed.
+// closeGuard keeps callers from using the log's and the state's databases after they are
+// closed, which would make pebble panic.
 //
-// Every use lies between enter and leave. Nobody stays inside while running a
-// caller's code (a visitor, a reader, a writer), so shut waits for the disk
-// alone. What lives longer than one use is registered with hold, and shut
-// releases whatever its owner has not.
+// Every use of a database lies between enter and leave. No code of the caller's (a visitor, a
+// reader, a writer) runs between the two, so close waits only for the disk. A resource that
+// outlives one use is registered with track, and close releases any that its owner has not
+// released.
 type closeGuard struct {
 	fault *stickyError
-	// inside counts the users, plus shutBit once shut has begun.
+	// users counts the calls between enter and leave, plus closedBit once close has begun.
 	users atomic.Int64
 	idle  chan struct{}
 
-	mu      sync.Mutex // Guards held.
+	mu      sync.Mutex // Guards tracked.
 	tracked map[resource]struct{}
 }
 
@@ -60,14 +60,14 @@ func (g *closeGuard) leave() {
 
 func (g *closeGuard) isClosed() bool { return g.users.Load() >= closedBit }
 
-// hold registers r. The caller is inside the gate.
+// track registers r. The caller must be between enter and leave.
 func (g *closeGuard) track(r resource) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.tracked[r] = struct{}{}
 }
 
-// drop releases r, unless that has been done or shut is about to do it.
+// release releases r, unless that has been done or close is about to do it.
 func (g *closeGuard) release(r resource) {
 	if !g.enterIfOpen() {
 		return
@@ -82,7 +82,8 @@ func (g *closeGuard) release(r resource) {
 	}
 }
 
-// shut is called once. When it returns, nothing uses the databases.
+// close refuses new users, waits for the current ones, and releases every tracked resource. It
+// must be called only once.
 func (g *closeGuard) close() {
 	g.users.Add(closedBit)
 	for g.users.Load() != closedBit {
@@ -94,8 +95,8 @@ func (g *closeGuard) close() {
 	clear(g.tracked)
 }
 
-// turn is a mutex for work on the disk. Waiting on a channel, unlike waiting
-// on a sync.Mutex, lets a test's fake clock advance while that disk is stalled.
+// chanMutex is a mutex that may be held during disk I/O. It is a channel because a wait on a
+// sync.Mutex would stop the clock of package synctest while a disk is stalled.
 type chanMutex chan struct{}
 
 func newChanMutex() chanMutex { return make(chanMutex, 1) }

@@ -25,7 +25,7 @@ import (
 	"github.com/quorate/quorate/internal/bubble"
 )
 
-// promise is what a directory must hold once some steps were acknowledged.
+// promise is what a directory must hold after some steps have been acknowledged.
 type promise struct {
 	seat, asides uint64
 	hard         hardState
@@ -73,8 +73,8 @@ func truncateStep(index uint64) step {
 	}}
 }
 
-// life is a directory's life, with every kind of write. The entries are large
-// enough to rotate and reuse the log's files.
+// life returns a sequence of steps with every kind of write. The entries are large enough to
+// rotate and reuse the log's files.
 func life() []step {
 	snapshot := map[string]string{"\x02m": "snapshot", "\x04k": "snapshot"}
 	return []step{
@@ -107,7 +107,7 @@ func life() []step {
 
 func blank() promise { return promise{states: map[uint64]map[string]string{0: nil}} }
 
-// progress is what a crash may leave: the step under way done, or not done.
+// progress is the two results that a crash may leave: the current step done, or not done.
 type progress struct {
 	step          string
 	before, after promise
@@ -188,7 +188,7 @@ func isSync(op errorfs.Op) bool {
 
 var digits = regexp.MustCompile(`[0-9a-f-]{36}|[0-9]+`)
 
-// site names a place in the code by what it does to which kind of file.
+// site identifies a place in the code by the step, the file operation and the kind of file.
 func site(step string, op errorfs.Op) string {
 	return fmt.Sprintf("step %s, operation %d on %s", step, op.Kind, digits.ReplaceAllString(op.Path, "N"))
 }
@@ -204,7 +204,8 @@ func TestCrashAtAnyOperationLosesNothingAcknowledged(t *testing.T) {
 	if *soak {
 		rounds = 20
 	}
-	// Keeping everything unsynced is the death of the process alone.
+	// Keeping 100% of the unsynced data models the death of the process without a loss of
+	// power.
 	for _, percent := range []int{0, 50, 100} {
 		for seed := range uint64(rounds) {
 			t.Run(fmt.Sprintf("unsynced=%d%%/seed=%d", percent, seed), func(t *testing.T) {
@@ -252,7 +253,7 @@ func crashEverywhere(t *testing.T, cfg vfs.CrashCloneCfg) {
 	t.Logf("%d crashes", len(crashes))
 }
 
-// fault fails the nth operation at a site and, if it lasts, every later write.
+// fault fails the nth operation at a site. If lasts is set, it also fails every later write.
 type fault struct {
 	site  string
 	n     int
@@ -312,8 +313,8 @@ func (d *faultyDisk) expectReported(t *testing.T, err error) {
 	}
 }
 
-// A fault may go unreported only if it did no harm, and then every step has
-// been acknowledged and is checked. The bubble catches hangs and leaks.
+// A fault may go unreported only if it did no harm, and then every step has been acknowledged
+// and is checked. The synctest bubble detects hangs and leaked goroutines.
 func TestFaultAtAnyOperationLosesNothingAcknowledged(t *testing.T) {
 	t.Parallel()
 	var counter faultyDisk
@@ -382,8 +383,8 @@ func TestFaultDuringRecoveryLosesNothing(t *testing.T) {
 	}
 }
 
-// A restart without a loss of power finds a flush that was written and never
-// synced. The log must not be cut on the strength of it.
+// A restart without a loss of power sees a flush that was written and never synced. The log
+// must not be truncated until that flush is durable.
 func TestPowerLossAfterARestartFindsTheStateThatTheRestartSaw(t *testing.T) {
 	var failing atomic.Bool
 	mem := vfs.NewCrashableMem()

@@ -6,19 +6,19 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// Damage returns the [ErrDamaged] error that [Open] would have failed with but
-// for [Options.KeepDamaged]. It is nil for a sound directory, and after
-// [Store.SetAside].
+// Damage returns the [ErrDamaged] error that [Open] would have returned without
+// [Options.KeepDamaged]. It is nil for an undamaged directory, and after [Store.SetAside].
 //
-// While it is not nil, the Store changes neither the log nor the state.
-// [Store.State] is read-only: it is the stored state if all of that can be read,
-// and otherwise empty. [Store.Log] is closed.
+// While it is not nil, the Store changes neither the log nor the state. [Store.State] is
+// read-only: it is the stored state if all of that can be read, and otherwise empty.
+// [Store.Log] is closed.
 func (s *Store) Damage() error { return s.databases().damage }
 
-// keepDamaged makes s the Store of a damaged directory. No other goroutine may
-// have s yet.
+// keepDamaged sets s up as [Store.Damage] describes. It must run before any other goroutine
+// can use s.
 func (s *Store) keepDamaged(id Identity, damage error) error {
-	// The damage may have tripped the latch, and is no failure of this Store.
+	// Finding the damage may have set the sticky error. The Store must stay usable for
+	// SetAside, so it gets a new one.
 	s.fault = newStickyError(s.fault.dir)
 	var state *State
 	err := s.verifyTables(stateName, stateOptions)

@@ -11,7 +11,8 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// databases is the log and the state of one disk ID, which open and close together.
+// databases is the log and the state. They are opened and closed together, and SetAside
+// replaces both.
 type databases struct {
 	guard *closeGuard
 	log   *Log
@@ -20,7 +21,8 @@ type databases struct {
 	damage error
 }
 
-// openDatabases opens or creates the log and the state, and makes them agree.
+// openDatabases opens or creates the log and the state, and recovers from a crash. If verified
+// is not nil, it is the result of [Store.verify], and saves reading the log again.
 func (s *Store) openDatabases(pacer *pacer, verified *Log) (*databases, error) {
 	if err := s.fault.check(s.prepare()); err != nil {
 		return nil, err
@@ -32,7 +34,7 @@ func (s *Store) openDatabases(pacer *pacer, verified *Log) (*databases, error) {
 		pacer.attachLog(logTuning, logDisk)
 	}
 	tuning.Experimental.SpanPolicyFunc = splitAtPrefixes(s.series)
-	// Opening is mostly a wait for one sync after another, so the two share it.
+	// Opening a database is mostly waiting for syncs, so open the two concurrently.
 	var opening errgroup.Group
 	var stateDB, logDB *pebble.DB
 	opening.Go(func() (err error) {
@@ -71,7 +73,7 @@ func (s *Store) openDatabases(pacer *pacer, verified *Log) (*databases, error) {
 	return d, nil
 }
 
-// prepare makes the directory for the databases, with nothing staged in it.
+// prepare creates current/, with an empty staging directory in it.
 func (s *Store) prepare() error {
 	staging := s.path(currentName, stagingName)
 	if err := s.disk.RemoveAll(staging); err != nil {
@@ -80,13 +82,13 @@ func (s *Store) prepare() error {
 	if err := s.disk.MkdirAll(staging, dirMode); err != nil {
 		return err
 	}
-	// Pebble syncs current itself.
+	// This makes the name current/ durable. Pebble syncs the entries inside it.
 	return syncDir(s.disk, s.dir)
 }
 
-// openLog opens the log's database. A new one is opened twice, because pebble
-// starts its first write-ahead log in the oldest format, where damage passes
-// for the end of the log. That one must never hold an entry.
+// openLog opens the log's database. A new database is opened twice, so that its first WAL
+// never holds an entry. Pebble writes that WAL in its oldest format, in which damage cannot be
+// told from the end of the file.
 func (s *Store) openLog(disk *failStopFS, o *pebble.Options) (*pebble.DB, error) {
 	dir := s.path(currentName, logName)
 	manifest, err := findManifest(s.disk, dir)
@@ -119,13 +121,13 @@ func findManifest(disk vfs.FS, dir string) (string, error) {
 func openPebble(disk *failStopFS, dir string, o *pebble.Options) (db *pebble.DB, err error) {
 	fault := disk.fault
 	defer func() {
-		// Pebble panics on some manifests and logs that make no sense.
+		// Pebble panics on some malformed manifests and WALs.
 		if r := recover(); r != nil {
 			db, err = nil, fault.check(damaged("database %q: %v", dir, r))
 		}
 	}()
 	db, err = pebble.Open(dir, o)
-	// Pebble tells some kinds of damage apart only in words.
+	// Some of pebble's errors for damage can be recognised only by their text.
 	says := func(words string) bool { return err != nil && strings.Contains(err.Error(), words) }
 	switch log := disk.replaying.Load(); {
 	case errors.Is(err, ErrInUse):
@@ -145,8 +147,8 @@ func openPebble(disk *failStopFS, dir string, o *pebble.Options) (db *pebble.DB,
 	return db, nil
 }
 
-// recover finishes what a crash cut off. Nothing orders the writes of one
-// database against the other's, so the state may be ahead of the log.
+// recover makes the log and the hard state consistent with the state after a crash. Writes to
+// the two databases are not ordered, so the state may be ahead of the log.
 func (s *Store) recover(d *databases, verified *Log) error {
 	if err := d.state.load(); err != nil {
 		return err
@@ -172,8 +174,8 @@ func (s *Store) recover(d *databases, verified *Log) error {
 	return nil
 }
 
-// recoverHardState returns a hard state that Raft accepts beside a state that
-// has reached applied and a log that ends at last.
+// recoverHardState adjusts h so that Raft accepts it, given a state at applied and a log whose
+// last index is last.
 func recoverHardState(h hardState, applied Applied, last uint64) *raftpb.HardState {
 	h.commit = min(max(h.commit, applied.Index), last)
 	if h.term < applied.Term {
@@ -182,8 +184,8 @@ func recoverHardState(h hardState, applied Applied, last uint64) *raftpb.HardSta
 	return h.proto()
 }
 
-// close flushes the state, if the disk still works, and closes both databases.
-// It reports only a fault that is new.
+// close flushes the state, if the disk still works, and closes both databases. It returns an
+// error only if the sticky error was not set before the call.
 func (d *databases) close() error {
 	if d.guard.isClosed() {
 		return nil

@@ -6,8 +6,8 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 )
 
-// tail is the last entries of the log, as many as fit in limit. They are what
-// followers and the applier ask for next.
+// entryCache holds the newest entries of the log, up to limit bytes. Followers and the applier
+// usually ask for those next.
 type entryCache struct {
 	entries     []*raftpb.Entry
 	size, limit int64
@@ -44,8 +44,8 @@ func (c *entryCache) dropAfter(index uint64) {
 	}
 }
 
-// slice returns those of the entries in [lo, hi) that it has, in a slice of
-// their own. They are a suffix of that range.
+// slice returns the cached entries in [lo, hi), in a new slice. They are a suffix of that
+// range.
 func (c *entryCache) slice(lo, hi uint64) []*raftpb.Entry {
 	if len(c.entries) == 0 || hi <= c.entries[0].GetIndex() {
 		return nil

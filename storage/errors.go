@@ -18,14 +18,15 @@ var (
 
 var errClosed = fmt.Errorf("storage is %w", rsm.ErrClosed)
 
-// damaged describes damage to a data directory, and what to do about it.
+// damaged returns an [ErrDamaged] error for a data directory, with advice for the operator.
 func damaged(format string, args ...any) error {
 	return fmt.Errorf("%w: %w; if the rest of the cluster has a leader, move the directory away and start the node again, "+
 		"so that it copies the data; if this is the only copy, restore a backup",
 		ErrDamaged, fmt.Errorf(format, args...))
 }
 
-// salvageable adds the other remedy, if err is damage to the log.
+// suggestSalvage adds the advice to salvage if err is [ErrDamaged]. It is for errors from the
+// log, since a damaged state cannot be salvaged.
 func suggestSalvage(err error) error {
 	if !errors.Is(err, ErrDamaged) {
 		return err

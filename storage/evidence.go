@@ -108,12 +108,13 @@ func readBatches(w *logaudit.WAL, log wal.LogicalLog) error {
 	}
 }
 
-// walPrefixFS shows a read-only database only the start of each write-ahead log.
+// walPrefixFS shows a read-only database only a prefix of each WAL.
 type walPrefixFS struct {
 	vfs.FS
-	// lengths says how much to show of each. Any other appears empty.
+	// lengths maps a WAL's path to how many bytes of it to show. Any other WAL appears empty.
 	lengths map[string]int64
-	// opened lists those that were opened. Pebble opens them on one goroutine.
+	// opened lists the WALs that were opened. It needs no lock, since pebble opens them all on
+	// one goroutine.
 	opened []string
 }
 

@@ -15,23 +15,23 @@ import (
 	"github.com/cockroachdb/pebble/v2/wal"
 )
 
-// latchFS is the file system that pebble sees. It hides failed writes, because
-// pebble answers most of them by ending the process, and trips the latch instead.
+// failStopFS is the file system that pebble is given. Pebble exits the process on most failed
+// writes, so failStopFS records the failure in the sticky error and reports success.
 //
-// From then on it changes nothing on the disk, removals included, so the
-// directory stays as a crash at that moment would have left it. New files go to
-// memory, which lets flushes end, stalled writers return and the databases close.
+// Once the sticky error is set, failStopFS changes nothing on the disk and removes nothing, so
+// the directory stays as a crash at that moment would have left it. New files go to memory, so
+// that flushes finish, stalled writers return and the databases can close.
 //
-// An operation that overlaps the fault may still reach the disk. That is safe:
-// the latch trips before any pretence returns, so whatever depends on a
-// pretence finds it tripped.
+// An operation that runs concurrently with the failure may still reach the disk. That is safe:
+// the sticky error is set before a false success is returned, so any operation that depends on
+// the failed one sees the error and is skipped.
 type failStopFS struct {
 	vfs.FS
 	fault  *stickyError
 	memory *vfs.MemFS
-	// replaying is the write-ahead log that was last opened for reading. Pebble does
-	// not say which one it found damaged, so databases that open at once have a
-	// latchFS each.
+	// replaying is the WAL that was last opened for reading. Pebble's error for a damaged WAL
+	// does not name the file, so this does. Databases that open concurrently therefore need a
+	// failStopFS each.
 	replaying atomic.Pointer[string]
 	// writingWAL is the number of the write-ahead log that was last written to.
 	writingWAL atomic.Uint64
@@ -43,17 +43,19 @@ func newFailStopFS(disk vfs.FS, fault *stickyError) *failStopFS {
 
 func (d *failStopFS) Unwrap() vfs.FS { return d.FS }
 
-// change makes a change to the disk unless the latch has tripped.
+// change runs op, which changes the disk, unless the sticky error is set. It records op's
+// error there.
 func (d *failStopFS) change(op func() error) {
 	if d.fault.err() == nil {
 		d.fault.set(op())
 	}
 }
 
-// shadowName flattens a path, so that the shadow needs no directories.
+// memoryName flattens a path, so that the in-memory file system needs no directories.
 func memoryName(path string) string { return strings.ReplaceAll(path, "/", "|") }
 
-// writable returns the file that open makes, or after a fault one in memory.
+// writable returns the file that open returns, or a file in memory once the sticky error is
+// set.
 func (d *failStopFS) writable(name string, open func() (vfs.File, error)) (vfs.File, error) {
 	if d.fault.err() == nil {
 		f, err := open()
@@ -82,16 +84,16 @@ func (d *failStopFS) OpenReadWrite(name string, category vfs.DiskWriteCategory, 
 	return d.writable(name, func() (vfs.File, error) { return d.FS.OpenReadWrite(name, category, opts...) })
 }
 
-// ReuseForWrite takes its two steps itself, since MemFS can deadlock when a
-// CrashClone falls between them.
+// ReuseForWrite renames and then opens, in two calls. The single call of MemFS can deadlock
+// with a concurrent CrashClone.
 func (d *failStopFS) ReuseForWrite(oldname, newname string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	d.change(func() error { return d.FS.Rename(oldname, newname) })
 	return d.OpenReadWrite(newname, category)
 }
 
-// Link may fail without harm, as on a file system without hard links: pebble
-// then copies, unless the error is one of permission. It is made to copy on a
-// MemFS, whose Link can deadlock with a CrashClone.
+// Link does not set the sticky error if it fails, as it does on a file system without hard
+// links. Pebble then copies the file, unless the error is a permission error. After a failure
+// of the disk, Link returns that error to prevent the copy.
 func (d *failStopFS) Link(oldname, newname string) error {
 	switch {
 	case d.fault.err() != nil:
@@ -102,8 +104,8 @@ func (d *failStopFS) Link(oldname, newname string) error {
 	return nil
 }
 
-// Lock adds pebble's record locks to the directory's own lock. They are what
-// keeps out another host on a network file system, and of no use elsewhere.
+// Lock takes pebble's lock on a database, in addition to the lock on the data directory. It is
+// needed only on a network file system, where it excludes other hosts.
 func (d *failStopFS) Lock(name string) (io.Closer, error) {
 	if d.fault.err() != nil || !capabilitiesOf(d.FS).fileLocks {
 		return io.NopCloser(nil), nil
@@ -141,8 +143,8 @@ func (d *failStopFS) OpenDir(name string) (vfs.File, error) {
 	return &failStopFile{File: f, fs: d}, nil
 }
 
-// List hides its failure too: pebble.Open lists the directory after it has
-// started goroutines, and would leave them running.
+// List sets the sticky error and reports success if it fails. pebble.Open lists the directory
+// after it has started goroutines, and on an error would leave them running.
 func (d *failStopFS) List(dir string) ([]string, error) {
 	names, err := d.FS.List(dir)
 	d.fault.set(err)
@@ -159,8 +161,8 @@ func (d *failStopFS) MkdirAll(dir string, _ os.FileMode) error {
 	return nil
 }
 
-// Remove reports its failure and trips nothing. A file too many harms no one,
-// and on Windows any program that has it open is enough to keep it.
+// Remove returns its error, and does not set the sticky error. A leftover file is harmless,
+// and on Windows removal fails whenever another program has the file open.
 func (d *failStopFS) Remove(name string) error {
 	if d.fault.err() != nil {
 		return d.memory.RemoveAll(memoryName(name))
@@ -176,10 +178,10 @@ func (d *failStopFS) Remove(name string) error {
 func isWAL(name string) bool   { return strings.HasSuffix(name, ".log") }
 func isTable(name string) bool { return strings.HasSuffix(name, ".sst") }
 
-// hasDurableHeir reports whether a later write-ahead log would outlast a crash.
-// While opening, pebble may remove the old one before it has made the next, and
-// a directory with none is taken for damaged. One that is kept for that reason
-// goes when the database is next opened.
+// hasDurableNewerWAL reports whether a WAL newer than path would survive a crash. While
+// opening, pebble may remove the old WAL before it has created the next, and a log with no WAL
+// counts as damaged. A WAL that is kept for this reason is removed when the database is next
+// opened.
 func (d *failStopFS) hasDurableNewerWAL(path string) (bool, error) {
 	dir, base := d.PathDir(path), d.PathBase(path)
 	names, err := d.FS.List(dir)
@@ -198,7 +200,7 @@ func (d *failStopFS) RemoveAll(name string) error {
 	return nil
 }
 
-// GetDiskUsage only tunes compactions, so its failure is no fault.
+// GetDiskUsage is used only to tune compactions, so its failure does not set the sticky error.
 func (d *failStopFS) GetDiskUsage(path string) (vfs.DiskUsage, error) {
 	usage, err := d.FS.GetDiskUsage(path)
 	if err != nil {
@@ -207,12 +209,12 @@ func (d *failStopFS) GetDiskUsage(path string) (vfs.DiskUsage, error) {
 	return usage, nil
 }
 
-// latchFile is a file or directory on the disk, open for writing.
+// failStopFile is a file or directory that a [failStopFS] has opened for writing.
 type failStopFile struct {
 	vfs.File
 	fs *failStopFS
-	// A table must not pretend, because pebble reads it back. Told of the
-	// fault, pebble writes the table again, this time to memory.
+	// table is true for an sstable. Write errors for those are reported, not hidden, because
+	// pebble rereads the file. Pebble then writes the table again, this time to memory.
 	table bool
 	// wal is the file's number if it is a write-ahead log, and otherwise 0.
 	wal uint64
@@ -277,21 +279,24 @@ func (f *failStopFile) SyncTo(length int64) (fullSync bool, err error) {
 	return fullSync, err
 }
 
-// Preallocate is a hint, which many file systems refuse. Pebble gives it for a
-// write-ahead log, and leaves the file's size as it is, so that every sync would
-// write the inode as well. Here the size grows at once. What follows the last record
-// is then zeros, which pebble reads past as it does the old records in a reused file.
+// Preallocate also extends the file to the preallocated size. Pebble preallocates a WAL
+// without changing its size, so that every sync would have to write the inode too. The last
+// record is now followed by zeros, which pebble ignores as it does the old records in a reused
+// WAL.
+//
+// Many file systems refuse to preallocate, so a refusal is ignored.
 func (f *failStopFile) Preallocate(offset, length int64) error {
 	if f.fs.fault.err() != nil || f.File.Preallocate(offset, length) != nil {
 		return nil
 	}
 	if info, err := f.File.Stat(); err == nil && info.Size() < offset+length {
-		_, _ = f.WriteAt([]byte{0}, offset+length-1) // A failure trips the latch.
+		_, _ = f.WriteAt([]byte{0}, offset+length-1) // A failure sets the sticky error.
 	}
 	return nil
 }
 
-// Stat is part of starting a new write-ahead log, where an error is fatal.
+// Stat sets the sticky error and reports success if it fails. Pebble calls it when it starts a
+// new WAL, where it treats an error as fatal.
 func (f *failStopFile) Stat() (vfs.FileInfo, error) {
 	info, err := f.File.Stat()
 	if err != nil {

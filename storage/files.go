@@ -15,12 +15,13 @@ const (
 	lockName     = "LOCK"
 	currentName  = "current"
 	asidePrefix  = "aside-"
-	// restoringName holds a whole data directory while a restore or a salvage builds it.
+	// restoringName is the directory in which a restore or a salvage builds a whole data
+	// directory.
 	restoringName = "quorate-restoring"
-	// draftSuffix marks a file that is to replace the one without it.
+	// draftSuffix is added to a file's name while its replacement is being written.
 	draftSuffix = ".new"
 
-	// These are inside current.
+	// These are inside current/.
 	logName     = "log"
 	stateName   = "state"
 	stagingName = "staging"
@@ -46,8 +47,8 @@ func syncDir(disk vfs.FS, dir string) error {
 	return errors.Join(f.Sync(), f.Close())
 }
 
-// syncParents makes the path to dir durable, in case whoever created it died
-// before doing so.
+// syncParents syncs every ancestor of dir, so that the path to dir survives a crash. An
+// earlier process may have created the path and died before syncing it.
 func syncParents(disk vfs.FS, dir string) error {
 	for parent := disk.PathDir(dir); parent != dir; dir, parent = parent, disk.PathDir(parent) {
 		if err := syncDir(disk, parent); err != nil && !cannotSync(err) {
@@ -57,8 +58,8 @@ func syncParents(disk vfs.FS, dir string) error {
 	return nil
 }
 
-// cannotSync reports whether err is how a directory that is none of ours, such
-// as a read-only root, refuses to be synced.
+// cannotSync reports whether err only means that a directory does not allow a sync. That is
+// normal for an ancestor of the data directory, such as a read-only root.
 func cannotSync(err error) bool {
 	return errors.Is(err, fs.ErrPermission) || errors.Is(err, errors.ErrUnsupported) ||
 		errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EROFS)
@@ -114,7 +115,7 @@ func renameDurably(disk vfs.FS, from, to string) error {
 	return syncDir(disk, disk.PathDir(to))
 }
 
-// treeSize adds up the files under path, as far as they can be read.
+// treeSize returns the total size of the files under path. It skips any that it cannot read.
 func treeSize(disk vfs.FS, path string) int64 {
 	info, err := disk.Stat(path)
 	if err != nil {

@@ -1,12 +1,13 @@
 package storage
 
-// haltedName is a file in current. It says why the data beside it must not be served.
+// haltedName is a file in current/. It says why the log and state beside it must not be
+// served.
 const haltedName = "HALTED"
 
 const maxHaltedSize = 1 << 20
 
-// Halt durably records why the data must not be served again. The record stays with
-// the data, and goes with it in a [Store.SetAside].
+// Halt durably records why the data must not be served again. The record is stored with the
+// log and the state, so [Store.SetAside] moves it aside too.
 func (s *Store) Halt(reason string) error {
 	return s.change(func() error {
 		return s.fault.check(replaceFile(s.disk, s.path(currentName, haltedName), reason))

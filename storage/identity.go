@@ -12,32 +12,34 @@ import (
 	"github.com/google/uuid"
 )
 
-// Identity says whose a data directory is.
+// Identity says which member, seat and cluster a data directory belongs to.
 type Identity struct {
-	// Disk is minted by [Open] for a blank directory, and by [Store.SetAside].
+	// Disk is the disk ID: a random ID for this directory's log and state. [Open] generates
+	// one for a new directory, and [Store.SetAside] replaces it.
 	Disk uuid.UUID
 
 	Member uuid.UUID
 	Name   string
-	// Seat is the directory's Raft ID, or 0 until it is seated.
+	// Seat is the Raft node ID that is tied to this directory, or 0 if it has none yet.
 	Seat uint64
 
 	ClusterID        uuid.UUID
 	ClusterName      string
 	Epoch, EpochSalt uint64
-	// EpochPending says that the data is still that of the epoch before, as a
-	// restore or a recovery left it. The next start begins the epoch.
+	// EpochPending is true after a restore or a recovery, while the log and state still belong
+	// to the previous epoch. The next start begins the new epoch.
 	EpochPending bool
 
-	// Founding is the founding record, if this disk is a founder. It is opaque.
+	// Founding is set if this directory is one of those that founded the cluster. This package
+	// does not interpret it.
 	Founding []byte
-	// Tombstone is set once the node has learnt that its seat was dropped. It
-	// is opaque.
+	// Tombstone is set once the node has learnt that its seat was removed from the cluster.
+	// This package does not interpret it.
 	Tombstone []byte
 }
 
 const (
-	// directoryFormat versions everything in a data directory.
+	// directoryFormat is the format number of everything in a data directory.
 	directoryFormat = 1
 	// formatPrefix starts the identity file in every format, past and future.
 	formatPrefix    = "quorate data directory, format "

@@ -18,9 +18,9 @@ type dirLock struct {
 	created string
 }
 
-// lockDir locks the directory itself where it can. That writes nothing, holds
-// under every spelling of the path, and leaves no file for anyone to delete.
-// Elsewhere it locks a file.
+// lockDir locks the directory itself if the file system can, and otherwise a file in it. The
+// first is better: it writes nothing, works through any path to the directory, and has no lock
+// file that someone could delete.
 func lockDir(disk vfs.FS, dir string) (dirLock, error) {
 	if held, err := capabilitiesOf(disk).lockDir(dir); !errors.Is(err, errors.ErrUnsupported) {
 		return dirLock{Closer: held}, err
@@ -49,7 +49,8 @@ func lockFile(disk vfs.FS, path string) (io.Closer, error) {
 	}
 }
 
-// abandon unlocks a directory that was refused, and leaves no trace in it.
+// unlockAndRemove unlocks the directory, and removes the lock file if taking the lock created
+// it.
 func (l dirLock) unlockAndRemove(disk vfs.FS) {
 	_ = l.Close()
 	if l.created != "" {

@@ -12,13 +12,13 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 )
 
-// Log is the Raft log and hard state. Its reading methods keep the contract of
-// [raft.Storage], bare sentinels included, and never wait for a write.
+// Log is the Raft log and hard state. Its read methods follow the contract of [raft.Storage],
+// including its unwrapped sentinel errors, and never wait for a write.
 //
-// Writers take turns. Each first removes from memory what it will delete or
-// overwrite, then writes, and only then adds to memory what it wrote. So the
-// database always has every entry that memory lists, and an iterator that is
-// opened under mu finds them, whatever is written meanwhile.
+// One writer runs at a time. It first removes from meta and cache the entries that it will
+// delete or overwrite, then writes to the database, and only then adds the new entries to meta
+// and cache. So the database always has every entry that meta lists, and an iterator that is
+// opened with mu held sees them all, whatever is written later.
 type Log struct {
 	db    *pebble.DB
 	guard *closeGuard
@@ -26,8 +26,8 @@ type Log struct {
 	state *State
 	disk  *failStopFS
 
-	// writing is held for the whole of a write. It guards stored, the hard
-	// state as the database has it, and mark with its file.
+	// writing is held for the whole of a write. It guards stored, which is the hard state as
+	// it is in the database, and mark and markFile.
 	writing  chanMutex
 	stored   hardState
 	mark     syncedMark
@@ -35,8 +35,8 @@ type Log struct {
 	// unnumbered is true if the log was opened with a WAL that had an unnumbered batch.
 	unnumbered bool
 
-	// mu guards the rest, and is never held while the disk works. Only the
-	// writer changes these fields, so it may read them without mu.
+	// mu guards the fields below, and is never held during disk I/O. Only the writer changes
+	// these fields, so it may read them without mu.
 	mu    sync.Mutex
 	hard  hardState
 	meta  logMeta
@@ -65,7 +65,7 @@ func (l *Log) load() error {
 	return errors.Join(err, it.Close())
 }
 
-// HardState returns the latest hard state, which is empty for a blank log.
+// HardState returns the latest hard state, which is empty for a new log.
 func (l *Log) HardState() *raftpb.HardState {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -105,8 +105,8 @@ func (l *Log) Tail(entries int, bytes int64) uint64 {
 	return l.meta.suffix(entries, bytes)
 }
 
-// Entries returns as many of the entries in [lo, hi) as fit in maxSize, and at
-// least one. The slice is the caller's; the entries must not be changed.
+// Entries returns as many of the entries in [lo, hi) as fit in maxSize, and at least one. The
+// caller owns the slice, and must not change the entries.
 func (l *Log) Entries(lo, hi, maxSize uint64) ([]*raftpb.Entry, error) {
 	if !l.guard.enterIfOpen() {
 		return nil, errClosed
@@ -123,8 +123,8 @@ func (l *Log) Entries(lo, hi, maxSize uint64) ([]*raftpb.Entry, error) {
 	return append(entries, recent...), nil
 }
 
-// find returns the wanted entries that are in memory and, if n more come
-// before those, an iterator over them.
+// find splits the entries that Entries must return. The first n are read from the iterator
+// older, which is nil if n is 0. The rest, recent, come from the cache.
 func (l *Log) find(lo, hi, maxSize uint64) (older *pebble.Iterator, n uint64, recent []*raftpb.Entry, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -160,19 +160,19 @@ func (l *Log) write(op func(*pebble.Batch) error) error {
 	return op(b)
 }
 
-// publish changes what readers see.
+// publish runs change with mu held, which makes the change visible to readers.
 func (l *Log) publish(change func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	change()
 }
 
-// Append durably stores hs, unless it is nil or empty, and entries, in one
-// step. The entries must be consecutive and leave no gap; they replace any at
-// or after their first index. The log keeps them, and never changes them.
+// Append durably and atomically stores entries and hs. A nil or empty hs leaves the hard state
+// as it is. The entries must be consecutive and leave no gap; they replace any at or after
+// their first index. The log keeps a reference to them, and never changes them.
 //
-// The commit index may be past the end of the log. What a restart then finds is
-// the part of it that is sure to describe entries in the log.
+// The commit index may be past the end of the log. The stored commit index is then lowered, so
+// that after a restart it covers only entries that are known to be committed.
 func (l *Log) Append(hs *raftpb.HardState, entries []*raftpb.Entry) error {
 	return l.write(func(b *pebble.Batch) error {
 		entries, err := l.meta.checkAppend(entries)
@@ -245,11 +245,13 @@ func (l *Log) nextHardState(hs *raftpb.HardState) hardState {
 	return toHardState(hs)
 }
 
-// sync commits b with the hard state, for a log that then ends at last.
+// sync adds the hard state h to b, and commits b durably. last and lastTerm describe the log's
+// last entry after b.
 func (l *Log) sync(b *pebble.Batch, h hardState, last, lastTerm uint64) error {
 	if h.commit > last {
-		// Entries of the current term are the leader's own, so all that lead
-		// up to one are committed. Older ones may be about to be overwritten.
+		// If the last entry has the current term, the log matches the leader's, so all of it
+		// is committed. Otherwise its uncommitted entries may be about to be overwritten, so
+		// keep the stored commit index.
 		if h.commit = last; lastTerm != h.term {
 			h.commit = min(l.stored.commit, last)
 		}
@@ -266,7 +268,8 @@ func (l *Log) sync(b *pebble.Batch, h hardState, last, lastTerm uint64) error {
 	return l.commitNumbered(b, last)
 }
 
-// commitCounted syncs b as the log's next write, and then advances the mark.
+// commitNumbered gives b the next write number, commits it with a sync, and then updates the
+// SYNCED file.
 func (l *Log) commitNumbered(b *pebble.Batch, last uint64) error {
 	if err := b.Set([]byte(writeNumberKey), appendNumbers(make([]byte, 0, 2*numberSize), l.mark.writes+1, l.mark.wal), nil); err != nil {
 		return err
@@ -281,11 +284,11 @@ func (l *Log) commitNumbered(b *pebble.Batch, last uint64) error {
 	return nil
 }
 
-// startCounting opens the mark's file, for a log that has just been opened and
-// loaded. Pebble has then flushed every write to a table.
+// startNumbering opens the SYNCED file at path, for a log that has just been opened and
+// loaded. At that point pebble has flushed every write to a table.
 //
-// If the log may hold writes with no number, it flushes a numbered one after them,
-// so that the loss of their table would be noticed.
+// If the log may hold writes with no number, as v0.1.0 made them, startNumbering adds a
+// numbered write and flushes it. The loss of those writes' table can then be detected.
 func (l *Log) startNumbering(path string) error {
 	l.mark.flushed, l.mark.lastIndex = l.mark.writes, l.meta.last()
 	l.markFile = openMarkFile(l.disk, path, l.mark)
@@ -310,7 +313,7 @@ func (l *Log) startNumbering(path string) error {
 func (l *Log) truncate(ctx context.Context, index uint64) error {
 	applied := l.state.Applied()
 	index = min(index, applied.Index)
-	// The flush comes before the writer's turn, so that appends go on.
+	// Flush before taking the write lock, so that appends continue meanwhile.
 	if err := l.state.ensureDurable(ctx, index); err != nil {
 		return err
 	}
@@ -323,8 +326,9 @@ func (l *Log) truncate(ctx context.Context, index uint64) error {
 			l.meta.dropThrough(index)
 			l.cache.dropThrough(index)
 		})
-		// It needs no sync: a crash that undoes it only leaves a longer log.
-		// walSyncedPast relies on this being the only such write, and on truncationSize.
+		// A truncation needs no sync: a crash that undoes it only leaves a longer log. Package
+		// logaudit relies on this being the only unsynced write, and walRemnants on its size
+		// being truncationSize.
 		return l.fault.check(errors.Join(
 			b.DeleteRange(entryKey(base+1), entryKey(index+1), nil),
 			b.Set([]byte(baseKey), appendNumbers(nil, index, l.meta.baseTerm), nil),

@@ -90,7 +90,7 @@ func (m *logModel) compare(t *rapid.T) {
 	}
 	for i := max(first, 2) - 2; i <= last+1; i++ {
 		got, err := log.Term(i)
-		if want, wantErr := m.want.Term(i); got != want || err != wantErr { //nolint:errorlint // Raft compares so.
+		if want, wantErr := m.want.Term(i); got != want || err != wantErr { //nolint:errorlint // Raft compares these errors with ==.
 			t.Fatalf("Term(%d) = %d, %v; want %d, %v", i, got, err, want, wantErr)
 		}
 	}

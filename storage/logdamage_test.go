@@ -32,8 +32,8 @@ func killed(disk *vfs.MemFS) *vfs.MemFS {
 	return disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 100, RNG: rand.New(rand.NewPCG(1, 1))})
 }
 
-// settled is killed for a disk whose removals must not be undone, as a clone
-// keeps every name that was ever synced.
+// settled is like killed, but first syncs the directories. Otherwise the clone would bring
+// back removed files, since it keeps every name that was ever synced.
 func settled(t *testing.T, disk *vfs.MemFS) *vfs.MemFS {
 	for _, dir := range []string{testLogDir, testDir + "/current/state", testDir + "/current"} {
 		check(t, syncDir(disk, dir))
@@ -117,8 +117,8 @@ func seated(t *testing.T, disk vfs.FS) *Store {
 	return s
 }
 
-// refusedOrWhole reports whether the directory is refused. Then Open and Examine
-// must agree, name file and change nothing. Otherwise the log must be want.
+// refusedOrWhole reports whether Open refuses the directory. If so, Open and Examine must both
+// name file and change nothing. Otherwise the log must hold want.
 func refusedOrWhole(t *testing.T, disk *vfs.MemFS, what, file string, want logContent) bool {
 	t.Helper()
 	before, o := dataFiles(t, disk, testDir), Options{FS: disk, Memory: MinMemory}
@@ -148,8 +148,9 @@ func expectDamage(t *testing.T, disk *vfs.MemFS, what, file string, want logCont
 	}
 }
 
-// spoilEveryByte flips a bit in each byte of file, and cuts it at each length. The
-// log must be refused for any of the first needed bytes, and never open with less.
+// corruptEveryByte flips a bit in each byte of file, and cuts the file at each length. Open
+// must refuse a change to any of the first needed bytes. For a later byte it must refuse, or
+// find all of want.
 func corruptEveryByte(t *testing.T, disk *vfs.MemFS, file string, needed int, want logContent) {
 	t.Helper()
 	data := content(t, disk, file)
@@ -256,7 +257,7 @@ func TestPowerLossLeavesOnlyAShortWindow(t *testing.T) {
 			t.Errorf("4 appends took %d syncs", syncs.Load())
 		}
 		data := content(t, mem, wal)
-		// Inside the window, the intact records after the damage show it.
+		// SYNCED is not yet synced, so only the intact records after the damage reveal it.
 		expectDamage(t, withFile(t, mem.CrashClone(vfs.CrashCloneCfg{}), wal, flipped(data, 30)), "at once", wal, want)
 
 		time.Sleep(200 * time.Millisecond) // The window that the docs state, on fake time.
@@ -292,8 +293,8 @@ func TestDamageToTheCountAloneCostsNothing(t *testing.T) {
 	}
 }
 
-// firstRelease writes the log as the first release does: it counts nothing, and
-// leaves alone the keys and files that it does not know.
+// firstRelease writes the log as v0.1.0 does: it numbers no writes, and ignores the keys and
+// files that it does not know.
 type firstRelease struct {
 	t  *testing.T
 	db *pebble.DB

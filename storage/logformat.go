@@ -18,8 +18,8 @@ const (
 	entryPrefix  = "e" // Followed by an index: the entry's term, then the entry.
 	entriesEnd   = "f"
 	hardStateKey = "h" // The term, the vote and the commit index.
-	// countKey is set by every synced write. It holds the number of that write, counting
-	// from 1, and then that of the write-ahead log that took the write before, if known.
+	// writeNumberKey is set by every synced write. It holds the number of that write, counting
+	// from 1, and then the number of the WAL that took the previous write, or 0.
 	writeNumberKey = "n"
 )
 
@@ -48,7 +48,8 @@ func appendNumbers(b []byte, numbers ...uint64) []byte {
 	return b
 }
 
-// getNumbers reads a record of numbers, and leaves them alone if there is none.
+// getNumbers decodes the value of key into numbers. It leaves them unchanged if the key is
+// missing.
 func getNumbers(db *pebble.DB, key string, numbers ...*uint64) error {
 	value, found, err := get(db, []byte(key))
 	if !found {
@@ -90,7 +91,8 @@ func putEntry(b *pebble.Batch, e *raftpb.Entry) (int, error) {
 	return size, errors.Join(err, op.Finish())
 }
 
-// visitEntries visits the records of it, which must count up from index.
+// visitEntries visits the entries in the iterator's range. They must be consecutive, and begin
+// at index.
 func visitEntries(it *pebble.Iterator, index uint64, visit func(term uint64, entry []byte) error) error {
 	for ok := it.First(); ok; ok = it.Next() {
 		value, err := it.ValueAndErr()
@@ -109,7 +111,8 @@ func visitEntries(it *pebble.Iterator, index uint64, visit func(term uint64, ent
 	return it.Error()
 }
 
-// readEntries returns the n entries from lo on, to which it is bounded.
+// readEntries decodes the n entries that begin at index lo. The iterator must be bounded to
+// that range.
 func readEntries(it *pebble.Iterator, lo, n uint64) ([]*raftpb.Entry, error) {
 	entries := make([]*raftpb.Entry, 0, n)
 	err := visitEntries(it, lo, func(_ uint64, encoded []byte) error {

@@ -9,8 +9,8 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 )
 
-// outline is the term and the size of every entry of the log, at eight bytes
-// an entry. The zero value outlines a blank log.
+// logMeta holds the term and the size of every entry of the log, in about eight bytes an
+// entry. The zero value describes an empty log.
 type logMeta struct {
 	// The log starts after the entry at base, whose term was baseTerm.
 	base, baseTerm uint64
@@ -18,7 +18,7 @@ type logMeta struct {
 	// what the total was at base.
 	start uint64
 	ends  []uint64
-	// runs marks each entry whose term differs from the one before it.
+	// runs has an element for each entry whose term differs from the previous entry's.
 	runs []run
 }
 
@@ -57,8 +57,8 @@ func (m *logMeta) total(index uint64) uint64 {
 	return m.ends[index-m.base-1]
 }
 
-// admit checks that entries can be appended, and returns them without any that
-// were truncated, which are committed and so cannot differ.
+// checkAppend checks that entries can be appended. It returns them without any at or before
+// base: those are committed, so they cannot differ from what was truncated.
 func (m *logMeta) checkAppend(entries []*raftpb.Entry) ([]*raftpb.Entry, error) {
 	if len(entries) == 0 {
 		return nil, nil
@@ -100,14 +100,15 @@ func (m *logMeta) dropThrough(index uint64) {
 	}
 }
 
-// fit lowers hi until the entries in [lo, hi) fit in size, or only one is left.
+// fit returns the largest end, at most hi, for which the entries in [lo, end) fit in size
+// bytes. The range always has at least one entry.
 func (m *logMeta) fit(lo, hi, size uint64) uint64 {
 	before := m.total(lo - 1)
 	n := sort.Search(int(hi-lo), func(i int) bool { return m.total(lo+uint64(i))-before > size })
 	return lo + uint64(max(n, 1))
 }
 
-// suffix returns where the longest suffix within both limits begins.
+// suffix returns the first index of the longest suffix of the log that is within both limits.
 func (m *logMeta) suffix(entries int, bytes int64) uint64 {
 	last := m.last()
 	n := sort.Search(max(0, min(entries, len(m.ends))), func(i int) bool {
@@ -116,15 +117,16 @@ func (m *logMeta) suffix(entries int, bytes int64) uint64 {
 	return last + 1 - uint64(n)
 }
 
-// leadsTo reports whether the log is known to agree, as far as both go, with
-// the history that ends in the given entry. Entries of one term come from one
-// leader, so a shared term means a shared past.
+// matchesHistory reports whether the log is known to be consistent with a log whose last entry
+// has the given index and term, up to the end of the shorter one. One leader writes all the
+// entries of a term, so equal terms imply an equal prefix.
 func (m *logMeta) matchesHistory(index, term uint64) bool {
 	own, err := m.term(min(index, m.last()))
 	return err == nil && own == term
 }
 
-// holds reports whether the log goes on from a state. If not, it is out of date.
+// holds reports whether the log contains the state's last applied entry, or starts right after
+// it. If not, the log is out of date and must be reset.
 func (m *logMeta) holds(state Applied) bool {
 	term, err := m.term(state.Index)
 	return err == nil && term == state.Term

@@ -14,35 +14,35 @@ import (
 
 // Options configures [Open]. The zero value is ready for use.
 type Options struct {
-	// FS is the file system. Nil means the real disk.
+	// FS is the file system. Nil means [OSFS]. To inject faults into real files, wrap OSFS and
+	// not [vfs.Default], which declares no capabilities.
 	FS vfs.FS
 	// Logger gets pebble's messages, at the debug level, and a warning if the
 	// count of synced writes has been lost. Nil discards them.
 	Logger *slog.Logger
-	// Memory is the budget, in bytes, for the caches and memtables of the log
-	// and the state. It is a ceiling, taken up only as data comes. Zero means
-	// 128 MiB; otherwise it must be at least [MinMemory].
+	// Memory is the budget, in bytes, for the caches and memtables of the log and the state.
+	// It is an upper limit, and memory is allocated only as needed. Zero means 128 MiB;
+	// otherwise it must be at least [MinMemory].
 	Memory int64
-	// Accept, if set, is shown the stored identity, if there is one, before
-	// anything in the directory is changed. Its error refuses the directory.
+	// Accept, if set, is called with the stored identity, if there is one, before anything in
+	// the directory is changed. If it returns an error, the directory is not opened.
 	Accept func(Identity) error
-	// Series lists key prefixes under which the state's keys are created in
-	// order, ascending or descending. Each gets tables of its own, which then
-	// never overlap, and are not rewritten along with other keys.
+	// Series lists key prefixes under which the state's keys are created in order, ascending
+	// or descending. Each prefix gets sstables of its own. Those never overlap, so compactions
+	// of other keys do not rewrite them.
 	Series [][]byte
-	// KeepDamaged makes [Open] succeed on a directory whose identity is sound and
-	// holds a seat, but whose log or state is damaged. See [Store.Damage].
+	// KeepDamaged makes [Open] succeed on a directory whose identity is intact and has a seat,
+	// but whose log or state is damaged. See [Store.Damage].
 	KeepDamaged bool
 }
 
-// Open opens the data directory dir, creating it if need be, and recovers from
-// whatever crash came before: the log then holds the state's last entry or
-// starts right after it, and the hard state is not behind the state.
+// Open opens the data directory dir, creating it if need be, and recovers from any earlier
+// crash. Afterwards the log contains the state's last applied entry or starts right after it,
+// and the hard state's term and commit index are not behind the state's.
 //
-// A directory that is in use ([ErrInUse]), of a newer format
-// ([ErrNewerFormat]), unwritable, or refused by [Options.Accept] is left
-// untouched. One that has lost part of its data gives [ErrDamaged]. Files that
-// are not this package's are ignored.
+// A directory that is in use ([ErrInUse]), of a newer format ([ErrNewerFormat]), unwritable,
+// or refused by [Options.Accept] is left untouched. One that has lost part of its data gives
+// [ErrDamaged]. Files that are not this package's are ignored.
 func Open(dir string, o Options) (*Store, error) {
 	s, err := newStore(dir, o)
 	if err != nil {
@@ -72,7 +72,7 @@ func newStore(dir string, o Options) (*Store, error) {
 	}, nil
 }
 
-// named makes sure that err names the directory.
+// withDir adds the directory's name to err, unless err already has it.
 func withDir(dir string, err error) error {
 	if _, ok := errors.AsType[*dirError](err); ok {
 		return err
@@ -80,7 +80,7 @@ func withDir(dir string, err error) error {
 	return &dirError{dir, err}
 }
 
-// enter finds or creates the directory, and locks it.
+// lockDirectory finds or creates the directory, and locks it.
 func (s *Store) lockDirectory(dir string) (err error) {
 	if s.dir, err = locate(s.disk, dir); err == nil {
 		s.lock, err = lockDir(s.disk, s.dir)
@@ -105,7 +105,8 @@ func (s *Store) open(dir string, o Options) (err error) {
 		// A process that died may have left the identity visible but not durable.
 		err = syncDir(s.disk, s.dir)
 	} else {
-		// The identity comes first, so that data without one is always damage.
+		// The identity is written before any data, so data without an identity always means
+		// damage.
 		id = Identity{Disk: uuid.New()}
 		if err = syncParents(s.disk, s.dir); err == nil {
 			err = writeIdentity(s.disk, s.dir, id)
@@ -141,7 +142,8 @@ func locate(disk vfs.FS, dir string) (string, error) {
 	return capabilitiesOf(disk).resolve(dir)
 }
 
-// inspect decides whether the directory may be opened. It writes nothing.
+// loadIdentity reads the identity, and returns an error if the directory must not be opened.
+// It writes nothing, except to finish an interrupted restore or salvage.
 func (s *Store) loadIdentity(accept func(Identity) error) (id Identity, found bool, err error) {
 	if err := s.finishRestore(); err != nil {
 		return id, false, err
@@ -179,7 +181,7 @@ func (s *Store) checkAccess() error {
 	return nil
 }
 
-// start opens the data that belongs to id, which is already durable.
+// start verifies and opens the log and the state. The caller has already stored id durably.
 func (s *Store) start(id Identity) error {
 	var verified *Log
 	if id.Seat != 0 {

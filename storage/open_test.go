@@ -251,7 +251,7 @@ func TestDamagedWriteAheadLogIsNotTakenForTheOtherDatabases(t *testing.T) {
 	for corrupted, sound := range map[string]string{logName: stateName, stateName: logName} {
 		t.Run(corrupted, func(t *testing.T) {
 			dir := usedDir(t)
-			// Only the last write-ahead log may end in nonsense.
+			// Only the newest WAL may end in unreadable bytes.
 			bad, good := filepath.Join(currentName, corrupted, "000900.log"), filepath.Join(currentName, sound, "000901.log")
 			check(t, os.WriteFile(filepath.Join(dir, bad), bytes.Repeat([]byte{0xff}, 100), 0o600))
 			for _, name := range []string{corrupted, sound} {

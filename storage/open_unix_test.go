@@ -19,8 +19,8 @@ const (
 	nobody           = 65534
 )
 
-// init turns the test binary into a process that opens a directory and prints
-// the outcome. It gives up root, whom no permission stops.
+// init turns the test binary into a process that opens a directory and prints the outcome. It
+// drops root's privileges, since permissions do not apply to root.
 func init() {
 	dir := os.Getenv(childDirVariable)
 	if dir == "" {

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// lockInPlace takes an flock on dir. Such a lock belongs to the open file, not
-// to the process, so it also keeps out a second Store in this process.
+// flockDir takes an flock on dir. Such a lock belongs to the open file, not to the process, so
+// it also excludes a second Store in this process.
 func flockDir(dir string) (io.Closer, error) {
 	f, err := os.Open(dir) //nolint:gosec // It is the data directory that the caller named.
 	if err != nil {
@@ -31,13 +31,14 @@ func flockDir(dir string) (io.Closer, error) {
 
 type flock struct{ file *os.File }
 
-// Close unlocks first, since a child between fork and exec shares the file.
+// Close unlocks explicitly. Closing alone would keep the lock while a child process, between
+// fork and exec, shares the open file.
 func (l flock) Close() error {
 	return errors.Join(unix.Flock(int(l.file.Fd()), unix.LOCK_UN), l.file.Close())
 }
 
-// heldElsewhere recognises pebble's refusal of a lock file that this process
-// holds, for which it has no sentinel.
+// heldElsewhere recognises pebble's error for a lock file that this process already holds.
+// Pebble has no sentinel for it.
 func heldElsewhere(err error) bool { return err.Error() == "lock held by current process" }
 
 // checkWritable asks, without writing, whether path may be written if it exists.

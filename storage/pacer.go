@@ -12,45 +12,49 @@ import (
 )
 
 const (
-	// A flush or compaction works for a stint, and then rests.
+	// A flush or compaction alternates between a work period and a pause. These are the
+	// periods of a job that is not behind.
 	baseFlushPeriod      = 200 * time.Microsecond
 	baseCompactionPeriod = 50 * time.Microsecond
 	noPauses             = time.Duration(math.MaxInt64)
 	pause                = time.Millisecond
 
-	// Pebble compacts the top level at a fill of one. A compaction's stint doubles
-	// with every stintDoubling beyond easyFill, and is endless past maxDoublings.
+	// Pebble compacts level 0 when its fill factor reaches 1. A compaction's work period
+	// doubles for every fillPerDoubling above baseFill. Past maxDoublings it does not pause.
 	baseFill        = 1.5
 	fillPerDoubling = 0.5
 	maxDoublings    = 6
 
-	// flushCategory is how pebble tells a flush's tables from a compaction's.
+	// flushCategory is the category that pebble passes when a flush, and not a compaction,
+	// creates a table.
 	flushCategory vfs.DiskWriteCategory = "pebble-memtable-flush"
 )
 
-// pacer has the state's flushes and compactions, and the log's flushes, rest between
-// blocks, and less so the further they fall behind.
+// pacer makes background jobs pause between blocks: the state's flushes and compactions, and
+// the log's flushes. The further a job falls behind, the less it pauses.
 //
-// They never block, and Go takes a processor from such a goroutine only every
-// 10 ms, and looks at the network no more often while all are taken. On a machine
-// with few processors, each step of each write would wait that long.
+// These jobs never block. Go preempts such a goroutine only every 10 ms, and while all
+// processors are busy it polls the network no more often. Without pauses, on a machine with
+// few processors, each step of each write could wait that long.
 type pacer struct {
 	budget budget
-	// Pebble runs one of each at a time.
+	// Pebble runs at most one job of each kind at a time.
 	flush, compaction, logFlush pacedJob
-	// logged is how much has gone to the log since its last flush began.
+	// logged is the number of bytes appended to the log since its last flush began.
 	logged atomic.Int64
-	// waiters counts the calls that need them finished, which ends all rests.
+	// waiters counts the callers that are waiting for a job to finish. No job pauses while
+	// there is one.
 	waiters atomic.Int32
-	// abandoning fails every compaction at its next block. Pebble's Open and Close
-	// would each wait for one to finish, and it has no way of its own to cancel it.
+	// cancelCompactions makes every compaction of the state fail at its next block. Pebble's
+	// Open and Close wait for a running compaction, and pebble has no call to cancel one.
 	cancelCompactions atomic.Bool
-	// unseen is how much has been committed since the stints were set. It
-	// belongs to the goroutine that commits.
+	// sinceMetrics is the number of bytes committed to the state since the work periods were
+	// last set. Only the goroutine that commits uses it.
 	sinceMetrics int64
 }
 
-// pace is the rhythm of one job, which reads and writes on different goroutines.
+// pacedJob is the timing of one kind of job. Its fields are atomic because a job reads and
+// writes on different goroutines.
 type pacedJob struct {
 	workPeriod atomic.Int64 // A duration.
 	resumed    atomic.Pointer[time.Time]
@@ -65,13 +69,14 @@ func newPacer(b budget) *pacer {
 	return p
 }
 
-// hurry ends the rests until the function that it returns is called.
+// suspend turns off all pauses until the function that it returns is called.
 func (p *pacer) suspend() (done func()) {
 	p.waiters.Add(1)
 	return func() { p.waiters.Add(-1) }
 }
 
-// committed looks at the state's database a few dozen times for each memtable filled.
+// committed counts the bytes of a commit to the state. About 32 times for each memtable that
+// is filled, it sets the work periods from pebble's metrics.
 func (p *pacer) committed(db *pebble.DB, bytes int) {
 	if p.sinceMetrics += int64(bytes); p.sinceMetrics < p.budget.stateMemtable/32 {
 		return
@@ -82,8 +87,9 @@ func (p *pacer) committed(db *pebble.DB, bytes int) {
 	p.compaction.workPeriod.Store(int64(compactionWorkPeriod(m.Levels[0].FillFactor)))
 }
 
-// appended ends the rests of the log's flush once the next memtable is half full. It
-// counts for itself, since pebble's metrics wait for any sync of the manifest.
+// appended counts the bytes of an append, and stops pausing the log's flush once the next
+// memtable is half full. It does not use pebble's metrics, because reading those waits for any
+// sync of the manifest.
 func (p *pacer) appended(bytes int) {
 	if p.logged.Add(int64(bytes)) > p.budget.logMemtable/2 {
 		p.logFlush.workPeriod.Store(int64(noPauses))
@@ -95,8 +101,8 @@ func (p *pacer) beginLogFlush(pebble.FlushInfo) {
 	p.logFlush.workPeriod.Store(int64(baseFlushPeriod))
 }
 
-// flushStint stops resting once a second full memtable waits, since writes stall
-// at stateMemtables.
+// flushWorkPeriod turns pauses off once a second full memtable awaits its flush, since writes
+// stall at stateMemtables.
 func flushWorkPeriod(held, memtable int64) time.Duration {
 	if held > 2*memtable {
 		return noPauses
@@ -104,9 +110,9 @@ func flushWorkPeriod(held, memtable int64) time.Duration {
 	return baseFlushPeriod
 }
 
-// compactionStint goes by the fill of the top level alone. Work that is owed
-// further down shows there too, as pebble does it first. The count of sublevels
-// would mislead, since tables that barely overlap raise it and need no work.
+// compactionWorkPeriod depends only on the fill factor of level 0. A backlog in lower levels
+// raises that too, since pebble compacts those first. The number of sublevels would mislead:
+// tables that barely overlap raise it, and need no compaction.
 func compactionWorkPeriod(fill float64) time.Duration {
 	doublings := int(max(0, fill-baseFill) / fillPerDoubling)
 	if doublings > maxDoublings {
@@ -115,10 +121,11 @@ func compactionWorkPeriod(fill float64) time.Duration {
 	return baseCompactionPeriod << doublings
 }
 
-// step is called between two blocks of a job, which must end if it fails.
+// step is called between two blocks of a job, and pauses if the work period is over. The job
+// must stop if step returns an error.
 func (p *pacer) step(job *pacedJob) error {
 	if job == &p.compaction && p.cancelCompactions.Load() {
-		// Pebble deletes what it has written, and reports no fault.
+		// Pebble deletes the compaction's output, and does not report this error as a failure.
 		return pebble.ErrCancelledCompaction
 	}
 	if time.Since(*job.resumed.Load()) > time.Duration(job.workPeriod.Load()) && p.waiters.Load() == 0 {

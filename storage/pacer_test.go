@@ -113,7 +113,7 @@ func TestStalledAppendSuspendsPacing(t *testing.T) {
 		return err
 	})
 	p := s.State().pacer
-	for p.waiters.Load() == 0 { // Without the hurry, this hangs.
+	for p.waiters.Load() == 0 { // This hangs unless the stall suspends pacing.
 		runtime.Gosched()
 	}
 	release()
@@ -122,8 +122,7 @@ func TestStalledAppendSuspendsPacing(t *testing.T) {
 	}
 }
 
-// A node that is stopping must not wait out the rests of a flush, nor one that is
-// beginning an epoch.
+// A node that is stopping, or beginning an epoch, must not wait for a paced flush.
 func TestTruncationGivesUpOnASlowFlushAndAResetSuspendsPacing(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
 		resume := make(chan struct{})
@@ -170,15 +169,15 @@ func (fs heldTables) Create(name string, category vfs.DiskWriteCategory) (vfs.Fi
 	return fs.FS.Create(name, category)
 }
 
-// untilAbandoned holds a compaction until p abandons it.
+// untilCancelled blocks until p cancels compactions.
 func untilCancelled(t *testing.T, p *pacer) {
 	for !p.cancelCompactions.Load() && t.Context().Err() == nil {
 		runtime.Gosched()
 	}
 }
 
-// midCompaction returns a store whose first compaction is held until it is abandoned,
-// and what its state holds. Each of its tables has a key that no other has.
+// midCompaction returns a store whose first compaction is blocked until it is cancelled, and
+// the contents of its state. Each of its tables has a key that no other has.
 func midCompaction(t *testing.T, dir string) (*Store, map[string]string) {
 	t.Helper()
 	var pacing atomic.Pointer[pacer]
@@ -220,7 +219,8 @@ func TestCloseCancelsACompactionAndLosesNothing(t *testing.T) {
 	expectContents(t, openAt(t, nil, dir).State(), want)
 }
 
-// No compaction can finish here before Open has returned, so one that waits hangs.
+// No compaction can finish here before Open has returned, so an Open that waited for one would
+// hang.
 func TestOpenPostponesACompactionAndLosesNothing(t *testing.T) {
 	dir := t.TempDir()
 	s, want := midCompaction(t, dir)

@@ -9,13 +9,12 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// Restore makes dir, which must be empty or missing, a data directory whose
-// state is the snapshot that r holds. Its identity is id, with a new Disk and
-// with EpochPending set.
+// Restore makes dir, which must be empty or missing, a data directory whose state is the
+// snapshot that r holds. Its identity is id, with a new Disk and with EpochPending set.
 //
-// If it fails, or a crash cuts it off, dir is either as good as empty or whole.
-// It refuses a directory that is in use ([ErrInUse]) or holds anything
-// ([ErrNotEmpty]), and a stream that [State.Stage] would.
+// After a failure or a crash, dir is either fully restored or can be used as an empty
+// directory. Restore refuses a directory that is in use ([ErrInUse]) or holds anything
+// ([ErrNotEmpty]), and any stream that [State.Stage] would refuse.
 func Restore(dir string, o Options, r io.Reader, id Identity) (err error) {
 	s, err := newStore(dir, o)
 	if err != nil {
@@ -39,10 +38,11 @@ func Restore(dir string, o Options, r io.Reader, id Identity) (err error) {
 
 	built, err := s.build(o, streamSource(r), func(*Log) error { return nil })
 	if err != nil {
-		_ = s.disk.RemoveAll(s.path(restoringName)) // Or else the next Restore or Open does.
+		_ = s.disk.RemoveAll(s.path(restoringName)) // If this fails, the next Restore or Open removes it.
 		return err
 	}
-	// This write decides. From here on, whoever opens the directory finishes the job.
+	// This write is the commit point. After a crash, whoever opens the directory next finishes
+	// the restore.
 	id.Disk, id.EpochPending = built.Disk, true
 	if err := s.fault.check(writeIdentity(s.disk, s.dir, id)); err != nil {
 		return err
@@ -53,7 +53,7 @@ func Restore(dir string, o Options, r io.Reader, id Identity) (err error) {
 // ErrNotEmpty means that a directory to restore into holds something already.
 var ErrNotEmpty = errors.New("not empty")
 
-// missingDirs returns dir and its parents, as far as they do not exist.
+// missingDirs returns those of dir and its ancestors that do not exist, deepest first.
 func missingDirs(disk vfs.FS, dir string) (missing []string) {
 	for dir = disk.PathJoin(dir); !slices.Contains(missing, dir); dir = disk.PathDir(dir) {
 		if found, err := exists(disk, dir); found || err != nil {
@@ -64,7 +64,8 @@ func missingDirs(disk vfs.FS, dir string) (missing []string) {
 	return missing
 }
 
-// checkEmpty allows only what a file system or an interrupted restore leaves.
+// checkEmpty refuses a directory that holds anything but lost+found, a lock file or the
+// remains of an interrupted restore.
 func (s *Store) checkEmpty() error {
 	names, err := s.disk.List(s.dir)
 	if err != nil {
@@ -83,8 +84,8 @@ func (s *Store) checkEmpty() error {
 	return fmt.Errorf("%w: it holds %s, and a restore overwrites nothing; move the directory away, or choose another", ErrNotEmpty, holds)
 }
 
-// build makes a whole data directory inside this one, and returns its identity.
-// Its state is the snapshot that r holds, and its log is what fill appends.
+// build creates a complete data directory under restoringName, and returns its identity. Its
+// state is the snapshot from source, and its log is what fill appends.
 func (s *Store) build(o Options, source snapshotSource, fill func(*Log) error) (_ Identity, err error) {
 	if err := s.fault.check(s.disk.RemoveAll(s.path(restoringName))); err != nil {
 		return Identity{}, err
@@ -108,8 +109,8 @@ func (s *Store) build(o Options, source snapshotSource, fill func(*Log) error) (
 	return inner.Identity(), fill(inner.Log())
 }
 
-// settleRestore moves the data of a restore or a salvage into place if that was
-// decided, and otherwise deletes it. In any other directory it writes nothing.
+// finishRestore moves the data of a restore or a salvage into place if that reached its commit
+// point, and otherwise deletes it. If there is no such data, it writes nothing.
 func (s *Store) finishRestore() error {
 	if found, err := exists(s.disk, s.path(restoringName)); !found {
 		return err
@@ -118,11 +119,12 @@ func (s *Store) finishRestore() error {
 	if err != nil {
 		return err
 	}
-	// Each step must be durable before the next, whoever took it.
+	// An earlier process may have died before syncing its last step, which must be durable
+	// before the next.
 	if err := syncDir(s.disk, s.dir); err != nil {
 		return err
 	}
-	// A salvage leaves the old identity with the data that it replaces.
+	// A salvage copies the old identity into the current/ that it replaces.
 	old, found, err := readIdentity(s.disk, s.path(currentName))
 	if found && id.EpochPending && old.Disk != id.Disk {
 		err = s.renameAside(old)

@@ -15,8 +15,8 @@ import (
 // Salvaged is the result of [Salvage].
 type Salvaged struct {
 	Identity Identity
-	// LastIndex is that of the last entry that was kept. SyncedIndex is that of the
-	// last that the damaged log is known to have held, and at least LastIndex.
+	// LastIndex is the index of the last entry that was kept. SyncedIndex is the last index
+	// that the damaged log is known to have held, and is at least LastIndex.
 	LastIndex, SyncedIndex uint64
 	// Aside is the directory that now holds the old files.
 	Aside string
@@ -25,13 +25,13 @@ type Salvaged struct {
 // salvageBatchSize is about how many bytes of entries are copied in one append.
 const salvageBatchSize = 4 << 20
 
-// Salvage replaces the data in dir by its state and the entries that follow it, up
-// to the first damage in the log. The old files are set aside, unchanged. The
-// identity becomes what next returns, with a new Disk and with EpochPending set:
-// the votes may be lost, so the directory must not run in its old epoch again.
+// Salvage rebuilds dir from its state and the log entries that follow the state, up to the
+// first damage in the log. The old files are set aside, unchanged. The identity becomes what
+// next returns, with a new Disk and with EpochPending set. The node's vote may have been lost,
+// so it must not run in its old epoch again.
 //
-// It refuses a damaged state. If it fails, or a crash cuts it off, dir is either as
-// it was or salvaged.
+// Salvage refuses a damaged state. After a failure or a crash, dir is either unchanged or
+// fully salvaged.
 func Salvage(ctx context.Context, dir string, o Options, next func(Identity) Identity) (Salvaged, error) {
 	s, err := lockStopped(dir, o)
 	if err != nil {
@@ -41,7 +41,7 @@ func Salvage(ctx context.Context, dir string, o Options, next func(Identity) Ide
 	old := s.Identity()
 	built, err := s.buildSalvaged(ctx, o, old)
 	if err != nil {
-		_ = s.disk.RemoveAll(s.path(restoringName)) // Or else the next Open does.
+		_ = s.disk.RemoveAll(s.path(restoringName)) // If this fails, the next Open removes it.
 		return Salvaged{}, withDir(dir, err)
 	}
 	id := next(old)
@@ -51,7 +51,8 @@ func Salvage(ctx context.Context, dir string, o Options, next func(Identity) Ide
 		err = writeIdentity(s.disk, s.path(currentName), old)
 	}
 	if err == nil {
-		// This write decides. From here on, whoever opens the directory finishes the job.
+		// This write is the commit point. After a crash, whoever opens the directory next
+		// finishes the salvage.
 		err = writeIdentity(s.disk, s.dir, id)
 	}
 	if err == nil {
@@ -90,9 +91,8 @@ func (s *Store) buildSalvaged(ctx context.Context, o Options, old Identity) (Sal
 	return result, err
 }
 
-// copyIntactEntries appends to log, which is empty and starts after the state, the
-// stored entries that come before any damage. Of each write-ahead log it reads as
-// many bytes as intact says.
+// copyIntactEntries copies the old log's entries that precede any damage to log, which is
+// empty and starts after the state. intact says how many bytes of each WAL to read.
 func (s *Store) copyIntactEntries(ctx context.Context, log *Log, intact map[string]int64) error {
 	var batch []*raftpb.Entry
 	var size int

@@ -31,12 +31,12 @@ func (s *State) Snapshot() (*Snapshot, error) {
 	return snap, nil
 }
 
-// Applied returns how far the state had come.
+// Applied returns the snapshot's applied index, term and configuration.
 func (s *Snapshot) Applied() Applied { return s.applied }
 
-// WriteTo writes the stream that [State.Stage] reads. Each Write is one chunk,
-// of little more than 256 KiB at most however large a value is, and reuses the
-// last one's buffer. WriteTo may be called again.
+// WriteTo writes the stream that [State.Stage] reads. It calls Write once for each chunk, with
+// a buffer that it reuses. A chunk is at most slightly over 256 KiB, however large a value is.
+// WriteTo may be called more than once.
 func (s *Snapshot) WriteTo(to io.Writer) (int64, error) {
 	return WriteSnapshot(to, s.applied, func(visit func(key, value []byte) bool) error { return s.view.Scan(nil, nil, visit) })
 }
@@ -44,7 +44,7 @@ func (s *Snapshot) WriteTo(to io.Writer) (int64, error) {
 // Close releases the Snapshot. It may be repeated.
 func (s *Snapshot) Close() { s.view.Close() }
 
-// Records is the services' keys and values, in order. It stops when visit
+// Records iterates over the services' keys and values, in key order. It stops when visit
 // returns false, and may reuse the slices that it passes.
 type Records func(visit func(key, value []byte) bool) error
 
@@ -67,8 +67,8 @@ func WriteSnapshot(to io.Writer, applied Applied, records Records) (int64, error
 	return w.written, w.err
 }
 
-// ReadSnapshot returns the records of a stream, which are verified as
-// [State.Stage] would while they are visited, once.
+// ReadSnapshot returns the applied record and the other records of a stream. The records can
+// be iterated only once, and are verified as they are read.
 func ReadSnapshot(from io.Reader) (Applied, Records, error) {
 	r, applied, err := newStreamReader(from)
 	return applied, func(visit func(key, value []byte) bool) error {

@@ -18,7 +18,7 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// chunks keeps each Write apart.
+// chunks records each Write separately.
 type chunks [][]byte
 
 func (c *chunks) Write(p []byte) (int, error) {
@@ -193,7 +193,8 @@ func TestStagingMemoryDoesNotGrowWithTheSnapshot(t *testing.T) {
 	}
 }
 
-// framed gives any payload valid checksums, apart from the code under test.
+// framed wraps any payload in a stream with valid checksums, without using the code under
+// test.
 func framed(payload []byte) []byte {
 	out := []byte(streamMagic + "\x00\x00\x00\x01")
 	covered := bytes.Clone(out)

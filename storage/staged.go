@@ -27,20 +27,20 @@ type Staged struct {
 	applied Applied
 	name    string
 
-	mu      sync.Mutex // Guards the rest.
+	mu      sync.Mutex // Guards the fields below.
 	ended   bool
 	paths   []string
 	lastKey []byte
-	// table is being written, and has had size bytes.
+	// table is the sstable being written, and size is the bytes of keys and values in it.
 	table *sstable.Writer
 	size  int
 }
 
-// Stage reads a stream that [Snapshot.WriteTo] wrote, up to io.EOF, verifies it
-// and stores it beside the state. It needs the same memory whatever the size,
-// and may run beside anything else. The result must be installed or discarded.
+// Stage reads a stream that [Snapshot.WriteTo] wrote, up to io.EOF, verifies it and stores it
+// beside the state. Its memory use does not depend on the stream's size, and it may run
+// concurrently with any other call. The result must be installed or discarded.
 //
-// A bad stream gives [ErrDamaged] or [ErrNewerFormat], and leaves no trace.
+// A bad stream gives [ErrDamaged] or [ErrNewerFormat], and leaves no files behind.
 func (s *State) Stage(r io.Reader) (*Staged, error) { return s.stage(streamSource(r)) }
 
 // snapshotSource begins to read a snapshot.
@@ -84,7 +84,7 @@ func (st *Staged) receive(source snapshotSource) error {
 	return st.use(st.finishTable)
 }
 
-// use runs one step. An error from it is a fault of the disk.
+// use runs step, unless st or the Store is closed. An error from step sets the sticky error.
 func (st *Staged) use(step func() error) error {
 	s := st.state
 	if err := s.guard.enter(); err != nil {
@@ -107,7 +107,7 @@ func (st *Staged) add(key, value []byte) error {
 		if err != nil {
 			return err
 		}
-		// Writing back as it goes keeps the log's syncs from queueing behind one large one.
+		// Sync in small steps, so that the log's syncs do not queue behind one large sync.
 		f = vfs.NewSyncingFile(f, vfs.SyncingFileOptions{BytesPerSync: 512 << 10})
 		st.paths = append(st.paths, path)
 		st.table, st.size = sstable.NewWriter(objstorageprovider.NewFileWritable(f), s.tables), 0
@@ -131,7 +131,7 @@ func (st *Staged) finishTable() error {
 	return table.Close()
 }
 
-// Applied returns how far the snapshot's state had come.
+// Applied returns the snapshot's applied index, term and configuration.
 func (st *Staged) Applied() Applied { return st.applied }
 
 // Discard deletes the snapshot. After [State.Install] it does nothing.
@@ -148,9 +148,9 @@ func (st *Staged) release() {
 	}
 }
 
-// Install durably replaces the whole state with st, in one step, and uses st
-// up. The index must not go back. [Log.Reset] should follow; if a crash comes
-// first, [Open] does it.
+// Install durably and atomically replaces the whole state with st, which cannot be used again.
+// The applied index must not decrease. The caller should then call [Log.Reset]; after a crash
+// between the two, [Open] resets the log.
 func (s *State) Install(st *Staged) error {
 	if st == nil || st.state != s {
 		return errNotStaged
@@ -173,8 +173,8 @@ func (s *State) Install(st *Staged) error {
 	return err
 }
 
-// spanThrough returns a range that covers the state and key. No fixed range
-// would, since there is no greatest key.
+// spanThrough returns a range that covers every key of the state, and key. No fixed range can,
+// since there is no greatest possible key.
 func (s *State) spanThrough(key []byte) (pebble.KeyRange, error) {
 	it, err := s.db.NewIter(nil)
 	if err != nil {

@@ -15,7 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// Applied says how far a state has come.
+// Applied describes the last log entry that was applied to a state.
 type Applied struct {
 	// Index and Term are those of the last entry applied.
 	Index, Term uint64
@@ -27,7 +27,7 @@ type Applied struct {
 const (
 	// appliedKey holds the index, the term and then the encoded configuration.
 	appliedKey = "\x00applied"
-	// firstServiceKey is the least key that is not this package's own.
+	// firstServiceKey is the smallest key that is not reserved for this package.
 	firstServiceKey = "\x01"
 )
 
@@ -48,7 +48,7 @@ func decodeApplied(record []byte) (Applied, error) {
 	return a, nil
 }
 
-// readApplied returns the applied record as it sees it.
+// readApplied reads the applied record through the iterator.
 func readApplied(it *pebble.Iterator) (Applied, error) {
 	record, found, err := seek(it, []byte(appliedKey))
 	if !found {
@@ -61,19 +61,20 @@ func readApplied(it *pebble.Iterator) (Applied, error) {
 	return a, nil
 }
 
-// State is the ordered keys and values that the log has been applied to. One
-// goroutine at a time commits and installs; any may do the rest. Keys that
-// start with a zero byte are this package's own, and are never shown.
+// State is the replicated state machine's data: the ordered keys and values that the log has
+// been applied to. Only one goroutine at a time may commit or install; the other methods are
+// safe for concurrent use. Keys that start with a zero byte are reserved for this package, and
+// reads never return them.
 //
-// It has no write-ahead log, because the Raft log is one: each batch carries
-// its [Applied], and after a crash the entries since then are applied again.
+// The state has no WAL, because the Raft log serves as one. Each batch stores its [Applied],
+// and after a crash the later entries are applied again.
 type State struct {
 	db    *pebble.DB
 	guard *closeGuard
 	fault *stickyError
 	pacer *pacer
 
-	// Stage writes tables like these, to this directory.
+	// Stage writes sstables with these options, to the directory staging on disk.
 	tables  sstable.WriterOptions
 	disk    vfs.FS
 	staging string
@@ -93,9 +94,9 @@ func (s *State) load() error {
 	if err := s.loadApplied(); err != nil || s.Applied().Index == 0 {
 		return err
 	}
-	// The last process may have died before the flush that this comes from
-	// was synced. The log is about to rely on it, so flush again: pebble
-	// rewrites its manifest at open, but does not promise to.
+	// The previous process may have died before it synced the flush that holds this applied
+	// record. The log is about to rely on that record, so write and flush it again. Pebble
+	// does rewrite its manifest when it opens, but does not promise to.
 	if err := s.NewBatch().Commit(s.Applied()); err != nil {
 		return err
 	}
@@ -103,7 +104,7 @@ func (s *State) load() error {
 	return s.flush()
 }
 
-// durable returns how far the state would be after a crash.
+// durable returns the applied record that would survive a crash now.
 func (s *State) durable() (Applied, error) {
 	it, err := s.db.NewIter(&pebble.IterOptions{OnlyReadGuaranteedDurable: true})
 	if err != nil {
@@ -113,13 +114,14 @@ func (s *State) durable() (Applied, error) {
 	return a, s.fault.check(errors.Join(err, it.Close()))
 }
 
-// Applied returns how far the state has come, from memory.
+// Applied returns the state's applied index, term and configuration, from memory.
 func (s *State) Applied() Applied { return *s.applied.Load() }
 
-// checkForward refuses to take the state back, since the log may be gone there.
+// checkForward refuses to lower the applied index, since the log may no longer have the
+// entries after the lower one.
 func (s *State) checkForward(to Applied) error {
 	if now := s.Applied().Index; to.Index < now {
-		return fmt.Errorf("cannot take the state back from entry %d to entry %d", now, to.Index)
+		return fmt.Errorf("cannot lower the applied index from %d to %d", now, to.Index)
 	}
 	return nil
 }
@@ -185,8 +187,8 @@ func awaitFlush(ctx context.Context, db *pebble.DB, fault *stickyError) error {
 	return fault.check(err)
 }
 
-// secure makes sure that no crash takes the state back before index. Its flush
-// keeps the pace, unless the caller hurries it.
+// ensureDurable flushes the state, unless it is already durable up to index. The flush is
+// paced, unless the caller has suspended the pacer.
 func (s *State) ensureDurable(ctx context.Context, index uint64) error {
 	if err := s.guard.enter(); err != nil {
 		return err

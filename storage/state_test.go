@@ -153,7 +153,8 @@ func TestCloseWaitsForNoCallerAndLaterCallsFail(t *testing.T) {
 
 func second[T any](_ T, err error) error { return err }
 
-// hook is an empty reader and a discarding writer that runs at each call.
+// hook is an empty reader and a discarding writer, which calls the function on each Read or
+// Write.
 type hook func()
 
 func (h hook) Read([]byte) (int, error)    { h(); return 0, io.EOF }

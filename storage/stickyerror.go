@@ -9,8 +9,8 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 )
 
-// latch remembers the first fault of a directory. It never resets: after a
-// failed sync nobody knows what the disk holds, and only opening it again tells.
+// stickyError holds the first disk failure or damage in a data directory. It is never cleared:
+// after a failed sync the content of the disk is unknown until the directory is opened again.
 type stickyError struct {
 	dir    string
 	once   sync.Once
@@ -18,7 +18,7 @@ type stickyError struct {
 	failed chan struct{}
 }
 
-// failure is what a tripped latch reports.
+// dirError is an error that names the data directory.
 type dirError struct {
 	dir   string
 	cause error
@@ -38,9 +38,9 @@ func (s *stickyError) err() error {
 	return nil
 }
 
-// check trips the latch if an operation on the disk returned an error, and
-// returns the first fault, which may be an earlier one. Only its nil makes a
-// write safe to acknowledge, because pebble is never told that one failed.
+// check records err, the result of a disk operation, unless it is nil or an error is already
+// recorded. It returns the recorded error. A write may be acknowledged only after check
+// returns nil, because [failStopFS] hides failed writes from pebble.
 func (s *stickyError) check(err error) error {
 	if err != nil {
 		s.once.Do(func() {
@@ -51,7 +51,7 @@ func (s *stickyError) check(err error) error {
 	return s.err()
 }
 
-// trip is check for a caller that has nobody to report to.
+// set is check for a caller that cannot return an error.
 func (s *stickyError) set(err error) { _ = s.check(err) }
 
 func explain(err error) error {

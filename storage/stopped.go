@@ -5,11 +5,11 @@ import "errors"
 // Stopped is a data directory that no node has open, as [Examine] found it.
 type Stopped struct {
 	Identity Identity
-	// Applied is how far the state had come when it was last flushed. The next
-	// start applies the log's committed entries after that.
+	// Applied is the state's applied record as of its last flush. The next start applies the
+	// log's committed entries after that.
 	Applied Applied
-	// LastIndex and LastTerm are those of the log's last entry, and Commit is
-	// the index of the last that the directory knows to be committed.
+	// LastIndex and LastTerm are those of the log's last entry. Commit is the commit index
+	// that the next start would use.
 	LastIndex, LastTerm, Commit uint64
 	Asides                      []Aside
 
@@ -19,9 +19,9 @@ type Stopped struct {
 
 var errNoData = errors.New("it holds no node's data; name the directory that a node was run on")
 
-// Examine locks an existing data directory, verifies all of it and calls use. It
-// refuses what [Open] would, but creates nothing, and repairs nothing that a crash
-// left, other than to finish a [Restore] or a [Salvage].
+// Examine locks an existing data directory, verifies all of it and calls use. It refuses the
+// same directories as [Open]. It creates nothing and does no crash recovery, other than to
+// finish a [Restore] or a [Salvage].
 func Examine(dir string, o Options, use func(*Stopped) error) error {
 	s, err := lockStopped(dir, o)
 	if err != nil {
@@ -39,8 +39,8 @@ func Examine(dir string, o Options, use func(*Stopped) error) error {
 	return use(stopped)
 }
 
-// lockStopped locks an existing data directory, and returns its identity. Unless it
-// fails, the caller must abandon the lock.
+// lockStopped locks an existing data directory, and returns a Store with its identity and no
+// open databases. If it succeeds, the caller must unlock the directory.
 func lockStopped(dir string, o Options) (*Store, error) {
 	s, err := newStore(dir, o)
 	if err != nil {

@@ -26,7 +26,7 @@ type Store struct {
 	closed   bool
 	closeErr error
 
-	// mu guards the rest, and is never held while the disk works.
+	// mu guards the fields below, and is never held during disk I/O.
 	mu       sync.Mutex
 	identity Identity
 	data     *databases
@@ -43,7 +43,7 @@ func (s *Store) databases() *databases {
 	return s.data
 }
 
-// change runs one change to the directory, unless it is closed or has failed.
+// change runs op with s.changing held, unless the Store is closed or has failed.
 func (s *Store) change(op func() error) error {
 	s.changing.lock()
 	defer s.changing.unlock()
@@ -63,8 +63,8 @@ func (s *Store) Identity() Identity {
 	return s.identity.clone()
 }
 
-// SetIdentity durably replaces the identity. Its Disk must be the present one,
-// so that an identity read before a [Store.SetAside] cannot bring its seat back.
+// SetIdentity durably replaces the identity. id.Disk must be the current disk ID, so that an
+// identity read before a [Store.SetAside] cannot restore the old seat.
 func (s *Store) SetIdentity(id Identity) error {
 	id = id.clone()
 	if size := len(id.encode()); size > maxIdentitySize {
@@ -90,30 +90,30 @@ func (s *Store) Log() *Log { return s.databases().log }
 // State returns the state that the log is applied to.
 func (s *Store) State() *State { return s.databases().state }
 
-// Truncate drops the log's entries up to and including index, or up to the
-// applied index if that is lower. It first flushes the state, if a crash would
-// otherwise need those entries. That flush is not hurried, and Truncate stops
-// waiting for it when ctx ends. It may run beside anything else.
+// Truncate drops the log's entries up to and including index, or up to the applied index if
+// that is lower. It first flushes the state, if recovery from a crash would otherwise need
+// those entries. That flush is paced, and Truncate stops waiting for it when ctx ends. It may
+// run concurrently with any other call.
 //
-// It does nothing between a [State.Install] and the [Log.Reset] that follows.
-// Each call slows reads of the log a little for a while, so cut rarely and much.
+// It does nothing between a [State.Install] and the [Log.Reset] that follows. Each call slows
+// reads of the log a little for a while, so truncate rarely and in large steps.
 func (s *Store) Truncate(ctx context.Context, index uint64) error {
 	return s.Log().truncate(ctx, index)
 }
 
-// Failed is closed when the disk fails or damage is found. The Store is then
-// good only for closing.
+// Failed returns a channel that is closed when the disk fails or damage is found. After that,
+// the Store can only be closed.
 func (s *Store) Failed() <-chan struct{} { return s.fault.failed }
 
 // Err returns why [Store.Failed] is closed, or nil.
 func (s *Store) Err() error { return s.fault.err() }
 
-// Close flushes the state, so that the next start replays nothing, and unlocks
-// the directory. It closes any [View] or [Snapshot] and discards anything
-// [Staged]; it waits for calls that are using the disk, and for nothing else.
+// Close flushes the state, so that the next start replays nothing, and unlocks the directory.
+// It closes any [View] or [Snapshot] and discards anything [Staged]. It waits only for calls
+// that are using the disk.
 //
-// It returns a fault only if [Store.Err] had none before. It may be repeated,
-// with the same result.
+// It returns a disk failure only if [Store.Err] was nil before. It may be called again, and
+// returns the same result.
 func (s *Store) Close() error {
 	s.changing.lock()
 	defer s.changing.unlock()

@@ -10,18 +10,18 @@ import (
 	"slices"
 )
 
-// A snapshot's stream has two layers. Outside is a header and then chunks:
+// A snapshot stream has two layers. The outer layer is a header and then chunks:
 //
 //	header = "quorate snapshot" version:4
 //	chunk  = length:4 payload checksum:4
 //
-// A checksum covers the stream so far but for earlier checksums, so a chunk
-// that is lost, repeated or out of place fails like one that is altered. An
-// empty chunk ends the stream. Inside, the payloads run together as records:
+// Each checksum covers the whole stream so far, except for earlier checksums. So a chunk that
+// is lost, repeated or out of order is detected like an altered one. An empty chunk ends the
+// stream. The inner layer is the concatenated payloads, which form records:
 //
 //	record = keyLength:4 valueLength:4 key value
 //
-// The first is the applied record, and the rest are the services', in order.
+// The first is the applied record. The rest are the services' keys, in order.
 const (
 	streamMagic  = "quorate snapshot"
 	streamFormat = 1
@@ -33,13 +33,15 @@ func damagedStream(format string, args ...any) error {
 	return fmt.Errorf("the snapshot is %w: %w; use another copy", ErrDamaged, fmt.Errorf(format, args...))
 }
 
-// streamWriter writes a stream, one Write a chunk. Its first error sticks.
+// streamWriter writes a stream, with one Write for each chunk. After the first error it writes
+// nothing more.
 type streamWriter struct {
 	to      io.Writer
 	written int64
 	err     error
 	crc     uint32
-	// pending is what the next Write sends. Its payload begins at payload.
+	// pending is what the next Write sends. The chunk's payload begins at offset payload in
+	// it.
 	pending []byte
 	payload int
 }
@@ -102,7 +104,8 @@ type streamReader struct {
 	from   io.Reader
 	offset int64
 	crc    uint32
-	// unread is the rest of chunk's payload.
+	// chunk is the read buffer, and unread is the part of its payload that is not yet
+	// consumed.
 	chunk, unread []byte
 	// current holds the last record, and previous the key of the one before.
 	current, previous []byte

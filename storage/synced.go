@@ -10,14 +10,14 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 )
 
-// syncedMark says how far the log is known to have been synced. It is stored
-// outside the log, in the file SYNCED, because a log that has lost its end looks
-// like one whose last write was torn.
+// syncedMark is the content of the file SYNCED, which says how far the log is known to have
+// been synced. It is stored outside the log, because a log that has lost its end looks like
+// one whose last write was torn.
 //
-// A mark is written only after the sync that it describes. So any mark that a crash
-// leaves is a lower bound, and a log with fewer writes than that is damaged.
+// A mark is written only after the sync that it describes. So any mark that a crash leaves is
+// a lower bound, and a log with fewer writes than that is damaged.
 type syncedMark struct {
-	// writes is the number of the last synced write. See [countKey].
+	// writes is the number of the last synced write. See [writeNumberKey].
 	writes uint64
 	// flushed is the number of a write that is known to be in a table.
 	flushed uint64
@@ -30,7 +30,8 @@ type syncedMark struct {
 
 const (
 	markSize = 4*numberSize + crc32.Size
-	// markCopies lets the mark outlast a flipped bit.
+	// markCopies is how many copies of the mark the file holds, so that one survives a flipped
+	// bit.
 	markCopies = 2
 	// markSyncDelay is how long a mark may wait for its sync to begin.
 	markSyncDelay = 200 * time.Millisecond
@@ -58,19 +59,19 @@ func decodeMark(file []byte) (_ syncedMark, ok bool) {
 	return syncedMark{}, false
 }
 
-// markFile is SYNCED, open for writing. The log's writer overwrites it in place
-// after each sync, which is enough to outlast the process. A goroutine syncs it
-// later, so that no append waits for a second sync.
+// markFile is SYNCED, open for writing. The log's writer overwrites it in place after each
+// sync, which is enough to survive the death of the process. A goroutine syncs it later, so
+// that no append waits for a second sync.
 type markFile struct {
-	file    vfs.File // Its failures trip the latch, and are not returned.
+	file    vfs.File // Its failures set the sticky error, and are not returned.
 	encoded []byte
 	// unsynced holds a token while the latest mark awaits its sync.
 	unsynced   chan struct{}
 	stop, done chan struct{}
 }
 
-// openMarkFile durably replaces the stored mark. The caller must check the latch,
-// and close the result in either case.
+// openMarkFile durably replaces the stored mark. The caller must check the sticky error, and
+// must close the result even if that is set.
 func openMarkFile(disk *failStopFS, path string, mark syncedMark) *markFile {
 	file, _ := disk.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
 	f := &markFile{file: file, unsynced: make(chan struct{}, 1), stop: make(chan struct{}), done: make(chan struct{})}
@@ -81,8 +82,8 @@ func openMarkFile(disk *failStopFS, path string, mark syncedMark) *markFile {
 	return f
 }
 
-// write stores mark, without waiting for the disk. It does nothing once the latch
-// has tripped, when the sync that mark describes may have failed.
+// write stores mark, without waiting for the disk. Once the sticky error is set the write is
+// skipped, as it must be: the sync that mark describes may have failed.
 func (f *markFile) write(mark syncedMark) {
 	f.encoded = mark.appendTo(f.encoded[:0])
 	_, _ = f.file.WriteAt(f.encoded, 0)
@@ -97,7 +98,7 @@ func (f *markFile) syncIfWritten() {
 	}
 }
 
-// syncLazily syncs each mark within markSyncDelay, and the last when it is stopped.
+// syncLazily begins to sync each mark within markSyncDelay, until f is closed.
 func (f *markFile) syncLazily() {
 	defer close(f.done)
 	for {

@@ -10,21 +10,19 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// Reading every block of every table takes too long for an ordinary start. So a Store
-// that meets damage while it runs leaves an empty file, RECHECK, and the next Open
-// then does read them all. Otherwise the node would start, and stop at the same
-// block, again and again.
+// Reading every block of every table takes too long for an ordinary start. So a Store that
+// finds damage while it runs creates an empty file, RECHECK, which makes the next Open read
+// them all. Otherwise the node would start, and stop at the same block, again and again.
 
-// requestRecheck leaves that file if err is damage. It may fail unnoticed, since the
-// damage is reported anyway, and is met again.
+// requestRecheck creates RECHECK if err is damage. It ignores a failure to do so: the damage
+// is reported anyway, and the next run will find it again.
 func (s *Store) requestRecheck(err error) {
 	if errors.Is(err, ErrDamaged) {
 		_ = replaceFile(s.disk, s.path(currentName, recheckName), "")
 	}
 }
 
-// recheckIfRequested verifies the tables if that file exists, and removes it if
-// they are sound.
+// recheckIfRequested verifies the tables if RECHECK exists, and removes it if they are intact.
 func (s *Store) recheckIfRequested() error {
 	path := s.path(currentName, recheckName)
 	if requested, err := exists(s.disk, path); !requested {

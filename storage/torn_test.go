@@ -63,8 +63,8 @@ func (fs heldFlushes) Create(name string, category vfs.DiskWriteCategory) (vfs.F
 	return fs.FS.Create(name, category)
 }
 
-// Pebble forgives an unclean end only in the last write-ahead log. The zeros after
-// the end of an earlier one must not pass for damage.
+// Pebble accepts an unclean end only in the newest WAL. The preallocated zeros at the end of
+// an older one must not be reported as damage.
 func TestEarlierLogOfAKilledProcessEndsBeforeItsZeros(t *testing.T) {
 	dir, killed, release := t.TempDir(), t.TempDir(), make(chan struct{})
 	s, want := openAt(t, heldFlushes{OSFS(), release}, dir), entries(1, 6, 1, 100)

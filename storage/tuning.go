@@ -19,10 +19,11 @@ const MinMemory = 1 << 20
 
 const defaultMemory = 128 << 20
 
-// pebbleFormat cannot be lowered again, so raising it needs a new directoryFormat.
+// pebbleFormat is the format of both databases. Pebble cannot downgrade a database, so raising
+// it needs a new directoryFormat.
 const pebbleFormat = pebble.FormatTableFormatV6
 
-// budget is [Options.Memory], shared out. Each share is a ceiling: memtables
+// budget divides [Options.Memory] among its uses. Each share is an upper limit: memtables
 // start small and double as they fill, and caches hold only what was read.
 type budget struct {
 	entryCache, logMemtable, stateMemtable int64
@@ -30,8 +31,8 @@ type budget struct {
 	stateCache int64
 }
 
-// Writes stall when this many memtables are waiting for the disk. Pebble keeps
-// one more, to use again.
+// Writes stall when this many memtables are waiting to be flushed. Pebble keeps one more for
+// reuse.
 const (
 	logMemtables   = 3
 	stateMemtables = 4
@@ -53,14 +54,14 @@ func commonOptions(disk *failStopFS, logger *slog.Logger) *pebble.Options {
 		FormatMajorVersion: pebbleFormat,
 		Logger:             pebbleLogger{logger, disk.fault},
 		EventListener: &pebble.EventListener{
-			// Left alone, pebble retries a failed job for ever, without a pause.
+			// Without this, pebble retries a failed background job for ever, with no delay.
 			BackgroundError: disk.fault.set,
 			DataCorruption: func(info pebble.DataCorruptionInfo) {
 				disk.fault.set(damaged("file %q: %w", info.Path, info.Details))
 			},
 		},
-		// A stall would stop the log or the applier, and with them the node.
-		// Slower reads are the lesser harm.
+		// A write stall would block appends or the applier, and so the whole node. Slower
+		// reads from many level-0 tables are the lesser harm.
 		L0StopWritesThreshold: 1000,
 		MaxManifestFileSize:   4 << 20,
 	}
@@ -74,15 +75,16 @@ func logOptions(disk *failStopFS, logger *slog.Logger, b budget) *pebble.Options
 	o := commonOptions(disk, logger)
 	o.MemTableSize = uint64(b.logMemtable)
 	o.MemTableStopWritesThreshold = logMemtables
-	// The memtables use all of this. Entries read from the disk are read once.
+	// Pebble charges memtables to the cache, and they use all of this. Entries on the disk are
+	// usually read only once, so they need no cache.
 	o.CacheSize = b.logMemtable
 	o.Levels[0] = pebble.LevelOptions{
 		BlockSize:   64 << 10,
 		Compression: func() *sstable.CompressionProfile { return sstable.NoCompression },
 	}
 	o.TargetFileSizes[0] = 2 * b.logMemtable
-	// Compacting only every 16 flushes lets truncation get to many entries
-	// before they are copied. The price is that much dead space.
+	// This compacts about every 16 flushes, so many entries are truncated before a compaction
+	// would copy them. The cost is the disk space of that many tables.
 	o.L0CompactionThreshold = 32
 	o.LBaseMaxBytes = 4 << 30
 	o.Experimental.ReadSamplingMultiplier = -1
@@ -91,11 +93,11 @@ func logOptions(disk *failStopFS, logger *slog.Logger, b budget) *pebble.Options
 	return o
 }
 
-// stateL0Threshold lets six flushes share a compaction, which rewrites whatever
-// they overlap. The filters keep reads of the extra tables cheap.
+// stateL0Threshold makes one compaction cover six flushes, since each compaction rewrites all
+// the tables that they overlap. Bloom filters keep reads of the extra tables cheap.
 const stateL0Threshold = 12
 
-// stateOptions suits a stream of small writes, most of which read first.
+// stateOptions suits a stream of small writes, most of which follow a read of the same key.
 func stateOptions(disk *failStopFS, logger *slog.Logger, b budget) *pebble.Options {
 	o := commonOptions(disk, logger)
 	o.DisableWAL = true
@@ -104,18 +106,20 @@ func stateOptions(disk *failStopFS, logger *slog.Logger, b budget) *pebble.Optio
 	o.CacheSize = b.stateCache
 	o.Levels[0] = pebble.LevelOptions{
 		FilterPolicy: bloom.FilterPolicy(10),
-		// Pebble's "fastest" differs by processor; a format must not.
+		// Name the algorithm: pebble's "fastest" depends on the processor, and a stored format
+		// must not.
 		Compression: func() *sstable.CompressionProfile { return sstable.SnappyCompression },
 	}
 	o.TargetFileSizes[0] = 4 << 20
 	o.L0CompactionThreshold = stateL0Threshold
-	// An ingestion that is queued as a memtable relies on the write-ahead log.
+	// Pebble can queue an ingestion like a memtable, but that is durable only with a WAL, and
+	// the state has none.
 	o.Experimental.DisableIngestAsFlushable = func() bool { return true }
 	o.EnsureDefaults()
 	return o
 }
 
-// apart makes pebble end a table at either edge of each prefix.
+// splitAtPrefixes makes pebble end a table at the start and at the end of each prefix's range.
 func splitAtPrefixes(prefixes [][]byte) pebble.SpanPolicyFunc {
 	var edges [][]byte
 	for _, prefix := range prefixes {
@@ -130,7 +134,7 @@ func splitAtPrefixes(prefixes [][]byte) pebble.SpanPolicyFunc {
 	}
 }
 
-// pebbleLogger passes pebble's messages on.
+// pebbleLogger sends pebble's messages to a logger, at the debug level.
 type pebbleLogger struct {
 	logger *slog.Logger
 	fault  *stickyError
@@ -140,12 +144,13 @@ func (l pebbleLogger) Infof(format string, args ...any) {
 	l.logger.Debug("pebble", "message", fmt.Sprintf(format, args...))
 }
 
-// Errorf is chatter too: an error that matters trips the latch.
+// Errorf logs at the debug level too, since every error that matters also sets the sticky
+// error.
 func (l pebbleLogger) Errorf(format string, args ...any) { l.Infof(format, args...) }
 
-// Fatalf is left with pebble's broken invariants, as it hears of no failed
-// write. It returns, where pebble expects an exit: with the latch tripped,
-// whatever pebble does next reaches neither the disk nor a caller.
+// Fatalf is called only for pebble's broken invariants, since failStopFS hides failed writes.
+// Pebble expects it to exit, but it sets the sticky error and returns. Whatever pebble does
+// next then reaches neither the disk nor a caller.
 func (l pebbleLogger) Fatalf(format string, args ...any) {
 	l.fault.set(damaged(format, args...))
 }

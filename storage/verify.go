@@ -99,7 +99,7 @@ func (s *Store) checkPresent(disk vfs.FS, name string) error {
 // databaseOptions is logOptions or stateOptions.
 type databaseOptions func(*failStopFS, *slog.Logger, budget) *pebble.Options
 
-// openReadOnly opens one database for reading. It gets a latch of its own, so
+// openReadOnly opens one database for reading. The database gets a sticky error of its own, so
 // that damage in it leaves the Store usable.
 func (s *Store) openReadOnly(from vfs.FS, name string, options databaseOptions) (*pebble.DB, *failStopFS, error) {
 	if err := s.checkPresent(from, name); err != nil {
@@ -118,7 +118,7 @@ func (s *Store) readState(from vfs.FS) (*State, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Its disk has no staging directory, so that Stage fails like any other write.
+	// The empty in-memory disk has no staging directory, so Stage fails like any other write.
 	state := &State{db: db, guard: newCloseGuard(disk.fault), fault: disk.fault, pacer: newPacer(s.budget), disk: vfs.NewMem(), staging: stagingName}
 	if err := state.loadApplied(); err != nil {
 		state.closeReadOnly()

@@ -13,8 +13,8 @@ type View struct{ iter *guardedIter }
 
 // View returns the state as it is now.
 //
-// It rests on an iterator. A pebble snapshot would take the database's mutex
-// twice, look for compactions when closed, and not outlast an Install.
+// A View is built on an iterator, not on a pebble snapshot. A snapshot would take the
+// database's mutex twice, look for compactions when closed, and not survive an Install.
 func (s *State) View() (*View, error) {
 	c, err := s.guard.newIter(func() (*pebble.Iterator, error) { return s.db.NewIter(nil) })
 	if err != nil {
@@ -54,9 +54,10 @@ func (v *View) Scan(lower, upper []byte, visit func(key, value []byte) bool) err
 // Close releases the View. It may be repeated.
 func (v *View) Close() { v.iter.close() }
 
-// seek returns a copy of the value that it sees under key.
+// seek returns a copy of key's value, read through the iterator.
 func seek(it *pebble.Iterator, key []byte) (value []byte, found bool, err error) {
-	// A key's prefix is the whole key, and this seek consults the bloom filters.
+	// SeekPrefixGE uses the bloom filters. It finds only an exact match, because pebble's
+	// default comparer treats the whole key as its prefix.
 	if !it.SeekPrefixGE(key) {
 		return nil, false, it.Error()
 	}
@@ -75,10 +76,10 @@ func bounds(lower, upper []byte) *pebble.IterOptions {
 	return &pebble.IterOptions{LowerBound: lower, UpperBound: upper}
 }
 
-// cursor is an iterator that the Store may close between any two steps.
+// guardedIter is an iterator that the Store may close between any two calls of use.
 type guardedIter struct {
 	guard *closeGuard
-	mu    sync.Mutex       // Guards it.
+	mu    sync.Mutex       // Guards the iterator.
 	it    *pebble.Iterator // Nil once released.
 }
 
@@ -96,7 +97,7 @@ func (g *closeGuard) newIter(open func() (*pebble.Iterator, error)) (*guardedIte
 	return c, nil
 }
 
-// use runs one step. An error from it is a fault of the disk.
+// use runs step, unless the iterator is closed. An error from step sets the sticky error.
 func (c *guardedIter) use(step func(*pebble.Iterator) error) error {
 	if err := c.guard.enter(); err != nil {
 		return err
@@ -110,7 +111,8 @@ func (c *guardedIter) use(step func(*pebble.Iterator) error) error {
 	return c.guard.fault.check(step(c.it))
 }
 
-// scan hands visit copies, since pebble's memory may be freed while it runs.
+// scan passes copies of each key and value to visit, since the Store may close the iterator
+// and free its memory while visit runs.
 func (c *guardedIter) scan(visit func(key, value []byte) bool) error {
 	var key, value []byte
 	move, more := (*pebble.Iterator).First, false

@@ -62,16 +62,15 @@ func Write(to io.Writer, header *wire.BackupHeader, snapshot io.WriterTo) (int64
 	return written + last, err
 }
 
-// Reader reads the snapshot in a backup. It returns io.EOF only if the whole
-// backup is as it was written, so nothing that it returned is to be relied on
-// before that.
+// Reader reads the snapshot in a backup. It returns io.EOF only after it has verified the
+// whole backup, so the caller must not trust the data before then.
 type Reader struct {
 	Header *wire.BackupHeader
 
 	from   *bufio.Reader
 	digest hash.Hash
 	size   int64
-	err    error // Sticks.
+	err    error // Once set, every Read returns it.
 }
 
 func damaged(format string, args ...any) error {
@@ -108,7 +107,7 @@ func NewReader(from io.Reader) (*Reader, error) {
 	return r, nil
 }
 
-// cutOff explains a read that ended early, after size bytes.
+// cutOff returns the error for a read that failed with err after size bytes.
 func cutOff(size int64, err error) error {
 	if err == io.EOF { //nolint:errorlint // A wrapped EOF is a broken connection, not an end.
 		return damaged("it is cut off at byte %d", size)
@@ -116,15 +115,15 @@ func cutOff(size int64, err error) error {
 	return err
 }
 
-// consume steps over bytes that have been peeked at.
+// consume adds p, the next bytes in the buffer, to the digest and discards them.
 func (r *Reader) consume(p []byte) {
 	r.digest.Write(p)
 	r.size += int64(len(p))
 	_, _ = r.from.Discard(len(p)) // They are in the buffer.
 }
 
-// Read keeps a trailer's length behind the source, since only the source's end
-// shows which bytes are the trailer.
+// Read always holds back the last trailerSize bytes that it has seen, since only the end of
+// the source shows which bytes are the trailer.
 func (r *Reader) Read(p []byte) (int, error) {
 	if r.err != nil {
 		return 0, r.err
@@ -155,8 +154,8 @@ func (r *Reader) finish(trailer []byte, err error) error {
 // Size returns how many bytes of the backup have been read.
 func (r *Reader) Size() int64 { return r.size }
 
-// Blame returns what was wrong with the backup if err is only the consequence,
-// and otherwise err.
+// Blame returns the Reader's own error if it has failed, and otherwise err. Pass it the error
+// of whatever consumed the Reader, which may be only a symptom of a damaged backup.
 func (r *Reader) Blame(err error) error {
 	if r.err != nil && r.err != io.EOF { //nolint:errorlint // As in cutOff.
 		return r.err
