@@ -141,24 +141,33 @@ func TestFounderStopsWhenItsFormerClusterCallsUnlessItsIDIsConfigured(t *testing
 	}
 }
 
+// restart starts a new process that seeks a seat and then serves, as a real node does. Serving
+// matters: a seed that has restarted learns of a founder only from that founder's probes.
+func (n *node) restart() {
+	n.boot().startThen(fsm.Seek{}, func(done fsm.Done) {
+		n.w.must(done.Err)
+		n.serve()
+	})
+}
+
 // chaos runs for a while with lost and reordered messages, and crashes and restarts the nodes.
 func (w *world) chaos() {
 	w.loss, w.maxDelay = 0.3*w.random.Float64(), []time.Duration{ms, 30 * ms, 600 * ms}[w.random.IntN(3)]
 	for range 30 {
 		switch n := w.nodes[w.random.IntN(len(w.nodes))]; {
 		case n.fsm == nil:
-			n.seek()
+			n.restart()
 		case w.random.IntN(4) == 0:
 			n.crash()
 		case w.random.IntN(3) == 0:
-			n.seek()
+			n.restart()
 		}
 		w.run(time.Duration(w.random.Int64N(int64(4*w.maxDelay + 100*ms))))
 	}
 	w.loss, w.maxDelay = 0, ms
 	for _, n := range w.nodes {
 		if n.fsm == nil {
-			n.seek()
+			n.restart()
 		}
 	}
 	w.run(6 * timeout)
