@@ -1,5 +1,5 @@
 // Package quorate is the front page of a library that keeps a Raft cluster's
-// membership right through joins, losses, replacements and changes of mind, and
+// membership correct through joins, lost nodes, replacements and cancelled changes, and
 // expires leases by the million without slowing a write. It has no code.
 //
 // # A node

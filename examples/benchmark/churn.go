@@ -14,12 +14,12 @@ import (
 // churnSteps is how many lines a churn prints. It is even.
 const churnSteps = 10
 
-// A peak is the most that there was over some time.
+// A peak holds the highest count of overdue leases, and the largest heap, over some time.
 type peak struct{ overdue, heap float64 }
 
-// churn grants as fast as a fill does, with TTLs from one to two seconds, and
-// renews nothing. A backlog that grew steadily would peak twice as high in the
-// second half as in the first, so bounded means well below that.
+// churn grants as fast as a fill does, with TTLs from one to two seconds, and renews
+// nothing. A backlog that grew steadily would peak twice as high in the second half as in
+// the first. So the backlog counts as bounded if that ratio is at most 1.5.
 func (t *leaseTrial) churn(ctx context.Context) error {
 	leader := t.ours().nodes[t.leader]
 	defer t.showing(func() string { return showCounts(leader.Status()) })()

@@ -7,10 +7,10 @@ import (
 
 // coldStart returns the time from nothing to the first acknowledged write.
 //
-// Inside the clock are creating three nodes' stores, starting the nodes, the
-// first election, and a put at whichever node wins it. Only the choice of ports
-// is outside. hashicorp/raft and dragonboat wait out an election timeout before
-// they first campaign, etcd a part of one, and quorate none.
+// The time includes creating three nodes' stores, starting the nodes, the first election,
+// and a put at whichever node wins it. Only the choice of ports is excluded. hashicorp/raft
+// and dragonboat wait out an election timeout before they first campaign, etcd a part of
+// one, and quorate none.
 func coldStart(ctx context.Context, c cluster, _ options) ([]float64, error) {
 	w := newWorkload(0)
 

@@ -31,7 +31,8 @@ type dragonboatCluster struct {
 	// tick is dragonboat's RTTMillisecond, the unit of all its timers.
 	tick  time.Duration
 	nodes [maxNodes]*dragonboatNode
-	// writing is shared by calls of putDespite, and kept from them by handOver.
+	// writing is read-locked by putDespite. HandOver locks it to hold writes back during a
+	// leadership transfer.
 	writing sync.RWMutex
 }
 
@@ -203,9 +204,10 @@ func (c *dragonboatCluster) halt(_ context.Context, n node) error {
 	return nil
 }
 
-// retire does what a program would have to do for itself. A follower that has an
-// entry left to apply ignores a hand-over, and the leader then refuses writes for an
-// election timeout. So writes are held back, inside the clock, and none fails.
+// retire does what a program would have to do for itself. A follower that has an entry left
+// to apply ignores a leadership transfer, and the leader then refuses writes for an election
+// timeout. So writes are held back during the transfer. That delay counts in the write gap,
+// and no write fails.
 func (c *dragonboatCluster) retire(ctx context.Context, n node) error {
 	if err := c.handOver(ctx, n, n.nextFounder()); err != nil {
 		return err
@@ -223,7 +225,7 @@ func (c *dragonboatCluster) handOver(ctx context.Context, from, to node) error {
 		if !c.leads(from) {
 			return c.leads(to), nil
 		}
-		// A request promises nothing, and is ignored while another is under way.
+		// A request may have no effect, and is ignored while another is under way.
 		return false, ignoring(dragonboat.ErrSystemBusy, c.nodes[from].RequestLeaderTransfer(shard, replicaID(to)))
 	})
 }

@@ -8,11 +8,11 @@ import (
 	"github.com/quorate/quorate/raftnode"
 )
 
-// A drain is leases that all fall due at nearly one moment.
+// A drain is the expiry of many leases whose deadlines are all at nearly the same time.
 type drain struct {
 	due, survivors int       // How many leases will end, and how many will not.
 	first          time.Time // None is due before this.
-	ofEtcd         float64   // The target for the rate, if it has one.
+	ofEtcd         float64   // The target for the rate, as a multiple of etcd's, if there is one.
 
 	idle           time.Duration // One writer's p99 on the empty cluster.
 	base, fullHeap float64       // The heap before the fill, and each node's gain by it.
@@ -50,9 +50,9 @@ func (t *leaseTrial) keyed(ctx context.Context) error {
 	return err
 }
 
-// drain runs the clock from the first deadline. It watches etcd for the length of
-// the sample. It watches quorate until two thirds of the leases have ended, then
-// kills its leader, and sees the rest out.
+// drain times the expiry from the first deadline. It watches etcd for the length of the
+// sample. It watches quorate until two thirds of the leases have ended, then kills its
+// leader, and waits for the rest to end.
 func (t *leaseTrial) drain(ctx context.Context, d drain, fill func() (time.Time, error)) (err error) {
 	stop := t.saying("measuring an idle writer")
 	d.idle, err = t.writerP99(ctx, func() error { return pause(ctx, t.duration) })
@@ -129,7 +129,7 @@ func (t *leaseTrial) followDrain(ctx context.Context, d drain) error {
 	return nil
 }
 
-// killLeader stops the leader with no hand-over. It starts the node again as soon
+// killLeader stops the leader with no leadership transfer. It starts the node again as soon
 // as another leads, so that three replicas still share the machine.
 func (t *leaseTrial) killLeader(ctx context.Context) (err error) {
 	c, killed := t.ours(), t.leader

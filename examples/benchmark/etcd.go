@@ -30,8 +30,8 @@ import (
 // does more than quorate's in that it keeps the key's earlier values. It ends at
 // most 1,000 leases a second, which no setting changes.
 //
-// By default etcd refuses a change of members that leans on one connected for
-// less than five seconds. The unchecked variant has that check off.
+// By default etcd refuses a change of members whose quorum depends on a member that has been
+// connected for less than five seconds. The unchecked variant has that check off.
 type etcdCluster struct {
 	site
 	strict  bool
@@ -94,7 +94,7 @@ func (c *etcdCluster) start(n node, members []node, state string) error {
 	}
 	c.nodes[n] = started
 	c.stop[n] = sync.OnceFunc(func() {
-		started.Server.HardStop() // Close alone would hand leadership over.
+		started.Server.HardStop() // Close alone would transfer leadership.
 		started.Close()
 	})
 	return nil
@@ -148,7 +148,8 @@ func (c *etcdCluster) grant(ctx context.Context, n node, ttl time.Duration) erro
 	return err
 }
 
-// settle keeps the founders' first five seconds off the clock.
+// settle waits out the first five seconds, during which etcd refuses changes, so that they
+// are not timed.
 func (c *etcdCluster) settle(ctx context.Context) error {
 	if !c.strict {
 		return nil
@@ -210,7 +211,8 @@ func (c *etcdCluster) add(ctx context.Context, leader *etcdserver.EtcdServer, n 
 	return index, c.start(n, members, embed.ClusterStateFlagExisting)
 }
 
-// accepted tells the strict check's "not yet" from a failure.
+// accepted returns false and no error if the strict check refused a change for now, so that
+// the caller retries.
 func accepted(_ []*membership.Member, err error) (bool, error) {
 	if errors.Is(err, etcderrors.ErrUnhealthy) || errors.Is(err, etcderrors.ErrNotEnoughStartedMembers) {
 		return false, nil

@@ -9,15 +9,15 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// writesBeforeStop has the writer in its stride when the leader stops.
+// writesBeforeStop is how many writes warm the writer up before the leader stops.
 const writesBeforeStop = 100
 
 // writeGap returns the longest that one writer goes without an acknowledgement
 // while the leader is stopped, and how many of its tries fail.
 //
-// The clock runs from the last acknowledgement before the stop until a write
-// that began after the stop had finished is acknowledged. A failed write is
-// tried again a millisecond later. Afterwards a survivor must hold every write.
+// The time is measured from the last acknowledgement before the stop until a write that
+// began after the stop had finished is acknowledged. A failed write is tried again a
+// millisecond later. Afterwards a survivor must hold every write.
 //
 // A hard stop is that of a process that dies: its connections close and its
 // port refuses new ones. A machine that falls silent is not measured; there,

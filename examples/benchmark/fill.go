@@ -17,7 +17,8 @@ import (
 // longTTL outlasts any run.
 const longTTL = 24 * time.Hour
 
-// inParallel has callers share out the numbers below count, in runs of perCall.
+// inParallel splits the numbers below count into ranges of perCall, and passes each range to
+// call, from the given number of goroutines.
 func inParallel(ctx context.Context, callers, perCall, count int, call func(ctx context.Context, from, to int) error) error {
 	var next atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
@@ -65,7 +66,8 @@ func (t *leaseTrial) fill(ctx context.Context, count int, ttl func(i int, now ti
 
 func lasting(int, time.Time) time.Duration { return longTTL }
 
-// filled reports the trial's own fill, by which later ones of its size are planned.
+// filled reports how long the trial's fill took, and records that as the estimate for later
+// fills of the same size.
 func (t *leaseTrial) filled(took time.Duration, remark string) {
 	t.note("fill", took.Seconds())
 	t.result("fill", showRate(float64(t.size)/took.Seconds()), "took "+showTime(took), remark)
@@ -122,19 +124,19 @@ func (t *leaseTrial) fillDueTogether(ctx context.Context, window, notice time.Du
 
 func survivorsOf(size int) int { return (size + survivorEvery - 1) / survivorEvery }
 
-// keysPerLease is how many keys hang on each lease of the keys part.
+// keysPerLease is how many keys are attached to each lease of the keys part.
 const keysPerLease = 10
 
-// fillWithKeys grants the trial's leases with one TTL, and hangs keys on them. It
-// renews them all as often as that takes, and a last time at the end, so it needs
-// no estimate. It returns when the first falls due.
+// fillWithKeys grants the trial's leases with one TTL, and attaches keys to them. It renews
+// them all as often as that takes, and a last time at the end, so it needs no estimate. It
+// returns when the first falls due.
 func (t *leaseTrial) fillWithKeys(ctx context.Context, notice time.Duration) (due time.Time, err error) {
 	// A step must take less than a third of the TTL, which is short for a small size.
 	step := min(1000, t.size/20) // Leases.
 	ttl := 2*notice + time.Duration(t.size)*30*time.Microsecond
-	var hung atomic.Int64
+	var attached atomic.Int64
 	defer t.showing(func() string {
-		return fmt.Sprintf("hung %s keys of %s", grouped(int(hung.Load())), grouped(t.size*keysPerLease))
+		return fmt.Sprintf("attached %s keys of %s", grouped(int(attached.Load())), grouped(t.size*keysPerLease))
 	})()
 
 	began := time.Now()
@@ -142,10 +144,10 @@ func (t *leaseTrial) fillWithKeys(ctx context.Context, notice time.Duration) (du
 	for ids := []lease.ID{}; len(ids) < t.size; {
 		fresh, err := t.cluster.grantMany(ctx, t.leader, slices.Repeat([]time.Duration{ttl}, min(step, t.size-len(ids))))
 		if err == nil {
-			err = t.hangKeys(ctx, fresh)
+			err = t.attachKeys(ctx, fresh)
 		}
 		ids = append(ids, fresh...)
-		hung.Store(int64(len(ids) * keysPerLease))
+		attached.Store(int64(len(ids) * keysPerLease))
 		if err == nil && (len(ids) == t.size || time.Until(due) < ttl/3) {
 			due = time.Now().Add(ttl)
 			err = t.renewAll(ctx, ids)
@@ -155,14 +157,14 @@ func (t *leaseTrial) fillWithKeys(ctx context.Context, notice time.Duration) (du
 		}
 	}
 	took := time.Since(began)
-	t.result("fill, in keys", showRate(float64(hung.Load())/took.Seconds()), "took "+showTime(took),
+	t.result("fill, in keys", showRate(float64(attached.Load())/took.Seconds()), "took "+showTime(took),
 		fmt.Sprintf("all leases fall due within %s", showTime(ttl-time.Until(due))))
 	return due, nil
 }
 
 const leasedPrefix = "leased/"
 
-func (t *leaseTrial) hangKeys(ctx context.Context, ids []lease.ID) error {
+func (t *leaseTrial) attachKeys(ctx context.Context, ids []lease.ID) error {
 	store, values := t.ours().nodes[t.leader].KV(), noise()
 	return inParallel(ctx, manyCallers, 1, len(ids)*keysPerLease, func(ctx context.Context, i, _ int) error {
 		id, start := ids[i/keysPerLease], rand.N(len(values)-valueSize) //nolint:gosec // Any value will do.

@@ -1,6 +1,6 @@
 package main
 
-// These are the writes that reach the leader by way of something else.
+// This file measures writes that reach the leader through a follower or a client.
 
 import (
 	"context"
@@ -36,7 +36,7 @@ func followerPuts(callers int) measurement {
 // A clientServer comes with a client for programs outside the cluster.
 type clientServer interface {
 	cluster
-	// serveClients comes before found.
+	// serveClients is called before found, and makes the nodes accept clients.
 	serveClients()
 	// connect returns a client that talks to n alone.
 	connect(ctx context.Context, n node) (remote, error)
@@ -48,8 +48,8 @@ type remote struct {
 	close func() error
 }
 
-// clientPuts is puts through one client, whose callers share its connection to
-// the leader. The client is in this process, so its work is inside the clock.
+// clientPuts is puts through one client, whose callers share its connection to the leader.
+// The client is in this process, so its work is included in the time.
 //
 // The work is not alike. quorate's client gives each write an idempotency key,
 // which every replica stores, so that it can send the write again. etcd's does not.

@@ -29,9 +29,9 @@ type learnerReport struct {
 // storageBudget is the default of [raftnode.Config.Memory].
 const storageBudget = 128 << 20
 
-// addLearner has a blank node catch up, which a newcomer always does by snapshot,
-// and removes it again. Go's collector lets a heap double, so memory is bounded by
-// the table if it stays within twice the table and the storage budget.
+// addLearner has a blank node catch up, which a newcomer always does by snapshot, and
+// removes it again. Go's collector lets a heap double, so the target for peak memory is
+// twice the sum of the lease table and the storage budget.
 func (t *leaseTrial) addLearner(ctx context.Context) error {
 	defer t.saying("a learner is catching up")()
 	c := t.ours()

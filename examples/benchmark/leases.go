@@ -11,10 +11,10 @@ import (
 	"time"
 )
 
-// leaseParts is what the leases command measures. Each part fills a new cluster
-// for each size, and takes every figure once. Where etcd takes part it goes
-// first, at a size that it can reach, so that quorate's figures can be judged as
-// they come. What is inside each clock is written beside the part.
+// leaseParts is what the leases command measures. Each part fills a new cluster for each
+// size, and takes every figure once. Where etcd takes part it goes first, at a size that it
+// can reach, so that quorate's figures can be judged as they come. A comment on each part
+// says what is timed.
 var leaseParts = []leasePart{
 	{"live", "live leases", true, chosenSizes, (*leaseTrial).live},
 	{"together", "leases due at one moment", true, chosenSizes, (*leaseTrial).together},
@@ -164,7 +164,7 @@ func (t *leaseTrial) String() string {
 	return fmt.Sprintf("%v, %s %s", t.system, grouped(t.size), t.part.title)
 }
 
-// run has a copy of the trial, so that the cluster's memory is free once it returns.
+// run takes the trial by value, so that the cluster's memory can be freed once it returns.
 func (t leaseTrial) run(ctx context.Context) error {
 	longest := 5*patience + 10*t.duration + t.sample + t.leaseOptions.churn + time.Duration(t.size)*time.Millisecond
 	ctx, cancel := context.WithTimeout(ctx, longest)

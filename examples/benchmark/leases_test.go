@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// TestMain lets the test binary stand in for the program as a child process.
+// TestMain lets the test binary run as the program's child process.
 func TestMain(m *testing.M) {
 	if isChild(os.Args[1:]) {
 		main()

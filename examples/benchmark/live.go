@@ -50,7 +50,7 @@ func (t *leaseTrial) reportHeap(heap float64) {
 	}
 }
 
-// restart stops every node with no hand-over. Inside the clock are starting them
+// restart stops every node with no leadership transfer. The time includes starting them
 // together, the election, and a put at whichever wins it.
 func (t *leaseTrial) restart(ctx context.Context, w workload) (err error) {
 	defer t.saying("restarting")()

@@ -13,11 +13,11 @@
 //
 //	go -C examples/benchmark run . leases
 //
-// So has a machine of gigabytes reaching a new learner, which state.go describes:
+// Another command sends a state machine of gigabytes to a new learner (state.go):
 //
 //	go -C examples/benchmark run . state
 //
-// And so have observers by the thousand, which observers.go describes:
+// Another runs thousands of observers (observers.go):
 //
 //	go -C examples/benchmark run . observers
 //
@@ -52,10 +52,10 @@
 // so every target is a ratio to a peer in the same run. A missed target is
 // reported and is not an error.
 //
-// What is inside the clock is written beside each kind of measurement, in
-// throughput.go, machine.go, reads.go, indirect.go, membership.go, failover.go,
-// coldstart.go, idle.go and size.go. How each system is set up and driven is
-// written in quorate.go, etcd.go, hashicorp.go and dragonboat.go.
+// A comment on each kind of measurement says what is timed. They are in throughput.go,
+// machine.go, reads.go, indirect.go, membership.go, failover.go, coldstart.go, idle.go and
+// size.go. How each system is set up and driven is written in quorate.go, etcd.go,
+// hashicorp.go and dragonboat.go.
 package main
 
 import (

@@ -30,10 +30,10 @@ func growAndShrink(ctx context.Context, c reconfigurer, opts options) ([]float64
 // reconfigure returns how long the steps take, with one writer at the leader
 // throughout, none of whose writes may fail.
 //
-// Inside the clock are the requests, starting each newcomer on an empty
-// directory (etcd cannot start one before it is added), its catching up with the
-// preloaded keys and the writer's, and the removals. Outside it are founding,
-// preloading, settling, stopping the leavers, and checking the outcome.
+// The time includes the requests, starting each newcomer on an empty directory (etcd cannot
+// start one before it is added), its catching up with the preloaded keys and the writer's,
+// and the removals. It excludes founding, preloading, settling, stopping the leavers, and
+// checking the outcome.
 //
 // The work is not alike. The peers make a newcomer a voter at once and send it the
 // log. quorate sends it a snapshot as a learner, and then changes the voters jointly.

@@ -18,11 +18,10 @@ import (
 	"github.com/quorate/quorate/raftnode/client"
 )
 
-// The observers command holds a crowd of observers on three voters, at each size in
-// turn. Every server is a process of its own, so its CPU and memory are its alone,
-// and so is each fleet of observers. All share this machine's cores, so the times
-// at a large size include waiting for one. What is inside each clock is written
-// beside its step.
+// The observers command runs many observers on three voters, at each size in turn. Every
+// server is a process of its own, so its CPU and memory are its alone, and so is each fleet
+// of observers. All share this machine's cores, so the times at a large size include waiting
+// for one. A comment on each step says what is timed.
 type observerOptions struct {
 	sizes           []int // Smallest first.
 	fleet, changes  int
@@ -49,20 +48,20 @@ func parseObserverFlags(args []string, usage io.Writer) (opts observerOptions, e
 	return opts, err
 }
 
-// crowdFigures is what a larger size is compared with.
-type crowdFigures struct {
+// observerFigures is what a larger size is compared with.
+type observerFigures struct {
 	size                 int
 	join, swap           time.Duration
 	change, promptChange time.Duration
 	cpuEach, memoryEach  float64
 }
 
-// crowd is one cluster with its observers.
-type crowd struct {
+// observerCluster is one cluster with its observers.
+type observerCluster struct {
 	*report
 	site
 	opts        observerOptions
-	seen, first crowdFigures
+	seen, first observerFigures
 
 	servers  [maxNodes]*child
 	fleets   []*child
@@ -77,10 +76,10 @@ type crowd struct {
 func runObservers(ctx context.Context, opts observerOptions, out, progress io.Writer) error {
 	r := newReport(out, progress)
 	r.line("%s, shared by three servers and all the observers. TTL %v.", describeHost(), opts.ttl)
-	var first crowdFigures
+	var first observerFigures
 	for i, size := range opts.sizes {
 		r.line("\n%s observers", grouped(size))
-		c := &crowd{report: r, opts: opts, seen: crowdFigures{size: size}, first: first}
+		c := &observerCluster{report: r, opts: opts, seen: observerFigures{size: size}, first: first}
 		if err := inNewSite(opts.dir, func(place site) error { return c.measure(ctx, place) }); err != nil {
 			return fmt.Errorf("%d observers: %w", size, err)
 		}
@@ -92,7 +91,7 @@ func runObservers(ctx context.Context, opts observerOptions, out, progress io.Wr
 	return nil
 }
 
-func (c *crowd) measure(ctx context.Context, place site) (err error) {
+func (c *observerCluster) measure(ctx context.Context, place site) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute+c.opts.duration+3*c.opts.ttl)
 	defer cancel()
 	c.site = place
@@ -120,7 +119,7 @@ func (c *crowd) measure(ctx context.Context, place site) (err error) {
 }
 
 // spawnAll starts children together, and waits until they are ready.
-func (c *crowd) spawnAll(ctx context.Context, orders []childOrder) ([]*child, error) {
+func (c *observerCluster) spawnAll(ctx context.Context, orders []childOrder) ([]*child, error) {
 	from := len(c.children)
 	for _, order := range orders {
 		if c.opts.cpuProfile != "" {
@@ -140,7 +139,7 @@ func (c *crowd) spawnAll(ctx context.Context, orders []childOrder) ([]*child, er
 	return slices.Clone(c.children[from:]), nil
 }
 
-func (c *crowd) start(ctx context.Context, nodes ...node) error {
+func (c *observerCluster) start(ctx context.Context, nodes ...node) error {
 	orders := make([]childOrder, len(nodes))
 	for i, n := range nodes {
 		orders[i] = childOrder{Role: asServer, Seeds: c.seeds(), Name: n.String(), Dir: c.dir(n), Listen: c.address(n)}
@@ -168,8 +167,8 @@ func askAll(children []*child, q childQuestion) ([]childReport, error) {
 	return reports, nil
 }
 
-// against judges a figure by the same at the smallest size.
-func (c *crowd) against(ours, theirs, ratio float64) string {
+// against compares a figure with the same figure at the smallest size.
+func (c *observerCluster) against(ours, theirs, ratio float64) string {
 	t := target{peer: "that at " + grouped(c.first.size)}
 	if ratio > 0 {
 		t.bound, t.ratio = atMost, ratio
@@ -177,10 +176,10 @@ func (c *crowd) against(ours, theirs, ratio float64) string {
 	return c.compare(ours, theirs, t)
 }
 
-// joinAndRest starts the observers. The clock runs from the start of their
-// processes until the last has a live session. Then nothing happens but renewals,
-// which after a third of the TTL are all under way.
-func (c *crowd) joinAndRest(ctx context.Context) error {
+// joinAndRest starts the observers. The time is measured from the start of their processes
+// until the last has a live session. Then nothing happens but renewals, which after a third
+// of the TTL are all under way.
+func (c *observerCluster) joinAndRest(ctx context.Context) error {
 	defer c.saying("the observers are joining, and then at rest")()
 	servers := c.servers[:len(founders)]
 	empty, err := askAll(servers, childQuestion{Memory: true})
@@ -197,7 +196,7 @@ func (c *crowd) joinAndRest(ctx context.Context) error {
 	}
 	c.seen.join = time.Since(began) / time.Duration(c.seen.size)
 	c.result("all have joined", showTime(time.Since(began)), showTime(c.seen.join)+" each", c.against(c.seen.join.Seconds(), c.first.join.Seconds(), 2))
-	if _, err := c.look(ctx); err != nil {
+	if _, err := c.checkLeases(ctx); err != nil {
 		return err
 	}
 
@@ -236,10 +235,10 @@ func (c *crowd) joinAndRest(ctx context.Context) error {
 	return c.countDown(ctx, "marked down at rest")
 }
 
-// showServer gives a server's figures over all the observers, since it holds every
-// one's record. It also charges its whole memory to those that follow it, which is
-// more than it would need for each if they all did.
-func (c *crowd) showServer(n node, following int, cores float64, empty, full childReport) {
+// showServer prints a server's CPU and memory divided by the number of all observers, since
+// it stores every observer's record. It also prints its memory divided by only the observers
+// that are connected to it. That overstates what each would cost if all were connected.
+func (c *observerCluster) showServer(n node, following int, cores float64, empty, full childReport) {
 	const limit = 100 << 10
 	size, live, resident := float64(c.seen.size), full.Live-empty.Live, full.Resident-empty.Resident
 	c.seen.cpuEach, c.seen.memoryEach = c.seen.cpuEach+cores/size, c.seen.memoryEach+live/size
@@ -251,9 +250,10 @@ func (c *crowd) showServer(n node, following int, cores float64, empty, full chi
 
 func showKiB(n float64) string { return fmt.Sprintf("%.1f KiB", n/1024) }
 
-// look returns how many observers are not on the lease that they had at the last
-// look. One that was marked down, however briefly, has lost that lease.
-func (c *crowd) look(ctx context.Context) (down int, err error) {
+// checkLeases reads the roster, and returns how many observers have a different lease than at the
+// previous call, or none. An observer that was marked down, however briefly, has lost its
+// lease.
+func (c *observerCluster) checkLeases(ctx context.Context) (down int, err error) {
 	roster, err := c.operator.Members().List(ctx)
 	if err != nil {
 		return 0, err
@@ -271,8 +271,8 @@ func (c *crowd) look(ctx context.Context) (down int, err error) {
 	return down, nil
 }
 
-func (c *crowd) countDown(ctx context.Context, what string) error {
-	down, err := c.look(ctx)
+func (c *observerCluster) countDown(ctx context.Context, what string) error {
+	down, err := c.checkLeases(ctx)
 	if err != nil {
 		return err
 	}
@@ -286,18 +286,18 @@ func (c *crowd) countDown(ctx context.Context, what string) error {
 	return err
 }
 
-// outlast waits until every lease has been renewed or has run out, and counts the latter.
-func (c *crowd) outlast(ctx context.Context, what string) error {
+// countDownAfterTTL waits until every lease has been renewed or has run out, and counts the latter.
+func (c *observerCluster) countDownAfterTTL(ctx context.Context, what string) error {
 	if err := pause(ctx, c.opts.ttl*6/5); err != nil {
 		return err
 	}
 	return c.countDown(ctx, what)
 }
 
-// changeOne times one more observer from its Connect until it has joined and left,
-// while a watcher follows the whole roster. The fastest are those that least often
-// waited for a core behind the crowd's renewals.
-func (c *crowd) changeOne(ctx context.Context) error {
+// changeOne times one more observer from its Connect until it has joined and left, while a
+// watcher follows the whole roster. The fastest are those that least often waited for a core
+// behind the other observers' renewals.
+func (c *observerCluster) changeOne(ctx context.Context) error {
 	next, stop := iter.Pull2(c.operator.Members().Watch(ctx))
 	defer stop()
 	if _, err, _ := next(); err != nil {
@@ -324,7 +324,7 @@ func (c *crowd) changeOne(ctx context.Context) error {
 	return nil
 }
 
-func (c *crowd) killLeader(ctx context.Context) error {
+func (c *observerCluster) killLeader(ctx context.Context) error {
 	defer c.saying("the leader has been killed")()
 	roster, err := c.operator.Members().List(ctx, membership.ServersOnly())
 	leader := slices.IndexFunc(founders, func(n node) bool { return n.String() == roster.Leader })
@@ -332,14 +332,14 @@ func (c *crowd) killLeader(ctx context.Context) error {
 		return errors.Join(errors.New("no founder leads"), err)
 	}
 	c.servers[leader].kill()
-	if err := c.outlast(ctx, "marked down by a leader's kill"); err != nil {
+	if err := c.countDownAfterTTL(ctx, "marked down by a leader's kill"); err != nil {
 		return err
 	}
 	return c.start(ctx, node(leader))
 }
 
 // restartAll shuts each server down as soon as the last is ready again.
-func (c *crowd) restartAll(ctx context.Context) error {
+func (c *observerCluster) restartAll(ctx context.Context) error {
 	defer c.saying("the servers are restarting")()
 	began := time.Now()
 	for _, n := range founders {
@@ -348,12 +348,12 @@ func (c *crowd) restartAll(ctx context.Context) error {
 		}
 	}
 	c.result("a rolling restart of all three", showTime(time.Since(began)))
-	return c.outlast(ctx, "marked down by that")
+	return c.countDownAfterTTL(ctx, "marked down by that")
 }
 
 // replaceVoter times the request, the start of the newcomer's process, its snapshot
 // and the change of voters. Every observer is told each new roster meanwhile.
-func (c *crowd) replaceVoter(ctx context.Context) error {
+func (c *observerCluster) replaceVoter(ctx context.Context) error {
 	defer c.saying("a voter is being replaced")()
 	const old, newcomer node = 0, 3
 	began := time.Now()
@@ -366,5 +366,5 @@ func (c *crowd) replaceVoter(ctx context.Context) error {
 	}
 	c.seen.swap = time.Since(began)
 	c.result("a voter is replaced", showTime(c.seen.swap), c.against(c.seen.swap.Seconds(), c.first.swap.Seconds(), 0))
-	return c.outlast(ctx, "marked down by that")
+	return c.countDownAfterTTL(ctx, "marked down by that")
 }

@@ -69,8 +69,8 @@ func runServer(ctx context.Context, order childOrder) error {
 	return errors.Join(err, n.Shutdown(ctx))
 }
 
-// joiningAtOnce is how many of a fleet's observers may be starting. A fleet stands
-// for thousands of machines, and does not have their cores.
+// joiningAtOnce is how many of a fleet's observers may be starting. A fleet simulates
+// thousands of hosts, but has only this host's cores.
 const joiningAtOnce = 128
 
 // runFleet starts its observers, each with a connection of its own.

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// Each look at the roster checks that it has every observer.
+// Each read of the roster checks that it lists every observer.
 func TestObserversAreMeasuredThroughEveryStep(t *testing.T) {
 	t.Setenv("GORACE", "atexit_sleep_ms=0")
 	data := t.TempDir()

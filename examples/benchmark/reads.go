@@ -8,8 +8,8 @@ import (
 // A reader has linearizable reads.
 type reader interface {
 	cluster
-	// read returns key's value once n has heard from a majority that it is up to
-	// date. No system leans on a clock for that.
+	// read returns key's value once n has heard from a majority that it is up to date. No
+	// system uses a leader lease for that.
 	read(ctx context.Context, n node, key string) ([]byte, error)
 }
 

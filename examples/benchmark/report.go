@@ -100,7 +100,7 @@ func (r *report) showing(state func() string) (stop func()) {
 	}
 }
 
-// saying is showing for words that do not change.
+// saying is like showing, for a fixed text.
 func (r *report) saying(words string) (stop func()) { return r.showing(func() string { return words }) }
 
 // describeHost names the Go version, the system and the number of cores.

@@ -38,7 +38,7 @@ func (t *leaseTrial) restored(ctx context.Context) error {
 	return t.serveRestored(ctx, dir)
 }
 
-// backUp has the file's sync inside the clock.
+// backUp times a backup, including the sync of its file.
 func (t *leaseTrial) backUp(ctx context.Context, file *os.File) error {
 	defer t.saying("backing up")()
 	began := time.Now()
@@ -63,8 +63,8 @@ func (t *leaseTrial) restore(ctx context.Context, file *os.File, dir string) err
 	return nil
 }
 
-// serveRestored has inside its first clock the start, the beginning of the epoch,
-// the election and a put. One caller then goes on writing while the leases load.
+// serveRestored first times the node's start, the beginning of the epoch, the election and a
+// put. One caller then goes on writing while the leases load.
 func (t *leaseTrial) serveRestored(ctx context.Context, dir string) (err error) {
 	defer t.saying("starting the restored node")()
 	const atOnce = time.Second

@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// patience is how long a measurement may run over before it counts as stuck.
+// patience is how long a measurement may run past its duration before it counts as stuck.
 const patience = 2 * time.Minute
 
 // results holds a value for each repeat.
@@ -84,8 +84,8 @@ type turn struct {
 	system system
 }
 
-// schedule interleaves the systems and rotates their order, so that neither a
-// noisy minute nor a predecessor's unflushed writes fall on one system alone.
+// schedule interleaves the systems and rotates their order, so that neither a noisy minute
+// nor a predecessor's unflushed writes affect only one system.
 func schedule(opts options) []turn {
 	var turns []turn
 	for _, r := range opts.rows {

@@ -50,8 +50,9 @@ type sample struct {
 	values  []float64
 }
 
-// levelled allows for a third of the run holding no whole number of the cycles in
-// which disk and memory rise and fall. Steady growth from nothing would give 1.67.
+// levelled is the target for a gauge's mean over the last third, relative to the middle
+// third. It is above 1 because disk and memory rise and fall in cycles, and a third of the
+// run is not a whole number of them. Steady growth from zero would give 1.67.
 var levelled = target{atMost, 1.1, "the middle third's"}
 
 // warmUpBytes of values take a node through its longest cycle, and half of another.

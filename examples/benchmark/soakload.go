@@ -107,7 +107,7 @@ func (l *soakLoad) remove(ctx context.Context, n node, key string) error {
 	return ignoring(kv.ErrNotFound, err)
 }
 
-// putLeased hangs a new key on a new lease, and leaves that to run out.
+// putLeased attaches a new key to a new lease, and lets the lease expire.
 func (l *soakLoad) putLeased(ctx context.Context, n node, value []byte, ttl time.Duration) error {
 	began := time.Now()
 	granted, err := l.cluster.nodes[n].Leases().Grant(ctx, ttl)

@@ -1,12 +1,13 @@
 package main
 
-// The command "state" has a large machine reach a new learner under constant
-// writes, at each of some sizes, and says how memory grows with the size:
+// The command "state" sends a large state machine to a new learner under constant writes, at
+// each of some sizes, and says how memory grows with the size:
 //
 //	go -C examples/benchmark run . state
 //
-// At the default rate the log gains in some seconds more than is normally kept of
-// it, so one snapshot is enough only if the leader keeps what the learner needs.
+// At the default rate, the log grows by more than its normal retention within seconds. So
+// one snapshot is enough only if the leader retains the entries that the learner still
+// needs.
 //
 // The learner is a process of its own, so its peak is its own. The three voters
 // share this one, whose memory is sampled while the learner catches up.
@@ -65,7 +66,7 @@ func parseStateFlags(args []string, usage io.Writer) (opts stateOptions, err err
 	return opts, err
 }
 
-// A transfer is what was seen of one learner's catching up.
+// A transfer holds the measurements of one learner's catch-up.
 type transfer struct {
 	stateLearnerReport
 	writes int64

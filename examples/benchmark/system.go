@@ -21,7 +21,8 @@ const (
 	heartbeatInterval = electionTimeout / 10
 )
 
-// systems names a variant by its original, a hyphen and the difference.
+// systems lists what can be measured. A variant's name is its original's, a hyphen, and what
+// differs.
 var systems = []system{
 	{name: subject, open: openQuorate},
 	{name: "etcd", open: openEtcd},
@@ -94,35 +95,37 @@ type reconfigurer interface {
 	address(n node) string
 }
 
-// A stopper outlives its leader.
+// A stopper can have its leader stopped, and goes on serving.
 type stopper interface {
 	cluster
-	// halt stops n and closes its connections, with no word to the others.
+	// halt stops n and closes its connections, without notifying the others.
 	halt(ctx context.Context, n node) error
-	// retire has n hand leadership over, and then stop.
+	// retire has n transfer leadership, and then stop.
 	retire(ctx context.Context, n node) error
-	// putDespite makes one try at a put, in whichever way gets this system past
-	// the stopping of doomed soonest.
+	// putDespite makes one attempt at a put while the node doomed is being stopped. Each
+	// system uses whichever route recovers soonest.
 	putDespite(ctx context.Context, doomed node, key string, value []byte) error
 }
 
-// A ticker has a clock whose every tick costs CPU. It has the fine one that it
-// documents, except where CPU is what counts and nothing waits for a tick.
+// A ticker is a system whose every timer tick costs CPU. It uses the short tick that its
+// documentation recommends, except in rows that are limited by CPU and never wait for a
+// tick.
 type ticker interface {
 	cluster
-	// tickCoarsely comes before found, and changes no timeout.
+	// tickCoarsely is called before found, and changes no timeout.
 	tickCoarsely()
 }
 
-// tuneFor comes before found. With no caller the figure is of CPU, and with many
-// it is bound by CPU. A lone caller leaves some to spare.
+// tuneFor is called before found, and selects a ticker's coarse tick unless there is exactly
+// one caller. With no caller the row measures CPU, and with many it is limited by CPU. A
+// lone caller leaves CPU to spare.
 func tuneFor(c cluster, callers int) {
 	if c, ok := c.(ticker); ok && callers != 1 {
 		c.tickCoarsely()
 	}
 }
 
-// A node is one of a cluster's places, whether or not anything runs there.
+// A node is the index of a node in a cluster, whether or not that node is running.
 type node int
 
 const maxNodes = 5

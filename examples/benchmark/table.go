@@ -46,7 +46,7 @@ func (l line) has(system string) bool {
 // verdict gives the ratio by which the target is judged, and how it fares.
 func (l line) verdict() string {
 	verdict := l.target.judge(l.values)
-	peer, compared := l.target.yardstick(l.values)
+	peer, compared := l.target.referencePeer(l.values)
 	if !compared || !l.has(subject) || l.values[peer] == 0 {
 		return verdict
 	}

@@ -48,7 +48,7 @@ func (t target) judge(figures map[string]float64) string {
 		return ""
 	}
 	ours, ran := figures[subject]
-	peer, compared := t.yardstick(figures)
+	peer, compared := t.referencePeer(figures)
 	theirs := figures[peer]
 	switch {
 	case !ran, !compared && t.bound != none:
@@ -61,9 +61,9 @@ func (t target) judge(figures map[string]float64) string {
 	return missed
 }
 
-// yardstick names the system that the target is judged against: the best of the
+// referencePeer names the system that the target is judged against: the best of the
 // peer's variants, or of all peers.
-func (t target) yardstick(figures map[string]float64) (best string, ok bool) {
+func (t target) referencePeer(figures map[string]float64) (best string, ok bool) {
 	for _, name := range slices.Sorted(maps.Keys(figures)) {
 		wanted := name == t.peer || familyOf(name) == t.peer || t.peer == bestPeer && familyOf(name) != subject
 		if wanted && (!ok || t.bound == atLeast && figures[name] > figures[best] || t.bound == atMost && figures[name] < figures[best]) {

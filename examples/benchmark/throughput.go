@@ -34,10 +34,10 @@ func grants(callers int) measurement {
 
 // throughput returns the rate of calls at the leader, and their p50 and p99.
 //
-// Each caller makes its next call as soon as the last has returned. The clock
-// starts after a warm-up of a fifth of the duration. The rate counts the calls
-// that return while it runs. The latencies are of those, and also of the calls
-// still under way when it stops, so that a stall at the end cannot hide.
+// Each caller makes its next call as soon as the last has returned. Measuring starts after a
+// warm-up of a fifth of the duration. The rate counts the calls that return within the
+// duration. The latencies also include the calls still under way at its end, so that a stall
+// at the end is not missed.
 func throughput(ctx context.Context, c cluster, callers int, duration time.Duration, call func(context.Context, node, workload) error) ([]float64, error) {
 	leader, err := establish(ctx, c)
 	if err != nil {

@@ -16,8 +16,8 @@ import (
 // judged against it.
 const secureSubject = subject + "-tls"
 
-// secureSystem makes its certificates now, outside every clock. They are of the
-// kind that "quorate certs" writes: P-256, signed by a CA.
+// secureSystem makes its certificates now, so that no measurement includes that. They are of
+// the kind that "quorate certs" writes: P-256, signed by a CA.
 func secureSystem() (system, error) {
 	ca, err := sign(&x509.Certificate{
 		Subject: pkix.Name{CommonName: "benchmark CA"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,

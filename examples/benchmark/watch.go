@@ -18,8 +18,8 @@ const (
 	shortEvery = 500 * time.Millisecond
 )
 
-// A sighting is what the users of a cluster saw of a drain.
-type sighting struct {
+// A drainFigures holds what a cluster's users observed during a drain.
+type drainFigures struct {
 	took   time.Duration
 	reaped int
 	p99    time.Duration
@@ -29,11 +29,11 @@ type sighting struct {
 	cutOff bool          // That one had still not ended when the watch did.
 }
 
-func (s sighting) rate() float64 { return float64(s.reaped) / s.took.Seconds() }
+func (s drainFigures) rate() float64 { return float64(s.reaped) / s.took.Seconds() }
 
 // watch has one writer write, and short leases fall due, from the drain's first
 // deadline until wait returns.
-func (t *leaseTrial) watch(ctx context.Context, d drain, wait func() error) (sighting, error) {
+func (t *leaseTrial) watch(ctx context.Context, d drain, wait func() error) (drainFigures, error) {
 	watching, stop := context.WithCancel(ctx)
 	short := shortLeases{cluster: t.cluster, leader: t.leader, over: watching.Done()}
 	short.group.Go(func() error {
@@ -50,7 +50,7 @@ func (t *leaseTrial) watch(ctx context.Context, d drain, wait func() error) (sig
 	}
 	stop()
 	if err := errors.Join(err, short.group.Wait()); err != nil {
-		return sighting{}, err
+		return drainFigures{}, err
 	}
 	seen := short.seen
 	left, err := t.cluster.leaseCount(ctx, t.leader)
@@ -58,9 +58,10 @@ func (t *leaseTrial) watch(ctx context.Context, d drain, wait func() error) (sig
 	return seen, err
 }
 
-// reportWatch judges lateness by what was seen of etcd's. A sample cuts that
-// short, which makes the target harder.
-func (t *leaseTrial) reportWatch(d drain, seen sighting, span string) {
+// reportWatch prints seen, and compares how late the short leases ended with etcd's
+// figure. Etcd is only sampled, which understates its lateness and so makes the target
+// harder.
+func (t *leaseTrial) reportWatch(d drain, seen drainFigures, span string) {
 	ofIdle := target{peer: "idle"}
 	if t.ours() != nil {
 		ofIdle.bound, ofIdle.ratio = atMost, 5
@@ -111,7 +112,7 @@ type shortLeases struct {
 	group   errgroup.Group
 
 	mu   sync.Mutex // Guards seen.
-	seen sighting
+	seen drainFigures
 }
 
 // follow grants one lease, and notes how late it ends. Asking adds at most a

@@ -14,7 +14,7 @@ const (
 	valueSize = 128
 )
 
-// keys and noise are made once, so that no caller pays for them on the clock.
+// keys and noise are made once, so that no caller builds them during a measurement.
 var keys = sync.OnceValue(func() []string {
 	all := make([]string, keyCount)
 	for i := range all {

@@ -12,7 +12,7 @@ import (
 	"github.com/quorate/quorate/raftnode"
 )
 
-// cluster runs in one process the nodes that would each have a machine.
+// cluster runs several nodes in one process. In production each would have its own host.
 type cluster struct {
 	dir      string
 	founders []string
@@ -68,7 +68,7 @@ func (c *cluster) found(ctx context.Context, names ...string) error {
 	return nil
 }
 
-// join starts blank nodes. Each waits until the cluster wants its name.
+// join starts blank nodes. Each waits until a membership operation adds its name.
 func (c *cluster) join(ctx context.Context, names ...string) error {
 	for _, name := range names {
 		if err := c.start(ctx, name, nil); err != nil {
@@ -114,7 +114,8 @@ func (c *cluster) close() error {
 	return errors.Join(errs...)
 }
 
-// nodeIsGone matches the two ways in which the story takes a node away.
+// nodeIsGone reports whether err means that a node was closed or removed, both of which this
+// example does on purpose.
 func nodeIsGone(err error) bool {
 	return errors.Is(err, raftnode.ErrClosed) || errors.Is(err, raftnode.ErrRemoved)
 }

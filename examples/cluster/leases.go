@@ -17,8 +17,8 @@ const (
 	serviceKey = "services/web"
 )
 
-// expireLeases is a fleet that registers and then falls silent. Nobody renews,
-// so every lease must end, and take with it the key that hangs on it.
+// expireLeases grants many leases and never renews them. Every lease must then expire, and
+// the key that is attached to the last one must be deleted.
 func (s *story) expireLeases(ctx context.Context) error {
 	node := s.cluster.serving()[0]
 

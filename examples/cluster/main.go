@@ -1,4 +1,5 @@
-// Cluster takes a real cluster through a bad day, and checks that it loses nothing:
+// Cluster puts a real cluster through membership changes and failures, and checks that it
+// loses nothing:
 //
 //	go run ./examples/cluster
 //

@@ -21,7 +21,8 @@ type story struct {
 	out     io.Writer
 }
 
-// tell runs the chapters in order, and notes how the writer fared in each.
+// tell runs the chapters in order, and records the writer's counts and slowest write for
+// each.
 func (s *story) tell(ctx context.Context) error {
 	chapters := []struct {
 		title string
@@ -102,8 +103,8 @@ func (s *story) grow(ctx context.Context) error {
 // ticket is the key of the replacement. Any text that names the intent will do.
 const ticket = "ticket-4711"
 
-// replace swaps app-1 for app-5. Letter case makes no difference to a name, and
-// it makes none whether app-1 happens to lead.
+// replace swaps app-1 for app-5. Names are case-insensitive, and the request works the same
+// if app-1 is the leader.
 func (s *story) replace(ctx context.Context) error {
 	s.say(`replace "APP-1" with "app-5", under the key %q`, ticket)
 	op, err := s.cluster.node("app-0").Members().Replace(ctx, "APP-1", "app-5", membership.WithKey(ticket))
@@ -117,7 +118,8 @@ func (s *story) replace(ctx context.Context) error {
 		return err
 	}
 
-	// The old node is told why it is out and, as it was configured to, stops.
+	// The old node learns that it was removed and why. It stops, because StopWhenRemoved is
+	// set.
 	old := s.cluster.node("app-1")
 	select {
 	case <-old.Done():
@@ -131,7 +133,7 @@ func (s *story) replace(ctx context.Context) error {
 	return s.expectVoters(ctx, "app-0", "app-2", "app-3", "app-4", "app-5")
 }
 
-// repeat is the script that never saw its answer and asks again, through
+// repeat acts as a script that never got its answer, and sends the same request through
 // another node. It gets the same operation back, and nothing changes.
 func (s *story) repeat(ctx context.Context) error {
 	members := s.cluster.node("app-3").Members()
@@ -157,7 +159,7 @@ func (s *story) repeat(ctx context.Context) error {
 	return nil
 }
 
-// loseLeader stops the leader with no warning. Shutdown would hand over first.
+// loseLeader stops the leader with no warning. Shutdown would transfer leadership first.
 func (s *story) loseLeader(ctx context.Context) error {
 	roster, err := s.cluster.node("app-0").Members().List(ctx)
 	if err != nil {

@@ -21,7 +21,7 @@ type writer struct {
 	total   chan int
 }
 
-// lap is how the writer fared for a while.
+// lap holds the writer's counts over one interval.
 type lap struct {
 	writes, retries int
 	slowest         time.Duration
@@ -53,9 +53,9 @@ func (w *writer) run(ctx context.Context) error {
 	}
 }
 
-// write moves on to another node if the one that it asked goes away. The failed
-// try may have been applied, so this is safe only because the put is the same.
-// Nothing else may fail a write: not a change of members, nor of leader.
+// write tries another node if the one that it used is closed or removed. The failed attempt
+// may have been applied, so the retry is safe only because it puts the same value. Any other
+// error fails the example: a change of members or of leader must not fail a write.
 func (w *writer) write(ctx context.Context, n int) (retries int, err error) {
 	number := strconv.Itoa(n)
 	for ctx.Err() == nil {

@@ -15,7 +15,7 @@ spec:
   commonName: quorate CA
   duration: 87600h
   secretName: quorate-ca
-  # A renewed CA with a new key would be a stranger to the certificates in use.
+  # Keep the key on renewal. A CA with a new key could not verify the certificates in use.
   privateKey: {algorithm: ECDSA, size: 256, rotationPolicy: Never}
   issuerRef: {name: quorate-self-signed}
 ---

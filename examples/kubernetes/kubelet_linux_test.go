@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// patience bounds every wait. Only a test that fails uses it up.
+// patience limits every wait. Only a failing test waits that long.
 const patience = 2 * time.Minute
 
 // statefulSet runs the manifest's pods as processes. Linux has all of 127/8 on
@@ -76,7 +76,7 @@ func (s *statefulSet) scale(replicas int) {
 	}
 }
 
-// schedule makes a pod, with an address that none has had.
+// schedule makes a pod, with an address that no earlier pod has had.
 func (s *statefulSet) schedule(n int) *pod {
 	s.addressesIssued++
 	return &pod{name: fmt.Sprint(s.name, "-", n), ip: fmt.Sprint(s.subnet, s.addressesIssued), ended: make(chan struct{})}
@@ -98,8 +98,8 @@ func (s *statefulSet) addresses() (ips []string) {
 	return ips
 }
 
-// localize does for one argument or variable what the pod's own file system,
-// network and DNS would.
+// localize rewrites the paths and addresses in one argument or variable, in place of the
+// pod's own file system, network and DNS.
 func (s *statefulSet) localize(p *pod, text string) string {
 	if text == s.service {
 		return strings.Join(s.addresses(), ",")

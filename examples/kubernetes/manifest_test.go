@@ -1,4 +1,4 @@
-// Package kubernetes_test holds quorate.yaml to what its README promises.
+// Package kubernetes_test checks that quorate.yaml does what its README says.
 package kubernetes_test
 
 import (

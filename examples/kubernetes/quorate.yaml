@@ -22,7 +22,7 @@ metadata:
 spec:
   serviceName: quorate
   replicas: 3
-  # One at a time, the first pod would wait for founders that are never started.
+  # If pods started one at a time, the first would wait for founders that are never started.
   podManagementPolicy: Parallel
   selector:
     matchLabels:
@@ -74,7 +74,7 @@ spec:
           ports:
             - {name: quorate, containerPort: 7400}
             - {name: http, containerPort: 7480}
-          # A node that waits for a quorum is alive: to restart it would not help.
+          # A node that waits for a quorum is alive: restarting it would not help.
           livenessProbe:
             httpGet: {path: /livez, port: http}
             timeoutSeconds: 5

@@ -9,7 +9,7 @@
 // runs out, and the second takes over. When the first wakes, its write is refused
 // for its fencing token, and it does that job again.
 //
-// Start reading at worker.go. This file only stages the accident.
+// Start reading at worker.go. This file only starts and pauses the workers.
 package main
 
 import (

@@ -17,7 +17,8 @@ import (
 
 const (
 	jobs = 2
-	// ttl is short to keep the example so. Ten seconds is a better choice.
+	// ttl is short so that the example finishes quickly. Ten seconds is a better choice for a
+	// real program.
 	ttl = time.Second
 )
 
@@ -62,9 +63,9 @@ func takeTurn(ctx context.Context, c *client.Client, job func()) error {
 	}
 	fmt.Printf("holds the lock with token %d, and read %d\n", hold.Fence().Token, total)
 
-	// A long job should run in hold.Context(), and so stop at the first doubt. That
-	// cannot be enough, since a pause may come just after the last look at it. This
-	// worker does not look at all, to show that the fence alone keeps the total right.
+	// A long job should use hold.Context(), and so stop as soon as the lock may be lost. That
+	// alone is not enough, since the process may be paused just after it checks the context.
+	// This worker never checks it, to show that the fence alone keeps the total right.
 	job()
 	if _, err := c.KV().Put(ctx, "total", []byte(strconv.Itoa(total+1)), kv.WithFence(hold.Fence())); err != nil {
 		return err

@@ -2,11 +2,11 @@
 //
 //	go run ./examples/registry
 //
-// Agents are observers, and each registers a web server on its lease. A consumer
-// watches the list. One agent restarts, which the consumer never notices; one
-// leaves; and one stops and stays away, until its lease takes its address with it.
+// Agents are observers, and each registers a web server on its lease. A consumer watches the
+// list. One agent restarts, which the consumer never notices; one leaves; and one stops and
+// stays away, until its lease expires and its address is deleted.
 //
-// Start reading at registry.go. This file only plays the story, on a cluster of one.
+// Start reading at registry.go. This file only runs that sequence, on a cluster of one.
 package main
 
 import (

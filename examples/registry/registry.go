@@ -16,8 +16,8 @@ func prefix(service string) string { return "services/" + service + "/" }
 // advertise keeps an agent's address in the registry for as long as the agent is
 // up. It returns when ctx ends or the agent stops.
 func advertise(ctx context.Context, agent *client.Client, service, address string) error {
-	// An agent that was cut off for longer than its TTL comes back on a new
-	// session, with nothing on it.
+	// An agent that was cut off for longer than its TTL comes back on a new session, which has
+	// no keys yet.
 	for {
 		session, err := agent.Session(ctx)
 		if err != nil {
@@ -28,7 +28,7 @@ func advertise(ctx context.Context, agent *client.Client, service, address strin
 			err = withdrawInherited(ctx, agent)
 		}
 		if errors.Is(err, client.ErrOutcomeUnknown) && ctx.Err() == nil {
-			continue // A long outage overtook the write, which does no harm twice.
+			continue // A long outage interrupted the write. Repeating it is harmless.
 		}
 		if err != nil && !errors.Is(err, lease.ErrNotFound) {
 			return err

@@ -25,10 +25,10 @@ var (
 
 const (
 	ttl     = 2 * time.Second
-	jobTime = 4 * ttl // A worker that ignored its lease would be caught at it.
+	jobTime = 4 * ttl // Long enough that a worker which ignored its lease would overlap with the next holder.
 )
 
-// referee sees what every worker is really doing.
+// referee records which worker is actually running each job.
 type referee struct {
 	t *testing.T
 
@@ -134,7 +134,7 @@ func (f farm) awaitAll(names []string) (repeats int) {
 	return repeats
 }
 
-// fault does one harm for a while, and mends it.
+// fault injects one fault, waits, and then repairs it.
 func (f farm) fault(random *rand.Rand) {
 	server, worker := servers[random.IntN(len(servers))], workers[random.IntN(len(workers))]
 	if random.IntN(2) == 0 {
@@ -163,7 +163,7 @@ func (f farm) fault(random *rand.Rand) {
 		f.Isolate(server, worker)
 	case 5:
 		f.Isolate(worker)
-	case 6: // The worker's renewals arrive, and it never hears so.
+	case 6: // The worker's renewals reach the cluster, but the replies are lost.
 		for _, server := range servers {
 			f.Cut(server, worker)
 		}

@@ -9,7 +9,8 @@ import (
 	"github.com/quorate/quorate/raftnode"
 )
 
-// wake runs after a commit, on every replica. Only the leader is listening.
+// wake signals the dispatcher after a commit. It runs on every replica, but only the leader
+// has a dispatcher.
 func (s *scheduler) wake() {
 	select {
 	case s.news <- struct{}{}:
@@ -60,7 +61,7 @@ func dispatch(ctx context.Context, term raftnode.Term) error {
 		return err
 	}
 
-	// Apply checks all this again, so it does no harm to have been out of date.
+	// Apply checks all this again, so it is harmless if the stale read was out of date.
 	for _, worker := range idle[:chosen] {
 		_, err := term.Propose(ctx, encode(command{Assign: worker.Name, Lease: worker.Lease}))
 		if _, rejected := errors.AsType[*raftnode.Rejection](err); err != nil && !rejected {

@@ -50,9 +50,10 @@ var (
 	errNotHolder = &raftnode.Rejection{Code: "not-holder", Message: "the job is not held under that token"}
 )
 
-// scheduler is the machine. All that matters is in the transaction.
+// scheduler is the state machine. All its replicated state is in the transaction, and none
+// in this struct.
 type scheduler struct {
-	// news holds a token when the dispatcher may have something to do.
+	// news is signalled when the dispatcher may have something to do.
 	news chan struct{}
 }
 
@@ -69,7 +70,7 @@ func newScheduler() *scheduler { return &scheduler{news: make(chan struct{}, 1)}
 
 func (*scheduler) Version() (string, int) { return "scheduler", 1 }
 
-// Check keeps what Apply would fail on out of the log.
+// Check refuses a malformed command before it is proposed, so that Apply never sees one.
 func (*scheduler) Check(_ int, encoded []byte) error {
 	var c command
 	if err := json.Unmarshal(encoded, &c); err != nil {
@@ -140,7 +141,8 @@ func (s *scheduler) finish(tx raftnode.Tx, name string, token uint64) error {
 	return nil
 }
 
-// LeaseEnded queues a dead worker's job again, in the step that declares it dead.
+// LeaseEnded puts a dead worker's job back in the queue, in the same transaction that ends
+// the worker's lease.
 func (s *scheduler) LeaseEnded(tx raftnode.Tx, id lease.ID, name string) error {
 	j, err := load(tx, name)
 	if err != nil {
@@ -151,7 +153,7 @@ func (s *scheduler) LeaseEnded(tx raftnode.Tx, id lease.ID, name string) error {
 	return nil
 }
 
-// An assignment answers a worker's query, which is its lease.
+// An assignment is the answer to a worker's query. The query is the worker's lease ID.
 type assignment struct {
 	// Job has no name if the worker holds none as of Position.
 	Job      job

@@ -10,7 +10,7 @@ import (
 	"github.com/quorate/quorate/raftnode/raftnodetest"
 )
 
-// table is the machine with no cluster.
+// table runs the state machine without a cluster.
 type table struct {
 	*raftnodetest.State
 	t *testing.T
@@ -67,7 +67,7 @@ func TestADeadWorkersJobGoesToAnotherAndItsTokenIsSpent(t *testing.T) {
 	s.want(errNotHolder, command{Finish: "j", Token: spent})
 	s.want(nil, command{Finish: "j", Token: s.job("j").Token})
 
-	s.Advance(time.Second) // A finished job has left its lease.
+	s.Advance(time.Second) // A finished job is no longer attached to its lease.
 	if j := s.job("j"); !j.Done || j.Worker != "second" || j.Attempts != 2 {
 		t.Errorf("the job is %+v", j)
 	}

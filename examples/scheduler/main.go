@@ -1,13 +1,13 @@
-// Scheduler is a job scheduler on a machine of its own:
+// Scheduler is a job scheduler built on its own replicated state machine:
 //
 //	go run ./examples/scheduler
 //
-// Three servers replicate a table of jobs (machine.go), and whichever leads gives
-// them out (dispatch.go). Workers are observers (worker.go). A job hangs on its
-// worker's lease, so when the worker dies it is queued again. Every job is done
-// at least once, and never by two workers at a time.
+// Three servers replicate a table of jobs (machine.go), and whichever leads gives them out
+// (dispatch.go). Workers are observers (worker.go). A job is attached to its worker's lease,
+// so when the worker dies it is queued again. Every job is done at least once, and never by
+// two workers at a time.
 //
-// This file only stages a run, in which a worker and then the leader are lost.
+// This file only runs a demonstration, in which a worker and then the leader are lost.
 package main
 
 import (

@@ -9,8 +9,8 @@ import (
 	"github.com/quorate/quorate/raftnode/client"
 )
 
-// A task does a job, and must stop as soon as ctx ends. That is before the
-// cluster gives the job to anyone else. It is run again if it was cut short.
+// A task does a job, and must stop as soon as ctx ends. The context ends before the cluster
+// can give the job to another worker. A job that was cut short is run again.
 type task func(ctx context.Context, j job)
 
 // work does the jobs that an observer is given, until the observer stops.
@@ -43,7 +43,7 @@ func serve(live context.Context, observer *client.Client, id lease.ID, do task) 
 			return err
 		}
 		if a.Job.Name == "" {
-			// The next query waits for something to have happened.
+			// The next query blocks until another command has been applied.
 			freshness = []client.ReadOption{client.AtLeast(a.Position + 1)}
 			continue
 		}

@@ -26,9 +26,9 @@ func Run(t *testing.T, test func(t *testing.T)) {
 	synctest.Test(t, test) //nolint:forbidigo // This is the one call.
 }
 
-// Size returns full, or raced under the race detector, which makes a test cost about
-// ten times as much. It is for counts of seeds and of items, where more would take the
-// detector over the same code again. Every test also runs at its full size, without it.
+// Size returns full, or raced under the race detector, which makes a test cost about ten
+// times as much. Use it for counts of seeds and of items, where a larger count would only
+// repeat the same code paths. Every test also runs at its full size without the detector.
 func Size[N ~int | ~uint64](full, raced N) N {
 	if raceDetector {
 		return raced

@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-// complaints is a test that only notes why it fails.
+// complaints is a [testing.TB] that records errors instead of failing.
 type complaints struct {
 	testing.TB
 	text string

@@ -96,7 +96,8 @@ func isWildcard(host string) bool {
 	return host == "" || err == nil && ip.WithZone("").IsUnspecified()
 }
 
-// IsLoopback reports whether host:port is on loopback by its spelling alone.
+// IsLoopback reports whether host:port names a loopback address or localhost. It makes no
+// DNS lookup.
 func IsLoopback(address string) bool {
 	host, _, _ := net.SplitHostPort(address)
 	if ip, err := netip.ParseAddr(host); err == nil {

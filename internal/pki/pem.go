@@ -7,8 +7,9 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// Tidy returns PEM text as UTF-8 with plain line ends, less byte order marks, blank
-// lines, and the space around lines. It parts blocks that were joined end to end.
+// Tidy normalizes PEM text. It converts it to UTF-8 with \n line endings, and removes byte
+// order marks, blank lines and the space around lines. It also separates blocks that were
+// concatenated without a newline.
 func Tidy(text string) []byte {
 	if decoded, _, err := transform.String(unicode.BOMOverride(transform.Nop), text); err == nil {
 		text = decoded

@@ -1,5 +1,5 @@
-// Package pki is a small certificate authority, for "quorate certs" and for tests,
-// and reads PEM files as people leave them.
+// Package pki is a small certificate authority, for "quorate certs" and for tests, and reads
+// PEM files that editors or copying have altered.
 package pki
 
 import (
@@ -44,8 +44,8 @@ func Leaf(name, unit string, serves bool, expiry time.Time) *x509.Certificate {
 	return leaf
 }
 
-// Sign makes a key, and a certificate for it that p signs, or if p is zero, that
-// signs itself.
+// Sign generates a key, and returns it with a certificate that p signs. If p is zero, the
+// certificate is self-signed.
 func (p Pair) Sign(template *x509.Certificate) (Pair, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

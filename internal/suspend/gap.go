@@ -9,9 +9,10 @@ import (
 // within the margin that the shortest lease allows for drift, which is 1 ms.
 const resolution = 200 * time.Microsecond
 
-// gap adds up how far a clock that runs during a suspension gets ahead of one that
-// does not. The two cannot be read at the same instant, so it takes care that a
-// delay between the readings neither counts as a suspension nor hides one.
+// gap measures time suspended by comparing two clocks: always runs during a suspension, and
+// awake does not. The two cannot be read at the same instant, so gap rereads them if there
+// was a delay between the readings. Such a delay thus neither counts as a suspension nor
+// hides one.
 type gap struct {
 	awake, always func() time.Duration
 

@@ -13,8 +13,8 @@ import (
 	"time"
 )
 
-// PollInterval is how often a [Clock] that has subscribers looks for a suspension,
-// and so how long after the machine has resumed they may be told.
+// PollInterval is how often a [Clock] with subscribers checks for a suspension. It is thus
+// the longest delay between a resume and the call to a subscriber.
 const PollInterval = 50 * time.Millisecond
 
 // Clock counts the time for which the machine has been suspended. It is safe for
@@ -48,8 +48,8 @@ func System() *Clock {
 	return system
 }
 
-// Total returns the time suspended since an arbitrary moment. It is read afresh, so
-// it is right as the first call after the machine has resumed.
+// Total returns the time suspended since an arbitrary moment. It reads the system's clocks
+// on every call, so it is correct immediately after a resume, before any poll.
 func (c *Clock) Total() time.Duration {
 	if c == nil {
 		return 0

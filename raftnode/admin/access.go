@@ -67,11 +67,12 @@ func namesThisHost(header string) bool {
 	return err == nil && ip.IsUnspecified() || hostport.IsLoopback(net.JoinHostPort(host, "80"))
 }
 
-// gate applies [checkAccess] for one process. It reports whether that process uses TLS.
-type gate func() (usesTLS bool)
+// accessPolicy restricts access to one process's status with [checkAccess]. The function reports
+// whether that process uses TLS.
+type accessPolicy func() (usesTLS bool)
 
 // guard serves h only to requests that may see the status.
-func (g gate) guard(h http.Handler) http.HandlerFunc {
+func (g accessPolicy) guard(h http.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if err := checkAccess(r, g()); err != nil {
 			http.Error(w, err.Error(), http.StatusForbidden)
@@ -84,7 +85,7 @@ func (g gate) guard(h http.Handler) http.HandlerFunc {
 // probe answers every request with the outcome of check. The reason for a failure
 // can name members, addresses and keys, so a request that may not see the status
 // gets summary in its place.
-func (g gate) probe(summary string, check func(context.Context) error) http.HandlerFunc {
+func (g accessPolicy) probe(summary string, check func(context.Context) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		switch err := check(r.Context()); {
 		case err == nil:

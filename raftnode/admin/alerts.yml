@@ -3,7 +3,7 @@
 groups:
   - name: quorate
     rules:
-      # A node that waits to be added, or was removed, has no business with a leader.
+      # A node that waits to be added, or was removed, is not expected to know a leader.
       - alert: QuorateNoLeader
         expr: |
           max by (job) (quorate_has_leader) == 0

@@ -16,11 +16,12 @@ type chart struct {
 	// Latest is the last value, and Top the one at the top of the box.
 	Latest, Top string
 	Span        time.Duration
-	// Points is the line, as SVG writes it. It is empty before there is one.
+	// Points is the line, as SVG writes it. It is empty until there are enough samples.
 	Points string
 }
 
-// draw charts the value of each sample, which may depend on the one before.
+// draw charts value for each sample in history but the first. The function also gets the
+// previous sample, so that it can compute a rate.
 func draw(title, unit string, history []vitals.Sample, value func(before, s vitals.Sample) float64) chart {
 	c := chart{Title: title, Unit: unit}
 	if len(history) < 3 {
@@ -52,7 +53,7 @@ func roundUp(v float64) float64 {
 	}
 }
 
-// figure writes v to three digits.
+// figure formats v with three significant digits, and k or M for thousands or millions.
 func figure(v float64) string {
 	suffix := ""
 	for _, next := range []string{"k", "M"} {

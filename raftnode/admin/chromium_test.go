@@ -37,7 +37,8 @@ func startChromium(t *testing.T) *chromium {
 	must(t, err)
 	from, answers, err := os.Pipe()
 	must(t, err)
-	// Its helpers may still be writing there when it has gone, which would fail a TempDir.
+	// Chromium's helper processes may write to the profile after it has exited, which would
+	// make the cleanup of t.TempDir fail.
 	profile, err := os.MkdirTemp("", "chromium") //nolint:usetesting // See above.
 	must(t, err)
 	args := []string{
@@ -151,7 +152,7 @@ func (c *chromium) resize(width int) {
 	c.call("Emulation.setDeviceMetricsOverride", object{"width": width, "height": 600, "deviceScaleFactor": 1, "mobile": false}, nil)
 }
 
-// photograph saves the whole page, if that was asked for.
+// photograph saves a screenshot of the whole page, if -screenshots was given.
 func (c *chromium) photograph(name string) {
 	c.t.Helper()
 	if *screenshots == "" {

@@ -11,9 +11,9 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/vitals"
 )
 
-// NewCollector returns a collector of a node's metrics, which docs/operations.md
-// lists. Its series grow with neither observers, leases nor keys. To put several
-// nodes in one registry, tell them apart with [prometheus.WrapRegistererWith].
+// NewCollector returns a collector of a node's metrics, which docs/operations.md lists. The
+// number of series does not depend on the number of observers, leases or keys. To put
+// several nodes in one registry, tell them apart with [prometheus.WrapRegistererWith].
 func NewCollector(node *raftnode.Node) prometheus.Collector {
 	return collector[reading]{
 		read:    func() reading { return read(node) },
@@ -21,7 +21,7 @@ func NewCollector(node *raftnode.Node) prometheus.Collector {
 	}
 }
 
-// reading is all that a node says of itself at one moment.
+// reading is a snapshot of a node's status, measurements and roster.
 type reading struct {
 	raftnode.Status
 	vitals.Vitals
@@ -34,8 +34,9 @@ type reading struct {
 func read(node *raftnode.Node) reading {
 	r := reading{Status: node.Status(), Vitals: vitals.Of(node), Stopped: node.Err()}
 	if r.HasState {
-		// This fails only if the node has just lost its seat.
-		ctx, cancel := context.WithTimeout(context.Background(), listPatience)
+		// This fails only if the node has just lost its seat (its Raft node ID), and with it the
+		// replicated state.
+		ctx, cancel := context.WithTimeout(context.Background(), listTimeout)
 		defer cancel()
 		servers, err := node.Members().List(ctx, membership.Stale(), membership.ServersOnly())
 		r.Roster, r.HasState = servers, err == nil
@@ -56,8 +57,8 @@ func (r reading) count(role membership.Role) (n int) {
 	return n
 }
 
-// onlyWithState withholds metrics of the cluster while the node knows nothing of
-// it. A zero would be false, and would make a counter seem to leap afterwards.
+// onlyWithState omits the given metrics while the node has no replicated state. Reporting
+// zero would be wrong, and a counter would seem to jump once the state arrived.
 func onlyWithState(metrics []metric[reading]) []metric[reading] {
 	for i, m := range metrics {
 		metrics[i].collect = func(r reading, s series) {
@@ -79,7 +80,7 @@ func nodeMetrics() []metric[reading] {
 				s.flag(r.State == state, string(state))
 			}
 		}, "state"),
-		boolean("ready", "Whether the node is waiting for nothing.", func(r reading) bool { return r.Stopped == nil && r.WaitingFor == "" }),
+		boolean("ready", "Whether the node is ready.", func(r reading) bool { return r.Stopped == nil && r.WaitingFor == "" }),
 		boolean("has_leader", "Whether the node knows a leader.", func(r reading) bool { return r.Leader != "" }),
 		define("leader_changes_total", "Leaders that the node has seen elected, after its first.", func(r reading, s series) {
 			s.counter(r.Meters.LeaderChanges.Load())
@@ -89,7 +90,7 @@ func nodeMetrics() []metric[reading] {
 				s.gauge(float64(r.CertificateExpiry.Unix()))
 			}
 		}),
-		define("set_aside_bytes", "Size of the data that the node keeps from its earlier seats.", func(r reading, s series) {
+		define("set_aside_bytes", "Size of the old data that the node has set aside.", func(r reading, s series) {
 			var bytes int64
 			for _, aside := range r.SetAside {
 				bytes += aside.Bytes
@@ -110,7 +111,7 @@ func logMetrics() []metric[reading] {
 		define("fsync_duration_seconds", "Time to append to the log and sync it.", func(r reading, s series) {
 			s.histogram(&r.Meters.Fsync)
 		}),
-		define("proposal_duration_seconds", "Time until a command made through the node is applied, or given up.", func(r reading, s series) {
+		define("proposal_duration_seconds", "Time from proposing a command on the node until it is applied or its caller gives up.", func(r reading, s series) {
 			s.histogram(&r.Meters.Proposal)
 		}),
 		define("proposals_abandoned_total", "Commands whose callers gave up before the outcome.", func(r reading, s series) {
@@ -131,12 +132,12 @@ func membershipMetrics() []metric[reading] {
 			}
 		}, "role"),
 		define("member_healthy", "Whether a voter or learner answers and has caught up. Only the leader has it.", func(r reading, s series) {
-			for _, m := range r.led() {
+			for _, m := range r.membersIfLeader() {
 				s.flag(m.Healthy, m.Name)
 			}
 		}, "member"),
 		define("member_lag_entries", "Committed entries that a voter or learner has yet to store. Only the leader has it.", func(r reading, s series) {
-			for _, m := range r.led() {
+			for _, m := range r.membersIfLeader() {
 				s.gauge(float64(m.Lag), m.Name)
 			}
 		}, "member"),
@@ -151,8 +152,8 @@ func membershipMetrics() []metric[reading] {
 	}
 }
 
-// led returns the voters and learners, if this node leads them.
-func (r reading) led() []membership.Member {
+// membersIfLeader returns the voters and learners if this node is the leader, and otherwise nil.
+func (r reading) membersIfLeader() []membership.Member {
 	if r.State != raftnode.Leader {
 		return nil
 	}

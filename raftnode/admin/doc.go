@@ -7,9 +7,9 @@
 // A program with a Prometheus registry of its own adds [NewCollector] to it. The
 // file alerts.yml, beside this package's source, holds alert rules.
 //
-// Everything is what this one process knows already, so it all works with no
-// quorum, and on a node that is waiting, removed or stopped. Nothing here changes
-// anything, starts a goroutine, or registers anything globally.
+// The handlers show only what this process already knows, so they work with no quorum, and
+// on a node that is waiting, removed or stopped. Nothing here changes anything, starts a
+// goroutine, or registers anything globally.
 //
 // # Access
 //

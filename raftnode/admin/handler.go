@@ -16,12 +16,13 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/vitals"
 )
 
-// readyPatience bounds the round trip to the leader that shows a node to be ready.
-const readyPatience = 2 * time.Second
+// readyTimeout limits the round trip to the leader with which /readyz confirms that the
+// node is ready.
+const readyTimeout = 2 * time.Second
 
-// NewHandler returns a read-only handler for a node. It goes by the last element
-// of the path alone, so it can be mounted under any prefix that ends in a slash,
-// with or without [http.StripPrefix]:
+// NewHandler returns a read-only handler for a node. It routes by the last element of the
+// path only, so it can be mounted under any prefix that ends in a slash, with or without
+// [http.StripPrefix]:
 //
 //	/         the status page
 //	/livez    200, until the node has stopped; then 503 and the reason
@@ -32,10 +33,10 @@ const readyPatience = 2 * time.Second
 // The probes and the metrics answer anyone. The package's documentation says who may
 // see the rest.
 func NewHandler(node *raftnode.Node) http.Handler {
-	observers := newDirectory(node.Members())
-	access := gate(func() bool { return vitals.Of(node).TLS })
+	observers := newObserverCache(node.Members())
+	access := accessPolicy(func() bool { return vitals.Of(node).TLS })
 	return routes{
-		"":        access.guard(page("node.html", func(r *http.Request) overview { return survey(r, node, observers) })),
+		"":        access.guard(page("node.html", func(r *http.Request) overview { return newOverview(r, node, observers) })),
 		"livez":   access.probe("stopped", func(context.Context) error { return node.Err() }),
 		"readyz":  access.probe("not ready", func(ctx context.Context) error { return nodeReady(ctx, node) }),
 		"status":  access.guard(asJSON(func() json.Marshaler { return statusOf(node.Status()) })),
@@ -43,7 +44,8 @@ func NewHandler(node *raftnode.Node) http.Handler {
 	}
 }
 
-// nodeReady is Ready, except that it does not wait for what is known to be missing.
+// nodeReady is like [raftnode.Node.Ready], but fails at once if the node's status already
+// says that it is waiting for something.
 func nodeReady(ctx context.Context, node *raftnode.Node) error {
 	if err := node.Err(); err != nil {
 		return err
@@ -51,7 +53,7 @@ func nodeReady(ctx context.Context, node *raftnode.Node) error {
 	if missing := node.Status().WaitingFor; missing != "" {
 		return fmt.Errorf("not ready: waiting for %s", missing)
 	}
-	ctx, cancel := context.WithTimeout(ctx, readyPatience)
+	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
 	defer cancel()
 	return node.Ready(ctx)
 }
@@ -66,7 +68,8 @@ func (rs routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header.Set("Content-Security-Policy", "default-src 'none'")
 
 	dir, last := path.Split(r.URL.Path)
-	// The page always succeeds, so it must not answer a probe with a stray slash.
+	// Treat "/readyz/" as "/readyz". Otherwise it would get the status page, which always
+	// returns 200, and the probe could never fail.
 	if base := path.Base(dir); last == "" && (base == "livez" || base == "readyz") {
 		last = base
 	}

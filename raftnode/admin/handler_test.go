@@ -18,7 +18,7 @@ import (
 	"github.com/quorate/quorate/raftnode/raftnodetest"
 )
 
-// patience bounds every wait in real time. Only a test that fails uses it up.
+// patience limits every wait in real time. Only a failing test waits that long.
 const patience = time.Minute
 
 func eventually(t *testing.T, what string, holds func() bool) {
@@ -95,7 +95,8 @@ func TestEverythingAnswersInEveryStateOfANode(t *testing.T) {
 		release()
 		c.Ready("d")
 
-		// At first the node still believes in its leader, and only asking shows otherwise.
+		// At first the node still reports a leader. Only the probe's round trip shows that the
+		// leader is gone.
 		c.Isolate("d")
 		expect(raftnode.Follower, 200, 503, "not ready")
 		c.Eventually("d to miss the others", func() bool { return strings.Contains(node.Status().WaitingFor, "no answer") })

@@ -8,13 +8,14 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/replica"
 )
 
-// collector turns one reading of an R into the metrics of a table.
+// collector is a [prometheus.Collector]. For each scrape it reads one R, and derives all its
+// metrics from that.
 type collector[R any] struct {
 	read    func() R
 	metrics []metric[R]
 }
 
-// metric is one name, and the way to its series.
+// metric is a metric's description, and the function that emits its series.
 type metric[R any] struct {
 	desc    *prometheus.Desc
 	collect func(R, series)
@@ -47,7 +48,7 @@ func (c collector[R]) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// series takes the values of one metric.
+// series emits the samples of one metric.
 type series struct {
 	desc *prometheus.Desc
 	out  chan<- prometheus.Metric

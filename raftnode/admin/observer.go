@@ -18,12 +18,12 @@ import (
 // In /status its state is "observer", "waiting" or "removed", and what only a
 // node has, such as a leader and a term, is empty or zero.
 func NewObserverHandler(c *client.Client) http.Handler {
-	access := gate(func() bool { return c.Status().TLS })
+	access := accessPolicy(func() bool { return c.Status().TLS })
 	return routes{
-		"":        access.guard(page("observer.html", func(*http.Request) standing { return standingOf(c) })),
+		"":        access.guard(page("observer.html", func(*http.Request) observerReading { return readObserver(c) })),
 		"livez":   access.probe("stopped", func(context.Context) error { return c.Err() }),
-		"readyz":  access.probe("not ready", func(context.Context) error { return standingOf(c).ready() }),
-		"status":  access.guard(asJSON(func() json.Marshaler { return standingOf(c).status() })),
+		"readyz":  access.probe("not ready", func(context.Context) error { return readObserver(c).ready() }),
+		"status":  access.guard(asJSON(func() json.Marshaler { return readObserver(c).status() })),
 		"metrics": exposition(NewObserverCollector(c)),
 	}
 }
@@ -31,27 +31,27 @@ func NewObserverHandler(c *client.Client) http.Handler {
 // NewObserverCollector is [NewCollector] for an observer, or any other client.
 // Its names all differ from a node's.
 func NewObserverCollector(c *client.Client) prometheus.Collector {
-	return collector[standing]{
-		read: func() standing { return standingOf(c) },
-		metrics: []metric[standing]{
-			define("observer_info", "Always 1. The labels name the observer and its cluster.", func(o standing, s series) {
+	return collector[observerReading]{
+		read: func() observerReading { return readObserver(c) },
+		metrics: []metric[observerReading]{
+			define("observer_info", "Always 1. The labels name the observer and its cluster.", func(o observerReading, s series) {
 				s.gauge(1, o.Name, o.Cluster, o.ClusterUUID())
 			}, "name", "cluster_name", "cluster_id"),
-			boolean("observer_ready", "Whether the observer is waiting for nothing.", func(o standing) bool { return o.ready() == nil }),
-			boolean("observer_connected", "Whether the observer follows a server that has a leader.", func(o standing) bool { return !o.Stale }),
+			boolean("observer_ready", "Whether the observer is ready.", func(o observerReading) bool { return o.ready() == nil }),
+			boolean("observer_connected", "Whether the observer follows a server that has a leader.", func(o observerReading) bool { return !o.Stale }),
 		},
 	}
 }
 
-// standing is all that a client says of itself at one moment.
-type standing struct {
+// observerReading is a snapshot of a client's status.
+type observerReading struct {
 	client.Status
 	Stopped error
 }
 
-func standingOf(c *client.Client) standing { return standing{c.Status(), c.Err()} }
+func readObserver(c *client.Client) observerReading { return observerReading{c.Status(), c.Err()} }
 
-func (o standing) ready() error {
+func (o observerReading) ready() error {
 	if o.Stopped == nil && o.WaitingFor != "" {
 		return fmt.Errorf("not ready: waiting for %s", o.WaitingFor)
 	}
@@ -59,12 +59,12 @@ func (o standing) ready() error {
 }
 
 // Joined reports whether the cluster has ever admitted this process.
-func (o standing) Joined() bool { return o.ID != uuid.Nil }
+func (o observerReading) Joined() bool { return o.ID != uuid.Nil }
 
 // ClusterUUID returns the cluster's ID, or "" while the client knows none.
-func (o standing) ClusterUUID() string { return idText(o.ClusterID) }
+func (o observerReading) ClusterUUID() string { return idText(o.ClusterID) }
 
-func (o standing) status() client.NodeStatus {
+func (o observerReading) status() client.NodeStatus {
 	s := client.NodeStatus{
 		Name: o.Name, ID: o.ID, Cluster: o.Cluster, ClusterID: o.ClusterID, Epoch: o.Epoch,
 		State: "observer", WaitingFor: o.WaitingFor,
@@ -77,8 +77,8 @@ func (o standing) status() client.NodeStatus {
 	return s
 }
 
-// Verdict names the worst thing that the observer knows.
-func (o standing) Verdict() verdict {
+// Verdict returns the page's headline: the observer's most serious problem, if it has one.
+func (o observerReading) Verdict() verdict {
 	switch {
 	case o.Stopped != nil:
 		return verdict{bad, "This observer has stopped", o.Stopped.Error()}

@@ -14,7 +14,7 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/vitals"
 )
 
-// tone is how much something should worry the reader. It is a class of the style.
+// tone is a severity. Its value is a CSS class in style.css.
 type tone string
 
 const (
@@ -25,7 +25,7 @@ const (
 	unknown tone = "unknown"
 )
 
-// verdict is the first thing on a page.
+// verdict is the summary at the top of a page.
 type verdict struct {
 	Tone             tone
 	Headline, Detail string
@@ -34,13 +34,14 @@ type verdict struct {
 // maxOperations is how many running operations the page lists.
 const maxOperations = 20
 
-// overview is the page of a node. Its methods are pure, and the template calls them.
+// overview is the data for a node's status page. Its methods are pure, and the template
+// calls them.
 type overview struct {
 	reading
 	Directory observerPage
 }
 
-func survey(r *http.Request, node *raftnode.Node, observers *directory) overview {
+func newOverview(r *http.Request, node *raftnode.Node, observers *observerCache) overview {
 	o := overview{reading: read(node)}
 	if o.HasState {
 		listed, err := observers.list(r.Context())
@@ -53,12 +54,13 @@ func survey(r *http.Request, node *raftnode.Node, observers *directory) overview
 // HasCluster reports whether the node knows of a cluster.
 func (o overview) HasCluster() bool { return o.ClusterID != uuid.Nil }
 
-// Verdict names the worst thing that the node knows.
+// Verdict returns the page's headline: the most serious problem that the node knows of, if
+// any.
 func (o overview) Verdict() verdict {
-	var sick []string
+	var unhealthy []string
 	for _, m := range o.Roster.Members {
 		if !m.Healthy {
-			sick = append(sick, m.Name+" is "+o.server(m).Health)
+			unhealthy = append(unhealthy, m.Name+" is "+o.server(m).Health)
 		}
 	}
 	waiting := "It is waiting for " + o.WaitingFor + "."
@@ -73,8 +75,8 @@ func (o overview) Verdict() verdict {
 		return verdict{bad, "No leader: this node cannot write", waiting}
 	case o.WaitingFor != "":
 		return verdict{warning, "This node is not ready", waiting}
-	case len(sick) > 0:
-		return verdict{warning, "Working, with " + plural(len(sick), "unhealthy member"), strings.Join(sick, "; ") + "."}
+	case len(unhealthy) > 0:
+		return verdict{warning, "Working, with " + plural(len(unhealthy), "unhealthy member"), strings.Join(unhealthy, "; ") + "."}
 	case len(o.Operations) > 0:
 		return verdict{busy, "Healthy, with " + plural(len(o.Operations), "operation") + " running", "Every member answers and has caught up."}
 	}
@@ -92,14 +94,14 @@ func (o overview) Voters() []tone {
 	return tones
 }
 
-// LeaderChanges counts those that the node has seen.
+// LeaderChanges returns how many changes of leader the node has seen.
 func (o overview) LeaderChanges() int { return int(o.Meters.LeaderChanges.Load()) }
 
 // Learners counts the learners.
 func (o overview) Learners() int { return o.count(membership.Learner) }
 
-// vitalZones returns the zones whose loss would leave no healthy majority. A
-// cluster that names no zones, or is between two sets of voters, has none.
+// vitalZones returns the zones whose loss would leave no healthy majority. There are none if
+// no zones are set, or during a joint configuration.
 func (o overview) vitalZones() []string {
 	healthy, in := 0, map[string]int{}
 	for _, m := range o.Roster.Members {
@@ -122,7 +124,8 @@ func (o overview) Listed() []vitals.Operation {
 type zone struct {
 	Name    string
 	Servers []server
-	// Vital says that the cluster can lose any one voter, but not this zone.
+	// Vital is set if the cluster can survive the loss of any one voter, but not of this whole
+	// zone.
 	Vital bool
 }
 
@@ -131,17 +134,18 @@ type server struct {
 	membership.Member
 	Tone   tone
 	Health string
-	// Goal says what the goal asks that the roster does not show yet, if anything.
+	// Goal describes the change that is still pending for this member, if any.
 	Goal string
-	// Observed says that the leader's figures for it are known.
+	// Observed is set if there is a leader, which is what measures a member's health and lag.
 	Observed bool
 }
 
-// Zones groups the members, and ends with the names that only the goal holds.
+// Zones groups the members by zone. A last group holds the members that are in the goal but
+// have not joined yet.
 func (o overview) Zones() []zone {
-	byName, seated := map[string][]server{}, map[string]bool{}
+	byName, inRoster := map[string][]server{}, map[string]bool{}
 	for _, m := range o.Roster.Members {
-		byName[m.Zone], seated[m.Name] = append(byName[m.Zone], o.server(m)), true
+		byName[m.Zone], inRoster[m.Name] = append(byName[m.Zone], o.server(m)), true
 	}
 	var zones []zone
 	for _, name := range slices.Sorted(maps.Keys(byName)) {
@@ -153,7 +157,7 @@ func (o overview) Zones() []zone {
 	}
 	expected := zone{Name: "Expected"}
 	for _, target := range o.Roster.Goal {
-		if !seated[target.Name] {
+		if !inRoster[target.Name] {
 			m := membership.Member{Name: target.Name}
 			expected.Servers = append(expected.Servers, server{Member: m, Tone: unknown, Health: "not joined", Goal: o.goal(m)})
 		}
@@ -202,7 +206,7 @@ func (o overview) goal(m membership.Member) string {
 	return text
 }
 
-// Charts draws the node's recent past.
+// Charts draws the node's recent history of leases and commands.
 func (o overview) Charts() []chart {
 	return []chart{
 		draw("Live leases", "", o.History, func(_, s vitals.Sample) float64 { return float64(s.LiveLeases) }),

@@ -10,15 +10,15 @@ import (
 )
 
 func TestAZoneIsVitalIfTheRestHoldNoHealthyMajority(t *testing.T) {
-	for _, test := range []struct{ healthy, sick, want []string }{
+	for _, test := range []struct{ healthy, unhealthy, want []string }{
 		{healthy: []string{"a", "b", "c"}},
 		{healthy: []string{"", "", ""}},
 		{healthy: []string{"a", "a", "b"}, want: []string{"a"}},
 		{healthy: []string{"a", "a", "b", "b", "c"}},
-		{healthy: []string{"a", "a", "b", "c"}, sick: []string{"b"}, want: []string{"a"}},
+		{healthy: []string{"a", "a", "b", "c"}, unhealthy: []string{"b"}, want: []string{"a"}},
 	} {
 		var o overview
-		for i, zone := range slices.Concat(test.healthy, test.sick) {
+		for i, zone := range slices.Concat(test.healthy, test.unhealthy) {
 			o.Roster.Members = append(o.Roster.Members, membership.Member{Role: membership.Voter, Zone: zone, Healthy: i < len(test.healthy)})
 		}
 		if got := o.vitalZones(); !slices.Equal(got, test.want) {

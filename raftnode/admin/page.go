@@ -23,8 +23,9 @@ var (
 	script string
 )
 
-// page renders one of the templates. Style and script are inline, so the page is
-// one request under any prefix, and the policy admits them by their hashes alone.
+// page returns a handler that renders one of the templates. The style and the script are
+// inline, so the page takes one request under any prefix. The Content-Security-Policy allows
+// only those two, by their hashes.
 func page[V any](name string, view func(*http.Request) V) http.HandlerFunc {
 	templates := template.Must(template.New(name).Funcs(template.FuncMap{
 		"style":    func() template.CSS { return template.CSS(style) }, //nolint:gosec // It is embedded.

@@ -13,7 +13,8 @@ import (
 	"github.com/quorate/quorate/raftnode/client"
 )
 
-// The JSON of /status is that of client.NodeStatus, and is listed with the API.
+// The JSON of /status is that of "quorate status --json", which the command's listing
+// covers.
 func TestEachRouteAndMetricKeepsItsPromise(t *testing.T) {
 	var facts []string
 	list := func(who string, handler http.Handler, collector prometheus.Collector) {
@@ -26,7 +27,7 @@ func TestEachRouteAndMetricKeepsItsPromise(t *testing.T) {
 		collector.Describe(descs)
 		close(descs)
 		for desc := range descs {
-			// A Desc gives its name and labels away only in its text.
+			// A Desc exposes its name and labels only through String.
 			parts := regexp.MustCompile(`fqName: "(\w+)".*variableLabels: .(.*).\}$`).FindStringSubmatch(desc.String())
 			if parts == nil {
 				t.Fatalf("cannot read %v", desc)

@@ -7,8 +7,8 @@ import (
 	"github.com/quorate/quorate/raftnode/client"
 )
 
-// statusOf returns a node's status as a client would get it. The conversion keeps
-// the two types' fields the same.
+// statusOf returns a node's status as a client would get it. The conversion compiles only
+// while the two types have the same fields.
 func statusOf(s raftnode.Status) client.NodeStatus {
 	s.CertificateExpiry = s.CertificateExpiry.UTC()
 	return client.NodeStatus(s)

@@ -54,7 +54,7 @@ func (p Pair) Issue(name, role string, edits ...func(*x509.Certificate)) Pair {
 // Expired is an edit for [Pair.Issue].
 func Expired(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Minute) }
 
-// Config returns a configuration that shows p and trusts the given CAs.
+// Config returns a configuration that presents p and trusts the given CAs.
 func (p Pair) Config(trusted ...Pair) *tls.Config {
 	pool := x509.NewCertPool()
 	for _, ca := range trusted {

@@ -14,7 +14,7 @@ function show(fresh) {
   for (const part of document.querySelectorAll("[data-live]")) {
     const next = fresh.getElementById(part.id);
     const markup = next.innerHTML;
-    // Someone who is copying an address must not lose it, though bad news cannot wait.
+    // Leave a part alone while the user has text selected in it. The verdict is always updated.
     const held = part.id !== "verdict" && !selection.isCollapsed && selection.containsNode(part, true);
     if (held || markup === shown.get(part.id)) continue;
     shown.set(part.id, markup);
@@ -38,7 +38,7 @@ async function refresh() {
       answered = true;
     }
   } catch {
-    // The notice below says so.
+    // A failed request shows the "offline" notice, below.
   }
   clearTimeout(limit);
   if (mine !== underWay) return;

@@ -29,8 +29,9 @@ A backup may take longer than --timeout, as long as it never stalls for that lon
   quorate backup - | gzip > prod.backup.gz`,
 		Args: takes(1, 1),
 	}
-	// The context that asking offers would bound the whole transfer.
-	cmd.RunE = a.asking(func(_ context.Context, c *client.Client, args []string) error {
+	// The context from withClient ends at --timeout, which must not limit the whole transfer.
+	// So this uses the command's own context.
+	cmd.RunE = a.withClient(func(_ context.Context, c *client.Client, args []string) error {
 		var info client.BackupInfo
 		write := func(to io.Writer) (err error) {
 			info, err = a.backUp(cmd.Context(), c, to)
@@ -55,7 +56,7 @@ A backup may take longer than --timeout, as long as it never stalls for that lon
 	return cmd
 }
 
-// backUp gives up once no byte has come for --timeout.
+// backUp streams a backup to a writer. It fails if no byte arrives for as long as --timeout.
 func (a *app) backUp(ctx context.Context, c *client.Client, to io.Writer) (client.BackupInfo, error) {
 	m := &meter{}
 	defer a.showProgress("backing up", m)()
@@ -70,8 +71,8 @@ func (a *app) backUp(ctx context.Context, c *client.Client, to io.Writer) (clien
 	return c.Backup(ctx, io.MultiWriter(to, m))
 }
 
-// saveBackup replaces a file with one that only its owner may read. A pipe or a
-// device is simply written to.
+// saveBackup atomically replaces the file at path with one that only its owner may read. If
+// path is a pipe or a device, it writes to that directly.
 func saveBackup(path string, write func(io.Writer) error) error {
 	switch info, err := os.Stat(path); {
 	case errors.Is(err, fs.ErrNotExist):
@@ -88,7 +89,7 @@ func saveBackup(path string, write func(io.Writer) error) error {
 		}
 		return errors.Join(write(file), file.Close())
 	}
-	return writeWhole(path, 0o600, write)
+	return writeAtomically(path, 0o600, write)
 }
 
 type backupReport struct {

@@ -30,7 +30,8 @@ const (
 
 var certificateRoles = []auth.Role{auth.Peer, auth.Operator, auth.Client}
 
-// credentials returns what --certs names, or nil.
+// credentials loads the certificates in the --certs directory. It returns nil without that
+// flag.
 func (a *app) credentials() (*auth.Credentials, error) {
 	if a.certs == "" {
 		return nil, nil
@@ -46,8 +47,8 @@ func exists(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// order is what "quorate certs" is asked for.
-type order struct {
+// certsRequest holds the flags of "quorate certs".
+type certsRequest struct {
 	dir, name string
 	role      auth.Role
 	days      uint16
@@ -55,12 +56,12 @@ type order struct {
 }
 
 func (a *app) certsCommand() *cobra.Command {
-	var o order
+	var o certsRequest
 	cmd := &cobra.Command{
 		Use:   "certs --dir DIR",
 		Short: "Make a CA, and certificates for mutual TLS",
-		Long: `Write a CA to DIR, and the folders DIR/peer, DIR/operator and DIR/client, each fit
-for --certs. With --role and --name, write the one folder DIR/NAME instead.
+		Long: `Write a CA to DIR, and the folders DIR/peer, DIR/operator and DIR/client, each usable
+with --certs. With --role and --name, write the one folder DIR/NAME instead.
 
 What is there already is kept, so it is safe to repeat. Servers need only their
 folder: keep DIR/ca.key away from them.`,
@@ -96,7 +97,7 @@ func parseCertificateRole(text string) (auth.Role, error) {
 	return "", errors.New("the roles are peer, operator and client")
 }
 
-func (o order) check() error {
+func (o certsRequest) check() error {
 	switch {
 	case strings.TrimSpace(o.dir) == "":
 		return errors.New("--dir is required")
@@ -106,14 +107,15 @@ func (o order) check() error {
 	case o.role == "":
 		return errors.New("--name needs --role: peer, operator or client")
 	case len(o.name) > maxHolderBytes || o.name != literal(o.name) || strings.ContainsAny(o.name, `/\`) || o.name[0] == '.':
-		return fmt.Errorf("--name %.80q must do for a folder: up to %d bytes of text, with no slash and no dot in front", o.name, maxHolderBytes)
+		return fmt.Errorf("--name %.80q must be usable as a folder's name: up to %d bytes of text, with no slash and no dot in front", o.name, maxHolderBytes)
 	}
 	return nil
 }
 
-// lock waits until no other run of the command is working in the directory. Two that
-// both found no CA would each make one, and keep certificates of the one that was lost.
-func (o order) lock() (unlock func(), err error) {
+// lock waits until no other run of the command is working in the directory. Otherwise two
+// runs could both find no CA and each create one. One CA would overwrite the other, whose
+// certificates would then be useless.
+func (o certsRequest) lock() (unlock func(), err error) {
 	if !o.renew {
 		if err := os.MkdirAll(o.dir, 0o750); err != nil {
 			return nil, err
@@ -121,12 +123,12 @@ func (o order) lock() (unlock func(), err error) {
 	}
 	unlock, err = lockedfile.MutexAt(filepath.Join(o.dir, ".lock")).Lock()
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) {
-		return func() {}, nil // No CA can be written there either.
+		return func() {}, nil // The directory is not writable, so no run can create a CA in it.
 	}
 	return unlock, err
 }
 
-func (o order) fill() (certsReport, error) {
+func (o certsRequest) fill() (certsReport, error) {
 	unlock, err := o.lock()
 	if err != nil {
 		return certsReport{}, err
@@ -151,15 +153,15 @@ func (o order) fill() (certsReport, error) {
 	return r, nil
 }
 
-// holder is whom one folder's certificate is for.
+// holder is the subject of one folder's certificate.
 type holder struct {
 	folder, name string
 	role         auth.Role
 }
 
-// holders returns the folders that the order is about. To renew with no role is
-// to renew each that is there, since one that was passed over would expire.
-func (o order) holders() (holders []holder, _ error) {
+// holders returns the folders to write. With --renew and no --role that is every existing
+// folder, because a certificate that was skipped would expire.
+func (o certsRequest) holders() (holders []holder, _ error) {
 	if o.role != "" {
 		name := cmp.Or(o.name, string(o.role))
 		return []holder{{name, name, o.role}}, nil
@@ -188,7 +190,7 @@ func (o order) holders() (holders []holder, _ error) {
 	return holders, nil
 }
 
-// holderOf reads a folder's certificate, even one that has expired.
+// holderOf returns the subject of the certificate in dir, even if it has expired.
 func holderOf(dir string) (holder, error) {
 	pair, err := readPair(filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key"))
 	if err != nil {
@@ -204,14 +206,14 @@ func holderOf(dir string) (holder, error) {
 }
 
 // authority returns the directory's CA, making it if there is none.
-func (o order) authority() (ca pki.Pair, r certificateReport, err error) {
+func (o certsRequest) authority() (ca pki.Pair, r certificateReport, err error) {
 	certPath, keyPath := filepath.Join(o.dir, "ca.crt"), filepath.Join(o.dir, "ca.key")
 	fresh := !exists(certPath) && !exists(keyPath)
 	if fresh && o.renew {
 		return ca, r, fmt.Errorf("%s has no ca.crt and ca.key to renew with; put them back, or leave out --renew to make a CA", o.dir)
 	}
 	if fresh {
-		// The names of an old and a new CA differ, so that errors can tell them apart.
+		// The random suffix lets an error message distinguish an old CA from its replacement.
 		if ca, err = pki.NewCA("quorate CA "+rand.Text()[:6], time.Now().AddDate(0, 0, caDays)); err == nil {
 			err = writePair(ca, certPath, keyPath)
 		}
@@ -227,8 +229,9 @@ func (o order) authority() (ca pki.Pair, r certificateReport, err error) {
 	return ca, certificateReport{o.dir, ca.Certificate.Subject.CommonName, "ca", ca.Certificate.NotAfter, fresh}, nil
 }
 
-// issue writes one folder, unless it has a certificate that is to be kept.
-func (o order) issue(ca pki.Pair, h holder) (certificateReport, error) {
+// issue writes a holder's certificate and key. It keeps an existing certificate unless
+// --renew is given.
+func (o certsRequest) issue(ca pki.Pair, h holder) (certificateReport, error) {
 	dir, role := filepath.Join(o.dir, h.folder), h.role
 	certPath, keyPath, trustPath := filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key"), filepath.Join(dir, "ca.crt")
 	write := o.renew || !exists(certPath)
@@ -244,7 +247,7 @@ func (o order) issue(ca pki.Pair, h holder) (certificateReport, error) {
 			return certificateReport{}, err
 		}
 	}
-	// One that is there may list a second CA, for a rotation.
+	// An existing ca.crt is kept, because during a rotation it may list a second CA.
 	if !exists(trustPath) {
 		trusted, err := os.ReadFile(filepath.Join(o.dir, "ca.crt"))
 		if err == nil {
@@ -268,8 +271,8 @@ func (o order) issue(ca pki.Pair, h holder) (certificateReport, error) {
 	return certificateReport{dir, creds.Identity().Name, string(role), creds.Expiry(), write}, nil
 }
 
-// checkTrust fails if a folder has a list of CAs that lacks leaf's, so that a
-// certificate that works is never replaced by one that cannot.
+// checkTrust fails if the CA bundle at path exists and does not trust leaf. This keeps a
+// working certificate from being replaced by one that would be rejected.
 func checkTrust(path string, leaf *x509.Certificate) error {
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -310,7 +313,7 @@ func replaceFile(path string, data []byte, mode fs.FileMode) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
 		return err
 	}
-	return writeWhole(path, mode, func(w io.Writer) error {
+	return writeAtomically(path, mode, func(w io.Writer) error {
 		_, err := w.Write(data)
 		return err
 	})

@@ -11,15 +11,16 @@ import (
 	"time"
 )
 
-// The exit codes by which shells say what became of a command.
+// These are the exit codes that shells use for a command that could not run, was not found,
+// or was killed by a signal.
 const (
 	exitCannotRun  = 126
 	exitNoCommand  = 127
 	exitSignalBase = 128
 )
 
-// childError carries the exit code that a child calls for. Without a cause it is the
-// child's own, which needs no comment.
+// childError carries the exit code for lock to use. If cause is nil, the code is the child's
+// own exit code, and no message is printed.
 type childError struct {
 	code  int
 	cause error
@@ -39,12 +40,13 @@ func startFailure(err error) error {
 	return childError{exitCannotRun, err}
 }
 
-// catchSignals takes over the signals that are forwarded, so that none can end this
-// process and leave the child running without the lock.
+// catchSignals handles the signals that are forwarded to the child. Otherwise one of them
+// could end this process and leave the child running without the lock.
 func catchSignals() (signals <-chan os.Signal, stop func()) {
 	caught := make(chan os.Signal, len(forwarded))
 	for _, s := range forwarded {
-		// One that is ignored, as under nohup, stays so for the child too.
+		// A signal that is already ignored, as under nohup, is left ignored, and the child
+		// inherits that.
 		if !signal.Ignored(s) {
 			signal.Notify(caught, s)
 		}
@@ -63,8 +65,9 @@ func exitOutcome(status syscall.WaitStatus) error {
 	return nil
 }
 
-// stopTimes says when a command must be stopped if its lease is not renewed again.
-// Both times come before the session's deadline, since after it the lock may be another's.
+// stopTimes says when a command must be stopped if its lease is not renewed again. Both
+// times come before the session's deadline, since another process may hold the lock after
+// it.
 type stopTimes struct {
 	deadline func() time.Time
 	ttl      time.Duration
@@ -75,10 +78,11 @@ func (t stopTimes) grace() time.Duration { return t.ttl / 5 }
 
 func (t stopTimes) untilTerminate() time.Duration { return time.Until(t.deadline()) - t.grace() }
 
-// untilKill leaves time to find the command's descendants, and for them to die.
+// untilKill returns the time until SIGKILL. That is a little before the deadline, to leave
+// time to find the command's descendants and for them to exit.
 func (t stopTimes) untilKill() time.Duration {
 	return time.Until(t.deadline()) - min(t.ttl/20, 250*time.Millisecond)
 }
 
-// pollInterval is how often to look whether the deadline has moved.
+// pollInterval is how often to check whether a renewal has moved the deadline.
 func (t stopTimes) pollInterval() time.Duration { return min(t.ttl/50, time.Second) }

@@ -11,7 +11,8 @@ import (
 // confine gives the command a process group, so that what it starts is stopped with it.
 func confine(cmd *exec.Cmd) { cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: !readsTerminal(cmd)} }
 
-// forward sends a signal. That fails only if nobody is left to get it.
+// forward sends a signal to the command. It ignores errors, which mean that no process is
+// left to receive it.
 func (c *child) forward(s os.Signal) {
 	number, ok := s.(syscall.Signal)
 	switch {

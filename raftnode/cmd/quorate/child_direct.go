@@ -36,7 +36,8 @@ func startChild(_ context.Context, cmd *exec.Cmd, _ stopTimes, _ func(string)) (
 				c.err = exitOutcome(status)
 			}
 		}
-		// What the command left behind must not run on without the lock.
+		// Kill any processes that the command left running, since the lock is about to be
+		// released.
 		c.forward(os.Kill)
 	}()
 	return c, nil

@@ -15,21 +15,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// child is a running command, as lock sees it through its [supervisor].
+// child is a running command. The lock process controls it only through its [supervisor].
 type child struct {
 	supervisor *exec.Cmd
 	socket     *os.File
-	orders     *gob.Encoder
+	requests   *gob.Encoder
 	times      stopTimes
-	scheduled  time.Time // The session's deadline as the supervisor last heard it.
+	scheduled  time.Time // The session's deadline that was last sent to the supervisor.
 
 	// done is closed once the command and all its descendants are gone.
 	done chan struct{}
 	err  error // The error that lock exits with. It is set before done is closed.
 }
 
-// startChild starts a supervisor, and has it run cmd unless ctx has ended by then. The
-// child calls warn about a process that cannot be killed.
+// startChild starts a supervisor, and has it run cmd unless ctx has ended by then. It calls
+// warn if one of the command's processes cannot be killed.
 func startChild(ctx context.Context, cmd *exec.Cmd, times stopTimes, warn func(string)) (*child, error) {
 	if cmd.Err != nil {
 		return nil, startFailure(cmd.Err)
@@ -50,12 +50,12 @@ func startChild(ctx context.Context, cmd *exec.Cmd, times stopTimes, warn func(s
 		}
 		return nil, childError{exitCannotRun, fmt.Errorf("the command's supervisor did not start: %v", c.supervisor.ProcessState)}
 	}
-	c.orders = gob.NewEncoder(c.socket)
+	c.requests = gob.NewEncoder(c.socket)
 	c.send(job{Path: cmd.Path, Args: cmd.Args, AtTerminal: readsTerminal(cmd), LockGroup: syscall.Getpgrp(), Schedule: c.schedule()})
 	go func() {
 		defer close(c.done)
 		defer c.closeSupervisor()
-		end, err := awaitEnding(reports, warn)
+		end, err := awaitResult(reports, warn)
 		if err != nil {
 			killOrphans(unrelated, func(pid int) { warn(unkillableWarning(pid)) })
 			c.err = errors.New("the command was killed, because its supervisor died")
@@ -101,8 +101,9 @@ func (c *child) startSupervisor(cmd *exec.Cmd) error {
 // firstExtraFile is the descriptor that the first of [exec.Cmd.ExtraFiles] gets.
 const firstExtraFile = 3
 
-// inheritedFiles returns copies of the descriptors that a command would inherit, from 3
-// up to the first that it would not. The socket takes that number, and so replaces none.
+// inheritedFiles duplicates the descriptors that a command would inherit, starting at 3 and
+// stopping at the first that is closed or close-on-exec. The supervisor's socket gets that
+// next number, so it replaces no inherited descriptor.
 func inheritedFiles() (files []*os.File, err error) {
 	for fd := uintptr(firstExtraFile); ; fd++ {
 		if flags, err := unix.FcntlInt(fd, unix.F_GETFD, 0); err != nil || flags&unix.FD_CLOEXEC != 0 {
@@ -116,21 +117,23 @@ func inheritedFiles() (files []*os.File, err error) {
 	}
 }
 
-// closeSupervisor closes the socket, at which the supervisor exits, and waits for that.
+// closeSupervisor closes the socket, which makes the supervisor exit, and waits until it
+// has.
 func (c *child) closeSupervisor() {
 	_ = c.socket.Close()
-	_ = c.supervisor.Wait() // Its reports say all that its exit status could.
+	_ = c.supervisor.Wait() // The exit status adds nothing to the supervisor's reports.
 }
 
-// awaitEnding reads reports until the last. It fails if the supervisor has died.
-func awaitEnding(reports *gob.Decoder, warn func(string)) (ending, error) {
+// awaitResult reads the supervisor's reports until one has the command's result. It fails if
+// the supervisor has died.
+func awaitResult(reports *gob.Decoder, warn func(string)) (commandResult, error) {
 	for {
 		var r supervisorReport
 		if err := reports.Decode(&r); err != nil {
-			return ending{}, err
+			return commandResult{}, err
 		}
-		if r.Ending != nil {
-			return *r.Ending, nil
+		if r.Result != nil {
+			return *r.Result, nil
 		}
 		warn(unkillableWarning(r.Unkillable))
 	}
@@ -141,7 +144,7 @@ func unkillableWarning(pid int) string {
 }
 
 // outcome returns the error that lock exits with.
-func (e ending) outcome(path string) error {
+func (e commandResult) outcome(path string) error {
 	switch {
 	case e.StartError != 0:
 		return startFailure(&fs.PathError{Op: "fork/exec", Path: path, Err: e.StartError})
@@ -151,16 +154,18 @@ func (e ending) outcome(path string) error {
 	return exitOutcome(e.Status)
 }
 
-// send sends a message. That fails only if the supervisor is gone, which done reports.
+// send sends a message to the supervisor. It ignores errors: they mean that the supervisor
+// is gone, and c.done is then closed.
 func (c *child) send(message any) {
 	_ = c.supervisor.Process.Signal(syscall.SIGCONT) // In case someone has stopped it.
-	_ = c.orders.Encode(message)
+	_ = c.requests.Encode(message)
 }
 
 // schedule returns the stop times on the supervisor's clock.
 func (c *child) schedule() schedule {
 	c.scheduled = c.times.deadline()
-	// The clock is read first, so that a pause here can only bring the times forward.
+	// The clock is read before the durations are computed. If this process is paused in
+	// between, the stop times become earlier, never later.
 	now := bootNow()
 	return schedule{Terminate: now.add(c.times.untilTerminate()), Kill: now.add(c.times.untilKill())}
 }
@@ -168,14 +173,14 @@ func (c *child) schedule() schedule {
 // reschedule tells the supervisor if the session's deadline has moved.
 func (c *child) reschedule() {
 	if !c.times.deadline().Equal(c.scheduled) {
-		c.send(supervisorOrder{Schedule: new(c.schedule())})
+		c.send(supervisorRequest{Schedule: new(c.schedule())})
 	}
 }
 
 // forward sends a signal to the command.
 func (c *child) forward(s os.Signal) {
 	if number, ok := s.(syscall.Signal); ok {
-		c.send(supervisorOrder{Signal: number})
+		c.send(supervisorRequest{Signal: number})
 	}
 }
 
@@ -183,6 +188,6 @@ func (c *child) forward(s os.Signal) {
 // grace, and waits until they are gone.
 func (c *child) stop(grace time.Duration) {
 	now := bootNow()
-	c.send(supervisorOrder{Schedule: &schedule{Terminate: now, Kill: now.add(grace)}})
+	c.send(supervisorRequest{Schedule: &schedule{Terminate: now, Kill: now.add(grace)}})
 	<-c.done
 }

@@ -17,6 +17,6 @@ func readsTerminal(cmd *exec.Cmd) bool {
 	return isTerminal(stdin)
 }
 
-// sentByTerminal reports whether s is one that a terminal sends to a whole process
-// group, so that a command in this process's group has had it already.
+// sentByTerminal reports whether a terminal sends s to its whole foreground process group. A
+// command in this process's group has then received s already.
 func sentByTerminal(s os.Signal) bool { return s == syscall.SIGINT || s == syscall.SIGQUIT }

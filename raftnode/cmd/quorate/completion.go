@@ -12,13 +12,13 @@ import (
 	"github.com/quorate/quorate/raftnode/client"
 )
 
-// completionBound is how long a press of Tab may wait for the cluster.
-const completionBound = 2 * time.Second
+// completionTimeout is how long shell completion may wait for the cluster.
+const completionTimeout = 2 * time.Second
 
-// lister asks the cluster for the words that could come next.
+// lister fetches candidates for shell completion from the cluster.
 type lister func(context.Context, *client.Client) ([]string, error)
 
-// offerCompletions teaches the shells what the commands' arguments and flags take.
+// offerCompletions sets up shell completion for the commands' arguments and flags.
 func (a *app) offerCompletions(root *cobra.Command) {
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	_ = root.MarkPersistentFlagDirname("certs")
@@ -27,11 +27,11 @@ func (a *app) offerCompletions(root *cobra.Command) {
 		_, _ = cmd.MarkFlagDirname("dir"), cmd.RegisterFlagCompletionFunc("value-file", anyFile)
 		switch cmd.Name() {
 		case "remove", "replace", "promote", "demote", "transfer":
-			cmd.ValidArgsFunction = a.completing(serverNames, false)
+			cmd.ValidArgsFunction = a.completeFrom(serverNames, false)
 		case "can-stop":
-			cmd.ValidArgsFunction = a.completing(serverNames, true)
+			cmd.ValidArgsFunction = a.completeFrom(serverNames, true)
 		case "op", "cancel":
-			cmd.ValidArgsFunction = a.completing(runningKeys, false)
+			cmd.ValidArgsFunction = a.completeFrom(runningKeys, false)
 		case "backup", "inspect", "restore", "import", "lock":
 			cmd.ValidArgsFunction = anyFile
 		case "members":
@@ -48,15 +48,15 @@ func oneOf(words ...string) cobra.CompletionFunc {
 	return cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
 }
 
-// completing completes a command's first argument, or if repeated, any. Where the
-// cluster does not answer, it offers nothing.
-func (a *app) completing(ask lister, repeated bool) cobra.CompletionFunc {
+// completeFrom returns a function that completes a command's first argument, or every argument
+// if repeated is set. It offers nothing if the cluster does not answer.
+func (a *app) completeFrom(ask lister, repeated bool) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) (words []string, _ cobra.ShellCompDirective) {
 		if (repeated || len(args) == 0) && a.env.fill(cmd.Flags()) == nil {
 			if !cmd.Flags().Changed("timeout") {
-				a.timeout = completionBound
+				a.timeout = completionTimeout
 			}
-			_ = a.asking(func(ctx context.Context, c *client.Client, _ []string) (err error) {
+			_ = a.withClient(func(ctx context.Context, c *client.Client, _ []string) (err error) {
 				words, err = ask(ctx, c)
 				return err
 			})(cmd, nil)
@@ -67,8 +67,8 @@ func (a *app) completing(ask lister, repeated bool) cobra.CompletionFunc {
 	}
 }
 
-// isShellWord reports whether text means only itself to a shell, which may expand
-// what it is offered.
+// isShellWord reports whether text has no character that is special to a shell. Other text
+// is not offered, because a shell may expand the completions that it is given.
 func isShellWord(text string) bool {
 	return text == escape(text) && !strings.ContainsAny(text, " `$\\\"'(){}[]<>|&;*?!~#") && !strings.HasPrefix(text, "-")
 }

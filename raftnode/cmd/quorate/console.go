@@ -20,10 +20,10 @@ import (
 	"golang.org/x/text/width"
 )
 
-// console is the way to standard output and standard error. Whatever passes
-// through it is printable, so no text from a cluster can command a terminal.
+// console writes to standard output and standard error. It escapes unprintable characters,
+// so that text from a cluster cannot send control codes to a terminal.
 type console struct {
-	terse atomic.Bool // Whether notices leave out their details.
+	terse atomic.Bool // Whether the client's warnings are shown without their attributes.
 
 	stdout io.Writer
 	json   bool
@@ -31,9 +31,9 @@ type console struct {
 	// width returns the columns of standard error, or zero if it is no terminal.
 	width func() int
 
-	mu     sync.Mutex // Guards stderr, to which the client writes too, and live.
+	mu     sync.Mutex // Guards stderr, to which the client's logger also writes, and live.
 	stderr io.Writer
-	live   string // What the terminal's last line shows.
+	live   string // The status line that stays below all messages on a terminal.
 }
 
 func widthOf(w io.Writer) func() int {
@@ -45,14 +45,14 @@ func widthOf(w io.Writer) func() int {
 	}
 }
 
-// report is the result of a command. It is marshalled for scripts.
+// report is the result of a command. With --json it is printed as JSON.
 type report interface {
-	// lines returns the report for people.
+	// lines returns the report as human-readable text.
 	lines() []string
 }
 
-// print writes a report in one piece, so that a reader of a stream never waits
-// on half a line.
+// print writes a report with a single write, so that a program that reads a stream of
+// reports never sees half a line.
 func (c *console) print(r report) error {
 	var out bytes.Buffer
 	if c.json {
@@ -80,7 +80,8 @@ func (c *console) printResult(r report, err error) error {
 	return c.print(r)
 }
 
-// printRaw writes bytes as they are, except to a terminal.
+// printRaw writes data unchanged, unless standard output is a terminal. There it is quoted
+// like any other value.
 func (c *console) printRaw(data []byte) error {
 	if file, ok := c.stdout.(*os.File); ok {
 		if info, err := file.Stat(); err != nil || info.Mode()&os.ModeCharDevice != 0 {
@@ -91,8 +92,8 @@ func (c *console) printRaw(data []byte) error {
 	return err
 }
 
-// tell writes a message to standard error. Lines after its first are indented,
-// so that none can pass for a message of its own.
+// tell writes a message to standard error. Lines after its first are indented, so that none
+// can be mistaken for a separate message.
 func (c *console) tell(message string) {
 	lines := strings.Split(message, "\n")
 	for i, line := range lines {
@@ -104,7 +105,7 @@ func (c *console) tell(message string) {
 	fmt.Fprint(c.stderr, strings.Join(lines, "\n  ")+"\n"+c.live)
 }
 
-// escape returns text with whatever is not printable written as in Go.
+// escape replaces each unprintable character in text with its Go escape sequence.
 func escape(text string) string {
 	var out strings.Builder
 	for len(text) > 0 {
@@ -119,8 +120,8 @@ func escape(text string) string {
 	return out.String()
 }
 
-// literal returns a key or a value as it is, or in Go's quotes if it could not
-// otherwise be told from another.
+// literal formats a key or a value for display. It adds Go's quotes if the plain text would
+// be ambiguous: empty, starting with a quote, padded with space, or unprintable.
 func literal(text string) string {
 	if text == "" || text[0] == '"' || text != strings.TrimSpace(text) || text != escape(text) {
 		return strconv.Quote(text)
@@ -205,14 +206,16 @@ func each[From, To any](items []From, convert func(From) To) []To {
 	return converted
 }
 
-// notices shows the client's warnings as plain sentences.
-type notices struct{ console *console }
+// warningHandler is a [slog.Handler] that prints the client's warnings as plain sentences.
+type warningHandler struct{ console *console }
 
-func (notices) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelWarn }
-func (n notices) WithAttrs([]slog.Attr) slog.Handler             { return n }
-func (n notices) WithGroup(string) slog.Handler                  { return n }
+func (warningHandler) Enabled(_ context.Context, level slog.Level) bool {
+	return level >= slog.LevelWarn
+}
+func (n warningHandler) WithAttrs([]slog.Attr) slog.Handler { return n }
+func (n warningHandler) WithGroup(string) slog.Handler      { return n }
 
-func (n notices) Handle(_ context.Context, record slog.Record) error {
+func (n warningHandler) Handle(_ context.Context, record slog.Record) error {
 	message := record.Message
 	for attr := range record.Attrs {
 		if !n.console.terse.Load() {

@@ -76,8 +76,8 @@ func descendants(except []processID) ([]processStat, error) {
 // that this user may not signal, or zero.
 func signalAll(processes []processStat, s syscall.Signal) (denied int) {
 	for _, p := range processes {
-		// The handle is a pidfd where the kernel has them. If the PID is still the listed
-		// process's once it is open, the signal can reach no other.
+		// The handle is a pidfd where the kernel has them. So once it is open, and the PID still
+		// has the listed start time, the signal cannot reach a process that reuses the PID.
 		handle, err := os.FindProcess(p.pid)
 		if err != nil {
 			continue
@@ -91,7 +91,7 @@ func signalAll(processes []processStat, s syscall.Signal) (denied int) {
 	return denied
 }
 
-// becomeSubreaper makes this process the parent of any descendant whose own has exited.
+// becomeSubreaper makes this process the parent of any descendant whose parent exits.
 func becomeSubreaper() error {
 	// The PIDs in another namespace's /proc would name the wrong processes.
 	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
@@ -120,8 +120,8 @@ func adoptOrphans() (unrelated []processID, err error) {
 // calls denied at most once, with a process that it may not kill and must wait for.
 func killOrphans(unrelated []processID, denied func(pid int)) {
 	for warned := false; ; time.Sleep(10 * time.Millisecond) {
-		// A child is listed until it is reaped below, so a list that is empty has missed
-		// no descendant, however they fork and exit meanwhile.
+		// A child stays in /proc until it is reaped below. So an empty list means that no
+		// descendant is left, even if some forked and exited during the scan.
 		tree, err := descendants(unrelated)
 		if err == nil && len(tree) == 0 {
 			return

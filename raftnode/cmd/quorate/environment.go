@@ -16,18 +16,19 @@ import (
 
 const variablePrefix = "QUORATE_"
 
-// noVariable is the annotation of a flag whose variable means something else to other
-// commands. Its value says what, and the variable is refused.
+// noVariable annotates a flag that must not be set from its environment variable, because
+// that variable means something else to other commands. The annotation's value describes
+// that meaning, for the error message.
 const noVariable = "no-variable"
 
-// environment holds the process's variables by name. One that is set and empty is
-// present, and means what an empty flag does.
+// environment holds the process's variables by name. A variable that is set but empty is
+// present in the map, and is treated like an empty flag.
 type environment map[string]string
 
 // readEnvironment reads the result of [os.Environ].
 func readEnvironment(entries []string) environment {
 	e := environment{}
-	for _, entry := range slices.Backward(entries) { // The first of a name wins, as in os.Getenv.
+	for _, entry := range slices.Backward(entries) { // For a repeated name the first entry wins, as in os.Getenv.
 		name, value, _ := strings.Cut(entry, "=")
 		if runtime.GOOS == "windows" {
 			name = strings.ToUpper(name)
@@ -65,8 +66,8 @@ func (e environment) fill(flags *pflag.FlagSet) error {
 	return errors.Join(faults...)
 }
 
-// readOnlyCommands never change the cluster or a file. Any other command, including
-// one that is added later, counts as one that does.
+// readOnlyCommands never change the cluster or a file. Any other command, including one that
+// is added later, is assumed to change something.
 var readOnlyCommands = []string{
 	"status", "members", "watch members", "watch keys", "can-stop", "op", "ops", "get", "list", "lease show", "inspect", "version",
 }
@@ -95,12 +96,13 @@ func (e environment) checkDryRun(cmd *cobra.Command) error {
 	return fmt.Errorf("%s is %.64q, and %q has no dry run; to run it for real, unset the variable or set it to false", variable, text, cmd.CommandPath())
 }
 
-// setByOthers matches the variables that are no settings: the one that lock gives its
-// command, and those that Kubernetes gives every pod for a service named quorate-*.
+// setByOthers matches the variables that are not settings: the one that lock sets for its
+// command, and those that Kubernetes sets in every pod for a service named quorate-*.
 var setByOthers = regexp.MustCompile(`^QUORATE_FENCE$|_SERVICE_(HOST|PORT(_\w+)?)$|_PORT(_\d+_(TCP|UDP|SCTP)(_\w+)?)?$`)
 
-// checkNames looks at the QUORATE_ variables that belong to none of the given flags. It
-// refuses those that resemble one, and returns the others, which may be a script's own.
+// checkNames examines the QUORATE_ variables that match none of the given flags. It returns
+// an error for those that look like a misspelt flag. It returns the names of the others,
+// which a script may use for its own purposes.
 func (e environment) checkNames(flags []string) (unknown []string, err error) {
 	known := each(flags, variableOf)
 	for _, name := range slices.Sorted(maps.Keys(e)) {

@@ -71,7 +71,7 @@ func resolve(t *testing.T, env map[string]string, args ...string) (outcome, stde
 
 func TestEveryFlagOfEveryCommandMeansTheSameAsItsVariable(t *testing.T) {
 	t.Parallel()
-	// For each flag, the first of these that it accepts stands for a good value.
+	// For each flag, the first of these that it accepts is used as its valid value.
 	candidates := []string{"true", "7", "5s", "warn", "voter", "client", "a=1", "4f1c2a9e-7b3d-4e58-9a60-0c5d8e7f1b24"}
 	for _, cmd := range leaves(new(app).rootCommand()) {
 		check := func(f *pflag.Flag) {
@@ -109,7 +109,8 @@ func TestEveryFlagOfEveryCommandMeansTheSameAsItsVariable(t *testing.T) {
 			both("a=1,b=2,3")
 		}
 		cmd.LocalFlags().VisitAll(check)
-		// The global flags are the same objects for every command, so a few stand for all.
+		// The global flags are the same objects for every command, so they are tested on only a
+		// few commands.
 		if slices.Contains([]string{"serve", "del", "restore"}, cmd.Name()) {
 			cmd.InheritedFlags().VisitAll(check)
 		}
@@ -124,7 +125,8 @@ func TestTagsMayBeListedAndRegisteredValuesKeepTheirCommas(t *testing.T) {
 	}
 }
 
-// refused requires wrong usage of a command that would otherwise run until it is stopped.
+// refused requires a usage error from a command that would otherwise run until it is
+// stopped.
 func (v *invocation) refused(words ...string) {
 	v.t.Helper()
 	eventually(v.t, "a refusal or a start", func() bool { return v.stdout.String()+v.stderr.String() != "" })
@@ -212,7 +214,7 @@ func TestNoVariableIsIgnoredSilently(t *testing.T) {
 			t.Errorf("%q gives [%s]: %s", variable, got, says)
 		}
 	}
-	// These are a script's own.
+	// A script may use these variables for its own purposes.
 	for _, variable := range []string{"QUORATE_VERSION", "QUORATE_BIN"} {
 		if got, says := resolve(t, map[string]string{variable: "1"}, "del"); got != "" || !strings.Contains(says, variable) {
 			t.Errorf("%s gives [%s]: %s", variable, got, says)

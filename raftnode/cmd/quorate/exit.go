@@ -31,7 +31,8 @@ func exitCode(err error) int {
 	case errors.As(err, new(usageError)):
 		return exitUsage
 	case errors.Is(err, raftnode.ErrOutcomeUnknown):
-		// A script must not conclude from 3 that nothing happened.
+		// The write may have been applied, so this must not be exitNotFound, from which a script
+		// would conclude that nothing changed.
 		return exitFailed
 	case errors.Is(err, kv.ErrNotFound), errors.Is(err, lease.ErrNotFound),
 		errors.Is(err, membership.ErrUnknownMember), errors.Is(err, membership.ErrUnknownOperation):

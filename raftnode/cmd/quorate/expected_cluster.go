@@ -21,7 +21,7 @@ type expectedCluster struct {
 	id   uuid.UUID
 }
 
-// check refuses data of the cluster with the given name and ID, unless that is expected.
+// check returns an error unless the cluster with the given name and ID is the expected one.
 func (e expectedCluster) check(name string, id uuid.UUID) error {
 	switch {
 	case e.name != "" && !strings.EqualFold(e.name, name):

@@ -9,7 +9,8 @@ import (
 	"runtime"
 )
 
-// isTerminal is false for nil.
+// isTerminal reports whether file is a character device other than the null device. It is
+// false for nil.
 func isTerminal(file *os.File) bool {
 	info, err := file.Stat()
 	if err != nil || info.Mode()&os.ModeCharDevice == 0 {
@@ -19,8 +20,9 @@ func isTerminal(file *os.File) bool {
 	return err != nil || !os.SameFile(info, null)
 }
 
-// writeWhole durably makes path hold what write writes, or else leaves it as it was.
-func writeWhole(path string, mode fs.FileMode, write func(io.Writer) error) error {
+// writeAtomically replaces the file at path with the output of write, and syncs it. If anything
+// fails before the rename, the old file is unchanged.
+func writeAtomically(path string, mode fs.FileMode, write func(io.Writer) error) error {
 	draft, err := os.CreateTemp(filepath.Dir(path), ".partial-")
 	if err != nil {
 		return err

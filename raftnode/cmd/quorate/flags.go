@@ -48,7 +48,7 @@ func (t tags) Set(text string) error {
 func (tags) String() string { return "" }
 func (tags) Type() string   { return "tag" }
 
-// parsed is a flag whose text is read by a function.
+// parsed is a flag whose value is parsed by the given function.
 type parsed[T any] struct {
 	value *T
 	parse func(string) (T, error)

@@ -23,13 +23,13 @@ import (
 	"time"
 )
 
-// patience bounds every wait. Only a test that fails uses it up.
+// patience limits every wait. Only a failing test waits that long.
 const patience = time.Minute
 
 // keepStdin is the value of BE_QUORATE that leaves standard input to the command.
 const keepStdin = "keep-stdin"
 
-// TestMain lets the test binary stand in for the command.
+// TestMain lets the test binary run as the command.
 func TestMain(m *testing.M) {
 	superviseIfAsked()
 	if os.Getenv("BE_QUORATE") == "" {
@@ -181,8 +181,9 @@ func (v *invocation) await(output *buffer, words []string) *invocation {
 	return v
 }
 
-// prints requires that standard output is JSON that has all that want has, or for
-// "" that it is empty. In want, "<string>" and "<number>" stand for any such.
+// prints requires that standard output is JSON that contains everything in want. If want is
+// "", the output must be empty. In want, "<string>" and "<number>" match any string and any
+// number.
 func (v *invocation) prints(want string) *invocation {
 	v.t.Helper()
 	got := v.stdout.String()
@@ -313,7 +314,7 @@ func (c *cluster) ok(args ...string) *invocation {
 	return c.run(args...).exits(0)
 }
 
-// plain is ok for the output that people get.
+// plain is like ok, but without --json.
 func (c *cluster) plain(args ...string) *invocation {
 	c.t.Helper()
 	return c.ok(append(args, "--json=false")...)

@@ -18,13 +18,13 @@ import (
 	"github.com/quorate/quorate/transport/auth"
 )
 
-// httpPatience bounds each part of a request, so that no visitor holds on to a
-// connection.
-const httpPatience = 30 * time.Second
+// httpTimeout limits each phase of a request, so that no client can hold a connection open
+// indefinitely.
+const httpTimeout = 30 * time.Second
 
-// website is the flag --http, and the server that it asks for. Without the flag
+// httpServer holds the flags --http and --http-public, and runs the HTTP server. Without --http
 // its methods do nothing.
-type website struct {
+type httpServer struct {
 	address  string
 	public   bool
 	listener net.Listener
@@ -32,14 +32,14 @@ type website struct {
 	serving  sync.WaitGroup
 }
 
-func (w *website) addFlag(flags *pflag.FlagSet) {
+func (w *httpServer) addFlag(flags *pflag.FlagSet) {
 	flags.StringVar(&w.address, "http", "", "serve the status page, probes and metrics at `HOST:PORT`")
 	flags.BoolVar(&w.public, "http-public", false, "show the status page and /status to anyone who can reach the --http port")
 }
 
-// listen takes the port. It comes before anything is started, so that a mistake
-// in the flag founds or joins nothing.
-func (w *website) listen(ctx context.Context) error {
+// listen opens the port. It is called before the node or observer starts, so that a bad
+// --http fails before anything founds or joins a cluster.
+func (w *httpServer) listen(ctx context.Context) error {
 	typed := strings.TrimSpace(w.address)
 	if typed == "" {
 		return nil
@@ -48,7 +48,8 @@ func (w *website) listen(ctx context.Context) error {
 	if err != nil {
 		return usagef("--http: %v", err)
 	}
-	// The port that is assumed elsewhere is the node's own.
+	// ParseListen fills in a missing port with 7400, which is the node's own port. So --http
+	// must name one.
 	if _, _, err := net.SplitHostPort(typed); err != nil {
 		return usagef("--http: address %q: write HOST:PORT, such as 127.0.0.1:7480", typed)
 	}
@@ -59,12 +60,12 @@ func (w *website) listen(ctx context.Context) error {
 }
 
 // serve answers requests until close. With credentials, the port also accepts mutual TLS.
-func (w *website) serve(handler http.Handler, credentials *auth.Credentials, log *slog.Logger) {
+func (w *httpServer) serve(handler http.Handler, credentials *auth.Credentials, log *slog.Logger) {
 	if w.listener == nil {
 		return
 	}
 	w.server = &http.Server{
-		Handler: w.admitting(handler), ReadTimeout: httpPatience, WriteTimeout: httpPatience, MaxHeaderBytes: 64 << 10,
+		Handler: w.withAccess(handler), ReadTimeout: httpTimeout, WriteTimeout: httpTimeout, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			return context.WithValue(ctx, connKey{}, conn)
@@ -88,9 +89,9 @@ func (w *website) serve(handler http.Handler, credentials *auth.Credentials, log
 // connKey is the key of a request's connection in its context.
 type connKey struct{}
 
-// admitting lifts the restrictions of an admin handler for a caller with a
-// certificate, or with --http-public for every caller.
-func (w *website) admitting(restricted http.Handler) http.HandlerFunc {
+// withAccess lifts the restrictions of an admin handler for a caller with a certificate, or
+// with --http-public for every caller.
+func (w *httpServer) withAccess(restricted http.Handler) http.HandlerFunc {
 	unrestricted := admin.Unrestricted(restricted)
 	return func(response http.ResponseWriter, r *http.Request) {
 		if conn, ok := r.Context().Value(connKey{}).(*dualConn); w.public || ok && conn.mayReadMembers() {
@@ -101,7 +102,7 @@ func (w *website) admitting(restricted http.Handler) http.HandlerFunc {
 	}
 }
 
-func (w *website) close() {
+func (w *httpServer) close() {
 	switch {
 	case w.server != nil:
 		_ = w.server.Close()

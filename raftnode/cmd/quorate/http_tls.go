@@ -14,8 +14,8 @@ import (
 // tlsHandshakeRecord is the first byte that a TLS client sends. No HTTP request starts with it.
 const tlsHandshakeRecord = 0x16
 
-// dualListener accepts plaintext and mutual TLS on one port, so that probes and
-// Prometheus need no certificate while the status page can ask for one.
+// dualListener accepts plaintext and mutual TLS on one port, so that probes and Prometheus
+// need no certificate, and the status page can still require one.
 type dualListener struct {
 	net.Listener
 	credentials *auth.Credentials
@@ -27,7 +27,7 @@ func (l dualListener) Accept() (net.Conn, error) {
 		return nil, err
 	}
 	// This bounds the handshake. The HTTP server then sets deadlines of its own.
-	_ = socket.SetDeadline(time.Now().Add(httpPatience))
+	_ = socket.SetDeadline(time.Now().Add(httpTimeout))
 	return &dualConn{Conn: socket, stream: sync.OnceValues(func() (stream, error) { return l.negotiate(socket) })}, nil
 }
 
@@ -42,14 +42,16 @@ func (l dualListener) negotiate(socket net.Conn) (stream, error) {
 	return stream{secured, caller}, err
 }
 
-// stream carries the HTTP of one connection. Its caller is zero in plaintext.
+// stream carries the HTTP of one connection. The caller field is zero for a plaintext
+// connection.
 type stream struct {
 	net.Conn
 	caller auth.Identity
 }
 
-// dualConn is a socket that negotiates at its first use. That is on the connection's
-// own goroutine, so a silent caller does not block Accept.
+// dualConn is a connection that chooses between TLS and plaintext on its first read or
+// write. That happens on the connection's own goroutine, so a client that sends nothing does
+// not block Accept.
 type dualConn struct {
 	net.Conn
 	stream func() (stream, error)
@@ -71,8 +73,8 @@ func (c *dualConn) Write(p []byte) (int, error) {
 	return s.Write(p)
 }
 
-// mayReadMembers reports whether the caller has shown a certificate with which the
-// cluster's own port would give it the roster.
+// mayReadMembers reports whether the caller presented a certificate whose role allows it to
+// read the roster.
 func (c *dualConn) mayReadMembers() bool {
 	s, err := c.stream()
 	return err == nil && s.caller.Role.Allows(auth.ReadMembers)

@@ -118,7 +118,7 @@ func (r inspectReport) lines() []string {
 	for _, m := range r.Members {
 		f.addIf(true, m.Role, "%s at %s", m.Name, m.Address)
 	}
-	f.addIf(r.Joint, "joint", "a change of voters is half made")
+	f.addIf(r.Joint, "joint", "a change of voters is in progress")
 	f.addIf(true, "keys", "%d", r.Keys)
 	f.addIf(true, "leases", "%d", r.Leases)
 	f.addIf(r.MachineVersion > 0, "machine", "%q at version %d, with %d keys", r.Machine, r.MachineVersion, r.MachineKeys)

@@ -38,7 +38,8 @@ func confined(t *testing.T, test func()) {
 	}
 }
 
-// wantOwnNamespaces keeps a stray variable from turning a test loose on the host.
+// wantOwnNamespaces fails unless the process has its own namespaces, so that a stray
+// variable cannot make a test change the host's network or mounts.
 func wantOwnNamespaces(t *testing.T) {
 	t.Helper()
 	for _, kind := range []string{"net", "mnt"} {

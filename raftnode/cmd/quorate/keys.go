@@ -41,7 +41,7 @@ func (a *app) putCommand() *cobra.Command {
 			}
 			return err
 		},
-		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
 			revision, err := c.KV().Put(ctx, args[0], value, kv.WithLease(id))
 			return a.printResult(revisionReport{revision}, err)
 		}),
@@ -73,7 +73,7 @@ func (a *app) delCommand() *cobra.Command {
 		Short:   "Delete a key",
 		Example: "  quorate del greeting",
 		Args:    takes(1, 1),
-		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
 			revision, err := c.KV().Delete(ctx, args[0])
 			return a.printResult(revisionReport{revision}, err)
 		}),
@@ -90,11 +90,11 @@ with escapes; --raw gives its exact bytes.`,
 		Example: `  quorate get greeting
   quorate get config --raw > app.yaml`,
 		Args: takes(1, 1),
-		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
 			if raw && a.json {
 				return usagef("give --raw or --json, not both")
 			}
-			entry, err := reading(ctx, a, c, stale, func() (kv.Entry, error) { return c.KV().Get(ctx, args[0], readOptions(stale)...) })
+			entry, err := readWithStaleHint(ctx, a, c, stale, func() (kv.Entry, error) { return c.KV().Get(ctx, args[0], readOptions(stale)...) })
 			switch {
 			case err != nil:
 				return err
@@ -116,9 +116,9 @@ func (a *app) listCommand() *cobra.Command {
 		Short:   "List the keys that start with a prefix, with their values",
 		Example: "  quorate list svc/web/",
 		Args:    takes(0, 1),
-		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
 			prefix := strings.Join(args, "") // There is at most one.
-			entries, err := reading(ctx, a, c, stale, func() ([]kv.Entry, error) { return c.KV().List(ctx, prefix, readOptions(stale)...) })
+			entries, err := readWithStaleHint(ctx, a, c, stale, func() ([]kv.Entry, error) { return c.KV().List(ctx, prefix, readOptions(stale)...) })
 			return a.printResult(entriesReport(each(entries, newEntryReport)), err)
 		}),
 	}

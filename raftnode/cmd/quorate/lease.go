@@ -29,7 +29,7 @@ seconds or a duration such as 500ms or 1h30m, from 100ms to 366 days.`,
 		Example: `  quorate lease grant 10
   id=$(quorate lease grant 5m --json | jq -r .id)`,
 		Args: takes(1, 1),
-		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
 			ttl, err := parseTTL(args[0])
 			if err != nil {
 				return err
@@ -46,7 +46,7 @@ func (a *app) leaseIDCommand(name, short string, call func(*lease.Manager, conte
 		Short:   short,
 		Example: "  quorate lease " + name + " 17",
 		Args:    takes(1, 1),
-		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
 			id, err := lease.ParseID(args[0])
 			if err != nil {
 				return usageError{err}
@@ -57,7 +57,7 @@ func (a *app) leaseIDCommand(name, short string, call func(*lease.Manager, conte
 	}
 }
 
-// revoke ends a lease, and returns what it was.
+// revoke ends a lease, and returns it with no time remaining.
 func revoke(m *lease.Manager, ctx context.Context, id lease.ID) (lease.Lease, error) { //nolint:revive // It has the shape of a method expression.
 	l, err := m.Lookup(ctx, id)
 	if err != nil {
@@ -80,7 +80,8 @@ func parseTTL(text string) (time.Duration, error) {
 	return ttl, nil
 }
 
-// parseLeaseID refuses zero, which would leave a key on no lease, for good.
+// parseLeaseID refuses the ID zero. A key put with that ID would have no lease, and would
+// never expire.
 func parseLeaseID(text string) (lease.ID, error) {
 	id, err := lease.ParseID(text)
 	if err == nil && id == 0 {

@@ -15,33 +15,33 @@ import (
 	"github.com/quorate/quorate/raftnode/client"
 )
 
-// releaseBound is how long the command tries to pass the lock on before it leaves
-// that to the lease.
-const releaseBound = 5 * time.Second
+// releaseTimeout is how long the command tries to release the lock. After that, the lock is
+// released when its lease expires.
+const releaseTimeout = 5 * time.Second
 
-// locking is one run of the lock command.
-type locking struct {
+// lockOptions is one run of the lock command.
+type lockOptions struct {
 	*app
 	ttl    time.Duration
 	noWait bool
 }
 
 func (a *app) lockCommand() *cobra.Command {
-	l := &locking{app: a, ttl: 10 * time.Second}
+	l := &lockOptions{app: a, ttl: 10 * time.Second}
 	cmd := &cobra.Command{
 		Use:   "lock NAME -- COMMAND...",
 		Short: "Run a command while holding a lock",
-		Long: `Wait for a lock, run a command with the fencing token in QUORATE_FENCE, and pass
-the lock on. The exit code is the command's, and signals are forwarded to it. What
+		Long: `Wait for a lock, run a command with the fencing token in QUORATE_FENCE, and release
+the lock. The exit code is the command's, and signals are forwarded to it. Whatever
 it leaves running is killed first: on Linux all its descendants, and elsewhere its
 process group.
 
-If the lock comes into doubt, the command gets SIGTERM, and SIGKILL by the time
-that the lock could be another's; the exit code is then 1. On Linux that holds even
+If the lock may have been lost, the command gets SIGTERM, and then SIGKILL before
+another process could hold it; the exit code is then 1. On Linux that holds even
 if this process is stopped or killed.
 
-Only a --timeout that is given bounds the wait for the lock, and none bounds the
-command. With --json, the command's output goes to standard error.`,
+--timeout limits the wait for the lock only if it is given explicitly, and never
+limits the command. With --json, the command's output goes to standard error.`,
 		Example: `  quorate lock backup -- ./backup.sh --full
   quorate lock --no-wait --ttl 30s nightly -- sh -c 'report --fence $QUORATE_FENCE'`,
 		Args: func(cmd *cobra.Command, args []string) error {
@@ -51,8 +51,8 @@ command. With --json, the command's output goes to standard error.`,
 			return nil
 		},
 	}
-	cmd.RunE = a.asking(func(bounded context.Context, c *client.Client, args []string) error {
-		// A command that cannot be found is not worth a place in the queue.
+	cmd.RunE = a.withClient(func(bounded context.Context, c *client.Client, args []string) error {
+		// Check that the command exists before waiting for the lock.
 		if _, err := exec.LookPath(args[1]); err != nil {
 			return startFailure(err)
 		}
@@ -69,9 +69,10 @@ command. With --json, the command's output goes to standard error.`,
 		if l.noWait {
 			acquire = (*lock.Mutex).TryLock
 		}
-		hold, err := acquire(lock.NewMutex(c.KV(), args[0]), waiting, session) //nolint:contextcheck // It is bounded or its parent.
+		hold, err := acquire(lock.NewMutex(c.KV(), args[0]), waiting, session) //nolint:contextcheck // It is either bounded or the parent of bounded.
 		if err != nil {
-			// Only the words are kept, or a lease that has ended would decide the exit code.
+			// Drop the error's chain. Otherwise lease.ErrNotFound from an expired lease would
+			// select exit code 3.
 			return errors.New(err.Error())
 		}
 		return l.runHolding(waiting, hold, session, args[1:]) //nolint:contextcheck // As above.
@@ -81,10 +82,10 @@ command. With --json, the command's output goes to standard error.`,
 	return cmd
 }
 
-// release ends the session, and with it the hold or the place in the queue.
-func (l *locking) release(ctx context.Context, session *lease.Session) {
-	// From the deadline on, the lease is about to end by itself.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(time.Until(session.Deadline()), releaseBound))
+// release closes the session, which releases the lock or leaves its queue.
+func (l *lockOptions) release(ctx context.Context, session *lease.Session) {
+	// There is no point in trying past the deadline, since the lease is then about to expire.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(time.Until(session.Deadline()), releaseTimeout))
 	defer cancel()
 	live := session.State() == lease.Live
 	if err := session.Close(ctx); err != nil && live {
@@ -92,11 +93,13 @@ func (l *locking) release(ctx context.Context, session *lease.Session) {
 	}
 }
 
-// runHolding runs a command under the lock. The context can only keep it from starting.
-func (l *locking) runHolding(ctx context.Context, hold *lock.Hold, session *lease.Session, args []string) error {
+// runHolding runs a command under the lock. Cancelling ctx prevents the command from
+// starting, but does not stop it once it runs.
+func (l *lockOptions) runHolding(ctx context.Context, hold *lock.Hold, session *lease.Session, args []string) error {
 	signals, stop := catchSignals()
 	defer stop()
-	// From here on, what matters is the fate of the lock, and not of each server.
+	// From here on, warnings leave out the details of each server. Only the state of the lock
+	// matters.
 	l.terse.Store(true)
 
 	times := stopTimes{session.Deadline, l.ttl}
@@ -107,7 +110,7 @@ func (l *locking) runHolding(ctx context.Context, hold *lock.Hold, session *leas
 	if err := context.Cause(hold.Context()); err != nil {
 		return fmt.Errorf("the lock came into doubt before the command began: %s", err.Error())
 	}
-	cmd := exec.Command(args[0], args[1:]...) //nolint:gosec // To run the caller's command is the job.
+	cmd := exec.Command(args[0], args[1:]...) //nolint:gosec // Running the caller's command is the purpose of lock.
 	cmd.Env = append(os.Environ(), fmt.Sprint("QUORATE_FENCE=", hold.Fence().Token))
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = l.stdin, l.stdout, l.stderr
 	if l.json { // Standard output is then for JSON alone.
@@ -126,13 +129,14 @@ func (l *locking) runHolding(ctx context.Context, hold *lock.Hold, session *leas
 	return stoppedBecause(doubt)
 }
 
-// stoppedBecause keeps only the words of doubt, so that it does not decide the exit code.
+// stoppedBecause includes only the text of doubt and not its chain, so that doubt cannot
+// select the exit code.
 func stoppedBecause(doubt error) error {
 	return fmt.Errorf("the command was stopped, because the lock is in doubt: %s", doubt.Error())
 }
 
-// awaitMargin waits until more than grace is left before the deadline, or either
-// context ends. A command that began with less would be stopped at once.
+// awaitMargin waits until more than grace is left before the deadline, or either context
+// ends. A command that started with less time left would be stopped at once.
 func awaitMargin(ctx, held context.Context, deadline func() time.Time, grace time.Duration) {
 	for time.Until(deadline()) <= grace {
 		select {

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// family is the start of a script. It starts a child, one in a session of its own, and
-// one whose parent exits, which all ignore the signals that ask a process to end.
+// family is the start of a script. It starts three processes: a plain child, a child in its
+// own session, and an orphan. All three ignore the signals that ask a process to end.
 const family = `
 stubborn='trap "" HUP INT TERM; echo "pid $$;"; exec /bin/sleep 600 >/dev/null 2>&1'
 /bin/sh -c "$stubborn" &

@@ -28,7 +28,7 @@ func (a *app) membersCommand() *cobra.Command {
   quorate members --role voter --json
   quorate members --stale   # works without a quorum`,
 		Args: takes(0, 0),
-		RunE: a.asking(func(ctx context.Context, c *client.Client, _ []string) error {
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
 			var options []membership.ReadOption
 			if stale {
 				options = append(options, membership.Stale())
@@ -36,7 +36,7 @@ func (a *app) membersCommand() *cobra.Command {
 			if role != 0 && role != membership.Observer {
 				options = append(options, membership.ServersOnly())
 			}
-			roster, err := reading(ctx, a, c, stale, func() (membership.Roster, error) { return c.Members().List(ctx, options...) })
+			roster, err := readWithStaleHint(ctx, a, c, stale, func() (membership.Roster, error) { return c.Members().List(ctx, options...) })
 			if err != nil {
 				return err
 			}
@@ -52,7 +52,7 @@ func (a *app) membersCommand() *cobra.Command {
 	return cmd
 }
 
-const staleUsage = "take one node's word, which needs no quorum and may be out of date"
+const staleUsage = "read one node's own copy, which needs no quorum and may be out of date"
 
 func parseRole(text string) (role membership.Role, err error) {
 	if role.UnmarshalText([]byte(text)) != nil || role == 0 {
@@ -129,7 +129,7 @@ func newTargetReport(t membership.Target) targetReport {
 // seconds returns d to the millisecond, as JSON shows every duration.
 func seconds(d time.Duration) float64 { return float64(d.Milliseconds()) / 1000 }
 
-// duration shows what seconds returned.
+// duration formats a number of seconds, as returned by [seconds], for people.
 func duration(seconds float64) string {
 	return time.Duration(seconds * float64(time.Second)).Round(time.Millisecond).String()
 }
@@ -158,7 +158,7 @@ func (r rosterReport) lines() []string {
 		notes = append(notes, "The node that answered knows no leader.")
 	}
 	if r.Joint {
-		notes = append(notes, "A change of voters is half made.")
+		notes = append(notes, "A change of voters is in progress (joint configuration).")
 	}
 	if len(r.pending) > 0 {
 		notes = append(notes, "Still to come: "+describeGoal(r.pending)+`. "quorate ops" says why.`)
@@ -198,8 +198,8 @@ func (a *app) transferCommand() *cobra.Command {
 		Short:   "Make a voter the leader",
 		Example: "  quorate transfer app-2",
 		Args:    takes(1, 1),
-		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) error {
-			seen := a.glance(ctx, c)
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+			seen := a.fetchRosterIfSlow(ctx, c)
 			err := c.Members().Transfer(ctx, args[0])
 			if view := seen(); err != nil && view != nil && view.Leader != "" {
 				return fmt.Errorf("%w\nonly a voter that is answering and caught up can take over", err)
@@ -207,7 +207,8 @@ func (a *app) transferCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			// The transfer is made. The roster only lends the name its proper spelling.
+			// The leadership transfer has succeeded. The roster is read only to print the name as
+			// the cluster spells it.
 			roster, _ := c.Members().List(ctx, membership.Stale(), membership.ServersOnly())
 			return a.print(leaderReport{properName(roster, args[0])})
 		}),
@@ -237,13 +238,14 @@ func (a *app) canStopCommand() *cobra.Command {
 		Use:   "can-stop NAME...",
 		Short: "Say whether the cluster could do without some members",
 		Long: `Say whether a healthy majority of the voters would be left if the named members
-all stopped now, and exit with 1 if not. It reserves nothing.`,
+all stopped now, and exit with 1 if not. It is only a check, and does not keep
+anyone from stopping another member.`,
 		Example: "  quorate can-stop app-1 && systemctl restart app",
 		Args: func(cmd *cobra.Command, args []string) error {
 			names := splitList(args...)
 			return takes(1, len(names))(cmd, names)
 		},
-		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
 			safe, reason, err := c.Members().CanStop(ctx, splitList(args...)...)
 			if err == nil && (safe || a.json) {
 				err = a.print(safetyReport{safe, reason})

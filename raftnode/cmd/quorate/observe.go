@@ -19,17 +19,17 @@ import (
 	"github.com/quorate/quorate/transport/auth"
 )
 
-// observation is what the observe command is to do.
-type observation struct {
+// observeOptions holds the flags of the observe command.
+type observeOptions struct {
 	config     client.Config
 	registered tags
 	leave      bool
-	site       website
+	site       httpServer
 }
 
 func (a *app) observeCommand() *cobra.Command {
 	var (
-		o      = observation{config: client.Config{Tags: map[string]string{}}, registered: tags{}}
+		o      = observeOptions{config: client.Config{Tags: map[string]string{}}, registered: tags{}}
 		config = &o.config
 		level  slog.Level
 	)
@@ -63,7 +63,7 @@ is removed, and with 1 if another process that has its name is answering.`,
 	flags.StringVar(&config.Zone, "zone", "", "the `ZONE` to show with the member")
 	flags.Var(tags(config.Tags), "tag", "a `KEY=VALUE` to show with the member; may be repeated")
 	flags.Var(o.registered, "register", "a `KEY=VALUE` to hold on the observer's lease; may be repeated")
-	flags.DurationVar(&config.TTL, "ttl", 10*time.Second, "how long the observer may be silent before it is down")
+	flags.DurationVar(&config.TTL, "ttl", 10*time.Second, "how long the observer may go without a renewal before it is marked down")
 	flags.DurationVar(&config.PruneAfter, "prune-after", time.Hour, "how long it stays in the roster once it is down")
 	flags.BoolVar(&config.FreshLease, "fresh-lease", false, "end the last process's lease and its keys, rather than resume it")
 	flags.BoolVar(&o.leave, "leave", false, "on SIGTERM or SIGINT, leave the roster and end the lease")
@@ -74,8 +74,9 @@ is removed, and with 1 if another process that has its name is answering.`,
 	return cmd
 }
 
-// run is an observer until ctx ends, which is success, or the cluster refuses it.
-func (o *observation) run(ctx context.Context) error {
+// run runs the observer. It returns nil when ctx ends, and an error if the cluster refuses
+// the observer.
+func (o *observeOptions) run(ctx context.Context) error {
 	if err := o.site.listen(ctx); err != nil {
 		return err
 	}
@@ -94,7 +95,7 @@ func (o *observation) run(ctx context.Context) error {
 		return err
 	}
 	if o.leave {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownBound)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 		defer cancel()
 		if err := c.Leave(ctx); err != nil {
 			o.config.Logger.Warn("its lease is left to run out", "reason", err.Error())
@@ -103,9 +104,9 @@ func (o *observation) run(ctx context.Context) error {
 	return nil
 }
 
-// keepRegistered puts the keys on each lease that the observer has, and returns why
-// it cannot go on.
-func (o *observation) keepRegistered(ctx context.Context, c *client.Client) error {
+// keepRegistered attaches the --register keys to the observer's lease, and again to each new
+// lease. It returns when ctx ends or an error cannot be retried.
+func (o *observeOptions) keepRegistered(ctx context.Context, c *client.Client) error {
 	for {
 		session, err := c.Session(ctx)
 		if err != nil {
@@ -115,7 +116,7 @@ func (o *observation) keepRegistered(ctx context.Context, c *client.Client) erro
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		case errors.Is(err, client.ErrOutcomeUnknown), errors.Is(err, client.ErrNewEpoch):
-			continue // A long outage, or a move to a new cluster, overtook the write.
+			continue // The write was interrupted by a long outage, or by a move to a new cluster.
 		case err != nil && !errors.Is(err, lease.ErrNotFound) && session.Err() == nil && c.Err() == nil:
 			return fmt.Errorf("--register: %w", err)
 		}
@@ -127,7 +128,7 @@ func (o *observation) keepRegistered(ctx context.Context, c *client.Client) erro
 	}
 }
 
-func (o *observation) register(ctx context.Context, c *client.Client, session *lease.Session) error {
+func (o *observeOptions) register(ctx context.Context, c *client.Client, session *lease.Session) error {
 	for _, key := range slices.Sorted(maps.Keys(o.registered)) {
 		if _, err := c.KV().Put(ctx, key, []byte(o.registered[key]), kv.WithLease(session.ID())); err != nil {
 			return err
@@ -139,10 +140,11 @@ func (o *observation) register(ctx context.Context, c *client.Client, session *l
 
 // unregisterInherited deletes the keys that an earlier process registered on the lease,
 // and this one has not.
-func (o *observation) unregisterInherited(ctx context.Context, c *client.Client) error {
+func (o *observeOptions) unregisterInherited(ctx context.Context, c *client.Client) error {
 	inherited, err := c.InheritedKeys(ctx)
 	if errors.Is(err, auth.ErrDenied) {
-		// Only a server of protocol 1 refuses. Its Authorize hook is asked about all keys at once.
+		// Only a protocol 1 server denies this. It asks its Authorize hook about all keys at
+		// once, and not about each.
 		o.config.Logger.Warn("any keys that are no longer registered stay until the next restart", "reason", err.Error())
 		return nil
 	}

@@ -20,7 +20,7 @@ func (a *app) opCommand() *cobra.Command {
 		Example: `  quorate op ticket-4711
   quorate op ticket-4711 --wait --timeout 1h`,
 		Args: takes(1, 1),
-		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
 			op, err := c.Members().Operation(ctx, args[0])
 			switch {
 			case err != nil:
@@ -41,7 +41,7 @@ func (a *app) opsCommand() *cobra.Command {
 		Short:   "List the operations, oldest first",
 		Example: `  quorate ops --json | jq '.[] | select(.state == "running")'`,
 		Args:    takes(0, 0),
-		RunE: a.asking(func(ctx context.Context, c *client.Client, _ []string) error {
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
 			statuses, err := c.Members().Operations(ctx)
 			return a.printResult(operationsReport(each(statuses, newOperationReport)), err)
 		}),
@@ -56,7 +56,7 @@ func (a *app) cancelCommand() *cobra.Command {
 A change of voters that has begun is not undone.`,
 		Example: "  quorate cancel ticket-4711",
 		Args:    takes(1, 1),
-		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
 			op, err := c.Members().Cancel(ctx, args[0])
 			if err != nil {
 				return err
@@ -66,7 +66,7 @@ A change of voters that has begun is not undone.`,
 	}
 }
 
-// showOperation prints where an operation stands, whatever that is.
+// showOperation prints an operation's current status. It succeeds whatever the state is.
 func (a *app) showOperation(ctx context.Context, op *membership.Operation) error {
 	status, err := op.Status(ctx)
 	if err != nil {
@@ -75,14 +75,14 @@ func (a *app) showOperation(ctx context.Context, op *membership.Operation) error
 	return a.print(newOperationReport(status))
 }
 
-// awaitOperation tells each blocker that lasts, prints the operation as it was
-// last seen, and succeeds only if it is done.
+// awaitOperation waits for an operation, reporting each blocker that lasts, and then prints
+// its last status. It succeeds only if the operation is done.
 func (a *app) awaitOperation(ctx context.Context, op *membership.Operation) error {
 	last, err := a.followOperation(ctx, op)
 	if err != nil {
 		return a.stoppedWaiting(op.Key, last, err)
 	}
-	return a.conclude(last)
+	return a.printOutcome(last)
 }
 
 func (a *app) followOperation(ctx context.Context, op *membership.Operation) (last membership.Status, _ error) {
@@ -99,8 +99,9 @@ func (a *app) followOperation(ctx context.Context, op *membership.Operation) (la
 	return last, nil
 }
 
-// conclude prints an operation, and fails if it can no longer be done.
-func (a *app) conclude(last membership.Status) error {
+// printOutcome prints an operation's status, and returns an error if it was superseded or
+// cancelled.
+func (a *app) printOutcome(last membership.Status) error {
 	err := a.print(newOperationReport(last))
 	switch {
 	case err != nil || last.State == membership.Done || last.State == membership.Running:
@@ -157,7 +158,8 @@ func (r operationReport) lines() []string {
 		return table(slices.DeleteFunc(f, func(field []string) bool { return field[1] == "" }))
 	}
 	lines := []string{"Dry run of " + r.Request + ":"}
-	// One that somebody asked for is real, and was found by its key.
+	// A simulated operation has no requester. If By is set, the key matched an operation that
+	// really exists.
 	if r.By != "" {
 		return append(lines, fmt.Sprintf("  the key %q already names this operation, which is %s", r.Key, r.State), unchanged)
 	}

@@ -28,7 +28,7 @@ as they are. Zero, or --open=false, switches a rule off.`,
 	flags.DurationVar(&given.DeadAfter, "dead-after", 0, "give a learner the vote of a voter that is silent for this long")
 	flags.DurationVar(&given.RemoveAfter, "remove-after", 0, "remove a member that is silent for this long")
 
-	cmd.RunE = a.asking(func(ctx context.Context, c *client.Client, _ []string) error {
+	cmd.RunE = a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
 		policy, err := c.Members().UpdatePolicy(ctx, func(policy *membership.Policy) {
 			if flags.Changed("open") {
 				policy.Open = given.Open

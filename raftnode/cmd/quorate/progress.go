@@ -10,7 +10,8 @@ import (
 	"time"
 )
 
-// progressInterval is long enough for small work to end in silence.
+// progressInterval is the time between progress messages. It is long enough that a short
+// task prints none.
 const progressInterval = 2 * time.Second
 
 // meter counts the bytes that are written to it.
@@ -47,7 +48,7 @@ func byteSize(n int64) string {
 	return fmt.Sprintf("%.1f MiB", float64(n)/(1<<20))
 }
 
-// showProgress says now and then how far some work has come, until stop.
+// showProgress prints m's count every progressInterval, until stop is called.
 func (c *console) showProgress(work string, m *meter) (stop func()) {
 	began := time.Now()
 	ctx, cancel := context.WithCancel(context.Background())
@@ -68,8 +69,8 @@ func (c *console) showProgress(work string, m *meter) (stop func()) {
 	}
 }
 
-// readBackup passes use the named file, or for "-" standard input, and shows
-// how much of it has been read. It refuses a backup of an unexpected cluster.
+// readBackup calls use with a reader of the named file, or of standard input for "-", and
+// shows progress meanwhile. It refuses a backup of an unexpected cluster.
 func (a *app) readBackup(path, work string, use func(io.Reader) error) error {
 	from, m := a.stdin, &meter{}
 	if path != "-" {

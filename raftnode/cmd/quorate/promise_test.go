@@ -17,8 +17,8 @@ import (
 	"github.com/quorate/quorate/internal/compat"
 )
 
-// printed says what each command prints under --json. One command stands for all
-// those that print the same.
+// printed says what each command prints under --json. Of several commands that print the
+// same type, only one is listed.
 var printed = map[string][]report{
 	"backup": {backupReport{}}, "can-stop": {safetyReport{}}, "certs": {certsReport{}}, "get": {entryReport{}},
 	"inspect": {inspectReport{}}, "lease grant": {leaseReport{}}, "list": {entriesReport{}}, "members": {rosterReport{}},

@@ -50,7 +50,7 @@ func TestOperatorBacksUpRecoversAndRestores(t *testing.T) {
 	c.ok("get", "late").prints(`{"value": "2"}`)
 	c.ok("members").prints(`{"members": [{"name": "a", "role": "voter"}]}`)
 
-	// Then that one is lost too.
+	// Then the other voter is lost too.
 	c.nodes["a"].kill()
 	c.run("restore", file, "--dir", dir("a"), "--name", "a", "--same-cluster").exits(1, "not empty").prints("")
 	c.run("restore", file, "--dir", dir("n"), "--name", "n").exits(2, "--same-cluster", "--new-cluster")

@@ -13,12 +13,12 @@ import (
 	"github.com/quorate/quorate/raftnode/client"
 )
 
-// submitter makes one kind of request.
+// submitter starts one kind of membership operation.
 type submitter func(ctx context.Context, m *membership.Manager, args []string, options []membership.Option) (*membership.Operation, error)
 
-// requesting completes a command that starts an operation, with the flags and the
-// waiting that all of them share.
-func (a *app) requesting(cmd *cobra.Command, submit submitter) *cobra.Command {
+// operationCommand adds to cmd the flags and the body that all commands which start a membership
+// operation share.
+func (a *app) operationCommand(cmd *cobra.Command, submit submitter) *cobra.Command {
 	var (
 		key, reason    string
 		dryRun, noWait bool
@@ -29,7 +29,7 @@ func (a *app) requesting(cmd *cobra.Command, submit submitter) *cobra.Command {
 	flags.BoolVar(&dryRun, "dry-run", false, "say what would happen, and change nothing")
 	flags.BoolVar(&noWait, "no-wait", false, "return once the request is accepted")
 
-	cmd.RunE = a.asking(func(ctx context.Context, c *client.Client, args []string) error {
+	cmd.RunE = a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
 		options := []membership.Option{membership.WithKey(key), membership.WithReason(reason)}
 		if dryRun {
 			options = append(options, membership.DryRun())
@@ -45,15 +45,15 @@ func (a *app) requesting(cmd *cobra.Command, submit submitter) *cobra.Command {
 			if err != nil {
 				return stateUnknown(op.Key, err)
 			}
-			return a.conclude(status)
+			return a.printOutcome(status)
 		}
 		return a.awaitOperation(ctx, op)
 	})
 	return cmd
 }
 
-// refuseAddresses fails if an address stands where a newcomer's name belongs.
-// The cluster would take it for a name, and wait for a node of that name.
+// refuseAddresses fails if an address was given as the name of a new member. The cluster
+// would treat it as a name, and wait for a node of that name.
 func refuseAddresses(ctx context.Context, m *membership.Manager, names ...string) error {
 	for _, name := range names {
 		if !isAddress(name) {
@@ -71,8 +71,8 @@ func refuseAddresses(ctx context.Context, m *membership.Manager, names ...string
 	return nil
 }
 
-// isAddress reports whether text is plainly a URL or a HOST:PORT, as a name such
-// as "db:2" is not.
+// isAddress reports whether text is clearly a URL or a HOST:PORT. A name such as "db:2" is
+// not.
 func isAddress(text string) bool {
 	host, port, _ := net.SplitHostPort(strings.TrimSpace(text))
 	number, err := strconv.ParseUint(port, 10, 16)
@@ -81,7 +81,7 @@ func isAddress(text string) bool {
 
 func (a *app) addCommand() *cobra.Command {
 	var learner bool
-	cmd := a.requesting(&cobra.Command{
+	cmd := a.operationCommand(&cobra.Command{
 		Use:   "add NAME",
 		Short: "Add a voter or a learner",
 		Long: `Add a member, as a voter unless --learner is given. Its node may be started
@@ -107,13 +107,13 @@ func (a *app) memberCommand(name, short, exampleArgs string,
 	start func(*membership.Manager, context.Context, string, ...membership.Option) (*membership.Operation, error),
 ) *cobra.Command {
 	cmd := &cobra.Command{Use: name + " NAME", Short: short, Example: "  quorate " + name + " " + exampleArgs, Args: takes(1, 1)}
-	return a.requesting(cmd, func(ctx context.Context, m *membership.Manager, args []string, options []membership.Option) (*membership.Operation, error) {
+	return a.operationCommand(cmd, func(ctx context.Context, m *membership.Manager, args []string, options []membership.Option) (*membership.Operation, error) {
 		return start(m, ctx, args[0], options...)
 	})
 }
 
 func (a *app) replaceCommand() *cobra.Command {
-	return a.requesting(&cobra.Command{
+	return a.operationCommand(&cobra.Command{
 		Use:   "replace OLD NEW",
 		Short: "Put a newcomer in a member's place",
 		Long: `Give NEW the role of OLD, which keeps it until NEW has caught up, and then leaves.
@@ -131,7 +131,7 @@ If both are the same name, another disk takes that member's place.`,
 
 func (a *app) setCommand() *cobra.Command {
 	var voters, learners list
-	cmd := a.requesting(&cobra.Command{
+	cmd := a.operationCommand(&cobra.Command{
 		Use:   "set --voters NAME,... [--learners NAME,...]",
 		Short: "State all the voters and learners",
 		Long: `Ask for exactly these voters and learners. Once every newcomer has caught up, the

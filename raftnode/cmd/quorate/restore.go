@@ -34,7 +34,7 @@ With --cluster or --cluster-id, the backup must be of that cluster.`,
 			case config.SameCluster == (strings.TrimSpace(config.NewCluster) != ""):
 				return usagef("choose one: --same-cluster to take the place of a cluster that is lost, or --new-cluster NAME for a drill or a copy")
 			case strings.EqualFold(a.cluster, config.NewCluster):
-				a.expect.name = "" // It names the cluster that is being made, not the backup's.
+				a.expect.name = "" // Here --cluster names the new cluster, so the backup need not match it.
 			}
 			var epoch raftnode.NewEpoch
 			err := a.readBackup(args[0], "restoring", func(backup io.Reader) (err error) {
@@ -42,7 +42,7 @@ With --cluster or --cluster-id, the backup must be of that cluster.`,
 				return err
 			})
 			if errors.Is(err, raftnode.ErrInvalid) {
-				return usageError{inFlags(err)}
+				return usageError{withFlagNames(err)}
 			}
 			return a.printResult(newEpochReport(epoch), err)
 		},

@@ -30,7 +30,7 @@ type process struct {
 	env            environment
 }
 
-// app is one run of the command: its surroundings and its global flags.
+// app is one run of the command: its standard streams, its environment and its global flags.
 type app struct {
 	console
 	stdin io.Reader
@@ -42,7 +42,7 @@ type app struct {
 	timeout   time.Duration
 	certs     string
 	insecure  bool
-	// expect is cluster and clusterID, once they have been checked.
+	// expect is the parsed form of cluster and clusterID.
 	expect expectedCluster
 }
 
@@ -52,7 +52,7 @@ func run(ctx context.Context, args []string, p process) int {
 	return a.execute(ctx, a.rootCommand(), args)
 }
 
-// execute is run for a tree of commands that has been built.
+// execute is [run] for a command tree that has already been built.
 func (a *app) execute(ctx context.Context, root *cobra.Command, args []string) int {
 	flagNames := cleanValues(root)
 	a.offerCompletions(root)
@@ -60,7 +60,7 @@ func (a *app) execute(ctx context.Context, root *cobra.Command, args []string) i
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 
-	// Whatever fails before a command has begun is wrong usage.
+	// An error that occurs before the command's body starts is a usage error.
 	begun := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		err := a.configure(cmd, flagNames)
@@ -136,7 +136,7 @@ lease, member or operation; 4 this node or observer was removed.`
 	root.SetHelpCommand(&cobra.Command{
 		Use: "help [COMMAND]", Short: "Explain a command", Example: "  quorate help lease grant",
 		RunE: func(_ *cobra.Command, args []string) error {
-			// Cobra's own answers a misspelt command with success.
+			// Cobra's own help command would exit with 0 for a misspelt command.
 			cmd, rest, err := root.Find(args)
 			if err == nil && len(rest) > 0 && cmd.HasSubCommands() {
 				return cmd.RunE(cmd, rest)
@@ -155,8 +155,8 @@ lease, member or operation; 4 this node or observer was removed.`
 
 	flags := root.PersistentFlags()
 	flags.Var(&a.seeds, "seeds", "where to look for the cluster, as `ADDR,...` (default "+defaultAddress+", but none for serve)")
-	flags.StringVar(&a.cluster, "cluster", "", "the cluster's `NAME`; a node of another is passed over")
-	flags.StringVar(&a.clusterID, "cluster-id", "", "the cluster's `ID`, as status shows it; a node of another is passed over")
+	flags.StringVar(&a.cluster, "cluster", "", "the cluster's `NAME`; nodes of other clusters are skipped")
+	flags.StringVar(&a.clusterID, "cluster-id", "", "the cluster's `ID`, as status shows it; nodes of other clusters are skipped")
 	flags.BoolVar(&a.json, "json", false, "print JSON")
 	flags.DurationVar(&a.timeout, "timeout", defaultTimeout, "how long to wait for the cluster; 0 means no limit")
 	flags.StringVar(&a.certs, "certs", "", "use mutual TLS, with the ca.crt, tls.crt and tls.key in `DIR`")
@@ -181,8 +181,8 @@ lease, member or operation; 4 this node or observer was removed.`
 	return root
 }
 
-// group returns a command that only holds others. Left to itself, cobra would
-// answer a missing or misspelt one with help and success.
+// group returns a command that only holds others. It fails if the subcommand is missing or
+// misspelt, where cobra by default prints help and exits with 0.
 func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: name + " COMMAND", Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2,
@@ -215,8 +215,9 @@ func takes(least, most int) cobra.PositionalArgs {
 	}
 }
 
-// asking returns the body of a command that uses a client, within --timeout.
-func (a *app) asking(ask func(ctx context.Context, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
+// withClient returns a command body that connects a client and calls ask. The context passed to
+// ask ends at --timeout.
+func (a *app) withClient(ask func(ctx context.Context, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
 		if a.timeout > 0 {
@@ -224,7 +225,7 @@ func (a *app) asking(ask func(ctx context.Context, c *client.Client, args []stri
 			ctx, cancel = context.WithTimeoutCause(ctx, a.timeout, fmt.Errorf("timed out after %v", a.timeout))
 			defer cancel()
 		}
-		config := client.Config{Logger: slog.New(notices{&a.console})}
+		config := client.Config{Logger: slog.New(warningHandler{&a.console})}
 		if err := a.applyGlobalFlags(cmd, &config); err != nil {
 			return err
 		}

@@ -13,8 +13,9 @@ import (
 	"github.com/quorate/quorate/raftnode/admin"
 )
 
-// shutdownBound ends a graceful stop well before a supervisor loses patience.
-const shutdownBound = 10 * time.Second
+// shutdownTimeout limits a graceful shutdown, so that it ends well before a service manager
+// would kill the process.
+const shutdownTimeout = 10 * time.Second
 
 func (a *app) serveCommand() *cobra.Command {
 	var (
@@ -23,7 +24,7 @@ func (a *app) serveCommand() *cobra.Command {
 		level     slog.Level
 		memoryMiB uint32
 		purge     bool
-		site      website
+		site      httpServer
 	)
 	cmd := &cobra.Command{
 		Use:   "serve --dir DIR",
@@ -40,8 +41,8 @@ a lost disk. With neither --seeds nor --founders, the node is a cluster of one.`
   quorate serve --dir data/d --name d --listen 127.0.0.1:7404 --seeds 127.0.0.1:7401`,
 		Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			// With no seeds a node founds a cluster, which is too much to
-			// do on the strength of an unset shell variable.
+			// A node with no seeds founds a new cluster. An unset shell variable must not cause
+			// that.
 			if cmd.Flags().Changed("seeds") && len(a.seeds) == 0 {
 				return usagef("--seeds is empty; give addresses, or leave it out for a cluster of one")
 			}
@@ -66,10 +67,10 @@ a lost disk. With neither --seeds nor --founders, the node is a cluster of one.`
 	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST:PORT` at which others reach the node (default: where it listens)")
 	flags.Var(&founders, "founders", "the first voters, as `NAME,...`; ignored once the cluster exists")
 	flags.StringVar(&a.clusterID, "cluster-id", "", "join only the cluster with this `ID`, and never found one")
-	flags.StringVar(&config.ID, "id", "", "the member's `UUID` (default: minted when it first joins)")
-	flags.StringVar(&config.Zone, "zone", "", "the `ZONE` that the node shares its failures with")
+	flags.StringVar(&config.ID, "id", "", "the member's `UUID` (default: generated when it first joins)")
+	flags.StringVar(&config.Zone, "zone", "", "the node's failure domain, as a `ZONE` name")
 	flags.Var(tags(config.Tags), "tag", "a `KEY=VALUE` to show with the member; may be repeated")
-	flags.DurationVar(&config.ElectionTimeout, "election-timeout", time.Second, "how long a silent leader is waited for")
+	flags.DurationVar(&config.ElectionTimeout, "election-timeout", time.Second, "how long a follower waits to hear from the leader before it starts an election")
 	flags.Uint32Var(&memoryMiB, "memory-mib", 0, "`N` MiB for the storage engine's caches and buffers (default 128)")
 	flags.BoolVar(&config.StopWhenRemoved, "stop-when-removed", false, "exit with 4 when removed, rather than wait to be added again")
 	flags.BoolVar(&purge, "purge-set-aside", false, "at the start, delete the old data that status lists as set aside")
@@ -78,9 +79,9 @@ a lost disk. With neither --seeds nor --founders, the node is a cluster of one.`
 	return cmd
 }
 
-// inFlags rewords the faults of a Config, each of which starts a line with its
-// field, for someone who typed flags.
-func inFlags(err error) error {
+// withFlagNames rewrites a configuration's validation errors to name flags instead of fields. Each
+// such error is a line that starts with the field's name.
+func withFlagNames(err error) error {
 	return errors.New(strings.NewReplacer(
 		"\nDir:", "\n--dir:", "\nName:", "\n--name:", "\nID:", "\n--id:", "\nZone:", "\n--zone:", "\nTags:", "\n--tag:",
 		"\nCluster:", "\n--cluster:", "\nClusterID:", "\n--cluster-id:", "\nFounders:", "\n--founders:", "\nNewCluster:", "\n--new-cluster:",
@@ -91,8 +92,9 @@ func inFlags(err error) error {
 	).Replace(err.Error()))
 }
 
-// serve runs a node until ctx ends, which is success, or the node stops.
-func serve(ctx context.Context, config raftnode.Config, purge bool, site *website) error {
+// serve runs a node. It returns nil when ctx ends, and the node's error if the node stops
+// first.
+func serve(ctx context.Context, config raftnode.Config, purge bool, site *httpServer) error {
 	if err := site.listen(ctx); err != nil {
 		return err
 	}
@@ -100,7 +102,7 @@ func serve(ctx context.Context, config raftnode.Config, purge bool, site *websit
 	node, err := raftnode.Start(ctx, config)
 	switch {
 	case errors.Is(err, raftnode.ErrInvalid):
-		return usageError{inFlags(err)}
+		return usageError{withFlagNames(err)}
 	case err != nil && errors.Is(err, context.Cause(ctx)):
 		return nil
 	case err != nil:
@@ -118,7 +120,7 @@ func serve(ctx context.Context, config raftnode.Config, purge bool, site *websit
 		return errors.Join(node.Err(), node.Close())
 	case <-ctx.Done():
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownBound)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 	defer cancel()
 	if err := node.Shutdown(ctx); err != nil {
 		config.Logger.Warn("the shutdown was not graceful", "reason", err.Error())

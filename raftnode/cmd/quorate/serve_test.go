@@ -37,9 +37,9 @@ func newLoad(c *cluster) *load {
 	return &load{t: c.t, conn: conn}
 }
 
-// during writes flat out from before the first event until after the last, and
-// requires progress after each. Resting between calls keeps the log short, which
-// every restart replays.
+// during writes continuously from before the first event until after the last, and requires
+// progress after each event. It pauses between calls to keep the log short, since every
+// restart replays the log.
 func (l *load) during(events ...func()) {
 	l.t.Helper()
 	var (
@@ -66,8 +66,8 @@ func (l *load) write() bool {
 	ctx, cancel := context.WithTimeout(l.t.Context(), patience)
 	defer cancel()
 	key := fmt.Sprint(l.begun.Add(1))
-	// A grant that was applied twice would show in the count of leases. It goes
-	// beside the put, so that grants are in flight whenever a node dies.
+	// A grant that was applied twice would show in the count of leases. It runs concurrently
+	// with the put, so that grants are in flight whenever a node dies.
 	var both errgroup.Group
 	both.Go(func() error { _, err := l.conn.Leases().Grant(ctx, lease.MaxTTL); return err })
 	both.Go(func() error { _, err := l.conn.KV().Put(ctx, key, []byte("value "+key)); return err })
@@ -166,7 +166,7 @@ func TestRemovingTheNodeThatIsAsked(t *testing.T) {
 	c.plain("status", "--seeds", c.seeds("a")).shows("too loud", caller())
 	c.ok("members").prints(`{"members": [{"name": "b"}, {"name": "c"}]}`)
 
-	// This one's process ends under the command.
+	// This node's process exits while the command is running.
 	c.nodes["b"].kill()
 	c.serve("b", "--stop-when-removed")
 	c.ok("remove", "b", "--reason", "too slow", "--seeds", c.seeds("b")).prints(`{"state": "done"}`)

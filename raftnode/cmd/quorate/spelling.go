@@ -5,8 +5,9 @@ import (
 	"unicode"
 )
 
-// safetyStems maps the start of a name to the safety flag that it suggests. A name
-// that starts so is taken for that flag however it goes on, as in CLUSTER_NAME.
+// safetyStems maps a prefix to a flag that is dangerous to miss. Any variable whose name
+// starts with the prefix counts as a misspelling of that flag, as QUORATE_CLUSTER_NAME does
+// of --cluster.
 var safetyStems = map[string]string{"cluster": "cluster", "seed": "seeds", "founder": "founders", "cert": "certs", "tls": "certs", "dry": "dry-run"}
 
 // resembledFlag returns the flag for which name is probably a misspelling, or "".

@@ -19,7 +19,7 @@ func (a *app) statusCommand() *cobra.Command {
 It needs no quorum, so start here when something is wrong.`,
 		Example: "  quorate status --seeds 127.0.0.1:7402",
 		Args:    takes(0, 0),
-		RunE: a.asking(func(ctx context.Context, c *client.Client, _ []string) error {
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
 			status, err := c.NodeStatus(ctx)
 			return a.printResult(statusReport{status}, err)
 		}),

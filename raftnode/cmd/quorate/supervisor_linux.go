@@ -18,14 +18,15 @@ import (
 
 const (
 	// supervisorName is the supervisor's name in a list of processes. It does not contain
-	// "quorate", so that killing every process of that name leaves it to do its work.
+	// "quorate", so that it survives "pkill quorate" and can still kill the command.
 	supervisorName = "lock-supervisor"
 	// supervisorFlag is its first argument. The second is its socket's descriptor.
 	supervisorFlag = "--supervise-for-lock"
 )
 
-// supervisor is the process between lock and its command. It sees to it that the command
-// and all its descendants are gone before the lock can pass on, whatever becomes of lock.
+// supervisor is the process between lock and its command. It ensures that the command and
+// all its descendants are gone before the lock can pass on, even if lock is stopped or
+// killed.
 //
 //   - It is a subreaper, so a descendant stays one after its parent has exited.
 //   - It is outside the process groups of lock and the command, so it is not stopped or
@@ -37,10 +38,10 @@ const (
 type supervisor struct {
 	job     job
 	reports *gob.Encoder
-	pid     int // The command's, until it has been reaped, by when the phase is killing.
+	pid     int // The command's PID. It is zero once the command has been reaped, by when the phase is killing.
 
 	phase  phase
-	ending ending
+	result commandResult
 	warned bool // Whether a process that cannot be killed has been reported.
 }
 
@@ -85,7 +86,8 @@ func supervise(descriptor string) error {
 	runtime.LockOSThread()
 	syscall.CloseOnExec(fd)
 	_ = os.WriteFile("/proc/self/comm", []byte(supervisorName), 0) // Otherwise it is listed as "exe".
-	// A service manager signals every process of a service. These are lock's to forward.
+	// A service manager signals every process of a service. The supervisor discards these
+	// signals, since lock receives them too and forwards them.
 	catchSignals()
 	exits := make(chan os.Signal, 1)
 	signal.Notify(exits, syscall.SIGCHLD)
@@ -102,33 +104,34 @@ func supervise(descriptor string) error {
 		return nil // Lock was interrupted, or has died.
 	}
 	if s.start() {
-		s.run(readOrders(messages), exits)
+		s.run(readRequests(messages), exits)
 	}
-	_ = s.reports.Encode(supervisorReport{Ending: &s.ending}) // Lock may have died.
+	_ = s.reports.Encode(supervisorReport{Result: &s.result}) // Lock may have died.
 	return nil
 }
 
-// readOrders returns a channel that is closed when lock has died. Its goroutine otherwise
+// readRequests returns a channel that is closed when lock has died. Its goroutine otherwise
 // lasts as long as the process.
-func readOrders(messages *gob.Decoder) <-chan supervisorOrder {
-	orders := make(chan supervisorOrder)
+func readRequests(messages *gob.Decoder) <-chan supervisorRequest {
+	requests := make(chan supervisorRequest)
 	go func() {
-		defer close(orders)
+		defer close(requests)
 		for {
-			var o supervisorOrder
+			var o supervisorRequest
 			if messages.Decode(&o) != nil {
 				return
 			}
-			orders <- o
+			requests <- o
 		}
 	}()
-	return orders
+	return requests
 }
 
-// start starts the command, or else says in the ending why not.
+// start starts the command. If it cannot, it records the reason in s.result and returns
+// false.
 func (s *supervisor) start() bool {
 	if due, _ := s.job.Schedule.due(bootNow()); due != running {
-		s.ending.Stopped = true
+		s.result.Stopped = true
 		return false
 	}
 	attributes := &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
@@ -136,11 +139,11 @@ func (s *supervisor) start() bool {
 		attributes.Setpgid, attributes.Pgid = s.job.LockGroup != 0, s.job.LockGroup
 	}
 	var err error
-	//nolint:gosec // To run the caller's command is the job.
+	//nolint:gosec // Running the caller's command is the purpose of lock.
 	s.pid, err = syscall.ForkExec(s.job.Path, s.job.Args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: attributes})
 	if err != nil {
-		if !errors.As(err, &s.ending.StartError) {
-			s.ending.StartError = syscall.EINVAL
+		if !errors.As(err, &s.result.StartError) {
+			s.result.StartError = syscall.EINVAL
 		}
 		return false
 	}
@@ -155,11 +158,12 @@ func (s *supervisor) start() bool {
 }
 
 // run returns once the command and all its descendants are gone.
-func (s *supervisor) run(orders <-chan supervisorOrder, exits <-chan os.Signal) {
+func (s *supervisor) run(requests <-chan supervisorRequest, exits <-chan os.Signal) {
 	for s.reap() {
 		due, lasts := s.job.Schedule.due(bootNow())
 		s.advance(due)
-		// Timers stand still while the machine is suspended, so none is set for long.
+		// Go's timers stop while the machine is suspended, so each wait is short, and the
+		// schedule is then checked again.
 		wait := suspend.PollInterval
 		if s.phase == killing {
 			s.killDescendants()
@@ -167,13 +171,14 @@ func (s *supervisor) run(orders <-chan supervisorOrder, exits <-chan os.Signal) 
 			wait = min(wait, lasts)
 		}
 		select {
-		case o, open := <-orders:
+		case o, open := <-requests:
 			if !open {
-				// Nobody is left to hear of a revocation, so there is no grace.
-				orders = nil
+				// The lock process has died, so a revocation of the lease would go unnoticed. Kill
+				// the command without a grace period.
+				requests = nil
 				s.advance(killing)
 			} else {
-				s.obey(o)
+				s.handle(o)
 			}
 		case <-exits:
 		case <-time.After(wait):
@@ -192,7 +197,7 @@ func (s *supervisor) reap() bool {
 		case pid <= 0:
 			return true
 		case pid == s.pid:
-			s.ending = ending{Stopped: s.phase != running, Status: status}
+			s.result = commandResult{Stopped: s.phase != running, Status: status}
 			s.advance(killing)
 			s.pid = 0 // A descendant may get the same PID from now on.
 		}
@@ -209,13 +214,14 @@ func (s *supervisor) advance(to phase) {
 		tree, _ := descendants(nil) // Any that are missed are killed later.
 		signalAll(tree, syscall.SIGTERM)
 	} else if !s.job.AtTerminal {
-		// This is quicker than a search, and no fork can escape it.
+		// Killing the process group is quicker than scanning /proc, and also reaches a process
+		// that is being forked.
 		_ = syscall.Kill(-s.pid, syscall.SIGKILL)
 	}
 }
 
-// killDescendants kills those that it finds. One that was forked meanwhile is found by
-// the next call.
+// killDescendants kills the descendants that it finds in /proc. One that is forked during
+// the scan is found by the next call.
 func (s *supervisor) killDescendants() {
 	tree, _ := descendants(nil)
 	if pid := signalAll(tree, syscall.SIGKILL); pid != 0 && !s.warned {
@@ -224,7 +230,7 @@ func (s *supervisor) killDescendants() {
 	}
 }
 
-func (s *supervisor) obey(o supervisorOrder) {
+func (s *supervisor) handle(o supervisorRequest) {
 	switch {
 	case s.phase == killing:
 	case o.Schedule != nil && s.phase == running:

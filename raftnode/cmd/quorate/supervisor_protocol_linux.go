@@ -9,11 +9,11 @@ import (
 )
 
 // Lock and its supervisor are the same build, and exchange these messages as gobs on a
-// socket. The supervisor sends an empty report when it is ready. Lock sends a job, and
-// then orders. The supervisor's last report has an ending.
+// socket. The supervisor sends an empty report when it is ready. Lock sends a job, and then
+// requests. The supervisor's last report has the command's result.
 
 // job is the command to run. It is not in the supervisor's arguments, so that killing
-// processes by a pattern in their command lines does not take the supervisor with them.
+// processes by a pattern in their command lines does not kill the supervisor too.
 type job struct {
 	Path string
 	Args []string
@@ -24,28 +24,29 @@ type job struct {
 	Schedule   schedule
 }
 
-// supervisorOrder has either a signal to forward or a new schedule.
-type supervisorOrder struct {
+// supervisorRequest has either a signal to forward or a new schedule.
+type supervisorRequest struct {
 	Signal   syscall.Signal
 	Schedule *schedule
 }
 
-// supervisorReport has either a process that cannot be killed, or the ending.
+// supervisorReport has either a process that cannot be killed, or the command's result.
 type supervisorReport struct {
 	Unkillable int
-	Ending     *ending
+	Result     *commandResult
 }
 
-// ending says what became of a command, once it and all its descendants are gone.
-type ending struct {
+// commandResult says how a command ended. It is sent once the command and all its
+// descendants are gone.
+type commandResult struct {
 	StartError syscall.Errno
 	// Stopped says that the schedule cut the command short, or kept it from starting.
 	Stopped bool
 	Status  syscall.WaitStatus
 }
 
-// schedule says when the command and its descendants get SIGTERM and SIGKILL. The times
-// are absolute, so a message that is delayed gives them no longer.
+// schedule says when the command and its descendants get SIGTERM and SIGKILL. The times are
+// absolute, so a delayed message cannot postpone them.
 type schedule struct{ Terminate, Kill bootTime }
 
 // bootTime is a reading of CLOCK_BOOTTIME, which all processes share. It runs while the

@@ -45,8 +45,8 @@ func buildFromGit(t *testing.T, commit string) build {
 	return build{"old", []string{"/bin/sh", "-c", `shift; exec "$0" "$@"`, binary}}
 }
 
-// script is a shell script's worth of writes, made through one build of the command.
-// It records what was acknowledged. No command may fail.
+// script makes the writes that a user's shell script might, through one build of the
+// command. It records what was acknowledged. No command may fail.
 type script struct {
 	build
 	c       *cluster
@@ -250,7 +250,8 @@ func TestAReleasedClusterUpgradesNodeByNodeUnderWrites(t *testing.T) {
 
 	u.restart("a", current)
 	u.restart("b", current)
-	// The old c could not apply the new build's change of the policy. The old command's works.
+	// Node c still runs the old build, which cannot apply a policy change made by the new
+	// command. A change made by the old command works.
 	c.run("policy", "--dead-after", "1h", "--seeds", c.seeds("b")).exits(exitFailed, `"c" has protocol 1`, "not applied")
 	c.run("policy", "--dead-after", "1h", "--seeds", c.seeds("c")).exits(exitFailed, "upgrade this node", "not applied")
 	old.spawn("policy", "--remove-after", "2h").exits(0)

@@ -13,9 +13,9 @@ import (
 	"github.com/quorate/quorate/internal/pathname"
 )
 
-// neverEmpty lists the flags whose absence is dangerous, with the remedy for an empty
-// value. That usually comes from a shell variable that was never set, so it must not
-// select the default.
+// neverEmpty lists the flags for which falling back to the default is dangerous, each with
+// the advice to print if its value is empty. An empty value usually comes from an unset
+// shell variable, so it is refused.
 var neverEmpty = map[string]string{
 	"seeds":        "give addresses, or leave it out",
 	"listen":       "give HOST:PORT, or leave it out for " + defaultAddress,
@@ -38,8 +38,9 @@ var (
 	unexpanded = regexp.MustCompile(`^\$[A-Za-z_{(]`)
 )
 
-// cleanedValue stands in front of a flag's own value. The command line and the
-// environment both set the flag through it, so they cannot read a text differently.
+// cleanedValue wraps a flag's value, and trims and checks each text before setting it. Both
+// the command line and the environment set the flag through it, so a text means the same
+// from either.
 type cleanedValue struct {
 	pflag.Value
 	flag string
@@ -49,8 +50,8 @@ type cleanedValue struct {
 	given bool
 }
 
-// cleanValues puts a [cleanedValue] in front of every flag of root and its commands,
-// and returns the names of those flags.
+// cleanValues wraps every flag of root and its subcommands in a [cleanedValue], and returns
+// the names of those flags.
 func cleanValues(root *cobra.Command) (names []string) {
 	var flags []*pflag.Flag
 	for commands := []*cobra.Command{root}; len(commands) > 0; commands = append(commands[1:], commands[0].Commands()...) {
@@ -59,14 +60,15 @@ func cleanValues(root *cobra.Command) (names []string) {
 	for _, f := range flags {
 		f.Value = &cleanedValue{Value: f.Value, flag: f.Name, allFlags: names}
 		if f.DefValue == "0s" {
-			f.DefValue = "0" // Help leaves out a zero default, and knows this spelling for any type.
+			f.DefValue = "0" // Help omits a zero default. For a wrapped value, pflag recognizes "0" as zero and not "0s".
 		}
 	}
 	return names
 }
 
 func (v *cleanedValue) Set(text string) error {
-	// This is what the shell leaves of "--key $UNSET --dry-run".
+	// A flag's name as the value means that the real value is missing, as in "--key $UNSET
+	// --dry-run".
 	if name, _, _ := strings.Cut(text, "="); strings.HasPrefix(name, "--") && slices.Contains(v.allFlags, name[2:]) {
 		return fmt.Errorf("%s is a flag, so the value of --%s is missing", name, v.flag)
 	}
@@ -83,8 +85,8 @@ func (v *cleanedValue) Set(text string) error {
 	return nil
 }
 
-// cleanText returns what to set a flag of the given name and type to, in order, for a
-// text that the user gave. An empty result leaves the flag as if it was not given.
+// cleanText turns the text that the user gave for a flag into the values to set, in order.
+// Kind is the flag's pflag type. An empty result leaves the flag unset.
 func cleanText(flag, kind, text string) ([]string, error) {
 	trimmed := strings.TrimSpace(text)
 	switch {

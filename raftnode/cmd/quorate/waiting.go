@@ -7,38 +7,38 @@ import (
 	"time"
 )
 
-// blockerPatience is how long a blocker must last to be told. A healthy
-// operation passes through several in less.
-const blockerPatience = 500 * time.Millisecond
+// blockerDelay is how long a blocker must last before it is printed. A healthy operation
+// passes through several blockers in less time.
+const blockerDelay = 500 * time.Millisecond
 
-// waiting shows what a command is waiting for. Each blocker that lasts gets a
-// line on standard error. A terminal also gets a live line, with the time so far
-// and the present blocker.
-type waiting struct {
+// blockerDisplay shows what a command is waiting for. Each blocker that lasts gets a line on
+// standard error. A terminal also gets a live line, with the time so far and the present
+// blocker.
+type blockerDisplay struct {
 	console *console
 	blocker chan string
 	work    sync.WaitGroup
 }
 
-func (c *console) showWaiting() *waiting {
-	w := &waiting{console: c, blocker: make(chan string)}
+func (c *console) showWaiting() *blockerDisplay {
+	w := &blockerDisplay{console: c, blocker: make(chan string)}
 	w.work.Go(w.run)
 	return w
 }
 
-func (w *waiting) on(blocker string) { w.blocker <- "waiting for " + blocker }
+func (w *blockerDisplay) on(blocker string) { w.blocker <- "waiting for " + blocker }
 
 // stop erases the live line. Nothing is written once it has returned.
-func (w *waiting) stop() {
+func (w *blockerDisplay) stop() {
 	close(w.blocker)
 	w.work.Wait()
 }
 
-func (w *waiting) run() {
+func (w *blockerDisplay) run() {
 	defer w.console.setLive("")
 	var (
 		began   = time.Now()
-		tick    = time.Tick(blockerPatience)
+		tick    = time.Tick(blockerDelay)
 		lasted  <-chan time.Time
 		current string
 	)
@@ -49,7 +49,7 @@ func (w *waiting) run() {
 				return
 			}
 			if next != current {
-				current, lasted = next, time.After(blockerPatience)
+				current, lasted = next, time.After(blockerDelay)
 			}
 		case <-lasted:
 			w.console.tell(current)
@@ -69,7 +69,7 @@ func (c *console) setLive(text string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.eraseLive()
-	// A line that wrapped could not be erased.
+	// The text is clipped because a carriage return cannot erase a line that has wrapped.
 	c.live = clip(escape(text), width-1)
 	fmt.Fprint(c.stderr, c.live)
 }

@@ -26,7 +26,7 @@ func TestOnlyABlockerThatLastsIsTold(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
 		var stderr strings.Builder
 		waiting := (&console{stderr: &stderr, width: widthOf(&stderr)}).showWaiting()
-		for blocker, lasts := range map[string]time.Duration{"brief": blockerPatience / 2, "lasting": 4 * blockerPatience} {
+		for blocker, lasts := range map[string]time.Duration{"brief": blockerDelay / 2, "lasting": 4 * blockerDelay} {
 			waiting.on(blocker)
 			time.Sleep(lasts)
 		}

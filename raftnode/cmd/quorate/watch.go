@@ -18,7 +18,7 @@ func (a *app) watchCommand() *cobra.Command {
 		Use:   "members",
 		Short: "Print the roster, and then every change to it",
 		Long: `Print the roster, and then every change to it, until interrupted. It carries on
-through changes of leader and outages. Only a --timeout that is given bounds it.`,
+through changes of leader and outages. It has no time limit unless --timeout is given.`,
 		Example: "  quorate watch members --json",
 		Args:    takes(0, 0),
 		PreRun: func(cmd *cobra.Command, _ []string) {
@@ -26,7 +26,7 @@ through changes of leader and outages. Only a --timeout that is given bounds it.
 				a.timeout = 0
 			}
 		},
-		RunE: a.asking(func(ctx context.Context, c *client.Client, _ []string) error {
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
 			for event, err := range c.Members().Watch(ctx) {
 				if errors.Is(ctx.Err(), context.Canceled) {
 					return nil

@@ -23,7 +23,7 @@ func (a *app) watchKeysCommand() *cobra.Command {
 		Short: "Print every change to the keys that start with a prefix",
 		Long: `Print every change to the keys that start with a prefix, until interrupted. It
 carries on through changes of leader and outages, and fails rather than skip a
-change. Only a --timeout that is given bounds it.`,
+change. It has no time limit unless --timeout is given.`,
 		Example: `  quorate watch keys svc/web/ --list
   quorate watch keys svc/web/ --after 4711 --json`,
 		Args: takes(0, 1),
@@ -39,7 +39,7 @@ change. Only a --timeout that is given bounds it.`,
 			}
 			return nil
 		},
-		RunE: a.asking(func(ctx context.Context, c *client.Client, args []string) (err error) {
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) (err error) {
 			prefix := strings.Join(args, "") // There is at most one.
 			if listing {
 				after, err = a.printListing(ctx, c.KV(), prefix)
@@ -59,7 +59,7 @@ change. Only a --timeout that is given bounds it.`,
 	return cmd
 }
 
-// printListing returns the revision after which to watch.
+// printListing prints the keys under prefix, and returns the revision of that listing.
 func (a *app) printListing(ctx context.Context, keys *kv.Manager, prefix string) (revision uint64, err error) {
 	for page, err := range keys.Pages(ctx, prefix) {
 		if err != nil {
@@ -93,7 +93,8 @@ func (a *app) printUpdates(ctx context.Context, keys *kv.Manager, prefix string,
 		}
 		watching = update.Interrupted == nil
 		for i, event := range update.Events {
-			// A reader that stops within a revision must come back before it.
+			// The resume point advances only with a revision's last event. A reader that stops
+			// earlier must get the whole revision again.
 			if i == len(update.Events)-1 {
 				resume = update.Revision
 			}

@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-// printsLines stops a watch once it has shown last, and requires its lines to cover want.
+// printsLines stops a watch once it has printed last, and requires its lines to match want.
 func (v *invocation) printsLines(last, want string) []map[string]any {
 	v.t.Helper()
 	v.shows(last).signal(syscall.SIGINT)

@@ -15,16 +15,16 @@ import (
 
 const (
 	observersPerPage = 25
-	// listPatience bounds the page's wait for the list of observers.
-	listPatience = 5 * time.Second
-	// A list is reused for listReuse times as long as it took to make, up to a limit.
-	// So a short one is fresh, and a long one is not made for every visitor's refresh.
+	// listTimeout limits the wait for a list of members.
+	listTimeout = 5 * time.Second
+	// A list is cached for listReuse times as long as it took to build, up to maxListAge. So a
+	// short list is always fresh, and a long one is not rebuilt for every page load.
 	listReuse  = 20
 	maxListAge = 30 * time.Second
 )
 
-// directory lists the observers that a node knows.
-type directory struct {
+// observerCache caches the list of observers that a node knows.
+type observerCache struct {
 	members *membership.Manager
 	making  *semaphore.Weighted
 	latest  atomic.Pointer[listing]
@@ -35,12 +35,12 @@ type listing struct {
 	expires   time.Time
 }
 
-func newDirectory(members *membership.Manager) *directory {
-	return &directory{members: members, making: semaphore.NewWeighted(1)}
+func newObserverCache(members *membership.Manager) *observerCache {
+	return &observerCache{members: members, making: semaphore.NewWeighted(1)}
 }
 
-func (d *directory) list(ctx context.Context) ([]membership.Member, error) {
-	ctx, cancel := context.WithTimeout(ctx, listPatience)
+func (d *observerCache) list(ctx context.Context) ([]membership.Member, error) {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	if err := d.making.Acquire(ctx, 1); err != nil {
 		return nil, err
@@ -79,8 +79,8 @@ type observerPage struct {
 	Err            error
 }
 
-// pageOf picks the observers for the parameters q and page. A page that does not
-// exist, as happens when observers leave, becomes the nearest that does.
+// pageOf selects observers by the URL parameters q and page. A page number that is out of
+// range, as it may be after observers leave, is clamped.
 func pageOf(observers []membership.Member, parameters url.Values) observerPage {
 	p := observerPage{Query: strings.TrimSpace(parameters.Get("q")), Total: len(observers)}
 	sought := strings.ToLower(p.Query)
