@@ -116,6 +116,9 @@ func (s *statefulSet) start(p *pod) {
 	fields := map[string]string{"metadata.name": p.name, "status.podIP": p.ip}
 	var references, args []string
 	for _, v := range s.container.Env {
+		if _, present := s.configMap[v.From.ConfigMap.Key]; v.From.ConfigMap.Optional && !present {
+			continue // Kubernetes leaves such a variable unset, and not empty.
+		}
 		value := s.localize(p, v.Value) + fields[v.From.Field.Path] + s.configMap[v.From.ConfigMap.Key]
 		p.env, references = append(p.env, v.Name+"="+value), append(references, "$("+v.Name+")", value)
 	}

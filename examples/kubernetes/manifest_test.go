@@ -54,7 +54,10 @@ type container struct {
 			Field struct {
 				Path string `yaml:"fieldPath"`
 			} `yaml:"fieldRef"`
-			ConfigMap struct{ Key string } `yaml:"configMapKeyRef"`
+			ConfigMap struct {
+				Key      string
+				Optional bool
+			} `yaml:"configMapKeyRef"`
 		} `yaml:"valueFrom"`
 	}
 	Ports []struct {
