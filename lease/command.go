@@ -9,6 +9,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/transport/auth"
 )
 
 const (
@@ -81,25 +82,32 @@ func validateLength(leases int) error {
 	return nil
 }
 
-// Check refuses a remote client's command if it is malformed, past a limit, or
-// of a kind that only the leader may send.
-func (*service) Check(command []byte) error {
+// Inspect refuses a command that is malformed or past a limit. It holds a grant back while
+// leases are being granted faster than a backlog of overdue ones allows.
+func (s *service) Inspect(command []byte) (rsm.Inspection, error) {
 	var c wire.LeaseCommand
 	if err := decodeCommand(command, &c); err != nil {
-		return err
+		return rsm.Inspection{}, err
 	}
-	if c.GetKind() == kindReap || c.GetKind() == kindTick {
-		return rsm.Errorf(rsm.ErrInvalid, "only the leader may reap leases or move their clock")
+	in := rsm.Inspection{Describe: func() string { return describe(&c) }}
+	if c.GetKind() != kindReap && c.GetKind() != kindTick {
+		in.Access.Action = auth.WriteLeases
 	}
-	return validate(&c)
+	if opened := s.gate.shut.Load(); opened != nil && c.GetKind() == kindGrant {
+		in.Held = *opened
+	}
+	return in, validate(&c)
 }
 
-// Describe names a command for the log.
-func (*service) Describe(command []byte) string {
-	var c wire.LeaseCommand
-	if decodeCommand(command, &c) != nil {
-		return "unknown command"
+func (*service) QueryAccess(query []byte) rsm.Access {
+	var q wire.LeaseQuery
+	if proto.Unmarshal(query, &q) != nil || q.GetKind() != wire.LeaseQuery_KIND_LOOKUP && q.GetKind() != wire.LeaseQuery_KIND_LIST {
+		return rsm.Access{}
 	}
+	return rsm.Access{Action: auth.ReadLeases}
+}
+
+func describe(c *wire.LeaseCommand) string {
 	subject := subjectOf(c.GetIds(), c.GetTtlMillis())
 	switch c.GetKind() {
 	case kindGrant:

@@ -1,10 +1,6 @@
 package lease
 
-import (
-	"sync/atomic"
-
-	"github.com/quorate/quorate/internal/wire"
-)
+import "sync/atomic"
 
 const (
 	// maxOverdue is the backlog above which grants are slowed. The reaper
@@ -46,18 +42,4 @@ func (g *gate) update(overdue, granted, ended int) {
 		g.shut.Store(nil)
 		close(*opened)
 	}
-}
-
-// Throttle holds a grant back while leases are being granted faster than a
-// backlog of overdue ones allows. It never holds any other command.
-func (s *service) Throttle(command []byte) <-chan struct{} {
-	opened := s.gate.shut.Load()
-	if opened == nil {
-		return nil
-	}
-	var c wire.LeaseCommand
-	if isGrant := decodeCommand(command, &c) == nil && c.GetKind() == kindGrant; !isGrant {
-		return nil
-	}
-	return *opened
 }

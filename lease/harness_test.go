@@ -235,7 +235,7 @@ func (c *cluster) lead(i int) (depose func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
 	service := c.replicas[i].service
-	go func() { done <- service.Lead(ctx, &term{cluster: c}) }()
+	go func() { done <- service.RunLeader(ctx, &term{cluster: c}) }()
 	return func() {
 		cancel()
 		must(c.t, <-done)

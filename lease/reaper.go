@@ -123,9 +123,9 @@ func (r *reaper) forget() {
 
 func (s *service) KeepTime() { s.reaper.always = true }
 
-// Lead ends overdue leases and keeps the cluster clock moving, until ctx ends.
+// RunLeader ends overdue leases and keeps the cluster clock moving, until ctx ends.
 // While there are no leases it proposes nothing, but for [service.KeepTime].
-func (s *service) Lead(ctx context.Context, term rsm.Term) error {
+func (s *service) RunLeader(ctx context.Context, term rsm.Term) error {
 	r := s.reaper
 	r.leading.Store(true)
 	defer r.leading.Store(false)

@@ -281,9 +281,9 @@ func TestGrantsThroughAFollowerCannotOutrunTheReaper(t *testing.T) {
 
 // pass waits at the gate, as a replica does for a caller.
 func pass(ctx context.Context, s *service, command []byte) error {
-	if opened := s.Throttle(command); opened != nil {
+	if inspection, _ := s.Inspect(command); inspection.Held != nil {
 		select {
-		case <-opened:
+		case <-inspection.Held:
 		case <-ctx.Done():
 			return ctx.Err()
 		}

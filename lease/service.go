@@ -44,9 +44,7 @@ type service struct {
 var _ interface {
 	rsm.EpochBeginner
 	rsm.Warmer
-	rsm.Leader
-	rsm.Describer
-	rsm.Throttler
+	rsm.BlockingLeader
 } = (*service)(nil)
 
 // NewService is for package raftnode. Programs use a [Manager].

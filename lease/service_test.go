@@ -265,7 +265,7 @@ func TestCheckRefusesWhatMustNotReachTheLog(t *testing.T) {
 		"long TTL":       {grantOf(1, MaxTTL+1), ErrTTLOutOfRange},
 		"vast TTL":       {encode(&wire.LeaseCommand{Kind: kindGrant, TtlMillis: []uint64{1<<58 + 1000}}), ErrTTLOutOfRange},
 	} {
-		if err := newService().Check(c.command); !errors.Is(err, c.want) {
+		if err := rsmtest.CheckRemote(newService(), c.command); !errors.Is(err, c.want) {
 			t.Errorf("%s: got %v, want %v", name, err, c.want)
 		}
 	}
@@ -290,7 +290,7 @@ func TestDescribeNamesKindAndSubject(t *testing.T) {
 		"tick":                           commandOf(kindTick),
 		"unknown command":                {0xff},
 	} {
-		if got := newService().Describe(command); got != want {
+		if got := rsmtest.Describe(newService(), command); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
@@ -304,12 +304,12 @@ func FuzzCheckedCommandNeverStopsTheNode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, input []byte) {
 		r := newReplica(t)
 		must(t, r.attach(r.grant(3, time.Hour), "a", "b"))
-		r.service.Describe(input)
+		rsmtest.Describe(r.service, input)
 		if _, err := r.log.Query(t.Context(), rsm.Query{Service: rsm.Leases, Body: input}); err != nil &&
 			!errors.Is(err, rsm.ErrInvalid) && !errors.Is(err, rsm.ErrLimit) {
 			t.Fatalf("as a query: %v", err)
 		}
-		if r.service.Check(input) != nil {
+		if rsmtest.CheckRemote(r.service, input) != nil {
 			return
 		}
 		r.apply(input)

@@ -12,41 +12,64 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/transport/auth"
 )
 
-// Check lets through from a client only well-formed requests, cancellations,
-// policies and observers' commands.
-func (s *service) Check(command []byte) error {
+// Inspect refuses a command that is malformed or past a limit.
+func (s *service) Inspect(command []byte) (rsm.Inspection, error) {
 	var c wire.MembershipCommand
 	if err := proto.Unmarshal(command, &c); err != nil {
-		return rsm.Errorf(rsm.ErrInvalid, "the membership command does not decode: %w", err)
+		return rsm.Inspection{}, rsm.Errorf(rsm.ErrInvalid, "the membership command does not decode: %w", err)
 	}
 	// A newer client's condition must not be ignored here and heeded on newer replicas.
 	if hasUnknownField(&c) {
-		return rsm.Errorf(rsm.ErrInvalid, "the membership command has a field that this version does not know; upgrade this node")
+		return rsm.Inspection{}, rsm.Errorf(rsm.ErrInvalid, "the membership command has a field that this version does not know; upgrade this node")
 	}
+	in := rsm.Inspection{Access: rsm.Access{Action: auth.ChangeMembers}, Describe: func() string { return describeCommand(&c) }}
 	switch kind := c.GetKind().(type) {
 	case *wire.MembershipCommand_Request:
-		return checkRequest(kind.Request)
+		return in, checkRequest(kind.Request)
 	case *wire.MembershipCommand_Cancel:
-		return checkKey(kind.Cancel)
+		return in, checkKey(kind.Cancel)
 	case *wire.MembershipCommand_Policy:
-		return decodePolicy(kind.Policy).check()
+		return in, decodePolicy(kind.Policy).check()
 	case *wire.MembershipCommand_PolicySwap:
-		return decodePolicy(kind.PolicySwap.GetReplacement()).check()
+		in.Protocol = 2
+		return in, decodePolicy(kind.PolicySwap.GetReplacement()).check()
 	case *wire.MembershipCommand_Observer:
-		return checkObserverCommand(kind.Observer)
+		o := kind.Observer
+		process := cmp.Or(o.GetReply().GetProcess(), o.GetRelease(), o.GetLeave(), o.GetRenew())
+		in.Access = rsm.Access{Action: auth.Observe, Key: cmp.Or(o.GetJoin().GetClaim().GetNameKey(), process.GetNameKey())}
+		return in, checkObserverCommand(o)
 	}
-	return rsm.Errorf(rsm.ErrInvalid, "a client may not send this kind of membership command, or this version does not know it")
+	return rsm.Inspection{Describe: in.Describe}, nil
 }
 
-// Protocol returns the first version of the protocol that can apply command.
-func (s *service) Protocol(command []byte) uint32 {
-	var c wire.MembershipCommand
-	if proto.Unmarshal(command, &c) == nil && c.GetPolicySwap() != nil {
-		return 2
+func (s *service) QueryAccess(query []byte) rsm.Access {
+	var q wire.MembershipQuery
+	if proto.Unmarshal(query, &q) != nil {
+		return rsm.Access{}
 	}
-	return 1
+	switch q.GetKind().(type) {
+	case *wire.MembershipQuery_Roster, *wire.MembershipQuery_EveryoneAfter, *wire.MembershipQuery_Operation, *wire.MembershipQuery_OperationsAfter,
+		*wire.MembershipQuery_DryRun, *wire.MembershipQuery_Policy, *wire.MembershipQuery_CanStop, *wire.MembershipQuery_Voter:
+		return rsm.Access{Action: auth.ReadMembers}
+	}
+	return rsm.Access{}
+}
+
+func (s *service) WatchAccess(request []byte) rsm.Access {
+	var w wire.MembershipWatch
+	if proto.Unmarshal(request, &w) != nil {
+		return rsm.Access{}
+	}
+	switch kind := w.GetKind().(type) {
+	case *wire.MembershipWatch_Operation, *wire.MembershipWatch_Roster:
+		return rsm.Access{Action: auth.ReadMembers}
+	case *wire.MembershipWatch_Observer:
+		return rsm.Access{Action: auth.Observe, Key: kind.Observer.GetNameKey()}
+	}
+	return rsm.Access{}
 }
 
 func hasUnknownField(m proto.Message) bool {
@@ -191,12 +214,7 @@ func (s *service) commitOperation(tx *rsm.Tx, e *edit, key string) ([]byte, erro
 	return proto.Marshal(e.latest(key).status())
 }
 
-// Describe names a command for the log.
-func (s *service) Describe(command []byte) string {
-	var c wire.MembershipCommand
-	if proto.Unmarshal(command, &c) != nil {
-		return "undecodable"
-	}
+func describeCommand(c *wire.MembershipCommand) string {
 	switch kind := c.GetKind().(type) {
 	case *wire.MembershipCommand_Request:
 		return describe(kind.Request)

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/internal/wire"
 )
 
@@ -20,7 +21,7 @@ func TestANewerClientsFieldIsRefusedAtAnyDepth(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		return new(service).Check(body)
+		return rsmtest.CheckRemote(new(service), body)
 	}
 	if err := check(); err != nil {
 		t.Fatal(err)

@@ -280,6 +280,7 @@ type term struct {
 	seat rsm.Seat
 }
 
+func (t term) Barrier(context.Context) error { return nil }
 func (t term) Seat() rsm.Seat                 { return t.seat }
 func (t term) ElectionTimeout() time.Duration { return electionTimeout }
 func (t term) Now() rsm.Time                  { return t.c.log.Now() }

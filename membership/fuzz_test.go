@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/internal/wire"
 )
 
@@ -56,10 +57,10 @@ func FuzzCheckThenApply(f *testing.F) {
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		c := busyCluster(t)
 		for _, command := range [][]byte{first, second} {
-			if c.service.Describe(command) == "" {
+			if rsmtest.Describe(c.service, command) == "" {
 				t.Error("the command has no description")
 			}
-			if c.service.Check(command) != nil {
+			if rsmtest.CheckRemote(c.service, command) != nil {
 				continue
 			}
 			// The log panics at any error but a rejection.
@@ -107,7 +108,7 @@ func TestClientsCannotSpeakForMembersOrTheLeader(t *testing.T) {
 		{Kind: &wire.MembershipCommand_Advice{Advice: &wire.MembershipAdvice{Request: reassign}}},
 		{Kind: &wire.MembershipCommand_Request{Request: reassign}},
 	} {
-		if err := c.service.Check(encoded(t, command)); !errors.Is(err, rsm.ErrInvalid) {
+		if err := rsmtest.CheckRemote(c.service, encoded(t, command)); !errors.Is(err, rsm.ErrInvalid) {
 			t.Errorf("Check(%v) = %v", command, err)
 		}
 	}

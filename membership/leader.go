@@ -15,7 +15,7 @@ import (
 
 // Lead runs the planner and the policy at every change of the state or of
 // health, and prunes the observers, until the term ends.
-func (s *service) Lead(ctx context.Context, term rsm.Term) error {
+func (s *service) RunLeader(ctx context.Context, term rsm.Term) error {
 	s.leading.Store(true)
 	defer s.leading.Store(false)
 	ctx, stop := context.WithCancel(ctx)

@@ -23,7 +23,7 @@ func (c *cluster) lead(t *testing.T) {
 	var leading sync.WaitGroup
 	t.Cleanup(leading.Wait)
 	leading.Go(func() {
-		if err := c.service.Lead(t.Context(), term{c, 1}); err != nil {
+		if err := c.service.RunLeader(t.Context(), term{c, 1}); err != nil {
 			t.Error(err)
 		}
 	})

@@ -159,7 +159,7 @@ func TestPastTheLimitNewObserversAreRefusedAndTheRestServed(t *testing.T) {
 	c.observer(newJoin("late"))
 
 	big := newJoin("big", &wire.Tag{Key: "k", Value: strings.Repeat("v", maxTagBytes)})
-	if err := c.service.Check(encoded(t, joinCommand(big))); !errors.Is(err, rsm.ErrLimit) {
+	if err := rsmtest.CheckRemote(c.service, encoded(t, joinCommand(big))); !errors.Is(err, rsm.ErrLimit) {
 		t.Fatalf("too many tags: %v", err)
 	}
 }

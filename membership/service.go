@@ -50,10 +50,8 @@ type service struct {
 }
 
 var _ interface {
-	rsm.Leader
+	rsm.BlockingLeader
 	rsm.Watcher
-	rsm.Describer
-	rsm.Evolved
 } = (*service)(nil)
 
 // maxHistory is how many commands a watcher may fall behind before it is sent

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/quorate/quorate/internal/archive"
@@ -32,9 +33,9 @@ type BackupInfo = rsm.BackupInfo
 // no backup, and Restore refuses it. To sync w is up to the caller. A fifth
 // backup at once on one node fails with [ErrLimit].
 func (n *Node) Backup(ctx context.Context, w io.Writer) (info BackupInfo, err error) {
-	r, err := local{n}.replica(ctx)
+	r, err := n.local.replica(ctx)
 	if err == nil {
-		info, err = n.backup(ctx, r, w)
+		info, err = n.local.backups.write(ctx, r, w)
 	}
 	if err != nil {
 		return BackupInfo{}, fmt.Errorf("back up: %w", err)
@@ -42,21 +43,20 @@ func (n *Node) Backup(ctx context.Context, w io.Writer) (info BackupInfo, err er
 	return info, nil
 }
 
-func (h host) Backup(ctx context.Context, w io.Writer) error {
-	r, err := h.replica()
-	if err == nil {
-		_, err = h.n.backup(ctx, r, w)
-	}
-	return err
+// backups writes a node's backups.
+type backups struct {
+	name    string
+	cluster func() *wire.Cluster
+	running atomic.Int32
 }
 
-func (n *Node) backup(ctx context.Context, r *replica.Replica, w io.Writer) (BackupInfo, error) {
-	defer n.backups.Add(-1)
-	if n.backups.Add(1) > maxBackups {
+func (b *backups) write(ctx context.Context, r *replica.Replica, w io.Writer) (BackupInfo, error) {
+	defer b.running.Add(-1)
+	if b.running.Add(1) > maxBackups {
 		return BackupInfo{}, rsm.Errorf(ErrLimit, "a node is limited to %d backups at once; wait for one to end", maxBackups)
 	}
 	// If the node changes epoch after this, r has stopped and gives no snapshot.
-	cluster := n.enroller.Cluster()
+	cluster := b.cluster()
 	snapshot, err := r.Snapshot(ctx)
 	if err != nil {
 		return BackupInfo{}, err
@@ -64,7 +64,7 @@ func (n *Node) backup(ctx context.Context, r *replica.Replica, w io.Writer) (Bac
 	defer snapshot.Close()
 	header := &wire.BackupHeader{
 		Cluster: cluster, Index: snapshot.Applied().Index,
-		UnixTime: time.Now().Unix(), Node: n.claim.GetName(),
+		UnixTime: time.Now().Unix(), Node: b.name,
 	}
 	size, err := archive.Write(writerWithin(ctx, w), header, snapshot)
 	return BackupInfo{Index: header.GetIndex(), Bytes: size}, err

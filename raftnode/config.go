@@ -6,6 +6,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/quorate/quorate/raftnode/internal/env"
 	"github.com/quorate/quorate/transport/auth"
 )
 
@@ -125,4 +126,8 @@ type Config struct {
 	// LookupHost, if set, resolves the seeds in place of DNS. With Dial and
 	// no LookupHost, seeds are dialled as they are written.
 	LookupHost func(ctx context.Context, host string) ([]string, error)
+
+	// Env replaces the node's file system and source of randomness, and traces what it does.
+	// Package raftnodetest sets it. Programs leave it nil.
+	Env *env.Env
 }

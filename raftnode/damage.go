@@ -19,20 +19,20 @@ func (n *Node) replaceDamaged(ctx context.Context) error {
 		return damage
 	}
 	view := rsm.NewView(n.store.State(), rsm.Membership, 0)
-	if err := errors.Join(n.membership.Load(view), view.Err()); err != nil {
+	if err := errors.Join(n.services.membership.Load(view), view.Err()); err != nil {
 		return errors.Join(damage, err)
 	}
 	if err := n.enroller.Run(ctx, fsm.CheckNotAlone{}).Err; err != nil {
 		return err
 	}
-	close(n.accompanied)
+	close(n.peerFound)
 	return n.enroller.Run(ctx, fsm.ReplaceDamaged{}).Err
 }
 
-// awaitCompany is the end of [Start] on a damaged directory. If it fails, the node has stopped.
-func (n *Node) awaitCompany(ctx context.Context) error {
+// awaitPeer is the end of [Start] on a damaged directory. If it fails, the node has stopped.
+func (n *Node) awaitPeer(ctx context.Context) error {
 	select {
-	case <-n.accompanied:
+	case <-n.peerFound:
 		return nil
 	case <-n.done:
 		return n.err

@@ -1,10 +1,8 @@
 package raftnode
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
+	"io"
 	"iter"
 	"time"
 
@@ -14,104 +12,80 @@ import (
 	"github.com/quorate/quorate/transport"
 )
 
-// host is the node as the network sees it. A remote caller has other servers to
-// turn to, so where a local one would wait for a seat, it is refused at once.
-type host struct{ n *Node }
-
-func (h host) replica() (*replica.Replica, error) {
-	if o := h.n.occupancy.Load(); o != nil {
-		return o.replica, nil
-	}
-	if err := h.n.unwanted(); err != nil {
-		return nil, err
-	}
-	return nil, notMember(h.n.Status().WaitingFor)
+// host is the node's [transport.Host], which serves calls from the network.
+type host struct {
+	callers
+	clients *clients
 }
 
-func (h host) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
-	r, err := h.replica()
-	if service := h.n.services[command.Service]; err == nil && service != nil && len(command.Body) <= rsm.MaxCommandBytes {
-		// A larger one is refused by the replica, without being decoded.
-		err = service.Check(command.Body)
+// replica returns the active replica. A remote caller can try another server, so it is refused at
+// once where a local one would wait.
+func (h *host) replica(context.Context) (*replica.Replica, error) {
+	if a := h.active.Load(); a != nil {
+		return a.replica, nil
 	}
-	if err != nil {
-		return nil, rsm.NotApplied(err)
-	}
-	result, err := h.n.proposeRemote(ctx, r, command)
+	return nil, h.reporter.noReplica()
+}
+
+func (h *host) Services() rsm.Services { return h.commands.services }
+
+func (h *host) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
+	result, err := h.commands.propose(ctx, command, h.replica)
 	if err == nil {
-		h.n.followers.answered.Store(new(time.Now()))
+		h.clients.answered.Store(new(time.Now()))
 	}
 	return result, err
 }
 
-func (h host) Query(ctx context.Context, query rsm.Query) ([]byte, error) {
-	r, err := h.replica()
+func (h *host) Query(ctx context.Context, query rsm.Query) ([]byte, error) {
+	r, err := h.replica(ctx)
 	if err != nil {
 		return nil, err
 	}
 	return r.Query(ctx, query)
 }
 
-func (h host) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, error] {
-	r, err := h.replica()
+func (h *host) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, error] {
+	r, err := h.replica(ctx)
 	if err != nil {
 		return func(yield func([]byte, error) bool) { yield(nil, err) }
 	}
 	return r.Watch(ctx, watch)
 }
 
-func (h host) Transfer(ctx context.Context, to rsm.Seat) error {
-	r, err := h.replica()
+func (h *host) Transfer(ctx context.Context, to rsm.Seat) error {
+	r, err := h.replica(ctx)
 	if err != nil {
 		return err
 	}
 	return r.Transfer(ctx, to)
 }
 
-func (h host) Status() *wire.NodeStatus { return h.n.Status().encode(h.n.enroller.Cluster()) }
+func (h *host) Backup(ctx context.Context, w io.Writer) error {
+	r, err := h.replica(ctx)
+	if err == nil {
+		_, err = h.backups.write(ctx, r, w)
+	}
+	return err
+}
 
-func (h host) Mesh() *transport.Mesh {
-	if o := h.n.occupancy.Load(); o != nil {
-		return o.mesh
+func (h *host) Status() *wire.NodeStatus {
+	return h.reporter.status().encode(h.enroller.Cluster())
+}
+
+func (h *host) Follow(ctx context.Context, request *wire.FollowRequest, send func(*wire.Beacon) error) error {
+	return h.clients.serve(ctx, request, send)
+}
+
+func (h *host) Mesh() *transport.Mesh {
+	if a := h.active.Load(); a != nil {
+		return a.mesh
 	}
 	return nil
 }
 
-func (h host) Probe(asker *wire.Standing) *wire.Standing { return h.n.enroller.AnswerProbe(asker) }
+func (h *host) Probe(asker *wire.Standing) *wire.Standing { return h.enroller.AnswerProbe(asker) }
 
-func (h host) Join(ctx context.Context, request *wire.JoinRequest) *wire.JoinResponse {
-	return h.n.enroller.AnswerClaim(ctx, request)
-}
-
-var errCatchingUp = errors.New("it is catching up")
-
-// beacon returns what to tell a client that was last told last.
-func (h host) beacon(last *wire.Beacon, dismissed bool) *wire.Beacon {
-	n := h.n
-	beacon := &wire.Beacon{Protocol: wire.Protocol, Cluster: n.enroller.Cluster(), ElectionTimeout: int64(n.settings.ElectionTimeout)}
-	r, unfit := h.replica()
-	if unfit == nil {
-		status, report := r.Status(), n.enroller.Report()
-		seating, _ := n.membership.Seating()
-		beacon.Version, beacon.HasState, beacon.Time = seating.Version(), status.Applied > 0, int64(status.Time)
-		if beacon.GetVersion() != last.GetVersion() {
-			beacon.Servers = seating.Servers()
-		}
-		// A client that is being served sits out an ordinary election.
-		served := last != nil && last.GetUnfit() == nil
-		switch {
-		case dismissed:
-			unfit = errShuttingDown
-		case status.Suspended != nil:
-			unfit = status.Suspended
-		case status.CutOff || status.Leader == 0 && !served:
-			unfit = fmt.Errorf("it is waiting for %s", cmp.Or(report.Waiting, "a leader"))
-		case status.Stalled:
-			unfit = fmt.Errorf("it is waiting for %s", stalled)
-		case !report.Settled:
-			unfit = errCatchingUp
-		}
-	}
-	beacon.Unfit = rsm.EncodeError(unfit)
-	return beacon
+func (h *host) Join(ctx context.Context, request *wire.JoinRequest) *wire.JoinResponse {
+	return h.enroller.AnswerClaim(ctx, request)
 }

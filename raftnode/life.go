@@ -4,32 +4,45 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/internal/wiring"
+	"github.com/quorate/quorate/raftnode/internal/apply"
+	"github.com/quorate/quorate/raftnode/internal/core"
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 	"github.com/quorate/quorate/raftnode/internal/replica"
+	"github.com/quorate/quorate/raftnode/internal/trace"
 	"github.com/quorate/quorate/raftnode/internal/versions"
 	"github.com/quorate/quorate/transport"
 )
 
-// droppedError ends a node's time on a seat that has a tombstone.
-type droppedError struct{ tombstone *wire.Tombstone }
+// removedError ends the replica of a seat that has a tombstone.
+type removedError struct{ tombstone *wire.Tombstone }
 
-func (e droppedError) Error() string { return e.Unwrap().Error() }
-func (e droppedError) Unwrap() error { return wiring.RemovalError(e.tombstone) }
+func (e removedError) Error() string { return e.Unwrap().Error() }
+func (e removedError) Unwrap() error { return wiring.RemovalError(e.tombstone) }
 
-// occupancy is a node's time on one seat.
-type occupancy struct {
+// activeReplica is the replica that a node is running, and its connections to the other seats.
+type activeReplica struct {
 	seat    rsm.Seat
 	replica *replica.Replica
 	mesh    *transport.Mesh
 }
 
-// live takes the node from seat to seat, until ctx ends or it cannot go on.
+// activeSlot holds the active replica, or nil while the node runs none.
+type activeSlot struct {
+	atomic.Pointer[activeReplica]
+	// changed is notified when that, the leader, the roster or the enroller's report changes.
+	changed rsm.Signal
+}
+
+// live gets the directory a seat and runs a replica on it, and does so again whenever the seat is
+// lost. It returns when ctx ends or the node cannot go on.
 func (n *Node) live(ctx context.Context) error {
 	if err := n.replaceDamaged(ctx); err != nil {
 		return err
@@ -43,19 +56,20 @@ func (n *Node) live(ctx context.Context) error {
 				return err
 			}
 		}
-		n.tasks.enter(n.store.Identity().Epoch)
-		err := n.occupy(ctx)
-		if dropped, ok := errors.AsType[droppedError](err); ok {
-			err = n.enroller.Run(ctx, fsm.Removed{Tombstone: dropped.tombstone, AskOnce: n.settings.StopWhenRemoved}).Err
-		} else if errors.Is(err, replica.ErrRolledBack) {
+		n.local.tasks.enter(n.store.Identity().Epoch)
+		err := n.runReplica(ctx)
+		n.settings.env.Trace.Emit(trace.ReplicaEnded{Cause: err})
+		if removed, ok := errors.AsType[removedError](err); ok {
+			err = n.enroller.Run(ctx, fsm.Removed{Tombstone: removed.tombstone, AskOnce: n.settings.StopWhenRemoved}).Err
+		} else if errors.Is(err, core.ErrRolledBack) {
 			err = n.enroller.Run(ctx, fsm.SetAside{Reason: err.Error()}).Err
-		} else if outvoted, ok := errors.AsType[replica.OutvotedError](err); ok {
+		} else if outvoted, ok := errors.AsType[core.OutvotedError](err); ok {
 			err = n.halt(outvoted)
 		} else if errors.Is(err, ErrSecondCluster) {
 			err = n.halt(err)
 		} else if newer, ok := errors.AsType[fsm.SupersededError](err); ok {
 			err = n.enroller.Run(ctx, fsm.Follow{Newer: newer}).Err
-			n.tasks.enter(n.store.Identity().Epoch)
+			n.local.tasks.enter(n.store.Identity().Epoch)
 		}
 		if err != nil {
 			return err
@@ -63,9 +77,8 @@ func (n *Node) live(ctx context.Context) error {
 	}
 }
 
-// watchDisk returns the directory's first fault. One can come at any time, with or
-// without a seat, since pebble works in the background; and pebble tries a failed job
-// again without a pause until it is closed.
+// watchDisk returns the directory's first I/O error. Pebble works in the background, so one can
+// come at any time, and pebble retries a failed job without a pause until it is closed.
 func (n *Node) watchDisk(ctx context.Context) error {
 	select {
 	case <-n.store.Failed():
@@ -75,103 +88,121 @@ func (n *Node) watchDisk(ctx context.Context) error {
 	}
 }
 
-// occupy runs the replica on the directory's seat, and returns why it ended.
-func (n *Node) occupy(ctx context.Context) error {
-	seat := rsm.Seat(n.store.Identity().Seat)
-	r, err := n.loadReplica(seat)
+// runReplica runs a replica on the directory's seat, and returns why it ended.
+func (n *Node) runReplica(ctx context.Context) error {
+	r, err := n.loadReplica(ctx)
 	if err != nil {
 		return err
 	}
-	seating, _ := n.membership.Seating()
-	n.enroller.Remember(seating.Servers())
-	if tombstone, err := fsm.Tombstone(n.store.Identity()); err != nil {
-		return err
-	} else if tombstone != nil {
-		return droppedError{tombstone}
-	}
-	if peers := n.enroller.Run(ctx, fsm.CheckOnlyVoter{}); peers.Err != nil {
-		return peers.Err
-	} else if err := r.CheckAlone(peers.Applied); err != nil {
-		return err
-	}
-
 	ctx, leave := context.WithCancelCause(ctx)
 	defer leave(nil)
 	mesh := transport.NewMesh(transport.MeshConfig{
 		Network: n.network, Self: n.enroller.Hello(), ElectionTimeout: n.settings.ElectionTimeout, Logger: n.log, Receiver: r,
-		Tombstone: func(seat rsm.Seat) *wire.Tombstone {
-			seating, _ := n.membership.Seating()
-			return seating.Tombstone(seat)
-		},
+		Tombstone: func(seat rsm.Seat) *wire.Tombstone { return n.services.roster().Tombstone(seat) },
 		Evicted: func(tombstone *wire.Tombstone, err error) {
 			if tombstone != nil {
-				err = droppedError{tombstone}
+				err = removedError{tombstone}
 			}
 			leave(err)
 		},
 	})
-	mesh.SetRoster(seating.Servers())
-	o := &occupancy{seat, r, mesh}
-	n.occupancy.Store(o)
-	n.changed.Notify()
+	mesh.SetRoster(n.services.roster().Servers())
+	a := &activeReplica{rsm.Seat(n.store.Identity().Seat), r, mesh}
+	n.active.Store(a)
+	n.active.changed.Notify()
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return r.Run(ctx, mesh) })
 	group.Go(func() error { return n.enroller.Serve(ctx, r, mesh) })
-	group.Go(func() error { return n.follow(ctx, o) })
+	group.Go(func() error { return n.watchRoster(ctx, a) })
 	err = group.Wait()
 
-	// Whoever finds no occupancy must find the members' addresses remembered.
+	// A caller that finds no active replica asks the other members, so their addresses come first.
 	n.enroller.Remember(mesh.Known())
-	n.occupancy.Store(nil)
-	n.changed.Notify()
+	n.active.Store(nil)
+	n.active.changed.Notify()
 	mesh.Close()
 	return err
 }
 
-// loadReplica loads the services from the directory, after writing the first
-// state if this is a founder's first start.
-func (n *Node) loadReplica(seat rsm.Seat) (*replica.Replica, error) {
+// loadReplica loads the services from the directory, after writing the first state if this is a
+// founder's first start. It fails if the seat has been removed, or the directory is an old copy.
+func (n *Node) loadReplica(ctx context.Context) (*replica.Replica, error) {
 	record, err := fsm.Founding(n.store.Identity())
 	if err == nil && record != nil {
 		err = replica.Found(n.store, rsm.Membership, func(tx *rsm.Tx) error {
-			return errors.Join(versions.Found(tx, record), n.membership.Found(tx, record))
+			return errors.Join(versions.Found(tx, record), n.services.membership.Found(tx, record))
 		})
 	}
 	if err != nil {
 		return nil, fmt.Errorf("found the cluster: %w", err)
 	}
-	return replica.New(replica.Config{
-		Seat: seat, Name: n.claim.GetName(), Store: n.store, Services: n.services, Vet: n.vet,
-		ElectionTimeout: n.settings.ElectionTimeout, Health: &n.health, Meters: &n.meters, Logger: n.log,
-		Retention: n.rig.Retention, WriteDelay: n.rig.WriteDelay, Trace: n.rig.Trace,
-		NameOf: func(seat rsm.Seat) string {
-			seating, _ := n.membership.Seating()
-			return seating.Claim(seat).GetName()
-		},
-	})
+	r, err := replica.New(n.replicaConfig())
+	if err != nil {
+		return nil, err
+	}
+	n.enroller.Remember(n.services.roster().Servers())
+	if tombstone, err := fsm.Tombstone(n.store.Identity()); err != nil {
+		return nil, err
+	} else if tombstone != nil {
+		return nil, removedError{tombstone}
+	}
+	peers := n.enroller.Run(ctx, fsm.CheckOnlyVoter{})
+	if peers.Err != nil {
+		return nil, peers.Err
+	}
+	return r, r.CheckSoleVoter(peers.Applied)
 }
 
-// follow passes each change of the roster or the leader on to those who need it.
-func (n *Node) follow(ctx context.Context, o *occupancy) error {
-	var announced uint64 // The last term whose leader was logged.
+func (n *Node) replicaConfig() replica.Config {
+	return replica.Config{
+		Seat: rsm.Seat(n.store.Identity().Seat), Name: n.claim.GetName(), Store: n.store, Services: n.services.all,
+		ElectionTimeout: n.settings.ElectionTimeout, Health: &n.services.health, Meters: &n.reporter.meters, Logger: n.log, Env: n.settings.env,
+		NameOf: func(seat rsm.Seat) string { return n.services.roster().Claim(seat).GetName() },
+	}
+}
+
+// beginEpoch finishes a restore or a recovery, neither of which can run the user's machine. The
+// node does not run Raft before this.
+func (n *Node) beginEpoch(ctx context.Context) error {
+	if !n.store.Identity().EpochPending {
+		return nil
+	}
+	err := replica.BeginEpoch(ctx, n.replicaConfig(), func() (apply.Epoch, error) {
+		err := n.enroller.Run(ctx, fsm.AwaitEpoch{}).Err
+		now := time.Now()
+		return apply.Epoch{
+			MinPosition: uint64(max(now.UnixMicro(), 0)), Proposer: n.claim.GetName(), Service: rsm.Membership,
+			StartOver: func(tx *rsm.Tx) error { return n.services.membership.StartOver(tx, n.enroller.Claim(), now.Unix()) },
+		}, err
+	})
+	if err != nil {
+		return err
+	}
+	return n.enroller.Run(ctx, fsm.CompleteEpoch{}).Err
+}
+
+// watchRoster gives the mesh each new roster, and tells waiting callers of each change of the
+// roster or the leader. It ends the replica once the roster shows that its seat was removed.
+func (n *Node) watchRoster(ctx context.Context, a *activeReplica) error {
+	var logged uint64 // The last term whose leader was logged.
 	for {
-		leaderChanged := o.replica.LeaderChanged()
-		seating, seatingChanged := n.membership.Seating()
-		o.mesh.SetRoster(seating.Servers())
-		if tombstone := seating.Tombstone(o.seat); tombstone != nil {
-			return droppedError{tombstone}
+		leaderChanged := a.replica.LeaderChanged()
+		roster, rosterChanged := n.services.membership.Seating()
+		a.mesh.SetRoster(roster.Servers())
+		if tombstone := roster.Tombstone(a.seat); tombstone != nil {
+			return removedError{tombstone}
 		}
-		status := o.replica.Status()
-		if leader := seating.Claim(status.Leader); leader != nil && status.Term != announced {
-			announced = status.Term
+		status := a.replica.Status()
+		if leader := roster.Claim(status.Leader); leader != nil && status.Term != logged {
+			logged = status.Term
 			n.log.Info("new leader", "leader", leader.GetName(), "term", status.Term)
 		}
-		n.changed.Notify()
+		n.active.changed.Notify()
 
 		select {
 		case <-leaderChanged:
-		case <-seatingChanged:
+		case <-rosterChanged:
 		case <-ctx.Done():
 			return nil
 		}

@@ -1,74 +1,68 @@
 package raftnode
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
+	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wiring"
-	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
+	"github.com/quorate/quorate/raftnode/internal/enroll"
 	"github.com/quorate/quorate/raftnode/internal/replica"
 	"github.com/quorate/quorate/transport"
 )
 
-// local is the [rsm.Conn] of the node's own managers. It leads to whichever
-// replica the node is running.
-type local struct{ n *Node }
-
-// unwanted returns the error for a call on a node that the cluster does not
-// want, or nil.
-func (n *Node) unwanted() error {
-	if tombstone, _ := fsm.Tombstone(n.store.Identity()); tombstone != nil {
-		return wiring.RemovalError(tombstone)
-	}
-	if report := n.enroller.Report(); report.Unwanted {
-		return notMember(report.Waiting)
-	}
-	return nil
+// callers is what the node's two kinds of caller share: its own program, served by [local], and
+// the network, served by [host].
+type callers struct {
+	commands commands
+	backups  *backups
+	active   *activeSlot
+	reporter *reporter
+	enroller *enroll.Enroller
 }
 
-func notMember(waitingFor string) error {
-	return fmt.Errorf("%w: it is waiting for %s", ErrNotMember, waitingFor)
+// local is the [rsm.Conn] of the node's own managers. It leads to whichever replica is active.
+type local struct {
+	callers
+	*tasks
+
+	// These are for asking other members, after the node has lost its seat. Open ends with Close.
+	name            string
+	network         transport.Network
+	electionTimeout time.Duration
+	open            context.Context //nolint:containedctx // It is only ever waited on.
 }
 
-// replica waits for the node to have a seat, unless it has been told that it
-// is not wanted.
-func (c local) replica(ctx context.Context) (*replica.Replica, error) {
-	if o := c.n.occupancy.Load(); o != nil {
-		return o.replica, nil
+// replica waits for the node to run a replica, unless the cluster has said that it is not wanted.
+func (c *local) replica(ctx context.Context) (*replica.Replica, error) {
+	if a := c.active.Load(); a != nil {
+		return a.replica, nil
 	}
 	for {
-		changed := c.n.changed.Changed()
-		if o := c.n.occupancy.Load(); o != nil {
-			return o.replica, nil
+		changed := c.active.changed.Changed()
+		if a := c.active.Load(); a != nil {
+			return a.replica, nil
 		}
-		if err := c.n.stopped(); err != nil {
-			return nil, err
-		}
-		if err := c.n.unwanted(); err != nil {
+		if err := cmp.Or(c.stopped(), c.reporter.unwanted()); err != nil {
 			return nil, err
 		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return nil, fmt.Errorf("this node is still waiting for %s: %w", c.n.Status().WaitingFor, context.Cause(ctx))
+			return nil, fmt.Errorf("this node is still waiting for %s: %w", c.reporter.snapshot().waitingFor(ready), context.Cause(ctx))
 		}
 	}
 }
 
-func (c local) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
-	r, err := c.replica(ctx)
-	if err != nil {
-		return nil, rsm.NotApplied(err)
-	}
-	result, err := r.Propose(ctx, command)
-	// A node that asks for its own removal can lose its seat before it has
-	// applied the request.
+func (c *local) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
+	result, err := c.commands.propose(ctx, command, c.replica)
+	// A node that asks for its own removal can lose its seat before it has applied the request.
 	if command.Repeatable && errors.Is(err, ErrRemoved) && errors.Is(err, ErrOutcomeUnknown) {
-		command.Client = c.n.claim.GetName()
-		for ctx, conn := range c.n.otherMembers(ctx) {
+		command.Client = c.name
+		for ctx, conn := range c.otherMembers(ctx) {
 			if result, err := conn.Propose(ctx, command); err == nil {
 				return result, nil
 			}
@@ -77,7 +71,7 @@ func (c local) Propose(ctx context.Context, command rsm.Command) ([]byte, error)
 	return result, err
 }
 
-func (c local) Query(ctx context.Context, query rsm.Query) ([]byte, error) {
+func (c *local) Query(ctx context.Context, query rsm.Query) ([]byte, error) {
 	r, err := c.replica(ctx)
 	if err != nil {
 		return nil, err
@@ -85,7 +79,7 @@ func (c local) Query(ctx context.Context, query rsm.Query) ([]byte, error) {
 	return r.Query(ctx, query)
 }
 
-func (c local) Transfer(ctx context.Context, to rsm.Seat) error {
+func (c *local) Transfer(ctx context.Context, to rsm.Seat) error {
 	r, err := c.replica(ctx)
 	if err != nil {
 		return err
@@ -93,14 +87,14 @@ func (c local) Transfer(ctx context.Context, to rsm.Seat) error {
 	return r.Transfer(ctx, to)
 }
 
-func (c local) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, error] {
+func (c *local) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		r, err := c.replica(ctx)
 		if err == nil {
 			err = relay(r.Watch(ctx, watch), yield)
 		}
 		if watch.Anywhere && lostSeat(err) {
-			for ctx, conn := range c.n.otherMembers(ctx) {
+			for ctx, conn := range c.otherMembers(ctx) {
 				if err = relay(conn.Watch(ctx, watch), yield); !lostSeat(err) && !errors.Is(err, ErrClosed) {
 					break
 				}
@@ -126,17 +120,17 @@ func relay(events iter.Seq2[[]byte, error], yield func([]byte, error) bool) erro
 
 var errRelayLapsed = rsm.Errorf(rsm.ErrInterrupted, "the member that was asked in this node's place has not finished")
 
-// otherMembers yields a connection to each member that answers, for one turn of
-// the loop. Its context ends with Close, and after a while in any case, since
-// nothing else would notice that the member has gone silent.
-func (n *Node) otherMembers(ctx context.Context) iter.Seq2[context.Context, *transport.Conn] {
+// otherMembers yields a connection to each member that answers, which lasts for one iteration.
+// Its context ends with Close, or after five election timeouts, since nothing else would notice
+// that the member has stopped answering.
+func (c *local) otherMembers(ctx context.Context) iter.Seq2[context.Context, *transport.Conn] {
 	return func(yield func(context.Context, *transport.Conn) bool) {
-		ctx, release := rsm.Within(ctx, n.open)
+		ctx, release := rsm.Within(ctx, c.open)
 		defer release()
 		turn := func(address string) bool {
-			ctx, cancel := context.WithTimeoutCause(ctx, 5*n.settings.ElectionTimeout, errRelayLapsed)
+			ctx, cancel := context.WithTimeoutCause(ctx, 5*c.electionTimeout, errRelayLapsed)
 			defer cancel()
-			conn, err := n.network.Connect(ctx, address)
+			conn, err := c.network.Connect(ctx, address)
 			if err != nil {
 				return true
 			}
@@ -145,10 +139,10 @@ func (n *Node) otherMembers(ctx context.Context) iter.Seq2[context.Context, *tra
 		}
 		// A call fails as the replica stops, which is before the node has
 		// left its seat and noted where the others are.
-		if o := n.occupancy.Load(); o != nil {
-			n.enroller.Remember(o.mesh.Known())
+		if a := c.active.Load(); a != nil {
+			c.enroller.Remember(a.mesh.Known())
 		}
-		for address := range n.enroller.FindMembers(ctx) {
+		for address := range c.enroller.FindMembers(ctx) {
 			if !turn(address) {
 				return
 			}

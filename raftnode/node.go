@@ -5,11 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"net"
 	"os"
-	"strings"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -22,10 +19,7 @@ import (
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode/internal/enroll"
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
-	"github.com/quorate/quorate/raftnode/internal/machine"
-	"github.com/quorate/quorate/raftnode/internal/replica"
-	"github.com/quorate/quorate/raftnode/internal/rig"
-	"github.com/quorate/quorate/raftnode/internal/versions"
+	"github.com/quorate/quorate/raftnode/internal/trace"
 	"github.com/quorate/quorate/raftnode/internal/vitals"
 	"github.com/quorate/quorate/storage"
 	"github.com/quorate/quorate/transport"
@@ -34,44 +28,36 @@ import (
 // Node is one server of a cluster. Its methods are safe for concurrent use.
 type Node struct {
 	settings settings
-	rig      rig.Rig
+	claim    *wire.Claim
 	log      *slog.Logger
 	network  transport.Network
 	store    *storage.Store
-	claim    *wire.Claim
+
+	services *services
 	enroller *enroll.Enroller
+	active   *activeSlot
+	reporter *reporter
+	clients  *clients
+	local    *local
+	host     *host
+	tap
 
-	// The services last as long as the node, through any number of seats.
-	health     replica.HealthBoard
-	membership wiring.Members
-	leases     wiring.Leases[lease.ID]
-	gate       *versions.Gate
-	monitor    *machine.Monitor
-	services   map[rsm.ServiceID]rsm.Service
+	members *membership.Manager
+	leases  *lease.Manager
+	keys    *kv.Manager
 
-	members      *membership.Manager
-	leaseManager *lease.Manager
-	keys         *kv.Manager
-	tasks        *tasks
-	instruments
-
-	// occupancy is nil while the node is not running on a seat. Changed is notified
-	// when it, the leader, the roster or the enroller's report changes.
-	occupancy atomic.Pointer[occupancy]
-	draining  atomic.Bool
-	followers followers
-	backups   atomic.Int32 // How many are being written.
-	changed   rsm.Signal
-
-	// open ends with Close, even after the node has stopped by itself.
-	open  context.Context //nolint:containedctx // It is only ever waited on.
+	// close ends the node's work. It also ends the calls that other members serve for this node,
+	// which go on after the node has stopped by itself.
 	close context.CancelCauseFunc
-	// accompanied is closed once a node with a damaged directory knows of another member.
-	accompanied chan struct{}
+	// peerFound is closed once a node with a damaged directory knows of another member.
+	peerFound chan struct{}
 	// The errors are set before done is closed.
 	done          chan struct{}
 	err, closeErr error
 }
+
+// tap gives package admin access to the node's vitals, under a name that is not exported.
+type tap = vitals.Tap
 
 var errNodeClosed = rsm.Errorf(ErrClosed, "the node has been closed")
 
@@ -100,103 +86,97 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 		return nil, context.Cause(ctx)
 	}
 
-	// A busy port leaves no new directory behind. An old one is opened all the
-	// same: if the node was started twice, its refusal says so more plainly.
+	// If the port is busy, no new directory is made. An existing one is still opened, because
+	// if the node was started twice, "the directory is in use" is the clearer error.
 	var busy error
 	if listener == nil {
-		if listener, busy = new(net.ListenConfig).Listen(ctx, "tcp", s.Listen); busy != nil && isBlank(s.Dir) {
+		if listener, busy = new(net.ListenConfig).Listen(ctx, "tcp", s.Listen); busy != nil && isEmptyDir(s.Dir) {
 			return nil, busy
 		}
 	}
-	parts, leases := rig.From(ctx), lease.NewService()
-	keys := kv.NewService(leases)
 	store, err := storage.Open(s.Dir, storage.Options{
-		FS: parts.FS, Logger: s.Logger, Memory: s.Memory, Accept: s.accept, KeepDamaged: true,
-		Series: append(leases.Series(), keys.Series()...),
+		FS: s.env.FS, Logger: s.Logger, Memory: s.Memory, Accept: s.accept, KeepDamaged: true, Series: keySeries(),
 	})
 	if err != nil {
 		return nil, err
 	}
-	if busy != nil {
-		return nil, errors.Join(busy, store.Close())
+	if err = busy; err == nil {
+		node, err = newNode(s.listeningOn(listener.Addr()), store)
 	}
-	if err := s.checkHalted(store); err != nil {
+	if err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
-	s.fixedAddress = s.Advertise != "" || !strings.HasSuffix(s.Listen, ":0")
-	if s.Advertise == "" {
-		_, port, _ := net.SplitHostPort(listener.Addr().String())
-		s.Advertise = withPort(s.Listen, port)
-	}
-	if node, err = newNode(s, store, leases, keys); err != nil {
-		return nil, errors.Join(err, store.Close())
-	}
-	node.rig = parts
-	if err := node.addMachine(); err != nil {
-		return nil, errors.Join(err, store.Close())
-	}
-	if parts.Opened != nil {
-		parts.Opened(store)
-	}
+	s.env.Trace.Emit(trace.StoreOpened{Store: store})
 
-	node.open, node.close = context.WithCancelCause(context.Background())
 	damaged := store.Damage() != nil
 	go node.run(listener)
 	if damaged {
-		if err := node.awaitCompany(ctx); err != nil {
+		if err := node.awaitPeer(ctx); err != nil {
 			return nil, err
 		}
 	}
 	return node, nil
 }
 
-func isBlank(dir string) bool {
+func isEmptyDir(dir string) bool {
 	entries, _ := os.ReadDir(dir)
 	return len(entries) == 0
 }
 
-// newNode wires a node's parts together, and starts none of them.
-func newNode(s settings, store *storage.Store, leases wiring.Leases[lease.ID], keys wiring.Keys) (*Node, error) {
-	claim, err := s.claim(store.Identity().Name, s.Advertise)
+// newNode builds a node's parts, and starts none of them.
+func newNode(s settings, store *storage.Store) (*Node, error) {
+	if err := s.checkHalted(store); err != nil {
+		return nil, err
+	}
+	claim, err := s.claim(store.Identity().Name)
 	if err != nil {
 		return nil, err
 	}
 	n := &Node{
-		settings: s, claim: claim, store: store, log: s.Logger.With("node", claim.GetName()), done: make(chan struct{}),
-		network: transport.Network{Dial: s.Dial, LookupHost: s.LookupHost, TLS: s.TLS, Insecure: s.Insecure},
-		leases:  leases, tasks: newTasks(), accompanied: make(chan struct{}),
+		settings: s, claim: claim, log: s.Logger.With("node", claim.GetName()), store: store, active: &activeSlot{},
+		network:   transport.Network{Dial: s.Dial, LookupHost: s.LookupHost, TLS: s.TLS, Insecure: s.Insecure},
+		peerFound: make(chan struct{}), done: make(chan struct{}),
 	}
-	n.tap = vitals.NewTap(n.readVitals)
-	n.membership = membership.NewService(n.health.Latest, leases, n.log)
-	n.services = map[rsm.ServiceID]rsm.Service{
-		rsm.Membership: n.membership,
-		rsm.Leases:     n.leases,
-		rsm.KV:         keys,
+	n.services = newServices(&adapter{machine: s.Machine, build: claim, log: n.log, node: n}, s.env.Services)
+	// This refuses a directory that needs a later protocol or machine than this build has.
+	if err := n.services.gate.Load(rsm.NewView(store.State(), rsm.Core, 0)); err != nil {
+		return nil, fmt.Errorf("start on %s: %w", s.Dir, err)
 	}
-	n.members, n.leaseManager, n.keys = membership.NewManager(local{n}), lease.NewManager(local{n}), kv.NewManager(local{n})
 	n.enroller = enroll.New(fsm.Config{
 		Claim: claim, Seeds: s.Seeds, Founders: s.founderKeys, ClusterName: s.Cluster, ClusterID: s.clusterID, FixedAddress: s.fixedAddress,
-		ElectionTimeout: s.ElectionTimeout, Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())), //nolint:gosec // Its values must be unique, not secret.
-	}, enroll.Parts{Store: store, Members: n.membership, Health: n.health.Latest, Network: n.network, Logger: n.log, Changed: &n.changed})
+		ElectionTimeout: s.ElectionTimeout, Rand: s.env.NewRand(),
+	}, enroll.Parts{Store: store, Members: n.services.membership, Health: n.services.health.Latest, Network: n.network, Logger: n.log, Changed: &n.active.changed})
+
+	n.reporter = &reporter{claim: claim, tls: s.TLS, electionTimeout: s.ElectionTimeout, store: store, services: n.services, enroller: n.enroller, active: n.active, stopped: n.Err}
+	n.tap = vitals.NewTap(n.reporter.vitals)
+	n.clients = &clients{reporter: n.reporter, changed: &n.active.changed, electionTimeout: s.ElectionTimeout}
+	shared := callers{
+		commands: commands{n.services.all, n.services.gate}, backups: &backups{name: claim.GetName(), cluster: n.enroller.Cluster},
+		active: n.active, reporter: n.reporter, enroller: n.enroller,
+	}
+	n.host = &host{callers: shared, clients: n.clients}
+	n.local = &local{callers: shared, tasks: newTasks(), name: claim.GetName(), network: n.network, electionTimeout: s.ElectionTimeout}
+	n.local.open, n.close = context.WithCancelCause(context.Background())
+	n.members, n.leases, n.keys = membership.NewManager(n.local), lease.NewManager(n.local), kv.NewManager(n.local)
 	return n, nil
 }
 
-// run owns every goroutine of the node, and releases all that it holds.
+// run owns every goroutine of the node, and releases all that the node holds.
 func (n *Node) run(listener net.Listener) {
 	n.log.Info("started", "dir", n.settings.Dir, "address", n.settings.Advertise)
-	server := transport.NewServer(listener, host{n}, transport.Access{TLS: n.settings.TLS, Authorize: n.settings.Authorize, Logger: n.log})
-	group, ctx := errgroup.WithContext(n.open)
+	server := transport.NewServer(listener, n.host, transport.Access{TLS: n.settings.TLS, Authorize: n.settings.Authorize, Logger: n.log})
+	group, ctx := errgroup.WithContext(n.local.open)
 	group.Go(server.Serve)
 	group.Go(func() error { n.settings.TLS.Watch(ctx, n.log, wiring.Pass{}); return nil })
 	group.Go(func() error { return n.live(ctx) })
-	group.Go(func() error { return n.sample(ctx) })
+	group.Go(func() error { return n.reporter.sample(ctx) })
 	group.Go(func() error { return n.watchDisk(ctx) })
 	<-ctx.Done()
-	n.tasks.close(asClosed(context.Cause(ctx)))
-	n.changed.Notify()
+	n.local.tasks.close(asClosed(context.Cause(ctx)))
+	n.active.changed.Notify()
 	server.Close()
 	_ = group.Wait() // The first error is the context's cause.
-	n.tasks.running.Wait()
+	n.local.tasks.running.Wait()
 
 	n.err, n.closeErr = context.Cause(ctx), n.store.Close()
 	if errors.Is(n.err, errNodeClosed) {
@@ -211,7 +191,7 @@ func (n *Node) run(listener net.Listener) {
 func (n *Node) Members() *membership.Manager { return n.members }
 
 // Leases returns the manager of the cluster's leases.
-func (n *Node) Leases() *lease.Manager { return n.leaseManager }
+func (n *Node) Leases() *lease.Manager { return n.leases }
 
 // KV returns the cluster's key-value store.
 func (n *Node) KV() *kv.Manager { return n.keys }
@@ -239,14 +219,12 @@ func (n *Node) Err() error {
 // A node with many observers first sends them to the others, a few hundred a
 // second, in up to 20 seconds and up to half the time that ctx has.
 func (n *Node) Shutdown(ctx context.Context) error {
-	dismissed := n.followers.planDismissal(ctx)
-	n.draining.Store(true)
-	n.changed.Notify()
+	moved := n.clients.beginDraining(ctx)
 	var err error
-	if o := n.occupancy.Load(); o != nil {
-		o.replica.Resign(ctx)
-		rsm.Sleep(ctx, time.Until(dismissed))
-		if err = o.replica.Drain(ctx, errShuttingDown); err != nil {
+	if a := n.active.Load(); a != nil {
+		a.replica.Resign(ctx)
+		rsm.Sleep(ctx, time.Until(moved))
+		if err = a.replica.Drain(ctx, errShuttingDown); err != nil {
 			err = fmt.Errorf("the node was closed with writes under way: %w", err)
 		}
 	}
@@ -266,27 +244,23 @@ func (n *Node) Close() error {
 	select {
 	case <-n.done:
 		return n.closeErr
-	case <-time.After(closePatience):
-		if part, ok := n.monitor.Running(); ok {
-			return fmt.Errorf("close the node: the machine's %v has not returned after %v; %s stays locked until it does", part, closePatience, n.settings.Dir)
+	case <-time.After(closeTimeout):
+		if part, ok := n.services.runner.Running(); ok {
+			return fmt.Errorf("close the node: the machine's %v has not returned after %v; %s stays locked until it does", part, closeTimeout, n.settings.Dir)
 		}
-		return fmt.Errorf("close the node: the disk has not answered for %v; %s stays locked until it does", closePatience, n.settings.Dir)
+		return fmt.Errorf("close the node: the disk has not answered for %v; %s stays locked until it does", closeTimeout, n.settings.Dir)
 	}
 }
 
-const closePatience = 10 * time.Second
+const closeTimeout = 10 * time.Second
 
 // PurgeSetAside deletes the old data that [Status] lists as set aside.
 func (n *Node) PurgeSetAside() error {
-	if err := n.stopped(); err != nil {
+	if err := n.local.tasks.stopped(); err != nil {
 		return err
 	}
 	return n.store.PurgeAsides()
 }
-
-// stopped returns the error for a call on a node that has stopped or is
-// stopping, or nil.
-func (n *Node) stopped() error { return context.Cause(n.tasks.life) }
 
 func asClosed(err error) error {
 	if errors.Is(err, ErrClosed) {

@@ -56,7 +56,7 @@ func AtLeast(position uint64) ReadOption { return rsm.AtLeast(position) }
 // see [WithIdempotencyKey].
 func (n *Node) Propose(ctx context.Context, command []byte, options ...ProposeOption) (result []byte, err error) {
 	// A command can outlive its call, after which the caller may reuse the bytes.
-	return local{n}.Propose(ctx, rsm.MachineCommand(bytes.Clone(command), options))
+	return n.local.Propose(ctx, rsm.MachineCommand(bytes.Clone(command), options))
 }
 
 // Read calls read, on the caller's goroutine, with the [Machine]'s state as of one
@@ -69,7 +69,7 @@ func (n *Node) Read(ctx context.Context, read func(v View) error, options ...Rea
 	if n.settings.Machine == nil {
 		return errNoMachine
 	}
-	r, err := local{n}.replica(ctx)
+	r, err := n.local.replica(ctx)
 	if err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func (n *Node) Read(ctx context.Context, read func(v View) error, options ...Rea
 
 // Query is [Node.Read] with the Query of a [MachineQuerier], as clients call it.
 func (n *Node) Query(ctx context.Context, query []byte, options ...ReadOption) (answer []byte, err error) {
-	return local{n}.Query(ctx, rsm.MachineQuery(query, options))
+	return n.local.Query(ctx, rsm.MachineQuery(query, options))
 }
 
 // RaiseVersion makes the cluster run at least the given version of this node's
@@ -100,7 +100,7 @@ func (n *Node) RaiseVersion(ctx context.Context, version int) error {
 	case version < 1 || version > int(s.machineVersion):
 		return rsm.NotApplied(rsm.Errorf(ErrInvalid, "raise the version to %d: this node's machine has versions 1 to %d", version, s.machineVersion))
 	}
-	if err := versions.Raise(ctx, local{n}, &wire.Versions{Machine: s.machineName, MachineVersion: uint32(version)}); err != nil {
+	if err := versions.Raise(ctx, n.local, &wire.Versions{Machine: s.machineName, MachineVersion: uint32(version)}); err != nil {
 		return fmt.Errorf("raise the version to %d: %w", version, err)
 	}
 	return nil

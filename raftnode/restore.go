@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"strings"
-	"time"
 
 	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
@@ -17,7 +15,8 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
-	"github.com/quorate/quorate/raftnode/internal/rig"
+	"github.com/quorate/quorate/raftnode/internal/env"
+	"github.com/quorate/quorate/raftnode/internal/offline"
 	"github.com/quorate/quorate/storage"
 )
 
@@ -54,6 +53,9 @@ type RestoreConfig struct {
 
 	// From, if set, is the name of the cluster that the backup must be of.
 	From string
+
+	// Env is as in [Config].
+	Env *env.Env
 
 	_ [0]func() // Nobody may compare two, so that it can gain a field of any type.
 }
@@ -101,17 +103,18 @@ func restore(ctx context.Context, backup io.Reader, config RestoreConfig) (NewEp
 	if err != nil {
 		return NewEpoch{}, err
 	}
-	id = inNextEpoch(id, time.Now())
+	e := env.Of(config.Env)
+	id = offline.InNextEpoch(e, id)
 	if !config.SameCluster {
 		// This tells the first start that there is no old epoch to look for.
 		if id.Founding, err = proto.Marshal(&wire.Founding{Cluster: &wire.Cluster{Id: id.ClusterID[:], Name: id.ClusterName}}); err != nil {
 			return NewEpoch{}, err
 		}
 	}
-	if err := storage.Restore(config.Dir, offline(ctx), snapshot, id); err != nil {
+	if err := storage.Restore(config.Dir, storage.Options{FS: e.FS}, snapshot, id); err != nil {
 		return NewEpoch{}, snapshot.Blame(err)
 	}
-	return newEpoch(id, snapshot.Header.GetIndex()), nil
+	return NewEpoch(offline.EpochOf(id, snapshot.Header.GetIndex())), nil
 }
 
 // checked returns c with its names trimmed, or every fault in it.
@@ -171,45 +174,9 @@ func (c RestoreConfig) identity(of *wire.Cluster) (id storage.Identity, err erro
 //
 // A damaged directory is refused with [ErrDamaged]: see [Salvage].
 func Recover(ctx context.Context, dir string) (NewEpoch, error) {
-	epoch, err := recoverDir(ctx, dir, offline(ctx))
-	if err != nil {
-		return NewEpoch{}, fmt.Errorf("recover: %w", err)
-	}
-	return epoch, nil
+	epoch, err := offline.Recover(ctx, env.Env{}, dir)
+	return NewEpoch(epoch), err
 }
-
-func recoverDir(ctx context.Context, dir string, o storage.Options) (epoch NewEpoch, err error) {
-	err = storage.Examine(dir, o, func(d *storage.Stopped) error {
-		if d.Applied.Index == 0 {
-			return fmt.Errorf("data directory %q has never received a cluster's state, or has set it aside; "+
-				"recover another node, or restore a backup", dir)
-		}
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		id := inNextEpoch(d.Identity, time.Now())
-		epoch = newEpoch(id, d.LastIndex)
-		return d.SetIdentity(id)
-	})
-	return epoch, err
-}
-
-// inNextEpoch returns id in an epoch that is yet to begin. The clock puts it
-// after any epoch that id has not heard of, even one that a script began within
-// the same second.
-func inNextEpoch(id storage.Identity, now time.Time) storage.Identity {
-	id.Epoch = max(id.Epoch+1, uint64(max(now.UnixMilli(), 0)))
-	id.EpochSalt = rand.Uint64() //nolint:gosec // It must only differ from the others.
-	id.EpochPending, id.Founding, id.Tombstone = true, nil, nil
-	return id
-}
-
-func newEpoch(id storage.Identity, index uint64) NewEpoch {
-	return NewEpoch{Name: id.Name, Cluster: id.ClusterName, ClusterID: id.ClusterID, Epoch: id.Epoch, Index: index}
-}
-
-// offline returns the options for work on a directory that no node runs on.
-func offline(ctx context.Context) storage.Options { return storage.Options{FS: rig.From(ctx).FS} }
 
 type readerFunc func([]byte) (int, error)
 

@@ -2,7 +2,6 @@ package raftnode_test
 
 import (
 	"bytes"
-	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -26,8 +25,9 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode"
+	"github.com/quorate/quorate/raftnode/internal/env"
 	"github.com/quorate/quorate/raftnode/internal/memnet"
-	"github.com/quorate/quorate/raftnode/internal/rig"
+	"github.com/quorate/quorate/raftnode/internal/offline"
 	"github.com/quorate/quorate/storage"
 )
 
@@ -36,16 +36,11 @@ const (
 	loneKeys = 5
 )
 
-// on returns a context that leads to a disk, or for nil to the real one.
-func on(t *testing.T, disk vfs.FS) context.Context {
-	return rig.With(within(t, time.Minute), rig.Rig{FS: disk})
-}
-
 // startLone starts a cluster of one on a network of its own, and waits until it is ready.
 func startLone(t *testing.T, disk vfs.FS, dir string) *raftnode.Node {
 	t.Helper()
-	ctx, endpoint := on(t, disk), new(memnet.Network).Attach("a", "127.0.0.1")
-	node, err := raftnode.Start(ctx, raftnode.Config{
+	ctx, endpoint := within(t, time.Minute), new(memnet.Network).Attach("a", "127.0.0.1")
+	node, err := raftnode.Start(ctx, raftnode.Config{Env: &env.Env{FS: disk},
 		Name: "a", Dir: dir, Memory: storage.MinMemory, Listener: endpoint.Listen("7400"), Dial: endpoint.Dial,
 		ElectionTimeout: 10 * ms, // This is real time, and each new epoch first listens for the old one.
 	})
@@ -110,7 +105,7 @@ func files(t *testing.T, root string) map[string]string {
 
 func TestRefusedRestoreOrRecoveryNamesTheCauseAndChangesNothing(t *testing.T) {
 	t.Parallel()
-	root, ctx := t.TempDir(), on(t, nil)
+	root, ctx := t.TempDir(), within(t, time.Minute)
 	path := func(name string) string { return filepath.Join(root, name) }
 	stopped := startLone(t, nil, path("stopped"))
 	backup := furnish(t, stopped)
@@ -242,7 +237,7 @@ func eachCrash(t *testing.T, test func(t *testing.T, percent int)) {
 }
 
 func restoreLone(t *testing.T, disk vfs.FS, backup []byte) error {
-	_, err := raftnode.Restore(on(t, disk), bytes.NewReader(backup), raftnode.RestoreConfig{Dir: loneDir, Name: "a", SameCluster: true})
+	_, err := raftnode.Restore(t.Context(), bytes.NewReader(backup), raftnode.RestoreConfig{Dir: loneDir, Name: "a", SameCluster: true, Env: &env.Env{FS: disk}})
 	return err
 }
 
@@ -290,7 +285,7 @@ func TestCrashDuringRecoveryLeavesTheOldEpochOrTheNew(t *testing.T) {
 		mem := original.CrashClone(vfs.CrashCloneCfg{})
 
 		disks := crashes(mem, percent, func(disk vfs.FS) {
-			_, err := raftnode.Recover(on(t, disk), loneDir)
+			_, err := offline.Recover(t.Context(), env.Env{FS: disk}, loneDir)
 			check(t, err)
 		})
 		wantOutcome(t, "after the first crash", disks[0], "old")

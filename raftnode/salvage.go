@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
+	"github.com/quorate/quorate/raftnode/internal/env"
+	"github.com/quorate/quorate/raftnode/internal/offline"
 	"github.com/quorate/quorate/storage"
 )
 
@@ -30,14 +31,12 @@ type Salvaged struct {
 // state or identity is refused with [ErrDamaged]. With no damage, Salvage does what
 // Recover does.
 func Salvage(ctx context.Context, dir string) (Salvaged, error) {
-	o := offline(ctx)
-	epoch, err := recoverDir(ctx, dir, o)
+	epoch, err := Recover(ctx, dir)
 	result := Salvaged{NewEpoch: epoch, SyncedIndex: epoch.Index}
 	if errors.Is(err, ErrDamaged) {
 		var kept storage.Salvaged
-		next := func(id storage.Identity) storage.Identity { return inNextEpoch(id, time.Now()) }
-		kept, err = storage.Salvage(ctx, dir, o, next)
-		result = Salvaged{newEpoch(kept.Identity, kept.LastIndex), kept.SyncedIndex, kept.Aside}
+		kept, err = storage.Salvage(ctx, dir, storage.Options{}, func(id storage.Identity) storage.Identity { return offline.InNextEpoch(env.Env{}, id) })
+		result = Salvaged{NewEpoch(offline.EpochOf(kept.Identity, kept.LastIndex)), kept.SyncedIndex, kept.Aside}
 	}
 	if err != nil {
 		return Salvaged{}, fmt.Errorf("salvage: %w", err)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"math"
 	"net"
 	"os"
 	"slices"
@@ -21,6 +22,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode/internal/env"
 	"github.com/quorate/quorate/storage"
 	"github.com/quorate/quorate/transport"
 	"github.com/quorate/quorate/transport/auth"
@@ -38,6 +40,7 @@ const (
 // its addresses in one spelling.
 type settings struct {
 	Config
+	env           env.Env
 	id, clusterID uuid.UUID
 	founderKeys   []string
 	// fixedAddress says that the node's port was not picked at random.
@@ -45,6 +48,16 @@ type settings struct {
 	// The version is zero if there is no machine.
 	machineName    string
 	machineVersion uint32
+}
+
+// listeningOn completes s with what the listener's address shows.
+func (s settings) listeningOn(address net.Addr) settings {
+	s.fixedAddress = s.Advertise != "" || !strings.HasSuffix(s.Listen, ":0")
+	if s.Advertise == "" {
+		_, port, _ := net.SplitHostPort(address.String())
+		s.Advertise = withPort(s.Listen, port)
+	}
+	return s
 }
 
 // faults gathers what is wrong with a Config.
@@ -58,7 +71,7 @@ func (f *faults) add(field string, err error) {
 
 // check returns c as settings, or every fault in it.
 func (c Config) check() (settings, error) {
-	s := settings{Config: c}
+	s := settings{Config: c, env: env.Of(c.Env)}
 	var f faults
 	if strings.TrimSpace(s.Dir) == "" {
 		f.add("Dir", errors.New("a data directory is required"))
@@ -105,7 +118,8 @@ func (s *settings) checkIdentity(f *faults) {
 	f.add("Cluster", checkClusterName(s.Cluster))
 	// Each is tried in a claim that is otherwise sound.
 	try := func(c Config) error {
-		claim, _ := settings{Config: c, id: uuid.New()}.claim("node", "localhost:1")
+		c.Advertise = "localhost:1"
+		claim, _ := settings{Config: c, id: uuid.New()}.claim("node")
 		claim.Disk = claim.GetId()
 		return membership.CheckClaim(claim)
 	}
@@ -227,7 +241,7 @@ func (s settings) accept(id storage.Identity) error {
 
 // claim returns what the settings say of the node. Stored is the name that its
 // directory last ran under.
-func (s settings) claim(stored, address string) (*wire.Claim, error) {
+func (s settings) claim(stored string) (*wire.Claim, error) {
 	typed := cmp.Or(s.Name, stored)
 	if typed == "" {
 		typed, _ = os.Hostname()
@@ -236,7 +250,10 @@ func (s settings) claim(stored, address string) (*wire.Claim, error) {
 	if err != nil {
 		return nil, rsm.Errorf(ErrInvalid, "the host's name will not do for the node; set Name: %w", err)
 	}
-	claim := &wire.Claim{Name: name.String(), NameKey: name.Key(), Address: address, Zone: strings.TrimSpace(s.Zone), Protocol: wire.Protocol}
+	claim := &wire.Claim{
+		Name: name.String(), NameKey: name.Key(), Address: s.Advertise, Zone: strings.TrimSpace(s.Zone),
+		Protocol: cmp.Or(s.env.Protocol, wire.Protocol), Machine: s.machineName, MachineVersion: s.machineVersion,
+	}
 	if s.id != uuid.Nil {
 		claim.Id, claim.IdFixed = s.id[:], true
 	}
@@ -244,4 +261,21 @@ func (s settings) claim(stored, address string) (*wire.Claim, error) {
 		claim.Tags = append(claim.Tags, &wire.Tag{Key: key, Value: s.Tags[key]})
 	}
 	return claim, nil
+}
+
+// checkMachine reads and checks the machine's name and version.
+func (s *settings) checkMachine(f *faults) {
+	if s.Machine == nil {
+		return
+	}
+	name, version := "", 1
+	if versioner, ok := s.Machine.(MachineVersioner); ok {
+		name, version = versioner.Version()
+	}
+	if version < 1 || version > math.MaxInt32 {
+		f.add("Machine", fmt.Errorf("its version, %d, is not between 1 and %d", version, math.MaxInt32))
+	}
+	id := uuid.New() // The name is tried in a claim that is otherwise sound.
+	f.add("Machine", membership.CheckClaim(&wire.Claim{Name: "node", NameKey: "node", Id: id[:], Disk: id[:], Machine: name}))
+	s.machineName, s.machineVersion = name, uint32(version)
 }

@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 )
 
 // State is a node's place in its cluster. It is a string.
@@ -98,69 +96,7 @@ type Status struct {
 type SetAside = rsm.SetAside
 
 // Status returns the node's own view. It never blocks, and needs no quorum.
-func (n *Node) Status() Status {
-	id, cluster, report := n.store.Identity(), n.enroller.Cluster(), n.enroller.Report()
-	s := Status{
-		Name: n.claim.GetName(), Address: n.settings.Advertise, ID: cmp.Or(id.Member, n.settings.id),
-		Cluster: cluster.GetName(), Epoch: cluster.GetEpoch().GetNumber(),
-		State: Waiting, WaitingFor: cmp.Or(report.Waiting, "its data to load"), Warning: report.Warnings(),
-		CertificateExpiry: n.settings.TLS.Expiry(),
-	}
-	if warning := n.settings.TLS.Warning(); warning != "" {
-		s.Warning = strings.TrimPrefix(s.Warning+"; "+warning, "; ")
-	}
-	s.ClusterID, _ = uuid.FromBytes(cluster.GetId())
-	for _, aside := range n.store.Asides() {
-		s.SetAside = append(s.SetAside, SetAside(aside))
-	}
-	if o := n.occupancy.Load(); o != nil {
-		n.describeSeat(&s, o, report)
-	} else if id.Tombstone != nil {
-		s.State = Removed
-	} else if err := n.Err(); err != nil {
-		s.WaitingFor = "a new start: " + err.Error()
-	}
-	return s
-}
-
-// stalled is what a replica waits for when it has stopped applying.
-const stalled = "its disk, a snapshot or a slow command: it is behind, and applying nothing"
-
-// describeSeat fills in the status of a node that is running on its seat.
-func (n *Node) describeSeat(s *Status, o *occupancy, report fsm.Report) {
-	self, raft := o.seat, o.replica.Status()
-	seating, _ := n.membership.Seating()
-	s.Name, s.Leader = cmp.Or(seating.Claim(self).GetName(), s.Name), seating.Claim(raft.Leader).GetName()
-	s.Term, s.Commit, s.Applied = raft.Term, raft.Commit, raft.Applied
-	s.SlowApplies, s.LastSlowApply = raft.SlowApplies, raft.LastSlowApply
-	leases := n.leases.Counts()
-	s.Leases, s.LiveLeases, s.OverdueLeases = leases.Total, leases.Total-leases.Overdue, leases.Overdue
-	s.UnloadedLeases, s.ReapedLeases = leases.Unloaded, leases.Reaped
-
-	s.WaitingFor = seating.WaitingFor(self)
-	switch {
-	case raft.Applied == 0:
-	case raft.Leader == self:
-		s.State = Leader
-	case seating.IsVoter(self):
-		s.State = Follower
-	default:
-		s.State = Learner
-	}
-	switch {
-	case raft.Suspended != nil:
-		s.WaitingFor = "the replicas to agree: " + raft.Suspended.Error()
-	case raft.Leader == 0:
-		s.WaitingFor = cmp.Or(report.Waiting, "a leader")
-	case raft.Applied == 0:
-		s.WaitingFor = "the leader to send a snapshot"
-	case raft.Stalled:
-		s.WaitingFor = stalled
-	case s.WaitingFor != "":
-	case !report.Settled:
-		s.WaitingFor = "the log to be caught up, and the roster to show this node as it is"
-	}
-}
+func (n *Node) Status() Status { return n.reporter.status() }
 
 // Ready waits until the node has a leader, has caught up with it, and holds the
 // role that the cluster's goal asks of it. If ctx ends first, the error says what
@@ -168,11 +104,11 @@ func (n *Node) describeSeat(s *Status, o *occupancy, report fsm.Report) {
 // yet be added; its error then matches [ErrNotMember] or [ErrRemoved].
 func (n *Node) Ready(ctx context.Context) error {
 	for ctx.Err() == nil {
-		changed := n.changed.Changed()
-		if err := n.stopped(); err != nil {
+		changed := n.active.changed.Changed()
+		if err := n.local.tasks.stopped(); err != nil {
 			return err
 		}
-		if o := n.occupancy.Load(); o != nil && o.replica.Barrier(ctx) == nil && n.Status().WaitingFor == "" {
+		if a := n.active.Load(); a != nil && a.replica.Barrier(ctx) == nil && n.reporter.snapshot().waitingFor(ready) == "" {
 			return nil
 		}
 		select {
@@ -180,7 +116,7 @@ func (n *Node) Ready(ctx context.Context) error {
 		case <-ctx.Done():
 		}
 	}
-	if err := n.unwanted(); err != nil {
+	if err := n.reporter.unwanted(); err != nil {
 		return fmt.Errorf("not ready: %w: %w", err, context.Cause(ctx))
 	}
 	return fmt.Errorf("not ready: waiting for %s: %w", cmp.Or(n.Status().WaitingFor, "the leader to answer"), context.Cause(ctx))

@@ -10,7 +10,7 @@ type tasks struct {
 	life context.Context //nolint:containedctx // It is the node's lifetime, not a call's.
 	end  context.CancelCauseFunc
 
-	mu      sync.Mutex // Guards the rest, and keeps a task from starting behind close's back.
+	mu      sync.Mutex // It guards the rest, so that no task starts after close.
 	running sync.WaitGroup
 	// The tasks get inEpoch, which also ends when the node leaves that epoch.
 	epoch      uint64
@@ -25,8 +25,8 @@ func newTasks() *tasks {
 	return t
 }
 
-// enter ends the tasks of any other epoch. A session's lease may still be there,
-// but what the session did under it may not.
+// enter ends the tasks of any other epoch. A session must end then even if the new epoch has
+// its lease, because the new epoch may lack what was written under that lease.
 func (t *tasks) enter(epoch uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -37,6 +37,9 @@ func (t *tasks) enter(epoch uint64) {
 	t.epoch = epoch
 }
 
+// stopped returns the error for a call on a node that has stopped or is stopping, or nil.
+func (t *tasks) stopped() error { return context.Cause(t.life) }
+
 // close ends the tasks' context. Nothing is added to running after it.
 func (t *tasks) close(cause error) {
 	t.mu.Lock()
@@ -45,8 +48,7 @@ func (t *tasks) close(cause error) {
 }
 
 // Go runs task until the node leaves its epoch or stops, which waits for it.
-func (c local) Go(task func(context.Context)) error {
-	t := c.n.tasks
+func (t *tasks) Go(task func(context.Context)) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if err := context.Cause(t.life); err != nil {

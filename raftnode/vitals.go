@@ -4,59 +4,33 @@ import (
 	"context"
 	"time"
 
-	"github.com/quorate/quorate/raftnode/internal/replica"
+	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/raftnode/internal/vitals"
 )
 
-// instruments is what a node keeps for package admin, which reads it through
-// the tap.
-type instruments struct {
-	tap
-	meters replica.Meters
-	record vitals.Record
-}
-
-type tap = vitals.Tap
-
-// hasState reports whether the services hold the state of the cluster, and not
-// none or that of a seat that the node has left.
-func (n *Node) hasState() bool {
-	o := n.occupancy.Load()
-	return o != nil && o.replica.Status().Applied > 0
-}
-
-func (n *Node) readVitals() vitals.Vitals {
-	v := vitals.Vitals{Meters: &n.meters, ElectionTimeout: n.settings.ElectionTimeout, History: n.record.History(), HasState: n.hasState()}
-	v.TLS = n.settings.TLS != nil
-	if !v.HasState {
-		return v
+// vitals returns what package admin shows beyond the node's Status.
+func (r *reporter) vitals() vitals.Vitals {
+	now := r.snapshot()
+	v := vitals.Vitals{Meters: &r.meters, ElectionTimeout: r.electionTimeout, TLS: r.tls != nil, History: r.record.History(), HasState: now.hasState()}
+	if v.HasState {
+		health, _ := r.services.health.Latest()
+		v.Tolerance, v.Operations = now.roster.Tolerance(health), r.record.Aged(now.roster.Running(health))
+		v.LeaderCommit, v.RevokedLeases = health.Commit, r.services.leases.Counts().Revoked
 	}
-	seating, _ := n.membership.Seating()
-	health, _ := n.health.Latest()
-	v.Tolerance, v.Operations = seating.Tolerance(health), n.record.Aged(seating.Running(health))
-	v.LeaderCommit, v.RevokedLeases = health.Commit, n.leases.Counts().Revoked
 	return v
 }
 
-// sample keeps the node's record until ctx ends, so that a page opened after the
-// trouble began still shows how it did.
-func (n *Node) sample(ctx context.Context) error {
-	ticker := time.NewTicker(vitals.Interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return nil
+// sample records the node's recent history until ctx ends, so that a status page that is opened
+// after a fault still shows how it began.
+func (r *reporter) sample(ctx context.Context) error {
+	for rsm.Sleep(ctx, vitals.Interval) {
+		if now := r.snapshot(); now.hasState() {
+			health, _ := r.services.health.Latest()
+			leases := r.services.leases.Counts()
+			s := vitals.Sample{At: time.Now(), LiveLeases: leases.Total - leases.Overdue, OverdueLeases: leases.Overdue}
+			s.Proposals, s.ProposalSeconds, _ = r.meters.Proposal.Read()
+			r.record.Add(s, now.roster.Running(health))
 		}
-		if !n.hasState() {
-			continue
-		}
-		seating, _ := n.membership.Seating()
-		health, _ := n.health.Latest()
-		leases := n.leases.Counts()
-		s := vitals.Sample{At: time.Now(), LiveLeases: leases.Total - leases.Overdue, OverdueLeases: leases.Overdue}
-		s.Proposals, s.ProposalSeconds, _ = n.meters.Proposal.Read()
-		n.record.Add(s, seating.Running(health))
 	}
+	return nil
 }

@@ -12,6 +12,8 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/internal/wire/rpc"
 	"github.com/quorate/quorate/transport/auth"
 )
@@ -29,7 +31,7 @@ type Access struct {
 
 // options returns what a gRPC server needs to enforce g.
 func (g guard) options() []grpc.ServerOption {
-	if g.TLS == nil && g.Authorize == nil {
+	if !g.enabled() {
 		return nil
 	}
 	options := []grpc.ServerOption{grpc.ChainUnaryInterceptor(g.call), grpc.ChainStreamInterceptor(g.stream)}
@@ -39,15 +41,28 @@ func (g guard) options() []grpc.ServerOption {
 	return options
 }
 
-// guard stands before every handler, so that none can forget to ask.
+// guard authorizes every request before its handler sees it, so that no handler can forget to.
 type guard struct {
 	Access
+	services rsm.Services
 	refusals *refusalLog
 }
 
+// methodActions has the action of each method whose permission does not depend on its request.
+// A method that is neither here nor in the two interceptors is refused to every role.
+var methodActions = map[string]auth.Action{
+	rpc.Peer_Stream_FullMethodName: auth.Replicate, rpc.Peer_Snapshot_FullMethodName: auth.Replicate,
+	rpc.Peer_Probe_FullMethodName: auth.Replicate, rpc.Peer_Join_FullMethodName: auth.Replicate,
+	rpc.Calls_Status_FullMethodName: auth.Connect, rpc.Calls_Follow_FullMethodName: auth.Connect,
+	rpc.Calls_Transfer_FullMethodName: auth.Transfer, rpc.Calls_Backup_FullMethodName: auth.Backup,
+}
+
 func (g guard) call(ctx context.Context, message any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-	if err := g.check(ctx, info.FullMethod, message); err != nil {
-		return nil, err
+	// A command is authorized once the node has inspected it, through rsm.Command.Allow.
+	if info.FullMethod != rpc.Calls_Propose_FullMethodName {
+		if err := g.check(ctx, rsm.Access{Action: methodActions[info.FullMethod]}, nil); err != nil {
+			return nil, err
+		}
 	}
 	return handle(ctx, message)
 }
@@ -56,13 +71,13 @@ func (g guard) stream(server any, stream grpc.ServerStream, info *grpc.StreamSer
 	if info.FullMethod == rpc.Calls_Query_FullMethodName || info.FullMethod == rpc.Calls_Watch_FullMethodName {
 		return handle(server, guardedStream{stream, g, info.FullMethod})
 	}
-	if err := g.check(stream.Context(), info.FullMethod, nil); err != nil {
+	if err := g.check(stream.Context(), rsm.Access{Action: methodActions[info.FullMethod]}, nil); err != nil {
 		return err
 	}
 	return handle(server, stream)
 }
 
-// guardedStream is a stream that is judged by the request that it carries.
+// guardedStream is a query or a watch. Its service says what permission its request needs.
 type guardedStream struct {
 	grpc.ServerStream
 	guard  guard
@@ -73,12 +88,23 @@ func (s guardedStream) RecvMsg(message any) error {
 	if err := s.ServerStream.RecvMsg(message); err != nil {
 		return err
 	}
-	return s.guard.check(s.Context(), s.method, message)
+	var access rsm.Access
+	read, _ := message.(*wire.ReadRequest)
+	service := s.guard.services[rsm.ServiceOf(read.GetService())]
+	if service != nil && s.method == rpc.Calls_Query_FullMethodName {
+		access = service.QueryAccess(read.GetBody())
+	} else if watcher, ok := service.(rsm.Watcher); ok {
+		access = watcher.WatchAccess(read.GetBody())
+	}
+	return s.guard.check(s.Context(), access, read.GetBody())
 }
 
-func (g guard) check(ctx context.Context, method string, message any) error {
-	request := classify(method, message)
-	request.Caller = callerOf(ctx)
+// check returns a gRPC error unless the caller has the access. Body is the command or the query.
+func (g guard) check(ctx context.Context, access rsm.Access, body []byte) error {
+	request := auth.Request{Caller: callerOf(ctx), Action: access.Action, Key: access.Key}
+	if access.Action == auth.Propose || access.Action == auth.Query {
+		request.Body = body
+	}
 	err := g.judge(ctx, request)
 	if err == nil {
 		return nil
@@ -86,6 +112,9 @@ func (g guard) check(ctx context.Context, method string, message any) error {
 	g.note(ctx, err)
 	return status.Error(codes.PermissionDenied, err.Error())
 }
+
+// enabled reports whether any request can be denied.
+func (g guard) enabled() bool { return g.TLS != nil || g.Authorize != nil }
 
 func (g guard) note(ctx context.Context, denial error) {
 	if p, ok := peer.FromContext(ctx); ok {

@@ -64,9 +64,19 @@ func (g guard) requireRead(ctx context.Context, because string, key []byte) erro
 	return g.require(ctx, because, string(key), auth.ReadKey, auth.ReadPrefix)
 }
 
-// prepare authorizes the fence of a command, and gives the command the means to have the
-// rest authorized, which depends on the state. Holder is the client's own condition.
+// prepare gives a command the functions with which the node has it authorized. Holder is the
+// client's own condition.
 func (g guard) prepare(ctx context.Context, command *rsm.Command, holder *wire.ObserverHolder) error {
+	body := command.Body
+	command.Allow = func(in rsm.Inspection) error {
+		if !g.enabled() {
+			return nil
+		}
+		if err := g.check(ctx, in.Access, body); err != nil || in.Reveals == nil || g.Authorize == nil {
+			return err
+		}
+		return g.requireRead(ctx, "that its fence names", in.Reveals)
+	}
 	if holder != nil {
 		if proto.Size(holder) > maxHolderBytes {
 			return rsm.Errorf(rsm.ErrInvalid, "the command names an observer's process in more than %d bytes", maxHolderBytes)
@@ -85,11 +95,6 @@ func (g guard) prepare(ctx context.Context, command *rsm.Command, holder *wire.O
 			return g.require(ctx, "that the request would affect", r.Name, auth.Observe)
 		default:
 			return g.require(ctx, "to the machine, which has a reference on the lease", "", auth.Propose)
-		}
-	}
-	if command.Service == rsm.KV {
-		if fence := decoded[wire.KVCommand](command.Body).GetFence(); fence != nil {
-			return g.requireRead(ctx, "that its fence names", fence.GetKey())
 		}
 	}
 	return nil
@@ -179,4 +184,15 @@ func (g guard) redact(status *wire.NodeStatus) *wire.NodeStatus {
 		status.LastSlowApply, _, _ = strings.Cut(status.GetLastSlowApply(), ";")
 	}
 	return status
+}
+
+// decoded returns body as a message, or nil if it does not decode.
+func decoded[M any, P interface {
+	*M
+	proto.Message
+}](body []byte) P {
+	if m := P(new(M)); proto.Unmarshal(body, m) == nil {
+		return m
+	}
+	return nil
 }

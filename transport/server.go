@@ -12,8 +12,10 @@ import (
 
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -25,6 +27,8 @@ import (
 type Host interface {
 	// The calls of remote clients, whose input is not to be trusted.
 	rsm.Conn
+	// Services returns the services, which say what permission each query and watch needs.
+	Services() rsm.Services
 	// Status must not block.
 	Status() *wire.NodeStatus
 	// Follow sends beacons until ctx ends or send fails.
@@ -58,7 +62,7 @@ type Server struct {
 
 // NewServer returns a server that owns listener.
 func NewServer(listener net.Listener, host Host, access Access) *Server {
-	g := guard{access, &refusalLog{log: access.Logger}}
+	g := guard{access, host.Services(), &refusalLog{log: access.Logger}}
 	server := grpc.NewServer(append(g.options(),
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxSendMsgSize(maxMessageBytes),
@@ -152,6 +156,12 @@ type callsServer struct {
 	room  *semaphore.Weighted // For commands under way.
 }
 
+// grpcError is an error made by package status.
+type grpcError interface {
+	error
+	GRPCStatus() *status.Status
+}
+
 func answer(result []byte, err error) *wire.Answer {
 	return &wire.Answer{Result: result, Error: rsm.EncodeError(err)}
 }
@@ -189,7 +199,11 @@ func (s callsServer) Propose(ctx context.Context, request *wire.ProposeRequest) 
 	if err := s.guard.prepare(ctx, &command, c.GetGuard().GetObserver()); err != nil {
 		return answer(nil, rsm.NotApplied(err)), nil
 	}
-	return answer(s.host.Propose(ctx, command)), nil
+	result, err := s.host.Propose(ctx, command)
+	if denial, ok := errors.AsType[grpcError](err); ok && denial.GRPCStatus().Code() == codes.PermissionDenied {
+		return nil, denial
+	}
+	return answer(result, err), nil
 }
 
 func (s callsServer) Watch(r *wire.ReadRequest, stream rpc.Calls_WatchServer) error {

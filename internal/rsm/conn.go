@@ -59,8 +59,11 @@ type Command struct {
 
 	// Guard, if set, is checked as the command is applied: see [CheckGuard].
 	Guard *wire.Guard
-	// Permit authorizes one thing that the command affects without naming it. The
-	// serving node fills it in, if it has an Authorize hook.
+
+	// The serving node sets these for a remote caller. Allow authorizes what the command
+	// names. Permit, set only on a node with an Authorize hook, authorizes one thing that
+	// the command affects without naming it.
+	Allow  func(Inspection) error
 	Permit func(Reference) error
 }
 

@@ -37,13 +37,6 @@ func (v *View) readCore(key string, into proto.Message) {
 	}
 }
 
-// Evolved is a Service that has gained kinds of command since the first protocol.
-type Evolved interface {
-	// Protocol returns the first version of the protocol that can apply
-	// command. It is not proposed until every seat has that version.
-	Protocol(command []byte) uint32
-}
-
 // ErrIncompatible is the refusal of a build that cannot apply a cluster's log,
 // and of a change that would leave a seat unable to.
 var ErrIncompatible = NewError("incompatible", "incompatible machine or version")

@@ -46,16 +46,26 @@ func (id ServiceID) String() string {
 	return fmt.Sprintf("service %d", uint8(id))
 }
 
+// Services is the services of a node.
+type Services map[ServiceID]Service
+
+// Get returns a service, or the error for a call on one that the node does not run.
+func (s Services) Get(id ServiceID) (Service, error) {
+	if service := s[id]; service != nil {
+		return service, nil
+	}
+	return nil, Errorf(ErrInvalid, "this node does not run %v", id)
+}
+
 // Service is a deterministic machine on the replicated log.
 //
-// Load, Apply, the hooks of a [Tx], Committed and Warm all run on the applier
-// goroutine, one at a time. Everything else runs beside them.
+// Load, Apply, the hooks of a [Tx], Committed, Warm and the steps of a [Task] all run
+// on the applier's goroutine, one at a time. Everything else runs concurrently with them.
 type Service interface {
-	// Check vets a command that arrived from a remote client, before it can
-	// reach the log. It refuses what does not decode, what is past a limit,
-	// and the kinds that only a member or the leader may propose, so that no
-	// client can make Apply fail. It looks at nothing but its argument.
-	Check(command []byte) error
+	// Inspect decodes a command before it is proposed. It refuses one that does not
+	// decode or is past a limit, so that no caller can make Apply fail. If the command
+	// decodes, the Inspection has its Access even when there is an error.
+	Inspect(command []byte) (Inspection, error)
 
 	// Apply runs a committed command, on every replica, in log order. It
 	// must depend on nothing but tx and command: no clock, randomness or map
@@ -73,9 +83,12 @@ type Service interface {
 	// Its error goes to the caller.
 	Query(view *View, query []byte) ([]byte, error)
 
+	// QueryAccess returns the permission that a remote caller needs for a query.
+	QueryAccess(query []byte) Access
+
 	// Load rebuilds the service's memory from the state, at start and after
 	// a snapshot has replaced it. The state may be empty. Load runs no
-	// admission rule: whatever was stored loads. Lead is not running.
+	// admission rule: whatever was stored loads. No task or Lead is running.
 	Load(view *View) error
 }
 
@@ -94,19 +107,13 @@ type Warmer interface {
 	Warm(view *View) (more bool, err error)
 }
 
-// Describer is a Service that can name a command in the log line about a slow
-// apply.
-type Describer interface {
-	// Describe returns the command's kind and, if it has one, its subject.
-	Describe(command []byte) string
-}
-
-// Leader is a Service with work to do on the leader.
-type Leader interface {
-	// Lead starts once this node leads and has applied every earlier term.
-	// It must return soon after ctx ends; two calls never overlap. An error
-	// returned before ctx has ended stops the node.
-	Lead(ctx context.Context, term Term) error
+// BlockingLeader is a Service whose work on the leader needs a goroutine of its own. That
+// is for the user's machine; the library's services use a [Task].
+type BlockingLeader interface {
+	// RunLeader starts once this node leads and has applied the entries of all earlier
+	// terms. It must return soon after ctx ends, and two calls never overlap. An error
+	// that it returns before ctx has ended stops the node.
+	RunLeader(ctx context.Context, term Term) error
 }
 
 // Watcher is a Service that answers with a stream.
@@ -117,11 +124,17 @@ type Watcher interface {
 	// cluster before the call, and ends ctx when it loses its leader for
 	// long; the caller then sees [ErrInterrupted].
 	Watch(ctx context.Context, request []byte, send func([]byte) error) error
+
+	// WatchAccess returns the permission that a remote caller needs for a watch.
+	WatchAccess(request []byte) Access
 }
 
 // Time is a reading of the cluster clock: how long the cluster has been able
 // to commit. It never runs backwards, and never faster than real time.
 type Time time.Duration
+
+// Never is a Time that the cluster clock does not reach.
+const Never = Time(math.MaxInt64)
 
 // Add returns t+d.
 func (t Time) Add(d time.Duration) Time { return t + Time(d) }

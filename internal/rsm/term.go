@@ -10,7 +10,7 @@ import (
 // one and are never reused.
 type Seat uint64
 
-// Term is the handle of a [Leader]. What is proposed through it is never sent
+// Term is the handle of a [BlockingLeader]. What is proposed through it is never sent
 // again in a later term. Its methods are safe for concurrent use.
 type Term interface {
 	// Seat returns the seat of this node, the leader.
@@ -18,6 +18,9 @@ type Term interface {
 
 	// ElectionTimeout returns this node's election timeout.
 	ElectionTimeout() time.Duration
+
+	// Barrier waits until this node has applied everything committed before the call.
+	Barrier(ctx context.Context) error
 
 	// Now returns the stamp that an entry proposed now would get. No entry
 	// proposed later in this term has a smaller one.
@@ -61,6 +64,18 @@ type Configuration struct {
 
 // Joint reports whether two majorities are needed.
 func (c Configuration) Joint() bool { return len(c.Outgoing) > 0 }
+
+// Seats returns every seat in c, sorted.
+func (c Configuration) Seats() []Seat {
+	all := slices.Concat(c.Voters, c.Outgoing, c.Learners)
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+// Votes reports whether a seat is a voter in either half of c.
+func (c Configuration) Votes(seat Seat) bool {
+	return slices.Contains(c.Voters, seat) || slices.Contains(c.Outgoing, seat)
+}
 
 // Equal reports whether c and d are the same.
 func (c Configuration) Equal(d Configuration) bool {

@@ -6,7 +6,6 @@ import "github.com/quorate/quorate/internal/rsm"
 type Keys interface {
 	rsm.Service
 	rsm.Committer
-	rsm.Describer
 	rsm.Affecter
 	Stored
 

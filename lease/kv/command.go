@@ -8,6 +8,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/transport/auth"
 )
 
 // The limits. An error for going past one matches raftnode.ErrLimit.
@@ -119,23 +120,42 @@ func quote(key string) string {
 	return fmt.Sprintf("%q", key)
 }
 
-// Check refuses a remote client's command if it is malformed or past a limit.
-func (*service) Check(command []byte) error {
+// Inspect refuses a command that is malformed or past a limit.
+func (*service) Inspect(command []byte) (rsm.Inspection, error) {
 	var c wire.KVCommand
 	if err := decodeCommand(command, &c); err != nil {
-		return err
+		return rsm.Inspection{}, err
 	}
-	return validateCommand(&c)
+	key := string(c.GetKey())
+	return rsm.Inspection{Access: rsm.Access{Action: auth.WriteKey, Key: key}, Reveals: c.GetFence().GetKey(), Describe: func() string {
+		if c.GetKind() == wire.KVCommand_KIND_DELETE {
+			return "delete " + quote(key)
+		}
+		return fmt.Sprintf("put %s (%d bytes)", quote(key), len(c.GetValue()))
+	}}, validateCommand(&c)
 }
 
-// Describe names a command for the log.
-func (*service) Describe(command []byte) string {
-	var c wire.KVCommand
-	if decodeCommand(command, &c) != nil {
-		return "unknown command"
+func (*service) QueryAccess(query []byte) rsm.Access {
+	var q wire.KVQuery
+	if proto.Unmarshal(query, &q) != nil {
+		return rsm.Access{}
 	}
-	if c.GetKind() == wire.KVCommand_KIND_DELETE {
-		return "delete " + quote(string(c.GetKey()))
+	switch q.GetKind() {
+	case wire.KVQuery_KIND_GET:
+		return rsm.Access{Action: auth.ReadKey, Key: string(q.GetKey())}
+	case wire.KVQuery_KIND_LIST:
+		return rsm.Access{Action: auth.ReadPrefix, Key: string(q.GetKey())}
+	case wire.KVQuery_KIND_LEASED:
+		return rsm.Access{Action: auth.Connect} // Each key of the answer is authorized by itself.
+	default:
+		return rsm.Access{}
 	}
-	return fmt.Sprintf("put %s (%d bytes)", quote(string(c.GetKey())), len(c.GetValue()))
+}
+
+func (*service) WatchAccess(request []byte) rsm.Access {
+	var w wire.KVWatch
+	if proto.Unmarshal(request, &w) != nil {
+		return rsm.Access{}
+	}
+	return rsm.Access{Action: auth.ReadPrefix, Key: string(w.GetPrefix())}
 }

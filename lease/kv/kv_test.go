@@ -311,11 +311,11 @@ func TestInputPastALimitNeverReachesTheLog(t *testing.T) {
 		{"k", make([]byte, kv.MaxValueBytes+1), rsm.ErrLimit, "1 MiB"},
 	} {
 		_, put := s.Put(t.Context(), c.key, c.value)
-		errs := []error{put, s.service.Check(putOf(c.key, c.value, 0))}
+		errs := []error{put, rsmtest.CheckRemote(s.service, putOf(c.key, c.value, 0))}
 		if c.value == nil {
 			_, del := s.Delete(t.Context(), c.key)
 			_, get := s.Get(t.Context(), c.key)
-			errs = append(errs, del, get, s.service.Check(deleteOf(c.key)))
+			errs = append(errs, del, get, rsmtest.CheckRemote(s.service, deleteOf(c.key)))
 		}
 		for _, err := range errs {
 			if !errors.Is(err, c.want) || !strings.Contains(err.Error(), c.says) || len(err.Error()) > 300 {
@@ -346,7 +346,7 @@ func TestUnknownInputIsRefusedAndStopsTheNodeOnceCommitted(t *testing.T) {
 	s := newStore(t)
 	for _, input := range append(commandsOfANewerBuild(), nil, []byte{0xff}) {
 		_, query := s.log.Query(t.Context(), rsm.Query{Service: rsm.KV, Body: input})
-		if check := s.service.Check(input); !errors.Is(check, rsm.ErrInvalid) || !errors.Is(query, rsm.ErrInvalid) {
+		if check := rsmtest.CheckRemote(s.service, input); !errors.Is(check, rsm.ErrInvalid) || !errors.Is(query, rsm.ErrInvalid) {
 			t.Errorf("%x: Check says %v, and Query %v", input, check, query)
 		}
 		if err := s.try(s.log.State(), input); err == nil || rsm.IsRejection(err) {
@@ -365,8 +365,8 @@ func TestMessagesNameTheKey(t *testing.T) {
 		fmt.Sprint(del): `delete "a\n": no such key`,
 		fmt.Sprint(put): `put "a\n": attach to lease 9: the lease is unknown: this cluster never granted it`,
 
-		s.service.Describe(putOf("a\n", []byte("xy"), 0)): `put "a\n" (2 bytes)`,
-		s.service.Describe(deleteOf("a\n")):               `delete "a\n"`,
+		rsmtest.Describe(s.service, putOf("a\n", []byte("xy"), 0)): `put "a\n" (2 bytes)`,
+		rsmtest.Describe(s.service, deleteOf("a\n")):               `delete "a\n"`,
 	} {
 		if got != want {
 			t.Errorf("got %q, want %q", got, want)
@@ -382,12 +382,12 @@ func FuzzCheckedCommandNeverStopsTheNode(f *testing.F) {
 		s := newStore(t)
 		id := s.grant(time.Hour)
 		s.put("a", nil, id)
-		s.service.Describe(input)
+		rsmtest.Describe(s.service, input)
 		if _, err := s.log.Query(t.Context(), rsm.Query{Service: rsm.KV, Body: input}); err != nil &&
 			!errors.Is(err, rsm.ErrInvalid) && !errors.Is(err, rsm.ErrLimit) {
 			t.Fatalf("as a query: %v", err)
 		}
-		if s.service.Check(input) != nil {
+		if rsmtest.CheckRemote(s.service, input) != nil {
 			return
 		}
 		// The log panics on whatever would stop a node.

@@ -308,3 +308,5 @@ func requireWords(t *testing.T, err error, words ...string) {
 		}
 	}
 }
+
+func (*fake) Services() rsm.Services { return nil }

@@ -15,9 +15,9 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/client"
+	"github.com/quorate/quorate/raftnode/internal/env"
 	"github.com/quorate/quorate/raftnode/internal/memnet"
-	"github.com/quorate/quorate/raftnode/internal/replica"
-	"github.com/quorate/quorate/raftnode/internal/rig"
+	"github.com/quorate/quorate/raftnode/internal/trace"
 	"github.com/quorate/quorate/storage"
 )
 
@@ -54,7 +54,7 @@ type host struct {
 	// skew is how much later than the clock its machine applies a command.
 	skew time.Duration
 	// pretend, if set, makes its node's build look like another.
-	pretend func(*rig.Rig)
+	pretend func(*env.Env)
 	// These are of the last start.
 	node     *raftnode.Node
 	store    *storage.Store
@@ -178,8 +178,7 @@ func (c *Cluster) TryStart(name string, edits ...func(*raftnode.Config)) (*raftn
 	h := c.host(name)
 	c.account(name)
 	config, parts, endpoint := h.config, h.disk.mount(c.keep), c.net.Attach(name, h.ip)
-	factory, pretend := h.factory, h.pretend
-	parts.Skew = h.skew
+	factory, pretend, disk, skew := h.factory, h.pretend, h.disk, h.skew
 	c.mu.Unlock()
 	for _, edit := range edits {
 		edit(&config)
@@ -195,18 +194,32 @@ func (c *Cluster) TryStart(name string, edits ...func(*raftnode.Config)) (*raftn
 	if pretend != nil {
 		pretend(&parts)
 	}
-	var store *storage.Store
-	parts.Opened = func(opened *storage.Store) { store = opened }
-	parts.Trace = func(applied replica.Applied) {
-		if applied.Service != rsm.Machine {
-			return
-		}
-		c.effects.record(name, historyOf(store.Identity()), applied)
-		if made != nil {
-			made.note(applied.Command)
+	var (
+		store  *storage.Store
+		skewed uint64 // The last entry that was delayed.
+	)
+	parts.Trace = func(event trace.Event) {
+		env.Of(config.Env).Trace.Emit(event)
+		switch e := event.(type) {
+		case trace.StoreOpened:
+			store = e.Store
+		case trace.Writing:
+			disk.slowDown(e)
+		case trace.Applying:
+			// On fake time, all replicas would otherwise read the same time.Now in Apply.
+			if e.Service == rsm.Machine && e.Index != skewed && skew > 0 {
+				skewed = e.Index
+				time.Sleep(skew)
+			}
+		case trace.Applied:
+			if e.Service == rsm.Machine {
+				c.effects.record(name, historyOf(store.Identity()), e)
+				made.note(e.Command)
+			}
 		}
 	}
-	node, err := raftnode.Start(rig.With(context.Background(), parts), wired)
+	wired.Env = &parts
+	node, err := raftnode.Start(context.Background(), wired)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

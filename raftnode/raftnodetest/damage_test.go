@@ -47,9 +47,9 @@ func (c *Cluster) spoilPut(host string, put int, spoil func(data []byte, at int)
 
 func flipBit(data []byte, at int) []byte { data[at] ^= 1; return data }
 
-func (c *Cluster) putKeys(host string, n int) {
+func (c *Cluster) putKeys(n int) {
 	for i := range n {
-		sure(c.Node(host).KV().Put(c.t.Context(), fmt.Sprintf("key %03d", i), nil))
+		sure(c.Node("a").KV().Put(c.t.Context(), fmt.Sprintf("key %03d", i), nil))
 	}
 }
 
@@ -76,7 +76,7 @@ func TestDamagedVoterDoesNotVoteAndRejoinsByItself(t *testing.T) {
 		c.KeepLog(1000)
 		c.Found("a", "b", "c")
 		c.Stop("c")
-		c.putKeys("a", 100)
+		c.putKeys(100)
 		c.Kill("a")
 		c.Kill("b")
 		file := c.spoilPut("b", 5, flipBit)
@@ -109,7 +109,7 @@ func TestDamagedFirstNodeFindsItsClusterThoughItsStateShowsNoOtherMember(t *test
 				t.Fatal(err)
 			}
 		}
-		c.putKeys("a", 10)
+		c.putKeys(10)
 		c.Kill("a")
 		if servers := sure(c.Inspect("a")).Servers; len(servers) != 1 {
 			t.Fatalf("a's state was flushed with %d servers, so this would show nothing", len(servers))
@@ -127,7 +127,7 @@ func TestDamagedVoterThatTheQuorumNeedsKeepsItsData(t *testing.T) {
 		if err := c.Node("a").Members().Transfer(t.Context(), "a"); err != nil {
 			t.Fatal(err)
 		}
-		c.putKeys("a", 10)
+		c.putKeys(10)
 		c.Kill("b")
 		file, before := c.spoilPut("b", 5, flipBit), c.logFiles("b")
 		c.Start("b") // For now, a still takes itself for the leader.
@@ -151,7 +151,7 @@ func TestLoneNodeWithAnEmptiedLogFileRefusesToStart(t *testing.T) {
 	defer failIfUnsure(t)
 	Run(t, func(t *testing.T, c *Cluster) {
 		c.Found("a")
-		c.putKeys("a", 50)
+		c.putKeys(50)
 		c.Kill("a")
 		file := c.spoilPut("a", 49, func(data []byte, _ int) []byte { return data[:0] })
 		for range 2 {

@@ -9,8 +9,9 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
-	"github.com/quorate/quorate/raftnode/internal/replica"
-	"github.com/quorate/quorate/raftnode/internal/rig"
+	"github.com/quorate/quorate/raftnode/internal/core"
+	"github.com/quorate/quorate/raftnode/internal/env"
+	"github.com/quorate/quorate/raftnode/internal/trace"
 )
 
 // disk is a host's disk, which knows what has been synced.
@@ -32,12 +33,22 @@ var errEnded = errors.New("the test has ended this node's process")
 const defaultKeep = 100
 
 // mount returns the disk as a process that is about to start sees it.
-func (d *disk) mount(keep int) rig.Rig {
+func (d *disk) mount(keep int) env.Env {
 	d.frozen.Store(false)
-	return rig.Rig{
-		FS:         errorfs.Wrap(d.files, errorfs.InjectorFunc(d.inject)),
-		Retention:  replica.Retention{Entries: cmp.Or(keep, defaultKeep), Bytes: 1 << 20, MaxBytes: 64 << 20},
-		WriteDelay: func() time.Duration { return time.Duration(d.delay.Load()) },
+	return env.Env{
+		FS:        errorfs.Wrap(d.files, errorfs.InjectorFunc(d.inject)),
+		Retention: core.Retention{Entries: cmp.Or(keep, defaultKeep), Bytes: 1 << 20, MaxBytes: 64 << 20},
+	}
+}
+
+// slowDown delays a write to the log. A delay inside the file system would hold one of pebble's
+// mutexes, and fake time does not advance while a goroutine waits for a mutex.
+func (d *disk) slowDown(write trace.Writing) {
+	if delay := time.Duration(d.delay.Load()); delay > 0 {
+		select {
+		case <-time.After(delay):
+		case <-write.Stopping:
+		}
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 	"sync"
 
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/raftnode/internal/replica"
+	"github.com/quorate/quorate/raftnode/internal/trace"
 )
 
 // effects is what one command did, in words.
@@ -88,7 +88,7 @@ func newRecorder() *recorder {
 	return &recorder{seed: maphash.MakeSeed(), first: map[application]firstApplied{}}
 }
 
-func (r *recorder) record(host string, in history, applied replica.Applied) {
+func (r *recorder) record(host string, in history, applied trace.Applied) {
 	key := application{in, applied.Stamp, applied.Before, maphash.Bytes(r.seed, applied.Command)}
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -11,7 +11,7 @@ import (
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/client"
-	"github.com/quorate/quorate/raftnode/internal/rig"
+	"github.com/quorate/quorate/raftnode/internal/env"
 	"github.com/quorate/quorate/transport/auth"
 )
 
@@ -19,7 +19,7 @@ func TestAuthorizeAndTakeoversHoldWhileAMemberHasProtocolOne(t *testing.T) {
 	Run(t, func(t *testing.T, c *Cluster) {
 		defer failIfUnsure(t)
 		ctx, founders := patient(t), []string{"a", "b", "c"}
-		c.host("b").pretend = func(r *rig.Rig) { r.Protocol = 1 }
+		c.host("b").pretend = func(r *env.Env) { r.Protocol = 1 }
 		for _, name := range founders {
 			c.Start(name, func(config *raftnode.Config) {
 				config.Founders = founders

@@ -28,7 +28,9 @@ type instance struct {
 }
 
 func (i *instance) note(command []byte) {
-	i.recent = append(i.recent[max(0, len(i.recent)-maxRecent+1):], bytes.Clone(command))
+	if i != nil {
+		i.recent = append(i.recent[max(0, len(i.recent)-maxRecent+1):], bytes.Clone(command))
+	}
 }
 
 // checkMemory has a machine that has been running, and a new one, apply the same commands

@@ -8,7 +8,7 @@ import (
 
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode"
-	"github.com/quorate/quorate/raftnode/internal/rig"
+	"github.com/quorate/quorate/raftnode/internal/env"
 )
 
 func TestUpdatePolicyKeepsAChangeMadeSinceItsRead(t *testing.T) {
@@ -43,7 +43,7 @@ func TestUpdatePolicyKeepsAChangeMadeSinceItsRead(t *testing.T) {
 
 func TestUpdatePolicyIsKeptOutOfTheLogWhileAMemberHasProtocolOne(t *testing.T) {
 	Run(t, func(t *testing.T, c *Cluster) {
-		c.host("c").pretend = func(r *rig.Rig) { r.Protocol = 1 }
+		c.host("c").pretend = func(r *env.Env) { r.Protocol = 1 }
 		c.Found("a", "b", "c")
 		update := func(open bool) error {
 			_, err := c.Node("a").Members().UpdatePolicy(t.Context(), func(p *membership.Policy) { p.Open = open })

@@ -10,26 +10,27 @@ import (
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/raftnode"
-	"github.com/quorate/quorate/raftnode/internal/rig"
+	"github.com/quorate/quorate/raftnode/internal/env"
 )
 
 // laterKV is the key-value service of a build that does not exist yet. It has a
 // new kind of command, a put of the key "new".
 type laterKV struct{ rsm.Service }
 
-func (laterKV) Protocol(command []byte) uint32 {
-	if strings.Contains(string(command), "new") {
-		return wire.Protocol + 1
+func (l laterKV) Inspect(command []byte) (rsm.Inspection, error) {
+	inspection, err := l.Service.Inspect(command)
+	if inspection.Protocol = wire.Protocol; strings.Contains(string(command), "new") {
+		inspection.Protocol++
 	}
-	return wire.Protocol
+	return inspection, err
 }
 
 func TestTheLibrarysOwnNewKindsWaitForEveryMember(t *testing.T) {
 	Run(t, func(t *testing.T, c *Cluster) {
-		later := func(r *rig.Rig) {
+		later := func(r *env.Env) {
 			r.Protocol, r.Services = wire.Protocol+1, map[rsm.ServiceID]rsm.Service{rsm.KV: laterKV{kv.NewService(lease.NewService())}}
 		}
-		restart := func(build func(*rig.Rig), hosts ...string) {
+		restart := func(build func(*env.Env), hosts ...string) {
 			for _, host := range hosts {
 				c.Stop(host)
 				c.hosts[host].pretend = build

@@ -68,7 +68,7 @@ func declaredServices() (all []string) {
 func declaredPrefixes(t *testing.T) (all []string) {
 	named, letter := regexp.MustCompile(`(Space|Prefix|Key)$`), regexp.MustCompile(`^["'].["']$`)
 	for dir, service := range map[string]rsm.ServiceID{
-		"internal/rsm": rsm.Core, "raftnode/internal/replica": rsm.Core, "raftnode/internal/versions": rsm.Core,
+		"internal/rsm": rsm.Core, "raftnode/internal/apply": rsm.Core, "raftnode/internal/versions": rsm.Core,
 		"membership": rsm.Membership, "lease": rsm.Leases, "lease/kv": rsm.KV,
 	} {
 		for _, path := range sure(filepath.Glob(filepath.Join("..", "..", dir, "*.go"))) {

@@ -29,8 +29,8 @@ type Request struct {
 	Body []byte
 }
 
-// Action is a kind of request. Later releases may add more.
-type Action string
+// Action is a kind of request. It is a string. Later releases may add more.
+type Action = rsm.Action
 
 // The actions that are open to every role.
 const (

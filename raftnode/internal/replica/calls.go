@@ -1,142 +1,141 @@
 package replica
 
 import (
-	"context"
-	"fmt"
-	"iter"
-	"time"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/raftnode/internal/core"
 )
 
-var _ rsm.Conn = (*Replica)(nil)
+// commandOverhead is added to each command's size, so that [core.MaxPendingBytes] bounds the
+// number of pending commands too.
+const commandOverhead = 2 << 10
 
-func (r *Replica) service(id rsm.ServiceID) (rsm.Service, error) {
-	if service := r.config.Services[id]; service != nil {
-		return service, nil
-	}
-	return nil, rsm.Errorf(rsm.ErrInvalid, "this node does not run %v", id)
+// call is a caller's event for the core, and later its reply.
+type call struct {
+	id    core.CallID
+	event core.Event
+	// weight is how much of the room for proposals it uses.
+	weight int64
+
+	done     chan struct{} // It is closed once reply is set.
+	reply    core.Reply
+	answered bool // Only the loop uses this.
 }
 
-// Propose implements [rsm.Conn]. It returns once this replica has applied the
-// command, so even a stale read that follows it sees the write.
-func (r *Replica) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
-	service, err := r.service(command.Service)
-	if err != nil {
-		return nil, rsm.NotApplied(err)
-	}
-	if throttler, ok := service.(rsm.Throttler); ok {
-		if opened := throttler.Throttle(command.Body); opened != nil {
-			serving := r.serving()
-			select {
-			case <-opened:
-			case <-ctx.Done():
-				return nil, rsm.NotApplied(fmt.Errorf("held back until the %v service's backlog shrinks: %w", command.Service, r.gaveUp(ctx)))
-			case <-serving.Done():
-				return nil, rsm.NotApplied(context.Cause(serving))
-			}
-		}
-	}
-	return r.propose(ctx, newProposal(command))
+// calls is the queue from callers to the loop.
+type calls struct {
+	// arrived holds a token while there may be calls to take.
+	arrived chan struct{}
+	// room bounds the proposals that the core has not finished with.
+	room *semaphore.Weighted
+	// waking counts the proposers that have been answered and have not run since.
+	waking atomic.Int64
+
+	mu     sync.Mutex // It guards what follows.
+	lastID core.CallID
+	queued []*call
+	// read is shared by all readers until the loop takes it. It is nil while there are none.
+	read *call
+	// refusal, once set, is the error for new proposals.
+	refusal error
 }
 
-func (r *Replica) propose(ctx context.Context, p *proposal) ([]byte, error) {
-	switch size, keySize := len(p.command.GetBody()), len(p.command.GetKey()); {
-	case size > rsm.MaxCommandBytes:
-		return nil, rsm.NotApplied(rsm.Errorf(rsm.ErrLimit,
-			"the command is %d bytes; the limit is %d (4 MiB)", size, rsm.MaxCommandBytes))
-	case keySize > rsm.MaxIdempotencyKeyBytes:
-		return nil, rsm.NotApplied(rsm.Errorf(rsm.ErrLimit,
-			"the idempotency key is %d bytes; the limit is %d", keySize, rsm.MaxIdempotencyKeyBytes))
-	}
-	defer r.config.Meters.Proposal.observeSince(time.Now())
-	if vet := r.config.Vet; vet != nil {
-		if err := vet(ctx, r, rsm.ServiceOf(p.command.GetService()), p.command.GetBody()); err != nil {
-			return nil, rsm.NotApplied(err)
-		}
-	}
-	expired := ctx.Err() != nil
-	p.began = rsm.Time(r.now.Load())
-	if err := r.outbox.add(ctx, p); err != nil {
-		if ctx.Err() != nil {
-			r.config.Meters.Abandoned.Add(1)
-			if err = r.gaveUp(ctx); !expired {
-				err = rsm.Errorf(rsm.ErrOverloaded, "the node is overloaded, with %d MiB of writes under way: %w", outboxBytes>>20, err)
-			}
-		}
-		return nil, rsm.NotApplied(err)
-	}
-	select {
-	case <-p.done:
-	case <-ctx.Done():
-		if err := r.outbox.abandon(p, r.gaveUp(ctx)); err != nil {
-			r.config.Meters.Abandoned.Add(1)
-			return nil, err
-		}
-	}
-	r.outbox.waking.Add(-1)
-	return p.result, p.err
+func newCalls() *calls {
+	return &calls{arrived: make(chan struct{}, 1), room: semaphore.NewWeighted(core.MaxPendingBytes)}
 }
 
-// gaveUp explains the end of a caller's context.
-func (r *Replica) gaveUp(ctx context.Context) error {
-	if r.Status().Leader == 0 {
-		return fmt.Errorf("no leader is known; a majority of the voters must be running and connected: %w", context.Cause(ctx))
+// add numbers a call and queues it. A proposal, which has a weight, may be refused.
+func (q *calls) add(weight int64, event func(core.CallID) core.Event) (*call, error) {
+	c := &call{weight: weight, done: make(chan struct{})}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.refusal != nil && weight > 0 {
+		return nil, q.refusal
 	}
-	return context.Cause(ctx)
+	q.lastID++
+	c.id, c.event = q.lastID, event(q.lastID)
+	q.queued = append(q.queued, c)
+	rsm.Poke(q.arrived)
+	return c, nil
 }
 
-// Barrier returns once this replica has applied everything that was committed
-// before the call.
-func (r *Replica) Barrier(ctx context.Context) error {
-	serving := r.serving()
-	select {
-	case <-r.reads.join():
-		return nil
-	case <-ctx.Done():
-		return r.gaveUp(ctx)
-	case <-serving.Done():
-		return context.Cause(serving)
-	}
+// control is add for any call but a proposal.
+func (q *calls) control(event func(core.CallID) core.Event) *call {
+	c, _ := q.add(0, event)
+	return c
 }
 
-var errCutOff = rsm.Errorf(rsm.ErrInterrupted, "this node has lost touch with the leader")
+// abandon tells the core that the caller of c has stopped waiting.
+func (q *calls) abandon(c *call, cause error) {
+	q.control(func(core.CallID) core.Event { return core.Abandon{ID: c.id, Cause: cause} })
+}
 
-// Watch implements [rsm.Conn].
-func (r *Replica) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, error] {
-	return func(yield func([]byte, error) bool) {
-		service, err := r.service(watch.Service)
-		if err == nil {
-			err = r.Barrier(ctx)
-		}
-		if err != nil {
-			yield(nil, err)
-			return
-		}
+// joinRead returns the call that the next round of reads will answer.
+func (q *calls) joinRead() *call {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.read == nil {
+		q.lastID++
+		q.read = &call{id: q.lastID, event: core.Read{ID: q.lastID}, done: make(chan struct{})}
+		rsm.Poke(q.arrived)
+	}
+	return q.read
+}
 
-		r.statusMu.Lock()
-		inTouch := r.inTouch
-		r.statusMu.Unlock()
-		ctx, release := rsm.Within(ctx, inTouch)
-		defer release()
-		rsm.Stream(ctx, service, watch.Body)(yield)
+func (q *calls) take() (queued []*call) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	queued, q.queued = q.queued, nil
+	return queued
+}
+
+func (q *calls) takeRead() (read *call) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	read, q.read = q.read, nil
+	return read
+}
+
+func (q *calls) refuse(cause error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.refusal = cause
+}
+
+// answer gives a call its first reply, and frees its room at the last.
+func (q *calls) answer(c *call, reply core.Reply) {
+	if !c.answered {
+		if c.weight > 0 {
+			q.waking.Add(1)
+		}
+		c.reply, c.answered = reply, true
+		close(c.done)
+	}
+	if !reply.InFlight {
+		q.room.Release(c.weight)
 	}
 }
 
-// Drain refuses new commands with cause, and waits for those under way.
-func (r *Replica) Drain(ctx context.Context, cause error) error {
-	empty := r.outbox.seal(cause)
-	for {
-		changed := r.LeaderChanged()
-		if r.Status().CutOff {
-			return nil // With no leader, nothing will drain.
-		}
-		select {
-		case <-changed:
-		case <-empty:
-			return nil
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
+// fail answers a proposal when the replica stops. Other callers watch for that themselves.
+func (q *calls) fail(c *call, err error) {
+	if c.weight > 0 {
+		q.answer(c, core.Reply{Err: err})
+	}
+}
+
+// maxYields bounds how often awaitAnswered yields the processor.
+const maxYields = 16
+
+// awaitAnswered lets proposers that were answered together run before the loop takes new calls,
+// since they are likely to propose again. Otherwise the first of them would get an entry and a
+// sync to itself, and the rest would wait for that. A single proposer is not delayed.
+func (q *calls) awaitAnswered() {
+	for i := 0; i < maxYields && q.waking.Load() > 0; i++ {
+		runtime.Gosched()
 	}
 }

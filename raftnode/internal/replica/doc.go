@@ -1,24 +1,16 @@
-// Package replica runs one seat's copy of the replicated log, and the services
-// on it. It knows no service by name.
+// Package replica drives one seat's copy of the replicated log. Package core makes the decisions
+// and package apply runs the services. This package gives them disks, sockets and timers, and gives
+// callers blocking methods. It knows no service by name.
 //
-// Five goroutines share the work, all owned by [Replica.Run]:
+// [Replica.Run] owns five goroutines, and one more for each snapshot being sent:
 //
-//   - The loop owns Raft. It never waits for a write, a service or the network,
-//     so none of them delays a heartbeat. It reads the disk only for entries
-//     that are too old to be in memory.
-//   - The writer appends to the log. What queues up during one fsync shares
-//     the next.
-//   - The applier runs committed entries through the services, many to a
-//     transaction, and installs snapshots.
-//   - The trimmer cuts the front of the log.
-//   - The leader's goroutine runs the services' Lead, one term at a time.
+//   - The loop steps the core and dispatches its effects. It never waits for a write, a service or
+//     the network, so none of them delays a heartbeat. It reads the disk only for entries that are
+//     too old to be in memory.
+//   - The writer syncs the log.
+//   - The applier does the core's jobs.
+//   - The truncator deletes the front of the log.
+//   - The leader's goroutine runs the Lead of the user's machine, one term at a time.
 //
-// The others may wait for the loop; the loop hands them work through queues
-// that Raft's own flow control keeps short.
-//
-// A command is applied exactly once, with no table of what was applied. Its
-// proposer sends it to the leader of a named term, who takes it at most once.
-// Terms never fall along the log, so when the proposer applies a later term
-// without having met the command, the command is lost for good and can be sent
-// again. Only a snapshot breaks that reasoning, by skipping entries.
+// All of them, and all callers, reach the core only by sending the loop an event.
 package replica

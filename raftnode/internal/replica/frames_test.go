@@ -13,7 +13,7 @@ import (
 )
 
 // FuzzFrames checks that no frame of the replica's own protocol stops a leader or
-// a follower. Raft's messages are for FuzzGuard, and commands for the services. A wrong
+// a follower. Raft's messages are for package core's FuzzValidate, and commands for the services. A wrong
 // digest is meant to stop a replica.
 func FuzzFrames(f *testing.F) {
 	for _, n := range []uint64{2, math.MaxUint64} {

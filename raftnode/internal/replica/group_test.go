@@ -21,6 +21,10 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/raftnode/internal/apply"
+	"github.com/quorate/quorate/raftnode/internal/core"
+	"github.com/quorate/quorate/raftnode/internal/env"
+	"github.com/quorate/quorate/raftnode/internal/trace"
 	"github.com/quorate/quorate/storage"
 )
 
@@ -57,19 +61,19 @@ func must(t *testing.T, err error) {
 // newGroup starts replicas in the given configuration, inside a synctest bubble,
 // and makes seat 1 the leader.
 func newGroup(t *testing.T, config rsm.Configuration) *group {
-	return newGroupKeeping(t, config, defaultRetention)
+	return newGroupKeeping(t, config, core.DefaultRetention)
 }
 
-func newGroupKeeping(t *testing.T, config rsm.Configuration, retention Retention) *group {
+func newGroupKeeping(t *testing.T, config rsm.Configuration, retention core.Retention) *group {
 	g := &group{t: t, members: map[rsm.Seat]*member{}}
-	for _, seat := range seatsOf(config) {
+	for _, seat := range config.Seats() {
 		store, err := storage.Open("/data", storage.Options{FS: vfs.NewMem(), Memory: storage.MinMemory})
 		must(t, err)
 		must(t, Found(store, counterID, func(tx *rsm.Tx) error { return tx.Reconfigure(config) }))
 		m := &member{group: g, counter: &counter{terms: make(chan rsm.Term, 100)}, mail: make(chan delivery, 10_000)}
 		m.Replica, err = New(Config{
 			Seat: seat, Name: fmt.Sprint("node", seat), Store: store, Services: map[rsm.ServiceID]rsm.Service{counterID: m.counter},
-			ElectionTimeout: time.Second, Retention: retention, WriteDelay: func() time.Duration { return time.Duration(m.syncTime.Load()) },
+			ElectionTimeout: time.Second, Env: env.Env{Retention: retention, Trace: m.slowDown}, Meters: &Meters{},
 			Health: &HealthBoard{}, Logger: slog.New(slog.NewTextHandler(&m.counter.log, nil)),
 		})
 		must(t, err)
@@ -81,6 +85,21 @@ func newGroupKeeping(t *testing.T, config rsm.Configuration, retention Retention
 	must(t, g.members[1].Transfer(t.Context(), 1))
 	time.Sleep(time.Second)
 	return g
+}
+
+func (m *member) slowDown(event trace.Event) {
+	if write, ok := event.(trace.Writing); ok {
+		select {
+		case <-time.After(time.Duration(m.syncTime.Load())):
+		case <-write.Stopping:
+		}
+	}
+}
+
+// delivery is frames on their way from a seat.
+type delivery struct {
+	from   rsm.Seat
+	frames []*wire.Frame
 }
 
 func (m *member) start() {
@@ -187,7 +206,9 @@ func reconfigure(ctx context.Context, term rsm.Term, target rsm.Configuration) e
 	if err != nil {
 		return err
 	}
-	return term.Reconfigure(ctx, target, command)
+	t, _ := term.(serviceTerm)
+	_, err = t.r.propose(ctx, rsm.Command{Service: counterID, Body: command}, &core.Propose{Term: t.number, Configuration: &target})
+	return err
 }
 
 // counter is a service that counts its commands.
@@ -200,8 +221,9 @@ type counter struct {
 
 var errRefused = rsm.NewError("test-refused", "refused")
 
-func (*counter) Check([]byte) error   { return nil }
-func (*counter) Load(*rsm.View) error { return nil }
+func (*counter) Inspect([]byte) (rsm.Inspection, error) { return rsm.Inspection{}, nil }
+func (*counter) QueryAccess([]byte) rsm.Access          { return rsm.Access{} }
+func (*counter) Load(*rsm.View) error                   { return nil }
 
 func (c *counter) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	var target rsm.Configuration
@@ -220,9 +242,9 @@ func (c *counter) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 			return nil, rsm.Reject(errRefused)
 		}
 	case "dawdle":
-		time.Sleep(slowApply / 20)
+		time.Sleep(apply.SlowStep / 20)
 	case "slow hook":
-		tx.AfterCommit(func() { time.Sleep(slowApply) })
+		tx.AfterCommit(func() { time.Sleep(apply.SlowStep) })
 	case "panic":
 		panic("the service is broken")
 	case "stall":
@@ -240,7 +262,7 @@ func (*counter) Query(view *rsm.View, _ []byte) ([]byte, error) {
 	return []byte("0"), nil
 }
 
-func (c *counter) Lead(ctx context.Context, term rsm.Term) error {
+func (c *counter) RunLeader(ctx context.Context, term rsm.Term) error {
 	c.terms <- term
 	<-ctx.Done()
 	return nil

@@ -4,6 +4,8 @@ import (
 	"math/bits"
 	"sync/atomic"
 	"time"
+
+	"github.com/quorate/quorate/raftnode/internal/core"
 )
 
 // Meters counts and times what a replica does. It may outlive a replica and serve
@@ -11,8 +13,8 @@ import (
 type Meters struct {
 	// Fsync times each write of the log, until it is on disk.
 	Fsync Histogram
-	// Proposal times each of this node's commands, from when it is offered to
-	// the outbox until its caller stops waiting.
+	// Proposal times each of this node's commands, from when it is
+	// proposed until its caller stops waiting.
 	Proposal Histogram
 	// Abandoned counts the commands whose callers gave up first.
 	Abandoned atomic.Uint64
@@ -22,11 +24,14 @@ type Meters struct {
 	ledTerm uint64 // The last of those terms. It belongs to the loop.
 }
 
-func (m *Meters) sawLeader(term uint64) {
-	if m.ledTerm != 0 && m.ledTerm != term {
+func (m *Meters) sawLeader(s core.Status) {
+	if s.Leader == 0 {
+		return
+	}
+	if m.ledTerm != 0 && m.ledTerm != s.Term {
 		m.LeaderChanges.Add(1)
 	}
-	m.ledTerm = term
+	m.ledTerm = s.Term
 }
 
 // The buckets of a Histogram end at 125 µs, at twice that, and so on to 16 s.

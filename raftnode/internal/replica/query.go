@@ -4,26 +4,18 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"sync/atomic"
+	"iter"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/storage"
 )
 
-// milestone is a position that callers can wait for.
-type milestone struct {
-	position atomic.Uint64
-	moved    rsm.Signal
-}
-
-func (m *milestone) advance(position uint64) {
-	m.position.Store(position)
-	m.moved.Notify()
-}
+// Barrier returns once this replica has applied everything that was committed before the call.
+func (r *Replica) Barrier(ctx context.Context) error { return r.Await(ctx, r.calls.joinRead().done) }
 
 // Query implements [rsm.Conn].
 func (r *Replica) Query(ctx context.Context, query rsm.Query) ([]byte, error) {
-	service, err := r.service(query.Service)
+	service, err := r.config.Services.Get(query.Service)
 	if err != nil {
 		return nil, err
 	}
@@ -32,12 +24,11 @@ func (r *Replica) Query(ctx context.Context, query rsm.Query) ([]byte, error) {
 	}
 	r.stateMu.RLock()
 	defer r.stateMu.RUnlock()
-	moment, err := r.moment()
+	state, view, err := r.view(query.Service)
 	if err != nil {
 		return nil, err
 	}
-	defer moment.Close()
-	view := rsm.NewView(moment, query.Service, rsm.Time(r.now.Load()))
+	defer state.Close()
 	result, err := service.Query(view, query.Body)
 	if view.Err() != nil {
 		return nil, view.Err()
@@ -45,20 +36,19 @@ func (r *Replica) Query(ctx context.Context, query rsm.Query) ([]byte, error) {
 	return result, err
 }
 
-// Read is Query with a function in place of the service. The function may take as
-// long as it likes: it holds up neither a snapshot nor the replica's end.
+// Read is Query with a function in place of the service. The function may take as long as it
+// likes: it delays neither the installing of a snapshot nor the replica's stop.
 func (r *Replica) Read(ctx context.Context, query rsm.Query, read func(*rsm.View) error) error {
 	if err := r.catchUp(ctx, query); err != nil {
 		return err
 	}
 	r.stateMu.RLock()
-	moment, err := r.moment()
+	state, view, err := r.view(query.Service)
 	r.stateMu.RUnlock()
 	if err != nil {
 		return err
 	}
-	defer moment.Close()
-	view := rsm.NewView(moment, query.Service, rsm.Time(r.now.Load()))
+	defer state.Close()
 	if err = read(view); view.Err() != nil {
 		return cmp.Or(context.Cause(r.life), view.Err())
 	}
@@ -72,29 +62,52 @@ func (r *Replica) catchUp(ctx context.Context, query rsm.Query) error {
 			return err
 		}
 	}
-	for reached := &r.applier.reached; reached.position.Load() < query.AtLeast; {
-		moved, serving := reached.moved.Changed(), r.serving()
-		if reached.position.Load() >= query.AtLeast {
-			break
-		}
-		select {
-		case <-moved:
-		case <-ctx.Done():
-			return fmt.Errorf("wait for position %d, at %d: %w", query.AtLeast, reached.position.Load(), r.gaveUp(ctx))
-		case <-serving.Done():
-			return context.Cause(serving)
+	for progress := &r.applier.Progress; progress.Position.Load() < query.AtLeast; {
+		if moved := progress.Moved.Changed(); progress.Position.Load() < query.AtLeast {
+			if err := r.Await(ctx, moved); err != nil {
+				return fmt.Errorf("wait for position %d, at %d: %w", query.AtLeast, progress.Position.Load(), err)
+			}
 		}
 	}
 	return nil
 }
 
-// moment returns the state as it is now. The caller holds stateMu.
-func (r *Replica) moment() (*storage.View, error) {
-	if serving := r.serving(); serving.Err() != nil {
-		return nil, context.Cause(serving)
+// view returns the state as it is now, which the caller closes, and a service's view of it. The
+// caller holds stateMu.
+func (r *Replica) view(service rsm.ServiceID) (*storage.View, *rsm.View, error) {
+	if serving := r.Serving(); serving.Err() != nil {
+		return nil, nil, context.Cause(serving)
 	}
 	if r.state.Applied().Index == 0 {
-		return nil, rsm.Errorf(rsm.ErrNotMember, "this node has not yet received the cluster's state")
+		return nil, nil, rsm.Errorf(rsm.ErrNotMember, "this node has not yet received the cluster's state")
 	}
-	return r.state.View()
+	state, err := r.state.View()
+	return state, rsm.NewView(state, service, rsm.Time(r.applier.Progress.Time.Load())), err
+}
+
+// Watch implements [rsm.Conn].
+func (r *Replica) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		service, err := r.config.Services.Get(watch.Service)
+		if err == nil {
+			err = r.Barrier(ctx)
+		}
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		_, connected := r.status.contexts()
+		ctx, release := rsm.Within(ctx, connected)
+		defer release()
+		rsm.Stream(ctx, service, watch.Body)(yield)
+	}
+}
+
+// Snapshot returns a state that has everything that was committed before the call. The caller
+// closes it.
+func (r *Replica) Snapshot(ctx context.Context) (*storage.Snapshot, error) {
+	if err := r.Barrier(ctx); err != nil {
+		return nil, err
+	}
+	return r.state.Snapshot()
 }

@@ -6,10 +6,10 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 )
 
-// queue hands work from the loop to one other goroutine, without ever making
-// the loop wait. Whoever pushes is responsible for a bound.
+// queue passes work from the loop to one other goroutine, and never makes the loop wait. The core
+// bounds what it puts in.
 type queue[T any] struct {
-	ready chan struct{} // Holds a token while there may be items.
+	ready chan struct{} // It holds a token while there may be items.
 
 	mu    sync.Mutex
 	items []T
@@ -17,24 +17,20 @@ type queue[T any] struct {
 
 func newQueue[T any]() *queue[T] { return &queue[T]{ready: make(chan struct{}, 1)} }
 
-func (q *queue[T]) push(item T) {
+func (q *queue[T]) push(items ...T) {
+	if len(items) == 0 {
+		return
+	}
 	q.mu.Lock()
-	q.items = append(q.items, item)
+	q.items = append(q.items, items...)
 	q.mu.Unlock()
 	rsm.Poke(q.ready)
 }
 
-// drain takes everything, oldest first.
-func (q *queue[T]) drain() []T {
+// drain removes all items, oldest first.
+func (q *queue[T]) drain() (items []T) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	items := q.items
-	q.items = nil
+	items, q.items = q.items, nil
 	return items
-}
-
-func (q *queue[T]) len() int {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return len(q.items)
 }

@@ -122,6 +122,7 @@ func (w *world) start(h *host) {
 	w.cluster.SlowDisk(h.name, h.latency)
 	node, err := w.cluster.TryStart(h.name, func(c *raftnode.Config) {
 		c.Name, c.Logger = pick(w.random, h.name, h.name, strings.ToUpper(h.name)), w.logger(h.name)
+		c.Env = w.env(h.name)
 		c.Founders, c.ClusterID, c.Seeds = w.schedule.founders, w.clusterID, []string{raftnodetest.Seed}
 		if len(c.Founders) == 1 && w.clusterID == "" {
 			c.Seeds = nil

@@ -2,21 +2,24 @@ package sim
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/raftnode/internal/core"
+	"github.com/quorate/quorate/raftnode/internal/env"
+	"github.com/quorate/quorate/raftnode/internal/trace"
 )
 
-// witness reads every node's log as it is written. It checks what no single node
-// can, tells the schedule where things stand, and keeps the log for a failure.
+// witness is given every node's trace events. It checks what no single node can, and tells the
+// schedule where things stand. It also keeps the nodes' logs, to print after a failure.
 type witness struct {
 	t     *testing.T
 	began time.Time
@@ -99,21 +102,44 @@ func (w *witness) printLog(out io.Writer) {
 	}
 }
 
-// reader is the log handler of one process.
+// reader is one process, as the witness knows it.
 type reader struct {
 	w    *witness
 	disk disk
 }
 
-// logger returns the logger for a process that is about to start on a host.
-func (w *witness) logger(host string) *slog.Logger {
+// env returns the environment for a process that is about to start on a host.
+func (w *witness) env(host string) *env.Env {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return slog.New(handler{reader: &reader{w, disk{host, w.wipes[host]}}})
+	return &env.Env{Trace: (&reader{w, disk{host, w.wipes[host]}}).trace}
 }
 
+func (r *reader) trace(event trace.Event) {
+	w := r.w
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch e := event.(type) {
+	case trace.Elected:
+		w.elected(e.Seat, e.Term)
+	case trace.Configured:
+		w.configured(r, e.Seat, e.Index, e.Configuration, e.BySnapshot)
+	case trace.Resent:
+		w.reached[batchLost] = true
+	case trace.Overwritten:
+		w.reached[logOverwritten] = true
+	case trace.ReplicaEnded:
+		if errors.Is(e.Cause, core.ErrRolledBack) {
+			w.violation("%s gave up its seat, though its disk kept all that was synced: %v", r.disk.host, e.Cause)
+		}
+	}
+}
+
+func (w *witness) logger(host string) *slog.Logger { return slog.New(handler{w: w, host: host}) }
+
 type handler struct {
-	*reader
+	w     *witness
+	host  string
 	attrs []slog.Attr
 }
 
@@ -134,36 +160,8 @@ func (h handler) Handle(_ context.Context, record slog.Record) error {
 	w := h.w
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.lines = append(w.lines, line{h.disk.host, record})
-
-	switch message := record.Message; {
-	case message == "elected":
-		w.elected(attribute[rsm.Seat](record, "seat"), attribute[uint64](record, "term"))
-	case message == "configured", message == "restoring":
-		w.configured(h.reader, attribute[rsm.Seat](record, "seat"), attribute[uint64](record, "index"),
-			attribute[rsm.Configuration](record, "configuration"), message == "restoring")
-	case message == "sending commands again":
-		w.reached[batchLost] = true
-	case strings.HasPrefix(message, "raft: found conflict"):
-		w.reached[logOverwritten] = true
-	case strings.HasPrefix(message, "set the old data aside"):
-		w.reached[returnedAfresh] = true
-		if reason := attribute[string](record, "reason"); strings.Contains(reason, "lost entries") {
-			w.violation("%s gave up its seat, though its disk kept all that was synced: %s", h.disk.host, reason)
-		}
-	}
+	w.lines = append(w.lines, line{h.host, record})
 	return nil
-}
-
-// attribute panics if the record has none of that name and type, so that a check
-// cannot go blind when a log line is changed.
-func attribute[T any](record slog.Record, key string) T {
-	for attr := range record.Attrs {
-		if value, ok := attr.Value.Any().(T); ok && attr.Key == key {
-			return value
-		}
-	}
-	panic(fmt.Sprintf("the log line %q has no %s", record.Message, key))
 }
 
 func (w *witness) elected(id rsm.Seat, term uint64) {
@@ -180,6 +178,12 @@ func (w *witness) configured(r *reader, id rsm.Seat, index uint64, config rsm.Co
 	s := w.seats[id]
 	switch {
 	case s == nil:
+		// Only a node that was removed, and has set its data aside, takes a second seat on one disk.
+		for _, other := range w.seats {
+			if other.disk == r.disk {
+				w.reached[returnedAfresh] = true
+			}
+		}
 	case s.disk != r.disk:
 		w.violation("seat %d was taken by disk %v, and now by %v", id, s.disk, r.disk)
 	case bySnapshot && len(s.config.Voters) > 0:

@@ -76,16 +76,16 @@ func (g *Gate) Load(view *rsm.View) error {
 	return nil
 }
 
-var errMembersOnly = rsm.Errorf(rsm.ErrInvalid, "only a member may raise the cluster's versions")
+// Inspect allows the command to no remote caller.
+func (*Gate) Inspect([]byte) (rsm.Inspection, error) {
+	return rsm.Inspection{Describe: func() string { return "raise the versions" }}, nil
+}
 
-// Check refuses every command of a client.
-func (*Gate) Check([]byte) error { return errMembersOnly }
+// QueryAccess allows no query.
+func (*Gate) QueryAccess([]byte) rsm.Access { return rsm.Access{} }
 
 // Query refuses every query.
 func (*Gate) Query(*rsm.View, []byte) ([]byte, error) { return nil, errors.ErrUnsupported }
-
-// Describe names a command for the log.
-func (*Gate) Describe([]byte) string { return "raise the versions" }
 
 // Apply raises the versions, if every seat supports the result.
 func (g *Gate) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
@@ -141,26 +141,31 @@ func Raise(ctx context.Context, conn rsm.Conn, to *wire.Versions) error {
 	return err
 }
 
-// Lead raises the cluster to the protocol at which replicas compare digests, as soon as
-// every seat has it. No command would ask for that, and it protects them all.
-func (g *Gate) Lead(ctx context.Context, term rsm.Term) error {
-	wanted := &wire.Versions{Protocol: wire.DigestProtocol}
-	body, err := proto.Marshal(wanted)
-	for err == nil && g.Applied().GetProtocol() < wanted.GetProtocol() {
-		seating, changed := g.members.Seating()
-		if len(seatsBehind(seating, g.Applied(), wanted)) == 0 {
-			// A rejection means that the roster has changed since.
-			if _, err := term.Propose(ctx, body); !rsm.IsRejection(err) {
-				return nil
-			}
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return nil
-		}
+// Lead returns the task that raises the cluster to the protocol at which replicas compare
+// digests, as soon as every seat supports it. No command needs that protocol, so none would ask.
+func (g *Gate) Lead(rsm.Leadership) []rsm.Task { return []rsm.Task{&raiser{gate: g}} }
+
+type raiser struct {
+	gate      *Gate
+	proposing bool
+}
+
+// Step looks at the roster with each heartbeat, which is when the health changes.
+func (r *raiser) Step(_ rsm.Moment, event rsm.TaskEvent) (rsm.TaskEffects, error) {
+	if _, done := event.(rsm.RequestDone); done {
+		r.proposing = false
 	}
-	return err
+	present := r.gate.Applied()
+	if event != (rsm.HealthChanged{}) || r.proposing || present.GetProtocol() >= wire.DigestProtocol {
+		return rsm.TaskEffects{}, nil
+	}
+	wanted := &wire.Versions{Protocol: wire.DigestProtocol}
+	if len(seatsBehind(r.gate.members.Applying(), present, wanted)) > 0 {
+		return rsm.TaskEffects{}, nil
+	}
+	r.proposing = true
+	command, err := proto.Marshal(wanted)
+	return rsm.TaskEffects{Request: &rsm.TaskRequest{Command: command}}, err
 }
 
 // Require returns nil once the cluster is at the given protocol, and raises it if

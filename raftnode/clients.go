@@ -1,0 +1,114 @@
+package raftnode
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+const (
+	// beaconSpacing is the time that a server with many clients aims to leave between any two
+	// beacons. Beacons would otherwise cost it far more than renewals do. A brief overload would
+	// then look like silence to its clients, and they would all reconnect.
+	beaconSpacing = 10 * time.Millisecond
+
+	// A node that shuts down with more than fewClients sends its observers to other servers
+	// gradually, one in each drainSpacing, and serves the rest meanwhile. If they all moved at once,
+	// they could keep the other servers too busy to renew their leases.
+	fewClients   = 50
+	drainSpacing = 3 * time.Millisecond
+	maxDrainTime = 20 * time.Second
+)
+
+// clients sends each connected client beacons, which say whether this node can serve it and where
+// the other servers are.
+type clients struct {
+	reporter        *reporter
+	changed         *rsm.Signal
+	electionTimeout time.Duration
+
+	count atomic.Int64
+	// draining is set by Shutdown. The observers are then sent away over drainTime.
+	draining  atomic.Bool
+	drainTime atomic.Int64
+	// answered is when a client's command last succeeded.
+	answered atomic.Pointer[time.Time]
+}
+
+// beginDraining starts to send the clients away, within half the time that ctx has left. It
+// returns when the last will have been told.
+func (c *clients) beginDraining(ctx context.Context) time.Time {
+	d := min(time.Duration(max(c.count.Load()-fewClients, 0))*drainSpacing, maxDrainTime)
+	if deadline, ok := ctx.Deadline(); ok {
+		d = max(min(d, time.Until(deadline)/2), 0)
+	}
+	c.drainTime.Store(int64(d))
+	c.draining.Store(true)
+	c.changed.Notify()
+	return time.Now().Add(d)
+}
+
+// serve sends one client beacons until ctx ends or send fails.
+func (c *clients) serve(ctx context.Context, request *wire.FollowRequest, send func(*wire.Beacon) error) error {
+	c.count.Add(1)
+	defer c.count.Add(-1)
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	var (
+		last     *wire.Beacon
+		told     []string  // The addresses in the last roster that was sent.
+		leaveAt  time.Time // When this observer is to be sent away.
+		observer = request.GetMaxInterval() > 0
+	)
+	for due := true; ; {
+		changed, draining := c.changed.Changed(), c.draining.Load()
+		if draining && observer && last != nil && leaveAt.IsZero() {
+			leaveAt, due = time.Now().Add(rand.N(time.Duration(c.drainTime.Load())+1)), true //nolint:gosec // It is only jitter.
+		}
+		beacon := c.reporter.beacon(last, draining && !time.Now().Before(leaveAt))
+		count := c.count.Load()
+		interval := max(c.electionTimeout/2, min(time.Duration(count)*beaconSpacing, time.Duration(request.GetMaxInterval())))
+		// One change of voters makes several rosters. A server with many clients sends one at
+		// once only if it has a new address, since that may soon be the only one that works.
+		addresses, busy := addressesOf(beacon), interval > c.electionTimeout/2
+		urgent := slices.ContainsFunc(addresses, func(a string) bool { return !busy || !slices.Contains(told, a) })
+		if due || urgent || !proto.Equal(beacon.GetUnfit(), last.GetUnfit()) {
+			if len(addresses) > 0 {
+				told = addresses
+			}
+			beacon.Interval, beacon.Followers = int64(interval), uint32(count)
+			if at := c.answered.Load(); busy && at != nil {
+				beacon.AnsweredAgo = max(int64(time.Since(*at)), 1)
+			}
+			if err := send(beacon); err != nil {
+				return err
+			}
+			if last = beacon; !leaveAt.IsZero() && beacon.GetUnfit() == nil {
+				interval = min(interval, time.Until(leaveAt))
+			}
+			timer.Reset(interval)
+		}
+		select {
+		case <-changed:
+			due = false
+		case <-timer.C:
+			due = true
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func addressesOf(b *wire.Beacon) (addresses []string) {
+	for _, server := range b.GetServers() {
+		addresses = append(addresses, server.GetAddress())
+	}
+	return addresses
+}

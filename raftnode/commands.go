@@ -1,0 +1,125 @@
+package raftnode
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/raftnode/internal/replica"
+	"github.com/quorate/quorate/raftnode/internal/versions"
+)
+
+// commands is the one path from a caller to the log, for the node's own program and for clients.
+type commands struct {
+	services rsm.Services
+	gate     *versions.Gate
+}
+
+// propose has a command inspected by its service, authorized if its caller is remote, and admitted.
+// It then proposes it to the replica that active returns.
+func (c commands) propose(ctx context.Context, command rsm.Command, active func(context.Context) (*replica.Replica, error)) ([]byte, error) {
+	inspection, err := c.inspect(command)
+	if err != nil {
+		return nil, rsm.NotApplied(err)
+	}
+	r, err := active(ctx)
+	if err == nil {
+		err = c.admit(ctx, r, inspection)
+	}
+	if err != nil {
+		return nil, rsm.NotApplied(err)
+	}
+	if command.Guard != nil {
+		return c.proposeGuarded(ctx, r, command)
+	}
+	return r.Propose(ctx, command)
+}
+
+var errMembersOnly = rsm.Errorf(ErrInvalid, "a client may not send this kind of command, or this version does not know it")
+
+// inspect refuses a command that is invalid, or that its caller may not send. If both are so, a
+// remote caller is told only that it is denied.
+func (c commands) inspect(command rsm.Command) (inspection rsm.Inspection, err error) {
+	if err := command.CheckSize(); err != nil {
+		return inspection, err
+	}
+	service, err := c.services.Get(command.Service)
+	if err == nil {
+		inspection, err = service.Inspect(command.Body)
+	}
+	if command.Allow == nil {
+		return inspection, err
+	}
+	if err == nil && inspection.Access.Action == "" {
+		err = errMembersOnly
+	}
+	return inspection, cmp.Or(command.Allow(inspection), err)
+}
+
+// admit waits out the service's back-pressure, runs its last check, and makes sure that every seat
+// can apply the command.
+func (c commands) admit(ctx context.Context, r *replica.Replica, in rsm.Inspection) error {
+	if in.Held != nil {
+		if err := r.Await(ctx, in.Held); err != nil {
+			return fmt.Errorf("held back until the backlog of overdue leases shrinks: %w", err)
+		}
+	}
+	if in.Check != nil {
+		if err := in.Check(ctx, r.Barrier); err != nil {
+			return err
+		}
+	}
+	return c.gate.Require(ctx, r, in.Protocol)
+}
+
+// proposeGuarded proposes a remote caller's command once everything that it affects indirectly has
+// been authorized. [rsm.CheckGuard] is the other half of this.
+//
+// The first attempt reads whatever this node has applied, which costs no round trip. If that state
+// is out of date, either the guard fails in Apply or the caller is wrongly denied. So both outcomes
+// are followed by an attempt on a linearizable read.
+//
+// Until the cluster is at [rsm.GuardProtocol], the guard is left off and every read is linearizable.
+func (c commands) proposeGuarded(ctx context.Context, r *replica.Replica, command rsm.Command) ([]byte, error) {
+	guarded := func() bool { return c.gate.Applied().GetProtocol() >= rsm.GuardProtocol }
+	for stale := guarded(); ; stale = false {
+		attempt := command
+		if command.Permit != nil {
+			err := r.Read(ctx, rsm.Query{Service: command.Service, Stale: stale}, func(view *rsm.View) (err error) {
+				attempt.Guard, err = authorizeAffected(c.services[command.Service], view, command)
+				return err
+			})
+			if stale && errors.Is(err, rsm.ErrDenied) {
+				continue
+			} else if err != nil {
+				return nil, rsm.NotApplied(err)
+			}
+		}
+		if !guarded() {
+			attempt.Guard = nil
+		}
+		if result, err := r.Propose(ctx, attempt); !errors.Is(err, rsm.ErrGuardStale) {
+			return result, err
+		}
+	}
+}
+
+// authorizeAffected asks about everything that command affects in view. It returns the guard with
+// which Apply checks that the command still affects only that.
+func authorizeAffected(service rsm.Service, view *rsm.View, command rsm.Command) (*wire.Guard, error) {
+	var summary rsm.Summary
+	caller := command.Guard.GetCaller()
+	for r := range rsm.Affected(service, view, command.Body, caller) {
+		// The hook is not shown the machine's references, so one question covers them all.
+		if r.Service != rsm.Machine || !r.Own && !summary.Machine {
+			if err := command.Permit(r); err != nil {
+				return nil, err
+			}
+		}
+		summary.Add(r)
+	}
+	return &wire.Guard{Caller: caller, References: summary.References(), Machine: summary.Machine, Observer: command.Guard.GetObserver()}, nil
+}

@@ -1,0 +1,98 @@
+package apply
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/raftnode/internal/core"
+)
+
+// The table of idempotency keys has two records for each: its outcome, under
+// the key, and the key with its time, under a running number. It keeps a key
+// for keyLifetime of cluster time, or until maxKeys newer ones have come.
+const (
+	maxKeys     = 1_000_000
+	keyLifetime = time.Hour
+	digestBytes = 16
+	timeBytes   = 8
+
+	outcomePrefix = "k"
+	numberPrefix  = "n"
+)
+
+func outcomeKey(key []byte) []byte { return append([]byte(outcomePrefix), key...) }
+func numberKey(n uint64) []byte    { return binary.BigEndian.AppendUint64([]byte(numberPrefix), n) }
+
+var errForgotten = errors.New("the command was first sent too long ago for the cluster to know whether it was applied")
+
+// dedupe calls run, unless the command has an idempotency key under which it has run before.
+func dedupe(own *rsm.Tx, cursor *wire.Cursor, c *command, run func() (core.Outcome, error)) (core.Outcome, error) {
+	key := c.key
+	if len(key) == 0 {
+		return run()
+	}
+	hash := sha256.New()
+	hash.Write(binary.BigEndian.AppendUint32(nil, c.service))
+	hash.Write(c.body)
+	digest := hash.Sum(nil)[:digestBytes]
+
+	key, owner := placeOutcome(own, c, digest)
+	if encoded, found := own.Get(outcomeKey(key)); found {
+		stored := &wire.Outcome{}
+		if err := proto.Unmarshal(encoded, stored); err != nil {
+			return core.Outcome{}, fmt.Errorf("the outcome under idempotency key %q: %w", key, err)
+		}
+		if !bytes.Equal(stored.GetDigest(), digest) {
+			return core.Outcome{Err: rsm.Rejectf(rsm.ErrKeyReused, "the key %q was already used for another command", c.key)}, nil
+		}
+		return core.Outcome{Result: stored.GetResult(), Err: rsm.DecodeError(stored.GetRejection())}, nil
+	}
+	if t := c.keyTime; t != 0 && t < cursor.GetKeyFloor() {
+		return core.Outcome{Err: rsm.Mark(errForgotten, rsm.ErrOutcomeUnknown)}, nil
+	}
+
+	out, err := run()
+	if err != nil || errors.Is(out.Err, rsm.ErrGuardStale) {
+		return out, err
+	}
+	encoded, err := proto.Marshal(&wire.Outcome{Digest: digest, Result: out.Result, Rejection: rsm.EncodeError(out.Err), Owner: owner})
+	if err != nil {
+		return out, err
+	}
+	own.Set(outcomeKey(key), encoded)
+	own.Set(numberKey(cursor.GetNextKey()), append(binary.BigEndian.AppendUint64(nil, uint64(cursor.GetTime())), key...))
+	cursor.NextKey++
+	// Up to two keys are deleted for each that is added, so that the table can shrink.
+	return out, errors.Join(forgetOldest(own, cursor), forgetOldest(own, cursor))
+}
+
+// forgetOldest deletes the oldest key if the table is full or the key has expired.
+func forgetOldest(own *rsm.Tx, cursor *wire.Cursor) error {
+	full := cursor.GetNextKey()-cursor.GetFirstKey() > maxKeys
+	horizon := cursor.GetTime() - int64(keyLifetime)
+	// No key is older than KeyFloor, so that check saves most look-ups.
+	if !full && cursor.GetKeyFloor() > horizon {
+		return nil
+	}
+	record, _ := own.Get(numberKey(cursor.GetFirstKey()))
+	if len(record) <= timeBytes {
+		return errors.Join(own.Err(), fmt.Errorf("idempotency key number %d is missing", cursor.GetFirstKey()))
+	}
+	stamp := int64(binary.BigEndian.Uint64(record))
+	if !full && stamp >= horizon {
+		return nil
+	}
+	own.Delete(outcomeKey(record[timeBytes:]))
+	own.Delete(numberKey(cursor.GetFirstKey()))
+	cursor.FirstKey++
+	cursor.KeyFloor = stamp + 1
+	return nil
+}

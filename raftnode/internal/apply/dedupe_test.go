@@ -1,0 +1,50 @@
+package apply
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/rsm/rsmtest"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/raftnode/internal/core"
+)
+
+func TestForgottenKeyIsOfUnknownOutcomeAndNeverAppliedTwice(t *testing.T) {
+	state, cursor, runs := &rsmtest.State{}, &wire.Cursor{}, 0
+	send := func(key string, sent, now time.Duration) error {
+		tx := rsm.Begin(state)
+		cursor.Time = int64(now)
+		out, err := dedupe(tx.Tx(rsm.Core), cursor, &command{key: []byte(key), keyTime: int64(sent)}, func() (core.Outcome, error) {
+			runs++
+			return core.Outcome{}, nil
+		})
+		must(t, errors.Join(err, tx.Flush(state)))
+		return out.Err
+	}
+	for i := range 10 {
+		must(t, send(fmt.Sprint("old", i), time.Second, time.Second))
+	}
+	must(t, send("within its lifetime", keyLifetime, keyLifetime))
+	must(t, send("old0", time.Second, keyLifetime))
+
+	late := keyLifetime + time.Minute
+	for i := range 5 {
+		must(t, send(fmt.Sprint("new", i), late, late))
+	}
+	if err := send("old9", time.Second, late); !errors.Is(err, rsm.ErrOutcomeUnknown) || errors.Is(err, rsm.ErrNotApplied) {
+		t.Fatalf("a forgotten key gave %v", err)
+	}
+	if runs != 16 || state.Len() != 2*6 {
+		t.Fatalf("%d commands ran, and %d records are kept", runs, state.Len())
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

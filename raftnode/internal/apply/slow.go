@@ -1,0 +1,73 @@
+package apply
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
+
+const (
+	// SlowStep is how long an entry, or a commit with its hooks, may take before it is reported.
+	SlowStep = 100 * time.Millisecond
+	// slowLogGap is the least time between two such reports in the node's log.
+	slowLogGap = 10 * time.Second
+)
+
+type slowSteps struct {
+	// costliest is the command of the open transaction that took longest.
+	costliest cost
+	logged    time.Time
+}
+
+// cost is how long a command took to apply. The zero value stands for no command.
+type cost struct {
+	service rsm.ServiceID
+	body    []byte
+	stamp   rsm.Stamp
+	took    time.Duration
+}
+
+// reportSlow counts a slow step and publishes it. It logs it too, unless another has just been logged.
+func (a *Applier) reportSlow(step string, took time.Duration, costliest cost) {
+	now, took := a.Now(), took.Round(time.Millisecond)
+	text := fmt.Sprintf("%s: %s took %v", now.UTC().Format(time.RFC3339), step, took)
+	attrs := []any{"step", step, "took", took}
+	if costliest.stamp.Position != 0 {
+		id, body := costliest.service, costliest.body
+		what, stamp, share := a.describe(id, body), costliest.stamp, costliest.took.Round(time.Millisecond)
+		text += fmt.Sprintf("; costliest command: %v %s (%d bytes, %v), proposed by %s", id, what, len(body), share, stamp.Proposer)
+		attrs = append(attrs, "service", id.String(), "command", what, "bytes", len(body), "command_took", share,
+			"proposer", stamp.Proposer, "caller", stamp.Caller())
+	}
+	a.Progress.LastSlowStep.Store(new(strings.ToValidUTF8(text, "?")))
+	count := a.Progress.SlowSteps.Add(1)
+	if now.Sub(a.slow.logged) >= slowLogGap {
+		a.slow.logged = now
+		a.Logger.Warn("slow apply", append(attrs, "count", count)...)
+	}
+}
+
+// describe returns a command's kind and subject, if its service can tell them.
+func (a *Applier) describe(id rsm.ServiceID, body []byte) string {
+	if service := a.Services[id]; service != nil {
+		if inspection, _ := service.Inspect(body); inspection.Describe != nil {
+			return inspection.Describe()
+		}
+	}
+	return "command"
+}
+
+// describeInEntry describes the command with the given ordinal, or returns "" if e has none.
+func (a *Applier) describeInEntry(e *pb.Entry, ordinal int) string {
+	var entry unpacked
+	if data, _, err := commandsOf(e); err != nil || entry.read(data) != nil || ordinal >= len(entry.commands) {
+		return ""
+	}
+	c := entry.commands[ordinal]
+	id, stamp := rsm.ServiceOf(c.service), rsm.Stamp{Proposer: c.proposer, Client: c.client}
+	return fmt.Sprintf("%v %s (%d bytes), proposed by %q", id, a.describe(id, c.body), len(c.body), stamp.Caller())
+}

@@ -1,0 +1,167 @@
+package apply
+
+import (
+	"cmp"
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// command is a wire.Command as an entry holds it, with its bundle's fields. Its
+// slices are parts of the entry, which the log shares: they must not be changed,
+// and to keep one keeps the whole entry.
+type command struct {
+	origin   uint64
+	proposer string
+
+	serial    uint64
+	service   uint32
+	body, key []byte
+	keyTime   int64
+	client    string
+	guard     *wire.Guard
+}
+
+// unpacked is a decoded wire.Entry.
+//
+// Every replica decodes every command, and the generated code would allocate each
+// one and copy its body. This reads the same encoding in place, and reuses its list.
+type unpacked struct {
+	time     int64
+	commands []command
+}
+
+// The tags of the fields in log.proto. A field with another number or type is
+// unknown, and is skipped, as protobuf specifies.
+const (
+	entryTime    = 1<<3 | tag(protowire.VarintType)
+	entryBundles = 2<<3 | tag(protowire.BytesType)
+
+	bundleOrigin   = 1<<3 | tag(protowire.Fixed64Type)
+	bundleProposer = 2<<3 | tag(protowire.BytesType)
+	bundleCommands = 3<<3 | tag(protowire.BytesType)
+
+	commandSerial  = 1<<3 | tag(protowire.VarintType)
+	commandService = 2<<3 | tag(protowire.VarintType)
+	commandBody    = 3<<3 | tag(protowire.BytesType)
+	commandKey     = 4<<3 | tag(protowire.BytesType)
+	commandKeyTime = 5<<3 | tag(protowire.VarintType)
+	commandClient  = 6<<3 | tag(protowire.BytesType)
+	commandGuard   = 7<<3 | tag(protowire.BytesType)
+)
+
+// read replaces u with the entry that data encodes.
+func (u *unpacked) read(data []byte) error {
+	u.release()
+	f := fields{rest: data}
+	for f.next() {
+		switch f.tag {
+		case entryTime:
+			u.time = int64(f.number)
+		case entryBundles:
+			f.err = u.readBundle(f.bytes)
+		default:
+		}
+	}
+	return f.err
+}
+
+// release drops the references to the entry, so that it can be freed.
+func (u *unpacked) release() {
+	clear(u.commands)
+	u.time, u.commands = 0, u.commands[:0]
+}
+
+func (u *unpacked) readBundle(data []byte) error {
+	var (
+		first    = len(u.commands)
+		origin   uint64
+		proposer string
+	)
+	f := fields{rest: data}
+	for f.next() {
+		switch f.tag {
+		case bundleOrigin:
+			origin = f.number
+		case bundleProposer:
+			proposer = string(f.bytes)
+		case bundleCommands:
+			u.commands = append(u.commands, command{})
+			f.err = u.commands[len(u.commands)-1].read(f.bytes)
+		default:
+		}
+	}
+	for i := first; i < len(u.commands); i++ {
+		u.commands[i].origin, u.commands[i].proposer = origin, proposer
+	}
+	return f.err
+}
+
+func (c *command) read(data []byte) error {
+	f := fields{rest: data}
+	for f.next() {
+		switch f.tag {
+		case commandSerial:
+			c.serial = f.number
+		case commandService:
+			c.service = uint32(f.number)
+		case commandBody:
+			c.body = f.bytes
+		case commandKey:
+			c.key = f.bytes
+		case commandKeyTime:
+			c.keyTime = int64(f.number)
+		case commandClient:
+			c.client = string(f.bytes)
+		case commandGuard:
+			c.guard = cmp.Or(c.guard, &wire.Guard{})
+			f.err = proto.UnmarshalOptions{Merge: true}.Unmarshal(f.bytes, c.guard)
+		default:
+		}
+	}
+	return f.err
+}
+
+// tag is a field's number and type, as they are encoded.
+type tag uint64
+
+// fields walks an encoded message, until its end or an error.
+type fields struct {
+	rest []byte
+	err  error
+
+	// The field that next has read, with its value in the one that suits its type.
+	tag    tag
+	number uint64
+	bytes  []byte
+}
+
+func (f *fields) next() bool {
+	if f.err != nil || len(f.rest) == 0 {
+		return false
+	}
+	field, kind, n := protowire.ConsumeTag(f.rest)
+	if n >= 0 {
+		f.tag, f.rest = tag(protowire.EncodeTag(field, kind)), f.rest[n:]
+		switch kind {
+		case protowire.VarintType:
+			f.number, n = protowire.ConsumeVarint(f.rest)
+		case protowire.Fixed64Type:
+			f.number, n = protowire.ConsumeFixed64(f.rest)
+		case protowire.BytesType:
+			f.bytes, n = protowire.ConsumeBytes(f.rest)
+			f.bytes = slices.Clip(f.bytes) // An append must not reach the next field.
+		default:
+			n = protowire.ConsumeFieldValue(field, kind, f.rest)
+		}
+	}
+	if n < 0 {
+		f.err = protowire.ParseError(n)
+		return false
+	}
+	f.rest = f.rest[n:]
+	return true
+}

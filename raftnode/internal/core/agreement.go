@@ -1,0 +1,246 @@
+package core
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// maxDigests is how many commands back a replica remembers its digest. An older
+// difference is still noticed, since each digest covers all before it, but the command
+// that caused it can no longer be named.
+const maxDigests = 1 << 17
+
+// CommandDigest is the running digest after one command, and where the log has that
+// command. The index is zero for the digest that a state was loaded with.
+type CommandDigest struct {
+	Digest, Index uint64
+	Ordinal       int // Among the entry's commands.
+}
+
+// digestLog is a ring of this replica's digests, at consecutive positions.
+type digestLog struct {
+	start, last uint64 // The first position that it was given, and the latest.
+	ring        []CommandDigest
+}
+
+func newDigestLog(position, digest uint64) digestLog {
+	return digestLog{start: position, last: position, ring: []CommandDigest{{Digest: digest}}}
+}
+
+func (d *digestLog) first() uint64 { return d.last + 1 - uint64(len(d.ring)) }
+
+// at takes a position from first to last.
+func (d *digestLog) at(position uint64) *CommandDigest { return &d.ring[(position-d.start)%maxDigests] }
+
+func (d *digestLog) add(next CommandDigest) {
+	if d.last++; len(d.ring) < maxDigests {
+		d.ring = append(d.ring, next)
+	} else {
+		*d.at(d.last) = next
+	}
+}
+
+// comparison is how another seat's digests compare with this replica's.
+type comparison struct {
+	// agreed is the last position at which they were found equal. Differs, unless it
+	// is zero, is the first after that at which they were found to differ.
+	agreed, differs uint64
+	// command is this replica's digest at differs.
+	command CommandDigest
+	// confirmed is the last position at which the seat says a quorum has its digest.
+	confirmed uint64
+	// ahead is a report that this replica has yet to catch up with.
+	ahead *wire.Digests
+	// historySent counts the reports that gave the seat our digests from agreed to differs.
+	historySent int
+}
+
+// exact reports whether the command at differs is known to be the first that differed.
+func (c *comparison) exact() bool { return c.differs == c.agreed+1 }
+
+// agreement decides whether this replica has the same state as the majority. It does
+// no I/O.
+//
+// Replicas report their latest digest to each other, and whichever of two has both
+// digests for a position compares them. A position is confirmed once a quorum is known
+// to have this replica's digest there. Quorums intersect, so a replica that differs
+// from another at a position which the other has confirmed is in the minority.
+type agreement struct {
+	self      rsm.Seat
+	own       digestLog
+	seats     map[rsm.Seat]*comparison
+	confirmed uint64
+}
+
+func newAgreement(self rsm.Seat, position, digest uint64) agreement {
+	return agreement{self: self, own: newDigestLog(position, digest), seats: map[rsm.Seat]*comparison{}}
+}
+
+// applied takes the digests of the next commands, and reports whether they showed
+// something new about a difference.
+func (a *agreement) applied(digests []CommandDigest) (changed bool) {
+	for _, d := range digests {
+		a.own.add(d)
+	}
+	for _, c := range a.seats {
+		if report := c.ahead; report != nil && report.GetFirst() <= a.own.last {
+			c.ahead = nil
+			changed = a.compare(c, report) || changed
+		}
+	}
+	return changed
+}
+
+// hear takes another seat's report, and returns whether it showed something new about
+// a difference.
+func (a *agreement) hear(from rsm.Seat, report *wire.Digests) (changed bool) {
+	if len(report.GetDigests()) == 0 {
+		return false
+	}
+	c := a.seats[from]
+	if c == nil {
+		c = &comparison{}
+		a.seats[from] = c
+	}
+	c.confirmed = report.GetConfirmed()
+	if report.GetFirst() <= a.own.last {
+		return a.compare(c, report)
+	}
+	// The oldest report is kept. With the newest, a replica that is always a little behind
+	// would never reach a position to compare.
+	if c.ahead == nil {
+		c.ahead = report
+	}
+	return false
+}
+
+func (a *agreement) compare(c *comparison, report *wire.Digests) (changed bool) {
+	before := *c
+	for i, digest := range report.GetDigests() {
+		position := report.GetFirst() + uint64(i)
+		if position < a.own.first() || position > a.own.last {
+			continue
+		}
+		if own := *a.own.at(position); own.Digest != digest {
+			c.differ(position, own)
+			break
+		}
+		c.agree(position)
+	}
+	if c.differs == 0 || c.differs == before.differs && c.agreed == before.agreed {
+		return false
+	}
+	c.historySent = 0
+	return true
+}
+
+// A seat that restarts applies some commands again, perhaps with other effects. So
+// agree and differ each withdraw an earlier finding that contradicts theirs.
+func (c *comparison) agree(position uint64) {
+	if c.agreed = max(c.agreed, position); c.differs <= position {
+		c.differs = 0
+	}
+}
+
+func (c *comparison) differ(position uint64, own CommandDigest) {
+	if c.agreed >= position {
+		c.agreed = 0
+	}
+	if c.differs == 0 || position < c.differs {
+		c.differs, c.command = position, own
+	}
+}
+
+// confirm advances the confirmed position to what a quorum of config is known to share.
+func (a *agreement) confirm(config rsm.Configuration) {
+	reached := a.sharedByMajority(config.Voters)
+	if config.Joint() {
+		reached = min(reached, a.sharedByMajority(config.Outgoing))
+	}
+	a.confirmed = max(a.confirmed, reached)
+	for _, c := range a.seats {
+		a.confirmed = max(a.confirmed, min(c.agreed, c.confirmed))
+	}
+}
+
+func (a *agreement) sharedByMajority(voters []rsm.Seat) uint64 {
+	if len(voters) == 0 {
+		return 0
+	}
+	positions := make([]uint64, len(voters))
+	for i, seat := range voters {
+		if c := a.seats[seat]; seat == a.self {
+			positions[i] = a.own.last
+		} else if c != nil {
+			positions[i] = c.agreed
+		}
+	}
+	slices.Sort(positions)
+	return positions[(len(positions)-1)/2]
+}
+
+// forget drops what is known of the seats that config lacks.
+func (a *agreement) forget(config rsm.Configuration) {
+	members := config.Seats()
+	maps.DeleteFunc(a.seats, func(seat rsm.Seat, _ *comparison) bool { return !slices.Contains(members, seat) })
+}
+
+// dispute is a difference in which this replica is not known to be with the majority.
+type dispute struct {
+	// others are the seats that differ from this replica, sorted.
+	others []rsm.Seat
+	// outvoted says that a quorum differs from it.
+	outvoted bool
+	// earliest is the comparison that found the earliest difference.
+	earliest comparison
+}
+
+// dispute returns nil if no voter's digest casts doubt on this replica's.
+func (a *agreement) dispute(config rsm.Configuration) *dispute {
+	var d *dispute
+	for seat, c := range a.seats {
+		outvoted := c.differs <= c.confirmed
+		if c.differs == 0 || !outvoted && (c.differs <= a.confirmed || !config.Votes(seat)) {
+			continue
+		}
+		if d == nil {
+			d = &dispute{earliest: *c}
+		}
+		if e := &d.earliest; c.differs < e.differs || c.differs == e.differs && c.agreed > e.agreed {
+			d.earliest = *c
+		}
+		d.others, d.outvoted = append(d.others, seat), d.outvoted || outvoted
+	}
+	if d != nil {
+		slices.Sort(d.others)
+	}
+	return d
+}
+
+// latest returns the report that goes with every heartbeat.
+func (a *agreement) latest() *wire.Digests { return a.report(a.own.last, a.own.last) }
+
+// maxHistorySent bounds the repeats of a report that may have a megabyte.
+const maxHistorySent = 3
+
+// reportFor returns a report from which a seat that differs can tell at which command
+// it began to.
+func (a *agreement) reportFor(seat rsm.Seat) *wire.Digests {
+	c := a.seats[seat]
+	if c == nil || c.differs == 0 || c.differs < a.own.first() || c.historySent >= maxHistorySent {
+		return a.latest()
+	}
+	c.historySent++
+	return a.report(max(c.agreed, a.own.first()), c.differs)
+}
+
+func (a *agreement) report(first, last uint64) *wire.Digests {
+	report := &wire.Digests{First: first, Confirmed: a.confirmed}
+	for position := first; position <= last; position++ {
+		report.Digests = append(report.Digests, a.own.at(position).Digest)
+	}
+	return report
+}

@@ -1,0 +1,124 @@
+package core
+
+import (
+	"time"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// Effects is the output of [Core.Step], and is valid until the next step. The driver must
+// publish Status before it delivers Replies. The other effects may be done in any order.
+type Effects struct {
+	Status Status
+	// Health, if set, replaces the last one published.
+	Health *rsm.Health
+	// WakeAt is the latest time at which to step the core again, with or without an event.
+	WakeAt time.Time
+
+	// Send has frames for other seats, in order. The network may lose any of them.
+	Send []Envelope
+	// SendSnapshots has Raft's requests to stream the state to a seat. Each ends with
+	// [SnapshotSent], unless the driver cancels it. It does so on another request for the
+	// same seat, and when this node stops leading in the request's term.
+	SendSnapshots []*pb.Message
+
+	// Write, if set, is to be synced and then reported with [Written]. There is at most one
+	// write under way.
+	Write *Write
+	// Truncate, if not zero, is the index up to which the log may be deleted. The driver may
+	// ignore it, since it is repeated.
+	Truncate uint64
+
+	// Jobs is work for the applier, in order.
+	Jobs    []Job
+	Replies []Reply
+}
+
+// Status is a replica's place in Raft.
+type Status struct {
+	// Leader is zero while none is known.
+	Leader       rsm.Seat
+	Term, Commit uint64
+	// CutOff means that no leader has been known for an election timeout.
+	CutOff bool
+	// Stalled means that the replica is behind, and has applied nothing for two election
+	// timeouts.
+	Stalled bool
+	// Suspended, if set, is why the replica refuses every call.
+	Suspended error
+
+	// Period is not zero while the services may act as the leader. It changes with each term,
+	// and after a suspension. Clock is then the cluster clock.
+	Period uint64
+	Clock  Clock
+}
+
+// Envelope is a frame and its recipient.
+type Envelope struct {
+	To    rsm.Seat
+	Frame *wire.Frame
+}
+
+// Write is one atomic, synced write to the log.
+type Write struct {
+	HardState *pb.HardState
+	// Entries replace any that the log has from the first one's index on.
+	Entries []*pb.Entry
+	// Reset, if set, empties the log, which then continues after this entry of a snapshot.
+	Reset *EntryID
+}
+
+// Reply answers a call.
+type Reply struct {
+	ID     CallID
+	Result []byte
+	Err    error
+	// InFlight says that the proposal was abandoned after it was sent. It still uses the
+	// leader's memory, and a second reply says when it no longer does.
+	InFlight bool
+}
+
+// Job is work for the applier. It is one of the types that follow.
+type Job interface{ job() }
+
+type (
+	// ApplyEntries applies committed entries.
+	ApplyEntries struct{ Entries []*pb.Entry }
+
+	// Install replaces the state. The applier has finished all earlier entries by then.
+	Install struct{ Snapshot Snapshot }
+
+	// Describe asks for a description of the command with the given ordinal in an entry.
+	Describe struct {
+		Entry   *pb.Entry
+		Ordinal int
+	}
+
+	// StartTasks starts the services' work on the leader, and StopTasks ends it.
+	StartTasks struct {
+		Period uint64
+		Health rsm.Health
+	}
+	// StopTasks ends the tasks of the last StartTasks.
+	StopTasks struct{}
+
+	// StepTask gives one task an event.
+	StepTask struct {
+		Task  int
+		Event rsm.TaskEvent
+	}
+
+	// UpdateHealth gives all tasks the leader's latest observations.
+	UpdateHealth struct{ Health rsm.Health }
+)
+
+func (ApplyEntries) job() {}
+func (Install) job()      {}
+func (Describe) job()     {}
+func (StartTasks) job()   {}
+func (StopTasks) job()    {}
+func (StepTask) job()     {}
+func (UpdateHealth) job() {}

@@ -1,0 +1,105 @@
+package core
+
+import (
+	"slices"
+	"time"
+
+	"go.etcd.io/raft/v3"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
+
+// elections decides when a node that does not lead campaigns.
+//
+// Normally that is after one to two election timeouts without a message from a leader. When no
+// leader is likely to be alive, a fast election campaigns without that wait. Every campaign starts
+// with PreVote, so a mistaken one disturbs nobody.
+type elections struct {
+	*node
+	writer *logWriter
+
+	// elapsed counts the ticks since a leader was heard, a vote was cast or a campaign began.
+	// The node campaigns when it reaches timeout.
+	elapsed, timeout int
+	// leaderless counts the ticks for which no leader has been known.
+	leaderless int
+
+	// A fast election campaigns at fastAt, and goes on doing so until fastUntil.
+	fastAt, fastUntil time.Time
+}
+
+// cutOff reports whether no leader has been known for an election timeout.
+func (e *elections) cutOff() bool { return e.leaderless >= TicksPerTimeout }
+
+func (e *elections) restartTimer() {
+	e.elapsed, e.timeout = 0, TicksPerTimeout+e.Rand.IntN(TicksPerTimeout)
+}
+
+func (e *elections) heardLeader() { e.elapsed = 0 }
+
+func (e *elections) leaderFound() { e.elapsed, e.leaderless, e.fastAt = 0, 0, time.Time{} }
+
+func (e *elections) tick() {
+	if e.leaderSeat == 0 {
+		e.leaderless++
+	}
+	if e.syncingOwnVote() {
+		return
+	}
+	if e.elapsed++; e.elapsed >= TicksPerTimeout && e.leaderSeat != 0 {
+		e.forgetLeader()
+	}
+	if e.elapsed >= e.timeout {
+		e.restartTimer()
+		e.campaign()
+	}
+}
+
+// syncingOwnVote reports whether this node is a candidate whose vote requests have yet to leave.
+// Its election timer is paused meanwhile, so that a slow disk does not use up the time that the
+// voters need to sync their own votes.
+func (e *elections) syncingOwnVote() bool {
+	return e.role == raft.StateCandidate && e.writer.synced.GetTerm() < e.term
+}
+
+func (e *elections) campaign() {
+	if e.config.Votes(e.Seat) && !e.syncingOwnVote() {
+		_ = e.raft.Campaign() // It cannot fail.
+	}
+}
+
+// beginFast starts a fast election. The voters other than the lost leader campaign in the order
+// of their seats, a little apart, so the first is usually elected before the second begins.
+func (e *elections) beginFast(lost rsm.Seat) {
+	slot := 0
+	voters := slices.DeleteFunc(e.config.Seats(), func(seat rsm.Seat) bool { return seat == lost || !e.config.Votes(seat) })
+	if len(voters) > 1 {
+		// Even the first waits briefly, for the others to notice that the leader is gone.
+		slot = 1 + 4*max(slices.Index(voters, e.Seat), 0)
+	}
+	e.fastAt, e.fastUntil = e.now.Add(time.Duration(slot)*e.ElectionTimeout/400), e.now.Add(e.ElectionTimeout)
+}
+
+func (e *elections) expireTimer() {
+	if !e.due(e.fastAt) {
+		return
+	}
+	// Raft may have elected a leader in this very step.
+	if e.fastAt = (time.Time{}); e.raft.BasicStatus().Lead == raft.None && !e.now.After(e.fastUntil) {
+		e.campaign()
+		e.fastAt = e.after(e.ElectionTimeout / 50)
+	}
+}
+
+// termBegan postpones a fast election's next campaign, so that the candidate who has passed
+// PreVote has time to collect its votes.
+func (e *elections) termBegan() {
+	if e.now.Before(e.fastUntil) {
+		e.fastAt = e.after(e.ElectionTimeout / 10)
+	}
+}
+
+// after returns a random time between d and 2d from now.
+func (e *elections) after(d time.Duration) time.Time {
+	return e.now.Add(d + time.Duration(e.Rand.Int64N(int64(d))))
+}

@@ -1,0 +1,179 @@
+package core
+
+import (
+	"errors"
+	"fmt"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// Event is an input of [Core.Step]. It is one of the types in this file.
+type Event interface{ event() }
+
+// CallID identifies a call of the driver's, which gets a [Reply]. The driver numbers its
+// calls from one upwards, in the order in which it makes them.
+type CallID uint64
+
+// The calls.
+type (
+	// Propose asks for a command to be committed. The reply has its result, once this
+	// replica has applied it. The core takes over Command.
+	Propose struct {
+		ID      CallID
+		Command *wire.Command
+		// Repeatable says that it is safe to send the command twice.
+		Repeatable bool
+		// Term, if not zero, is the only term in which the command may be sent.
+		Term uint64
+		// Configuration, if set, asks for an entry that changes Raft's configuration, as in
+		// [rsm.TaskRequest]. It needs a Term in which this node leads.
+		Configuration *rsm.Configuration
+	}
+
+	// Read is answered once this replica has applied everything committed before the call.
+	Read struct{ ID CallID }
+
+	// Transfer is answered once the given voter leads.
+	Transfer struct {
+		ID CallID
+		To rsm.Seat
+	}
+
+	// Resign asks a leader to transfer leadership to the best voter. It is answered once
+	// another node leads, if there is no voter to transfer to, or after an election timeout.
+	Resign struct{ ID CallID }
+
+	// InstallSnapshot offers a snapshot that a leader has sent. It is answered once Raft has
+	// seen Message. If the reply has an error, the driver discards the snapshot.
+	InstallSnapshot struct {
+		ID       CallID
+		From     rsm.Seat
+		Message  *pb.Message
+		Snapshot Snapshot
+	}
+
+	// Abandon says that the caller of a Propose or a Transfer has stopped waiting. The call
+	// is answered at once, with Cause and with what is known of its outcome.
+	Abandon struct {
+		ID    CallID
+		Cause error
+	}
+
+	// Stop is the last event. Every proposal that is pending fails with Cause.
+	Stop struct{ Cause error }
+)
+
+// Snapshot is a received copy of the state, ready to replace this replica's.
+type Snapshot interface{ Install() error }
+
+// Events of the network.
+type (
+	// Received is frames from another seat. Make one with [Decode].
+	Received struct {
+		from   rsm.Seat
+		frames []*wire.Frame
+		// messages has the Raft messages among the frames, decoded and in order.
+		messages []*pb.Message
+	}
+
+	// Dropped says that a frame with a Raft message for a seat did not fit its send queue.
+	Dropped struct{ Seat rsm.Seat }
+
+	// Disconnected says that the connection to a seat has failed. Gone says that the next
+	// one was refused, so the seat's process has probably ended.
+	Disconnected struct {
+		Seat rsm.Seat
+		Gone bool
+	}
+
+	// SnapshotSent ends the sending of the snapshot that Message, from [Effects], asked for.
+	SnapshotSent struct {
+		Message *pb.Message
+		Err     error
+	}
+)
+
+// Written says that the last [Write] is synced.
+type Written struct{}
+
+// Events of the applier.
+type (
+	// Applied reports a committed transaction, or an installed snapshot.
+	Applied struct {
+		// Last is the last entry in the state, and Time is its cluster time.
+		Last EntryID
+		Time rsm.Time
+		// Jobs is the number of [ApplyEntries] and [Install] jobs that are now finished.
+		Jobs int
+		// Outcomes has those of the commands that this replica proposed.
+		Outcomes []Outcome
+		// Digests has one element for each command applied.
+		Digests []CommandDigest
+		// Configuration is set if it has changed, by Change or by a snapshot.
+		Configuration *rsm.Configuration
+		Change        *pb.ConfChangeV2
+		// Snapshot is set after an [Install], to the new state's cursor.
+		Snapshot *wire.Cursor
+	}
+
+	// Described answers a [Describe]. Command is empty if there was nothing to describe.
+	Described struct{ Command string }
+
+	// TaskStepped has the effects of a step of one of the leader's tasks.
+	TaskStepped struct {
+		// Period is that of the [StartTasks] job, and Task numbers the tasks from zero.
+		Period  uint64
+		Task    int
+		Service rsm.ServiceID
+		Effects rsm.TaskEffects
+	}
+)
+
+// EntryID identifies a log entry.
+type EntryID struct{ Index, Term uint64 }
+
+// Outcome is the result of a command that has been applied, or its rejection.
+type Outcome struct {
+	Serial uint64
+	Result []byte
+	Err    error
+}
+
+func (*Propose) event()        {}
+func (Read) event()            {}
+func (Transfer) event()        {}
+func (Resign) event()          {}
+func (InstallSnapshot) event() {}
+func (Abandon) event()         {}
+func (Stop) event()            {}
+func (Received) event()        {}
+func (Dropped) event()         {}
+func (Disconnected) event()    {}
+func (SnapshotSent) event()    {}
+func (Written) event()         {}
+func (Applied) event()         {}
+func (Described) event()       {}
+func (TaskStepped) event()     {}
+
+// Decode returns the event for frames from a seat. It uses no state, so a driver can do this
+// work on the goroutine that reads the connection.
+func Decode(from rsm.Seat, frames []*wire.Frame) (Received, error) {
+	r := Received{from: from, frames: frames}
+	for _, frame := range frames {
+		if kind, ok := frame.GetKind().(*wire.Frame_Raft); ok {
+			m := &pb.Message{}
+			if err := proto.Unmarshal(kind.Raft, m); err != nil {
+				return r, fmt.Errorf("decode a Raft message: %w", err)
+			}
+			if m.GetType() == pb.MsgSnap {
+				return r, errors.New("a snapshot must come on a stream of its own")
+			}
+			r.messages = append(r.messages, m)
+		}
+	}
+	return r, nil
+}

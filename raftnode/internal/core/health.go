@@ -1,0 +1,107 @@
+package core
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/tracker"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// follower is what a leader knows of another seat, beyond what Raft tracks.
+type follower struct {
+	// heard is when it last responded to this leader. Other messages do not count, because a
+	// seat that can send and not receive stores nothing.
+	heard time.Time
+	// disconnected says that a connection to it has failed since then.
+	disconnected   bool
+	applied        uint64
+	snapshotFailed bool
+}
+
+func (f *follower) responded(now time.Time) { f.heard, f.disconnected = now, false }
+
+func (l *leader) follower(seat rsm.Seat) *follower {
+	if l.followers[seat] == nil {
+		l.followers[seat] = &follower{}
+	}
+	return l.followers[seat]
+}
+
+// commitHistory has the commit index at each tick of the last election timeout.
+type commitHistory struct {
+	indexes [TicksPerTimeout]uint64
+	next    int
+}
+
+func (h *commitHistory) record(commit uint64) {
+	h.indexes[h.next] = commit
+	h.next = (h.next + 1) % len(h.indexes)
+}
+
+// oldest returns the commit index of an election timeout ago.
+func (h *commitHistory) oldest() uint64 { return h.indexes[h.next] }
+
+// observe returns the health of one seat.
+func (l *leader) observe(seat rsm.Seat, tracked tracker.Progress) rsm.Progress {
+	if seat == l.Seat {
+		return rsm.Progress{Answering: true, CaughtUp: true, Match: tracked.Match, Applied: l.applied.Index}
+	}
+	f := l.follower(seat)
+	p := rsm.Progress{Match: tracked.Match, Applied: f.applied, Silence: l.now.Sub(l.elected)}
+	if !f.heard.IsZero() {
+		p.Silence = l.now.Sub(f.heard)
+		p.Answering = !f.disconnected && p.Silence < l.ElectionTimeout
+	}
+	p.CaughtUp = tracked.State == tracker.StateReplicate && min(p.Match, p.Applied) >= max(l.commits.oldest(), 1)
+	return p
+}
+
+// publishHealth publishes the leader's observations at each tick, and in between if they have
+// changed in a way that a task may be waiting for. Followers are sent them at each tick, and when
+// a seat becomes healthy or unhealthy.
+func (l *leader) publishHealth(tick bool) {
+	report, progressed := tick || l.healthStale, false
+	l.raft.WithProgress(func(id uint64, _ raft.ProgressType, tracked tracker.Progress) {
+		seat := rsm.Seat(id)
+		was, is := l.health.Seats[seat], l.observe(seat, tracked)
+		report = report || was.Answering != is.Answering || was.CaughtUp != is.CaughtUp
+		progressed = progressed || l.tasks.watches(was.Match, is.Match) || was.Applied != is.Applied && seat != l.Seat
+	})
+	if !report && !progressed {
+		return
+	}
+
+	health := rsm.Health{Leader: l.Seat, Commit: l.commit, Seats: map[rsm.Seat]rsm.Progress{}}
+	l.raft.WithProgress(func(id uint64, _ raft.ProgressType, tracked tracker.Progress) {
+		health.Seats[rsm.Seat(id)] = l.observe(rsm.Seat(id), tracked)
+	})
+	l.health, l.healthStale, l.reportDue, l.out.Health = health, false, l.reportDue || report, &health
+	if l.tasks.period != 0 {
+		l.assign(UpdateHealth{health})
+	}
+}
+
+func encodeObservations(health rsm.Health) (observations []*wire.Observation) {
+	for _, seat := range slices.Sorted(maps.Keys(health.Seats)) {
+		p := health.Seats[seat]
+		observations = append(observations, &wire.Observation{
+			Seat: uint64(seat), Answering: p.Answering, CaughtUp: p.CaughtUp, Match: p.Match, Applied: p.Applied, Silence: int64(p.Silence),
+		})
+	}
+	return observations
+}
+
+func decodeObservations(leader rsm.Seat, report *wire.Pulse) *rsm.Health {
+	health := &rsm.Health{Leader: leader, Commit: report.GetCommit(), Seats: map[rsm.Seat]rsm.Progress{}}
+	for _, o := range report.GetSeats() {
+		health.Seats[rsm.Seat(o.GetSeat())] = rsm.Progress{
+			Answering: o.GetAnswering(), CaughtUp: o.GetCaughtUp(), Match: o.GetMatch(), Applied: o.GetApplied(), Silence: time.Duration(o.GetSilence()),
+		}
+	}
+	return health
+}

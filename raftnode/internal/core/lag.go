@@ -1,0 +1,26 @@
+package core
+
+import "cmp"
+
+// lag tracks how far this replica is behind its leader.
+type lag struct {
+	// first and latest are commit indexes that leaders have reported since this replica started.
+	first, latest uint64
+	// The applied index has been at applied, and behind the commit index, for stuckTicks.
+	applied    uint64
+	stuckTicks int
+}
+
+// heard notes a leader's commit index.
+func (g *lag) heard(commit uint64) { g.first, g.latest = cmp.Or(g.first, commit), commit }
+
+// caughtUpOnce reports whether the replica has applied the first commit index that it heard of.
+func (g *lag) caughtUpOnce(applied uint64) bool { return g.first != 0 && applied >= g.first }
+
+func (g *lag) tick(applied, commit uint64) {
+	if g.stuckTicks++; applied != g.applied || applied >= max(commit, g.latest) {
+		g.applied, g.stuckTicks = applied, 0
+	}
+}
+
+func (g *lag) stalled() bool { return g.stuckTicks >= 2*TicksPerTimeout }

@@ -1,0 +1,210 @@
+package core
+
+import (
+	"time"
+
+	"go.etcd.io/raft/v3"
+	pb "go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/raftnode/internal/raftconf"
+)
+
+const (
+	// maxUncommitted is how many entries a leader has in flight. Commands that arrive meanwhile
+	// share the next entry. So batches grow with the load, and a single command waits for no timer.
+	maxUncommitted = 2
+
+	// idleEntries is how many empty entries an idle leader appends in an election timeout, to keep
+	// the cluster clock going. The clock loses time only when entries are a whole timeout apart.
+	idleEntries = 3
+	// minEmptyEntryGap is the least time from any entry to an empty one. Under load, the entries
+	// with commands advance the clock.
+	minEmptyEntryGap = 2 * time.Millisecond
+)
+
+// leader is the state of a node for one term in which it leads. health.go, transfer.go and
+// commitupdate.go have more of its methods.
+type leader struct {
+	*node
+	outbox  *outbox
+	commits *commitHistory
+	elected time.Time
+
+	queue       proposalQueue
+	uncommitted []stampedEntry
+	// lastConfChange is the index of the last change of configuration that it proposed.
+	lastConfChange uint64
+
+	// ready is set once the entries of all earlier terms are applied. Until then the last
+	// stamp is not known, so the clock does not run and nothing is proposed.
+	ready     bool
+	clock     Clock
+	lastStamp rsm.Time
+	// emptyEntryAt, unless it is zero, is when an empty entry is due.
+	emptyEntryAt time.Time
+
+	followers map[rsm.Seat]*follower
+	// health is what was last published. HealthStale asks for it to be published again, and
+	// reportDue for it to be sent to the followers.
+	health                 rsm.Health
+	healthStale, reportDue bool
+
+	updates  commitUpdates
+	transfer transfer
+	stall    stall
+	tasks    tasks
+}
+
+type stampedEntry struct {
+	index uint64
+	stamp rsm.Time
+}
+
+func newLeader(n *node, o *outbox, commits *commitHistory) *leader {
+	return &leader{
+		node: n, outbox: o, commits: commits, elected: n.now, healthStale: true, tasks: tasks{node: n},
+		queue: proposalQueue{accepted: map[uint64]uint64{}}, followers: map[rsm.Seat]*follower{}, updates: newCommitUpdates(),
+	}
+}
+
+// advance does what has become possible for the leader. It proposes at most one entry.
+// Periods is the core's count of [Status.Period].
+func (l *leader) advance(periods *uint64) {
+	l.emptyEntryAt = time.Time{}
+	l.publishHealth(false)
+	if l.pursueTransfer() || l.inDoubt() || l.applied.Term != l.term {
+		return
+	}
+	if !l.ready {
+		l.ready, l.clock, l.lastStamp = true, newClock(l.appliedTime, l.now, l.ElectionTimeout), l.appliedTime
+	}
+	if l.tasks.period == 0 {
+		*periods++
+		l.tasks.start(*periods, l.health)
+	}
+	for len(l.uncommitted) > 0 && l.uncommitted[0].index <= l.commit {
+		l.clock.commit(l.uncommitted[0].stamp, l.now)
+		l.uncommitted = l.uncommitted[1:]
+	}
+	if !l.proposeQueued() && len(l.uncommitted) == 0 {
+		l.keepClockGoing()
+	}
+}
+
+// proposeQueued proposes an entry from the queue if there is room, and reports whether it did.
+func (l *leader) proposeQueued() bool {
+	for len(l.queue.batches) > 0 && len(l.uncommitted) < maxUncommitted {
+		target := l.queue.batches[0].configuration
+		if target == nil {
+			l.propose(l.queue.next(), nil)
+			return true
+		}
+		if !l.mayProposeConfChange(l.lastConfChange) {
+			break
+		}
+		batches := l.queue.next()
+		change, err := raftconf.ChangeBetween(l.config, *target)
+		if err == nil {
+			l.lastConfChange = l.lastIndex + 1
+			l.propose(batches, change)
+			return true
+		}
+		err = rsm.Errorf(rsm.ErrInvalid, "change the configuration from %+v to %+v: %w", l.config, *target, err)
+		l.outbox.settle(Outcome{Serial: batches[0].bundle.GetCommands()[0].GetSerial(), Err: rsm.NotApplied(err)})
+	}
+	return false
+}
+
+// keepClockGoing proposes an empty entry if one is due. Replicas learn the cluster time only
+// from entries, so without these no lease would expire in an idle cluster.
+func (l *leader) keepClockGoing() {
+	due := l.tasks.clockDue()
+	if due == 0 {
+		return // Nothing depends on the clock, so an idle cluster writes nothing.
+	}
+	due = min(due, l.lastStamp.Add(l.ElectionTimeout/idleEntries))
+	if wait := max(due, l.lastStamp.Add(minEmptyEntryGap)).Sub(l.clock.Read(l.now)); wait > 0 {
+		l.emptyEntryAt = l.now.Add(wait)
+	} else {
+		l.propose(nil, nil)
+	}
+}
+
+// propose appends one entry. Change, if set, is the change of configuration that it carries.
+// The core handles Raft's Ready before the next call, so lastIndex is exact.
+func (l *leader) propose(batches []batch, change *pb.ConfChangeV2) {
+	l.lastStamp = l.clock.stamp(l.now)
+	entry := &wire.Entry{Time: int64(l.lastStamp), Bundles: make([]*wire.Bundle, len(batches))}
+	for i, b := range batches {
+		entry.Bundles[i] = b.bundle
+	}
+	data, err := proto.Marshal(entry)
+	if err == nil && change != nil {
+		change.Context = data
+		err = l.raft.ProposeConfChange(change)
+	} else if err == nil {
+		err = l.raft.Propose(data)
+	}
+	// Raft drops a proposal only on a node that does not lead or is transferring leadership,
+	// and neither can be so here. A dropped one would leave its proposers waiting for good.
+	l.fail(err)
+	l.uncommitted = append(l.uncommitted, stampedEntry{l.lastIndex + 1, l.lastStamp})
+	l.updates.proposed(l.lastIndex+1, batches, l.now)
+}
+
+func (l *leader) tick() {
+	l.publishHealth(true)
+	l.tickStall()
+	for _, seat := range l.config.Seats() {
+		if f := l.follower(seat); f.snapshotFailed {
+			f.snapshotFailed = false
+			l.raft.ReportSnapshot(uint64(seat), raft.SnapshotFailure)
+		}
+	}
+}
+
+func (l *leader) expireTimers() {
+	if l.due(l.updates.releaseAt) {
+		for _, m := range l.updates.releaseAll() {
+			l.sendRaft(m)
+		}
+	}
+	l.tasks.expireTimers()
+}
+
+func (l *leader) setTimers() {
+	l.wakeAt(l.updates.releaseAt)
+	l.wakeAt(l.emptyEntryAt)
+	for _, t := range l.tasks.all {
+		l.wakeAt(t.WakeAt)
+	}
+}
+
+// sendOrHold sends a Raft message, now or within commitUpdateDelay.
+func (l *leader) sendOrHold(m *pb.Message) {
+	if !l.updates.hold(m, l.lastIndex, l.now) {
+		l.sendRaft(m)
+	}
+}
+
+// sendSnapshot acts on a MsgSnap. Raft sends that seat nothing more until it hears how this ended.
+func (l *leader) sendSnapshot(m *pb.Message) {
+	// A replica whose state is in doubt sends none, or the recipient would come to agree with it,
+	// and might so give it a majority.
+	if l.follower(rsm.Seat(m.GetTo())).snapshotFailed = l.inDoubt(); !l.inDoubt() {
+		l.out.SendSnapshots = append(l.out.SendSnapshots, m)
+	}
+}
+
+// snapshotSent reports a success to Raft. A failure waits for the next tick, because Raft tries
+// again as soon as it hears of one.
+func (l *leader) snapshotSent(to rsm.Seat, err error) {
+	if l.follower(to).snapshotFailed = err != nil; err == nil {
+		l.raft.ReportSnapshot(uint64(to), raft.SnapshotFinish)
+	} else {
+		l.Logger.Debug("a snapshot was not delivered", "seat", to, "reason", err)
+	}
+}

@@ -1,0 +1,103 @@
+package core
+
+import (
+	"go.etcd.io/raft/v3"
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/raftnode/internal/trace"
+)
+
+// handleReady passes Raft's output to the parts that act on it, and reports whether there was any.
+func (c *Core) handleReady() bool {
+	if c.err != nil || !c.raft.HasReady() {
+		return false
+	}
+	ready := c.raft.Ready()
+	if !raft.IsEmptySnap(ready.Snapshot) {
+		c.lastIndex = ready.Snapshot.GetMetadata().GetIndex()
+	}
+	if n := len(ready.Entries); n > 0 {
+		if first := ready.Entries[0].GetIndex(); first <= c.lastIndex {
+			c.Trace.Emit(trace.Overwritten{Index: first})
+		}
+		c.lastIndex = ready.Entries[n-1].GetIndex()
+	}
+	c.observe(ready.SoftState, ready.HardState)
+	c.reads.answered(ready.ReadStates)
+
+	var held []*pb.Message
+	for _, m := range ready.Messages {
+		switch {
+		case m.GetTo() == raft.LocalAppendThread:
+			c.writer.add(m, c.applies.claimSnapshot(m))
+		case m.GetTo() == raft.LocalApplyThread:
+			c.applies.add(m)
+		case m.GetType() == pb.MsgSnap:
+			if c.leads(m.GetTerm()) {
+				c.leader.sendSnapshot(m)
+			}
+		case mustAwaitSync(m):
+			held = append(held, m)
+		case c.leader != nil:
+			c.leader.sendOrHold(m)
+		default:
+			c.sendRaft(m)
+		}
+	}
+	// Raft lists the write that has this node's vote after the vote requests.
+	c.writer.sendAfterSync(held)
+	return true
+}
+
+// observe follows a change of term, vote, role or leader.
+func (c *Core) observe(soft *raft.SoftState, hard *pb.HardState) {
+	term, leaderSeat := c.term, c.leaderSeat
+	if !raft.IsEmptyHardState(hard) {
+		c.term, c.commit = hard.GetTerm(), hard.GetCommit()
+		if c.term != term || hard.GetVote() != c.writer.latest.GetVote() {
+			c.elections.restartTimer()
+		}
+	}
+	if soft != nil {
+		c.role, c.leaderSeat = soft.RaftState, rsm.Seat(soft.Lead)
+	}
+	if c.term == term && c.leaderSeat == leaderSeat {
+		return
+	}
+
+	// Whatever is left in the leader's queue is dropped. Its proposers send it again once they
+	// have applied an entry of a later term.
+	if c.leader != nil {
+		c.leader.tasks.stop()
+		c.leader = nil
+	}
+	if c.term != term {
+		c.readCounter = 0
+		c.elections.termBegan()
+	}
+	c.forwarder.begin(c.term)
+	c.reads.leaderChanged()
+	c.transfers.tick()
+	c.out.Health = &rsm.Health{Leader: c.leaderSeat}
+	switch {
+	case c.role == raft.StateLeader:
+		c.Trace.Emit(trace.Elected{Seat: c.Seat, Term: c.term})
+		c.leader = newLeader(c.node, c.outbox, &c.commits)
+		c.lag.heard(c.commit)
+	case c.leaderSeat != 0:
+		c.send(c.leaderSeat, c.progressReport())
+	}
+	if c.leaderSeat != 0 {
+		c.elections.leaderFound()
+	}
+}
+
+// stepOfferedSnapshot gives Raft a snapshot that has been received, once it is safe to.
+func (c *Core) stepOfferedSnapshot() {
+	if offer := c.applies.readyOffer(); offer != nil {
+		c.receiveRaft(offer.From, offer.Message)
+		c.handleReady()
+		c.applies.dropOffer() // If Raft took the snapshot, the offer is gone already.
+	}
+}

@@ -1,0 +1,124 @@
+package core
+
+import (
+	"errors"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// receive passes each frame from another seat to the part that it is for.
+func (c *Core) receive(r Received) {
+	for _, frame := range r.frames {
+		switch kind := frame.GetKind().(type) {
+		case *wire.Frame_Raft:
+			c.receiveRaft(r.from, r.messages[0])
+			r.messages = r.messages[1:]
+		case *wire.Frame_Forward:
+			if c.leads(kind.Forward.GetTerm()) {
+				c.leader.queue.offer(r.from, kind.Forward)
+			}
+		case *wire.Frame_Inquiry:
+			if c.leads(kind.Inquiry.GetTerm()) {
+				c.send(r.from, c.leader.queue.receipt(kind.Inquiry))
+			}
+		case *wire.Frame_Receipt:
+			for _, lost := range c.forwarder.acknowledge(kind.Receipt) {
+				c.send(r.from, lost)
+			}
+		case *wire.Frame_Pulse:
+			c.receiveProgress(r.from, kind.Pulse)
+			c.divergence.received(r.from, kind.Pulse.GetDigests())
+		case *wire.Frame_Digests:
+			c.divergence.received(r.from, kind.Digests)
+		case *wire.Frame_Handover:
+			if c.leads(kind.Handover.GetTerm()) {
+				c.leader.requestTransfer(rsm.Seat(kind.Handover.GetTo()))
+			}
+		case nil: // A replica sends an empty frame when it connects.
+			if c.leader != nil {
+				c.probeLearnerNow(r.from)
+			}
+		}
+	}
+}
+
+// receiveRaft gives Raft a message from the network, if it is valid.
+func (c *Core) receiveRaft(from rsm.Seat, m *pb.Message) {
+	limits := messageLimits{self: c.Seat, term: c.term, lastIndex: c.lastIndex, readCounter: c.readCounter}
+	if err := limits.validate(from, m); errors.Is(err, ErrRolledBack) {
+		c.fail(err)
+		return
+	} else if err != nil {
+		c.Logger.Debug("dropped a Raft message", "from", from, "type", m.GetType(), "reason", err)
+		return
+	}
+
+	switch m.GetType() {
+	case pb.MsgApp, pb.MsgHeartbeat, pb.MsgSnap:
+		if m.GetTerm() >= c.term {
+			c.elections.heardLeader()
+			if c.leader != nil {
+				c.leader.checkRival(m)
+			}
+		}
+	case pb.MsgAppResp, pb.MsgHeartbeatResp:
+		if c.leads(m.GetTerm()) {
+			c.leader.follower(from).responded(c.now)
+		}
+	case pb.MsgReadIndex:
+		if c.leader != nil {
+			c.sendRaft(c.leader.updates.await(from, c.commit))
+		}
+	default:
+	}
+	// Dropping these bounds memory while the disk stalls. To Raft it is a lossy network.
+	if (m.GetType() == pb.MsgApp || m.GetType() == pb.MsgPreVote) && c.writer.overloaded() {
+		return
+	}
+
+	// The next frame is judged by the core's own record of the term and the leader. So if this
+	// message may change either, that record is updated at once.
+	mayChangeLeader := m.GetTerm() > c.term || c.leaderSeat == 0
+	c.stepRaft(m)
+	if mayChangeLeader {
+		c.handleReady()
+	}
+}
+
+func (c *Core) disconnected(e Disconnected) {
+	c.raft.ReportUnreachable(uint64(e.Seat))
+	switch {
+	case c.leader != nil:
+		c.leader.follower(e.Seat).disconnected = true
+	case e.Gone && e.Seat == c.leaderSeat:
+		c.forgetLeader()
+		c.handleReady()
+		c.elections.beginFast(e.Seat)
+	}
+}
+
+// progressReport returns the frame that says how far this replica has come. A leader's also
+// has its observations of every seat.
+func (c *Core) progressReport() *wire.Frame {
+	report := &wire.Pulse{Term: c.term, Applied: c.applied.Index, AppliedTerm: c.applied.Term, Commit: c.commit, Digests: c.divergence.latest()}
+	if c.leader != nil {
+		report.Seats = encodeObservations(c.leader.health)
+	}
+	return &wire.Frame{Kind: &wire.Frame_Pulse{Pulse: report}}
+}
+
+func (c *Core) receiveProgress(from rsm.Seat, report *wire.Pulse) {
+	switch {
+	case c.leader != nil:
+		c.leader.follower(from).applied = report.GetApplied()
+	case c.leaderSeat == 0:
+		c.learnCommit(from, EntryID{report.GetApplied(), report.GetAppliedTerm()})
+		c.handleReady()
+	case from == c.leaderSeat && report.GetTerm() == c.term && len(report.GetSeats()) > 0:
+		c.lag.heard(report.GetCommit())
+		c.out.Health = decodeObservations(from, report)
+	}
+}

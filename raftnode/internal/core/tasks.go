@@ -1,0 +1,97 @@
+package core
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// tasks carries out the effects of the services' tasks, which the applier steps. See [rsm.Task].
+type tasks struct {
+	*node
+	// period is zero while the tasks are not running.
+	period uint64
+	all    []task
+}
+
+// task has a task's latest effects, and the transfer that it waits for, if any.
+type task struct {
+	rsm.TaskEffects
+	transferTo       rsm.Seat
+	transferDeadline time.Time
+}
+
+func (t *tasks) start(period uint64, health rsm.Health) {
+	t.period = period
+	t.assign(StartTasks{period, health})
+}
+
+func (t *tasks) stop() {
+	if t.period != 0 {
+		t.period, t.all = 0, nil
+		t.assign(StopTasks{})
+	}
+}
+
+func (t *tasks) stepped(e TaskStepped, o *outbox) {
+	for len(t.all) <= e.Task {
+		t.all = append(t.all, task{})
+	}
+	task := &t.all[e.Task]
+	task.TaskEffects = e.Effects
+	switch request := e.Effects.Request; {
+	case request == nil:
+	case request.TransferTo != 0:
+		task.transferTo, task.transferDeadline = request.TransferTo, t.now.Add(t.ElectionTimeout)
+	default:
+		o.add(&proposal{
+			Propose: Propose{Command: &wire.Command{Service: uint32(e.Service), Body: request.Command}, Term: t.term, Configuration: request.Configuration},
+			done: func(err error) {
+				if t.period == e.Period {
+					t.assign(StepTask{e.Task, rsm.RequestDone{Err: err}})
+				}
+			},
+		})
+	}
+}
+
+func (t *tasks) expireTimers() {
+	for i := range t.all {
+		task := &t.all[i]
+		if t.due(task.WakeAt) {
+			task.WakeAt = time.Time{}
+			t.assign(StepTask{i, rsm.TimerFired{}})
+		}
+		if task.transferTo != 0 && t.due(task.transferDeadline) {
+			t.assign(StepTask{i, rsm.RequestDone{Err: fmt.Errorf("seat %d did not take over within an election timeout", task.transferTo)}})
+			task.transferTo = 0
+		}
+	}
+}
+
+// transferTo returns the seat to which a task is transferring leadership, or zero.
+func (t *tasks) transferTo() (to rsm.Seat) {
+	for _, task := range t.all {
+		to = cmp.Or(to, task.transferTo)
+	}
+	return to
+}
+
+// clockDue returns the earliest cluster time that a task waits for, or zero if none does.
+func (t *tasks) clockDue() (due rsm.Time) {
+	for _, task := range t.all {
+		if task.ClockDue != 0 {
+			due = min(task.ClockDue, cmp.Or(due, task.ClockDue))
+		}
+	}
+	return due
+}
+
+// watches reports whether a task waits for a seat to store an index after from, and up to to.
+func (t *tasks) watches(from, to uint64) bool {
+	return slices.ContainsFunc(t.all, func(task task) bool { return from < task.WatchMatch && task.WatchMatch <= to })
+}

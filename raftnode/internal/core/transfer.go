@@ -1,0 +1,155 @@
+package core
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"go.etcd.io/raft/v3"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// transfers has the [Transfer] and [Resign] calls that are waiting, on any node.
+type transfers struct {
+	*node
+	calls []transferCall
+	// asked says that the leader has been sent the requests since the last tick.
+	asked bool
+}
+
+type transferCall struct {
+	id CallID
+	to rsm.Seat
+
+	// A Resign has no target. Led says that this node led at some time during the call.
+	resign, led bool
+	deadline    time.Time
+}
+
+func (t *transfers) add(call transferCall) { t.calls, t.asked = append(t.calls, call), false }
+func (t *transfers) tick()                 { t.asked = false }
+
+func (t *transfers) abandon(id CallID, cause error) {
+	if i := slices.IndexFunc(t.calls, func(call transferCall) bool { return call.id == id }); i >= 0 {
+		t.calls = slices.Delete(t.calls, i, i+1)
+		t.reply(Reply{ID: id, Err: cause})
+	}
+}
+
+// pursue answers the calls that are done, and asks the leader to act on the others. L is nil
+// unless this node leads.
+func (t *transfers) pursue(l *leader) {
+	waiting := t.calls[:0]
+	for _, call := range t.calls {
+		if call.resign && l != nil {
+			call.to, call.led = l.bestTransferee(), true
+		}
+		switch {
+		case t.done(call, l):
+			t.reply(Reply{ID: call.id})
+			continue
+		case l != nil:
+			l.requestTransfer(call.to)
+		case !call.resign && !t.asked && t.leaderSeat != 0:
+			t.send(t.leaderSeat, &wire.Frame{Kind: &wire.Frame_Handover{Handover: &wire.Handover{Term: t.term, To: uint64(call.to)}}})
+		}
+		waiting = append(waiting, call)
+	}
+	t.calls, t.asked = waiting, true
+}
+
+func (t *transfers) done(call transferCall, l *leader) bool {
+	switch {
+	case !call.resign:
+		return call.to != 0 && call.to == t.leaderSeat
+	case t.due(call.deadline):
+		return true
+	case l == nil:
+		// The old leader waits until it has seen the new one, who may need its vote.
+		return t.leaderSeat != 0 || !call.led
+	}
+	// A new leader waits a heartbeat for its followers to respond.
+	return call.to == 0 && (t.now.Sub(l.elected) > t.heartbeat() || len(t.config.Voters) == 1)
+}
+
+// transfer is the leader's side of a leadership transfer.
+type transfer struct {
+	// requested is the seat that should lead. The request expires unless it is repeated.
+	requested rsm.Seat
+	expires   time.Time
+	// started is the seat to which Raft may be transferring.
+	started rsm.Seat
+}
+
+// bestTransferee returns the other voter that is responding and has applied the most, or zero.
+func (l *leader) bestTransferee() (best rsm.Seat) {
+	for _, seat := range l.config.Voters {
+		if p := l.health.Seats[seat]; seat != l.Seat && p.Answering && (best == 0 || p.Applied > l.health.Seats[best].Applied) {
+			best = seat
+		}
+	}
+	return best
+}
+
+func (l *leader) requestTransfer(to rsm.Seat) {
+	if to != l.Seat && to != 0 {
+		l.transfer.requested, l.transfer.expires = to, l.now.Add(2*l.heartbeat())
+	}
+}
+
+// pursueTransfer starts the requested transfer once it would succeed. It reports whether a
+// transfer is under way, during which nothing can be proposed.
+func (l *leader) pursueTransfer() bool {
+	l.requestTransfer(l.tasks.transferTo())
+	t := &l.transfer
+	if t.started != 0 && l.raft.BasicStatus().LeadTransferee != raft.None {
+		if l.health.Seats[t.started].Answering {
+			return true
+		}
+		l.abortTransfer()
+	}
+	t.started = 0
+	if t.requested == 0 || l.now.After(t.expires) {
+		return false
+	}
+	// A seat does not campaign while it has a change of configuration to apply. Raft would
+	// then drop proposals for an election timeout.
+	p := l.health.Seats[t.requested]
+	if !slices.Contains(l.config.Voters, t.requested) || !p.Answering || !p.CaughtUp || p.Applied < max(l.configIndex, l.lastConfChange) {
+		return false
+	}
+	l.raft.TransferLeader(uint64(t.requested))
+	*t = transfer{started: t.requested}
+	return true
+}
+
+// stall counts the ticks for which the leader has applied nothing while another voter was ahead.
+//
+// Replicas group entries into transactions differently, so a voter that is blocked by the same
+// slow command may still be a little ahead. Ticks therefore count only once that voter has applied
+// everything that was committed when it was first seen to be ahead.
+type stall struct {
+	applied, commit uint64
+	ticks           int
+}
+
+// tickStall transfers leadership if this node's disk or applier has stalled. Its heartbeats
+// would otherwise keep a healthier node from being elected.
+func (l *leader) tickStall() {
+	s, best := &l.stall, l.bestTransferee()
+	if best == 0 || l.applied.Index != s.applied || l.health.Seats[best].Applied <= s.applied {
+		*s = stall{applied: l.applied.Index}
+		return
+	}
+	if s.commit = cmp.Or(s.commit, l.commit); l.health.Seats[best].Applied < s.commit {
+		return
+	}
+	if s.ticks++; s.ticks == TicksPerTimeout {
+		l.Logger.Warn("handing over: this node's disk or applier has stalled", "applied", s.applied, "commit", l.commit)
+	}
+	if s.ticks >= TicksPerTimeout {
+		l.requestTransfer(best)
+	}
+}

@@ -1,0 +1,107 @@
+package replica
+
+import (
+	"errors"
+	"time"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/raftnode/internal/apply"
+	"github.com/quorate/quorate/raftnode/internal/core"
+	"github.com/quorate/quorate/raftnode/internal/trace"
+	"github.com/quorate/quorate/storage"
+)
+
+// state is [apply.State] on a real store.
+type state struct{ *storage.State }
+
+func (s state) Commit(tx *rsm.Transaction, applied storage.Applied) error {
+	batch := s.NewBatch()
+	defer batch.Discard()
+	if err := tx.Flush(batch); err != nil {
+		return err
+	}
+	return batch.Commit(applied)
+}
+
+// runWriter does the core's writes to the log.
+func (r *Replica) runWriter(writes <-chan *core.Write) error {
+	for {
+		select {
+		case <-r.life.Done():
+			return nil
+		case w := <-writes:
+			if err := r.write(w); err != nil {
+				return err
+			}
+			r.post(core.Written{})
+		}
+	}
+}
+
+func (r *Replica) write(w *core.Write) error {
+	if w.Reset != nil {
+		return r.log.Reset(w.Reset.Index, w.Reset.Term, w.HardState)
+	}
+	defer r.config.Meters.Fsync.observeSince(time.Now())
+	r.config.Env.Trace.Emit(trace.Writing{Stopping: r.life.Done()})
+	return r.log.Append(w.HardState, w.Entries)
+}
+
+func (r *Replica) runTruncator(truncations <-chan uint64) error {
+	for {
+		select {
+		case <-r.life.Done():
+			return nil
+		case index := <-truncations:
+			if err := r.config.Store.Truncate(r.life, index); err != nil && r.life.Err() == nil {
+				return err
+			}
+		}
+	}
+}
+
+// runApplier does the core's jobs, and lets the services fill their memory in between.
+func (r *Replica) runApplier(jobs *queue[core.Job]) error {
+	for r.life.Err() == nil {
+		warming, err := r.applier.Warm()
+		if err == nil && !warming {
+			select {
+			case <-jobs.ready:
+			case <-r.life.Done():
+			}
+		}
+		if err == nil {
+			err = r.doJobs(jobs.drain())
+		}
+		if err != nil && !errors.Is(err, apply.ErrStopping) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Replica) doJobs(jobs []core.Job) error {
+	for _, job := range jobs {
+		do := r.applier.Do
+		if _, installs := job.(core.Install); installs {
+			do = r.doExclusively
+		}
+		if err := do(job); err != nil {
+			return err
+		}
+	}
+	return r.applier.Flush()
+}
+
+// doExclusively does a job while neither the machine's Lead nor any query is running.
+func (r *Replica) doExclusively(job core.Job) error {
+	select {
+	case r.leading <- struct{}{}:
+		defer func() { <-r.leading }()
+	case <-r.life.Done():
+		return apply.ErrStopping
+	}
+	r.stateMu.Lock()
+	defer r.stateMu.Unlock()
+	return r.applier.Do(job)
+}

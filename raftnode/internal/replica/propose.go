@@ -1,0 +1,130 @@
+package replica
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/raftnode/internal/core"
+)
+
+var _ rsm.Conn = (*Replica)(nil)
+
+// Propose implements [rsm.Conn]. It returns once this replica has applied the command, so even a
+// stale read that follows it sees the write.
+func (r *Replica) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
+	return r.propose(ctx, command, &core.Propose{})
+}
+
+// propose completes event with a command, and waits for its outcome.
+func (r *Replica) propose(ctx context.Context, c rsm.Command, event *core.Propose) ([]byte, error) {
+	defer r.config.Meters.Proposal.observeSince(time.Now())
+	weight := int64(len(c.Body) + commandOverhead)
+	if err := r.awaitRoom(ctx, weight); err != nil {
+		return nil, rsm.NotApplied(err)
+	}
+	event.Repeatable, event.Command = c.Repeatable || c.Key != "", &wire.Command{
+		Service: uint32(c.Service), Body: c.Body, Key: []byte(c.Key), KeyTime: int64(c.KeyTime), Client: c.Client, Guard: c.Guard,
+	}
+	call, err := r.calls.add(weight, func(id core.CallID) core.Event { event.ID = id; return event })
+	if err != nil {
+		r.calls.room.Release(weight)
+		return nil, rsm.NotApplied(err)
+	}
+
+	defer r.calls.waking.Add(-1)
+	var cause error
+	select {
+	case <-call.done:
+		return call.reply.Result, call.reply.Err
+	case <-ctx.Done():
+		cause = r.gaveUp(ctx)
+		r.config.Meters.Abandoned.Add(1)
+		r.calls.abandon(call, cause)
+	case <-r.life.Done():
+		cause = context.Cause(r.life)
+	}
+	// Only the core knows whether the command was sent. The loop can be slow to say if it is
+	// reading the disk, and "outcome unknown" is always a safe answer.
+	select {
+	case <-call.done:
+		return call.reply.Result, call.reply.Err
+	case <-time.After(r.config.ElectionTimeout / core.TicksPerTimeout):
+		return nil, rsm.OutcomeUnknown(cause)
+	}
+}
+
+// awaitRoom waits until this node's pending proposals leave room for another.
+func (r *Replica) awaitRoom(ctx context.Context, weight int64) error {
+	expired := ctx.Err() != nil
+	if r.calls.room.Acquire(ctx, weight) == nil {
+		return nil
+	}
+	r.config.Meters.Abandoned.Add(1)
+	if expired {
+		return r.gaveUp(ctx)
+	}
+	return rsm.Errorf(rsm.ErrOverloaded, "the node is overloaded, with %d MiB of writes under way: %w", core.MaxPendingBytes>>20, r.gaveUp(ctx))
+}
+
+// Await waits for ready to be closed, for as long as ctx lasts and the replica serves.
+func (r *Replica) Await(ctx context.Context, ready <-chan struct{}) error {
+	serving := r.Serving()
+	select {
+	case <-ready:
+		return nil
+	case <-ctx.Done():
+		return r.gaveUp(ctx)
+	case <-serving.Done():
+		return context.Cause(serving)
+	}
+}
+
+// gaveUp returns the error for a caller whose context has ended.
+func (r *Replica) gaveUp(ctx context.Context) error {
+	if r.Status().Leader == 0 {
+		return fmt.Errorf("no leader is known; a majority of the voters must be running and connected: %w", context.Cause(ctx))
+	}
+	return context.Cause(ctx)
+}
+
+// Transfer implements [rsm.Conn], on any node.
+func (r *Replica) Transfer(ctx context.Context, to rsm.Seat) error {
+	call := r.calls.control(func(id core.CallID) core.Event { return core.Transfer{ID: id, To: to} })
+	select {
+	case <-call.done:
+		return call.reply.Err
+	case <-ctx.Done():
+		r.calls.abandon(call, context.Cause(ctx))
+		return fmt.Errorf("only a voter that is answering and caught up can take over: %w", r.gaveUp(ctx))
+	case <-r.life.Done():
+		return context.Cause(r.life)
+	}
+}
+
+// Resign transfers leadership to the best voter, if this node leads and there is one. It gives up
+// after an election timeout, by when the others could have elected a leader without its help.
+func (r *Replica) Resign(ctx context.Context) {
+	select {
+	case <-r.calls.control(func(id core.CallID) core.Event { return core.Resign{ID: id} }).done:
+	case <-time.After(r.config.ElectionTimeout):
+	case <-ctx.Done():
+	case <-r.life.Done():
+	}
+}
+
+// Drain refuses new commands with cause, and waits for those under way. It does not wait on a
+// replica that is cut off from the leader.
+func (r *Replica) Drain(ctx context.Context, cause error) error {
+	r.calls.refuse(cause)
+	_, connected := r.status.contexts()
+	bounded, release := rsm.Within(ctx, connected)
+	defer release()
+	if r.calls.room.Acquire(bounded, core.MaxPendingBytes) == nil {
+		r.calls.room.Release(core.MaxPendingBytes)
+		return nil
+	}
+	return context.Cause(ctx)
+}

@@ -1,0 +1,77 @@
+package raftnode
+
+import (
+	"cmp"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wiring"
+	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
+	"github.com/quorate/quorate/raftnode/internal/replica"
+)
+
+// snapshot is what a node's parts say of themselves at one moment. [Status], [Node.Ready], the
+// clients' beacons and the metrics are all computed from it.
+type snapshot struct {
+	// seat is zero while no replica is active, and then so are raft and roster.
+	seat   rsm.Seat
+	raft   replica.Status
+	roster wiring.Seating
+
+	enrolment fsm.Report
+	removed   bool
+	// stopped is why the node has stopped, or nil.
+	stopped error
+}
+
+// need is what a node is asked to be ready for.
+type need int
+
+const (
+	// ready is for [Node.Ready]: the node also has its state, and the role that the goal asks of it.
+	ready need = iota
+	// newClient is for a client that is choosing a server.
+	newClient
+	// servedClient is for a client that the node is serving, which stays through an ordinary election.
+	servedClient
+)
+
+// waitingFor returns what keeps the node from meeting a need, or "" if nothing does.
+func (s snapshot) waitingFor(n need) string {
+	switch {
+	case s.seat == 0 && s.stopped != nil && !s.removed:
+		return "a new start: " + s.stopped.Error()
+	case s.seat == 0:
+		return cmp.Or(s.enrolment.Waiting, "its data to load")
+	case s.raft.Suspended != nil:
+		return "the replicas to agree: " + s.raft.Suspended.Error()
+	case s.raft.CutOff || s.raft.Leader == 0 && n != servedClient:
+		return cmp.Or(s.enrolment.Waiting, "a leader")
+	case s.raft.Applied == 0 && n == ready:
+		return "the leader to send a snapshot"
+	case s.raft.Stalled:
+		return "its disk, a snapshot or a slow command: it is behind, and applying nothing"
+	case n == ready && s.roster.WaitingFor(s.seat) != "":
+		return s.roster.WaitingFor(s.seat)
+	case !s.enrolment.Settled:
+		return "the log to be caught up, and the roster to show this node as it is"
+	}
+	return ""
+}
+
+// hasState reports whether the services hold the cluster's state. If not, they are empty, or hold
+// the state of a seat that the node has left.
+func (s snapshot) hasState() bool { return s.raft.Applied > 0 }
+
+func (s snapshot) state() State {
+	switch {
+	case s.seat == 0 && s.removed:
+		return Removed
+	case !s.hasState():
+		return Waiting
+	case s.raft.Leader == s.seat:
+		return Leader
+	case s.roster.IsVoter(s.seat):
+		return Follower
+	}
+	return Learner
+}

@@ -1,0 +1,113 @@
+package raftnode
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/internal/wiring"
+	"github.com/quorate/quorate/raftnode/internal/enroll"
+	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
+	"github.com/quorate/quorate/raftnode/internal/replica"
+	"github.com/quorate/quorate/raftnode/internal/vitals"
+	"github.com/quorate/quorate/storage"
+	"github.com/quorate/quorate/transport/auth"
+)
+
+// reporter says how a node is: to its program, to clients, and to package admin.
+type reporter struct {
+	claim           *wire.Claim
+	tls             *auth.Credentials
+	electionTimeout time.Duration
+	store           *storage.Store
+	services        *services
+	enroller        *enroll.Enroller
+	active          *activeSlot
+	stopped         func() error
+
+	meters replica.Meters
+	record vitals.Record
+}
+
+func (r *reporter) snapshot() snapshot {
+	s := snapshot{enrolment: r.enroller.Report(), removed: r.store.Identity().Tombstone != nil, stopped: r.stopped()}
+	if a := r.active.Load(); a != nil {
+		s.seat, s.raft, s.roster = a.seat, a.replica.Status(), r.services.roster()
+	}
+	return s
+}
+
+func (r *reporter) status() Status {
+	now, cluster := r.snapshot(), r.enroller.Cluster()
+	s := Status{
+		Name: r.claim.GetName(), Address: r.claim.GetAddress(), ID: r.store.Identity().Member,
+		Cluster: cluster.GetName(), Epoch: cluster.GetEpoch().GetNumber(),
+		State: now.state(), WaitingFor: now.waitingFor(ready), Warning: now.enrolment.Warnings(), CertificateExpiry: r.tls.Expiry(),
+		Term: now.raft.Term, Commit: now.raft.Commit, Applied: now.raft.Applied, SlowApplies: now.raft.SlowApplies, LastSlowApply: now.raft.LastSlowApply,
+	}
+	if s.ID == uuid.Nil {
+		s.ID, _ = uuid.FromBytes(r.claim.GetId())
+	}
+	s.ClusterID, _ = uuid.FromBytes(cluster.GetId())
+	if warning := r.tls.Warning(); warning != "" {
+		s.Warning = strings.TrimPrefix(s.Warning+"; "+warning, "; ")
+	}
+	for _, aside := range r.store.Asides() {
+		s.SetAside = append(s.SetAside, SetAside(aside))
+	}
+	if now.seat != 0 {
+		s.Name, s.Leader = cmp.Or(now.roster.Claim(now.seat).GetName(), s.Name), now.roster.Claim(now.raft.Leader).GetName()
+		leases := r.services.leases.Counts()
+		s.Leases, s.LiveLeases, s.OverdueLeases = leases.Total, leases.Total-leases.Overdue, leases.Overdue
+		s.UnloadedLeases, s.ReapedLeases = leases.Unloaded, leases.Reaped
+	}
+	return s
+}
+
+// unwanted returns the error for a call on a node that the cluster does not want, or nil.
+func (r *reporter) unwanted() error {
+	if tombstone, _ := fsm.Tombstone(r.store.Identity()); tombstone != nil {
+		return wiring.RemovalError(tombstone)
+	}
+	if report := r.enroller.Report(); report.Unwanted {
+		return notMember(report.Waiting)
+	}
+	return nil
+}
+
+// noReplica returns the error for a remote call on a node with no active replica.
+func (r *reporter) noReplica() error {
+	return cmp.Or(r.unwanted(), notMember(r.snapshot().waitingFor(ready)))
+}
+
+func notMember(waitingFor string) error {
+	return fmt.Errorf("%w: it is waiting for %s", ErrNotMember, waitingFor)
+}
+
+// beacon returns the next beacon for a client, given the last one that it was sent, if any.
+func (r *reporter) beacon(last *wire.Beacon, sendAway bool) *wire.Beacon {
+	now, need := r.snapshot(), newClient
+	b := &wire.Beacon{Protocol: wire.Protocol, Cluster: r.enroller.Cluster(), ElectionTimeout: int64(r.electionTimeout)}
+	if now.seat == 0 {
+		b.Unfit = rsm.EncodeError(r.noReplica())
+		return b
+	}
+	b.Version, b.HasState, b.Time = now.roster.Version(), now.hasState(), int64(now.raft.Time)
+	if b.GetVersion() != last.GetVersion() {
+		b.Servers = now.roster.Servers()
+	}
+	if last != nil && last.GetUnfit() == nil {
+		need = servedClient
+	}
+	if sendAway {
+		b.Unfit = rsm.EncodeError(errShuttingDown)
+	} else if waitingFor := now.waitingFor(need); waitingFor != "" {
+		b.Unfit = rsm.EncodeError(cmp.Or(now.raft.Suspended, fmt.Errorf("it is waiting for %s", waitingFor)))
+	}
+	return b
+}

@@ -1,0 +1,52 @@
+package raftnode
+
+import (
+	"maps"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wiring"
+	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode/internal/machine"
+	"github.com/quorate/quorate/raftnode/internal/replica"
+	"github.com/quorate/quorate/raftnode/internal/versions"
+)
+
+// services is what runs on a node's log. It lasts as long as the node, through any number of seats.
+type services struct {
+	all        rsm.Services
+	health     replica.HealthBoard
+	membership wiring.Members
+	leases     wiring.Leases[lease.ID]
+	gate       *versions.Gate
+	runner     *machine.Runner
+}
+
+// newServices builds the services around the user's machine. Extra has a test's own.
+func newServices(m *adapter, extra rsm.Services) *services {
+	s := &services{leases: lease.NewService()}
+	s.membership = membership.NewService(s.health.Latest, s.leases, m.log)
+	s.gate = versions.NewGate(m.build, s.membership, m.log)
+	var ended func(*machine.Tx, lease.ID, string) error
+	if holder, ok := m.machine.(MachineLeaseHolder); ok {
+		ended = func(tx *machine.Tx, id lease.ID, ref string) error { return holder.LeaseEnded(tx, id, ref) }
+	}
+	s.runner = machine.NewRunner(s.leases, ended)
+	m.gate, m.runner = s.gate, s.runner
+	s.all = rsm.Services{rsm.Core: s.gate, rsm.Membership: s.membership, rsm.Leases: s.leases, rsm.KV: kv.NewService(s.leases), rsm.Machine: m}
+	maps.Copy(s.all, extra)
+	return s
+}
+
+// roster returns the roster as of the last commit.
+func (s *services) roster() wiring.Seating {
+	roster, _ := s.membership.Seating()
+	return roster
+}
+
+// keySeries returns the prefixes in the state under which keys tend to be added and deleted in order.
+func keySeries() [][]byte {
+	leases := lease.NewService()
+	return append(leases.Series(), kv.NewService(leases).Series()...)
+}
