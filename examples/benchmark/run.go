@@ -155,7 +155,7 @@ func startCPUProfile(path string) (stop func() error, err error) {
 }
 
 func writeHeapProfile(path string) error {
-	file, err := os.Create(path) //nolint:gosec // The path is the one that the user gave.
+	file, err := os.Create(path)
 	if err != nil {
 		return err
 	}
