@@ -115,6 +115,7 @@ linters:
           allow:
             - github.com/quorate/quorate/internal/
             - github.com/quorate/quorate/transport/auth$
+            - github.com/quorate/quorate/transport/internal/
           deny: *upwards
         replica: # The Raft loop knows no service by name.
           list-mode: lax

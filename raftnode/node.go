@@ -13,7 +13,6 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/membership"
@@ -167,7 +166,7 @@ func (n *Node) run(listener net.Listener) {
 	server := transport.NewServer(listener, n.host, transport.Access{TLS: n.settings.TLS, Authorize: n.settings.Authorize, Logger: n.log})
 	group, ctx := errgroup.WithContext(n.local.open)
 	group.Go(server.Serve)
-	group.Go(func() error { n.settings.TLS.Watch(ctx, n.log, wiring.Pass{}); return nil })
+	group.Go(func() error { transport.WatchTLS(ctx, n.settings.TLS, n.log); return nil })
 	group.Go(func() error { return n.live(ctx) })
 	group.Go(func() error { return n.reporter.sample(ctx) })
 	group.Go(func() error { return n.watchDisk(ctx) })

@@ -1,17 +1,15 @@
 // Package transport carries quorate's traffic over gRPC, on one port.
 //
-// A [Server] answers everything that arrives. A [Mesh] keeps one seat's streams
-// to the other seats. A [Conn] is a single connection to a single node, for
-// probes and for a client's calls. All dialling goes through a [Network], which
-// tests replace.
+// It is a part of the node and the client, and is outside the compatibility promise: its API may
+// change in any release. Programs import packages raftnode and client instead, and the subpackage
+// auth, which the promise covers.
 //
-// The package promises that no frame reaches a replica from another cluster,
-// epoch or protocol, from a seat that was dropped, from a second process on a
-// seat whose first still answers, or when it was meant for another recipient.
-// It does not promise delivery: any frame may be lost. With TLS, no handler sees
-// a request that the caller's role does not allow.
+// A [Server] answers all incoming calls. A [Mesh] keeps one seat's streams to the other seats; a
+// seat is a Raft node ID. A [Conn] is a single connection to a single node, for probes and for a
+// client's calls. All dialling goes through a [Network], which tests replace.
 //
-// It is for packages raftnode and client. Programs import those instead, and its
-// subpackage auth. They cannot serve or dial through it, which takes an internal
-// type, and its types may change in any release.
+// A replica never receives a frame that comes from another cluster or epoch, from a seat that was
+// removed, or from a second process on a seat whose first process still answers, nor one that was
+// addressed to another seat. Delivery is not guaranteed: any frame may be lost. With TLS, no
+// request is served unless the caller's role allows it.
 package transport

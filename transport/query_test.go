@@ -34,6 +34,8 @@ func (h *copyingHost) Query(context.Context, rsm.Query) ([]byte, error) {
 	return value, nil
 }
 
+func (*copyingHost) Services() rsm.Services { return nil }
+
 func (h *copyingHost) held() (bytes int) {
 	runtime.GC()
 	h.mu.Lock()

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"sync/atomic"
 	"time"
@@ -15,8 +16,8 @@ import (
 	"google.golang.org/grpc/peer"
 
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/transport/auth"
+	"github.com/quorate/quorate/transport/internal/mtls"
 )
 
 // errMismatch marks a failure to agree on TLS, whose words are worth showing.
@@ -30,7 +31,7 @@ const tlsAlert = "\x15\x03\x03\x00\x02\x02\x0a"
 func (n Network) secure(ctx context.Context, socket net.Conn, address string) (net.Conn, error) {
 	host, _, _ := net.SplitHostPort(address)
 	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
-	conn, err := n.TLS.Client(context.WithoutCancel(ctx), socket, host, wiring.Pass{})
+	conn, err := (*mtls.Credentials)(n.TLS).Client(context.WithoutCancel(ctx), socket, host)
 	if err == nil {
 		// In TLS 1.3 a refusal comes after the handshake, in place of the
 		// server's first words. Those are due before any call in any case.
@@ -97,6 +98,19 @@ func (c *plainConn) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// WatchTLS reloads credentials when their files change, until ctx ends. It logs each change, and
+// each new warning. For nil credentials it returns at once.
+func WatchTLS(ctx context.Context, own *auth.Credentials, log *slog.Logger) {
+	(*mtls.Credentials)(own).Watch(ctx, log)
+}
+
+// AcceptTLS makes the server's side of a handshake, and returns the caller's identity. Only the
+// socket's deadline bounds it.
+func AcceptTLS(own *auth.Credentials, socket net.Conn) (net.Conn, auth.Identity, error) {
+	conn, caller, err := (*mtls.Credentials)(own).Server(context.Background(), socket)
+	return conn, auth.Identity{Name: caller.Name, Role: auth.Role(caller.Role), Certificate: caller.Certificate}, err
+}
+
 // serverTLS is gRPC's hook for a server's handshake.
 type serverTLS struct {
 	credentials.TransportCredentials // For the methods that do not matter to a server.
@@ -121,7 +135,7 @@ func callerOf(ctx context.Context) auth.Identity {
 
 func (s serverTLS) ServerHandshake(socket net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	// gRPC has set a deadline, and closing the listener closes the socket.
-	conn, caller, err := s.own.Server(context.Background(), socket, wiring.Pass{})
+	conn, caller, err := AcceptTLS(s.own, socket)
 	if err == nil {
 		return conn, verified{caller}, nil
 	}

@@ -2,6 +2,6 @@
 // not.
 //
 // Packages membership, lease and kv each keep their replicated side unexported,
-// and hand it to a node as one of the interfaces here. Other wiring asks for a
-// [Pass]. So nothing outside this module can name any of it, and it may change.
+// and hand it to a node as one of the interfaces here.
+// So nothing outside this module can name any of it, and it may change.
 package wiring

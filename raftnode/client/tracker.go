@@ -10,7 +10,6 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/transport"
 )
 
@@ -93,7 +92,7 @@ func startTracker(ctx context.Context, config Config, memory *wire.ClientMemory)
 		links:    map[string]*link{},
 	}
 	t.life, t.stop = context.WithCancelCause(ctx)
-	t.work.Go(func() { config.TLS.Watch(t.life, config.Logger, wiring.Pass{}) })
+	t.work.Go(func() { transport.WatchTLS(t.life, config.TLS, config.Logger) })
 	t.epoch, t.endEpoch = context.WithCancelCause(t.life)
 	if config.Dir != "" {
 		t.work.Go(func() { t.remember(memory) })

@@ -9,9 +9,10 @@
 // Each certificate has one [Role], written in its subject as the organizational
 // unit "quorate-peer", "quorate-operator" or "quorate-client". The role sets
 // which kinds of [Action] are open to its holder, and a node's Config.Authorize
-// can narrow that for any [Request].
+// can also refuse any single [Request].
 //
 // Only a peer's certificate is accepted from a server. Host names are not
 // checked, because members move: whoever holds a peer's certificate from a
-// trusted CA is a server, at any address. So give each cluster a CA of its own.
+// trusted CA is accepted as a server, at any address. So give each cluster a CA of
+// its own.
 package auth

@@ -1,10 +1,6 @@
 package auth
 
-import (
-	"slices"
-
-	"github.com/quorate/quorate/internal/rsm"
-)
+import "github.com/quorate/quorate/internal/rsm"
 
 // ErrDenied means that a server refused a request because of who made it. A
 // write that is denied is not applied.
@@ -12,9 +8,9 @@ var ErrDenied = rsm.ErrDenied
 
 // Request is something that a remote caller asks of a node.
 //
-// One call can make several. Besides its own, there is one for each key or observer
-// that it could delete, keep alive or reveal: to revoke a lease, for instance, takes
-// [WriteKey] for every key on it.
+// One call can cause several requests. Besides the call's own, there is one for each key or
+// observer that the call could delete, keep alive or reveal. For example, revoking a lease needs
+// [WriteKey] for every key attached to it.
 type Request struct {
 	// Caller is from the caller's verified certificate. It is zero on a node
 	// without TLS.
@@ -23,9 +19,9 @@ type Request struct {
 	// Key is the key of [ReadKey] and [WriteKey], and the prefix of [ReadPrefix].
 	// For [Observe] it is the key of the observer's name: see membership.Name.
 	Key string
-	// Body is the command of [Propose], or the query of [Query]. It must not
-	// be changed. It is nil for a [Propose] that stands for renewing or ending
-	// a lease to which the machine has attached a reference.
+	// Body is the command of [Propose], or the query of [Query]. It must not be changed. Renewing
+	// or ending a lease to which the machine has attached a reference is authorized as a [Propose]
+	// with a nil Body.
 	Body []byte
 }
 
@@ -67,22 +63,17 @@ const (
 	Backup Action = "take a backup"
 )
 
-// Replicate is all that servers say to each other: probes, claims to a seat, the
-// log and snapshots. It is open to peers alone.
+// Replicate covers all traffic between servers: probes, requests to join, the log and snapshots.
+// It is open only to peers.
 const Replicate Action = "speak as a server"
 
 // Allows reports whether an action is open to the role.
 func (r Role) Allows(action Action) bool {
-	var least Role
 	switch action {
 	case Connect, ReadMembers, Observe, ReadLeases, WriteLeases, ReadKey, ReadPrefix, WriteKey, Propose, Query:
-		least = Client
+		return r == Client || r == Operator || r == Peer
 	case ChangeMembers, Transfer, Backup:
-		least = Operator
-	case Replicate:
-		least = Peer
-	default:
-		return false
+		return r == Operator || r == Peer
 	}
-	return slices.Index(ranks, r) >= slices.Index(ranks, least)
+	return action == Replicate && r == Peer
 }

@@ -2,12 +2,11 @@ package main
 
 import (
 	"bufio"
-	"context"
 	"net"
 	"sync"
 	"time"
 
-	"github.com/quorate/quorate/internal/wiring"
+	"github.com/quorate/quorate/transport"
 	"github.com/quorate/quorate/transport/auth"
 )
 
@@ -38,7 +37,7 @@ func (l dualListener) negotiate(socket net.Conn) (stream, error) {
 	if err != nil || first[0] != tlsHandshakeRecord {
 		return stream{Conn: buffered}, err
 	}
-	secured, caller, err := l.credentials.Server(context.Background(), buffered, wiring.Pass{})
+	secured, caller, err := transport.AcceptTLS(l.credentials, buffered)
 	return stream{secured, caller}, err
 }
 

@@ -1,4 +1,4 @@
-package auth
+package mtls
 
 import (
 	"context"
@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/quorate/quorate/internal/wiring"
+	"github.com/quorate/quorate/internal/rsm"
 )
 
 const pollEvery = time.Second
@@ -20,22 +20,17 @@ const pollEvery = time.Second
 // directory is where credentials are read from.
 type directory struct {
 	path string
-	// fault says why what is on disk is not in use, if it is not.
-	fault atomic.Pointer[string]
+	// problem says why the files on disk are not in use. It is nil if they are.
+	problem atomic.Pointer[string]
 
 	mu sync.Mutex // Guards what follows.
-	// seen is the latest reading, and since when it was first made.
+	// inUse is the content that was last loaded. seen is the content that was last read, and since
+	// is when it first appeared.
 	inUse, seen files
 	since       time.Time
 }
 
-// Load returns the credentials in a directory: the trusted CAs in ca.crt, the
-// certificate and any intermediates in tls.crt, and its key in tls.key, all PEM.
-// That is how cert-manager and "quorate certs" write them.
-//
-// A node or client that has the credentials takes up a change of the files within
-// about two seconds. If they are then unfit for use, it keeps what it had and
-// logs a warning.
+// Load implements auth.Load.
 func Load(dir string) (*Credentials, error) {
 	path, err := filepath.Abs(dir)
 	if err != nil {
@@ -44,7 +39,7 @@ func Load(dir string) (*Credentials, error) {
 	c := &Credentials{directory: &directory{path: path}}
 	found, err := readFiles(path)
 	if err == nil {
-		err = c.adopt(found)
+		err = c.use(found)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("certificates in %s: %w", dir, err)
@@ -66,7 +61,7 @@ func readFiles(dir string) (files, error) {
 	return files{texts[0], texts[1], texts[2]}, nil
 }
 
-func (c *Credentials) adopt(found files) error {
+func (c *Credentials) use(found files) error {
 	config, err := found.parse()
 	if err != nil {
 		return err
@@ -78,8 +73,9 @@ func (c *Credentials) adopt(found files) error {
 	return nil
 }
 
-// reload takes up a change once it has stood still for a while. Files are not
-// written together, and a bundle that is cut between two CAs looks whole.
+// reload loads changed files once two consecutive polls have read the same content. It waits
+// because the three files are not written atomically, and because a half-written bundle that ends
+// between two CAs looks complete.
 func (c *Credentials) reload() {
 	d := c.directory
 	d.mu.Lock()
@@ -92,40 +88,35 @@ func (c *Credentials) reload() {
 		return
 	}
 	if err == nil && found != d.inUse {
-		err = c.adopt(found)
+		err = c.use(found)
 	}
 	if err != nil {
-		d.fault.Store(new(fmt.Sprintf("%s: %v", d.path, err)))
+		d.problem.Store(new(fmt.Sprintf("%s: %v", d.path, err)))
 	} else {
-		d.fault.Store(nil)
+		d.problem.Store(nil)
 	}
 }
 
-// Watch is for packages raftnode and client. It follows the files until ctx ends,
-// and logs each change and each new [Credentials.Warning]. For nil credentials it
-// returns at once.
-func (c *Credentials) Watch(ctx context.Context, log *slog.Logger, _ wiring.Pass) {
+// Watch polls the files until ctx ends, and logs each change of certificates and each new
+// [Credentials.Warning]. For nil credentials it returns at once.
+func (c *Credentials) Watch(ctx context.Context, log *slog.Logger) {
 	if c == nil {
 		return
 	}
-	ticker := time.NewTicker(pollEvery)
-	defer ticker.Stop()
 	for config, warned := c.config.Load(), ""; ; {
 		if c.directory != nil {
 			c.reload()
 		}
 		if latest := c.config.Load(); latest != config {
 			config = latest
-			log.Info("new certificates are in use", "expiry", date(c.Expiry()))
+			log.Info("new certificates are in use", "expiry", date(c.Own().Expiry))
 		}
 		if warning := c.Warning(); warning != warned {
 			if warned = warning; warning != "" {
 				log.Warn("the certificates need attention", "reason", warning)
 			}
 		}
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
+		if !rsm.Sleep(ctx, pollEvery) {
 			return
 		}
 	}

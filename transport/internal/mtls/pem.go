@@ -1,4 +1,4 @@
-package auth
+package mtls
 
 import (
 	"bytes"
@@ -18,7 +18,7 @@ const (
 	keyFile  = "tls.key"
 )
 
-// files is what a directory's three files held at one reading.
+// files is the content of a directory's three files.
 type files struct{ ca, cert, key string }
 
 // parse returns the files as a configuration. An error starts with a file's name.
@@ -27,20 +27,15 @@ func (f files) parse() (*tls.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", caFile, err)
 	}
-	chain, err := parseCertificates(f.cert)
-	if err != nil {
+	if _, err := parseCertificates(f.cert); err != nil {
 		return nil, fmt.Errorf("%s: %w", certFile, err)
 	}
-	key, err := findKey(f.key)
-	if err != nil {
+	if err := checkKey(f.key); err != nil {
 		return nil, fmt.Errorf("%s: %w", keyFile, err)
 	}
-	pair, err := tls.X509KeyPair(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: chain[0].Raw}), pem.EncodeToMemory(key))
+	pair, err := tls.X509KeyPair(pki.Tidy(f.cert), pki.Tidy(f.key))
 	if err != nil {
 		return nil, fmt.Errorf("%s is not the key of the first certificate in %s: %w", keyFile, certFile, err)
-	}
-	for _, intermediate := range chain[1:] {
-		pair.Certificate = append(pair.Certificate, intermediate.Raw)
 	}
 	return &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: poolOf(authorities)}, nil
 }
@@ -75,35 +70,33 @@ func parseCertificates(text string) ([]*x509.Certificate, error) {
 	return certificates, nil
 }
 
-func findKey(text string) (*pem.Block, error) {
+// checkKey explains why text holds no usable private key, if it does not.
+func checkKey(text string) error {
 	blocks, err := parsePEM(text)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	for _, block := range blocks {
 		if block.Type == "ENCRYPTED PRIVATE KEY" || strings.Contains(block.Headers["Proc-Type"], "ENCRYPTED") {
-			return nil, errors.New("the key has a passphrase; take it off with: openssl pkey -in FILE")
+			return errors.New("the key has a passphrase; remove it with: openssl pkey -in FILE")
 		}
 		if strings.HasSuffix(block.Type, "PRIVATE KEY") {
-			return block, nil
+			return nil
 		}
 	}
-	return nil, fmt.Errorf("it holds a %.40q, and no private key", blocks[0].Type)
+	return fmt.Errorf("it holds a %.40q, and no private key", blocks[0].Type)
 }
 
-// parsePEM returns at least one block. It forgives what editors and shells do to
-// text. Unlike [pem.Decode] it passes over no damaged block: half of a bundle of
-// CAs must not be taken for the whole.
+// parsePEM returns at least one block. It tolerates the line endings, encodings and indentation
+// that editors and shells introduce. Unlike [pem.Decode], it fails on a damaged block and does not
+// skip it, so that a truncated CA bundle is not mistaken for a complete one.
 func parsePEM(text string) ([]*pem.Block, error) {
 	const begin = "-----BEGIN"
 	rest := pki.Tidy(text)
 	begun, ended := bytes.Count(rest, []byte(begin)), bytes.Count(rest, []byte("-----END"))
 	var blocks []*pem.Block
-	for {
-		var block *pem.Block
-		if block, rest = pem.Decode(rest); block == nil {
-			break
-		}
+	block, rest := pem.Decode(rest)
+	for ; block != nil; block, rest = pem.Decode(rest) {
 		blocks = append(blocks, block)
 	}
 	lastLine := string(rest[bytes.LastIndexByte(rest, '\n')+1:])

@@ -1,4 +1,4 @@
-package auth
+package mtls
 
 import (
 	"context"
@@ -21,7 +21,6 @@ import (
 
 	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/pki/pkitest"
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 func must[T any](value T, err error) T {
@@ -29,6 +28,11 @@ func must[T any](value T, err error) T {
 		panic(err)
 	}
 	return value
+}
+
+func fromConfig(config *tls.Config) *Credentials {
+	c := new(Credentials)
+	return must(c, c.Update(config))
 }
 
 // wantOutcome requires err to contain words, or for "" to be nil.
@@ -73,13 +77,13 @@ func TestFilesAreReadAsEditorsAndShellsLeaveThem(t *testing.T) {
 			rewrite(t, filepath.Join(dir, file), edit)
 		}
 		creds, err := Load(dir)
-		if err != nil || !creds.Identity().Certificate.Equal(leaf.Certificate) || !creds.config.Load().RootCAs.Equal(leaf.Config(second, ca).RootCAs) {
+		if err != nil || !creds.Own().Certificate.Equal(leaf.Certificate) || !creds.config.Load().RootCAs.Equal(leaf.Config(second, ca).RootCAs) {
 			t.Errorf("%s: the files were not read whole: %v", name, err)
 		}
 	}
 }
 
-func TestUnfitFilesAreRefusedByNameAndCause(t *testing.T) {
+func TestUnusableFilesAreRefusedByNameAndCause(t *testing.T) {
 	ca := pkitest.NewCA(t, "ca")
 	leaf := ca.Issue("a", "peer")
 	_, otherKey, _ := ca.Encode()
@@ -140,18 +144,18 @@ func FuzzParsePEM(f *testing.F) {
 	})
 }
 
-func TestChangeIsTakenUpOnlyOnceItStandsStill(t *testing.T) {
+func TestChangedFilesAreLoadedOnlyOnceTheyStopChanging(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
 		ca := pkitest.NewCA(t, "ca")
 		dir := ca.Issue("first", "peer").Write(t.TempDir(), ca)
 		creds := must(Load(dir))
-		go creds.Watch(t.Context(), slog.New(slog.DiscardHandler), wiring.Pass{})
+		go creds.Watch(t.Context(), slog.New(slog.DiscardHandler))
 		expect := func(name, warning string) {
 			t.Helper()
 			time.Sleep(pollEvery)
 			synctest.Wait()
-			if got := creds.Warning(); creds.Identity().Name != name || !strings.Contains(got, warning) || warning == "" && got != "" {
-				t.Fatalf("%v is in use with the warning %q; want %s and %q", creds.Identity(), got, name, warning)
+			if got := creds.Warning(); creds.Own().Name != name || !strings.Contains(got, warning) || warning == "" && got != "" {
+				t.Fatalf("%v is in use with the warning %q; want %s and %q", creds.Own(), got, name, warning)
 			}
 		}
 		synctest.Wait()
@@ -176,8 +180,8 @@ func TestChangeIsTakenUpOnlyOnceItStandsStill(t *testing.T) {
 		soon := time.Now().Add(time.Minute).Truncate(time.Second)
 		ca.Issue("brief", "peer", func(c *x509.Certificate) { c.NotAfter = soon }).Write(dir, ca)
 		expect("second", "tls.key is missing")
-		if expect("brief", "expires at"); !creds.Expiry().Equal(soon) {
-			t.Fatalf("the expiry is %v, want %v", creds.Expiry(), soon)
+		if expect("brief", "expires at"); !creds.Own().Expiry.Equal(soon) {
+			t.Fatalf("the expiry is %v, want %v", creds.Own().Expiry, soon)
 		}
 	})
 }
@@ -193,7 +197,7 @@ func dial(t *testing.T, creds *Credentials, serve func(net.Conn)) (net.Conn, err
 	}()
 	socket := must(net.Dial("tcp", listener.Addr().String()))
 	t.Cleanup(func() { _, _ = socket.Close(), listener.Close(); <-done })
-	return creds.Client(t.Context(), socket, "moved.test", wiring.Pass{})
+	return creds.Client(t.Context(), socket, "moved.test")
 }
 
 func echoAs(config *tls.Config) func(net.Conn) {
@@ -206,7 +210,7 @@ func echoAs(config *tls.Config) func(net.Conn) {
 func TestOnlyAPeerOfATrustedCAIsTakenForAServer(t *testing.T) {
 	ca := pkitest.NewCA(t, "ca")
 	config := ca.Issue("me", "client").Config(ca)
-	config.InsecureSkipVerify = true // It must count for nothing.
+	config.InsecureSkipVerify = true // It must have no effect.
 	for want, server := range map[string]pkitest.Pair{
 		"":                      ca.Issue("s", "peer", func(c *x509.Certificate) { c.DNSNames = []string{"elsewhere.test"} }),
 		"has the role client":   ca.Issue("s", "client"),
@@ -215,7 +219,7 @@ func TestOnlyAPeerOfATrustedCAIsTakenForAServer(t *testing.T) {
 		"expired at":            ca.Issue("s", "peer", pkitest.Expired),
 		"not among the trusted": pkitest.NewCA(t, "ca").Issue("s", "peer"),
 	} {
-		_, err := dial(t, must(FromConfig(config)), echoAs(server.Config()))
+		_, err := dial(t, fromConfig(config), echoAs(server.Config()))
 		wantOutcome(t, "dial", err, want)
 	}
 }
@@ -223,7 +227,7 @@ func TestOnlyAPeerOfATrustedCAIsTakenForAServer(t *testing.T) {
 func TestServerWhoseCAIsDroppedIsSentNothingMore(t *testing.T) {
 	old, next := pkitest.NewCA(t, "old"), pkitest.NewCA(t, "new")
 	own := next.Issue("me", "peer")
-	creds := must(FromConfig(own.Config(old, next)))
+	creds := fromConfig(own.Config(old, next))
 	conn := must(dial(t, creds, echoAs(old.Issue("s", "peer").Config())))
 	wantOutcome(t, "update", creds.Update(own.Config(next, old)), "")
 	_, err := conn.Write([]byte("still trusted"))
@@ -252,20 +256,20 @@ func TestOwnConfigurationKeepsItsCallbacksAndServerName(t *testing.T) {
 			GetCertificate:       func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return &pair, nil },
 			GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil },
 		}
-		server, callers := must(FromConfig(config)), make(chan Identity, 1)
+		server, callers := fromConfig(config), make(chan Identity, 1)
 		edit(config)
-		_, err := dial(t, must(FromConfig(config)), func(socket net.Conn) {
-			_, caller, _ := server.Server(context.WithoutCancel(t.Context()), socket, wiring.Pass{})
+		_, err := dial(t, fromConfig(config), func(socket net.Conn) {
+			_, caller, _ := server.Server(context.WithoutCancel(t.Context()), socket)
 			callers <- caller
 		})
 		if wantOutcome(t, "dial", err, want); err != nil {
 			continue
 		}
-		if caller := <-callers; caller.String() != "spiffe://example.org/app (peer)" || server.Expiry().IsZero() {
-			t.Errorf("the caller is %v, and the expiry %v", caller, server.Expiry())
+		if caller := <-callers; caller.Name != "spiffe://example.org/app" || caller.Role != Peer || server.Own().Expiry.IsZero() {
+			t.Errorf("the caller is %v, and the expiry %v", caller, server.Own().Expiry)
 		}
 	}
-	_, err := FromConfig(&tls.Config{Certificates: []tls.Certificate{pair}})
+	err := new(Credentials).Update(&tls.Config{Certificates: []tls.Certificate{pair}})
 	_, empty := dial(t, new(Credentials), func(net.Conn) {})
 	wantOutcome(t, "with the zero value", empty, "auth.Load")
 	wantOutcome(t, "with the system's roots", err, "trusts no CA")
