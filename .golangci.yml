@@ -117,13 +117,17 @@ linters:
             - github.com/quorate/quorate/transport/auth$
             - github.com/quorate/quorate/transport/internal/
           deny: *upwards
-        replica: # The Raft loop knows no service by name.
+        replica: # It knows no service by name.
           list-mode: lax
-          files: ["${base-path}/raftnode/internal/replica/**", "!$test"]
+          files: ["${base-path}/raftnode/internal/{apply,core,env,raftconf,replica,trace}/**", "!$test"]
           allow:
             - github.com/quorate/quorate/internal/
+            - github.com/quorate/quorate/raftnode/internal/apply$
+            - github.com/quorate/quorate/raftnode/internal/core$
+            - github.com/quorate/quorate/raftnode/internal/env$
+            - github.com/quorate/quorate/raftnode/internal/raftconf$
+            - github.com/quorate/quorate/raftnode/internal/trace$
             - github.com/quorate/quorate/storage$
-            - github.com/quorate/quorate/transport$
           deny: *upwards
         enroll:
           list-mode: lax
@@ -135,9 +139,12 @@ linters:
             - github.com/quorate/quorate/storage$
             - github.com/quorate/quorate/transport$
           deny: *upwards
-        enroll-fsm:
+        state-machines:
           list-mode: lax
-          files: ["${base-path}/raftnode/internal/enroll/fsm/**", "!$test"]
+          files:
+            - "${base-path}/raftnode/internal/{core,enroll/fsm}/**"
+            - "!${base-path}/raftnode/internal/core/raftlogger.go" # slog takes a context.
+            - "!$test"
           deny:
             - {pkg: context, desc: &pure "a state machine does no I/O, and has no goroutines or locks"}
             - {pkg: crypto/rand, desc: *pure}

@@ -98,9 +98,12 @@ func parseCertificateRole(text string) (auth.Role, error) {
 }
 
 func (o certsRequest) check() error {
+	_, noIdentity := os.Stat(filepath.Join(o.dir, "IDENTITY"))
 	switch {
 	case strings.TrimSpace(o.dir) == "":
 		return errors.New("--dir is required")
+	case noIdentity == nil:
+		return fmt.Errorf("--dir %q is a node's data directory, where the CA's key must not go; choose another", o.dir)
 	case o.days == 0:
 		return errors.New("--days must be at least 1")
 	case o.name == "":

@@ -171,3 +171,13 @@ func TestCertsThatRunAtOnceShareOneCA(t *testing.T) {
 		issue(name).exits(0)
 	}
 }
+
+func TestCertsRefusesANodesDataDirectory(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, "a")
+	dir := filepath.Join(c.dir, "a")
+	c.run("certs", "--dir", dir).exits(exitUsage, "data directory")
+	if _, err := os.Stat(filepath.Join(dir, "ca.key")); err == nil {
+		t.Error("the CA's key was written")
+	}
+}

@@ -79,11 +79,12 @@ func (t *term) run() error {
 		}
 		group.Go(func() error {
 			return contain(id.String(), func() error {
-				// A proposal can fail with ErrDeposed a moment before ctx ends.
-				if err := leader.RunLeader(ctx, serviceTerm{t, id}); ctx.Err() == nil && !errors.Is(err, rsm.ErrDeposed) {
-					return err
+				// When the term or the replica ends, a call can fail a moment before ctx ends.
+				err := leader.RunLeader(ctx, serviceTerm{t, id})
+				if ctx.Err() != nil || t.r.life.Err() != nil || errors.Is(err, rsm.ErrDeposed) {
+					return nil
 				}
-				return nil
+				return err
 			})
 		})
 	}

@@ -132,8 +132,8 @@ func (r *Replica) Run(ctx context.Context, peers Peers) error {
 	} else if !errors.Is(cause, rsm.ErrClosed) && !errors.Is(cause, rsm.ErrRemoved) && !errors.Is(cause, rsm.ErrNotMember) {
 		cause = rsm.Errorf(rsm.ErrClosed, "the node has stopped: %w", cause)
 	}
-	r.calls.refuse(cause)
 	r.end(cause)
+	r.calls.refuse(cause)
 	<-stopped
 	l.stop(cause)
 
