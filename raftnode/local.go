@@ -27,7 +27,7 @@ type callers struct {
 // local is the [rsm.Conn] of the node's own managers. It leads to whichever replica is active.
 type local struct {
 	callers
-	*tasks
+	tasks *tasks
 
 	// These are for asking other members, after the node has lost its seat. Open ends with Close.
 	name            string
@@ -35,6 +35,9 @@ type local struct {
 	electionTimeout time.Duration
 	open            context.Context //nolint:containedctx // It is only ever waited on.
 }
+
+// Go runs a manager's goroutine, such as a session's.
+func (c *local) Go(task func(context.Context)) error { return c.tasks.Go(task) }
 
 // replica waits for the node to run a replica, unless the cluster has said that it is not wanted.
 func (c *local) replica(ctx context.Context) (*replica.Replica, error) {
@@ -46,7 +49,7 @@ func (c *local) replica(ctx context.Context) (*replica.Replica, error) {
 		if a := c.active.Load(); a != nil {
 			return a.replica, nil
 		}
-		if err := cmp.Or(c.stopped(), c.reporter.unwanted()); err != nil {
+		if err := cmp.Or(c.tasks.stopped(), c.reporter.unwanted()); err != nil {
 			return nil, err
 		}
 		select {

@@ -165,7 +165,11 @@ func (c *Core) advance() {
 		if c.leader != nil {
 			c.leader.advance(&c.periods)
 		}
-		if !c.handleReady() && !(c.writer.next() && c.handleReady()) {
+		if c.handleReady() {
+			continue
+		}
+		// A request that needs no write is finished at once, which can give Raft more to do.
+		if !c.writer.next() || !c.handleReady() {
 			return
 		}
 	}
