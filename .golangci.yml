@@ -94,12 +94,23 @@ linters:
           allow:
             - github.com/quorate/quorate/internal/
           deny: *upwards
+        lease-service:
+          list-mode: lax
+          files: ["${base-path}/lease/leasesvc/**", "!$test"]
+          allow:
+            - github.com/quorate/quorate/internal/
+            - github.com/quorate/quorate/lease$
+            - github.com/quorate/quorate/transport/auth$
+          deny: *upwards
         kv-and-membership:
           list-mode: lax
           files: ["${base-path}/lease/kv/**", "${base-path}/membership/**", "!$test"]
           allow:
             - github.com/quorate/quorate/internal/
             - github.com/quorate/quorate/lease$
+            - github.com/quorate/quorate/lease/kv$
+            - github.com/quorate/quorate/lease/leasesvc$
+            - github.com/quorate/quorate/transport/auth$
           deny: *upwards
         lock:
           list-mode: lax
@@ -158,6 +169,8 @@ linters:
             - github.com/quorate/quorate/internal/
             - github.com/quorate/quorate/lease$
             - github.com/quorate/quorate/lease/kv$
+            - github.com/quorate/quorate/lease/kv/kvsvc$
+            - github.com/quorate/quorate/lease/leasesvc$
             - github.com/quorate/quorate/membership$
             - github.com/quorate/quorate/transport$
             - github.com/quorate/quorate/transport/auth$
@@ -169,6 +182,8 @@ linters:
             - github.com/quorate/quorate/internal/
             - github.com/quorate/quorate/lease$
             - github.com/quorate/quorate/lease/kv$
+            - github.com/quorate/quorate/lease/kv/kvsvc$
+            - github.com/quorate/quorate/lease/leasesvc$
             - github.com/quorate/quorate/membership$
             - github.com/quorate/quorate/raftnode/internal/
             - github.com/quorate/quorate/storage$

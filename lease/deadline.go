@@ -1,6 +1,10 @@
 package lease
 
-import "time"
+import (
+	"time"
+
+	"github.com/quorate/quorate/internal/leaseproto"
+)
 
 // instant is a reading of the monotonic clock, with the total time for which the
 // machine had been suspended by then.
@@ -11,18 +15,18 @@ type instant struct {
 
 func (m *Manager) now() instant {
 	// In this order, a suspension between the readings shortens a deadline.
-	suspended := m.clock.Total()
+	suspended := m.client().Clock().Total()
 	return instant{time.Now(), suspended}
 }
 
 // held describes a lease whose TTL began with a command first sent at sent. The
 // command was stamped after that, so the cluster's deadline is the later one.
-func (m *Manager) held(id ID, ttl time.Duration, sent instant) Lease {
-	suspended := m.clock.Total()
+func (m *Manager) held(id ID, ttlMillis uint64, sent instant) Lease {
+	ttl, suspended := leaseproto.FromMillis(ttlMillis), m.client().Clock().Total()
 	return Lease{
 		ID: id, TTL: ttl, Remaining: ttl,
 		Deadline: sent.time.Add(ttl - ttl/100 - (suspended - sent.suspended)),
-		clock:    m.clock, suspended: suspended,
+		clock:    m.client().Clock(), suspended: suspended,
 	}
 }
 

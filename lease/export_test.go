@@ -1,6 +1,7 @@
 package lease
 
-import "github.com/quorate/quorate/internal/suspend"
+// StopAlarm stops the session's timer, as if the process were paused.
+func (s *Session) StopAlarm() { s.alarm.Stop() }
 
-// UseClock replaces the machine's count of the time suspended.
-func (m *Manager) UseClock(clock *suspend.Clock) { m.clock = clock }
+// Manager returns the manager that started the session.
+func (s *Session) Manager() *Manager { return s.manager }

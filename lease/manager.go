@@ -2,13 +2,11 @@ package lease
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
+	"github.com/quorate/quorate/internal/leaseproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/suspend"
 	"github.com/quorate/quorate/internal/wire"
@@ -47,70 +45,42 @@ type Lease struct {
 // Its calls wait for a leader for as long as their context allows. The error of
 // a write to one lease matches either raftnode.ErrNotApplied or
 // raftnode.ErrOutcomeUnknown. For a write to many, see [Outcome].
-type Manager struct {
-	conn             rsm.Conn
-	clock            *suspend.Clock
-	grants, renewals combiner
-}
+type Manager leaseproto.Client
 
-// NewManager is for packages raftnode and client. Call their Leases method.
-func NewManager(conn rsm.Conn) *Manager {
-	m := &Manager{conn: conn, clock: suspend.System()}
-	m.grants.send = func(ctx context.Context, ttlMillis []uint64) (*wire.LeaseResult, error) {
-		return m.propose(ctx, &wire.LeaseCommand{Kind: kindGrant, TtlMillis: ttlMillis})
-	}
-	m.renewals.send = func(ctx context.Context, ids []uint64) (*wire.LeaseResult, error) {
-		return m.propose(ctx, &wire.LeaseCommand{Kind: kindRenew, Ids: ids})
-	}
-	return m
-}
-
-var errAnswer = errors.New("the cluster's answer does not fit the request")
+func (m *Manager) client() *leaseproto.Client { return (*leaseproto.Client)(m) }
 
 // Grant creates a lease that ends after ttl unless it is renewed. While the
 // cluster has a backlog of overdue leases, Grant waits for its turn.
 func (m *Manager) Grant(ctx context.Context, ttl time.Duration) (Lease, error) {
-	if !ttlInRange(ttl) {
-		return Lease{}, fmt.Errorf("grant a lease: %w", rsm.NotApplied(ttlError(ttl.String())))
+	if err := leaseproto.CheckTTL(ttl); err != nil {
+		return Lease{}, fmt.Errorf("grant a lease: %w", rsm.NotApplied(err))
 	}
-	millis := toMillis(ttl)
-	sent := m.now()
-	result, at, err := m.grants.call(ctx, millis)
-	if err == nil && result.GetFirstId() == 0 {
-		err = rsm.OutcomeUnknown(errAnswer)
-	}
+	millis, sent := leaseproto.ToMillis(ttl), m.now()
+	result, at, err := m.client().Grant(ctx, millis)
 	if err != nil {
 		return Lease{}, fmt.Errorf("grant a lease for %v: %w", ttl, err)
 	}
-	return m.held(ID(result.GetFirstId())+ID(at), fromMillis(millis), sent), nil
+	return m.held(ID(result.GetFirstId())+ID(at), millis, sent), nil
 }
 
 // Renew starts a lease's TTL again. From its deadline on a lease cannot be
 // renewed, and the error is [ErrNotFound].
 func (m *Manager) Renew(ctx context.Context, id ID) (Lease, error) {
 	sent := m.now()
-	result, at, err := m.renewals.call(ctx, uint64(id))
-	if errors.Is(err, rsm.ErrDenied) {
-		// The denial may have been for another lease that shared the command.
-		result, err = m.renewals.send(ctx, []uint64{uint64(id)})
-		at = 0
-	}
+	result, at, err := m.client().Renew(ctx, uint64(id))
 	if err == nil {
 		err = outcomeAt(result, at)
-	}
-	if err == nil && len(result.GetTtlMillis()) <= at {
-		err = rsm.OutcomeUnknown(errAnswer)
 	}
 	if err != nil {
 		return Lease{}, fmt.Errorf("renew lease %v: %w", id, err)
 	}
-	return m.held(id, fromMillis(result.GetTtlMillis()[at]), sent), nil
+	return m.held(id, result.GetTtlMillis()[at], sent), nil
 }
 
 // Revoke ends a lease now, overdue or not, with all that hangs on it. If it has
 // ended already, the error is [ErrNotFound].
 func (m *Manager) Revoke(ctx context.Context, id ID) error {
-	result, err := m.propose(ctx, &wire.LeaseCommand{Kind: kindRevoke, Ids: []uint64{uint64(id)}})
+	result, err := m.client().Propose(ctx, wire.LeaseCommand_KIND_REVOKE, []uint64{uint64(id)})
 	if err == nil {
 		err = outcomeAt(result, 0)
 	}
@@ -125,25 +95,18 @@ func (m *Manager) Revoke(ctx context.Context, id ID) error {
 // An overdue lease is still found, with nothing Remaining. So once Lookup
 // returns [ErrNotFound], all that hung on the lease is gone too.
 func (m *Manager) Lookup(ctx context.Context, id ID) (Lease, error) {
-	l, err := m.lookup(ctx, id)
+	result, err := m.lookup(ctx, id)
+	if err == nil {
+		err = leaseproto.StatusError(result.GetStatuses()[0])
+	}
 	if err != nil {
 		return Lease{}, fmt.Errorf("look up lease %v: %w", id, err)
 	}
-	return l, nil
+	return described(id, result, 0), nil
 }
 
-func (m *Manager) lookup(ctx context.Context, id ID) (Lease, error) {
-	result, err := m.query(ctx, &wire.LeaseQuery{Kind: wire.LeaseQuery_KIND_LOOKUP, Ids: []uint64{uint64(id)}})
-	if err != nil {
-		return Lease{}, err
-	}
-	if len(result.GetStatuses()) != 1 || !describes(result, 1) {
-		return Lease{}, errAnswer
-	}
-	if err := statusError(result.GetStatuses()[0]); err != nil {
-		return Lease{}, err
-	}
-	return described(id, result, 0), nil
+func (m *Manager) lookup(ctx context.Context, id ID) (*wire.LeaseResult, error) {
+	return m.client().Query(ctx, &wire.LeaseQuery{Kind: wire.LeaseQuery_KIND_LOOKUP, Ids: []uint64{uint64(id)}})
 }
 
 // List yields the leases whose IDs are below before, newest first, overdue ones
@@ -157,16 +120,13 @@ func (m *Manager) List(ctx context.Context, before ID) iter.Seq2[Lease, error] {
 	return func(yield func(Lease, error) bool) {
 		query := &wire.LeaseQuery{Kind: wire.LeaseQuery_KIND_LIST, Before: uint64(before)}
 		for more := true; more; {
-			page, err := m.query(ctx, query)
-			ids := page.GetIds()
-			if more = page.GetMore(); err == nil && (!describes(page, len(ids)) || more && len(ids) == 0) {
-				err = errAnswer
-			}
+			page, err := m.client().Query(ctx, query)
 			if err != nil {
 				yield(Lease{}, fmt.Errorf("list leases: %w", err))
 				return
 			}
-			for i, id := range ids {
+			more = page.GetMore()
+			for i, id := range page.GetIds() {
 				if query.Before = id; !yield(described(ID(id), page, i), nil) {
 					return
 				}
@@ -175,60 +135,15 @@ func (m *Manager) List(ctx context.Context, before ID) iter.Seq2[Lease, error] {
 	}
 }
 
-func (m *Manager) query(ctx context.Context, query *wire.LeaseQuery) (*wire.LeaseResult, error) {
-	body, err := proto.Marshal(query)
-	if err != nil {
-		return nil, err
-	}
-	answer, err := m.conn.Query(ctx, rsm.Query{Service: rsm.Leases, Body: body})
-	if err != nil {
-		return nil, err
-	}
-	var result wire.LeaseResult
-	if proto.Unmarshal(answer, &result) != nil {
-		return nil, errAnswer
-	}
-	return &result, nil
-}
-
-// describes reports whether the answer to a query is about n leases.
-func describes(result *wire.LeaseResult, n int) bool {
-	return len(result.GetTtlMillis()) == n && len(result.GetRemainingNanos()) == n
-}
-
 // described returns the i'th lease in the answer to a query.
 func described(id ID, result *wire.LeaseResult, i int) Lease {
-	return Lease{ID: id, TTL: fromMillis(result.GetTtlMillis()[i]), Remaining: time.Duration(result.GetRemainingNanos()[i])}
+	return Lease{ID: id, TTL: leaseproto.FromMillis(result.GetTtlMillis()[i]), Remaining: time.Duration(result.GetRemainingNanos()[i])}
 }
 
 // outcomeAt fails unless a command took effect on the lease at the given index.
 func outcomeAt(result *wire.LeaseResult, at int) error {
-	if len(result.GetStatuses()) <= at {
-		return rsm.OutcomeUnknown(errAnswer)
-	}
-	if err := statusError(result.GetStatuses()[at]); err != nil {
+	if err := leaseproto.StatusError(result.GetStatuses()[at]); err != nil {
 		return rsm.NotApplied(err)
 	}
 	return nil
-}
-
-func (m *Manager) propose(ctx context.Context, command *wire.LeaseCommand) (*wire.LeaseResult, error) {
-	body, err := proto.Marshal(command)
-	if err != nil {
-		return nil, rsm.NotApplied(err)
-	}
-	answer, err := m.conn.Propose(ctx, rsm.Command{
-		Service: rsm.Leases,
-		Body:    body,
-		// A second renewal only moves the deadline further off.
-		Repeatable: command.GetKind() == kindRenew,
-	})
-	if err != nil {
-		return nil, err
-	}
-	var result wire.LeaseResult
-	if proto.Unmarshal(answer, &result) != nil {
-		return nil, rsm.OutcomeUnknown(errAnswer)
-	}
-	return &result, nil
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/quorate/quorate/internal/leaseproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
@@ -36,130 +37,90 @@ type Outcome struct {
 // GrantMany is [Manager.Grant] for each of any number of TTLs. If one is out of
 // range, no lease is granted.
 func (m *Manager) GrantMany(ctx context.Context, ttls []time.Duration) ([]Outcome, error) {
-	call := manyCall{verb: "grant", outcomes: make([]Outcome, len(ttls))}
+	call := manyCall{"grant", wire.LeaseCommand_KIND_GRANT, make([]uint64, len(ttls)), make([]Outcome, len(ttls))}
 	for i, ttl := range ttls {
-		if !ttlInRange(ttl) {
-			return call.stop([]int{i}, rsm.NotApplied(ttlError(ttl.String())), 0)
+		if err := leaseproto.CheckTTL(ttl); err != nil {
+			return call.stop([]int{i}, rsm.NotApplied(err), 0)
 		}
+		call.items[i] = leaseproto.ToMillis(ttl)
 	}
-	return call.run(func(places []int) ([]int, error) {
-		millis := make([]uint64, len(places))
-		for i, place := range places {
-			millis[i] = toMillis(ttls[place])
-		}
-		sent := m.now()
-		result, err := m.propose(ctx, &wire.LeaseCommand{Kind: kindGrant, TtlMillis: millis})
-		if err != nil {
-			return nil, err
-		}
-		if result.GetFirstId() == 0 {
-			return nil, rsm.OutcomeUnknown(errAnswer)
-		}
-		for i, place := range places {
-			call.outcomes[place].Lease = m.held(ID(result.GetFirstId())+ID(i), fromMillis(millis[i]), sent)
-		}
-		return nil, nil
-	})
+	return call.run(ctx, m)
 }
 
 // RenewMany is [Manager.Renew] for each of any number of leases.
 func (m *Manager) RenewMany(ctx context.Context, ids []ID) ([]Outcome, error) {
-	call := newManyCall("renew", ids)
-	return call.run(func(places []int) ([]int, error) {
-		sent := m.now()
-		result, err := m.proposeForMany(ctx, kindRenew, ids, places)
-		if err != nil {
-			return nil, err
-		}
-		if len(result.GetTtlMillis()) != len(places) {
-			return nil, rsm.OutcomeUnknown(errAnswer)
-		}
-		for i, place := range places {
-			if call.settle(place, result.GetStatuses()[i]) {
-				call.outcomes[place].Lease = m.held(ids[place], fromMillis(result.GetTtlMillis()[i]), sent)
-			}
-		}
-		return nil, nil
-	})
+	return callOnIDs("renew", wire.LeaseCommand_KIND_RENEW, ids).run(ctx, m)
 }
 
 // RevokeMany is [Manager.Revoke] for each of any number of leases. Each lease
 // ends together with all that hangs on it.
 func (m *Manager) RevokeMany(ctx context.Context, ids []ID) ([]Outcome, error) {
-	const deferred = wire.LeaseStatus_LEASE_STATUS_DEFERRED
-	call := newManyCall("revoke", ids)
-	return call.run(func(places []int) (again []int, err error) {
-		result, err := m.proposeForMany(ctx, kindRevoke, ids, places)
-		if err != nil {
-			return nil, err
-		}
-		if result.GetStatuses()[0] == deferred { // The call would never end.
-			return nil, rsm.OutcomeUnknown(errAnswer)
-		}
-		for i, place := range places {
-			if status := result.GetStatuses()[i]; status == deferred {
-				again = append(again, place)
-			} else {
-				call.settle(place, status)
-			}
-		}
-		return again, nil
-	})
+	return callOnIDs("revoke", wire.LeaseCommand_KIND_REVOKE, ids).run(ctx, m)
 }
 
-// proposeForMany commits a command about the leases at the given places in ids.
-// The result has a status for each.
-func (m *Manager) proposeForMany(ctx context.Context, kind wire.LeaseCommand_Kind, ids []ID, places []int) (*wire.LeaseResult, error) {
-	command := &wire.LeaseCommand{Kind: kind, Ids: make([]uint64, len(places))}
-	for i, place := range places {
-		command.Ids[i] = uint64(ids[place])
-	}
-	result, err := m.propose(ctx, command)
-	if err == nil && len(result.GetStatuses()) != len(places) {
-		return nil, rsm.OutcomeUnknown(errAnswer)
-	}
-	return result, err
-}
-
-// manyCall keeps the account of one call about many leases. A place is an index
-// into its outcomes, and into the caller's list.
+// manyCall is one call about many leases. A place is an index into the caller's list,
+// and so into items and outcomes.
 type manyCall struct {
 	verb     string
+	kind     wire.LeaseCommand_Kind
+	items    []uint64 // TTLs in milliseconds for a grant, and otherwise IDs.
 	outcomes []Outcome
 }
 
-func newManyCall(verb string, ids []ID) manyCall {
-	outcomes := make([]Outcome, len(ids))
+func callOnIDs(verb string, kind wire.LeaseCommand_Kind, ids []ID) manyCall {
+	c := manyCall{verb, kind, make([]uint64, len(ids)), make([]Outcome, len(ids))}
 	for i, id := range ids {
-		outcomes[i].ID = id
+		c.items[i], c.outcomes[i].ID = uint64(id), id
 	}
-	return manyCall{verb, outcomes}
+	return c
 }
 
-// run has send make one command after another, until every place is settled or a
-// command fails. Send returns the places that the cluster put off.
-func (c manyCall) run(send func(places []int) (again []int, err error)) ([]Outcome, error) {
-	places := make([]int, 0, min(len(c.outcomes), maxPerRequest))
-	for next := 0; next < len(c.outcomes) || len(places) > 0; {
-		for ; next < len(c.outcomes) && len(places) < maxPerRequest; next++ {
+// run sends one command after another, until every place has an outcome or a command fails.
+func (c manyCall) run(ctx context.Context, m *Manager) ([]Outcome, error) {
+	places := make([]int, 0, min(len(c.items), leaseproto.MaxPerRequest))
+	for next := 0; next < len(c.items) || len(places) > 0; {
+		for ; next < len(c.items) && len(places) < leaseproto.MaxPerRequest; next++ {
 			places = append(places, next)
 		}
-		again, err := send(places)
+		deferred, err := c.send(ctx, m, places)
 		if err != nil {
 			return c.stop(places, err, next)
 		}
-		places = append(places[:0], again...)
+		places = append(places[:0], deferred...)
 	}
 	return c.outcomes, c.sumUp(nil)
 }
 
-// settle notes what the cluster said of a lease, and reports whether that is success.
-func (c manyCall) settle(place int, status wire.LeaseStatus) bool {
-	err := statusError(status)
-	if err != nil {
-		c.outcomes[place].Err = rsm.NotApplied(fmt.Errorf("%s lease %v: %w", c.verb, c.outcomes[place].ID, err))
+// send commits one command and records its outcomes. It returns the places that must be sent
+// again, because a revocation used up its budget of attachments before it reached them.
+func (c manyCall) send(ctx context.Context, m *Manager, places []int) (deferred []int, err error) {
+	items := make([]uint64, len(places))
+	for i, place := range places {
+		items[i] = c.items[place]
 	}
-	return err == nil
+	sent := m.now()
+	result, err := m.client().Propose(ctx, c.kind, items)
+	if err != nil {
+		return nil, err
+	}
+	for i, place := range places {
+		o := &c.outcomes[place]
+		if c.kind == wire.LeaseCommand_KIND_GRANT {
+			o.Lease = m.held(ID(result.GetFirstId())+ID(i), items[i], sent)
+			continue
+		}
+		switch status := result.GetStatuses()[i]; {
+		case status == wire.LeaseStatus_LEASE_STATUS_DEFERRED && i == 0: // The call would never end.
+			return nil, rsm.OutcomeUnknown(leaseproto.ErrBadAnswer)
+		case status == wire.LeaseStatus_LEASE_STATUS_DEFERRED:
+			deferred = append(deferred, place)
+		case status != wire.LeaseStatus_LEASE_STATUS_OK:
+			o.Err = rsm.NotApplied(fmt.Errorf("%s lease %v: %w", c.verb, o.ID, leaseproto.StatusError(status)))
+		case c.kind == wire.LeaseCommand_KIND_RENEW:
+			o.Lease = m.held(o.ID, result.GetTtlMillis()[i], sent)
+		}
+	}
+	return deferred, nil
 }
 
 var errNotSent = rsm.NotApplied(errors.New("the call stopped before it came to this lease"))

@@ -7,15 +7,11 @@ import (
 	"slices"
 
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wire"
 )
 
 // ErrHasLocks means that [Manager.ResumeSession] refused a lease, because an earlier
 // session holds or awaits a lock or an election on it.
 var ErrHasLocks = errors.New("an earlier session holds or awaits a lock on the lease: start a new session, and let this lease run out")
-
-// lockPrefixes are where package lock keeps its keys.
-var lockPrefixes = []string{"quorate/lock/", "quorate/election/"}
 
 // lockInheritor is an [rsm.Conn] whose owner deals with an earlier session's locks itself.
 type lockInheritor interface{ FreesEarlierLocks() }
@@ -28,7 +24,7 @@ type lockInheritor interface{ FreesEarlierLocks() }
 // is [ErrHasLocks] and the lease is not renewed. Nobody would ever give up that place,
 // and to delete it is not safe while the earlier process may still be running.
 func (m *Manager) ResumeSession(ctx context.Context, id ID) (*Session, error) {
-	if _, inherits := m.conn.(lockInheritor); !inherits {
+	if _, inherits := m.client().Conn().(lockInheritor); !inherits {
 		if err := m.refuseLocks(ctx, id); err != nil {
 			return nil, fmt.Errorf("resume lease %v: %w", id, rsm.NotApplied(err))
 		}
@@ -41,22 +37,9 @@ func (m *Manager) ResumeSession(ctx context.Context, id ID) (*Session, error) {
 }
 
 func (m *Manager) refuseLocks(ctx context.Context, id ID) error {
-	result, err := m.query(ctx, &wire.LeaseQuery{Kind: wire.LeaseQuery_KIND_LOOKUP, Ids: []uint64{uint64(id)}})
+	result, err := m.lookup(ctx, id)
 	if err == nil && slices.Contains(result.GetIds(), uint64(id)) {
 		return ErrHasLocks
 	}
 	return err
-}
-
-// hasLocks reports whether a lease that is not overdue has a key of a lock or an election.
-func hasLocks(view *rsm.View, id ID, r record) bool {
-	if r.attachments == 0 || r.deadline <= view.Now() {
-		return false
-	}
-	for _, prefix := range lockPrefixes {
-		for range view.Prefix(attachmentKey(id, rsm.KV, []byte(prefix))) {
-			return true
-		}
-	}
-	return false
 }

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/quorate/quorate/internal/leaseproto"
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 const (
@@ -25,7 +25,7 @@ type supervisor interface {
 // start starts the session's goroutine. Without a supervisor, the session learns
 // that its connection is closed from its next renewal.
 func (s *Session) start() {
-	host, ok := s.manager.conn.(supervisor)
+	host, ok := s.manager.client().Conn().(supervisor)
 	if !ok {
 		go s.run(context.Background())
 	} else if err := host.Go(s.run); err != nil {
@@ -39,7 +39,7 @@ func (s *Session) run(host context.Context) {
 	defer close(s.finished)
 	stop := context.AfterFunc(host, func() { s.lose(context.Cause(host)) })
 	defer stop()
-	defer s.manager.clock.OnResume(s.resetTimers)()
+	defer s.manager.client().Clock().OnResume(s.resetTimers)()
 	s.resetTimers() // A suspension may have come before the subscription.
 	s.lose(s.keepRenewed())
 	s.tasks.Wait()
@@ -73,7 +73,7 @@ func (s *Session) keepRenewed() error {
 
 // untilRenewal counts from the deadline, so a slow answer is followed up at once.
 func (s *Session) untilRenewal() time.Duration {
-	return time.Until(s.Deadline()) - (s.ttl - s.ttl/wiring.RenewalsPerTTL)
+	return time.Until(s.Deadline()) - (s.ttl - s.ttl/leaseproto.RenewalsPerTTL)
 }
 
 func (s *Session) renew() error {

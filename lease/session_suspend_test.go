@@ -9,11 +9,13 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/internal/bubble"
+	"github.com/quorate/quorate/internal/leaseproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/internal/suspend"
 	"github.com/quorate/quorate/lease"
-	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/lease/kv/kvsvc"
+	"github.com/quorate/quorate/lease/leasesvc"
 	"github.com/quorate/quorate/lease/lock"
 )
 
@@ -51,20 +53,24 @@ func check(t *testing.T, err error) {
 	}
 }
 
+func newLog(t *testing.T) *rsmtest.Log {
+	leases := leasesvc.New()
+	log, err := rsmtest.New(map[rsm.ServiceID]rsm.Service{rsm.Leases: leases, rsm.KV: kvsvc.New(leases)})
+	check(t, err)
+	return log
+}
+
 func onLaptop(t *testing.T, test func(*testing.T, *laptop, *lease.Session, *lock.Hold)) {
 	t.Helper()
 	bubble.Run(t, func(t *testing.T) {
-		leases := lease.NewService()
-		log, err := rsmtest.New(map[rsm.ServiceID]rsm.Service{rsm.Leases: leases, rsm.KV: kv.NewService(leases)})
-		check(t, err)
-		l := &laptop{Conn: log}
+		l := &laptop{Conn: newLog(t)}
 		l.suspendFor(time.Hour) // One before the grant must not count.
-		l.leases = lease.NewManager(l)
-		l.leases.UseClock(suspend.NewClock(func() time.Duration { return time.Duration(l.suspended.Load()) }))
+		clock := suspend.NewClock(func() time.Duration { return time.Duration(l.suspended.Load()) })
+		l.leases = (*lease.Manager)(leaseproto.NewClient(l, clock))
 		s, err := l.leases.NewSession(t.Context(), laptopTTL)
 		check(t, err)
 		defer s.Abandon()
-		hold, err := lock.NewMutex(kv.NewManager(l), "m").Lock(t.Context(), s)
+		hold, err := lock.NewMutex(kvsvc.NewManager(l), "m").Lock(t.Context(), s)
 		check(t, err)
 		synctest.Wait()
 		test(t, l, s, hold)

@@ -1,4 +1,4 @@
-package lease
+package lease_test
 
 import (
 	"context"
@@ -10,6 +10,8 @@ import (
 
 	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/leasesvc"
 )
 
 const sessionTTL = 3 * time.Second
@@ -32,29 +34,29 @@ func (c *unsteadyConn) Propose(ctx context.Context, command rsm.Command) ([]byte
 	return result, err
 }
 
-func withSession(t *testing.T, test func(t *testing.T, s *Session, conn *unsteadyConn)) {
+func withSession(t *testing.T, test func(t *testing.T, s *lease.Session, conn *unsteadyConn)) {
 	t.Helper()
 	bubble.Run(t, func(t *testing.T) {
-		conn := &unsteadyConn{Conn: newReplica(t).log}
-		s, err := NewManager(conn).NewSession(t.Context(), sessionTTL)
-		must(t, err)
+		conn := &unsteadyConn{Conn: newLog(t)}
+		s, err := leasesvc.NewManager(conn).NewSession(t.Context(), sessionTTL)
+		check(t, err)
 		defer s.Abandon()
 		test(t, s, conn)
 	})
 }
 
-func wantSessionState(t *testing.T, s *Session, want SessionState) {
+func wantSessionState(t *testing.T, s *lease.Session, want lease.SessionState) {
 	t.Helper()
-	if got := s.State(); got != want || (s.Context().Err() == nil) != (want == Live) || (s.Err() != nil) != (want == Lost) {
+	if got := s.State(); got != want || (s.Context().Err() == nil) != (want == lease.Live) || (s.Err() != nil) != (want == lease.Lost) {
 		t.Fatalf("the session is %s (context: %v; error: %v), want %s", got, s.Context().Err(), s.Err(), want)
 	}
 }
 
 func TestSessionStaysLiveOnThreeRenewalsATTL(t *testing.T) {
-	withSession(t, func(t *testing.T, s *Session, conn *unsteadyConn) {
+	withSession(t, func(t *testing.T, s *lease.Session, conn *unsteadyConn) {
 		first := s.Context()
 		time.Sleep(10 * sessionTTL)
-		wantSessionState(t, s, Live)
+		wantSessionState(t, s, lease.Live)
 		if n := conn.proposals.Load(); first.Err() != nil || n != 31 {
 			t.Errorf("after %d proposals, the first context has %v", n, first.Err())
 		}
@@ -62,22 +64,22 @@ func TestSessionStaysLiveOnThreeRenewalsATTL(t *testing.T) {
 }
 
 func TestSessionIsInJeopardyFromItsDeadlineAndCanRecover(t *testing.T) {
-	withSession(t, func(t *testing.T, s *Session, conn *unsteadyConn) {
+	withSession(t, func(t *testing.T, s *lease.Session, conn *unsteadyConn) {
 		began, first := time.Now(), s.Context()
 		derived, cancel := context.WithCancel(first)
 		defer cancel()
 		conn.deaf.Store(true)
 		<-derived.Done()
-		if took := time.Since(began); took != sessionTTL*99/100 || !errors.Is(context.Cause(derived), ErrInJeopardy) {
+		if took := time.Since(began); took != sessionTTL*99/100 || !errors.Is(context.Cause(derived), lease.ErrInJeopardy) {
 			t.Fatalf("the context ended after %v, with %v", took, context.Cause(derived))
 		}
 		time.Sleep(5 * sessionTTL)
-		wantSessionState(t, s, InJeopardy)
+		wantSessionState(t, s, lease.InJeopardy)
 
 		conn.deaf.Store(false)
 		second, err := s.AwaitLive(t.Context())
-		must(t, err)
-		wantSessionState(t, s, Live)
+		check(t, err)
+		wantSessionState(t, s, lease.Live)
 		if first.Err() == nil || second.Err() != nil {
 			t.Errorf("the old context has %v, and the new one %v", first.Err(), second.Err())
 		}
@@ -86,11 +88,13 @@ func TestSessionIsInJeopardyFromItsDeadlineAndCanRecover(t *testing.T) {
 
 // A process that wakes from a pause can run before its timers do.
 func TestSessionReadsTheClockAndDoesNotWaitForItsTimer(t *testing.T) {
-	for name, inDoubt := range map[string]func(*Session, context.Context) bool{
-		"State": func(s *Session, _ context.Context) bool { return s.State() == InJeopardy },
-		"Err":   func(_ *Session, ctx context.Context) bool { return ctx.Err() != nil },
-		"Cause": func(_ *Session, ctx context.Context) bool { return errors.Is(context.Cause(ctx), ErrInJeopardy) },
-		"Done": func(_ *Session, ctx context.Context) bool {
+	for name, inDoubt := range map[string]func(*lease.Session, context.Context) bool{
+		"State": func(s *lease.Session, _ context.Context) bool { return s.State() == lease.InJeopardy },
+		"Err":   func(_ *lease.Session, ctx context.Context) bool { return ctx.Err() != nil },
+		"Cause": func(_ *lease.Session, ctx context.Context) bool {
+			return errors.Is(context.Cause(ctx), lease.ErrInJeopardy)
+		},
+		"Done": func(_ *lease.Session, ctx context.Context) bool {
 			select {
 			case <-ctx.Done():
 				return true
@@ -99,11 +103,11 @@ func TestSessionReadsTheClockAndDoesNotWaitForItsTimer(t *testing.T) {
 			}
 		},
 	} {
-		withSession(t, func(t *testing.T, s *Session, conn *unsteadyConn) {
+		withSession(t, func(t *testing.T, s *lease.Session, conn *unsteadyConn) {
 			ctx := s.Context()
 			conn.deaf.Store(true)
 			synctest.Wait() // The session's goroutine sets the timer as it starts.
-			s.alarm.Stop()
+			s.StopAlarm()
 			time.Sleep(time.Until(s.Deadline()))
 			if !inDoubt(s, ctx) {
 				t.Errorf("%s does not know that the deadline has come", name)
@@ -113,43 +117,43 @@ func TestSessionReadsTheClockAndDoesNotWaitForItsTimer(t *testing.T) {
 }
 
 func TestSessionCountsFromTheSendingOfASlowRenewal(t *testing.T) {
-	withSession(t, func(t *testing.T, s *Session, conn *unsteadyConn) {
+	withSession(t, func(t *testing.T, s *lease.Session, conn *unsteadyConn) {
 		first := s.Context()
 		conn.delay.Store(int64(2 * sessionTTL))
 		<-first.Done()
-		if _, err := s.AwaitLive(t.Context()); !errors.Is(err, ErrSessionLost) || !errors.Is(err, ErrNotFound) {
+		if _, err := s.AwaitLive(t.Context()); !errors.Is(err, lease.ErrSessionLost) || !errors.Is(err, lease.ErrNotFound) {
 			t.Errorf("an answer that came after the lease had run out led to %v", err)
 		}
 	})
 }
 
 func TestSessionIsLostWhenItsLeaseIsRevoked(t *testing.T) {
-	withSession(t, func(t *testing.T, s *Session, _ *unsteadyConn) {
-		must(t, s.manager.Revoke(t.Context(), s.ID()))
+	withSession(t, func(t *testing.T, s *lease.Session, _ *unsteadyConn) {
+		check(t, s.Manager().Revoke(t.Context(), s.ID()))
 		<-s.Context().Done()
-		wantSessionState(t, s, Lost)
-		if cause := context.Cause(s.Context()); !errors.Is(cause, ErrSessionLost) || !errors.Is(cause, ErrNotFound) {
+		wantSessionState(t, s, lease.Lost)
+		if cause := context.Cause(s.Context()); !errors.Is(cause, lease.ErrSessionLost) || !errors.Is(cause, lease.ErrNotFound) {
 			t.Errorf("the cause is %v", cause)
 		}
-		must(t, s.Close(t.Context()))
+		check(t, s.Close(t.Context()))
 	})
 }
 
 func TestSessionCloseStopsItsTasksAndThenRevokes(t *testing.T) {
-	withSession(t, func(t *testing.T, s *Session, _ *unsteadyConn) {
+	withSession(t, func(t *testing.T, s *lease.Session, _ *unsteadyConn) {
 		whileStopping := errors.New("Close did not wait")
-		must(t, s.Go(func(ctx context.Context) {
+		check(t, s.Go(func(ctx context.Context) {
 			<-ctx.Done()
 			time.Sleep(time.Second)
-			_, whileStopping = s.manager.Lookup(t.Context(), s.ID())
+			_, whileStopping = s.Manager().Lookup(t.Context(), s.ID())
 		}))
-		must(t, s.Close(t.Context()))
-		must(t, whileStopping)
-		wantSessionState(t, s, Lost)
-		if _, err := s.manager.Lookup(t.Context(), s.ID()); !errors.Is(err, ErrNotFound) {
+		check(t, s.Close(t.Context()))
+		check(t, whileStopping)
+		wantSessionState(t, s, lease.Lost)
+		if _, err := s.Manager().Lookup(t.Context(), s.ID()); !errors.Is(err, lease.ErrNotFound) {
 			t.Errorf("after Close, Lookup gives %v", err)
 		}
-		must(t, s.Close(t.Context()))
+		check(t, s.Close(t.Context()))
 		if err := s.Go(func(context.Context) { t.Error("a task ran") }); !errors.Is(err, rsm.ErrClosed) {
 			t.Errorf("after Close, Go gives %v", err)
 		}
@@ -157,17 +161,17 @@ func TestSessionCloseStopsItsTasksAndThenRevokes(t *testing.T) {
 }
 
 func TestAbandonedSessionCanBeResumedWithinItsTTL(t *testing.T) {
-	withSession(t, func(t *testing.T, s *Session, _ *unsteadyConn) {
+	withSession(t, func(t *testing.T, s *lease.Session, _ *unsteadyConn) {
 		s.Abandon()
 		time.Sleep(sessionTTL / 2)
-		resumed, err := s.manager.ResumeSession(t.Context(), s.ID())
-		must(t, err)
+		resumed, err := s.Manager().ResumeSession(t.Context(), s.ID())
+		check(t, err)
 		time.Sleep(2 * sessionTTL)
-		wantSessionState(t, resumed, Live)
+		wantSessionState(t, resumed, lease.Live)
 
 		resumed.Abandon()
 		time.Sleep(sessionTTL)
-		if _, err := s.manager.ResumeSession(t.Context(), s.ID()); !errors.Is(err, ErrNotFound) {
+		if _, err := s.Manager().ResumeSession(t.Context(), s.ID()); !errors.Is(err, lease.ErrNotFound) {
 			t.Errorf("resuming too late gives %v", err)
 		}
 	})
@@ -182,12 +186,12 @@ type supervisedConn struct {
 func (c supervisedConn) Go(task func(context.Context)) error { return c.task(task) }
 
 func TestSessionEndsAtOnceWithItsSupervisor(t *testing.T) {
-	withSession(t, func(t *testing.T, host *Session, conn *unsteadyConn) {
-		m := NewManager(supervisedConn{conn, host.Go})
+	withSession(t, func(t *testing.T, host *lease.Session, conn *unsteadyConn) {
+		m := leasesvc.NewManager(supervisedConn{conn, host.Go})
 		s, err := m.NewSession(t.Context(), time.Hour)
-		must(t, err)
+		check(t, err)
 		host.Abandon()
-		wantSessionState(t, s, Lost)
+		wantSessionState(t, s, lease.Lost)
 		if _, err := m.NewSession(t.Context(), time.Hour); !errors.Is(err, rsm.ErrClosed) || !errors.Is(s.Err(), rsm.ErrClosed) {
 			t.Errorf("the session has %v, and a new one %v", s.Err(), err)
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/internal/wiring"
-	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/leasesvc"
 )
 
 // renamed returns a machine's claim under another name.
@@ -214,7 +214,7 @@ func TestFoundingNeedsDistinctFounders(t *testing.T) {
 	c := newCluster(t, "a")
 	for _, founders := range [][]*wire.Claim{nil, {c.blank("a"), c.blank("A")}, {c.disks["a"], c.renamed("a", "b")}, {{Name: "a"}}} {
 		_, err := rsm.Begin(&rsmtest.State{}).Run(rsm.Membership, rsm.Stamp{Index: 1}, func(tx *rsm.Tx) ([]byte, error) {
-			return nil, newService(c.latest, lease.NewService(), nil).Found(tx, &wire.Founding{Founders: founders})
+			return nil, newService(c.latest, leasesvc.New(), nil).Found(tx, &wire.Founding{Founders: founders})
 		})
 		if err == nil {
 			t.Errorf("a cluster was founded by %v", founders)

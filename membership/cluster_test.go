@@ -14,8 +14,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
-	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/leasesvc"
 )
 
 var soak = flag.Bool("soak", false, "run the long sweeps")
@@ -37,7 +36,7 @@ type cluster struct {
 	t       tester
 	log     *rsmtest.Log
 	service *service
-	leases  wiring.Leases[lease.ID]
+	leases  *leasesvc.Service
 	// entries holds every command that was applied or rejected, for replay.
 	entries []recorded
 	// disks holds the claim of the disk that each machine now runs on.
@@ -85,7 +84,7 @@ func (r recorder) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 func newCluster(t tester, founders ...string) *cluster {
 	t.Helper()
 	c := &cluster{t: t, disks: map[string]*wire.Claim{}, ailing: map[rsm.Seat]ailment{}}
-	c.leases = lease.NewService()
+	c.leases = leasesvc.New()
 	c.service = newService(c.latest, c.leases, nil)
 	var err error
 	c.log, err = rsmtest.New(map[rsm.ServiceID]rsm.Service{rsm.Membership: recorder{c.service, c}, rsm.Leases: c.leases})
@@ -280,7 +279,7 @@ type term struct {
 	seat rsm.Seat
 }
 
-func (t term) Barrier(context.Context) error { return nil }
+func (t term) Barrier(context.Context) error  { return nil }
 func (t term) Seat() rsm.Seat                 { return t.seat }
 func (t term) ElectionTimeout() time.Duration { return electionTimeout }
 func (t term) Now() rsm.Time                  { return t.c.log.Now() }

@@ -20,6 +20,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/leasesvc"
 )
 
 // newJoin returns the join of a new process.
@@ -372,7 +373,7 @@ func (c *cluster) churnObservers(t *rapid.T) {
 				last, held = j, admission.GetLease()
 			}
 		case 2:
-			_ = lease.NewManager(c.log).Revoke(ctx, lease.ID(held))
+			_ = leasesvc.NewManager(c.log).Revoke(ctx, lease.ID(held))
 		case 3:
 			c.send(&wire.ObserverCommand{Kind: &wire.ObserverCommand_Leave{Leave: processOf(last)}})
 		case 4, 5:

@@ -14,7 +14,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
-	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/leasesvc"
 )
 
 // TestAnyRequestsEndAtTheLastGoal sends random, repeated and contradicting
@@ -221,7 +221,7 @@ func (m *mayhem) checkInvariants(t *rapid.T) {
 // checkReplica replays the log in transactions of several commands, with
 // restarts between them.
 func (m *mayhem) checkReplica(t *rapid.T) {
-	store, replica := &rsmtest.State{}, newService(m.latest, lease.NewService(), nil)
+	store, replica := &rsmtest.State{}, newService(m.latest, leasesvc.New(), nil)
 	for entries := m.entries; len(entries) > 0; {
 		n := min(rapid.IntRange(1, 8).Draw(t, "batch"), len(entries))
 		tx := rsm.Begin(store)

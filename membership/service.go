@@ -13,7 +13,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/internal/wiring"
-	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/leasesvc"
 )
 
 // service is the replicated side of membership. The methods that a node calls are
@@ -24,7 +24,7 @@ import (
 // published states, which never change, so mu is held only to pick one up.
 type service struct {
 	health rsm.HealthSource
-	leases wiring.Leases[lease.ID]
+	leases *leasesvc.Service
 	log    *slog.Logger
 	// maxObservers is the limit of that name, which tests lower.
 	maxObservers uint64
@@ -59,13 +59,13 @@ var _ interface {
 const maxHistory = 256
 
 // NewService is for package raftnode. Programs use a [Manager].
-func NewService(health rsm.HealthSource, leases wiring.Leases[lease.ID], log *slog.Logger) wiring.Members {
+func NewService(health rsm.HealthSource, leases *leasesvc.Service, log *slog.Logger) wiring.Members {
 	return newService(health, leases, log)
 }
 
 // newService returns a service with an empty state, whose observers hang on the
 // given leases.
-func newService(health rsm.HealthSource, leases wiring.Leases[lease.ID], log *slog.Logger) *service {
+func newService(health rsm.HealthSource, leases *leasesvc.Service, log *slog.Logger) *service {
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}

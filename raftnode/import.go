@@ -13,8 +13,8 @@ import (
 	"github.com/quorate/quorate/internal/archive"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/lease/kv/kvsvc"
 	"github.com/quorate/quorate/storage"
 )
 
@@ -73,7 +73,7 @@ func (s imported) WriteTo(to io.Writer) (int64, error) {
 		if err != nil || !visit(qualified(rsm.Core, []byte(rsm.VersionsKey)), versions) {
 			return err
 		}
-		if more, err := importKeys(rsm.KV, s.config.Keys, kv.NewService(lease.NewService()).Imported, visit); !more {
+		if more, err := importKeys(rsm.KV, s.config.Keys, kvsvc.Imported, visit); !more {
 			return err
 		}
 		_, err = importKeys(rsm.Machine, s.config.MachineKeys, importedByMachine, visit)

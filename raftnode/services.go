@@ -6,7 +6,8 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease"
-	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/lease/kv/kvsvc"
+	"github.com/quorate/quorate/lease/leasesvc"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode/internal/machine"
 	"github.com/quorate/quorate/raftnode/internal/replica"
@@ -18,14 +19,14 @@ type services struct {
 	all        rsm.Services
 	health     replica.HealthBoard
 	membership wiring.Members
-	leases     wiring.Leases[lease.ID]
+	leases     *leasesvc.Service
 	gate       *versions.Gate
 	runner     *machine.Runner
 }
 
 // newServices builds the services around the user's machine. Extra has a test's own.
 func newServices(m *adapter, extra rsm.Services) *services {
-	s := &services{leases: lease.NewService()}
+	s := &services{leases: leasesvc.New()}
 	s.membership = membership.NewService(s.health.Latest, s.leases, m.log)
 	s.gate = versions.NewGate(m.build, s.membership, m.log)
 	var ended func(*machine.Tx, lease.ID, string) error
@@ -34,7 +35,7 @@ func newServices(m *adapter, extra rsm.Services) *services {
 	}
 	s.runner = machine.NewRunner(s.leases, ended)
 	m.gate, m.runner = s.gate, s.runner
-	s.all = rsm.Services{rsm.Core: s.gate, rsm.Membership: s.membership, rsm.Leases: s.leases, rsm.KV: kv.NewService(s.leases), rsm.Machine: m}
+	s.all = rsm.Services{rsm.Core: s.gate, rsm.Membership: s.membership, rsm.Leases: s.leases, rsm.KV: kvsvc.New(s.leases), rsm.Machine: m}
 	maps.Copy(s.all, extra)
 	return s
 }
@@ -47,6 +48,5 @@ func (s *services) roster() wiring.Seating {
 
 // keySeries returns the prefixes in the state under which keys tend to be added and deleted in order.
 func keySeries() [][]byte {
-	leases := lease.NewService()
-	return append(leases.Series(), kv.NewService(leases).Series()...)
+	return append(leasesvc.Series(), kvsvc.Series()...)
 }

@@ -44,6 +44,10 @@ type Command struct {
 	// may be sent again when its outcome is unknown, and needs no Key.
 	Repeatable bool
 
+	// Urgent says that the command must not wait long on one server, as a lease's renewal
+	// must not. A remote client then moves to another server if its own is slow to answer.
+	Urgent bool
+
 	// Key makes the command apply once however often it is sent: a repeat
 	// gets the stored result. A remote client makes one up where the caller
 	// gave none.

@@ -20,9 +20,10 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/lease/kv/kvsvc"
+	"github.com/quorate/quorate/lease/leasesvc"
 )
 
 type failer interface {
@@ -42,21 +43,21 @@ type store struct {
 	*kv.Manager
 	t       failer
 	log     *rsmtest.Log
-	service wiring.Keys
+	service *kvsvc.Service
 	leases  *lease.Manager
 }
 
 func newStore(t failer) *store {
 	log, err := rsmtest.New(nil)
 	must(t, err)
-	s := &store{Manager: kv.NewManager(log), t: t, log: log, leases: lease.NewManager(log)}
+	s := &store{Manager: kvsvc.NewManager(log), t: t, log: log, leases: leasesvc.NewManager(log)}
 	s.restart()
 	return s
 }
 
 func (s *store) restart() {
-	leases := lease.NewService()
-	s.service = kv.NewService(leases)
+	leases := leasesvc.New()
+	s.service = kvsvc.New(leases)
 	must(s.t, s.log.Restart(map[rsm.ServiceID]rsm.Service{rsm.Leases: leases, rsm.KV: s.service}))
 }
 
@@ -273,7 +274,7 @@ func TestListComesInBoundedPages(t *testing.T) {
 			s.put(fmt.Sprintf("p/%05d", i), value, 0)
 		}
 		conn := &watchedConn{Conn: s.log}
-		entries, err := kv.NewManager(conn).List(t.Context(), "p/", kv.Stale())
+		entries, err := kvsvc.NewManager(conn).List(t.Context(), "p/", kv.Stale())
 		must(t, err)
 		if len(entries) != c.keys || len(conn.sizes) != c.pages || slices.Max(conn.sizes) >= 4<<20 || slices.Contains(conn.stale, false) {
 			t.Fatalf("%s: %d entries in pages of %v bytes, stale %v", name, len(entries), conn.sizes, conn.stale)
@@ -290,8 +291,8 @@ func TestReadIsStaleOnlyOnRequest(t *testing.T) {
 	s := newStore(t)
 	s.put("a", nil, 0)
 	conn := &watchedConn{Conn: s.log}
-	_, fresh := kv.NewManager(conn).Get(t.Context(), "a")
-	_, stale := kv.NewManager(conn).Get(t.Context(), "a", kv.Stale())
+	_, fresh := kvsvc.NewManager(conn).Get(t.Context(), "a")
+	_, stale := kvsvc.NewManager(conn).Get(t.Context(), "a", kv.Stale())
 	if err := errors.Join(fresh, stale); err != nil || !slices.Equal(conn.stale, []bool{false, true}) {
 		t.Errorf("stale: %v, %v", conn.stale, err)
 	}

@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"iter"
 
-	"google.golang.org/protobuf/proto"
-
-	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
 )
@@ -40,18 +38,12 @@ type Page struct {
 //
 // Its calls wait for a leader for as long as their context allows. The error of
 // a write matches either raftnode.ErrNotApplied or raftnode.ErrOutcomeUnknown.
-type Manager struct {
-	conn rsm.Conn
-}
+type Manager kvproto.Client
 
-// NewManager is for packages raftnode and client. Call their KV method.
-func NewManager(conn rsm.Conn) *Manager { return &Manager{conn: conn} }
+func (m *Manager) client() *kvproto.Client { return (*kvproto.Client)(m) }
 
-var (
-	errAnswer = errors.New("the cluster's answer does not fit the request")
-	// A watch from the listing's revision would miss what such a page lacks.
-	errOlderPage = errors.New("the stale listing moved to a server that is further behind: list again")
-)
+// errOlderPage ends a listing, since a watch from its revision would miss what such a page lacks.
+var errOlderPage = errors.New("the stale listing moved to a server that is further behind: list again")
 
 // Put stores value under key, and returns the key's new revision. It replaces
 // the key's lease as well as its value: without [WithLease], the key has none
@@ -59,7 +51,7 @@ var (
 func (m *Manager) Put(ctx context.Context, key string, value []byte, options ...WriteOption) (revision uint64, err error) {
 	w := write{command: wire.KVCommand{Kind: wire.KVCommand_KIND_PUT, Key: []byte(key), Value: value}}
 	if revision, err = m.propose(ctx, &w, options); err != nil {
-		return 0, fmt.Errorf("put %s: %w", quote(key), err)
+		return 0, fmt.Errorf("put %s: %w", kvproto.Quote(key), err)
 	}
 	return revision, nil
 }
@@ -69,7 +61,7 @@ func (m *Manager) Put(ctx context.Context, key string, value []byte, options ...
 func (m *Manager) Delete(ctx context.Context, key string, options ...WriteOption) (revision uint64, err error) {
 	w := write{command: wire.KVCommand{Kind: wire.KVCommand_KIND_DELETE, Key: []byte(key)}}
 	if revision, err = m.propose(ctx, &w, options); err != nil {
-		return 0, fmt.Errorf("delete %s: %w", quote(key), err)
+		return 0, fmt.Errorf("delete %s: %w", kvproto.Quote(key), err)
 	}
 	return revision, nil
 }
@@ -81,7 +73,7 @@ func (m *Manager) Get(ctx context.Context, key string, options ...ReadOption) (E
 		err = ErrNotFound
 	}
 	if err != nil {
-		return Entry{}, fmt.Errorf("get %s: %w", quote(key), err)
+		return Entry{}, fmt.Errorf("get %s: %w", kvproto.Quote(key), err)
 	}
 	e := page.GetEntries()[0]
 	return entryOf(e.GetKey(), e.GetRecord()), nil
@@ -117,7 +109,7 @@ func (m *Manager) Pages(ctx context.Context, prefix string, options ...ReadOptio
 				err = errOlderPage
 			}
 			if err != nil {
-				yield(Page{}, fmt.Errorf("list %s: %w", quote(prefix), err))
+				yield(Page{}, fmt.Errorf("list %s: %w", kvproto.Quote(prefix), err))
 				return
 			}
 			if query.After == nil {
@@ -138,22 +130,7 @@ func (m *Manager) propose(ctx context.Context, w *write, options []WriteOption) 
 	for _, option := range options {
 		option(w)
 	}
-	if err := validateCommand(&w.command); err != nil {
-		return 0, rsm.NotApplied(err)
-	}
-	body, err := proto.Marshal(&w.command)
-	if err != nil {
-		return 0, rsm.NotApplied(err)
-	}
-	answer, err := m.conn.Propose(ctx, rsm.Command{Service: rsm.KV, Body: body, Key: w.idempotencyKey})
-	if err != nil {
-		return 0, err
-	}
-	var result wire.KVResult
-	if proto.Unmarshal(answer, &result) != nil || result.GetRevision() == 0 {
-		return 0, rsm.OutcomeUnknown(errAnswer)
-	}
-	return result.GetRevision(), nil
+	return m.client().Propose(ctx, &w.command, w.idempotencyKey)
 }
 
 func (m *Manager) query(ctx context.Context, query *wire.KVQuery, options []ReadOption) (*wire.KVPage, error) {
@@ -162,22 +139,7 @@ func (m *Manager) query(ctx context.Context, query *wire.KVQuery, options []Read
 		option(&o)
 	}
 	query.Limit = o.pageSize
-	if err := validateQuery(query); err != nil {
-		return nil, err
-	}
-	body, err := proto.Marshal(query)
-	if err != nil {
-		return nil, err
-	}
-	answer, err := m.conn.Query(ctx, rsm.Query{Service: rsm.KV, Body: body, Stale: o.stale})
-	if err != nil {
-		return nil, err
-	}
-	var page wire.KVPage
-	if proto.Unmarshal(answer, &page) != nil || page.GetMore() && len(page.GetEntries()) == 0 {
-		return nil, errAnswer
-	}
-	return &page, nil
+	return m.client().Query(ctx, query, o.stale)
 }
 
 func entryOf(key []byte, r *wire.KVRecord) Entry {

@@ -1,6 +1,7 @@
 package kv
 
 import (
+	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
 )
@@ -70,7 +71,7 @@ func Stale() ReadOption {
 // PageSize fetches a listing at most n entries at a time. An n that is not from 1
 // to 10,000 means 10,000.
 func PageSize(n int) ReadOption {
-	return func(o *readOptions) { o.pageSize = uint32(min(max(n, 0), maxPageEntries)) }
+	return func(o *readOptions) { o.pageSize = uint32(min(max(n, 0), kvproto.MaxPageEntries)) }
 }
 
 // WatchOption changes what [Manager.Watch] does.

@@ -8,6 +8,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quorate/quorate/internal/kvproto"
+	"github.com/quorate/quorate/internal/leaseproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
@@ -64,8 +66,8 @@ func (m *Manager) Watch(ctx context.Context, prefix string, options ...WatchOpti
 		option(&o)
 	}
 	return func(yield func(Update, error) bool) {
-		r := reader{conn: m.conn, request: wire.KVWatch{Prefix: []byte(prefix), After: o.after}, yield: yield}
-		err := validatePrefix(r.request.GetPrefix())
+		r := reader{conn: m.client().Conn(), request: wire.KVWatch{Prefix: []byte(prefix), After: o.after}, yield: yield}
+		err := kvproto.ValidatePrefix(r.request.GetPrefix())
 		if err == nil {
 			err = r.follow(ctx)
 		}
@@ -75,7 +77,7 @@ func (m *Manager) Watch(ctx context.Context, prefix string, options ...WatchOpti
 		if ctx.Err() != nil {
 			err = rsm.Mark(err, ctx.Err())
 		}
-		yield(Update{}, fmt.Errorf("watch %s: %w", quote(prefix), err))
+		yield(Update{}, fmt.Errorf("watch %s: %w", kvproto.Quote(prefix), err))
 	}
 }
 
@@ -146,18 +148,18 @@ func (r *reader) tell(revision uint64, events []Event) (reading bool) {
 func decodeEvents(events []Event, answer []byte) (_ []Event, through uint64, err error) {
 	var message wire.KVEvents
 	if proto.Unmarshal(answer, &message) != nil {
-		return nil, 0, errAnswer
+		return nil, 0, leaseproto.ErrBadAnswer
 	}
 	for _, e := range message.GetEvents() {
 		if len(e.GetRecord()) == 0 {
 			events = append(events, Event{EventDelete, Entry{Key: string(e.GetKey()), Revision: e.GetRevision(), Lease: lease.ID(e.GetEndedLease())}})
 			continue
 		}
-		record, err := decodeRecord(e.GetKey(), e.GetRecord())
-		if err != nil {
-			return nil, 0, err
+		var record wire.KVRecord
+		if proto.Unmarshal(e.GetRecord(), &record) != nil {
+			return nil, 0, leaseproto.ErrBadAnswer
 		}
-		events = append(events, Event{EventPut, entryOf(e.GetKey(), record)})
+		events = append(events, Event{EventPut, entryOf(e.GetKey(), &record)})
 	}
 	return events, message.GetThrough(), nil
 }

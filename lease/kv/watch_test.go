@@ -18,6 +18,7 @@ import (
 	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/lease/kv/kvsvc"
 )
 
 // cursor reads a watch one update at a time. Between reads the watch is stalled.
@@ -212,7 +213,7 @@ func TestRevisionArrivesWholeWhenTheStreamBreaksInItsMiddle(t *testing.T) {
 	for i := range keys {
 		s.put(fmt.Sprintf("k/%04d", i), nil, id)
 	}
-	w := watchOn(t, kv.NewManager(&brittleConn{s.log, 2}), "k/").started()
+	w := watchOn(t, kvsvc.NewManager(&brittleConn{s.log, 2}), "k/").started()
 	must(t, s.leases.Revoke(t.Context(), id))
 
 	if u := w.next(); u.Interrupted == nil || len(u.Events) > 0 {

@@ -17,6 +17,8 @@ import (
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/lease/kv/kvsvc"
+	"github.com/quorate/quorate/lease/leasesvc"
 	"github.com/quorate/quorate/lease/lock"
 )
 
@@ -54,11 +56,11 @@ func (w *world) Query(ctx context.Context, query rsm.Query) ([]byte, error) {
 func run(t *testing.T, test func(*testing.T, *world)) {
 	t.Helper()
 	bubble.Run(t, func(t *testing.T) {
-		leases := lease.NewService()
-		log, err := rsmtest.New(map[rsm.ServiceID]rsm.Service{rsm.Leases: leases, rsm.KV: kv.NewService(leases)})
+		leases := leasesvc.New()
+		log, err := rsmtest.New(map[rsm.ServiceID]rsm.Service{rsm.Leases: leases, rsm.KV: kvsvc.New(leases)})
 		must(t, err)
 		w := &world{Log: log, t: t}
-		w.keys = kv.NewManager(w)
+		w.keys = kvsvc.NewManager(w)
 		w.mutex = lock.NewMutex(w.keys, "m")
 		test(t, w)
 	})
@@ -78,7 +80,7 @@ func (l *line) Propose(ctx context.Context, command rsm.Command) ([]byte, error)
 }
 
 func (w *world) sessionOn(conn rsm.Conn) *lease.Session {
-	s, err := lease.NewManager(conn).NewSession(w.t.Context(), ttl)
+	s, err := leasesvc.NewManager(conn).NewSession(w.t.Context(), ttl)
 	must(w.t, err)
 	w.t.Cleanup(s.Abandon)
 	return s
@@ -188,7 +190,7 @@ func TestWaiterThatGaveUpInDoubtLeavesNoKeyHoweverLateItsWriteLands(t *testing.T
 		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
 		began := time.Now()
-		_, err := lock.NewMutex(kv.NewManager(conn), "m").Lock(ctx, s)
+		_, err := lock.NewMutex(kvsvc.NewManager(conn), "m").Lock(ctx, s)
 		if wantError(t, err, context.DeadlineExceeded); time.Since(began) != time.Millisecond {
 			t.Fatalf("Lock returned after %v", time.Since(began))
 		}
@@ -227,7 +229,7 @@ func TestWaiterWhoseLeaseRunsOutAsItLearnsOfItsTurnIsNotServed(t *testing.T) {
 		s := w.sessionOn(l)
 		l.cut.Store(true)
 		time.AfterFunc(2*ttl, func() { l.cut.Store(false) })
-		_, err := lock.NewMutex(kv.NewManager(slowAnswers{w}), "m").Lock(t.Context(), s)
+		_, err := lock.NewMutex(kvsvc.NewManager(slowAnswers{w}), "m").Lock(t.Context(), s)
 		wantError(t, err, lease.ErrSessionLost)
 	})
 }
@@ -236,7 +238,7 @@ func TestWaiterWhoseLeaseIsRevokedIsNotServedThoughItsSessionSeemsLive(t *testin
 	run(t, func(t *testing.T, w *world) {
 		hold, s := w.lock(w.session()), w.session()
 		waiter := w.enqueue(t.Context(), s)
-		must(t, lease.NewManager(w).Revoke(t.Context(), s.ID()))
+		must(t, leasesvc.NewManager(w).Revoke(t.Context(), s.ID()))
 		must(t, hold.Unlock(t.Context()))
 		wantError(t, (<-waiter).err, lock.ErrLost)
 		_, err := w.mutex.Lock(t.Context(), s)
@@ -259,7 +261,7 @@ func TestHolderLearnsOfDoubtThroughItsContext(t *testing.T) {
 
 		s = w.session()
 		hold = w.lock(s)
-		must(t, lease.NewManager(w).Revoke(t.Context(), s.ID()))
+		must(t, leasesvc.NewManager(w).Revoke(t.Context(), s.ID()))
 		synctest.Wait()
 		wantError(t, context.Cause(hold.Context()), lock.ErrLost)
 		_, err := w.keys.Put(t.Context(), "k", nil, kv.WithFence(hold.Fence()))
@@ -270,7 +272,7 @@ func TestHolderLearnsOfDoubtThroughItsContext(t *testing.T) {
 func TestUnlockThatTimesOutStillReleases(t *testing.T) {
 	run(t, func(t *testing.T, w *world) {
 		l := &line{Conn: w}
-		hold, err := lock.NewMutex(kv.NewManager(l), "m").Lock(t.Context(), w.session())
+		hold, err := lock.NewMutex(kvsvc.NewManager(l), "m").Lock(t.Context(), w.session())
 		must(t, err)
 		l.cut.Store(true)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/lease/leasesvc"
 	"github.com/quorate/quorate/lease/lock"
 )
 
@@ -20,7 +21,7 @@ func TestLeaseWithAPlaceInAQueueIsNotResumedOrRenewed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(t *testing.T, w *world) {
-				s, leases := w.session(), lease.NewManager(w)
+				s, leases := w.session(), leasesvc.NewManager(w)
 				queue(w, s)
 				s.Abandon()
 				resume := func(want error) {
@@ -50,7 +51,7 @@ func TestLeaseWhoseLocksWereReleasedIsResumed(t *testing.T) {
 		must(t, w.lock(s).Unlock(t.Context()))
 		w.lock(w.session())
 		s.Abandon()
-		resumed, err := lease.NewManager(w).ResumeSession(t.Context(), s.ID())
+		resumed, err := leasesvc.NewManager(w).ResumeSession(t.Context(), s.ID())
 		must(t, err)
 		resumed.Abandon()
 	})

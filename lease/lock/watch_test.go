@@ -10,7 +10,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/lease"
-	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/lease/kv/kvsvc"
 	"github.com/quorate/quorate/lease/lock"
 )
 
@@ -63,7 +63,7 @@ func (r *refusing) loseWatches() {
 }
 
 func (r *refusing) lock(ctx context.Context, s *lease.Session) (*lock.Hold, error) {
-	return lock.NewMutex(kv.NewManager(r), "m").Lock(ctx, s)
+	return lock.NewMutex(kvsvc.NewManager(r), "m").Lock(ctx, s)
 }
 
 func TestLockThatCannotWatchItsKeyFailsAndLeavesNoKey(t *testing.T) {

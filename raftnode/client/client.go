@@ -5,6 +5,8 @@ import (
 
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/lease/kv/kvsvc"
+	"github.com/quorate/quorate/lease/leasesvc"
 	"github.com/quorate/quorate/membership"
 )
 
@@ -41,7 +43,7 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	}
 	t := startTracker(context.WithoutCancel(ctx), config, memory)
 	conn := &remote{tracker: t, caller: config.Caller}
-	c := &Client{tracker: t, conn: conn, members: membership.NewManager(conn), leases: lease.NewManager(conn), kv: kv.NewManager(conn)}
+	c := &Client{tracker: t, conn: conn, members: membership.NewManager(conn), leases: leasesvc.NewManager(conn), kv: kvsvc.NewManager(conn)}
 	if config.Name != "" {
 		startObserver(c, config.claim(), memory.GetId())
 	}

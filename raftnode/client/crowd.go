@@ -5,9 +5,9 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/quorate/quorate/internal/leaseproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 )
 
 const (
@@ -99,7 +99,7 @@ type renewal struct {
 
 // slack falls from one, as the renewal is sent, to zero when the next is due.
 func (r renewal) slack(now time.Time) float64 {
-	if period := r.ttl / wiring.RenewalsPerTTL; now.Sub(r.at) < period {
+	if period := r.ttl / leaseproto.RenewalsPerTTL; now.Sub(r.at) < period {
 		return 1 - float64(now.Sub(r.at))/float64(period)
 	}
 	return 0

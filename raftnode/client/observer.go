@@ -16,6 +16,8 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/lease/kv/kvsvc"
+	"github.com/quorate/quorate/lease/leasesvc"
 	"github.com/quorate/quorate/membership"
 )
 
@@ -72,9 +74,9 @@ func startObserver(c *Client, claim *wire.Claim, remembered []byte) {
 		join:    &wire.ObserverJoin{Claim: claim, Ttl: int64(t.config.TTL), PruneAfter: int64(t.config.PruneAfter)},
 		done:    make(chan struct{}), waitingFor: "the cluster to admit it", wantsFresh: t.config.FreshLease,
 	}
-	o.keys = kv.NewManager(holderKeys{c.conn, o})
+	o.keys = kvsvc.NewManager(holderKeys{c.conn, o})
 	c.observer, c.kv = o, o.keys
-	o.leases = lease.NewManager(nameHolder{o.conn, o.process})
+	o.leases = leasesvc.NewManager(nameHolder{o.conn, o.process})
 	if id, err := uuid.FromBytes(remembered); err == nil && id != uuid.Nil && !claim.GetIdFixed() {
 		claim.Id, o.join.IdRemembered = remembered, true
 	}

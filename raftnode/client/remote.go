@@ -99,7 +99,7 @@ func (c *remote) Propose(ctx context.Context, command rsm.Command) ([]byte, erro
 	err := c.call(ctx, false, func(ctx context.Context, r route) (err error) {
 		// A lease must not run out because one server holds its renewal. The
 		// patience grows, in case it is the cluster that is slow.
-		if renewal := command.Service == rsm.Leases && command.Repeatable; renewal || c.prompt {
+		if command.Urgent || c.prompt {
 			stop := c.tracker.watchOver(r, r.patience<<doublings)
 			defer func() {
 				if ranOut := stop(err == nil); ranOut {

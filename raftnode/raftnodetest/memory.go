@@ -7,7 +7,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
-	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/leasesvc"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/internal/machine"
 	"github.com/quorate/quorate/storage"
@@ -66,7 +66,7 @@ func (c *Cluster) checkMemory(hosts []string) error {
 // commands were not meant for this state.
 func tryCommands(m raftnode.Machine, load bool, state rsm.Reader, commands [][]byte) (all []effects) {
 	defer func() { _ = recover() }()
-	cursor, leases := rsm.NewView(state, rsm.Core, 0).Cursor(), lease.NewService()
+	cursor, leases := rsm.NewView(state, rsm.Core, 0).Cursor(), leasesvc.New()
 	stamp := rsm.Stamp{Position: cursor.GetPosition(), Time: rsm.Time(cursor.GetTime()), Proposer: "test"}
 	runner := newRunner(m, leases)
 	err := leases.Load(rsm.NewView(state, rsm.Leases, stamp.Time))

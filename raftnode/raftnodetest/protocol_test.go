@@ -7,8 +7,9 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/lease/kv/kvsvc"
+	"github.com/quorate/quorate/lease/leasesvc"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/internal/env"
 )
@@ -28,7 +29,7 @@ func (l laterKV) Inspect(command []byte) (rsm.Inspection, error) {
 func TestTheLibrarysOwnNewKindsWaitForEveryMember(t *testing.T) {
 	Run(t, func(t *testing.T, c *Cluster) {
 		later := func(r *env.Env) {
-			r.Protocol, r.Services = wire.Protocol+1, map[rsm.ServiceID]rsm.Service{rsm.KV: laterKV{kv.NewService(lease.NewService())}}
+			r.Protocol, r.Services = wire.Protocol+1, map[rsm.ServiceID]rsm.Service{rsm.KV: laterKV{kvsvc.New(leasesvc.New())}}
 		}
 		restart := func(build func(*env.Env), hosts ...string) {
 			for _, host := range hosts {

@@ -13,8 +13,8 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/leasesvc"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/internal/machine"
 )
@@ -31,7 +31,7 @@ type State struct {
 	t       testing.TB
 	machine raftnode.Machine
 	runner  *machine.Runner
-	leases  wiring.Leases[lease.ID]
+	leases  *leasesvc.Service
 
 	values    rsmtest.State
 	stamp     rsm.Stamp
@@ -42,7 +42,7 @@ type State struct {
 // machine load it.
 func NewState(t testing.TB, m raftnode.Machine) *State {
 	t.Helper()
-	s := &State{Caller: "test", t: t, machine: m, leases: lease.NewService(), deadlines: map[lease.ID]rsm.Time{}}
+	s := &State{Caller: "test", t: t, machine: m, leases: leasesvc.New(), deadlines: map[lease.ID]rsm.Time{}}
 	s.runner = newRunner(m, s.leases)
 	s.must(s.leases.Load(rsm.NewView(&s.values, rsm.Leases, 0)))
 
@@ -57,7 +57,7 @@ func NewState(t testing.TB, m raftnode.Machine) *State {
 	return s
 }
 
-func newRunner(m raftnode.Machine, leases wiring.Leases[lease.ID]) *machine.Runner {
+func newRunner(m raftnode.Machine, leases *leasesvc.Service) *machine.Runner {
 	var ended func(*machine.Tx, lease.ID, string) error
 	if holder, ok := m.(raftnode.MachineLeaseHolder); ok {
 		ended = func(tx *machine.Tx, id lease.ID, ref string) error { return holder.LeaseEnded(tx, id, ref) }

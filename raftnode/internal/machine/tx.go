@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/leasesvc"
 )
 
 // Replicas must agree on these limits, so to change one takes a new protocol.
@@ -42,13 +42,13 @@ type Tx struct {
 // Runner runs a machine's code in transactions.
 type Runner struct {
 	Monitor
-	leases     wiring.Leases[lease.ID]
+	leases     *leasesvc.Service
 	attachable bool
 }
 
 // NewRunner returns a Runner that hands references back to ended, which is nil for
 // a machine that attaches none.
-func NewRunner(leases wiring.Leases[lease.ID], ended func(tx *Tx, id lease.ID, ref string) error) *Runner {
+func NewRunner(leases *leasesvc.Service, ended func(tx *Tx, id lease.ID, ref string) error) *Runner {
 	r := &Runner{leases: leases, attachable: ended != nil}
 	if ended != nil {
 		leases.OnEnd(rsm.Machine, func(tx *rsm.Tx, id lease.ID, ref []byte) (err error) {

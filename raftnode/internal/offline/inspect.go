@@ -16,8 +16,8 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/internal/wiring"
-	"github.com/quorate/quorate/lease"
-	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/lease/kv/kvsvc"
+	"github.com/quorate/quorate/lease/leasesvc"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode/internal/env"
 	"github.com/quorate/quorate/storage"
@@ -87,17 +87,17 @@ func InspectBackup(ctx context.Context, backup io.Reader) (Inspection, error) {
 
 // survey counts a state's records. It keeps in memory only those of membership and the versions.
 func (in *Inspection) survey(ctx context.Context, records storage.Records) error {
-	leases := lease.NewService()
-	keys, kept := kv.NewService(leases), rsm.Begin(noState{})
+	leases := leasesvc.New()
+	kept := rsm.Begin(noState{})
 	digest := newStateDigest()
 	err := records(func(stored, value []byte) bool {
 		digest.add(stored, value)
 		switch service, key := rsm.ServiceID(stored[0]), stored[1:]; {
 		case service == rsm.Membership, service == rsm.Core && string(key) == rsm.VersionsKey:
 			kept.Tx(service).Set(key, slices.Clone(value))
-		case service == rsm.Leases && leases.Holds(key):
+		case service == rsm.Leases && leasesvc.Holds(key):
 			in.Leases++
-		case service == rsm.KV && keys.Holds(key):
+		case service == rsm.KV && kvsvc.Holds(key):
 			in.Keys++
 		case service == rsm.Machine:
 			in.MachineKeys++

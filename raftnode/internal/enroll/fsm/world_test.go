@@ -17,7 +17,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/internal/wiring"
-	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/leasesvc"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 	"github.com/quorate/quorate/storage"
@@ -124,7 +124,7 @@ type cluster struct {
 }
 
 func (w *world) emptyCluster() *cluster {
-	c, leases := &cluster{}, lease.NewService()
+	c, leases := &cluster{}, leasesvc.New()
 	c.members = membership.NewService(func() (rsm.Health, <-chan struct{}) { return c.health, nil }, leases, nil)
 	var err error
 	c.log, err = rsmtest.New(map[rsm.ServiceID]rsm.Service{rsm.Membership: c.members, rsm.Leases: leases})

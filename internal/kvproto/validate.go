@@ -1,0 +1,78 @@
+// Package kvproto has what a kv.Manager and the replicated key-value service share: the limits,
+// the checks that both make of a request, and the client that carries it.
+package kvproto
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// Package kv publishes and documents these limits.
+const (
+	MaxKeyBytes   = 4 << 10
+	MaxValueBytes = 1 << 20
+)
+
+// MaxPageEntries is the most entries that one page of a listing has.
+const MaxPageEntries = 10_000
+
+// ValidateCommand returns an error if a command is malformed or past a limit.
+func ValidateCommand(c *wire.KVCommand) error {
+	if n := len(c.GetValue()); n > MaxValueBytes {
+		return rsm.Errorf(rsm.ErrLimit, "the value has %d bytes, and the limit is 1 MiB: split it over several keys", n)
+	}
+	if c.GetKind() == wire.KVCommand_KIND_DELETE && (len(c.GetValue()) > 0 || c.GetLease() != 0) {
+		return rsm.Errorf(rsm.ErrInvalid, "a delete takes no value and no lease")
+	}
+	if fence := c.GetFence(); fence != nil && (fence.GetToken() == 0 || validateKey(fence.GetKey()) != nil) {
+		return rsm.Errorf(rsm.ErrInvalid, "the fence needs a key of 1 byte to 4 KiB and a token: take it from the lock that is held")
+	}
+	return validateKey(c.GetKey())
+}
+
+// ValidateQuery returns an error if a query is malformed or past a limit.
+func ValidateQuery(q *wire.KVQuery) error {
+	switch q.GetKind() {
+	case wire.KVQuery_KIND_GET:
+		return validateKey(q.GetKey())
+	case wire.KVQuery_KIND_LEASED:
+		if q.GetLease() == 0 || len(q.GetKey()) > 0 {
+			return rsm.Errorf(rsm.ErrInvalid, "a query for the keys on a lease takes that lease, and no prefix")
+		}
+		return ValidatePrefix(q.GetAfter())
+	case wire.KVQuery_KIND_LIST:
+		return cmp.Or(ValidatePrefix(q.GetKey()), ValidatePrefix(q.GetAfter()))
+	default:
+		return rsm.UnknownForm("kv query")
+	}
+}
+
+// ValidatePrefix returns an error if a prefix is longer than any key.
+func ValidatePrefix(prefix []byte) error {
+	if len(prefix) > MaxKeyBytes {
+		return rsm.Errorf(rsm.ErrLimit, "the prefix has %d bytes, and the limit for a key is 4 KiB", len(prefix))
+	}
+	return nil
+}
+
+func validateKey(key []byte) error {
+	switch {
+	case len(key) == 0:
+		return rsm.Errorf(rsm.ErrInvalid, "the key is empty: a key has from 1 byte to 4 KiB")
+	case len(key) > MaxKeyBytes:
+		return rsm.Errorf(rsm.ErrLimit, "the key has %d bytes, and the limit is 4 KiB: use a shorter one", len(key))
+	}
+	return nil
+}
+
+// Quote returns a key as a message shows it: quoted, and cut short if it is long.
+func Quote(key string) string {
+	const longest = 128
+	if len(key) > longest {
+		return fmt.Sprintf("%q...", key[:longest])
+	}
+	return fmt.Sprintf("%q", key)
+}

@@ -1,0 +1,103 @@
+package leaseproto
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/suspend"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// Client sends requests to the lease service. It is the underlying type of lease.Manager, so a
+// node or a client makes a Manager by converting a pointer, and package lease needs no
+// exported constructor. It is safe for concurrent use.
+type Client struct {
+	conn             rsm.Conn
+	clock            *suspend.Clock
+	grants, renewals combiner
+}
+
+// NewClient returns a client on conn. Clock measures how long the machine has been suspended.
+func NewClient(conn rsm.Conn, clock *suspend.Clock) *Client {
+	c := &Client{conn: conn, clock: clock}
+	c.grants.send = func(ctx context.Context, ttlMillis []uint64) (*wire.LeaseResult, error) {
+		return c.Propose(ctx, wire.LeaseCommand_KIND_GRANT, ttlMillis)
+	}
+	c.renewals.send = func(ctx context.Context, ids []uint64) (*wire.LeaseResult, error) {
+		return c.Propose(ctx, wire.LeaseCommand_KIND_RENEW, ids)
+	}
+	return c
+}
+
+// Conn returns the client's connection.
+func (c *Client) Conn() rsm.Conn { return c.conn }
+
+// Clock returns the client's clock.
+func (c *Client) Clock() *suspend.Clock { return c.clock }
+
+// Grant grants one lease, in a command that it may share with concurrent calls. It returns
+// the command's result, and the lease's index in it.
+func (c *Client) Grant(ctx context.Context, ttlMillis uint64) (*wire.LeaseResult, int, error) {
+	return c.grants.call(ctx, ttlMillis)
+}
+
+// Renew renews one lease, as [Client.Grant] grants one.
+func (c *Client) Renew(ctx context.Context, id uint64) (*wire.LeaseResult, int, error) {
+	result, at, err := c.renewals.call(ctx, id)
+	if errors.Is(err, rsm.ErrDenied) {
+		// The denial may have been for another lease that shared the command.
+		result, err = c.renewals.send(ctx, []uint64{id})
+		at = 0
+	}
+	return result, at, err
+}
+
+// Propose commits a grant of the given TTLs, or a renewal or revocation of the given IDs.
+// It checks that the result accounts for each of them.
+func (c *Client) Propose(ctx context.Context, kind wire.LeaseCommand_Kind, items []uint64) (*wire.LeaseResult, error) {
+	grant, renewal := kind == wire.LeaseCommand_KIND_GRANT, kind == wire.LeaseCommand_KIND_RENEW
+	command := &wire.LeaseCommand{Kind: kind, Ids: items}
+	if grant {
+		command.TtlMillis, command.Ids = items, nil
+	}
+	body, err := proto.Marshal(command)
+	if err != nil {
+		return nil, rsm.NotApplied(err)
+	}
+	// A renewal may be repeated, since that only moves the deadline further off.
+	answer, err := c.conn.Propose(ctx, rsm.Command{Service: rsm.Leases, Body: body, Repeatable: renewal, Urgent: renewal})
+	if err != nil {
+		return nil, err
+	}
+	var result wire.LeaseResult
+	if proto.Unmarshal(answer, &result) != nil || len(result.GetStatuses()) != len(command.GetIds()) ||
+		grant && result.GetFirstId() == 0 || renewal && len(result.GetTtlMillis()) != len(items) {
+		return nil, rsm.OutcomeUnknown(ErrBadAnswer)
+	}
+	return &result, nil
+}
+
+// Query runs a look-up or a listing. It checks that the result describes each lease that was
+// asked for or is listed.
+func (c *Client) Query(ctx context.Context, query *wire.LeaseQuery) (*wire.LeaseResult, error) {
+	body, err := proto.Marshal(query)
+	if err != nil {
+		return nil, err
+	}
+	answer, err := c.conn.Query(ctx, rsm.Query{Service: rsm.Leases, Body: body})
+	if err != nil {
+		return nil, err
+	}
+	var result wire.LeaseResult
+	err = proto.Unmarshal(answer, &result)
+	n := cmp.Or(len(query.GetIds()), len(result.GetIds()))
+	if err != nil || len(result.GetStatuses()) != len(query.GetIds()) ||
+		len(result.GetTtlMillis()) != n || len(result.GetRemainingNanos()) != n || result.GetMore() && n == 0 {
+		return nil, ErrBadAnswer
+	}
+	return &result, nil
+}

@@ -1,0 +1,130 @@
+package leaseproto
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// maxCombinerSends is how many commands a combiner has under way before further
+// calls gather for the next.
+const maxCombinerSends = 2
+
+// combiner lets concurrent calls of one kind share a command, which costs every
+// replica far less than a command each. It has no timer: a call waits only while
+// maxCombinerSends others are under way.
+type combiner struct {
+	// send commits a command about the given TTLs or IDs.
+	send func(ctx context.Context, items []uint64) (*wire.LeaseResult, error)
+
+	mu      sync.Mutex // Guards what follows, and each pool until it is sent.
+	sending int
+	waiting []*pool // Oldest first. Calls join the last.
+}
+
+// pool is the calls that share one command.
+type pool struct {
+	items []uint64
+	// gone lists the items whose callers left before it was sent.
+	gone    []int
+	callers int
+	// cancel is set when it is sent. The last caller to leave calls it and
+	// waits for done, so the sending goroutine never outlives them all.
+	cancel context.CancelCauseFunc
+
+	done   chan struct{} // Closed once result and err are set.
+	result *wire.LeaseResult
+	err    error
+}
+
+// call commits item, and returns the command's result and item's index in it.
+func (c *combiner) call(ctx context.Context, item uint64) (*wire.LeaseResult, int, error) {
+	if ctx.Err() != nil {
+		return nil, 0, rsm.NotApplied(context.Cause(ctx))
+	}
+	p, at := c.join(item)
+	if p == nil {
+		defer c.sendNext()
+		result, err := c.send(ctx, []uint64{item})
+		return result, 0, err
+	}
+	select {
+	case <-p.done:
+	case <-ctx.Done():
+		if err := c.leave(p, at, context.Cause(ctx)); err != nil {
+			return nil, 0, err
+		}
+	}
+	before, _ := slices.BinarySearch(p.gone, at)
+	return p.result, at - before, p.err
+}
+
+// join adds item to a pool, or returns nil if its caller may send it now.
+func (c *combiner) join(item uint64) (p *pool, at int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.sending < maxCombinerSends {
+		c.sending++
+		return nil, 0
+	}
+	if n := len(c.waiting); n == 0 || len(c.waiting[n-1].items) == MaxPerRequest {
+		c.waiting = append(c.waiting, &pool{done: make(chan struct{})})
+	}
+	p = c.waiting[len(c.waiting)-1]
+	p.items = append(p.items, item)
+	p.callers++
+	return p, len(p.items) - 1
+}
+
+// leave returns the error for a caller that stops waiting, or nil if the pool's
+// own outcome is the caller's.
+func (c *combiner) leave(p *pool, at int, cause error) error {
+	c.mu.Lock()
+	p.callers--
+	last, cancel := p.callers == 0, p.cancel
+	if cancel == nil {
+		p.gone = append(p.gone, at)
+		if last {
+			c.waiting = slices.DeleteFunc(c.waiting, func(q *pool) bool { return q == p })
+		}
+	}
+	c.mu.Unlock()
+
+	switch {
+	case cancel == nil:
+		return rsm.NotApplied(fmt.Errorf("the cluster has not answered the calls before this one: %w", cause))
+	case !last:
+		return rsm.OutcomeUnknown(cause)
+	}
+	cancel(cause)
+	<-p.done
+	return nil
+}
+
+// sendNext passes the turn of a command that has ended on to the oldest pool.
+func (c *combiner) sendNext() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.waiting) == 0 {
+		c.sending--
+		return
+	}
+	p := c.waiting[0]
+	c.waiting = slices.Delete(c.waiting, 0, 1)
+	slices.Sort(p.gone)
+	for _, at := range slices.Backward(p.gone) {
+		p.items = slices.Delete(p.items, at, at+1)
+	}
+	ctx, cancel := context.WithCancelCause(context.Background())
+	p.cancel = cancel
+	go func() {
+		p.result, p.err = c.send(ctx, p.items)
+		cancel(nil)
+		c.sendNext()
+		close(p.done)
+	}()
+}

@@ -1,0 +1,98 @@
+package kvsvc
+
+import (
+	"slices"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
+
+// topics finds the watchers of a key, with one look-up for each length that a
+// watched prefix has, however many watchers there are. The history's mutex guards
+// all that is in this file.
+type topics struct {
+	byPrefix map[string]*topic
+	lengths  []int       // Sorted, and distinct.
+	ofLength map[int]int // How many prefixes have each.
+}
+
+// topic is a prefix that is being watched.
+type topic struct {
+	prefix   string
+	watchers int
+	// No change numbered end or above is under the prefix.
+	end uint64
+	// parked holds the watchers that have read everything. A change costs the
+	// others nothing.
+	parked map[*watcher]struct{}
+}
+
+// watcher is one reader's place in the history.
+type watcher struct {
+	topic    *topic
+	next     uint64 // The first change that it has not looked at, unless it is parked.
+	restarts int
+	roused   chan struct{}
+}
+
+// add files w under prefix. End is the number that the next change will get.
+func (ts *topics) add(prefix string, w *watcher, end uint64) {
+	if ts.byPrefix == nil {
+		ts.byPrefix, ts.ofLength = map[string]*topic{}, map[int]int{}
+	}
+	if w.topic = ts.byPrefix[prefix]; w.topic == nil {
+		w.topic = &topic{prefix: prefix, end: end, parked: map[*watcher]struct{}{}}
+		ts.byPrefix[prefix] = w.topic
+		ts.ofLength[len(prefix)]++
+		if i, found := slices.BinarySearch(ts.lengths, len(prefix)); !found {
+			ts.lengths = slices.Insert(ts.lengths, i, len(prefix))
+		}
+	}
+	w.topic.watchers++
+}
+
+func (ts *topics) remove(w *watcher) {
+	t := w.topic
+	delete(t.parked, w)
+	if t.watchers--; t.watchers > 0 {
+		return
+	}
+	delete(ts.byPrefix, t.prefix)
+	length := len(t.prefix)
+	if ts.ofLength[length]--; ts.ofLength[length] == 0 {
+		delete(ts.ofLength, length)
+		ts.lengths = slices.DeleteFunc(ts.lengths, func(n int) bool { return n == length })
+	}
+}
+
+// announce tells the topics that cover key of the change numbered n.
+func (ts *topics) announce(key []byte, n uint64) {
+	for _, length := range ts.lengths {
+		if length > len(key) {
+			return
+		}
+		if t := ts.byPrefix[string(key[:length])]; t != nil {
+			t.end = n + 1
+			t.rouse(n)
+		}
+	}
+}
+
+func (t *topic) covers(key []byte) bool {
+	return len(key) >= len(t.prefix) && string(key[:len(t.prefix)]) == t.prefix
+}
+
+// rouse has the parked watchers read on from the change numbered n.
+func (t *topic) rouse(n uint64) {
+	for w := range t.parked {
+		w.next = n
+		rsm.Poke(w.roused)
+	}
+	clear(t.parked)
+}
+
+func (w *watcher) park() { w.topic.parked[w] = struct{}{} }
+
+func (w *watcher) parked() bool {
+	_, parked := w.topic.parked[w]
+	return parked
+}

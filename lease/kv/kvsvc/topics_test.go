@@ -1,0 +1,41 @@
+package kvsvc
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+)
+
+func TestChangeRousesOnlyTheWatchersOfItsKey(t *testing.T) {
+	var h history
+	prefixes := []string{"", "svc/", "svc/7/", "svc/7/a", "svc/7/ab"}
+	for i := range 1000 {
+		prefixes = append(prefixes, fmt.Sprintf("svc/%d/", i))
+	}
+	var watchers []*watcher
+	for _, prefix := range prefixes {
+		w, _, err := h.join(prefix, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		watchers = append(watchers, w)
+	}
+	if want := []int{0, 4, 6, 7, 8}; !slices.Equal(h.topics.lengths, want) {
+		t.Errorf("a change is looked up at the lengths %v, want %v", h.topics.lengths, want)
+	}
+
+	h.publish([]change{{revision: 1, key: []byte("svc/7/a")}})
+	var roused []string
+	for _, w := range watchers {
+		if len(w.roused) > 0 {
+			roused = append(roused, w.topic.prefix)
+		}
+		h.leave(w)
+	}
+	if want := []string{"", "svc/", "svc/7/", "svc/7/a", "svc/7/"}; !slices.Equal(roused, want) {
+		t.Errorf("roused %q, want %q", roused, want)
+	}
+	if ts := h.topics; len(ts.byPrefix)+len(ts.lengths)+len(ts.ofLength) > 0 {
+		t.Errorf("with no watcher left, the topics are %+v", ts)
+	}
+}

@@ -1,0 +1,65 @@
+package leasesvc
+
+import (
+	"math/bits"
+	"time"
+
+	"github.com/quorate/quorate/internal/leaseproto"
+	"github.com/quorate/quorate/lease"
+)
+
+const (
+	// backlogLanes is two lanes for each power of two that a TTL may reach.
+	backlogLanes = 2 * (ttlBits + 1)
+
+	// A lease that is found this long after its deadline is a straggler: it
+	// comes from a state being loaded, or from a very large slot.
+	stragglerAge = 250 * time.Millisecond
+)
+
+// backlog holds the IDs of overdue leases, in an order that keeps a mass of
+// them from delaying the few that someone is waiting for.
+//
+// IDs are sorted into lanes by the magnitude of their TTL, stragglers apart, and
+// the lanes take turns. Each lane is served from its two ends in alternation, so
+// the last lease to fall due waits for no older one, and none waits for ever. One
+// in the middle of a long lane does wait for much of it. The zero backlog is empty.
+type backlog struct {
+	lanes [backlogLanes]pile
+	len   int
+
+	// turn counts the turns taken. A round of the lanes at their new ends is
+	// followed by one at their old ends.
+	turn  int
+	taken int // IDs given up in this turn.
+}
+
+func (b *backlog) push(id lease.ID, ttl, late time.Duration) {
+	lane := 2 * bits.Len64(leaseproto.ToMillis(ttl))
+	if late > stragglerAge {
+		lane++
+	}
+	b.lanes[lane].push(id)
+	b.len++
+}
+
+func (b *backlog) pop() (lease.ID, bool) {
+	if b.len == 0 {
+		return 0, false
+	}
+	for b.taken == turnLength || b.lanes[b.turn%backlogLanes].len == 0 {
+		b.turn, b.taken = (b.turn+1)%(2*backlogLanes), 0
+	}
+	b.taken++
+	b.len--
+	if b.turn < backlogLanes {
+		return b.lanes[b.turn].popNewest(), true
+	}
+	return b.lanes[b.turn-backlogLanes].popOldest(), true
+}
+
+// detach empties a lane and returns what it held.
+func (b *backlog) detach(lane int) pile {
+	b.len -= b.lanes[lane].len
+	return b.lanes[lane].detach()
+}

@@ -1,0 +1,130 @@
+package leasesvc
+
+import (
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/leaseproto"
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/transport/auth"
+)
+
+const (
+	kindGrant  = wire.LeaseCommand_KIND_GRANT
+	kindRenew  = wire.LeaseCommand_KIND_RENEW
+	kindRevoke = wire.LeaseCommand_KIND_REVOKE
+	kindReap   = wire.LeaseCommand_KIND_REAP
+	kindTick   = wire.LeaseCommand_KIND_TICK
+)
+
+// decodeCommand fills c, reusing its lists. It fails on whatever this build does
+// not wholly understand: to skip a field would be to differ from newer replicas.
+func decodeCommand(body []byte, c *wire.LeaseCommand) error {
+	ttls, ids := c.GetTtlMillis()[:0], c.GetIds()[:0]
+	c.Reset()
+	c.TtlMillis, c.Ids = ttls, ids
+	err := rsm.Decode(body, "lease command", c)
+	if err == nil && (c.GetKind() < kindGrant || c.GetKind() > kindTick) {
+		return rsm.UnknownForm("lease command")
+	}
+	return err
+}
+
+// validate checks a decoded command against the limits.
+func validate(c *wire.LeaseCommand) error {
+	listed, stray := c.GetIds(), c.GetTtlMillis()
+	switch c.GetKind() {
+	case kindTick:
+		return nil
+	case kindGrant:
+		listed, stray = stray, listed
+	default:
+	}
+	if len(stray) > 0 {
+		return rsm.Errorf(rsm.ErrInvalid, "a grant lists only TTLs, and any other lease command only IDs")
+	}
+	if err := validateLength(len(listed)); err != nil {
+		return err
+	}
+	for _, millis := range c.GetTtlMillis() {
+		// A larger number could overflow a Duration.
+		if leaseproto.CheckTTL(leaseproto.FromMillis(min(millis, 1<<ttlBits))) != nil {
+			return leaseproto.TTLError(fmt.Sprintf("%dms", millis))
+		}
+	}
+	return nil
+}
+
+func validateLength(leases int) error {
+	switch {
+	case leases == 0:
+		return rsm.Errorf(rsm.ErrInvalid, "the request names no lease")
+	case leases > leaseproto.MaxPerRequest:
+		return rsm.Errorf(rsm.ErrLimit, "one request names %d leases, and the limit is %d: split it", leases, leaseproto.MaxPerRequest)
+	}
+	return nil
+}
+
+// Inspect refuses a command that is malformed or past a limit. It holds a grant back while
+// leases are being granted faster than a backlog of overdue ones allows.
+func (s *Service) Inspect(command []byte) (rsm.Inspection, error) {
+	var c wire.LeaseCommand
+	if err := decodeCommand(command, &c); err != nil {
+		return rsm.Inspection{}, err
+	}
+	in := rsm.Inspection{Describe: func() string { return describe(&c) }}
+	if c.GetKind() != kindReap && c.GetKind() != kindTick {
+		in.Access.Action = auth.WriteLeases
+	}
+	if opened := s.gate.shut.Load(); opened != nil && c.GetKind() == kindGrant {
+		in.Held = *opened
+	}
+	return in, validate(&c)
+}
+
+func (*Service) QueryAccess(query []byte) rsm.Access {
+	var q wire.LeaseQuery
+	if proto.Unmarshal(query, &q) != nil || q.GetKind() != wire.LeaseQuery_KIND_LOOKUP && q.GetKind() != wire.LeaseQuery_KIND_LIST {
+		return rsm.Access{}
+	}
+	return rsm.Access{Action: auth.ReadLeases}
+}
+
+func describe(c *wire.LeaseCommand) string {
+	subject := subjectOf(c.GetIds(), c.GetTtlMillis())
+	switch c.GetKind() {
+	case kindGrant:
+		return "grant " + subject
+	case kindRenew:
+		return "renew " + subject
+	case kindRevoke:
+		return "revoke " + subject
+	case kindReap:
+		return "reap " + subject
+	default:
+		return "tick"
+	}
+}
+
+// subjectOf says which leases a command is about, in a few words however many.
+func subjectOf(ids, ttlMillis []uint64) string {
+	switch {
+	case len(ids) == 1:
+		return fmt.Sprintf("lease %d", ids[0])
+	case len(ids) > 1:
+		return fmt.Sprintf("%d leases between %d and %d", len(ids), slices.Min(ids), slices.Max(ids))
+	case len(ttlMillis) == 0:
+		return "no lease"
+	}
+	shortest, longest := leaseproto.FromMillis(slices.Min(ttlMillis)), leaseproto.FromMillis(slices.Max(ttlMillis))
+	switch {
+	case len(ttlMillis) == 1:
+		return fmt.Sprintf("a lease for %v", shortest)
+	case shortest == longest:
+		return fmt.Sprintf("%d leases for %v", len(ttlMillis), shortest)
+	}
+	return fmt.Sprintf("%d leases for %v to %v", len(ttlMillis), shortest, longest)
+}

@@ -1,0 +1,42 @@
+package leasesvc
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/lease"
+)
+
+// jump is a range of IDs that a new epoch skipped: those above from, through to.
+type jump struct{ from, to lease.ID }
+
+// BeginEpoch skips the IDs that the old epoch may have given out. Whoever holds
+// one of them is told that the lease has ended.
+func (s *Service) BeginEpoch(tx *rsm.Tx) error { return s.skipTo(tx, lease.ID(tx.Stamp().Position)) }
+
+func (s *Service) skipTo(tx *rsm.Tx, floor lease.ID) error {
+	// The overlay must know, since a lease that ends in the same transaction
+	// writes the counters again.
+	n := &s.overlay.counters
+	j := jump{n.lastID, max(n.lastID+1, floor)}
+	tx.Set(idKey(jumpSpace, j.to), binary.BigEndian.AppendUint64(nil, uint64(j.from)))
+	n.lastID = j.to
+	return s.codec.writeCounters(tx, *n)
+}
+
+// readJumps returns the jump of every epoch, newest first.
+func readJumps(view *rsm.View) ([]jump, error) {
+	var jumps []jump
+	for key, value := range view.Prefix([]byte{jumpSpace}) {
+		if len(key) != idKeyBytes || len(value) != 8 {
+			return nil, fmt.Errorf("the stored record of a jump in the IDs is damaged: %.64x, %.64x", key, value)
+		}
+		jumps = append(jumps, jump{lease.ID(binary.BigEndian.Uint64(value)), lease.ID(^binary.BigEndian.Uint64(key[1:]))})
+	}
+	return jumps, view.Err()
+}
+
+func Holds(storedKey []byte) bool {
+	return len(storedKey) > 0 && storedKey[0] == recordSpace
+}

@@ -1,0 +1,290 @@
+package leasesvc
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"pgregory.net/rapid"
+
+	"github.com/quorate/quorate/internal/leaseproto"
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/rsm/rsmtest"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease"
+)
+
+// plainLease is a lease as the model has it. Its refs are never changed in place.
+type plainLease struct {
+	deadline rsm.Time
+	ttl      time.Duration
+	refs     []string
+}
+
+// model is the rules for leases, written as plainly as can be.
+type model struct {
+	leases  map[lease.ID]plainLease
+	lastID  lease.ID
+	reaped  uint64
+	revoked uint64
+	ended   []handedBack
+}
+
+func (m model) clone() model {
+	return model{maps.Clone(m.leases), m.lastID, m.reaped, m.revoked, slices.Clone(m.ended)}
+}
+
+func (m *model) status(id lease.ID, now rsm.Time) wire.LeaseStatus {
+	switch l, ok := m.leases[id]; {
+	case ok && now < l.deadline:
+		return wire.LeaseStatus_LEASE_STATUS_OK
+	case ok:
+		return wire.LeaseStatus_LEASE_STATUS_OVERDUE
+	case 0 < id && id <= m.lastID:
+		return wire.LeaseStatus_LEASE_STATUS_ENDED
+	}
+	return wire.LeaseStatus_LEASE_STATUS_UNKNOWN
+}
+
+func (m *model) end(id lease.ID, now rsm.Time) {
+	for _, ref := range slices.Sorted(slices.Values(m.leases[id].refs)) {
+		m.ended = append(m.ended, handedBack{id, ref, now})
+	}
+	delete(m.leases, id)
+}
+
+func (m *model) apply(kind wire.LeaseCommand_Kind, ids []lease.ID, now rsm.Time) *wire.LeaseResult {
+	result := &wire.LeaseResult{}
+	for _, id := range ids {
+		l, exists := m.leases[id]
+		status := m.status(id, now)
+		switch {
+		case kind == kindRenew && status == wire.LeaseStatus_LEASE_STATUS_OK:
+			m.leases[id] = plainLease{now.Add(l.ttl), l.ttl, l.refs}
+		case kind == kindRevoke && exists, kind == kindReap && status == wire.LeaseStatus_LEASE_STATUS_OVERDUE:
+			m.end(id, now)
+			if kind == kindReap {
+				m.reaped++
+			} else {
+				m.revoked++
+			}
+			status = wire.LeaseStatus_LEASE_STATUS_OK
+		}
+		if kind != kindReap {
+			result.Statuses = append(result.Statuses, status)
+		}
+		if kind == kindRenew {
+			result.TtlMillis = append(result.TtlMillis, leaseproto.ToMillis(l.ttl))
+		}
+	}
+	return result
+}
+
+// trial drives two replicas and the model alike. One replica is restarted at
+// random; the other never forgets anything.
+type trial struct {
+	restarted, steady *replica
+	model             model
+	ids               []lease.ID // Some IDs worth asking about.
+	epochs            int
+}
+
+// action is one command: how a replica runs it, and what should come of it.
+type action struct {
+	step     func(*replica) rsmtest.Step
+	result   *wire.LeaseResult
+	rejected error
+}
+
+func (tr *trial) now() rsm.Time { return tr.steady.log.Now() }
+
+func (tr *trial) drawID(t *rapid.T) lease.ID { return rapid.SampledFrom(tr.ids).Draw(t, "id") }
+
+func (tr *trial) drawGrant(t *rapid.T) action {
+	n := rapid.SampledFrom([]int{1, 1, 2, 30}).Draw(t, "leases")
+	ttl := rapid.SampledFrom([]time.Duration{lease.MinTTL, time.Second, time.Hour}).Draw(t, "ttl")
+	first := tr.model.lastID + 1
+	for _, id := range idRange(first, n) {
+		tr.model.leases[id], tr.model.lastID = plainLease{tr.now().Add(ttl), ttl, nil}, id
+	}
+	tr.ids = append(tr.ids, first, tr.model.lastID)
+	return action{
+		step:   func(r *replica) rsmtest.Step { return r.step(grantOf(n, ttl)) },
+		result: &wire.LeaseResult{FirstId: uint64(first)},
+	}
+}
+
+func (tr *trial) drawAction(t *rapid.T) action {
+	id, ref := tr.drawID(t), rapid.SampledFrom([]string{"", "a", "a\x00", "\xff"}).Draw(t, "ref")
+	l, exists := tr.model.leases[id]
+	others := slices.DeleteFunc(slices.Clone(l.refs), func(r string) bool { return r == ref })
+
+	switch rapid.IntRange(0, 6).Draw(t, "action") {
+	case 0:
+		return tr.drawGrant(t)
+	case 1, 2, 3:
+		a := action{step: func(r *replica) rsmtest.Step { return r.attachStep(id, ref) }}
+		if tr.model.status(id, tr.now()) == wire.LeaseStatus_LEASE_STATUS_OK {
+			tr.model.leases[id] = plainLease{l.deadline, l.ttl, append(others, ref)}
+		} else {
+			a.rejected = lease.ErrNotFound
+		}
+		return a
+	case 4:
+		if exists {
+			tr.model.leases[id] = plainLease{l.deadline, l.ttl, others}
+		}
+		return action{step: func(r *replica) rsmtest.Step {
+			return rsmtest.Step{Service: owner, Apply: func(tx *rsm.Tx) ([]byte, error) {
+				return nil, r.service.Detach(tx, id, []byte(ref))
+			}}
+		}}
+	}
+	kind := rapid.SampledFrom([]wire.LeaseCommand_Kind{kindRenew, kindRevoke, kindReap}).Draw(t, "kind")
+	ids := []lease.ID{id, tr.drawID(t)}
+	return action{
+		step:   func(r *replica) rsmtest.Step { return r.step(commandOf(kind, ids...)) },
+		result: tr.model.apply(kind, ids, tr.now()),
+	}
+}
+
+// drawUndone draws an action whose command does its work and is then rejected.
+func (tr *trial) drawUndone(t *rapid.T) action {
+	before := tr.model.clone()
+	a := tr.drawAction(t)
+	tr.model = before
+	return action{rejected: rsm.ErrNotApplied, step: func(r *replica) rsmtest.Step {
+		step := a.step(r)
+		return rsmtest.Step{Service: step.Service, Apply: func(tx *rsm.Tx) ([]byte, error) {
+			if _, err := step.Apply(tx); err != nil {
+				return nil, err
+			}
+			return nil, rsm.Reject(errors.New("on second thoughts, no"))
+		}}
+	}}
+}
+
+func (tr *trial) commit(t *rapid.T) {
+	actions := make([]action, rapid.IntRange(1, 6).Draw(t, "commands"))
+	for i := range actions {
+		if rapid.IntRange(0, 3).Draw(t, "undone") == 3 {
+			actions[i] = tr.drawUndone(t)
+		} else {
+			actions[i] = tr.drawAction(t)
+		}
+	}
+	for _, r := range []*replica{tr.restarted, tr.steady} {
+		var steps []rsmtest.Step
+		for _, a := range actions {
+			steps = append(steps, a.step(r))
+		}
+		for i, outcome := range r.log.Commit(steps...) {
+			var result wire.LeaseResult
+			must(t, proto.Unmarshal(outcome.Result, &result))
+			if a := actions[i]; !errors.Is(outcome.Err, a.rejected) || a.result != nil && !proto.Equal(&result, a.result) {
+				t.Fatalf("command %d gave {%v}, %v; want {%v}, %v", i, &result, outcome.Err, a.result, a.rejected)
+			}
+		}
+	}
+}
+
+// beginEpoch has the IDs jump to floor, and restarts.
+func (r *replica) beginEpoch(floor lease.ID) {
+	must(r.t, r.log.Commit(rsmtest.Step{Service: rsm.Leases, Apply: func(tx *rsm.Tx) ([]byte, error) {
+		return nil, r.service.skipTo(tx, floor)
+	}})[0].Err)
+	r.restart()
+}
+
+// newEpoch makes the IDs jump, so that the leases lie in many pages.
+func (tr *trial) newEpoch(gap lease.ID) {
+	tr.model.lastID += gap
+	tr.epochs++
+	for _, r := range []*replica{tr.restarted, tr.steady} {
+		r.beginEpoch(tr.model.lastID)
+	}
+	tr.steady.warmWholly()
+}
+
+func (tr *trial) check(t *rapid.T) {
+	for _, r := range []*replica{tr.restarted, tr.steady} {
+		if got := r.service.Counts(); got.Total != len(tr.model.leases) || got.Reaped != tr.model.reaped || got.Revoked != tr.model.revoked {
+			t.Fatalf("the counts are %+v, want %d in all, %d reaped and %d revoked", got, len(tr.model.leases), tr.model.reaped, tr.model.revoked)
+		}
+		if got := r.handedBack(); !slices.Equal(got, tr.model.ended) {
+			t.Fatalf("handed back %v, want %v", got, tr.model.ended)
+		}
+	}
+	id := tr.drawID(t)
+	want, exists := tr.model.leases[id]
+	got, err := tr.restarted.Lookup(t.Context(), id)
+	if errors.Is(err, lease.ErrNotFound) == exists || got.TTL != want.ttl {
+		t.Fatalf("Lookup(%v) = %+v, %v; want %+v", id, got, err, want)
+	}
+}
+
+// checkMemory checks that the index is as the model, and files each lease once.
+func (tr *trial) checkMemory(t *rapid.T, r *replica) {
+	r.warmWholly()
+	x := &r.service.index
+	filed := timesFiled(x)
+	for id, l := range tr.model.leases {
+		if got, want := x.table.get(id), (record{l.deadline, l.ttl, len(l.refs)}); got != want || filed[id] != 1 {
+			t.Fatalf("lease %v is %+v and filed %d times, want %+v", id, got, filed[id], want)
+		}
+	}
+	if x.table.len != len(tr.model.leases) {
+		t.Fatalf("the table has %d leases, want %d", x.table.len, len(tr.model.leases))
+	}
+}
+
+func timesFiled(x *index) map[lease.ID]int {
+	piles := slices.Concat(x.wheel.fired, x.backlog.lanes[:])
+	for level := range x.wheel.slots {
+		piles = append(piles, x.wheel.slots[level][:]...)
+	}
+	times := map[lease.ID]int{}
+	for _, p := range piles {
+		for _, id := range slices.Concat(p.chunks...) {
+			times[id]++
+		}
+	}
+	return times
+}
+
+func TestServiceAgreesWithAModel(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) { rapid.SyncTest(t, runTrial) })
+}
+
+func runTrial(t *rapid.T) {
+	tr := &trial{newReplica(t), newReplica(t), model{leases: map[lease.ID]plainLease{}}, []lease.ID{0, 1}, 0}
+	tr.newEpoch(pageSize - 3)
+	t.Repeat(map[string]func(*rapid.T){
+		"commit":       tr.commit,
+		"commit again": tr.commit,
+		"commit more":  tr.commit,
+		"wait": func(t *rapid.T) {
+			time.Sleep(rapid.SampledFrom([]time.Duration{1, lease.MinTTL - 1, lease.MinTTL, time.Second}).Draw(t, "time"))
+		},
+		"restart":  func(*rapid.T) { tr.restarted.restart() },
+		"snapshot": func(*rapid.T) { tr.restarted.reload() },
+		"warm":     func(*rapid.T) { tr.restarted.warm() },
+		"epoch":    func(t *rapid.T) { tr.newEpoch(rapid.SampledFrom([]lease.ID{pageSize - 2, 1 << 50}).Draw(t, "gap")) },
+		"":         tr.check,
+	})
+	tr.checkMemory(t, tr.restarted)
+	tr.checkMemory(t, tr.steady)
+	if !tr.restarted.log.State().Equal(tr.steady.log.State()) {
+		t.Fatalf("the replicas' states differ")
+	}
+	records := 1 + tr.epochs
+	for _, l := range tr.model.leases {
+		records += 1 + len(l.refs)
+	}
+	if got := tr.steady.log.State().Len(); got != records {
+		t.Fatalf("the state has %d records, want %d", got, records)
+	}
+}

@@ -1,0 +1,193 @@
+package leasesvc
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/quorate/quorate/internal/leaseproto"
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/lease"
+)
+
+// A cell's packed word holds, from its lowest bit up, these fields.
+const (
+	offsetBits     = 10 // The lease's place in its page.
+	overdueBits    = 1
+	attachmentBits = 16
+	ttlBits        = 37 // In milliseconds, which is over four years. Zero marks a hole.
+
+	overdueFlag     = 1 << offsetBits
+	attachmentShift = offsetBits + overdueBits
+	ttlShift        = attachmentShift + attachmentBits
+)
+
+// pageSize is how many consecutive IDs share a page.
+const pageSize = 1 << offsetBits
+
+// pageNumber names a page.
+type pageNumber uint64
+
+func pageOf(id lease.ID) pageNumber { return pageNumber(id / pageSize) }
+func offsetOf(id lease.ID) int      { return int(id % pageSize) }
+
+func (n pageNumber) first() lease.ID { return lease.ID(n) * pageSize }
+func (n pageNumber) last() lease.ID  { return n.first() + (pageSize - 1) }
+
+// cell is a record in 16 bytes, with no pointer for the collector to follow.
+type cell struct {
+	deadline rsm.Time
+	packed   uint64
+}
+
+func newCell(id lease.ID, r record) cell {
+	return cell{r.deadline, leaseproto.ToMillis(r.ttl)<<ttlShift | uint64(r.attachments)<<attachmentShift | uint64(offsetOf(id))}
+}
+
+func (c cell) offset() int   { return int(c.packed % pageSize) }
+func (c cell) hole() bool    { return c.packed>>ttlShift == 0 }
+func (c cell) overdue() bool { return c.packed&overdueFlag != 0 }
+
+func (c cell) record() record {
+	return record{c.deadline, leaseproto.FromMillis(c.packed >> ttlShift), int(c.packed >> attachmentShift % (1 << attachmentBits))}
+}
+
+// page holds its leases in order of ID.
+//
+// It starts dense: a lease's cell is found by subtraction, and an ended lease
+// leaves a hole. Once a quarter of the cells are holes they are squeezed out,
+// and the page is sparse: its cells are found by binary search. So a page costs
+// what its leases cost, however few are left.
+type page struct {
+	cells []cell
+	live  int
+}
+
+// find returns the cell of the lease at offset, or nil.
+func (p page) find(offset int) *cell {
+	if len(p.cells) == 0 {
+		return nil
+	}
+	i := offset - p.cells[0].offset()
+	found := 0 <= i && i < len(p.cells) && p.cells[i].offset() == offset
+	if !found {
+		i, found = slices.BinarySearchFunc(p.cells, offset, func(c cell, offset int) int {
+			return cmp.Compare(c.offset(), offset)
+		})
+	}
+	if !found || p.cells[i].hole() {
+		return nil
+	}
+	return &p.cells[i]
+}
+
+// squeeze moves the leases to an array of the given capacity, without holes.
+func (p *page) squeeze(capacity int) {
+	cells := make([]cell, 0, capacity)
+	for _, c := range p.cells {
+		if !c.hole() {
+			cells = append(cells, c)
+		}
+	}
+	p.cells = cells
+}
+
+// table maps IDs to records. Only pages that hold a lease exist, so IDs may be
+// as large and as far apart as they like. The zero table is empty.
+type table struct {
+	pages map[pageNumber]page
+	peak  int // The most pages that this map has held.
+
+	len     int // Leases.
+	overdue int // Leases marked as overdue.
+}
+
+// get returns a lease's record, or the zero record.
+func (t *table) get(id lease.ID) record {
+	if c := t.find(id); c != nil {
+		return c.record()
+	}
+	return record{}
+}
+
+func (t *table) find(id lease.ID) *cell { return t.pages[pageOf(id)].find(offsetOf(id)) }
+
+func (t *table) hasPage(n pageNumber) bool {
+	_, ok := t.pages[n]
+	return ok
+}
+
+// add enters a lease whose ID is above all others in its page.
+func (t *table) add(id lease.ID, r record) {
+	p := t.pages[pageOf(id)]
+	toCome := pageSize - offsetOf(id)
+	if len(p.cells) == cap(p.cells) || toCome == 1 && cap(p.cells) > p.live+1 {
+		// Room is doubled, but not beyond the IDs that the page has left, and
+		// what is to spare when they run out is given back.
+		p.squeeze(p.live + min(toCome, max(p.live, 4)))
+	}
+	p.cells = append(p.cells, newCell(id, r))
+	p.live++
+	t.len++
+	t.setPage(pageOf(id), p)
+}
+
+// install enters a whole page that the table does not have. It keeps cells,
+// which are in order.
+func (t *table) install(n pageNumber, cells []cell) {
+	t.len += len(cells)
+	t.setPage(n, page{cells, len(cells)})
+}
+
+func (t *table) setPage(n pageNumber, p page) {
+	if t.pages == nil {
+		t.pages = map[pageNumber]page{}
+	}
+	t.pages[n] = p
+	t.peak = max(t.peak, len(t.pages))
+}
+
+// update replaces the record of a lease that the table has.
+func (t *table) update(id lease.ID, r record) {
+	c := t.find(id)
+	mark := c.packed & overdueFlag
+	*c = newCell(id, r)
+	c.packed |= mark
+}
+
+// markOverdue counts a lease that the table has as overdue, until it is removed.
+func (t *table) markOverdue(id lease.ID) {
+	if c := t.find(id); !c.overdue() {
+		c.packed |= overdueFlag
+		t.overdue++
+	}
+}
+
+// remove drops a lease that the table has.
+func (t *table) remove(id lease.ID) {
+	p := t.pages[pageOf(id)]
+	c := p.find(offsetOf(id))
+	if c.overdue() {
+		t.overdue--
+	}
+	*c = newCell(id, record{})
+	p.live--
+	t.len--
+
+	if p.live == 0 {
+		t.dropPage(pageOf(id))
+		return
+	}
+	if 4*p.live <= 3*len(p.cells) {
+		p.squeeze(p.live)
+	}
+	t.pages[pageOf(id)] = p
+}
+
+func (t *table) dropPage(n pageNumber) {
+	delete(t.pages, n)
+	// A map never shrinks by itself.
+	if t.peak > 64 && len(t.pages) < t.peak/4 {
+		t.pages, t.peak = maps.Collect(maps.All(t.pages)), len(t.pages)
+	}
+}
