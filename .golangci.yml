@@ -102,9 +102,20 @@ linters:
             - github.com/quorate/quorate/lease$
             - github.com/quorate/quorate/transport/auth$
           deny: *upwards
-        kv-and-membership:
+        membership:
           list-mode: lax
-          files: ["${base-path}/lease/kv/**", "${base-path}/membership/**", "!$test"]
+          files: ["${base-path}/membership/**", "!$test"]
+          allow:
+            - github.com/quorate/quorate/internal/
+            - github.com/quorate/quorate/lease$
+            - github.com/quorate/quorate/lease/leasesvc$
+            - github.com/quorate/quorate/membership$
+            - github.com/quorate/quorate/membership/internal/
+            - github.com/quorate/quorate/transport/auth$
+          deny: *upwards
+        kv:
+          list-mode: lax
+          files: ["${base-path}/lease/kv/**", "!$test"]
           allow:
             - github.com/quorate/quorate/internal/
             - github.com/quorate/quorate/lease$
@@ -146,6 +157,7 @@ linters:
           allow:
             - github.com/quorate/quorate/internal/
             - github.com/quorate/quorate/membership$
+            - github.com/quorate/quorate/membership/membersvc$
             - github.com/quorate/quorate/raftnode/internal/enroll/fsm$
             - github.com/quorate/quorate/storage$
             - github.com/quorate/quorate/transport$
@@ -172,6 +184,7 @@ linters:
             - github.com/quorate/quorate/lease/kv/kvsvc$
             - github.com/quorate/quorate/lease/leasesvc$
             - github.com/quorate/quorate/membership$
+            - github.com/quorate/quorate/membership/membersvc$
             - github.com/quorate/quorate/transport$
             - github.com/quorate/quorate/transport/auth$
           deny: *upwards
@@ -185,6 +198,7 @@ linters:
             - github.com/quorate/quorate/lease/kv/kvsvc$
             - github.com/quorate/quorate/lease/leasesvc$
             - github.com/quorate/quorate/membership$
+            - github.com/quorate/quorate/membership/membersvc$
             - github.com/quorate/quorate/raftnode/internal/
             - github.com/quorate/quorate/storage$
             - github.com/quorate/quorate/transport$
@@ -194,7 +208,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/raftnode/internal/vitals/**", "!$test"]
           allow:
-            - github.com/quorate/quorate/internal/wiring$
+            - github.com/quorate/quorate/membership$
             - github.com/quorate/quorate/raftnode/internal/replica$
           deny: *upwards
         admin:

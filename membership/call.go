@@ -84,3 +84,9 @@ func decode[M any, P message[M]](answer []byte) (P, error) {
 	}
 	return m, nil
 }
+
+// message is a pointer to the protobuf message M.
+type message[M any] interface {
+	*M
+	proto.Message
+}

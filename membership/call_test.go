@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
 // recordingConn keeps the commands that it is given, and applies none.
@@ -22,7 +23,7 @@ func (c *recordingConn) Propose(_ context.Context, command rsm.Command) ([]byte,
 func TestEachRequestHasAnIdempotencyKeyOfItsOwn(t *testing.T) {
 	conn := &recordingConn{}
 	for range 2 {
-		_, _ = NewManager(conn).Add(t.Context(), "a", WithKey("ticket"))
+		_, _ = (*Manager)(protocol.NewClient(conn)).Add(t.Context(), "a", WithKey("ticket"))
 	}
 	if got := conn.commands; len(got) != 2 || got[0].Key == "" || got[0].Key == got[1].Key {
 		t.Fatalf("sent %+v", got)

@@ -1,11 +1,14 @@
 package membership
 
-import "github.com/quorate/quorate/internal/rsm"
+import (
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/membership/internal/protocol"
+)
 
 // The reasons for which a request is refused. A refusal changes nothing.
 var (
 	// ErrBadName means that a name or a UUID is not well formed.
-	ErrBadName = rsm.NewError("membership.bad-name", "bad name")
+	ErrBadName = protocol.ErrBadName
 	// ErrNameTaken means that a node's name or UUID is another member's.
 	ErrNameTaken = rsm.NewError("membership.name-taken", "the name is taken")
 	// ErrUnknownMember means that a name or UUID is not in the roster or the
@@ -29,9 +32,3 @@ var (
 	// ErrCancelled means that [Manager.Cancel] ended the operation.
 	ErrCancelled = rsm.NewError("membership.cancelled", "cancelled")
 )
-
-// errStale rejects what the leader decided on a state that has since changed.
-var errStale = rsm.NewError("membership.stale", "planned on an older roster")
-
-// errPolicyChanged rejects a compare-and-swap of the policy that lost a race.
-var errPolicyChanged = rsm.NewError("membership.policy-changed", "the policy has changed since it was read")

@@ -6,6 +6,7 @@ import (
 	"iter"
 
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
 // EventType says what an [Event] reports. Later versions may add types.
@@ -29,9 +30,6 @@ const (
 	EventLeader EventType = "leader"
 	EventJoint  EventType = "joint"
 	EventGoal   EventType = "goal"
-
-	// eventMoreRoster carries on an EventRoster that did not fit in one message.
-	eventMoreRoster EventType = "more"
 )
 
 // Event is a change of the roster.
@@ -57,13 +55,13 @@ func (m *Manager) Watch(ctx context.Context, options ...ReadOption) iter.Seq2[Ev
 		position := &wire.MembershipWatch_Roster{Roster: &wire.MembershipPosition{}}
 		request := &wire.MembershipWatch{Kind: position, ServersOnly: readOptionsOf(options).serversOnly}
 		var event Event
-		for batch, err := range watch[wire.MembershipEvents](ctx, m.conn, request) {
+		for batch, err := range watch[wire.MembershipEvents](ctx, m.conn(), request) {
 			if err != nil {
 				yield(Event{}, err)
 				return
 			}
 			for _, e := range batch.GetEvents() {
-				if kind := EventType(e.GetType()); kind == eventMoreRoster {
+				if kind := EventType(e.GetType()); kind == protocol.EventMoreRoster {
 					event.Roster.Members = append(event.Roster.Members, decodeRoster(e.GetRoster()).Members...)
 				} else {
 					event = Event{kind, decodeRoster(e.GetRoster()), decodeMember(e.GetMember())}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
 // Manager reads and changes a cluster's membership. It is safe for concurrent
@@ -18,45 +19,44 @@ import (
 // Wherever a method takes a name, any spelling of it will do, and so will the
 // member's UUID. A method that starts an operation returns once the goal is
 // edited; [Operation.Wait] returns once the roster has followed.
-type Manager struct{ conn rsm.Conn }
+type Manager protocol.Client
 
-// NewManager is for packages raftnode and client. Call their Members method.
-func NewManager(conn rsm.Conn) *Manager { return &Manager{conn: conn} }
+func (m *Manager) conn() rsm.Conn { return (*protocol.Client)(m).Conn() }
 
 // Add asks for name to be a voter, or with [AsLearner] a learner. It never
 // demotes. The machine may be started before or after. An observer's name is refused
 // with [ErrNameTaken], here and in every request but Remove.
 func (m *Manager) Add(ctx context.Context, name string, options ...Option) (*Operation, error) {
-	return m.start(ctx, kindAdd, []string{name}, nil, options)
+	return m.start(ctx, wire.MembershipRequest_ADD, []string{name}, nil, options)
 }
 
 // Remove asks for name to leave, whether or not it is running. An observer is
 // removed at once: its lease ends, with all that hangs on it, and its process stops.
 func (m *Manager) Remove(ctx context.Context, name string, options ...Option) (*Operation, error) {
-	return m.start(ctx, kindRemove, []string{name}, nil, options)
+	return m.start(ctx, wire.MembershipRequest_REMOVE, []string{name}, nil, options)
 }
 
 // Replace asks for newName to take the role of oldName, which keeps it until
 // the newcomer has caught up. If both name the same member, it asks for
 // another disk to take that member's place.
 func (m *Manager) Replace(ctx context.Context, oldName, newName string, options ...Option) (*Operation, error) {
-	return m.start(ctx, kindReplace, []string{oldName, newName}, nil, options)
+	return m.start(ctx, wire.MembershipRequest_REPLACE, []string{oldName, newName}, nil, options)
 }
 
 // Promote asks for a member to be a voter.
 func (m *Manager) Promote(ctx context.Context, name string, options ...Option) (*Operation, error) {
-	return m.start(ctx, kindPromote, []string{name}, nil, options)
+	return m.start(ctx, wire.MembershipRequest_PROMOTE, []string{name}, nil, options)
 }
 
 // Demote asks for a member to be a learner.
 func (m *Manager) Demote(ctx context.Context, name string, options ...Option) (*Operation, error) {
-	return m.start(ctx, kindDemote, []string{name}, nil, options)
+	return m.start(ctx, wire.MembershipRequest_DEMOTE, []string{name}, nil, options)
 }
 
 // Set asks for exactly these voters and learners. Once every newcomer has caught
 // up, the voters change in one step, and whoever is not listed leaves.
 func (m *Manager) Set(ctx context.Context, voters, learners []string, options ...Option) (*Operation, error) {
-	return m.start(ctx, kindSet, voters, learners, options)
+	return m.start(ctx, wire.MembershipRequest_SET, voters, learners, options)
 }
 
 func (m *Manager) start(ctx context.Context, kind wire.MembershipRequest_Kind, members, learners []string, opts []Option) (*Operation, error) {
@@ -69,9 +69,9 @@ func (m *Manager) start(ctx context.Context, kind wire.MembershipRequest_Kind, m
 		return nil, rsm.NotApplied(err)
 	}
 	if o.dryRun {
-		status, err := query[wire.MembershipStatus](ctx, m.conn, &wire.MembershipQuery{Kind: &wire.MembershipQuery_DryRun{DryRun: r}}, nil)
+		status, err := query[wire.MembershipStatus](ctx, m.conn(), &wire.MembershipQuery{Kind: &wire.MembershipQuery_DryRun{DryRun: r}}, nil)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", describe(r), rsm.Mark(err, rsm.ErrNotApplied))
+			return nil, fmt.Errorf("%s: %w", protocol.Describe(r), rsm.Mark(err, rsm.ErrNotApplied))
 		}
 		op := m.newOperation(status)
 		op.known.DryRun = true
@@ -79,22 +79,22 @@ func (m *Manager) start(ctx context.Context, kind wire.MembershipRequest_Kind, m
 	}
 	op, err := m.commit(ctx, &wire.MembershipCommand{Kind: &wire.MembershipCommand_Request{Request: r}})
 	if errors.Is(err, rsm.ErrOutcomeUnknown) {
-		return nil, fmt.Errorf("%s: %w; repeat it under the key %q to find out", describe(r), err, r.GetKey())
+		return nil, fmt.Errorf("%s: %w; repeat it under the key %q to find out", protocol.Describe(r), err, r.GetKey())
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", describe(r), err)
+		return nil, fmt.Errorf("%s: %w", protocol.Describe(r), err)
 	}
 	return op, nil
 }
 
 func newRequest(kind wire.MembershipRequest_Kind, members, learners []string, o options) (*wire.MembershipRequest, error) {
-	if o.learner && kind != kindAdd {
+	if o.learner && kind != wire.MembershipRequest_ADD {
 		return nil, rsm.Errorf(rsm.ErrInvalid, "AsLearner applies only to Add")
 	}
 	if o.learner {
-		kind = kindAddLearner
+		kind = wire.MembershipRequest_ADD_LEARNER
 	}
-	r := &wire.MembershipRequest{Kind: kind, Key: cmp.Or(o.key, newKey("op")), Reason: o.reason}
+	r := &wire.MembershipRequest{Kind: kind, Key: cmp.Or(o.key, "op-"+strings.ToLower(rand.Text()[:16])), Reason: o.reason}
 	var err error
 	if r.Members, err = parseRefs(members...); err != nil {
 		return nil, err
@@ -102,15 +102,12 @@ func newRequest(kind wire.MembershipRequest_Kind, members, learners []string, o 
 	if r.Learners, err = parseRefs(learners...); err != nil {
 		return nil, err
 	}
-	return r, checkRequest(r)
+	return r, protocol.CheckLimits(r)
 }
-
-// newKey returns a key with 80 random bits.
-func newKey(prefix string) string { return prefix + "-" + strings.ToLower(rand.Text()[:16]) }
 
 // commit proposes a command that answers with an operation's status.
 func (m *Manager) commit(ctx context.Context, c *wire.MembershipCommand) (*Operation, error) {
-	answer, err := propose(ctx, m.conn, c)
+	answer, err := propose(ctx, m.conn(), c)
 	if err != nil {
 		return nil, err
 	}
@@ -126,7 +123,7 @@ func (m *Manager) commit(ctx context.Context, c *wire.MembershipCommand) (*Opera
 // if nothing else is left to undo, or the operation is done or superseded,
 // Cancel fails with [ErrTooLate]. Cancelling twice does no harm.
 func (m *Manager) Cancel(ctx context.Context, key string) (*Operation, error) {
-	if err := checkKey(key); err != nil {
+	if err := protocol.CheckKey(key); err != nil {
 		return nil, rsm.NotApplied(err)
 	}
 	op, err := m.commit(ctx, &wire.MembershipCommand{Kind: &wire.MembershipCommand_Cancel{Cancel: key}})
@@ -138,10 +135,10 @@ func (m *Manager) Cancel(ctx context.Context, key string) (*Operation, error) {
 
 // Operation returns the operation with the given key, or [ErrUnknownOperation].
 func (m *Manager) Operation(ctx context.Context, key string) (*Operation, error) {
-	if err := checkKey(key); err != nil {
+	if err := protocol.CheckKey(key); err != nil {
 		return nil, err
 	}
-	status, err := query[wire.MembershipStatus](ctx, m.conn, &wire.MembershipQuery{Kind: &wire.MembershipQuery_Operation{Operation: key}}, nil)
+	status, err := query[wire.MembershipStatus](ctx, m.conn(), &wire.MembershipQuery{Kind: &wire.MembershipQuery_Operation{Operation: key}}, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -154,7 +151,7 @@ func (m *Manager) Operations(ctx context.Context, options ...ReadOption) ([]Stat
 	var all []Status
 	after := &wire.MembershipQuery_OperationsAfter{}
 	for {
-		page, err := query[wire.MembershipStatuses](ctx, m.conn, &wire.MembershipQuery{Kind: after}, options)
+		page, err := query[wire.MembershipStatuses](ctx, m.conn(), &wire.MembershipQuery{Kind: after}, options)
 		if err != nil {
 			return nil, err
 		}
@@ -175,11 +172,11 @@ func (m *Manager) List(ctx context.Context, options ...ReadOption) (Roster, erro
 	if readOptionsOf(options).serversOnly {
 		q.Kind = &wire.MembershipQuery_Roster{Roster: true}
 	}
-	page, err := query[wire.MembershipRoster](ctx, m.conn, q, options)
+	page, err := query[wire.MembershipRoster](ctx, m.conn(), q, options)
 	roster := decodeRoster(page)
 	for err == nil && page.GetMoreAfter() != "" {
 		q.Kind = &wire.MembershipQuery_EveryoneAfter{EveryoneAfter: page.GetMoreAfter()}
-		page, err = query[wire.MembershipRoster](ctx, m.conn, q, options)
+		page, err = query[wire.MembershipRoster](ctx, m.conn(), q, options)
 		roster.Members = append(roster.Members, decodeRoster(page).Members...)
 	}
 	if err != nil {
@@ -194,9 +191,9 @@ func (m *Manager) Transfer(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	voter, err := query[wire.Server](ctx, m.conn, &wire.MembershipQuery{Kind: &wire.MembershipQuery_Voter{Voter: refs[0]}}, nil)
+	voter, err := query[wire.Server](ctx, m.conn(), &wire.MembershipQuery{Kind: &wire.MembershipQuery_Voter{Voter: refs[0]}}, nil)
 	if err == nil {
-		err = m.conn.Transfer(ctx, rsm.Seat(voter.GetSeat()))
+		err = m.conn().Transfer(ctx, rsm.Seat(voter.GetSeat()))
 	}
 	if err != nil {
 		return fmt.Errorf("transfer leadership to %q: %w", name, err)
@@ -213,23 +210,23 @@ func (m *Manager) CanStop(ctx context.Context, names ...string) (safe bool, reas
 		return false, "", err
 	}
 	q := &wire.MembershipQuery_CanStop{CanStop: &wire.MembershipRefs{Members: refs}}
-	safety, err := query[wire.MembershipSafety](ctx, m.conn, &wire.MembershipQuery{Kind: q}, nil)
+	safety, err := query[wire.MembershipSafety](ctx, m.conn(), &wire.MembershipQuery{Kind: q}, nil)
 	return safety.GetSafe(), safety.GetReason(), err
 }
 
 // Policy returns the cluster's policy.
 func (m *Manager) Policy(ctx context.Context, options ...ReadOption) (Policy, error) {
-	policy, err := query[wire.MembershipPolicy](ctx, m.conn, &wire.MembershipQuery{Kind: &wire.MembershipQuery_Policy{Policy: true}}, options)
-	return decodePolicy(policy), err
+	policy, err := query[wire.MembershipPolicy](ctx, m.conn(), &wire.MembershipQuery{Kind: &wire.MembershipQuery_Policy{Policy: true}}, options)
+	return Policy(protocol.DecodePolicy(policy)), err
 }
 
 // SetPolicy replaces every rule of the cluster's policy. Operations that the old
 // one started go on. To change only some rules, use [Manager.UpdatePolicy].
 func (m *Manager) SetPolicy(ctx context.Context, policy Policy) error {
-	if err := policy.check(); err != nil {
+	if err := protocol.Policy(policy).Check(); err != nil {
 		return rsm.NotApplied(err)
 	}
-	_, err := propose(ctx, m.conn, &wire.MembershipCommand{Kind: &wire.MembershipCommand_Policy{Policy: policy.encode()}})
+	_, err := propose(ctx, m.conn(), &wire.MembershipCommand{Kind: &wire.MembershipCommand_Policy{Policy: protocol.Policy(policy).Encode()}})
 	return err
 }
 
@@ -250,15 +247,33 @@ func (m *Manager) UpdatePolicy(ctx context.Context, change func(*Policy)) (Polic
 		if change(&changed); changed == current {
 			return current, nil
 		}
-		if err := changed.check(); err != nil {
+		if err := protocol.Policy(changed).Check(); err != nil {
 			return Policy{}, rsm.NotApplied(err)
 		}
-		swap := &wire.MembershipPolicySwap{Expected: current.encode(), Replacement: changed.encode()}
-		switch _, err := propose(ctx, m.conn, &wire.MembershipCommand{Kind: &wire.MembershipCommand_PolicySwap{PolicySwap: swap}}); {
+		swap := &wire.MembershipPolicySwap{Expected: protocol.Policy(current).Encode(), Replacement: protocol.Policy(changed).Encode()}
+		switch _, err := propose(ctx, m.conn(), &wire.MembershipCommand{Kind: &wire.MembershipCommand_PolicySwap{PolicySwap: swap}}); {
 		case err == nil:
 			return changed, nil
-		case !errors.Is(err, errPolicyChanged):
+		case !errors.Is(err, protocol.ErrPolicyChanged):
 			return Policy{}, err
 		}
 	}
+}
+
+// parseRefs reads names and UUIDs. The sender computes each name's key, because
+// replicas built with different Unicode tables might not agree on it.
+func parseRefs(texts ...string) ([]*wire.MembershipRef, error) {
+	refs := make([]*wire.MembershipRef, len(texts))
+	for i, text := range texts {
+		if id, err := ParseID(text); err == nil {
+			refs[i] = &wire.MembershipRef{Id: id[:]}
+			continue
+		}
+		name, err := ParseName(text)
+		if err != nil {
+			return nil, err
+		}
+		refs[i] = &wire.MembershipRef{Name: name.text, NameKey: name.key}
+	}
+	return refs, nil
 }

@@ -9,7 +9,10 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/membership/internal/protocol"
 )
+
+const maxNameBytes = 253
 
 // Name is a member's label. Two names are the same if their keys are.
 type Name struct{ text, key string }
@@ -19,24 +22,24 @@ type Name struct{ text, key string }
 // character, and is not a UUID. The error matches [ErrBadName].
 func ParseName(s string) (Name, error) {
 	text := strings.TrimSpace(s)
-	if err := checkLine("the name", text, maxNameBytes); err != nil {
+	if err := protocol.CheckLine("the name", text, maxNameBytes); err != nil {
 		return Name{}, rsm.Mark(err, ErrBadName)
 	}
 	for _, r := range text {
 		if unicode.In(r, unicode.Cf, unicode.Zl, unicode.Zp) {
-			return Name{}, badName("the name %q holds the invisible character %U", text, r)
+			return Name{}, protocol.BadName("the name %q holds the invisible character %U", text, r)
 		}
 	}
 	// Folding can undo normalisation, so that is done on both sides of it.
 	key := norm.NFKC.String(fold(norm.NFKC.String(text)))
 	key = strings.TrimSpace(strings.TrimSuffix(key, "."))
-	switch _, isID := parseUUID(key); {
+	switch _, isID := protocol.ParseUUID(key); {
 	case key == "":
-		return Name{}, badName("the name %q is empty", s)
+		return Name{}, protocol.BadName("the name %q is empty", s)
 	case strings.Contains(key, ","):
-		return Name{}, badName("the name %q holds a comma, which separates the names in a list", text)
+		return Name{}, protocol.BadName("the name %q holds a comma, which separates the names in a list", text)
 	case isID:
-		return Name{}, badName("the name %q is a UUID, and would be taken for a member's ID; give it a prefix", text)
+		return Name{}, protocol.BadName("the name %q is a UUID, and would be taken for a member's ID; give it a prefix", text)
 	}
 	return Name{text, key}, nil
 }
@@ -62,25 +65,12 @@ func (n Name) Key() string { return n.key }
 // ParseID reads a member's UUID, in any case, with or without braces or
 // hyphens. The error matches [ErrBadName].
 func ParseID(s string) (uuid.UUID, error) {
-	id, ok := parseUUID(strings.TrimSpace(s))
+	id, ok := protocol.ParseUUID(strings.TrimSpace(s))
 	switch {
 	case !ok:
-		return uuid.Nil, badName("%.80q is not a UUID such as 4f1c2a9e-7b3d-4e58-9a60-0c5d8e7f1b24", s)
+		return uuid.Nil, protocol.BadName("%.80q is not a UUID such as 4f1c2a9e-7b3d-4e58-9a60-0c5d8e7f1b24", s)
 	case id == uuid.Nil:
-		return uuid.Nil, badName("the UUID of all zeros cannot identify a member")
+		return uuid.Nil, protocol.BadName("the UUID of all zeros cannot identify a member")
 	}
 	return id, nil
-}
-
-func parseUUID(s string) (uuid.UUID, bool) {
-	if strings.HasPrefix(s, "{") && strings.HasSuffix(s, "}") {
-		s = s[1 : len(s)-1]
-	}
-	// Parse takes any two characters for braces, and Validate does not.
-	id, err := uuid.Parse(s)
-	return id, err == nil && uuid.Validate(s) == nil
-}
-
-func badName(format string, args ...any) error {
-	return rsm.Mark(rsm.Errorf(ErrBadName, format, args...), rsm.ErrInvalid)
 }

@@ -1,14 +1,13 @@
 package membership
 
 import (
-	"slices"
 	"time"
 
 	"github.com/google/uuid"
 
-	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
 // Roster is who is in the cluster, and who should be.
@@ -69,57 +68,6 @@ type Target struct {
 	After []string
 }
 
-// summary returns the roster without its members and goal.
-func (s *state) summary(leader string) *wire.MembershipRoster {
-	return &wire.MembershipRoster{Version: s.version, Joint: s.joint(), Leader: leader}
-}
-
-func (s *state) roster(h rsm.Health) *wire.MembershipRoster {
-	r := s.summary(s.nameOf(h.Leader))
-	for _, m := range s.members {
-		if m.seated() {
-			r.Members = append(r.Members, m.shown(h))
-		}
-	}
-	r.Goal = s.targets()
-	return r
-}
-
-func (s *state) targets() []*wire.MembershipTarget {
-	var targets []*wire.MembershipTarget
-	for _, m := range s.members {
-		if m.seated() || m.wanted() {
-			targets = append(targets, &wire.MembershipTarget{Name: m.name, Role: uint32(m.goal.role), After: s.names(m.goal.waits)})
-		}
-	}
-	return targets
-}
-
-// shown returns a seated member as callers see it.
-func (m *member) shown(h rsm.Health) *wire.MembershipMember {
-	st := m.current()
-	shown := &wire.MembershipMember{
-		Name: m.name, Id: m.id[:], Role: uint32(Learner), ChangingDisk: len(m.seats) > 1,
-		Address: st.address, Zone: st.zone, Tags: st.tags, Protocol: st.protocol,
-	}
-	if slices.ContainsFunc(m.seats, func(st seat) bool { return st.holds() == Voter }) {
-		shown.Role = uint32(Voter)
-	}
-	id := m.acting().id
-	if p, ok := h.Seats[id]; ok {
-		shown.Healthy, shown.Lag, shown.LastContact = healthy(h)(id), h.Commit-min(p.Match, h.Commit), int64(p.Silence)
-	}
-	return shown
-}
-
-// acting returns the seat whose health is a seated member's.
-func (m *member) acting() *seat {
-	if st := m.voter(); st != nil {
-		return st
-	}
-	return m.current()
-}
-
 func decodeRoster(w *wire.MembershipRoster) Roster {
 	r := Roster{Version: w.GetVersion(), Joint: w.GetJoint(), Leader: w.GetLeader(), Observers: int(w.GetObservers())}
 	for _, m := range w.GetMembers() {
@@ -133,7 +81,7 @@ func decodeRoster(w *wire.MembershipRoster) Roster {
 
 func decodeMember(w *wire.MembershipMember) Member {
 	m := Member{
-		Name: w.GetName(), ID: asID(w.GetId()), Role: Role(w.GetRole()), Address: w.GetAddress(), Zone: w.GetZone(),
+		Name: w.GetName(), ID: protocol.UUID(w.GetId()), Role: Role(w.GetRole()), Address: w.GetAddress(), Zone: w.GetZone(),
 		Protocol: int(w.GetProtocol()), ChangingDisk: w.GetChangingDisk(), Lease: lease.ID(w.GetLease()),
 		Healthy: w.GetHealthy(), Lag: w.GetLag(), LastContact: time.Duration(w.GetLastContact()),
 	}

@@ -67,7 +67,7 @@ type Operation struct {
 }
 
 func (m *Manager) newOperation(status *wire.MembershipStatus) *Operation {
-	return &Operation{Key: status.GetKey(), conn: m.conn, known: decodeStatus(status)}
+	return &Operation{Key: status.GetKey(), conn: m.conn(), known: decodeStatus(status)}
 }
 
 // Watch yields the operation's status, and again whenever it changes, until the

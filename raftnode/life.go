@@ -11,7 +11,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
+	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/apply"
 	"github.com/quorate/quorate/raftnode/internal/core"
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
@@ -25,7 +25,7 @@ import (
 type removedError struct{ tombstone *wire.Tombstone }
 
 func (e removedError) Error() string { return e.Unwrap().Error() }
-func (e removedError) Unwrap() error { return wiring.RemovalError(e.tombstone) }
+func (e removedError) Unwrap() error { return membersvc.RemovalError(e.tombstone) }
 
 // activeReplica is the replica that a node is running, and its connections to the other seats.
 type activeReplica struct {
@@ -188,7 +188,7 @@ func (n *Node) watchRoster(ctx context.Context, a *activeReplica) error {
 	var logged uint64 // The last term whose leader was logged.
 	for {
 		leaderChanged := a.replica.LeaderChanged()
-		roster, rosterChanged := n.services.membership.Seating()
+		roster, rosterChanged := n.services.membership.Roster()
 		a.mesh.SetRoster(roster.Servers())
 		if tombstone := roster.Tombstone(a.seat); tombstone != nil {
 			return removedError{tombstone}

@@ -18,6 +18,7 @@ import (
 	"github.com/quorate/quorate/lease/kv/kvsvc"
 	"github.com/quorate/quorate/lease/leasesvc"
 	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/enroll"
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 	"github.com/quorate/quorate/raftnode/internal/trace"
@@ -158,7 +159,7 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 	n.host = &host{callers: shared, clients: n.clients}
 	n.local = &local{callers: shared, tasks: newTasks(), name: claim.GetName(), network: n.network, electionTimeout: s.ElectionTimeout}
 	n.local.open, n.close = context.WithCancelCause(context.Background())
-	n.members, n.leases, n.keys = membership.NewManager(n.local), leasesvc.NewManager(n.local), kvsvc.NewManager(n.local)
+	n.members, n.leases, n.keys = membersvc.NewManager(n.local), leasesvc.NewManager(n.local), kvsvc.NewManager(n.local)
 	return n, nil
 }
 

@@ -4,7 +4,8 @@ import (
 	"cmp"
 
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wiring"
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 	"github.com/quorate/quorate/raftnode/internal/replica"
 )
@@ -15,7 +16,7 @@ type snapshot struct {
 	// seat is zero while no replica is active, and then so are raft and roster.
 	seat   rsm.Seat
 	raft   replica.Status
-	roster wiring.Seating
+	roster membersvc.RosterView
 
 	enrolment fsm.Report
 	removed   bool
@@ -70,7 +71,7 @@ func (s snapshot) state() State {
 		return Waiting
 	case s.raft.Leader == s.seat:
 		return Leader
-	case s.roster.IsVoter(s.seat):
+	case s.roster.Role(s.seat) == membership.Voter:
 		return Follower
 	}
 	return Learner

@@ -10,7 +10,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
+	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/enroll"
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 	"github.com/quorate/quorate/raftnode/internal/replica"
@@ -72,7 +72,7 @@ func (r *reporter) status() Status {
 // unwanted returns the error for a call on a node that the cluster does not want, or nil.
 func (r *reporter) unwanted() error {
 	if tombstone, _ := fsm.Tombstone(r.store.Identity()); tombstone != nil {
-		return wiring.RemovalError(tombstone)
+		return membersvc.RemovalError(tombstone)
 	}
 	if report := r.enroller.Report(); report.Unwanted {
 		return notMember(report.Waiting)

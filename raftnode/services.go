@@ -4,11 +4,10 @@ import (
 	"maps"
 
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv/kvsvc"
 	"github.com/quorate/quorate/lease/leasesvc"
-	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/machine"
 	"github.com/quorate/quorate/raftnode/internal/replica"
 	"github.com/quorate/quorate/raftnode/internal/versions"
@@ -18,7 +17,7 @@ import (
 type services struct {
 	all        rsm.Services
 	health     replica.HealthBoard
-	membership wiring.Members
+	membership *membersvc.Service
 	leases     *leasesvc.Service
 	gate       *versions.Gate
 	runner     *machine.Runner
@@ -27,7 +26,7 @@ type services struct {
 // newServices builds the services around the user's machine. Extra has a test's own.
 func newServices(m *adapter, extra rsm.Services) *services {
 	s := &services{leases: leasesvc.New()}
-	s.membership = membership.NewService(s.health.Latest, s.leases, m.log)
+	s.membership = membersvc.New(s.health.Latest, s.leases, m.log)
 	s.gate = versions.NewGate(m.build, s.membership, m.log)
 	var ended func(*machine.Tx, lease.ID, string) error
 	if holder, ok := m.machine.(MachineLeaseHolder); ok {
@@ -41,8 +40,8 @@ func newServices(m *adapter, extra rsm.Services) *services {
 }
 
 // roster returns the roster as of the last commit.
-func (s *services) roster() wiring.Seating {
-	roster, _ := s.membership.Seating()
+func (s *services) roster() membersvc.RosterView {
+	roster, _ := s.membership.Roster()
 	return roster
 }
 

@@ -22,6 +22,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/env"
 	"github.com/quorate/quorate/storage"
 	"github.com/quorate/quorate/transport"
@@ -121,7 +122,7 @@ func (s *settings) checkIdentity(f *faults) {
 		c.Advertise = "localhost:1"
 		claim, _ := settings{Config: c, id: uuid.New()}.claim("node")
 		claim.Disk = claim.GetId()
-		return membership.CheckClaim(claim)
+		return membersvc.CheckClaim(claim)
 	}
 	f.add("Zone", try(Config{Zone: s.Zone}))
 	f.add("Tags", try(Config{Tags: s.Tags}))
@@ -276,6 +277,6 @@ func (s *settings) checkMachine(f *faults) {
 		f.add("Machine", fmt.Errorf("its version, %d, is not between 1 and %d", version, math.MaxInt32))
 	}
 	id := uuid.New() // The name is tried in a claim that is otherwise sound.
-	f.add("Machine", membership.CheckClaim(&wire.Claim{Name: "node", NameKey: "node", Id: id[:], Disk: id[:], Machine: name}))
+	f.add("Machine", membersvc.CheckClaim(&wire.Claim{Name: "node", NameKey: "node", Id: id[:], Disk: id[:], Machine: name}))
 	s.machineName, s.machineVersion = name, uint32(version)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/quorate/quorate/lease/kv/kvsvc"
 	"github.com/quorate/quorate/lease/leasesvc"
 	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/membersvc"
 )
 
 // Client is a connection to a cluster. It is safe for concurrent use, and one
@@ -43,7 +44,7 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	}
 	t := startTracker(context.WithoutCancel(ctx), config, memory)
 	conn := &remote{tracker: t, caller: config.Caller}
-	c := &Client{tracker: t, conn: conn, members: membership.NewManager(conn), leases: leasesvc.NewManager(conn), kv: kvsvc.NewManager(conn)}
+	c := &Client{tracker: t, conn: conn, members: membersvc.NewManager(conn), leases: leasesvc.NewManager(conn), kv: kvsvc.NewManager(conn)}
 	if config.Name != "" {
 		startObserver(c, config.claim(), memory.GetId())
 	}

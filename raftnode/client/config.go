@@ -23,6 +23,7 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/transport"
 	"github.com/quorate/quorate/transport/auth"
 )
@@ -190,8 +191,8 @@ func (c Config) checkObserver() (faults []error) {
 		note(err)
 	}
 	// Each is tried in a claim that is otherwise sound.
-	note(membership.CheckClaim(Config{Name: "observer", ID: uuid.NewString(), Zone: c.Zone}.claim()))
-	note(membership.CheckClaim(Config{Name: "observer", ID: uuid.NewString(), Tags: c.Tags}.claim()))
+	note(membersvc.CheckClaim(Config{Name: "observer", ID: uuid.NewString(), Zone: c.Zone}.claim()))
+	note(membersvc.CheckClaim(Config{Name: "observer", ID: uuid.NewString(), Tags: c.Tags}.claim()))
 	if c.TTL != 0 && (c.TTL < lease.MinTTL || c.TTL > lease.MaxTTL) {
 		note(rsm.Errorf(ErrLimit, "a TTL of %v is out of range: choose one from 100ms to 366 days", c.TTL))
 	}

@@ -14,14 +14,14 @@ import (
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/leasesvc"
-	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/membersvc"
 )
 
 // backed returns a change that puts one real membership and lease service behind
 // every server that it is made to.
 func (w *world) backed() func(*fake) {
 	leases := leasesvc.New()
-	log, err := rsmtest.New(map[rsm.ServiceID]rsm.Service{rsm.Leases: leases, rsm.Membership: membership.NewService(nil, leases, nil)})
+	log, err := rsmtest.New(map[rsm.ServiceID]rsm.Service{rsm.Leases: leases, rsm.Membership: membersvc.New(nil, leases, nil)})
 	if err != nil {
 		w.t.Fatal(err)
 	}

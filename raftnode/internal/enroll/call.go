@@ -9,6 +9,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 	"github.com/quorate/quorate/transport"
 )
@@ -47,7 +48,7 @@ func (e *Enroller) call(t *task, call fsm.Call) {
 			options = append(options, membership.Stale())
 		}
 		r.Roster, r.Err = remote(ctx, network, request.Address, func(conn *transport.Conn) (membership.Roster, error) {
-			return membership.NewManager(conn).List(ctx, options...)
+			return membersvc.NewManager(conn).List(ctx, options...)
 		})
 	case fsm.ReadStatus:
 		r.Status, r.Err = remote(ctx, network, request.Address, func(conn *transport.Conn) (*wire.NodeStatus, error) { return conn.Status(ctx) })
@@ -57,7 +58,7 @@ func (e *Enroller) call(t *task, call fsm.Call) {
 			r.Versions, r.Err = view.Versions(), view.Err()
 		}
 	case fsm.ProposeClaim:
-		r.Err = e.parts.Members.Admit(ctx, t.replica, request.Claim, request.Silent)
+		r.Err = membersvc.ProposeClaim(ctx, t.replica, request.Claim, request.Silent)
 	case fsm.StoreIdentity:
 		r.Err = store.SetIdentity(request.Identity)
 	case fsm.SetDataAside:

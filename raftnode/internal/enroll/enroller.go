@@ -9,7 +9,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
+	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 	"github.com/quorate/quorate/storage"
 	"github.com/quorate/quorate/transport"
@@ -18,7 +18,7 @@ import (
 // Parts are the parts of the node that an [Enroller] uses.
 type Parts struct {
 	Store   *storage.Store
-	Members wiring.Members
+	Members *membersvc.Service
 	Health  rsm.HealthSource
 	Network transport.Network
 	Logger  *slog.Logger
@@ -75,7 +75,7 @@ func New(config fsm.Config, parts Parts) *Enroller {
 func (e *Enroller) local() fsm.Local {
 	store := e.parts.Store
 	local := fsm.Local{Identity: store.Identity(), Damage: store.Damage(), Applied: store.State().Applied().Index}
-	local.Roster, _ = e.parts.Members.Seating()
+	local.Roster, _ = e.parts.Members.Roster()
 	local.Health, _ = e.parts.Health()
 	if e.mesh != nil {
 		local.Serving, local.Peers = true, e.mesh.Known()
@@ -185,7 +185,7 @@ func (e *Enroller) Serve(ctx context.Context, replica Replica, mesh *transport.M
 		leader, cutOff := replica.Leader()
 		return fsm.LeaderChanged{Leader: leader, CutOff: cutOff}, changed
 	}, func() (fsm.Event, <-chan struct{}) {
-		_, changed := e.parts.Members.Seating()
+		_, changed := e.parts.Members.Roster()
 		return fsm.RosterChanged{}, changed
 	})
 	if ctx.Err() != nil {

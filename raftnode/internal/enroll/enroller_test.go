@@ -12,7 +12,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease/leasesvc"
-	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 	"github.com/quorate/quorate/storage"
 	"github.com/quorate/quorate/transport"
@@ -35,7 +35,7 @@ func TestNodeThatIsClosedWhileProbingACallerDoesNotFound(t *testing.T) {
 			Claim:           &wire.Claim{Name: "a", NameKey: "a", Address: "127.0.0.1:1"},
 			ElectionTimeout: time.Hour, Rand: rand.New(rand.NewPCG(1, 2)),
 		}, Parts{
-			Store: store, Members: membership.NewService(health, leasesvc.New(), nil), Health: health,
+			Store: store, Members: membersvc.New(health, leasesvc.New(), nil), Health: health,
 			Logger: slog.New(slog.DiscardHandler), Changed: &rsm.Signal{},
 			Network: transport.Network{Dial: func(context.Context, string) (net.Conn, error) {
 				cancel()

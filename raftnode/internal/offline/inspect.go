@@ -15,10 +15,10 @@ import (
 	"github.com/quorate/quorate/internal/archive"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease/kv/kvsvc"
 	"github.com/quorate/quorate/lease/leasesvc"
 	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/env"
 	"github.com/quorate/quorate/storage"
 )
@@ -50,7 +50,7 @@ func Inspect(ctx context.Context, e env.Env, dir string) (in Inspection, err err
 			LastTerm: d.LastTerm, LastIndex: d.LastIndex, Commit: d.Commit, Applied: d.Applied.Index,
 		}
 		if tombstone := new(wire.Tombstone); id.Tombstone != nil && proto.Unmarshal(id.Tombstone, tombstone) == nil {
-			in.Removed = wiring.RemovalError(tombstone).Error()
+			in.Removed = membersvc.RemovalError(tombstone).Error()
 		}
 		for _, aside := range d.Asides {
 			in.SetAside = append(in.SetAside, rsm.SetAside(aside))
@@ -109,23 +109,21 @@ func (in *Inspection) survey(ctx context.Context, records storage.Records) error
 	}
 	in.Digest = digest.String()
 
-	members, view := membership.NewService(nil, leases, nil), &kept.Tx(rsm.Membership).View
+	members, view := membersvc.New(nil, leases, nil), &kept.Tx(rsm.Membership).View
 	versions := view.Versions()
 	if err := errors.Join(members.Load(view), view.Err()); err != nil {
 		return rsm.Mark(err, rsm.ErrDamaged)
 	}
 	in.Machine, in.MachineVersion = versions.GetMachine(), int(versions.GetMachineVersion())
-	seating, _ := members.Seating()
-	in.Joint = seating.Joint()
-	for _, server := range seating.Servers() {
+	roster, _ := members.Roster()
+	in.Joint = roster.Joint()
+	for _, server := range roster.Servers() {
 		seat := rsm.Seat(server.GetSeat())
-		role := membership.Learner
-		if seating.IsVoter(seat) {
-			role = membership.Voter
-		} else if !seating.IsLearner(seat) {
+		role := roster.Role(seat)
+		if role == 0 {
 			continue
 		}
-		claim := seating.Claim(seat)
+		claim := roster.Claim(seat)
 		id, _ := uuid.FromBytes(claim.GetId())
 		in.Servers = append(in.Servers, membership.Member{Name: claim.GetName(), ID: id, Role: role, Address: claim.GetAddress(), Zone: claim.GetZone()})
 	}

@@ -20,14 +20,14 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
+	"github.com/quorate/quorate/membership/membersvc"
 )
 
 // Gate is the service that owns the cluster's versions. It runs as [rsm.Core],
 // which loads first, so no other service is shown a state that is too new for it.
 type Gate struct {
 	build   *wire.Claim
-	members wiring.Members
+	members *membersvc.Service
 	log     *slog.Logger
 
 	applied atomic.Pointer[wire.Versions]
@@ -35,7 +35,7 @@ type Gate struct {
 }
 
 // NewGate returns the gate of a node that makes the given claim.
-func NewGate(build *wire.Claim, members wiring.Members, log *slog.Logger) *Gate {
+func NewGate(build *wire.Claim, members *membersvc.Service, log *slog.Logger) *Gate {
 	return &Gate{build: build, members: members, log: log}
 }
 
@@ -119,9 +119,9 @@ func (g *Gate) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 }
 
 // seatsBehind says what each seat has that could not follow a raise.
-func seatsBehind(seating wiring.Seating, present, raised *wire.Versions) (behind []string) {
-	for _, server := range seating.Servers() {
-		switch claim := seating.Claim(rsm.Seat(server.GetSeat())); {
+func seatsBehind(roster membersvc.RosterView, present, raised *wire.Versions) (behind []string) {
+	for _, server := range roster.Servers() {
+		switch claim := roster.Claim(rsm.Seat(server.GetSeat())); {
 		case rsm.CheckBuild(raised, claim) == nil:
 		case raised.GetProtocol() > present.GetProtocol():
 			behind = append(behind, fmt.Sprintf("%q has protocol %d", claim.GetName(), claim.GetProtocol()))

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/quorate/quorate/internal/wiring"
+	"github.com/quorate/quorate/membership"
 )
 
 // A node takes a sample every Interval, and keeps those of the last Span.
@@ -32,7 +32,7 @@ type Record struct {
 }
 
 // Add notes a sample, and the operations that were running when it was taken.
-func (r *Record) Add(s Sample, running []wiring.Operation) {
+func (r *Record) Add(s Sample, running []membership.Status) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.samples = append(slices.DeleteFunc(r.samples, func(old Sample) bool { return s.At.Sub(old.At) > Span }), s)
@@ -54,12 +54,12 @@ func (r *Record) History() []Sample {
 }
 
 // Aged gives each running operation its age.
-func (r *Record) Aged(running []wiring.Operation) []Operation {
+func (r *Record) Aged(running []membership.Status) []Operation {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	operations := make([]Operation, len(running))
 	for i, op := range running {
-		operations[i].Operation = op
+		operations[i].Status = op
 		if first, seen := r.since[op.Key]; seen {
 			operations[i].Age = time.Since(first)
 		}

@@ -5,7 +5,7 @@ package vitals
 import (
 	"time"
 
-	"github.com/quorate/quorate/internal/wiring"
+	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode/internal/replica"
 )
 
@@ -32,7 +32,7 @@ type Vitals struct {
 
 // Operation is a running operation.
 type Operation struct {
-	wiring.Operation
+	membership.Status
 	// Age is how long this node has seen it run.
 	Age time.Duration
 }

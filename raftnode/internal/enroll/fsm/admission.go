@@ -13,6 +13,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/transport"
 )
 
@@ -51,7 +52,7 @@ func (t *task) answerClaim(request *wire.JoinRequest, reply func(*wire.JoinRespo
 	a := &admission{task: t.within(t.claimTimeout()), request: request, claim: request.GetClaim(), reply: reply}
 	_, invalid := hostport.Parse(a.claim.GetAddress())
 	if invalid == nil {
-		invalid = membership.CheckClaim(a.claim)
+		invalid = membersvc.CheckClaim(a.claim)
 	}
 	switch {
 	case !t.local.Serving:

@@ -3,8 +3,8 @@ package fsm
 import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/storage"
 )
 
@@ -16,7 +16,7 @@ type Local struct {
 	Damage error
 	// Applied is the index of the last applied entry, and Roster the membership state there.
 	Applied uint64
-	Roster  wiring.Seating
+	Roster  membersvc.RosterView
 	Health  rsm.Health
 	// Serving is true while Raft runs on the directory's seat. Peers then holds the
 	// transport's best address for each other seat.

@@ -14,8 +14,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
-	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/membersvc"
 )
 
 // Seek is the job that gets the directory a seat, by joining a cluster or by founding one.
@@ -161,7 +160,7 @@ func (r *seekRound) foundOrWait(b blankNode) {
 func (t *task) acceptFounding(record *wire.Founding) {
 	encoded, err := proto.Marshal(record)
 	for _, founder := range record.GetFounders() {
-		err = cmp.Or(err, membership.CheckClaim(founder))
+		err = cmp.Or(err, membersvc.CheckClaim(founder))
 	}
 	if err != nil {
 		t.fail(fmt.Errorf("found the cluster: %w", err))
@@ -188,7 +187,7 @@ type Removed struct {
 const addedAgain = "this node was removed, and its name has been added again"
 
 func (job Removed) start(t *task) {
-	id, removal := t.local.Identity, wiring.RemovalError(job.Tombstone)
+	id, removal := t.local.Identity, membersvc.RemovalError(job.Tombstone)
 	var err error
 	if id.Tombstone, err = proto.Marshal(job.Tombstone); err != nil {
 		t.fail(err)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/transport"
 )
 
@@ -242,7 +243,7 @@ func (e *Enrollment) onlyVoter() *wire.Claim {
 // voters returns the roster's entry for each voter.
 func (e *Enrollment) voters() (claims []*wire.Claim) {
 	for _, server := range e.local.Roster.Servers() {
-		if seat := rsm.Seat(server.GetSeat()); e.local.Roster.IsVoter(seat) {
+		if seat := rsm.Seat(server.GetSeat()); e.local.Roster.Role(seat) == membership.Voter {
 			claims = append(claims, e.local.Roster.Claim(seat))
 		}
 	}

@@ -16,9 +16,8 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/internal/wiring"
 	"github.com/quorate/quorate/lease/leasesvc"
-	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 	"github.com/quorate/quorate/storage"
 )
@@ -117,7 +116,7 @@ func addresses(names ...string) (list []string) {
 // cluster stands in for Raft: one membership service that all its members share.
 type cluster struct {
 	log     *rsmtest.Log
-	members wiring.Members
+	members *membersvc.Service
 	// leader is zero while the cluster has no quorum.
 	leader rsm.Seat
 	health rsm.Health
@@ -125,7 +124,7 @@ type cluster struct {
 
 func (w *world) emptyCluster() *cluster {
 	c, leases := &cluster{}, leasesvc.New()
-	c.members = membership.NewService(func() (rsm.Health, <-chan struct{}) { return c.health, nil }, leases, nil)
+	c.members = membersvc.New(func() (rsm.Health, <-chan struct{}) { return c.health, nil }, leases, nil)
 	var err error
 	c.log, err = rsmtest.New(map[rsm.ServiceID]rsm.Service{rsm.Membership: c.members, rsm.Leases: leases})
 	w.must(err)
@@ -169,7 +168,7 @@ func (w *world) broadcast(c *cluster, event fsm.Event) {
 
 // addName adds a name to a cluster's goal, as an operator would.
 func (w *world) addName(c *cluster, name string) {
-	_, err := membership.NewManager(c.log).Add(w.t.Context(), name)
+	_, err := membersvc.NewManager(c.log).Add(w.t.Context(), name)
 	w.must(err)
 	w.broadcast(c, fsm.RosterChanged{})
 }
@@ -214,7 +213,7 @@ func (w *world) founders(names ...string) (nodes []*node) {
 
 func (n *node) local() fsm.Local {
 	local := fsm.Local{Identity: n.disk, Damage: n.damage, Health: n.cluster.health, Serving: n.serving}
-	local.Roster, _ = n.cluster.members.Seating()
+	local.Roster, _ = n.cluster.members.Roster()
 	if n.serving {
 		local.Peers = slices.DeleteFunc(local.Roster.Servers(), func(s *wire.Server) bool { return s.GetSeat() == n.disk.Seat })
 	}
@@ -343,7 +342,7 @@ func (n *node) call(call fsm.Call) {
 		remote(request.Address, func(peer *node, respond func(fsm.Result)) {
 			r := fsm.Result{Err: errNoQuorum}
 			if request.Stale || peer.cluster.leader != 0 {
-				r.Roster, r.Err = membership.NewManager(peer.cluster.log).List(w.t.Context())
+				r.Roster, r.Err = membersvc.NewManager(peer.cluster.log).List(w.t.Context())
 			}
 			respond(r)
 		})
@@ -357,7 +356,7 @@ func (n *node) call(call fsm.Call) {
 		}
 	case fsm.ProposeClaim:
 		w.soon(func() {
-			reply(fsm.Result{Err: n.cluster.members.Admit(w.t.Context(), n.cluster.log, request.Claim, request.Silent)})
+			reply(fsm.Result{Err: membersvc.ProposeClaim(w.t.Context(), n.cluster.log, request.Claim, request.Silent)})
 			w.broadcast(n.cluster, fsm.RosterChanged{})
 		})
 	case fsm.StoreIdentity:

@@ -1,0 +1,41 @@
+package protocol
+
+import (
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
+
+// The limits on servers and names.
+const (
+	MaxVoters   = 9
+	MaxLearners = 32
+	// MaxSeated leaves room for every member and for its replacement.
+	MaxSeated = 2 * (MaxVoters + MaxLearners)
+
+	maxReasonBytes = 1 << 10
+)
+
+// CheckLine vets a user's text that is shown on one line.
+func CheckLine(what, text string, limit int) error {
+	if err := CheckText(what, text, limit); err != nil {
+		return err
+	}
+	for _, r := range text {
+		if unicode.IsControl(r) {
+			return rsm.Errorf(rsm.ErrInvalid, "%s %q holds the control character %U", what, text, r)
+		}
+	}
+	return nil
+}
+
+func CheckText(what, text string, limit int) error {
+	if len(text) > limit {
+		return rsm.Errorf(rsm.ErrLimit, "%s is %d bytes long; the limit is %d", what, len(text), limit)
+	}
+	if !utf8.ValidString(text) {
+		return rsm.Errorf(rsm.ErrInvalid, "%s %q is not valid UTF-8", what, text)
+	}
+	return nil
+}

@@ -1,0 +1,130 @@
+package membersvc
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/membership/internal/protocol"
+)
+
+// These two blockers mean that nothing is in the way.
+const (
+	nextStep        = "the leader to take the next step"
+	finishingChange = "the leader to finish the change of voters"
+)
+
+// blocker says what a running operation is waiting for, in words that follow
+// "waiting for". It holds no figure that changes by the moment, so that a new
+// text means a new situation.
+func (s *state) blocker(op *operation, h rsm.Health) string {
+	if text := s.noQuorum(h); text != "" {
+		return text
+	}
+	if config := s.configuration(); config.Joint() {
+		if !slices.ContainsFunc(config.Voters, healthy(h)) {
+			return "one of " + s.seatNames(config.Voters) + " to catch up with the log, so that it can take over as leader"
+		}
+		return finishingChange
+	}
+	_, held := s.choose(h)
+	var texts []string
+	for _, w := range op.wants {
+		if !s.lacks(w) {
+			continue
+		}
+		for _, key := range append([]string{w.key}, s.member(w.key).goal.waits...) {
+			m := s.member(key)
+			if text := cmp.Or(m.absence(h), s.refusal(m, held, h)); text != "" && !slices.Contains(texts, text) {
+				texts = append(texts, text)
+			}
+		}
+	}
+	return cmp.Or(strings.Join(texts, "; and for "), nextStep)
+}
+
+// noQuorum says why the cluster cannot commit, or returns "".
+func (s *state) noQuorum(h rsm.Health) string {
+	config := s.configuration()
+	if h.Leader == 0 {
+		voters := s.seatNames(config.Voters)
+		if config.Joint() {
+			voters += " and of " + s.seatNames(config.Outgoing)
+		}
+		return "a leader, which takes a majority of the voters " + voters +
+			" (start those that are down; if their disks are lost, it takes a forced recovery: see Recover, or quorate recover)"
+	}
+	for _, half := range [][]rsm.Seat{config.Voters, config.Outgoing} {
+		if len(half) > 0 && !majority(half, answering(h)) {
+			return fmt.Sprintf("a majority of the voters %s to answer (start %s)", s.seatNames(half), s.seatNames(failing(half, answering(h))))
+		}
+	}
+	return ""
+}
+
+// absence says what m's own machine has yet to do for the role that the goal
+// asks of it, or returns "".
+func (m *member) absence(h rsm.Health) string {
+	st, name := m.candidate(), quote(m.name)
+	switch {
+	case !m.wanted():
+		return ""
+	case st == nil && m.seated():
+		return "another disk to claim " + name + " (start a node of that name on an empty directory, or cancel)"
+	case st == nil:
+		return name + " to join (start a node of that name with this cluster's seeds, or cancel)"
+	case st.role == none, st.proven && st.role == m.goal.role, st.role == voter && m.goal.role == learner:
+		return ""
+	case !h.Seats[st.id].Answering:
+		return fmt.Sprintf("%s to answer at %q (start it, or replace or remove it)", name, st.address)
+	case !h.Seats[st.id].CaughtUp:
+		return name + " to catch up with the log (if it does not, check its disk and its network)"
+	}
+	return ""
+}
+
+// refusal says why the planner holds back m's change of vote, or returns "".
+func (s *state) refusal(m *member, held []move, h rsm.Health) string {
+	i := slices.IndexFunc(held, func(a move) bool { return slices.Contains(a.keys, m.key) })
+	if i < 0 {
+		return ""
+	}
+	voters := s.configuration().Voters
+	after := held[i].after(voters)
+	switch {
+	case !majority(voters, healthy(h)):
+		return fmt.Sprintf("%s to be healthy, since a change needs a healthy majority of the voters %s (start or mend it)",
+			s.seatNames(failing(voters, healthy(h))), s.seatNames(voters))
+	case len(after) == 0:
+		return "another member to become a voter, since none would be left (start one that the goal asks for)"
+	case !majority(after, healthy(h)):
+		return fmt.Sprintf("%s to be healthy, since the voters %s would have no healthy majority (start it, or remove or replace it first)",
+			s.seatNames(failing(after, healthy(h))), s.seatNames(after))
+	case len(after) > protocol.MaxVoters:
+		return fmt.Sprintf("a voter to leave, since the limit is %d (finish or cancel the operation that it waits for)", protocol.MaxVoters)
+	}
+	// The move is safe by itself, and is judged again after the others.
+	return ""
+}
+
+// seatNames lists the members of some seats, in the roster's order.
+func (s *state) seatNames(seats []rsm.Seat) string {
+	var names []string
+	for m, st := range s.seats() {
+		if slices.Contains(seats, st.id) {
+			names = append(names, m.name)
+		}
+	}
+	return quote(slices.Compact(names)...)
+}
+
+// names returns the names that go with some keys.
+func (s *state) names(keys []string) []string {
+	var names []string
+	for _, key := range keys {
+		names = append(names, s.member(key).name)
+	}
+	return names
+}
