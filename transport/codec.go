@@ -1,16 +1,14 @@
 package transport
 
 import (
-	"fmt"
-
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
 )
 
-// codec is gRPC's own encoding, on other buffers. gRPC's pool has no size between
-// 32 KiB and 1 MiB, and clears the whole of a buffer that it hands out, so every full
-// entry would cost a megabyte of writes at each end. This one is given to each
-// connection, since registering it would change the host's own gRPC.
+// codec is gRPC's protobuf encoding with a finer buffer pool. gRPC's own pool has no size between
+// 32 KiB and 1 MiB, and zeroes every buffer that it hands out, so each large entry would cost a
+// megabyte of writes at both ends. The codec is set on each connection, because registering it
+// would also affect the program's own use of gRPC.
 type codec struct{}
 
 var buffers = mem.NewTieredBufferPool(4<<10, 16<<10, 32<<10, 64<<10, 128<<10, 256<<10, 512<<10, 1<<20)
@@ -18,10 +16,7 @@ var buffers = mem.NewTieredBufferPool(4<<10, 16<<10, 32<<10, 64<<10, 128<<10, 25
 func (codec) Name() string { return "proto" }
 
 func (codec) Marshal(v any) (mem.BufferSlice, error) {
-	m, ok := v.(proto.Message)
-	if !ok {
-		return nil, fmt.Errorf("a %T is no protobuf message", v)
-	}
+	m, _ := v.(proto.Message) // Only the generated stubs call the codec.
 	size, sized := proto.Size(m), proto.MarshalOptions{UseCachedSize: true}
 	if mem.IsBelowBufferPoolingThreshold(size) {
 		encoded, err := sized.Marshal(m)
@@ -33,10 +28,7 @@ func (codec) Marshal(v any) (mem.BufferSlice, error) {
 }
 
 func (codec) Unmarshal(data mem.BufferSlice, v any) error {
-	m, ok := v.(proto.Message)
-	if !ok {
-		return fmt.Errorf("a %T is no protobuf message", v)
-	}
+	m, _ := v.(proto.Message)
 	whole := data.MaterializeToBuffer(buffers)
 	defer whole.Free()
 	return proto.Unmarshal(whole.ReadOnlyData(), m)

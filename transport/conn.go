@@ -7,7 +7,7 @@ import (
 	"io"
 	"iter"
 	"net"
-	"time"
+	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
@@ -21,31 +21,26 @@ import (
 	"github.com/quorate/quorate/transport/auth"
 )
 
-// maxMessageBytes bounds one gRPC message. It leaves room for a full parcel
-// followed by an entry that holds the largest command.
-const maxMessageBytes = 4 * rsm.MaxCommandBytes
-
-// Flow-control windows are fixed. To grow them by itself gRPC answers data with a
-// ping, which doubles the system calls of a write. The larger one lets the log
-// flow at 160 MiB a second over a round trip of 50 ms.
+// The flow-control windows are fixed. To size them dynamically, gRPC answers data with a ping,
+// which doubles the system calls of a write. requestWindow allows replication at 160 MiB a second
+// over a round trip of 50 ms.
 const (
 	requestWindow = 8 << 20
 	replyWindow   = 1 << 20
 )
 
-// Conn is one connection to one process. It never dials again, so whatever was
-// learnt of the process holds for as long as calls succeed, and the caller,
-// not gRPC, decides when and where to retry.
+// Conn is one connection to one process. It never redials, so every successful call reaches the
+// same process. The caller, not gRPC, decides when and where to retry.
 //
-// Conn is an [rsm.Conn]. A call that fails because the connection broke
-// matches [rsm.ErrInterrupted].
+// Conn is an [rsm.Conn]. A call that fails because the connection broke matches
+// [rsm.ErrInterrupted].
 type Conn struct {
 	address string
 	socket  net.Conn
 	grpc    *grpc.ClientConn
 	peer    rpc.PeerClient
 	calls   rpc.CallsClient
-	room    *semaphore.Weighted // For commands under way.
+	room    *semaphore.Weighted // Bytes of commands in flight.
 }
 
 // Connect dials a node. The context bounds only the dialling and the TLS handshake.
@@ -59,16 +54,13 @@ func (n Network) Connect(ctx context.Context, address string) (*Conn, error) {
 	} else if socket, err = n.secure(ctx, socket, address); err != nil {
 		return nil, err
 	}
-	unused := make(chan net.Conn, 1)
-	unused <- socket
+	var dialled atomic.Bool
 	client, err := grpc.NewClient("passthrough:///quorate",
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
-			select {
-			case socket := <-unused:
-				return socket, nil
-			default:
+			if dialled.Swap(true) {
 				return nil, net.ErrClosed
 			}
+			return socket, nil
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()), // Any TLS is in the socket already.
 		grpc.WithDisableServiceConfig(),
@@ -84,30 +76,24 @@ func (n Network) Connect(ctx context.Context, address string) (*Conn, error) {
 	if err != nil {
 		return nil, errors.Join(err, socket.Close())
 	}
-	return &Conn{address, socket, client, rpc.NewPeerClient(client), rpc.NewCallsClient(client), semaphore.NewWeighted(connectionLoad)}, nil
+	return &Conn{address, socket, client, rpc.NewPeerClient(client), rpc.NewCallsClient(client), semaphore.NewWeighted(maxConnBytes)}, nil
 }
-
-// Address returns the address that was dialled.
-func (c *Conn) Address() string { return c.address }
 
 // Close ends the connection and every call on it.
 func (c *Conn) Close() {
-	// The socket goes first, or gRPC would wait to say goodbye to a peer
-	// that does not read. Either may be closed already.
+	// The socket is closed first, or gRPC would block sending GOAWAY to a peer that does not read.
+	// Either may be closed already.
 	_ = c.socket.Close()
 	_ = c.grpc.Close()
 }
 
-// failure turns a gRPC error into one of ours.
+// failure translates a gRPC error into one that callers can match with errors.Is.
 func (c *Conn) failure(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
-	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
-		// The server's copy of the deadline can fire before ours does.
-		<-ctx.Done()
-	}
-	if ctx.Err() != nil {
+	// The server's copy of the deadline can fire before ctx's own timer does.
+	if pastDeadline(ctx) || ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	plain, _ := c.socket.(*plainConn)
@@ -115,7 +101,7 @@ func (c *Conn) failure(ctx context.Context, err error) error {
 	case s.Code() == codes.PermissionDenied:
 		return rsm.Errorf(auth.ErrDenied, "%s", s.Message())
 	case plain != nil && plain.wantsTLS.Load():
-		return rsm.Errorf(errMismatch, "connection to %s: it requires a certificate; set TLS (--certs)", c.address)
+		return rsm.Errorf(errTLSMismatch, "connection to %s: it requires a certificate; set TLS (--certs)", c.address)
 	case s.Code() == codes.ResourceExhausted:
 		return rsm.Errorf(rsm.ErrLimit, "%s: a message is limited to %d bytes: %s", c.address, maxMessageBytes, s.Message())
 	case errors.Is(err, io.EOF):
@@ -134,7 +120,7 @@ func (c *Conn) answer(ctx context.Context, a *wire.Answer, err error) ([]byte, e
 
 // Propose sends a command once.
 func (c *Conn) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
-	load := connectionWeight(command.Body)
+	load := max(weight(command.Body), maxConnBytes/maxConnCommands)
 	if err := awaitRoom(ctx, c.room, load); err != nil {
 		return nil, err
 	}
@@ -155,42 +141,77 @@ func (c *Conn) Propose(ctx context.Context, command rsm.Command) ([]byte, error)
 	return a.GetResult(), rsm.DecodeError(a.GetError())
 }
 
-// Transfer asks for a change of leader.
+// Transfer asks for a leadership transfer.
 func (c *Conn) Transfer(ctx context.Context, to rsm.Seat) error {
 	a, err := c.calls.Transfer(ctx, &wire.TransferRequest{To: uint64(to)})
 	_, err = c.answer(ctx, a, err)
 	return err
 }
 
-// Watch opens a stream.
+// Watch opens a stream of a service's events.
 func (c *Conn) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, error] {
+	return c.read(ctx, c.calls.Watch, &wire.ReadRequest{Service: uint32(watch.Service), Body: watch.Body})
+}
+
+// Query sends a query, and joins the pieces of its answer.
+func (c *Conn) Query(ctx context.Context, query rsm.Query) (result []byte, _ error) {
+	request := &wire.ReadRequest{Service: uint32(query.Service), Body: query.Body, Stale: query.Stale, AtLeast: query.AtLeast}
+	for piece, err := range c.read(ctx, c.calls.Query, request) {
+		if err != nil {
+			return nil, err
+		}
+		if result = append(result, piece...); len(result) > maxMessageBytes {
+			return nil, rsm.Errorf(rsm.ErrLimit, "%s: an answer is limited to %d bytes", c.address, maxMessageBytes)
+		}
+	}
+	return result, nil
+}
+
+// readMethod is the gRPC method of a query or a watch.
+type readMethod func(context.Context, *wire.ReadRequest, ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Answer], error)
+
+// read sends a request, and yields the answers until the stream ends or one of them is an error.
+func (c *Conn) read(ctx context.Context, method readMethod, request *wire.ReadRequest) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		stream, err := c.calls.Watch(ctx, &wire.ReadRequest{Service: uint32(watch.Service), Body: watch.Body})
+		stream, err := method(ctx, request)
 		if err != nil {
 			yield(nil, c.failure(ctx, err))
 			return
 		}
-		for {
-			a, err := stream.Recv()
-			if errors.Is(err, io.EOF) {
-				return
-			}
-			if event, err := c.answer(ctx, a, err); !yield(event, err) || err != nil {
+		for a, err := stream.Recv(); !errors.Is(err, io.EOF); a, err = stream.Recv() {
+			if result, err := c.answer(ctx, a, err); !yield(result, err) || err != nil {
 				return
 			}
 		}
 	}
 }
 
-// Status asks the node what it is doing.
+// Backup asks for a backup, and returns a reader of its bytes. The call lasts until they have all
+// been read, or ctx ends.
+func (c *Conn) Backup(ctx context.Context) (io.Reader, error) {
+	stream, err := c.calls.Backup(ctx, &wire.BackupRequest{})
+	if err != nil {
+		return nil, c.failure(ctx, err)
+	}
+	return &chunkReader{next: func() ([]byte, error) {
+		a, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil, io.EOF
+		}
+		return c.answer(ctx, a, err)
+	}}, nil
+}
+
+// Status asks the node for its status.
 func (c *Conn) Status(ctx context.Context) (*wire.NodeStatus, error) {
 	s, err := c.calls.Status(ctx, &wire.StatusRequest{})
 	return s, c.failure(ctx, err)
 }
 
-// Follow yields the node's beacons, and lastly the error that ended them.
+// Follow yields the node's beacons, and then the error that ended the stream. A beacon is a
+// periodic message that says whether the node can serve clients, and where the other servers are.
 func (c *Conn) Follow(ctx context.Context, request *wire.FollowRequest) iter.Seq2[*wire.Beacon, error] {
 	return func(yield func(*wire.Beacon, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
@@ -206,14 +227,14 @@ func (c *Conn) Follow(ctx context.Context, request *wire.FollowRequest) iter.Seq
 	}
 }
 
-// Join asks a member to judge a claim.
+// Join asks a member for a seat.
 func (c *Conn) Join(ctx context.Context, request *wire.JoinRequest) (*wire.JoinResponse, error) {
 	response, err := c.peer.Join(ctx, request)
 	return response, c.failure(ctx, err)
 }
 
-// Probe asks whoever is at address who they are, on a new connection, so that
-// an answer proves a process that is alive now. It tells them self, if given.
+// Probe asks the node at address to describe itself. It uses a new connection, so an answer proves
+// that the process is alive now. Self, if set, describes the caller to that node.
 func (n Network) Probe(ctx context.Context, address string, self *wire.Standing) (*wire.Standing, error) {
 	conn, err := n.Connect(ctx, address)
 	if err == nil {
@@ -224,8 +245,8 @@ func (n Network) Probe(ctx context.Context, address string, self *wire.Standing)
 		}
 		err = conn.failure(ctx, err)
 	}
-	// These words are shown as what a node waits for, so they leave out what
-	// differs from one try to the next, such as a local port.
+	// A node shows these errors in its status and logs each change. So they leave out details that
+	// differ between attempts, such as the local port.
 	switch {
 	case ctx.Err() != nil:
 		return nil, fmt.Errorf("%s does not answer", address)

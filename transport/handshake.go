@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -14,10 +13,10 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// ErrClone is the refusal of a second process on a seat whose first one answers.
+// ErrClone means that two processes run on one seat, because a data directory was copied.
 var ErrClone = rsm.NewError("clone", "another process is running on this seat")
 
-// CloneError returns the [ErrClone] that names the process which keeps the seat.
+// CloneError returns an [ErrClone] that names the process which keeps the seat.
 func CloneError(holder *wire.Standing, address string) error {
 	return rsm.Errorf(ErrClone,
 		"this directory is a copy: member %q runs on the same seat, and answered just now at %s; "+
@@ -25,32 +24,31 @@ func CloneError(holder *wire.Standing, address string) error {
 		holder.GetClaim().GetName(), address)
 }
 
-// errVacated refuses a caller whose recipient is not at this address.
-var errVacated = rsm.NewError("vacated", "the node at this address has no seat")
+// errWrongSeat refuses a stream for a seat that is not at this address.
+var errWrongSeat = rsm.NewError("vacated", "the node at this address has no seat")
 
-// isGone reports whether an attempt to reach a seat found its address in order,
-// and the seat's process not there.
-func isGone(err error) bool { return isRefused(err) || errors.Is(err, errVacated) }
+// isGone reports whether err shows that a seat's host is reachable and its process is not there.
+func isGone(err error) bool { return isRefused(err) || errors.Is(err, errWrongSeat) }
 
-// droppedPeerError refuses another seat, which has a tombstone. It does not match
-// [rsm.ErrRemoved], since that would say that this node was removed.
-type droppedPeerError struct{ tombstone *wire.Tombstone }
+// removedPeerError refuses a peer whose seat has a tombstone. It does not match [rsm.ErrRemoved],
+// which would mean that this node was removed.
+type removedPeerError struct{ tombstone *wire.Tombstone }
 
-func (e droppedPeerError) Error() string {
+func (e removedPeerError) Error() string {
 	return fmt.Sprintf("seat %d was dropped", e.tombstone.GetSeat())
 }
 
 func refusal(err error) *wire.Reply {
 	reply := &wire.Reply{Refusal: rsm.EncodeError(err)}
-	if dropped, ok := errors.AsType[droppedPeerError](err); ok {
+	if dropped, ok := errors.AsType[removedPeerError](err); ok {
 		reply.Tombstone = dropped.tombstone
 	}
 	return reply
 }
 
-// checkHello decides from the two introductions alone whether self may talk to
-// peer. A dropped seat is told so even if it meant to reach someone else, who
-// may have been replaced at this address.
+// checkHello decides from the two hellos whether self may exchange frames with peer. The tombstone
+// is checked before the recipient, so that a removed seat learns of its removal even if the node
+// that it dialled has since been replaced.
 func checkHello(self, peer *wire.Hello, tombstone func(rsm.Seat) *wire.Tombstone) error {
 	ours, theirs := self.GetCluster(), peer.GetCluster()
 	switch {
@@ -66,45 +64,46 @@ func checkHello(self, peer *wire.Hello, tombstone func(rsm.Seat) *wire.Tombstone
 		return errors.New("the handshake has no seat or no nonce")
 	}
 	if t := tombstone(rsm.Seat(peer.GetSeat())); t != nil {
-		return droppedPeerError{t}
+		return removedPeerError{t}
 	}
 	if peer.GetRecipient() != self.GetSeat() || peer.GetSeat() == self.GetSeat() {
-		return rsm.Errorf(errVacated, "%s has seat %d, not seat %d", self.GetAddress(), self.GetSeat(), peer.GetRecipient())
+		return rsm.Errorf(errWrongSeat, "%s has seat %d, not seat %d", self.GetAddress(), self.GetSeat(), peer.GetRecipient())
 	}
 	_, err := hostport.Parse(peer.GetAddress())
 	return err
 }
 
-// hello introduces this seat to another.
+// hello returns the message that opens a stream to a seat.
 func (m *Mesh) hello(to rsm.Seat) *wire.Hello {
 	hello := proto.CloneOf(m.Self)
 	hello.Recipient = uint64(to)
 	return hello
 }
 
-// admit decides whether to talk to the process that sent hello, and remembers
-// it if so. Dialled is where we found it, or empty if it called us.
+// admit decides whether to exchange frames with the process that sent hello, and records the
+// process if so. Dialled is the address at which this node reached it, or empty if it called this
+// node.
 //
-// A process that is new on its seat is admitted unless another answers for the
-// seat, now, at its committed address or else where it was last heard from. So
-// of an original and a copy that both run, every peer picks the same one.
+// A process that is new on its seat is refused if a different process answers for that seat now.
+// The seat's address in the roster is probed first, and then the one that it last announced. So if
+// an original and a copy both run, every peer picks the same one.
 func (m *Mesh) admit(ctx context.Context, hello *wire.Hello, dialled string) error {
 	if err := checkHello(m.Self, hello, m.Tombstone); err != nil {
 		return err
 	}
 	seat := rsm.Seat(hello.GetSeat())
 	m.mu.Lock()
-	c := m.contact(seat)
-	known, homes := c.nonce == hello.GetNonce(), slices.Compact([]string{c.listed, c.heard})
+	c := m.peer(seat)
+	known, addresses := c.nonce == hello.GetNonce(), distinct(c.listed, c.announced)
 	m.mu.Unlock()
 
-	for _, home := range homes {
-		if known || home == dialled && home != "" {
+	for _, address := range addresses {
+		if known || address == dialled {
 			break
 		}
-		if holder := m.holderAt(ctx, seat, home); holder != nil {
+		if holder := m.holderAt(ctx, seat, address); holder != nil {
 			if known = holder.GetNonce() == hello.GetNonce(); !known {
-				return CloneError(holder, home)
+				return CloneError(holder, address)
 			}
 		}
 	}
@@ -119,9 +118,6 @@ func (m *Mesh) admit(ctx context.Context, hello *wire.Hello, dialled string) err
 
 // holderAt returns the process that answers for a seat at an address, or nil.
 func (m *Mesh) holderAt(ctx context.Context, seat rsm.Seat, address string) *wire.Standing {
-	if address == "" {
-		return nil
-	}
 	ctx, cancel := context.WithTimeout(ctx, m.ElectionTimeout/2)
 	defer cancel()
 	found, err := m.Network.Probe(ctx, address, nil)
@@ -131,30 +127,29 @@ func (m *Mesh) holderAt(ctx context.Context, seat rsm.Seat, address string) *wir
 	return found
 }
 
-// remember records an admitted process, and reports whether it follows another
-// on its seat.
+// remember records an admitted process, and reports whether it replaces another on its seat.
 func (m *Mesh) remember(hello *wire.Hello, dialled string) (restarted bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	c := m.contact(rsm.Seat(hello.GetSeat()))
+	c := m.peer(rsm.Seat(hello.GetSeat()))
 	restarted = c.nonce != 0 && c.nonce != hello.GetNonce()
 	if restarted && c.inbound != nil {
 		c.inbound(errors.New("another process has taken the seat"))
 	}
 	c.nonce = hello.GetNonce()
 	if dialled != "" {
-		c.heard = dialled
+		c.announced = dialled
 		return restarted
 	}
-	c.learn(&c.heard, hello.GetAddress())
+	c.learn(&c.announced, hello.GetAddress())
 	if c.link != nil {
-		c.link.heardFrom(hello.GetNonce())
+		c.link.calledBy(hello.GetNonce())
 	}
 	return restarted
 }
 
-// refused returns a peer's refusal as an error, and acts on one that says that
-// this process has no right to its seat.
+// refused decodes a peer's refusal. It calls Evicted if the refusal says that this seat was
+// removed, or that this process is a clone.
 func (m *Mesh) refused(reply *wire.Reply) error {
 	err := rsm.DecodeError(reply.GetRefusal())
 	switch {

@@ -10,11 +10,11 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-const droppedSeat = 9
+const removedSeat = 9
 
 func tombstones(seat rsm.Seat) *wire.Tombstone {
-	if seat == droppedSeat {
-		return &wire.Tombstone{Seat: droppedSeat}
+	if seat == removedSeat {
+		return &wire.Tombstone{Seat: removedSeat}
 	}
 	return nil
 }
@@ -39,7 +39,7 @@ func TestHandshakeRefusesWhoeverDoesNotBelong(t *testing.T) {
 		{"has seat 1", func(h *wire.Hello) { h.Seat = 1 }},
 		{"no seat", func(h *wire.Hello) { h.Seat = 0 }},
 		{"wildcard", func(h *wire.Hello) { h.Address = "0.0.0.0:1" }},
-		{"dropped", func(h *wire.Hello) { h.Seat, h.Recipient = droppedSeat, 3 }},
+		{"dropped", func(h *wire.Hello) { h.Seat, h.Recipient = removedSeat, 3 }},
 	} {
 		hello := helloFrom(2)
 		test.edit(hello)
@@ -54,7 +54,7 @@ func TestHandshakeRefusesWhoeverDoesNotBelong(t *testing.T) {
 }
 
 func FuzzHandshake(f *testing.F) {
-	for _, seat := range []uint64{1, 2, droppedSeat} {
+	for _, seat := range []uint64{1, 2, removedSeat} {
 		encoded, _ := proto.Marshal(helloFrom(seat))
 		f.Add(encoded)
 	}
@@ -63,7 +63,7 @@ func FuzzHandshake(f *testing.F) {
 		if proto.Unmarshal(encoded, hello) != nil || checkHello(self, hello, tombstones) != nil {
 			return
 		}
-		if seat := hello.GetSeat(); !self.GetCluster().Same(hello.GetCluster()) || hello.GetRecipient() != 1 || seat <= 1 || seat == droppedSeat {
+		if seat := hello.GetSeat(); !self.GetCluster().Same(hello.GetCluster()) || hello.GetRecipient() != 1 || seat <= 1 || seat == removedSeat {
 			t.Fatalf("admitted %v", hello)
 		}
 	})

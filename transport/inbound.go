@@ -1,9 +1,9 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"io"
 	"time"
 
 	"google.golang.org/grpc"
@@ -40,10 +40,10 @@ func (m *Mesh) accept(stream inbound, kind streamKind, hello *wire.Hello) error 
 		return err
 	}
 
-	// Only the return of this handler interrupts a Recv, so reading is left
-	// to a goroutine that the mesh waits for.
+	// A blocked Recv ends only when this handler returns. So another goroutine reads the stream,
+	// and Close waits for that goroutine.
 	m.mu.Lock()
-	slot, read := &m.contact(from).inbound, m.readFrames
+	slot, read := &m.peer(from).inbound, m.readFrames
 	if kind == snapshotStream {
 		slot, read = &m.snapshot, m.readSnapshot
 	}
@@ -54,14 +54,14 @@ func (m *Mesh) accept(stream inbound, kind streamKind, hello *wire.Hello) error 
 	m.spawn(func() { cancel(read(ctx, from, stream)) })
 	m.mu.Unlock()
 
-	ticker := time.NewTicker(m.replyEvery())
+	ticker := time.NewTicker(m.keepaliveInterval())
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ticker.C:
-			// The seat may have been dropped while it was being admitted.
+			// SetRoster misses a seat that is removed while it is being admitted.
 			if tombstone := m.Tombstone(from); tombstone != nil {
-				cancel(droppedPeerError{tombstone})
+				cancel(removedPeerError{tombstone})
 			} else if err := stream.Send(&wire.Reply{}); err != nil {
 				return err
 			}
@@ -95,29 +95,9 @@ func (m *Mesh) readSnapshot(ctx context.Context, from rsm.Seat, stream inbound) 
 	if len(parcel.GetFrames()) != 1 {
 		return errors.New("a snapshot must start with its Raft message")
 	}
-	if err := m.Receiver.ReceiveSnapshot(ctx, from, parcel.GetFrames()[0].GetRaft(), &chunkReader{stream: stream}); err != nil {
-		return err
-	}
-	return errFinished
-}
-
-// chunkReader is the bytes of a snapshot stream.
-type chunkReader struct {
-	stream inbound
-	rest   []byte
-}
-
-var _ io.Reader = (*chunkReader)(nil)
-
-func (r *chunkReader) Read(p []byte) (int, error) {
-	for len(r.rest) == 0 {
-		parcel, err := r.stream.Recv()
-		if err != nil {
-			return 0, err
-		}
-		r.rest = parcel.GetChunk()
-	}
-	n := copy(p, r.rest)
-	r.rest = r.rest[n:]
-	return n, nil
+	state := &chunkReader{next: func() ([]byte, error) {
+		parcel, err := stream.Recv()
+		return parcel.GetChunk(), err
+	}}
+	return cmp.Or(m.Receiver.ReceiveSnapshot(ctx, from, parcel.GetFrames()[0].GetRaft(), state), errFinished)
 }

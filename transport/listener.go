@@ -2,85 +2,64 @@ package transport
 
 import (
 	"context"
-	"errors"
 	"net"
-	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc/peer"
+
+	"github.com/quorate/quorate/transport/auth"
 )
 
-// trackingListener closes its connections along with itself. gRPC's Stop would
-// otherwise wait for one that was accepted and has not yet said anything.
-type trackingListener struct {
+// closingListener closes the connections that it has accepted when it is closed. Otherwise gRPC's
+// Stop would wait for a connection that has not sent its handshake yet.
+type closingListener struct {
 	net.Listener
-	mu   sync.Mutex
-	open map[*trackedConn]struct{} // Nil once closed.
+	open   context.Context //nolint:containedctx // It is the listener's lifetime.
+	cancel context.CancelFunc
 }
 
-type trackedConn struct {
-	net.Conn
-	listener *trackingListener
-	streams  *streams
-}
-
-// streams accounts for those that are open on one connection.
-type streams struct {
-	watches, follows atomic.Int64
-	answers          *semaphore.Weighted // For the bytes of answers on their way out.
-}
-
-func newStreams() *streams { return &streams{answers: semaphore.NewWeighted(answerLoad)} }
-
-// connAddr is how a handler finds its connection: gRPC shows it only the address.
-type connAddr struct {
-	net.Addr
-	conn *trackedConn
-}
-
-func (c *trackedConn) RemoteAddr() net.Addr { return connAddr{c.Conn.RemoteAddr(), c} }
-
-// streamsOn returns the counts of a handler's connection.
-func streamsOn(ctx context.Context) *streams {
-	if p, ok := peer.FromContext(ctx); ok {
-		if addr, ok := p.Addr.(connAddr); ok {
-			return addr.conn.streams
-		}
-	}
-	return newStreams()
-}
-
-func (l *trackingListener) Accept() (net.Conn, error) {
+func (l closingListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.open == nil {
-		return nil, errors.Join(net.ErrClosed, conn.Close())
-	}
-	tracked := &trackedConn{Conn: conn, listener: l, streams: newStreams()}
-	l.open[tracked] = struct{}{}
-	return tracked, nil
+	state := &connState{Addr: conn.RemoteAddr(), answers: semaphore.NewWeighted(maxAnswerBacklog)}
+	return serverConn{conn, state, context.AfterFunc(l.open, func() { _ = conn.Close() })}, nil
 }
 
-func (l *trackingListener) Close() error {
-	// The port goes first, so that a peer which dials again is refused.
-	err := l.Listener.Close()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for conn := range l.open {
-		_ = conn.Conn.Close()
-	}
-	l.open = nil
-	return err
+func (l closingListener) Close() error {
+	// The port is closed before the connections, so that a peer that redials is refused.
+	defer l.cancel()
+	return l.Listener.Close()
 }
 
-func (c *trackedConn) Close() error {
-	c.listener.mu.Lock()
-	delete(c.listener.open, c)
-	c.listener.mu.Unlock()
+// serverConn is an accepted connection.
+type serverConn struct {
+	net.Conn
+	state      *connState
+	unregister func() bool
+}
+
+func (c serverConn) RemoteAddr() net.Addr { return c.state }
+
+func (c serverConn) Close() error {
+	c.unregister()
 	return c.Conn.Close()
+}
+
+// connState is what a server knows about one connection. It doubles as the connection's remote
+// address, because the address is all that gRPC tells a handler about its connection.
+type connState struct {
+	net.Addr
+	caller           auth.Identity // Set by the TLS handshake, and zero without TLS.
+	watches, follows atomic.Int64
+	answers          *semaphore.Weighted // Bytes of answers that are being sent.
+}
+
+// connOf returns the state of the connection on which a handler's request arrived.
+func connOf(ctx context.Context) *connState {
+	p, _ := peer.FromContext(ctx)
+	state, _ := p.Addr.(*connState)
+	return state
 }

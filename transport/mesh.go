@@ -1,10 +1,10 @@
 package transport
 
 import (
-	"cmp"
 	"context"
 	"io"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -16,66 +16,68 @@ import (
 // Receiver is the replica at this end of a [Mesh]. Its methods are called
 // concurrently.
 type Receiver interface {
-	// Receive takes frames from an admitted seat. It may block, which slows
-	// the sender, until ctx ends.
+	// Receive delivers frames from an admitted seat. It may block until ctx ends, which slows the
+	// sender.
 	Receive(ctx context.Context, from rsm.Seat, frames []*wire.Frame) error
-	// ReceiveSnapshot takes a Raft message and the state that goes with it.
+	// ReceiveSnapshot delivers a Raft snapshot message and the state that goes with it.
 	ReceiveSnapshot(ctx context.Context, from rsm.Seat, message []byte, state io.Reader) error
-	// Unreachable says that frames for a seat were lost. Gone adds that its
-	// process has probably ended: its address refused a connection, or another
-	// process answers there.
+	// Unreachable reports that frames for a seat were lost. Gone means that the seat's process has
+	// probably ended: its address refused a connection, or another process answers there.
 	Unreachable(seat rsm.Seat, gone bool)
 }
 
 // MeshConfig configures a [Mesh].
 type MeshConfig struct {
 	Network Network
-	// Self introduces this seat. Its recipient is left out.
+	// Self is the hello with which this seat opens each stream. Its Recipient is left unset.
 	Self            *wire.Hello
 	ElectionTimeout time.Duration
 	Logger          *slog.Logger
 	Receiver        Receiver
 
-	// Tombstone says whom to admit: it returns nil unless the seat was
-	// dropped. A seat that this node has never heard of is admitted, since
-	// this node may be the one that is behind.
+	// Tombstone returns a removed seat's tombstone, and nil for any other seat. The mesh refuses
+	// removed seats. It admits a seat that this node has never heard of, because this node's
+	// roster may be out of date.
 	Tombstone func(rsm.Seat) *wire.Tombstone
-	// Evicted is called when a peer shows that this process has no right to
-	// its seat: with the seat's tombstone, or with nil and an [ErrClone].
+	// Evicted is called when a peer refuses this process its seat. The arguments are the seat's
+	// tombstone and the refusal, or nil and an [ErrClone].
 	Evicted func(*wire.Tombstone, error)
 }
 
 // Mesh is one seat's streams to and from the other seats.
 //
-// Each direction between two seats is a stream of its own, opened by the
-// sender when it first has something to say. A link goroutine owns each
-// outbound stream, behind a bounded queue, so Send never waits for the network.
+// Each direction between two seats has its own stream, which the sender opens for its first frame.
+// A link goroutine owns each outbound stream and reads from a bounded queue, so Send never waits
+// for the network.
 type Mesh struct {
 	MeshConfig
-	ctx    context.Context //nolint:containedctx // The life of the mesh, which bounds its goroutines.
+	ctx    context.Context //nolint:containedctx // It is the mesh's lifetime, and ends its goroutines.
 	cancel context.CancelFunc
 	wg     sync.WaitGroup
 
-	mu       sync.Mutex // Guards what follows, and every contact.
-	contacts map[rsm.Seat]*contact
+	mu       sync.Mutex // Protects the fields below, and every peerState.
+	peers    map[rsm.Seat]*peerState
 	snapshot context.CancelCauseFunc // Ends the snapshot that is arriving.
 }
 
-// contact is what a mesh knows of another seat.
-type contact struct {
-	// Where to dial, by how it was learnt: from the seat's own handshake,
-	// from the committed roster, or from hearsay.
-	heard, listed, hinted string
-	// nonce is that of the process last admitted on the seat.
+// peerState is what a mesh knows of another seat.
+type peerState struct {
+	// The seat's addresses, by source: announced is from its own handshake, listed is from the
+	// committed roster, and hint is from [Mesh.Greet].
+	announced, listed, hint string
+	// nonce identifies the process that was last admitted on the seat.
 	nonce uint64
 
 	link    *link
 	inbound context.CancelCauseFunc // Ends the stream that the seat has open to us.
 }
 
-func (c *contact) addresses() []string {
-	var all []string
-	for _, address := range []string{c.heard, c.listed, c.hinted} {
+// addresses returns where to dial the seat, best first.
+func (c *peerState) addresses() []string { return distinct(c.announced, c.listed, c.hint) }
+
+// distinct returns the addresses that are not empty, in order and without repeats.
+func distinct(addresses ...string) (all []string) {
+	for _, address := range addresses {
 		if address != "" && !slices.Contains(all, address) {
 			all = append(all, address)
 		}
@@ -85,7 +87,7 @@ func (c *contact) addresses() []string {
 
 // NewMesh returns a mesh that knows no seat yet.
 func NewMesh(config MeshConfig) *Mesh {
-	m := &Mesh{MeshConfig: config, contacts: map[rsm.Seat]*contact{}}
+	m := &Mesh{MeshConfig: config, peers: map[rsm.Seat]*peerState{}}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	return m
 }
@@ -106,12 +108,12 @@ func (m *Mesh) spawn(f func()) {
 	}
 }
 
-// contact returns the record of a seat, making it if need be. The caller holds mu.
-func (m *Mesh) contact(seat rsm.Seat) *contact {
-	c := m.contacts[seat]
+// peer returns the state of a seat, and creates it if necessary. The caller holds mu.
+func (m *Mesh) peer(seat rsm.Seat) *peerState {
+	c := m.peers[seat]
 	if c == nil {
-		c = &contact{}
-		m.contacts[seat] = c
+		c = &peerState{}
+		m.peers[seat] = c
 	}
 	return c
 }
@@ -120,59 +122,57 @@ func (m *Mesh) contact(seat rsm.Seat) *contact {
 // the frame was dropped because the seat's queue is full.
 func (m *Mesh) Send(to rsm.Seat, frame *wire.Frame) bool {
 	m.mu.Lock()
-	c := m.contact(to)
+	c := m.peer(to)
 	if c.link == nil {
-		l := newLink(m, to)
-		c.link = l
-		m.spawn(l.run)
+		c.link = m.startLink(to)
 	}
 	l := c.link
 	m.mu.Unlock()
-	return l.push(frame)
+	return l.queue.push(frame)
 }
 
-// SetRoster takes the addresses of the committed roster, and ends the streams
-// of seats that were dropped, telling them so.
+// SetRoster records the addresses in the committed roster. It ends the streams of removed seats,
+// and sends each its tombstone.
 func (m *Mesh) SetRoster(servers []*wire.Server) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, s := range servers {
 		if s.GetSeat() != m.Self.GetSeat() {
-			c := m.contact(rsm.Seat(s.GetSeat()))
+			c := m.peer(rsm.Seat(s.GetSeat()))
 			c.learn(&c.listed, s.GetAddress())
 		}
 	}
-	for seat, c := range m.contacts {
+	for seat, c := range m.peers {
 		tombstone := m.Tombstone(seat)
 		if tombstone == nil {
 			continue
 		}
 		if c.inbound != nil {
-			c.inbound(droppedPeerError{tombstone})
+			c.inbound(removedPeerError{tombstone})
 		}
 		if c.link != nil {
 			c.link.stop()
 		}
-		delete(m.contacts, seat)
+		delete(m.peers, seat)
 	}
 }
 
-// Greet notes that a seat may be at an address, and opens a stream to it. That
-// tells the seat where this node is, and this node whether it is still wanted.
+// Greet records that a seat may be at an address, and opens a stream to it. The handshake tells
+// that seat this node's address, and tells this node if it has been removed.
 func (m *Mesh) Greet(seat rsm.Seat, address string) {
 	if seat == 0 || uint64(seat) == m.Self.GetSeat() || m.Tombstone(seat) != nil {
 		return
 	}
 	m.mu.Lock()
-	c := m.contact(seat)
-	c.learn(&c.hinted, address)
+	c := m.peer(seat)
+	c.learn(&c.hint, address)
 	m.mu.Unlock()
 	m.Send(seat, &wire.Frame{})
 }
 
-// learn sets one of c's addresses. A link that is still trying others starts
-// again, rather than wait for them to time out.
-func (c *contact) learn(field *string, address string) {
+// learn sets one of c's addresses. If the address is new and the link is still dialling, the link
+// starts again without waiting for the old addresses to time out.
+func (c *peerState) learn(field *string, address string) {
 	fresh := !slices.Contains(c.addresses(), address)
 	*field = address
 	if fresh && c.link != nil {
@@ -180,21 +180,20 @@ func (c *contact) learn(field *string, address string) {
 	}
 }
 
-// Known returns the best address for each other seat, by seat.
+// Known returns the best known address of each other seat, sorted by seat.
 func (m *Mesh) Known() []*wire.Server {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var servers []*wire.Server
-	for seat, c := range m.contacts {
-		if addresses := c.addresses(); len(addresses) > 0 {
+	for _, seat := range slices.Sorted(maps.Keys(m.peers)) {
+		if addresses := m.peers[seat].addresses(); len(addresses) > 0 {
 			servers = append(servers, &wire.Server{Seat: uint64(seat), Address: addresses[0]})
 		}
 	}
-	slices.SortFunc(servers, func(a, b *wire.Server) int { return cmp.Compare(a.GetSeat(), b.GetSeat()) })
 	return servers
 }
 
-// The receiver of a stream replies twice an election timeout, and the sender
-// gives up on a connection that has been silent for three.
-func (m *Mesh) replyEvery() time.Duration  { return m.ElectionTimeout / 2 }
-func (m *Mesh) giveUpAfter() time.Duration { return 3 * m.ElectionTimeout }
+// The receiver of a stream sends an empty reply twice in each election timeout. The sender closes
+// a connection that has been silent for three election timeouts.
+func (m *Mesh) keepaliveInterval() time.Duration { return m.ElectionTimeout / 2 }
+func (m *Mesh) silenceTimeout() time.Duration    { return 3 * m.ElectionTimeout }

@@ -14,7 +14,7 @@ import (
 	"github.com/quorate/quorate/transport/auth"
 )
 
-// ErrPlaintext is the refusal to speak without TLS beyond loopback.
+// ErrPlaintext means that an address beyond loopback was used without TLS.
 var ErrPlaintext = rsm.NewError("plaintext",
 	"plaintext is only for loopback; set TLS (--certs), or set Insecure (--insecure) on a network that you trust")
 
@@ -24,8 +24,8 @@ type Network struct {
 	// Dial, if set, replaces TCP. It should fail with an error that matches
 	// [syscall.ECONNREFUSED] when the host is there and nothing listens.
 	Dial func(ctx context.Context, address string) (net.Conn, error)
-	// LookupHost, if set, replaces DNS in the resolving of seeds. With Dial
-	// and no LookupHost, seeds are dialled as they are written.
+	// LookupHost, if set, replaces DNS for resolving seeds. With Dial and no LookupHost, seeds are
+	// dialled as they are written.
 	LookupHost func(ctx context.Context, host string) ([]string, error)
 	// TLS, if set, secures every connection, and allows any address.
 	TLS *auth.Credentials
@@ -58,15 +58,15 @@ func (n Network) allow(address string) error {
 	return ErrPlaintext
 }
 
-// Resolve returns every address that a seed stands for now, sorted. One name
-// may stand for all the nodes of a cluster.
+// Resolve returns the addresses that a seed resolves to now, sorted. One DNS name may resolve to
+// all the nodes of a cluster.
 func (n Network) Resolve(ctx context.Context, seed string) ([]string, error) {
 	host, port, err := net.SplitHostPort(seed)
 	if err != nil {
 		return nil, err
 	}
 	lookup := n.LookupHost
-	// "localhost" is one node, on whichever of its addresses it listens.
+	// "localhost" is not resolved, because its IPv4 and IPv6 addresses would look like two nodes.
 	if _, err := netip.ParseAddr(host); err == nil || hostport.IsLoopback(seed) || lookup == nil && n.Dial != nil {
 		return []string{seed}, nil
 	}

@@ -1,10 +1,13 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -22,53 +25,40 @@ type outbound struct {
 
 var errSilent = errors.New("the connection has gone silent")
 
-// open reaches a seat at whichever of its addresses first answers for it.
+// open dials all of a seat's addresses at once, and returns the first stream that is admitted.
 func (m *Mesh) open(ctx context.Context, to rsm.Seat, kind streamKind) (*outbound, error) {
-	var addresses []string
 	m.mu.Lock()
-	if c := m.contacts[to]; c != nil {
-		addresses = c.addresses()
-	}
+	addresses := cmp.Or(m.peers[to], &peerState{}).addresses()
 	m.mu.Unlock()
 	if len(addresses) == 0 {
 		return nil, fmt.Errorf("no address is known for seat %d", to)
 	}
 
-	ctx, cancel := context.WithTimeoutCause(ctx, m.giveUpAfter(), errSilent)
+	ctx, cancel := context.WithTimeoutCause(ctx, m.silenceTimeout(), errSilent)
 	defer cancel()
-	type attempt struct {
-		out *outbound
-		err error
+	var attempts sync.WaitGroup
+	var first atomic.Pointer[outbound]
+	errs := make([]error, len(addresses))
+	for i, address := range addresses {
+		attempts.Go(func() {
+			switch out, err := m.openAt(ctx, to, kind, address); {
+			case err != nil:
+				errs[i] = err
+			case first.CompareAndSwap(nil, out):
+				cancel()
+			default:
+				out.conn.Close()
+			}
+		})
 	}
-	attempts := make(chan attempt)
-	for _, address := range addresses {
-		go func() {
-			out, err := m.openAt(ctx, to, kind, address)
-			attempts <- attempt{out, err}
-		}()
+	attempts.Wait()
+	if out := first.Load(); out != nil {
+		return out, nil
 	}
-	var (
-		winner *outbound
-		errs   []error
-	)
-	for range addresses {
-		switch a := <-attempts; {
-		case a.err != nil:
-			errs = append(errs, a.err)
-		case winner == nil:
-			winner = a.out
-			cancel()
-		default:
-			a.out.conn.Close()
-		}
-	}
-	if winner == nil {
-		return nil, errors.Join(errs...)
-	}
-	return winner, nil
+	return nil, errors.Join(errs...)
 }
 
-// openAt dials and shakes hands. The stream outlives ctx.
+// openAt dials one address and makes the handshake. The stream outlives ctx.
 func (m *Mesh) openAt(ctx context.Context, to rsm.Seat, kind streamKind, address string) (*outbound, error) {
 	conn, err := m.Network.Connect(ctx, address)
 	if err != nil {
@@ -95,7 +85,7 @@ func (m *Mesh) shakeHands(ctx context.Context, out *outbound, to rsm.Seat, kind 
 	if out.stream, err = start(context.WithoutCancel(ctx)); err != nil {
 		return out.conn.failure(ctx, err)
 	}
-	// If this fails, Recv says why.
+	// If Send fails, Recv returns the reason.
 	_ = out.stream.Send(&wire.Parcel{Hello: m.hello(to)})
 	reply, err := out.stream.Recv()
 	switch {
@@ -110,25 +100,24 @@ func (m *Mesh) shakeHands(ctx context.Context, out *outbound, to rsm.Seat, kind 
 	return m.admit(ctx, reply.GetHello(), out.conn.address)
 }
 
-// drive runs write on the stream while it listens to the replies, and closes
-// the connection. It returns nil only if the other side ended the stream in
-// good order. The context that write gets ends when the stream does.
+// drive runs write while it reads the stream's replies, and then closes the connection. It returns
+// nil only if the other side ended the stream without an error. The context that write gets ends
+// when the stream does.
 func (m *Mesh) drive(ctx context.Context, out *outbound, write func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer out.conn.Close()
-	// Closing the connection is what frees a Send that is stuck on flow control.
+	// Only closing the connection interrupts a Send that is blocked on flow control.
 	defer context.AfterFunc(ctx, out.conn.Close)()
-	silence := time.AfterFunc(m.giveUpAfter(), func() { cancel(errSilent) })
+	silence := time.AfterFunc(m.silenceTimeout(), func() { cancel(errSilent) })
 	defer silence.Stop()
 
-	written := make(chan struct{})
-	go func() {
-		defer close(written)
+	var writer sync.WaitGroup
+	writer.Go(func() {
 		// A Send to an ended stream fails with io.EOF, and Recv has the reason.
 		if err := write(ctx); err != nil && !errors.Is(err, io.EOF) {
 			cancel(err)
 		}
-	}()
+	})
 	for ctx.Err() == nil {
 		switch reply, err := out.stream.Recv(); {
 		case errors.Is(err, io.EOF):
@@ -138,10 +127,10 @@ func (m *Mesh) drive(ctx context.Context, out *outbound, write func(context.Cont
 		case reply.GetRefusal() != nil:
 			cancel(m.refused(reply))
 		default:
-			silence.Reset(m.giveUpAfter())
+			silence.Reset(m.silenceTimeout())
 		}
 	}
-	<-written
+	writer.Wait()
 	if err := context.Cause(ctx); !errors.Is(err, errFinished) {
 		return err
 	}
@@ -161,22 +150,10 @@ func (m *Mesh) SendSnapshot(ctx context.Context, to rsm.Seat, message []byte, st
 		if err := out.stream.Send(&wire.Parcel{Frames: []*wire.Frame{first}}); err != nil {
 			return err
 		}
-		if _, err := state.WriteTo(chunkWriter{out}); err != nil {
+		send := func(chunk []byte) error { return out.stream.Send(&wire.Parcel{Chunk: chunk}) }
+		if _, err := state.WriteTo(chunkWriter(send)); err != nil {
 			return err
 		}
 		return out.stream.CloseSend()
 	})
-}
-
-// chunkWriter sends what it is given as the chunks of a snapshot stream.
-type chunkWriter struct{ out *outbound }
-
-func (w chunkWriter) Write(p []byte) (int, error) {
-	for sent := 0; sent < len(p); sent += parcelBytes {
-		// Send has encoded the chunk by the time it returns.
-		if err := w.out.stream.Send(&wire.Parcel{Chunk: p[sent:min(len(p), sent+parcelBytes)]}); err != nil {
-			return sent, err
-		}
-	}
-	return len(p), nil
 }

@@ -3,6 +3,7 @@ package transport
 import (
 	"log/slog"
 	"net"
+	"slices"
 	"sync"
 	"time"
 )
@@ -12,29 +13,32 @@ const (
 	refusalsPerPeriod = 20
 )
 
-// refusalLog logs who was turned away. Callers retry, and strangers may be many,
-// so in each period it logs one line of a kind for a host, and only so many.
+// refusalLog logs refused connections and requests. Callers retry and may be many, so in each
+// period it logs a message at most once for each host, and at most refusalsPerPeriod lines in all.
 type refusalLog struct {
 	log *slog.Logger
 
-	mu     sync.Mutex // Guards what follows.
+	mu     sync.Mutex // Protects the fields below.
 	since  time.Time
-	logged map[[2]string]bool
+	logged [][2]string // The message and host of each line in this period.
 }
 
-func (r *refusalLog) note(what string, from net.Addr, reason error) {
+func (r *refusalLog) note(message string, from net.Addr, reason error) {
 	host, _, _ := net.SplitHostPort(from.String())
-	key := [2]string{what, host}
+	if r.isNew([2]string{message, host}) {
+		r.log.Warn(message, "from", host, "reason", reason.Error())
+	}
+}
+
+func (r *refusalLog) isNew(key [2]string) bool {
 	r.mu.Lock()
+	defer r.mu.Unlock()
 	if time.Since(r.since) > refusalPeriod {
-		r.since, r.logged = time.Now(), map[[2]string]bool{}
+		r.since, r.logged = time.Now(), nil
 	}
-	fresh := !r.logged[key] && len(r.logged) < refusalsPerPeriod
-	if fresh {
-		r.logged[key] = true
+	if len(r.logged) >= refusalsPerPeriod || slices.Contains(r.logged, key) {
+		return false
 	}
-	r.mu.Unlock()
-	if fresh {
-		r.log.Warn(what, "from", host, "reason", reason.Error())
-	}
+	r.logged = append(r.logged, key)
+	return true
 }

@@ -1,21 +1,17 @@
 package transport
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/peer"
-	"google.golang.org/grpc/status"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -25,7 +21,7 @@ import (
 // Host is the node behind a [Server]. Its methods are called concurrently, and
 // must return soon after their contexts end.
 type Host interface {
-	// The calls of remote clients, whose input is not to be trusted.
+	// The embedded Conn serves remote clients, so it must validate its input.
 	rsm.Conn
 	// Services returns the services, which say what permission each query and watch needs.
 	Services() rsm.Services
@@ -36,34 +32,28 @@ type Host interface {
 	// Backup writes a backup of the cluster's state.
 	Backup(ctx context.Context, to io.Writer) error
 
-	// Probe takes note of who asks and answers at once.
+	// Probe records who is asking, and describes this node. It must not block.
 	Probe(asker *wire.Standing) *wire.Standing
-	// Join judges a claim.
+	// Join answers another node's request for a seat.
 	Join(ctx context.Context, request *wire.JoinRequest) *wire.JoinResponse
 	// Mesh returns nil while the node has no seat.
 	Mesh() *Mesh
 }
 
-const (
-	maxWatches = 1000
-	// maxCalls bounds all that one connection has under way, watches included.
-	// Further calls wait at the caller.
-	maxCalls = 4 * maxWatches
-	// readBuffer is held for as long as a connection lasts, and at gRPC's 32 KiB
-	// would be a third of what an observer costs. Larger reads bypass it.
-	readBuffer = 4 << 10
-)
+// readBuffer is the size of the buffer that each connection keeps. gRPC's default of 32 KiB would
+// be a third of the memory that an observer costs a server. Larger reads bypass the buffer.
+const readBuffer = 4 << 10
 
 // Server answers peers and clients on one listener.
 type Server struct {
-	listener *trackingListener
+	listener net.Listener
 	grpc     *grpc.Server
 }
 
 // NewServer returns a server that owns listener.
 func NewServer(listener net.Listener, host Host, access Access) *Server {
-	g := guard{access, host.Services(), &refusalLog{log: access.Logger}}
-	server := grpc.NewServer(append(g.options(),
+	h := handlers{host: host, access: authorizer{access, &refusalLog{log: access.Logger}}, commands: semaphore.NewWeighted(maxServerBytes)}
+	options := []grpc.ServerOption{
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxSendMsgSize(maxMessageBytes),
 		grpc.ReadBufferSize(readBuffer),
@@ -72,16 +62,21 @@ func NewServer(listener net.Listener, host Host, access Access) *Server {
 		grpc.StaticStreamWindowSize(requestWindow),
 		grpc.StaticConnWindowSize(requestWindow),
 		grpc.MaxConcurrentStreams(maxCalls),
-		grpc.UnaryInterceptor(containCall),
-		grpc.StreamInterceptor(containStream),
-		// The other end of every lasting stream watches for silence itself.
-		// These only free what a vanished one left behind.
-		grpc.ConnectionTimeout(20*time.Second),
+		grpc.UnaryInterceptor(h.interceptCall),
+		grpc.StreamInterceptor(h.interceptStream),
+		// Clients and peers detect a dead connection themselves. These timeouts only free the
+		// resources of a caller that has vanished.
+		grpc.ConnectionTimeout(20 * time.Second),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
-	)...)
-	rpc.RegisterPeerServer(server, peerServer{host: host})
-	rpc.RegisterCallsServer(server, callsServer{host: host, guard: g, room: semaphore.NewWeighted(serverLoad)})
-	return &Server{&trackingListener{Listener: listener, open: map[*trackedConn]struct{}{}}, server}
+	}
+	if access.TLS != nil {
+		options = append(options, grpc.Creds(serverTLS{credentials.NewTLS(nil), h.access}))
+	}
+	server := grpc.NewServer(options...)
+	rpc.RegisterPeerServer(server, h)
+	rpc.RegisterCallsServer(server, h)
+	open, cancel := context.WithCancel(context.Background())
+	return &Server{closingListener{listener, open, cancel}, server}
 }
 
 // Serve accepts connections until Close, or until the listener fails.
@@ -95,150 +90,66 @@ func (s *Server) Serve() error {
 // Close frees the port, drops every connection and waits for the handlers.
 func (s *Server) Close() { s.grpc.Stop() }
 
-// containCall and containStream keep a handler's panic from ending the process.
-func containCall(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (_ any, err error) {
-	defer contain(&err)
-	return handle(ctx, request)
-}
-
-func containStream(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) (err error) {
-	defer contain(&err)
-	return handle(server, stream)
-}
-
-func contain(err *error) {
-	if p := recover(); p != nil {
-		*err = fmt.Errorf("the server panicked: %v", p)
-	}
-}
-
-type peerServer struct {
+// handlers implements both gRPC services. The peers' methods are below, and the clients' are in
+// calls.go.
+type handlers struct {
 	rpc.UnimplementedPeerServer
-	host Host
+	rpc.UnimplementedCallsServer
+	host     Host
+	access   authorizer
+	commands *semaphore.Weighted // Bytes of commands in flight, from all connections.
 }
 
-func (s peerServer) Stream(stream rpc.Peer_StreamServer) error {
-	return s.accept(stream, frameStream)
+// intercept runs a handler if the caller may use its method. It turns a panic into an error, so
+// that no request can end the process.
+func (h handlers) intercept(ctx context.Context, method string, handle func() error) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("the server panicked: %v", p)
+		}
+	}()
+	if err := h.access.checkMethod(ctx, method); err != nil {
+		return err
+	}
+	return handle()
 }
 
-func (s peerServer) Snapshot(stream rpc.Peer_SnapshotServer) error {
-	return s.accept(stream, snapshotStream)
+func (h handlers) interceptCall(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
+	err = h.intercept(ctx, info.FullMethod, func() error {
+		reply, err = handle(ctx, request)
+		return err
+	})
+	return reply, err
 }
 
-func (s peerServer) accept(stream inbound, kind streamKind) error {
+func (h handlers) interceptStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+	return h.intercept(stream.Context(), info.FullMethod, func() error { return handle(server, stream) })
+}
+
+func (h handlers) Stream(stream inbound) error   { return h.accept(stream, frameStream) }
+func (h handlers) Snapshot(stream inbound) error { return h.accept(stream, snapshotStream) }
+
+func (h handlers) accept(stream inbound, kind streamKind) error {
 	first, err := stream.Recv()
 	if err != nil {
 		return err
 	}
-	mesh := s.host.Mesh()
+	mesh := h.host.Mesh()
 	if hello := first.GetHello(); mesh == nil || !mesh.Self.GetCluster().Same(hello.GetCluster()) {
-		// The stream will be refused, but the node should know who is looking for it.
-		s.host.Probe(&wire.Standing{Claim: &wire.Claim{Address: hello.GetAddress()}, Cluster: hello.GetCluster(), Seat: hello.GetSeat()})
+		// The stream will be refused. The node is still told of the caller, which may be a member
+		// of a cluster or epoch that it is looking for.
+		h.host.Probe(&wire.Standing{Claim: &wire.Claim{Address: hello.GetAddress()}, Cluster: hello.GetCluster(), Seat: hello.GetSeat()})
 	}
 	if mesh == nil {
-		return stream.Send(refusal(errVacated))
+		return stream.Send(refusal(errWrongSeat))
 	}
 	return mesh.accept(stream, kind, first.GetHello())
 }
 
-func (s peerServer) Probe(_ context.Context, asker *wire.Standing) (*wire.Standing, error) {
-	return s.host.Probe(asker), nil
+func (h handlers) Probe(_ context.Context, asker *wire.Standing) (*wire.Standing, error) {
+	return h.host.Probe(asker), nil
 }
 
-func (s peerServer) Join(ctx context.Context, request *wire.JoinRequest) (*wire.JoinResponse, error) {
-	return s.host.Join(ctx, request), nil
-}
-
-type callsServer struct {
-	rpc.UnimplementedCallsServer
-	host  Host
-	guard guard
-	room  *semaphore.Weighted // For commands under way.
-}
-
-// grpcError is an error made by package status.
-type grpcError interface {
-	error
-	GRPCStatus() *status.Status
-}
-
-func answer(result []byte, err error) *wire.Answer {
-	return &wire.Answer{Result: result, Error: rsm.EncodeError(err)}
-}
-
-// maxClientBytes bounds what a client may say of itself in every command.
-const maxClientBytes = 128
-
-// clientName says who calls, and from where. Only with no certificate is the
-// caller's own word taken.
-func clientName(ctx context.Context, claimed string) string {
-	clip := func(name string) string { return strings.ToValidUTF8(name[:min(len(name), maxClientBytes)], "") }
-	name := cmp.Or(clip(claimed), "client")
-	if caller := callerOf(ctx); caller.Certificate != nil {
-		caller.Name = clip(caller.Name)
-		name = caller.String()
-	}
-	if p, ok := peer.FromContext(ctx); ok {
-		if host, _, err := net.SplitHostPort(p.Addr.String()); err == nil {
-			return name + " at " + host
-		}
-	}
-	return name
-}
-
-func (s callsServer) Propose(ctx context.Context, request *wire.ProposeRequest) (*wire.Answer, error) {
-	c := request.GetCommand()
-	if !s.room.TryAcquire(weight(c.GetBody())) {
-		return answer(nil, errServerOverloaded), nil
-	}
-	defer s.room.Release(weight(c.GetBody()))
-	command := rsm.Command{
-		Service: rsm.ServiceOf(c.GetService()), Body: c.GetBody(), Repeatable: request.GetRepeatable(),
-		Key: string(c.GetKey()), KeyTime: rsm.Time(c.GetKeyTime()), Client: clientName(ctx, c.GetClient()),
-	}
-	if err := s.guard.prepare(ctx, &command, c.GetGuard().GetObserver()); err != nil {
-		return answer(nil, rsm.NotApplied(err)), nil
-	}
-	result, err := s.host.Propose(ctx, command)
-	if denial, ok := errors.AsType[grpcError](err); ok && denial.GRPCStatus().Code() == codes.PermissionDenied {
-		return nil, denial
-	}
-	return answer(result, err), nil
-}
-
-func (s callsServer) Watch(r *wire.ReadRequest, stream rpc.Calls_WatchServer) error {
-	watches := &streamsOn(stream.Context()).watches
-	defer watches.Add(-1)
-	if watches.Add(1) > maxWatches {
-		return stream.Send(answer(nil, rsm.Errorf(rsm.ErrLimit,
-			"a connection is limited to %d watches; end some, or watch a common prefix", maxWatches)))
-	}
-	ctx, service := stream.Context(), rsm.ServiceOf(r.GetService())
-	for event, err := range s.host.Watch(ctx, rsm.Watch{Service: service, Body: r.GetBody()}) {
-		if denial := s.guard.checkEvents(ctx, service, event); denial != nil {
-			return stream.Send(answer(nil, denial))
-		}
-		if err := stream.Send(answer(event, err)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s callsServer) Transfer(ctx context.Context, r *wire.TransferRequest) (*wire.Answer, error) {
-	return answer(nil, s.host.Transfer(ctx, rsm.Seat(r.GetTo()))), nil
-}
-
-func (s callsServer) Status(context.Context, *wire.StatusRequest) (*wire.NodeStatus, error) {
-	return s.guard.redact(s.host.Status()), nil
-}
-
-func (s callsServer) Follow(r *wire.FollowRequest, stream rpc.Calls_FollowServer) error {
-	follows := &streamsOn(stream.Context()).follows
-	defer follows.Add(-1)
-	if follows.Add(1) > maxWatches {
-		return stream.Send(&wire.Beacon{Unfit: rsm.EncodeError(rsm.Errorf(rsm.ErrLimit,
-			"a connection is limited to %d streams of beacons; one is enough", maxWatches))})
-	}
-	return s.host.Follow(stream.Context(), r, stream.Send)
+func (h handlers) Join(ctx context.Context, request *wire.JoinRequest) (*wire.JoinResponse, error) {
+	return h.host.Join(ctx, request), nil
 }

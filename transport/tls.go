@@ -13,18 +13,18 @@ import (
 	"time"
 
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/peer"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/transport/auth"
 	"github.com/quorate/quorate/transport/internal/mtls"
 )
 
-// errMismatch marks a failure to agree on TLS, whose words are worth showing.
-var errMismatch = rsm.NewError("tls", "the two ends do not agree on TLS")
+// errTLSMismatch marks a TLS failure that is caused by configuration. Unlike a broken connection,
+// it is reported to the user in full.
+var errTLSMismatch = rsm.NewError("tls", "the two ends do not agree on TLS")
 
-// tlsAlert is a fatal "unexpected message". A server with TLS answers plaintext
-// with it, so that the caller can say what is wrong.
+// tlsAlert is the TLS record for the fatal alert "unexpected message". A server with TLS sends it
+// in reply to plaintext, so that the caller can tell its user that a certificate is needed.
 const tlsAlert = "\x15\x03\x03\x00\x02\x02\x0a"
 
 // secure makes the handshake on a socket that was dialled at address.
@@ -33,8 +33,9 @@ func (n Network) secure(ctx context.Context, socket net.Conn, address string) (n
 	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
 	conn, err := (*mtls.Credentials)(n.TLS).Client(context.WithoutCancel(ctx), socket, host)
 	if err == nil {
-		// In TLS 1.3 a refusal comes after the handshake, in place of the
-		// server's first words. Those are due before any call in any case.
+		// In TLS 1.3 the client learns that its certificate was refused only on its first read. An
+		// HTTP/2 server sends its settings without being asked, so this read does not wait for a
+		// call.
 		peeked := peekedConn{conn, bufio.NewReaderSize(conn, 16)}
 		_, err = peeked.reader.Peek(1)
 		conn = peeked
@@ -66,11 +67,11 @@ func explainHandshake(address string, err error) error {
 	case errors.As(err, new(tls.RecordHeaderError)):
 		err = errors.New("it does not speak TLS; give certificates to both ends, or to neither")
 	}
-	return rsm.Errorf(errMismatch, "connection to %s: %w", address, err)
+	return rsm.Errorf(errTLSMismatch, "connection to %s: %w", address, err)
 }
 
-// interruption reports whether a handshake's connection just broke, or else returns
-// the alert with which the other end broke it off, if it did.
+// interruption classifies a handshake's error. It reports whether the connection merely broke, and
+// returns the alert that the other end sent, if any.
 func interruption(err error) (broken bool, alert error) {
 	op, isOp := errors.AsType[*net.OpError](err)
 	if isOp && op.Op == "remote error" {
@@ -79,7 +80,7 @@ func interruption(err error) (broken bool, alert error) {
 	return errors.As(err, new(net.Error)) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF), nil
 }
 
-// plainConn is a dialled socket without TLS, which notices a server that has it.
+// plainConn is a dialled socket without TLS. It detects a server that requires TLS.
 type plainConn struct {
 	net.Conn
 	begun    bool
@@ -92,7 +93,7 @@ func (c *plainConn) Read(p []byte) (int, error) {
 		// HTTP/2 starts with a length, whose first byte is zero.
 		if c.begun = true; p[0] == tlsAlert[0] {
 			c.wantsTLS.Store(true)
-			return 0, errMismatch
+			return 0, errTLSMismatch
 		}
 	}
 	return n, err
@@ -113,36 +114,22 @@ func AcceptTLS(own *auth.Credentials, socket net.Conn) (net.Conn, auth.Identity,
 
 // serverTLS is gRPC's hook for a server's handshake.
 type serverTLS struct {
-	credentials.TransportCredentials // For the methods that do not matter to a server.
-	own                              *auth.Credentials
-	refusals                         *refusalLog
-}
-
-// verified is how a handler learns who called.
-type verified struct{ caller auth.Identity }
-
-func (verified) AuthType() string { return "tls" }
-
-// callerOf returns who is on a handler's connection, or zero without TLS.
-func callerOf(ctx context.Context) auth.Identity {
-	if p, ok := peer.FromContext(ctx); ok {
-		if v, ok := p.AuthInfo.(verified); ok {
-			return v.caller
-		}
-	}
-	return auth.Identity{}
+	credentials.TransportCredentials // Supplies the methods that a server does not use.
+	authorizer
 }
 
 func (s serverTLS) ServerHandshake(socket net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	// gRPC has set a deadline, and closing the listener closes the socket.
-	conn, caller, err := AcceptTLS(s.own, socket)
+	conn, caller, err := AcceptTLS(s.TLS, socket)
 	if err == nil {
-		return conn, verified{caller}, nil
+		state, _ := socket.RemoteAddr().(*connState)
+		state.caller = caller
+		return conn, credentials.TLSInfo{}, nil
 	}
 	broken, alert := interruption(err)
 	unverified, isUnverified := errors.AsType[*tls.CertificateVerificationError](err)
 	switch header, _ := errors.AsType[tls.RecordHeaderError](err); {
-	case broken: // A port check, or a caller that found another server first.
+	case broken: // This is not logged: it is usually a port check, or a client that chose another server.
 		return nil, nil, err
 	case alert != nil:
 		err = fmt.Errorf("it refuses this node's certificate (%w)", alert)

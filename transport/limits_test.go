@@ -69,8 +69,8 @@ func TestAnswersThatAreNotReadTakeBoundedMemoryAndTheNextWaitsItsTurn(t *testing
 			}
 		}
 		synctest.Wait()
-		if held := host.held(); held > answerLoad || held < answerLoad/2 {
-			t.Errorf("the server holds %d MiB of answers, and its bound is %d", held>>20, answerLoad>>20)
+		if held := host.held(); held > maxAnswerBacklog || held < maxAnswerBacklog/2 {
+			t.Errorf("the server holds %d MiB of answers, and its bound is %d", held>>20, maxAnswerBacklog>>20)
 		}
 
 		var reader sync.WaitGroup

@@ -1,0 +1,89 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire/rpc"
+	"github.com/quorate/quorate/transport/auth"
+)
+
+// Access says whom a [Server] serves. The zero value serves anyone, in plaintext.
+type Access struct {
+	// TLS, if set, requires a certificate from every caller, and limits the caller to what the
+	// certificate's role allows.
+	TLS *auth.Credentials
+	// Authorize, if set, can refuse a request that the role allows.
+	Authorize func(context.Context, auth.Request) error
+	// Logger records refusals. It is required if either of the other fields is set.
+	Logger *slog.Logger
+}
+
+// authorizer enforces an Access.
+type authorizer struct {
+	Access
+	refusals *refusalLog
+}
+
+// enabled reports whether any request can be denied.
+func (a authorizer) enabled() bool { return a.TLS != nil || a.Authorize != nil }
+
+// checkMethod authorizes a call before its handler runs. A method that is not listed here is
+// refused to every role, so a new one cannot be left open by mistake.
+func (a authorizer) checkMethod(ctx context.Context, method string) error {
+	var action auth.Action
+	switch method {
+	case rpc.Calls_Propose_FullMethodName, rpc.Calls_Query_FullMethodName, rpc.Calls_Watch_FullMethodName:
+		return nil // The action depends on the request's body, so the handler calls check.
+	case rpc.Peer_Stream_FullMethodName, rpc.Peer_Snapshot_FullMethodName, rpc.Peer_Probe_FullMethodName, rpc.Peer_Join_FullMethodName:
+		action = auth.Replicate
+	case rpc.Calls_Status_FullMethodName, rpc.Calls_Follow_FullMethodName:
+		action = auth.Connect
+	case rpc.Calls_Transfer_FullMethodName:
+		action = auth.Transfer
+	case rpc.Calls_Backup_FullMethodName:
+		action = auth.Backup
+	}
+	return a.check(ctx, rsm.Access{Action: action}, nil)
+}
+
+// check returns a gRPC error unless the caller has the access. Body is the command or the query.
+func (a authorizer) check(ctx context.Context, access rsm.Access, body []byte) error {
+	if !a.enabled() {
+		return nil
+	}
+	r := auth.Request{Caller: connOf(ctx).caller, Action: access.Action, Key: access.Key}
+	if r.Action == auth.Propose || r.Action == auth.Query {
+		r.Body = body
+	}
+	if err := a.decide(ctx, r); err != nil {
+		a.refusals.note("a request was denied", connOf(ctx), err)
+		return status.Error(codes.PermissionDenied, err.Error())
+	}
+	return nil
+}
+
+// decide returns why a request is denied, or nil. The hook is asked only if the role allows it.
+func (a Access) decide(ctx context.Context, r auth.Request) error {
+	switch {
+	case r.Action == "":
+		return errors.New("this node does not accept that kind of request from the network; it may need an upgrade")
+	case a.TLS != nil && !r.Caller.Role.Allows(r.Action):
+		needed := auth.Operator
+		if !needed.Allows(r.Action) {
+			needed = auth.Peer
+		}
+		return fmt.Errorf("%v may not %s; that takes a certificate with the role %s", r.Caller, r.Action, needed)
+	case a.Authorize != nil:
+		if err := a.Authorize(ctx, r); err != nil {
+			return fmt.Errorf("%v may not %s: %w", r.Caller, r.Action, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,95 @@
+package transport
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+const (
+	// A queue holds more than Raft keeps in flight to one seat, so it overflows only when the seat
+	// has stopped reading.
+	maxQueuedFrames = 4096
+	maxQueuedBytes  = 64 << 20
+	// A parcel is one gRPC message of frames. No more are added once it has reached parcelBytes.
+	parcelBytes = 256 << 10
+)
+
+// sendQueue is the bounded queue of frames for one seat. It has many writers and one reader.
+//
+// Forwarded commands, and the inquiries that must follow them, go behind all other frames. They can
+// be large, and on a slow link they would delay heartbeat responses until the leader took this seat
+// for dead. Each of the two classes keeps its order.
+type sendQueue struct {
+	pushed chan struct{} // Has capacity one, and wakes the reader.
+
+	mu     sync.Mutex // Protects the fields below.
+	frames []queuedFrame
+	urgent int // The number of frames that are ahead of the forwarded commands.
+	bytes  int
+}
+
+type queuedFrame struct {
+	frame *wire.Frame
+	size  int
+}
+
+// push adds a frame. It reports false if the queue is full.
+func (q *sendQueue) push(frame *wire.Frame) bool {
+	size := proto.Size(frame)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.frames) >= maxQueuedFrames || q.bytes+size > maxQueuedBytes {
+		return false
+	}
+	at := len(q.frames)
+	if frame.GetForward() == nil && frame.GetInquiry() == nil {
+		at, q.urgent = q.urgent, q.urgent+1
+	}
+	q.frames = slices.Insert(q.frames, at, queuedFrame{frame, size})
+	q.bytes += size
+	rsm.Poke(q.pushed)
+	return true
+}
+
+// take removes and returns the frames for one parcel.
+func (q *sendQueue) take() (frames []*wire.Frame) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	size := 0
+	for i := 0; i < len(q.frames) && size < parcelBytes; i++ {
+		frames, size = append(frames, q.frames[i].frame), size+q.frames[i].size
+	}
+	q.frames = slices.Delete(q.frames, 0, len(frames))
+	q.urgent, q.bytes = max(0, q.urgent-len(frames)), q.bytes-size
+	return frames
+}
+
+// wait blocks until the queue has a frame. It reports false if ctx ends first.
+func (q *sendQueue) wait(ctx context.Context) bool {
+	for q.empty() {
+		select {
+		case <-q.pushed:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
+}
+
+func (q *sendQueue) empty() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.frames) == 0
+}
+
+func (q *sendQueue) clear() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.frames, q.urgent, q.bytes = nil, 0, 0
+}
