@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"runtime/debug"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
@@ -148,15 +147,17 @@ func (a *adapter) describe(command []byte) string {
 }
 
 // Lead keeps the cluster clock going, since a machine may have deadlines of its own.
-func (a *adapter) Lead(rsm.Leadership) []rsm.Task { return []rsm.Task{clockUser(a.machine != nil)} }
-
-type clockUser bool
-
-func (uses clockUser) Step(rsm.Moment, rsm.TaskEvent) (effects rsm.TaskEffects, _ error) {
-	if uses {
-		effects.ClockDue = rsm.Never
+func (a *adapter) Lead(rsm.Leadership) []rsm.Task {
+	if a.machine == nil {
+		return nil
 	}
-	return effects, nil
+	return []rsm.Task{keepClockRunning{}}
+}
+
+type keepClockRunning struct{}
+
+func (keepClockRunning) Step(rsm.Moment, rsm.TaskEvent) (rsm.TaskEffects, error) {
+	return rsm.TaskEffects{ClockDue: rsm.Never}, nil
 }
 
 func (a *adapter) RunLeader(ctx context.Context, t rsm.Term) error {
@@ -172,11 +173,15 @@ func (a *adapter) RunLeader(ctx context.Context, t rsm.Term) error {
 			return nil
 		}
 	}
-	var watcher sync.WaitGroup
-	defer watcher.Wait()
 	running, returned := context.WithCancel(context.WithoutCancel(ctx))
 	defer returned()
-	watcher.Go(func() { a.watchLead(ctx, running) })
+	// Nothing else would reveal a Lead that ignores the end of its term.
+	defer context.AfterFunc(ctx, func() {
+		if rsm.Sleep(running, leadWarningDelay) {
+			a.log.Warn("the machine's Lead has not returned, though its context has ended; "+
+				"until it does, this node cannot run Lead again, install a snapshot or close", "waited", leadWarningDelay)
+		}
+	})()
 
 	var err error
 	a.runner.Run(machine.Lead, func() { err = leader.Lead(ctx, term{adapter: a, term: t}) })
@@ -187,20 +192,8 @@ func (a *adapter) RunLeader(ctx context.Context, t rsm.Term) error {
 	return machine.Failed(err)
 }
 
-// leadPatience is how long Lead may outlast its term before that is logged.
-const leadPatience = 5 * time.Second
-
-// watchLead logs a Lead that has not returned long after its term. Nothing else would show that.
-func (a *adapter) watchLead(term, running context.Context) {
-	select {
-	case <-running.Done():
-	case <-term.Done():
-		if rsm.Sleep(running, leadPatience) {
-			a.log.Warn("the machine's Lead has not returned, though its context has ended; "+
-				"until it does, this node cannot run Lead again, install a snapshot or close", "waited", leadPatience)
-		}
-	}
-}
+// leadWarningDelay is how long Lead may keep running after its term before a warning is logged.
+const leadWarningDelay = 5 * time.Second
 
 // term implements [Term].
 type term struct {

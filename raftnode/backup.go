@@ -4,13 +4,11 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"sync/atomic"
 	"time"
 
 	"github.com/quorate/quorate/internal/archive"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/raftnode/internal/replica"
 )
 
 // maxBackups bounds the memory and the old files that backups keep.
@@ -32,54 +30,47 @@ type BackupInfo = rsm.BackupInfo
 // in constant memory, and carries checksums. After an error, what was written is
 // no backup, and Restore refuses it. To sync w is up to the caller. A fifth
 // backup at once on one node fails with [ErrLimit].
-func (n *Node) Backup(ctx context.Context, w io.Writer) (info BackupInfo, err error) {
-	r, err := n.local.replica(ctx)
-	if err == nil {
-		info, err = n.local.backups.write(ctx, r, w)
-	}
+func (n *Node) Backup(ctx context.Context, w io.Writer) (BackupInfo, error) {
+	info, err := n.local.backup(ctx, w)
 	if err != nil {
 		return BackupInfo{}, fmt.Errorf("back up: %w", err)
 	}
 	return info, nil
 }
 
-// backups writes a node's backups.
-type backups struct {
-	name    string
-	cluster func() *wire.Cluster
-	running atomic.Int32
-}
-
-func (b *backups) write(ctx context.Context, r *replica.Replica, w io.Writer) (BackupInfo, error) {
-	defer b.running.Add(-1)
-	if b.running.Add(1) > maxBackups {
+func (c conn) backup(ctx context.Context, w io.Writer) (BackupInfo, error) {
+	r, err := c.replica(ctx)
+	if err != nil {
+		return BackupInfo{}, err
+	}
+	defer c.backups.Add(-1)
+	if c.backups.Add(1) > maxBackups {
 		return BackupInfo{}, rsm.Errorf(ErrLimit, "a node is limited to %d backups at once; wait for one to end", maxBackups)
 	}
 	// If the node changes epoch after this, r has stopped and gives no snapshot.
-	cluster := b.cluster()
+	cluster := c.enroller.Cluster()
 	snapshot, err := r.Snapshot(ctx)
 	if err != nil {
 		return BackupInfo{}, err
 	}
 	defer snapshot.Close()
-	header := &wire.BackupHeader{
-		Cluster: cluster, Index: snapshot.Applied().Index,
-		UnixTime: time.Now().Unix(), Node: b.name,
-	}
-	size, err := archive.Write(writerWithin(ctx, w), header, snapshot)
+	header := &wire.BackupHeader{Cluster: cluster, Index: snapshot.Applied().Index, UnixTime: time.Now().Unix(), Node: c.claim.GetName()}
+	size, err := archive.Write(untilDone(ctx, w.Write), header, snapshot)
 	return BackupInfo{Index: header.GetIndex(), Bytes: size}, err
 }
 
-type writerFunc func([]byte) (int, error)
+// ioFunc turns a Read method into an [io.Reader], or a Write method into an [io.Writer].
+type ioFunc func([]byte) (int, error)
 
-func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+func (f ioFunc) Read(p []byte) (int, error)  { return f(p) }
+func (f ioFunc) Write(p []byte) (int, error) { return f(p) }
 
-// writerWithin returns a writer that fails once ctx has ended.
-func writerWithin(ctx context.Context, w io.Writer) io.Writer {
-	return writerFunc(func(p []byte) (int, error) {
+// untilDone wraps a Read or Write method so that it fails once ctx has ended.
+func untilDone(ctx context.Context, method ioFunc) ioFunc {
+	return func(p []byte) (int, error) {
 		if ctx.Err() != nil {
 			return 0, context.Cause(ctx)
 		}
-		return w.Write(p)
-	})
+		return method(p)
+	}
 }

@@ -9,7 +9,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
 
@@ -30,9 +29,7 @@ const (
 // clients sends each connected client beacons, which say whether this node can serve it and where
 // the other servers are.
 type clients struct {
-	reporter        *reporter
-	changed         *rsm.Signal
-	electionTimeout time.Duration
+	*reporter
 
 	count atomic.Int64
 	// draining is set by Shutdown. The observers are then sent away over drainTime.
@@ -51,7 +48,7 @@ func (c *clients) beginDraining(ctx context.Context) time.Time {
 	}
 	c.drainTime.Store(int64(d))
 	c.draining.Store(true)
-	c.changed.Notify()
+	c.active.changed.Notify()
 	return time.Now().Add(d)
 }
 
@@ -68,11 +65,11 @@ func (c *clients) serve(ctx context.Context, request *wire.FollowRequest, send f
 		observer = request.GetMaxInterval() > 0
 	)
 	for due := true; ; {
-		changed, draining := c.changed.Changed(), c.draining.Load()
+		changed, draining := c.active.changed.Changed(), c.draining.Load()
 		if draining && observer && last != nil && leaveAt.IsZero() {
 			leaveAt, due = time.Now().Add(rand.N(time.Duration(c.drainTime.Load())+1)), true //nolint:gosec // It is only jitter.
 		}
-		beacon := c.reporter.beacon(last, draining && !time.Now().Before(leaveAt))
+		beacon := c.beacon(last, draining && !time.Now().Before(leaveAt))
 		count := c.count.Load()
 		interval := max(c.electionTimeout/2, min(time.Duration(count)*beaconSpacing, time.Duration(request.GetMaxInterval())))
 		// One change of voters makes several rosters. A server with many clients sends one at

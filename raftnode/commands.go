@@ -9,23 +9,16 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/raftnode/internal/replica"
-	"github.com/quorate/quorate/raftnode/internal/versions"
 )
 
-// commands is the one path from a caller to the log, for the node's own program and for clients.
-type commands struct {
-	services rsm.Services
-	gate     *versions.Gate
-}
-
-// propose has a command inspected by its service, authorized if its caller is remote, and admitted.
-// It then proposes it to the replica that active returns.
-func (c commands) propose(ctx context.Context, command rsm.Command, active func(context.Context) (*replica.Replica, error)) ([]byte, error) {
+// Propose is the only path from a caller to the log. The command is inspected by its service,
+// authorized if its caller is remote, admitted, and then given to the active replica.
+func (c conn) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
 	inspection, err := c.inspect(command)
 	if err != nil {
 		return nil, rsm.NotApplied(err)
 	}
-	r, err := active(ctx)
+	r, err := c.replica(ctx)
 	if err == nil {
 		err = c.admit(ctx, r, inspection)
 	}
@@ -42,11 +35,11 @@ var errMembersOnly = rsm.Errorf(ErrInvalid, "a client may not send this kind of 
 
 // inspect refuses a command that is invalid, or that its caller may not send. If both are so, a
 // remote caller is told only that it is denied.
-func (c commands) inspect(command rsm.Command) (inspection rsm.Inspection, err error) {
+func (c conn) inspect(command rsm.Command) (inspection rsm.Inspection, err error) {
 	if err := command.CheckSize(); err != nil {
 		return inspection, err
 	}
-	service, err := c.services.Get(command.Service)
+	service, err := c.services.all.Get(command.Service)
 	if err == nil {
 		inspection, err = service.Inspect(command.Body)
 	}
@@ -61,7 +54,7 @@ func (c commands) inspect(command rsm.Command) (inspection rsm.Inspection, err e
 
 // admit waits out the service's back-pressure, runs its last check, and makes sure that every seat
 // can apply the command.
-func (c commands) admit(ctx context.Context, r *replica.Replica, in rsm.Inspection) error {
+func (c conn) admit(ctx context.Context, r *replica.Replica, in rsm.Inspection) error {
 	if in.Held != nil {
 		if err := r.Await(ctx, in.Held); err != nil {
 			return fmt.Errorf("held back until the backlog of overdue leases shrinks: %w", err)
@@ -72,7 +65,7 @@ func (c commands) admit(ctx context.Context, r *replica.Replica, in rsm.Inspecti
 			return err
 		}
 	}
-	return c.gate.Require(ctx, r, in.Protocol)
+	return c.services.gate.Require(ctx, r, in.Protocol)
 }
 
 // proposeGuarded proposes a remote caller's command once everything that it affects indirectly has
@@ -83,13 +76,13 @@ func (c commands) admit(ctx context.Context, r *replica.Replica, in rsm.Inspecti
 // are followed by an attempt on a linearizable read.
 //
 // Until the cluster is at [rsm.GuardProtocol], the guard is left off and every read is linearizable.
-func (c commands) proposeGuarded(ctx context.Context, r *replica.Replica, command rsm.Command) ([]byte, error) {
-	guarded := func() bool { return c.gate.Applied().GetProtocol() >= rsm.GuardProtocol }
+func (c conn) proposeGuarded(ctx context.Context, r *replica.Replica, command rsm.Command) ([]byte, error) {
+	guarded := func() bool { return c.services.gate.Applied().GetProtocol() >= rsm.GuardProtocol }
 	for stale := guarded(); ; stale = false {
 		attempt := command
 		if command.Permit != nil {
 			err := r.Read(ctx, rsm.Query{Service: command.Service, Stale: stale}, func(view *rsm.View) (err error) {
-				attempt.Guard, err = authorizeAffected(c.services[command.Service], view, command)
+				attempt.Guard, err = authorizeAffected(c.services.all[command.Service], view, command)
 				return err
 			})
 			if stale && errors.Is(err, rsm.ErrDenied) {

@@ -46,15 +46,15 @@ type ImportConfig struct {
 // written is no backup, and Restore refuses it.
 func Import(ctx context.Context, w io.Writer, config ImportConfig) (BackupInfo, error) {
 	s := settings{Config: Config{Machine: config.Machine}}
-	var f faults
+	var f configErrors
 	if s.checkMachine(&f); config.Machine == nil && config.MachineKeys != nil {
 		f.add("Machine", errors.New("it must be set, since MachineKeys is"))
 	}
-	if len(f) > 0 {
-		return BackupInfo{}, rsm.Errorf(ErrInvalid, "import: invalid configuration:\n%w", errors.Join(f...))
+	if err := f.err(); err != nil {
+		return BackupInfo{}, fmt.Errorf("import: %w", err)
 	}
 	state := imported{config, &wire.Versions{Protocol: wire.Protocol, Machine: s.machineName, MachineVersion: s.machineVersion}}
-	size, err := archive.Write(writerWithin(ctx, w), &wire.BackupHeader{Index: 1, UnixTime: time.Now().Unix()}, state)
+	size, err := archive.Write(untilDone(ctx, w.Write), &wire.BackupHeader{Index: 1, UnixTime: time.Now().Unix()}, state)
 	if err != nil {
 		return BackupInfo{}, fmt.Errorf("import: %w", err)
 	}

@@ -68,6 +68,6 @@ func Inspect(ctx context.Context, dir string) (Inspection, error) {
 
 // InspectBackup reads a whole backup, and verifies it as [Restore] would.
 func InspectBackup(ctx context.Context, backup io.Reader) (Inspection, error) {
-	in, err := offline.InspectBackup(ctx, readerWithin(ctx, backup))
+	in, err := offline.InspectBackup(ctx, untilDone(ctx, backup.Read))
 	return Inspection(in), err
 }

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -41,7 +42,6 @@ type Node struct {
 	reporter *reporter
 	clients  *clients
 	local    *local
-	host     *host
 	tap
 
 	members *membership.Manager
@@ -150,14 +150,10 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 	}, enroll.Parts{Store: store, Members: n.services.membership, Health: n.services.health.Latest, Network: n.network, Logger: n.log, Changed: &n.active.changed})
 
 	n.reporter = &reporter{claim: claim, tls: s.TLS, electionTimeout: s.ElectionTimeout, store: store, services: n.services, enroller: n.enroller, active: n.active, stopped: n.Err}
-	n.tap = vitals.NewTap(n.reporter.vitals)
-	n.clients = &clients{reporter: n.reporter, changed: &n.active.changed, electionTimeout: s.ElectionTimeout}
-	shared := callers{
-		commands: commands{n.services.all, n.services.gate}, backups: &backups{name: claim.GetName(), cluster: n.enroller.Cluster},
-		active: n.active, reporter: n.reporter, enroller: n.enroller,
-	}
-	n.host = &host{callers: shared, clients: n.clients}
-	n.local = &local{callers: shared, tasks: newTasks(), name: claim.GetName(), network: n.network, electionTimeout: s.ElectionTimeout}
+	n.tap = n.reporter.vitals
+	n.clients = &clients{reporter: n.reporter}
+	tasks := newTasks()
+	n.local = &local{conn: conn{reporter: n.reporter, backups: new(atomic.Int32), closing: tasks.stopped}, tasks: tasks, network: n.network}
 	n.local.open, n.close = context.WithCancelCause(context.Background())
 	n.members, n.leases, n.keys = membersvc.NewManager(n.local), leasesvc.NewManager(n.local), kvsvc.NewManager(n.local)
 	return n, nil
@@ -166,7 +162,8 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 // run owns every goroutine of the node, and releases all that the node holds.
 func (n *Node) run(listener net.Listener) {
 	n.log.Info("started", "dir", n.settings.Dir, "address", n.settings.Advertise)
-	server := transport.NewServer(listener, n.host, transport.Access{TLS: n.settings.TLS, Authorize: n.settings.Authorize, Logger: n.log})
+	remote := &host{conn: conn{reporter: n.reporter, backups: n.local.backups}, clients: n.clients}
+	server := transport.NewServer(listener, remote, transport.Access{TLS: n.settings.TLS, Authorize: n.settings.Authorize, Logger: n.log})
 	group, ctx := errgroup.WithContext(n.local.open)
 	group.Go(server.Serve)
 	group.Go(func() error { transport.WatchTLS(ctx, n.settings.TLS, n.log); return nil })

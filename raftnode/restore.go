@@ -11,7 +11,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/archive"
-	"github.com/quorate/quorate/internal/pathname"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
@@ -95,7 +94,7 @@ func restore(ctx context.Context, backup io.Reader, config RestoreConfig) (NewEp
 	if err != nil {
 		return NewEpoch{}, err
 	}
-	snapshot, err := archive.NewReader(readerWithin(ctx, backup))
+	snapshot, err := archive.NewReader(untilDone(ctx, backup.Read))
 	if err != nil {
 		return NewEpoch{}, err
 	}
@@ -119,12 +118,8 @@ func restore(ctx context.Context, backup io.Reader, config RestoreConfig) (NewEp
 
 // checked returns c with its names trimmed, or every fault in it.
 func (c RestoreConfig) checked() (RestoreConfig, error) {
-	var f faults
-	if strings.TrimSpace(c.Dir) == "" {
-		f.add("Dir", errors.New("a data directory is required"))
-	} else {
-		f.add("Dir", pathname.Check(c.Dir))
-	}
+	var f configErrors
+	f.add("Dir", checkDir(c.Dir))
 	name, err := membership.ParseName(c.Name)
 	f.add("Name", err)
 	c.Name, c.NewCluster, c.From = name.String(), strings.TrimSpace(c.NewCluster), strings.TrimSpace(c.From)
@@ -132,10 +127,7 @@ func (c RestoreConfig) checked() (RestoreConfig, error) {
 	if c.SameCluster == (c.NewCluster != "") {
 		f.add("SameCluster", errors.New("set either this, to take the place of a cluster that is lost, or NewCluster, for a drill or a copy"))
 	}
-	if len(f) > 0 {
-		return c, rsm.Errorf(ErrInvalid, "invalid configuration:\n%w", errors.Join(f...))
-	}
-	return c, nil
+	return c, f.err()
 }
 
 // identity returns whose the directory is to be, given whose the backup is.
@@ -176,18 +168,4 @@ func (c RestoreConfig) identity(of *wire.Cluster) (id storage.Identity, err erro
 func Recover(ctx context.Context, dir string) (NewEpoch, error) {
 	epoch, err := offline.Recover(ctx, env.Env{}, dir)
 	return NewEpoch(epoch), err
-}
-
-type readerFunc func([]byte) (int, error)
-
-func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
-
-// readerWithin returns a reader that fails once ctx has ended.
-func readerWithin(ctx context.Context, r io.Reader) io.Reader {
-	return readerFunc(func(p []byte) (int, error) {
-		if ctx.Err() != nil {
-			return 0, context.Cause(ctx)
-		}
-		return r.Read(p)
-	})
 }

@@ -37,8 +37,7 @@ const (
 	maxClusterNameBytes    = 253
 )
 
-// settings is a Config that has been checked, with its defaults filled in and
-// its addresses in one spelling.
+// settings is a validated Config, with its defaults filled in and its addresses normalized.
 type settings struct {
 	Config
 	env           env.Env
@@ -51,7 +50,7 @@ type settings struct {
 	machineVersion uint32
 }
 
-// listeningOn completes s with what the listener's address shows.
+// listeningOn fills in the settings that depend on the listener's actual address.
 func (s settings) listeningOn(address net.Addr) settings {
 	s.fixedAddress = s.Advertise != "" || !strings.HasSuffix(s.Listen, ":0")
 	if s.Advertise == "" {
@@ -61,24 +60,28 @@ func (s settings) listeningOn(address net.Addr) settings {
 	return s
 }
 
-// faults gathers what is wrong with a Config.
-type faults []error
+// configErrors collects the problems in a Config.
+type configErrors []error
 
-func (f *faults) add(field string, err error) {
+func (f *configErrors) add(field string, err error) {
 	if err != nil {
 		*f = append(*f, fmt.Errorf("%s: %w", field, err))
 	}
 }
 
-// check returns c as settings, or every fault in it.
+// err returns one error that lists them all, or nil if there are none.
+func (f *configErrors) err() error {
+	if len(*f) == 0 {
+		return nil
+	}
+	return rsm.Errorf(ErrInvalid, "invalid configuration:\n%w", errors.Join(*f...))
+}
+
+// check returns c as settings, or an error that lists every problem in it.
 func (c Config) check() (settings, error) {
 	s := settings{Config: c, env: env.Of(c.Env)}
-	var f faults
-	if strings.TrimSpace(s.Dir) == "" {
-		f.add("Dir", errors.New("a data directory is required"))
-	} else {
-		f.add("Dir", pathname.Check(s.Dir))
-	}
+	var f configErrors
+	f.add("Dir", checkDir(s.Dir))
 	s.checkIdentity(&f)
 	s.checkTLS(&f)
 	s.checkAddresses(&f)
@@ -95,13 +98,17 @@ func (c Config) check() (settings, error) {
 	if s.Logger == nil {
 		s.Logger = slog.New(slog.DiscardHandler)
 	}
-	if len(f) > 0 {
-		return s, rsm.Errorf(ErrInvalid, "invalid configuration:\n%w", errors.Join(f...))
-	}
-	return s, nil
+	return s, f.err()
 }
 
-func (s *settings) checkIdentity(f *faults) {
+func checkDir(dir string) error {
+	if strings.TrimSpace(dir) == "" {
+		return errors.New("a data directory is required")
+	}
+	return pathname.Check(dir)
+}
+
+func (s *settings) checkIdentity(f *configErrors) {
 	var err error
 	if s.Name != "" {
 		_, err = membership.ParseName(s.Name)
@@ -117,18 +124,20 @@ func (s *settings) checkIdentity(f *faults) {
 	}
 	s.Cluster = strings.TrimSpace(s.Cluster)
 	f.add("Cluster", checkClusterName(s.Cluster))
-	// Each is tried in a claim that is otherwise sound.
-	try := func(c Config) error {
-		c.Advertise = "localhost:1"
-		claim, _ := settings{Config: c, id: uuid.New()}.claim("node")
-		claim.Disk = claim.GetId()
-		return membersvc.CheckClaim(claim)
-	}
-	f.add("Zone", try(Config{Zone: s.Zone}))
-	f.add("Tags", try(Config{Tags: s.Tags}))
+	f.add("Zone", checkInClaim(settings{Config: Config{Zone: s.Zone}}))
+	f.add("Tags", checkInClaim(settings{Config: Config{Tags: s.Tags}}))
 }
 
-func (s *settings) checkTLS(f *faults) {
+// checkInClaim applies membership's rules to the one setting that s has, by putting it in a
+// claim whose other fields are valid.
+func checkInClaim(s settings) error {
+	s.Advertise, s.id = "localhost:1", uuid.New()
+	claim, _ := s.claim("node")
+	claim.Disk = claim.GetId()
+	return membersvc.CheckClaim(claim)
+}
+
+func (s *settings) checkTLS(f *configErrors) {
 	if s.TLS != nil && s.Insecure {
 		f.add("TLS", errors.New("set TLS (--certs) or Insecure (--insecure), not both"))
 	}
@@ -146,8 +155,8 @@ func checkClusterName(name string) error {
 	return nil
 }
 
-func (s *settings) checkAddresses(f *faults) {
-	// reachable checks an address that others are to dial, or this node is.
+func (s *settings) checkAddresses(f *configErrors) {
+	// reachable validates an address that will be dialled, by this node or by others.
 	reachable := func(field, text string) string {
 		address, err := hostport.Parse(text)
 		if err == nil && s.loopbackOnly() && !mayBeLoopback(address) {
@@ -196,8 +205,8 @@ func (s *settings) checkAddresses(f *faults) {
 	}
 }
 
-// mayBeLoopback is false for an IP address beyond loopback. A name is judged
-// when it is dialled, by what it resolves to.
+// mayBeLoopback is false for an IP address that is not loopback. A host name is checked
+// later, when it is resolved and dialled.
 func mayBeLoopback(address string) bool {
 	host, _, _ := net.SplitHostPort(address)
 	return hostport.IsLoopback(address) || net.ParseIP(host) == nil
@@ -209,7 +218,7 @@ func withPort(address, port string) string {
 	return net.JoinHostPort(host, port)
 }
 
-func (s *settings) checkFounders(f *faults) {
+func (s *settings) checkFounders(f *configErrors) {
 	for _, founder := range s.Founders {
 		name, err := membership.ParseName(founder)
 		if f.add("Founders", err); err == nil {
@@ -240,8 +249,8 @@ func (s settings) accept(id storage.Identity) error {
 	return nil
 }
 
-// claim returns what the settings say of the node. Stored is the name that its
-// directory last ran under.
+// claim returns the description of this node that it sends when it asks for a seat. Stored
+// is the name that was last used with its directory.
 func (s settings) claim(stored string) (*wire.Claim, error) {
 	typed := cmp.Or(s.Name, stored)
 	if typed == "" {
@@ -249,7 +258,7 @@ func (s settings) claim(stored string) (*wire.Claim, error) {
 	}
 	name, err := membership.ParseName(typed)
 	if err != nil {
-		return nil, rsm.Errorf(ErrInvalid, "the host's name will not do for the node; set Name: %w", err)
+		return nil, rsm.Errorf(ErrInvalid, "the hostname is not a valid node name; set Name: %w", err)
 	}
 	claim := &wire.Claim{
 		Name: name.String(), NameKey: name.Key(), Address: s.Advertise, Zone: strings.TrimSpace(s.Zone),
@@ -265,7 +274,7 @@ func (s settings) claim(stored string) (*wire.Claim, error) {
 }
 
 // checkMachine reads and checks the machine's name and version.
-func (s *settings) checkMachine(f *faults) {
+func (s *settings) checkMachine(f *configErrors) {
 	if s.Machine == nil {
 		return
 	}
@@ -276,7 +285,6 @@ func (s *settings) checkMachine(f *faults) {
 	if version < 1 || version > math.MaxInt32 {
 		f.add("Machine", fmt.Errorf("its version, %d, is not between 1 and %d", version, math.MaxInt32))
 	}
-	id := uuid.New() // The name is tried in a claim that is otherwise sound.
-	f.add("Machine", membersvc.CheckClaim(&wire.Claim{Name: "node", NameKey: "node", Id: id[:], Disk: id[:], Machine: name}))
+	f.add("Machine", checkInClaim(settings{machineName: name}))
 	s.machineName, s.machineVersion = name, uint32(version)
 }

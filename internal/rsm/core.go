@@ -14,27 +14,19 @@ const (
 	VersionsKey = "v" // A [wire.Versions].
 )
 
-// Cursor returns how far the state has come. In a [Tx] it is out of date: use
-// the Stamp.
-func (v *View) Cursor() *wire.Cursor {
-	cursor := &wire.Cursor{}
-	v.readCore(CursorKey, cursor)
-	return cursor
-}
+// Cursor returns the record of how much of the log has been applied. In a [Tx] it is out of
+// date: use [Tx.Stamp].
+func (v *View) Cursor() *wire.Cursor { return readCore(v, CursorKey, &wire.Cursor{}) }
 
-// Versions returns what every seat must support.
-func (v *View) Versions() *wire.Versions {
-	versions := &wire.Versions{}
-	v.readCore(VersionsKey, versions)
-	return versions
-}
+// Versions returns the protocol and machine versions that every seat must support.
+func (v *View) Versions() *wire.Versions { return readCore(v, VersionsKey, &wire.Versions{}) }
 
-func (v *View) readCore(key string, into proto.Message) {
-	core := View{source: v.source, service: Core}
-	encoded, _ := core.Get([]byte(key))
-	if err := proto.Unmarshal(encoded, into); err != nil {
-		v.note(fmt.Errorf("the state's record %q is damaged: %w", key, err))
+func readCore[M proto.Message](v *View, key string, record M) M {
+	encoded, _ := v.Of(Core).Get([]byte(key))
+	if err := proto.Unmarshal(encoded, record); err != nil {
+		v.Fail(fmt.Errorf("the state's record %q is damaged: %w", key, err))
 	}
+	return record
 }
 
 // ErrIncompatible is the refusal of a build that cannot apply a cluster's log,
@@ -50,8 +42,7 @@ func CheckBuild(cluster *wire.Versions, claim *wire.Claim) error {
 	case claim.GetProtocol() < cluster.GetProtocol():
 		return Errorf(ErrIncompatible, "the cluster is at protocol %d, and %q was built with protocol %d; build it with a later quorate",
 			cluster.GetProtocol(), claim.GetName(), claim.GetProtocol())
-	case version == 0:
-		return nil
+	case version == 0: // A cluster with no machine accepts any.
 	case claim.GetMachineVersion() == 0 || name != "" && name != claim.GetMachine():
 		return Errorf(ErrIncompatible, "the cluster runs %s, and %q has %s; only the program that has the cluster's machine can be a member",
 			DescribeMachine(name, version), claim.GetName(), DescribeMachine(claim.GetMachine(), claim.GetMachineVersion()))

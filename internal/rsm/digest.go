@@ -8,13 +8,6 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
-// Write is one effect of a command on the state.
-type Write struct {
-	// Key starts with the service's number.
-	Key, Value []byte
-	Deleted    bool
-}
-
 // maxSearched is the most writes of one command among which repeated keys are found
 // by searching, and not with a map.
 const maxSearched = 16
@@ -31,11 +24,11 @@ func (t *Transaction) Writes() iter.Seq[Write] {
 		for i, w := range slices.Backward(writes) {
 			var overwritten bool
 			if seen == nil {
-				overwritten = slices.ContainsFunc(writes[i+1:], func(later write) bool { return string(later.key) == string(w.key) })
+				overwritten = slices.ContainsFunc(writes[i+1:], func(later Write) bool { return string(later.Key) == string(w.Key) })
 			} else {
-				overwritten, seen[string(w.key)] = seen[string(w.key)], true
+				overwritten, seen[string(w.Key)] = seen[string(w.Key)], true
 			}
-			if !overwritten && !yield(Write{w.key, w.value, w.deleted}) {
+			if !overwritten && !yield(w) {
 				return
 			}
 		}

@@ -24,6 +24,10 @@ var (
 	ErrOverloaded     = NewError("overloaded", "overloaded")
 	ErrDeposed        = NewError("deposed", "this node's term as leader has ended")
 	ErrDiverged       = NewError("diverged", "the replicas have diverged")
+
+	// These describe stored data: a directory, a snapshot or a backup.
+	ErrDamaged     = NewError("damaged", "damaged")
+	ErrNewerFormat = NewError("newer-format", "written in a newer format")
 )
 
 // ErrMachineFailed marks the reason of a node that the user's machine stopped. It
@@ -86,9 +90,7 @@ func NotApplied(err error) error {
 // true of one attempt only, and dropped.
 func OutcomeUnknown(err error) error {
 	if errors.Is(err, ErrNotApplied) {
-		err = &codedError{text: Reason(err), codes: slices.DeleteFunc(appendCodes(nil, err), func(code string) bool {
-			return code == notAppliedCode || code == rejectedCode
-		})}
+		err = without(err, notAppliedCode, rejectedCode)
 	}
 	if errors.Is(err, ErrOutcomeUnknown) {
 		return err
@@ -99,9 +101,13 @@ func OutcomeUnknown(err error) error {
 // Unsent returns the failure of a write that had to come first as that of the
 // one that waited for it, which was not applied whatever became of the other.
 func Unsent(err error) error {
-	return NotApplied(&codedError{text: Reason(err), codes: slices.DeleteFunc(appendCodes(nil, err), func(code string) bool {
-		return code == notAppliedCode || code == rejectedCode || code == outcomeUnknownCode
-	})})
+	return NotApplied(without(err, notAppliedCode, rejectedCode, outcomeUnknownCode))
+}
+
+// without returns an error with the [Reason] of err, and all its codes except those given.
+func without(err error, codes ...string) error {
+	kept := slices.DeleteFunc(appendCodes(nil, err), func(code string) bool { return slices.Contains(codes, code) })
+	return &codedError{text: Reason(err), codes: kept}
 }
 
 // Reason returns a failed write's message, less what it says of the outcome.

@@ -20,18 +20,17 @@ func AtLeast(position uint64) ReadOption {
 
 // MachineCommand returns the command that carries body to the user's machine.
 func MachineCommand(body []byte, options []ProposeOption) Command {
-	command := Command{Service: Machine, Body: body}
-	for _, option := range options {
-		option(&command)
-	}
-	return command
+	return withOptions(Command{Service: Machine, Body: body}, options)
 }
 
 // MachineQuery returns the query that carries body to the user's machine.
 func MachineQuery(body []byte, options []ReadOption) Query {
-	query := Query{Service: Machine, Body: body}
+	return withOptions(Query{Service: Machine, Body: body}, options)
+}
+
+func withOptions[T any, O ~func(*T)](request T, options []O) T {
 	for _, option := range options {
-		option(&query)
+		option(&request)
 	}
-	return query
+	return request
 }

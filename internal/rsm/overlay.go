@@ -14,7 +14,7 @@ import (
 type overlay struct {
 	base   Reader
 	keys   []byte // Holds the key of every write.
-	writes []write
+	writes []Write
 	size   int
 	// kept is how many writes were there before the running command.
 	kept int
@@ -28,14 +28,16 @@ type overlay struct {
 	order []int
 }
 
-type write struct {
-	key, value []byte
-	deleted    bool
+// Write is one change that a command made to the state.
+type Write struct {
+	// Key starts with the service's ID.
+	Key, Value []byte
+	Deleted    bool
 }
 
 const (
-	// maxLoose is how many writes a read looks through one by one.
-	maxLoose = 64
+	// maxUnindexed is how many writes a read looks through one by one.
+	maxUnindexed = 64
 	// maxKeptWrites is the largest overlay whose memory is kept for the next
 	// transaction.
 	maxKeptWrites = 8192
@@ -53,12 +55,12 @@ func (o *overlay) reset() {
 	*o = overlay{base: o.base, keys: o.keys[:0], writes: o.writes[:0], latest: o.latest, order: o.order[:0]}
 }
 
-func (o *overlay) put(service ServiceID, suffix []byte, w write) {
+func (o *overlay) put(service ServiceID, suffix []byte, w Write) {
 	start := len(o.keys)
 	o.keys = append(append(o.keys, byte(service)), suffix...)
-	w.key = slices.Clip(o.keys[start:])
+	w.Key = slices.Clip(o.keys[start:])
 	o.writes = append(o.writes, w)
-	o.size += len(w.key) + len(w.value)
+	o.size += len(w.Key) + len(w.Value)
 }
 
 func (o *overlay) checkpoint() { o.kept = len(o.writes) }
@@ -77,18 +79,18 @@ func (o *overlay) rollback() {
 }
 
 func (o *overlay) Get(key []byte) ([]byte, bool, error) {
-	if len(o.writes)-o.indexed > maxLoose {
+	if len(o.writes)-o.indexed > maxUnindexed {
 		for ; o.indexed < len(o.writes); o.indexed++ {
-			o.latest[string(o.writes[o.indexed].key)] = o.indexed
+			o.latest[string(o.writes[o.indexed].Key)] = o.indexed
 		}
 	}
 	for _, w := range slices.Backward(o.writes[o.indexed:]) {
-		if bytes.Equal(w.key, key) {
-			return w.value, !w.deleted, nil
+		if bytes.Equal(w.Key, key) {
+			return w.Value, !w.Deleted, nil
 		}
 	}
 	if at, ok := o.latest[string(key)]; ok {
-		return o.writes[at].value, !o.writes[at].deleted, nil
+		return o.writes[at].Value, !o.writes[at].Deleted, nil
 	}
 	return o.base.Get(key)
 }
@@ -98,18 +100,18 @@ func (o *overlay) Scan(lower, upper []byte, visit func(key, value []byte) bool) 
 	more := true
 	// next passes on the first of the overlay's own writes.
 	next := func() {
-		if w := own[0]; !w.deleted {
-			more = visit(w.key, w.value)
+		if w := own[0]; !w.Deleted {
+			more = visit(w.Key, w.Value)
 		}
 		own = own[1:]
 	}
 	err := o.base.Scan(lower, upper, func(key, value []byte) bool {
-		for more && len(own) > 0 && bytes.Compare(own[0].key, key) < 0 {
+		for more && len(own) > 0 && bytes.Compare(own[0].Key, key) < 0 {
 			next()
 		}
 		switch {
 		case !more:
-		case len(own) > 0 && bytes.Equal(own[0].key, key):
+		case len(own) > 0 && bytes.Equal(own[0].Key, key):
 			next()
 		default:
 			more = visit(key, value)
@@ -123,25 +125,25 @@ func (o *overlay) Scan(lower, upper []byte, visit func(key, value []byte) bool) 
 }
 
 // between returns a copy of the last write to each key in [lower, upper), in order.
-func (o *overlay) between(lower, upper []byte) []write {
-	if len(o.writes)-len(o.order) > maxLoose {
+func (o *overlay) between(lower, upper []byte) []Write {
+	if len(o.writes)-len(o.order) > maxUnindexed {
 		o.sort()
 	}
 	seek := func(key []byte) int {
-		i, _ := slices.BinarySearchFunc(o.order, key, func(at int, key []byte) int { return bytes.Compare(o.writes[at].key, key) })
+		i, _ := slices.BinarySearchFunc(o.order, key, func(at int, key []byte) int { return bytes.Compare(o.writes[at].Key, key) })
 		return i
 	}
-	positions := slices.Clone(o.order[seek(lower):seek(upper)])
+	indexes := slices.Clone(o.order[seek(lower):seek(upper)])
 	for at := len(o.order); at < len(o.writes); at++ {
-		if key := o.writes[at].key; bytes.Compare(lower, key) <= 0 && bytes.Compare(key, upper) < 0 {
-			positions = append(positions, at)
+		if key := o.writes[at].Key; bytes.Compare(lower, key) <= 0 && bytes.Compare(key, upper) < 0 {
+			indexes = append(indexes, at)
 		}
 	}
-	slices.SortFunc(positions, o.compare)
+	slices.SortFunc(indexes, o.compare)
 
-	var found []write
-	for i, at := range positions {
-		if !o.superseded(positions, i) {
+	var found []Write
+	for i, at := range indexes {
+		if !o.superseded(indexes, i) {
 			found = append(found, o.writes[at])
 		}
 	}
@@ -149,16 +151,13 @@ func (o *overlay) between(lower, upper []byte) []write {
 }
 
 func (o *overlay) compare(a, b int) int {
-	if c := bytes.Compare(o.writes[a].key, o.writes[b].key); c != 0 {
-		return c
-	}
-	return cmp.Compare(a, b)
+	return cmp.Or(bytes.Compare(o.writes[a].Key, o.writes[b].Key), cmp.Compare(a, b))
 }
 
 // superseded reports whether the i'th of some ordered writes is followed by
 // another to its key.
 func (o *overlay) superseded(ordered []int, i int) bool {
-	return i+1 < len(ordered) && bytes.Equal(o.writes[ordered[i]].key, o.writes[ordered[i+1]].key)
+	return i+1 < len(ordered) && bytes.Equal(o.writes[ordered[i]].Key, o.writes[ordered[i+1]].Key)
 }
 
 // sort merges the remaining writes into order, from the back.
@@ -189,10 +188,10 @@ func (o *overlay) flush(to Writer) error {
 		var err error
 		switch w := o.writes[at]; {
 		case o.superseded(o.order, i):
-		case w.deleted:
-			err = to.Delete(w.key)
+		case w.Deleted:
+			err = to.Delete(w.Key)
 		default:
-			err = to.Set(w.key, w.value)
+			err = to.Set(w.Key, w.Value)
 		}
 		if err != nil {
 			return err

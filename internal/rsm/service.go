@@ -30,18 +30,11 @@ func ServiceOf(n uint32) ServiceID {
 	return ServiceID(n)
 }
 
+var serviceNames = map[ServiceID]string{Core: "core", Membership: "membership", Leases: "lease", KV: "kv", Machine: "machine"}
+
 func (id ServiceID) String() string {
-	switch id {
-	case Core:
-		return "core"
-	case Membership:
-		return "membership"
-	case Leases:
-		return "lease"
-	case KV:
-		return "kv"
-	case Machine:
-		return "machine"
+	if name, ok := serviceNames[id]; ok {
+		return name
 	}
 	return fmt.Sprintf("service %d", uint8(id))
 }

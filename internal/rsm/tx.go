@@ -1,6 +1,7 @@
 package rsm
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -24,12 +25,7 @@ type Stamp struct {
 }
 
 // Caller names whoever asked for the command.
-func (s Stamp) Caller() string {
-	if s.Client != "" {
-		return s.Client
-	}
-	return s.Proposer
-}
+func (s Stamp) Caller() string { return cmp.Or(s.Client, s.Proposer) }
 
 // Transaction gathers the effects of consecutive commands, which reach the
 // state together or not at all. It belongs to the applier goroutine.
@@ -137,12 +133,12 @@ func (tx *Tx) Stamp() Stamp { return tx.t.stamp }
 
 // Set stores value under key. It keeps value, which must not change afterwards.
 func (tx *Tx) Set(key, value []byte) {
-	tx.t.overlay.put(tx.service, key, write{value: value})
+	tx.t.overlay.put(tx.service, key, Write{Value: value})
 }
 
 // Delete removes key, if it is there.
 func (tx *Tx) Delete(key []byte) {
-	tx.t.overlay.put(tx.service, key, write{deleted: true})
+	tx.t.overlay.put(tx.service, key, Write{Deleted: true})
 }
 
 // AfterCommit runs hook once the transaction is in the state, unless the

@@ -43,8 +43,13 @@ func (v *View) Now() Time { return v.source.now }
 // Err returns the first storage fault that v met.
 func (v *View) Err() error { return v.source.err }
 
-// Fail records damage that a service found in the state, as a storage fault. Nil is none.
-func (v *View) Fail(err error) { v.note(err) }
+// Fail records err as a storage error, unless v already has one. A service calls it when it
+// finds a damaged record. A nil err is ignored.
+func (v *View) Fail(err error) {
+	if v.source.err == nil {
+		v.source.err = err
+	}
+}
 
 // Of returns another service's view of the same moment.
 func (v *View) Of(service ServiceID) *View { return &View{source: v.source, service: service} }
@@ -52,7 +57,7 @@ func (v *View) Of(service ServiceID) *View { return &View{source: v.source, serv
 // Get returns the value of key, which the caller may keep but not change.
 func (v *View) Get(key []byte) (value []byte, found bool) {
 	value, found, err := v.source.reader.Get(v.qualify(key))
-	v.note(err)
+	v.Fail(err)
 	return value, found
 }
 
@@ -69,7 +74,7 @@ func (v *View) Range(lower, upper []byte) iter.Seq2[[]byte, []byte] {
 		if string(start) >= string(end) {
 			return
 		}
-		v.note(v.source.reader.Scan(start, end, func(key, value []byte) bool {
+		v.Fail(v.source.reader.Scan(start, end, func(key, value []byte) bool {
 			return yield(key[1:], value)
 		}))
 	}
@@ -93,10 +98,4 @@ func PrefixEnd(prefix []byte) []byte {
 
 func (v *View) qualify(key []byte) []byte {
 	return append(append(make([]byte, 0, 1+len(key)), byte(v.service)), key...)
-}
-
-func (v *View) note(err error) {
-	if v.source.err == nil {
-		v.source.err = err
-	}
 }

@@ -1,6 +1,7 @@
 package raftnodetest
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -59,7 +60,7 @@ type host struct {
 	node     *raftnode.Node
 	store    *storage.Store
 	endpoint *memnet.Endpoint
-	instance *instance // Nil unless its machine came from the factory.
+	instance *instance
 	// accounted says that the test has been told why that node stopped.
 	accounted bool
 	// killClient ends the client that was last started on the host.
@@ -77,7 +78,7 @@ type host struct {
 func Run(t *testing.T, test func(t *testing.T, c *Cluster)) {
 	t.Helper()
 	bubble.Run(t, func(t *testing.T) {
-		c := &Cluster{t: t, log: newLogger(t), effects: newRecorder(), hosts: map[string]*host{}, dns: map[string][]string{}}
+		c := &Cluster{t: t, log: newLogger(t), effects: &recorder{first: map[application]firstApplied{}}, hosts: map[string]*host{}, dns: map[string][]string{}}
 		t.Cleanup(c.closeAll)
 		t.Cleanup(func() {
 			c.Heal()
@@ -135,6 +136,13 @@ func (c *Cluster) host(name string) *host {
 	return h
 }
 
+// copyOfHost returns a copy of the named host, which it creates if need be.
+func (c *Cluster) copyOfHost(name string) host {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return *c.host(name)
+}
+
 // Found starts the named hosts as the founders of a cluster, and waits until
 // they are ready.
 func (c *Cluster) Found(names ...string) {
@@ -186,9 +194,9 @@ func (c *Cluster) TryStart(name string, edits ...func(*raftnode.Config)) (*raftn
 
 	wired := config
 	wired.Listener, wired.Dial, wired.LookupHost = endpoint.Listen(port), c.dialer(endpoint), c.lookup
-	var made *instance
+	made := new(instance)
 	if factory != nil && wired.Machine == nil {
-		made = &instance{machine: factory(name), factory: factory}
+		made.machine, made.factory = factory(name), factory
 		wired.Machine = made.machine
 	}
 	if pretend != nil {
@@ -214,7 +222,7 @@ func (c *Cluster) TryStart(name string, edits ...func(*raftnode.Config)) (*raftn
 		case trace.Applied:
 			if e.Service == rsm.Machine {
 				c.effects.record(name, historyOf(store.Identity()), e)
-				made.note(e.Command)
+				made.recent = append(made.recent[max(0, len(made.recent)-maxRecent+1):], bytes.Clone(e.Command))
 			}
 		}
 	}
@@ -232,10 +240,8 @@ func (c *Cluster) TryStart(name string, edits ...func(*raftnode.Config)) (*raftn
 // Node returns the node that was last started on a host, even if it has stopped.
 func (c *Cluster) Node(name string) *raftnode.Node {
 	c.t.Helper()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	h := c.hosts[name]
-	if h == nil || h.node == nil {
+	h := c.copyOfHost(name)
+	if h.node == nil {
 		c.t.Fatalf("no node was ever started on %s", name)
 	}
 	return h.node
@@ -335,9 +341,7 @@ func (c *Cluster) Eventually(what string, holds func() bool) {
 // any other. Its seed is [Seed], unless an edit changes that.
 func (c *Cluster) Client(name string, edits ...func(*client.Config)) *client.Client {
 	c.t.Helper()
-	c.mu.Lock()
-	endpoint := c.net.Attach(name, c.host(name).ip)
-	c.mu.Unlock()
+	endpoint := c.net.Attach(name, c.copyOfHost(name).ip)
 	config := client.Config{
 		Seeds: []string{Seed}, Caller: name, Insecure: true, Logger: c.log.With("client", name),
 		Dial: c.dialer(endpoint), LookupHost: c.lookup,

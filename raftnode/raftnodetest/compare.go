@@ -1,11 +1,11 @@
 package raftnodetest
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"iter"
+	"maps"
 	"math"
+	"slices"
 	"testing/synctest"
 	"time"
 
@@ -26,20 +26,18 @@ type history struct {
 
 func historyOf(id storage.Identity) history { return history{id.ClusterID, id.Epoch, id.EpochSalt} }
 
-// standing is where a running replica is, at a moment when nothing moves.
-type standing struct {
-	host    string
-	history history
-	applied progress
-	state   *storage.State
+// replicaState is the state of a running replica, taken while every goroutine is blocked.
+type replicaState struct {
+	host string
+	progress
+	state *storage.State
 }
 
-// progress is how much of the log a state holds. An entry that writes much is stored
-// in parts, so that may be some commands more than its whole entries.
-type progress struct{ entries, ahead uint64 }
-
-func progressOf(state *storage.State) progress {
-	return progress{state.Applied().Index, rsm.NewView(state, rsm.Core, 0).Cursor().GetAhead()}
+// progress is how much of which log a state holds. An entry with many writes is stored in parts,
+// so ahead counts the commands that have been applied from the entry after the last whole one.
+type progress struct {
+	history        history
+	entries, ahead uint64
 }
 
 // CompareStates returns an error if replicas have parted ways. The usual cause is an
@@ -60,28 +58,24 @@ func (c *Cluster) CompareStates() error {
 
 func (c *Cluster) compareRunning() error {
 	deadline := time.Now().Add(settleTime)
-	replicas := c.standings()
+	replicas := c.replicaStates()
 	for pause := time.Millisecond; catchingUp(replicas) && time.Now().Before(deadline); pause = min(2*pause, 333*time.Millisecond) {
 		time.Sleep(pause)
-		replicas = c.standings()
+		replicas = c.replicaStates()
 	}
 	for i, b := range replicas {
-		for _, a := range replicas[:i] {
-			if a.history != b.history || a.applied != b.applied {
-				continue
-			}
-			if err := compare(a, b); err != nil {
+		if first := slices.IndexFunc(replicas[:i], func(a replicaState) bool { return a.progress == b.progress }); first >= 0 {
+			if err := compare(replicas[first], b); err != nil {
 				return err
 			}
-			break // The others have been compared with a.
 		}
 	}
 	return nil
 }
 
-// standings waits until every other goroutine does. Nothing then moves until the
-// caller sleeps.
-func (c *Cluster) standings() (replicas []standing) {
+// replicaStates first waits until every other goroutine is blocked. The states then stay as they
+// are until the caller sleeps.
+func (c *Cluster) replicaStates() (replicas []replicaState) {
 	synctest.Wait()
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -89,67 +83,55 @@ func (c *Cluster) standings() (replicas []standing) {
 		h := c.hosts[name]
 		if id := h.store.Identity(); id.Seat != 0 && id.Tombstone == nil {
 			state := h.store.State()
-			replicas = append(replicas, standing{
-				host: name, history: historyOf(id), applied: progressOf(state), state: state,
-			})
+			ahead := rsm.NewView(state, rsm.Core, 0).Cursor().GetAhead()
+			replicas = append(replicas, replicaState{name, progress{historyOf(id), state.Applied().Index, ahead}, state})
 		}
 	}
 	return replicas
 }
 
 // catchingUp reports whether two replicas of one history are at different places in the log.
-func catchingUp(replicas []standing) bool {
-	for i, b := range replicas {
-		for _, a := range replicas[:i] {
-			if a.history == b.history && a.applied != b.applied {
-				return true
-			}
-		}
-	}
-	return false
+func catchingUp(replicas []replicaState) bool {
+	return slices.ContainsFunc(replicas, func(a replicaState) bool {
+		return slices.ContainsFunc(replicas, func(b replicaState) bool { return a.history == b.history && a.progress != b.progress })
+	})
 }
 
-// compare looks at the machine's keys first: a difference there tends to cause
-// others, as in the stored results of keyed commands.
-func compare(a, b standing) error {
-	err := compareRange(a, b, []byte{byte(rsm.Machine)}, []byte{byte(rsm.Machine) + 1})
-	if err == nil {
-		err = compareRange(a, b, nil, []byte{byte(rsm.Machine)})
+// compare reports the first key in which two states differ. It prefers a key of the machine,
+// because a difference there tends to cause others, as in the results stored for idempotency keys.
+func compare(a, b replicaState) error {
+	inA, errA := a.records()
+	inB, errB := b.records()
+	keys := differingKeys(inA, inB)
+	if errA != nil || errB != nil || len(keys) == 0 {
+		return nil // A node whose disk fails is about to stop.
 	}
-	if err == nil {
-		err = compareRange(a, b, []byte{byte(rsm.Machine) + 1}, []byte{math.MaxUint8})
-	}
-	return err
+	key := keys[max(0, slices.IndexFunc(keys, func(key string) bool { return key[0] == byte(rsm.Machine) }))]
+	valueA, foundA := inA[key]
+	valueB, foundB := inB[key]
+	return fmt.Errorf("%s and %s have applied the same %d entries, and differ first in the %v key %.200q: %s has %s, and %s has %s",
+		a.host, b.host, a.entries, rsm.ServiceID(key[0]), key[1:], a.host, show([]byte(valueA), foundA), b.host, show([]byte(valueB), foundB))
 }
 
-func compareRange(a, b standing, lower, upper []byte) error {
-	var failed error
-	scan := func(s standing) iter.Seq2[[]byte, []byte] {
-		return func(yield func(key, value []byte) bool) {
-			failed = errors.Join(s.state.Scan(lower, upper, yield), failed)
+func (r replicaState) records() (map[string]string, error) {
+	records := map[string]string{}
+	return records, r.state.Scan(nil, []byte{math.MaxUint8}, func(key, value []byte) bool {
+		records[string(key)] = string(value)
+		return true
+	})
+}
+
+// differingKeys returns, in order, the keys that are in only one map or have different values.
+func differingKeys(a, b map[string]string) []string {
+	differing := maps.Clone(a)
+	for key, inB := range b {
+		if inA, found := a[key]; found && inA == inB {
+			delete(differing, key)
+		} else {
+			differing[key] = inB
 		}
 	}
-	nextA, stopA := iter.Pull2(scan(a))
-	defer stopA()
-	nextB, stopB := iter.Pull2(scan(b))
-	defer stopB()
-	for {
-		keyA, valueA, inA := nextA()
-		keyB, valueB, inB := nextB()
-		key := keyA
-		switch order := bytes.Compare(keyA, keyB); {
-		case failed != nil, !inA && !inB:
-			return nil // A node whose disk fails is about to stop.
-		case !inA || inB && order > 0:
-			key, inA = keyB, false
-		case order != 0:
-			inB = false
-		case bytes.Equal(valueA, valueB):
-			continue
-		}
-		return fmt.Errorf("%s and %s have applied the same %d entries, and differ first in the %v key %.200q: %s has %s, and %s has %s",
-			a.host, b.host, a.applied.entries, rsm.ServiceID(key[0]), key[1:], a.host, show(valueA, inA), b.host, show(valueB, inB))
-	}
+	return slices.Sorted(maps.Keys(differing))
 }
 
 func show(value []byte, found bool) string {

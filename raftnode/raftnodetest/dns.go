@@ -27,11 +27,7 @@ func (c *Cluster) newIP() string {
 }
 
 // Address returns a host's address, as HOST:PORT.
-func (c *Cluster) Address(name string) string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return net.JoinHostPort(c.host(name).ip, port)
-}
+func (c *Cluster) Address(name string) string { return net.JoinHostPort(c.copyOfHost(name).ip, port) }
 
 // Move gives a host a new address from its next start. Nothing answers at the
 // old one after that.

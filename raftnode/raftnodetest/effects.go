@@ -1,13 +1,13 @@
 package raftnodetest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"iter"
-	"maps"
-	"slices"
 	"sync"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/raftnode/internal/trace"
@@ -42,18 +42,10 @@ func contrast(a, b string, inA, inB effects) string {
 	if inA.outcome != inB.outcome {
 		return fmt.Sprintf("%s %s, and %s %s", a, inA.outcome, b, inB.outcome)
 	}
-	keys := slices.Concat(slices.Collect(maps.Keys(inA.writes)), slices.Collect(maps.Keys(inB.writes)))
-	slices.Sort(keys)
-	for _, key := range keys {
-		if inA.writes[key] != inB.writes[key] {
-			did := func(e effects) string {
-				if words, ok := e.writes[key]; ok {
-					return words
-				}
-				return "left it alone"
-			}
-			return fmt.Sprintf("at the %v key %.200q, %s %s, and %s %s", rsm.ServiceID(key[0]), key[1:], a, did(inA), b, did(inB))
-		}
+	if keys := differingKeys(inA.writes, inB.writes); len(keys) > 0 {
+		key := keys[0]
+		return fmt.Sprintf("at the %v key %.200q, %s %s, and %s %s", rsm.ServiceID(key[0]), key[1:],
+			a, cmp.Or(inA.writes[key], "left it alone"), b, cmp.Or(inB.writes[key], "left it alone"))
 	}
 	return fmt.Sprintf("%s and %s differ beyond the first 200 bytes of a value or of the result", a, b)
 }
@@ -75,8 +67,6 @@ type firstApplied struct {
 // recorder compares the effects of the machine's commands as nodes apply them. So it
 // sees a difference in a result too, and one on a node that has since stopped.
 type recorder struct {
-	seed maphash.Seed
-
 	mu    sync.Mutex // Guards what follows.
 	first map[application]firstApplied
 	// difference is the first that was found. Reported says that the test knows of one.
@@ -84,12 +74,8 @@ type recorder struct {
 	reported   bool
 }
 
-func newRecorder() *recorder {
-	return &recorder{seed: maphash.MakeSeed(), first: map[application]firstApplied{}}
-}
-
 func (r *recorder) record(host string, in history, applied trace.Applied) {
-	key := application{in, applied.Stamp, applied.Before, maphash.Bytes(r.seed, applied.Command)}
+	key := application{in, applied.Stamp, applied.Before, xxhash.Sum64(applied.Command)}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	first, seen := r.first[key]

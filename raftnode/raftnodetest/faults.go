@@ -2,7 +2,6 @@ package raftnodetest
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -34,11 +33,7 @@ func (c *Cluster) Crash(name string) {
 
 func (c *Cluster) end(name string, power bool) {
 	c.t.Helper()
-	node := c.Node(name)
-	c.mu.Lock()
-	h := *c.hosts[name]
-	c.mu.Unlock()
-
+	node, h := c.Node(name), c.copyOfHost(name)
 	if power {
 		h.endpoint.PowerOff()
 	} else {
@@ -69,10 +64,8 @@ func (c *Cluster) Wipe(name string) {
 // StallDisk makes every sync on a host's disk hang, until the function that it
 // returns is called or the test ends.
 func (c *Cluster) StallDisk(name string) (release func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	stall := make(chan struct{})
-	c.host(name).disk.stall.Store(&stall)
+	c.copyOfHost(name).disk.stall.Store(&stall)
 	release = sync.OnceFunc(func() { close(stall) })
 	c.t.Cleanup(release)
 	return release
@@ -81,18 +74,14 @@ func (c *Cluster) StallDisk(name string) (release func()) {
 // SlowDisk makes each write to a host's log that begins from now on take the
 // given time. Zero ends that, as does a crash or a wipe.
 func (c *Cluster) SlowDisk(name string, delay time.Duration) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.host(name).disk.delay.Store(int64(delay))
+	c.copyOfHost(name).disk.delay.Store(int64(delay))
 }
 
 // FailDisk has fault asked, from any goroutine, before each operation on a host's
 // disk. If it returns an error, the operation fails with that. A nil fault ends
 // this, as does a crash or a wipe.
 func (c *Cluster) FailDisk(name string, fault func(path string) error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.host(name).disk.fault.Store(&fault)
+	c.copyOfHost(name).disk.fault.Store(&fault)
 }
 
 // KeepLog sets how many applied entries the nodes that start from now on keep.
@@ -111,10 +100,7 @@ func (c *Cluster) CopyDisk(from, to string) {
 	if slices.Contains(c.Running(), to) {
 		c.t.Fatalf("copy a disk to %s: its node is running", to)
 	}
-	c.mu.Lock()
-	source := c.host(from).disk
-	c.mu.Unlock()
-	c.setDisk(to, source.synced())
+	c.setDisk(to, c.copyOfHost(from).disk.synced())
 }
 
 func (c *Cluster) setDisk(name string, d *disk) {
@@ -126,12 +112,7 @@ func (c *Cluster) setDisk(name string, d *disk) {
 // Isolate cuts the given hosts off from all the others that exist, though not
 // from each other. Nothing is refused: traffic just stops, until [Cluster.Heal].
 func (c *Cluster) Isolate(names ...string) {
-	for _, other := range c.others(names) {
-		for _, name := range names {
-			c.Cut(name, other)
-			c.Cut(other, name)
-		}
-	}
+	c.eachLink(names, c.Cut)
 }
 
 // Cut stops the traffic from one host to another, in that direction only.
@@ -140,10 +121,7 @@ func (c *Cluster) Cut(from, to string) { c.net.Cut(from, to, true) }
 // Delay slows the traffic between a host and all the others that exist, by the
 // given time each way. Bandwidth falls with it, to 256 KiB for each such time.
 func (c *Cluster) Delay(name string, delay time.Duration) {
-	for _, other := range c.others([]string{name}) {
-		c.net.Delay(name, other, delay)
-		c.net.Delay(other, name, delay)
-	}
+	c.eachLink([]string{name}, func(from, to string) { c.net.Delay(from, to, delay) })
 }
 
 // Disconnect resets a host's connections. What was on its way over them is lost.
@@ -152,8 +130,16 @@ func (c *Cluster) Disconnect(name string) { c.net.Reset(name) }
 // Heal ends every cut and delay.
 func (c *Cluster) Heal() { c.net.Heal() }
 
-func (c *Cluster) others(names []string) []string {
+// eachLink calls do for both directions between each of the named hosts and every other host.
+func (c *Cluster) eachLink(names []string, do func(from, to string)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.DeleteFunc(slices.Collect(maps.Keys(c.hosts)), func(name string) bool { return slices.Contains(names, name) })
+	for other := range c.hosts {
+		for _, name := range names {
+			if !slices.Contains(names, other) {
+				do(name, other)
+				do(other, name)
+			}
+		}
+	}
 }

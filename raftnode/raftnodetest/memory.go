@@ -20,17 +20,12 @@ import (
 // maxRecent is how many of a machine's last commands are tried again.
 const maxRecent = 16
 
-// instance is the machine that one start of a node was given.
+// instance is the machine that the factory made for one start of a node. Its machine and factory
+// are nil if the node had no machine, or got one from its Config.
 type instance struct {
 	machine raftnode.Machine
 	factory func(host string) raftnode.Machine
 	recent  [][]byte // Belongs to the node's applier until the node has stopped.
-}
-
-func (i *instance) note(command []byte) {
-	if i != nil {
-		i.recent = append(i.recent[max(0, len(i.recent)-maxRecent+1):], bytes.Clone(command))
-	}
 }
 
 // checkMemory has a machine that has been running, and a new one, apply the same commands
@@ -39,7 +34,7 @@ func (c *Cluster) checkMemory(hosts []string) error {
 	for _, name := range hosts {
 		h := c.hosts[name]
 		used := h.instance
-		if used == nil || len(used.recent) == 0 || h.store.Err() != nil {
+		if used.factory == nil || len(used.recent) == 0 || h.store.Err() != nil {
 			continue
 		}
 		var state rsmtest.State

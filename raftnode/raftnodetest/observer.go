@@ -1,8 +1,6 @@
 package raftnodetest
 
-import (
-	"github.com/quorate/quorate/raftnode/client"
-)
+import "github.com/quorate/quorate/raftnode/client"
 
 // Observer starts an observer on a host, and returns without waiting for it. It is
 // a [Cluster.Client] with the host's name, unless an edit changes that. To restart
@@ -17,9 +15,7 @@ func (c *Cluster) Observer(name string, edits ...func(*client.Config)) *client.C
 // SIGKILL would. The cluster hears no word from it, and its lease runs on.
 func (c *Cluster) KillObserver(name string) {
 	c.t.Helper()
-	c.mu.Lock()
-	kill := c.host(name).killClient
-	c.mu.Unlock()
+	kill := c.copyOfHost(name).killClient
 	if kill == nil {
 		c.t.Fatalf("no observer was ever started on %s", name)
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/quorate/quorate/lease/leasesvc"
 )
 
-// Replicas must agree on these limits, so to change one takes a new protocol.
+// Replicas must agree on these limits, so changing one requires a new protocol version.
 const (
 	maxKeyBytes    = 4 << 10
 	maxValueBytes  = 1 << 20
@@ -31,11 +31,12 @@ type Tx struct {
 	View
 	tx     *rsm.Tx
 	runner *Runner
-	// unlimited is set at the end of a lease, which cannot be refused.
+	// unlimited turns off the size limits. It is set for LeaseEnded, which cannot be
+	// rejected.
 	unlimited bool
 	written   int
-	// Whatever the machine returns, a fault stops the node, and failing that a
-	// refusal undoes the command.
+	// These override what the machine returns. A fault stops the node. Otherwise a refusal
+	// rejects the command.
 	fault, refusal error
 }
 
@@ -46,8 +47,8 @@ type Runner struct {
 	attachable bool
 }
 
-// NewRunner returns a Runner that hands references back to ended, which is nil for
-// a machine that attaches none.
+// NewRunner returns a Runner. If ended is not nil, it is called for each reference of the machine
+// on a lease that ends. If it is nil, [Tx.Attach] fails.
 func NewRunner(leases *leasesvc.Service, ended func(tx *Tx, id lease.ID, ref string) error) *Runner {
 	r := &Runner{leases: leases, attachable: ended != nil}
 	if ended != nil {
@@ -58,13 +59,13 @@ func NewRunner(leases *leasesvc.Service, ended func(tx *Tx, id lease.ID, ref str
 			if _, rejected := errors.AsType[*rsm.Rejection](err); rejected {
 				err = errors.New("LeaseEnded cannot refuse, but said: " + err.Error())
 			}
-			return t.verdict(err)
+			return t.outcome(err)
 		})
 	}
 	return r
 }
 
-// Apply runs one command, and returns what [rsm.Service] must.
+// Apply runs one command, and returns the result and error for [rsm.Service]'s Apply.
 func (r *Runner) Apply(tx *rsm.Tx, apply func(*Tx) ([]byte, error)) (result []byte, err error) {
 	t := &Tx{View: View{view: &tx.View}, tx: tx, runner: r}
 	defer t.end()
@@ -72,15 +73,16 @@ func (r *Runner) Apply(tx *rsm.Tx, apply func(*Tx) ([]byte, error)) (result []by
 	if err == nil {
 		t.limit("the result", len(result), maxResultBytes)
 	}
-	if err := t.verdict(err); err != nil {
+	if err := t.outcome(err); err != nil {
 		return nil, err
 	}
-	// The proposer reads it while the machine goes on.
+	// Copy the result, because the machine may reuse its bytes while the proposer reads
+	// them.
 	return bytes.Clone(result), nil
 }
 
-// verdict turns what the machine returned into what the seam understands.
-func (t *Tx) verdict(err error) error {
+// outcome converts the machine's error into nil, an rsm rejection, or an error that stops the node.
+func (t *Tx) outcome(err error) error {
 	_, rejected := errors.AsType[*rsm.Rejection](err)
 	switch {
 	case t.fault != nil:
@@ -92,7 +94,7 @@ func (t *Tx) verdict(err error) error {
 	case t.refusal == nil:
 		return nil
 	}
-	// A proposer on this node is told what one across the network would be.
+	// Encode and decode the error, so that a local proposer sees the same as a remote one.
 	return rsm.Reject(rsm.DecodeError(rsm.EncodeError(cmp.Or(t.refusal, err))))
 }
 
@@ -106,7 +108,8 @@ func (t *Tx) limit(what string, size, limit int) {
 	}
 }
 
-// write is open for a change of the given size.
+// write counts size bytes against the command's limit, and returns the transaction to write
+// to.
 func (t *Tx) write(size int) *rsm.Tx {
 	t.written += size
 	t.limit("what the command writes", t.written, maxWrittenBytes)

@@ -4,7 +4,6 @@
 package machine
 
 import (
-	"bytes"
 	"iter"
 	"time"
 
@@ -38,17 +37,15 @@ func (v *View) open() *rsm.View {
 // Get copies the value. A machine that changed the transaction's own would change
 // the state only on the replicas that put both commands in one transaction.
 func (v *View) Get(key string) (value []byte, found bool) {
-	value, found = v.open().Get([]byte(key))
-	return own(value, found), found
+	if value, found = v.open().Get([]byte(key)); !found {
+		return nil, false
+	}
+	return clone(value), true
 }
 
-// own copies a value, so that an empty one looks the same wherever it came from.
-func own(value []byte, found bool) []byte {
-	if found && len(value) == 0 {
-		return []byte{}
-	}
-	return bytes.Clone(value)
-}
+// clone never returns nil, so an empty value looks the same on every replica, whether it was
+// read from the disk or from the transaction.
+func clone(value []byte) []byte { return append([]byte{}, value...) }
 
 // Scan implements raftnode.View.
 func (v *View) Scan(prefix string) iter.Seq2[string, []byte] {
@@ -63,7 +60,7 @@ func (v *View) Range(from, to string) iter.Seq2[string, []byte] {
 			upper = []byte(to)
 		}
 		for key, value := range v.open().Range([]byte(from), upper) {
-			if !yield(string(key), own(value, true)) {
+			if !yield(string(key), clone(value)) {
 				return
 			}
 		}

@@ -2,9 +2,7 @@ package offline
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"encoding/binary"
-	"encoding/hex"
 	"hash"
 
 	"google.golang.org/protobuf/proto"
@@ -13,42 +11,17 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// The stored keys of the replica's cursor, and of the outcomes of keyed commands.
-var (
-	storedCursor  = []byte{byte(rsm.Core), 'c'}
-	storedOutcome = []byte{byte(rsm.Core), 'k'}
-)
+// storedOutcome is the key prefix of the results that are stored for idempotency keys.
+var storedOutcome = []byte{byte(rsm.Core), 'k'}
 
-// stateDigest computes [Inspection.Digest] from a state's records, in order.
-type stateDigest struct {
-	sum hash.Hash
-	// partial says that the state holds part of the entry after its last.
-	partial bool
-}
-
-func newStateDigest() *stateDigest { return &stateDigest{sum: sha256.New()} }
-
-func (d *stateDigest) add(key, value []byte) {
-	if bytes.Equal(key, storedCursor) {
-		cursor := new(wire.Cursor)
-		d.partial = proto.Unmarshal(value, cursor) == nil && cursor.GetAhead() > 0
-	}
+// hashRecord adds one of a state's records to [Inspection.Digest].
+func hashRecord(sum hash.Hash, key, value []byte) {
 	if bytes.HasPrefix(key, storedOutcome) {
 		value = withoutWording(value)
 	}
-	var lengths [8]byte
-	binary.BigEndian.PutUint32(lengths[:4], uint32(len(key)))
-	binary.BigEndian.PutUint32(lengths[4:], uint32(len(value)))
-	d.sum.Write(lengths[:])
-	d.sum.Write(key)
-	d.sum.Write(value)
-}
-
-func (d *stateDigest) String() string {
-	if d.partial {
-		return ""
-	}
-	return hex.EncodeToString(d.sum.Sum(nil))
+	sum.Write(binary.BigEndian.AppendUint64(nil, uint64(len(key))<<32|uint64(len(value))))
+	sum.Write(key)
+	sum.Write(value)
 }
 
 // withoutWording removes the messages from a stored outcome's error, and leaves its
@@ -62,9 +35,6 @@ func withoutWording(stored []byte) []byte {
 	if byMachine := outcome.GetRejection().GetRejection(); byMachine != nil {
 		byMachine.Message = nil
 	}
-	bare, err := proto.MarshalOptions{Deterministic: true}.Marshal(outcome)
-	if err != nil {
-		return stored
-	}
+	bare, _ := proto.MarshalOptions{Deterministic: true}.Marshal(outcome) // It was just decoded.
 	return bare
 }

@@ -3,6 +3,7 @@ package offline
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -85,16 +86,19 @@ func InspectBackup(ctx context.Context, backup io.Reader) (Inspection, error) {
 	return in, nil
 }
 
-// survey counts a state's records. It keeps in memory only those of membership and the versions.
+// survey reads a state's records to fill in the counts, the digest and the servers. It
+// keeps only membership's records and the versions in memory.
 func (in *Inspection) survey(ctx context.Context, records storage.Records) error {
 	leases := leasesvc.New()
 	kept := rsm.Begin(noState{})
-	digest := newStateDigest()
+	digest, cursor := sha256.New(), new(wire.Cursor)
 	err := records(func(stored, value []byte) bool {
-		digest.add(stored, value)
+		hashRecord(digest, stored, value)
 		switch service, key := rsm.ServiceID(stored[0]), stored[1:]; {
 		case service == rsm.Membership, service == rsm.Core && string(key) == rsm.VersionsKey:
 			kept.Tx(service).Set(key, slices.Clone(value))
+		case service == rsm.Core && string(key) == rsm.CursorKey:
+			_ = proto.Unmarshal(value, cursor) // A damaged cursor is hashed like any other record.
 		case service == rsm.Leases && leasesvc.Holds(key):
 			in.Leases++
 		case service == rsm.KV && kvsvc.Holds(key):
@@ -107,7 +111,9 @@ func (in *Inspection) survey(ctx context.Context, records storage.Records) error
 	if err := cmp.Or(err, context.Cause(ctx)); err != nil {
 		return err
 	}
-	in.Digest = digest.String()
+	if cursor.GetAhead() == 0 { // Otherwise the state holds part of an entry.
+		in.Digest = fmt.Sprintf("%x", digest.Sum(nil))
+	}
 
 	members, view := membersvc.New(nil, leases, nil), &kept.Tx(rsm.Membership).View
 	versions := view.Versions()

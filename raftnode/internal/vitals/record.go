@@ -1,6 +1,7 @@
 package vitals
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
@@ -38,10 +39,7 @@ func (r *Record) Add(s Sample, running []membership.Status) {
 	r.samples = append(slices.DeleteFunc(r.samples, func(old Sample) bool { return s.At.Sub(old.At) > Span }), s)
 	since := make(map[string]time.Time, len(running))
 	for _, op := range running {
-		since[op.Key] = s.At
-		if first, seen := r.since[op.Key]; seen {
-			since[op.Key] = first
-		}
+		since[op.Key] = cmp.Or(r.since[op.Key], s.At)
 	}
 	r.since = since
 }

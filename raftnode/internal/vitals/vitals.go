@@ -39,12 +39,9 @@ type Operation struct {
 
 // Tap is embedded in a node, under a name that is not exported, to make the
 // node a [Source].
-type Tap struct{ read func() Vitals }
+type Tap func() Vitals
 
-// NewTap returns a Tap that calls read.
-func NewTap(read func() Vitals) Tap { return Tap{read} }
-
-func (t *Tap) vitals() Vitals { return t.read() }
+func (t Tap) vitals() Vitals { return t() }
 
 // Source is whatever embeds a [Tap].
 type Source interface{ vitals() Vitals }
