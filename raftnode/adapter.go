@@ -51,8 +51,9 @@ func (a *adapter) Inspect(command []byte) (rsm.Inspection, error) {
 
 func (a *adapter) QueryAccess([]byte) rsm.Access { return rsm.Access{Action: auth.Query} }
 
-// checkLatest checks a command against the cluster's version of the machine. Before it refuses
-// one, it catches up, because the version may have been raised further than this node has applied.
+// checkLatest checks a command against the cluster's version of the machine. Before it
+// refuses one, it catches up with the leader and checks again, because the version may have
+// been raised by an entry that this node has not applied yet.
 func (a *adapter) checkLatest(ctx context.Context, barrier func(context.Context) error, command []byte) error {
 	version := a.gate.Applied().GetMachineVersion()
 	if err := a.check(version, command); err == nil || version == a.build.GetMachineVersion() {
@@ -165,7 +166,8 @@ func (a *adapter) RunLeader(ctx context.Context, t rsm.Term) error {
 	if !ok {
 		return nil
 	}
-	// The machine can propose nothing until the cluster's versions include it.
+	// A cluster that was founded with no machine accepts no command for it until
+	// RaiseVersion is called.
 	for changed := a.gate.Changed(); a.gate.Applied().GetMachineVersion() == 0; changed = a.gate.Changed() {
 		select {
 		case <-changed:
@@ -185,7 +187,8 @@ func (a *adapter) RunLeader(ctx context.Context, t rsm.Term) error {
 
 	var err error
 	a.runner.Run(machine.Lead, func() { err = leader.Lead(ctx, term{adapter: a, term: t}) })
-	// A node that shuts down with no voter to transfer leadership to refuses proposals while it still leads.
+	// If there is no other voter to transfer leadership to, a node that is shutting down
+	// refuses proposals while it is still the leader. Lead may return that error too.
 	if errors.Is(err, ErrDeposed) || errors.Is(err, errShuttingDown) && a.node.clients.draining.Load() {
 		return nil
 	}

@@ -11,25 +11,26 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// maxBackups bounds the memory and the old files that backups keep.
+// maxBackups limits concurrent backups, since each uses memory and keeps obsolete files
+// from being deleted.
 const maxBackups = 4
 
 // BackupInfo describes a backup that has been written:
 //
 //	type BackupInfo struct {
-//		Index uint64 // That of the last log entry whose effects the backup holds.
+//		Index uint64 // The last log entry whose effects the backup holds.
 //		Bytes int64  // The backup's size.
 //	}
 type BackupInfo = rsm.BackupInfo
 
-// Backup writes the cluster's whole state to w, for [Restore]: its keys, its
-// leases, its roster and its machine's keys, all as of one moment. Every write
-// that was acknowledged before the call is in it, so it needs a quorum.
+// Backup writes the cluster's whole state to w, for [Restore]: its keys, its leases, its
+// member list and its machine's keys, all as of one moment. The backup includes every write
+// that was acknowledged before the call, so it needs a quorum.
 //
-// Any member can take one, and goes on serving meanwhile. The backup is streamed
-// in constant memory, and carries checksums. After an error, what was written is
-// no backup, and Restore refuses it. To sync w is up to the caller. A fifth
-// backup at once on one node fails with [ErrLimit].
+// Any member can take a backup, and keeps serving meanwhile. The backup is streamed in
+// constant memory, and has checksums. After an error, the output is incomplete and Restore
+// refuses it. The caller is responsible for syncing w. A node writes at most four backups
+// at once; a fifth fails with [ErrLimit].
 func (n *Node) Backup(ctx context.Context, w io.Writer) (BackupInfo, error) {
 	info, err := n.local.backup(ctx, w)
 	if err != nil {

@@ -13,21 +13,22 @@ import (
 )
 
 const (
-	// beaconSpacing is the time that a server with many clients aims to leave between any two
-	// beacons. Beacons would otherwise cost it far more than renewals do. A brief overload would
-	// then look like silence to its clients, and they would all reconnect.
+	// beaconSpacing is the average time that a server with many clients aims for between
+	// two beacons, counted over all its clients. Without it, beacons would cost far more
+	// than lease renewals. A brief overload would then delay them enough that all the
+	// clients would reconnect.
 	beaconSpacing = 10 * time.Millisecond
 
 	// A node that shuts down with more than fewClients sends its observers to other servers
-	// gradually, one in each drainSpacing, and serves the rest meanwhile. If they all moved at once,
-	// they could keep the other servers too busy to renew their leases.
+	// gradually, one per drainSpacing, and serves the rest meanwhile. If they all moved at
+	// once, they could keep the other servers too busy to renew their leases.
 	fewClients   = 50
 	drainSpacing = 3 * time.Millisecond
 	maxDrainTime = 20 * time.Second
 )
 
-// clients sends each connected client beacons, which say whether this node can serve it and where
-// the other servers are.
+// clients sends beacons to each connected client. A beacon is a heartbeat that says whether
+// this node can serve the client, and where the other servers are.
 type clients struct {
 	*reporter
 
@@ -39,8 +40,8 @@ type clients struct {
 	answered atomic.Pointer[time.Time]
 }
 
-// beginDraining starts to send the clients away, within half the time that ctx has left. It
-// returns when the last will have been told.
+// beginDraining starts telling the clients to move to other servers, over at most half the
+// time that ctx has left. It returns the time by which the last will have been told.
 func (c *clients) beginDraining(ctx context.Context) time.Time {
 	d := min(time.Duration(max(c.count.Load()-fewClients, 0))*drainSpacing, maxDrainTime)
 	if deadline, ok := ctx.Deadline(); ok {
@@ -72,8 +73,9 @@ func (c *clients) serve(ctx context.Context, request *wire.FollowRequest, send f
 		beacon := c.beacon(last, draining && !time.Now().Before(leaveAt))
 		count := c.count.Load()
 		interval := max(c.electionTimeout/2, min(time.Duration(count)*beaconSpacing, time.Duration(request.GetMaxInterval())))
-		// One change of voters makes several rosters. A server with many clients sends one at
-		// once only if it has a new address, since that may soon be the only one that works.
+		// One change of voters produces several rosters. A server with many clients sends a
+		// roster immediately only if it has a new address, since that address may soon be
+		// the only one that works.
 		addresses, busy := addressesOf(beacon), interval > c.electionTimeout/2
 		urgent := slices.ContainsFunc(addresses, func(a string) bool { return !busy || !slices.Contains(told, a) })
 		if due || urgent || !proto.Equal(beacon.GetUnfit(), last.GetUnfit()) {

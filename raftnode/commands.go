@@ -52,8 +52,8 @@ func (c conn) inspect(command rsm.Command) (inspection rsm.Inspection, err error
 	return inspection, cmp.Or(command.Allow(inspection), err)
 }
 
-// admit waits out the service's back-pressure, runs its last check, and makes sure that every seat
-// can apply the command.
+// admit waits for the service's back-pressure to end, runs the service's Check, and makes
+// sure that every seat can apply the command.
 func (c conn) admit(ctx context.Context, r *replica.Replica, in rsm.Inspection) error {
 	if in.Held != nil {
 		if err := r.Await(ctx, in.Held); err != nil {
@@ -100,13 +100,14 @@ func (c conn) proposeGuarded(ctx context.Context, r *replica.Replica, command rs
 	}
 }
 
-// authorizeAffected asks about everything that command affects in view. It returns the guard with
-// which Apply checks that the command still affects only that.
+// authorizeAffected calls command.Permit for everything that the command affects in view.
+// It returns the guard with which Apply checks that the command still affects only that.
 func authorizeAffected(service rsm.Service, view *rsm.View, command rsm.Command) (*wire.Guard, error) {
 	var summary rsm.Summary
 	caller := command.Guard.GetCaller()
 	for r := range rsm.Affected(service, view, command.Body, caller) {
-		// The hook is not shown the machine's references, so one question covers them all.
+		// The Authorize hook is not told the names of the machine's references, so one call
+		// covers them all.
 		if r.Service != rsm.Machine || !r.Own && !summary.Machine {
 			if err := command.Permit(r); err != nil {
 				return nil, err

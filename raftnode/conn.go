@@ -41,7 +41,7 @@ func (c conn) replica(ctx context.Context) (*replica.Replica, error) {
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return nil, fmt.Errorf("this node is still waiting for %s: %w", c.snapshot().waitingFor(ready), context.Cause(ctx))
+			return nil, fmt.Errorf("this node is still waiting for %s: %w", c.condition().waitingFor(ready), context.Cause(ctx))
 		}
 	}
 }

@@ -8,8 +8,9 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 )
 
-// replaceDamaged returns once the directory is sound: at once, or when its damaged data
-// has been set aside. It fails with the damage if there is no cluster to copy from.
+// replaceDamaged returns once the directory is usable: immediately if it is not damaged, or
+// else once its damaged data has been set aside. If there is no cluster to copy the data
+// from, it returns the error that describes the damage.
 func (n *Node) replaceDamaged(ctx context.Context) error {
 	damage := n.store.Damage()
 	if damage == nil {
@@ -29,7 +30,8 @@ func (n *Node) replaceDamaged(ctx context.Context) error {
 	return n.enroller.Run(ctx, fsm.ReplaceDamaged{}).Err
 }
 
-// awaitPeer is the end of [Start] on a damaged directory. If it fails, the node has stopped.
+// awaitPeer is the last step of [Start] on a damaged directory: it waits until another
+// member has been found. If it fails, the node has stopped.
 func (n *Node) awaitPeer(ctx context.Context) error {
 	select {
 	case <-n.peerFound:

@@ -1,5 +1,5 @@
-// Package raftnode runs one server of a cluster inside a program. Import it in
-// a service whose instances hold the cluster's log. It is the package to start from.
+// Package raftnode runs one server of a Raft cluster inside a program. Import it in a
+// service whose instances store the cluster's log. New users should start here.
 //
 // [Start] takes a [Config] and returns a [Node], whose [Node.Members],
 // [Node.Leases] and [Node.KV] work the same on every node, leader or not:
@@ -13,9 +13,9 @@
 //
 // # Your own state machine
 //
-// To replicate a program's own state, give the Config a [Machine]. Its Apply
-// changes an ordered map through a [Tx]; [Node.Propose] and [Node.Read] then work
-// on any node. For those who know hashicorp/raft and serf:
+// To replicate a program's own state, set [Config.Machine]. The machine's Apply changes an
+// ordered map through a [Tx]; [Node.Propose] and [Node.Read] then work on any node. If you
+// know hashicorp/raft and serf:
 //
 //   - FSM.Apply is [Machine]'s Apply. There is no Snapshot or Restore, no store
 //     or transport to set up, and no bootstrap call: see [Config.Founders].
@@ -24,9 +24,9 @@
 //   - VerifyLeader or Barrier before a read is [Node.Read].
 //   - LeaderCh is [MachineLeader].
 //   - AddVoter and RemoveServer are operations of [Node.Members].
-//   - A serf agent is an observer, from package client. In place of its failure
-//     event, [Tx.Attach] what it holds to its lease, and take that back in
-//     [MachineLeaseHolder].
+//   - A serf agent is an observer, from package client. Instead of handling a
+//     failure event, use [Tx.Attach] to tie its resources to its lease, and release
+//     them in [MachineLeaseHolder]'s LeaseEnded.
 //
 // The program in examples/scheduler uses all of these.
 //
@@ -36,12 +36,12 @@
 //     read that starts later sees it, unless that read asked to be stale.
 //   - A write is applied at most once, whatever happens to the leader. One that
 //     fails matches [ErrNotApplied] or [ErrOutcomeUnknown].
-//   - One Config is right for the first start, a join, a restart and a wiped
-//     disk. A blank disk never votes in an old seat.
+//   - The same Config works for the first start, a join, a restart and a wiped
+//     disk. A node whose disk was wiped never votes under its old Raft ID.
 //   - Replicas compare the effects of every command. One that differs from the
 //     majority stops, with [ErrDiverged].
-//   - A node never exits the process. One that cannot go on releases its port
-//     and directory, closes [Node.Done] and explains in [Node.Err].
+//   - A node never exits the process. One that cannot continue releases its port
+//     and directory, closes [Node.Done] and reports the reason in [Node.Err].
 //
 // Package client offers the same calls from outside the cluster, and package
 // raftnodetest runs a whole cluster inside a test.

@@ -7,23 +7,23 @@ import (
 	"github.com/quorate/quorate/transport"
 )
 
-// Every failed write matches exactly one of these, besides its cause.
+// Every failed write matches exactly one of these, as well as its cause.
 var (
 	// ErrNotApplied means that the write changed nothing, and never will.
 	ErrNotApplied = rsm.ErrNotApplied
-	// ErrOutcomeUnknown means that the write may have taken effect, or may
-	// yet. Read to find out, or repeat it if that is harmless.
+	// ErrOutcomeUnknown means that the write may have taken effect, or may still do so.
+	// Read to find out, or repeat the write if that is harmless.
 	ErrOutcomeUnknown = rsm.ErrOutcomeUnknown
 )
 
-// Why a call can fail, whichever manager it was made on.
+// Errors that a call on the node or on any of its managers can return.
 var (
-	// ErrInvalid means a [Config] or an argument that makes no sense.
+	// ErrInvalid means that a [Config] or an argument is not valid.
 	ErrInvalid = rsm.ErrInvalid
-	// ErrLimit means a request past one of the stated limits.
+	// ErrLimit means that a request exceeds one of the documented limits.
 	ErrLimit = rsm.ErrLimit
-	// ErrOverloaded means that a write's context ended while it waited for room
-	// behind other writes. The error matches the context's as well. Send fewer at once.
+	// ErrOverloaded means that a write's context ended while it was queued behind too many
+	// other writes. The error also matches the context's error. Send fewer writes at once.
 	ErrOverloaded = rsm.ErrOverloaded
 	// ErrNotMember means that the node is waiting to be added to the cluster.
 	ErrNotMember = rsm.ErrNotMember
@@ -32,10 +32,10 @@ var (
 	ErrRemoved = rsm.ErrRemoved
 	// ErrClosed means that the node has stopped, or is shutting down.
 	ErrClosed = rsm.ErrClosed
-	// ErrDiverged means that replicas have applied the same command with different
-	// effects. The message names the command and the remedy. A node that differs from
-	// the majority stops with it, and [Start] then refuses its directory with it. While
-	// there is no majority, the nodes keep running and fail every call with it.
+	// ErrDiverged means that replicas have applied the same command with different effects.
+	// The message names the command and the remedy. A node that differs from the majority
+	// stops with this error, and [Start] returns it for that directory afterwards. While no
+	// majority of the voters agrees, the nodes keep running and fail every call with it.
 	ErrDiverged = rsm.ErrDiverged
 )
 
@@ -50,11 +50,11 @@ var (
 	// ErrForeignDir means that the directory belongs to another cluster or
 	// member than the [Config] names.
 	ErrForeignDir = rsm.NewError("foreign-directory", "the directory belongs to another cluster or member")
-	// ErrSecondCluster means that the node founded a cluster on an empty directory, and
-	// has since been reached by another in which it is a member, under the same name and
-	// address. It comes from [Node.Err], and then from [Start].
+	// ErrSecondCluster means that the node founded a new cluster on an empty directory, and
+	// was later contacted by another cluster that has a member with the same name and
+	// address. [Node.Err] returns it, and so does a later [Start].
 	ErrSecondCluster = fsm.ErrSecondCluster
-	// ErrClone means that the directory is a copy of one that is running.
-	// It comes from [Node.Err], since it takes a peer to tell.
+	// ErrClone means that the directory is a copy of one that another running node uses.
+	// Only a peer can detect this, so it comes from [Node.Err] and not from [Start].
 	ErrClone = transport.ErrClone
 )

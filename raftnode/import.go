@@ -31,8 +31,8 @@ type ImportConfig struct {
 	// Keys go to the key-value store, with no lease and at revision 1.
 	Keys iter.Seq2[KeyValue, error]
 
-	// Machine is the one that the cluster will run, if any. Import asks only for
-	// its name and version.
+	// Machine is the machine that the cluster will run, if any. Import uses only its name
+	// and version.
 	Machine Machine
 	// MachineKeys are its state, as if it had set them in a [Tx].
 	MachineKeys iter.Seq2[KeyValue, error]
@@ -41,9 +41,9 @@ type ImportConfig struct {
 // Import writes a backup that holds the given keys, to bring data in from another
 // store without a proposal for each. [Restore] it as a new cluster.
 //
-// It needs no cluster, and constant memory. A key or a value past the usual limits
-// matches [ErrLimit], and keys out of order [ErrInvalid]. After an error, what was
-// written is no backup, and Restore refuses it.
+// It needs no cluster, and uses constant memory. The error matches [ErrLimit] for a key or
+// a value that exceeds the usual limits, and [ErrInvalid] for keys out of order. After an
+// error, the output is incomplete and Restore refuses it.
 func Import(ctx context.Context, w io.Writer, config ImportConfig) (BackupInfo, error) {
 	s := settings{Config: Config{Machine: config.Machine}}
 	var f configErrors
@@ -61,7 +61,8 @@ func Import(ctx context.Context, w io.Writer, config ImportConfig) (BackupInfo, 
 	return BackupInfo{Index: 1, Bytes: size}, nil
 }
 
-// imported is a state with no roster, which the beginning of an epoch supplies.
+// imported writes an import as a snapshot. It has no roster: the restored node creates one
+// when it begins its epoch.
 type imported struct {
 	config   ImportConfig
 	versions *wire.Versions
@@ -85,7 +86,8 @@ func qualified(service rsm.ServiceID, key []byte) []byte {
 	return append([]byte{byte(service)}, key...)
 }
 
-// importKeys visits a service's keys as it stores them, and reports whether to go on.
+// importKeys passes a service's keys to visit in their stored form, and reports whether to
+// continue.
 func importKeys(
 	service rsm.ServiceID, keys iter.Seq2[KeyValue, error],
 	encode func(key, value []byte) (storedKey, storedValue []byte, err error), visit func(key, value []byte) bool,

@@ -16,26 +16,26 @@ import (
 type Inspection struct {
 	// Name is the node whose directory it is, or that took the backup.
 	Name string
-	// The cluster is zero for an import, and for a node that has joined none.
+	// These three are zero for an import, and for a node that has not joined a cluster.
 	Cluster   string
 	ClusterID uuid.UUID
 	Epoch     uint64
 	// Taken is when the backup was written. It is zero for a directory.
 	Taken time.Time
 
-	// LastTerm and LastIndex are those of the log's last entry. Of several
-	// survivors of one epoch, the best to [Recover] has the highest term, and
-	// among those the highest index.
+	// LastTerm and LastIndex identify the log's last entry. Among the surviving nodes of
+	// one epoch, the best to [Recover] has the highest term, and then the highest index.
 	LastTerm, LastIndex uint64
 	// Commit is the last entry that is known to be committed, and Applied the
 	// last whose effects are stored. In a backup both are LastIndex.
 	Commit, Applied uint64
 
-	// What follows is as of Applied, which after a crash can be well behind.
+	// The remaining fields describe the state at Applied, which after a crash can be well
+	// behind the log.
 
 	// Servers has each voter's and learner's name, ID, role, address and zone.
 	Servers []membership.Member
-	// Joint says that a change of voters is half made.
+	// Joint says that Raft is in a joint configuration: a change of voters is in progress.
 	Joint bool
 	// Keys counts the key-value store's keys, and MachineKeys the machine's.
 	Keys, MachineKeys, Leases int
@@ -47,20 +47,21 @@ type Inspection struct {
 	// for all replicas and backups of one epoch that have the same Applied. Of the
 	// errors that are stored for idempotency keys, it covers only the codes.
 	//
-	// It is empty if the state holds part of the entry after Applied, as it may while
-	// a very large entry is applied: no other state can be compared with that.
+	// It is empty if the state holds only part of the entry after Applied, which can happen
+	// while a very large entry is being applied. Such a state cannot be compared with any
+	// other.
 	Digest string
 
 	// EpochPending says that the directory was restored or recovered, and has
 	// not been started since. Servers is then still the old epoch's.
 	EpochPending bool
-	// Removed says how the directory lost its seat, if it knows that it has.
+	// Removed says how the node was removed from its cluster, if it knows that it was.
 	Removed  string
 	SetAside []SetAside
 }
 
-// Inspect reads the whole data directory of a stopped node, and so verifies it.
-// It changes none of the data. A running node's is refused with [ErrDirInUse].
+// Inspect reads and verifies the whole data directory of a stopped node, and changes none
+// of the data. It fails with [ErrDirInUse] if the node is running.
 func Inspect(ctx context.Context, dir string) (Inspection, error) {
 	in, err := offline.Inspect(ctx, env.Env{}, dir)
 	return Inspection(in), err

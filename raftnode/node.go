@@ -48,8 +48,8 @@ type Node struct {
 	leases  *lease.Manager
 	keys    *kv.Manager
 
-	// close ends the node's work. It also ends the calls that other members serve for this node,
-	// which go on after the node has stopped by itself.
+	// close stops the node. It also cancels the calls that this node has forwarded to other
+	// members, which otherwise continue even if the node has stopped by itself.
 	close context.CancelCauseFunc
 	// peerFound is closed once a node with a damaged directory knows of another member.
 	peerFound chan struct{}
@@ -63,16 +63,17 @@ type tap = vitals.Tap
 
 var errNodeClosed = rsm.Errorf(ErrClosed, "the node has been closed")
 
-// Start opens the data directory, starts listening and returns. Founding or
-// joining the cluster goes on in the background: calls wait for it, as does
-// [Node.Ready]. The context bounds only the start.
+// Start opens the data directory, starts listening and returns. The node founds or joins
+// its cluster in the background; [Node.Ready] and other calls wait for that. The context
+// applies only to Start itself.
 //
-// A bad Config matches [ErrInvalid], and the error lists every fault. A
-// directory that is refused keeps all its data.
+// If the Config is not valid, the error matches [ErrInvalid] and lists every problem. If
+// Start refuses the directory, all its data is kept.
 //
-// A member whose log or state is damaged starts, but does not vote. Once the other
-// voters have a leader, it sets its data aside and joins afresh. If it finds no other
-// member, for which it may listen for two seconds, Start fails with [ErrDamaged].
+// A member whose Raft log or state is damaged starts, but does not vote. Once the other
+// voters have a leader, it moves its data aside and rejoins with an empty log. If it finds
+// no other member, Start fails with [ErrDamaged]; it may first wait two seconds for one to
+// connect.
 func Start(ctx context.Context, config Config) (node *Node, err error) {
 	listener := config.Listener
 	defer func() {
@@ -210,13 +211,12 @@ func (n *Node) Err() error {
 	}
 }
 
-// Shutdown stops the node without disturbing the cluster. It hands leadership to
-// another voter, refuses new writes, lets those under way finish, and closes the
-// node. The node stays a member. If ctx ends first, the node is closed all the
-// same, and the error says so.
+// Shutdown stops the node gracefully. It transfers leadership to another voter, refuses new
+// writes, waits for those in progress, and closes the node. The node stays a member. If ctx
+// ends first, the node is still closed, and the error says so.
 //
-// A node with many observers first sends them to the others, a few hundred a
-// second, in up to 20 seconds and up to half the time that ctx has.
+// A node that serves many observers first moves them to other servers, a few hundred per
+// second. That takes at most 20 seconds, and at most half the time that ctx has left.
 func (n *Node) Shutdown(ctx context.Context) error {
 	moved := n.clients.beginDraining(ctx)
 	var err error
@@ -232,12 +232,12 @@ func (n *Node) Shutdown(ctx context.Context) error {
 
 var errShuttingDown = rsm.Errorf(ErrClosed, "the node is shutting down")
 
-// Close stops the node now, and returns once its goroutines have ended. Nothing
-// that was acknowledged is lost; writes under way fail. It may be repeated.
+// Close stops the node immediately, and returns once its goroutines have ended. No
+// acknowledged write is lost; writes in progress fail. It is safe to call more than once.
 //
-// Close never hangs. If the disk or the [Machine] does, it gives up after ten
-// seconds with an error that says which; the node finishes stopping, and closes
-// Done, when that is over.
+// Close never hangs. If the disk or the [Machine] hangs, Close returns after ten seconds
+// with an error that says which. The node finishes stopping, and closes Done, once the hung
+// call returns.
 func (n *Node) Close() error {
 	n.close(errNodeClosed)
 	select {

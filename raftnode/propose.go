@@ -25,13 +25,13 @@ var (
 // ProposeOption changes what [Node.Propose] does. Package client has the same type.
 type ProposeOption = rsm.ProposeOption
 
-// WithIdempotencyKey names a command, in up to 256 bytes, so that it can be
-// proposed again after [ErrOutcomeUnknown] or a restart, on any node or client. It
-// is applied once, and every repeat gets the first result or [Rejection]. Another
-// command under the same key fails with [ErrKeyReused].
+// WithIdempotencyKey gives a command a key of up to 256 bytes, so that it is safe to
+// propose again after [ErrOutcomeUnknown] or a restart, on any node or client. The command
+// is applied once, and every repeat gets the first result or [Rejection]. A different
+// command with the same key fails with [ErrKeyReused].
 //
-// The cluster remembers a key for an hour of its own time, or until a million
-// newer ones have come. The empty key is none.
+// The cluster remembers a key for an hour by the cluster clock (see [View.Time]), or until
+// a million newer keys have been used. An empty key means no key.
 func WithIdempotencyKey(key string) ProposeOption { return rsm.WithKey(key) }
 
 // ReadOption changes what [Node.Read] and [Node.Query] do. Package client has the
@@ -42,14 +42,14 @@ type ReadOption = rsm.ReadOption
 // writes that were acknowledged elsewhere.
 func Stale() ReadOption { return rsm.Stale() }
 
-// AtLeast is [Stale], after waiting for this node to have applied the given
-// [View.Position]. Use it to read a write that was made through another node, or
-// with one more than the last position seen, to wait for the next command.
+// AtLeast is like [Stale], but first waits until this node has applied the command at the
+// given [View.Position]. Use it to read a write that was made through another node. To wait
+// for the next command, pass the last position seen plus one.
 func AtLeast(position uint64) ReadOption { return rsm.AtLeast(position) }
 
-// Propose commits a command of up to 4 MiB, and returns the result of the
-// [Machine]'s Apply once this node has run it. It works on any node, and waits out
-// an election for as long as ctx allows. Concurrent calls share entries and syncs.
+// Propose commits a command of up to 4 MiB, and returns the result of the [Machine]'s Apply
+// once this node has run it. It works on any node, and waits through an election until ctx
+// ends. Concurrent calls are batched into shared log entries and disk syncs.
 //
 // The command is applied at most once, whatever happens to the leader. An error
 // matches [ErrNotApplied], as a [Rejection] does, or else [ErrOutcomeUnknown]:
@@ -59,12 +59,13 @@ func (n *Node) Propose(ctx context.Context, command []byte, options ...ProposeOp
 	return n.local.Propose(ctx, rsm.MachineCommand(bytes.Clone(command), options))
 }
 
-// Read calls read, on the caller's goroutine, with the [Machine]'s state as of one
-// moment, and returns its error. The state, and whatever hooks keep in memory,
-// has every write that was acknowledged anywhere before the call, unless an option
-// says otherwise. Read works on any node and writes nothing to the log.
+// Read calls read, on the caller's goroutine, with a consistent view of the [Machine]'s
+// state, and returns its error. By default the read is linearizable: every write that was
+// acknowledged anywhere before the call has been applied, and its [Tx.AfterCommit] hooks
+// have run. Read works on any node and writes nothing to the Raft log.
 //
-// Writes go on meanwhile, but a View keeps old data on disk until read returns.
+// Writes continue meanwhile, but the disk space of overwritten data is not freed until read
+// returns.
 func (n *Node) Read(ctx context.Context, read func(v View) error, options ...ReadOption) error {
 	if n.settings.Machine == nil {
 		return errNoMachine
@@ -78,20 +79,22 @@ func (n *Node) Read(ctx context.Context, read func(v View) error, options ...Rea
 	})
 }
 
-// Query is [Node.Read] with the Query of a [MachineQuerier], as clients call it.
+// Query is like [Node.Read], but calls the Query method of a [MachineQuerier], as a
+// client's query does.
 func (n *Node) Query(ctx context.Context, query []byte, options ...ReadOption) (answer []byte, err error) {
 	return n.local.Query(ctx, rsm.MachineQuery(query, options))
 }
 
-// RaiseVersion makes the cluster run at least the given version of this node's
-// [Machine]. From then on [View.Version] shows it, and older builds are refused,
-// so there is no way back.
+// RaiseVersion makes the cluster run at least the given version of this node's [Machine].
+// From then on [View.Version] shows it, and older builds are refused, so this cannot be
+// undone.
 //
-// It fails with [ErrIncompatible], naming them, while any voter or learner, up or
-// down, last ran a lower version. A node has reported its own once it is ready.
+// It fails with [ErrIncompatible] while any voter or learner, running or not, last reported
+// a lower version. The error names those members. A node has reported its version by the
+// time it is ready.
 //
-// It is also how a cluster that was founded with no machine, or an unnamed one,
-// takes on the machine that all its members now have.
+// It also makes a cluster that was founded with no machine, or with an unnamed one, adopt
+// the machine that all its members now have.
 func (n *Node) RaiseVersion(ctx context.Context, version int) error {
 	s := n.settings
 	switch {

@@ -10,9 +10,9 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/replica"
 )
 
-// snapshot is what a node's parts say of themselves at one moment. [Status], [Node.Ready], the
+// condition is the status of a node's parts at one moment. [Status], [Node.Ready], the
 // clients' beacons and the metrics are all computed from it.
-type snapshot struct {
+type condition struct {
 	// seat is zero while no replica is active, and then so are raft and roster.
 	seat   rsm.Seat
 	raft   replica.Status
@@ -28,16 +28,18 @@ type snapshot struct {
 type need int
 
 const (
-	// ready is for [Node.Ready]: the node also has its state, and the role that the goal asks of it.
+	// ready is for [Node.Ready]. It also requires the cluster's state, and the role that
+	// the membership goal gives the node.
 	ready need = iota
 	// newClient is for a client that is choosing a server.
 	newClient
-	// servedClient is for a client that the node is serving, which stays through an ordinary election.
+	// servedClient is for a client that the node is already serving. Such a client stays
+	// connected through an ordinary election.
 	servedClient
 )
 
 // waitingFor returns what keeps the node from meeting a need, or "" if nothing does.
-func (s snapshot) waitingFor(n need) string {
+func (s condition) waitingFor(n need) string {
 	switch {
 	case s.seat == 0 && s.stopped != nil && !s.removed:
 		return "a new start: " + s.stopped.Error()
@@ -61,9 +63,9 @@ func (s snapshot) waitingFor(n need) string {
 
 // hasState reports whether the services hold the cluster's state. If not, they are empty, or hold
 // the state of a seat that the node has left.
-func (s snapshot) hasState() bool { return s.raft.Applied > 0 }
+func (s condition) hasState() bool { return s.raft.Applied > 0 }
 
-func (s snapshot) state() State {
+func (s condition) state() State {
 	switch {
 	case s.seat == 0 && s.removed:
 		return Removed

@@ -19,7 +19,7 @@ import (
 	"github.com/quorate/quorate/transport/auth"
 )
 
-// reporter says how a node is: to its program, to clients, and to package admin.
+// reporter reports a node's status to its program, to clients and to package admin.
 type reporter struct {
 	claim           *wire.Claim
 	tls             *auth.Credentials
@@ -34,8 +34,8 @@ type reporter struct {
 	record vitals.Record
 }
 
-func (r *reporter) snapshot() snapshot {
-	s := snapshot{enrolment: r.enroller.Report(), removed: r.store.Identity().Tombstone != nil, stopped: r.stopped()}
+func (r *reporter) condition() condition {
+	s := condition{enrolment: r.enroller.Report(), removed: r.store.Identity().Tombstone != nil, stopped: r.stopped()}
 	if a := r.active.Load(); a != nil {
 		s.seat, s.raft, s.roster = a.seat, a.replica.Status(), r.services.roster()
 	}
@@ -43,7 +43,7 @@ func (r *reporter) snapshot() snapshot {
 }
 
 func (r *reporter) status() Status {
-	now, cluster := r.snapshot(), r.enroller.Cluster()
+	now, cluster := r.condition(), r.enroller.Cluster()
 	s := Status{
 		Name: r.claim.GetName(), Address: r.claim.GetAddress(), ID: r.store.Identity().Member,
 		Cluster: cluster.GetName(), Epoch: cluster.GetEpoch().GetNumber(),
@@ -69,7 +69,8 @@ func (r *reporter) status() Status {
 	return s
 }
 
-// unwanted returns the error for a call on a node that the cluster does not want, or nil.
+// unwanted returns the error for a call on a node that the cluster has removed or has not
+// added. For any other node it returns nil.
 func (r *reporter) unwanted() error {
 	if tombstone, _ := fsm.Tombstone(r.store.Identity()); tombstone != nil {
 		return membersvc.RemovalError(tombstone)
@@ -82,7 +83,7 @@ func (r *reporter) unwanted() error {
 
 // noReplica returns the error for a remote call on a node with no active replica.
 func (r *reporter) noReplica() error {
-	return cmp.Or(r.unwanted(), notMember(r.snapshot().waitingFor(ready)))
+	return cmp.Or(r.unwanted(), notMember(r.condition().waitingFor(ready)))
 }
 
 func notMember(waitingFor string) error {
@@ -91,7 +92,7 @@ func notMember(waitingFor string) error {
 
 // beacon returns the next beacon for a client, given the last one that it was sent, if any.
 func (r *reporter) beacon(last *wire.Beacon, sendAway bool) *wire.Beacon {
-	now, need := r.snapshot(), newClient
+	now, need := r.condition(), newClient
 	b := &wire.Beacon{Protocol: wire.Protocol, Cluster: r.enroller.Cluster(), ElectionTimeout: int64(r.electionTimeout)}
 	if now.seat == 0 {
 		b.Unfit = rsm.EncodeError(r.noReplica())

@@ -28,35 +28,35 @@ var (
 	ErrForeignBackup = errors.New("the backup is of another cluster")
 )
 
-// ErrNewEpoch is why a node's sessions are lost when it follows a cluster that was
-// restored or recovered without it.
+// ErrNewEpoch ends a node's sessions when the node joins a new epoch of its cluster, which
+// was restored or recovered without it. See [Status] for what an epoch is.
 var ErrNewEpoch = rsm.ErrNewEpoch
 
-// RestoreConfig says where a backup is to go, and what it is to become. Exactly
-// one of SameCluster and NewCluster must be set.
+// RestoreConfig says where to restore a backup, and as which cluster. Exactly one of
+// SameCluster and NewCluster must be set.
 type RestoreConfig struct {
 	// Dir is the data directory to make. It must be empty or missing.
 	Dir string
-	// Name is the name of the node that will run on it. It need not have been
-	// a member; one that was keeps its UUID.
+	// Name is the name of the node that will use the directory. It need not be a member in
+	// the backup. If it is, it keeps its UUID.
 	Name string
 
-	// SameCluster takes the place of a cluster that is lost, in a new epoch.
-	// The epoch does not begin while the node can reach that cluster working.
-	// Clients and observers follow by themselves, and surviving nodes once they
-	// are added.
+	// SameCluster replaces a cluster that has been lost, under the same ID and in a new
+	// epoch. The epoch does not begin while the node can reach the old cluster and finds it
+	// working. Clients and observers move to the new epoch automatically, and surviving
+	// nodes do once they are added.
 	SameCluster bool
-	// NewCluster is the name for a cluster with an ID of its own, which has
-	// nothing to do with the original. Use it for a drill, a copy or an import.
+	// NewCluster, if set, is the name of a new cluster with a new ID, unrelated to the
+	// original. Use it to test a restore, to make a copy, or for an import.
 	NewCluster string
 
-	// From, if set, is the name of the cluster that the backup must be of.
+	// From, if set, is the name of the cluster that the backup must come from.
 	From string
 
 	// Env is as in [Config].
 	Env *env.Env
 
-	_ [0]func() // Nobody may compare two, so that it can gain a field of any type.
+	_ [0]func() // This makes the struct incomparable, so that it can gain a field of any type.
 }
 
 // NewEpoch describes a directory that [Restore] or [Recover] has prepared.
@@ -74,13 +74,13 @@ type NewEpoch struct {
 // node that is then started on it, with its usual [Config], is the only voter of
 // a new epoch. Restore one node only, and add the others to it.
 //
-// Keys, leases and the machine's state are as in the backup. Revisions, positions,
-// fencing tokens and lease IDs go on from above any that were given out since.
-// Running membership operations are cancelled, and the policy is switched off.
+// Keys, leases and the machine's state are as in the backup. Revisions, positions, fencing
+// tokens and lease IDs continue from values higher than any issued after the backup.
+// Running membership operations are cancelled, and the membership policy is switched off.
 //
-// Restore reads the backup once, in constant memory, and uses no network. If it
-// refuses, nothing is changed. A crash leaves the directory as good as empty, or
-// whole.
+// Restore reads the backup once, in constant memory, and uses no network. If it refuses the
+// backup or the directory, it changes nothing. After a crash, the directory either counts
+// as empty or is completely restored.
 func Restore(ctx context.Context, backup io.Reader, config RestoreConfig) (NewEpoch, error) {
 	epoch, err := restore(ctx, backup, config)
 	if err != nil {
@@ -116,7 +116,7 @@ func restore(ctx context.Context, backup io.Reader, config RestoreConfig) (NewEp
 	return NewEpoch(offline.EpochOf(id, snapshot.Header.GetIndex())), nil
 }
 
-// checked returns c with its names trimmed, or every fault in it.
+// checked returns c with its names trimmed, or an error that lists every problem in it.
 func (c RestoreConfig) checked() (RestoreConfig, error) {
 	var f configErrors
 	f.add("Dir", checkDir(c.Dir))
@@ -130,7 +130,8 @@ func (c RestoreConfig) checked() (RestoreConfig, error) {
 	return c, f.err()
 }
 
-// identity returns whose the directory is to be, given whose the backup is.
+// identity returns the new directory's identity, given the cluster that the backup came
+// from.
 func (c RestoreConfig) identity(of *wire.Cluster) (id storage.Identity, err error) {
 	switch {
 	case !of.Known() && c.SameCluster:
@@ -140,7 +141,7 @@ func (c RestoreConfig) identity(of *wire.Cluster) (id storage.Identity, err erro
 	case c.From != "" && !strings.EqualFold(c.From, of.GetName()):
 		return id, rsm.Errorf(ErrForeignBackup, "the backup is of cluster %q, not of %q; choose another file", of.GetName(), c.From)
 	}
-	// The first start allots the real seat, and finds the member's UUID.
+	// The first start assigns the real seat, and looks up the member's UUID.
 	id = storage.Identity{Name: c.Name, Seat: 1, ClusterID: uuid.New(), ClusterName: c.NewCluster, Epoch: of.GetEpoch().GetNumber()}
 	if c.SameCluster {
 		id.ClusterName = of.GetName()
@@ -151,18 +152,20 @@ func (c RestoreConfig) identity(of *wire.Cluster) (id storage.Identity, err erro
 	return id, nil
 }
 
-// Recover makes the stopped node in dir the only voter of a new epoch, for when a
-// majority of the voters is lost for good. The rest is as after [Restore].
+// Recover makes the stopped node in dir the only voter of a new epoch. Use it when a
+// majority of the voters is permanently lost. Otherwise it has the same effects as
+// [Restore].
 //
-// It keeps the node's whole log, even entries that it did not know to be
-// committed, and the next start applies them. Writes that never reached this node
-// are lost, so choose the survivor whose log is furthest ahead: see [Inspect].
-// Entries that the lost majority had overruled take effect too, under revisions and
-// lease IDs that it gave to other writes.
+// It keeps the node's whole log, even entries that it did not know to be committed, and the
+// next start applies them. Writes that never reached this node are lost, so choose the
+// survivor whose log is furthest ahead: see [Inspect]. Uncommitted entries that a later
+// leader had replaced on the lost nodes take effect too, with revisions and lease IDs that
+// the old cluster gave to other writes.
 //
-// Recover overrules the quorum. The epoch does not begin while the node can reach a
-// leader or a majority of the old voters, but if a majority runs again after it has
-// begun, there are two clusters. It uses no network, and changes one file in one step.
+// Recover bypasses Raft's quorum rule. The epoch does not begin while the node can reach a
+// leader or a majority of the old voters. But if a majority of them runs again after it has
+// begun, there are two clusters. Recover itself uses no network, and atomically changes one
+// file.
 //
 // A damaged directory is refused with [ErrDamaged]: see [Salvage].
 func Recover(ctx context.Context, dir string) (NewEpoch, error) {

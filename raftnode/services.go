@@ -13,7 +13,8 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/versions"
 )
 
-// services is what runs on a node's log. It lasts as long as the node, through any number of seats.
+// services holds the services that run on a node's log. They last as long as the node, even
+// if it loses its seat and gets another.
 type services struct {
 	all        rsm.Services
 	health     replica.HealthBoard
@@ -23,7 +24,8 @@ type services struct {
 	runner     *machine.Runner
 }
 
-// newServices builds the services around the user's machine. Extra has a test's own.
+// newServices builds the services, with m as the user's machine. Tests add or replace
+// services through extra.
 func newServices(m *adapter, extra rsm.Services) *services {
 	s := &services{leases: leasesvc.New()}
 	s.membership = membersvc.New(s.health.Latest, s.leases, m.log)

@@ -12,7 +12,7 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// State is a node's place in its cluster. It is a string.
+// State is a node's role in its cluster, or the reason that it has none. It is a string.
 type State = rsm.NodeState
 
 // The states of a node.
@@ -25,12 +25,12 @@ const (
 	Follower State = "follower"
 	// Leader is the voter that orders the writes.
 	Leader State = "leader"
-	// Removed was a member, and will be again if its name is added back.
+	// Removed is a node that was a member. It rejoins if its name is added again.
 	Removed State = "removed"
 )
 
-// Status is what one node knows of itself just now. A client gets the same fields
-// from its NodeStatus method.
+// Status is a node's current view of itself. A client gets the same fields from its
+// NodeStatus method.
 type Status struct {
 	// Name is the node's name, and Address where it tells others to reach it.
 	Name, Address string
@@ -42,20 +42,21 @@ type Status struct {
 	// to join. The ID is zero while it knows of none.
 	Cluster   string
 	ClusterID uuid.UUID
-	// Epoch numbers the cluster's history. It is 1 from the founding.
+	// Epoch is 1 when the cluster is founded, and increases with each [Restore] or
+	// [Recover]. Each epoch is a separate Raft history.
 	Epoch uint64
 
 	State State
 	// WaitingFor says what keeps the node from being ready, and is empty if
 	// nothing does.
 	WaitingFor string
-	// Warning says why the roster does not show the node's present name or
-	// address, if it does not, and names any seed that was in another cluster
-	// when the node started. It also tells of a certificate that is near its end,
-	// or of files that could not replace it. The node works meanwhile.
+	// Warning reports problems that do not stop the node from working: why the member list
+	// does not show the node's current name or address, any seed that was in another
+	// cluster when the node started, a certificate that is about to expire, or new
+	// certificate files that could not be loaded.
 	Warning string
-	// CertificateExpiry is when the node's certificate runs out, or a CA above it
-	// if that is sooner. It is zero without TLS.
+	// CertificateExpiry is when the node's certificate expires, or a CA in its chain if
+	// that is sooner. It is zero without TLS.
 	CertificateExpiry time.Time
 
 	// Leader is the leader's name, or empty while none is known.
@@ -66,28 +67,29 @@ type Status struct {
 
 	// Leases counts the leases, overdue ones included.
 	Leases int
-	// OverdueLeases is how many of them the node has found to be past their
-	// deadline, and LiveLeases is the rest. When millions fall due at once,
-	// finding them all takes some seconds.
+	// OverdueLeases is how many of them the node has found to be past their deadline, and
+	// LiveLeases is the rest. When millions expire at once, finding them all takes some
+	// seconds.
 	LiveLeases, OverdueLeases int
 	// UnloadedLeases is how many the node has yet to read into memory, after a
 	// start or a snapshot. It serves them meanwhile, and counts them as live.
 	UnloadedLeases int
-	// ReapedLeases counts the leases that have ended by running out, over the
-	// cluster's whole life. Nodes that have applied the same entries agree on it.
+	// ReapedLeases counts the leases that have ended by expiring, over the cluster's whole
+	// life. Nodes that have applied the same entries agree on it.
 	ReapedLeases uint64
-	// SlowApplies counts the log entries that took over 100 ms to apply, and
-	// the commits that took as long, since the node took its seat.
+	// SlowApplies counts the log entries that took over 100 ms to apply, and the writes of
+	// the applied state that took as long, since the node last started or joined.
 	SlowApplies uint64
-	// LastSlowApply describes the latest of them, for people to read: when it
-	// was, and its costliest command's service, kind, key or size, and proposer.
+	// LastSlowApply describes the latest of them, for people to read: when it happened, and
+	// the service, kind, key or size, and proposer of its slowest command.
 	LastSlowApply string
-	// SetAside lists the data of the node's earlier seats, which is kept
-	// until [Node.PurgeSetAside].
+	// SetAside lists the old data that the node moved aside before it rejoined. That data
+	// is kept until [Node.PurgeSetAside].
 	SetAside []SetAside
 }
 
-// SetAside is old data that a node moved out of the way before it joined afresh:
+// SetAside is old data that a node moved to a subdirectory before it rejoined with an empty
+// log:
 //
 //	type SetAside struct {
 //		Path  string
@@ -98,17 +100,17 @@ type SetAside = rsm.SetAside
 // Status returns the node's own view. It never blocks, and needs no quorum.
 func (n *Node) Status() Status { return n.reporter.status() }
 
-// Ready waits until the node has a leader, has caught up with it, and holds the
-// role that the cluster's goal asks of it. If ctx ends first, the error says what
-// the node is waiting for. A node that is not wanted keeps waiting, since it may
-// yet be added; its error then matches [ErrNotMember] or [ErrRemoved].
+// Ready waits until the node has a leader, has caught up with it, and has the role (voter
+// or learner) that was requested for it. If ctx ends first, the error says what the node is
+// waiting for. A node that has not been added, or was removed, keeps waiting, since it may
+// still be added; its error then matches [ErrNotMember] or [ErrRemoved].
 func (n *Node) Ready(ctx context.Context) error {
 	for ctx.Err() == nil {
 		changed := n.active.changed.Changed()
 		if err := n.local.tasks.stopped(); err != nil {
 			return err
 		}
-		if a := n.active.Load(); a != nil && a.replica.Barrier(ctx) == nil && n.reporter.snapshot().waitingFor(ready) == "" {
+		if a := n.active.Load(); a != nil && a.replica.Barrier(ctx) == nil && n.reporter.condition().waitingFor(ready) == "" {
 			return nil
 		}
 		select {

@@ -25,8 +25,9 @@ func newTasks() *tasks {
 	return t
 }
 
-// enter ends the tasks of any other epoch. A session must end then even if the new epoch has
-// its lease, because the new epoch may lack what was written under that lease.
+// enter records the node's epoch, and cancels the tasks of any earlier one. A session must
+// end then even if its lease exists in the new epoch, because the new epoch may lack what
+// was written under that lease.
 func (t *tasks) enter(epoch uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -47,7 +48,8 @@ func (t *tasks) close(cause error) {
 	t.end(cause)
 }
 
-// Go runs task until the node leaves its epoch or stops, which waits for it.
+// Go runs task on a new goroutine. Its context ends when the node changes epoch or stops,
+// and a stopping node waits for it.
 func (t *tasks) Go(task func(context.Context)) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()

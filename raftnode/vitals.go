@@ -10,7 +10,7 @@ import (
 
 // vitals returns what package admin shows beyond the node's Status.
 func (r *reporter) vitals() vitals.Vitals {
-	now := r.snapshot()
+	now := r.condition()
 	v := vitals.Vitals{Meters: &r.meters, ElectionTimeout: r.electionTimeout, TLS: r.tls != nil, History: r.record.History(), HasState: now.hasState()}
 	if v.HasState {
 		health, _ := r.services.health.Latest()
@@ -24,7 +24,7 @@ func (r *reporter) vitals() vitals.Vitals {
 // after a fault still shows how it began.
 func (r *reporter) sample(ctx context.Context) error {
 	for rsm.Sleep(ctx, vitals.Interval) {
-		if now := r.snapshot(); now.hasState() {
+		if now := r.condition(); now.hasState() {
 			health, _ := r.services.health.Latest()
 			leases := r.services.leases.Counts()
 			s := vitals.Sample{At: time.Now(), LiveLeases: leases.Total - leases.Overdue, OverdueLeases: leases.Overdue}

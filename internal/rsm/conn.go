@@ -14,24 +14,24 @@ const (
 	MaxIdempotencyKeyBytes = 256
 )
 
-// Conn is a Manager's way to its service, on this node or across the network.
-// Its methods are safe for concurrent use, and wait for a leader for as long
-// as their context allows.
+// Conn connects a Manager to its service, on this node or across the network. Its methods
+// are safe for concurrent use, and wait for a leader until their context ends.
 type Conn interface {
-	// Propose commits a command, once, and returns its result. Every error
-	// matches either [ErrNotApplied] or [ErrOutcomeUnknown].
+	// Propose commits a command, at most once, and returns its result. Every error matches
+	// either [ErrNotApplied] or [ErrOutcomeUnknown].
 	Propose(ctx context.Context, command Command) ([]byte, error)
 
-	// Query runs the service's Query, after everything that was acknowledged
-	// before the call has been applied, unless the query is stale.
+	// Query runs the service's Query. Unless the query is stale, it first waits until every
+	// write that was acknowledged before the call has been applied.
 	Query(ctx context.Context, query Query) ([]byte, error)
 
-	// Watch runs the service's Watch and yields what it sends. An error is
-	// the last thing yielded. After [ErrInterrupted] the caller may watch
-	// again at once, from where it was.
+	// Watch runs the service's Watch and yields what it sends. An error is the last thing
+	// yielded. After [ErrInterrupted] the caller may start a new watch at once, resuming
+	// from its last event.
 	Watch(ctx context.Context, watch Watch) iter.Seq2[[]byte, error]
 
-	// Transfer returns once the given voter leads.
+	// Transfer requests a leadership transfer, and returns once the given voter is the
+	// leader.
 	Transfer(ctx context.Context, to Seat) error
 }
 
@@ -48,14 +48,14 @@ type Command struct {
 	// must not. A remote client then moves to another server if its own is slow to answer.
 	Urgent bool
 
-	// Key makes the command apply once however often it is sent: a repeat
-	// gets the stored result. A remote client makes one up where the caller
-	// gave none.
+	// Key is an idempotency key: the command is applied once however often it is sent, and
+	// a repeat gets the stored result. A remote client generates one if the caller gave
+	// none.
 	Key string
-	// KeyTime, if not zero, is a cluster time no later than this call's first
-	// send. With it, a repeat whose result may have been forgotten fails with
-	// [ErrOutcomeUnknown] and is not applied again. Whoever sends a keyed
-	// command more than once sets it.
+	// KeyTime, if not zero, is a cluster time no later than this call's first send. If the
+	// cluster may have discarded the results of keys that old, a repeat fails with
+	// [ErrOutcomeUnknown] instead of being applied again. It must be set on a command with
+	// a Key that is sent more than once.
 	KeyTime Time
 
 	// Client names the remote caller. The serving node fills it in.
@@ -64,9 +64,9 @@ type Command struct {
 	// Guard, if set, is checked as the command is applied: see [CheckGuard].
 	Guard *wire.Guard
 
-	// The serving node sets these for a remote caller. Allow authorizes what the command
-	// names. Permit, set only on a node with an Authorize hook, authorizes one thing that
-	// the command affects without naming it.
+	// The serving node sets these for a remote caller. Allow authorizes the command itself.
+	// Permit authorizes one [Reference] that the command affects indirectly, and is set
+	// only on a node with an Authorize hook.
 	Allow  func(Inspection) error
 	Permit func(Reference) error
 }
@@ -77,7 +77,8 @@ type Query struct {
 	Body    []byte
 	// Stale answers from whatever the node has applied. It needs no quorum.
 	Stale bool
-	// AtLeast is a position that the node must have applied before it answers.
+	// AtLeast is the position of a command that the node must have applied before it
+	// answers.
 	AtLeast uint64
 }
 
@@ -85,13 +86,12 @@ type Query struct {
 type Watch struct {
 	Service ServiceID
 	Body    []byte
-	// Anywhere lets a node that has lost its seat pass the request on to a
-	// member, so that the outcome of its own removal reaches its caller.
+	// Anywhere lets a node that has lost its seat forward the request to a member. A caller
+	// that removes its own node can then still learn the outcome.
 	Anywhere bool
 }
 
-// Stream runs the Watch of a service as a sequence, in the form that
-// [Conn.Watch] returns.
+// Stream calls a service's Watch, and adapts it to the iterator that [Conn.Watch] returns.
 func Stream(ctx context.Context, service Service, request []byte) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		watcher, ok := service.(Watcher)

@@ -29,13 +29,13 @@ func readCore[M proto.Message](v *View, key string, record M) M {
 	return record
 }
 
-// ErrIncompatible is the refusal of a build that cannot apply a cluster's log,
-// and of a change that would leave a seat unable to.
+// ErrIncompatible means that a build cannot apply a cluster's log, or that a change would
+// leave some seat unable to apply it.
 var ErrIncompatible = NewError("incompatible", "incompatible machine or version")
 
-// CheckBuild refuses a claimant that could not apply the log of a cluster that is
-// at the given versions. A machine without a name may be succeeded by any other,
-// so that a program can come to name its own.
+// CheckBuild returns an error if the node that made claim could not apply the log of a
+// cluster at the given versions. If the cluster's machine has no name, a machine with any
+// name is accepted, so that a program can add a name later.
 func CheckBuild(cluster *wire.Versions, claim *wire.Claim) error {
 	name, version := cluster.GetMachine(), cluster.GetMachineVersion()
 	switch {
@@ -53,7 +53,7 @@ func CheckBuild(cluster *wire.Versions, claim *wire.Claim) error {
 	return nil
 }
 
-// DescribeMachine names a user's machine in a sentence.
+// DescribeMachine returns a phrase that identifies a user's machine, for an error message.
 func DescribeMachine(name string, version uint32) string {
 	switch {
 	case version == 0:

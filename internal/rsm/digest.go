@@ -8,12 +8,12 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
-// maxSearched is the most writes of one command among which repeated keys are found
-// by searching, and not with a map.
+// maxSearched is the most writes of one command for which Writes finds repeated keys by a
+// linear search. Above it, Writes uses a map.
 const maxSearched = 16
 
-// Writes yields the last write to each key by the command that Run last ran, latest
-// first. A command that was rejected has none.
+// Writes yields the final write to each key by the command most recently passed to Run,
+// newest first. A rejected command has none.
 func (t *Transaction) Writes() iter.Seq[Write] {
 	return func(yield func(Write) bool) {
 		writes := t.overlay.writes[t.overlay.kept:]
@@ -35,12 +35,13 @@ func (t *Transaction) Writes() iter.Seq[Write] {
 	}
 }
 
-// Digest extends a running digest by the command that Run last ran, given what Run
-// returned. It covers what replicas must agree on: the command's position, what it
-// left under each key, its result and the codes of its rejection. It leaves out the
-// order of the writes and the wording of the rejection.
+// Digest adds the command most recently passed to Run to a running digest, given what Run
+// returned. It covers what replicas must agree on: the command's position, the final value
+// of each key that it wrote, its result and the codes of its rejection. It does not cover
+// the order of the writes or the rejection's message.
 //
-// The digest is stored and compared between builds, so to change it takes a new protocol.
+// The digest is stored, and compared between builds, so changing how it is computed
+// requires a new protocol version.
 func (t *Transaction) Digest(previous uint64, result []byte, rejection error) uint64 {
 	var writes uint64
 	for w := range t.Writes() {

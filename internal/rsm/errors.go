@@ -10,7 +10,7 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// The errors that any service's calls can meet.
+// The errors that a call on any service can return.
 var (
 	ErrNotApplied     = NewError(notAppliedCode, "not applied")
 	ErrOutcomeUnknown = NewError(outcomeUnknownCode, "outcome unknown")
@@ -30,21 +30,21 @@ var (
 	ErrNewerFormat = NewError("newer-format", "written in a newer format")
 )
 
-// ErrMachineFailed marks the reason of a node that the user's machine stopped. It
-// does not cross the wire.
+// ErrMachineFailed is matched by the error of a node that was stopped by a failure of the
+// user's machine. It has no code, so it is not sent to other processes.
 var ErrMachineFailed = errors.New("the machine failed")
 
 const notAppliedCode, outcomeUnknownCode, rejectedCode = "not-applied", "outcome-unknown", "rejected"
 
-// NewError returns a sentinel that [errors.Is] still recognises after a trip
-// over the wire, however it was wrapped. The code must be unique, and is part
-// of the protocol.
+// NewError returns a sentinel error that [errors.Is] still matches after it has been sent
+// to another process, however it was wrapped. The code must be unique, and is part of the
+// protocol.
 func NewError(code, text string) error {
 	return &codedError{codes: []string{code}, text: text}
 }
 
-// Errorf is [fmt.Errorf] for an error that also matches kind, without kind's
-// own words in its message.
+// Errorf is like [fmt.Errorf], but the error also matches kind. The text of kind is not
+// added to the message.
 func Errorf(kind error, format string, args ...any) error {
 	return Mark(fmt.Errorf(format, args...), kind)
 }
@@ -54,8 +54,8 @@ func Mark(err, kind error) error {
 	return &markedError{err, kind}
 }
 
-// Reject turns err into a refusal: returned from Apply, it undoes the command
-// and the node goes on. Its codes must be the same on every replica.
+// Reject marks err as a rejection. If Apply returns one, the command is undone and the node
+// keeps running. Its codes must be the same on every replica.
 func Reject(err error) error {
 	return Mark(Mark(err, errRejected), ErrNotApplied)
 }
@@ -76,8 +76,7 @@ const (
 	outcomeUnknownText = " (outcome unknown: it may yet take effect)"
 )
 
-// NotApplied returns err as the failure of a write that changed nothing and
-// never will.
+// NotApplied marks err as the failure of a write that changed nothing and never will.
 func NotApplied(err error) error {
 	if errors.Is(err, ErrNotApplied) {
 		return err
@@ -85,9 +84,9 @@ func NotApplied(err error) error {
 	return Errorf(ErrNotApplied, "%w%s", err, notAppliedText)
 }
 
-// OutcomeUnknown returns err as the failure of a write that may have taken
-// effect, or may yet. If err says that it was not applied, that is taken to be
-// true of one attempt only, and dropped.
+// OutcomeUnknown marks err as the failure of a write that may have taken effect, or may
+// still do so. If err matches [ErrNotApplied], that applied to one attempt only, so the
+// result does not match it.
 func OutcomeUnknown(err error) error {
 	if errors.Is(err, ErrNotApplied) {
 		err = without(err, notAppliedCode, rejectedCode)
@@ -98,8 +97,9 @@ func OutcomeUnknown(err error) error {
 	return Errorf(ErrOutcomeUnknown, "%w%s", err, outcomeUnknownText)
 }
 
-// Unsent returns the failure of a write that had to come first as that of the
-// one that waited for it, which was not applied whatever became of the other.
+// Unsent converts the error of a prerequisite write into the error of the write that was
+// waiting for it. That write was never sent, so it is not applied, whatever the
+// prerequisite's outcome.
 func Unsent(err error) error {
 	return NotApplied(without(err, notAppliedCode, rejectedCode, outcomeUnknownCode))
 }
@@ -110,13 +110,13 @@ func without(err error, codes ...string) error {
 	return &codedError{text: Reason(err), codes: kept}
 }
 
-// Reason returns a failed write's message, less what it says of the outcome.
+// Reason returns a failed write's message without the suffix that states its outcome.
 func Reason(err error) string {
 	return strings.TrimSuffix(strings.TrimSuffix(err.Error(), notAppliedText), outcomeUnknownText)
 }
 
-// codedError is a sentinel, with one code, or an error that came over the
-// wire, with the code of every sentinel that it wrapped.
+// codedError is either a sentinel, with one code, or an error received from another
+// process, with the code of every sentinel that it wrapped there.
 type codedError struct {
 	codes []string
 	text  string

@@ -10,15 +10,15 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// A command can affect more than it names: to revoke a lease deletes the keys on it.
-// Authorization of such a command has two steps.
+// A command can affect more than it names. For example, revoking a lease deletes the keys
+// attached to it. Authorizing such a command takes two steps.
 //
-//  1. The serving node reads from its state what the command would affect, asks the
-//     Authorize hook about each item, and sums the items up in a [wire.Guard].
+//  1. The serving node reads from its state what the command would affect, calls the
+//     Authorize hook for each item, and puts a hash of the items in a [wire.Guard].
 //  2. Every replica reads the same again as it applies the command, and rejects the
-//     command with [ErrGuardStale] if the sum differs. The serving node then starts over.
+//     command with [ErrGuardStale] if the hash differs. The serving node then starts over.
 //
-// So the hook never runs in Apply, and nothing that it was not asked about is affected.
+// So the hook never runs in Apply, and the command affects only what the hook allowed.
 
 // GuardProtocol is the first protocol in which a command may have a guard. An older
 // build would ignore it.
@@ -28,8 +28,9 @@ var (
 	// ErrDenied is public as auth.ErrDenied.
 	ErrDenied = NewError("denied", "permission denied")
 
-	// ErrGuardStale rejects a command that would affect something other than what
-	// was authorized. It does not use up the command's idempotency key.
+	// ErrGuardStale rejects a command that would affect something other than what was
+	// authorized. This rejection is not stored under the command's idempotency key, so the
+	// command can be retried.
 	ErrGuardStale = NewError("guard-stale", "what the command affects has changed since it was authorized")
 )
 
@@ -38,22 +39,23 @@ var (
 type Reference struct {
 	Service ServiceID
 	Name    string
-	// Own says that the caller itself attached it to the lease, or that it is the
-	// machine's and the lease is that of the caller's own observer.
+	// Own is true if the caller itself attached this to the lease. It is also true for a
+	// reference of the machine on the lease of the caller's own observer.
 	Own bool
 }
 
 // Affecter is a Service with commands that affect more than they name.
 type Affecter interface {
-	// Affects yields what command, sent by the given [wire.Guard] caller, could
-	// delete, keep alive or take over. It reads nothing but its arguments, and runs
-	// both beside Apply and within it.
+	// Affects yields everything that command could delete, keep alive or take over. Caller
+	// identifies its sender, as in [wire.Guard]. Affects must read only its arguments,
+	// because it is called both concurrently with Apply and on Apply's goroutine.
 	Affects(view *View, command, caller []byte) iter.Seq[Reference]
 }
 
 // HolderChecker is the Service that knows which process holds an observer's name.
 type HolderChecker interface {
-	// CheckHolder returns a rejection unless the process holds its name on the lease.
+	// CheckHolder returns a rejection unless the given process still holds its observer's
+	// name, with the given lease.
 	CheckHolder(tx *Tx, holder *wire.ObserverHolder) error
 }
 
@@ -65,15 +67,16 @@ func Affected(service Service, view *View, command, caller []byte) iter.Seq[Refe
 	return func(func(Reference) bool) {}
 }
 
-// Summary sums references up for a guard. It leaves out the caller's own, each of which
-// was authorized as it was attached: a caller's writes must not starve its renewals.
+// Summary condenses a command's references into the fields of a guard. It omits the
+// caller's own, which were authorized when they were attached. Otherwise a caller's own
+// writes could keep invalidating the guards of its lease renewals.
 type Summary struct {
 	// Machine says that there was a reference of the user's machine.
 	Machine bool
 	others  hash.Hash
 }
 
-// Add counts r.
+// Add includes r in the summary.
 func (s *Summary) Add(r Reference) {
 	switch {
 	case r.Own:
@@ -95,7 +98,8 @@ func (s *Summary) References() []byte {
 	return s.others.Sum(nil)
 }
 
-// CheckGuard returns a rejection unless the running command's guard, if any, holds.
+// CheckGuard returns a rejection if the running command has a guard whose conditions no
+// longer hold.
 func CheckGuard(tx *Tx, services map[ServiceID]Service, command []byte) error {
 	guard := tx.Stamp().Guard
 	if guard == nil {

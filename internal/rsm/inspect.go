@@ -25,7 +25,8 @@ type Inspection struct {
 	// The command is not proposed until every seat supports that version.
 	Protocol uint32
 
-	// Held, if set, is closed when the service's back-pressure lets the command go.
+	// Held, if set, delays the command as back-pressure. The service closes it when the
+	// command may be proposed.
 	Held <-chan struct{}
 	// Check, if set, runs on the caller's goroutine once the caller has been authorized, and may
 	// refuse the command. Barrier waits until this node has applied everything that was
@@ -37,7 +38,7 @@ type Inspection struct {
 	Describe func() string
 }
 
-// CheckSize refuses a command that is past the limits that all services share.
+// CheckSize returns an error if the command exceeds the limits that all services share.
 func (c Command) CheckSize() error {
 	switch {
 	case len(c.Body) > MaxCommandBytes:

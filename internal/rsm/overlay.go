@@ -8,23 +8,20 @@ import (
 
 // overlay is a Reader that shows a transaction's writes on top of the state.
 //
-// Most writes are never read back, so a write only goes on the end of a list.
-// The index that Get needs and the order that Scan needs are each brought up to
-// date when they are asked for.
+// Most writes are never read back, so a write is only appended to a list. The map that Get
+// needs and the sorted order that Scan needs are updated lazily.
 type overlay struct {
 	base   Reader
 	keys   []byte // Holds the key of every write.
 	writes []Write
 	size   int
-	// kept is how many writes were there before the running command.
+	// kept is the number of writes made before the running command. A rollback keeps those.
 	kept int
 
-	// latest holds the position of the last write to each key, among the
-	// first indexed writes.
+	// latest maps each key in writes[:indexed] to the index in writes of its last write.
 	latest  map[string]int
 	indexed int
-	// order holds the positions of the first len(order) writes, by key and
-	// then by position.
+	// order holds the indexes of writes[:len(order)], sorted by key and then by index.
 	order []int
 }
 
@@ -36,9 +33,10 @@ type Write struct {
 }
 
 const (
-	// maxUnindexed is how many writes a read looks through one by one.
+	// maxUnindexed is the most writes that a read searches linearly. With more, it first
+	// updates latest or order.
 	maxUnindexed = 64
-	// maxKeptWrites is the largest overlay whose memory is kept for the next
+	// maxKeptWrites is the size of the largest overlay whose memory is reused for the next
 	// transaction.
 	maxKeptWrites = 8192
 )
@@ -98,7 +96,7 @@ func (o *overlay) Get(key []byte) ([]byte, bool, error) {
 func (o *overlay) Scan(lower, upper []byte, visit func(key, value []byte) bool) error {
 	own := o.between(lower, upper)
 	more := true
-	// next passes on the first of the overlay's own writes.
+	// next visits the first of the overlay's remaining writes, and removes it from own.
 	next := func() {
 		if w := own[0]; !w.Deleted {
 			more = visit(w.Key, w.Value)
@@ -154,13 +152,12 @@ func (o *overlay) compare(a, b int) int {
 	return cmp.Or(bytes.Compare(o.writes[a].Key, o.writes[b].Key), cmp.Compare(a, b))
 }
 
-// superseded reports whether the i'th of some ordered writes is followed by
-// another to its key.
+// superseded reports whether ordered[i] is followed by a later write to the same key.
 func (o *overlay) superseded(ordered []int, i int) bool {
 	return i+1 < len(ordered) && bytes.Equal(o.writes[ordered[i]].Key, o.writes[ordered[i+1]].Key)
 }
 
-// sort merges the remaining writes into order, from the back.
+// sort adds the remaining writes to order. It sorts them, and merges them in from the end.
 func (o *overlay) sort() {
 	i := len(o.order) - 1
 	for at := len(o.order); at < len(o.writes); at++ {

@@ -2,9 +2,9 @@ package rsm
 
 import "cmp"
 
-// Rejection is a user's machine refusing a command or a query. It is public as
-// raftnode.Rejection and client.Rejection, and survives the wire whole.
-type Rejection struct { //nolint:errname // It is an answer more than a fault, and is named as users speak of it.
+// Rejection is the error with which a user's machine refuses a command or a query. It is
+// public as raftnode.Rejection and client.Rejection. Both fields reach a remote caller.
+type Rejection struct { //nolint:errname // It is a normal outcome of a command, and this is its public name.
 	// Code is for programs to tell one refusal from another.
 	Code string
 	// Message is for people.

@@ -7,9 +7,8 @@ import (
 	"time"
 )
 
-// ServiceID names a service in log entries, and is the first byte of its keys
-// in the state. The numbers are part of the storage format. Zero is left to
-// the storage layer.
+// ServiceID names a service in log entries, and is the first byte of its keys in the state.
+// The numbers are part of the storage format. Zero is reserved for the storage layer.
 type ServiceID uint8
 
 // The services.
@@ -21,8 +20,8 @@ const (
 	Machine    ServiceID = 5 // The user's own.
 )
 
-// ServiceOf narrows a number from the wire. One that does not fit becomes zero,
-// which no service has.
+// ServiceOf converts a number from a protobuf message. One that is out of range becomes
+// zero, which no service has.
 func ServiceOf(n uint32) ServiceID {
 	if n > math.MaxUint8 {
 		return 0
@@ -50,14 +49,14 @@ func (s Services) Get(id ServiceID) (Service, error) {
 	return nil, Errorf(ErrInvalid, "this node does not run %v", id)
 }
 
-// Service is a deterministic machine on the replicated log.
+// Service is a deterministic state machine that runs on the replicated log.
 //
 // Load, Apply, the hooks of a [Tx], Committed, Warm and the steps of a [Task] all run
 // on the applier's goroutine, one at a time. Everything else runs concurrently with them.
 type Service interface {
-	// Inspect decodes a command before it is proposed. It refuses one that does not
-	// decode or is past a limit, so that no caller can make Apply fail. If the command
-	// decodes, the Inspection has its Access even when there is an error.
+	// Inspect decodes a command before it is proposed. It refuses one that does not decode
+	// or exceeds a limit, so that no caller can make Apply fail. If the command decodes,
+	// Inspection.Access is set even when there is an error.
 	Inspect(command []byte) (Inspection, error)
 
 	// Apply runs a committed command, on every replica, in log order. It
@@ -65,35 +64,38 @@ type Service interface {
 	// order. An error made by [Reject] undoes the command and reaches its
 	// proposer. Any other error, or a panic, stops the node.
 	//
-	// Replicas compare its writes and its result byte for byte, so a change to
-	// either, even to words that are stored, must start at a raise of the protocol.
+	// Replicas compare its writes and its result byte for byte. So any change to either,
+	// even to stored text, must take effect only once the cluster's protocol version is
+	// raised.
 	//
-	// Command is part of the log's entry: Apply must not change it, and copies
-	// what it keeps.
+	// The command's bytes belong to the log entry. Apply must not change them, and must
+	// copy any that it keeps.
 	Apply(tx *Tx, command []byte) (result []byte, err error)
 
-	// Query answers from the committed state. It never runs beside Load.
-	// Its error goes to the caller.
+	// Query answers from the committed state. It never runs concurrently with Load. Its
+	// error is returned to the caller.
 	Query(view *View, query []byte) ([]byte, error)
 
 	// QueryAccess returns the permission that a remote caller needs for a query.
 	QueryAccess(query []byte) Access
 
-	// Load rebuilds the service's memory from the state, at start and after
-	// a snapshot has replaced it. The state may be empty. Load runs no
-	// admission rule: whatever was stored loads. No task or Lead is running.
+	// Load rebuilds the service's in-memory data from the state, at start and after a
+	// snapshot has replaced the state. The state may be empty. Load must accept whatever
+	// was stored, even if a new command with that content would be refused. No [Task] or
+	// RunLeader is running during the call.
 	Load(view *View) error
 }
 
-// Committer is a Service that wants to hear of every committed transaction,
-// whether or not it had a command in it.
+// Committer is a Service that is notified of every committed transaction, even one with
+// none of its commands.
 type Committer interface {
 	// Committed runs after the transaction's AfterCommit hooks and before
 	// any of its proposers has an answer.
 	Committed(now Time)
 }
 
-// Warmer is a Service that fills its memory in the background after Load.
+// Warmer is a Service that finishes loading its in-memory data in the background, after
+// Load.
 type Warmer interface {
 	// Warm does about a millisecond of work between two transactions, and
 	// reports whether more is left. An error stops the node.
@@ -111,19 +113,19 @@ type BlockingLeader interface {
 
 // Watcher is a Service that answers with a stream.
 type Watcher interface {
-	// Watch runs on the caller's goroutine until it is done, ctx ends or
-	// send fails. Send blocks for as long as the reader likes, so it must
-	// not be called with a lock held. The replica has caught up with the
-	// cluster before the call, and ends ctx when it loses its leader for
-	// long; the caller then sees [ErrInterrupted].
+	// Watch runs on the caller's goroutine until it is done, ctx ends or send fails. Send
+	// can block indefinitely on a slow reader, so it must not be called with a lock held.
+	// The replica catches up with the leader before the call. It cancels ctx if it is
+	// without a leader for long, and the caller then sees [ErrInterrupted].
 	Watch(ctx context.Context, request []byte, send func([]byte) error) error
 
 	// WatchAccess returns the permission that a remote caller needs for a watch.
 	WatchAccess(request []byte) Access
 }
 
-// Time is a reading of the cluster clock: how long the cluster has been able
-// to commit. It never runs backwards, and never faster than real time.
+// Time is a reading of the cluster clock, which measures the total time for which the
+// cluster has been able to commit. It never runs backwards, and never faster than real
+// time.
 type Time time.Duration
 
 // Never is a Time that the cluster clock does not reach.

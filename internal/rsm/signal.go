@@ -8,8 +8,8 @@ import (
 
 // Signal wakes everyone who waits for a change. The zero value is ready.
 //
-// A waiter takes the channel first and looks at the guarded value second, so
-// that it cannot miss a change between the two.
+// A waiter calls Changed first and reads the shared value second, so that it cannot miss a
+// change between the two.
 type Signal struct {
 	mu      sync.Mutex
 	changed chan struct{} // Nil while nobody waits.
@@ -35,7 +35,7 @@ func (s *Signal) Notify() {
 	}
 }
 
-// Poke leaves a token in a channel of capacity one, for a single waiter.
+// Poke wakes a single waiter without blocking, by a send on a channel of capacity one.
 func Poke(token chan<- struct{}) {
 	select {
 	case token <- struct{}{}:
@@ -43,7 +43,7 @@ func Poke(token chan<- struct{}) {
 	}
 }
 
-// Within returns a context that ends with ctx or with bound, for the same cause.
+// Within returns a context that ends when either ctx or bound does, with the same cause.
 func Within(ctx, bound context.Context) (_ context.Context, release func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	stop := context.AfterFunc(bound, func() { cancel(context.Cause(bound)) })

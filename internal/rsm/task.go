@@ -27,13 +27,13 @@ type Task interface {
 	Step(now Moment, event TaskEvent) (TaskEffects, error)
 }
 
-// Moment is what a task knows of the world at one step.
+// Moment is the input that a task gets at every step, besides the event.
 type Moment struct {
 	// Time is the node's own clock.
 	Time time.Time
 	// Clock is the cluster time of the last entry applied.
 	Clock Time
-	// Health is the latest that the leader has observed. It has a Leader and Seats.
+	// Health is the leader's latest view of the seats. Its Leader and Seats are always set.
 	Health Health
 }
 
@@ -50,8 +50,9 @@ type (
 	// RequestDone ends the task's request. Err is nil if the command was applied. Otherwise
 	// it is the command's rejection, or says why the request was not carried out.
 	RequestDone struct{ Err error }
-	// Deposed is a task's last event. A request under way may still take effect, and the
-	// effects of this step are ignored.
+	// Deposed reports that the node is no longer the leader, and is a task's last event. A
+	// request in progress may still take effect. The effects returned by this step are
+	// ignored.
 	Deposed struct{}
 )
 
@@ -71,8 +72,9 @@ type TaskEffects struct {
 
 	// WakeAt asks for [TimerFired] at a time on the node's clock.
 	WakeAt time.Time
-	// ClockDue keeps the cluster clock going, and asks for a [StateChanged] soon after it reaches
-	// this time, which may be [Never]. An idle leader appends empty entries for both purposes.
+	// ClockDue, if not zero, keeps the cluster clock advancing. It also asks for a
+	// [StateChanged] soon after the clock reaches this time, which may be [Never]. An idle
+	// leader appends empty entries for both purposes.
 	ClockDue Time
 	// WatchMatch asks for [HealthChanged] as soon as any seat has stored this index.
 	WatchMatch uint64
@@ -90,7 +92,7 @@ type TaskRequest struct {
 	// nothing else. Otherwise the request fails with [ErrInvalid].
 	Configuration *Configuration
 
-	// TransferTo is the voter that should lead. Success ends the term, so the task hears
-	// only of a failure, after an election timeout.
+	// TransferTo is the voter that should become the leader. Success ends the term, so the
+	// task gets a [RequestDone] only for a failure, after an election timeout.
 	TransferTo Seat
 }

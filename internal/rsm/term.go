@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// Seat is one data directory's place in Raft: its Raft ID. Seats count up from
-// one and are never reused.
+// Seat is a Raft node ID, tied to one data directory. Seats count up from one and are never
+// reused.
 type Seat uint64
 
 // Term is the handle of a [BlockingLeader]. What is proposed through it is never sent
@@ -84,8 +84,8 @@ func (c Configuration) Equal(d Configuration) bool {
 		slices.Equal(c.Learners, d.Learners)
 }
 
-// Health is what the leader observes of the seats. Followers get a copy with
-// every heartbeat. A published Health is never changed.
+// Health is what the leader observes of the seats. Followers get a copy with every
+// heartbeat. A Health is immutable once published.
 type Health struct {
 	// Leader is zero, and Seats empty, while this node knows no leader.
 	Leader Seat
@@ -97,11 +97,11 @@ type Health struct {
 
 // Progress is what the leader observes of one seat.
 type Progress struct {
-	// Answering means heard from in this term, within an election timeout,
-	// and with no failed connection since.
+	// Answering means that the leader has heard from the seat in this term and within the
+	// last election timeout, and that no connection to it has failed since.
 	Answering bool
-	// CaughtUp means that it follows the log, needs no snapshot, and has
-	// stored and applied what was committed an election timeout ago.
+	// CaughtUp means that the seat is receiving the log, needs no snapshot, and has stored
+	// and applied everything that was committed an election timeout ago.
 	CaughtUp bool
 	// Match is the last index that it is known to have stored.
 	Match uint64
@@ -114,5 +114,5 @@ type Progress struct {
 
 // HealthSource returns the latest Health, and a channel that is closed when a
 // newer one is out: every heartbeat, and at once when Leader, Answering,
-// CaughtUp or Applied changes or a mark is reached.
+// CaughtUp or Applied changes or a seat reaches [TaskEffects.WatchMatch].
 type HealthSource func() (Health, <-chan struct{})

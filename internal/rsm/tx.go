@@ -8,17 +8,17 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// Stamp says where a command stands in the log, and who sent it.
+// Stamp identifies a command's place in the log, and who sent it.
 type Stamp struct {
 	// Index is the entry's index, which the commands of one entry share.
 	Index uint64
-	// Position is the command's own number. It only grows.
+	// Position is the command's sequence number. It only increases.
 	Position uint64
 	// Time is the entry's cluster time.
 	Time Time
 	// Proposer is the name of the node that proposed the command.
 	Proposer string
-	// Client names the remote caller that it did so for, if any.
+	// Client names the remote caller on whose behalf it was proposed, if any.
 	Client string
 	// Guard is the command's, if it has one.
 	Guard *wire.Guard
@@ -55,8 +55,8 @@ func (t *Transaction) Reset() {
 	t.hooks = t.hooks[:0]
 }
 
-// Run runs one command. If apply returns an error, everything it did is
-// undone. A storage fault replaces whatever apply returned.
+// Run runs one command. If apply returns an error, everything it did is undone. After a
+// storage error, Run returns that error instead of apply's result.
 func (t *Transaction) Run(service ServiceID, stamp Stamp, apply func(*Tx) ([]byte, error)) ([]byte, error) {
 	t.stamp, t.source.now = stamp, stamp.Time
 	t.undo, t.target = t.undo[:0], nil
@@ -99,14 +99,14 @@ func (t *Transaction) Reconfigured() (Configuration, bool) {
 // Size returns about how many bytes the transaction has written.
 func (t *Transaction) Size() int { return t.overlay.size }
 
-// Writer takes the writes of a transaction. It copies what it is given.
+// Writer receives the writes of a transaction. It must copy the keys and values.
 type Writer interface {
 	Set(key, value []byte) error
 	Delete(key []byte) error
 }
 
-// Flush hands w the last write to each key, in key order. It fails if the
-// transaction met a storage fault.
+// Flush passes the last write to each key to w, in key order. It fails if the transaction
+// had a storage error.
 func (t *Transaction) Flush(w Writer) error {
 	if t.source.err != nil {
 		return t.source.err
@@ -141,17 +141,18 @@ func (tx *Tx) Delete(key []byte) {
 	tx.t.overlay.put(tx.service, key, Write{Deleted: true})
 }
 
-// AfterCommit runs hook once the transaction is in the state, unless the
-// command is undone. This is where a service changes memory that others read.
-// A crash replays entries, and their hooks with them.
+// AfterCommit runs hook once the transaction has been written to the state, unless the
+// command is undone. A service uses it to update in-memory data that other goroutines read.
+// Entries that are replayed after a crash run their hooks again.
 func (tx *Tx) AfterCommit(hook func()) { tx.t.hooks = append(tx.t.hooks, hook) }
 
-// OnUndo runs hook if the command is undone, latest first. It is for memory
-// that only Apply reads, such as an overlay of the open transaction.
+// OnUndo runs hook if the command is undone. Such hooks run in reverse order. They are for
+// in-memory data that only Apply reads, such as a cache of the open transaction's changes.
 func (tx *Tx) OnUndo(hook func()) { tx.t.undo = append(tx.t.undo, hook) }
 
-// As returns another service's handle on the same command. Leases use it to
-// keep the references that other services attach, and to hand them back.
+// As returns another service's handle on the same command. The lease service uses it to
+// store the references that other services attach, and to call those services when a lease
+// ends.
 func (tx *Tx) As(service ServiceID) *Tx { return tx.t.Tx(service) }
 
 // Reconfigure makes target Raft's configuration, in this transaction. It is

@@ -14,8 +14,8 @@ type Reader interface {
 // View reads one service's key space. It is for one goroutine, and only for
 // the length of the call that it was passed to.
 //
-// Its methods return no error. After a storage fault they find nothing, and
-// whoever made the View discards the service's answer: see [View.Err].
+// Its methods return no error. After a storage error they find nothing, and the View's
+// creator discards the service's answer: see [View.Err].
 type View struct {
 	source  *source
 	service ServiceID
@@ -28,7 +28,8 @@ type source struct {
 	err    error
 }
 
-// NewView returns a service's view of r, whose last entry was stamped now.
+// NewView returns a service's view of r. Now is the cluster time of the last entry applied
+// to r.
 func NewView(r Reader, service ServiceID, now Time) *View {
 	return &View{source: &source{reader: r, now: now}, service: service}
 }
@@ -36,11 +37,11 @@ func NewView(r Reader, service ServiceID, now Time) *View {
 // Service returns the service whose keys v shows.
 func (v *View) Service() ServiceID { return v.service }
 
-// Now returns the cluster time: in a [Tx] the stamp of the command's entry,
-// otherwise that of the last entry applied.
+// Now returns the cluster time: in a [Tx] that of the command's entry, otherwise that of
+// the last entry applied.
 func (v *View) Now() Time { return v.source.now }
 
-// Err returns the first storage fault that v met.
+// Err returns the first storage error that occurred in v.
 func (v *View) Err() error { return v.source.err }
 
 // Fail records err as a storage error, unless v already has one. A service calls it when it
@@ -61,9 +62,9 @@ func (v *View) Get(key []byte) (value []byte, found bool) {
 	return value, found
 }
 
-// Range yields the keys in [lower, upper) in order. A nil upper means no
-// bound. The slices are valid only until the next turn of the loop. In a [Tx],
-// the loop may write, and does not see those writes.
+// Range yields the keys in [lower, upper) in order. A nil upper means no bound. The slices
+// are valid only until the next iteration. In a [Tx], the loop may write, and does not see
+// those writes.
 func (v *View) Range(lower, upper []byte) iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
 		end := []byte{byte(v.service) + 1}

@@ -23,14 +23,14 @@ import (
 )
 
 const (
-	// patience is how much fake time a Cluster waits for anything.
-	patience = time.Minute
+	// waitTimeout is how much fake time a Cluster waits for anything.
+	waitTimeout = time.Minute
 	dataDir  = "/data"
 	memory   = 4 << 20
 )
 
-// Cluster is a set of hosts. Its methods fail the test when they cannot do what
-// they say, so those that wait or start a node belong on the test's goroutine.
+// Cluster is a set of simulated hosts. Its methods fail the test on error, so call those
+// that wait or start a node from the test's goroutine.
 type Cluster struct {
 	t       *testing.T
 	net     memnet.Network
@@ -42,39 +42,40 @@ type Cluster struct {
 	dns       map[string][]string
 	addresses int                           // How many have been given out.
 	keep      int                           // See KeepLog.
-	factory   func(string) raftnode.Machine // For hosts that are yet to be made.
+	factory   func(string) raftnode.Machine // For hosts that are created later.
 }
 
-// host is a machine.
+// host is a simulated computer.
 type host struct {
 	ip   string
 	disk *disk
 	// config is what its node was last started with.
 	config  raftnode.Config
 	factory func(string) raftnode.Machine
-	// skew is how much later than the clock its machine applies a command.
+	// skew is how long its node sleeps before it applies an entry with a machine command.
 	skew time.Duration
 	// pretend, if set, makes its node's build look like another.
 	pretend func(*env.Env)
-	// These are of the last start.
+	// These belong to the node that was started last.
 	node     *raftnode.Node
 	store    *storage.Store
 	endpoint *memnet.Endpoint
 	instance *instance
-	// accounted says that the test has been told why that node stopped.
+	// accounted says that the test has already been given the reason why that node stopped.
 	accounted bool
 	// killClient ends the client that was last started on the host.
 	killClient func()
 }
 
-// Run runs a test on a cluster that has no hosts yet, and closes its nodes and
-// clients afterwards. Replicas that then differ fail the test (see
-// [Cluster.CompareStates]), as do a node that its machine stopped at any point (see
-// [Cluster.Stopped]) and a goroutine that is left over.
+// Run runs a test on a cluster that has no hosts yet, and closes its nodes and clients
+// afterwards. The test fails if the replicas then differ (see [Cluster.CompareStates]), if
+// a machine's error or panic stopped a node at any point (see [Cluster.Stopped]), or if a
+// goroutine has leaked.
 //
-// Once the nodes are closed, one of their machines and a new one from the same factory
-// each apply its last few commands to a copy of the state, with no hooks run. If they
-// differ, Apply depends on the machine's memory, and that fails the test too.
+// Run also checks that Apply does not depend on the machine's in-memory fields. Once the
+// nodes are closed, it takes one of their machines and a new one from the same factory.
+// Each applies the last few commands to a copy of the state, with no hooks run. If the
+// effects differ, the test fails.
 func Run(t *testing.T, test func(t *testing.T, c *Cluster)) {
 	t.Helper()
 	bubble.Run(t, func(t *testing.T) {
@@ -83,7 +84,7 @@ func Run(t *testing.T, test func(t *testing.T, c *Cluster)) {
 		t.Cleanup(func() {
 			c.Heal()
 			if err := c.CompareStates(); err != nil {
-				t.Errorf("the replicas have parted ways: %v", err)
+				t.Errorf("the replicas have diverged: %v", err)
 			}
 		})
 		test(t, c)
@@ -101,7 +102,7 @@ func (c *Cluster) closeAll() {
 	})
 	if !c.t.Failed() && !c.effects.found() {
 		if err := c.checkMemory(closed); err != nil {
-			c.t.Errorf("the machine's Apply depends on its memory, or is random, so replicas will part ways after a restart: %v", err)
+			c.t.Errorf("the machine's Apply depends on its memory, or is random, so replicas will diverge after a restart: %v", err)
 		}
 	}
 	c.mu.Lock()
@@ -151,7 +152,7 @@ func (c *Cluster) Found(names ...string) {
 		c.Start(name, func(config *raftnode.Config) {
 			config.Founders = names
 			if len(names) == 1 {
-				config.Seeds = nil // A lone node founds only on its own word.
+				config.Seeds = nil // A single founder with seeds would wait for them to answer.
 			}
 		})
 	}
@@ -165,9 +166,9 @@ func (c *Cluster) Found(names ...string) {
 
 // Start starts a node on a host and returns without waiting for it.
 //
-// On a new host, the node has the host's name and [Seed] as its seed, so it
-// joins once it has been added. After that it starts with the Config that it had
-// last time, on whatever its disk holds. Edits change the Config, for good.
+// On a new host, the node has the host's name and [Seed] as its seed, so it joins once it
+// has been added to the cluster. Later starts use the previous Config and whatever the disk
+// holds. Edits change the Config for this start and all later ones.
 func (c *Cluster) Start(name string, edits ...func(*raftnode.Config)) *raftnode.Node {
 	c.t.Helper()
 	node, err := c.TryStart(name, edits...)
@@ -177,7 +178,7 @@ func (c *Cluster) Start(name string, edits ...func(*raftnode.Config)) *raftnode.
 	return node
 }
 
-// TryStart is [Cluster.Start] for a node that may be refused.
+// TryStart is like [Cluster.Start], but returns an error instead of failing the test.
 func (c *Cluster) TryStart(name string, edits ...func(*raftnode.Config)) (*raftnode.Node, error) {
 	if slices.Contains(c.Running(), name) {
 		return nil, fmt.Errorf("a node is running on %s already", name)
@@ -264,7 +265,7 @@ func (c *Cluster) running() []string {
 // Ready waits until the nodes on the given hosts are ready.
 func (c *Cluster) Ready(names ...string) {
 	c.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	defer cancel()
 	for _, name := range names {
 		if err := c.Node(name).Ready(ctx); err != nil {
@@ -273,9 +274,9 @@ func (c *Cluster) Ready(names ...string) {
 	}
 }
 
-// Stopped waits until a host's node has stopped, and returns [raftnode.Node.Err].
-// A test that expects its machine to stop a node calls it before that host's next
-// start, or the stop fails the test.
+// Stopped waits until a host's node has stopped, and returns [raftnode.Node.Err]. If a test
+// expects its machine to stop a node, it must call Stopped before it restarts that host.
+// Otherwise the stop fails the test.
 func (c *Cluster) Stopped(name string) error {
 	c.t.Helper()
 	node := c.Node(name)
@@ -289,9 +290,9 @@ func (c *Cluster) Stopped(name string) error {
 	return node.Err()
 }
 
-// account fails the test if a host's node was stopped by its machine, unknown to
-// the test. The others carry on without it, so nothing else need show that. The
-// caller holds mu.
+// account fails the test if a host's node was stopped by its machine and the test did not
+// call Stopped. The other nodes continue without it, so the test might not notice
+// otherwise. The caller holds mu.
 func (c *Cluster) account(name string) {
 	h := c.hosts[name]
 	if h.node == nil || h.accounted {
@@ -303,7 +304,7 @@ func (c *Cluster) account(name string) {
 	}
 }
 
-// Leader waits until a node leads and can show that it has a quorum, and returns
+// Leader waits until some node is the leader and completes a linearizable read, and returns
 // its host.
 func (c *Cluster) Leader() (name string) {
 	c.t.Helper()
@@ -327,18 +328,18 @@ func (c *Cluster) Leader() (name string) {
 // the test, saying what it waited for and what each node is doing.
 func (c *Cluster) Eventually(what string, holds func() bool) {
 	c.t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !holds(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			for _, name := range c.Running() {
 				c.t.Logf("%s: %+v", name, c.Node(name).Status())
 			}
-			c.t.Fatalf("waited %v for %s", patience, what)
+			c.t.Fatalf("waited %v for %s", waitTimeout, what)
 		}
 	}
 }
 
-// Client returns a client on a host of its own, which can be cut off by name like
-// any other. Its seed is [Seed], unless an edit changes that.
+// Client returns a client on a host of its own, which can be partitioned by name like any
+// other host. Its seed is [Seed], unless an edit changes that.
 func (c *Cluster) Client(name string, edits ...func(*client.Config)) *client.Client {
 	c.t.Helper()
 	endpoint := c.net.Attach(name, c.copyOfHost(name).ip)

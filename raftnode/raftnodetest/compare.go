@@ -40,17 +40,17 @@ type progress struct {
 	entries, ahead uint64
 }
 
-// CompareStates returns an error if replicas have parted ways. The usual cause is an
-// Apply that depends on the wall clock, randomness, map order or memory. [Run] calls it
-// at the end of every test, after [Cluster.Heal].
+// CompareStates returns an error if replicas have diverged. The usual cause is an Apply
+// that depends on the wall clock, randomness, map order or the machine's in-memory fields.
+// [Run] calls it at the end of every test, after [Cluster.Heal].
 //
 // The error names the first command of the machine that had different effects on two
 // nodes, or on one node before and after a restart. That part is reported only once.
 //
 // It also names the first key in which two running replicas differ, though they have
-// applied the same entries. They are given up to ten seconds to catch up with each
-// other. A node that has stopped, has no seat, stays behind on its own or is in another
-// cluster or epoch has no state to be compared.
+// applied the same entries. They are given up to ten seconds to catch up with each other. A
+// node's state is not compared if the node has stopped, is not a member, has not reached
+// the same entry as another, or is alone in its cluster or epoch.
 func (c *Cluster) CompareStates() error {
 	inStates := c.compareRunning()
 	return errors.Join(c.effects.report(), inStates)

@@ -101,7 +101,7 @@ func TestANondeterministicMachineFailsItsTest(t *testing.T) {
 		c.Found("a", "b", "c")
 		c.Isolate("c") // It has not even applied the command when the test ends.
 		propose(t, c.Node("a"))
-	}, "the replicas have parted ways", `machine key "m"`)
+	}, "the replicas have diverged", `machine key "m"`)
 }
 
 // fromMemory counts its commands in a field, where it should use the transaction.

@@ -14,7 +14,7 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/trace"
 )
 
-// disk is a host's disk, which knows what has been synced.
+// disk is a host's in-memory disk. It tracks which data has been synced.
 type disk struct {
 	files  *vfs.MemFS
 	frozen atomic.Bool
@@ -29,7 +29,7 @@ func newDisk() *disk { return &disk{files: vfs.NewCrashableMem()} }
 
 var errEnded = errors.New("the test has ended this node's process")
 
-// defaultKeep keeps the log short, so that ordinary tests meet snapshots.
+// defaultKeep keeps the Raft log short, so that ordinary tests exercise snapshots.
 const defaultKeep = 100
 
 // mount returns the disk as a process that is about to start sees it.
@@ -65,8 +65,8 @@ func (d *disk) inject(op errorfs.Op) error {
 	return nil
 }
 
-// freeze fails every write from now on, so that closing the node, which a real
-// crash would not do, can neither save anything nor acknowledge it.
+// freeze makes every later write fail. A simulated crash has to close the node, and this
+// keeps the node from saving or acknowledging anything while it closes.
 func (d *disk) freeze() { d.frozen.Store(true) }
 
 // synced returns a new disk that holds what would survive a loss of power.

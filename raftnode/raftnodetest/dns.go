@@ -44,7 +44,8 @@ func (c *Cluster) Swap(a, b string) {
 	c.host(a).ip, c.host(b).ip = c.host(b).ip, c.host(a).ip
 }
 
-// SetDNS makes a DNS name resolve to the given hosts, or with none, not at all.
+// SetDNS makes a DNS name resolve to the given hosts. With no hosts, the name does not
+// resolve.
 func (c *Cluster) SetDNS(dnsName string, hosts ...string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -13,23 +13,23 @@
 //		})
 //	}
 //
-// The test runs in a [testing/synctest] bubble: time.Sleep, timers and deadlines
-// cost no real time, and the clock moves only when every goroutine is waiting.
-// Raft draws its own election timeouts, so which node wins may differ between
-// runs. The nodes' logs are shown if the test fails. Under the race detector,
-// GOMAXPROCS is 1 while such a test runs, because Go's detector can crash when two
-// threads fire a bubble's timers at once. It finds races all the same.
+// The test runs in a [testing/synctest] bubble: time.Sleep, timers and deadlines cost no
+// real time, and the clock moves only when every goroutine is waiting. Raft draws its own
+// election timeouts, so which node wins may differ between runs. The nodes' logs are shown
+// if the test fails. Under the race detector, GOMAXPROCS is 1 while such a test runs,
+// because Go's detector can crash when two threads fire a bubble's timers at once. It still
+// finds races.
 //
 // A cluster is made of hosts, each with a disk and an address, on which a node
 // may be running. A node is named after its host unless its Config is changed.
 //
 // # Testing a machine
 //
-// [Cluster.UseMachine] gives each node a new [raftnode.Machine] at every start.
-// Its own timers and tickers run on the fake clock too. An Apply that is not
-// deterministic, or answers from its memory, fails the test with the command and what
-// each replica did: see [Run] and [Cluster.CompareStates]. A machine that stops
-// its node fails the test too, unless [Cluster.Stopped] was waiting for that.
+// [Cluster.UseMachine] gives each node a new [raftnode.Machine] at every start. The
+// machine's own timers and tickers use the fake clock too. If Apply is not deterministic,
+// or depends on the machine's in-memory fields, the test fails and shows the command and
+// what each replica did: see [Run] and [Cluster.CompareStates]. The test also fails if a
+// machine stops its node, unless the test calls [Cluster.Stopped].
 //
 // For table tests, [NewState] runs a machine with no cluster at all.
 package raftnodetest

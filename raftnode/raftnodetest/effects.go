@@ -13,7 +13,7 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/trace"
 )
 
-// effects is what one command did, in words.
+// effects describes what one command did, as text for a failure message.
 type effects struct {
 	digest  uint64
 	outcome string
@@ -50,12 +50,12 @@ func contrast(a, b string, inA, inB effects) string {
 	return fmt.Sprintf("%s and %s differ beyond the first 200 bytes of a value or of the result", a, b)
 }
 
-// application is a command at its place in a history. Wherever it is applied, and
-// however often, it must have the same effects.
+// application identifies one command in one history. It must have the same effects on every
+// node, each time it is applied.
 type application struct {
 	history         history
 	stamp           rsm.Stamp
-	before, command uint64 // The running digest, and a hash.
+	before, command uint64 // The running digest before the command, and a hash of the command.
 }
 
 // firstApplied is who first applied a command, and what that did.
@@ -64,8 +64,9 @@ type firstApplied struct {
 	effects
 }
 
-// recorder compares the effects of the machine's commands as nodes apply them. So it
-// sees a difference in a result too, and one on a node that has since stopped.
+// recorder compares the effects of the machine's commands as nodes apply them. Unlike a
+// comparison of final states, that also finds a difference in a result, or on a node that
+// has since stopped.
 type recorder struct {
 	mu    sync.Mutex // Guards what follows.
 	first map[application]firstApplied

@@ -10,7 +10,7 @@ import (
 // Stop shuts a host's node down gracefully.
 func (c *Cluster) Stop(name string) {
 	c.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	defer cancel()
 	if err := c.Node(name).Shutdown(ctx); err != nil {
 		c.t.Errorf("shut %s down: %v", name, err)
@@ -24,8 +24,8 @@ func (c *Cluster) Kill(name string) {
 	c.end(name, false)
 }
 
-// Crash cuts a host's power. Its peers hear nothing, and its disk loses what was
-// not synced.
+// Crash simulates a power loss on a host. Its peers see no connection close, and its disk
+// loses what was not synced.
 func (c *Cluster) Crash(name string) {
 	c.t.Helper()
 	c.end(name, true)
@@ -40,7 +40,8 @@ func (c *Cluster) end(name string, power bool) {
 		h.endpoint.Kill()
 	}
 	h.disk.freeze()
-	// The node has no way left to affect anything, and will complain of that.
+	// The node's disk and network are gone, so Close has no effect outside it, and may
+	// fail.
 	_ = node.Close()
 	if power {
 		c.setDisk(name, h.disk.synced())
@@ -71,21 +72,22 @@ func (c *Cluster) StallDisk(name string) (release func()) {
 	return release
 }
 
-// SlowDisk makes each write to a host's log that begins from now on take the
-// given time. Zero ends that, as does a crash or a wipe.
+// SlowDisk adds a delay to each later write to a host's Raft log. A delay of zero, a crash
+// or a wipe ends this.
 func (c *Cluster) SlowDisk(name string, delay time.Duration) {
 	c.copyOfHost(name).disk.delay.Store(int64(delay))
 }
 
-// FailDisk has fault asked, from any goroutine, before each operation on a host's
-// disk. If it returns an error, the operation fails with that. A nil fault ends
-// this, as does a crash or a wipe.
+// FailDisk calls fault, from any goroutine, before each operation on a host's disk. If it
+// returns an error, the operation fails with that error. A nil fault, a crash or a wipe
+// ends this.
 func (c *Cluster) FailDisk(name string, fault func(path string) error) {
 	c.copyOfHost(name).disk.fault.Store(&fault)
 }
 
-// KeepLog sets how many applied entries the nodes that start from now on keep.
-// One that falls twice as far behind needs a snapshot. The default is 100.
+// KeepLog sets how many applied entries a node keeps in its Raft log, for nodes started
+// after the call. A follower that falls twice that far behind needs a snapshot. The default
+// is 100.
 func (c *Cluster) KeepLog(entries int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -109,8 +111,8 @@ func (c *Cluster) setDisk(name string, d *disk) {
 	c.host(name).disk = d
 }
 
-// Isolate cuts the given hosts off from all the others that exist, though not
-// from each other. Nothing is refused: traffic just stops, until [Cluster.Heal].
+// Isolate partitions the given hosts from all other existing hosts, but not from each
+// other. Connections are not refused or reset: traffic just stops, until [Cluster.Heal].
 func (c *Cluster) Isolate(names ...string) {
 	c.eachLink(names, c.Cut)
 }
@@ -118,13 +120,13 @@ func (c *Cluster) Isolate(names ...string) {
 // Cut stops the traffic from one host to another, in that direction only.
 func (c *Cluster) Cut(from, to string) { c.net.Cut(from, to, true) }
 
-// Delay slows the traffic between a host and all the others that exist, by the
-// given time each way. Bandwidth falls with it, to 256 KiB for each such time.
+// Delay adds a latency, in each direction, between a host and all other existing hosts. It
+// also limits bandwidth, to 256 KiB per delay.
 func (c *Cluster) Delay(name string, delay time.Duration) {
 	c.eachLink([]string{name}, func(from, to string) { c.net.Delay(from, to, delay) })
 }
 
-// Disconnect resets a host's connections. What was on its way over them is lost.
+// Disconnect resets a host's connections. Data in flight on them is lost.
 func (c *Cluster) Disconnect(name string) { c.net.Reset(name) }
 
 // Heal ends every cut and delay.

@@ -2,12 +2,12 @@ package raftnodetest
 
 import "github.com/quorate/quorate/raftnode"
 
-// UseMachine sets where nodes get their [raftnode.Machine] from. The factory is
-// called for every start of a node, so a restart loses the machine's memory, as
-// it would in a real process. Running nodes keep the machine that they have.
+// UseMachine sets where nodes get their [raftnode.Machine] from. The factory is called for
+// every start of a node, so a restart loses the machine's in-memory fields, as it would in
+// a real process. Running nodes keep the machine that they have.
 //
-// With no hosts it holds for all. With some it holds for those, which is how to
-// try a rolling upgrade:
+// With no hosts, it applies to every host. Otherwise it applies only to those named, which
+// lets a test do a rolling upgrade:
 //
 //	c.UseMachine(newVersion2, "a")
 //	c.Restart("a")

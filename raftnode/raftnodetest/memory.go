@@ -13,9 +13,9 @@ import (
 	"github.com/quorate/quorate/storage"
 )
 
-// A machine that answers from its memory agrees with itself on every node, for as long
-// as they have all applied the same commands since they started. The check in this file
-// finds it in a test that restarts none.
+// If Apply depends on the machine's in-memory fields, replicas still agree as long as they
+// have all applied the same commands since they started. The check in this file finds that
+// bug even in a test that restarts no node.
 
 // maxRecent is how many of a machine's last commands are tried again.
 const maxRecent = 16
@@ -42,7 +42,7 @@ func (c *Cluster) checkMemory(hosts []string) error {
 			return d.Scan(func(key, value []byte) bool { return state.Set(key, value) == nil })
 		})
 		if err != nil {
-			continue // The test has harmed this disk.
+			continue // The test has damaged this disk.
 		}
 		before, after := tryCommands(used.machine, false, &state, used.recent), tryCommands(used.factory(name), true, &state, used.recent)
 		for i := range min(len(before), len(after)) {
@@ -56,9 +56,9 @@ func (c *Cluster) checkMemory(hosts []string) error {
 	return nil
 }
 
-// tryCommands returns the effects of commands on top of a state, which it leaves as it
-// is. It runs no hook. It ends at a command on which the machine fails, since the
-// commands were not meant for this state.
+// tryCommands returns the effects of applying commands on top of a state, which it does not
+// change. It runs no hooks. It stops at the first command on which the machine fails or
+// panics. That is not a bug, since the commands were not proposed against this state.
 func tryCommands(m raftnode.Machine, load bool, state rsm.Reader, commands [][]byte) (all []effects) {
 	defer func() { _ = recover() }()
 	cursor, leases := rsm.NewView(state, rsm.Core, 0).Cursor(), leasesvc.New()

@@ -11,8 +11,8 @@ func (c *Cluster) Observer(name string, edits ...func(*client.Config)) *client.C
 	return c.Client(name, append([]func(*client.Config){named}, edits...)...)
 }
 
-// KillObserver ends the observer or client that was last started on a host, as
-// SIGKILL would. The cluster hears no word from it, and its lease runs on.
+// KillObserver ends the observer or client that was last started on a host, as SIGKILL
+// would. It does not notify the cluster, so its lease lasts until it expires.
 func (c *Cluster) KillObserver(name string) {
 	c.t.Helper()
 	kill := c.copyOfHost(name).killClient

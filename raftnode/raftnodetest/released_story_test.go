@@ -72,7 +72,7 @@ func failIfUnsure(t *testing.T) {
 
 // patient returns a context that ends a call which would otherwise wait for good.
 func patient(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	t.Cleanup(cancel)
 	return ctx
 }

@@ -23,7 +23,7 @@ import (
 // tests. Its [raftnode.Tx] is the one that a node uses, with the same limits,
 // leases and hooks. Whatever would stop a node fails the test.
 //
-// It belongs on the test's goroutine.
+// Use it only on the test's goroutine.
 type State struct {
 	// Caller is what [raftnode.Tx.Caller] returns. It starts as "test".
 	Caller string
@@ -71,8 +71,8 @@ func (s *State) SetVersion(version int) {
 	s.setCore(rsm.VersionsKey, &wire.Versions{Protocol: wire.Protocol, MachineVersion: uint32(version)})
 }
 
-// Apply does what [raftnode.Node.Propose] would: it has the machine check the
-// command, if it can, and apply it. The error is Check's or a [raftnode.Rejection].
+// Apply does what [raftnode.Node.Propose] would: it calls the machine's Check, if there is
+// one, and then its Apply. The error is from Check, or is a [raftnode.Rejection].
 func (s *State) Apply(command []byte) (result []byte, err error) {
 	s.t.Helper()
 	if checker, ok := s.machine.(raftnode.MachineChecker); ok {
@@ -105,15 +105,15 @@ func (s *State) Grant(ttl time.Duration) lease.ID {
 	return id
 }
 
-// Revoke ends a lease, and hands its references back to the machine.
+// Revoke ends a lease, and calls the machine's LeaseEnded for each reference on it.
 func (s *State) Revoke(id lease.ID) {
 	s.t.Helper()
 	delete(s.deadlines, id)
 	s.askLeases(&wire.LeaseCommand{Kind: wire.LeaseCommand_KIND_REVOKE, Ids: []uint64{uint64(id)}})
 }
 
-// Advance moves the cluster's clock forward, which otherwise stands still, and then
-// ends the leases that have run out.
+// Advance moves the cluster clock forward, and then ends the leases that have expired.
+// Nothing else moves the clock.
 func (s *State) Advance(d time.Duration) {
 	s.t.Helper()
 	s.stamp.Time = s.stamp.Time.Add(max(d, 0))

@@ -2,7 +2,8 @@ package rsmtest
 
 import "github.com/quorate/quorate/internal/rsm"
 
-// CheckRemote returns why a node would refuse a command from a client that is allowed everything.
+// CheckRemote returns the error with which a node would refuse a command from a client that
+// has every permission, or nil.
 func CheckRemote(service rsm.Service, command []byte) error {
 	inspection, err := service.Inspect(command)
 	if err == nil && inspection.Access.Action == "" {

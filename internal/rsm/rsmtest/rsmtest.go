@@ -14,7 +14,8 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 )
 
-// Log is a cluster of one that commits at once. It is an [rsm.Conn].
+// Log acts as a one-node cluster that commits every command immediately. It is an
+// [rsm.Conn].
 //
 // Its clock is the time since New, which inside a synctest bubble is fake.
 type Log struct {
@@ -33,7 +34,7 @@ func New(services map[rsm.ServiceID]rsm.Service) (*Log, error) {
 	return l, l.Restart(services)
 }
 
-// Restart loads services from the state, in place of the present ones.
+// Restart replaces the services with new ones, and loads those from the state.
 func (l *Log) Restart(services map[rsm.ServiceID]rsm.Service) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -51,7 +52,7 @@ func (l *Log) view(id rsm.ServiceID) *rsm.View { return rsm.NewView(l.state, id,
 // State returns the store. It must not be used while a command runs.
 func (l *Log) State() *State { return l.state }
 
-// Now returns the stamp that a command would get.
+// Now returns the cluster time that a command would get now.
 func (l *Log) Now() rsm.Time { return rsm.Time(time.Since(l.start)) }
 
 // Index returns the index of the last entry.
@@ -68,7 +69,7 @@ func (l *Log) Configuration() rsm.Configuration {
 	return l.config
 }
 
-// Warm gives a service one turn of background work.
+// Warm calls a service's Warm once, if it has that method.
 func (l *Log) Warm(id rsm.ServiceID) (more bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -137,7 +138,7 @@ func (l *Log) Propose(ctx context.Context, command rsm.Command) ([]byte, error) 
 	}
 	command.Body = bytes.Clone(command.Body)
 	outcome := l.Commit(l.Step(command))[0]
-	// A remote caller sees only what survives the wire.
+	// Encode and decode the error, so that the test sees only what a remote caller would.
 	return outcome.Result, rsm.DecodeError(rsm.EncodeError(outcome.Err))
 }
 
@@ -156,7 +157,7 @@ func (l *Log) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, erro
 	return rsm.Stream(ctx, l.services[watch.Service], watch.Body)
 }
 
-// Transfer implements [rsm.Conn]. There is nobody to hand over to.
+// Transfer implements [rsm.Conn]. It always fails, since there is no other voter.
 func (l *Log) Transfer(context.Context, rsm.Seat) error {
 	return errors.New("rsmtest: a Log has no other voter")
 }

@@ -9,7 +9,7 @@ import (
 // State is an [rsm.Reader] and [rsm.Writer] in memory. The zero value is empty.
 type State struct {
 	values map[string][]byte
-	keys   []string // The keys in order, or nil once one has come or gone.
+	keys   []string // The keys in order. It is reset to nil when a key is added or deleted.
 }
 
 // Len returns the number of keys.

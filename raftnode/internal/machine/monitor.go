@@ -7,10 +7,10 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 )
 
-// Part is a part of a machine that a node calls.
+// Part identifies a method or hook of the user's machine.
 type Part int
 
-// Where several are running, the first is the likeliest to hold the others up.
+// The parts are ordered by how likely each is to be blocking the others, most likely first.
 const (
 	Apply Part = iota
 	LeaseEnded
@@ -27,8 +27,9 @@ func (p Part) String() string {
 	return [parts]string{"Apply", "LeaseEnded", "AfterCommit hook", "Describe", "Load", "Lead", "Query", "Check"}[p]
 }
 
-// Monitor tells a machine's faults and delays from its node's. The zero value is
-// ready, and it is safe for concurrent use.
+// Monitor records which parts of the user's machine are running, so that a panic or a hang
+// can be attributed to the machine instead of the node. The zero value is ready, and it is
+// safe for concurrent use.
 type Monitor struct{ running [parts]atomic.Int32 }
 
 // Enter notes that a part is running, until Leave.
@@ -47,8 +48,8 @@ func (m *Monitor) Running() (Part, bool) {
 	return 0, false
 }
 
-// Run calls a part whose panic is to stop the node. The panic goes on, as an error
-// that matches [rsm.ErrMachineFailed].
+// Run calls a part whose panic should stop the node. It turns such a panic into a new one,
+// whose value is an error that matches [rsm.ErrMachineFailed].
 func (m *Monitor) Run(p Part, call func()) {
 	m.Enter(p)
 	defer m.Leave(p)
@@ -60,9 +61,10 @@ func (m *Monitor) Run(p Part, call func()) {
 	call()
 }
 
-// Failed returns a machine's error as the reason for its node to stop, or nil for
-// nil. Every call on that node then fails with it, so of another call's error only
-// the words are kept: a proposer would take a Rejection in it for its own.
+// Failed converts a machine's error into the reason for its node to stop. It returns nil
+// for nil. Every call on the stopped node fails with that reason, so sentinels and any
+// Rejection in err are reduced to text. Otherwise a proposer would take them for its own
+// command's outcome.
 func Failed(err error) error {
 	if err == nil {
 		return nil

@@ -1,6 +1,6 @@
-// Package machine is the user's side of the seam: the View and Tx that package
-// raftnode describes and a user's machine is handed, and the rules for what the
-// machine hands back. Package raftnodetest runs machines on it too.
+// Package machine implements the View and Tx that a user's machine is given, which package
+// raftnode documents. It also checks the results and errors that the machine returns.
+// Package raftnodetest uses it too.
 package machine
 
 import (
@@ -25,8 +25,8 @@ func Look(view *rsm.View, read func(*View) error) error {
 
 func (v *View) end() { v.view = nil }
 
-// open panics once the call is over, as a write would otherwise be lost, or land
-// in another command on this replica alone.
+// open panics if the call that v was passed to has returned. A late write would otherwise
+// be lost, or become part of another command on this replica only.
 func (v *View) open() *rsm.View {
 	if v.view == nil {
 		panic("raftnode: a View or Tx was used after the call that it was passed to had returned")
@@ -34,8 +34,9 @@ func (v *View) open() *rsm.View {
 	return v.view
 }
 
-// Get copies the value. A machine that changed the transaction's own would change
-// the state only on the replicas that put both commands in one transaction.
+// Get returns a copy of the value. If a machine modified the transaction's own bytes, it
+// would alter an earlier command's write, but only on replicas that batched both commands
+// in one transaction.
 func (v *View) Get(key string) (value []byte, found bool) {
 	if value, found = v.open().Get([]byte(key)); !found {
 		return nil, false

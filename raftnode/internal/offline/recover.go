@@ -40,8 +40,9 @@ func Recover(ctx context.Context, e env.Env, dir string) (epoch NewEpoch, err er
 	return epoch, nil
 }
 
-// InNextEpoch returns id in an epoch that has yet to begin. The epoch's number is the time in
-// milliseconds, so that it is also above any earlier epoch that this directory has not heard of.
+// InNextEpoch returns id with a new, pending epoch. The epoch's number is the time in
+// milliseconds, so that it also exceeds any earlier epoch that this directory does not know
+// of.
 func InNextEpoch(e env.Env, id storage.Identity) storage.Identity {
 	id.Epoch, id.EpochSalt = max(id.Epoch+1, uint64(max(time.Now().UnixMilli(), 0))), e.NewRand().Uint64()
 	id.EpochPending, id.Founding, id.Tombstone = true, nil, nil

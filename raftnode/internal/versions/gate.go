@@ -1,9 +1,9 @@
 // Package versions keeps the log free of commands that some seat cannot apply.
 //
-// The cluster stores the version of the protocol, and the name and version of the
-// user's machine. A build that lacks them is refused; they are raised, in the
-// log, only once the roster shows that every seat has more; and a command that
-// needs more is held back on the node that would propose it.
+// The cluster stores the protocol version, and the name and version of the user's machine.
+// A build that does not support them is refused. They are raised by a command in the log,
+// which succeeds only if the roster shows that every seat supports the new values. A
+// command that needs a higher version is not proposed until then.
 package versions
 
 import (
@@ -34,7 +34,7 @@ type Gate struct {
 	changed rsm.Signal
 }
 
-// NewGate returns the gate of a node that makes the given claim.
+// NewGate returns the gate of a node whose build supports the versions in the given claim.
 func NewGate(build *wire.Claim, members *membersvc.Service, log *slog.Logger) *Gate {
 	return &Gate{build: build, members: members, log: log}
 }
@@ -66,7 +66,7 @@ func store(core *rsm.Tx, versions *wire.Versions) error {
 	return err
 }
 
-// Load refuses a state that this build cannot go on from.
+// Load refuses a state whose versions this build does not support.
 func (g *Gate) Load(view *rsm.View) error {
 	versions := view.Versions()
 	if err := cmp.Or(view.Err(), rsm.CheckBuild(versions, g.build)); err != nil {
@@ -76,7 +76,7 @@ func (g *Gate) Load(view *rsm.View) error {
 	return nil
 }
 
-// Inspect allows the command to no remote caller.
+// Inspect returns no Access, so no remote caller may send the command.
 func (*Gate) Inspect([]byte) (rsm.Inspection, error) {
 	return rsm.Inspection{Describe: func() string { return "raise the versions" }}, nil
 }
@@ -104,8 +104,8 @@ func (g *Gate) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	if behind := seatsBehind(g.members.Applying(), present, raised); len(behind) > 0 {
 		return nil, rsm.Rejectf(rsm.ErrIncompatible, "%s; upgrade or remove every such member first", strings.Join(behind, ", "))
 	}
-	// The roster shows each build as it last reported. This one may have been
-	// rolled back since.
+	// The roster shows the versions that each node last reported. This node may have been
+	// downgraded since, so check its actual build too.
 	if err := rsm.CheckBuild(raised, g.build); err != nil {
 		return nil, err
 	}
@@ -118,7 +118,7 @@ func (g *Gate) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	return nil, store(tx, raised)
 }
 
-// seatsBehind says what each seat has that could not follow a raise.
+// seatsBehind describes each seat that does not support the raised versions.
 func seatsBehind(roster membersvc.RosterView, present, raised *wire.Versions) (behind []string) {
 	for _, server := range roster.Servers() {
 		switch claim := roster.Claim(rsm.Seat(server.GetSeat())); {
@@ -141,8 +141,9 @@ func Raise(ctx context.Context, conn rsm.Conn, to *wire.Versions) error {
 	return err
 }
 
-// Lead returns the task that raises the cluster to the protocol at which replicas compare
-// digests, as soon as every seat supports it. No command needs that protocol, so none would ask.
+// Lead returns the task that raises the cluster to [wire.DigestProtocol] as soon as every
+// seat supports it. No command requires that protocol, so [Gate.Require] might never raise
+// it.
 func (g *Gate) Lead(rsm.Leadership) []rsm.Task { return []rsm.Task{&raiser{gate: g}} }
 
 type raiser struct {
@@ -150,7 +151,7 @@ type raiser struct {
 	proposing bool
 }
 
-// Step looks at the roster with each heartbeat, which is when the health changes.
+// Step checks the roster on each HealthChanged event, which comes with every heartbeat.
 func (r *raiser) Step(_ rsm.Moment, event rsm.TaskEvent) (rsm.TaskEffects, error) {
 	if _, done := event.(rsm.RequestDone); done {
 		r.proposing = false
@@ -169,7 +170,8 @@ func (r *raiser) Step(_ rsm.Moment, event rsm.TaskEvent) (rsm.TaskEffects, error
 }
 
 // Require returns nil once the cluster is at the given protocol, and raises it if
-// need be. So a build can be rolled back until something new in it is first used.
+// necessary. Raising on demand lets a build be downgraded until one of its new commands is
+// first used.
 func (g *Gate) Require(ctx context.Context, conn rsm.Conn, protocol uint32) error {
 	if protocol <= g.Applied().GetProtocol() {
 		return nil
@@ -181,6 +183,6 @@ func (g *Gate) Require(ctx context.Context, conn rsm.Conn, protocol uint32) erro
 	case rsm.IsRejection(err):
 		return rsm.Errorf(rsm.ErrIncompatible, "this request needs protocol %d on every member: %s", protocol, err.Error())
 	}
-	// What became of the raise says nothing of the request, which was never sent.
+	// Whatever the outcome of the raise, the request itself was never sent.
 	return rsm.Unsent(fmt.Errorf("this request needs protocol %d: %w", protocol, err))
 }

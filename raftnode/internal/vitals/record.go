@@ -15,7 +15,7 @@ const (
 	Span     = 10 * time.Minute
 )
 
-// Sample is how a node stood at one moment.
+// Sample is a node's counters at one moment.
 type Sample struct {
 	At                        time.Time
 	LiveLeases, OverdueLeases int
@@ -24,8 +24,8 @@ type Sample struct {
 	ProposalSeconds float64
 }
 
-// Record is a node's memory of its recent past. The zero value is ready, and it
-// is safe for concurrent use.
+// Record holds a node's recent samples, and how long each membership operation has been
+// running. The zero value is ready, and it is safe for concurrent use.
 type Record struct {
 	mu      sync.Mutex // Guards the rest.
 	samples []Sample
@@ -51,7 +51,7 @@ func (r *Record) History() []Sample {
 	return slices.Clone(r.samples)
 }
 
-// Aged gives each running operation its age.
+// Aged returns the running operations with their ages.
 func (r *Record) Aged(running []membership.Status) []Operation {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -1,5 +1,5 @@
-// Package vitals carries from a node to package admin what only admin needs, so
-// that none of it is exported.
+// Package vitals passes a node's internal metrics to package admin, without adding them to
+// the public API.
 package vitals
 
 import (
@@ -9,7 +9,7 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/replica"
 )
 
-// Vitals is what a node knows just now beyond its Status. Reading it touches
+// Vitals is a node's current metrics, other than those in its Status. Reading them uses
 // neither the disk nor the network.
 type Vitals struct {
 	Meters          *replica.Meters
@@ -19,8 +19,8 @@ type Vitals struct {
 	// History holds the latest samples, oldest first.
 	History []Sample
 
-	// HasState says that the node is on a seat and has the cluster's state.
-	// Without that, the rest is zero.
+	// HasState says that the node has a seat and a copy of the cluster's state. If not, the
+	// fields that follow are zero.
 	HasState  bool
 	Tolerance int
 	// Operations holds those that are running, oldest first.
@@ -37,7 +37,7 @@ type Operation struct {
 	Age time.Duration
 }
 
-// Tap is embedded in a node, under a name that is not exported, to make the
+// Tap returns a node's vitals. A node embeds it under an unexported name, which makes the
 // node a [Source].
 type Tap func() Vitals
 
