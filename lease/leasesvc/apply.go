@@ -1,16 +1,14 @@
 package leasesvc
 
 import (
-	"google.golang.org/protobuf/proto"
-
 	"github.com/quorate/quorate/internal/leaseproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
 )
 
-// attachmentBudget is how many references a command may hand back before it
-// stops ending leases. A lease ends whole, so the last one may overdraw it.
+// attachmentBudget is how many references a command may release before it stops ending
+// leases. A lease ends with all its references, so the last one may exceed the budget.
 // Replicas must agree on the number: to change it takes a new kind of command.
 const attachmentBudget = 96
 
@@ -29,117 +27,106 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	var err error
 	switch c.GetKind() {
 	case kindGrant:
-		err = s.grant(tx, c.GetTtlMillis(), result)
+		result.FirstId, err = s.grant(tx, c.GetTtlMillis())
 	case kindRenew:
-		err = s.renew(tx, c.GetIds(), result)
+		for _, id := range c.GetIds() {
+			r, status := s.renew(tx, lease.ID(id))
+			result.Statuses = append(result.Statuses, status)
+			result.TtlMillis = append(result.TtlMillis, leaseproto.ToMillis(r.ttl))
+		}
 	case kindRevoke:
-		err = s.revoke(tx, c.GetIds(), result)
+		result.Statuses = s.revoke(tx, c.GetIds(), result.GetStatuses())
 	case kindReap:
-		err = s.reap(tx, c.GetIds())
-	default: // A tick has done its work by being stamped.
-	}
-	if err == nil && s.overlay.counters != before {
-		err = s.codec.writeCounters(tx, s.overlay.counters)
+		s.reap(tx, c.GetIds())
+	default: // A tick only carries its entry's time.
 	}
 	if err != nil {
 		return nil, err
 	}
-	return proto.Marshal(result)
+	if s.overlay.counters != before {
+		s.writeCounters(tx)
+	}
+	return encode(result), nil
 }
 
-func (s *Service) grant(tx *rsm.Tx, ttlMillis []uint64, result *wire.LeaseResult) error {
+// grant creates leases with consecutive IDs, and returns the first.
+func (s *Service) grant(tx *rsm.Tx, ttlMillis []uint64) (uint64, error) {
 	n := s.overlay.counters
 	if n.count+len(ttlMillis) > lease.MaxLeases {
-		return rsm.Rejectf(rsm.ErrLimit,
+		return 0, rsm.Rejectf(rsm.ErrLimit,
 			"the cluster holds %d leases, and the limit is %d: revoke some, or let them expire", n.count, lease.MaxLeases)
 	}
 	first := n.lastID + 1
 	for i, millis := range ttlMillis {
-		ttl := leaseproto.FromMillis(millis)
-		if err := s.write(tx, first+lease.ID(i), record{deadline: tx.Now().Add(ttl), ttl: ttl}); err != nil {
-			return err
-		}
+		id, ttl := first+lease.ID(i), leaseproto.FromMillis(millis)
+		s.write(tx, id, record{deadline: tx.Now().Add(ttl), ttl: ttl})
 	}
-	result.FirstId = uint64(first)
-	return nil
+	return uint64(first), nil
 }
 
-func (s *Service) renew(tx *rsm.Tx, ids []uint64, result *wire.LeaseResult) error {
-	for _, id := range ids {
-		r, status, err := s.read(tx, lease.ID(id))
-		if err == nil && status == wire.LeaseStatus_LEASE_STATUS_OK {
-			r.deadline = tx.Now().Add(r.ttl)
-			err = s.write(tx, lease.ID(id), r)
-		}
-		if err != nil {
-			return err
-		}
-		result.Statuses = append(result.Statuses, status)
-		result.TtlMillis = append(result.TtlMillis, leaseproto.ToMillis(r.ttl))
+func (s *Service) renew(tx *rsm.Tx, id lease.ID) (record, wire.LeaseStatus) {
+	r, status := s.read(tx, id)
+	if status == statusOK {
+		r.deadline = tx.Now().Add(r.ttl)
+		s.write(tx, id, r)
 	}
-	return nil
+	return r, status
 }
 
-func (s *Service) revoke(tx *rsm.Tx, ids []uint64, result *wire.LeaseResult) error {
+// revoke ends leases, and appends a status for each to statuses.
+func (s *Service) revoke(tx *rsm.Tx, ids []uint64, statuses []wire.LeaseStatus) []wire.LeaseStatus {
 	spent := 0
 	for _, id := range ids {
-		r, status, err := s.read(tx, lease.ID(id))
+		r, status := s.read(tx, lease.ID(id))
 		switch {
-		case err != nil:
-			return err
 		case !r.exists():
 		case spent >= attachmentBudget:
 			status = wire.LeaseStatus_LEASE_STATUS_DEFERRED
 		default:
-			if err := s.end(tx, lease.ID(id), r); err != nil {
-				return err
-			}
+			s.end(tx, lease.ID(id), r)
 			s.overlay.counters.revoked++ // Undoing the end restores this too.
-			status, spent = wire.LeaseStatus_LEASE_STATUS_OK, spent+r.attachments
+			status, spent = statusOK, spent+r.attachments
 		}
-		result.Statuses = append(result.Statuses, status)
+		statuses = append(statuses, status)
 	}
-	return nil
+	return statuses
 }
 
-// reap takes the leader's list only as a hint. The deadline that counts is the
-// one in force at this point of the log, so a renewal that got in first wins.
-func (s *Service) reap(tx *rsm.Tx, ids []uint64) error {
+// reap ends those of the leader's list that are overdue at this point of the log. So a
+// renewal that was committed before the reap keeps its lease.
+func (s *Service) reap(tx *rsm.Tx, ids []uint64) {
 	spent := 0
 	for _, id := range ids {
-		r, status, err := s.read(tx, lease.ID(id))
-		if err == nil && status == wire.LeaseStatus_LEASE_STATUS_OVERDUE {
-			err = s.end(tx, lease.ID(id), r)
+		if r, status := s.read(tx, lease.ID(id)); status == statusOverdue {
+			s.end(tx, lease.ID(id), r)
 			s.overlay.counters.reaped++ // Undoing the end restores this too.
-			spent += r.attachments
-		}
-		if err != nil || spent >= attachmentBudget {
-			return err
+			if spent += r.attachments; spent >= attachmentBudget {
+				return
+			}
 		}
 	}
-	return nil
 }
 
 // read returns a lease as the running command sees it.
-func (s *Service) read(tx *rsm.Tx, id lease.ID) (r record, status wire.LeaseStatus, err error) {
+func (s *Service) read(tx *rsm.Tx, id lease.ID) (record, wire.LeaseStatus) {
 	r, changed := s.overlay.get(id)
 	if !changed {
-		if r, err = s.index.get(&tx.View, id); err != nil {
-			return record{}, 0, err
-		}
+		r = s.index.get(&tx.View, id)
 	}
 	switch {
 	case !r.exists():
-		return r, s.overlay.counters.absence(id), nil
+		return r, s.overlay.counters.absence(id)
 	case r.deadline <= tx.Now():
-		return r, wire.LeaseStatus_LEASE_STATUS_OVERDUE, nil
+		return r, statusOverdue
 	}
-	return r, wire.LeaseStatus_LEASE_STATUS_OK, nil
+	return r, statusOK
 }
 
-// write changes a lease, in the state and in the overlay alike.
-func (s *Service) write(tx *rsm.Tx, id lease.ID, r record) error {
+// write changes a lease in both the state and the overlay.
+func (s *Service) write(tx *rsm.Tx, id lease.ID, r record) {
 	s.overlay.put(id, r)
 	tx.OnUndo(s.undo)
-	return s.codec.writeRecord(tx, id, r)
+	s.codec.writeRecord(tx, id, r)
 }
+
+func (s *Service) writeCounters(tx *rsm.Tx) { s.codec.writeCounters(tx, s.overlay.counters) }

@@ -6,116 +6,100 @@ import (
 
 	"github.com/quorate/quorate/internal/leaseproto"
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
 )
 
-// maxRefBytes is the length of the longest reference, which is that of the
-// longest key.
+// maxRefBytes is the length of the longest reference, which is that of the longest key.
 const maxRefBytes = 4 << 10
 
+// OnEnd sets the function that receives a service's references, in order, in the
+// transaction that ends their lease. It must be called before the replica starts.
+//
+// The hook gets its own service's handle on the transaction, in which the lease has
+// already ended. It may keep ref. It cannot refuse: any error stops the node.
 func (s *Service) OnEnd(service rsm.ServiceID, hook func(tx *rsm.Tx, id lease.ID, ref []byte) error) {
 	s.onEnd[service] = hook
 }
 
+// Attach attaches a reference of tx's service to a live lease. Attaching it again only
+// updates the record of who attached it. The error is a rejection, and nothing has changed,
+// if the lease is not live or is full, or if ref is longer than 4 KiB.
 func (s *Service) Attach(tx *rsm.Tx, id lease.ID, ref []byte) error {
-	owner, tx := tx.Service(), tx.As(rsm.Leases)
-	if s.onEnd[owner] == nil {
-		return fmt.Errorf("attach to lease %v: %v has set no hook for the end of a lease", id, owner)
+	service, tx := tx.Service(), tx.As(rsm.Leases)
+	if s.onEnd[service] == nil {
+		return fmt.Errorf("attach to lease %v: %v has set no hook for the end of a lease", id, service)
 	}
 	if len(ref) > maxRefBytes {
 		return rsm.Rejectf(rsm.ErrLimit,
 			"attach to lease %v: the reference has %d bytes, and the limit is 4 KiB", id, len(ref))
 	}
-	r, status, err := s.read(tx, id)
-	if err != nil {
-		return err
-	}
+	r, status := s.read(tx, id)
 	if err := leaseproto.StatusError(status); err != nil {
 		return rsm.Reject(fmt.Errorf("attach to lease %v: %w", id, err))
 	}
-	key := attachmentKey(id, owner, ref)
-	by, err := attacher(tx)
-	if err != nil {
-		return err
-	}
-	if stored, found := attachment(tx, r, key); found {
-		if !bytes.Equal(stored, by) {
-			tx.Set(key, by)
-			tally(tx, id, stored, -1)
-			tally(tx, id, by, 1)
-		}
-		return nil
-	}
-	if r.attachments >= lease.MaxAttachments {
-		return rsm.Reject(rsm.Mark(rsm.Errorf(lease.ErrTooManyAttachments,
-			"attach to lease %v: it has %d attachments, which is the limit: use another lease", id, r.attachments), rsm.ErrLimit))
-	}
-	tx.Set(key, by)
-	tally(tx, id, by, 1)
-	r.attachments++
-	return s.write(tx, id, r)
-}
-
-func (s *Service) Detach(tx *rsm.Tx, id lease.ID, ref []byte) error {
-	owner, tx := tx.Service(), tx.As(rsm.Leases)
-	r, _, err := s.read(tx, id)
-	if err != nil {
-		return err
-	}
-	key := attachmentKey(id, owner, ref)
-	by, found := attachment(tx, r, key)
+	key, before := attachmentKey(id, service, ref), r
+	stored, found := readAttachment(tx, r, key)
 	if !found {
-		return nil
+		if r.attachments >= lease.MaxAttachments {
+			return rsm.Reject(rsm.Mark(rsm.Errorf(lease.ErrTooManyAttachments,
+				"attach to lease %v: it has %d attachments, which is the limit: use another lease", id, r.attachments), rsm.ErrLimit))
+		}
+		r.attachments++
 	}
-	tx.Delete(key)
-	tally(tx, id, by, -1)
-	r.attachments--
-	return s.write(tx, id, r)
+	var by []byte
+	if guard := tx.Stamp().Guard; guard != nil {
+		by = encode(&wire.LeaseAttachment{Caller: guard.GetCaller(), ByObserver: guard.GetObserver() != nil})
+	}
+	if !found || !bytes.Equal(stored, by) {
+		tx.Set(key, by)
+		tally(tx, id, stored, -1)
+		tally(tx, id, by, 1)
+	}
+	if r != before {
+		s.write(tx, id, r)
+	}
+	return nil
 }
 
-func attachment(tx *rsm.Tx, r record, key []byte) (value []byte, found bool) {
+// Detach removes a reference of tx's service from a lease, without calling the service's
+// hook. If the reference is not there, or the lease has ended, Detach does nothing.
+func (s *Service) Detach(tx *rsm.Tx, id lease.ID, ref []byte) error {
+	key, tx := attachmentKey(id, tx.Service(), ref), tx.As(rsm.Leases)
+	r, _ := s.read(tx, id)
+	if by, found := readAttachment(tx, r, key); found {
+		tx.Delete(key)
+		tally(tx, id, by, -1)
+		r.attachments--
+		s.write(tx, id, r)
+	}
+	return tx.Err()
+}
+
+func readAttachment(tx *rsm.Tx, r record, key []byte) (value []byte, found bool) {
 	if r.attachments == 0 {
 		return nil, false
 	}
 	return tx.Get(key)
 }
 
-// end removes a lease and hands its references back.
-func (s *Service) end(tx *rsm.Tx, id lease.ID, r record) error {
-	if err := s.write(tx, id, record{}); err != nil || r.attachments == 0 {
-		return err
+// end removes a lease, and passes each of its references to the hook of its service.
+func (s *Service) end(tx *rsm.Tx, id lease.ID, r record) {
+	if s.write(tx, id, record{}); tx.Err() != nil {
+		return // No hook runs in a transaction that has failed.
 	}
-	left := r.attachments
-	for key, by := range tx.Prefix(idKey(attachmentSpace, id)) {
-		if len(key) <= idKeyBytes {
-			return fmt.Errorf("the stored key of an attachment of lease %v is damaged: %x", id, key)
-		}
+	scanAttachments(&tx.View, id, r, func(key, by []byte) bool {
 		tx.Delete(key)
 		tally(tx, id, by, -1)
-		if err := s.handBack(tx, id, rsm.ServiceID(key[idKeyBytes]), bytes.Clone(key[idKeyBytes+1:])); err != nil {
-			return err
+		service, ref := rsm.ServiceID(key[idKeyBytes]), bytes.Clone(key[idKeyBytes+1:])
+		if hook := s.onEnd[service]; hook == nil {
+			tx.Fail(fmt.Errorf("end lease %v: it holds a reference of %v, which this node does not run", id, service))
+		} else if err := hook(tx.As(service), id, ref); rsm.IsRejection(err) {
+			// Only the text is kept, since a wrapped rejection would still be a rejection.
+			tx.Fail(fmt.Errorf("end lease %v: %v may not refuse to release %.64q, but said: %s", id, service, ref, err.Error()))
+		} else if err != nil {
+			tx.Fail(fmt.Errorf("end lease %v: release %.64q in %v: %w", id, ref, service, err))
 		}
-		// Looking for one more could mean stepping over the deleted
-		// attachments of a great many other leases.
-		if left--; left == 0 {
-			return nil
-		}
-	}
-	return fmt.Errorf("the state is damaged: %d of the %d attachments of lease %v are missing", left, r.attachments, id)
-}
-
-func (s *Service) handBack(tx *rsm.Tx, id lease.ID, owner rsm.ServiceID, ref []byte) error {
-	hook := s.onEnd[owner]
-	if hook == nil {
-		return fmt.Errorf("end lease %v: it holds a reference of %v, which this node does not run", id, owner)
-	}
-	err := hook(tx.As(owner), id, ref)
-	if rsm.IsRejection(err) {
-		// Only the words are kept, since a wrapped rejection would still be one.
-		return fmt.Errorf("end lease %v: %v may not refuse to take %.64q back, but said: %s", id, owner, ref, err.Error())
-	}
-	if err != nil {
-		return fmt.Errorf("end lease %v: hand %.64q back to %v: %w", id, ref, owner, err)
-	}
-	return nil
+		return tx.Err() == nil
+	})
 }

@@ -12,17 +12,17 @@ const (
 	// backlogLanes is two lanes for each power of two that a TTL may reach.
 	backlogLanes = 2 * (ttlBits + 1)
 
-	// A lease that is found this long after its deadline is a straggler: it
-	// comes from a state being loaded, or from a very large slot.
+	// A lease that is found this long after its deadline is a straggler. It
+	// comes from a state that is being loaded, or from a very large slot of the wheel.
 	stragglerAge = 250 * time.Millisecond
 )
 
-// backlog holds the IDs of overdue leases, in an order that keeps a mass of
-// them from delaying the few that someone is waiting for.
+// backlog holds the IDs of overdue leases, in an order that keeps a mass expiry
+// from delaying the few other leases that expire during it.
 //
-// IDs are sorted into lanes by the magnitude of their TTL, stragglers apart, and
-// the lanes take turns. Each lane is served from its two ends in alternation, so
-// the last lease to fall due waits for no older one, and none waits for ever. One
+// IDs are sorted into lanes by the magnitude of their TTL, with separate lanes for stragglers,
+// and the lanes are served round-robin. Each lane is served from its two ends alternately, so
+// the last lease to become overdue waits for no older one, and none waits for ever. A lease
 // in the middle of a long lane does wait for much of it. The zero backlog is empty.
 type backlog struct {
 	lanes [backlogLanes]pile
@@ -31,7 +31,7 @@ type backlog struct {
 	// turn counts the turns taken. A round of the lanes at their new ends is
 	// followed by one at their old ends.
 	turn  int
-	taken int // IDs given up in this turn.
+	taken int // IDs popped in this turn.
 }
 
 func (b *backlog) push(id lease.ID, ttl, late time.Duration) {

@@ -17,11 +17,14 @@ const (
 	kindRenew  = wire.LeaseCommand_KIND_RENEW
 	kindRevoke = wire.LeaseCommand_KIND_REVOKE
 	kindReap   = wire.LeaseCommand_KIND_REAP
-	kindTick   = wire.LeaseCommand_KIND_TICK
+	kindTick   = wire.LeaseCommand_KIND_TICK // Only old logs and v0.1.0 leaders have it.
+
+	statusOK      = wire.LeaseStatus_LEASE_STATUS_OK
+	statusOverdue = wire.LeaseStatus_LEASE_STATUS_OVERDUE
 )
 
-// decodeCommand fills c, reusing its lists. It fails on whatever this build does
-// not wholly understand: to skip a field would be to differ from newer replicas.
+// decodeCommand fills c, reusing its lists. It fails on anything that this build does
+// not wholly understand.
 func decodeCommand(body []byte, c *wire.LeaseCommand) error {
 	ttls, ids := c.GetTtlMillis()[:0], c.GetIds()[:0]
 	c.Reset()
@@ -68,8 +71,8 @@ func validateLength(leases int) error {
 	return nil
 }
 
-// Inspect refuses a command that is malformed or past a limit. It holds a grant back while
-// leases are being granted faster than a backlog of overdue ones allows.
+// Inspect refuses a command that is malformed or past a limit. It delays a grant while
+// the throttle says so.
 func (s *Service) Inspect(command []byte) (rsm.Inspection, error) {
 	var c wire.LeaseCommand
 	if err := decodeCommand(command, &c); err != nil {
@@ -79,12 +82,13 @@ func (s *Service) Inspect(command []byte) (rsm.Inspection, error) {
 	if c.GetKind() != kindReap && c.GetKind() != kindTick {
 		in.Access.Action = auth.WriteLeases
 	}
-	if opened := s.gate.shut.Load(); opened != nil && c.GetKind() == kindGrant {
-		in.Held = *opened
+	if released := s.throttle.released.Load(); released != nil && c.GetKind() == kindGrant {
+		in.Held = *released
 	}
 	return in, validate(&c)
 }
 
+// QueryAccess implements [rsm.Service].
 func (*Service) QueryAccess(query []byte) rsm.Access {
 	var q wire.LeaseQuery
 	if proto.Unmarshal(query, &q) != nil || q.GetKind() != wire.LeaseQuery_KIND_LOOKUP && q.GetKind() != wire.LeaseQuery_KIND_LIST {
@@ -109,7 +113,7 @@ func describe(c *wire.LeaseCommand) string {
 	}
 }
 
-// subjectOf says which leases a command is about, in a few words however many.
+// subjectOf says which leases a command is about, in a few words however many there are.
 func subjectOf(ids, ttlMillis []uint64) string {
 	switch {
 	case len(ids) == 1:

@@ -11,32 +11,29 @@ import (
 // jump is a range of IDs that a new epoch skipped: those above from, through to.
 type jump struct{ from, to lease.ID }
 
-// BeginEpoch skips the IDs that the old epoch may have given out. Whoever holds
+// BeginEpoch skips the IDs that the old epoch may have given out. A caller that holds
 // one of them is told that the lease has ended.
 func (s *Service) BeginEpoch(tx *rsm.Tx) error { return s.skipTo(tx, lease.ID(tx.Stamp().Position)) }
 
 func (s *Service) skipTo(tx *rsm.Tx, floor lease.ID) error {
-	// The overlay must know, since a lease that ends in the same transaction
-	// writes the counters again.
+	// This updates the overlay's counters too, since a lease that ends in the same
+	// transaction writes them again.
 	n := &s.overlay.counters
 	j := jump{n.lastID, max(n.lastID+1, floor)}
 	tx.Set(idKey(jumpSpace, j.to), binary.BigEndian.AppendUint64(nil, uint64(j.from)))
 	n.lastID = j.to
-	return s.codec.writeCounters(tx, *n)
+	s.writeCounters(tx)
+	return tx.Err()
 }
 
 // readJumps returns the jump of every epoch, newest first.
-func readJumps(view *rsm.View) ([]jump, error) {
-	var jumps []jump
+func readJumps(view *rsm.View) (jumps []jump) {
 	for key, value := range view.Prefix([]byte{jumpSpace}) {
 		if len(key) != idKeyBytes || len(value) != 8 {
-			return nil, fmt.Errorf("the stored record of a jump in the IDs is damaged: %.64x, %.64x", key, value)
+			view.Fail(fmt.Errorf("the stored record of a jump in the IDs is damaged: %.64x, %.64x", key, value))
+			break
 		}
 		jumps = append(jumps, jump{lease.ID(binary.BigEndian.Uint64(value)), lease.ID(^binary.BigEndian.Uint64(key[1:]))})
 	}
-	return jumps, view.Err()
-}
-
-func Holds(storedKey []byte) bool {
-	return len(storedKey) > 0 && storedKey[0] == recordSpace
+	return jumps
 }

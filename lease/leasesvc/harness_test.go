@@ -33,8 +33,8 @@ func must(t failer, err error) {
 	}
 }
 
-// handedBack is one call of the end hook that was committed.
-type handedBack struct {
+// released is one call of the end hook that was committed.
+type released struct {
 	id  lease.ID
 	ref string
 	at  rsm.Time
@@ -45,16 +45,38 @@ type replica struct {
 	t       failer
 	log     *rsmtest.Log
 	service *Service
+	applier applier
 	*lease.Manager
 
 	mu    sync.Mutex
-	ended []handedBack
+	ended []released
+}
+
+// applier is a service through which a test hears of commits, and runs code between them.
+type applier struct {
+	rsm.Service
+	committed chan struct{}
+	clock     rsm.Time // The time of the last commit.
+	job       func()
+}
+
+func (*applier) Load(*rsm.View) error { return nil }
+
+func (a *applier) Committed(now rsm.Time) {
+	a.clock = now
+	rsm.Poke(a.committed)
+}
+
+func (a *applier) Warm(*rsm.View) (bool, error) {
+	a.job()
+	return false, nil
 }
 
 func newReplica(t failer) *replica {
 	log, err := rsmtest.New(nil)
 	must(t, err)
 	r := &replica{t: t, log: log, Manager: NewManager(log)}
+	r.applier.committed = make(chan struct{}, 1)
 	r.restart()
 	return r
 }
@@ -63,7 +85,7 @@ func newReplica(t failer) *replica {
 func (r *replica) restart() {
 	r.service = New()
 	r.service.OnEnd(owner, func(tx *rsm.Tx, id lease.ID, ref []byte) error {
-		call := handedBack{id, string(ref), tx.Now()}
+		call := released{id, string(ref), tx.Now()}
 		tx.AfterCommit(func() {
 			r.mu.Lock()
 			defer r.mu.Unlock()
@@ -76,7 +98,7 @@ func (r *replica) restart() {
 
 // reload has the same service load the state again, as after a snapshot.
 func (r *replica) reload() {
-	must(r.t, r.log.Restart(map[rsm.ServiceID]rsm.Service{rsm.Leases: r.service}))
+	must(r.t, r.log.Restart(map[rsm.ServiceID]rsm.Service{rsm.Leases: r.service, rsm.Core: &r.applier}))
 }
 
 func (r *replica) warm() (more bool) {
@@ -91,7 +113,7 @@ func (r *replica) warmWholly() {
 	}
 }
 
-func (r *replica) handedBack() []handedBack {
+func (r *replica) released() []released {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Clone(r.ended)
@@ -138,17 +160,10 @@ func (r *replica) attach(id lease.ID, refs ...string) error {
 // setCounters overwrites the stored counters, as a new epoch does, and restarts.
 func (r *replica) setCounters(n counters) {
 	must(r.t, r.log.Commit(rsmtest.Step{Service: rsm.Leases, Apply: func(tx *rsm.Tx) ([]byte, error) {
-		return nil, new(codec).writeCounters(tx, n)
+		new(codec).writeCounters(tx, n)
+		return nil, nil
 	}})[0].Err)
 	r.restart()
-}
-
-func encode(m proto.Message) []byte {
-	body, err := proto.Marshal(m)
-	if err != nil {
-		panic(err)
-	}
-	return body
 }
 
 func grantOf(n int, ttl time.Duration) []byte {
@@ -217,7 +232,7 @@ func (c *cluster) grant(n int, ttl time.Duration) (first lease.ID) {
 	return first
 }
 
-// grantWatched grants a lease whose end shows in handedBack.
+// grantWatched grants a lease whose end shows in released.
 func (c *cluster) grantWatched(ttl time.Duration) (id lease.ID, deadline rsm.Time) {
 	c.each(func(r *replica) {
 		id, deadline = r.grant(1, ttl), r.log.Now().Add(ttl)
@@ -235,56 +250,91 @@ func (c *cluster) seen() stats {
 // lead starts a term on a replica, and returns the function that ends it.
 func (c *cluster) lead(i int) (depose func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan error)
-	service := c.replicas[i].service
-	go func() { done <- service.RunLeader(ctx, &term{cluster: c}) }()
+	var work sync.WaitGroup
+	work.Go(func() { c.runReaper(ctx, c.replicas[i], &work) })
 	return func() {
 		cancel()
-		must(c.t, <-done)
+		work.Wait()
 	}
 }
 
-// term is an [rsm.Term] of a cluster, with only the parts that leases use.
-type term struct {
-	rsm.Term
-	*cluster
-}
-
-func (*term) ElectionTimeout() time.Duration { return electionTimeout }
-
-func (t *term) Now() rsm.Time { return t.replicas[0].log.Now() }
-
-func (t *term) Propose(ctx context.Context, body []byte) ([]byte, error) {
-	var c wire.LeaseCommand
-	if err := decodeCommand(body, &c); err != nil {
-		return nil, rsm.Reject(err)
+// runReaper steps r's reaper and carries out its effects, as a leader does.
+func (c *cluster) runReaper(ctx context.Context, r *replica, work *sync.WaitGroup) {
+	var (
+		task    = r.service.Lead(rsm.Leadership{})[0]
+		event   = rsm.TaskEvent(rsm.StateChanged{})
+		done    = make(chan error, 1)
+		effects rsm.TaskEffects
+		clock   rsm.Time
+	)
+	r.applier.job = func() {
+		var err error
+		clock = r.applier.clock
+		effects, err = task.Step(rsm.Moment{Time: time.Now(), Clock: clock}, event)
+		must(c.t, err)
 	}
-	t.takeOff(c.GetIds())
-	rsm.Sleep(ctx, t.latency)
-
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.land(c.GetIds())
-	if t.lose != nil && t.lose() {
-		t.stats.lost++
-		return nil, rsm.ErrDeposed
-	}
-	// An entry may well commit although its term has just ended.
-	for _, r := range t.replicas {
-		if err := r.log.Commit(r.step(body))[0].Err; err != nil {
-			return nil, err
+	for {
+		_, _ = r.log.Warm(rsm.Core)
+		if event == (rsm.Deposed{}) {
+			return
+		}
+		if request := effects.Request; request != nil {
+			work.Go(func() { done <- c.propose(ctx, request.Command) })
+		}
+		var wake, tick <-chan time.Time
+		if !effects.WakeAt.IsZero() {
+			wake = time.After(time.Until(effects.WakeAt))
+		}
+		if effects.ClockDue != 0 {
+			due := min(max(effects.ClockDue, clock.Add(2*time.Millisecond)), clock.Add(electionTimeout/3))
+			tick = time.After(due.Sub(r.log.Now()))
+		}
+		event = rsm.StateChanged{}
+		select {
+		case <-r.applier.committed:
+		case <-tick:
+			c.each(func(r *replica) { r.log.Commit() })
+			c.mu.Lock()
+			c.stats.ticks++
+			c.mu.Unlock()
+		case <-wake:
+			event = rsm.TimerFired{}
+		case err := <-done:
+			event = rsm.RequestDone{Err: err}
+		case <-ctx.Done():
+			event = rsm.Deposed{}
 		}
 	}
-	if c.GetKind() == kindTick {
-		t.stats.ticks++
-	} else {
-		t.stats.batches++
-		t.stats.reaped += len(c.GetIds())
-	}
-	return nil, ctx.Err()
 }
 
-func (c *cluster) takeOff(ids []uint64) {
+// propose commits a reaper's command on every replica, unless it is lost.
+func (c *cluster) propose(ctx context.Context, body []byte) error {
+	var command wire.LeaseCommand
+	if err := decodeCommand(body, &command); err != nil || command.GetKind() != kindReap {
+		return rsm.Rejectf(rsm.ErrInvalid, "the reaper proposed %x", body)
+	}
+	c.noteSent(command.GetIds())
+	rsm.Sleep(ctx, c.latency)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.noteAnswered(command.GetIds())
+	if c.lose != nil && c.lose() {
+		c.stats.lost++
+		return rsm.ErrDeposed
+	}
+	// An entry may well commit although its term has just ended.
+	for _, r := range c.replicas {
+		if err := r.log.Commit(r.step(body))[0].Err; err != nil {
+			return err
+		}
+	}
+	c.stats.batches++
+	c.stats.reaped += len(command.GetIds())
+	return ctx.Err()
+}
+
+func (c *cluster) noteSent(ids []uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, id := range ids {
@@ -297,7 +347,7 @@ func (c *cluster) takeOff(ids []uint64) {
 	c.stats.mostFlying = max(c.stats.mostFlying, c.flying)
 }
 
-func (c *cluster) land(ids []uint64) {
+func (c *cluster) noteAnswered(ids []uint64) {
 	for _, id := range ids {
 		delete(c.inFlight, id)
 	}

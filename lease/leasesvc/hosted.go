@@ -5,40 +5,44 @@ import (
 
 	"github.com/quorate/quorate/internal/leaseproto"
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
 )
 
+// Other services call these methods from their own Apply.
+
+// Grant creates a lease within another service's command, so that the lease and its
+// attachments are committed together. Past a limit, the error is a rejection.
 func (s *Service) Grant(tx *rsm.Tx, ttl time.Duration) (lease.ID, error) {
 	if err := leaseproto.CheckTTL(ttl); err != nil {
 		return 0, rsm.Reject(err)
 	}
 	tx = tx.As(rsm.Leases)
-	var result wire.LeaseResult
-	if err := s.grant(tx, []uint64{leaseproto.ToMillis(ttl)}, &result); err != nil {
-		return 0, err
+	id, err := s.grant(tx, []uint64{leaseproto.ToMillis(ttl)})
+	if err == nil {
+		s.writeCounters(tx)
 	}
-	return lease.ID(result.GetFirstId()), s.codec.writeCounters(tx, s.overlay.counters)
+	return lease.ID(id), err
 }
 
+// Renew restarts a lease's TTL within another service's command. It returns that TTL,
+// or zero if the lease is not live.
 func (s *Service) Renew(tx *rsm.Tx, id lease.ID) (time.Duration, error) {
-	var result wire.LeaseResult
-	err := s.renew(tx.As(rsm.Leases), []uint64{uint64(id)}, &result)
-	if err != nil || result.GetStatuses()[0] != wire.LeaseStatus_LEASE_STATUS_OK {
-		return 0, err
+	if r, status := s.renew(tx.As(rsm.Leases), id); status == statusOK {
+		return r.ttl, nil
 	}
-	return leaseproto.FromMillis(result.GetTtlMillis()[0]), nil
+	return 0, tx.Err()
 }
 
+// Revoke ends a lease within another service's command, unless it has ended.
 func (s *Service) Revoke(tx *rsm.Tx, id lease.ID) error {
 	tx = tx.As(rsm.Leases)
-	if err := s.revoke(tx, []uint64{uint64(id)}, &wire.LeaseResult{}); err != nil {
-		return err
-	}
-	return s.codec.writeCounters(tx, s.overlay.counters)
+	s.revoke(tx, []uint64{uint64(id)}, nil)
+	s.writeCounters(tx)
+	return tx.Err()
 }
 
+// Deadline returns the cluster time from which a lease is overdue, or zero if it has ended.
 func (s *Service) Deadline(tx *rsm.Tx, id lease.ID) (rsm.Time, error) {
-	r, _, err := s.read(tx.As(rsm.Leases), id)
-	return r.deadline, err
+	r, _ := s.read(tx.As(rsm.Leases), id)
+	return r.deadline, tx.Err()
 }

@@ -8,107 +8,96 @@ import (
 )
 
 const (
-	// fillStep is about how many records one turn of the background fill reads.
-	fillStep = 2 * pageSize
-	// fillSpan is how many pages one turn covers. Until it is compacted, the state
-	// has a tombstone for each ended lease, which a scan must step over unseen.
-	fillSpan = 32
-	// maxEmptyPages bounds what callers can make the index remember.
+	// loadStep is about how many records one call of loadMore reads.
+	loadStep = 2 * pageSize
+	// loadSpan is how many pages one call covers at most. Until it is compacted, the store
+	// has a deletion marker for each ended lease, and a scan takes time to skip those.
+	loadSpan = 32
+	// maxEmptyPages bounds the memory that requests for absent leases can make the index use.
 	maxEmptyPages = 4096
 
 	// A sweep visits each slot of the wheel, and then each lane of the backlog.
 	sweepLength = wheelSlots + backlogLanes
-	// sweepSlack is how many IDs of ended leases are never worth a sweep.
+	// sweepSlack is how many IDs of ended leases are too few to start a sweep.
 	sweepSlack = 1024
 )
 
-// index is a replica's memory of the committed leases: what they are, and which
-// are due. It belongs to the applier goroutine.
+// index is a replica's in-memory copy of the committed leases, with their order of expiry.
+// It belongs to the applier goroutine.
 //
-// Every lease in the table has its ID in exactly one place: the wheel, the
-// backlog, or a batch that is out with the reaper. That holds on followers too,
-// so whichever replica leads next has nothing to rebuild. The ID of an ended
-// lease stays where it is until it fires or is swept.
+// The ID of every lease in the table is in exactly one place: the wheel, the backlog,
+// or the reaper's batch in flight. That holds on followers too, so a new leader has
+// nothing to rebuild. The ID of an ended lease stays where it is until it fires or is swept.
 type index struct {
 	table   table
 	wheel   wheel
 	backlog backlog
 	codec   codec
 
-	// The pages from filledFrom up are as in the state. So is any lower page
-	// that the table has or that is in empty; of the others nothing is known.
-	filledFrom pageNumber
-	empty      map[pageNumber]bool // No grant goes to these, so they stay empty.
-	jumps      []jump              // Those that the fill has yet to pass, newest first.
+	// The pages from loadedFrom up match the state. So does any lower page that is
+	// in the table or in empty. The other pages have not been read yet.
+	loadedFrom pageNumber
+	empty      map[pageNumber]bool // No grant goes to these pages, so they stay empty.
+	jumps      []jump              // The jumps that loadMore has yet to pass, newest first.
 
-	toSweep int // How much of sweepLength the running sweep has left.
+	toSweep int // How many of sweepLength's piles the running sweep has yet to visit.
 }
 
-// load starts over from a state. It reads only the page that the next grant
-// will go to, so that no grant has to.
-func (x *index) load(view *rsm.View, n counters) (err error) {
+// load resets the index to a state. It reads only the page that the next grant
+// will go to, so that no grant has to read one.
+func (x *index) load(view *rsm.View, n counters) {
 	*x = index{}
 	x.wheel.advance(view.Now())
-	if n.count == 0 {
-		return nil
+	if n.count > 0 {
+		x.jumps, x.loadedFrom = readJumps(view), pageOf(n.lastID)
+		x.loadPage(view, x.loadedFrom)
 	}
-	if x.jumps, err = readJumps(view); err != nil {
-		return err
-	}
-	x.filledFrom = pageOf(n.lastID)
-	return x.loadPage(view, x.filledFrom)
 }
 
 // get returns a committed lease, loading its page if need be.
 //
-// View may be an open transaction. It has not written to a page that is missing,
-// because it could only have done so after calling get.
-func (x *index) get(view *rsm.View, id lease.ID) (record, error) {
-	if n := pageOf(id); n < x.filledFrom && !x.table.hasPage(n) && !x.empty[n] {
-		if err := x.loadPage(view, n); err != nil {
-			return record{}, err
-		}
-		if !x.table.hasPage(n) {
+// View may be an open transaction. That transaction cannot have written to a page that
+// is not loaded, because it calls get before it changes an existing lease.
+func (x *index) get(view *rsm.View, id lease.ID) record {
+	if n := pageOf(id); n < x.loadedFrom && !x.table.hasPage(n) && !x.empty[n] {
+		if x.loadPage(view, n); !x.table.hasPage(n) && view.Err() == nil {
 			if x.empty == nil || len(x.empty) == maxEmptyPages {
 				x.empty = map[pageNumber]bool{}
 			}
 			x.empty[n] = true
 		}
 	}
-	return x.table.get(id), nil
+	return x.table.get(id)
 }
 
-func (x *index) loadPage(view *rsm.View, n pageNumber) error {
+func (x *index) loadPage(view *rsm.View, n pageNumber) {
 	var cells []cell
-	err := x.codec.scanRecords(view, n.last(), n.first(), func(id lease.ID, r record) bool {
+	x.codec.scanRecords(view, n.last(), n.first(), func(id lease.ID, r record) bool {
 		cells = append(cells, newCell(id, r))
 		return true
 	})
-	if err == nil {
-		x.install(n, cells)
-	}
-	return err
+	x.install(n, cells)
 }
 
-// fill loads the next few pages down, and reports whether any are left. The
-// state has count leases.
-func (x *index) fill(view *rsm.View, count int) (more bool, err error) {
-	// No lease ever had an ID within a jump, which is too wide to walk.
-	for ; len(x.jumps) > 0 && x.filledFrom <= pageOf(x.jumps[0].to); x.jumps = x.jumps[1:] {
-		x.filledFrom = min(x.filledFrom, pageOf(x.jumps[0].from)+1)
+// loadMore loads the next few pages below loadedFrom, and reports whether any are left.
+// The state has count leases.
+func (x *index) loadMore(view *rsm.View, count int) (more bool) {
+	// No lease ever had an ID within a jump, and a jump is too wide to scan page by page.
+	for ; len(x.jumps) > 0 && x.loadedFrom <= pageOf(x.jumps[0].to); x.jumps = x.jumps[1:] {
+		x.loadedFrom = min(x.loadedFrom, pageOf(x.jumps[0].from)+1)
 	}
-	if x.filledFrom == 0 || x.table.len == count {
-		x.filledFrom, x.empty = 0, nil
-		return false, nil
+	if x.loadedFrom == 0 || x.table.len == count {
+		x.loadedFrom, x.empty = 0, nil
+		return false
 	}
-	n, read := x.filledFrom-1, 0
-	lowest := x.filledFrom - min(x.filledFrom, fillSpan)
+	n, read := x.loadedFrom-1, 0
+	lowest := x.loadedFrom - min(x.loadedFrom, loadSpan)
 	var cells []cell
-	err = x.codec.scanRecords(view, n.last(), lowest.first(), func(id lease.ID, r record) bool {
+	x.codec.scanRecords(view, n.last(), lowest.first(), func(id lease.ID, r record) bool {
 		if pageOf(id) != n {
 			x.install(n, cells)
 			n, cells = pageOf(id), cells[:0]
-			if read >= fillStep {
+			if read >= loadStep {
 				lowest = n + 1
 				return false
 			}
@@ -117,18 +106,14 @@ func (x *index) fill(view *rsm.View, count int) (more bool, err error) {
 		read++
 		return true
 	})
-	if err != nil {
-		return false, err
-	}
 	x.install(n, cells)
-	if x.filledFrom = lowest; lowest == 0 {
+	if x.loadedFrom = lowest; lowest == 0 {
 		x.empty = nil
 	}
-	return lowest > 0, nil
+	return lowest > 0
 }
 
-// install enters a page as it was scanned, newest lease first, unless the table
-// has it already.
+// install adds a page to the index, unless it is there already. Scanned has the newest lease first.
 func (x *index) install(n pageNumber, scanned []cell) {
 	if len(scanned) == 0 || x.table.hasPage(n) {
 		return
@@ -141,13 +126,13 @@ func (x *index) install(n pageNumber, scanned []cell) {
 	}
 }
 
-// add enters a lease that has just been granted.
+// add adds a lease that has just been granted.
 func (x *index) add(id lease.ID, r record) {
 	x.table.add(id, r)
 	x.place(id, r)
 }
 
-// place puts the ID of a lease in the table where its deadline says.
+// place puts a lease's ID in the wheel, or in the backlog if the lease is overdue.
 func (x *index) place(id lease.ID, r record) {
 	if r.deadline > x.wheel.now {
 		x.wheel.file(id, r.deadline)
@@ -157,18 +142,19 @@ func (x *index) place(id lease.ID, r record) {
 	x.backlog.push(id, r.ttl, x.wheel.now.Sub(r.deadline))
 }
 
-// refile places an ID that is nowhere, or forgets it if its lease has ended.
+// refile places an ID that was taken from the wheel or the backlog, unless its lease has ended.
 func (x *index) refile(id lease.ID) {
 	if r := x.table.get(id); r.exists() {
 		x.place(id, r)
 	}
 }
 
-// advance moves the wheel to now, and deals with at most budget of the IDs that
+// advance moves the wheel to now, and refiles at most budget of the IDs that
 // have fired. The rest wait for the next call.
 func (x *index) advance(now rsm.Time, budget int) {
 	if x.table.len == 0 && x.filed() > 0 {
-		// No more entries may come to drive a sweep, and none is needed.
+		// Every filed ID is that of an ended lease. Drop them all now, since an idle
+		// cluster has no more commits to drive a sweep.
 		x.wheel, x.backlog, x.toSweep = wheel{now: x.wheel.now}, backlog{}, 0
 	}
 	x.wheel.advance(now)
@@ -184,9 +170,9 @@ func (x *index) advance(now rsm.Time, budget int) {
 
 func (x *index) filed() int { return x.wheel.len + x.backlog.len }
 
-// sweep fires one more pile out of turn, so that the IDs of ended leases in it
-// are shed, and reports whether a sweep is running. One starts when a fifth of
-// the IDs are such, so it costs a few look-ups for each lease that has ended.
+// sweep fires one more pile early, so that refile drops the IDs of ended leases in it, and
+// reports whether a sweep is running. A sweep starts when a fifth of the filed IDs are
+// those of ended leases, so it costs a few look-ups for each lease that has ended.
 func (x *index) sweep() bool {
 	if x.toSweep == 0 {
 		if ended := x.filed() - x.table.len; ended <= x.table.len/4+sweepSlack {
@@ -205,7 +191,7 @@ func (x *index) sweep() bool {
 }
 
 // takeBatch removes from the backlog as many overdue leases as one entry should
-// end. They must come back through refile.
+// end. The caller must pass each to refile afterwards.
 func (x *index) takeBatch() []uint64 {
 	var batch []uint64
 	for size, attachments := 0, 0; size < batchSize && attachments < batchAttachments; size++ {

@@ -7,8 +7,8 @@ import (
 	"github.com/quorate/quorate/lease"
 )
 
-func TestFillWalksEndedLeasesInShortStepsAndLeapsEachEpochsJump(t *testing.T) {
-	const thinned = 10 * fillSpan * pageSize
+func TestLoadingWalksEndedLeasesInShortStepsAndLeapsEachEpochsJump(t *testing.T) {
+	const thinned = 10 * loadSpan * pageSize
 	r := newReplica(t)
 	ids := []lease.ID{r.grant(1, time.Hour)}
 	// Each epoch ends with leases that are gone. But one grants none at all, so
@@ -25,10 +25,10 @@ func TestFillWalksEndedLeasesInShortStepsAndLeapsEachEpochsJump(t *testing.T) {
 
 	x := &r.service.index
 	for steps, more := 0, true; more; steps++ {
-		if more = r.warm(); steps > 4*thinned/(fillSpan*pageSize) {
-			t.Fatalf("the fill is still at page %d", x.filledFrom)
-		} else if !more && steps < 3*thinned/(fillSpan*pageSize) {
-			t.Fatalf("the fill crossed the ended leases in only %d steps", steps)
+		if more = r.warm(); steps > 4*thinned/(loadSpan*pageSize) {
+			t.Fatalf("loading is still at page %d", x.loadedFrom)
+		} else if !more && steps < 3*thinned/(loadSpan*pageSize) {
+			t.Fatalf("loading crossed the ended leases in only %d steps", steps)
 		}
 	}
 	if x.table.len != len(ids) {
@@ -36,7 +36,7 @@ func TestFillWalksEndedLeasesInShortStepsAndLeapsEachEpochsJump(t *testing.T) {
 	}
 }
 
-func TestEmptyPageIsReadOnceDuringTheFill(t *testing.T) {
+func TestEmptyPageIsReadOnceDuringLoading(t *testing.T) {
 	r := newReplica(t)
 	r.setCounters(counters{lastID: 4 * pageSize})
 	r.grant(1, time.Hour)

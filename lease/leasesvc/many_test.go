@@ -138,8 +138,8 @@ func TestRevokeManySendsAgainWhatWasPutOff(t *testing.T) {
 
 	outcomes, err = r.RevokeMany(t.Context(), ids[2:])
 	wantAccount(t, outcomes, err, "done: 1028 done")
-	if left, back := r.service.Counts().Total, len(r.handedBack()); left != 0 || back != 3*attachmentBudget {
-		t.Errorf("%d leases are left, and %d references were handed back", left, back)
+	if left, back := r.service.Counts().Total, len(r.released()); left != 0 || back != 3*attachmentBudget {
+		t.Errorf("%d leases are left, and %d references were released", left, back)
 	}
 }
 

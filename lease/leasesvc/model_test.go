@@ -30,7 +30,7 @@ type model struct {
 	lastID  lease.ID
 	reaped  uint64
 	revoked uint64
-	ended   []handedBack
+	ended   []released
 }
 
 func (m model) clone() model {
@@ -51,7 +51,7 @@ func (m *model) status(id lease.ID, now rsm.Time) wire.LeaseStatus {
 
 func (m *model) end(id lease.ID, now rsm.Time) {
 	for _, ref := range slices.Sorted(slices.Values(m.leases[id].refs)) {
-		m.ended = append(m.ended, handedBack{id, ref, now})
+		m.ended = append(m.ended, released{id, ref, now})
 	}
 	delete(m.leases, id)
 }
@@ -214,8 +214,8 @@ func (tr *trial) check(t *rapid.T) {
 		if got := r.service.Counts(); got.Total != len(tr.model.leases) || got.Reaped != tr.model.reaped || got.Revoked != tr.model.revoked {
 			t.Fatalf("the counts are %+v, want %d in all, %d reaped and %d revoked", got, len(tr.model.leases), tr.model.reaped, tr.model.revoked)
 		}
-		if got := r.handedBack(); !slices.Equal(got, tr.model.ended) {
-			t.Fatalf("handed back %v, want %v", got, tr.model.ended)
+		if got := r.released(); !slices.Equal(got, tr.model.ended) {
+			t.Fatalf("released %v, want %v", got, tr.model.ended)
 		}
 	}
 	id := tr.drawID(t)

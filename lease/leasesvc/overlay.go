@@ -2,12 +2,12 @@ package leasesvc
 
 import "github.com/quorate/quorate/lease"
 
-// overlay is what the open transaction has done to leases, and the index has yet
-// to hear of. It belongs to the applier goroutine.
+// overlay holds the open transaction's changes to leases, which reach the index only when it
+// commits. It belongs to the applier goroutine.
 type overlay struct {
 	counters counters // As of the last change.
 	changes  []change
-	latest   map[lease.ID]int // For each lease in changes, one more than the index of its last.
+	latest   map[lease.ID]int // For each lease in changes, the index of its last change plus one.
 }
 
 // change is one write to one lease.
@@ -16,7 +16,7 @@ type change struct {
 	record  record // Zero if the lease ended.
 	granted bool
 
-	// These undo it.
+	// Undo restores these.
 	oldLatest   int
 	oldCounters counters
 }
@@ -33,7 +33,7 @@ func (o *overlay) get(id lease.ID) (record, bool) {
 	return record{}, false
 }
 
-// put notes a lease's new record. An ID above all before it is a grant.
+// put records a lease's new record. An ID above all earlier ones means a grant.
 func (o *overlay) put(id lease.ID, r record) {
 	granted := id > o.counters.lastID
 	o.changes = append(o.changes, change{id, r, granted, o.latest[id], o.counters})
@@ -49,14 +49,14 @@ func (o *overlay) put(id lease.ID, r record) {
 	}
 }
 
-// undo takes back the last put.
+// undo reverts the last put.
 func (o *overlay) undo() {
 	c := o.changes[len(o.changes)-1]
 	o.changes = o.changes[:len(o.changes)-1]
 	o.latest[c.id], o.counters = c.oldLatest, c.oldCounters
 }
 
-// publish moves the changes into x, and counts the leases that came and went.
+// publish moves the changes into x, and counts the leases that were granted and ended.
 func (o *overlay) publish(x *index) (granted, ended int) {
 	for _, c := range o.changes {
 		switch {

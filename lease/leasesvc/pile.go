@@ -6,7 +6,7 @@ import "github.com/quorate/quorate/lease"
 const chunkSize = 256
 
 // pile is a list of IDs that is pushed at one end and popped at either. It is
-// kept in chunks, so it never copies much to grow, and gives memory back as it
+// kept in chunks, so it never copies much to grow, and frees memory as it
 // shrinks. The zero pile is empty.
 type pile struct {
 	chunks [][]lease.ID // None is empty.

@@ -1,8 +1,6 @@
 package leasesvc
 
 import (
-	"google.golang.org/protobuf/proto"
-
 	"github.com/quorate/quorate/internal/leaseproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -19,51 +17,49 @@ func (*Service) Query(view *rsm.View, query []byte) ([]byte, error) {
 		return nil, err
 	}
 	var result wire.LeaseResult
-	var err error
 	switch {
 	case q.GetKind() == wire.LeaseQuery_KIND_LOOKUP && q.GetBefore() == 0:
-		err = answerLookup(view, q.GetIds(), &result)
+		if err := validateLength(len(q.GetIds())); err != nil {
+			return nil, err
+		}
+		answerLookup(view, q.GetIds(), &result)
 	case q.GetKind() == wire.LeaseQuery_KIND_LIST && len(q.GetIds()) == 0:
-		err = answerList(view, lease.ID(q.GetBefore()), &result)
+		answerList(view, lease.ID(q.GetBefore()), &result)
 	default:
-		err = rsm.UnknownForm("lease query")
+		return nil, rsm.UnknownForm("lease query")
 	}
-	if err != nil {
-		return nil, err
-	}
-	return proto.Marshal(&result)
+	return encode(&result), view.Err()
 }
 
-func answerLookup(view *rsm.View, ids []uint64, result *wire.LeaseResult) error {
-	if err := validateLength(len(ids)); err != nil {
-		return err
-	}
+func answerLookup(view *rsm.View, ids []uint64, result *wire.LeaseResult) {
 	var c codec
-	n, err := c.readCounters(view)
-	if err != nil {
-		return err
-	}
+	n := readCounters(view)
 	for _, id := range ids {
-		r, err := c.readRecord(view, lease.ID(id))
-		if err != nil {
-			return err
-		}
-		status := wire.LeaseStatus_LEASE_STATUS_OK
+		r, status := c.readRecord(view, lease.ID(id)), statusOK
 		if !r.exists() {
 			status = n.absence(lease.ID(id))
 		}
 		result.Statuses = append(result.Statuses, status)
 		appendTimes(result, r, view.Now())
-		if hasLocks(view, lease.ID(id), r) {
+		if r.attachments > 0 && r.deadline > view.Now() && hasLocks(view, lease.ID(id)) {
 			result.Ids = append(result.Ids, id)
 		}
 	}
-	return nil
 }
 
-func answerList(view *rsm.View, before lease.ID, result *wire.LeaseResult) error {
-	// Below zero comes the greatest ID.
-	return new(codec).scanRecords(view, before-1, 0, func(id lease.ID, r record) bool {
+// hasLocks reports whether a lease has a key under one of the prefixes that package lock uses.
+func hasLocks(view *rsm.View, id lease.ID) bool {
+	for _, prefix := range []string{"quorate/lock/", "quorate/election/"} {
+		for range view.Prefix(attachmentKey(id, rsm.KV, []byte(prefix))) {
+			return true
+		}
+	}
+	return false
+}
+
+func answerList(view *rsm.View, before lease.ID, result *wire.LeaseResult) {
+	// If before is zero, the subtraction wraps round to the greatest ID.
+	new(codec).scanRecords(view, before-1, 0, func(id lease.ID, r record) bool {
 		if result.More = len(result.GetIds()) == listPage; result.GetMore() {
 			return false
 		}

@@ -1,12 +1,7 @@
 package leasesvc
 
 import (
-	"context"
-	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/errgroup"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -14,204 +9,77 @@ import (
 )
 
 const (
-	// A batch is full at batchSize leases or at batchAttachments references. A
-	// write that queues behind one waits well under a millisecond for it. A lease
-	// whose ID is not next to the one before it counts twice, since the state takes
-	// that much longer to find its place.
+	// A batch is full at batchSize leases or at batchAttachments references. A write that
+	// queues behind one waits well under a millisecond. A lease whose ID is not adjacent
+	// to the previous one counts twice, since its record takes that much longer to delete.
 	batchSize        = 256
 	batchAttachments = 40
 
-	// One batch is in flight at a time, since a write would wait for them all.
-	// The applier hands out two, so that the next is ready when that one returns.
-	batchesOut = 2
-
-	// After a batch its sender rests for a quarter of the time that it took, within
-	// these bounds. The busier the log, the less of it the reaper takes.
+	// After a batch the reaper rests for a quarter of the time that the batch took, within
+	// these bounds. So the busier the log is, the less of it the reaper takes.
 	minRest = 200 * time.Microsecond
 	maxRest = 20 * time.Millisecond
 
-	// minTickGap is how long other entries get to move the clock for free.
-	minTickGap = 2 * time.Millisecond
-	// ticksPerTimeout is how often an idle leader ticks per election timeout.
-	// The clock loses time only when entries are a whole timeout apart.
-	ticksPerTimeout = 3
+	// pollInterval is how often the reaper looks for overdue leases when some may turn up
+	// with no commit to step it.
+	pollInterval = 2 * time.Millisecond
 )
 
-// reaper is the leader's side of expiry, and its link to the applier.
-//
-// The applier finds what is overdue, but learns the time only from entries. So one
-// goroutine commits a tick when the applier's wheel is due to fire and no other
-// entry has come, and another proposes the batches that the applier then hands
-// out. Every batch goes back to the applier, whatever became of it, and the
-// leases in it that have not ended are filed again. Nobody waits for a lock, and
-// the applier never waits at all: each channel has room for every batch.
+// reaper is the leader's task that ends overdue leases. It takes a batch from the index's
+// backlog and proposes a command to reap it. Only one batch is in flight at a time, since
+// a write would have to wait for them all.
 type reaper struct {
-	ready    chan []uint64 // Batches from the applier.
-	returned chan []uint64 // Batches back to it.
-	out      int           // Batches that it has not taken back. Only the applier uses this.
+	service *Service
 
-	leading atomic.Bool
-	// always asks for ticks even with no leases. It is set before the replica starts.
-	always bool
-
-	// The applier sets these, and signals on sooner when a tick may be needed
-	// sooner than they said before.
-	clock   atomic.Int64 // The time of the last commit.
-	due     atomic.Int64 // When the applier next has work to do.
-	ticking atomic.Bool  // Whether anything depends on the clock.
-	sooner  chan struct{}
+	batch     []uint64 // The batch in flight, or nil.
+	sent      time.Time
+	restUntil time.Time // Zero unless the reaper is resting.
 }
 
-func newReaper() *reaper {
-	return &reaper{
-		ready:    make(chan []uint64, batchesOut),
-		returned: make(chan []uint64, batchesOut),
-		sooner:   make(chan struct{}, 1),
-	}
-}
+// Lead returns the reaper for one term.
+func (s *Service) Lead(rsm.Leadership) []rsm.Task { return []rsm.Task{&reaper{service: s}} }
 
-// supply runs on the applier, between transactions. The state has count leases.
-func (r *reaper) supply(x *index, count int) {
-	leading := r.leading.Load()
-	r.takeBack(r.returned, x.refile)
-	if !leading {
-		r.takeBack(r.ready, x.refile)
+// Step implements [rsm.Task]. It runs after every commit, and usually takes constant time.
+func (r *reaper) Step(now rsm.Moment, event rsm.TaskEvent) (effects rsm.TaskEffects, err error) {
+	x := &r.service.index
+	switch e := event.(type) {
+	case rsm.Deposed:
+		r.returnBatch()
+		return effects, nil
+	case rsm.RequestDone:
+		if rsm.IsRejection(e.Err) { // The same batch would only be rejected again.
+			return effects, e.Err
+		}
+		r.returnBatch()
+		r.restUntil = now.Time.Add(min(max(now.Time.Sub(r.sent)/4, minRest), maxRest))
+		if e.Err != nil { // The term is most likely ending.
+			r.restUntil = now.Time.Add(maxRest)
+		}
+	case rsm.TimerFired:
+		r.restUntil = time.Time{}
 	}
-	for tries := batchesOut - r.out; leading && tries > 0 && x.backlog.len > 0; tries-- {
-		if batch := x.takeBatch(); batch != nil {
-			r.ready <- batch
-			r.out++
+
+	if r.batch == nil && r.restUntil.IsZero() {
+		if r.batch = x.takeBatch(); r.batch != nil {
+			r.sent = now.Time
+			effects.Request = &rsm.TaskRequest{Command: encode(&wire.LeaseCommand{Kind: kindReap, Ids: r.batch})}
+		} else if x.backlog.len > 0 || x.loadedFrom > 0 {
+			// Either takeBatch met only leases that had ended, or Warm is still loading leases.
+			r.restUntil = now.Time.Add(pollInterval)
 		}
 	}
-
-	due := never
-	switch {
-	case !leading || count == 0:
-	case x.backlog.len > 0 && r.out < batchesOut:
-		// There were ended leases in the way, so no batch may come to commit.
-		due = x.wheel.now
-	default:
-		due = x.wheel.next()
+	effects.WakeAt = r.restUntil
+	// With no leases ClockDue stays zero, so an idle cluster writes nothing.
+	if r.service.overlay.counters.count > 0 {
+		effects.ClockDue = max(x.wheel.next(), 1)
 	}
-	r.clock.Store(int64(x.wheel.now))
-	ticking := count > 0 || r.always
-	wasDue, wasTicking := rsm.Time(r.due.Swap(int64(due))), r.ticking.Swap(ticking)
-	if due < wasDue || ticking && !wasTicking {
-		rsm.Poke(r.sooner)
-	}
+	return effects, nil
 }
 
-func (r *reaper) takeBack(from <-chan []uint64, refile func(lease.ID)) {
-	for r.out > 0 {
-		select {
-		case batch := <-from:
-			r.out--
-			for _, id := range batch {
-				refile(lease.ID(id))
-			}
-		default:
-			return
-		}
+// returnBatch puts the leases of the batch that have not ended back in the index.
+func (r *reaper) returnBatch() {
+	for _, id := range r.batch {
+		r.service.index.refile(lease.ID(id))
 	}
-}
-
-// forget drops the batches of an index that is gone. Lead is not running, so all
-// of them are in the channels.
-func (r *reaper) forget() {
-	r.takeBack(r.returned, func(lease.ID) {})
-	r.takeBack(r.ready, func(lease.ID) {})
-}
-
-func (s *Service) KeepTime() { s.reaper.always = true }
-
-// RunLeader ends overdue leases and keeps the cluster clock moving, until ctx ends.
-// While there are no leases it proposes nothing, but for [Service.KeepTime].
-func (s *Service) RunLeader(ctx context.Context, term rsm.Term) error {
-	r := s.reaper
-	r.leading.Store(true)
-	defer r.leading.Store(false)
-
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return r.keepTime(ctx, term) })
-	group.Go(func() error { return r.sendBatches(ctx, term) })
-	return group.Wait()
-}
-
-func (r *reaper) keepTime(ctx context.Context, term rsm.Term) error {
-	idle := term.ElectionTimeout() / ticksPerTimeout
-	timer := time.NewTimer(idle)
-	defer timer.Stop()
-
-	// The applier hands out no work until its first commit under this leader.
-	started := false
-	for ctx.Err() == nil {
-		var alarm <-chan time.Time
-		if r.ticking.Load() {
-			wait := r.nextTick(idle).Sub(term.Now())
-			if !started || wait <= 0 {
-				applied, err := propose(ctx, term, &wire.LeaseCommand{Kind: kindTick})
-				if err != nil {
-					return err
-				}
-				if started = applied; !applied {
-					rsm.Sleep(ctx, maxRest)
-				}
-				continue
-			}
-			timer.Reset(wait)
-			alarm = timer.C
-		} else {
-			started = true
-		}
-		select {
-		case <-ctx.Done():
-		case <-r.sooner:
-		case <-alarm:
-		}
-	}
-	return nil
-}
-
-// nextTick returns the cluster time at which to tick, if no entry comes first.
-func (r *reaper) nextTick(idle time.Duration) rsm.Time {
-	clock, due := rsm.Time(r.clock.Load()), rsm.Time(r.due.Load())
-	return min(max(due, clock.Add(minTickGap)), clock.Add(idle))
-}
-
-func (r *reaper) sendBatches(ctx context.Context, term rsm.Term) error {
-	for ctx.Err() == nil {
-		var batch []uint64
-		select {
-		case <-ctx.Done():
-			return nil
-		case batch = <-r.ready:
-		}
-		start := time.Now()
-		applied, err := propose(ctx, term, &wire.LeaseCommand{Kind: kindReap, Ids: batch})
-		r.returned <- batch
-		if err == nil && !applied && ctx.Err() == nil {
-			// It takes a commit for the applier to hand these leases out again.
-			rsm.Sleep(ctx, maxRest)
-			_, err = propose(ctx, term, &wire.LeaseCommand{Kind: kindTick})
-		}
-		if err != nil {
-			return err
-		}
-		rsm.Sleep(ctx, min(max(time.Since(start)/4, minRest), maxRest))
-	}
-	return nil
-}
-
-// propose reports whether a command is known to have been applied. That it was
-// lost is no error, since the term is most likely ending. A rejection is one: the
-// same command would only be rejected again.
-func propose(ctx context.Context, term rsm.Term, command *wire.LeaseCommand) (applied bool, err error) {
-	body, err := proto.Marshal(command)
-	if err != nil {
-		return false, err
-	}
-	if _, err = term.Propose(ctx, body); rsm.IsRejection(err) {
-		return false, err
-	}
-	return err == nil, nil
+	r.batch = nil
 }

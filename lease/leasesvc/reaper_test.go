@@ -22,7 +22,7 @@ const prompt = 30 * time.Millisecond
 func checkEndedOnce(t *testing.T, r *replica, deadlines map[lease.ID]rsm.Time, slack time.Duration) {
 	t.Helper()
 	times := map[lease.ID]int{}
-	for _, end := range r.handedBack() {
+	for _, end := range r.released() {
 		times[end.id]++
 		if late := end.at.Sub(deadlines[end.id]); late < 0 || late > slack {
 			t.Fatalf("lease %v ended %v after its deadline", end.id, late)
@@ -152,7 +152,7 @@ func TestNextTermFindsTheBatchesOfTheLast(t *testing.T) {
 	for name, next := range map[string]int{"on the same node": 0, "on another": 1} {
 		t.Run(name, func(t *testing.T) {
 			bubble.Run(t, func(t *testing.T) {
-				const leases = 2 * batchesOut * batchSize
+				const leases = 4 * batchSize
 				c := newCluster(t, 2)
 				c.grant(leases, time.Second)
 				c.latency = time.Minute
@@ -221,7 +221,7 @@ func TestBacklogAfterARestartDoesNotDelayAShortLease(t *testing.T) {
 	})
 }
 
-func TestFollowerShedsEndedLeases(t *testing.T) {
+func TestFollowerDropsEndedLeases(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
 		c := newCluster(t, 2)
 		c.grant(1, lease.MaxTTL)
@@ -260,7 +260,7 @@ func TestGrantsThroughAFollowerCannotOutrunTheReaper(t *testing.T) {
 			c.each(func(r *replica) { r.log.Commit() })
 		}
 
-		// The gate starts with credit for a thousand grants, so the backlog is
+		// The throttle first admits a thousand grants, so the backlog is
 		// only sure to shrink over some two dozen batches.
 		ctx, cancel := context.WithTimeout(t.Context(), 1800*time.Millisecond)
 		defer cancel()
@@ -281,7 +281,7 @@ func TestGrantsThroughAFollowerCannotOutrunTheReaper(t *testing.T) {
 	})
 }
 
-// pass waits at the gate, as a replica does for a caller.
+// pass waits for the throttle, as a replica does for a caller.
 func pass(ctx context.Context, s *Service, command []byte) error {
 	if inspection, _ := s.Inspect(command); inspection.Held != nil {
 		select {
@@ -293,7 +293,7 @@ func pass(ctx context.Context, s *Service, command []byte) error {
 	return nil
 }
 
-func TestGateHoldsOnlyGrantsAndOnlyUnderABacklog(t *testing.T) {
+func TestThrottleHoldsOnlyGrantsAndOnlyUnderABacklog(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
 		s := New()
 		throttle := func(command []byte) error {
@@ -303,13 +303,13 @@ func TestGateHoldsOnlyGrantsAndOnlyUnderABacklog(t *testing.T) {
 		}
 		grant := grantOf(1, time.Hour)
 
-		s.gate.update(maxOverdue, 1_000_000, 0)
+		s.throttle.update(maxOverdue, 1_000_000, 0)
 		must(t, throttle(grant))
-		s.gate.update(maxOverdue+1, maxCredit, 0)
+		s.throttle.update(maxOverdue+1, maxDebt, 0)
 		must(t, throttle(commandOf(kindRenew, 1)))
 		must(t, throttle(commandOf(kindRevoke, 1)))
 		if err := throttle(grant); !errors.Is(err, context.DeadlineExceeded) {
-			t.Fatalf("a grant at a shut gate: %v", err)
+			t.Fatalf("a grant under the throttle: %v", err)
 		}
 
 		waited := make(chan error)
@@ -319,3 +319,14 @@ func TestGateHoldsOnlyGrantsAndOnlyUnderABacklog(t *testing.T) {
 		must(t, <-waited)
 	})
 }
+
+func TestReapersStepAfterACommitAllocatesNothing(t *testing.T) {
+	r := newReplica(t)
+	r.grant(10, time.Hour)
+	task := r.service.Lead(rsm.Leadership{})[0]
+	if n := testing.AllocsPerRun(10, func() { _, _ = task.Step(rsm.Moment{}, rsm.StateChanged{}) }); n > 0 {
+		t.Errorf("a step makes %v allocations", n)
+	}
+}
+
+func TestTickOfAnOldLeaderApplies(t *testing.T) { newReplica(t).apply(commandOf(kindTick)) }

@@ -14,7 +14,7 @@ import (
 )
 
 // The service's keys in the state. IDs are big-endian and complemented, so that
-// a scan, which only goes forwards, meets the newest lease first.
+// a scan, which only goes forwards, finds the newest lease first.
 //
 //	'a' ^id service reference    wire.LeaseAttachment
 //	'c'                          wire.LeaseCounters
@@ -31,18 +31,22 @@ const (
 	idKeyBytes = 1 + 8
 )
 
+// Series returns the prefixes in the state under which keys tend to be added and deleted in order.
 func Series() [][]byte {
 	return [][]byte{{byte(rsm.Leases), attachmentSpace}, {byte(rsm.Leases), recordSpace}}
 }
+
+// Holds reports whether one of the service's keys in the state is the record of a lease.
+func Holds(storedKey []byte) bool { return len(storedKey) > 0 && storedKey[0] == recordSpace }
 
 func idKey(space byte, id lease.ID) []byte {
 	return binary.BigEndian.AppendUint64(append(make([]byte, 0, idKeyBytes), space), ^uint64(id))
 }
 
-func attachmentKey(id lease.ID, owner rsm.ServiceID, ref []byte) []byte {
+func attachmentKey(id lease.ID, service rsm.ServiceID, ref []byte) []byte {
 	key := make([]byte, 0, idKeyBytes+1+len(ref))
 	key = append(key, idKey(attachmentSpace, id)...)
-	return append(append(key, byte(owner)), ref...)
+	return append(append(key, byte(service)), ref...)
 }
 
 // record is one lease. The zero record is no lease.
@@ -54,7 +58,7 @@ type record struct {
 
 func (r record) exists() bool { return r.ttl != 0 }
 
-// counters is what the state says of all leases together.
+// counters is the one record about all leases.
 type counters struct {
 	lastID lease.ID
 	count  int
@@ -70,86 +74,101 @@ func (c counters) absence(id lease.ID) wire.LeaseStatus {
 	return wire.LeaseStatus_LEASE_STATUS_ENDED
 }
 
-// codec reads and writes records. It holds the messages that it does so with,
-// which would otherwise be allocated each time, so it is for one goroutine.
+// encode marshals one of the service's messages. That cannot fail, since none has a string field.
+func encode(m proto.Message) []byte {
+	encoded, _ := proto.Marshal(m)
+	return encoded
+}
+
+// codec reads and writes records. It reuses its messages to save allocations, so it is
+// for one goroutine.
+//
+// A damaged record reads as absent, and is reported with [rsm.View.Fail]. That fails the whole
+// transaction or query, as a disk fault does, so callers need not check each read.
 type codec struct {
 	record   wire.LeaseRecord
 	counters wire.LeaseCounters
-	// The leases of one command mostly have equal records, and share the bytes.
+	// The leases of one command mostly have equal records, which share one encoding.
 	last    record
 	encoded []byte
 }
 
-func (c *codec) writeRecord(tx *rsm.Tx, id lease.ID, r record) error {
+func (c *codec) writeRecord(tx *rsm.Tx, id lease.ID, r record) {
 	if !r.exists() {
 		tx.Delete(idKey(recordSpace, id))
-		return nil
+		return
 	}
 	if r != c.last {
 		c.record.TtlMillis = leaseproto.ToMillis(r.ttl)
 		c.record.Deadline = int64(r.deadline)
 		c.record.Attachments = uint32(r.attachments)
-		value, err := proto.Marshal(&c.record)
-		if err != nil {
-			return fmt.Errorf("encode lease %v: %w", id, err)
-		}
-		c.last, c.encoded = r, value
+		c.last, c.encoded = r, encode(&c.record)
 	}
 	tx.Set(idKey(recordSpace, id), c.encoded)
-	return nil
 }
 
-func (c *codec) readRecord(view *rsm.View, id lease.ID) (record, error) {
-	value, found := view.Get(idKey(recordSpace, id))
-	if !found {
-		return record{}, nil
+func (c *codec) readRecord(view *rsm.View, id lease.ID) record {
+	if value, found := view.Get(idKey(recordSpace, id)); found {
+		return c.decodeRecord(view, id, value)
 	}
-	return c.decodeRecord(id, value)
+	return record{}
 }
 
-func (c *codec) decodeRecord(id lease.ID, value []byte) (record, error) {
+func (c *codec) decodeRecord(view *rsm.View, id lease.ID, value []byte) record {
 	err := proto.Unmarshal(value, &c.record)
 	millis, attachments := c.record.GetTtlMillis(), c.record.GetAttachments()
 	if err != nil || millis == 0 || millis >= 1<<ttlBits || attachments >= 1<<attachmentBits {
-		return record{}, fmt.Errorf("the stored record of lease %v is damaged: %.64x", id, value)
+		view.Fail(fmt.Errorf("the stored record of lease %v is damaged: %.64x", id, value))
+		return record{}
 	}
-	return record{rsm.Time(c.record.GetDeadline()), leaseproto.FromMillis(millis), int(attachments)}, nil
+	return record{rsm.Time(c.record.GetDeadline()), leaseproto.FromMillis(millis), int(attachments)}
 }
 
 // scanRecords visits the leases from newest down to oldest, both included, until
 // visit returns false.
-func (c *codec) scanRecords(view *rsm.View, newest, oldest lease.ID, visit func(lease.ID, record) bool) error {
+func (c *codec) scanRecords(view *rsm.View, newest, oldest lease.ID, visit func(lease.ID, record) bool) {
 	for key, value := range view.Range(idKey(recordSpace, newest), rsm.PrefixEnd(idKey(recordSpace, oldest))) {
 		if len(key) != idKeyBytes {
-			return fmt.Errorf("the stored key of a lease is damaged: %.64x", key)
+			view.Fail(fmt.Errorf("the stored key of a lease is damaged: %.64x", key))
+			return
 		}
 		id := lease.ID(^binary.BigEndian.Uint64(key[1:]))
-		r, err := c.decodeRecord(id, value)
-		if err != nil {
-			return err
+		if r := c.decodeRecord(view, id, value); !r.exists() || !visit(id, r) {
+			return
 		}
-		if !visit(id, r) {
+	}
+}
+
+// scanAttachments visits the stored attachments of the lease whose record is r, until visit
+// returns false. It stops at the record's count: to look for one more could mean stepping
+// over the deleted attachments of a great many other leases.
+func scanAttachments(view *rsm.View, id lease.ID, r record, visit func(key, value []byte) bool) {
+	left := r.attachments
+	if left == 0 {
+		return
+	}
+	for key, value := range view.Prefix(idKey(attachmentSpace, id)) {
+		if len(key) <= idKeyBytes {
 			break
 		}
+		if left--; !visit(key, value) || left == 0 {
+			return
+		}
 	}
-	return view.Err()
+	view.Fail(fmt.Errorf("%d of the %d stored attachments of lease %v are missing or damaged", left, r.attachments, id))
 }
 
-func (c *codec) writeCounters(tx *rsm.Tx, n counters) error {
+func (c *codec) writeCounters(tx *rsm.Tx, n counters) {
 	c.counters.LastId, c.counters.Count = uint64(n.lastID), uint64(n.count)
 	c.counters.Reaped, c.counters.Revoked = n.reaped, n.revoked
-	value, err := proto.Marshal(&c.counters)
-	if err != nil {
-		return fmt.Errorf("encode the count of leases: %w", err)
-	}
-	tx.Set([]byte{counterSpace}, value)
-	return nil
+	tx.Set([]byte{counterSpace}, encode(&c.counters))
 }
 
-func (c *codec) readCounters(view *rsm.View) (counters, error) {
+func readCounters(view *rsm.View) counters {
+	var n wire.LeaseCounters
 	value, _ := view.Get([]byte{counterSpace})
-	if err := proto.Unmarshal(value, &c.counters); err != nil {
-		return counters{}, fmt.Errorf("the stored count of leases is damaged: %w", err)
+	if err := proto.Unmarshal(value, &n); err != nil {
+		view.Fail(fmt.Errorf("the stored count of leases is damaged: %w", err))
 	}
-	return counters{lease.ID(c.counters.GetLastId()), int(c.counters.GetCount()), c.counters.GetReaped(), c.counters.GetRevoked()}, view.Err()
+	return counters{lease.ID(n.GetLastId()), int(n.GetCount()), n.GetReaped(), n.GetRevoked()}
 }

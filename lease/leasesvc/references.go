@@ -34,8 +34,8 @@ func (s *Service) Affects(view *rsm.View, command, caller []byte) iter.Seq[rsm.R
 func (*Service) Attachments(view *rsm.View, id lease.ID, caller []byte) iter.Seq[Attachment] {
 	return func(yield func(Attachment) bool) {
 		view := view.Of(rsm.Leases)
-		r, err := new(codec).readRecord(view, id)
-		if view.Fail(err); r.attachments == 0 {
+		r := new(codec).readRecord(view, id)
+		if r.attachments == 0 {
 			return
 		}
 		var (
@@ -59,15 +59,6 @@ func (*Service) Attachments(view *rsm.View, id lease.ID, caller []byte) iter.Seq
 			}
 		}
 	}
-}
-
-// attacher returns the value to store with the running command's attachments.
-func attacher(tx *rsm.Tx) ([]byte, error) {
-	guard := tx.Stamp().Guard
-	if guard == nil {
-		return nil, nil
-	}
-	return proto.Marshal(&wire.LeaseAttachment{Caller: guard.GetCaller(), ByObserver: guard.GetObserver() != nil})
 }
 
 // Attachment is a reference on a lease.

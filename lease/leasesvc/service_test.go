@@ -68,7 +68,7 @@ func TestOverdueLeaseIsDeadToRenewalsAndAttachments(t *testing.T) {
 	})
 }
 
-func TestFillGoesNewestFirstAndKeepsWhatApplyChanged(t *testing.T) {
+func TestLoadingGoesNewestFirstAndKeepsWhatApplyChanged(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
 		const leases = 8 * pageSize
 		r := newReplica(t)
@@ -79,7 +79,7 @@ func TestFillGoesNewestFirstAndKeepsWhatApplyChanged(t *testing.T) {
 			t.Fatalf("after Load, Count is %d with %d in memory", r.service.Counts().Total, r.service.index.table.len)
 		}
 		if more := r.warm(); !more || r.service.index.table.hasPage(3) || !r.service.index.table.hasPage(7) {
-			t.Fatal("the first step of the fill did not read just the newest pages")
+			t.Fatal("the first step of loading did not read just the newest pages")
 		}
 
 		// These pages are loaded on the spot, and one of them is emptied.
@@ -138,8 +138,8 @@ func TestAttachmentsStopAtTheirLimit(t *testing.T) {
 		t.Errorf("attaching a reference that is too long: %v", err)
 	}
 	must(t, r.Revoke(t.Context(), id))
-	if got := len(r.handedBack()); got != lease.MaxAttachments {
-		t.Errorf("%d references were handed back, want %d", got, lease.MaxAttachments)
+	if got := len(r.released()); got != lease.MaxAttachments {
+		t.Errorf("%d references were released, want %d", got, lease.MaxAttachments)
 	}
 }
 
@@ -171,8 +171,8 @@ func TestCommandStopsAtItsBudgetOfAttachments(t *testing.T) {
 		}
 		time.Sleep(time.Second)
 		r.apply(commandOf(kindReap, ids...))
-		if left, back := r.service.Counts().Total, len(r.handedBack()); left != 2 || back != 2*attachmentBudget {
-			t.Errorf("%d leases are left and %d references handed back, want 2 and %d", left, back, 2*attachmentBudget)
+		if left, back := r.service.Counts().Total, len(r.released()); left != 2 || back != 2*attachmentBudget {
+			t.Errorf("%d leases are left and %d references released, want 2 and %d", left, back, 2*attachmentBudget)
 		}
 	})
 }
@@ -193,8 +193,8 @@ func TestEachServiceGetsItsOwnReferencesBack(t *testing.T) {
 	must(t, r.log.Commit(step)[0].Err)
 	must(t, r.attach(id, "same"))
 	must(t, r.Revoke(t.Context(), id))
-	if !slices.Equal(got, []string{"membership 1 same"}) || len(r.handedBack()) != 1 {
-		t.Errorf("membership got %q, and the other service %v", got, r.handedBack())
+	if !slices.Equal(got, []string{"membership 1 same"}) || len(r.released()) != 1 {
+		t.Errorf("membership got %q, and the other service %v", got, r.released())
 	}
 }
 

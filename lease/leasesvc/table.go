@@ -12,7 +12,7 @@ import (
 
 // A cell's packed word holds, from its lowest bit up, these fields.
 const (
-	offsetBits     = 10 // The lease's place in its page.
+	offsetBits     = 10 // The lease's offset in its page.
 	overdueBits    = 1
 	attachmentBits = 16
 	ttlBits        = 37 // In milliseconds, which is over four years. Zero marks a hole.
@@ -34,7 +34,7 @@ func offsetOf(id lease.ID) int      { return int(id % pageSize) }
 func (n pageNumber) first() lease.ID { return lease.ID(n) * pageSize }
 func (n pageNumber) last() lease.ID  { return n.first() + (pageSize - 1) }
 
-// cell is a record in 16 bytes, with no pointer for the collector to follow.
+// cell is a record in 16 bytes, with no pointer for the garbage collector to follow.
 type cell struct {
 	deadline rsm.Time
 	packed   uint64
@@ -55,9 +55,9 @@ func (c cell) record() record {
 // page holds its leases in order of ID.
 //
 // It starts dense: a lease's cell is found by subtraction, and an ended lease
-// leaves a hole. Once a quarter of the cells are holes they are squeezed out,
-// and the page is sparse: its cells are found by binary search. So a page costs
-// what its leases cost, however few are left.
+// leaves a hole. Once a quarter of the cells are holes the page is compacted,
+// and becomes sparse: its cells are found by binary search. So a page's memory is in
+// proportion to its leases, however few are left.
 type page struct {
 	cells []cell
 	live  int
@@ -81,8 +81,8 @@ func (p page) find(offset int) *cell {
 	return &p.cells[i]
 }
 
-// squeeze moves the leases to an array of the given capacity, without holes.
-func (p *page) squeeze(capacity int) {
+// compact moves the leases to an array of the given capacity, without holes.
+func (p *page) compact(capacity int) {
 	cells := make([]cell, 0, capacity)
 	for _, c := range p.cells {
 		if !c.hole() {
@@ -93,7 +93,7 @@ func (p *page) squeeze(capacity int) {
 }
 
 // table maps IDs to records. Only pages that hold a lease exist, so IDs may be
-// as large and as far apart as they like. The zero table is empty.
+// arbitrarily large and far apart. The zero table is empty.
 type table struct {
 	pages map[pageNumber]page
 	peak  int // The most pages that this map has held.
@@ -117,14 +117,14 @@ func (t *table) hasPage(n pageNumber) bool {
 	return ok
 }
 
-// add enters a lease whose ID is above all others in its page.
+// add adds a lease whose ID is above all others in its page.
 func (t *table) add(id lease.ID, r record) {
 	p := t.pages[pageOf(id)]
 	toCome := pageSize - offsetOf(id)
 	if len(p.cells) == cap(p.cells) || toCome == 1 && cap(p.cells) > p.live+1 {
-		// Room is doubled, but not beyond the IDs that the page has left, and
-		// what is to spare when they run out is given back.
-		p.squeeze(p.live + min(toCome, max(p.live, 4)))
+		// The capacity doubles, but not beyond the IDs that the page has left.
+		// The page's last ID frees any spare capacity.
+		p.compact(p.live + min(toCome, max(p.live, 4)))
 	}
 	p.cells = append(p.cells, newCell(id, r))
 	p.live++
@@ -132,7 +132,7 @@ func (t *table) add(id lease.ID, r record) {
 	t.setPage(pageOf(id), p)
 }
 
-// install enters a whole page that the table does not have. It keeps cells,
+// install adds a whole page that the table does not have. It keeps cells,
 // which are in order.
 func (t *table) install(n pageNumber, cells []cell) {
 	t.len += len(cells)
@@ -179,7 +179,7 @@ func (t *table) remove(id lease.ID) {
 		return
 	}
 	if 4*p.live <= 3*len(p.cells) {
-		p.squeeze(p.live)
+		p.compact(p.live)
 	}
 	t.pages[pageOf(id)] = p
 }

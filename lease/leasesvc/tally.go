@@ -47,7 +47,6 @@ func tally(tx *rsm.Tx, id lease.ID, attachment []byte, delta int) {
 
 func (*Service) AllAttachedBy(view *rsm.View, id lease.ID, caller []byte) bool {
 	view = view.Of(rsm.Leases)
-	r, err := new(codec).readRecord(view, id)
-	view.Fail(err)
+	r := new(codec).readRecord(view, id)
 	return r.attachments == readTally(view, id, caller)
 }

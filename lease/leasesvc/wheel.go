@@ -1,8 +1,6 @@
 package leasesvc
 
 import (
-	"math"
-
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/lease"
 )
@@ -16,30 +14,30 @@ const (
 	slotsPerLevel = 2 << levelBits
 	wheelSlots    = levels * slotsPerLevel
 
-	// turnLength is how many IDs a pile gives up before the next has its turn.
+	// turnLength is how many IDs are popped from one pile before the next has its turn.
 	turnLength = 32
-
-	never = rsm.Time(math.MaxInt64)
 )
 
-// wheel is a hierarchical timer wheel. It holds nothing but IDs: one that fires
-// is looked up by the wheel's owner, and filed again if its time has not come.
-// That one rule covers the way down the levels, and renewals too.
+// wheel is a hierarchical timer wheel that holds only IDs. When an ID fires, the index looks
+// its lease up, and files it again if its deadline has not come. That is how an ID moves
+// down the levels, and also why a renewal need not touch the wheel.
 //
-// A slot of the lowest level fires when it has wholly passed. A higher slot fires
-// a whole slot's width before it begins, so there is that long to move its IDs
-// down, a few at a time, before any of them is due. Firing itself touches no ID.
+// A slot of the lowest level fires when its time has wholly passed. A higher slot fires one
+// slot's width before it begins. That leaves time to move its IDs down, a few after each
+// commit, before any of them is due. Firing a slot takes constant time.
 //
 // The zero wheel is empty, at time zero.
 type wheel struct {
 	now   rsm.Time
 	slots [levels][slotsPerLevel]pile
 	len   int // IDs in slots and in fired.
+	// earliest caches when the first slot with any IDs fires. It is valid only if it is after now.
+	earliest rsm.Time
 
-	// The piles that have fired take turns, so a small one never waits for
+	// The piles that have fired are popped round-robin, so a small one never waits for
 	// the whole of a large one.
 	fired []pile
-	turn  int // How many IDs fired[0] has given up in this turn.
+	turn  int // How many IDs have been popped from fired[0] in this turn.
 }
 
 func slotShift(level int) int { return tickBits + level*levelBits }
@@ -49,6 +47,11 @@ func lead(level int) int64 { return int64(min(level, 1)) }
 
 // lastFired returns the number of a level's last slot to have fired by now.
 func lastFired(level int, now rsm.Time) int64 { return int64(now)>>slotShift(level) + lead(level) }
+
+// firesAt returns the time at which a level's slot with the given number fires.
+func firesAt(level int, number int64) rsm.Time {
+	return rsm.Time((number - lead(level)) << slotShift(level))
+}
 
 func (w *wheel) slot(level int, number int64) *pile { return &w.slots[level][number%slotsPerLevel] }
 
@@ -63,6 +66,7 @@ func (w *wheel) file(id lease.ID, deadline rsm.Time) {
 	number := min(tick>>(level*levelBits), lastFired(level, w.now)+slotsPerLevel)
 	w.slot(level, number).push(id)
 	w.len++
+	w.earliest = min(w.earliest, firesAt(level, number))
 }
 
 // advance fires the slots whose time has come by now.
@@ -87,7 +91,10 @@ func (w *wheel) fire(slot *pile) {
 }
 
 // fireEarly fires the i'th of all wheelSlots, whatever its time.
-func (w *wheel) fireEarly(i int) { w.fire(&w.slots[i/slotsPerLevel][i%slotsPerLevel]) }
+func (w *wheel) fireEarly(i int) {
+	w.fire(&w.slots[i/slotsPerLevel][i%slotsPerLevel])
+	w.earliest = 0
+}
 
 // adopt empties p into the wheel, as if it were a slot that has just fired.
 func (w *wheel) adopt(p *pile) {
@@ -111,23 +118,21 @@ func (w *wheel) pop() (lease.ID, bool) {
 	return id, true
 }
 
-// next returns the earliest time at which pop will have an ID, or never.
+// next returns the earliest time at which pop will have an ID, or [rsm.Never].
 func (w *wheel) next() rsm.Time {
 	if len(w.fired) > 0 {
 		return w.now
 	}
-	next := never
-	for level := range levels {
-		from := lastFired(level, w.now) + 1
-		for number := from; number < from+slotsPerLevel; number++ {
-			at := rsm.Time((number - lead(level)) << slotShift(level))
-			if at >= next {
-				break
-			}
-			if w.slot(level, number).len > 0 {
-				next = at
+	if w.earliest <= w.now {
+		w.earliest = rsm.Never
+		for level := range levels {
+			from := lastFired(level, w.now) + 1
+			for number := from; number < from+slotsPerLevel && firesAt(level, number) < w.earliest; number++ {
+				if w.slot(level, number).len > 0 {
+					w.earliest = firesAt(level, number)
+				}
 			}
 		}
 	}
-	return next
+	return w.earliest
 }

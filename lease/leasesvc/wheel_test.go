@@ -78,7 +78,7 @@ func TestWheelAgreesWithASortedList(t *testing.T) {
 				}
 				next := w.next()
 				if len(sorted) == 0 {
-					if next != never {
+					if next != rsm.Never {
 						t.Fatalf("an empty wheel will fire at %d", next)
 					}
 				} else if soonest := deadlines[sorted[0]]; next <= w.now || next >= soonest.Add(tickWidth) {

@@ -2,12 +2,14 @@ package kvsvc
 
 import (
 	"fmt"
+	"iter"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/transport/auth"
 )
 
@@ -39,6 +41,7 @@ func (*Service) Inspect(command []byte) (rsm.Inspection, error) {
 	}}, kvproto.ValidateCommand(&c)
 }
 
+// QueryAccess implements [rsm.Service].
 func (*Service) QueryAccess(query []byte) rsm.Access {
 	var q wire.KVQuery
 	if proto.Unmarshal(query, &q) != nil {
@@ -50,16 +53,34 @@ func (*Service) QueryAccess(query []byte) rsm.Access {
 	case wire.KVQuery_KIND_LIST:
 		return rsm.Access{Action: auth.ReadPrefix, Key: string(q.GetKey())}
 	case wire.KVQuery_KIND_LEASED:
-		return rsm.Access{Action: auth.Connect} // Each key of the answer is authorized by itself.
+		return rsm.Access{Action: auth.Connect} // Each key of the answer is authorized separately.
 	default:
 		return rsm.Access{}
 	}
 }
 
+// WatchAccess implements [rsm.Watcher].
 func (*Service) WatchAccess(request []byte) rsm.Access {
 	var w wire.KVWatch
 	if proto.Unmarshal(request, &w) != nil {
 		return rsm.Access{}
 	}
 	return rsm.Access{Action: auth.ReadPrefix, Key: string(w.GetPrefix())}
+}
+
+// Affects yields what others have attached to the lease that a put adds its key to.
+// The put could fill that lease, or leave those others unable to renew it, for want of
+// permission to write the new key. A caller may always add to its own observer's lease.
+func (s *Service) Affects(view *rsm.View, command, caller []byte) iter.Seq[rsm.Reference] {
+	return func(yield func(rsm.Reference) bool) {
+		var c wire.KVCommand
+		if decodeCommand(command, &c) != nil || c.GetLease() == 0 || s.leases.AllAttachedBy(view, lease.ID(c.GetLease()), caller) {
+			return
+		}
+		for a := range s.leases.Attachments(view, lease.ID(c.GetLease()), caller) {
+			if a.OwnObserver() || !a.Own && !yield(a.Reference) {
+				return
+			}
+		}
+	}
 }

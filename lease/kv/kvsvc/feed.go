@@ -4,16 +4,13 @@ import (
 	"context"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// progressInterval is how often the watcher of a quiet prefix hears how far other
-// keys have got. Without that, the revision that it would resume from would drop
-// out of the history.
+// progressInterval is how often a watcher is sent the latest revision while only other keys
+// change. Without that, the revision from which it would resume would drop out of the history.
 const progressInterval = time.Second
 
 // Watch streams the changes under a prefix.
@@ -25,12 +22,12 @@ func (s *Service) Watch(ctx context.Context, request []byte, send func([]byte) e
 	if err := kvproto.ValidatePrefix(r.GetPrefix()); err != nil {
 		return err
 	}
-	w, told, err := s.history.join(string(r.GetPrefix()), r.After)
+	w, sent, err := s.history.subscribe(string(r.GetPrefix()), r.After)
 	if err != nil {
 		return err
 	}
-	defer s.history.leave(w)
-	if err := sendChanges(send, nil, told); err != nil {
+	defer s.history.unsubscribe(w)
+	if err := sendChanges(send, nil, sent); err != nil {
 		return err
 	}
 
@@ -38,15 +35,15 @@ func (s *Service) Watch(ctx context.Context, request []byte, send func([]byte) e
 	defer progress.Stop()
 	for ctx.Err() == nil {
 		changes, through, more, err := s.history.read(w)
-		if err == nil && (len(changes) > 0 || through > told) {
-			err, told = sendChanges(send, changes, through), through
+		if err == nil && (len(changes) > 0 || through > sent) {
+			err, sent = sendChanges(send, changes, through), through
 		}
 		if err != nil {
 			return err
 		}
 		if !more {
 			select {
-			case <-w.roused:
+			case <-w.woken:
 			case <-progress.C:
 			case <-ctx.Done():
 			}
@@ -60,9 +57,5 @@ func sendChanges(send func([]byte) error, changes []change, through uint64) erro
 	for i, c := range changes {
 		message.Events[i] = &wire.KVEvent{Key: c.key, Revision: c.revision, Record: c.record, EndedLease: uint64(c.endedLease)}
 	}
-	body, err := proto.Marshal(message)
-	if err != nil {
-		return err
-	}
-	return send(body)
+	return send(encode(message))
 }

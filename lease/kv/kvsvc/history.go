@@ -13,17 +13,17 @@ const (
 	// historyBytes bounds the history, apart from its latest transaction. That
 	// is kept whole, so that no transaction is too large to be watched.
 	historyBytes = 8 << 20
-	// changeOverhead is a change's place in a ring that may be half empty.
+	// changeOverhead is the memory of one change's slot in the ring, which may be half empty.
 	changeOverhead = 128
 
 	// A read stops after this many changes or bytes. The first bounds how long the
-	// applier can wait for it, and the second what a stalled watcher holds.
+	// applier can wait for the mutex, and the second the memory that a stalled watcher holds.
 	readChanges = 1024
 	readBytes   = 128 << 10
 )
 
-// change is one put or delete. Its slices are allocations of their own that the
-// write made anyway, so keeping them copies nothing and pins no log entry. They are
+// change is one put or delete. Apply allocated its slices anyway, and they do not point into
+// the log entry, so keeping them copies nothing and keeps no entry in memory. They are
 // never modified.
 type change struct {
 	revision   uint64
@@ -34,16 +34,15 @@ type change struct {
 
 func (c *change) weight() int { return changeOverhead + cap(c.key) + cap(c.record) }
 
-// history holds the latest changes, once, for all watchers.
+// history is a ring buffer of the latest changes, which all watchers share.
 //
-// The applier appends, and each watcher reads on its own goroutine, at its own
-// pace, from its own cursor. Nothing is queued for a watcher, so one that stalls
-// costs nothing, and finds that its cursor has dropped out of the ring. A watcher
-// that has read all that concerns it is parked, with no cursor, until the applier
-// meets a change under its prefix. So other keys' traffic neither wakes it nor
-// leaves it behind.
+// The applier appends to it. Each watcher reads from its own cursor, on its own goroutine.
+// Nothing is queued for a watcher, so one that stalls costs nothing, and later finds that its
+// cursor has dropped out of the ring. A watcher that has read every change under its prefix
+// is parked, with no cursor, until the applier appends another such change. So changes to
+// other keys neither wake it nor make it fall behind.
 type history struct {
-	mu sync.Mutex // Guards what follows, with the topics and watchers. Nobody waits while holding it.
+	mu sync.Mutex // Guards what follows, with the topics and watchers. Nobody blocks while holding it.
 
 	// Changes are numbered as they come. Those in [first, end) are in the ring,
 	// whose length is a power of two.
@@ -53,23 +52,23 @@ type history struct {
 
 	// The ring has every change with a revision in (floor, latest].
 	floor, latest uint64
-	// restarts counts the states that have been loaded. A watcher lasts for one.
-	restarts int
+	// resets counts the states that have been loaded. Each load ends all watches.
+	resets int
 
 	topics topics
 }
 
 func (h *history) at(n uint64) *change { return &h.ring[n&uint64(len(h.ring)-1)] }
 
-// restart forgets everything before a state whose latest change has the given revision.
-func (h *history) restart(revision uint64) {
+// reset forgets everything before a state whose latest change has the given revision.
+func (h *history) reset(revision uint64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.ring, h.first, h.bytes = nil, h.end, 0
 	h.floor, h.latest = revision, revision
-	h.restarts++
+	h.resets++
 	for _, t := range h.topics.byPrefix {
-		t.rouse(h.end)
+		t.wake(h.end)
 	}
 }
 
@@ -103,9 +102,9 @@ func (h *history) grow() {
 	h.ring = ring
 }
 
-// join adds a watcher of the changes after a revision, or with nil of those to
-// come, and returns the revision that it starts after.
-func (h *history) join(prefix string, after *uint64) (*watcher, uint64, error) {
+// subscribe adds a watcher of the changes after a revision, or of future changes if after
+// is nil. It returns the revision that the watcher starts after.
+func (h *history) subscribe(prefix string, after *uint64) (*watcher, uint64, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	start := h.latest
@@ -117,12 +116,12 @@ func (h *history) join(prefix string, after *uint64) (*watcher, uint64, error) {
 		return nil, 0, rsm.Errorf(kv.ErrHistoryGone,
 			"the changes after revision %d are no longer kept, only those after %d: list the keys again", start, h.floor)
 	case start > h.latest:
-		// The replica has caught up, so this is not a revision of its past.
+		// The replica caught up before the watch began, so it is not merely behind.
 		return nil, 0, rsm.Errorf(kv.ErrHistoryGone,
 			"revision %d is unknown to this cluster, whose latest is %d: list the keys again", start, h.latest)
 	}
 	seen := sort.Search(int(h.end-h.first), func(i int) bool { return h.at(h.first+uint64(i)).revision > start })
-	w := &watcher{next: h.first + uint64(seen), restarts: h.restarts, roused: make(chan struct{}, 1)}
+	w := &watcher{next: h.first + uint64(seen), resets: h.resets, woken: make(chan struct{}, 1)}
 	h.topics.add(prefix, w, h.end)
 	if w.next >= w.topic.end {
 		w.park()
@@ -130,25 +129,25 @@ func (h *history) join(prefix string, after *uint64) (*watcher, uint64, error) {
 	return w, start, nil
 }
 
-func (h *history) leave(w *watcher) {
+func (h *history) unsubscribe(w *watcher) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.topics.remove(w)
 }
 
 var (
-	errRestarted = rsm.Errorf(rsm.ErrInterrupted, "this node has loaded another state, as from a snapshot")
-	errTooSlow   = rsm.Errorf(kv.ErrHistoryGone, "the watcher fell more than 8 MiB of changes behind: list the keys again")
+	errReset   = rsm.Errorf(rsm.ErrInterrupted, "this node has loaded another state, as from a snapshot")
+	errTooSlow = rsm.Errorf(kv.ErrHistoryGone, "the watcher fell more than 8 MiB of changes behind: list the keys again")
 )
 
-// read returns w's next changes, and the revision through which it has now had
-// them all. Unless it says that there may be more, w is roused when there are.
+// read returns w's next changes, and the revision through which w now has every change.
+// If more is false, w is woken when there are further changes.
 func (h *history) read(w *watcher) (changes []change, through uint64, more bool, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch {
-	case w.restarts != h.restarts:
-		return nil, 0, false, errRestarted
+	case w.resets != h.resets:
+		return nil, 0, false, errReset
 	case w.parked():
 		return nil, h.latest, false, nil
 	case w.next < h.first:

@@ -3,14 +3,11 @@ package kvsvc
 import (
 	"bytes"
 	"cmp"
-	"fmt"
-	"slices"
-
-	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease"
 )
 
 // maxPageBytes bounds a page of a listing. With the few bytes that frame each entry, it
@@ -27,33 +24,21 @@ func (s *Service) Query(view *rsm.View, query []byte) ([]byte, error) {
 		return nil, err
 	}
 	var page wire.KVPage
-	var err error
 	switch q.GetKind() {
 	case wire.KVQuery_KIND_GET:
-		err = get(view, q.GetKey(), &page)
+		if stored, found := view.Get(recordKey(q.GetKey())); found {
+			addEntry(view, &page, q.GetKey(), stored)
+		}
 	case wire.KVQuery_KIND_LEASED:
-		err = s.listLeased(view, &q, &page)
+		s.listLeased(view, &q, &page)
 	default:
-		err = list(view, &q, &page)
+		list(view, &q, &page)
 	}
-	if err != nil {
-		return nil, err
-	}
-	return proto.Marshal(&page)
+	return encode(&page), view.Err()
 }
 
-func get(view *rsm.View, key []byte, page *wire.KVPage) error {
-	stored, found := view.Get(recordKey(key))
-	if !found {
-		return nil
-	}
-	return addEntry(page, key, stored)
-}
-
-func list(view *rsm.View, q *wire.KVQuery, page *wire.KVPage) (err error) {
-	if page.Revision, err = latestRevision(view); err != nil {
-		return err
-	}
+func list(view *rsm.View, q *wire.KVQuery, page *wire.KVPage) {
+	page.Revision = latestRevision(view)
 	prefix, after := q.GetKey(), q.GetAfter()
 	limit := int(min(cmp.Or(q.GetLimit(), kvproto.MaxPageEntries), kvproto.MaxPageEntries))
 	lower, upper := recordKey(prefix), rsm.PrefixEnd(recordKey(prefix))
@@ -67,38 +52,29 @@ func list(view *rsm.View, q *wire.KVQuery, page *wire.KVPage) (err error) {
 			page.More = true
 			break
 		}
-		if err := addEntry(page, bytes.Clone(key[1:]), stored); err != nil {
-			return err
+		addEntry(view, page, bytes.Clone(key[1:]), stored)
+	}
+}
+
+// listLeased answers with a page of the keys on a lease, without their values.
+func (s *Service) listLeased(view *rsm.View, q *wire.KVQuery, page *wire.KVPage) {
+	size := 0
+	for a := range s.leases.Attachments(view, lease.ID(q.GetLease()), nil) {
+		if a.Service != rsm.KV || a.Name <= string(q.GetAfter()) {
+			continue
 		}
+		if size += len(a.Name); size > maxPageBytes {
+			page.More = true
+			break
+		}
+		stored, _ := view.Get(recordKey([]byte(a.Name)))
+		entry := addEntry(view, page, []byte(a.Name), stored)
+		entry.Record.Value, entry.ByObserver = nil, a.ByObserver
 	}
-	return nil
 }
 
-func addEntry(page *wire.KVPage, key, stored []byte) error {
-	record, err := decodeRecord(key, stored)
-	if err != nil {
-		return err
-	}
-	page.Entries = append(page.Entries, &wire.KVEntry{Key: key, Record: record})
-	return nil
+func addEntry(view *rsm.View, page *wire.KVPage, key, stored []byte) *wire.KVEntry {
+	entry := &wire.KVEntry{Key: key, Record: decodeRecord(view, key, stored)}
+	page.Entries = append(page.Entries, entry)
+	return entry
 }
-
-func decodeRecord(key, stored []byte) (*wire.KVRecord, error) {
-	var record wire.KVRecord
-	if err := proto.Unmarshal(stored, &record); err != nil {
-		return nil, fmt.Errorf("the stored record of key %s is damaged: %w", kvproto.Quote(string(key)), err)
-	}
-	return &record, nil
-}
-
-// latestRevision returns the revision of the latest change to any key, or zero.
-func latestRevision(view *rsm.View) (uint64, error) {
-	stored, _ := view.Get([]byte{revisionSpace})
-	var latest wire.KVResult
-	if err := proto.Unmarshal(stored, &latest); err != nil {
-		return 0, fmt.Errorf("the stored revision of the keys is damaged: %w", err)
-	}
-	return latest.GetRevision(), nil
-}
-
-func recordKey(key []byte) []byte { return slices.Concat([]byte{recordSpace}, key) }

@@ -12,7 +12,7 @@ import (
 type topics struct {
 	byPrefix map[string]*topic
 	lengths  []int       // Sorted, and distinct.
-	ofLength map[int]int // How many prefixes have each.
+	ofLength map[int]int // How many prefixes have each length.
 }
 
 // topic is a prefix that is being watched.
@@ -21,20 +21,20 @@ type topic struct {
 	watchers int
 	// No change numbered end or above is under the prefix.
 	end uint64
-	// parked holds the watchers that have read everything. A change costs the
-	// others nothing.
+	// parked holds the watchers that have read everything. The applier does no work for
+	// the other watchers.
 	parked map[*watcher]struct{}
 }
 
-// watcher is one reader's place in the history.
+// watcher is one reader's cursor in the history.
 type watcher struct {
-	topic    *topic
-	next     uint64 // The first change that it has not looked at, unless it is parked.
-	restarts int
-	roused   chan struct{}
+	topic  *topic
+	next   uint64 // The first change that it has not looked at, unless it is parked.
+	resets int
+	woken  chan struct{}
 }
 
-// add files w under prefix. End is the number that the next change will get.
+// add registers w under prefix. End is the number that the next change will get.
 func (ts *topics) add(prefix string, w *watcher, end uint64) {
 	if ts.byPrefix == nil {
 		ts.byPrefix, ts.ofLength = map[string]*topic{}, map[int]int{}
@@ -64,7 +64,7 @@ func (ts *topics) remove(w *watcher) {
 	}
 }
 
-// announce tells the topics that cover key of the change numbered n.
+// announce updates the topics whose prefixes match key, for the change numbered n.
 func (ts *topics) announce(key []byte, n uint64) {
 	for _, length := range ts.lengths {
 		if length > len(key) {
@@ -72,7 +72,7 @@ func (ts *topics) announce(key []byte, n uint64) {
 		}
 		if t := ts.byPrefix[string(key[:length])]; t != nil {
 			t.end = n + 1
-			t.rouse(n)
+			t.wake(n)
 		}
 	}
 }
@@ -81,11 +81,11 @@ func (t *topic) covers(key []byte) bool {
 	return len(key) >= len(t.prefix) && string(key[:len(t.prefix)]) == t.prefix
 }
 
-// rouse has the parked watchers read on from the change numbered n.
-func (t *topic) rouse(n uint64) {
+// wake wakes the parked watchers, with their cursors at the change numbered n.
+func (t *topic) wake(n uint64) {
 	for w := range t.parked {
 		w.next = n
-		rsm.Poke(w.roused)
+		rsm.Poke(w.woken)
 	}
 	clear(t.parked)
 }

@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-func TestChangeRousesOnlyTheWatchersOfItsKey(t *testing.T) {
+func TestChangeWakesOnlyTheWatchersOfItsKey(t *testing.T) {
 	var h history
 	prefixes := []string{"", "svc/", "svc/7/", "svc/7/a", "svc/7/ab"}
 	for i := range 1000 {
@@ -14,7 +14,7 @@ func TestChangeRousesOnlyTheWatchersOfItsKey(t *testing.T) {
 	}
 	var watchers []*watcher
 	for _, prefix := range prefixes {
-		w, _, err := h.join(prefix, nil)
+		w, _, err := h.subscribe(prefix, nil)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -25,15 +25,15 @@ func TestChangeRousesOnlyTheWatchersOfItsKey(t *testing.T) {
 	}
 
 	h.publish([]change{{revision: 1, key: []byte("svc/7/a")}})
-	var roused []string
+	var woken []string
 	for _, w := range watchers {
-		if len(w.roused) > 0 {
-			roused = append(roused, w.topic.prefix)
+		if len(w.woken) > 0 {
+			woken = append(woken, w.topic.prefix)
 		}
-		h.leave(w)
+		h.unsubscribe(w)
 	}
-	if want := []string{"", "svc/", "svc/7/", "svc/7/a", "svc/7/"}; !slices.Equal(roused, want) {
-		t.Errorf("roused %q, want %q", roused, want)
+	if want := []string{"", "svc/", "svc/7/", "svc/7/a", "svc/7/"}; !slices.Equal(woken, want) {
+		t.Errorf("woken %q, want %q", woken, want)
 	}
 	if ts := h.topics; len(ts.byPrefix)+len(ts.lengths)+len(ts.ofLength) > 0 {
 		t.Errorf("with no watcher left, the topics are %+v", ts)

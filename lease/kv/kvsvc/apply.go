@@ -1,0 +1,155 @@
+package kvsvc
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/quorate/quorate/internal/kvproto"
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/kv"
+)
+
+// Apply runs a committed command.
+func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
+	c := &s.command
+	if err := decodeCommand(command, c); err != nil {
+		return nil, err
+	}
+	if err := kvproto.ValidateCommand(c); err != nil {
+		return nil, rsm.Reject(err)
+	}
+	if err := s.checkConditions(tx, c); err != nil {
+		return nil, err
+	}
+	key := c.GetKey()
+	var stored []byte
+	if c.GetKind() == wire.KVCommand_KIND_PUT {
+		s.record.Revision, s.record.Lease, s.record.Value = tx.Stamp().Position, c.GetLease(), c.GetValue()
+		stored = encode(&s.record)
+		tx.Set(s.stateKey(recordSpace, key), stored)
+	} else if _, found := tx.Get(s.stateKey(recordSpace, key)); found {
+		tx.Delete(s.stateKey(recordSpace, key))
+	} else {
+		return nil, rsm.Reject(kv.ErrNotFound)
+	}
+	if err := s.relink(tx, key, lease.ID(c.GetLease())); err != nil {
+		return nil, err
+	}
+	s.addChange(tx, change{key: key, record: stored})
+	return s.writeRevision(tx), nil
+}
+
+// checkConditions rejects a command whose conditions do not hold. For a command that has none
+// it reads nothing. The fence is checked first, since a caller would retry after a conflict.
+func (s *Service) checkConditions(tx *rsm.Tx, c *wire.KVCommand) error {
+	if fence := c.GetFence(); fence != nil && s.revisionOf(tx, fence.GetKey()) != fence.GetToken() {
+		return rsm.Rejectf(kv.ErrFenced, "the fencing token %d is out of date: its lock, %s, is no longer held",
+			fence.GetToken(), kvproto.Quote(string(fence.GetKey())))
+	}
+	if c.IfRevision == nil {
+		return nil
+	}
+	switch revision, want := s.revisionOf(tx, c.GetKey()), c.GetIfRevision(); {
+	case revision == want:
+		return nil
+	case want == 0:
+		return rsm.Rejectf(kv.ErrConflict, "the key exists already, at revision %d", revision)
+	case revision == 0:
+		return rsm.Reject(rsm.Mark(rsm.Errorf(kv.ErrConflict, "the key was expected at revision %d, and is absent", want), kv.ErrNotFound))
+	default:
+		return rsm.Rejectf(kv.ErrConflict, "the key is at revision %d, not %d: read it again", revision, want)
+	}
+}
+
+// revisionOf returns zero for a key that is absent.
+func (s *Service) revisionOf(tx *rsm.Tx, key []byte) uint64 {
+	stored, _ := tx.Get(s.stateKey(recordSpace, key))
+	return decodeRecord(&tx.View, key, stored).GetRevision()
+}
+
+// addChange records a change of the running command for the watchers. It keeps the change's slices.
+func (s *Service) addChange(tx *rsm.Tx, c change) {
+	c.revision = tx.Stamp().Position
+	s.changes = append(s.changes, c)
+	tx.OnUndo(s.undo)
+}
+
+// writeRevision stores the running command's position as the latest revision. A listing reports
+// that revision, and after a restart it tells whether a watcher has missed changes. The stored
+// bytes are also the command's result.
+func (s *Service) writeRevision(tx *rsm.Tx) []byte {
+	s.result.Revision = tx.Stamp().Position
+	result := encode(&s.result)
+	tx.Set(s.stateKey(revisionSpace, nil), result)
+	return result
+}
+
+// leaseEnded deletes a key that was attached to a lease.
+func (s *Service) leaseEnded(tx *rsm.Tx, id lease.ID, key []byte) error {
+	tx.Delete(s.stateKey(recordSpace, key))
+	if n := len(s.changes); n == 0 || s.changes[n-1].revision != tx.Stamp().Position {
+		s.writeRevision(tx)
+	}
+	s.addChange(tx, change{key: key, endedLease: id})
+	s.writeLink(tx, key, id, 0)
+	return nil
+}
+
+// relink detaches key from its present lease, if any, and attaches it to another, unless that is zero.
+func (s *Service) relink(tx *rsm.Tx, key []byte, to lease.ID) error {
+	from := s.readLink(tx, key)
+	// Even when the lease stays the same, this checks that it is live.
+	if to != 0 {
+		if err := s.leases.Attach(tx, to, key); err != nil {
+			return err
+		}
+	}
+	if from == to {
+		return nil
+	}
+	if s.writeLink(tx, key, from, to); from == 0 {
+		return nil
+	}
+	return s.leases.Detach(tx, from, key)
+}
+
+func (s *Service) readLink(tx *rsm.Tx, key []byte) lease.ID {
+	if s.leased == 0 {
+		return 0
+	}
+	link, found := tx.Get(s.stateKey(linkSpace, key))
+	if len(link) == 8 {
+		return lease.ID(binary.BigEndian.Uint64(link))
+	} else if found {
+		tx.Fail(fmt.Errorf("the stored lease of key %s is damaged: %.64x", kvproto.Quote(string(key)), link))
+	}
+	return 0
+}
+
+// writeLink records that key has moved between two leases, one of which may be zero.
+func (s *Service) writeLink(tx *rsm.Tx, key []byte, from, to lease.ID) {
+	if to == 0 {
+		tx.Delete(s.stateKey(linkSpace, key))
+		s.setLeased(tx, s.leased-1)
+		return
+	}
+	tx.Set(s.stateKey(linkSpace, key), binary.BigEndian.AppendUint64(nil, uint64(to)))
+	if from == 0 {
+		s.setLeased(tx, s.leased+1)
+	}
+}
+
+func (s *Service) setLeased(tx *rsm.Tx, leased uint64) {
+	old := s.leased
+	s.leased = leased
+	tx.OnUndo(func() { s.leased = old })
+	tx.Set([]byte{counterSpace}, encode(&wire.KVCounters{Leased: leased}))
+}
+
+// stateKey returns a slice that is valid until the next call.
+func (s *Service) stateKey(space byte, key []byte) []byte {
+	s.key = append(append(s.key[:0], space), key...)
+	return s.key
+}
