@@ -135,7 +135,7 @@ type KVCommand struct {
 	Value []byte `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
 	// For a put. Zero is no lease.
 	Lease uint64 `protobuf:"varint,4,opt,name=lease,proto3" json:"lease,omitempty"`
-	// If set, the key must be at this revision, or for zero be absent.
+	// If set, the key must be at this revision. Zero means that it must not exist.
 	IfRevision *uint64 `protobuf:"varint,5,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
 	// If set, this other key must be at this revision.
 	Fence         *KVFence `protobuf:"bytes,6,opt,name=fence,proto3" json:"fence,omitempty"`
@@ -215,6 +215,7 @@ func (x *KVCommand) GetFence() *KVFence {
 	return nil
 }
 
+// KVFence is a fencing condition: the key's revision must equal the token.
 type KVFence struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -267,7 +268,8 @@ func (x *KVFence) GetToken() uint64 {
 	return 0
 }
 
-// KVResult answers a command. The state holds one too, for the latest change.
+// KVResult answers a command. One is also stored in the state, with the revision of the
+// latest change.
 type KVResult struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Revision      uint64                 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
@@ -318,7 +320,7 @@ type KVQuery struct {
 	Kind  KVQuery_Kind           `protobuf:"varint,1,opt,name=kind,proto3,enum=quorate.KVQuery_Kind" json:"kind,omitempty"`
 	// The key to get, or the prefix to list.
 	Key []byte `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
-	// A list passes over the keys up to and including this one.
+	// A list skips the keys up to and including this one.
 	After []byte `protobuf:"bytes,3,opt,name=after,proto3" json:"after,omitempty"`
 	// The most entries that a page of a list may have. Zero leaves it to the server.
 	Limit uint32 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
@@ -398,7 +400,7 @@ type KVPage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In key order.
 	Entries []*KVEntry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
-	// True if a list has more keys than fitted.
+	// True if a list has more keys than fit in this page.
 	More bool `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
 	// For a list, the revision of the latest change to any key.
 	Revision      uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
@@ -461,7 +463,7 @@ func (x *KVPage) GetRevision() uint64 {
 type KVWatch struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Prefix []byte                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
-	// The revision after which they start. If unset, that of the latest change.
+	// The watch starts after this revision. If unset, it starts after the latest change.
 	After         *uint64 `protobuf:"varint,2,opt,name=after,proto3,oneof" json:"after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -762,7 +764,7 @@ func (x *KVRecord) GetValue() []byte {
 // KVCounters is the one record about all keys.
 type KVCounters struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How many keys hang on a lease.
+	// How many keys are attached to a lease.
 	Leased        uint64 `protobuf:"varint,1,opt,name=leased,proto3" json:"leased,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -23,7 +23,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// LeaseStatus is what a command or a query made of one ID.
+// LeaseStatus is the outcome of a command or a query for one lease ID.
 type LeaseStatus int32
 
 const (
@@ -31,11 +31,11 @@ const (
 	LeaseStatus_LEASE_STATUS_OK          LeaseStatus = 1
 	// No lease ever had the ID.
 	LeaseStatus_LEASE_STATUS_UNKNOWN LeaseStatus = 2
-	// The lease was revoked or reaped.
+	// The lease was revoked, or was reaped (deleted after it expired).
 	LeaseStatus_LEASE_STATUS_ENDED LeaseStatus = 3
 	// The lease is past its deadline, and waits to be reaped.
 	LeaseStatus_LEASE_STATUS_OVERDUE LeaseStatus = 4
-	// The command had used up its budget of attachments. Send the ID again.
+	// The command reached its limit on attachments before this lease. Send the ID again.
 	LeaseStatus_LEASE_STATUS_DEFERRED LeaseStatus = 5
 )
 
@@ -262,7 +262,8 @@ func (x *LeaseCommand) GetIds() []uint64 {
 	return nil
 }
 
-// LeaseResult answers a command or a query. Its lists follow the request's ids.
+// LeaseResult answers a command or a query. Its lists are in the order of the request's
+// ids.
 type LeaseResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The leases of a grant have consecutive IDs, from this one.
@@ -272,9 +273,9 @@ type LeaseResult struct {
 	TtlMillis []uint64 `protobuf:"varint,3,rep,packed,name=ttl_millis,json=ttlMillis,proto3" json:"ttl_millis,omitempty"`
 	// For a look-up or a listing.
 	RemainingNanos []int64 `protobuf:"varint,4,rep,packed,name=remaining_nanos,json=remainingNanos,proto3" json:"remaining_nanos,omitempty"`
-	// The page of a listing, which the other lists then follow, and whether
-	// there are leases beyond it. For a look-up, ids has those of the leases that
-	// are not overdue and have a key of a lock or an election.
+	// For a listing: the IDs in this page, in the order of the other lists, and whether more
+	// leases follow. For a look-up: the IDs of the leases that are not overdue and have the
+	// key of a lock or an election attached.
 	Ids           []uint64 `protobuf:"varint,5,rep,packed,name=ids,proto3" json:"ids,omitempty"`
 	More          bool     `protobuf:"varint,6,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -358,7 +359,7 @@ type LeaseQuery struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Kind  LeaseQuery_Kind        `protobuf:"varint,1,opt,name=kind,proto3,enum=quorate.LeaseQuery_Kind" json:"kind,omitempty"`
 	Ids   []uint64               `protobuf:"varint,2,rep,packed,name=ids,proto3" json:"ids,omitempty"`
-	// A listing has only IDs below this one, unless it is zero.
+	// If not zero, a listing has only IDs below this one.
 	Before        uint64 `protobuf:"varint,3,opt,name=before,proto3" json:"before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -536,7 +537,7 @@ func (x *LeaseAttachment) GetByObserver() bool {
 // LeaseCounters is the one record about all leases.
 type LeaseCounters struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The greatest ID that may have been given out. A new epoch raises it.
+	// The highest ID that may have been issued. A new epoch raises it.
 	LastId uint64 `protobuf:"varint,1,opt,name=last_id,json=lastId,proto3" json:"last_id,omitempty"`
 	// How many leases there are, overdue ones included.
 	Count uint64 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`

@@ -23,8 +23,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Entry is the data of a normal Raft entry, and the context of a change of
-// configuration.
+// Entry is the Data of a normal Raft entry, or the Context of a configuration change.
 type Entry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The cluster clock, in nanoseconds.
@@ -78,10 +77,10 @@ func (x *Entry) GetBundles() []*Bundle {
 	return nil
 }
 
-// Bundle is the commands that one node sent the leader together.
+// Bundle is a batch of commands that one node forwarded to the leader.
 type Bundle struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A random number that the proposing replica drew when it started.
+	// A random number that the proposing replica chose when it started.
 	Origin uint64 `protobuf:"fixed64,1,opt,name=origin,proto3" json:"origin,omitempty"`
 	// The proposing node's name.
 	Proposer      string     `protobuf:"bytes,2,opt,name=proposer,proto3" json:"proposer,omitempty"`
@@ -235,15 +234,16 @@ func (x *Command) GetGuard() *Guard {
 	return nil
 }
 
-// Guard is what must still hold when a remote caller's command is applied. It is kept
-// outside the command's body, so that the attempts at one write have equal bodies.
+// Guard holds the conditions that must still be true when a remote caller's command is
+// applied. It is outside the command's body so that all attempts at one write have the same
+// body.
 type Guard struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A hash that identifies the caller. It is set if the serving node has an Authorize
 	// hook, and the next two fields then say what that hook allowed.
 	Caller []byte `protobuf:"bytes,1,opt,name=caller,proto3" json:"caller,omitempty"`
-	// A hash of the keys and observers' names that the command affects indirectly,
-	// less those that the caller itself attached. It is empty if there are none.
+	// A hash of the keys and observers' names that the command affects indirectly, except
+	// those that the caller itself attached. It is empty if there are none.
 	References []byte `protobuf:"bytes,2,opt,name=references,proto3" json:"references,omitempty"`
 	// Whether the command may affect references that the user's machine attached.
 	Machine bool `protobuf:"varint,3,opt,name=machine,proto3" json:"machine,omitempty"`
@@ -311,6 +311,7 @@ func (x *Guard) GetObserver() *ObserverHolder {
 	return nil
 }
 
+// ObserverHolder identifies the process that holds an observer's name, and its lease.
 type ObserverHolder struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	NameKey       string                 `protobuf:"bytes,1,opt,name=name_key,json=nameKey,proto3" json:"name_key,omitempty"`
@@ -371,7 +372,7 @@ func (x *ObserverHolder) GetLease() uint64 {
 	return 0
 }
 
-// Error is an error with the codes of the sentinels that it wraps.
+// Error is a Go error: its message, and the codes of the sentinel errors that it wraps.
 type Error struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Codes         []string               `protobuf:"bytes,1,rep,name=codes,proto3" json:"codes,omitempty"`
@@ -485,7 +486,8 @@ func (x *Rejection) GetMessage() []byte {
 	return nil
 }
 
-// Cursor is how far the replica has counted.
+// Cursor holds the applier's counters. Position is the sequence number of the last command
+// applied, and time is its cluster time.
 type Cursor struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Position uint64                 `protobuf:"varint,1,opt,name=position,proto3" json:"position,omitempty"`
@@ -495,7 +497,8 @@ type Cursor struct {
 	NextKey  uint64 `protobuf:"varint,4,opt,name=next_key,json=nextKey,proto3" json:"next_key,omitempty"`
 	// A key first sent before this cluster time may have been forgotten.
 	KeyFloor int64 `protobuf:"varint,5,opt,name=key_floor,json=keyFloor,proto3" json:"key_floor,omitempty"`
-	// How many commands of the entry after the last applied one have been applied too.
+	// If a large entry is being stored in parts: how many of its commands have been applied.
+	// That entry is the one after the applied index.
 	Ahead uint64 `protobuf:"varint,6,opt,name=ahead,proto3" json:"ahead,omitempty"`
 	// A running digest of the writes and the result of every command since the
 	// cluster reached protocol 2, and zero before.

@@ -2,9 +2,8 @@ package wire
 
 import "bytes"
 
-// Protocol is the version of what this build says to other processes and
-// writes to the log. It is raised by a change that an older build would
-// misread.
+// Protocol is the version of the messages that this build sends to other processes and
+// writes to the log. Raise it for any change that an older build would misread.
 const Protocol = 2
 
 // DigestProtocol is the first protocol at which replicas keep [Cursor.Digest].

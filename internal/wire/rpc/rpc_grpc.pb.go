@@ -34,11 +34,13 @@ const (
 //
 // Peer is for nodes.
 type PeerClient interface {
-	// Stream carries one seat's frames to another.
+	// Stream carries frames from one seat (a Raft node ID) to another.
 	Stream(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[wire.Parcel, wire.Reply], error)
 	// Snapshot carries one snapshot, on a connection of its own.
 	Snapshot(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[wire.Parcel, wire.Reply], error)
+	// Probe exchanges what two nodes know of a cluster, for discovery.
 	Probe(ctx context.Context, in *wire.Standing, opts ...grpc.CallOption) (*wire.Standing, error)
+	// Join asks a member for a seat.
 	Join(ctx context.Context, in *wire.JoinRequest, opts ...grpc.CallOption) (*wire.JoinResponse, error)
 }
 
@@ -102,11 +104,13 @@ func (c *peerClient) Join(ctx context.Context, in *wire.JoinRequest, opts ...grp
 //
 // Peer is for nodes.
 type PeerServer interface {
-	// Stream carries one seat's frames to another.
+	// Stream carries frames from one seat (a Raft node ID) to another.
 	Stream(grpc.BidiStreamingServer[wire.Parcel, wire.Reply]) error
 	// Snapshot carries one snapshot, on a connection of its own.
 	Snapshot(grpc.BidiStreamingServer[wire.Parcel, wire.Reply]) error
+	// Probe exchanges what two nodes know of a cluster, for discovery.
 	Probe(context.Context, *wire.Standing) (*wire.Standing, error)
+	// Join asks a member for a seat.
 	Join(context.Context, *wire.JoinRequest) (*wire.JoinResponse, error)
 	mustEmbedUnimplementedPeerServer()
 }
@@ -251,13 +255,16 @@ const (
 // Calls is for clients.
 type CallsClient interface {
 	Propose(ctx context.Context, in *wire.ProposeRequest, opts ...grpc.CallOption) (*wire.Answer, error)
-	// Query answers with the pieces of a result, in order.
+	// Query streams one result, split into pieces.
 	Query(ctx context.Context, in *wire.ReadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Answer], error)
 	Watch(ctx context.Context, in *wire.ReadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Answer], error)
+	// Transfer requests a leadership transfer.
 	Transfer(ctx context.Context, in *wire.TransferRequest, opts ...grpc.CallOption) (*wire.Answer, error)
 	Status(ctx context.Context, in *wire.StatusRequest, opts ...grpc.CallOption) (*wire.NodeStatus, error)
+	// Follow subscribes to the server's heartbeats. It has nothing to do with Raft
+	// followers.
 	Follow(ctx context.Context, in *wire.FollowRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Beacon], error)
-	// Backup answers with the pieces of a backup, in order.
+	// Backup streams a backup, split into pieces.
 	Backup(ctx context.Context, in *wire.BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Answer], error)
 }
 
@@ -382,13 +389,16 @@ type Calls_BackupClient = grpc.ServerStreamingClient[wire.Answer]
 // Calls is for clients.
 type CallsServer interface {
 	Propose(context.Context, *wire.ProposeRequest) (*wire.Answer, error)
-	// Query answers with the pieces of a result, in order.
+	// Query streams one result, split into pieces.
 	Query(*wire.ReadRequest, grpc.ServerStreamingServer[wire.Answer]) error
 	Watch(*wire.ReadRequest, grpc.ServerStreamingServer[wire.Answer]) error
+	// Transfer requests a leadership transfer.
 	Transfer(context.Context, *wire.TransferRequest) (*wire.Answer, error)
 	Status(context.Context, *wire.StatusRequest) (*wire.NodeStatus, error)
+	// Follow subscribes to the server's heartbeats. It has nothing to do with Raft
+	// followers.
 	Follow(*wire.FollowRequest, grpc.ServerStreamingServer[wire.Beacon]) error
-	// Backup answers with the pieces of a backup, in order.
+	// Backup streams a backup, split into pieces.
 	Backup(*wire.BackupRequest, grpc.ServerStreamingServer[wire.Answer]) error
 	mustEmbedUnimplementedCallsServer()
 }
