@@ -101,15 +101,15 @@ var openTo = map[string][]auth.Role{
 	"Calls/Watch service 200":           noRole,
 }
 
-// carried says what the RPCs that serve many services carry for each.
-// The other services' bodies have no kinds.
+// carried lists the request types that each service receives through the RPCs that all services
+// share. The other services' bodies have no kinds.
 var carried = map[string]map[rsm.ServiceID]proto.Message{
 	"Calls/Propose": {rsm.Membership: &wire.MembershipCommand{}, rsm.Leases: &wire.LeaseCommand{}, rsm.KV: &wire.KVCommand{}},
 	"Calls/Query":   {rsm.Membership: &wire.MembershipQuery{}, rsm.Leases: &wire.LeaseQuery{}, rsm.KV: &wire.KVQuery{}},
 	"Calls/Watch":   {rsm.Membership: &wire.MembershipWatch{}},
 }
 
-// everyService ends with one that does not exist.
+// everyService lists the service IDs, followed by one that does not exist.
 var everyService = []rsm.ServiceID{rsm.Core, rsm.Membership, rsm.Leases, rsm.KV, rsm.Machine, 200}
 
 // rawCall is one RPC with its first message.
@@ -144,7 +144,7 @@ func everyCall(t *testing.T) map[string]rawCall {
 		}
 		return true
 	})
-	// Any other seat would be waited for.
+	// A transfer to any other seat would block.
 	calls["Calls/Transfer"] = rawCall{calls["Calls/Transfer"].path, &wire.TransferRequest{To: 1}}
 	return calls
 }
@@ -220,7 +220,8 @@ func TestEveryCallIsOpenToExactlyTheRolesInTheTable(t *testing.T) {
 	defer node.Close()
 	check(t, node.Ready(ctx))
 
-	// These callers check nothing themselves, and show their certificate whatever is asked for.
+	// These callers do not verify the server, and present their certificate whichever CA it asks
+	// for.
 	showing := func(pair *tls.Certificate) credentials.TransportCredentials {
 		return credentials.NewTLS(&tls.Config{
 			InsecureSkipVerify:   true, //nolint:gosec // It is the server that is being tested.

@@ -19,8 +19,8 @@ import (
 	"github.com/quorate/quorate/transport/auth"
 )
 
-// ownKeys is the hook in docs/security.md, except that it binds operators too. Like
-// many a hook, it quotes the key that it refuses.
+// ownKeys is the hook in docs/security.md, except that it restricts operators too. As real hooks
+// often do, it quotes the key that it refuses.
 func ownKeys(r auth.Request) error {
 	switch r.Action {
 	case auth.ReadKey, auth.ReadPrefix, auth.WriteKey:

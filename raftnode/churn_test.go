@@ -33,8 +33,8 @@ func seeded(t *testing.T, short, long int, test func(*testing.T, cluster, *rand.
 
 func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
 
-// Two nodes are scaled down to one and, a moment later, up to three. The moments
-// are as far apart as the network's messages, so every step is overtaken.
+// Two nodes are scaled down to one and, after a delay, up to three. The delays tried are one
+// message latency apart, so the second request interrupts every step of the first.
 func TestScaleDownOvertakenByScaleUpEndsAtThreeVoters(t *testing.T) {
 	var seen sync.Map
 	t.Cleanup(func() {
@@ -46,7 +46,7 @@ func TestScaleDownOvertakenByScaleUpEndsAtThreeVoters(t *testing.T) {
 	})
 	for i, leader := range []string{"a", "b"} {
 		for j, restarted := range []bool{false, true} {
-			// Under the race detector the cases share the moments out.
+			// Under the race detector, each case tries only some of the delays.
 			for moment := bubble.Size(0, (i+j)%3); moment < 20; moment += bubble.Size(1, 3) {
 				t.Run(fmt.Sprintf("leader=%s/restarted=%t/moment=%d", leader, restarted, moment), func(t *testing.T) {
 					run(t, func(t *testing.T, c cluster) {
@@ -122,7 +122,7 @@ func replaceUnderFire(t *testing.T, c cluster, client *membership.Manager, rando
 	time.Sleep(time.Duration(random.IntN(25_000)) * time.Microsecond)
 	if victim := pick(random, leader, old, newcomer); slices.Contains(c.Running(), victim) {
 		end := pick(random, c.Kill, c.Crash)
-		synctest.Wait() // Nothing moves between the look and the kill.
+		synctest.Wait() // The cluster must not change between the check and the kill.
 		state := c.Node(newcomer).Status().State
 		end(victim)
 		time.Sleep(time.Duration(random.IntN(1500)) * ms)
@@ -136,8 +136,8 @@ func replaceUnderFire(t *testing.T, c cluster, client *membership.Manager, rando
 	check(t, op.Wait(c.ctx))
 }
 
-// A voter loses its disk, and the leader or the successor is killed at a random
-// moment of the succession.
+// A voter loses its disk. The leader, or the node on the new disk, is killed at a random moment
+// while that node rejoins.
 func TestSuccessionsFinishWhoeverIsKilled(t *testing.T) {
 	seeded(t, 3, 40, func(_ *testing.T, c cluster, random *rand.Rand) {
 		voters := []string{"a", "b", "c"}
@@ -159,9 +159,9 @@ func TestSuccessionsFinishWhoeverIsKilled(t *testing.T) {
 	})
 }
 
-// Requests of every kind go through random nodes, and are repeated, while nodes
-// crash and the network is cut. Once all is healed, the roster must reach
-// whatever the goal was left at, and then the last thing asked for.
+// Requests of every kind go through random nodes, and are repeated, while nodes crash and the
+// network is cut. Once all is healed, the roster must reach the goal that those requests left, and
+// then the goal of one last request.
 func TestRandomOperationsUnderFaultsEndAtTheGoal(t *testing.T) {
 	seeded(t, 8, 400, func(t *testing.T, c cluster, random *rand.Rand) {
 		hosts := []string{"a", "b", "c", "d", "e"}
@@ -250,7 +250,7 @@ func randomFault(c cluster, random *rand.Rand, hosts []string) {
 	}
 }
 
-// settled reports whether the members are exactly the goal, with nothing running.
+// settled reports whether the members are exactly the goal, with no operation running.
 func settled(c cluster) bool {
 	members := c.members(c.Leader())
 	roster, rosterErr := members.List(c.ctx)

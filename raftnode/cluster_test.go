@@ -18,7 +18,7 @@ import (
 
 var soak = flag.Bool("soak", false, "run the random tests at full length")
 
-// cluster adds the tests' own vocabulary to the kit.
+// cluster adds this package's test helpers to the kit's Cluster.
 type cluster struct {
 	*raftnodetest.Cluster
 	t *testing.T
@@ -89,7 +89,7 @@ func (c cluster) status(op *membership.Operation) membership.Status {
 	return status
 }
 
-// blocked requires op still to be running after a while, and to say words.
+// blocked requires op still to be running after a while, and its status to contain words.
 func (c cluster) blocked(op *membership.Operation, words ...string) {
 	c.t.Helper()
 	err := op.Wait(within(c.t, 5*time.Second))
@@ -162,7 +162,7 @@ func (c cluster) awaitRoster(want string) {
 	c.Eventually("the roster to be "+want, func() bool { return sketch(c.roster()) == want })
 }
 
-// awaitWaiting waits until a node's status says that it waits for words.
+// awaitWaiting waits until the WaitingFor in a node's status contains words.
 func (c cluster) awaitWaiting(host string, words ...string) {
 	c.t.Helper()
 	c.Eventually(fmt.Sprintf("%s to be waiting for %q", host, words), func() bool {
@@ -203,7 +203,7 @@ func (c cluster) wantValue(host, key, want string) {
 	}
 }
 
-// load is a writer that remembers what became of each write.
+// load is a background writer that records the outcome of each write.
 type load struct {
 	c    cluster
 	stop context.CancelFunc
@@ -261,8 +261,8 @@ func (l *load) put(node *raftnode.Node, key string) {
 	}
 }
 
-// verify stops the writer, and checks on each host that every acknowledged write
-// is there, applied once, and that none is that was said not to be.
+// verify stops the writer. It checks on each host that every acknowledged write was applied exactly
+// once, and that no write that failed with ErrNotApplied is there.
 func (l *load) verify(hosts ...string) {
 	t := l.c.t
 	t.Helper()

@@ -40,7 +40,7 @@ func TestADirectoryThatAShellShouldHaveExpandedIsRefused(t *testing.T) {
 		t.Errorf("left behind: %q, %v", left, err)
 	}
 
-	// The messages offer these spellings for a directory that does have such a name.
+	// The error messages suggest these spellings for a directory that really has such a name.
 	for _, dir := range []string{"./~/data", "./$HOME/my data", `./"data"`, "data /"} {
 		node, err := raftnode.Start(t.Context(), raftnode.Config{Dir: dir, Name: "a"})
 		check(t, err)

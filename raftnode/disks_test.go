@@ -21,7 +21,7 @@ import (
 	"github.com/quorate/quorate/raftnode/raftnodetest"
 )
 
-// trial is a story in which the disk of host "v" fills up at some point.
+// trial is one run of a scenario in which the disk of host "v" fills up at some point.
 type trial struct {
 	cluster
 	// alive ends when v's node does.
@@ -55,7 +55,7 @@ func (tr *trial) restart() error {
 	return tr.start()
 }
 
-// write writes enough for the log to be cut.
+// write writes enough for the Raft log to be truncated.
 func (tr *trial) write() error {
 	if err := tr.Node("v").Ready(tr.alive); err != nil {
 		return err
@@ -84,7 +84,7 @@ func (tr *trial) wait(op *membership.Operation, err error) error {
 func (tr *trial) add() error    { return tr.wait(tr.members("a").Add(tr.alive, "v")) }
 func (tr *trial) remove() error { return tr.wait(tr.members("a").Remove(tr.alive, "v")) }
 
-// story is a node's life. With company, "a" has founded the cluster.
+// story runs v's node through the scenario. If it has company, "a" has founded the cluster.
 type story struct {
 	company bool
 	steps   []func(*trial) error
@@ -97,8 +97,8 @@ var stories = map[string]story{
 	}},
 }
 
-// tell fails the operation with the given number, and all later ones if the
-// fault is lasting. It returns how many operations there were.
+// tell runs the scenario, and fails the disk operation with the given number, and all later ones if
+// the fault is lasting. It returns how many operations there were.
 func (s story) tell(t *testing.T, failing int64, lasting bool) (operations int64) {
 	raftnodetest.Run(t, func(t *testing.T, kit *raftnodetest.Cluster) {
 		tr := &trial{cluster: cluster{kit, t, within(t, time.Minute)}}
@@ -252,8 +252,8 @@ func TestDamageIsReportedWithTheFileAndTheRemedy(t *testing.T) {
 	}
 }
 
-// The moments cover the founding and the first election, and then a start among
-// peers that have gone silent.
+// The times tried cover the founding and the first election, and then a restart while the peers do
+// not answer.
 func TestCloseAtAnyMomentOfAStartOrAnElectionTakesNoTime(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
 		hosts := []string{"a", "b", "c"}

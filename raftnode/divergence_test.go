@@ -13,7 +13,7 @@ import (
 	"github.com/quorate/quorate/raftnode"
 )
 
-// biased is a machine whose "flip" commands do what depends on the host.
+// biased is a machine whose "flip" commands have a different effect depending on the host.
 type biased struct {
 	side string
 	flip func(tx raftnode.Tx, side string) ([]byte, error)
@@ -169,7 +169,8 @@ func TestWithNoMajorityEveryReplicaSaysSoAndOneCanBeRecovered(t *testing.T) {
 		c.flipAmongOthers("a")
 		for _, host := range slices.Sorted(maps.Keys(sides)) {
 			c.awaitWaiting(host, "no majority", "at position", "quorate recover")
-			// A command may name a key, which a status would show to any client.
+			// A command's description may name a key, so it must stay out of the status, which any
+			// client can read.
 			if waiting := c.Node(host).Status().WaitingFor; strings.Contains(waiting, "flip 7") {
 				t.Errorf("the status of %s describes the command: %s", host, waiting)
 			}

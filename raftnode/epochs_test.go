@@ -136,7 +136,7 @@ func TestRestoredClusterGivesOutNoNumberTwice(t *testing.T) {
 		_, err = node.Leases().Renew(c.ctx, lost.ID)
 		wantError(t, err, lease.ErrNotFound)
 
-		// The old lease is on the far side of the jump in IDs, and still runs out.
+		// The old lease has an ID from before the new epoch's jump in IDs, and still expires.
 		c.Restart("a")
 		c.wantValue("a", "leased", "")
 		c.Eventually("the restored lease to run out", func() bool { return c.Node("a").Status().Leases == 1 })
@@ -210,7 +210,7 @@ func TestForcedRecoveryKeepsEntriesThatItDidNotKnowToBeCommitted(t *testing.T) {
 		c.Found("a", "b", "c")
 		c.lead("a")
 		c.Crash("c")
-		// The write is acknowledged, and b never hears that it was.
+		// The write is acknowledged, but b never learns that it was committed.
 		c.Delay("b", 20*time.Millisecond)
 		time.Sleep(time.Second)
 		c.put("a", "acknowledged", "write")
@@ -261,7 +261,8 @@ func TestOldVoterDoesNoHarmAndKeepsItsDataUntilItIsAdded(t *testing.T) {
 	})
 }
 
-// mistakes prepare a new epoch on a host, though a, b and c are a cluster that works.
+// mistakes lists ways to wrongly prepare a new epoch on a host while the cluster of a, b and c
+// works.
 var mistakes = map[string]func(c cluster) (host string){
 	"recover": func(c cluster) string {
 		c.Stop("a")
@@ -275,7 +276,7 @@ var mistakes = map[string]func(c cluster) (host string){
 	},
 }
 
-// outage takes c down for longer than anyone's patience, and so leaves b with no leader.
+// outage takes c down for longer than any timeout, which leaves b with no leader.
 func (c cluster) outage() {
 	c.Stop("c")
 	time.Sleep(30 * time.Second)
@@ -309,7 +310,8 @@ func TestNewEpochDoesNotBeginBesideAClusterThatWorks(t *testing.T) {
 						t.Fatalf("%s serves %q", host, entry.Value)
 					}
 
-					// To stop every node of the old cluster is to say that it is to be replaced.
+					// Stopping every node of the old cluster is how an operator confirms that it is
+					// to be replaced.
 					c.Stop("b")
 					c.Stop("c")
 					c.wantValue(host, "k", "old")
@@ -349,7 +351,8 @@ func TestEpochThatBeganOutOfSightTakesNoNodeFromAClusterThatWorks(t *testing.T) 
 				c.outage()
 				c.wantLivingCluster()
 
-				// Nor does it count that b is added, while its own cluster goes on taking writes.
+				// Adding b to the new epoch does not make it leave a cluster that still accepts
+				// writes.
 				c.started(c.members(host).Add(c.ctx, "b"))
 				c.outage()
 				c.wantLivingCluster()
@@ -363,7 +366,7 @@ func TestEpochThatFailsToBeginTakesNoNodeFromTheOld(t *testing.T) {
 		c.foundTallies(nil, "a", "b", "c")
 		c.lead("a")
 		c.put("a", "k", "v")
-		// Only a's log has this, and its replay outlasts b's patience.
+		// Only a's log has this, and replaying it takes longer than b's timeout.
 		c.Isolate("a")
 		wantError(t, errorOf(c.Node("a").Propose(within(t, 10*ms), []byte("sleep 15000; nonsense"))), raftnode.ErrOutcomeUnknown)
 		c.Crash("a")
@@ -420,7 +423,7 @@ func TestDrillBesideALiveClusterGoesUnnoticed(t *testing.T) {
 		var backup bytes.Buffer
 		_, err = live.Backup(c.ctx, &backup)
 		check(t, err)
-		// The drill has a member's name, and shares the live cluster's DNS name.
+		// The restored copy has a member's name, and shares the live cluster's DNS name.
 		c.restore("drill", &backup, raftnode.RestoreConfig{NewCluster: "drill"}, func(config *raftnode.Config) {
 			config.Name, config.Seeds = "a", nil
 		})
@@ -433,7 +436,7 @@ func TestDrillBesideALiveClusterGoesUnnoticed(t *testing.T) {
 			t.Fatalf("the drill is %+v; the live cluster went from %+v to %+v", drill, before, after)
 		}
 
-		// Not even the loss of its quorum makes anyone turn to the drill.
+		// Even when the live cluster loses its quorum, nobody switches to the copy.
 		c.Kill("b")
 		c.Kill("c")
 		_, err = live.KV().Get(within(t, 15*time.Second), "k")

@@ -10,7 +10,7 @@ import (
 	"github.com/quorate/quorate/raftnode"
 )
 
-// A drill restores a backup as a new cluster, which never meets the original.
+// To test a backup, restore it as a new cluster, which never connects to the original.
 func ExampleRestore() {
 	ctx := context.Background()
 	dir := orPanic(os.MkdirTemp("", "example"))

@@ -28,7 +28,7 @@ func Example() {
 	}
 	defer node.Close()
 
-	// The key goes when the lease does.
+	// The key is deleted when the lease ends.
 	lease, err := node.Leases().Grant(ctx, time.Minute)
 	if err == nil {
 		_, err = node.KV().Put(ctx, "svc/web/1", []byte("10.0.0.7:80"), kv.WithLease(lease.ID))
@@ -42,8 +42,8 @@ func Example() {
 	// Output: 10.0.0.7:80 <nil>
 }
 
-// Every instance of a service runs this, whether it is one of the first three,
-// joins later, restarts, or has lost its disk. The name "app" resolves to all.
+// Every instance of a service runs this, whether it is one of the first three, joins later,
+// restarts, or has lost its disk. The name "app" resolves to all the instances.
 func ExampleStart() {
 	ctx := context.Background()
 	host, _ := os.Hostname()

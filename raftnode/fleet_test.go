@@ -59,7 +59,7 @@ func TestFleetNeverFollowsABadAddressAndRecoversFromALostQuorum(t *testing.T) {
 		const bad = "127.0.0.1:7400"
 		voters, root := []string{"a", "b", "c", "d"}, t.TempDir()
 		c.Found(voters...)
-		// Each has one seed, so most depend on what they have learnt.
+		// Each has one seed, so most depend on the server addresses that they have learnt since.
 		edits := func(i int) []func(*client.Config) {
 			return []func(*client.Config){c.clientSeeds(voters[i%4]), clientDir(fmt.Sprint(root, "/", i))}
 		}
@@ -254,7 +254,7 @@ func TestObserversLeaveACrowdedServerThatHangsWithinTheirTTL(t *testing.T) {
 		leases := c.observerLeases()
 		time.Sleep(time.Second)
 		c.Crash("b")
-		time.Sleep(1600 * ms) // An uncrowded server would have been left by now.
+		time.Sleep(1600 * ms) // By now the clients would have left a server with few clients.
 		if !f.all(func(v client.Status) bool { return v.Server == c.Address("b") }) {
 			t.Error("an observer has taken a crowded server's pause for silence")
 		}

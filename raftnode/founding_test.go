@@ -168,7 +168,7 @@ func TestAnotherClusterIsNeitherJoinedNorHeeded(t *testing.T) {
 		c.Start("c", seeds(c.Address("x")), in("quorate"))
 		c.awaitWaiting("c", "another cluster", `"other"`)
 
-		// The other cluster's first seat takes the address of this one's.
+		// The other cluster's first node takes the address of this cluster's first node.
 		c.Kill("a")
 		c.Kill("x")
 		c.Swap("a", "x")

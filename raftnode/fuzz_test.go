@@ -14,8 +14,8 @@ import (
 	"github.com/quorate/quorate/transport"
 )
 
-// FuzzProbeAndClaim checks that nothing a stranger says of itself upsets a member
-// or a node that is waiting to join. The network is the one in memory.
+// FuzzProbeAndClaim checks that no probe or claim from an unknown node harms a member, or a node
+// that is waiting to join. It uses the in-memory network.
 func FuzzProbeAndClaim(f *testing.F) {
 	id := []byte("0123456789abcdef")
 	for _, name := range []string{"a", "stranger"} {

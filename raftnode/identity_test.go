@@ -44,7 +44,7 @@ func TestWipedVoterReturnsAsSuccessor(t *testing.T) {
 	}
 }
 
-// Had the blank disk the old seat's vote, it could elect b, which lacks the write.
+// If the wiped node kept its old seat's vote, it could elect b, which lacks the write.
 func TestBlankDiskDoesNotVoteInItsOldSeat(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
 		c.Found("a", "b", "c")
@@ -89,7 +89,7 @@ func TestSecondNodeOnARunningMembersNameIsRefused(t *testing.T) {
 			t.Fatalf("the roster went from %+v to %+v", before, after)
 		}
 
-		// Asked for, the same start moves the member to the other machine.
+		// Once it has been requested, the same start moves the member to the other host.
 		op := c.started(c.members("a").Replace(c.ctx, "b", "b"))
 		c.Start("other")
 		check(t, op.Wait(c.ctx))
@@ -175,7 +175,7 @@ func TestCopyFromWhenTheNodeWasTheOnlyVoterReturnsAsSuccessor(t *testing.T) {
 				c.Kill("a")
 				c.Leader()
 				c.CopyDisk("shelf", "a")
-				if seeded { // It looks around before it leads, so it serves nothing old.
+				if seeded { // It probes its seeds before it leads, so it serves no stale data.
 					c.Start("a")
 					c.wantValue("a", "k", "new")
 				} else { // It leads until the real leader reaches it.

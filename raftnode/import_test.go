@@ -54,7 +54,7 @@ func ExampleImport() {
 	// Output: app-0 hello <nil>
 }
 
-// pairs yields keys and values that are given in turn.
+// pairs yields its arguments as alternating keys and values.
 func pairs(texts ...string) iter.Seq2[raftnode.KeyValue, error] {
 	return func(yield func(raftnode.KeyValue, error) bool) {
 		for pair := range slices.Chunk(texts, 2) {

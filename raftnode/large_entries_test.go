@@ -34,7 +34,7 @@ func TestEntryThatWritesMuchIsCommittedInPartsAndEachCommandAppliedOnce(t *testi
 		machine := &spreader{failAt: commands}
 		c.UseMachine(func(string) raftnode.Machine { return machine })
 		c.Found("a")
-		// With two entries in flight, all the others gather for the third.
+		// With two entries in flight, all the other commands are batched into the third.
 		c.SlowDisk("a", 50*ms)
 		var proposers sync.WaitGroup
 		for range commands {

@@ -40,7 +40,7 @@ func (c cluster) grantMany(n int, ttl time.Duration) []lease.ID {
 
 func keyOn(id lease.ID) string { return "on/" + id.String() }
 
-// hangKeys hangs a key on each of ids, which may repeat.
+// hangKeys attaches a key to each of ids, which may repeat.
 func (c cluster) hangKeys(host string, ids []lease.ID, key func(i int) string) {
 	c.t.Helper()
 	keys := c.Node(host).KV()
@@ -52,7 +52,7 @@ func (c cluster) hangKeys(host string, ids []lease.ID, key func(i int) string) {
 	check(c.t, group.Wait())
 }
 
-// hangKeyOnEach hangs the key that keyOn names on each of ids.
+// hangKeyOnEach attaches to each of ids the key that keyOn names.
 func (c cluster) hangKeyOnEach(ids []lease.ID) {
 	c.t.Helper()
 	c.hangKeys("a", ids, func(i int) string { return keyOn(ids[i]) })
@@ -100,8 +100,8 @@ func (c cluster) awaitEnd(host string, id lease.ID) time.Time {
 	return time.Now()
 }
 
-// awaitCounts waits until every node has just so many leases, all live and
-// loaded, and has seen so many reaped.
+// awaitCounts waits until every node has exactly the given number of leases, all live and loaded,
+// and the given number reaped.
 func (c cluster) awaitCounts(live int, reaped uint64) {
 	c.t.Helper()
 	for _, host := range c.Running() {
@@ -146,8 +146,8 @@ func TestHundredThousandLeasesDueTogetherAreReapedWithoutSlowingWrites(t *testin
 		time.Sleep(2500 * ms)
 
 		load := c.write(5*ms, "a", "b")
-		// Applying takes no fake time, so the writes would not notice an
-		// oversized batch. The number of entries that did the reaping shows one.
+		// Applying takes no fake time, so an oversized batch would not slow the writes. It would
+		// show in the number of entries that did the reaping.
 		var entries uint64
 		for last := c.Node("a").Status(); last.Leases > 0; time.Sleep(ms / 2) {
 			check(t, c.ctx.Err())

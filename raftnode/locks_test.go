@@ -91,10 +91,10 @@ func TestLeaderThatIsCutOffStopsBeforeTheNextLeadsAndIsFenced(t *testing.T) {
 	})
 }
 
-// referee checks the promises of leases and locks as the contenders go.
+// referee checks the guarantees of leases and locks while the contenders run.
 type referee struct {
 	t *testing.T
-	// To receive from linger makes the next holder keep the lock until its context ends.
+	// A holder that receives from linger keeps the lock until its context ends.
 	linger chan struct{}
 
 	mu       sync.Mutex
@@ -112,8 +112,8 @@ func (r *referee) count(n *int) {
 	*n++
 }
 
-// served checks a new holder against the one before. An earlier one's context ended
-// before that began, and cannot run again.
+// served checks a new holder against the previous one. The contexts of earlier holders ended before
+// the previous one began, and an ended context stays ended.
 func (r *referee) served(hold *lock.Hold) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -181,8 +181,8 @@ func (r *referee) takeTurn(ctx context.Context, p process, s *lease.Session, ran
 	default:
 	}
 
-	// The holder is paused between its look at the context and its write. Sometimes
-	// its renewals stop too.
+	// The holder is paused between checking its context and writing. Sometimes its renewals stop
+	// too.
 	if random.IntN(8) == 0 {
 		s.Abandon()
 	}
@@ -201,7 +201,7 @@ func (r *referee) takeTurn(ctx context.Context, p process, s *lease.Session, ran
 	return hold.Unlock(ctx)
 }
 
-// harass makes one fault, waits, and mends it. Restarted is told of a new node.
+// harass injects one fault, waits, and removes it. It calls restarted with any node that it starts.
 func harass(c cluster, random *rand.Rand, restarted func(host string)) {
 	leader := c.Leader()
 	node, anyone := pick(random, leader, leader, "a", "b", "c"), pick(random, leader, "a", "b", "c", "x", "y")
@@ -218,7 +218,7 @@ func harass(c cluster, random *rand.Rand, restarted func(host string)) {
 		c.Cut(leader, pick(random, append(c.followers(), "x", "y")...))
 	case 5:
 		mend = c.StallDisk(node)
-	default: // All that it says and hears is late, as if it ran in fits and starts.
+	default: // All its traffic is delayed, as if the process kept being paused.
 		c.Delay(anyone, pick(random, 100*ms, 400*ms, 1500*ms))
 	}
 	time.Sleep(time.Duration(random.IntN(4000)) * ms)
@@ -253,8 +253,8 @@ func TestNoLeaseEndsEarlyAndNoTwoHoldersAreLiveWhateverFails(t *testing.T) {
 			wg.Go(func() { r.contend(ctx, current, own) })
 		}
 
-		// Random faults seldom catch a holder, so the first is aimed at one: the
-		// quorum is lost for longer than any TTL.
+		// Random faults seldom hit a holder, so the first fault targets one: the quorum is lost for
+		// longer than any TTL.
 		select {
 		case <-r.linger:
 		case <-ctx.Done():

@@ -33,7 +33,7 @@ func TestEveryNodeAndClientProposesAndReads(t *testing.T) {
 			}
 		}
 
-		// The machine's keys and those of KV are apart.
+		// The machine's keys are separate from those of KV.
 		c.put("a", "n", "other")
 		position := c.propose(c.Node("a"), "position")
 		err := c.Node("b").Read(c.ctx, func(v raftnode.View) error {
@@ -115,7 +115,7 @@ func TestAKeyedCommandAppliesOnceWhateverHappens(t *testing.T) {
 		key, refusedKey := raftnode.WithIdempotencyKey("first"), raftnode.WithIdempotencyKey("refused")
 		_, refusal := c.Node("b").Propose(c.ctx, []byte("refuse"), refusedKey)
 
-		// It commits, and its proposer never hears so.
+		// It commits, but its proposer never learns that.
 		c.Cut("a", "c")
 		c.Cut("b", "c")
 		wantError(t, errorOf(c.Node("c").Propose(within(t, 200*ms), []byte("add n"), key)), raftnode.ErrOutcomeUnknown)
@@ -203,7 +203,7 @@ func TestAFailingMachineStopsItsNodeAndNothingElse(t *testing.T) {
 				wantError(t, errorOf(c.Node("a").Propose(c.ctx, []byte(command))), raftnode.ErrOutcomeUnknown, raftnode.ErrClosed)
 				wantWords(t, c.awaitStop("a").Error(), words)
 
-				// The command is in the log, and waits for a build that can apply it.
+				// The command stays in the log until a build that can apply it is started.
 				c.Start("a", func(config *raftnode.Config) { config.Machine = mended{&tally{name: "tally", version: 1}} })
 				c.wantTally(c.Node("a"), "n", 0)
 				c.Ready("a")
@@ -403,8 +403,8 @@ func TestAnApplyOfSecondsCausesNoElectionAndIsNamed(t *testing.T) {
 
 func TestAnApplyOfSecondsCausesNoElectionAmidOtherWrites(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
-		// The leader is the slowest, so the commands before a slow one pile up
-		// and share its transaction there alone.
+		// The leader is the slowest, so only on the leader do the commands before a slow one queue
+		// up and share its transaction.
 		c.UseMachine(tallyAt("", 1))
 		c.UseMachine(func(string) raftnode.Machine { return laggard{&tally{version: 1}} }, "a")
 		c.Found("a", "b", "c")

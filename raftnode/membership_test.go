@@ -163,7 +163,7 @@ func TestNextLeaderFinishesAJointChangeWhereverTheLastDied(t *testing.T) {
 				time.Sleep(time.Duration(moment) * ms / 2)
 				seen.Store(c.stale("a"), true)
 				c.Crash("a")
-				// What had to wait for a healthy majority goes on without a.
+				// The steps that needed a healthy majority now proceed without a.
 				c.done(c.members("b").Operation(c.ctx, "swap"))
 				c.wantRoster("a b d")
 				load.verify("b", "d")
@@ -246,7 +246,7 @@ func TestHealthyVoterIsNotRemovedWhileAnotherIsDead(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
 		c.Found("a", "b", "c")
 		c.lead("a")
-		c.Crash("c") // Silently, and so lately that the leader has not noticed.
+		c.Crash("c") // The leader has not noticed yet, since no connection closed.
 		op := c.started(c.members("a").Remove(c.ctx, "b"))
 		c.blocked(op, `"c"`)
 		c.wantRoster("a b c")

@@ -56,7 +56,7 @@ func (c cluster) sessionOf(o *client.Client) *lease.Session {
 	return session
 }
 
-// register hangs a key on an observer's lease.
+// register attaches a key to an observer's lease.
 func (c cluster) register(o *client.Client, key string) {
 	c.t.Helper()
 	_, err := o.KV().Put(c.ctx, key, []byte("here"), kv.WithLease(c.sessionOf(o).ID()))
@@ -233,8 +233,8 @@ func TestOneHostUnderTwoSpellingsIsOneMemberWithNoGap(t *testing.T) {
 	})
 }
 
-// wantStateToLoad requires that a snapshot and a backup taken now both load, the
-// first on a learner that comes and goes.
+// wantStateToLoad requires that a snapshot and a backup taken now both load, the first on a learner
+// that is added and then removed.
 func (c cluster) wantStateToLoad(learner, want string) {
 	c.t.Helper()
 	c.Start(learner)
@@ -373,7 +373,7 @@ func TestObserverWithADirectoryOrAnIDIsRenamed(t *testing.T) {
 			if heir := c.observe("heir-of-"+host, observerNamed(host)); heir.Status().ID == id {
 				t.Fatalf("two members have the UUID %v", id)
 			}
-			// Its liveness has followed it to the new name.
+			// Its liveness is now tracked under the new name.
 			check(t, c.Node("a").Leases().Revoke(c.ctx, c.sessionOf(o).ID()))
 			c.Eventually("a new lease", func() bool { m := c.member("new-" + host); return m.Healthy && m.Lease == c.sessionOf(o).ID() })
 		}

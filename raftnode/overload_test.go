@@ -22,7 +22,7 @@ import (
 	"github.com/quorate/quorate/raftnode/client"
 )
 
-// flood counts what becomes of writes that do not wait for each other.
+// flood counts the outcomes of concurrent writes.
 type flood struct {
 	t     *testing.T
 	value []byte
@@ -76,14 +76,14 @@ func TestTenTimesTheLoadBuildsABoundedBacklog(t *testing.T) {
 		if f.served == 0 || f.turnedAway == 0 || applied > f.served+f.inDoubt {
 			t.Fatalf("%d writes were applied, with %d served, %d turned away and %d in doubt", applied, f.served, f.turnedAway, f.inDoubt)
 		}
-		// The node goes on taking writes in for a second after the last is offered.
+		// The node keeps admitting writes for a second after the last is sent.
 		if backlog, bound := applied-int(entry.Revision), (32<<20)/len(f.value)+offered/30; backlog > bound {
 			t.Fatalf("the node was holding %d writes; want at most %d", backlog, bound)
 		}
 	})
 }
 
-// A write that was never turned away is one that the server held to the end.
+// A write that was never refused was held by the server until the end.
 func TestServerHoldsABoundedAmountForItsClients(t *testing.T) {
 	for _, test := range []struct{ clients, each, boundMiB int }{{1, 40, 16}, {6, 11, 64}} {
 		t.Run(fmt.Sprint("clients=", test.clients), func(t *testing.T) {

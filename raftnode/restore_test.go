@@ -186,15 +186,14 @@ func TestRecoveryRefusesANodeThatNeverHadTheState(t *testing.T) {
 	})
 }
 
-// crashes runs work on a disk, and returns what a crash before each of its file
-// operations could leave, given how much of the unsynced data survives. No two of
-// the disks are alike.
+// crashes runs work on a disk. For each of its file operations, it returns the disk that a crash
+// just before could leave, given how much of the unsynced data survives. Duplicates are left out.
 func crashes(mem *vfs.MemFS, percent int, work func(vfs.FS)) (disks []*vfs.MemFS) {
 	var mu sync.Mutex
 	seen := map[string]bool{}
 	cfg := vfs.CrashCloneCfg{UnsyncedDataPercent: percent, RNG: rand.New(rand.NewPCG(uint64(percent), 1))}
 	work(errorfs.Wrap(mem, errorfs.InjectorFunc(func(op errorfs.Op) error {
-		// The others leave what a crash could find as it was.
+		// The other operations do not change what a crash would leave.
 		syncs := op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData
 		if syncs || percent > 0 && op.Kind.ReadOrWrite() == errorfs.OpIsWrite && op.Kind != errorfs.OpFileClose {
 			mu.Lock()
@@ -209,7 +208,7 @@ func crashes(mem *vfs.MemFS, percent int, work func(vfs.FS)) (disks []*vfs.MemFS
 	return disks
 }
 
-// fingerprint sums up the names and the content of everything under path.
+// fingerprint hashes the names and the content of everything under path.
 func fingerprint(disk vfs.FS, path string) string {
 	sum := sha256.New()
 	if names, err := disk.List(path); err == nil {

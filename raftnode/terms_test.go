@@ -17,7 +17,8 @@ func TestNodeNeverLeadsATermThatACrashWouldForget(t *testing.T) {
 		time.Sleep(time.Second)
 		before := c.Node("a").Status().Term
 
-		// A transfer makes a campaign at once, and both others would vote for it.
+		// A leadership transfer starts an election at once, and both other nodes would grant their
+		// votes.
 		c.SlowDisk("a", time.Hour)
 		if err := c.members("b").Transfer(within(t, 5*time.Second), "a"); err == nil {
 			t.Fatalf("a leads term %d with term %d on its disk", c.Node("a").Status().Term, before)

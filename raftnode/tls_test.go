@@ -51,7 +51,7 @@ func (c cluster) foundSecure(edit func(*raftnode.Config)) pkitest.Pair {
 	return ca
 }
 
-// wantShutOut requires that a client finds no server, and says words.
+// wantShutOut requires that a client finds no server, with an error that contains words.
 func (c cluster) wantShutOut(cl *client.Client, words ...string) {
 	c.t.Helper()
 	_, err := cl.KV().Put(within(c.t, time.Second), "intruder", nil)
@@ -267,7 +267,7 @@ func TestAuthorizeNarrowsWhatARoleAllows(t *testing.T) {
 			wantError(t, err, auth.ErrDenied)
 		}
 		_, err := app.Members().Add(c.ctx, "d")
-		wantError(t, err, auth.ErrDenied) // That Authorize has no objection widens nothing.
+		wantError(t, err, auth.ErrDenied) // Authorize cannot allow what the role forbids.
 		c.put("a", "db/1", "the node's own calls are not asked about")
 
 		c.Start("d", withTLS(credsOf(t, ca.Issue("retired", "peer"), ca)))

@@ -47,13 +47,13 @@ func TestANewKindOfCommandWaitsForEveryMemberAndTheRaise(t *testing.T) {
 		c.restartWith(tallyAt("tally", 2), "c")
 		refused()
 
-		// Until the raise, there is a way back.
+		// Until the version is raised, a node can be downgraded.
 		c.restartWith(tallyAt("tally", 1), "b")
 		heldBackBy(`"b"`)
 		wantError(t, c.Node("b").RaiseVersion(c.ctx, 2), raftnode.ErrInvalid, raftnode.ErrNotApplied)
 		c.restartWith(tallyAt("tally", 2), "b")
 
-		// A node that has yet to hear of the raise does not refuse what it allows.
+		// A node that has not yet applied the raise still accepts a command of the new version.
 		c.lead("a")
 		c.Delay("c", 100*ms)
 		check(t, c.Node("a").RaiseVersion(c.ctx, 2))

@@ -19,7 +19,7 @@ type keyWatch struct {
 	pull func() (kv.Update, error, bool)
 }
 
-// watchKeys returns a watch that is in place.
+// watchKeys returns a watch once it has been established.
 func (c cluster) watchKeys(p process, prefix string) keyWatch {
 	c.t.Helper()
 	pull, stop := iter.Pull2(p.KV().Watch(c.ctx, prefix))
@@ -93,7 +93,7 @@ func TestWatcherWhoseNodeCatchesUpBySnapshotGetsAnErrorAndNoGap(t *testing.T) {
 		watches := []keyWatch{c.watchKeys(c.Node("c"), "k"), c.watchKeys(cl, "k")}
 		c.Isolate("c", "client")
 		time.Sleep(3 * time.Second)
-		for i := range 10 { // More than the log keeps, and less than the history.
+		for i := range 10 { // More than the Raft log keeps, and less than the watch history.
 			c.put("a", fmt.Sprint("k", i), string(make([]byte, 256<<10)))
 		}
 		time.Sleep(3 * time.Second)

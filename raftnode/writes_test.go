@@ -150,8 +150,8 @@ func TestWholeClusterLosesPowerUnderLoad(t *testing.T) {
 	})
 }
 
-// The proposer's command reaches the leader and commits, but the proposer hears
-// nothing until the log has been cut, and then catches up by snapshot.
+// The proposer's command reaches the leader and commits, but the proposer hears nothing until the
+// log has been truncated, and then catches up by snapshot.
 func TestForwardedCommandHiddenBySnapshotIsAppliedOnce(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
 		c.Found("a", "b", "c")
@@ -232,7 +232,7 @@ func TestLearnerCatchesUpThoughItsSnapshotOutlastsTheLog(t *testing.T) {
 
 		began := time.Now()
 		c.done(c.members("a").Add(c.ctx, "d"))
-		// The kit cuts the log back after 200 entries, which is a second of writes.
+		// The kit truncates the log after 200 entries, which is a second of writes.
 		if took := time.Since(began); took < 2*time.Second || took > 15*time.Second {
 			t.Fatalf("catching up took %v of fake time; one snapshot takes a few seconds", took)
 		}

@@ -99,8 +99,8 @@ var errDisk = errors.New("the disk failed")
 
 func (*faulty) Get([]byte) ([]byte, bool, error) { return nil, false, errDisk }
 
-// A service that finds nothing because the disk failed would reject a command
-// that the other replicas accept.
+// Without this, a service that finds nothing because the disk failed would reject a command that
+// the other replicas accept.
 func TestStorageFaultIsNeverTakenForARejection(t *testing.T) {
 	transaction := rsm.Begin(&faulty{})
 	_, err := transaction.Run(rsm.KV, rsm.Stamp{}, func(tx *rsm.Tx) ([]byte, error) {

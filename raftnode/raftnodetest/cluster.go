@@ -25,8 +25,8 @@ import (
 const (
 	// waitTimeout is how much fake time a Cluster waits for anything.
 	waitTimeout = time.Minute
-	dataDir  = "/data"
-	memory   = 4 << 20
+	dataDir     = "/data"
+	memory      = 4 << 20
 )
 
 // Cluster is a set of simulated hosts. Its methods fail the test on error, so call those

@@ -18,7 +18,7 @@ type applyFunc func(raftnode.Tx, []byte) ([]byte, error)
 
 func (f applyFunc) Apply(tx raftnode.Tx, command []byte) ([]byte, error) { return f(tx, command) }
 
-// wayward makes machines that agree, but for what c does with the key "m".
+// wayward makes machines that agree, except in what c does with the key "m".
 func wayward(onC func(raftnode.Tx)) func(string) raftnode.Machine {
 	return func(host string) raftnode.Machine {
 		return applyFunc(func(tx raftnode.Tx, _ []byte) ([]byte, error) {
@@ -171,7 +171,7 @@ func TestReplicasAtDifferentPartsOfOneEntryAreNotCompared(t *testing.T) {
 			})
 		})
 		c.Found("a", "b")
-		// With two entries in flight, all the others gather for the third.
+		// With two entries in flight, all the other commands are batched into the third.
 		c.SlowDisk("a", 50*time.Millisecond)
 		var proposers sync.WaitGroup
 		for range 25 {

@@ -130,7 +130,7 @@ func TestDamagedVoterThatTheQuorumNeedsKeepsItsData(t *testing.T) {
 		c.putKeys(10)
 		c.Kill("b")
 		file, before := c.spoilPut("b", 5, flipBit), c.logFiles("b")
-		c.Start("b") // For now, a still takes itself for the leader.
+		c.Start("b") // For now, a still believes that it is the leader.
 		time.Sleep(20 * time.Second)
 		c.awaitWaiting("b", file, "quorate recover")
 		c.awaitWaiting("a", "damaged directory", "quorate recover")
@@ -138,7 +138,7 @@ func TestDamagedVoterThatTheQuorumNeedsKeepsItsData(t *testing.T) {
 			t.Fatalf("b's data was changed, and it is %+v", s)
 		}
 
-		// The remedy that they name works, with no step on b.
+		// The remedy that the messages name works, with no action needed on b.
 		c.Stop("a")
 		sure(c.Recover("a"))
 		c.Start("a")

@@ -52,7 +52,7 @@ func TestTheLibrarysOwnNewKindsWaitForEveryMember(t *testing.T) {
 
 		c.Found("a", "b", "c")
 		restart(later, "a", "b", "c")
-		restart(nil, "c") // Nothing new has been used, so there is a way back.
+		restart(nil, "c") // No new command has been used, so c can be downgraded.
 		err := put("new")
 		if wantIncompatible(err, `"c" has protocol 2`); !errors.Is(err, raftnode.ErrNotApplied) {
 			t.Fatalf("%v does not say that it was not applied", err)

@@ -17,8 +17,8 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 )
 
-// neverStored are the files and messages that only travel, or are stored only as the
-// result of a command, which is handed back unread.
+// neverStored are the files and messages that are only sent over the network, or are stored only as
+// a command's result, which is returned without being decoded.
 var neverStored = strings.Fields(`
 	quorate/peer.proto quorate/client.proto quorate/rpc.proto BackupRequest Server
 	KVQuery KVPage KVWatch KVEvents KVEvent KVEntry LeaseResult LeaseQuery
@@ -26,13 +26,14 @@ var neverStored = strings.Fields(`
 	MembershipTarget MembershipWatch MembershipPosition MembershipEvents MembershipEvent
 	ObserverAdmission ObserverRenewal ObserverCall`)
 
-// unheld are the stored fields that the story does not reach, with their numbers.
+// unheld are the stored fields that the scenario in released_story_test.go never sets, with their
+// numbers.
 var unheld = map[protoreflect.FullName]protoreflect.FieldNumber{
 	// They stay zero for the first hour of a cluster.
 	"quorate.Cursor.first_key": 3, "quorate.Cursor.key_floor": 5,
 	// It takes an entry that writes 16 MiB.
 	"quorate.Cursor.ahead": 6,
-	// They last only while a seat is on its way out.
+	// They are set only while a seat is being removed.
 	"quorate.MembershipSeatRecord.outgoing": 8, "quorate.MembershipSeatRecord.abandoned": 11,
 }
 

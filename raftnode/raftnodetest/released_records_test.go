@@ -19,8 +19,8 @@ import (
 	"github.com/quorate/quorate/storage"
 )
 
-// This file puts stored data into words, a line for each record. Released words are
-// never rewritten, so their form must not change.
+// This file renders stored data as text, one line per record. The text of past releases is checked
+// in and never regenerated, so its format must not change.
 
 // recordMessages says what is stored under each first byte of a service's keys. The
 // values of the others are shown as they are.
@@ -41,8 +41,7 @@ var commandMessages = map[rsm.ServiceID]proto.Message{
 	rsm.Core: &wire.Versions{}, rsm.Membership: &wire.MembershipCommand{}, rsm.Leases: &wire.LeaseCommand{}, rsm.KV: &wire.KVCommand{},
 }
 
-// kinds is the services, key prefixes, messages, fields and values of enumerations
-// that have been put into words.
+// kinds is the services, key prefixes, messages, fields and enum values that have been rendered.
 type kinds map[string]bool
 
 func raw(value []byte) string {
@@ -123,7 +122,7 @@ func (k kinds) state(applied storage.Applied, records storage.Records) []string 
 		}
 		as := recordMessages[kind]
 		if kind == "lease a" && len(value) == 0 {
-			as = nil // The first release's attachments had no value, and its words show them so.
+			as = nil // The first release's attachments had no value, and its text shows none.
 		}
 		lines = append(lines, fmt.Sprintf("%s %s = %s", kind, raw(rest), k.decode(as, value)))
 		return true

@@ -23,8 +23,8 @@ import (
 	"github.com/quorate/quorate/transport/auth"
 )
 
-// This file writes the data that a release leaves behind for later ones to open.
-// Add to the story whatever a change begins to store.
+// This file runs a fixed scenario, the story, to write the data that later releases must be able to
+// open. When a change stores something new, add it to the story.
 
 // shelf is the story's machine. Released logs hold its commands, so what they do
 // must never change.
@@ -56,7 +56,8 @@ func (firstShelf) Version() (string, int) { return "shelf", 1 }
 
 func newShelf(string) raftnode.Machine { return shelf{} }
 
-// sure unwraps a step that cannot fail in a sound build. Its test defers failIfUnsure.
+// sure panics if a step that should never fail returns an error. A test that uses it defers
+// failIfUnsure.
 func sure[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
@@ -70,7 +71,7 @@ func failIfUnsure(t *testing.T) {
 	}
 }
 
-// patient returns a context that ends a call which would otherwise wait for good.
+// patient returns a context with a timeout, for a call that could otherwise wait forever.
 func patient(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	t.Cleanup(cancel)
@@ -262,7 +263,8 @@ func (s story) store() {
 	}
 }
 
-// end leaves a with one entry more than b. That entry takes the commit index to the disk.
+// end leaves a with one entry more than b. Writing that entry also writes the commit index to the
+// disk.
 func (s story) end() {
 	ctx := patient(s.t)
 	s.check(s.Node("a").Members().Transfer(ctx, "a"))

@@ -26,8 +26,8 @@ import (
 	"github.com/quorate/quorate/storage"
 )
 
-// These tests hold the promise that what one release stored opens whole in every
-// later one. They are in this package for the sake of its hosts' disks.
+// These tests check that every later release can open all the data that one release stored. They
+// are in this package because they need access to its hosts' disks.
 
 var newRelease = flag.String("release", "", "store this build's data under testdata/released, as that of a new `version`")
 
@@ -152,8 +152,8 @@ func (r release) startOn(c *Cluster, host, dir string) *raftnode.Node {
 }
 
 func (r release) start(t *testing.T, c *Cluster, state []string, observerDir string) {
-	// With no quorum, a replays what is committed and no more. To the byte, that
-	// must be what the release made of it, or a mixed cluster would part ways.
+	// With no quorum, a replays what is committed and no more. The result must match the old
+	// release's byte for byte, or a cluster of mixed versions would diverge.
 	ctx, node := patient(t), r.startOn(c, "a", "a")
 	committed := sure(raftnode.InspectBackup(ctx, sure(r.files.Open("backup")))).Applied
 	c.Eventually("the replay", func() bool { return node.Status().Applied >= committed })
@@ -303,7 +303,7 @@ func wantData(t *testing.T, node *raftnode.Node, extraKeys ...string) {
 	_, err = node.Propose(ctx, []byte("atlas"), raftnode.WithIdempotencyKey("refuse once"))
 	say("refuse again: %t", errors.Is(err, &raftnode.Rejection{Code: "taken"}))
 
-	// What hangs on a lease must still end with it.
+	// What is attached to a lease must still be deleted with it.
 	sure(0, node.Leases().Revoke(ctx, sure(keys.Get(ctx, "leased")).Lease))
 	sure(0, node.Read(ctx, func(v raftnode.View) error {
 		for key, value := range v.Scan("") {

@@ -57,7 +57,7 @@ func (c *changes) putLarge(ctx context.Context, random *rand.Rand) {
 	_, _ = c.put(ctx, p, fmt.Sprint("large/", random.Uint64()), strings.Repeat("x", 40<<10))
 }
 
-// watch watches every key through one process, for as long as that serves it.
+// watch watches every key through one node or client, until that stops serving it.
 func (c *changes) watch(ctx context.Context, random *rand.Rand) {
 	name, p := c.w.anyProcess(random)
 	var s *span

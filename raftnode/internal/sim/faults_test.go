@@ -19,7 +19,7 @@ type host struct {
 	started bool
 	// node is nil while the host is known to be down.
 	node *raftnode.Node
-	// fault, if set, has been planted in its disk.
+	// fault, if set, has been injected into its disk.
 	fault *diskFault
 }
 
@@ -42,7 +42,7 @@ func (f *diskFault) struck() bool { return f != nil && f.left.Load() < 0 }
 
 const maxDelay = 400 * ms
 
-// take takes one step.
+// take performs one step of the schedule.
 func (w *world) take(st step) {
 	w.inspectAll()
 	c, h := w.cluster, w.hosts[st.host]
@@ -81,7 +81,7 @@ func (w *world) take(st step) {
 		for range 8 {
 			w.call(w.changes.putLarge)
 		}
-	case pause: // All but its clock stops, and then it takes up where it was.
+	case pause: // Everything but its clock stops, and later resumes.
 		c.SlowDisk(h.name, st.amount)
 		c.Isolate(h.name)
 		time.Sleep(st.amount)
@@ -117,7 +117,8 @@ func (w *world) take(st step) {
 	}
 }
 
-// start starts a node, which is asked at once for what it must not have forgotten.
+// start starts a node, and immediately reads from it to check that it has lost no acknowledged
+// write.
 func (w *world) start(h *host) {
 	w.cluster.SlowDisk(h.name, h.latency)
 	node, err := w.cluster.TryStart(h.name, func(c *raftnode.Config) {
@@ -178,7 +179,7 @@ func (w *world) shutDown(h *host, patience time.Duration) {
 	if h.node != nil {
 		ctx, cancel := context.WithTimeout(w.open, patience)
 		defer cancel()
-		_ = h.node.Shutdown(ctx) // It may well run out of patience.
+		_ = h.node.Shutdown(ctx) // It may well time out.
 		w.end(h, false)
 	}
 }
@@ -210,7 +211,7 @@ func (w *world) plant(h *host, after int) {
 	}
 }
 
-// repair leaves a host running, on a sound disk.
+// repair leaves a host running, on a healthy disk.
 func (w *world) repair(h *host) {
 	if h.node == nil || h.fault != nil {
 		w.restart(h, h.fault != nil && w.random.IntN(2) == 0)
@@ -224,7 +225,8 @@ func (w *world) heal() {
 	}
 }
 
-// inspectAll checks that only a failed disk has stopped any node, and that it says so.
+// inspectAll checks that any node that has stopped did so because its disk failed, and that its
+// error says so.
 func (w *world) inspectAll() {
 	for _, h := range w.hosts {
 		if h.node == nil || h.node.Err() == nil {

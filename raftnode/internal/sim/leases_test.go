@@ -13,7 +13,8 @@ import (
 
 const maxTTL = time.Second
 
-// leases holds leases carelessly, and checks that none ends early, twice or never.
+// leases holds leases and renews them unreliably. It checks that each ends exactly once, and not
+// early.
 type leases struct {
 	w *world
 
@@ -74,8 +75,8 @@ func (l *leases) ended(id lease.ID, revision uint64) {
 	})
 }
 
-// hold takes a lease, hangs something on it, and renews it a few times, often at the
-// last moment. Then it lets the lease run out.
+// hold grants a lease, attaches something to it, and renews it a few times, often at the last
+// moment. Then it lets the lease expire.
 func (l *leases) hold(ctx context.Context, random *rand.Rand) {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()

@@ -15,12 +15,12 @@ import (
 	"github.com/quorate/quorate/raftnode"
 )
 
-// ledger checks a user's machine, which numbers its commands and chains a
-// checksum through them. Replicas that part ways are caught at their next command.
+// ledger checks a user's machine, which numbers its commands and keeps a running checksum of them.
+// Replicas that diverge are caught at their next command.
 type ledger struct {
 	w    *world
 	next atomic.Int64 // Makes each command unique.
-	// stalls has the commands that have yet to hold up their host.
+	// stalls has the commands that have not yet delayed their host.
 	stalls sync.Map
 
 	mu      sync.Mutex // Guards what follows.
@@ -41,11 +41,11 @@ func newLedger(w *world) *ledger {
 	return &ledger{w: w, entries: map[uint64]entry{}, numbers: map[string]uint64{}}
 }
 
-// machine is the ledger's side on one node.
+// machine is one node's instance of the ledger's machine.
 type machine struct {
 	*ledger
 	host string
-	// cached follows the number in the state, by hooks and loads.
+	// cached mirrors the number in the state. Hooks and Load update it.
 	cached  atomic.Uint64
 	leading atomic.Bool
 }

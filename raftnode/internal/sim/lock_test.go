@@ -14,7 +14,8 @@ import (
 	"github.com/quorate/quorate/lease/lock"
 )
 
-// referee checks that a lock has one live holder, and that its tokens fence.
+// referee checks that a lock has one live holder, and that its fencing tokens reject a former
+// holder's writes.
 type referee struct {
 	w *world
 
@@ -59,14 +60,14 @@ func (r *referee) contend(ctx context.Context, random *rand.Rand) {
 		r.writes = append(r.writes, guardedWrite{revision, token})
 		r.mu.Unlock()
 	}
-	_ = hold.Unlock(ctx) // Failing that, the lease's end passes the lock on.
+	_ = hold.Unlock(ctx) // If this fails, the lock is released when the lease ends.
 }
 
 func (r *referee) served(hold *lock.Hold) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, earlier := range r.holds {
-		// A context never comes back to life, so the new one is looked at last.
+		// An ended context stays ended, so check the new holder's last.
 		live, ordered := earlier.Context().Err() == nil, earlier.Fence().Token < hold.Fence().Token
 		if (live || !ordered) && hold.Context().Err() == nil {
 			r.w.violation("token %d holds the lock, after token %d (still live: %t)", hold.Fence().Token, earlier.Fence().Token, live)

@@ -14,7 +14,7 @@ import (
 	"github.com/quorate/quorate/membership"
 )
 
-// operator changes the membership, and checks where that leads.
+// operator changes the membership, and checks the resulting roster.
 type operator struct {
 	w     *world
 	asked int // How many requests have been made.
@@ -91,8 +91,9 @@ func (o *operator) setPolicy(policy membership.Policy) {
 	}
 }
 
-// watch checks that the roster only moves forwards, and that a machine is one
-// member through every respelling, move, wipe and return.
+// watch checks that the roster never goes back to an earlier version, and that a host stays the
+// same member when its name is respelled, its address changes, its disk is wiped or it is added
+// back.
 func (o *operator) watch(ctx context.Context, random *rand.Rand) {
 	name, p := o.w.anyProcess(random)
 	var version uint64
@@ -138,7 +139,7 @@ func (o *operator) settled(ctx context.Context) bool {
 		})
 }
 
-// finishWith makes a last request, which must decide the roster.
+// finishWith makes a last request, which the final roster must match.
 func (o *operator) finishWith(voters []string) {
 	for _, name := range voters {
 		o.w.summon(name)

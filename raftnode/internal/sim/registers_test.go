@@ -155,8 +155,8 @@ func (r *registers) record(began int64, a access, revision uint64) {
 
 func (r *registers) check() {
 	for _, key := range registerKeys {
-		// A write of unknown outcome that nobody read may as well have been lost,
-		// and the search would double for each.
+		// A write of unknown outcome that nobody read is treated as lost. Keeping each such write
+		// would double the linearizability search.
 		history := slices.DeleteFunc(slices.Clone(r.history), func(op porcupine.Operation) bool {
 			a, _ := op.Input.(access)
 			return a.key != key || a.uncertain && r.revisions[a.value] == 0

@@ -30,14 +30,14 @@ type schedule struct {
 	// observerTTL, if not zero, makes the client an observer.
 	observerTTL time.Duration
 	steps       []step
-	// last is the voters that are asked for once all is mended, if any.
+	// last is the voters that are requested once every fault has been removed, if any.
 	last []string
 }
 
 // step is one thing done to the cluster. Calls are under way when it is taken.
 type step struct {
 	after time.Duration
-	// ambush holds the step back, briefly, until a joint configuration is entered.
+	// ambush delays the step, briefly, until a joint configuration is entered.
 	ambush      bool
 	action      action
 	host, other string
@@ -106,7 +106,7 @@ func shuffled[T any](random *rand.Rand, all []T) []T {
 	return all
 }
 
-// rounds is how many times a schedule does harm and then mends some of it.
+// rounds is how many times a schedule injects faults and then removes some of them.
 const rounds = 5
 
 func newSchedule(seed uint64) schedule {
@@ -116,7 +116,7 @@ func newSchedule(seed uint64) schedule {
 		keep: pick(random, 4, 10, 10, 100), latency: pick(random, 0, ms, 4*ms), policy: random.IntN(8) == 0,
 		observerTTL: pick(random, 0, 0, time.Second, 3*time.Second),
 	}
-	// Leaving some kinds out makes the rest meet each other more often.
+	// Leaving some kinds of step out makes the others coincide more often.
 	faults, requests := shuffled(random, faults)[:8+random.IntN(len(faults)-7)], shuffled(random, requests)[:4+random.IntN(len(requests)-3)]
 	hosts := slices.Concat(s.founders, s.founders, servers)
 	next := func(after time.Duration, a action) step {

@@ -24,7 +24,7 @@ var (
 	showDebug = flag.Bool("debug", false, "show the nodes' debug logs too when a schedule fails")
 )
 
-// path is something rare that the schedules are there to bring about.
+// path is a rare situation that the schedules are meant to reach.
 type path string
 
 const (
@@ -42,7 +42,7 @@ const (
 	operationSuperseded path = "an operation was superseded"
 	renewalTooLate      path = "a renewal came too late"
 	holderFenced        path = "a lock's old holder was fenced"
-	// This is no aim. The schedules avoid it, but cannot always foresee it.
+	// This one is not a goal. The schedules try to avoid it, but cannot always foresee it.
 	quorumWiped path = "lost disks left no quorum, so convergence was not checked"
 )
 
@@ -91,7 +91,8 @@ func TestClusterKeepsItsPromisesUnderRandomFaults(t *testing.T) {
 			t.Errorf("never reached: %s", p)
 		}
 	}
-	// About one schedule in two hundred is excused. Many would hide a stuck cluster.
+	// About one schedule in two hundred loses its quorum and need not converge. Many more would
+	// hide a stuck cluster.
 	if excused := reached[quorumWiped]; ran.Load() >= enough && 10*excused > int(ran.Load()) {
 		t.Errorf("in more than a tenth of the schedules, %s", quorumWiped)
 	}

@@ -18,8 +18,9 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/trace"
 )
 
-// witness is given every node's trace events. It checks what no single node can, and tells the
-// schedule where things stand. It also keeps the nodes' logs, to print after a failure.
+// witness receives every node's trace events. It checks the invariants that span nodes, and tells
+// the schedule the current leader and configuration. It also keeps the nodes' logger output, to
+// print after a failure.
 type witness struct {
 	t     *testing.T
 	began time.Time
@@ -102,7 +103,7 @@ func (w *witness) printLog(out io.Writer) {
 	}
 }
 
-// reader is one process, as the witness knows it.
+// reader receives the trace events of one run of a node.
 type reader struct {
 	w    *witness
 	disk disk
@@ -224,7 +225,7 @@ func (w *witness) leader() string {
 	return w.seats[w.leaders[w.term]].disk.host
 }
 
-// wentDown counts the rare moments at which a host can go down.
+// wentDown records whether a host went down at one of the rare moments that the schedules aim for.
 func (w *witness) wentDown(host string, lostPower bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -239,7 +240,7 @@ func (w *witness) wentDown(host string, lostPower bool) {
 	}
 }
 
-// wipe notes that a host's disk is lost, unless the cluster could not bear that.
+// wipe records that a host's disk is lost, unless that would leave no quorum.
 func (w *witness) wipe(host string) (borne bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -263,8 +264,8 @@ func (w *witness) survives(config rsm.Configuration) bool {
 	return majority(config.Voters) && majority(config.Outgoing)
 }
 
-// stranded reports whether lost disks have left no quorum in the latest
-// configuration, or in one that its voters still go by.
+// stranded reports whether lost disks have left no quorum in the latest configuration, or in one
+// that its voters still use.
 func (w *witness) stranded() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -28,8 +28,8 @@ type process interface {
 	Query(context.Context, []byte, ...raftnode.ReadOption) ([]byte, error)
 }
 
-// world is one schedule being played. Only the test's goroutine takes steps and
-// touches the hosts; callers run beside it.
+// world is one run of a schedule. Only the test's goroutine takes steps and touches the hosts;
+// callers run concurrently.
 type world struct {
 	*witness
 	cluster  *raftnodetest.Cluster
@@ -40,7 +40,7 @@ type world struct {
 	clusterID string // Empty until the founding.
 	client    atomic.Pointer[client.Client]
 
-	// Callers start no call once busy has ended. Watchers go on until open has.
+	// Callers start no call once busy has ended. Watchers continue until open has ended.
 	busy, open        context.Context //nolint:containedctx // They are the phases of a schedule.
 	rest, stop        context.CancelFunc
 	callers, watchers sync.WaitGroup
@@ -89,7 +89,7 @@ func (w *world) anyProcess(random *rand.Rand) (string, process) {
 	return name, w.cluster.Node(name)
 }
 
-// call makes one call beside the schedule, with little patience or much.
+// call makes one call concurrently with the schedule, with a short or a long timeout.
 func (w *world) call(f func(context.Context, *rand.Rand)) {
 	random := w.fork()
 	w.callers.Go(func() {
@@ -117,7 +117,7 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-// mayHaveApplied checks that a failed write says what became of it.
+// mayHaveApplied checks that a failed write's error states its outcome.
 func (w *world) mayHaveApplied(err error) bool {
 	notApplied := errors.Is(err, raftnode.ErrNotApplied)
 	if err != nil && notApplied == errors.Is(err, raftnode.ErrOutcomeUnknown) {
@@ -126,7 +126,7 @@ func (w *world) mayHaveApplied(err error) bool {
 	return !notApplied
 }
 
-// found founds the cluster, in spite of a loss of power now and then.
+// found founds the cluster, sometimes with a power loss during the founding.
 func (w *world) found() {
 	founders := w.schedule.founders
 	for _, name := range founders {
@@ -146,7 +146,7 @@ func (w *world) found() {
 	}
 }
 
-// play takes the schedule's steps, among callers of every kind.
+// play takes the schedule's steps while callers of every kind are running.
 func (w *world) play() {
 	w.repeat(w.open, &w.watchers, 100*ms, w.changes.watch)
 	w.repeat(w.open, &w.watchers, 100*ms, w.operator.watch)
@@ -181,7 +181,7 @@ func (w *world) play() {
 	}
 }
 
-// conclude mends every fault, and checks where the cluster ends up.
+// conclude removes every fault, and checks the cluster's final state.
 func (w *world) conclude() {
 	w.note("mend everything")
 	w.heal()
