@@ -5,6 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
+	"slices"
+	"sync"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -86,4 +90,32 @@ func (a Access) decide(ctx context.Context, r auth.Request) error {
 		}
 	}
 	return nil
+}
+
+const (
+	refusalPeriod     = time.Minute
+	refusalsPerPeriod = 20
+)
+
+// refusalLog logs refused connections and requests. Callers retry and may be many, so in each
+// period it logs a message at most once for each host, and at most refusalsPerPeriod lines in all.
+type refusalLog struct {
+	log *slog.Logger
+
+	mu     sync.Mutex // Protects the fields below.
+	since  time.Time
+	logged [][2]string // The message and host of each line in this period.
+}
+
+func (r *refusalLog) note(message string, from net.Addr, reason error) {
+	host, _, _ := net.SplitHostPort(from.String())
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if time.Since(r.since) > refusalPeriod {
+		r.since, r.logged = time.Now(), nil
+	}
+	if line := [2]string{message, host}; len(r.logged) < refusalsPerPeriod && !slices.Contains(r.logged, line) {
+		r.logged = append(r.logged, line)
+		r.log.Warn(message, "from", host, "reason", reason.Error())
+	}
 }

@@ -101,10 +101,14 @@ func (m *Mesh) admit(ctx context.Context, hello *wire.Hello, dialled string) err
 		if known || address == dialled {
 			break
 		}
-		if holder := m.holderAt(ctx, seat, address); holder != nil {
-			if known = holder.GetNonce() == hello.GetNonce(); !known {
-				return CloneError(holder, address)
-			}
+		probe, cancel := context.WithTimeout(ctx, m.ElectionTimeout/2)
+		found, err := m.Network.Probe(probe, address, nil)
+		cancel()
+		if err != nil || !found.GetCluster().Same(m.Self.GetCluster()) || found.GetSeat() != hello.GetSeat() {
+			continue
+		}
+		if known = found.GetNonce() == hello.GetNonce(); !known {
+			return CloneError(found, address)
 		}
 	}
 	if ctx.Err() != nil {
@@ -114,17 +118,6 @@ func (m *Mesh) admit(ctx context.Context, hello *wire.Hello, dialled string) err
 		m.Receiver.Unreachable(seat, true)
 	}
 	return nil
-}
-
-// holderAt returns the process that answers for a seat at an address, or nil.
-func (m *Mesh) holderAt(ctx context.Context, seat rsm.Seat, address string) *wire.Standing {
-	ctx, cancel := context.WithTimeout(ctx, m.ElectionTimeout/2)
-	defer cancel()
-	found, err := m.Network.Probe(ctx, address, nil)
-	if err != nil || !found.GetCluster().Same(m.Self.GetCluster()) || found.GetSeat() != uint64(seat) {
-		return nil
-	}
-	return found
 }
 
 // remember records an admitted process, and reports whether it replaces another on its seat.

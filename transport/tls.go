@@ -31,7 +31,7 @@ const tlsAlert = "\x15\x03\x03\x00\x02\x02\x0a"
 func (n Network) secure(ctx context.Context, socket net.Conn, address string) (net.Conn, error) {
 	host, _, _ := net.SplitHostPort(address)
 	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
-	conn, err := (*mtls.Credentials)(n.TLS).Client(context.WithoutCancel(ctx), socket, host)
+	conn, _, err := (*mtls.Credentials)(n.TLS).Handshake(context.WithoutCancel(ctx), socket, mtls.ServerSide, host)
 	if err == nil {
 		// In TLS 1.3 the client learns that its certificate was refused only on its first read. An
 		// HTTP/2 server sends its settings without being asked, so this read does not wait for a
@@ -108,7 +108,7 @@ func WatchTLS(ctx context.Context, own *auth.Credentials, log *slog.Logger) {
 // AcceptTLS makes the server's side of a handshake, and returns the caller's identity. Only the
 // socket's deadline bounds it.
 func AcceptTLS(own *auth.Credentials, socket net.Conn) (net.Conn, auth.Identity, error) {
-	conn, caller, err := (*mtls.Credentials)(own).Server(context.Background(), socket)
+	conn, caller, err := (*mtls.Credentials)(own).Handshake(context.Background(), socket, mtls.ClientSide, "")
 	return conn, auth.Identity{Name: caller.Name, Role: auth.Role(caller.Role), Certificate: caller.Certificate}, err
 }
 

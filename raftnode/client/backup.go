@@ -1,7 +1,10 @@
 package client
 
 import (
+	"bufio"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 
@@ -13,66 +16,45 @@ import (
 // raftnode.BackupInfo:
 //
 //	type BackupInfo struct {
-//		Index uint64 // That of the last log entry whose effects the backup holds.
+//		Index uint64 // The index of the last log entry that the backup includes.
 //		Bytes int64  // The backup's size.
 //	}
 type BackupInfo = rsm.BackupInfo
 
-// Backup writes the cluster's whole state to w, for raftnode.Restore, and
-// verifies its checksum on the way. Every write that was acknowledged before the
-// call is in it, so it needs a quorum.
+// Backup writes the cluster's whole state to w, for raftnode.Restore, and verifies its checksum on
+// the way. The backup includes every write that was acknowledged before the call, so it needs a
+// quorum.
 //
-// If the server fails once bytes have been written, so does the call: take
-// another backup, to an empty writer. What was written is then no backup, and
-// Restore refuses it. To sync w is up to the caller.
-func (c *Client) Backup(ctx context.Context, w io.Writer) (BackupInfo, error) {
-	var (
-		out    = &touchedWriter{to: w}
-		info   BackupInfo
-		failed error
-	)
-	err := (&remote{tracker: c.tracker}).call(ctx, false, func(ctx context.Context, r route) (err error) {
-		if info, err = copyBackup(ctx, r, out); out.touched {
-			// No other server could carry on from here.
-			failed, err = err, nil
+// If the server fails after bytes have been written, the call fails too, and Restore refuses the
+// partial backup. Take another, to an empty writer. Syncing w is up to the caller.
+func (c *Client) Backup(ctx context.Context, w io.Writer) (info BackupInfo, err error) {
+	var copyErr error
+	err = c.conn.call(ctx, false, func(ctx context.Context, r route) error {
+		stream, err := r.conn.Backup(ctx)
+		if err != nil {
+			return err
 		}
-		return err
+		buffered := bufio.NewReader(stream)
+		if _, err := buffered.Peek(1); err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+		// No other server can continue this backup, so from here on a failure is not retried.
+		info, copyErr = copyBackup(w, buffered)
+		return nil
 	})
-	if err == nil {
-		err = failed
-	}
-	if err != nil {
+	if err = cmp.Or(err, copyErr); err != nil {
 		return BackupInfo{}, fmt.Errorf("back up: %w", err)
 	}
 	return info, nil
 }
 
-func copyBackup(ctx context.Context, r route, to io.Writer) (BackupInfo, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stream, err := r.conn.Backup(ctx)
-	if err != nil {
-		return BackupInfo{}, err
-	}
-	backup, err := archive.NewReader(io.TeeReader(stream, to))
+// copyBackup copies a backup and verifies it.
+func copyBackup(to io.Writer, from io.Reader) (BackupInfo, error) {
+	// MultiWriter turns a short write into an error, which TeeReader does not.
+	backup, err := archive.NewReader(io.TeeReader(from, io.MultiWriter(to)))
 	if err != nil {
 		return BackupInfo{}, err
 	}
 	_, err = io.Copy(io.Discard, backup)
 	return BackupInfo{Index: backup.Header.GetIndex(), Bytes: backup.Size()}, err
-}
-
-// touchedWriter remembers whether it has been written to.
-type touchedWriter struct {
-	to      io.Writer
-	touched bool
-}
-
-func (w *touchedWriter) Write(p []byte) (int, error) {
-	w.touched = true
-	n, err := w.to.Write(p)
-	if err == nil && n < len(p) {
-		err = io.ErrShortWrite
-	}
-	return n, err
 }

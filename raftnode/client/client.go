@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
@@ -23,13 +24,12 @@ type Client struct {
 	observer *observer
 }
 
-// Connect returns a client that looks for a server in the background. It does
-// not wait for one, so it succeeds while the cluster is down, and ctx has no
-// bearing on the client's life. A bad Config matches [ErrInvalid], and the
-// message lists every fault.
+// Connect returns a client that looks for a server in the background. It does not wait for one, so
+// it succeeds while the cluster is down. The client outlives ctx. The error for a bad Config
+// matches [ErrInvalid], and lists every problem.
 //
-// With a Name the client is an observer, and joins in the background as well.
-// [Client.Ready] waits for that, and reports a refusal.
+// With a Name, the client is an observer, and also joins in the background. [Client.Ready] waits
+// for that, and reports a refusal.
 func Connect(ctx context.Context, config Config) (*Client, error) {
 	config, err := config.checked()
 	if err != nil {
@@ -38,12 +38,12 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	memory, err := recall(config)
+	memory, err := loadSaved(config)
 	if err != nil {
 		return nil, err
 	}
 	t := startTracker(context.WithoutCancel(ctx), config, memory)
-	conn := &remote{tracker: t, caller: config.Caller}
+	conn := &remote{tracker: t}
 	c := &Client{tracker: t, conn: conn, members: membersvc.NewManager(conn), leases: leasesvc.NewManager(conn), kv: kvsvc.NewManager(conn)}
 	if config.Name != "" {
 		startObserver(c, config.claim(), memory.GetId())
@@ -60,12 +60,12 @@ func (c *Client) Leases() *lease.Manager { return c.leases }
 // KV returns the manager of the cluster's keys.
 func (c *Client) KV() *kv.Manager { return c.kv }
 
-// Close drops the client's connections, and fails the calls under way and all
-// later ones with [ErrClosed]. It revokes no lease, and may be repeated.
+// Close drops the client's connections, and fails the calls in flight and all later ones with
+// [ErrClosed]. It revokes no lease, and may be called more than once.
 //
-// An observer stays up until its lease runs out, so that its next process can
-// resume it unnoticed. [Client.Leave] is for one that is not coming back.
-// Close lets that process take over at once, so stop the session's work first.
+// An observer stays up in the roster until its lease expires, so that its next process can resume
+// the lease without a visible change. Use [Client.Leave] for an observer that is not coming back.
+// After Close the next process can take over at once, so stop the session's work first.
 func (c *Client) Close() error {
 	if c.observer != nil {
 		c.observer.release()
@@ -73,3 +73,38 @@ func (c *Client) Close() error {
 	c.tracker.close()
 	return nil
 }
+
+// Ready waits until the client is connected to a server that has a leader. For an observer, it
+// also waits until it has joined and its session is live. If ctx ends first, the error says what
+// the client is waiting for. If the client has stopped, the error is [Client.Err].
+func (c *Client) Ready(ctx context.Context) error {
+	for c.observer != nil {
+		session, err := c.Session(ctx)
+		if err != nil {
+			return err
+		}
+		if _, err := session.AwaitLive(ctx); err == nil {
+			break
+		} else if ctx.Err() != nil {
+			return c.stillWaiting(ctx)
+		}
+	}
+	if _, served := c.tracker.pick(false); served {
+		return nil
+	}
+	_, err := c.tracker.route(ctx, false)
+	return err
+}
+
+func (c *Client) stillWaiting(ctx context.Context) error {
+	return fmt.Errorf("the observer is still waiting for %s: %w", c.Status().WaitingFor, ended(ctx))
+}
+
+// Done returns a channel that is closed once the client has stopped: because it was
+// closed, or because it is an observer that the cluster refuses. No outage stops it.
+func (c *Client) Done() <-chan struct{} { return c.tracker.life.Done() }
+
+// Err returns nil until Done is closed, and then an error that matches [ErrClosed],
+// with which every call fails. For an observer that was refused it also matches
+// [ErrRemoved], [ErrLimit] or membership.ErrNameTaken.
+func (c *Client) Err() error { return context.Cause(c.tracker.life) }

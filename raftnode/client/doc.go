@@ -1,40 +1,35 @@
-// Package client uses a cluster from outside it. Import it in a program that
-// needs a cluster's members, leases or keys and holds no copy of the log; it
-// links no storage engine.
+// Package client uses a cluster from outside it. Import it in a program that needs a cluster's
+// members, leases or keys and holds no copy of the log; it links no storage engine.
 //
-// A [Client] hands out the same managers as a node. It follows one server at a
-// time, and any server serves every call.
+// A [Client] has the same managers as a node. It is connected to one server at a time, and any
+// server can serve every call.
 //
 // # Observers
 //
-// With a Name in its [Config], a client is an observer: a member of the cluster
-// that is up for as long as it renews a lease. [Client.Session] is that lease, to
-// hang keys on. A process that restarts in time resumes it and nobody notices; a
-// second process on the name is refused while the first answers, and waits while
-// the first's session may be live. [Client.Close] keeps the lease, and
-// [Client.Leave] ends it.
+// With a Name in its [Config], a client is an observer: a member of the cluster that is up for as
+// long as it renews a lease. [Client.Session] returns that lease, to which keys can be attached. A
+// process that restarts within the TTL resumes the lease, and watchers see no change. A second
+// process with the same name is refused while the first answers, and otherwise waits until the
+// first's session cannot be live. [Client.Close] keeps the lease, and [Client.Leave] revokes it.
 //
 // # Finding a server
 //
-// The client passes over a server that is down, hung, waiting to be added,
-// removed, without a leader or of another cluster, and leaves its own as soon as
-// that becomes one of these. The first server to serve it fixes its cluster.
-// From then on it also learns that cluster's other servers, but it never forgets
-// its seeds, and resolves them anew in every search. So after any outage it comes
-// back by itself, and [Client.Status] says how it is doing meanwhile.
+// The client skips a server that is down, hung, waiting to be added, removed, without a leader or
+// in another cluster. It leaves its current server as soon as one of these becomes true of it. The
+// first server that serves the client determines the client's cluster. The client then learns that
+// cluster's other servers. It also keeps its seeds, and resolves them again in every search. So it
+// reconnects by itself after any outage, and [Client.Status] reports its progress meanwhile.
 //
-// It follows its cluster into a newer epoch, after a restore or a recovery, once
+// A restore or a recovery starts a new epoch of the cluster. The client moves to a newer epoch once
 // its own has had no leader for ten election timeouts. Its sessions are then lost.
 //
-// A call waits for a server for as long as its context allows. If the context
-// ends first, the error says what is wrong with each server that was tried. A
-// stale read does not wait for a leader: any server with a copy of the state
-// will do.
+// A call waits for a server for as long as its context allows. If the context ends first, the error
+// says what is wrong with each server that was tried. A stale read does not wait for a leader: it
+// uses any server that has a copy of the state.
 //
 // # Writes apply once
 //
-// A write whose answer was lost is sent again, to whichever server is next,
-// under an idempotency key that the client makes up. The error of a write
-// matches exactly one of [ErrNotApplied] and [ErrOutcomeUnknown], and speaks for
-// all the attempts together.
+// If the answer to a write is lost, the client sends the write again, to the next server. It
+// attaches an idempotency key, so the write is applied at most once. The error of a write matches
+// exactly one of [ErrNotApplied] and [ErrOutcomeUnknown], which covers all the attempts together.
 package client

@@ -98,8 +98,8 @@ func TestFollowNewClusterTakesOnlyANamesakeAndEndsTheCallsUnderWay(t *testing.T)
 	})
 }
 
-// A restored cluster's clock is as far back as its backup. A key from its future
-// would pass for one that it had never seen, even after it had forgotten it.
+// A restored cluster's clock goes back to the time of its backup. If an idempotency key were dated
+// later than that clock, the cluster could forget the key and still accept a retry as new.
 func TestWriteInFlightIsNeverDatedAfterTheClockOfTheEpochThatGetsIt(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		a := w.serve("a", stuck, at(900))

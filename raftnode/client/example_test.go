@@ -10,7 +10,7 @@ import (
 	"github.com/quorate/quorate/raftnode/client"
 )
 
-// A service registers its address under a key that goes when its lease does.
+// A service registers its address under a key that is deleted when its lease ends.
 func Example() {
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()

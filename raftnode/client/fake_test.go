@@ -100,7 +100,7 @@ func (w *world) listen(host string) *bufconn.Listener {
 	return w.listeners[host]
 }
 
-// hang starts the host "hung", which accepts connections and never says a word.
+// hang starts the host "hung", which accepts connections and never sends anything.
 func (w *world) hang() {
 	listener := w.listen("hung")
 	var accepting sync.WaitGroup
@@ -117,7 +117,7 @@ func (w *world) hang() {
 	})
 }
 
-// serve starts a fit server of the cluster "prod", with the given changes.
+// serve starts a healthy server of the cluster "prod", with the given changes.
 func (w *world) serve(host string, changes ...func(*fake)) *fake {
 	f := &fake{name: host, beacon: &wire.Beacon{
 		Protocol: wire.Protocol, Cluster: cluster("prod", 1, 1), HasState: true, ElectionTimeout: int64(fakeElectionTimeout),
@@ -137,7 +137,7 @@ func (w *world) serve(host string, changes ...func(*fake)) *fake {
 	return f
 }
 
-// connect returns a client, and the way in that its managers use.
+// connect returns a client, and a connection like the one that its managers use.
 func (w *world) connect(config Config, seeds ...string) (*Client, *remote) {
 	config.Seeds, config.Dial, config.LookupHost, config.Insecure = seeds, w.dial, w.lookup, true
 	c, err := Connect(w.t.Context(), config)
@@ -145,7 +145,7 @@ func (w *world) connect(config Config, seeds ...string) (*Client, *remote) {
 		w.t.Fatal(err)
 	}
 	w.t.Cleanup(func() { _ = c.Close() })
-	return c, &remote{tracker: c.tracker, caller: config.Caller}
+	return c, &remote{tracker: c.tracker}
 }
 
 func (w *world) within(d time.Duration) context.Context {

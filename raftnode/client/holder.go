@@ -2,12 +2,12 @@ package client
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quorate/quorate/internal/leaseproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
@@ -15,45 +15,41 @@ import (
 
 var errDisplaced = rsm.Errorf(lease.ErrNotFound, "the observer's lease has ended, or another process has its name")
 
-// nameHolder is the connection of an observer's own session. It has each renewal
-// made on condition that the process still holds its name.
+// holderLeases is the connection that an observer's own session uses. It makes each renewal
+// conditional on this process still holding the observer's name.
 //
-// The lease outlives the process, so a plain renewal would succeed for one that has
-// been displaced. Its session would stay live, with its locks, after its successor
-// had freed them.
-type nameHolder struct {
+// The lease outlives the process, so a plain renewal would succeed even after another process had
+// taken over the name. The old session would then stay live and keep using locks that its
+// successor had freed.
+type holderLeases struct {
 	*remote
 	process *wire.ObserverProcess
 }
 
 // Propose implements [rsm.Conn].
-func (h nameHolder) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
+func (h holderLeases) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
 	var c wire.LeaseCommand
 	if err := proto.Unmarshal(command.Body, &c); err != nil || c.GetKind() != wire.LeaseCommand_KIND_RENEW {
 		return h.remote.Propose(ctx, command)
 	}
 	sent := time.Now()
-	answer, err := proposeAsObserver(ctx, h.remote, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Renew{Renew: h.process}})
-	if err != nil {
-		return nil, err
-	}
 	var result wire.ObserverRenewal
-	if proto.Unmarshal(answer, &result) != nil {
-		return nil, rsm.OutcomeUnknown(errors.New("the cluster's answer does not decode"))
+	if err := h.proposeAsObserver(ctx, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Renew{Renew: h.process}}, &result); err != nil {
+		return nil, err
 	}
 	if !slices.Equal(c.GetIds(), []uint64{result.GetLease()}) {
 		return nil, rsm.NotApplied(errDisplaced)
 	}
-	h.tracker.renewed(renewal{sent, time.Duration(result.GetTtlMillis()) * time.Millisecond})
+	h.tracker.renewal.Store(&renewal{sent, time.Duration(result.GetTtlMillis()) * time.Millisecond})
 	return proto.Marshal(&wire.LeaseResult{
 		Statuses: []wire.LeaseStatus{wire.LeaseStatus_LEASE_STATUS_OK}, TtlMillis: []uint64{result.GetTtlMillis()},
 	})
 }
 
-// holderKeys is the connection of an observer's keys. It has each put on the observer's
-// own lease made on condition that the process still holds its name. Otherwise a put
-// that was delayed, such as that of a lock, could land on the lease of a successor,
-// which would keep the key alive and know nothing of it.
+// holderKeys is the connection that an observer's key manager uses. It makes each put on the
+// observer's own lease conditional on this process still holding the name. Otherwise a delayed
+// put, such as a lock's, could be applied after a successor had resumed the lease. The successor
+// would keep that key alive without knowing of it.
 type holderKeys struct {
 	*remote
 	observer *observer
@@ -61,10 +57,7 @@ type holderKeys struct {
 
 // Propose implements [rsm.Conn].
 func (h holderKeys) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
-	o := h.observer
-	o.mu.Lock()
-	own := o.admission.GetLease()
-	o.mu.Unlock()
+	o, own := h.observer, h.observer.admission.Load().GetLease()
 	var c wire.KVCommand
 	if own != 0 && proto.Unmarshal(command.Body, &c) == nil && c.GetLease() == own {
 		command.Guard = &wire.Guard{Observer: &wire.ObserverHolder{NameKey: o.process.GetNameKey(), Nonce: o.process.GetNonce(), Lease: own}}
@@ -72,10 +65,20 @@ func (h holderKeys) Propose(ctx context.Context, command rsm.Command) ([]byte, e
 	return h.remote.Propose(ctx, command)
 }
 
-func proposeAsObserver(ctx context.Context, conn *remote, c *wire.ObserverCommand) ([]byte, error) {
-	body, err := proto.Marshal(&wire.MembershipCommand{Kind: &wire.MembershipCommand_Observer{Observer: c}})
+// proposeAsObserver proposes a command, and decodes its answer into result unless that is nil.
+func (c *remote) proposeAsObserver(ctx context.Context, command *wire.ObserverCommand, result proto.Message) error {
+	body, err := proto.Marshal(&wire.MembershipCommand{Kind: &wire.MembershipCommand_Observer{Observer: command}})
 	if err != nil {
-		return nil, rsm.NotApplied(err)
+		return rsm.NotApplied(err)
 	}
-	return conn.Propose(ctx, rsm.Command{Service: rsm.Membership, Body: body, Repeatable: c.GetRenew() != nil})
+	answer, err := c.Propose(ctx, rsm.Command{Service: rsm.Membership, Body: body, Repeatable: command.GetRenew() != nil})
+	if err == nil && result != nil && proto.Unmarshal(answer, result) != nil {
+		return rsm.OutcomeUnknown(leaseproto.ErrBadAnswer)
+	}
+	return err
 }
+
+// FreesEarlierLocks lets an observer resume a lease on which an earlier process left
+// locks, which [lease.Manager.ResumeSession] otherwise refuses. An observer can safely
+// delete them later, since that process can no longer renew the lease.
+func (holderLeases) FreesEarlierLocks() {}

@@ -16,74 +16,75 @@ var (
 	errNoIdentity = errors.New("it does not say which cluster it belongs to")
 )
 
-// link is one connection to one server, and the server's latest word on it.
+// link is one connection to one server, and the latest beacon from it. A beacon is the server's
+// periodic report of whether it can serve, and of where the other servers are.
 type link struct {
 	address string
 	// life ends with the connection, and its cause says why.
 	life context.Context //nolint:containedctx // It is the link's lifetime, not a call's.
 	end  context.CancelCauseFunc
 
-	// The tracker's mutex guards what follows.
+	// The tracker's mutex protects the fields below.
 
 	conn   *transport.Conn
-	beacon *wire.Beacon // Nil until the first, as conn is.
-	// servers is the roster of the beacon's version, which an earlier beacon
-	// may have carried.
+	beacon *wire.Beacon // Both beacon and conn are nil until the first beacon arrives.
+	// servers is the roster at the beacon's version. A beacon lists it only when it has changed.
 	servers []*wire.Server
-	// answered is when the server last saw a command through, if it has said.
+	// answered is when the server last completed any client's command, if it has reported that.
 	answered time.Time
-	// crowd is the most followers that the server has told of. Its latest count
-	// says too little: those that it sends away crowd the other servers.
-	crowd uint32
-	// unanswered is the wait for a command that was given longer and then failed. Its
-	// retry carries that on, or a server that had hung would get its patience afresh.
+	// clients is the highest client count that the server has reported. The latest count would be
+	// too low during a shutdown, when the clients that have left are loading the other servers.
+	clients uint32
+	// unanswered holds the deadlines of an urgent command that was given extra time and then
+	// failed. Its retry continues from them. Otherwise each retry would give a hung server a whole
+	// new timeout.
 	unanswered wait
-	// parting is set once the link only waits for its last calls, and ends it.
-	parting *time.Timer
+	// drainTimer is set once the server is shutting down and the link only waits for its last
+	// calls. It ends the link.
+	drainTimer *time.Timer
 }
 
-// listen dials, and passes on each beacon until the server fails, falls silent
-// or is refused by heard, or the link is ended. It returns the cause.
-func (l *link) listen(network transport.Network, m manners, heard func(*transport.Conn, *wire.Beacon) error) error {
+// listen dials, and passes each beacon to onBeacon. It returns when the connection fails, the
+// beacons stop, onBeacon returns an error or the link is ended.
+func (l *link) listen(network transport.Network, p reconnectPolicy, onBeacon func(*transport.Conn, *wire.Beacon) error) {
 	watchdog := time.AfterFunc(answerTimeout, func() { l.end(errNoAnswer) })
 	defer func() { watchdog.Stop() }()
 
 	conn, err := network.Connect(l.life, l.address)
 	if err != nil {
 		l.end(err)
-		return context.Cause(l.life)
+		return
 	}
 	defer conn.Close()
-	watchdog.Reset(m.firstWordTimeout())
-	for beacon, err := range conn.Follow(l.life, &wire.FollowRequest{MaxInterval: int64(m.maxInterval())}) {
+	watchdog.Reset(p.firstBeaconTimeout())
+	for beacon, err := range conn.Follow(l.life, &wire.FollowRequest{MaxInterval: int64(p.maxInterval())}) {
 		if err == nil {
-			err = heard(conn, beacon)
+			err = onBeacon(conn, beacon)
 		}
 		if err != nil {
 			l.end(err)
-			break
+			return
 		}
 		watchdog.Stop()
-		watchdog = time.AfterFunc(3*m.interval(beacon), func() { l.end(errSilent) })
+		watchdog = time.AfterFunc(3*p.interval(beacon), func() { l.end(errSilent) })
 	}
-	return context.Cause(l.life)
 }
 
-// electionTimeout returns the server's, within bounds that keep a wrong figure
-// from making the client restless or deaf.
+// electionTimeout returns the server's election timeout. It is clamped, so that a wrong value
+// cannot make the client reconnect constantly or miss a dead server.
 func electionTimeout(beacon *wire.Beacon) time.Duration {
 	return min(max(time.Duration(beacon.GetElectionTimeout()), 100*time.Millisecond), time.Minute)
 }
 
-// route is a link as one call may use it.
+// route is what one call needs in order to use a link.
 type route struct {
 	link *link
 	conn *transport.Conn
 	// now is the cluster time of the link's latest beacon.
 	now rsm.Time
-	// patience is how long the server may sit on a command that should be quick.
-	patience time.Duration
-	// open ends when the link takes no new calls, and usable when those under
-	// way must be given up as well. They differ for a server that is draining.
+	// commandTimeout is how long the server may take to answer an urgent command.
+	commandTimeout time.Duration
+	// open ends when the link accepts no new calls, and usable ends when the calls in flight must
+	// be given up too. The two differ while a server shuts down gracefully.
 	open, usable context.Context //nolint:containedctx // They are lifetimes that many calls share.
 }

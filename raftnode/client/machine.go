@@ -25,23 +25,22 @@ var (
 //
 // Find it with [errors.As] and a *Rejection. [errors.Is] matches two with the
 // same Code.
-type Rejection = rsm.Rejection //nolint:errname // It is an answer more than a fault.
+type Rejection = rsm.Rejection //nolint:errname // It is the machine's answer, and not a failure.
 
 // ProposeOption changes what [Client.Propose] does.
 type ProposeOption = rsm.ProposeOption
 
-// WithIdempotencyKey names a command, in up to 256 bytes, so that it can be
-// proposed again after [ErrOutcomeUnknown] or by another process. It is applied
-// once, and every repeat gets the first result or [Rejection]. The cluster
-// remembers a key for an hour of its own time, or until a million newer ones have
-// come. The empty key is none.
+// WithIdempotencyKey gives a command a key of up to 256 bytes, so that it can be proposed again
+// after [ErrOutcomeUnknown], or by another process. The command is applied once, and every repeat
+// gets the first result or [Rejection]. The cluster keeps a key for an hour by the cluster clock,
+// or until there are a million newer keys. An empty key has no effect.
 func WithIdempotencyKey(key string) ProposeOption { return rsm.WithKey(key) }
 
 // ReadOption changes what [Client.Query] does.
 type ReadOption = rsm.ReadOption
 
-// Stale answers from whatever the server that is asked has applied. It needs no
-// leader, and may miss writes that were acknowledged.
+// Stale makes the server answer from the state that it has applied so far. It needs no leader, and
+// may miss writes that were acknowledged.
 func Stale() ReadOption { return rsm.Stale() }
 
 // AtLeast is [Stale], after waiting for the server to have applied the command at

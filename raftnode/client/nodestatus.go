@@ -1,10 +1,12 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -13,12 +15,12 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// statusHeadStart is longer than a search's, because here it matters which node
-// answers.
+// statusHeadStart is longer than searchHeadStart, because the caller wants the status of the first
+// seed if that one is up.
 const statusHeadStart = time.Second
 
-// NodeStatus is what one node says of itself: the fields of a raftnode.Status. Its
-// JSON is that of "quorate status --json", and of /status in package admin.
+// NodeStatus is one node's report on itself, with the fields of a raftnode.Status. Its JSON is the
+// same as that of "quorate status --json", and of /status in package admin.
 type NodeStatus struct {
 	Name string `json:"name"`
 	// Address is the one that the node advertises.
@@ -49,21 +51,20 @@ type NodeStatus struct {
 	Applied uint64 `json:"applied"`
 	// Leases counts the leases, overdue ones included.
 	Leases int `json:"leases"`
-	// OverdueLeases is how many of them the node has found to be past their
-	// deadline, and LiveLeases is the rest.
+	// OverdueLeases is how many of them the node has found to be past their deadline, and
+	// LiveLeases is the rest.
 	LiveLeases    int `json:"live_leases"`
 	OverdueLeases int `json:"overdue_leases"`
 	// UnloadedLeases is how many the node has yet to read into memory, after a
 	// start or a snapshot. It serves them meanwhile, and counts them as live.
 	UnloadedLeases int `json:"unloaded_leases"`
-	// ReapedLeases counts the leases that have ended by running out, over the
-	// cluster's whole life.
+	// ReapedLeases counts the leases that have expired since the cluster was founded.
 	ReapedLeases uint64 `json:"reaped_leases"`
 	// SlowApplies counts the log entries and commits that were slow to apply.
 	SlowApplies uint64 `json:"slow_applies"`
 	// LastSlowApply describes the latest of them, for people to read.
 	LastSlowApply string `json:"last_slow_apply"`
-	// SetAside lists the data that the node keeps from its earlier seats.
+	// SetAside lists the old data that the node has kept from before it last joined.
 	SetAside []SetAside `json:"set_aside"`
 }
 
@@ -89,99 +90,73 @@ const (
 	Removed  State = "removed"
 )
 
-// statusJSON is a NodeStatus with its UUIDs as text.
+// statusJSON points into a NodeStatus, and overrides the encoding of its UUIDs.
 type statusJSON struct {
-	statusFields
-	ID        string `json:"id"`
-	ClusterID string `json:"cluster_id"`
+	*statusFields
+	ID        *optionalID `json:"id"`
+	ClusterID *optionalID `json:"cluster_id"`
 }
 
 // statusFields is a NodeStatus without its methods.
 type statusFields NodeStatus
 
-// MarshalJSON writes an ID that the node has yet to get as "", and nothing set
-// aside as [].
+func (s *NodeStatus) asJSON() *statusJSON {
+	return &statusJSON{(*statusFields)(s), (*optionalID)(&s.ID), (*optionalID)(&s.ClusterID)}
+}
+
+// MarshalJSON writes a zero UUID as "", and an empty SetAside as [].
 func (s NodeStatus) MarshalJSON() ([]byte, error) {
-	encoded := statusJSON{statusFields(s), idText(s.ID), idText(s.ClusterID)}
-	if s.SetAside == nil {
-		encoded.SetAside = []SetAside{}
-	}
-	return json.Marshal(encoded)
+	s.SetAside = append([]SetAside{}, s.SetAside...)
+	return json.Marshal(s.asJSON())
 }
 
 // UnmarshalJSON reads what MarshalJSON writes.
-func (s *NodeStatus) UnmarshalJSON(data []byte) error {
-	decoded := statusJSON{statusFields(*s), idText(s.ID), idText(s.ClusterID)}
-	err := json.Unmarshal(data, &decoded)
-	if err == nil {
-		decoded.statusFields.ID, err = idFromText(decoded.ID)
+func (s *NodeStatus) UnmarshalJSON(data []byte) error { return json.Unmarshal(data, s.asJSON()) }
+
+// optionalID is a UUID whose zero value is written as the empty string.
+type optionalID uuid.UUID
+
+func (id *optionalID) MarshalText() ([]byte, error) {
+	if uuid.UUID(*id) == uuid.Nil {
+		return nil, nil
 	}
-	if err == nil {
-		decoded.statusFields.ClusterID, err = idFromText(decoded.ClusterID)
-	}
-	if err != nil {
-		return fmt.Errorf("read a node's status: %w", err)
-	}
-	*s = NodeStatus(decoded.statusFields)
-	return nil
+	return uuid.UUID(*id).MarshalText()
 }
 
-func idText(id uuid.UUID) string {
-	if id == uuid.Nil {
-		return ""
-	}
-	return id.String()
+func (id *optionalID) UnmarshalText(text []byte) error {
+	return (*uuid.UUID)(id).UnmarshalText([]byte(cmp.Or(string(text), uuid.Nil.String())))
 }
 
-func idFromText(text string) (uuid.UUID, error) {
-	if text == "" {
-		return uuid.Nil, nil
-	}
-	return uuid.Parse(text)
-}
-
-// NodeStatus returns the status of the first node that answers, in whatever state,
-// and needs no quorum. Seeds are asked in order, each with a second's head
-// start, and only a node of another cluster is passed over. It keeps asking for
-// as long as ctx allows.
+// NodeStatus returns the status of the first node that answers, in whatever state, and needs no
+// quorum. It asks the seeds in order, and waits a second for each before it also asks the next. It
+// skips only nodes of another cluster, and keeps asking for as long as ctx allows.
 func (c *Client) NodeStatus(ctx context.Context) (NodeStatus, error) {
-	t := c.tracker
-	if t.life.Err() != nil {
-		return NodeStatus{}, c.Err()
-	}
 	var (
-		work   sync.WaitGroup
-		tried  faults
-		answer = make(chan *wire.NodeStatus, 1)
+		t     = c.tracker
+		work  sync.WaitGroup
+		tried problems
+		first atomic.Pointer[wire.NodeStatus]
 	)
 	asking, stop := rsm.Within(ctx, t.life)
-	r := race{network: t.network, work: &work, headStart: statusHeadStart, faults: &tried}
-	r.try = func(address string, _ func()) {
-		tried.presume(address)
-		status, err := t.askStatus(asking, address)
-		if err != nil {
-			if asking.Err() == nil {
-				tried.note(address, err)
-			}
-			return
-		}
-		select {
-		case answer <- status:
+	dialer := staggeredDialer{t.network, &work, statusHeadStart, &tried, func(address string, _ func()) {
+		tried.notePending(address)
+		if status, err := t.askStatus(asking, address); err == nil {
+			first.CompareAndSwap(nil, status)
 			stop()
-		default:
+		} else if asking.Err() == nil {
+			tried.note(address, err)
 		}
-	}
-	for pace := (backoff{}); asking.Err() == nil; pace.pause(asking) {
+	}}
+	for pace := (backoff{}); asking.Err() == nil && c.Err() == nil; pace.pause(asking) {
 		_, servers := t.candidates()
-		r.round(asking, t.config.Seeds, servers)
+		dialer.round(asking, t.config.Seeds, servers)
 	}
 	stop()
 	work.Wait()
-
 	switch {
-	case len(answer) > 0:
-		return decodeStatus(<-answer), nil
-	case t.life.Err() != nil:
+	case first.Load() != nil:
+		return decodeStatus(first.Load()), nil
+	case c.Err() != nil:
 		return NodeStatus{}, c.Err()
 	}
 	return NodeStatus{}, fmt.Errorf("%w, and no node has given its status: %v", ended(ctx), &tried)
@@ -196,11 +171,7 @@ func (t *tracker) askStatus(ctx context.Context, address string) (*wire.NodeStat
 	}
 	defer conn.Close()
 	status, err := conn.Status(ctx)
-	if err != nil {
-		return nil, err
-	}
-	known := t.known()
-	return status, known.vet(status.GetCluster())
+	return status, cmp.Or(err, t.known().check(status.GetCluster()))
 }
 
 func decodeStatus(w *wire.NodeStatus) NodeStatus {

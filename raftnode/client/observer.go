@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -22,46 +23,46 @@ import (
 )
 
 const (
-	// probeTimeouts is how many election timeouts the holder of a name has to
-	// answer a probe. It takes half as long to notice that a server has hung.
+	// probeTimeouts is how many election timeouts the process that holds a name has to answer a
+	// probe. That is twice as long as it takes to detect a hung server.
 	probeTimeouts = 3
-	// releaseTimeout is as long as Close waits to tell the cluster. If it cannot,
-	// the next process has to wait until this one's session would have run out.
+	// releaseTimeout bounds how long Close tries to tell the cluster that this process has
+	// stopped. If it fails, the next process must wait until this one's session would have
+	// expired.
 	releaseTimeout = 250 * time.Millisecond
 )
 
 // observerSpace is the namespace of the UUIDs that are derived from names.
 var observerSpace = uuid.MustParse("b1f6c1de-52a7-4c0e-8f3b-6d0a9e47c215")
 
-// observer keeps a client's name in the roster. One goroutine, which the tracker
-// owns, joins, holds a session until the name or the lease is lost, and joins
-// again.
+// observer keeps a client's name in the roster. Its goroutine joins, holds a session until the
+// name or the lease is lost, and then joins again. The tracker waits for that goroutine.
 type observer struct {
 	tracker *tracker
 	conn    *remote
-	leases  *lease.Manager
 	keys    *kv.Manager
 	process *wire.ObserverProcess
 
 	stop context.CancelFunc
 	done chan struct{}
 
-	// These belong to the goroutine: the join that it sends, and the cluster in
-	// which the positions in that join count.
+	// The fields from here to contested belong to the goroutine. join is the request that it
+	// sends, and cluster is the cluster that the positions in that request refer to.
 	join    *wire.ObserverJoin
 	cluster uuid.UUID
-	// wantsFresh says that the process must not keep a lease that it finds on its name.
-	// Its join still resumes that lease. Only a second join, sent once no earlier
-	// process can be using the lease, has Fresh set and revokes it.
+	// wantsFresh means that the process must not keep a lease that its name already has. Its first
+	// join still resumes that lease. A second join, with Fresh set, revokes the lease once no
+	// earlier process can be using it.
 	wantsFresh bool
 	// contested says that another process's session on the name's lease may be live.
 	contested bool
 
+	// admission is the cluster's answer to the join that started the latest session.
+	admission atomic.Pointer[wire.ObserverAdmission]
+
 	changed    rsm.Signal
-	mu         sync.Mutex // Guards the rest.
-	id         uuid.UUID
+	mu         sync.Mutex // Protects the fields below.
 	session    *lease.Session
-	admission  *wire.ObserverAdmission // That of the session.
 	waitingFor string
 }
 
@@ -69,14 +70,13 @@ type observer struct {
 func startObserver(c *Client, claim *wire.Claim, remembered []byte) {
 	t := c.tracker
 	o := &observer{
-		tracker: t, conn: &remote{tracker: t, caller: t.config.Caller, prompt: true},
+		tracker: t, conn: &remote{tracker: t, urgent: true},
 		process: &wire.ObserverProcess{NameKey: claim.GetNameKey(), Nonce: claim.GetDisk()},
 		join:    &wire.ObserverJoin{Claim: claim, Ttl: int64(t.config.TTL), PruneAfter: int64(t.config.PruneAfter)},
 		done:    make(chan struct{}), waitingFor: "the cluster to admit it", wantsFresh: t.config.FreshLease,
 	}
 	o.keys = kvsvc.NewManager(holderKeys{c.conn, o})
 	c.observer, c.kv = o, o.keys
-	o.leases = leasesvc.NewManager(nameHolder{o.conn, o.process})
 	if id, err := uuid.FromBytes(remembered); err == nil && id != uuid.Nil && !claim.GetIdFixed() {
 		claim.Id, o.join.IdRemembered = remembered, true
 	}
@@ -93,10 +93,9 @@ func startObserver(c *Client, claim *wire.Claim, remembered []byte) {
 
 // run returns when ctx ends, or with the cluster's refusal.
 func (o *observer) run(ctx context.Context) error {
-	log := o.tracker.config.Logger
 	for pace := (backoff{}); ; {
 		began := time.Now()
-		admission, err := o.admit(ctx)
+		admission, err := o.requestAdmission(ctx)
 		if rsm.IsRejection(err) {
 			return refusal(err)
 		}
@@ -109,8 +108,8 @@ func (o *observer) run(ctx context.Context) error {
 		if err == nil {
 			continue
 		}
-		if waitingFor := "the cluster to admit it again, after: " + rsm.Reason(err); o.await(waitingFor) {
-			log.Warn("joining again", "reason", rsm.Reason(err))
+		if waitingFor := "the cluster to admit it again, after: " + rsm.Reason(err); o.setWaitingFor(waitingFor) {
+			o.tracker.config.Logger.Warn("joining again", "reason", rsm.Reason(err))
 		}
 		if time.Since(began) > 2*longestPause {
 			pace = backoff{}
@@ -119,8 +118,8 @@ func (o *observer) run(ctx context.Context) error {
 	}
 }
 
-// refusal turns the rejection of a join into the reason why the client has stopped.
-// Other calls will fail with it, and they were not rejected.
+// refusal turns the rejection of a join into the reason why the client has stopped. It drops the
+// mark of a rejection, because other calls will fail with this error without having been rejected.
 func refusal(rejection error) error {
 	err := rsm.Errorf(ErrClosed, "%s", rsm.Reason(rejection))
 	for _, kind := range []error{ErrRemoved, ErrLimit, membership.ErrNameTaken} {
@@ -133,8 +132,9 @@ func refusal(rejection error) error {
 
 const awaitingPredecessor = "the process that last had its name to answer, or that process's session to run out"
 
-// admit joins, after sitting out the probe of any process that holds the name.
-func (o *observer) admit(ctx context.Context) (*wire.ObserverAdmission, error) {
+// requestAdmission joins. If another process holds the name, the cluster probes that process, and
+// the join is repeated until the probe has been answered or has timed out.
+func (o *observer) requestAdmission(ctx context.Context) (*wire.ObserverAdmission, error) {
 	j := o.join
 	j.Probe = nil
 	for pause := 2 * firstPause; ; pause *= 2 {
@@ -142,26 +142,22 @@ func (o *observer) admit(ctx context.Context) (*wire.ObserverAdmission, error) {
 			return nil, err
 		}
 		o.prepare(o.tracker.known())
-		answer, err := proposeAsObserver(ctx, o.conn, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Join{Join: j}})
-		if err != nil {
-			return nil, err
-		}
 		admission := &wire.ObserverAdmission{}
-		if err := proto.Unmarshal(answer, admission); err != nil {
-			return nil, fmt.Errorf("the cluster's answer does not decode: %w", err)
+		if err := o.conn.proposeAsObserver(ctx, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Join{Join: j}}, admission); err != nil {
+			return nil, err
 		}
 		if j.Probe = admission.GetProbe(); j.GetProbe() == nil {
 			return admission, nil
 		}
 		j.Fresh, o.contested = false, true
-		o.await(awaitingPredecessor)
+		o.setWaitingFor(awaitingPredecessor)
 		pause = min(pause, time.Minute)
 		rsm.Sleep(ctx, max(min(pause, time.Duration(admission.GetWait())), firstPause))
 	}
 }
 
 // prepare fills in the parts of the join that depend on the cluster.
-func (o *observer) prepare(d directory) {
+func (o *observer) prepare(d clusterView) {
 	j := o.join
 	j.Patience = int64(probeTimeouts * d.electionTimeout)
 	if id := clusterID(d.cluster); id != o.cluster {
@@ -173,32 +169,33 @@ func (o *observer) prepare(d directory) {
 	}
 }
 
-// hold keeps a session on the admission's lease, and returns why it no longer does. It
-// returns nil if the process has to join once more before its user may have a session.
+// hold runs a session on the admission's lease, and returns the reason why the session ended. It
+// returns nil if the process must join once more before the program can be given a session.
 func (o *observer) hold(ctx context.Context, admission *wire.ObserverAdmission) error {
 	j, wait := o.join, predecessorsLeft(admission)
 	j.Fresh, j.IdRemembered, j.Claim.Id = false, true, admission.GetId()
 	if j.GetSince() == 0 {
 		j.Since = admission.GetPosition()
 	}
-	o.tracker.rememberID(admission.GetId())
+	o.tracker.memberID.Store(new(admission.GetId()))
+	rsm.Poke(o.tracker.unsaved)
 	if o.contested = wait > 0; !o.contested && o.wantsFresh && admission.GetResumed() {
 		j.Fresh = true
 		return nil
 	}
 
-	session, err := o.leases.ResumeSession(ctx, lease.ID(admission.GetLease()))
+	session, err := leasesvc.NewManager(holderLeases{o.conn, o.process}).ResumeSession(ctx, lease.ID(admission.GetLease()))
 	if err != nil {
 		return err
 	}
 	defer session.Abandon()
 	displaced := make(chan struct{})
-	if err := session.Go(func(ctx context.Context) { defer close(displaced); o.attend(ctx) }); err != nil {
+	if err := session.Go(func(ctx context.Context) { defer close(displaced); o.answerProbes(ctx) }); err != nil {
 		return err
 	}
 	var settled <-chan time.Time
 	if o.contested {
-		o.await(awaitingPredecessor)
+		o.setWaitingFor(awaitingPredecessor)
 		settled = time.After(wait)
 	} else {
 		o.publish(session, admission)
@@ -212,9 +209,9 @@ func (o *observer) hold(ctx context.Context, admission *wire.ObserverAdmission) 
 	return cmp.Or(session.Err(), errDisplaced)
 }
 
-// predecessorsLeft returns for how much longer, by the cluster clock, an earlier process's
-// session on the admission's lease may be live. Only a cluster below protocol 2 admits
-// a process before that time is up.
+// predecessorsLeft returns how much longer an earlier process's session on the lease may be live,
+// by the cluster clock. It is positive only in a cluster below protocol 2, since later ones do not
+// admit the new process until that time has passed.
 func predecessorsLeft(admission *wire.ObserverAdmission) (left time.Duration) {
 	for _, h := range admission.GetHandovers() {
 		left = max(left, time.Duration(h.GetSettledAt()-admission.GetTime()))
@@ -222,36 +219,38 @@ func predecessorsLeft(admission *wire.ObserverAdmission) (left time.Duration) {
 	return left
 }
 
-// publish hands a session to the observer's user.
+// publish makes a session available to [Client.Session].
 func (o *observer) publish(session *lease.Session, admission *wire.ObserverAdmission) {
-	// Once this session is lost, its user has been told that what was on the lease is gone.
+	// If this session is lost, the program will assume that the lease's keys are gone. So the next
+	// join must not keep the lease.
 	o.wantsFresh = true
 	if admission.GetResumed() {
-		_ = session.Go(func(ctx context.Context) { o.freeLocks(ctx, admission) }) // A lost session has no locks.
+		// Go fails only if the session is lost, and the next join then revokes the lease.
+		_ = session.Go(func(ctx context.Context) {
+			for pace := (backoff{}); o.freeLocks(ctx, admission) != nil && pace.pause(ctx); {
+			}
+		})
 	}
 	id, _ := uuid.FromBytes(admission.GetId())
+	o.admission.Store(admission)
 	o.mu.Lock()
-	o.id, o.session, o.admission, o.waitingFor = id, session, admission, ""
+	o.session, o.waitingFor = session, ""
 	o.mu.Unlock()
 	o.changed.Notify()
 	o.tracker.config.Logger.Info("joined as an observer", "id", id, "lease", session.ID(), "resumed", admission.GetResumed())
 }
 
-// attend answers probes, until ctx ends or the process no longer holds its name.
-func (o *observer) attend(ctx context.Context) {
-	body, err := proto.Marshal(&wire.MembershipWatch{Kind: &wire.MembershipWatch_Observer{Observer: o.process}})
-	if err != nil {
-		return
-	}
+// answerProbes replies to the cluster's probes, until ctx ends or the process loses its name. The
+// cluster signals that loss by ending the stream without an error.
+func (o *observer) answerProbes(ctx context.Context) {
+	// This cannot fail, because the join has encoded the same name.
+	body, _ := proto.Marshal(&wire.MembershipWatch{Kind: &wire.MembershipWatch_Observer{Observer: o.process}})
 	listen := func() error {
 		for answer, err := range o.conn.Watch(ctx, rsm.Watch{Service: rsm.Membership, Body: body}) {
 			var call wire.ObserverCall
-			if err == nil {
-				err = proto.Unmarshal(answer, &call)
-			}
-			if err == nil && call.GetProbe() != 0 {
+			if err = cmp.Or(err, proto.Unmarshal(answer, &call)); err == nil && call.GetProbe() != 0 {
 				reply := &wire.ObserverReply{Process: o.process, Probe: call.GetProbe()}
-				_, err = proposeAsObserver(ctx, o.conn, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Reply{Reply: reply}})
+				err = o.conn.proposeAsObserver(ctx, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Reply{Reply: reply}}, nil)
 			}
 			if err != nil {
 				return err
@@ -268,17 +267,18 @@ func (o *observer) attend(ctx context.Context) {
 	}
 }
 
-// await records what the observer is waiting for, and reports whether that is news.
-func (o *observer) await(what string) bool {
+// setWaitingFor records what the observer is waiting for, and reports whether that has changed.
+func (o *observer) setWaitingFor(what string) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	news := o.waitingFor != what
+	changed := o.waitingFor != what
 	o.waitingFor = what
-	return news
+	return changed
 }
 
-// standing returns the session, unless it is lost, and what keeps it from being live.
-func (o *observer) standing() (session *lease.Session, waitingFor string) {
+// currentSession returns the session, or nil if there is none or it is lost. Unless the session is
+// live, it also says what the observer is waiting for.
+func (o *observer) currentSession() (session *lease.Session, waitingFor string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	switch {
@@ -292,44 +292,34 @@ func (o *observer) standing() (session *lease.Session, waitingFor string) {
 	return nil, "the cluster to admit it again"
 }
 
-// retire ends the session, and leaves the lease and the name as they are.
-func (o *observer) retire() {
+// stopSession ends the session. The lease and the name stay in the cluster.
+func (o *observer) stopSession() {
 	o.stop()
 	<-o.done
 }
 
-// release tells the cluster, if it can at once, that this process has stopped.
+// release stops the session, and tells the cluster so if a server is connected.
 func (o *observer) release() {
-	o.retire()
+	o.stopSession()
 	if _, served := o.tracker.pick(false); served && o.join.GetSince() != 0 {
 		ctx, cancel := context.WithTimeout(o.tracker.life, releaseTimeout)
 		defer cancel()
-		_, _ = proposeAsObserver(ctx, o.conn, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Release{Release: o.process}})
+		_ = o.conn.proposeAsObserver(ctx, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Release{Release: o.process}}, nil)
 	}
 }
 
 var errNotObserver = rsm.Errorf(ErrInvalid, "this client is not an observer: set Config.Name")
 
-// id returns an observer's UUID, or the zero UUID until it has joined.
-func (c *Client) id() uuid.UUID {
-	if c.observer == nil {
-		return uuid.Nil
-	}
-	c.observer.mu.Lock()
-	defer c.observer.mu.Unlock()
-	return c.observer.id
-}
-
-// Session waits until an observer has joined, and returns the session that it lives
-// on. Hang on it whatever should last for as long as the observer is up.
+// Session waits until an observer has joined, and returns the session on its lease. Attach to that
+// lease whatever should last only while the observer is up.
 //
-// If the last process with this name crashed or is cut off, Session waits until that
-// process's own session has run out, which takes up to its TTL. So two processes never
-// have a live session under one name, unless the lease is revoked or the observer removed.
+// If the previous process with this name crashed or is cut off, Session waits until that process's
+// session has expired, which takes up to its TTL. So two processes never have a live session under
+// one name, unless the lease is revoked or the observer is removed.
 //
-// An observer whose session is lost joins again by itself, on a new lease with
-// nothing on it. So wait for the session's Done, call Session again, and put
-// everything back. An error means that ctx has ended or the client has stopped.
+// An observer whose session is lost joins again by itself, on a new lease with nothing attached.
+// So wait for the session's Done, call Session again, and put the keys again. An error means that
+// ctx has ended or the client has stopped.
 func (c *Client) Session(ctx context.Context) (*lease.Session, error) {
 	o := c.observer
 	if o == nil {
@@ -340,7 +330,7 @@ func (c *Client) Session(ctx context.Context) (*lease.Session, error) {
 		if err := c.Err(); err != nil {
 			return nil, err
 		}
-		if session, _ := o.standing(); session != nil {
+		if session, _ := o.currentSession(); session != nil {
 			return session, nil
 		}
 		select {
@@ -352,11 +342,11 @@ func (c *Client) Session(ctx context.Context) (*lease.Session, error) {
 	}
 }
 
-// Leave takes an observer out of the roster, ends its lease with all that hangs on
-// it, and closes the client. If the cluster cannot be told before ctx ends, the
-// client is closed all the same, and the lease is left to run out.
+// Leave removes an observer from the roster, revokes its lease with everything attached, and
+// closes the client. If the cluster cannot be reached before ctx ends, the client is still closed,
+// and the lease is left to expire.
 //
-// While it is still waiting for the last process with its name, Leave only closes the
+// If the observer is still waiting for the previous process with its name, Leave only closes the
 // client, since that process may be using the lease.
 func (c *Client) Leave(ctx context.Context) error {
 	o := c.observer
@@ -364,11 +354,11 @@ func (c *Client) Leave(ctx context.Context) error {
 		return errNotObserver
 	}
 	defer c.tracker.close()
-	if o.retire(); o.contested {
+	if o.stopSession(); o.contested {
 		o.release()
 		return nil
 	}
-	if _, err := proposeAsObserver(ctx, o.conn, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Leave{Leave: o.process}}); err != nil {
+	if err := o.conn.proposeAsObserver(ctx, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Leave{Leave: o.process}}, nil); err != nil {
 		return fmt.Errorf("leave the cluster: %w", err)
 	}
 	return nil

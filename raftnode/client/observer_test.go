@@ -17,8 +17,8 @@ import (
 	"github.com/quorate/quorate/membership/membersvc"
 )
 
-// backed returns a change that puts one real membership and lease service behind
-// every server that it is made to.
+// backed returns an option that backs a fake server with real membership and lease services. All
+// servers that get the option share the same services.
 func (w *world) backed() func(*fake) {
 	leases := leasesvc.New()
 	log, err := rsmtest.New(map[rsm.ServiceID]rsm.Service{rsm.Leases: leases, rsm.Membership: membersvc.New(nil, leases, nil)})
@@ -56,8 +56,8 @@ func TestNoAnswerOfOneServerCutsAnObserverOff(t *testing.T) {
 	}
 }
 
-// misleadObservers has one server go through every wrong answer, while the others
-// restart in turn and drive the observers towards it.
+// misleadObservers has one server give every wrong answer in turn. Meanwhile the other servers
+// restart, which makes the observers connect to it.
 func misleadObservers(t *testing.T, w *world, random *rand.Rand) {
 	const version = 5
 	backend, truth := w.backed(), roster(version, "liar", "a", "b")
@@ -98,7 +98,7 @@ func misleadObservers(t *testing.T, w *world, random *rand.Rand) {
 	}
 }
 
-// deaf is a backend whose streams say nothing.
+// deaf is a backend whose watches send nothing.
 type deaf struct{ rsm.Conn }
 
 func (deaf) Watch(ctx context.Context, _ rsm.Watch) iter.Seq2[[]byte, error] {
@@ -156,8 +156,8 @@ func TestObserverConfigListsEveryFault(t *testing.T) {
 	requireWords(t, err, "give it a name")
 }
 
-// The fake servers' state is below protocol 2, where a claimant gets the name as soon
-// as the probe has gone unanswered.
+// The fake servers are below protocol 2, so a new process gets the name as soon as the probe has
+// gone unanswered.
 func TestSuccessorWaitsByItselfWhereTheServersAdmitItEarly(t *testing.T) {
 	for _, then := range []string{"resume", "fresh lease", "leave"} {
 		t.Run(then, func(t *testing.T) {

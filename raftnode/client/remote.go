@@ -13,36 +13,36 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 )
 
-// remote carries the managers' calls to whichever server the tracker has, and
-// again to the next if that one fails them.
+// remote is the client's [rsm.Conn]. It sends each call to the tracker's current server, and
+// retries on the next server if that one fails.
 type remote struct {
 	tracker *tracker
-	caller  string
-	// prompt says that no command of this caller's should take long.
-	prompt bool
-	// watches counts those under way. Only an observer's are limited here.
+	// urgent makes every command urgent: a server that is slow to answer one is abandoned.
+	urgent bool
+	// watches counts the open watches. The client limits them only for an observer.
 	watches atomic.Int64
 }
 
-// maxObserverWatches is the servers' limit, less the observer's own stream, which
-// must find room whenever it reconnects.
+// maxObserverWatches is one less than the servers' limit. That leaves room for the observer's own
+// stream of probes whenever it reconnects.
 const maxObserverWatches = 999
 
 var errUnresponsive = errors.New("it sends beacons, but does not answer")
 
 var _ rsm.Conn = (*remote)(nil)
 
-// call runs attempt until it has the cluster's answer, or ctx or the client ends.
+// call repeats attempt until it gets the cluster's answer, ctx ends or the client stops.
 func (c *remote) call(ctx context.Context, stale bool, attempt func(context.Context, route) error) error {
 	var (
 		pace     backoff
-		overload error // The last that held the call up.
-		stayed   = c.tracker.stayed()
+		overload error // The latest ErrOverloaded that an attempt returned.
+		moves    = c.tracker.moves.Load()
 	)
 	for first := true; ; first = false {
 		r, err := c.tracker.route(ctx, stale)
-		if err = cmp.Or(err, stayed()); err != nil && overload != nil {
-			// Quoted, since what it says of the outcome holds for that attempt alone.
+		if err = cmp.Or(err, c.tracker.movedSince(moves)); err != nil && overload != nil {
+			// The overload is quoted and not wrapped, because its "not applied" holds only for
+			// that attempt.
 			return rsm.Errorf(ErrOverloaded, "%w; an attempt failed with %q", err, overload.Error())
 		} else if err != nil {
 			return err
@@ -65,7 +65,7 @@ func (c *remote) call(ctx context.Context, stale bool, attempt func(context.Cont
 		default:
 			return err
 		}
-		// A first retry on another server has no reason to wait.
+		// The first retry does not wait if it goes to another server.
 		if !first || r.open.Err() == nil {
 			c.pause(ctx, &pace)
 		}
@@ -78,9 +78,9 @@ func (c *remote) pause(ctx context.Context, pace *backoff) {
 	pace.pause(ctx)
 }
 
-// serverFailed reports whether err is about the server that was asked, so that
-// another may do better. An unknown outcome that gives none of these reasons is
-// the cluster's last word: it has forgotten the command's key.
+// serverFailed reports whether err is specific to the server that was asked, so that another
+// server may succeed. An unknown outcome with none of these causes is final: it means that the
+// cluster has forgotten the command's idempotency key.
 func serverFailed(err error) bool {
 	return slices.ContainsFunc(
 		[]error{rsm.ErrInterrupted, rsm.ErrClosed, rsm.ErrNotMember, rsm.ErrRemoved, rsm.ErrDeposed, rsm.ErrDiverged, context.Canceled},
@@ -89,18 +89,17 @@ func serverFailed(err error) bool {
 
 // Propose implements [rsm.Conn].
 func (c *remote) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
-	if len(command.Body) > rsm.MaxCommandBytes {
-		return nil, rsm.NotApplied(rsm.Errorf(rsm.ErrLimit,
-			"the command is %d bytes; the limit is %d (4 MiB)", len(command.Body), rsm.MaxCommandBytes))
+	if err := (rsm.Command{Body: command.Body}).CheckSize(); err != nil {
+		return nil, rsm.NotApplied(err)
 	}
-	command.Client = c.caller
+	command.Client = c.tracker.config.Caller
 	var result []byte
 	inDoubt, doublings := false, 0
 	err := c.call(ctx, false, func(ctx context.Context, r route) (err error) {
-		// A lease must not run out because one server holds its renewal. The
-		// patience grows, in case it is the cluster that is slow.
-		if command.Urgent || c.prompt {
-			stop := c.tracker.watchOver(r, r.patience<<doublings)
+		// A lease must not expire because one server is slow with its renewal. The timeout doubles
+		// after each server that exceeds it, in case the whole cluster is slow.
+		if command.Urgent || c.urgent {
+			stop := c.tracker.superviseCommand(r, r.commandTimeout<<doublings)
 			defer func() {
 				if ranOut := stop(err == nil); ranOut {
 					doublings++
@@ -110,7 +109,8 @@ func (c *remote) Propose(ctx context.Context, command rsm.Command) ([]byte, erro
 		if command.Key == "" && !command.Repeatable {
 			command.Key = rand.Text()
 		}
-		// Every attempt has the time of the first, or of a newer epoch whose clock is behind it.
+		// Every attempt carries the cluster time of the first one. The exception is a move to a
+		// restored epoch, whose clock may be behind that time.
 		if now := max(r.now, 1); command.Key != "" {
 			command.KeyTime = min(cmp.Or(command.KeyTime, now), now)
 		}
@@ -122,42 +122,40 @@ func (c *remote) Propose(ctx context.Context, command rsm.Command) ([]byte, erro
 	case err == nil:
 		return result, nil
 	case !inDoubt, command.Key != "" && rsm.IsRejection(err):
-		// Under a key, a rejection is the stored result of every attempt.
+		// With an idempotency key, a rejection is the stored result, so no earlier attempt was
+		// applied either.
 		return nil, rsm.NotApplied(err)
 	}
 	return nil, rsm.OutcomeUnknown(err)
 }
 
-// watchOver leaves a server that sits on a command for longer than patience, unless
-// stop is called first. Stop reports whether the patience ran out.
+// superviseCommand abandons r's server unless stop is called within the timeout. Stop reports
+// whether the server was abandoned.
 //
-// A crowded server that has just taken the client on, or has answered others meanwhile,
-// is only busy, and is given longer. To leave it would cost more than it has to spare,
-// and make the next one slower still, until the whole crowd did nothing but move.
-func (t *tracker) watchOver(r route, patience time.Duration) (stop func(answered bool) (ranOut bool)) {
+// The timeout is extended for a server that has answered other clients meanwhile, or that has many
+// clients and has only just accepted this one. Such a server is busy and not hung. Moving costs far
+// more than a renewal, so if its clients left they would overload the next server too, and could
+// end up doing nothing but reconnect.
+func (t *tracker) superviseCommand(r route, timeout time.Duration) (stop func(answered bool) (ranOut bool)) {
 	var (
-		watchdog      *time.Timer // The tracker's mutex guards these.
-		now           = time.Now()
-		w             = wait{sent: now, checked: now, due: now.Add(patience)}
-		stopped, left bool
+		watchdog           *time.Timer // The tracker's mutex protects these variables.
+		now                = time.Now()
+		w                  = wait{sent: now, checked: now, due: now.Add(timeout)}
+		stopped, abandoned bool
 	)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if now.Sub(r.link.unanswered.due) < patience {
+	if now.Sub(r.link.unanswered.due) < timeout {
 		w = r.link.unanswered
 	}
 	watchdog = time.AfterFunc(time.Until(w.due), func() {
 		t.mu.Lock()
-		// The margin is for a beacon that was on its way as the server hung.
-		margin, more := patience/50, patience
-		if !r.link.answered.After(w.checked.Add(margin)) {
-			more = min(more, t.creditLeft(r.link, w.sent.Add(margin)))
-		}
+		more := t.extension(r.link, w, timeout)
 		if w.checked, w.due = time.Now(), time.Now().Add(more); more > 0 && !stopped {
 			watchdog.Reset(more)
 		}
 		leave := more <= 0 && !stopped
-		left = leave
+		abandoned = leave
 		t.mu.Unlock()
 		if leave {
 			t.abandon(r, errUnresponsive)
@@ -171,24 +169,31 @@ func (t *tracker) watchOver(r route, patience time.Duration) (stop func(answered
 		if r.link.unanswered = (wait{}); !answered && w.checked.After(w.sent) {
 			r.link.unanswered = w
 		}
-		return left
+		return abandoned
 	}
 }
 
-// wait is when a command was sent, when its server was last judged, and when it next is.
+// wait records when an urgent command was sent, when its server was last checked, and when the
+// next check is due.
 type wait struct{ sent, checked, due time.Time }
 
-// creditLeft returns how much longer l's server may be slow, counted from the start of
-// its tenure, or from an answer that it gave after sent. The caller holds the mutex.
-func (t *tracker) creditLeft(l *link, sent time.Time) time.Duration {
-	if t.tenure == nil || t.tenure.link != l {
+// extension returns how much longer to wait for an overdue command. A server that has answered
+// anyone since the last check gets another whole timeout. Otherwise it gets what is left of its
+// grace period. That period starts at its last answer, if that came after the command was sent, and
+// else when the client connected. The caller holds the mutex.
+func (t *tracker) extension(l *link, w wait, timeout time.Duration) time.Duration {
+	margin := timeout / 50 // Discounts a beacon that was in flight when the server hung.
+	switch {
+	case l.answered.After(w.checked.Add(margin)):
+		return timeout
+	case t.active == nil || t.active.link != l:
 		return 0
 	}
-	worked := t.tenure.began
-	if l.answered.After(sent) {
+	worked := t.active.began
+	if l.answered.After(w.sent.Add(margin)) {
 		worked = l.answered
 	}
-	return t.config.manners().credit(max(t.crowd, l.crowd)) - time.Since(worked)
+	return min(timeout, t.policy.grace(max(t.prevClients, l.clients))-time.Since(worked))
 }
 
 // Query implements [rsm.Conn].
@@ -200,7 +205,8 @@ func (c *remote) Query(ctx context.Context, query rsm.Query) (result []byte, err
 	return result, err
 }
 
-// Go runs task until the client leaves its epoch or is closed, which waits for it.
+// Go runs task on a new goroutine. Its context ends when the client moves to another epoch or is
+// closed. Close waits for it.
 func (c *remote) Go(task func(context.Context)) error {
 	t := c.tracker
 	t.mu.Lock()
@@ -227,20 +233,21 @@ func (c *remote) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, e
 				"an observer is limited to %d watches besides its own; end some, or watch a common prefix", maxObserverWatches))
 			return
 		}
-		stayed := c.tracker.stayed()
+		moves := c.tracker.moves.Load()
 		r, err := c.tracker.route(ctx, false)
-		if err = cmp.Or(err, stayed()); err != nil {
+		if err = cmp.Or(err, c.tracker.movedSince(moves)); err != nil {
 			yield(nil, err)
 			return
 		}
-		// A watch never drains, so it leaves a server that is shutting down.
+		// A watch does not finish by itself, so it leaves a server as soon as that starts to shut
+		// down.
 		bounded, release := rsm.Within(ctx, r.open)
 		defer release()
 		delivered := false
 		for event, err := range r.conn.Watch(bounded, watch) {
 			if err != nil {
 				err = c.watchEnded(ctx, r, err, delivered)
-				yield(nil, cmp.Or(stayed(), err))
+				yield(nil, cmp.Or(c.tracker.movedSince(moves), err))
 				return
 			}
 			if delivered = true; !yield(event, nil) {
@@ -250,7 +257,7 @@ func (c *remote) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, e
 	}
 }
 
-// watchEnded returns what to tell the reader of a stream that failed with err.
+// watchEnded returns the error for the reader of a watch whose stream failed with err.
 func (c *remote) watchEnded(ctx context.Context, r route, err error, delivered bool) error {
 	switch {
 	case ctx.Err() != nil || r.open.Err() != nil || errors.Is(err, context.DeadlineExceeded):
@@ -261,9 +268,9 @@ func (c *remote) watchEnded(ctx context.Context, r route, err error, delivered b
 	default:
 		return err
 	}
-	// The reader will watch again at once, so the pacing is done here.
+	// The reader will start a new watch at once, so the pause between attempts is made here.
 	c.pause(ctx, &backoff{last: firstPause})
-	if err := c.tracker.over(ctx); err != nil {
+	if err := c.tracker.callErr(ctx); err != nil {
 		return err
 	}
 	return rsm.Errorf(rsm.ErrInterrupted, "the watch at %s was interrupted: %s", r.link.address, err.Error())

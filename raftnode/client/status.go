@@ -6,11 +6,10 @@ import (
 	"github.com/google/uuid"
 )
 
-// Status is what a client knows of itself and its cluster without asking. Most
-// fields are empty until a server has served the client, or Config.Dir has
-// reminded it.
+// Status is what a client knows about itself and its cluster without asking a server. Most fields
+// are empty until a server has served the client, or they have been loaded from Config.Dir.
 type Status struct {
-	// Name is an observer's own, as in its Config.
+	// Name is an observer's name, as in its Config.
 	Name string
 	// ID is an observer's UUID. It is zero until it has joined.
 	ID uuid.UUID
@@ -21,14 +20,13 @@ type Status struct {
 	ClusterID uuid.UUID
 	Epoch     uint64
 
-	// Servers are the addresses in the latest roster that the client has learnt,
-	// and Version is that roster's, as under membership.ServersOnly.
+	// Servers are the addresses in the latest roster that the client has received. Version is that
+	// roster's version, as a listing with membership.ServersOnly reports it.
 	Servers []string
 	Version uint64
 
-	// Server is the address of the server that the client follows. While there
-	// is none with a leader, it is empty and Stale is set: the fields above are
-	// then the last that the client learnt.
+	// Server is the address of the client's current server. While no server with a leader is
+	// connected, it is empty and Stale is set. The fields above then hold their last known values.
 	Server string
 	Stale  bool
 
@@ -42,22 +40,25 @@ type Status struct {
 func (c *Client) Status() Status {
 	t := c.tracker
 	t.mu.Lock()
-	d, served := t.directory, t.tenure
+	d, served := t.view, t.active
 	t.mu.Unlock()
 	s := Status{
-		Name: t.config.Name, ID: c.id(), TLS: t.config.TLS != nil,
+		Name: t.config.Name, TLS: t.config.TLS != nil,
 		Cluster: d.cluster.GetName(), ClusterID: clusterID(d.cluster), Epoch: d.cluster.GetEpoch().GetNumber(),
 		Servers: slices.Clone(d.servers), Version: d.version, Stale: true,
+	}
+	if c.observer != nil {
+		s.ID, _ = uuid.FromBytes(c.observer.admission.Load().GetId())
 	}
 	switch {
 	case c.Err() != nil:
 		s.WaitingFor = "nothing more: " + c.Err().Error()
 	case served == nil:
-		s.WaitingFor = "a server that can serve: " + t.faults.String()
+		s.WaitingFor = "a server that can serve: " + t.problems.String()
 	default:
 		s.Server, s.Stale = served.link.address, false
 		if c.observer != nil {
-			_, s.WaitingFor = c.observer.standing()
+			_, s.WaitingFor = c.observer.currentSession()
 		}
 	}
 	return s

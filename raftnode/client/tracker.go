@@ -1,11 +1,13 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
@@ -14,88 +16,93 @@ import (
 )
 
 const (
-	// slowSearch is longer than a failover takes, and so is worth a warning.
+	// A search that takes slowSearch is logged as a warning, since a failover takes less.
 	slowSearch = 3 * time.Second
-	maxShunned = 16
-	// A tenure of forgiveAfter clears the servers that failed before it. Otherwise,
-	// after a rolling restart, a whole crowd would prefer the same one.
-	forgiveAfter = 10 * time.Second
+	maxFailed  = 16
+	// After one server has served for forgetFailuresAfter, the servers that failed earlier are no
+	// longer avoided. Otherwise, after a rolling restart, all clients would prefer the same
+	// server.
+	forgetFailuresAfter = 10 * time.Second
 )
 
-// tracker keeps the client on a server that can serve.
+// tracker keeps the client connected to a server that can serve it.
 //
-// At any moment it has either a tenure, on one link, or a search. A search opens
-// links to all the candidates in turn and keeps those that answer, fit or not,
-// so that the first server to find a leader is heard at once. The first fit
-// beacon starts a tenure and closes the other links; the end of a tenure starts
-// a search.
+// At any moment it either has an active connection or is searching. A search opens a link to each
+// candidate in turn, and keeps every link that answers, even if its server cannot serve yet. So
+// the client learns at once when one of them finds a leader. The first link whose beacon says that
+// it can serve becomes the active connection, and the others are closed. When the active
+// connection ends, a new search starts.
 //
-// Every link and every search has a goroutine in work. They, and the callers'
-// goroutines, change the state under mu, and never wait while they hold it.
+// Every link and every search has a goroutine in work. Those goroutines and the callers' change
+// the state under mu, and never block while they hold it.
 type tracker struct {
-	config  Config
-	network transport.Network
-	life    context.Context //nolint:containedctx // It is the client's lifetime, not a call's.
-	stop    context.CancelCauseFunc
-	work    sync.WaitGroup
-	changed rsm.Signal
-	faults  faults
-	// learnt gets a token when there is something new to remember.
-	learnt chan struct{}
+	config   Config
+	policy   reconnectPolicy
+	network  transport.Network
+	life     context.Context //nolint:containedctx // It is the client's lifetime, not a call's.
+	stop     context.CancelCauseFunc
+	work     sync.WaitGroup
+	changed  rsm.Signal
+	problems problems
+	// unsaved gets a token when there may be something new to save in Config.Dir.
+	unsaved chan struct{}
+	// memberID is an observer's UUID, to be saved.
+	memberID atomic.Pointer[[]byte]
+	// renewal is an observer's latest renewal, which sets how soon it reconnects.
+	renewal atomic.Pointer[renewal]
+	// moves counts the times that the client has moved to a different cluster.
+	moves atomic.Int64
 
 	mu        sync.Mutex
-	directory directory
+	view      clusterView
 	links     map[string]*link
-	tenure    *tenure
+	active    *activeConn
 	endSearch context.CancelFunc
-	// surveyed says that the search has given every candidate a chance.
-	surveyed bool
-	// shunned holds the servers that failed a tenure, the latest last. They sit
-	// out the first round of a search, and then get their turns in that order,
-	// so that one which only claims to be fit cannot keep the client from the
-	// others.
-	shunned []string
-	// crowd is that of the link that was last left, which will have come along.
-	crowd uint32
+	// triedAll means that the current search has tried every candidate once.
+	triedAll bool
+	// failed lists the servers that failed while they were active, oldest first. A search skips
+	// them in its first round, and then tries them in this order. So a server whose beacons
+	// wrongly say that it can serve does not keep the client from the others.
+	failed []string
+	// prevClients is the previous server's client count. Those clients are probably reconnecting
+	// too.
+	prevClients uint32
 	// unservedSince is when the search began.
 	unservedSince time.Time
-	// epoch is what the client's sessions run in. It ends when the client leaves
-	// one epoch for another, and moves counts the times that it left its cluster.
+	// epoch is the context of the client's sessions. It ends when the client moves to another
+	// epoch or cluster.
 	epoch    context.Context //nolint:containedctx // It is a lifetime that many sessions share.
 	endEpoch context.CancelCauseFunc
-	moves    int
-	// served says that the client has had a tenure.
+	// served means that the client has had an active connection.
 	served bool
-	// memberID is an observer's UUID, to be remembered.
-	memberID []byte
-	renewal  renewal
 }
 
-// tenure is one spell of being served on a link. See [route] for its contexts.
-type tenure struct {
-	link         *link
-	began        time.Time
-	open, usable context.Context //nolint:containedctx // They are lifetimes that many calls share.
-	seal, abort  context.CancelCauseFunc
+// activeConn is one period in which a link serves the client's calls. See [route] for its
+// contexts.
+type activeConn struct {
+	route
+	began                    time.Time
+	stopNewCalls, abortCalls context.CancelCauseFunc
 }
 
 func startTracker(ctx context.Context, config Config, memory *wire.ClientMemory) *tracker {
 	t := &tracker{
 		config:  config,
+		policy:  config.policy(),
 		network: transport.Network{Dial: config.Dial, LookupHost: config.LookupHost, TLS: config.TLS, Insecure: config.Insecure},
-		directory: directory{
+		view: clusterView{
 			name: config.Cluster, id: config.pinnedID(), followNew: config.FollowNewCluster, cluster: memory.GetCluster(),
 			electionTimeout: time.Duration(memory.GetElectionTimeout()), servers: memory.GetServers(), version: memory.GetVersion(),
 		},
-		memberID: memory.GetId(),
-		learnt:   make(chan struct{}, 1),
-		links:    map[string]*link{},
+		unsaved: make(chan struct{}, 1),
+		links:   map[string]*link{},
 	}
+	t.memberID.Store(new(memory.GetId()))
 	t.life, t.stop = context.WithCancelCause(ctx)
 	t.work.Go(func() { transport.WatchTLS(t.life, config.TLS, config.Logger) })
 	t.epoch, t.endEpoch = context.WithCancelCause(t.life)
 	if config.Dir != "" {
-		t.work.Go(func() { t.remember(memory) })
+		t.work.Go(func() { t.keepSaved(memory) })
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -110,7 +117,7 @@ func (t *tracker) close() {
 
 // halt stops the client. The first cause is the one that is kept.
 func (t *tracker) halt(cause error) {
-	// Under the mutex, so that no caller starts a search behind Wait's back.
+	// The mutex keeps a caller from adding a goroutine to work while close waits for it.
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.stop(cause)
@@ -118,118 +125,111 @@ func (t *tracker) halt(cause error) {
 
 // candidates returns where to look for a server: the seeds, and then the others.
 func (t *tracker) candidates() (seeds, servers []string) {
-	if seeds = t.config.manners().order(t.config.Seeds); t.config.SeedsOnly {
+	if seeds = t.policy.order(t.config.Seeds); t.config.SeedsOnly {
 		return seeds, nil
 	}
 	d := t.known()
-	return seeds, slices.Concat(shuffled(d.servers), d.spares)
+	return seeds, slices.Concat(shuffled(d.servers), d.former)
 }
 
-// known returns the directory as it is now.
-func (t *tracker) known() directory {
+// known returns a copy of the client's view of its cluster.
+func (t *tracker) known() clusterView {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.directory
+	return t.view
 }
 
-// renewed notes an observer's renewal, which sets its turn to leave a crowded server.
-func (t *tracker) renewed(r renewal) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.renewal = r
-}
-
-// startSearch takes the last beacon of the server that was left, and why it was.
+// startSearch starts to look for a server. Last is the previous server's last beacon, and cause is
+// why the client left it. The caller holds the mutex.
 func (t *tracker) startSearch(last *wire.Beacon, cause error) {
-	delay := t.config.manners().delay(last, cause, t.renewal.slack(time.Now()))
-	headStart := t.config.manners().headStart(t.crowd, delay)
+	delay := t.policy.delay(last, cause, t.renewal.Load().slack(time.Now()))
+	headStart := t.policy.headStart(t.prevClients, delay)
 	ctx, cancel := context.WithCancel(t.life)
-	t.endSearch, t.surveyed, t.unservedSince = cancel, false, time.Now()
+	t.endSearch, t.triedAll, t.unservedSince = cancel, false, time.Now()
 	t.work.Go(func() {
 		if delay == 0 || rsm.Sleep(ctx, delay) {
 			t.search(ctx, headStart)
 		}
 	})
 	t.work.Go(func() {
-		select {
-		case <-time.After(delay + slowSearch):
-			t.config.Logger.Warn("still looking for a server", "tried", t.faults.String())
-		case <-ctx.Done():
+		if rsm.Sleep(ctx, delay+slowSearch) {
+			t.config.Logger.Warn("still looking for a server", "tried", t.problems.String())
 		}
 	})
 }
 
 func (t *tracker) search(ctx context.Context, headStart time.Duration) {
-	r := race{network: t.network, work: &t.work, headStart: headStart, faults: &t.faults, try: t.follow}
+	dialer := staggeredDialer{network: t.network, work: &t.work, headStart: headStart, problems: &t.problems, try: t.follow}
 	for pace := (backoff{}); ; {
 		seeds, servers := t.candidates()
-		r.round(ctx, seeds, servers)
+		dialer.round(ctx, seeds, servers)
 		t.mu.Lock()
-		shunned := slices.Clone(t.shunned)
+		failed := slices.Clone(t.failed)
 		if ctx.Err() == nil {
-			t.surveyed = true
+			t.triedAll = true
 			t.changed.Notify()
 		}
 		t.mu.Unlock()
 		if !pace.pause(ctx) {
 			return
 		}
-		r.stagger(ctx, shunned, func(address string, giveWay func()) {
+		dialer.stagger(ctx, failed, func(address string, startNext func()) {
 			t.mu.Lock()
-			t.shunned = slices.DeleteFunc(t.shunned, func(other string) bool { return other == address && ctx.Err() == nil })
+			t.failed = slices.DeleteFunc(t.failed, func(other string) bool { return other == address && ctx.Err() == nil })
 			t.mu.Unlock()
-			t.follow(address, giveWay)
+			t.follow(address, startNext)
 		})
 	}
 }
 
-// follow holds a link to address for as long as it lasts, if one is wanted.
-func (t *tracker) follow(address string, giveWay func()) {
+// follow opens a link to address if one is needed, and returns when the link has ended.
+func (t *tracker) follow(address string, startNext func()) {
 	l := t.open(address)
 	if l == nil {
 		return
 	}
-	cause := l.listen(t.network, t.config.manners(), func(conn *transport.Conn, beacon *wire.Beacon) error {
-		defer giveWay()
-		return t.hear(l, conn, beacon)
+	l.listen(t.network, t.policy, func(conn *transport.Conn, beacon *wire.Beacon) error {
+		defer startNext()
+		return t.onBeacon(l, conn, beacon)
 	})
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if l.parting != nil {
-		l.parting.Stop()
+	if l.drainTimer != nil {
+		l.drainTimer.Stop()
 	}
-	t.endTenure(l, cause)
+	cause := context.Cause(l.life)
+	t.deactivate(l, cause)
 	if t.links[address] != l {
 		return
 	}
 	delete(t.links, address)
 	if !errors.Is(cause, errNotNeeded) {
-		t.faults.note(address, cause)
+		t.problems.note(address, cause)
 	}
 }
 
 func (t *tracker) open(address string) *link {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if old := t.links[address]; t.tenure != nil || slices.Contains(t.shunned, address) || old != nil && old.life.Err() == nil {
+	if old := t.links[address]; t.active != nil || slices.Contains(t.failed, address) || old != nil && old.life.Err() == nil {
 		return nil
 	}
 	l := &link{address: address}
 	l.life, l.end = context.WithCancelCause(t.life)
 	t.links[address] = l
-	t.faults.presume(address)
+	t.problems.notePending(address)
 	return l
 }
 
-// hear acts on a beacon. An error ends the link.
-func (t *tracker) hear(l *link, conn *transport.Conn, beacon *wire.Beacon) error {
+// onBeacon handles a beacon. If it returns an error, the link ends.
+func (t *tracker) onBeacon(l *link, conn *transport.Conn, beacon *wire.Beacon) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	cluster, unfit := beacon.GetCluster(), rsm.DecodeError(beacon.GetUnfit())
-	eligible := unfit == nil && t.tenure == nil && l.parting == nil && l.life.Err() == nil
-	if err := t.directory.vet(cluster); err != nil {
-		if !eligible || !t.surveyed || !t.directory.givesWayTo(cluster, time.Since(t.unservedSince)) {
+	eligible := unfit == nil && t.active == nil && l.drainTimer == nil && l.life.Err() == nil
+	if err := t.view.check(cluster); err != nil {
+		if !eligible || !t.triedAll || !t.view.shouldMoveTo(cluster, time.Since(t.unservedSince)) {
 			return err
 		}
 		t.leaveEpoch(cluster)
@@ -240,94 +240,87 @@ func (t *tracker) hear(l *link, conn *transport.Conn, beacon *wire.Beacon) error
 	if l.beacon.GetVersion() != beacon.GetVersion() || len(beacon.GetServers()) > 0 {
 		l.servers = beacon.GetServers()
 	}
-	l.conn, l.beacon, l.crowd = conn, beacon, max(l.crowd, beacon.GetFollowers())
+	l.conn, l.beacon, l.clients = conn, beacon, max(l.clients, beacon.GetFollowers())
 	if ago := time.Duration(beacon.GetAnsweredAgo()); ago > 0 {
 		l.answered = time.Now().Add(-ago)
 	}
 
 	switch {
 	case unfit != nil:
-		t.endTenure(l, unfit)
-		t.faults.note(l.address, unfit)
+		t.deactivate(l, unfit)
+		t.problems.note(l.address, unfit)
 	case eligible:
-		t.startTenure(l)
+		t.activate(l)
 	}
-	if t.directory.learn(cluster, beacon.GetVersion(), l.servers) {
-		rsm.Poke(t.learnt)
+	if t.view.learn(cluster, beacon.GetVersion(), l.servers) {
+		rsm.Poke(t.unsaved)
 	}
 	t.changed.Notify()
 	return nil
 }
 
-// leaveEpoch ends the client's sessions, since it is about to follow next, where
-// their leases mean nothing.
+// leaveEpoch ends the client's sessions, because their leases are not valid in the epoch that the
+// client is about to move to.
 func (t *tracker) leaveEpoch(next *wire.Cluster) {
 	t.config.Logger.Warn("following another epoch", "cluster", next.GetName(), "cluster_id", clusterID(next), "epoch", next.GetEpoch().GetNumber())
 	if !t.served {
-		return // The old one was only remembered.
+		return // The old epoch was only loaded from Config.Dir, so it has no sessions.
 	}
-	if t.directory.foreign(next) {
-		t.moves++
+	if t.view.foreign(next) {
+		t.moves.Add(1)
 	}
 	t.endEpoch(ErrNewEpoch)
 	t.epoch, t.endEpoch = context.WithCancelCause(t.life)
 }
 
-// stayed returns a check that fails once the client has left its present cluster,
-// since a lease's ID or a revision means something else in another.
-func (t *tracker) stayed() func() error {
-	moves := func() int {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		return t.moves
+// movedSince returns an error if the client has moved to a different cluster since t.moves had the
+// given value. A call must not continue there, because lease IDs and revisions would mean something
+// else.
+func (t *tracker) movedSince(moves int64) error {
+	if t.moves.Load() != moves {
+		return rsm.Errorf(ErrNewEpoch, "the client has moved to a new cluster since the call began")
 	}
-	before := moves()
-	return func() error {
-		if moves() != before {
-			return rsm.Errorf(ErrNewEpoch, "the client has moved to a new cluster since the call began")
-		}
-		return nil
-	}
+	return nil
 }
 
-func (t *tracker) startTenure(l *link) {
-	next := &tenure{link: l, began: time.Now()}
-	next.usable, next.abort = context.WithCancelCause(l.life)
-	next.open, next.seal = context.WithCancelCause(next.usable)
-	t.tenure, t.served = next, true
-	t.directory.settle(l.beacon)
-	rsm.Poke(t.learnt)
+func (t *tracker) activate(l *link) {
+	next := &activeConn{route: route{link: l, conn: l.conn}, began: time.Now()}
+	next.usable, next.abortCalls = context.WithCancelCause(l.life)
+	next.open, next.stopNewCalls = context.WithCancelCause(next.usable)
+	t.active, t.served = next, true
+	t.view.adopt(l.beacon)
+	rsm.Poke(t.unsaved)
 	t.endSearch()
-	t.faults.acquit(l.address)
+	t.problems.clearPending(l.address)
 	for _, other := range t.links {
-		if other != l && other.parting == nil {
+		if other != l && other.drainTimer == nil {
 			other.end(errNotNeeded)
 		}
 	}
 	t.config.Logger.Debug("following a server", "address", l.address)
 }
 
-// endTenure starts a search if l is the link that serves. The calls on it end at
-// once, unless the server is shutting down and so will finish them.
-func (t *tracker) endTenure(l *link, cause error) {
-	old := t.tenure
+// deactivate starts a search if l is the active connection. The calls on l are aborted, unless its
+// server is shutting down gracefully and will finish them.
+func (t *tracker) deactivate(l *link, cause error) {
+	old := t.active
 	if old == nil || old.link != l || t.life.Err() != nil {
 		return
 	}
-	t.tenure, t.crowd = nil, l.crowd
-	old.seal(cause)
+	t.active, t.prevClients = nil, l.clients
+	old.stopNewCalls(cause)
 	if errors.Is(cause, rsm.ErrClosed) && l.life.Err() == nil {
-		// Handing over the leadership may itself take an election timeout.
-		l.parting = time.AfterFunc(2*electionTimeout(l.beacon), func() { l.end(cause) })
+		// The server's leadership transfer may itself take an election timeout.
+		l.drainTimer = time.AfterFunc(2*electionTimeout(l.beacon), func() { l.end(cause) })
 	} else {
-		old.abort(cause)
+		old.abortCalls(cause)
 	}
-	if time.Since(old.began) >= forgiveAfter {
-		t.shunned = nil
+	if time.Since(old.began) >= forgetFailuresAfter {
+		t.failed = nil
 	}
-	t.shunned = append(t.shunned[max(0, len(t.shunned)-maxShunned+1):], l.address)
-	t.faults.clear()
-	t.faults.note(l.address, cause)
+	t.failed = append(t.failed[max(0, len(t.failed)-maxFailed+1):], l.address)
+	t.problems.Clear()
+	t.problems.note(l.address, cause)
 	t.config.Logger.Info("leaving a server", "address", l.address, "reason", cause.Error())
 	t.startSearch(l.beacon, cause)
 }
@@ -339,18 +332,18 @@ func (t *tracker) abandon(r route, cause error) {
 	if r.open.Err() != nil {
 		return
 	}
-	t.endTenure(r.link, cause)
-	if r.link.parting == nil {
+	t.deactivate(r.link, cause)
+	if r.link.drainTimer == nil {
 		r.link.end(cause)
 	}
 }
 
-// route waits for a server that is fit. For a stale query it settles for one
-// that has state, once every candidate has had its chance to be fit.
+// route waits for a server that can serve. A stale query also accepts any server that has a copy
+// of the state, once the search has tried every candidate.
 func (t *tracker) route(ctx context.Context, stale bool) (route, error) {
 	for {
 		changed := t.changed.Changed()
-		if err := t.over(ctx); err != nil {
+		if err := t.callErr(ctx); err != nil {
 			return route{}, err
 		}
 		if r, ok := t.pick(stale); ok {
@@ -367,16 +360,17 @@ func (t *tracker) route(ctx context.Context, stale bool) (route, error) {
 func (t *tracker) pick(stale bool) (route, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if s := t.tenure; s != nil {
-		beacon := s.link.beacon
-		return route{s.link, s.link.conn, rsm.Time(beacon.GetTime()), t.config.manners().patience(beacon), s.open, s.usable}, s.open.Err() == nil
+	if t.active != nil {
+		r := t.active.route
+		r.now, r.commandTimeout = rsm.Time(r.link.beacon.GetTime()), t.policy.commandTimeout(r.link.beacon)
+		return r, r.open.Err() == nil
 	}
-	if !stale || !t.surveyed {
+	if !stale || !t.triedAll {
 		return route{}, false
 	}
 	var best *link
 	for _, l := range t.links {
-		if l.beacon.GetHasState() && l.life.Err() == nil && l.parting == nil && (best == nil || fresher(l.beacon, best.beacon)) {
+		if l.beacon.GetHasState() && l.life.Err() == nil && l.drainTimer == nil && (best == nil || fresher(l.beacon, best.beacon)) {
 			best = l
 		}
 	}
@@ -386,17 +380,15 @@ func (t *tracker) pick(stale bool) (route, bool) {
 	return route{link: best, conn: best.conn, open: best.life, usable: best.life}, true
 }
 
-// fresher reports whether the server that sent a seems to have applied more than
-// the one that sent b.
+// fresher reports whether the server that sent a seems to have applied more than the one that sent
+// b.
 func fresher(a, b *wire.Beacon) bool {
-	if a.GetVersion() != b.GetVersion() {
-		return a.GetVersion() > b.GetVersion()
-	}
-	return a.GetTime() > b.GetTime()
+	return cmp.Or(cmp.Compare(a.GetVersion(), b.GetVersion()), cmp.Compare(a.GetTime(), b.GetTime())) > 0
 }
 
-// over returns why a call must end, if the client or its context has.
-func (t *tracker) over(ctx context.Context) error {
+// callErr returns the error for a call if the client has stopped or ctx has ended, and otherwise
+// nil.
+func (t *tracker) callErr(ctx context.Context) error {
 	if t.life.Err() != nil {
 		return context.Cause(t.life)
 	}
@@ -406,12 +398,12 @@ func (t *tracker) over(ctx context.Context) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch {
-	case t.tenure == nil:
-		return fmt.Errorf("%w, and no server can serve: %v", ended(ctx), &t.faults)
-	case t.faults.empty():
-		return fmt.Errorf("%w while waiting on %s", ended(ctx), t.tenure.link.address)
+	case t.active == nil:
+		return fmt.Errorf("%w, and no server can serve: %v", ended(ctx), &t.problems)
+	case len(t.problems.list()) == 0:
+		return fmt.Errorf("%w while waiting on %s", ended(ctx), t.active.link.address)
 	}
-	return fmt.Errorf("%w while waiting on %s, after passing over %v", ended(ctx), t.tenure.link.address, &t.faults)
+	return fmt.Errorf("%w while waiting on %s, after passing over %v", ended(ctx), t.active.link.address, &t.problems)
 }
 
 // ended returns the cause of ctx's end, matching ctx.Err as well.

@@ -15,7 +15,7 @@ import (
 // a link's delay, it sets the link's bandwidth.
 const window = 256 << 10
 
-// conn is one end of a connection. The network's mutex guards it.
+// conn is one end of a connection. The network's mutex protects it.
 type conn struct {
 	endpoint      *Endpoint
 	peer          *conn
@@ -32,7 +32,7 @@ type conn struct {
 	changed rsm.Signal
 }
 
-// segment is one write, or with no data, the end of the stream.
+// segment is the data of one write. A segment with nil data marks the end of the stream.
 type segment struct {
 	data    []byte
 	arrives time.Time
@@ -54,28 +54,15 @@ func (c *conn) send(data []byte) {
 	p.changed.Notify()
 }
 
-// wait releases the network's mutex until either end or the network changes, or
-// the earlier of the given times that are set.
-func (c *conn) wait(times ...time.Time) {
-	var first time.Time
-	for _, t := range times {
-		if !t.IsZero() && (first.IsZero() || t.Before(first)) {
-			first = t
-		}
+// wait releases the network's mutex until this end or the network changes, or the deadline passes.
+func (c *conn) wait(deadline time.Time) { c.endpoint.net.wait(c.changed.Changed(), deadline) }
+
+// earlier returns the earlier of t and a deadline, which is zero if there is none.
+func earlier(t, deadline time.Time) time.Time {
+	if !deadline.IsZero() && deadline.Before(t) {
+		return deadline
 	}
-	var timeout <-chan time.Time
-	if !first.IsZero() {
-		timeout = time.After(time.Until(first))
-	}
-	n := c.endpoint.net
-	own, network := c.changed.Changed(), n.changed.Changed()
-	n.mu.Unlock()
-	defer n.mu.Lock()
-	select {
-	case <-own:
-	case <-network:
-	case <-timeout:
-	}
+	return t
 }
 
 func expired(deadline time.Time) bool { return !deadline.IsZero() && !time.Now().Before(deadline) }
@@ -94,10 +81,10 @@ func (c *conn) Read(p []byte) (int, error) {
 			return 0, os.ErrDeadlineExceeded
 		case len(c.inbound) == 0 || !n.carries(c.peer.endpoint, c.endpoint):
 			c.wait(c.readDeadline)
-		case c.peer.endpoint.forgotten:
+		case c.peer.endpoint.rebooted:
 			return 0, syscall.ECONNRESET
 		case !expired(c.inbound[0].arrives):
-			c.wait(c.readDeadline, c.inbound[0].arrives)
+			c.wait(earlier(c.inbound[0].arrives, c.readDeadline))
 		case c.inbound[0].data == nil:
 			return 0, io.EOF
 		default:

@@ -1,13 +1,13 @@
-// Package memnet is a network in memory, with the faults of a real one. It
-// blocks only on channels and timers, so it works on testing/synctest's fake time.
+// Package memnet is an in-memory network that can inject the faults of a real one. It blocks only
+// on channels and timers, so it works on testing/synctest's fake time.
 //
-// A connection behaves as TCP does. While a link is cut nothing is lost: bytes
-// wait, and dials hang. A host whose process has ended refuses connections and
-// has closed its own; a host that has lost power is silent, until it is back
-// and resets them.
+// A connection behaves as TCP does. While a link is cut, no data is lost: bytes wait, and dials
+// hang. When a process ends, its host closes its connections and refuses new ones. A host that has
+// lost power sends nothing, and resets its old connections when it comes back.
 package memnet
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"sync"
@@ -17,29 +17,25 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 )
 
-// Network joins hosts, which are known by name, at addresses that can change.
-// The zero value is ready.
+// Network connects hosts. A host has a fixed name, and an IP address that can change. The zero
+// value is ready.
 type Network struct {
-	// mu guards the network and everything in it. Changed is notified when a
-	// link or a host comes or goes.
+	// mu protects the network and all its endpoints and connections. changed is notified when a
+	// link or a host changes.
 	mu      sync.Mutex
 	changed rsm.Signal
 
 	owners    map[string]string // The host at each IP address.
 	endpoints map[string]*Endpoint
-	links     map[route]link
+	cuts      map[route]bool
+	delays    map[route]time.Duration
 }
 
 // route is one direction between two hosts.
 type route struct{ from, to string }
 
-type link struct {
-	cut   bool
-	delay time.Duration
-}
-
-// baseDelay is the one-way delay of a link that was given none. With none at
-// all, a busy loop of calls would keep fake time from ever moving.
+// baseDelay is added to every link's one-way delay. Without it, a busy loop of calls would keep
+// fake time from ever advancing.
 const baseDelay = 500 * time.Microsecond
 
 // Endpoint is one process's use of the network, on one host.
@@ -49,100 +45,82 @@ type Endpoint struct {
 
 	listener *listener
 	conns    map[*conn]struct{}
-	// ended means that the process is gone, and dark that its host is too.
-	// Once the host is back, it has forgotten what it had yet to deliver.
-	ended, dark, forgotten bool
+	// ended means that the process has ended, and poweredOff that its host is down too. rebooted
+	// means that the host has come back since, and has lost the data that it had not delivered.
+	ended, poweredOff, rebooted bool
 }
 
-// Attach starts a process on a host, at an IP address that the host keeps until
-// it is attached at another. It ends the host's last process.
-func (n *Network) Attach(host, ip string) *Endpoint {
+// edit changes the network under its mutex, and wakes everything that waits on it.
+func (n *Network) edit(change func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.endpoints == nil {
 		n.owners, n.endpoints = map[string]string{}, map[string]*Endpoint{}
+		n.cuts, n.delays = map[route]bool{}, map[route]time.Duration{}
 	}
-	if last := n.endpoints[host]; last != nil {
-		// At another address, the host is not there to reset what it left open.
-		last.dark, last.forgotten = last.dark && last.ip != ip, last.dark
-		last.end()
-		if n.owners[last.ip] == host {
-			delete(n.owners, last.ip)
-		}
-	}
-	e := &Endpoint{net: n, host: host, ip: ip, conns: map[*conn]struct{}{}}
-	n.owners[ip], n.endpoints[host] = host, e
+	change()
 	n.changed.Notify()
+}
+
+// Attach starts a process on a host, and ends the host's previous process. The host keeps the IP
+// address until it is attached at another.
+func (n *Network) Attach(host, ip string) *Endpoint {
+	e := &Endpoint{net: n, host: host, ip: ip, conns: map[*conn]struct{}{}}
+	n.edit(func() {
+		if last := n.endpoints[host]; last != nil {
+			// A host that comes back at another address cannot reset its old connections.
+			last.poweredOff, last.rebooted = last.poweredOff && last.ip != ip, last.poweredOff
+			last.end(false)
+			if n.owners[last.ip] == host {
+				delete(n.owners, last.ip)
+			}
+		}
+		n.owners[ip], n.endpoints[host] = host, e
+	})
 	return e
 }
 
 // Cut stops the traffic from one host to another, or lets it flow again.
 func (n *Network) Cut(from, to string, cut bool) {
-	n.editLink(route{from, to}, func(l *link) { l.cut = cut })
+	n.edit(func() { n.cuts[route{from, to}] = cut })
 }
 
 // Delay sets the extra time that bytes take from one host to another.
 func (n *Network) Delay(from, to string, delay time.Duration) {
-	n.editLink(route{from, to}, func(l *link) { l.delay = delay })
+	n.edit(func() { n.delays[route{from, to}] = delay })
 }
 
-func (n *Network) editLink(r route, edit func(*link)) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.links == nil {
-		n.links = map[route]link{}
-	}
-	l := n.links[r]
-	edit(&l)
-	n.links[r] = l
-	n.changed.Notify()
-}
-
-// Reset breaks every connection of a host, and loses what they had not delivered.
+// Reset breaks every connection of a host, and drops the data that they had not delivered.
 func (n *Network) Reset(host string) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if e := n.endpoints[host]; e != nil {
-		for c := range e.conns {
+	n.edit(func() {
+		for c := range cmp.Or(n.endpoints[host], &Endpoint{}).conns {
 			c.reset, c.peer.reset = true, true
 		}
-	}
-	n.changed.Notify()
+	})
 }
 
 // Heal ends every cut and delay.
 func (n *Network) Heal() {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.links = nil
-	n.changed.Notify()
+	n.edit(func() { n.cuts, n.delays = map[route]bool{}, map[route]time.Duration{} })
 }
 
 // carries reports whether bytes get from one process to another now.
 func (n *Network) carries(from, to *Endpoint) bool {
-	return !from.dark && !to.dark && !n.links[route{from.host, to.host}].cut
+	return !from.poweredOff && !to.poweredOff && !n.cuts[route{from.host, to.host}]
 }
 
 func (n *Network) delay(from, to *Endpoint) time.Duration {
-	return baseDelay + n.links[route{from.host, to.host}].delay
+	return baseDelay + n.delays[route{from.host, to.host}]
 }
 
 // Kill ends the process as SIGKILL would: its host closes what it had open.
-func (e *Endpoint) Kill() { e.finish(false) }
+func (e *Endpoint) Kill() { e.net.edit(func() { e.end(false) }) }
 
 // PowerOff ends the process and silences its host.
-func (e *Endpoint) PowerOff() { e.finish(true) }
+func (e *Endpoint) PowerOff() { e.net.edit(func() { e.end(true) }) }
 
-func (e *Endpoint) finish(dark bool) {
-	e.net.mu.Lock()
-	defer e.net.mu.Unlock()
-	e.dark = e.dark || dark
-	e.end()
-	e.net.changed.Notify()
-}
-
-func (e *Endpoint) end() {
-	e.ended = true
+func (e *Endpoint) end(powerOff bool) {
+	e.ended, e.poweredOff = true, e.poweredOff || powerOff
 	for c := range e.conns {
 		c.close()
 	}
@@ -158,95 +136,85 @@ func (e *Endpoint) Dial(ctx context.Context, address string) (net.Conn, error) {
 		return nil, &net.OpError{Op: "dial", Net: "tcp", Addr: addr(address), Err: err}
 	}
 	n := e.net
-	for travelled := false; ; {
-		changed := n.changed.Changed()
-		n.mu.Lock()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for travelled := false; ctx.Err() == nil; {
 		target := n.endpoints[n.owners[ip]]
 		if net.ParseIP(ip).IsLoopback() {
 			target = e
 		}
-		var arrival <-chan time.Time
 		switch {
 		case e.ended:
-			n.mu.Unlock()
 			return fail(net.ErrClosed)
 		case target == nil || !n.carries(e, target) || !n.carries(target, e):
+			n.wait(ctx.Done(), time.Time{})
 		case !travelled:
-			arrival = time.After(n.delay(e, target) + n.delay(target, e))
+			travelled = n.wait(ctx.Done(), time.Now().Add(n.delay(e, target)+n.delay(target, e)))
+		case target.ended || target.listener == nil || target.listener.port != port:
+			return fail(syscall.ECONNREFUSED)
 		default:
-			conn := target.accept(e, address, port)
-			n.mu.Unlock()
-			if conn == nil {
-				return fail(syscall.ECONNREFUSED)
-			}
-			return conn, nil
-		}
-		n.mu.Unlock()
-
-		select {
-		case <-arrival:
-			travelled = true
-		case <-changed:
-		case <-ctx.Done():
-			return fail(ctx.Err())
+			near, far := newPair(e, target, addr(net.JoinHostPort(e.ip, "49152")), addr(address))
+			target.listener.backlog <- far
+			return near, nil
 		}
 	}
+	return fail(ctx.Err())
 }
 
-// accept queues a connection at e's listener and returns the caller's end, or nil.
-func (e *Endpoint) accept(caller *Endpoint, address, port string) *conn {
-	l := e.listener
-	if e.ended || l == nil || l.closed || l.port != port {
-		return nil
+// wait releases the network's mutex until the network changes, wake is closed, or the deadline
+// passes. It reports whether the deadline passed. A zero deadline never does.
+func (n *Network) wait(wake <-chan struct{}, deadline time.Time) (timedOut bool) {
+	var timeout <-chan time.Time
+	if !deadline.IsZero() {
+		timeout = time.After(time.Until(deadline))
 	}
-	near, far := newPair(caller, e, addr(net.JoinHostPort(caller.ip, "49152")), addr(address))
-	l.backlog = append(l.backlog, far)
-	l.changed.Notify()
-	return near
+	changed := n.changed.Changed()
+	n.mu.Unlock()
+	defer n.mu.Lock()
+	select {
+	case <-wake:
+	case <-changed:
+	case <-timeout:
+		return true
+	}
+	return false
 }
 
-// Listen returns the process's one listener.
+// Listen returns a listener. A process can have only one open at a time.
 func (e *Endpoint) Listen(port string) net.Listener {
 	e.net.mu.Lock()
 	defer e.net.mu.Unlock()
-	e.listener = &listener{endpoint: e, port: port}
+	e.listener = &listener{e, port, make(chan *conn, backlogSize)}
 	return e.listener
 }
+
+// backlogSize is how many connections can wait to be accepted. A dial beyond that blocks the whole
+// network until the next Accept, which therefore must not need the network's mutex.
+const backlogSize = 1 << 12
 
 type listener struct {
 	endpoint *Endpoint
 	port     string
-	backlog  []*conn
-	closed   bool
-	changed  rsm.Signal
+	backlog  chan *conn
 }
 
 func (l *listener) Accept() (net.Conn, error) {
-	mu := &l.endpoint.net.mu
-	mu.Lock()
-	defer mu.Unlock()
-	for len(l.backlog) == 0 {
-		if l.closed {
-			return nil, net.ErrClosed
-		}
-		changed := l.changed.Changed()
-		mu.Unlock()
-		<-changed
-		mu.Lock()
+	if c, ok := <-l.backlog; ok {
+		return c, nil
 	}
-	c := l.backlog[0]
-	l.backlog = l.backlog[1:]
-	return c, nil
+	return nil, net.ErrClosed
 }
 
 func (l *listener) Close() error {
 	l.endpoint.net.mu.Lock()
 	defer l.endpoint.net.mu.Unlock()
-	for _, c := range l.backlog {
-		c.close()
+	if l.endpoint.listener == l {
+		l.endpoint.listener = nil
+		close(l.backlog)
+		for c := range l.backlog {
+			c.close()
+		}
 	}
-	l.closed, l.backlog = true, nil
-	l.changed.Notify()
 	return nil
 }
 

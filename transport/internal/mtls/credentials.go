@@ -11,11 +11,12 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"time"
 )
 
 // Credentials are the implementation of auth.Credentials, which documents their behaviour.
 type Credentials struct {
-	// config is replaced as a whole, and never modified. Both of its CA pools are set.
+	// config is replaced as a whole, and never modified. Its CA pools and Time are set.
 	config atomic.Pointer[tls.Config]
 	own    atomic.Pointer[Identity]
 	// directory is nil unless the credentials came from [Load].
@@ -35,6 +36,9 @@ func (c *Credentials) Update(config *tls.Config) error {
 	config = config.Clone()
 	config.RootCAs, config.ClientCAs = cmp.Or(config.RootCAs, config.ClientCAs), cmp.Or(config.ClientCAs, config.RootCAs)
 	config.MinVersion = max(cmp.Or(config.MinVersion, tls.VersionTLS13), tls.VersionTLS12)
+	if config.Time == nil {
+		config.Time = time.Now
+	}
 	config.NextProtos = []string{"h2"}
 	config.SessionTicketsDisabled, config.DynamicRecordSizingDisabled = true, true
 	if len(config.Certificates) > 0 {
@@ -59,12 +63,12 @@ func checkOwn(pair *tls.Certificate, config *tls.Config) (Identity, error) {
 		return Identity{}, cmp.Or(err, errors.New("the certificate is empty"))
 	}
 	// A client's or an operator's certificate may be signed by a CA that only the servers trust.
-	own, err := identify(chain[0], now(config))
+	own, err := identify(chain[0], config.Time())
 	if own.Role != Peer {
 		return own, err
 	}
-	_, _, asClient := verify(chain, config, clientSide)
-	_, chains, asServer := verify(chain, config, serverSide)
+	_, _, asClient := verify(chain, config, ClientSide)
+	_, chains, asServer := verify(chain, config, ServerSide)
 	own.Expiry = expiryOf(chains)
 	return own, cmp.Or(asClient, asServer)
 }
@@ -89,7 +93,7 @@ func (c *Credentials) Warning() string {
 	if own.Certificate == nil {
 		return ""
 	}
-	switch left := own.Expiry.Sub(now(c.config.Load())); {
+	switch left := own.Expiry.Sub(c.config.Load().Time()); {
 	case left < 0:
 		return fmt.Sprintf("the certificate expired at %s; renew it", date(own.Expiry))
 	case left < own.Expiry.Sub(own.Certificate.NotBefore)/10:

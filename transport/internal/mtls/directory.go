@@ -23,7 +23,7 @@ type directory struct {
 	// problem says why the files on disk are not in use. It is nil if they are.
 	problem atomic.Pointer[string]
 
-	mu sync.Mutex // Guards what follows.
+	mu sync.Mutex // Protects the fields below.
 	// inUse is the content that was last loaded. seen is the content that was last read, and since
 	// is when it first appeared.
 	inUse, seen files

@@ -12,21 +12,10 @@ import (
 	"time"
 )
 
-// Client makes the client's side of a handshake on a socket that was dialled at host. Closing the
-// result closes the socket.
-func (c *Credentials) Client(ctx context.Context, socket net.Conn, host string) (net.Conn, error) {
-	conn, _, err := c.handshake(ctx, socket, serverSide, host)
-	return conn, err
-}
-
-// Server makes the server's side of a handshake, and returns the caller's identity. Closing the
-// result closes the socket.
-func (c *Credentials) Server(ctx context.Context, socket net.Conn) (net.Conn, Identity, error) {
-	return c.handshake(ctx, socket, clientSide, "")
-}
-
-// handshake secures a socket whose other end is on the given side, and identifies that end.
-func (c *Credentials) handshake(ctx context.Context, socket net.Conn, other side, host string) (net.Conn, Identity, error) {
+// Handshake secures a socket whose other end is on the given side, and returns that end's
+// identity. If the other end is a server, host is the name that was dialled. Closing the result
+// closes the socket.
+func (c *Credentials) Handshake(ctx context.Context, socket net.Conn, other Side, host string) (net.Conn, Identity, error) {
 	base := c.config.Load()
 	if base == nil {
 		return nil, Identity{}, errors.New("the credentials are empty; make them with auth.Load or auth.FromConfig")
@@ -44,7 +33,7 @@ func (c *Credentials) handshake(ctx context.Context, socket net.Conn, other side
 		s.validity.Store(&validity{base, expiryOf(state.VerifiedChains)})
 		return runCallbacks(base, state)
 	}
-	if other == serverSide {
+	if other == ServerSide {
 		config.ServerName = cmp.Or(config.ServerName, host) // For proxies that route by it.
 		config.InsecureSkipVerify = true                    // VerifyConnection verifies all but the host name.
 		s.Conn = tls.Client(socket, config)
@@ -106,7 +95,7 @@ type conn struct {
 	*tls.Conn
 	credentials *Credentials
 	socket      net.Conn
-	other       side
+	other       Side
 	chain       []*x509.Certificate // The other end's. The handshake sets it.
 	validity    atomic.Pointer[validity]
 }
@@ -121,7 +110,7 @@ type validity struct {
 // recheck closes the connection if its other end is no longer trusted.
 func (s *conn) recheck() error {
 	config := s.credentials.config.Load()
-	if v := s.validity.Load(); v.config == config && !now(config).After(v.until) {
+	if v := s.validity.Load(); v.config == config && !config.Time().After(v.until) {
 		return nil
 	}
 	_, chains, err := verify(s.chain, config, s.other)

@@ -197,7 +197,8 @@ func dial(t *testing.T, creds *Credentials, serve func(net.Conn)) (net.Conn, err
 	}()
 	socket := must(net.Dial("tcp", listener.Addr().String()))
 	t.Cleanup(func() { _, _ = socket.Close(), listener.Close(); <-done })
-	return creds.Client(t.Context(), socket, "moved.test")
+	conn, _, err := creds.Handshake(t.Context(), socket, ServerSide, "moved.test")
+	return conn, err
 }
 
 func echoAs(config *tls.Config) func(net.Conn) {
@@ -259,7 +260,7 @@ func TestOwnConfigurationKeepsItsCallbacksAndServerName(t *testing.T) {
 		server, callers := fromConfig(config), make(chan Identity, 1)
 		edit(config)
 		_, err := dial(t, fromConfig(config), func(socket net.Conn) {
-			_, caller, _ := server.Server(context.WithoutCancel(t.Context()), socket)
+			_, caller, _ := server.Handshake(context.WithoutCancel(t.Context()), socket, ClientSide, "")
 			callers <- caller
 		})
 		if wantOutcome(t, "dial", err, want); err != nil {

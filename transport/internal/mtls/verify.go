@@ -9,31 +9,32 @@ import (
 	"time"
 )
 
-// side is the end of a connection at which a certificate is presented.
-type side int
+// Side is the end of a connection at which a certificate is presented.
+type Side int
 
+// The two sides.
 const (
-	clientSide side = iota
-	serverSide
+	ClientSide Side = iota
+	ServerSide
 )
 
 // verify checks that chain, leaf first, is acceptable from the given side. It returns the leaf's
 // identity and its paths to a trusted CA. A node shows these errors in its status and logs each
 // change, so they must not include the current time.
-func verify(chain []*x509.Certificate, config *tls.Config, from side) (Identity, [][]*x509.Certificate, error) {
+func verify(chain []*x509.Certificate, config *tls.Config, from Side) (Identity, [][]*x509.Certificate, error) {
 	if len(chain) == 0 {
 		return Identity{}, nil, errors.New("there is no certificate")
 	}
 	leaf, usage := chain[0], "client auth"
 	options := x509.VerifyOptions{
-		Roots: config.ClientCAs, Intermediates: poolOf(chain[1:]), CurrentTime: now(config),
+		Roots: config.ClientCAs, Intermediates: poolOf(chain[1:]), CurrentTime: config.Time(),
 		KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}
 	identity, err := identify(leaf, options.CurrentTime)
 	if err != nil {
 		return Identity{}, nil, err
 	}
-	if from == serverSide {
+	if from == ServerSide {
 		if identity.Role != Peer {
 			return Identity{}, nil, notAPeer(identity)
 		}
@@ -66,13 +67,6 @@ func expiryOf(chains [][]*x509.Certificate) (last time.Time) {
 		}
 	}
 	return last
-}
-
-func now(config *tls.Config) time.Time {
-	if config.Time != nil {
-		return config.Time()
-	}
-	return time.Now()
 }
 
 func date(t time.Time) string { return t.UTC().Format(time.RFC3339) }

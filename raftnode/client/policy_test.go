@@ -13,23 +13,23 @@ import (
 	"github.com/quorate/quorate/transport"
 )
 
-func TestObserversThatLoseACrowdedServerReturnSpreadOut(t *testing.T) {
-	t.Run("killed", func(t *testing.T) { loseCrowdedServer(t, func(*Client) {}) })
+func TestObserversThatLoseABusyServerReturnSpreadOut(t *testing.T) {
+	t.Run("killed", func(t *testing.T) { loseBusyServer(t, func(*Client) {}) })
 	t.Run("closed", func(t *testing.T) {
-		loseCrowdedServer(t, func(c *Client) {
+		loseBusyServer(t, func(c *Client) {
 			r, _ := c.tracker.pick(false)
-			c.tracker.abandon(r, rsm.ErrClosed) // As its stream would end.
+			c.tracker.abandon(r, rsm.ErrClosed) // Its stream would end with this error.
 		})
 	})
 }
 
-func loseCrowdedServer(t *testing.T, warn func(*Client)) {
+func loseBusyServer(t *testing.T, warn func(*Client)) {
 	inWorld(t, func(t *testing.T, w *world) {
 		const n = 60
 		backend, both := w.backed(), roster(1, "a", "b")
 		a := w.serve("a", backend, both, func(f *fake) { f.beacon.Followers = 5000 })
 		w.serve("b", backend, both)
-		// The first half are about to renew when the server goes, and the rest just have.
+		// When the server dies, the first half are about to renew, and the rest have just renewed.
 		var observers []*Client
 		for i := range n {
 			if i == n/2 {
@@ -90,16 +90,16 @@ func TestObserverStaysWithASlowServerOnlyWhileItAnswersOthers(t *testing.T) {
 	})
 }
 
-// crowded makes a server one of 5,000 followers, that has just answered one of them.
-func crowded(f *fake) {
+// busy gives a server 5,000 clients, one of which it has just answered.
+func busy(f *fake) {
 	f.beacon.Followers, f.beacon.Interval, f.beacon.AnsweredAgo = 5000, int64(defaultTTL/2), 1
 }
 
-// observerInCrowd returns an observer that has just joined at a, of two crowded servers.
-func observerInCrowd(t *testing.T, w *world) (c *Client, a, b *fake) {
+// observerOfBusyServer returns an observer that has just joined at a, of two busy servers.
+func observerOfBusyServer(t *testing.T, w *world) (c *Client, a, b *fake) {
 	t.Helper()
 	backend, both := w.backed(), roster(1, "a", "b")
-	a, b = w.serve("a", backend, both, crowded), w.serve("b", backend, both, crowded)
+	a, b = w.serve("a", backend, both, busy), w.serve("b", backend, both, busy)
 	c, _ = w.connect(Config{Name: "o"}, "a")
 	if err := c.Ready(w.within(time.Second)); err != nil {
 		t.Fatal(err)
@@ -107,12 +107,13 @@ func observerInCrowd(t *testing.T, w *world) (c *Client, a, b *fake) {
 	return c, a, b
 }
 
-func TestCrowdedServerIsLeftWithinTheTTLButNotForOneLateBeacon(t *testing.T) {
+func TestBusyServerIsLeftWithinTheTTLButNotForOneLateBeacon(t *testing.T) {
 	const renewal = defaultTTL / 3
 	for name, test := range map[string]struct {
-		// From the join, the server is well and then stuck, and then silent too.
+		// After the join, the server works for the first period, and blocks all calls for the
+		// second. Then its beacons stop too.
 		well, stuck time.Duration
-		// From then, it is kept for so long, and left a second later.
+		// The client must keep the server for this much longer, and have left it a second later.
 		kept time.Duration
 	}{
 		"just come to":     {0, 0, defaultTTL * 85 / 100},
@@ -121,7 +122,7 @@ func TestCrowdedServerIsLeftWithinTheTTLButNotForOneLateBeacon(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(t *testing.T, w *world) {
-				c, a, _ := observerInCrowd(t, w)
+				c, a, _ := observerOfBusyServer(t, w)
 				time.Sleep(test.well)
 				a.change(stuck)
 				time.Sleep(test.stuck)
@@ -139,9 +140,9 @@ func TestCrowdedServerIsLeftWithinTheTTLButNotForOneLateBeacon(t *testing.T) {
 	}
 }
 
-func TestLastOfACrowdToBeSentAwayWaitsOnOneSlowServer(t *testing.T) {
+func TestLastObserverToLeaveADrainingServerWaitsOnOneSlowServer(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		_, a, b := observerInCrowd(t, w)
+		_, a, b := observerOfBusyServer(t, w)
 		w.serve("c", silent)
 		b.change(silent)
 		a.change(roster(2, "a", "b", "c"), unfit(errDraining), func(f *fake) { f.beacon.Followers = 1 })
@@ -165,7 +166,7 @@ func TestServerThatFailedLongAgoIsNoLongerPassedOver(t *testing.T) {
 		a.kill()
 		w.servedBy(conn, "b", time.Millisecond)
 		w.serve("a")
-		time.Sleep(forgiveAfter)
+		time.Sleep(forgetFailuresAfter)
 		b.kill()
 		w.servedBy(conn, "a", time.Millisecond)
 	})

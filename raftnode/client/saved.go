@@ -14,7 +14,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
 
@@ -24,9 +23,9 @@ const (
 	maxMemoryBytes = 1 << 20
 )
 
-// recall returns what the client's directory holds, or nil. Since the seeds are
-// enough to start from, nothing that is found there is an error.
-func recall(config Config) (*wire.ClientMemory, error) {
+// loadSaved returns the state saved in the client's directory, or nil. A missing or damaged file
+// is not an error, because the client can start from its seeds.
+func loadSaved(config Config) (*wire.ClientMemory, error) {
 	if config.Dir == "" {
 		return nil, nil
 	}
@@ -63,8 +62,8 @@ func readMemory(path string) (*wire.ClientMemory, error) {
 	return decodeMemory(data)
 }
 
-// decodeMemory insists on the checksum, because one wrong bit in the cluster's ID
-// would make the client refuse every server.
+// decodeMemory verifies the checksum, because one wrong bit in the cluster's ID would make the
+// client refuse every server.
 func decodeMemory(data []byte) (*wire.ClientMemory, error) {
 	end := len(data) - crc32.Size
 	if end < 0 || crc32.ChecksumIEEE(data[:end]) != binary.BigEndian.Uint32(data[end:]) {
@@ -80,7 +79,7 @@ func decodeMemory(data []byte) (*wire.ClientMemory, error) {
 	return memory, nil
 }
 
-// writeMemory replaces the file whole, so that a crash leaves the old or the new.
+// writeMemory replaces the file atomically, so that a crash leaves either the old or the new one.
 func writeMemory(dir string, memory *wire.ClientMemory) error {
 	data, err := proto.Marshal(memory)
 	if err != nil {
@@ -98,29 +97,21 @@ func writeMemory(dir string, memory *wire.ClientMemory) error {
 	return os.Rename(file.Name(), filepath.Join(dir, memoryFile))
 }
 
-func (t *tracker) rememberID(id []byte) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.memberID = id
-	rsm.Poke(t.learnt)
-}
-
-// remember keeps the directory up to date, until the client is closed.
-func (t *tracker) remember(saved *wire.ClientMemory) {
+// keepSaved rewrites the file whenever the client learns something new, until the client is
+// closed.
+func (t *tracker) keepSaved(saved *wire.ClientMemory) {
 	var retry <-chan time.Time
 	for last := false; !last; {
 		select {
-		case <-t.learnt:
+		case <-t.unsaved:
 		case <-retry:
 		case <-t.life.Done():
 			last = true
 		}
-		t.mu.Lock()
-		d := t.directory
+		d := t.known()
 		memory := &wire.ClientMemory{
-			Cluster: d.cluster, Version: d.version, Servers: d.servers, ElectionTimeout: int64(d.electionTimeout), Id: t.memberID,
+			Cluster: d.cluster, Version: d.version, Servers: d.servers, ElectionTimeout: int64(d.electionTimeout), Id: *t.memberID.Load(),
 		}
-		t.mu.Unlock()
 		if d.cluster == nil || proto.Equal(memory, saved) {
 			continue
 		}

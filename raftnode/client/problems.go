@@ -1,0 +1,57 @@
+package client
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
+
+// maxProblems bounds the record in case a seed keeps resolving to new addresses.
+const maxProblems = 64
+
+var errNoAnswer = errors.New("it does not answer")
+
+// problems maps each address to the latest problem with it. It stores only the error's text, so
+// that a caller's error does not match ErrRemoved or ErrClosed just because one server was removed
+// or closed. The zero value is ready, and it is safe for concurrent use.
+type problems struct{ sync.Map }
+
+// note records a problem, replacing any earlier one.
+func (p *problems) note(address string, err error) {
+	// These wrappers only repeat the address.
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Err != nil {
+		err = op.Err
+	}
+	p.Store(address, strings.TrimPrefix(rsm.Reason(err), "connection to "+address+": "))
+}
+
+// notePending records that address has not answered, unless a problem with it is known already.
+// Every attempt starts with it, so it also enforces maxProblems.
+func (p *problems) notePending(address string) {
+	if _, known := p.Load(address); !known && len(p.list()) >= maxProblems {
+		p.Clear()
+	}
+	p.LoadOrStore(address, errNoAnswer.Error())
+}
+
+// clearPending undoes notePending.
+func (p *problems) clearPending(address string) { p.CompareAndDelete(address, errNoAnswer.Error()) }
+
+func (p *problems) list() (all []string) {
+	for address, problem := range p.Range {
+		all = append(all, fmt.Sprintf("%s (%s)", address, problem))
+	}
+	slices.Sort(all)
+	return all
+}
+
+// String lists the problems, sorted by address.
+func (p *problems) String() string {
+	return cmp.Or(strings.Join(p.list(), ", "), "none has answered yet")
+}
