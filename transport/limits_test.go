@@ -3,63 +3,117 @@ package transport
 import (
 	"bytes"
 	"context"
-	"net"
+	"errors"
+	"iter"
 	"runtime"
+	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 	"weak"
 
-	"google.golang.org/grpc/test/bufconn"
-
-	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// copyingHost answers each query with a new copy of its value.
-type copyingHost struct {
-	Host
-	value []byte
-
-	mu     sync.Mutex
-	copies []weak.Pointer[byte]
-}
-
-func (h *copyingHost) Query(context.Context, rsm.Query) ([]byte, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	value := bytes.Clone(h.value)
-	h.copies = append(h.copies, weak.Make(&value[0]))
-	return value, nil
-}
-
-func (*copyingHost) Services() rsm.Services { return nil }
-
-func (h *copyingHost) held() (bytes int) {
-	runtime.GC()
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, p := range h.copies {
-		if p.Value() != nil {
-			bytes += len(h.value)
+func TestWatchesAreLimitedForEachConnection(t *testing.T) {
+	onPipes(t, func(t *testing.T, p *pipes) {
+		p.serve(serverAddress, stubHost{}, Access{})
+		watch := func(conn *Conn) (stop func(), err error) {
+			next, stop := iter.Pull2(conn.Watch(t.Context(), rsm.Watch{}))
+			t.Cleanup(stop)
+			_, err, _ = next()
+			return stop, err
 		}
-	}
-	return bytes
+		conn, stop := p.connect(nil), func() {}
+		for i := range maxWatches {
+			var err error
+			if stop, err = watch(conn); err != nil {
+				t.Fatalf("watch %d: %v", i, err)
+			}
+		}
+		if _, err := watch(conn); !errors.Is(err, rsm.ErrLimit) {
+			t.Errorf("a watch past the limit gave %v", err)
+		}
+		if _, err := watch(p.connect(nil)); err != nil {
+			t.Errorf("a watch on another connection gave %v", err)
+		}
+		stop()
+		synctest.Wait()
+		if _, err := watch(conn); err != nil {
+			t.Errorf("a watch after one had ended gave %v", err)
+		}
+	})
+}
+
+func TestCommandsWaitAtAFullConnectionAndAreRefusedByAFullServer(t *testing.T) {
+	onPipes(t, func(t *testing.T, p *pipes) {
+		var arrived atomic.Int64
+		finish := make(chan struct{})
+		p.serve(serverAddress, stubHost{propose: func(context.Context, rsm.Command) error {
+			arrived.Add(1)
+			<-finish
+			return nil
+		}}, Access{})
+		const size = 2 << 20
+		propose := func(conn *Conn, timeout time.Duration) error {
+			ctx, cancel := context.WithTimeout(t.Context(), timeout)
+			defer cancel()
+			_, err := conn.Propose(ctx, rsm.Command{Body: make([]byte, size-callWeight)})
+			return err
+		}
+		wantOverload := func(err error, words string) {
+			if !errors.Is(err, rsm.ErrOverloaded) || !errors.Is(err, rsm.ErrNotApplied) || !strings.Contains(err.Error(), words) {
+				t.Errorf("got %v; want %q, and not applied", err, words)
+			}
+		}
+		var callers sync.WaitGroup
+		for range maxServerBytes / maxConnBytes {
+			conn := p.connect(nil)
+			for range maxConnBytes / size {
+				callers.Go(func() {
+					if err := propose(conn, time.Minute); err != nil {
+						t.Error(err)
+					}
+				})
+			}
+			synctest.Wait()
+			wantOverload(propose(conn, time.Second), "the connection is overloaded")
+			if _, err := conn.Query(t.Context(), rsm.Query{}); err != nil {
+				t.Errorf("a read beside the writes gave %v", err)
+			}
+		}
+		late := p.connect(nil)
+		wantOverload(propose(late, time.Second), "the server is overloaded")
+		if n := arrived.Load(); n != maxServerBytes/size {
+			t.Errorf("%d commands reached the node, want %d", n, maxServerBytes/size)
+		}
+		close(finish)
+		callers.Wait()
+		if err := propose(late, time.Second); err != nil {
+			t.Errorf("a command after the others had ended gave %v", err)
+		}
+	})
 }
 
 func TestAnswersThatAreNotReadTakeBoundedMemoryAndTheNextWaitsItsTurn(t *testing.T) {
-	bubble.Run(t, func(t *testing.T) {
-		host, listener := &copyingHost{value: bytes.Repeat([]byte("abc"), 1<<20)}, bufconn.Listen(1<<20)
-		server := NewServer(listener, host, Access{})
-		go func() { _ = server.Serve() }()
-		defer server.Close()
-		network := Network{Insecure: true, Dial: func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }}
-		conn, err := network.Connect(t.Context(), "127.0.0.1:7400")
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer conn.Close()
+	onPipes(t, func(t *testing.T, p *pipes) {
+		var (
+			value  = bytes.Repeat([]byte("abc"), 1<<20)
+			mu     sync.Mutex
+			copies []weak.Pointer[byte]
+		)
+		p.serve(serverAddress, stubHost{query: func(rsm.Query) ([]byte, error) {
+			mu.Lock()
+			defer mu.Unlock()
+			answer := bytes.Clone(value)
+			copies = append(copies, weak.Make(&answer[0]))
+			return answer, nil
+		}}, Access{})
+		conn := p.connect(nil)
 
 		unread, giveUp := context.WithCancel(t.Context())
 		defer giveUp()
@@ -69,14 +123,18 @@ func TestAnswersThatAreNotReadTakeBoundedMemoryAndTheNextWaitsItsTurn(t *testing
 			}
 		}
 		synctest.Wait()
-		if held := host.held(); held > maxAnswerBacklog || held < maxAnswerBacklog/2 {
+		runtime.GC()
+		mu.Lock()
+		copies = slices.DeleteFunc(copies, func(p weak.Pointer[byte]) bool { return p.Value() == nil })
+		if held := len(copies) * len(value); held > maxAnswerBacklog || held < maxAnswerBacklog/2 {
 			t.Errorf("the server holds %d MiB of answers, and its bound is %d", held>>20, maxAnswerBacklog>>20)
 		}
+		mu.Unlock()
 
 		var reader sync.WaitGroup
 		reader.Go(func() {
-			if got, err := conn.Query(t.Context(), rsm.Query{}); !bytes.Equal(got, host.value) {
-				t.Errorf("the answer that waited has %d of %d bytes: %v", len(got), len(host.value), err)
+			if got, err := conn.Query(t.Context(), rsm.Query{}); !bytes.Equal(got, value) {
+				t.Errorf("the answer that waited has %d of %d bytes: %v", len(got), len(value), err)
 			}
 		})
 		synctest.Wait()
