@@ -36,7 +36,7 @@ var (
 )
 
 // openTo lists every RPC, and every kind of request that one can carry, with the
-// roles that may make it. A new one goes here, and in its service's Inspect or in transport/guard.go.
+// roles that may make it. A new one goes here, and in its service's Inspect or in transport/authorize.go.
 var openTo = map[string][]auth.Role{
 	"Peer/Stream":    peersOnly,
 	"Peer/Snapshot":  peersOnly,

@@ -28,7 +28,7 @@ func TestServersAndClusterAreRememberedAcrossARestart(t *testing.T) {
 		w.servedBy(conn, "b", longestPause)
 		_ = c.Close()
 
-		// What is configured counts for more than what is remembered.
+		// The Config overrides the saved cluster.
 		a.change(of(cluster("test", 3, 1)))
 		_, conn = w.connect(Config{Dir: dir, Cluster: "test"}, "a")
 		w.servedBy(conn, "a", time.Millisecond)
