@@ -38,10 +38,11 @@ type View interface {
 	// [AtLeast].
 	Position() uint64
 
-	// Time returns the cluster clock's reading for that command, which is the same on every
-	// replica. The cluster clock measures the total time for which the cluster has been
-	// able to commit. It is not a date, and never runs backwards or faster than real time.
-	// An idle leader commits three entries per election timeout to advance it.
+	// Time returns the cluster clock's reading for the last log entry applied, or in a Tx
+	// for the running command. It is the same on every replica. The cluster clock measures
+	// the total time for which the cluster has been able to commit. It is not a date, and
+	// never runs backwards or faster than real time. An idle leader advances it by
+	// committing three empty entries per election timeout, which do not change Position.
 	Time() time.Duration
 
 	// Version returns the version of the machine that the cluster runs, which
