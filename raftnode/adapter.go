@@ -189,7 +189,7 @@ func (a *adapter) RunLeader(ctx context.Context, t rsm.Term) error {
 	a.runner.Run(machine.Lead, func() { err = leader.Lead(ctx, term{adapter: a, term: t}) })
 	// If there is no other voter to transfer leadership to, a node that is shutting down
 	// refuses proposals while it is still the leader. Lead may return that error too.
-	if errors.Is(err, ErrDeposed) || errors.Is(err, errShuttingDown) && a.node.clients.draining.Load() {
+	if errors.Is(err, ErrDeposed) || errors.Is(err, errShuttingDown) && a.node.clients.drainTime.Load() != nil {
 		return nil
 	}
 	return machine.Failed(err)

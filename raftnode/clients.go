@@ -33,9 +33,8 @@ type clients struct {
 	*reporter
 
 	count atomic.Int64
-	// draining is set by Shutdown. The observers are then sent away over drainTime.
-	draining  atomic.Bool
-	drainTime atomic.Int64
+	// drainTime is nil until Shutdown sets it. The observers are then sent away over that time.
+	drainTime atomic.Pointer[time.Duration]
 	// answered is when a client's command last succeeded.
 	answered atomic.Pointer[time.Time]
 }
@@ -47,8 +46,7 @@ func (c *clients) beginDraining(ctx context.Context) time.Time {
 	if deadline, ok := ctx.Deadline(); ok {
 		d = max(min(d, time.Until(deadline)/2), 0)
 	}
-	c.drainTime.Store(int64(d))
-	c.draining.Store(true)
+	c.drainTime.Store(&d)
 	c.active.changed.Notify()
 	return time.Now().Add(d)
 }
@@ -66,11 +64,11 @@ func (c *clients) serve(ctx context.Context, request *wire.FollowRequest, send f
 		observer = request.GetMaxInterval() > 0
 	)
 	for due := true; ; {
-		changed, draining := c.active.changed.Changed(), c.draining.Load()
-		if draining && observer && last != nil && leaveAt.IsZero() {
-			leaveAt, due = time.Now().Add(rand.N(time.Duration(c.drainTime.Load())+1)), true //nolint:gosec // It is only jitter.
+		changed, drainTime := c.active.changed.Changed(), c.drainTime.Load()
+		if drainTime != nil && observer && last != nil && leaveAt.IsZero() {
+			leaveAt, due = time.Now().Add(rand.N(*drainTime+1)), true //nolint:gosec // It is only jitter.
 		}
-		beacon := c.beacon(last, draining && !time.Now().Before(leaveAt))
+		beacon := c.beacon(last, drainTime != nil && !time.Now().Before(leaveAt))
 		count := c.count.Load()
 		interval := max(c.electionTimeout/2, min(time.Duration(count)*beaconSpacing, time.Duration(request.GetMaxInterval())))
 		// One change of voters produces several rosters. A server with many clients sends a

@@ -71,7 +71,7 @@ type imported struct {
 func (s imported) WriteTo(to io.Writer) (int64, error) {
 	return storage.WriteSnapshot(to, storage.Applied{Index: 1, Term: 1}, func(visit func(key, value []byte) bool) error {
 		versions, err := proto.Marshal(s.versions)
-		if err != nil || !visit(qualified(rsm.Core, []byte(rsm.VersionsKey)), versions) {
+		if err != nil || !visit(rsm.StoredKey(rsm.Core, []byte(rsm.VersionsKey)), versions) {
 			return err
 		}
 		if more, err := importKeys(rsm.KV, s.config.Keys, kvsvc.Imported, visit); !more {
@@ -80,10 +80,6 @@ func (s imported) WriteTo(to io.Writer) (int64, error) {
 		_, err = importKeys(rsm.Machine, s.config.MachineKeys, importedByMachine, visit)
 		return err
 	})
-}
-
-func qualified(service rsm.ServiceID, key []byte) []byte {
-	return append([]byte{byte(service)}, key...)
 }
 
 // importKeys passes a service's keys to visit in their stored form, and reports whether to
@@ -107,7 +103,7 @@ func importKeys(
 		if err != nil {
 			return false, fmt.Errorf("the %v key %.64q: %w", service, pair.Key, err)
 		}
-		if !visit(qualified(service, key), value) {
+		if !visit(rsm.StoredKey(service, key), value) {
 			return false, nil
 		}
 		first, previous = false, pair.Key

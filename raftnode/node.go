@@ -98,7 +98,8 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 		}
 	}
 	store, err := storage.Open(s.Dir, storage.Options{
-		FS: s.env.FS, Logger: s.Logger, Memory: s.Memory, Accept: s.accept, KeepDamaged: true, Series: keySeries(),
+		FS: s.env.FS, Logger: s.Logger, Memory: s.Memory, Accept: s.accept, KeepDamaged: true,
+		Series: append(leasesvc.Series(), kvsvc.Series()...), // Prefixes whose keys are added and deleted in order.
 	})
 	if err != nil {
 		return nil, err

@@ -46,8 +46,3 @@ func (s *services) roster() membersvc.RosterView {
 	roster, _ := s.membership.Roster()
 	return roster
 }
-
-// keySeries returns the prefixes in the state under which keys tend to be added and deleted in order.
-func keySeries() [][]byte {
-	return append(leasesvc.Series(), kvsvc.Series()...)
-}

@@ -11,6 +11,7 @@
 // against [Conn], which both the local replica and the remote client implement.
 //
 // An index identifies a Raft log entry, which can hold many commands. A position is one
-// command's sequence number. The package links neither Raft, pebble nor gRPC, and does no
-// I/O of its own.
+// command's sequence number.
+//
+// The package links neither Raft, pebble nor gRPC, and does no I/O of its own.
 package rsm

@@ -57,7 +57,7 @@ func (v *View) Of(service ServiceID) *View { return &View{source: v.source, serv
 
 // Get returns the value of key, which the caller may keep but not change.
 func (v *View) Get(key []byte) (value []byte, found bool) {
-	value, found, err := v.source.reader.Get(v.qualify(key))
+	value, found, err := v.source.reader.Get(StoredKey(v.service, key))
 	v.Fail(err)
 	return value, found
 }
@@ -69,9 +69,9 @@ func (v *View) Range(lower, upper []byte) iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
 		end := []byte{byte(v.service) + 1}
 		if upper != nil {
-			end = v.qualify(upper)
+			end = StoredKey(v.service, upper)
 		}
-		start := v.qualify(lower)
+		start := StoredKey(v.service, lower)
 		if string(start) >= string(end) {
 			return
 		}
@@ -97,6 +97,7 @@ func PrefixEnd(prefix []byte) []byte {
 	return nil
 }
 
-func (v *View) qualify(key []byte) []byte {
-	return append(append(make([]byte, 0, 1+len(key)), byte(v.service)), key...)
+// StoredKey returns the key in the state under which a service's key is stored.
+func StoredKey(service ServiceID, key []byte) []byte {
+	return append(append(make([]byte, 0, 1+len(key)), byte(service)), key...)
 }

@@ -15,7 +15,7 @@ import (
 
 // If Apply depends on the machine's in-memory fields, replicas still agree as long as they
 // have all applied the same commands since they started. The check in this file finds that
-// bug even in a test that restarts no node.
+// mistake even in a test that restarts no node.
 
 // maxRecent is how many of a machine's last commands are tried again.
 const maxRecent = 16

@@ -160,7 +160,7 @@ func (s *State) commit(service rsm.ServiceID, apply func(*rsm.Tx) ([]byte, error
 func (s *State) setCore(key string, record proto.Message) {
 	s.t.Helper()
 	encoded, err := proto.Marshal(record)
-	s.must(errors.Join(err, s.values.Set(append([]byte{byte(rsm.Core)}, key...), encoded)))
+	s.must(errors.Join(err, s.values.Set(rsm.StoredKey(rsm.Core, []byte(key)), encoded)))
 }
 
 func (s *State) must(err error) {

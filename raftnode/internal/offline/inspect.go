@@ -89,7 +89,6 @@ func InspectBackup(ctx context.Context, backup io.Reader) (Inspection, error) {
 // survey reads a state's records to fill in the counts, the digest and the servers. It
 // keeps only membership's records and the versions in memory.
 func (in *Inspection) survey(ctx context.Context, records storage.Records) error {
-	leases := leasesvc.New()
 	kept := rsm.Begin(noState{})
 	digest, cursor := sha256.New(), new(wire.Cursor)
 	err := records(func(stored, value []byte) bool {
@@ -115,7 +114,7 @@ func (in *Inspection) survey(ctx context.Context, records storage.Records) error
 		in.Digest = fmt.Sprintf("%x", digest.Sum(nil))
 	}
 
-	members, view := membersvc.New(nil, leases, nil), &kept.Tx(rsm.Membership).View
+	members, view := membersvc.New(nil, leasesvc.New(), nil), &kept.Tx(rsm.Membership).View
 	versions := view.Versions()
 	if err := errors.Join(members.Load(view), view.Err()); err != nil {
 		return rsm.Mark(err, rsm.ErrDamaged)
