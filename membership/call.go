@@ -11,42 +11,26 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
-func propose(ctx context.Context, conn rsm.Conn, c *wire.MembershipCommand) ([]byte, error) {
-	body, err := proto.Marshal(c)
-	if err != nil {
-		return nil, rsm.NotApplied(err)
-	}
-	// Requests and cancellations go by their key, and claims by their disk. A
-	// policy that was sent again could overwrite a later one.
-	repeatable := c.GetPolicy() == nil && c.GetPolicySwap() == nil
-	command := rsm.Command{Service: rsm.Membership, Body: body, Repeatable: repeatable}
-	if c.GetRequest() != nil {
-		// An operation's key is forgotten in time, and nothing shows that it has been.
-		// An idempotency key keeps this call's own retries from starting it again.
-		command.Key = rand.Text()
-	}
-	return conn.Propose(ctx, command)
-}
-
-func query[M any, P message[M]](ctx context.Context, conn rsm.Conn, q *wire.MembershipQuery, options []ReadOption) (P, error) {
+func query[M any, P protocol.Message[M]](ctx context.Context, conn rsm.Conn, q *wire.MembershipQuery, options []ReadOption) (P, error) {
 	body, err := proto.Marshal(q)
 	if err != nil {
 		return nil, err
 	}
-	answer, err := conn.Query(ctx, rsm.Query{Service: rsm.Membership, Body: body, Stale: readOptionsOf(options).stale})
+	answer, err := conn.Query(ctx, rsm.Query{Service: rsm.Membership, Body: body, Stale: collect(options).stale})
 	if err != nil {
 		return nil, err
 	}
 	return decode[M, P](answer)
 }
 
-// watch yields a stream's messages. After an interruption it asks again, with
-// the request as the loop's body has left it.
-func watch[M any, P message[M]](ctx context.Context, conn rsm.Conn, request *wire.MembershipWatch) iter.Seq2[P, error] {
+// watch yields a stream's messages. After an interruption it sends the request again, so the
+// caller can update the request's position as it reads.
+func watch[M any, P protocol.Message[M]](ctx context.Context, conn rsm.Conn, request *wire.MembershipWatch) iter.Seq2[P, error] {
 	_, anywhere := request.GetKind().(*wire.MembershipWatch_Operation)
-	// once returns nil if the stream or its reader has finished.
+	// once reads one stream. It returns nil if the stream ended or the caller stopped reading.
 	once := func(yield func(P, error) bool) error {
 		body, err := proto.Marshal(request)
 		if err != nil {
@@ -77,7 +61,7 @@ func watch[M any, P message[M]](ctx context.Context, conn rsm.Conn, request *wir
 	}
 }
 
-func decode[M any, P message[M]](answer []byte) (P, error) {
+func decode[M any, P protocol.Message[M]](answer []byte) (P, error) {
 	m := P(new(M))
 	if err := proto.Unmarshal(answer, m); err != nil {
 		return nil, fmt.Errorf("the cluster's answer does not decode: %w", err)
@@ -85,8 +69,27 @@ func decode[M any, P message[M]](answer []byte) (P, error) {
 	return m, nil
 }
 
-// message is a pointer to the protobuf message M.
-type message[M any] interface {
-	*M
-	proto.Message
+// propose commits a command, and returns the operation in its result. That is empty for a change of policy.
+func (m *Manager) propose(ctx context.Context, c *wire.MembershipCommand) (*Operation, error) {
+	body, err := proto.Marshal(c)
+	if err != nil {
+		return nil, rsm.NotApplied(err)
+	}
+	// A request or a cancellation is safe to resend, because it names its operation's key. A policy
+	// that was resent could overwrite a later one.
+	command := rsm.Command{Service: rsm.Membership, Body: body, Repeatable: c.GetPolicy() == nil && c.GetPolicySwap() == nil}
+	if c.GetRequest() != nil {
+		// The cluster eventually forgets an operation's key, and a caller cannot tell when. An
+		// idempotency key stops this call's own retries from starting the operation again.
+		command.Key = rand.Text()
+	}
+	answer, err := m.conn().Propose(ctx, command)
+	if err != nil {
+		return nil, err
+	}
+	status, err := decode[wire.MembershipStatus](answer)
+	if err != nil {
+		return nil, rsm.OutcomeUnknown(err)
+	}
+	return m.newOperation(status), nil
 }

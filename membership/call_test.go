@@ -19,7 +19,7 @@ func (c *recordingConn) Propose(_ context.Context, command rsm.Command) ([]byte,
 	return nil, rsm.NotApplied(rsm.ErrClosed)
 }
 
-// A client or a node may resend a command for longer than an operation's own key is kept.
+// A client or a node may resend a command for longer than the cluster keeps the operation's key.
 func TestEachRequestHasAnIdempotencyKeyOfItsOwn(t *testing.T) {
 	conn := &recordingConn{}
 	for range 2 {

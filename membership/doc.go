@@ -1,21 +1,21 @@
-// Package membership says who is in a cluster, and changes it.
+// Package membership lists and changes the members of a cluster.
 //
 // Import it to call a [Manager], which a node and a client both return from
 // their Members method.
 //
-// A caller never drives a change step by step. An [Operation] edits the goal,
-// a replicated statement of which names should be voters and learners, and the
-// leader moves the [Roster] towards that goal. So an operation needs no
-// address, may come before or after its machine starts, and survives any
-// change of leader. The package promises that:
+// A caller never drives a change step by step. An [Operation] edits the goal, a
+// replicated table of the names that should be voters and learners. The leader
+// then moves the [Roster], which is the actual membership, towards that goal.
+// So an operation needs no address, may be started before or after its machine,
+// and survives any change of leader. The package promises that:
 //
-//   - any sequence of requests, repeated, overlapping or contradicting, ends at
-//     the last thing asked for;
-//   - no step is taken that the healthy members cannot commit;
-//   - whatever cannot go on says what it is waiting for;
-//   - one machine is one member, whatever its address or its name's spelling,
-//     and a blank disk never votes in an old seat.
+//   - after any sequence of requests, even repeated, overlapping or contradictory
+//     ones, the cluster ends up as the latest requests asked;
+//   - the leader takes no step that the healthy members cannot commit;
+//   - an operation that is blocked says what it is waiting for;
+//   - one machine is one member, whatever its address or the spelling of its name;
+//   - a machine that has lost its disk never votes under its old Raft node ID.
 //
-// Observers, which have no log, are no part of the goal. They join and leave by
-// themselves, through package client, and [Manager.Remove] takes one out at once.
+// Observers have no log, and are not part of the goal. They join and leave by
+// themselves, through package client. [Manager.Remove] removes one at once.
 package membership

@@ -9,13 +9,13 @@ import (
 var (
 	// ErrBadName means that a name or a UUID is not well formed.
 	ErrBadName = protocol.ErrBadName
-	// ErrNameTaken means that a node's name or UUID is another member's.
+	// ErrNameTaken means that a node's name or UUID belongs to another member.
 	ErrNameTaken = rsm.NewError("membership.name-taken", "the name is taken")
 	// ErrUnknownMember means that a name or UUID is not in the roster or the
 	// goal, and was never removed from them.
 	ErrUnknownMember = rsm.NewError("membership.unknown-member", "no such member")
-	// ErrUnknownOperation means that no operation has the key, or that its
-	// outcome is no longer among the latest 10,000.
+	// ErrUnknownOperation means that no operation has the key. Of the operations
+	// that have ended, only the latest 10,000 are kept.
 	ErrUnknownOperation = rsm.NewError("membership.unknown-operation", "no such operation")
 	// ErrNoVoter means that the goal would be left without a voter.
 	ErrNoVoter = rsm.NewError("membership.no-voter", "no voter would be left")

@@ -14,16 +14,16 @@ type EventType string
 
 // The types of event.
 const (
-	// EventRoster replaces all that the watcher knew, by Event.Roster.
+	// EventRoster carries the whole roster in Event.Roster. It replaces all earlier events.
 	EventRoster EventType = "roster"
-	// EventJoined and EventLeft say that Event.Member came or went.
+	// EventJoined and EventLeft say that Event.Member joined or left.
 	EventJoined EventType = "joined"
 	EventLeft   EventType = "left"
-	// EventChanged says that Event.Member has another role, name, address,
+	// EventChanged says that Event.Member has a different role, name, address,
 	// zone, tags, protocol, disk or lease. Its ID is the same.
 	EventChanged EventType = "changed"
-	// EventHealth says that Event.Member has been healthy, or has not, for
-	// half a second; or, of an observer, that its lease has ended or it is back.
+	// EventHealth says that a server's health has changed, and has stayed that way
+	// for half a second. For an observer, it says that its lease ended or it rejoined.
 	EventHealth EventType = "health"
 	// EventLeader, EventJoint and EventGoal say that the field of that name in
 	// Event.Roster has changed.
@@ -45,21 +45,22 @@ type Event struct {
 // Watch yields the roster and then every change to it, in order, until ctx
 // ends or the loop is left. An error is the last thing yielded.
 //
-// It carries on by itself after a change of leader or of server. Where it cannot
-// tell every change, because the reader was too slow or the node was restored
+// It resumes by itself after a change of leader or of server. If it cannot
+// report every change, because the reader was too slow or the node was restored
 // from a snapshot, it yields the whole roster again.
 //
-// Of the options, only [ServersOnly] has a bearing on it.
+// Of the options, only [ServersOnly] affects it.
 func (m *Manager) Watch(ctx context.Context, options ...ReadOption) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
 		position := &wire.MembershipWatch_Roster{Roster: &wire.MembershipPosition{}}
-		request := &wire.MembershipWatch{Kind: position, ServersOnly: readOptionsOf(options).serversOnly}
+		request := &wire.MembershipWatch{Kind: position, ServersOnly: collect(options).serversOnly}
 		var event Event
 		for batch, err := range watch[wire.MembershipEvents](ctx, m.conn(), request) {
 			if err != nil {
 				yield(Event{}, err)
 				return
 			}
+			// A batch with no position is a page of a roster that continues in the next batch.
 			for _, e := range batch.GetEvents() {
 				if kind := EventType(e.GetType()); kind == protocol.EventMoreRoster {
 					event.Roster.Members = append(event.Roster.Members, decodeRoster(e.GetRoster()).Members...)

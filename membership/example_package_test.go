@@ -10,7 +10,7 @@ import (
 	"github.com/quorate/quorate/raftnode"
 )
 
-// A member is asked for before its machine has started, and then not after all.
+// This adds a member before its machine has started, and then cancels the request.
 func Example() {
 	ctx := context.Background()
 	dir := orPanic(os.MkdirTemp("", "example"))
@@ -22,7 +22,7 @@ func Example() {
 	op := orPanic(members.Add(ctx, "app-1", membership.WithKey("ticket-4711")))
 	fmt.Println(orPanic(op.Status(ctx)).State)
 
-	// The operation waits for app-1, which meanwhile has no vote to be missed.
+	// The operation waits for app-1, which does not count towards the quorum until it has joined.
 	for _, member := range orPanic(members.List(ctx)).Members {
 		fmt.Println(member.Name, member.Role)
 	}

@@ -41,7 +41,7 @@ func ExampleManager_Add() {
 	patience, stop := context.WithTimeout(ctx, time.Minute)
 	defer stop()
 	if err := op.Wait(patience); errors.Is(err, context.DeadlineExceeded) {
-		// The error says what is missing. The operation goes on until cancelled.
+		// The error says what is missing. The operation keeps running until cancelled.
 		fmt.Println(err)
 		if _, err := members.Cancel(ctx, op.Key); err != nil {
 			fmt.Println(err)
@@ -117,7 +117,7 @@ func ExampleManager_Watch() {
 }
 
 func ExampleManager_SetPolicy() {
-	// Three voters over the zones, and a standby for any that is dead five minutes.
+	// Keep three voters, spread over the zones. A learner replaces any that is silent for five minutes.
 	err := members.SetPolicy(ctx, membership.Policy{Open: true, Voters: 3, DeadAfter: 5 * time.Minute})
 	if err != nil {
 		log.Fatal(err)

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/quorate/quorate/internal/rsm"
@@ -16,9 +17,9 @@ import (
 // Manager reads and changes a cluster's membership. It is safe for concurrent
 // use.
 //
-// Wherever a method takes a name, any spelling of it will do, and so will the
-// member's UUID. A method that starts an operation returns once the goal is
-// edited; [Operation.Wait] returns once the roster has followed.
+// Wherever a method takes a name, it accepts any spelling of that name (see
+// [Name.Key]) or the member's UUID. A method that starts an operation returns once
+// the goal is edited. [Operation.Wait] returns once the roster matches it.
 type Manager protocol.Client
 
 func (m *Manager) conn() rsm.Conn { return (*protocol.Client)(m).Conn() }
@@ -31,14 +32,15 @@ func (m *Manager) Add(ctx context.Context, name string, options ...Option) (*Ope
 }
 
 // Remove asks for name to leave, whether or not it is running. An observer is
-// removed at once: its lease ends, with all that hangs on it, and its process stops.
+// removed at once: its lease ends, what is attached to the lease is deleted, and its
+// process stops.
 func (m *Manager) Remove(ctx context.Context, name string, options ...Option) (*Operation, error) {
 	return m.start(ctx, wire.MembershipRequest_REMOVE, []string{name}, nil, options)
 }
 
 // Replace asks for newName to take the role of oldName, which keeps it until
 // the newcomer has caught up. If both name the same member, it asks for
-// another disk to take that member's place.
+// that member to move to a new, empty data directory.
 func (m *Manager) Replace(ctx context.Context, oldName, newName string, options ...Option) (*Operation, error) {
 	return m.start(ctx, wire.MembershipRequest_REPLACE, []string{oldName, newName}, nil, options)
 }
@@ -54,18 +56,26 @@ func (m *Manager) Demote(ctx context.Context, name string, options ...Option) (*
 }
 
 // Set asks for exactly these voters and learners. Once every newcomer has caught
-// up, the voters change in one step, and whoever is not listed leaves.
+// up, the voters change in one step, and the servers that are not listed leave.
 func (m *Manager) Set(ctx context.Context, voters, learners []string, options ...Option) (*Operation, error) {
 	return m.start(ctx, wire.MembershipRequest_SET, voters, learners, options)
 }
 
 func (m *Manager) start(ctx context.Context, kind wire.MembershipRequest_Kind, members, learners []string, opts []Option) (*Operation, error) {
-	var o options
-	for _, option := range opts {
-		option(&o)
+	o := collect(opts)
+	if o.learner {
+		if kind != wire.MembershipRequest_ADD {
+			return nil, rsm.NotApplied(rsm.Errorf(rsm.ErrInvalid, "AsLearner applies only to Add"))
+		}
+		kind = wire.MembershipRequest_ADD_LEARNER
 	}
-	r, err := newRequest(kind, members, learners, o)
+	refs, err := parseRefs(slices.Concat(members, learners)...)
 	if err != nil {
+		return nil, rsm.NotApplied(err)
+	}
+	r := &wire.MembershipRequest{Kind: kind, Members: refs[:len(members)], Learners: refs[len(members):], Reason: o.reason}
+	r.Key = cmp.Or(o.key, "op-"+strings.ToLower(rand.Text()[:16])) // 80 random bits.
+	if err := protocol.CheckLimits(r); err != nil {
 		return nil, rsm.NotApplied(err)
 	}
 	if o.dryRun {
@@ -77,7 +87,7 @@ func (m *Manager) start(ctx context.Context, kind wire.MembershipRequest_Kind, m
 		op.known.DryRun = true
 		return op, nil
 	}
-	op, err := m.commit(ctx, &wire.MembershipCommand{Kind: &wire.MembershipCommand_Request{Request: r}})
+	op, err := m.propose(ctx, &wire.MembershipCommand{Kind: &wire.MembershipCommand_Request{Request: r}})
 	if errors.Is(err, rsm.ErrOutcomeUnknown) {
 		return nil, fmt.Errorf("%s: %w; repeat it under the key %q to find out", protocol.Describe(r), err, r.GetKey())
 	}
@@ -87,46 +97,16 @@ func (m *Manager) start(ctx context.Context, kind wire.MembershipRequest_Kind, m
 	return op, nil
 }
 
-func newRequest(kind wire.MembershipRequest_Kind, members, learners []string, o options) (*wire.MembershipRequest, error) {
-	if o.learner && kind != wire.MembershipRequest_ADD {
-		return nil, rsm.Errorf(rsm.ErrInvalid, "AsLearner applies only to Add")
-	}
-	if o.learner {
-		kind = wire.MembershipRequest_ADD_LEARNER
-	}
-	r := &wire.MembershipRequest{Kind: kind, Key: cmp.Or(o.key, "op-"+strings.ToLower(rand.Text()[:16])), Reason: o.reason}
-	var err error
-	if r.Members, err = parseRefs(members...); err != nil {
-		return nil, err
-	}
-	if r.Learners, err = parseRefs(learners...); err != nil {
-		return nil, err
-	}
-	return r, protocol.CheckLimits(r)
-}
-
-// commit proposes a command that answers with an operation's status.
-func (m *Manager) commit(ctx context.Context, c *wire.MembershipCommand) (*Operation, error) {
-	answer, err := propose(ctx, m.conn(), c)
-	if err != nil {
-		return nil, err
-	}
-	status, err := decode[wire.MembershipStatus](answer)
-	if err != nil {
-		return nil, rsm.OutcomeUnknown(err)
-	}
-	return m.newOperation(status), nil
-}
-
-// Cancel withdraws a running operation: each name that it still owns goes back
-// to the role that it had. A change of voters that has begun is not undone, and
-// if nothing else is left to undo, or the operation is done or superseded,
-// Cancel fails with [ErrTooLate]. Cancelling twice does no harm.
+// Cancel withdraws a running operation: each name that it changed goes back to the
+// role that it had, unless a later operation has changed that name since. A change
+// of voters that has begun is not undone. Cancel fails with [ErrTooLate] if nothing
+// else is left to undo, or if the operation is done or superseded.
+// Cancelling twice does no harm.
 func (m *Manager) Cancel(ctx context.Context, key string) (*Operation, error) {
 	if err := protocol.CheckKey(key); err != nil {
 		return nil, rsm.NotApplied(err)
 	}
-	op, err := m.commit(ctx, &wire.MembershipCommand{Kind: &wire.MembershipCommand_Cancel{Cancel: key}})
+	op, err := m.propose(ctx, &wire.MembershipCommand{Kind: &wire.MembershipCommand_Cancel{Cancel: key}})
 	if err != nil {
 		return nil, fmt.Errorf("cancel %q: %w", key, err)
 	}
@@ -164,12 +144,12 @@ func (m *Manager) Operations(ctx context.Context, options ...ReadOption) ([]Stat
 	}
 }
 
-// List returns the roster. Past a megabyte of observers it fetches them in pages,
-// each as of its own moment, and one that is renamed meanwhile may be missed or
-// listed twice. The first event of a [Manager.Watch] is always of one moment.
+// List returns the roster. If the observers take more than a megabyte, it reads them
+// in pages at different moments, so one that is renamed meanwhile may be missed or
+// listed twice. The first event of a [Manager.Watch] is always a consistent roster.
 func (m *Manager) List(ctx context.Context, options ...ReadOption) (Roster, error) {
 	q := &wire.MembershipQuery{Kind: &wire.MembershipQuery_EveryoneAfter{}}
-	if readOptionsOf(options).serversOnly {
+	if collect(options).serversOnly {
 		q.Kind = &wire.MembershipQuery_Roster{Roster: true}
 	}
 	page, err := query[wire.MembershipRoster](ctx, m.conn(), q, options)
@@ -185,7 +165,8 @@ func (m *Manager) List(ctx context.Context, options ...ReadOption) (Roster, erro
 	return roster, nil
 }
 
-// Transfer returns once the named voter leads, which it may do already.
+// Transfer transfers leadership to the named voter, and returns once that voter leads.
+// It succeeds if the voter is already the leader.
 func (m *Manager) Transfer(ctx context.Context, name string) error {
 	refs, err := parseRefs(name)
 	if err != nil {
@@ -221,12 +202,12 @@ func (m *Manager) Policy(ctx context.Context, options ...ReadOption) (Policy, er
 }
 
 // SetPolicy replaces every rule of the cluster's policy. Operations that the old
-// one started go on. To change only some rules, use [Manager.UpdatePolicy].
+// policy started keep running. To change only some rules, use [Manager.UpdatePolicy].
 func (m *Manager) SetPolicy(ctx context.Context, policy Policy) error {
 	if err := protocol.Policy(policy).Check(); err != nil {
 		return rsm.NotApplied(err)
 	}
-	_, err := propose(ctx, m.conn(), &wire.MembershipCommand{Kind: &wire.MembershipCommand_Policy{Policy: protocol.Policy(policy).Encode()}})
+	_, err := m.propose(ctx, &wire.MembershipCommand{Kind: &wire.MembershipCommand_Policy{Policy: protocol.Policy(policy).Encode()}})
 	return err
 }
 
@@ -251,7 +232,7 @@ func (m *Manager) UpdatePolicy(ctx context.Context, change func(*Policy)) (Polic
 			return Policy{}, rsm.NotApplied(err)
 		}
 		swap := &wire.MembershipPolicySwap{Expected: protocol.Policy(current).Encode(), Replacement: protocol.Policy(changed).Encode()}
-		switch _, err := propose(ctx, m.conn(), &wire.MembershipCommand{Kind: &wire.MembershipCommand_PolicySwap{PolicySwap: swap}}); {
+		switch _, err := m.propose(ctx, &wire.MembershipCommand{Kind: &wire.MembershipCommand_PolicySwap{PolicySwap: swap}}); {
 		case err == nil:
 			return changed, nil
 		case !errors.Is(err, protocol.ErrPolicyChanged):

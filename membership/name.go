@@ -14,10 +14,10 @@ import (
 
 const maxNameBytes = 253
 
-// Name is a member's label. Two names are the same if their keys are.
+// Name is a member's validated name. Two names are the same if their keys are.
 type Name struct{ text, key string }
 
-// ParseName vets a name. Past the white space around it, a name is 1 to 253
+// ParseName validates a name. Not counting the white space around it, a name is 1 to 253
 // bytes of UTF-8 with no comma and no control or invisible formatting
 // character, and is not a UUID. The error matches [ErrBadName].
 func ParseName(s string) (Name, error) {
@@ -30,7 +30,7 @@ func ParseName(s string) (Name, error) {
 			return Name{}, protocol.BadName("the name %q holds the invisible character %U", text, r)
 		}
 	}
-	// Folding can undo normalisation, so that is done on both sides of it.
+	// Case folding can undo normalisation, so normalise both before and after it.
 	key := norm.NFKC.String(fold(norm.NFKC.String(text)))
 	key = strings.TrimSpace(strings.TrimSuffix(key, "."))
 	switch _, isID := protocol.ParseUUID(key); {
@@ -44,8 +44,8 @@ func ParseName(s string) (Name, error) {
 	return Name{text, key}, nil
 }
 
-// fold is Unicode's full case folding. That takes Cherokee to upper case, where
-// package cases swaps its two cases instead.
+// fold is Unicode's full case folding. Unicode folds Cherokee to upper case, but
+// package cases swaps its two cases, so this corrects that.
 func fold(s string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.Is(unicode.Cherokee, r) {

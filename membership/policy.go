@@ -2,15 +2,15 @@ package membership
 
 import "time"
 
-// Policy lets the cluster look after its own membership. It is only another
-// caller of operations, and leaves the voters alone while anyone else's
-// operation runs. The zero Policy does nothing.
+// Policy lets the cluster manage its own membership. It starts ordinary
+// operations, and does not change the voters while an operation from any other
+// caller is running. The zero Policy does nothing.
 type Policy struct {
-	// Open admits any node that can connect, as a learner. It never brings
-	// back a disk that was removed.
+	// Open admits any node that can connect, as a learner. It never readmits
+	// a data directory that was removed.
 	Open bool
-	// Voters, if not zero, is how many members have a vote, spread over
-	// zones as evenly as can be. The rest stand by as learners.
+	// Voters, if not zero, is how many members vote, spread over
+	// zones as evenly as possible. The rest are learners.
 	Voters int
 	// DeadAfter, if not zero, is how long a voter may be silent before a
 	// healthy learner takes its vote.

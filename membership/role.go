@@ -7,7 +7,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 )
 
-// Role is a member's part in the cluster. The zero Role is none.
+// Role is what a member does in the cluster. The zero Role means no role.
 type Role uint8
 
 // The roles. Their numbers are part of the protocol and the storage format.
@@ -15,21 +15,14 @@ const (
 	Voter    Role = 1 // Has the log and a vote.
 	Learner  Role = 2 // Has the log and no vote.
 	Observer Role = 3 // Has an identity and no log.
-
-	none Role = 0
 )
+
+var roleNames = []string{"none", Voter: "voter", Learner: "learner", Observer: "observer"}
 
 // String returns "voter", "learner", "observer" or "none".
 func (r Role) String() string {
-	switch r {
-	case none:
-		return "none"
-	case Voter:
-		return "voter"
-	case Learner:
-		return "learner"
-	case Observer:
-		return "observer"
+	if int(r) < len(roleNames) {
+		return roleNames[r]
 	}
 	return fmt.Sprintf("role %d", uint8(r))
 }
@@ -39,9 +32,9 @@ func (r Role) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
 
 // UnmarshalText reads what String returns, in any case.
 func (r *Role) UnmarshalText(text []byte) error {
-	for _, role := range []Role{none, Voter, Learner, Observer} {
-		if strings.EqualFold(strings.TrimSpace(string(text)), role.String()) {
-			*r = role
+	for role, name := range roleNames {
+		if strings.EqualFold(strings.TrimSpace(string(text)), name) {
+			*r = Role(role)
 			return nil
 		}
 	}

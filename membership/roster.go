@@ -10,20 +10,20 @@ import (
 	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
-// Roster is who is in the cluster, and who should be.
+// Roster lists the cluster's members, and the goal that it is moving towards.
 type Roster struct {
 	// Version grows with every change of the members, other than the health of
 	// a server. Under [ServersOnly] it counts only the changes of servers.
 	Version uint64
-	// Joint says that a change of voters is half made: the old voters and the
-	// new must both agree, and both are listed as voters.
+	// Joint says that Raft's configuration is joint: a commit needs a majority of
+	// both the old voters and the new. Members lists both sets as voters.
 	Joint bool
 	// Leader is the leader's name, or "" if the answering node knows none.
 	Leader string
-	// Members holds the servers and then the observers. Each, and Goal, is in the
-	// order of the names' keys.
+	// Members holds the servers and then the observers. Both groups, and Goal, are
+	// sorted by [Name.Key].
 	Members []Member
-	// Goal says nothing of observers, which come and go by themselves.
+	// Goal has the target role of each server. Observers join and leave by themselves.
 	Goal []Target
 	// Observers counts the observers, those that are down included, whether or
 	// not they are in Members.
@@ -37,29 +37,31 @@ type Member struct {
 	// ID survives restarts, renames, moves and the loss of the disk.
 	ID   uuid.UUID
 	Role Role
-	// Address is empty for an observer, which nobody dials.
+	// Address is empty for an observer, which accepts no connections.
 	Address string
 	Zone    string
 	Tags    map[string]string
 	// Protocol is the protocol version of the member's build.
 	Protocol int
-	// ChangingDisk says that a new disk is taking over. Address, Zone, Tags and
+	// ChangingDisk says that the member is moving to a new disk (data directory).
+	// Address, Zone, Tags and
 	// Protocol are the new one's; a voter's health is that of whichever disk
 	// holds its vote.
 	ChangingDisk bool
-	// Lease is the lease that an observer lives on, or zero while it is down.
+	// Lease is the lease that keeps an observer up, or zero while it is down.
 	Lease lease.ID
 
-	// Healthy says that a server answers the leader and has caught up; without a
-	// leader, none is known to. Of an observer it says that it has a lease.
+	// Healthy says that a server answers the leader and has caught up. It is false
+	// for every server while there is no leader. An observer is healthy if it has a lease.
 	Healthy bool
 	// Lag is how many committed entries a server has yet to store.
 	Lag uint64
-	// LastContact is how long ago the leader heard from a server, or was elected.
+	// LastContact is how long ago the leader last heard from a server. If it never has,
+	// it is the time since the leader was elected.
 	LastContact time.Duration
 }
 
-// Target is what the goal asks of one name.
+// Target is the goal for one name.
 type Target struct {
 	Name string
 	// Role is zero for a member that is to leave.

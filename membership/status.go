@@ -9,14 +9,14 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// State is how far an operation has come.
+// State says whether an operation is running, or how it ended.
 type State string
 
-// An operation is Running, and then for good one of the others.
+// An operation starts as Running. Each of the other states is final.
 const (
 	Running State = "running"
-	// Done means working: those who were to leave are gone, and every newcomer
-	// has applied the entry that gave it its role.
+	// Done means that the members that were to leave have been dropped, and that
+	// every newcomer has applied the log entry that gave it its role.
 	Done State = "done"
 	// Superseded means that a later request contradicted the operation.
 	Superseded State = "superseded"
@@ -38,7 +38,7 @@ type Status struct {
 	SupersededBy string
 
 	// DryRun says that nothing was changed. State and WaitingFor are what they
-	// would be at first, and Effects lists the edits that the goal would get
+	// would be at the start, and Effects lists the edits that the goal would get
 	// and the operations that would be superseded.
 	DryRun  bool
 	Effects []string
@@ -71,7 +71,7 @@ func (m *Manager) newOperation(status *wire.MembershipStatus) *Operation {
 }
 
 // Watch yields the operation's status, and again whenever it changes, until the
-// operation has ended. It passes over a blocker that lasts only a moment. An
+// operation has ended. It skips a WaitingFor that lasts less than 100 ms. An
 // error is the last thing yielded.
 func (op *Operation) Watch(ctx context.Context) iter.Seq2[Status, error] {
 	return func(yield func(Status, error) bool) {
@@ -109,7 +109,7 @@ func (op *Operation) Status(ctx context.Context) (status Status, err error) {
 // Wait returns nil once the operation is done, and at once for a dry run. If
 // the operation ends otherwise, the error matches [ErrSuperseded] or
 // [ErrCancelled]. If ctx ends first, the error matches ctx's and says what the
-// operation is waiting for; the operation goes on.
+// operation is waiting for; the operation keeps running.
 func (op *Operation) Wait(ctx context.Context) error {
 	last := op.known
 	for status, err := range op.Watch(ctx) {

@@ -10,15 +10,14 @@ import (
 	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
-// These two blockers mean that nothing is in the way.
+// These two blockers mean that the operation needs nothing but time.
 const (
 	nextStep        = "the leader to take the next step"
 	finishingChange = "the leader to finish the change of voters"
 )
 
-// blocker says what a running operation is waiting for, in words that follow
-// "waiting for". It holds no figure that changes by the moment, so that a new
-// text means a new situation.
+// blocker says what a running operation is waiting for, as text that follows "waiting for". The
+// text has no number that changes over time, so that a new text always means a new situation.
 func (s *state) blocker(op *operation, h rsm.Health) string {
 	if text := s.noQuorum(h); text != "" {
 		return text
@@ -32,12 +31,12 @@ func (s *state) blocker(op *operation, h rsm.Health) string {
 	_, held := s.choose(h)
 	var texts []string
 	for _, w := range op.wants {
-		if !s.lacks(w) {
+		if !s.unmet(w) {
 			continue
 		}
 		for _, key := range append([]string{w.key}, s.member(w.key).goal.waits...) {
 			m := s.member(key)
-			if text := cmp.Or(m.absence(h), s.refusal(m, held, h)); text != "" && !slices.Contains(texts, text) {
+			if text := cmp.Or(m.nodeBlocker(h), s.quorumBlocker(m, held, h)); text != "" && !slices.Contains(texts, text) {
 				texts = append(texts, text)
 			}
 		}
@@ -64,10 +63,9 @@ func (s *state) noQuorum(h rsm.Health) string {
 	return ""
 }
 
-// absence says what m's own machine has yet to do for the role that the goal
-// asks of it, or returns "".
-func (m *member) absence(h rsm.Health) string {
-	st, name := m.candidate(), quote(m.name)
+// nodeBlocker says what m's own node must do before m can have its target role, or returns "".
+func (m *member) nodeBlocker(h rsm.Health) string {
+	st, name := m.targetSeat(), quote(m.name)
 	switch {
 	case !m.wanted():
 		return ""
@@ -85,8 +83,8 @@ func (m *member) absence(h rsm.Health) string {
 	return ""
 }
 
-// refusal says why the planner holds back m's change of vote, or returns "".
-func (s *state) refusal(m *member, held []move, h rsm.Health) string {
+// quorumBlocker says why the planner is holding back the change to m's vote, or returns "".
+func (s *state) quorumBlocker(m *member, held []move, h rsm.Health) string {
 	i := slices.IndexFunc(held, func(a move) bool { return slices.Contains(a.keys, m.key) })
 	if i < 0 {
 		return ""
@@ -105,22 +103,22 @@ func (s *state) refusal(m *member, held []move, h rsm.Health) string {
 	case len(after) > protocol.MaxVoters:
 		return fmt.Sprintf("a voter to leave, since the limit is %d (finish or cancel the operation that it waits for)", protocol.MaxVoters)
 	}
-	// The move is safe by itself, and is judged again after the others.
+	// The move is safe by itself. The planner will consider it again after the chosen ones.
 	return ""
 }
 
-// seatNames lists the members of some seats, in the roster's order.
+// seatNames lists the members that have the given seats, in the roster's order.
 func (s *state) seatNames(seats []rsm.Seat) string {
 	var names []string
-	for m, st := range s.seats() {
-		if slices.Contains(seats, st.id) {
+	for _, m := range s.members {
+		if m.lastSeat(func(st seat) bool { return slices.Contains(seats, st.id) }) != nil {
 			names = append(names, m.name)
 		}
 	}
-	return quote(slices.Compact(names)...)
+	return quote(names...)
 }
 
-// names returns the names that go with some keys.
+// names returns the names of the members with the given keys.
 func (s *state) names(keys []string) []string {
 	var names []string
 	for _, key := range keys {

@@ -2,10 +2,13 @@ package membersvc
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -23,64 +26,66 @@ func detailsOf(c *wire.Claim) details {
 func (d details) equal(o details) bool {
 	return d.address == o.address && d.zone == o.zone && d.protocol == o.protocol &&
 		d.machine == o.machine && d.machineVersion == o.machineVersion &&
-		slices.EqualFunc(d.tags, o.tags, func(a, b *wire.Tag) bool {
-			return a.GetKey() == b.GetKey() && a.GetValue() == b.GetValue()
-		})
+		slices.EqualFunc(d.tags, o.tags, sameTag)
 }
 
-// Verdict is what the roster and the goal say to a disk's claim.
+func sameTag(a, b *wire.Tag) bool { return a.GetKey() == b.GetKey() && a.GetValue() == b.GetValue() }
+
+// Verdict is what the roster and the goal say about a claim, which is a node's request for a seat.
 type Verdict struct {
-	// Seat, if not zero, is the seat that the disk has.
+	// Seat is the seat that the node's disk already has, or zero.
 	Seat rsm.Seat
-	// Outdated, with Seat, says that the claim's name, address, zone, tags or
-	// versions differ from the roster's, and that admitting it updates them.
+	// Outdated, with Seat, means that the claim's name, address, zone, tags or versions differ from
+	// the roster's. Applying the claim updates them.
 	Outdated bool
-	// Tombstone, if not nil, says that the disk's seat was dropped.
+	// Tombstone is set if the disk's seat was dropped.
 	Tombstone *wire.Tombstone
-	// Wanted says of a blank disk that admitting the claim would seat it, and
-	// of a tombstoned one that it should set its data aside and claim afresh.
+	// Wanted means, for a blank disk, that applying the claim would give it a seat. With Tombstone,
+	// it means that the node should set its data aside and claim again as a blank disk.
 	Wanted bool
-	// Holders, with Wanted, are the seats that hold the name or UUID now. The
-	// claim must not be admitted while one of them answers. A seat that an
-	// operation is replacing under its own name is left out.
+	// Holders, with Wanted, are the seats that now hold the name or UUID. The claim must not be
+	// proposed while one of them answers. A seat that a Replace(x, x) is retiring is left out.
 	Holders []*wire.Server
-	// Waiting says why a disk is neither seated nor wanted, and the remedy.
+	// Waiting says why the disk is neither seated nor wanted, and what to do about it.
 	Waiting string
-	// Err refuses the claim for good.
+	// Err is a permanent refusal.
 	Err error
+
+	// member is the member that the disk belongs to or would join, if the state has it.
+	member *member
 }
 
-// judge returns the verdict on a claim, and the member that the disk is or
-// would become part of, if the state has it.
-func (s *state) judge(c *wire.Claim) (Verdict, *member) {
-	disk := protocol.UUID(c.GetDisk())
+// Judge says what applying a claim to this roster would do. Apply uses it too.
+func (v RosterView) Judge(c *wire.Claim) Verdict {
+	s, disk := v.state, protocol.UUID(c.GetDisk())
 	for m, st := range s.seats() {
 		if st.disk == disk {
-			return s.judgeSeated(c, m, st), m
+			return s.seatedVerdict(c, m, st)
 		}
 	}
 	if t := s.lastTombstone(func(t *tombstone) bool { return protocol.UUID(t.GetDisk()) == disk }); t != nil {
-		return s.judgeBuried(c, t.Tombstone), nil
+		return s.droppedVerdict(c, proto.CloneOf(t.Tombstone))
 	}
-	return s.judgeBlank(c)
+	return s.blankVerdict(c)
 }
 
-func (s *state) judgeSeated(c *wire.Claim, m *member, st *seat) Verdict {
+// seatedVerdict is for a disk that has the seat st.
+func (s *state) seatedVerdict(c *wire.Claim, m *member, st *seat) Verdict {
 	if id := protocol.UUID(c.GetId()); c.GetIdFixed() && id != m.id {
 		return Verdict{Err: rsm.Errorf(rsm.ErrInvalid, "this directory belongs to %s, whose UUID is %s, not %s; "+
 			"configure that UUID or none, or use another directory", quote(m.name), m.id, id)}
 	}
-	// A disk that is being succeeded has no say in the name, or the two would
-	// rename each other in turns.
+	// Only the current seat can rename the member. Otherwise an old disk and its successor, with
+	// different names, would keep renaming it in turn.
 	renamed := st == m.current() && (c.GetName() != m.name || c.GetNameKey() != m.key)
 	if other := s.member(c.GetNameKey()); renamed && other != nil && other != m {
 		return Verdict{Err: nameTaken(m, other)}
 	}
-	return Verdict{Seat: st.id, Outdated: renamed || !st.equal(detailsOf(c))}
+	return Verdict{Seat: st.id, Outdated: renamed || !st.equal(detailsOf(c)), member: m}
 }
 
 func nameTaken(m, other *member) error {
-	holder := "a membership operation has named it"
+	holder := "a membership operation is using it"
 	if other.seated() {
 		holder = "it belongs to " + other.id.String()
 	}
@@ -88,9 +93,9 @@ func nameTaken(m, other *member) error {
 		quote(m.name), m.id, quote(other.name), holder)
 }
 
-// judgeBuried never lets a dropped disk displace another, nor the policy
-// bring it back.
-func (s *state) judgeBuried(c *wire.Claim, t *wire.Tombstone) Verdict {
+// droppedVerdict is for a disk whose seat was dropped. Such a disk never displaces another, and
+// the open policy does not readmit it.
+func (s *state) droppedVerdict(c *wire.Claim, t *wire.Tombstone) Verdict {
 	holder := s.member(c.GetNameKey())
 	if c.GetIdFixed() {
 		holder = cmp.Or(s.memberByID(protocol.UUID(c.GetId())), holder)
@@ -108,50 +113,47 @@ func (s *state) judgeBuried(c *wire.Claim, t *wire.Tombstone) Verdict {
 	return v
 }
 
-func (s *state) judgeBlank(c *wire.Claim) (Verdict, *member) {
+// blankVerdict is for a disk that has never had a seat.
+func (s *state) blankVerdict(c *wire.Claim) Verdict {
 	m, id := s.member(c.GetNameKey()), protocol.UUID(c.GetId())
 	if owner := s.memberByID(id); c.GetIdFixed() && owner != nil {
 		if m != nil && m != owner {
-			return Verdict{Err: nameTaken(owner, m)}, nil
+			return Verdict{Err: nameTaken(owner, m)}
 		}
 		m = owner
 	}
 	switch {
 	case s.version == 0:
-		return Verdict{Waiting: "the cluster has not been founded yet"}, nil
+		return Verdict{Waiting: "the cluster has not been founded yet"}
 	case m.seated() && !m.wanted():
-		return Verdict{Waiting: fmt.Sprintf("%s is leaving the cluster, as asked by %q; add it to keep it", quote(m.name), m.goal.by)}, m
+		return Verdict{Waiting: fmt.Sprintf("%s is leaving the cluster, as asked by %q; add it to keep it", quote(m.name), m.goal.by)}
 	case !m.wanted() && (m != nil || !s.policy.Open):
-		return Verdict{Waiting: s.notAdded(c)}, m
+		if t := s.tombstoneOf(c.GetNameKey()); t != nil && !t.GetSucceeded() {
+			return Verdict{Waiting: fmt.Sprintf("%v; add %s to bring it back", RemovalError(t.Tombstone), quote(c.GetName()))}
+		}
+		return Verdict{Waiting: quote(c.GetName()) + " has not been added to the cluster yet; add it, or replace a member with it"}
 	case m.seated() && c.GetIdFixed() && id != m.id:
 		return Verdict{Err: rsm.Errorf(membership.ErrNameTaken, "the name %s belongs to %s, not to %s; "+
-			"configure that UUID or none, or choose another name", quote(m.name), m.id, id)}, m
+			"configure that UUID or none, or choose another name", quote(m.name), m.id, id)}
 	case m == nil && s.wanted(learner) >= protocol.MaxLearners:
-		return Verdict{Err: rsm.Errorf(rsm.ErrLimit, "the cluster has reached its limit of %d learners; remove one first", protocol.MaxLearners)}, m
-	case !m.seated() && s.count((*member).seated) >= protocol.MaxSeated:
+		return Verdict{Err: rsm.Errorf(rsm.ErrLimit, "the cluster has reached its limit of %d learners; remove one first", protocol.MaxLearners)}
+	case !m.seated() && count(s.members, (*member).seated) >= protocol.MaxSeated:
 		return Verdict{Err: rsm.Errorf(rsm.ErrLimit, "the cluster has reached its limit of %d members with a log, "+
-			"counting those about to leave; remove one first", protocol.MaxSeated)}, m
+			"counting those about to leave; remove one first", protocol.MaxSeated)}
 	}
-	v := Verdict{Wanted: true}
+	v := Verdict{Wanted: true, member: m}
 	for holder, st := range s.seats() {
 		if holder == m && st.id > m.goal.retire && !st.abandoned {
 			v.Holders = append(v.Holders, m.server(st))
 		}
 	}
-	return v, m
+	return v
 }
 
-func (s *state) notAdded(c *wire.Claim) string {
-	if t := s.tombstoneOf(c.GetNameKey()); t != nil && !t.GetSucceeded() {
-		return fmt.Sprintf("%v; add %s to bring it back", RemovalError(t.Tombstone), quote(c.GetName()))
-	}
-	return quote(c.GetName()) + " has not been added to the cluster yet; add it, or replace a member with it"
-}
-
-// admit seats a disk, or brings its seat up to date.
-func (e *edit) admit(a *wire.MembershipAdmission) error {
+// applyClaim gives a blank disk a seat, or updates the seat that a disk has.
+func (e *edit) applyClaim(a *wire.MembershipAdmission) error {
 	c := a.GetClaim()
-	v, m := e.judge(c)
+	v := RosterView{e.state}.Judge(c)
 	switch {
 	case v.Err != nil:
 		return v.Err
@@ -164,54 +166,48 @@ func (e *edit) admit(a *wire.MembershipAdmission) error {
 	}
 	for _, holder := range v.Holders {
 		if !slices.Contains(a.GetProbed(), holder.GetSeat()) {
-			return rsm.Errorf(errStale, "another disk claimed %s just now, from %q; try again", quote(m.name), holder.GetAddress())
+			return rsm.Errorf(errStale, "another disk claimed %s just now, from %q; try again", quote(holder.GetName()), holder.GetAddress())
 		}
 	}
-	if m == nil {
-		var err error
-		if m, err = e.invite(c); err != nil {
+	if v.member == nil { // The policy is open, so it adds the unknown name to the goal.
+		v.member = e.enter(c.GetNameKey(), c.GetName())
+		if err := e.submit(&wire.MembershipRequest{
+			Kind: wire.MembershipRequest_ADD_LEARNER, Members: []*wire.MembershipRef{v.member.ref()},
+			Key: fmt.Sprintf("policy-%d-%s", e.lastSeat+1, protocol.UUID(c.GetDisk())), Reason: "admission is open",
+		}, thePolicy); err != nil {
 			return err
 		}
 	}
 	if v.Seat == 0 {
-		v.Seat = e.allot(m, c, a.GetUnixTime())
+		v.Seat = e.addSeat(v.member, c, a.GetUnixTime())
 	}
-	_, st := e.seat(v.Seat)
+	m, st := e.seat(v.Seat)
 	if st.details = detailsOf(c); st == m.current() {
-		e.rename(m, memberName{c.GetName(), c.GetNameKey()})
+		e.rename(m, c.GetNameKey(), c.GetName())
 	}
 	e.version++
 	e.settle()
 	return nil
 }
 
-// invite adds a stranger to the goal, as the open policy asks.
-func (e *edit) invite(c *wire.Claim) (*member, error) {
-	err := e.submit(&wire.MembershipRequest{
-		Kind: wire.MembershipRequest_ADD_LEARNER, Key: policyKey(e.lastSeat+1, protocol.UUID(c.GetDisk())), Reason: "admission is open",
-		Members: []*wire.MembershipRef{{Name: c.GetName(), NameKey: c.GetNameKey()}},
-	}, thePolicy)
-	return e.member(c.GetNameKey()), err
-}
-
-// allot gives a blank disk a pending seat.
-func (e *edit) allot(m *member, c *wire.Claim, unixTime int64) rsm.Seat {
+// addSeat gives a blank disk a pending seat.
+func (e *edit) addSeat(m *member, c *wire.Claim, unixTime int64) rsm.Seat {
 	if !m.seated() {
-		m.id = e.identify(c)
+		m.id = e.chooseID(c)
 	}
 	e.lastSeat++
 	m.seats = append(m.seats, seat{id: e.lastSeat, disk: protocol.UUID(c.GetDisk())})
-	// A pending seat is nothing to Raft and can go at once, so a node that
-	// keeps starting on a blank disk cannot pile seats up.
+	// An earlier pending seat is not in Raft's configuration, so it can be dropped at once. That
+	// stops a node that keeps restarting on a blank disk from accumulating seats.
 	if n := len(m.seats); n > 1 && m.seats[n-2].role == none {
-		e.bury(m, m.seats[n-2].id, unixTime)
+		e.removeSeat(m, m.seats[n-2].id, unixTime)
 	}
 	return e.lastSeat
 }
 
-// identify returns the UUID of a member that no disk holds: the one that it
-// insists on, or the one that its name last had, or the one that it minted.
-func (s *state) identify(c *wire.Claim) uuid.UUID {
+// chooseID returns the UUID for a member that has no seat. It prefers the one that the node was
+// configured with, then the one that the name last had, then the one that the node generated.
+func (s *state) chooseID(c *wire.Claim) uuid.UUID {
 	id := protocol.UUID(c.GetId())
 	if c.GetIdFixed() {
 		return id
@@ -225,45 +221,37 @@ func (s *state) identify(c *wire.Claim) uuid.UUID {
 	return id
 }
 
-// rename gives m a name that is free, or its own, wherever m is referred to.
-func (e *edit) rename(m *member, name memberName) {
+// rename changes m's name, and every reference to its key. No other member may have the new key.
+func (e *edit) rename(m *member, key, name string) {
 	old := m.key
-	if m.name, m.key = name.text, name.key; old == name.key {
+	if m.name, m.key = name, key; old == key {
 		return
 	}
 	slices.SortFunc(e.members, func(a, b *member) int { return cmp.Compare(a.key, b.key) })
 	for _, other := range e.members {
 		if slices.Contains(other.goal.waits, old) {
-			other.goal.waits = without(append(other.goal.waits, name.key), old)
+			other.goal.waits = without(append(other.goal.waits, key), old)
 		}
 	}
 	for i, op := range e.running {
 		if at := slices.IndexFunc(op.wants, func(w want) bool { return w.key == old }); at >= 0 {
 			renamed := *op
 			renamed.wants = slices.Clone(op.wants)
-			renamed.wants[at].key = name.key
+			renamed.wants[at].key = key
 			e.running[i] = &renamed
 		}
 	}
 }
 
-// found seats the founders of a cluster.
-func (e *edit) found(founders []*wire.Claim) error {
-	for _, c := range founders {
-		if err := checkIDs(c); err != nil {
-			return err
-		}
-		id, disk := protocol.UUID(c.GetId()), protocol.UUID(c.GetDisk())
-		for other, st := range e.seats() {
-			if other.key == c.GetNameKey() || other.id == id || st.disk == disk {
-				return rsm.Errorf(membership.ErrNameTaken, "the founders %s and %s have the same name, UUID or disk", quote(other.name), quote(c.GetName()))
-			}
-		}
-		e.lastSeat++
-		m := e.enter(memberName{c.GetName(), c.GetNameKey()})
-		m.id, m.goal = id, entry{role: voter, before: voter}
-		m.seats = []seat{{id: e.lastSeat, disk: disk, details: detailsOf(c), role: voter, since: e.index, proven: true}}
+// ProposeClaim proposes a claim. Once it succeeds, [RosterView.Judge] shows the claimant's seat.
+// Probed lists the seats that were found not to answer. The claim is rejected if any other seat
+// holds its name.
+func ProposeClaim(ctx context.Context, conn rsm.Conn, c *wire.Claim, probed []rsm.Seat) error {
+	admission := &wire.MembershipAdmission{Claim: c, Probed: convert[uint64](probed), UnixTime: time.Now().Unix()}
+	body, err := proto.Marshal(&wire.MembershipCommand{Kind: &wire.MembershipCommand_Admission{Admission: admission}})
+	if err = cmp.Or(CheckClaim(c), err); err != nil {
+		return rsm.NotApplied(err)
 	}
-	e.version++
-	return e.checkGoal()
+	_, err = conn.Propose(ctx, rsm.Command{Service: rsm.Membership, Body: body, Repeatable: true})
+	return err
 }

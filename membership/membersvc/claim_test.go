@@ -30,18 +30,18 @@ func TestSeatedDiskUpdatesItsDetails(t *testing.T) {
 	}
 	claim := c.renamed("b", "B.")
 	claim.Address, claim.Zone, claim.Tags, claim.Protocol = "elsewhere:1", "z", []*wire.Tag{{Key: "k", Value: "v"}}, 2
-	if v := c.seating().Judge(claim); v.Seat != 2 || !v.Outdated {
+	if v := c.roster().Judge(claim); v.Seat != 2 || !v.Outdated {
 		t.Errorf("before: %+v", v)
 	}
 	c.must(c.admit(claim))
-	if v := c.seating().Judge(claim); v.Seat != 2 || v.Outdated || c.seating().Version() != before.version+1 {
-		t.Errorf("after: %+v, at version %d", v, c.seating().Version())
+	if v := c.roster().Judge(claim); v.Seat != 2 || v.Outdated || c.roster().Version() != before.version+1 {
+		t.Errorf("after: %+v, at version %d", v, c.roster().Version())
 	}
 	if m := c.member("B."); m.Address != "elsewhere:1" || m.Zone != "z" || m.Tags["k"] != "v" || m.Protocol != 2 {
 		t.Errorf("got %+v", m)
 	}
-	if claim.IdFixed = true; !proto.Equal(c.seating().Claim(2), claim) {
-		t.Errorf("the roster holds %v", c.seating().Claim(2))
+	if claim.IdFixed = true; !proto.Equal(c.roster().Claim(2), claim) {
+		t.Errorf("the roster holds %v", c.roster().Claim(2))
 	}
 }
 
@@ -80,7 +80,7 @@ func TestClaimsThatWouldConfuseTwoMembersAreRefused(t *testing.T) {
 		"a member's name with a strange UUID": {withID(c.blank("a"), c.mint()), membership.ErrNameTaken},
 		"a seated disk with a strange UUID":   {withID(c.disks["a"], c.mint()), rsm.ErrInvalid},
 	} {
-		v, err := c.seating().Judge(test.claim), c.admit(test.claim, 1, 2)
+		v, err := c.roster().Judge(test.claim), c.admit(test.claim, 1, 2)
 		if !errors.Is(v.Err, test.kind) || !errors.Is(err, test.kind) || v.Wanted || v.Seat != 0 || c.state() != before {
 			t.Errorf("%s: judged %+v, and applied with %v", what, v, err)
 		}
@@ -90,7 +90,7 @@ func TestClaimsThatWouldConfuseTwoMembersAreRefused(t *testing.T) {
 func TestSuccessorIsAdmittedOnlyPastEveryHolder(t *testing.T) {
 	c := newCluster(t, "a", "b", "c")
 	id, first, second := c.member("c").ID, c.blank("C"), c.blank("c")
-	if v := c.seating().Judge(first); !v.Wanted || len(v.Holders) != 1 || v.Holders[0].GetSeat() != 3 {
+	if v := c.roster().Judge(first); !v.Wanted || len(v.Holders) != 1 || v.Holders[0].GetSeat() != 3 {
 		t.Fatalf("got %+v", v)
 	}
 	if err := c.admit(first); !errors.Is(err, rsm.ErrNotApplied) {
@@ -101,7 +101,7 @@ func TestSuccessorIsAdmittedOnlyPastEveryHolder(t *testing.T) {
 	if m := c.member("C"); m.ID != id || m.Role != voter || m.Healthy || !m.ChangingDisk {
 		t.Errorf("during the succession: %+v", m)
 	}
-	if v := c.seating().Judge(c.disks["c"]); v.Seat != 3 || v.Outdated {
+	if v := c.roster().Judge(c.disks["c"]); v.Seat != 3 || v.Outdated {
 		t.Errorf("the old disk would take its spelling back: %+v", v)
 	}
 
@@ -110,7 +110,7 @@ func TestSuccessorIsAdmittedOnlyPastEveryHolder(t *testing.T) {
 		t.Errorf("past an unprobed successor: %v", err)
 	}
 	c.must(c.admit(second, 3, 4))
-	v := c.seating().Judge(first)
+	v := c.roster().Judge(first)
 	if v.Wanted || !v.Tombstone.GetSucceeded() || !errors.Is(c.admit(first, 3, 5), rsm.ErrRemoved) {
 		t.Errorf("the displaced successor: %+v", v)
 	}
@@ -118,7 +118,7 @@ func TestSuccessorIsAdmittedOnlyPastEveryHolder(t *testing.T) {
 	if m := c.member("c"); m.ID != id || !m.Healthy || m.ChangingDisk {
 		t.Errorf("after the succession: %+v", m)
 	}
-	if err := RemovalError(c.seating().Tombstone(3)); !errors.Is(err, rsm.ErrRemoved) || !strings.Contains(err.Error(), "another disk") {
+	if err := RemovalError(c.roster().Tombstone(3)); !errors.Is(err, rsm.ErrRemoved) || !strings.Contains(err.Error(), "another disk") {
 		t.Errorf("the old disk is told %v", err)
 	}
 }
@@ -129,7 +129,7 @@ func TestBlankDiskWithAMembersUUIDSucceedsItUnderANewName(t *testing.T) {
 	claim.Id, claim.IdFixed = c.disks["c"].GetId(), true
 	c.must(c.admit(claim, 3))
 	c.run()
-	if m := c.member("new"); m.Role != voter || m.ID != protocol.UUID(claim.GetId()) || len(c.seating().Servers()) != 3 {
+	if m := c.member("new"); m.Role != voter || m.ID != protocol.UUID(claim.GetId()) || len(c.roster().Servers()) != 3 {
 		t.Errorf("got\n%s", dump(c.state()))
 	}
 }
@@ -164,7 +164,7 @@ func TestRoleSaysWhatASeatStillLacks(t *testing.T) {
 	c, ctx := newCluster(t, "a", "b", "c"), t.Context()
 	check := func(seat rsm.Seat, want membership.Role, says string) {
 		t.Helper()
-		if role, text := c.seating().Role(seat), c.seating().WaitingFor(seat); role != want || !strings.Contains(text, says) || (says == "") != (text == "") {
+		if role, text := c.roster().Role(seat), c.roster().WaitingFor(seat); role != want || !strings.Contains(text, says) || (says == "") != (text == "") {
 			t.Errorf("seat %d is a %v waiting for %q, want a %v and %q", seat, role, text, want, says)
 		}
 	}

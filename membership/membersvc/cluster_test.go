@@ -1,10 +1,12 @@
 package membersvc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -32,7 +34,7 @@ type tester interface {
 
 // cluster is a real service and Manager on a log that commits at once, with
 // fake machines. Its leader takes a step only when told to, unless the test
-// runs Lead.
+// calls lead.
 type cluster struct {
 	*membership.Manager
 	t       tester
@@ -45,17 +47,19 @@ type cluster struct {
 	// disks holds the claim of the disk that each machine now runs on.
 	disks  map[string]*wire.Claim
 	minted byte
-	acting *leader
+	// planner is the current term's task. After [cluster.lead], it is stepped at every change.
+	planner *leader
+	leading bool
+	// steps holds what the leader did, in words.
+	steps []string
+	// drops is how many changes of configuration are to be dropped with no error.
+	drops int
 
 	changed rsm.Signal
 	mu      sync.Mutex // Guards the rest.
 	health  rsm.Health
 	leader  rsm.Seat
 	ailing  map[rsm.Seat]ailment
-	// steps holds what the leader did, in words.
-	steps []string
-	// drops is how many changes of configuration are to vanish without a word.
-	drops int
 }
 
 type recorded struct {
@@ -63,7 +67,7 @@ type recorded struct {
 	apply func(*Service, *rsm.Tx) ([]byte, error)
 }
 
-// ailment is how a seat differs from a healthy one.
+// ailment is how a seat's health differs from that of a healthy seat.
 type ailment struct {
 	down, lagging bool
 	silence       time.Duration
@@ -72,7 +76,7 @@ type ailment struct {
 	stuckAt uint64
 }
 
-// recorder notes the commands on their way to the service.
+// recorder records each command before the service applies it.
 type recorder struct {
 	*Service
 	c *cluster
@@ -120,12 +124,12 @@ func (c *cluster) started(op *membership.Operation, err error) *membership.Opera
 	return op
 }
 
-func (c *cluster) state() *state {
-	s, _ := c.service.applied()
-	return s
-}
+func (c *cluster) state() *state { return c.roster().state }
 
-func (c *cluster) seating() RosterView { return RosterView{c.state()} }
+func (c *cluster) roster() RosterView {
+	roster, _ := c.service.Roster()
+	return roster
+}
 
 func (c *cluster) status(op *membership.Operation) membership.Status {
 	c.t.Helper()
@@ -148,7 +152,7 @@ func (c *cluster) blank(text string) *wire.Claim {
 	return &wire.Claim{Name: name.String(), NameKey: name.Key(), Id: c.mint(), Disk: c.mint(), Address: name.Key() + ":7400", Protocol: 1}
 }
 
-// wipe gives a machine a new disk. Its old seat falls silent.
+// wipe gives a machine a blank disk, and marks its old seat as down.
 func (c *cluster) wipe(name string) *wire.Claim {
 	if seat := c.seatOf(name); seat != 0 {
 		c.ail(seat, ailment{down: true})
@@ -162,18 +166,18 @@ func (c *cluster) seatOf(name string) rsm.Seat {
 	if c.disks[name] == nil {
 		return 0
 	}
-	return c.seating().Judge(c.disks[name]).Seat
+	return c.roster().Judge(c.disks[name]).Seat
 }
 
-// join does what a node does on starting: it claims a seat, on a new disk if
-// it is wanted back, unless a holder of its name answers.
+// join does what a node does when it starts. It claims a seat, on a blank disk if it was removed
+// and added again. It gives up if a holder of its name answers.
 func (c *cluster) join(name string) error {
 	if c.disks[name] == nil {
 		c.wipe(name)
 	}
-	v := c.seating().Judge(c.disks[name])
+	v := c.roster().Judge(c.disks[name])
 	if v.Tombstone != nil && v.Wanted {
-		v = c.seating().Judge(c.wipe(name))
+		v = c.roster().Judge(c.wipe(name))
 	}
 	if v.Waiting != "" {
 		return errors.New("waits: " + v.Waiting)
@@ -202,6 +206,7 @@ func (c *cluster) latest() (rsm.Health, <-chan struct{}) {
 
 // observe runs change, and publishes the health that results.
 func (c *cluster) observe(change func()) {
+	defer c.stepTask()
 	c.mu.Lock()
 	defer c.changed.Notify()
 	defer c.mu.Unlock()
@@ -227,19 +232,88 @@ func (c *cluster) ail(seat rsm.Seat, a ailment) { c.observe(func() { c.ailing[se
 
 // elect starts a new term, or with zero leaves the cluster without a leader.
 func (c *cluster) elect(seat rsm.Seat) {
-	c.observe(func() { c.leader, c.acting = seat, &leader{term: term{c, seat}} })
+	c.observe(func() { c.leader, c.planner = seat, &leader{Leadership: leadership(seat), service: c.service} })
 }
 
-// step lets the leader act once, and reports whether it did.
+// step lets the leader make at most one request, and reports whether it did.
 func (c *cluster) step() bool {
 	c.t.Helper()
-	health, _ := c.latest()
-	if health.Leader == 0 {
+	if c.moment().Health.Leader == 0 {
 		return false
 	}
-	acted, err := c.acting.act(context.Background(), c.state(), health)
-	c.must(err)
-	return acted
+	request, err := c.planner.next(c.moment(), c.state())
+	if c.must(err); request != nil {
+		c.must(c.carryOut(request))
+	}
+	return request != nil
+}
+
+func leadership(seat rsm.Seat) rsm.Leadership {
+	return rsm.Leadership{Seat: seat, ElectionTimeout: electionTimeout, Rand: rand.New(rand.NewPCG(rand.Uint64(), 0))}
+}
+
+func (c *cluster) moment() rsm.Moment {
+	health, _ := c.latest()
+	return rsm.Moment{Time: time.Now(), Clock: c.log.Now(), Health: health}
+}
+
+// lead starts the first founder's task, which from then on is stepped as a node would step it.
+func (c *cluster) lead() {
+	c.planner, _ = c.service.Lead(leadership(1))[0].(*leader)
+	c.leading = true
+	c.stepTask()
+}
+
+// stepTask steps the leader's task until it has no request and no timer. It sleeps for each timer.
+func (c *cluster) stepTask() {
+	if !c.leading {
+		return
+	}
+	c.leading = false // The task's own requests must not call this again.
+	defer func() { c.leading = true }()
+	for events := []rsm.TaskEvent{rsm.StateChanged{}, rsm.HealthChanged{}}; len(events) > 0; {
+		effects, err := c.planner.Step(c.moment(), events[0])
+		c.must(err)
+		switch events = events[1:]; {
+		case effects.Request != nil:
+			if len(events) > 0 && events[len(events)-1] != (rsm.HealthChanged{}) {
+				c.t.Fatalf("the task made a request before its last one was done")
+			}
+			events = []rsm.TaskEvent{rsm.StateChanged{}, rsm.HealthChanged{}, rsm.RequestDone{Err: c.carryOut(effects.Request)}}
+		case len(events) == 0 && !effects.WakeAt.IsZero():
+			time.Sleep(time.Until(effects.WakeAt))
+			events = []rsm.TaskEvent{rsm.TimerFired{}}
+		}
+	}
+}
+
+// carryOut does what the leader asks, and fails the test if that is unsafe.
+func (c *cluster) carryOut(r *rsm.TaskRequest) error {
+	health, from := c.moment().Health, c.log.Configuration()
+	if r.TransferTo != 0 {
+		if fault := unsafeTransfer(from, r.TransferTo, health); fault != "" {
+			c.t.Errorf("transfer to seat %d under %+v: %s", r.TransferTo, health, fault)
+		}
+		c.steps = append(c.steps, "transfer leadership to "+label(c.state(), r.TransferTo))
+		c.elect(r.TransferTo)
+		return nil
+	}
+	if r.Configuration != nil && c.drops > 0 {
+		c.drops--
+		return nil
+	}
+	target, words := *cmp.Or(r.Configuration, &from), c.tell(r.Command)
+	if fault := unsafeChange(from, target, health); fault != "" {
+		c.t.Errorf("%s, from %+v to %+v under %+v: %s", words, from, target, health, fault)
+	}
+	if _, err := c.conn.Propose(context.Background(), rsm.Command{Service: rsm.Membership, Body: r.Command}); err != nil {
+		return err
+	}
+	if got := c.log.Configuration(); !got.Equal(target) {
+		c.t.Errorf("%s: proposed %+v and applied %+v", words, target, got)
+	}
+	c.steps = append(c.steps, words)
+	return nil
 }
 
 // run lets the leader act until it has nothing left to do.
@@ -247,21 +321,19 @@ func (c *cluster) run() {
 	c.t.Helper()
 	for n := 0; c.step(); n++ {
 		if n > 50 {
-			c.t.Fatalf("the leader does not come to rest: %q", c.taken())
+			c.t.Fatalf("the leader never runs out of steps: %q", c.taken())
 		}
 	}
 }
 
 // taken returns the steps since the last call.
 func (c *cluster) taken() []string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	steps := c.steps
 	c.steps = nil
 	return steps
 }
 
-// conn is the log, with health that keeps up and a leader that can change.
+// conn is the log as an [rsm.Conn]. It updates health after each command, and can transfer leadership.
 type conn struct {
 	*rsmtest.Log
 	c *cluster
@@ -274,60 +346,6 @@ func (c conn) Propose(ctx context.Context, command rsm.Command) ([]byte, error) 
 
 func (c conn) Transfer(_ context.Context, to rsm.Seat) error {
 	c.c.elect(to)
-	return nil
-}
-
-// term is a fake [rsm.Term] that fails the test at any unsafe step.
-type term struct {
-	c    *cluster
-	seat rsm.Seat
-}
-
-func (t term) Barrier(context.Context) error  { return nil }
-func (t term) Seat() rsm.Seat                 { return t.seat }
-func (t term) ElectionTimeout() time.Duration { return electionTimeout }
-func (t term) Now() rsm.Time                  { return t.c.log.Now() }
-func (t term) Mark(uint64)                    {}
-
-func (t term) Propose(ctx context.Context, command []byte) ([]byte, error) {
-	return nil, t.commit(ctx, t.c.log.Configuration(), command)
-}
-
-func (t term) Reconfigure(ctx context.Context, target rsm.Configuration, command []byte) error {
-	var dropped bool
-	t.c.observe(func() { dropped, t.c.drops = t.c.drops > 0, max(t.c.drops-1, 0) })
-	if dropped {
-		return nil
-	}
-	return t.commit(ctx, target, command)
-}
-
-func (t term) commit(ctx context.Context, target rsm.Configuration, command []byte) error {
-	health, _ := t.c.latest()
-	if health.Leader != t.seat {
-		return rsm.ErrDeposed
-	}
-	from, words := t.c.log.Configuration(), t.c.tell(command)
-	if fault := unsafeChange(from, target, health); fault != "" {
-		t.c.t.Errorf("%s, from %+v to %+v under %+v: %s", words, from, target, health, fault)
-	}
-	if _, err := t.c.conn.Propose(ctx, rsm.Command{Service: rsm.Membership, Body: command}); err != nil {
-		return err
-	}
-	if got := t.c.log.Configuration(); !got.Equal(target) {
-		t.c.t.Errorf("%s: proposed %+v and applied %+v", words, target, got)
-	}
-	t.c.observe(func() { t.c.steps = append(t.c.steps, words) })
-	return nil
-}
-
-func (t term) Transfer(_ context.Context, to rsm.Seat) error {
-	health, _ := t.c.latest()
-	if fault := unsafeHandOver(t.c.log.Configuration(), to, health); fault != "" {
-		t.c.t.Errorf("hand-over to seat %d under %+v: %s", to, health, fault)
-	}
-	t.c.observe(func() { t.c.steps = append(t.c.steps, "hand over to "+label(t.c.state(), to)) })
-	t.c.elect(to)
 	return nil
 }
 
@@ -369,7 +387,7 @@ func unsafeChange(from, to rsm.Configuration, h rsm.Health) string {
 			return "a seat gets a vote without being a healthy learner"
 		}
 		if stays && well && !slices.Contains(to.Voters, h.Leader) {
-			return "the leader should have handed over first"
+			return "the leader should have transferred leadership first"
 		}
 	}
 	for _, id := range from.Voters {
@@ -380,7 +398,7 @@ func unsafeChange(from, to rsm.Configuration, h rsm.Health) string {
 	return ""
 }
 
-func unsafeHandOver(c rsm.Configuration, to rsm.Seat, h rsm.Health) string {
+func unsafeTransfer(c rsm.Configuration, to rsm.Seat, h rsm.Health) string {
 	if p := h.Seats[to]; to == h.Leader || !slices.Contains(c.Voters, to) || !p.Answering || !p.CaughtUp {
 		return "it is not another, healthy voter"
 	}

@@ -1,23 +1,26 @@
 package membersvc
 
 import (
+	"cmp"
 	"slices"
+
+	"github.com/google/uuid"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
 )
 
-// edit is the next state while a command builds it. Its members are its own to
-// change; operations and tombstones are shared, and are replaced instead. An
-// edit whose method has failed is thrown away.
+// edit is the next state while a command builds it. Its members are copies, and may be changed in
+// place. Its operations and tombstones are shared with the previous state, and must be replaced
+// instead. If a method fails, the caller discards the edit.
 type edit struct {
 	*state
 	// ended holds the operations that the command ended, in order.
 	ended []*operation
 }
 
-// edit starts the state that follows s, for a command in the given entry.
+// edit starts the state that follows s, for a command at the given log index.
 func (s *state) edit(index uint64) *edit {
 	next := *s
 	next.revision++
@@ -32,17 +35,17 @@ func (s *state) edit(index uint64) *edit {
 	return &edit{state: &next}
 }
 
-// enter returns the member with the given name, making an entry if need be.
-func (e *edit) enter(name memberName) *member {
-	i, ok := e.search(name.key)
+// enter returns the member with the given key. It adds one with the given name if there is none.
+func (e *edit) enter(key, name string) *member {
+	i, ok := slices.BinarySearchFunc(e.members, key, func(m *member, key string) int { return cmp.Compare(m.key, key) })
 	if !ok {
-		e.members = slices.Insert(e.members, i, &member{key: name.key, name: name.text})
+		e.members = slices.Insert(e.members, i, &member{key: key, name: name})
 	}
 	return e.members[i]
 }
 
-// bury drops a seat and leaves its tombstone.
-func (e *edit) bury(m *member, id rsm.Seat, unixTime int64) {
+// removeSeat drops one of m's seats and adds its tombstone.
+func (e *edit) removeSeat(m *member, id rsm.Seat, unixTime int64) {
 	at := slices.IndexFunc(m.seats, func(st seat) bool { return st.id == id })
 	st, memberID := m.seats[at], m.id
 	t := &wire.Tombstone{
@@ -58,13 +61,12 @@ func (e *edit) bury(m *member, id rsm.Seat, unixTime int64) {
 	e.tombstones = slices.Insert(slices.Clip(e.tombstones), i, tombstone{t, m.goal.before})
 	m.seats = slices.Delete(m.seats, at, at+1)
 	if !m.seated() {
-		*m = member{key: m.key, name: m.name, goal: m.goal}
+		m.id, m.seats = uuid.Nil, nil
 	}
 }
 
-// settle draws the consequences of a command: it lifts the waits that are
-// over, ends the operations that are done, and forgets the names that nothing
-// refers to any more. Every command ends with it.
+// settle completes a command that changed the roster or the goal. It deletes the waits that are
+// over, ends the operations that are done, and forgets the names that nothing refers to.
 func (e *edit) settle() {
 	for _, m := range e.members {
 		m.goal.waits = slices.DeleteFunc(m.goal.waits, func(key string) bool {
@@ -74,7 +76,7 @@ func (e *edit) settle() {
 	}
 	if !e.joint() {
 		for _, op := range slices.Clone(e.running) {
-			if !slices.ContainsFunc(op.wants, e.lacks) {
+			if !slices.ContainsFunc(op.wants, e.unmet) {
 				e.end(op, membership.Done, "")
 			}
 		}
@@ -84,12 +86,12 @@ func (e *edit) settle() {
 	})
 }
 
-// end takes an operation off the running list.
+// end gives a running operation its final state.
 func (e *edit) end(op *operation, state membership.State, supersededBy string) {
 	e.running = slices.DeleteFunc(e.running, func(o *operation) bool { return o == op })
 	for _, m := range e.members {
 		if m.goal.retiredBy == op.number {
-			m.goal.retire, m.goal.retiredBy = 0, 0
+			m.goal.succession = succession{}
 		}
 	}
 	outcome := *op
@@ -98,10 +100,7 @@ func (e *edit) end(op *operation, state membership.State, supersededBy string) {
 	e.lastOutcome++
 }
 
-// latest returns what has become of an operation that was running in this edit.
+// latest returns the current version of an operation that is running, or that this edit ended.
 func (e *edit) latest(key string) *operation {
-	if op := e.runningKey(key); op != nil {
-		return op
-	}
-	return e.ended[slices.IndexFunc(e.ended, func(op *operation) bool { return op.key == key })]
+	return cmp.Or(e.runningKey(key), find(e.ended, func(op *operation) bool { return op.key == key }))
 }

@@ -1,6 +1,7 @@
 package membersvc
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/quorate/quorate/internal/rsm"
@@ -9,104 +10,73 @@ import (
 	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
-// caller is whoever makes a request.
-type caller struct {
-	name   string
-	policy bool
-}
-
-// thePolicy is the caller of the operations that the policy starts.
-var thePolicy = caller{name: "the policy", policy: true}
-
 // draft is a new operation while it edits the goal.
 type draft struct {
 	*edit
 	op *operation
-	// displaced holds the numbers of the operations that it took a name from.
+	// displaced has the numbers of the operations that owned an entry which this one changed.
 	displaced []uint64
-	// changed says that it asked for something that the goal did not say.
+	// changed is set if the operation changed the goal.
 	changed bool
 }
 
-func (e *edit) newOperation(r *wire.MembershipRequest, by caller) *operation {
+func (e *edit) newOperation(r *wire.MembershipRequest, by origin) *operation {
 	e.lastOperation++
+	by.reason = r.GetReason()
 	return &operation{
 		key: r.GetKey(), number: e.lastOperation, kind: r.GetKind(), digest: digest(r), request: protocol.Describe(r),
-		by: by.name, reason: r.GetReason(), byPolicy: by.policy, state: membership.Running,
+		origin: by, state: membership.Running,
 	}
 }
 
-// submit starts the operation that r asks for, whose key must be new.
-func (e *edit) submit(r *wire.MembershipRequest, by caller) error {
-	d := &draft{edit: e, op: e.newOperation(r, by)}
-	var err error
-	switch r.GetKind() {
-	case wire.MembershipRequest_ADD:
-		err = d.add(r.GetMembers()[0], voter)
-	case wire.MembershipRequest_ADD_LEARNER:
-		err = d.add(r.GetMembers()[0], learner)
-	case wire.MembershipRequest_REMOVE:
-		err = d.change(r.GetMembers()[0], none)
-	case wire.MembershipRequest_PROMOTE:
-		err = d.change(r.GetMembers()[0], voter)
-	case wire.MembershipRequest_DEMOTE:
-		err = d.change(r.GetMembers()[0], learner)
-	case wire.MembershipRequest_REPLACE:
-		err = d.replace(r.GetMembers()[0], r.GetMembers()[1])
-	default:
-		err = d.set(r.GetMembers(), r.GetLearners(), r.GetKind() == wire.MembershipRequest_SET)
-	}
+// submit edits the goal as r asks, and starts its operation. The request's key must be new.
+func (e *edit) submit(r *wire.MembershipRequest, by origin) error {
+	named, err := e.enterNamed(r)
 	if err != nil {
 		return err
+	}
+	d := &draft{edit: e, op: e.newOperation(r, by)}
+	switch kind := r.GetKind(); kind {
+	case wire.MembershipRequest_ADD:
+		d.add(named[0], voter)
+	case wire.MembershipRequest_ADD_LEARNER:
+		d.add(named[0], learner)
+	case wire.MembershipRequest_REMOVE:
+		d.setGoal(named[0], none, nil)
+	case wire.MembershipRequest_PROMOTE, wire.MembershipRequest_DEMOTE:
+		switch m := named[0]; {
+		case !m.seated() && !m.wanted():
+			return rsm.Errorf(rsm.ErrInvalid, "%s has been removed; add it to bring it back", quote(m.name))
+		case kind == wire.MembershipRequest_PROMOTE:
+			d.add(m, voter)
+		default:
+			d.setGoal(m, learner, nil)
+		}
+	case wire.MembershipRequest_REPLACE:
+		d.replace(named[0], named[1])
+	default:
+		d.set(named[:len(r.GetMembers())], named[len(r.GetMembers()):], kind == wire.MembershipRequest_SET)
 	}
 	e.running = append(e.running, d.op)
 	e.supersede(d.op, d.displaced)
 	d.adopt()
-	if err := e.checkGoal(); err != nil {
-		return err
-	}
 	e.settle()
 	if !d.changed && len(e.running) > maxRunning && e.runningKey(d.op.key) != nil {
 		return rsm.Errorf(rsm.ErrLimit, "the goal already asks for this, and the limit of %d running operations is reached; "+
 			"wait for one of those, or repeat the request under its key", maxRunning)
 	}
-	return nil
+	return e.checkGoal()
 }
 
-// add never demotes.
-func (d *draft) add(ref *wire.MembershipRef, role membership.Role) error {
-	name, err := d.resolve(ref)
-	if err != nil {
-		return err
-	}
-	m := d.enter(name)
+// add gives m a target role, but never demotes it.
+func (d *draft) add(m *member, role membership.Role) {
 	if m.goal.role == voter {
-		d.say(m, voter, m.goal.waits)
-	} else {
-		d.say(m, role, m.waitsAs(role))
+		role = voter
 	}
-	return nil
+	d.setGoal(m, role, m.waitsAs(role))
 }
 
-// change gives a known name another role, or none, without waiting for anyone.
-func (d *draft) change(ref *wire.MembershipRef, role membership.Role) error {
-	name, err := d.resolveKnown(ref)
-	if err != nil {
-		return err
-	}
-	m := d.enter(name)
-	if role != none && !m.seated() && !m.wanted() {
-		return rsm.Errorf(rsm.ErrInvalid, "%s has been removed; add it to bring it back", quote(m.name))
-	}
-	if role == voter {
-		d.say(m, role, m.waitsAs(role))
-	} else {
-		d.say(m, role, nil)
-	}
-	return nil
-}
-
-// waitsAs returns the waits that stay when the name is asked to have a role.
+// waitsAs returns m's waits if role is already its target role. A change of role discards them.
 func (m *member) waitsAs(role membership.Role) []string {
 	if m.goal.role == role {
 		return m.goal.waits
@@ -114,49 +84,38 @@ func (m *member) waitsAs(role membership.Role) []string {
 	return nil
 }
 
-func (d *draft) replace(oldRef, newRef *wire.MembershipRef) error {
-	oldName, err := d.resolveKnown(oldRef)
-	if err != nil {
-		return err
-	}
-	newName, err := d.resolve(newRef)
-	if err != nil {
-		return err
-	}
-	old, heir := d.enter(oldName), d.enter(newName)
-	if first := d.unprovenHeir(old); first != nil && first != heir && old != heir {
+func (d *draft) replace(old, replacement *member) {
+	if first := d.unprovenReplacement(old); first != nil && first != replacement && old != replacement {
 		old = first
 	}
-	role := d.inheritance(old, heir)
-	if old == heir {
-		d.say(heir, role, heir.waitsAs(role))
-		d.retire(heir)
-		return nil
+	role := d.inheritedRole(old, replacement)
+	if old == replacement {
+		d.setGoal(old, role, old.waitsAs(role))
+		d.retire(old)
+		return
 	}
 
 	var arrival, together []string
-	if !heir.arrived(role) {
-		arrival = []string{heir.key}
+	if !replacement.arrived(role) {
+		arrival = []string{replacement.key}
 		if role == voter {
-			together = slices.Concat(heir.waitsAs(voter), old.waitsAs(voter))
+			together = slices.Concat(replacement.waitsAs(voter), old.waitsAs(voter))
 		}
 	}
-	// If the old one is itself a newcomer, whoever waited for it now waits for
-	// its heir.
+	// If old is itself a newcomer, the members that waited for it now wait for its replacement.
 	for _, m := range d.members {
-		if m != heir && slices.Contains(m.goal.waits, old.key) {
-			d.say(m, m.goal.role, without(slices.Concat(m.goal.waits, arrival), old.key))
+		if m != replacement && slices.Contains(m.goal.waits, old.key) {
+			d.setGoal(m, m.goal.role, without(slices.Concat(m.goal.waits, arrival), old.key))
 		}
 	}
-	d.say(heir, role, without(together, old.key, heir.key))
-	d.depart(old, none, arrival)
-	return nil
+	d.setGoal(replacement, role, without(together, old.key, replacement.key))
+	d.lowerRole(old, none, arrival)
 }
 
-// unprovenHeir returns the newcomer that has taken old's vote in a replacement
-// that is still running, because it never showed that it works. To replace old
-// again is then to replace that newcomer, or the cluster would gain a voter.
-func (d *draft) unprovenHeir(old *member) *member {
+// unprovenReplacement returns the newcomer that has taken old's vote in a Replace that is still
+// running, or nil. Such a newcomer may have died before it was proven. A second Replace of old must
+// then replace the newcomer, or the cluster would gain a voter.
+func (d *draft) unprovenReplacement(old *member) *member {
 	for _, op := range d.running {
 		if op.kind != wire.MembershipRequest_REPLACE || old.votes() || !slices.Contains(op.wants, want{key: old.key}) {
 			continue
@@ -170,25 +129,17 @@ func (d *draft) unprovenHeir(old *member) *member {
 	return nil
 }
 
-// inheritance returns the role that heir gets by replacing old: the one that
-// old has, is to have or last had, unless that would demote heir.
-func (d *draft) inheritance(old, heir *member) membership.Role {
-	var buried membership.Role
-	if t := d.tombstoneOf(old.key); t != nil {
-		buried = t.role
+// inheritedRole returns the role that replacement gets: the one that old is to have, has, or had
+// when it was removed. A replacement that is already to be a voter stays one.
+func (d *draft) inheritedRole(old, replacement *member) membership.Role {
+	if replacement.goal.role == voter {
+		return voter
 	}
-	if heir.goal.role != voter {
-		for _, role := range []membership.Role{old.goal.role, old.goal.before, buried, heir.goal.role} {
-			if role != none {
-				return role
-			}
-		}
-	}
-	return voter
+	last := cmp.Or(d.tombstoneOf(old.key), &tombstone{})
+	return cmp.Or(old.goal.role, old.goal.before, last.role, replacement.goal.role, voter)
 }
 
-// retire asks for another disk to hold m. If a succession is under way, its
-// successor will do.
+// retire asks for m to move to a new disk. If m already has a successor, that one satisfies the request.
 func (d *draft) retire(m *member) {
 	if m.goal.retire == 0 && m.seated() {
 		m.goal.retire, m.goal.retiredBy, m.goal.edited = m.seats[0].id, d.op.number, d.revision
@@ -197,92 +148,79 @@ func (d *draft) retire(m *member) {
 	d.op.wants[len(d.op.wants)-1].retire = m.goal.retire
 }
 
-// set gives the listed names their roles, and if whole, removes the rest.
-func (d *draft) set(voters, learners []*wire.MembershipRef, whole bool) error {
-	roles := map[string]membership.Role{}
+// set gives the listed members their target roles. If whole is set, it removes all the others.
+func (d *draft) set(voters, learners []*member, whole bool) {
+	roles := map[*member]membership.Role{}
 	var arrivals []string
-	for i, ref := range slices.Concat(voters, learners) {
-		name, err := d.resolve(ref)
-		if err != nil {
-			return err
+	for i, m := range slices.Concat(voters, learners) {
+		if roles[m] = voter; i >= len(voters) {
+			roles[m] = learner
 		}
-		m, role := d.enter(name), voter
-		if i >= len(voters) {
-			role = learner
-		}
-		if roles[m.key] == voter && role == learner {
-			return rsm.Errorf(rsm.ErrInvalid, "%s is listed as both a voter and a learner", quote(m.name))
-		}
-		if roles[m.key] = role; !m.arrived(role) {
+		if !m.arrived(roles[m]) {
 			arrivals = append(arrivals, m.key)
 		}
 	}
 	for _, m := range d.members {
-		switch role, listed := roles[m.key]; {
+		switch role, listed := roles[m]; {
 		case !listed && (!whole || !m.seated() && !m.wanted()):
 		case role == voter && !m.votes():
-			d.say(m, voter, without(arrivals, m.key))
+			d.setGoal(m, voter, without(arrivals, m.key))
 		case role == none, role == learner && m.votes():
-			d.depart(m, role, arrivals)
+			d.lowerRole(m, role, arrivals)
 		default:
-			d.say(m, role, nil)
+			d.setGoal(m, role, nil)
 		}
 	}
-	return nil
 }
 
-// depart lowers m's role once the arrivals are there, or at once if it has no
-// standing to lose.
-func (d *draft) depart(m *member, role membership.Role, arrivals []string) {
-	if m.standing() == none {
+// lowerRole asks for m to be demoted or removed once the given newcomers have arrived. If m has no
+// established role, the cluster loses nothing by that, so it does not wait.
+func (d *draft) lowerRole(m *member, role membership.Role, arrivals []string) {
+	if m.establishedRole() == none {
 		arrivals = nil
 	}
-	d.say(m, role, without(arrivals, m.key))
+	d.setGoal(m, role, without(arrivals, m.key))
 }
 
-// without returns a sorted copy of keys, without repeats or the given ones.
+// without returns a sorted copy of keys, with no duplicates and none of those in drop.
 func without(keys []string, drop ...string) []string {
-	return sortedSet(slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return slices.Contains(drop, key) }))
+	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(keys))), func(key string) bool { return slices.Contains(drop, key) })
 }
 
-// say records what the operation wants of m, and takes m's entry unless it
-// says that already.
-func (d *draft) say(m *member, role membership.Role, waits []string) {
+// setGoal sets m's target role and waits. If that changes m's entry, this operation becomes its
+// owner, and the previous owner will be superseded.
+func (d *draft) setGoal(m *member, role membership.Role, waits []string) {
 	d.op.wants = append(d.op.wants, want{key: m.key, role: role})
 	if m.goal.role == role && slices.Equal(m.goal.waits, waits) {
 		return
 	}
 	d.displaced, d.changed = append(d.displaced, m.goal.owner), true
-	d.take(m)
+	d.own(m)
 	m.goal.role, m.goal.waits, m.goal.edited = role, waits, d.revision
 }
 
-func (d *draft) take(m *member) {
-	m.goal.before, m.goal.owner = m.standing(), d.op.number
-	m.goal.by, m.goal.reason, m.goal.byPolicy = d.op.by, d.op.reason, d.op.byPolicy
+// own makes this operation the owner of m's entry.
+func (d *draft) own(m *member) {
+	m.goal.owner, m.goal.before, m.goal.origin = d.op.number, m.establishedRole(), d.op.origin
 }
 
-// adopt takes the unfinished entries that the operation agrees with and whose
-// owner has ended, so that cancelling it withdraws them.
+// adopt makes this operation the owner of each entry that it asked for, that is not yet reached,
+// and whose owner has ended. Cancelling this operation then undoes those entries too.
 func (d *draft) adopt() {
 	for _, w := range d.op.wants {
-		if m := d.member(w.key); m.standing() != w.role && d.runningNumber(m.goal.owner) == nil {
-			d.take(m)
+		if m := d.member(w.key); m.establishedRole() != w.role && d.runningNumber(m.goal.owner) == nil {
+			d.own(m)
 		}
 	}
 }
 
-// supersede ends the operations that were displaced, or that the goal now
-// denies. Undoing a replacement can deny another, so it goes on until none is.
+// supersede ends the displaced operations, and those that the goal now contradicts. A superseded
+// Replace is undone, which can contradict another operation, so it repeats until none is left.
 func (e *edit) supersede(by *operation, displaced []uint64) {
-	for {
-		i := slices.IndexFunc(e.running, func(op *operation) bool {
-			return op != by && (slices.Contains(displaced, op.number) || slices.ContainsFunc(op.wants, e.denies))
-		})
-		if i < 0 {
-			return
-		}
-		op := e.running[i]
+	superseded := func(op *operation) bool {
+		return op != by && (slices.Contains(displaced, op.number) || slices.ContainsFunc(op.wants, e.contradicts))
+	}
+	for op := find(e.running, superseded); op != nil; op = find(e.running, superseded) {
 		for _, m := range e.members {
 			if op.kind == wire.MembershipRequest_REPLACE && m.goal.owner == op.number && (by.state != membership.Running || !by.concerns(m.key)) {
 				e.undo(m, by.by, "the operation "+quote(op.key)+" was superseded by "+quote(by.key))
@@ -292,8 +230,8 @@ func (e *edit) supersede(by *operation, displaced []uint64) {
 	}
 }
 
-// undo returns m's entry to the role that m had, with no waits. A vote that
-// was given or taken since stands. It reports whether the role changed.
+// undo resets m's target role to the role that m had, and clears its waits. If m has gained or
+// lost a vote since then, that change stays. It reports whether the target role changed.
 func (e *edit) undo(m *member, by, reason string) bool {
 	role := none
 	switch {
@@ -315,10 +253,10 @@ func (e *edit) undo(m *member, by, reason string) bool {
 // cancel withdraws a running operation.
 func (e *edit) cancel(op *operation, by string) error {
 	reason := "the operation " + quote(op.key) + " was cancelled"
-	var made, undone bool
+	var made, undone bool // Whether some change has taken effect, and whether some was undone.
 	for _, m := range e.members {
 		if m.goal.retiredBy == op.number {
-			kept := e.reprieve(m, by, reason)
+			kept := e.cancelSuccession(m, by, reason)
 			made, undone = made || !kept, undone || kept
 		}
 		if m.goal.owner == op.number {
@@ -334,16 +272,13 @@ func (e *edit) cancel(op *operation, by string) error {
 	cancelled := *e.latest(op.key)
 	cancelled.by = by
 	e.supersede(&cancelled, nil)
-	if err := e.checkGoal(); err != nil {
-		return err
-	}
 	e.settle()
-	return nil
+	return e.checkGoal()
 }
 
-// reprieve keeps the seat that was to be retired and abandons its successors,
-// unless one of them has taken over. It reports whether it could.
-func (e *edit) reprieve(m *member, by, reason string) bool {
+// cancelSuccession keeps the seat that was to be retired, and marks its successors abandoned. It
+// does nothing and returns false if a successor has already taken over.
+func (e *edit) cancelSuccession(m *member, by, reason string) bool {
 	if voting := m.votingSeat(); !m.seated() || m.seats[0].id > m.goal.retire || voting != nil && voting.id > m.goal.retire {
 		return false
 	}

@@ -1,12 +1,8 @@
 package membersvc
 
 import (
-	"context"
-	"crypto/rand"
-	"errors"
+	"fmt"
 	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -15,142 +11,130 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// Lead runs the planner and the policy at every change of the state or of
-// health, and prunes the observers, until the term ends.
-func (s *Service) RunLeader(ctx context.Context, term rsm.Term) error {
-	s.leading.Store(true)
-	defer s.leading.Store(false)
-	ctx, stop := context.WithCancel(ctx)
-	var pruning sync.WaitGroup
-	pruning.Go(func() { s.pruneObservers(ctx, term) })
-	defer pruning.Wait()
-	defer stop()
-
-	l, absent := &leader{term: term}, absentees{}
-	for ctx.Err() == nil {
-		applied, changed := s.applied()
-		health, observed := s.health()
-		if health.Leader == term.Seat() {
-			absent.update(s.log, applied, health, term.ElectionTimeout())
-		}
-		acted, err := l.act(ctx, applied, health)
-
-		var retry <-chan time.Time
-		switch {
-		case errors.Is(err, rsm.ErrDeposed):
-			return nil
-		case err != nil:
-			s.log.Debug("a membership step will be tried again", "error", err)
-			fallthrough
-		case acted:
-			// Whether the step took effect is for the state to say. If it did,
-			// changed is closed already.
-			retry, observed = time.After(term.ElectionTimeout()/retriesPerTimeout), nil
-		}
-		select {
-		case <-ctx.Done():
-		case <-changed:
-		case <-observed:
-		case <-retry:
-		}
-	}
-	return nil
-}
-
+// retriesPerTimeout is how many times in an election timeout the leader repeats a request that had no effect.
 const retriesPerTimeout = 20
 
-// leader is what Lead remembers within one term.
-type leader struct {
-	term rsm.Term
-	// pending is the step that waits for seats to store the entry at mark.
-	pending step
-	mark    uint64
-	// handOvers counts the attempts, so that each goes to another voter.
-	handOvers int
-}
-
-// act takes at most one step, and reports whether it tried to.
-func (l *leader) act(ctx context.Context, s *state, h rsm.Health) (bool, error) {
-	if h.Leader != l.term.Seat() {
-		return false, nil
-	}
-	p := s.plan(h)
-	fresh := l.freshness(p, s, h)
-	switch {
-	case len(p.handOver) > 0:
-		heirs := subtract(p.handOver, failing(p.handOver, fresh))
-		if len(heirs) == 0 {
-			return false, nil
-		}
-		heir := heirs[l.handOvers%len(heirs)]
-		l.handOvers++
-		return true, l.term.Transfer(ctx, heir)
-	case p.changesVoters():
-		voters := s.configuration().Voters
-		after := move{promote: p.promote, demote: p.demote}.after(voters)
-		if !majority(voters, fresh) || !majority(after, fresh) || len(failing(p.promote, fresh)) > 0 {
-			return false, nil
-		}
-	case p.idle():
-		return l.followPolicy(ctx, s, h)
-	}
-	return true, l.take(ctx, s, p)
-}
-
-// freshness returns a test for seats that are healthy on evidence no older than
-// the reason for the step. Health alone may be an election timeout out of date,
-// and a voter that died just before the request must not be counted on.
+// leader is the task that carries out the planner's steps and the policy's requests, one at a time.
 //
-// The mark stays put for as long as the plan does, so later entries cannot keep
-// moving it out of reach. Blockers ignore it: it is reached within a round
-// trip, or else health soon shows why.
-func (l *leader) freshness(p step, s *state, h rsm.Health) seatTest {
-	same := slices.Equal(p.promote, l.pending.promote) && slices.Equal(p.demote, l.pending.demote) &&
-		slices.Equal(p.handOver, l.pending.handOver)
-	if l.pending = p; !same && (p.changesVoters() || len(p.handOver) > 0) {
+// The planner is a pure function, but the health that it reads may be an election timeout out of
+// date, so it may count on a voter that has just died. This task therefore keeps one piece of
+// state about the plan, a log index called the mark. It withholds a change of voters or a leadership
+// transfer until the seats that the step depends on have stored the entry at the mark, which shows
+// that they were alive after the step was first planned. It never alters any other step.
+type leader struct {
+	rsm.Leadership
+	service *Service
+	silent  silentSeats
+
+	// seen is the state at the previous event.
+	seen *state
+	// busy is set while a request is under way. If the request leaves the state as it was in
+	// actedOn, the next one waits for retryAt.
+	busy    bool
+	actedOn *state
+	retryAt time.Time
+
+	// planned is the planner's previous step, and mark is the index that was set for it.
+	planned step
+	mark    uint64
+	// transfers counts the attempts to transfer leadership, so that each goes to a different voter.
+	transfers int
+}
+
+func (l *leader) Step(now rsm.Moment, event rsm.TaskEvent) (rsm.TaskEffects, error) {
+	s := l.service.working
+	switch e := event.(type) {
+	case rsm.StateChanged:
+		if s == l.seen { // Most commits do not concern membership.
+			return rsm.TaskEffects{WakeAt: l.retryAt, WatchMatch: l.mark}, nil
+		}
+	case rsm.RequestDone:
+		l.backOff(now, e.Err)
+	case rsm.TimerFired:
+		l.retryAt = time.Time{}
+	case rsm.Deposed:
+		l.service.leading = false
+		return rsm.TaskEffects{}, nil
+	}
+	if l.seen = s; s != l.actedOn {
+		l.retryAt = time.Time{}
+	}
+	l.silent.update(l.service.log, s, now.Health, l.ElectionTimeout)
+
+	var request *rsm.TaskRequest
+	var err error
+	if !l.busy && l.retryAt.IsZero() {
+		l.actedOn = s
+		request, err = l.next(now, s)
+		l.busy = request != nil
+	}
+	return rsm.TaskEffects{Request: request, WakeAt: l.retryAt, WatchMatch: l.mark}, err
+}
+
+// backOff ends a request, and delays the next one unless the state changes.
+func (l *leader) backOff(now rsm.Moment, err error) {
+	if err != nil {
+		l.service.log.Debug("a membership step will be tried again", "error", err)
+	}
+	l.busy, l.retryAt = false, now.Time.Add(l.ElectionTimeout/retriesPerTimeout)
+}
+
+// next returns the request to make now, or nil.
+func (l *leader) next(now rsm.Moment, s *state) (*rsm.TaskRequest, error) {
+	p, config := s.plan(now.Health), s.configuration()
+	alive := l.updateMark(p, s, now.Health)
+	switch {
+	case p.idle():
+		return l.followPolicy(now, s)
+	case len(p.transferTo) > 0:
+		to := passing(p.transferTo, alive)
+		if len(to) == 0 {
+			return nil, nil
+		}
+		l.transfers++
+		return &rsm.TaskRequest{TransferTo: to[(l.transfers-1)%len(to)]}, nil
+	}
+	e := s.edit(0)
+	e.advance(p, now.Time.Unix())
+	target := e.configuration()
+	if p.changesVoters() && (!quorate(target, alive) || len(failing(p.promote, alive)) > 0) {
+		return nil, nil
+	}
+	command, err := proto.Marshal(&wire.MembershipCommand{Kind: &wire.MembershipCommand_Step{Step: p.encode(s, now.Time.Unix())}})
+	if target.Equal(config) {
+		return &rsm.TaskRequest{Command: command}, err
+	}
+	return &rsm.TaskRequest{Command: command, Configuration: &target}, err
+}
+
+// updateMark moves the mark to the end of the committed log if p is a new change of voters or
+// transfer. It returns a test for the seats that are healthy and have stored the entry at the mark.
+//
+// The mark does not move while the plan stays the same, so new entries cannot keep it out of reach.
+// An operation's blocker does not mention it: either the seats reach it within a round trip, or
+// their health soon shows why they have not.
+func (l *leader) updateMark(p step, s *state, h rsm.Health) seatTest {
+	same := slices.Equal(p.promote, l.planned.promote) && slices.Equal(p.demote, l.planned.demote) &&
+		slices.Equal(p.transferTo, l.planned.transferTo)
+	if l.planned = p; !same && (p.changesVoters() || len(p.transferTo) > 0) {
 		l.mark = max(s.index, h.Commit)
-		l.term.Mark(l.mark)
 	}
 	return func(id rsm.Seat) bool { return healthy(h)(id) && h.Seats[id].Match >= l.mark }
 }
 
-func (l *leader) take(ctx context.Context, s *state, p step) error {
-	now := time.Now().Unix()
-	next := s.edit(0)
-	next.advance(p, now)
-	command, err := proto.Marshal(&wire.MembershipCommand{Kind: &wire.MembershipCommand_Step{Step: p.encode(s, now)}})
-	if err != nil {
-		return err
-	}
-	// A step that is only slow does no harm when it is sent again: the second
-	// is rejected as stale.
-	ctx, cancel := context.WithTimeout(ctx, 2*l.term.ElectionTimeout())
-	defer cancel()
-	if target := next.configuration(); !target.Equal(s.configuration()) {
-		return l.term.Reconfigure(ctx, target, command)
-	}
-	_, err = l.term.Propose(ctx, command)
-	return err
-}
-
-func (l *leader) followPolicy(ctx context.Context, s *state, h rsm.Health) (bool, error) {
-	r := s.advise(h, l.term.ElectionTimeout())
+// followPolicy returns the policy's request, or nil.
+func (l *leader) followPolicy(now rsm.Moment, s *state) (*rsm.TaskRequest, error) {
+	r := s.advise(now.Health, l.ElectionTimeout)
 	if r == nil {
-		return false, nil
+		return nil, nil
 	}
-	r.Key = newKey("policy")
-	// Advice that is past a limit would otherwise fill the log with rejections.
+	r.Key = fmt.Sprintf("policy-%016x", l.Rand.Uint64())
+	// Try it first, or a request that is past a limit would fill the log with rejections.
 	if err := s.edit(0).submit(r, thePolicy); err != nil {
-		return false, err
+		l.backOff(now, err)
+		return nil, nil
 	}
 	advice := &wire.MembershipAdvice{Revision: s.revision, Request: r}
 	command, err := proto.Marshal(&wire.MembershipCommand{Kind: &wire.MembershipCommand_Advice{Advice: advice}})
-	if err != nil {
-		return false, err
-	}
-	_, err = l.term.Propose(ctx, command)
-	return true, err
+	return &rsm.TaskRequest{Command: command}, err
 }
-
-// newKey returns a key with 80 random bits.
-func newKey(prefix string) string { return prefix + "-" + strings.ToLower(rand.Text()[:16]) }

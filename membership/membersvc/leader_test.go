@@ -5,9 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -18,26 +16,13 @@ import (
 	"github.com/quorate/quorate/membership"
 )
 
-// lead runs Lead for the first founder until the test ends.
-func (c *cluster) lead(t *testing.T) {
-	t.Helper()
-	var leading sync.WaitGroup
-	t.Cleanup(leading.Wait)
-	leading.Go(func() {
-		if err := c.service.RunLeader(t.Context(), term{c, 1}); err != nil {
-			t.Error(err)
-		}
-	})
-}
-
 func TestReplacementTakesFourStepsAndNoTimer(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
 		c, start := newCluster(t, "a", "b", "c"), time.Now()
-		c.lead(t)
+		c.lead()
 		op := c.started(c.Replace(t.Context(), "c", "d"))
 		c.must(c.join("d"))
 		c.must(op.Wait(t.Context()))
-		synctest.Wait()
 		if steps := c.taken(); len(steps) != 4 || time.Since(start) != 0 {
 			t.Errorf("it took %v: %q", time.Since(start), steps)
 		}
@@ -49,7 +34,7 @@ func TestChangeThatRaftDropsIsTriedAgain(t *testing.T) {
 		c, start := newCluster(t, "a", "b", "c"), time.Now()
 		c.drops = 3
 		op := c.started(c.Remove(t.Context(), "c"))
-		c.lead(t)
+		c.lead()
 		c.must(op.Wait(t.Context()))
 		if want := 3 * electionTimeout / retriesPerTimeout; time.Since(start) != want {
 			t.Errorf("it took %v, want %v", time.Since(start), want)
@@ -119,8 +104,9 @@ func TestPolicyLosesARaceWithACaller(t *testing.T) {
 	c.must(c.SetPolicy(t.Context(), membership.Policy{Voters: 1}))
 	seen := c.state()
 	c.started(c.Add(t.Context(), "d"))
-	health, _ := c.latest()
-	if _, err := c.acting.act(t.Context(), seen, health); !errors.Is(err, errStale) {
+	request, err := c.planner.next(c.moment(), seen)
+	c.must(err)
+	if err := c.carryOut(request); !errors.Is(err, errStale) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -172,5 +158,18 @@ func TestOnlyCommittedCommandsAreSeen(t *testing.T) {
 	tx.Committed()
 	if <-changed; !c.state().member("b").wanted() {
 		t.Error("a committed transaction was not published")
+	}
+}
+
+// The tasks are stepped after every commit, whichever service it was for.
+func TestTasksAllocateNothingWhenMembershipHasNotChanged(t *testing.T) {
+	c := newCluster(t, "a", "b", "c")
+	c.started(c.Replace(t.Context(), "c", "d"))
+	c.downObserver("o", time.Hour)
+	now := c.moment()
+	for _, task := range c.service.Lead(leadership(1)) {
+		if n := testing.AllocsPerRun(10, func() { _, _ = task.Step(now, rsm.StateChanged{}) }); n != 0 {
+			t.Errorf("a step of %T allocates %v times", task, n)
+		}
 	}
 }

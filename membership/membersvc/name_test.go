@@ -35,15 +35,15 @@ func TestSpellingsOfOneNameAreOneMember(t *testing.T) {
 				t.Errorf("%q is not taken for %q", spelling, row[0])
 			}
 		}
-		if got := c.member(row[0]); got.Name != row[0] || len(c.seating().Servers()) != i+2 {
-			t.Fatalf("%q is listed as %q, among %d", row[0], got.Name, len(c.seating().Servers()))
+		if got := c.member(row[0]); got.Name != row[0] || len(c.roster().Servers()) != i+2 {
+			t.Fatalf("%q is listed as %q, among %d", row[0], got.Name, len(c.roster().Servers()))
 		}
 	}
 	for i, row := range spellings {
 		c.started(c.Remove(t.Context(), row[len(row)-1]))
 		c.run()
-		if c.seatOf(row[0]) != 0 || len(c.seating().Servers()) != len(spellings)-i {
-			t.Fatalf("removing %q left %v", row[0], c.seating().Servers())
+		if c.seatOf(row[0]) != 0 || len(c.roster().Servers()) != len(spellings)-i {
+			t.Fatalf("removing %q left %v", row[0], c.roster().Servers())
 		}
 	}
 }

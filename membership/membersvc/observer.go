@@ -16,40 +16,32 @@ import (
 	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
-// apply runs an observer's command. Those of a process that no longer holds its
-// name do nothing.
+// apply runs an observer's command. A command from a process that no longer holds its name does nothing.
 func (o *observerTx) apply(c *wire.ObserverCommand) (proto.Message, error) {
-	holder := func(p *wire.ObserverProcess) (observer, bool) {
-		was := o.current(p.GetNameKey())
-		return was, was.heldBy(p.GetNonce())
+	if join := c.GetJoin(); join != nil {
+		return o.join(join)
 	}
-	switch kind := c.GetKind().(type) {
-	case *wire.ObserverCommand_Join:
-		return o.join(kind.Join)
-	case *wire.ObserverCommand_Renew:
-		if was, held := holder(kind.Renew); held && was.up() {
-			return o.renew(was)
-		}
-	case *wire.ObserverCommand_Reply:
-		if was, held := holder(kind.Reply.GetProcess()); held {
-			is := was.copied()
-			is.Replied = max(was.GetReplied(), min(kind.Reply.GetProbe(), was.GetProbed()))
-			o.replace(was, is)
-		}
-	case *wire.ObserverCommand_Release:
-		if was, held := holder(kind.Release); held {
-			is := was.copied()
-			is.Released = true
-			o.replace(was, is)
-		}
-	case *wire.ObserverCommand_Leave:
-		if was, held := holder(kind.Leave); held {
-			return nil, o.drop(was)
-		}
-	default:
+	p := senderOf(c)
+	switch was := o.current(p.GetNameKey()); {
+	case c.GetKind() == nil:
 		return nil, errUnknownKind
+	case !was.heldBy(p.GetNonce()):
+	case c.GetRenew() != nil && was.up():
+		return o.renew(was)
+	case c.GetLeave() != nil:
+		return nil, o.drop(was)
+	case c.GetReply() != nil || c.GetRelease() != nil:
+		is := was.copied()
+		is.Replied = max(was.GetReplied(), min(c.GetReply().GetProbe(), was.GetProbed()))
+		is.Released = was.GetReleased() || c.GetRelease() != nil
+		o.replace(was, is)
 	}
 	return nil, nil
+}
+
+// senderOf returns the process that sent a command other than a join, or nil.
+func senderOf(c *wire.ObserverCommand) *wire.ObserverProcess {
+	return cmp.Or(c.GetReply().GetProcess(), c.GetRelease(), c.GetLeave(), c.GetRenew())
 }
 
 func (o *observerTx) renew(holder observer) (*wire.ObserverRenewal, error) {
@@ -58,7 +50,7 @@ func (o *observerTx) renew(holder observer) (*wire.ObserverRenewal, error) {
 		return nil, err
 	}
 	if holder.GetHolderDeadline() != 0 {
-		// The lease's own deadline is the holder's again.
+		// The holder has renewed, so the lease's deadline applies to it again.
 		is := holder.copied()
 		is.HolderDeadline = 0
 		o.replace(holder, is)
@@ -66,10 +58,10 @@ func (o *observerTx) renew(holder observer) (*wire.ObserverRenewal, error) {
 	return &wire.ObserverRenewal{Lease: holder.GetLease(), TtlMillis: uint64(ttl.Milliseconds())}, nil
 }
 
-// join admits a process as an observer, or sets off or waits for the probe of the
-// process that holds its name.
+// join admits a process (the joiner) as an observer. If another process (the holder) has the name,
+// the joiner may instead be told to wait while the holder is probed.
 func (o *observerTx) join(j *wire.ObserverJoin) (*wire.ObserverAdmission, error) {
-	was, id, err := o.identify(j)
+	was, id, err := o.match(j)
 	if err != nil {
 		return nil, rsm.Reject(err)
 	}
@@ -77,8 +69,7 @@ func (o *observerTx) join(j *wire.ObserverJoin) (*wire.ObserverAdmission, error)
 	if err != nil {
 		return nil, err
 	}
-	// The lease is renewed even for a claimant that must wait, so that it is
-	// still there to be resumed.
+	// Renew the lease even if the joiner must wait, so that the joiner can still resume it afterwards.
 	var ttl time.Duration
 	if was.up() {
 		if ttl, err = o.service.leases.Renew(o.tx, was.lease()); err != nil {
@@ -86,19 +77,19 @@ func (o *observerTx) join(j *wire.ObserverJoin) (*wire.ObserverAdmission, error)
 		}
 	}
 	succeeds := ttl != 0 && !was.heldBy(j.GetClaim().GetDisk())
-	// A process that has not said that it has stopped may only be cut off.
+	// A holder that has not released the name may still be running, behind a partition.
 	displaces := succeeds && !was.GetReleased()
 	if displaces {
-		if pending, err := o.contest(j, was, ttl, holderDeadline); pending != nil || err != nil {
+		if pending, err := o.probeHolder(j, was, ttl, holderDeadline); pending != nil || err != nil {
 			return pending, err
 		}
 	}
 
-	// A process that comes back was not told to end another's lease, under that
-	// one's locks. It leaves the lease to run out.
+	// A process that is rejoining does not revoke another process's lease, because that process may
+	// still hold locks on it. The lease is left to expire.
 	fresh := j.GetFresh() || ttl == 0
-	spared := succeeds && j.GetSince() != 0
-	if err := o.unhang(was, fresh && !spared); err != nil {
+	keepOldLease := succeeds && j.GetSince() != 0
+	if err := o.detach(was, fresh && !keepOldLease); err != nil {
 		return nil, err
 	}
 	c, stamp := j.GetClaim(), o.tx.Stamp()
@@ -110,9 +101,9 @@ func (o *observerTx) join(j *wire.ObserverJoin) (*wire.ObserverAdmission, error)
 			return nil, err
 		}
 	case displaces && holderDeadline == 0:
-		handovers = handOver(handovers, stamp, ttl)
+		handovers = addHandover(handovers, stamp, ttl)
 	case succeeds:
-		handovers = handOver(handovers, stamp, 0)
+		handovers = addHandover(handovers, stamp, 0)
 	}
 	if err := o.service.leases.Attach(o.tx, held, []byte(c.GetNameKey())); err != nil {
 		return nil, err
@@ -137,13 +128,12 @@ func (o *observerTx) join(j *wire.ObserverJoin) (*wire.ObserverAdmission, error)
 	}, nil
 }
 
-// waitingProtocol is the first protocol in which a claimant is not admitted while the
-// holder's session may be live. Before it, the claimant's own client has to wait.
+// waitingProtocol is the first protocol in which a joiner is not admitted while the holder's
+// session may be live. In earlier ones it is admitted, and its own client must do the waiting.
 const waitingProtocol = 2
 
-// holderDeadline returns the cluster time from which the session of the process that
-// holds a name cannot be live, unless it renews. It is zero if the observer is down, or
-// the cluster is below [waitingProtocol].
+// holderDeadline returns the cluster time at which the holder's session ends unless the holder
+// renews it. It is zero if the observer is down, or the cluster's protocol is below [waitingProtocol].
 func (o *observerTx) holderDeadline(holder observer) (rsm.Time, error) {
 	switch {
 	case !holder.up() || o.tx.Versions().GetProtocol() < waitingProtocol:
@@ -154,14 +144,15 @@ func (o *observerTx) holderDeadline(holder observer) (rsm.Time, error) {
 	return o.service.leases.Deadline(o.tx, holder.lease())
 }
 
-// maxHandovers is enough for one that has settled, the next to, and the latest.
+// maxHandovers allows for the last handover that has settled, the next to settle, and the latest.
 const maxHandovers = 3
 
-// handOver adds a handover from a process that may take its session for live for
-// some time yet. The earlier ones are kept so that a process which stops soon after
-// it starts neither cuts short the wait for the one before, nor begins it again.
-func handOver(earlier []*wire.ObserverHandover, stamp rsm.Stamp, doubt time.Duration) []*wire.ObserverHandover {
-	next := &wire.ObserverHandover{Position: stamp.Position, SettledAt: int64(stamp.Time.Add(doubt))}
+// addHandover records that an observer's name has passed to a new process. The handover settles
+// after unsettledFor, when the old process can no longer believe that its session is live. Earlier
+// handovers are kept, so that a short-lived process neither shortens nor restarts the wait for
+// the process before it.
+func addHandover(earlier []*wire.ObserverHandover, stamp rsm.Stamp, unsettledFor time.Duration) []*wire.ObserverHandover {
+	next := &wire.ObserverHandover{Position: stamp.Position, SettledAt: int64(stamp.Time.Add(unsettledFor))}
 	for _, h := range earlier {
 		next.SettledAt = max(next.GetSettledAt(), h.GetSettledAt())
 	}
@@ -172,14 +163,18 @@ func handOver(earlier []*wire.ObserverHandover, stamp rsm.Stamp, doubt time.Dura
 	return append(all[:min(len(all), maxHandovers)-1], next)
 }
 
-// identify returns the observer that a claimant is, if there is one yet, and the
-// UUID that it is to have.
-func (o *observerTx) identify(j *wire.ObserverJoin) (was observer, id uuid.UUID, err error) {
+// match returns the existing observer that a joiner would become, if any, and the UUID that the
+// joiner is to have. It refuses a joiner that was removed, or whose name or UUID is taken.
+func (o *observerTx) match(j *wire.ObserverJoin) (was observer, id uuid.UUID, err error) {
 	c, servers := j.GetClaim(), o.service.working
 	id, was = protocol.UUID(c.GetId()), o.named(c.GetNameKey())
 	for _, t := range []*wire.ObserverTombstone{o.tombstone(c.GetNameKey()), o.tombstone(id.String())} {
 		if protocol.UUID(t.GetNonce()) == protocol.UUID(c.GetDisk()) || j.GetSince() != 0 && j.GetSince() <= t.GetPosition() {
-			return was, id, observerRemovalError(t)
+			text := fmt.Sprintf("the observer %s was removed from the cluster, as asked by %s", quote(t.GetName()), quote(t.GetBy()))
+			if t.GetReason() != "" {
+				text += fmt.Sprintf(", for the reason %+q", t.GetReason())
+			}
+			return was, id, rsm.Errorf(rsm.ErrRemoved, "%s", text)
 		}
 	}
 	if m := servers.member(c.GetNameKey()); m != nil {
@@ -190,38 +185,34 @@ func (o *observerTx) identify(j *wire.ObserverJoin) (was observer, id uuid.UUID,
 		return was, id, rsm.Errorf(membership.ErrNameTaken, "the observer %s cannot take the UUID %s, which belongs to the server %s; "+
 			"configure another or none", quote(c.GetName()), id, quote(m.name))
 	}
-	var owner observer
-	if c.GetIdFixed() || j.GetIdRemembered() {
-		owner = o.withID(id)
-	}
-	switch {
+	switch owner := o.withIDOf(j); {
 	case was.exists() && was.id() != id && (owner.exists() || c.GetIdFixed()):
 		return was, id, rsm.Errorf(membership.ErrNameTaken, "the name %s belongs to the observer %s, not to %s; "+
 			"choose another name, or remove that observer", quote(was.name()), was.id(), id)
 	case was.exists() || owner.exists():
 		was = cmp.Or(was, owner)
 		return was, was.id(), nil
-	case o.header().GetCount() >= o.service.maxObservers:
+	case o.header().GetCount() >= maxObservers:
 		return was, id, rsm.Errorf(rsm.ErrLimit, "the cluster has reached its limit of %d observers, "+
-			"counting those that are down and not yet pruned; remove some first", o.service.maxObservers)
+			"counting those that are down and not yet pruned; remove some first", maxObservers)
 	}
-	// A UUID that is derived from a name may have gone with a renamed member.
+	// A UUID derived from this name may belong to a member that has since been renamed.
 	for servers.memberByID(id) != nil || o.withID(id).exists() {
 		id = uuid.NewSHA1(id, []byte(c.GetNameKey()))
 	}
 	return was, id, nil
 }
 
-// contest decides between a claimant and the process that holds its name on a live
-// lease. It returns nothing if the claimant is to succeed that process, which is once
-// the probe has gone unanswered and holderDeadline has passed.
+// probeHolder decides between a joiner and a holder that has a live lease. It returns nil, nil if
+// the joiner may take over, which is once a probe has gone unanswered and holderDeadline has
+// passed. Otherwise it rejects the joiner or tells it when to ask again.
 //
-// The probe and the reply both go through the log. So the two processes may be on
-// any servers, a reply is later than the claim by its position, and the holder's
-// time to give one stands still while the cluster could not take it.
-func (o *observerTx) contest(j *wire.ObserverJoin, holder observer, ttl time.Duration, holderDeadline rsm.Time) (*wire.ObserverAdmission, error) {
+// The probe and the reply both go through the log. So the two processes may be connected to any
+// servers, positions show whether a reply came after the probe, and the holder's time to reply
+// does not run while the cluster cannot commit.
+func (o *observerTx) probeHolder(j *wire.ObserverJoin, holder observer, ttl time.Duration, holderDeadline rsm.Time) (*wire.ObserverAdmission, error) {
 	probe, patience, stamp := j.GetProbe(), time.Duration(j.GetPatience()), o.tx.Stamp()
-	// The claimant has just renewed the lease, so the holder's deadline is kept apart.
+	// The joiner has just renewed the lease, so the holder's own deadline is stored separately.
 	is := holder.copied()
 	is.HolderDeadline = int64(holderDeadline)
 	switch {
@@ -237,7 +228,7 @@ func (o *observerTx) contest(j *wire.ObserverJoin, holder observer, ttl time.Dur
 	if is.GetProbed() != holder.GetProbed() || is.GetHolderDeadline() != holder.GetHolderDeadline() {
 		o.replace(holder, is)
 	}
-	// The claimant asks again in time to renew the lease, and at each of the two deadlines.
+	// The joiner asks again in time to renew the lease, and at each of the two deadlines.
 	next := rsm.Time(probe.GetDeadline())
 	if next <= stamp.Time {
 		next = holderDeadline
@@ -245,8 +236,8 @@ func (o *observerTx) contest(j *wire.ObserverJoin, holder observer, ttl time.Dur
 	return &wire.ObserverAdmission{Probe: probe, Wait: int64(min(ttl/3, next.Sub(stamp.Time)))}, nil
 }
 
-// unhang takes an observer off its lease, if it has one, and may end that lease.
-func (o *observerTx) unhang(was observer, revoke bool) error {
+// detach takes an observer's name off its lease, if it has one. With revoke, it also ends the lease.
+func (o *observerTx) detach(was observer, revoke bool) error {
 	if !was.up() {
 		return nil
 	}
@@ -256,31 +247,23 @@ func (o *observerTx) unhang(was observer, revoke bool) error {
 	return o.service.leases.Revoke(o.tx, was.lease())
 }
 
-// drop takes an observer out of the roster, and ends its lease.
+// drop deletes an observer from the roster, and ends its lease.
 func (o *observerTx) drop(was observer) error {
 	o.replace(was, observer{})
-	return o.unhang(was, true)
+	return o.detach(was, true)
 }
 
-// remove is drop for good: no process that has held the name may join again.
+// remove drops an observer and leaves tombstones, so that no process that has held the name can rejoin.
 func (o *observerTx) remove(was observer, by, reason string) error {
 	t := &wire.ObserverTombstone{
 		Name: was.name(), Nonce: was.GetClaim().GetDisk(), Position: o.tx.Stamp().Position, By: by, Reason: reason,
 	}
-	o.write(observerTombstonePrefix+was.key(), t)
-	o.write(observerTombstonePrefix+was.id().String(), t)
+	writeRecord(o.tx, observerTombstonePrefix+was.key(), t)
+	writeRecord(o.tx, observerTombstonePrefix+was.id().String(), t)
 	return o.drop(was)
 }
 
-func observerRemovalError(t *wire.ObserverTombstone) error {
-	text := fmt.Sprintf("the observer %s was removed from the cluster, as asked by %s", quote(t.GetName()), quote(t.GetBy()))
-	if t.GetReason() != "" {
-		text += fmt.Sprintf(", for the reason %+q", t.GetReason())
-	}
-	return rsm.Errorf(rsm.ErrRemoved, "%s", text)
-}
-
-// leaseEnded marks down the observer that hung on a lease.
+// leaseEnded marks the observer that was attached to a lease as down.
 func (s *Service) leaseEnded(tx *rsm.Tx, id lease.ID, key []byte) error {
 	o := s.observersIn(tx)
 	if was := o.named(string(key)); was.lease() == id {
@@ -288,56 +271,14 @@ func (s *Service) leaseEnded(tx *rsm.Tx, id lease.ID, key []byte) error {
 		is.Lease, is.Handovers, is.DownAt, is.Position = 0, nil, int64(tx.Now()), tx.Stamp().Position
 		o.replace(was, is)
 	}
-	return o.err
+	return nil
 }
 
-// prune drops the listed observers that have not come back since the leader looked.
+// prune drops the listed observers, except those whose records have changed since the leader listed them.
 func (o *observerTx) prune(p *wire.ObserverPruning) {
 	for i, position := range p.GetPositions()[:min(len(p.GetPositions()), len(p.GetNameKeys()))] {
 		if was := o.named(p.GetNameKeys()[i]); was.exists() && !was.up() && was.GetPosition() == position {
 			o.replace(was, observer{})
 		}
 	}
-}
-
-// submit is [edit.submit] for a request that may name an observer. It returns the
-// observer that is to be removed, if any.
-func (o *observers) submit(e *edit, r *wire.MembershipRequest, by caller) (observer, error) {
-	if r.GetKind() == wire.MembershipRequest_REMOVE {
-		ref := r.GetMembers()[0]
-		isServer := e.member(ref.GetNameKey()) != nil || e.memberByID(protocol.UUID(ref.GetId())) != nil
-		if leaver := o.find(ref); leaver.exists() || !isServer && o.tombstone(protocol.RefKey(ref)) != nil {
-			e.end(e.newOperation(r, by), membership.Done, "")
-			return leaver, nil
-		}
-	}
-	for _, refs := range [][]*wire.MembershipRef{r.GetMembers(), r.GetLearners()} {
-		for _, ref := range refs {
-			if found := o.find(ref); found.exists() {
-				return observer{}, found.notAServer()
-			}
-		}
-	}
-	if err := e.submit(r, by); err != nil {
-		return observer{}, err
-	}
-	return observer{}, o.checkApart(e.state)
-}
-
-// checkApart refuses a state in which a server has an observer's name or UUID.
-func (o *observers) checkApart(s *state) error {
-	for _, m := range s.members {
-		if !m.seated() && !m.wanted() {
-			continue
-		}
-		if found := cmp.Or(o.named(m.key), o.withID(m.id)); found.exists() {
-			return found.notAServer()
-		}
-	}
-	return nil
-}
-
-func (o observer) notAServer() error {
-	return rsm.Errorf(membership.ErrNameTaken, "%s (%s) is an observer, which has no log; to give its name or UUID to a server, remove it first",
-		quote(o.name()), o.id())
 }

@@ -2,43 +2,37 @@ package membersvc
 
 import (
 	"iter"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
-	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
-var _ interface {
-	rsm.Affecter
-	rsm.HolderChecker
-} = (*Service)(nil)
-
-// CheckHolder rejects a command of a process that no longer holds its name on the lease.
+// CheckHolder implements [rsm.HolderChecker]. It rejects a command from a process that no longer
+// holds its observer's name on the given lease.
 func (s *Service) CheckHolder(tx *rsm.Tx, h *wire.ObserverHolder) error {
-	o := s.observersIn(tx)
-	if holder := o.current(h.GetNameKey()); o.err == nil && (!holder.heldBy(h.GetNonce()) || holder.GetLease() != h.GetLease()) {
+	if holder := s.observersIn(tx).current(h.GetNameKey()); !holder.heldBy(h.GetNonce()) || holder.GetLease() != h.GetLease() {
 		return rsm.Rejectf(lease.ErrNotFound, "the observer's lease %d has ended, or another process has its name", h.GetLease())
 	}
-	return o.err
+	return nil
 }
 
-// Affects yields what is attached to the lease of an observer that a command takes
-// over, renames or drops.
+// Affects implements [rsm.Affecter]. For each observer that a command takes over, renames or drops,
+// it yields what is attached to that observer's lease.
 //
-// An observer's renewal affects nothing in this sense, and nor does its restart under
-// the same identity. Whoever attaches something to an observer's lease does so to have
-// it last as long as that observer, and to refuse the renewal would delete it.
+// It yields nothing for a renewal, or for a restart under the same identity. Whoever attaches
+// something to an observer's lease wants it to last as long as the observer does, and refusing
+// the renewal would delete it.
 func (s *Service) Affects(view *rsm.View, command, caller []byte) iter.Seq[rsm.Reference] {
 	return func(yield func(rsm.Reference) bool) {
 		var c wire.MembershipCommand
 		if proto.Unmarshal(command, &c) != nil {
 			return
 		}
-		o, join := &observers{view: view}, c.GetObserver().GetJoin()
-		defer func() { view.Fail(o.err) }()
+		o, join := observers{view}, c.GetObserver().GetJoin()
 		for _, target := range o.targetsOf(&c) {
 			renamed := join != nil && target.key() != join.GetClaim().GetNameKey()
 			if renamed && !yield(rsm.Reference{Service: rsm.Membership, Name: target.key()}) {
@@ -48,8 +42,8 @@ func (s *Service) Affects(view *rsm.View, command, caller []byte) iter.Seq[rsm.R
 				if a.OwnObserver() && join != nil && !join.GetFresh() {
 					break
 				}
-				// The name is in the command or was yielded above. To remove an observer
-				// does not take permission to be it.
+				// Skip the observer's own name, which is in the command or was yielded above. Removing
+				// an observer does not need permission to act as it.
 				if a.Service != rsm.Membership && !yield(a.Reference) {
 					return
 				}
@@ -59,24 +53,16 @@ func (s *Service) Affects(view *rsm.View, command, caller []byte) iter.Seq[rsm.R
 }
 
 // targetsOf returns the observers whose leases a command may resume or revoke.
-func (o *observers) targetsOf(c *wire.MembershipCommand) (targets []observer) {
-	add := func(found observer) {
-		if found.exists() && (len(targets) == 0 || targets[0].key() != found.key()) {
-			targets = append(targets, found)
-		}
-	}
+func (o observers) targetsOf(c *wire.MembershipCommand) []observer {
+	var first, second observer
 	switch join, leave, request := c.GetObserver().GetJoin(), c.GetObserver().GetLeave(), c.GetRequest(); {
 	case join != nil:
-		add(o.named(join.GetClaim().GetNameKey()))
-		if join.GetClaim().GetIdFixed() || join.GetIdRemembered() {
-			add(o.withID(protocol.UUID(join.GetClaim().GetId())))
-		}
-	case leave != nil:
-		if holder := o.named(leave.GetNameKey()); holder.heldBy(leave.GetNonce()) {
-			add(holder)
-		}
+		first, second = o.named(join.GetClaim().GetNameKey()), o.withIDOf(join)
+	case leave != nil && o.named(leave.GetNameKey()).heldBy(leave.GetNonce()):
+		first = o.named(leave.GetNameKey())
 	case request.GetKind() == wire.MembershipRequest_REMOVE && len(request.GetMembers()) > 0:
-		add(o.find(request.GetMembers()[0]))
+		first = o.find(request.GetMembers()[0])
 	}
-	return targets
+	targets := slices.DeleteFunc([]observer{first, second}, func(o observer) bool { return !o.exists() })
+	return slices.CompactFunc(targets, func(a, b observer) bool { return a.key() == b.key() })
 }

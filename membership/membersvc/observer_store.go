@@ -2,7 +2,6 @@ package membersvc
 
 import (
 	"cmp"
-	"fmt"
 
 	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
@@ -15,15 +14,15 @@ import (
 )
 
 // The first byte of the observers' keys in the state. They are part of the
-// storage format. No name's key is a UUID, so the two can share a prefix.
+// storage format. A name key is never a UUID, so tombstones for both can share a prefix.
 const (
 	observerHeaderKey       = "c"
 	observerPrefix          = "v" // Then the name's key.
-	observerIDPrefix        = "u" // Then the UUID, as text; holds the name's key.
+	observerIDPrefix        = "u" // Then the UUID, as text. The value is the name's key.
 	observerTombstonePrefix = "x" // Then the name's key, or the UUID as text.
 )
 
-// observer is the record of one observer. Once stored it never changes.
+// observer is the stored record of one observer, or nothing. A stored record is never changed in place.
 type observer struct{ *wire.ObserverRecord }
 
 func (o observer) exists() bool  { return o.ObserverRecord != nil }
@@ -34,22 +33,19 @@ func (o observer) up() bool      { return o.GetLease() != 0 }
 
 func (o observer) lease() lease.ID { return lease.ID(o.GetLease()) }
 
-// heldBy reports whether the process with the given nonce was the last admitted.
+// heldBy reports whether the process with the given nonce is the one that last joined as this observer.
 func (o observer) heldBy(nonce []byte) bool {
 	return o.exists() && protocol.UUID(o.GetClaim().GetDisk()) == protocol.UUID(nonce)
 }
 
-// copied returns a record that may be changed, all but its claim.
-func (o observer) copied() observer {
-	return observer{&wire.ObserverRecord{
-		Claim: o.GetClaim(), Caller: o.GetCaller(), Lease: o.GetLease(), Position: o.GetPosition(), Probed: o.GetProbed(),
-		Replied: o.GetReplied(), Released: o.GetReleased(), PruneAfter: o.GetPruneAfter(), DownAt: o.GetDownAt(),
-		Handovers: o.GetHandovers(), HolderDeadline: o.GetHolderDeadline(), MarkedSince: o.GetMarkedSince(),
-	}}
-}
+// copied returns a copy of the record, which may be changed.
+func (o observer) copied() observer { return observer{proto.CloneOf(o.ObserverRecord)} }
 
-// shown returns the observer as callers see it.
-func (o observer) shown() *wire.MembershipMember {
+// pruneAt returns the cluster time from which an observer that is down may be pruned.
+func (o observer) pruneAt() rsm.Time { return rsm.Time(o.GetDownAt() + o.GetPruneAfter()) }
+
+// encode returns the observer as callers see it.
+func (o observer) encode() *wire.MembershipMember {
 	c := o.GetClaim()
 	return &wire.MembershipMember{
 		Name: c.GetName(), Id: c.GetId(), Role: uint32(membership.Observer), Zone: c.GetZone(), Tags: c.GetTags(),
@@ -57,7 +53,7 @@ func (o observer) shown() *wire.MembershipMember {
 	}
 }
 
-// observerEvents returns what a watcher is told when one record gives way to another.
+// observerEvents returns the events that watchers get when the record was is replaced by is.
 // Either may be missing.
 func observerEvents(was, is observer) []membership.EventType {
 	switch {
@@ -77,72 +73,87 @@ func observerEvents(was, is observer) []membership.EventType {
 	return events
 }
 
-// observers reads the observers' records, each in one look-up. A record that does
-// not decode is taken for missing, and noted in err.
-type observers struct {
-	view *rsm.View
-	err  error
-}
+// observers reads the observers' records from the state. A record that does not decode is treated
+// as missing, and fails the view.
+type observers struct{ view *rsm.View }
 
-func (o *observers) read(key string, record proto.Message) bool {
-	value, found := o.view.Get([]byte(key))
-	if err := proto.Unmarshal(value, record); err != nil {
-		o.err = cmp.Or(o.err, fmt.Errorf("decode the membership record %q: %w", key, err))
-		return false
-	}
-	return found
-}
-
-func (o *observers) header() *wire.ObserverHeader {
+func (o observers) header() *wire.ObserverHeader {
 	header := &wire.ObserverHeader{}
-	o.read(observerHeaderKey, header)
+	readRecord(o.view, observerHeaderKey, header)
 	return header
 }
 
-func (o *observers) named(key string) observer {
-	if record := new(wire.ObserverRecord); o.read(observerPrefix+key, record) {
+func (o observers) named(key string) observer {
+	if record := new(wire.ObserverRecord); readRecord(o.view, observerPrefix+key, record) {
 		return observer{record}
 	}
 	return observer{}
 }
 
-func (o *observers) withID(id uuid.UUID) observer {
+func (o observers) withID(id uuid.UUID) observer {
 	if key, found := o.view.Get([]byte(observerIDPrefix + id.String())); found {
 		return o.named(string(key))
 	}
 	return observer{}
 }
 
-func (o *observers) find(ref *wire.MembershipRef) observer {
+// withIDOf returns the observer that has a joiner's UUID. A UUID that was only derived from the
+// joiner's name does not identify it, and finds nothing.
+func (o observers) withIDOf(j *wire.ObserverJoin) observer {
+	if !j.GetClaim().GetIdFixed() && !j.GetIdRemembered() {
+		return observer{}
+	}
+	return o.withID(protocol.UUID(j.GetClaim().GetId()))
+}
+
+func (o observers) find(ref *wire.MembershipRef) observer {
 	if len(ref.GetId()) > 0 {
 		return o.withID(protocol.UUID(ref.GetId()))
 	}
 	return o.named(ref.GetNameKey())
 }
 
-// tombstone returns the latest removal under a name's key or a UUID, or nil.
-func (o *observers) tombstone(keyOrID string) *wire.ObserverTombstone {
-	if t := new(wire.ObserverTombstone); o.read(observerTombstonePrefix+keyOrID, t) {
+// tombstone returns the record of the latest removal of a name key or a UUID, or nil.
+func (o observers) tombstone(keyOrID string) *wire.ObserverTombstone {
+	if t := new(wire.ObserverTombstone); readRecord(o.view, observerTombstonePrefix+keyOrID, t) {
 		return t
 	}
 	return nil
 }
 
-// page adds to roster the observers whose keys are above after, or enough of them.
-func (o *observers) page(roster *wire.MembershipRoster, after string) {
+// page appends to roster up to pageBytes of the observers whose keys sort after the given one.
+func (o observers) page(roster *wire.MembershipRoster, after string) {
 	size, last := 0, ""
 	for key, value := range o.view.Range([]byte(observerPrefix+after+"\x00"), rsm.PrefixEnd([]byte(observerPrefix))) {
 		if size >= pageBytes {
 			roster.MoreAfter = last
 			return
 		}
-		record := observer{&wire.ObserverRecord{}}
-		if err := proto.Unmarshal(value, record.ObserverRecord); err != nil {
-			o.err = fmt.Errorf("decode the membership record %q: %w", key, err)
-			return
+		if record := (observer{&wire.ObserverRecord{}}); decodeRecord(o.view, key, value, record.ObserverRecord) {
+			roster.Members, size, last = append(roster.Members, record.encode()), size+len(value), record.key()
 		}
-		roster.Members, size, last = append(roster.Members, record.shown()), size+len(value), record.key()
 	}
+}
+
+// checkNotObservers refuses a name or UUID that an observer has.
+func (o observers) checkNotObservers(refs ...*wire.MembershipRef) error {
+	for _, ref := range refs {
+		if found := o.find(ref); found.exists() {
+			return rsm.Errorf(membership.ErrNameTaken, "%s (%s) is an observer, which has no log; to give its name or UUID to a server, remove it first",
+				quote(found.name()), found.id())
+		}
+	}
+	return nil
+}
+
+// checkNoClash refuses a state in which a server has an observer's name or UUID.
+func (o observers) checkNoClash(s *state) (err error) {
+	for _, m := range s.members {
+		if m.seated() || m.wanted() {
+			err = cmp.Or(err, o.checkNotObservers(m.ref(), &wire.MembershipRef{Id: m.id[:]}))
+		}
+	}
+	return err
 }
 
 // observerTx changes the observers within one command.
@@ -153,38 +164,20 @@ type observerTx struct {
 }
 
 func (s *Service) observersIn(tx *rsm.Tx) *observerTx {
-	return &observerTx{observers{view: &tx.View}, tx, s}
+	return &observerTx{observers{&tx.View}, tx, s}
 }
 
-func (o *observerTx) write(key string, record proto.Message) {
-	value, err := proto.Marshal(record)
-	if err != nil {
-		o.err = cmp.Or(o.err, fmt.Errorf("encode the membership record %q: %w", key, err))
-	}
-	o.tx.Set([]byte(key), value)
-}
-
-// current is named without a read of the state, unless the open transaction has
-// changed that observer. Every renewal needs it.
+// current returns the same as named, but from memory unless the open transaction has changed that
+// observer. This saves a read of the state in every renewal.
 func (o *observerTx) current(key string) observer {
-	s := o.service
-	if s.unpublished[key] != 0 {
+	if o.service.unpublished[key] {
 		return o.named(key)
 	}
-	// Only the applier changes the census, so it can read it with no lock.
-	return s.census.byKey[key]
+	return o.service.observers.byKey[key]
 }
 
-func (s *Service) countUnpublished(c observerChange, n int) {
-	for _, key := range []string{c.was.key(), c.is.key()} {
-		if s.unpublished[key] += n; s.unpublished[key] == 0 {
-			delete(s.unpublished, key)
-		}
-	}
-}
-
-// replace stores one record in place of another with the same UUID, and has the
-// change published with the transaction. Either may be missing.
+// replace stores the record is in place of was, and publishes the change when the transaction
+// commits. Either may be missing. If both exist, they have the same UUID.
 func (o *observerTx) replace(was, is observer) {
 	header := o.header()
 	switch {
@@ -198,22 +191,21 @@ func (o *observerTx) replace(was, is observer) {
 		o.tx.Delete([]byte(observerPrefix + was.key()))
 	}
 	if is.exists() {
-		o.write(observerPrefix+is.key(), is.ObserverRecord)
+		writeRecord(o.tx, observerPrefix+is.key(), is.ObserverRecord)
 		if was.key() != is.key() {
 			o.tx.Set([]byte(observerIDPrefix+is.id().String()), []byte(is.key()))
 		}
 	}
-	change := observerChange{was: was, is: is, events: observerEvents(was, is), revision: o.service.working.revision}
+	change := observerChange{was: was, is: is, events: observerEvents(was, is), header: header, revision: o.service.working.revision}
 	if len(change.events) > 0 {
 		header.Version, header.Position = header.GetVersion()+1, o.tx.Stamp().Position
-		o.write(observerHeaderKey, header)
+		writeRecord(o.tx, observerHeaderKey, header)
 	}
-	change.after = markOf(header)
-	o.service.countUnpublished(change, 1)
-	o.tx.OnUndo(func() { o.service.countUnpublished(change, -1) })
+	o.service.unpublished[was.key()], o.service.unpublished[is.key()] = true, true
 	o.tx.AfterCommit(func() {
-		o.service.countUnpublished(change, -1)
+		delete(o.service.unpublished, was.key())
+		delete(o.service.unpublished, is.key())
 		o.service.publishObserver(change)
-		o.service.reportObserver(change)
+		o.service.logObserver(change)
 	})
 }

@@ -73,8 +73,8 @@ func (c *cluster) reply(j *wire.ObserverJoin, probe uint64) {
 	c.send(&wire.ObserverCommand{Kind: &wire.ObserverCommand_Reply{Reply: &wire.ObserverReply{Process: processOf(j), Probe: probe}}})
 }
 
-// crowd admits n observers in one transaction.
-func (c *cluster) crowd(n int, tags ...*wire.Tag) {
+// addObservers admits n observers in one transaction.
+func (c *cluster) addObservers(n int, tags ...*wire.Tag) {
 	steps := make([]rsmtest.Step, n)
 	for i := range steps {
 		steps[i] = c.log.Step(rsm.Command{Service: rsm.Membership, Body: encoded(c.t, joinCommand(newJoin(fmt.Sprintf("o%06d", i), tags...)))})
@@ -87,7 +87,7 @@ func (c *cluster) crowd(n int, tags ...*wire.Tag) {
 func TestOnlyAReplyToALaterProbeKeepsAName(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
 		c := newCluster(t, "a")
-		holder, refused, heir := newJoin("o"), newJoin("O"), newJoin("o.")
+		holder, refused, next := newJoin("o"), newJoin("O"), newJoin("o.")
 		held := c.observer(holder).GetLease()
 
 		refused.Probe = c.observer(refused).GetProbe()
@@ -97,23 +97,23 @@ func TestOnlyAReplyToALaterProbeKeepsAName(t *testing.T) {
 			t.Fatalf("a claim that was answered: %v", err)
 		}
 
-		// Neither the old reply again, nor another process's, nor one given
-		// ahead of the probe, says that the holder is there now.
+		// None of these shows that the holder is running now: a repeat of its old reply, a reply from
+		// another process, or a reply that was sent before the probe.
 		c.reply(holder, 1<<40)
-		heir.Probe = c.observer(heir).GetProbe()
+		next.Probe = c.observer(next).GetProbe()
 		c.reply(holder, refused.GetProbe().GetPosition())
-		c.reply(refused, heir.GetProbe().GetPosition())
+		c.reply(refused, next.GetProbe().GetPosition())
 		time.Sleep(time.Second - time.Nanosecond)
-		if c.observer(heir).GetProbe() == nil {
+		if c.observer(next).GetProbe() == nil {
 			t.Fatal("the holder was displaced before its time was up")
 		}
 		time.Sleep(time.Nanosecond)
-		if got := c.observer(heir); !got.GetResumed() || got.GetLease() != held {
-			t.Fatalf("the heir got %v, want lease %d", got, held)
+		if got := c.observer(next); !got.GetResumed() || got.GetLease() != held {
+			t.Fatalf("the next process got %v, want lease %d", got, held)
 		}
 
-		// A probe of the last holder says nothing of the new one.
-		if c.observer(refused).GetProbe().GetPosition() <= heir.GetProbe().GetPosition() {
+		// A probe of the previous holder does not count against the new one.
+		if c.observer(refused).GetProbe().GetPosition() <= next.GetProbe().GetPosition() {
 			t.Fatal("the new holder was not probed")
 		}
 	})
@@ -145,15 +145,16 @@ func TestRenewalSeesTheHandoverInItsOwnTransaction(t *testing.T) {
 
 func TestPastTheLimitNewObserversAreRefusedAndTheRestServed(t *testing.T) {
 	c := newCluster(t, "a")
-	if c.service.maxObservers != 100_000 {
-		t.Fatalf("the limit is %d", c.service.maxObservers)
-	}
-	c.service.maxObservers = 3
+	// Leave room for three observers.
+	c.log.Commit(rsmtest.Step{Service: rsm.Membership, Apply: func(tx *rsm.Tx) ([]byte, error) {
+		writeRecord(tx, observerHeaderKey, &wire.ObserverHeader{Count: 100_000 - 3})
+		return nil, nil
+	}})
 	first := newJoin("first")
 	c.observer(first)
-	c.crowd(2)
+	c.addObservers(2)
 	leases := c.leases.Counts().Total
-	if _, err := c.tryObserver(newJoin("late")); !errors.Is(err, rsm.ErrLimit) || !strings.Contains(err.Error(), "limit of 3 observers") {
+	if _, err := c.tryObserver(newJoin("late")); !errors.Is(err, rsm.ErrLimit) || !strings.Contains(err.Error(), "limit of 100000 observers") {
 		t.Fatalf("one too many: %v", err)
 	}
 	if c.observer(first); c.leases.Counts().Total != leases {
@@ -174,7 +175,7 @@ func TestRequestsThatNameAnObserver(t *testing.T) {
 	for name, request := range map[string]func() (*membership.Operation, error){
 		"promote": func() (*membership.Operation, error) { return c.Promote(ctx, "O") },
 		"replace": func() (*membership.Operation, error) { return c.Replace(ctx, "o", "b") },
-		"heir":    func() (*membership.Operation, error) { return c.Replace(ctx, "a", "o", membership.DryRun()) },
+		"next":    func() (*membership.Operation, error) { return c.Replace(ctx, "a", "o", membership.DryRun()) },
 		"set":     func() (*membership.Operation, error) { return c.Set(ctx, []string{"a"}, []string{"o"}) },
 	} {
 		if _, err := request(); !errors.Is(err, membership.ErrNameTaken) {
@@ -214,15 +215,15 @@ func TestObserversCostTheServersAndEachOtherNothing(t *testing.T) {
 		return tx.Size()
 	}
 	few, many := newCluster(t, "a"), newCluster(t, "a")
-	servers, woken := many.service.applied()
-	few.crowd(200)
-	many.crowd(2000)
+	servers, woken := many.service.Roster()
+	few.addObservers(200)
+	many.addObservers(2000)
 	select {
 	case <-woken:
 		t.Error("observers woke the planner, the beacons and the watchers of servers")
 	default:
 	}
-	if many.state() != servers {
+	if many.roster() != servers {
 		t.Error("observers made a new state of the servers")
 	}
 	if a, b := written(few), written(many); a != b {
@@ -230,7 +231,7 @@ func TestObserversCostTheServersAndEachOtherNothing(t *testing.T) {
 	}
 }
 
-// measured notes the largest answer, and breaks each watch after some messages.
+// measured records the size of the largest answer, and breaks each watch after some messages.
 type measured struct {
 	rsm.Conn
 	largest    int
@@ -261,7 +262,7 @@ func (m *measured) Watch(ctx context.Context, w rsm.Watch) iter.Seq2[[]byte, err
 func TestLargeRosterComesInPagesAndWhole(t *testing.T) {
 	const n = 1000
 	c, ctx := newCluster(t, "z"), t.Context()
-	c.crowd(n, &wire.Tag{Key: "k", Value: strings.Repeat("v", maxTagBytes-1)})
+	c.addObservers(n, &wire.Tag{Key: "k", Value: strings.Repeat("v", maxTagBytes-1)})
 	limit := 1
 	conn := &measured{Conn: c.log, breakAfter: func() int { limit *= 2; return limit }}
 	listed, err := NewManager(conn).List(ctx)
@@ -291,8 +292,8 @@ func TestWatcherThatFallsBehindTheObserversGetsTheRosterAgain(t *testing.T) {
 	_, _, _ = servers()
 
 	const n = 2*maxObserverHistory + 1
-	c.crowd(n)
-	if kept := len(c.service.census.history); kept > 2*maxObserverHistory {
+	c.addObservers(n)
+	if kept := len(c.service.observers.history); kept > 2*maxObserverHistory {
 		t.Errorf("%d changes are kept for a watcher that does not read", kept)
 	}
 	if e, err, _ := everyone(); e.Type != membership.EventRoster || len(e.Roster.Members) != n+1 {
@@ -346,7 +347,7 @@ func TestEventsAddUpToTheRoster(t *testing.T) {
 				up++
 			}
 		}
-		if len(told) != len(roster.Members) || version != roster.Version || up != c.leases.Counts().Total || roster.Observers != len(c.service.census.byKey) {
+		if len(told) != len(roster.Members) || version != roster.Version || up != c.leases.Counts().Total || roster.Observers != len(c.service.observers.byKey) {
 			t.Fatalf("the roster is %+v, with %d leases; the watcher has version %d of %+v", roster, c.leases.Counts().Total, version, told)
 		}
 		c.must(c.service.Load(rsm.NewView(c.log.State(), rsm.Membership, 0)))

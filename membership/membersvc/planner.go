@@ -9,16 +9,16 @@ import (
 )
 
 // The planner is a pure function from the roster, the goal and the observed
-// health to the leader's next step. It remembers nothing, so a new leader
-// carries on where the last one stopped. Its rules:
+// health to the leader's next step. It keeps no state, so a new leader
+// continues where the last one stopped. Its rules:
 //
 //  1. A newcomer enters as a learner, and gets a vote only while it is healthy.
 //  2. Every change of voters is one explicit joint change, entered only when
 //     both halves have a healthy majority.
-//  3. A leader that is to lose its vote hands over first; where no healthy
-//     voter stays, inside the joint configuration.
-//  4. A voter is demoted, the joint configuration left, and only then is its
-//     seat dropped.
+//  3. A leader that is to lose its vote transfers leadership first. If no
+//     healthy voter stays, it does so inside the joint configuration.
+//  4. A voter's seat is dropped only after it has been demoted and the joint
+//     configuration has been left.
 
 // plan returns the next step, which is idle if the goal is reached or nothing
 // can be done towards it.
@@ -30,53 +30,41 @@ func (s *state) plan(h rsm.Health) step {
 	next := step{prove: s.proofs(h)}
 	if config.Joint() {
 		if !slices.Contains(config.Voters, h.Leader) {
-			return step{handOver: s.heirs(config.Voters, h)}
+			return step{transferTo: s.transferees(config.Voters, h)}
 		}
 		next.leave = true
 		return next
 	}
 
-	for m, st := range s.seats() {
-		if m.spent(st, h) {
-			next.drop = append(next.drop, st.id)
-		} else if st.role == none {
-			next.add = append(next.add, st.id)
-		}
-	}
+	next.drop = s.seatsWhere(func(m *member, st *seat) bool { return m.removable(st, h) })
+	next.add = s.seatsWhere(func(m *member, st *seat) bool { return st.role == none && !m.removable(st, h) })
 	if len(next.add)+len(next.drop) > 0 {
 		return next
 	}
 
 	chosen, _ := s.choose(h)
-	if slices.Contains(chosen.demote, h.Leader) {
-		if heirs := s.heirs(subtract(config.Voters, chosen.demote), h); len(heirs) > 0 {
-			// Proofs go first, so that a hand-over that keeps failing holds up
-			// no other operation.
-			if len(next.prove) == 0 {
-				next.handOver = heirs
-			}
-			return next
-		}
+	to := s.transferees(subtract(config.Voters, chosen.demote), h)
+	switch {
+	case !slices.Contains(chosen.demote, h.Leader) || len(to) == 0:
+		next.promote, next.demote = chosen.promote, chosen.demote
+	case len(next.prove) == 0:
+		// Proofs go first, so that a leadership transfer that keeps failing does not
+		// block other operations.
+		next.transferTo = to
 	}
-	next.promote, next.demote = chosen.promote, chosen.demote
 	return next
 }
 
-// proofs returns the seats that have shown that they work in the role that the
-// goal asks of them.
+// proofs returns the unproven seats that have their target role, and have applied the entry that gave it to them.
 func (s *state) proofs(h rsm.Health) []rsm.Seat {
-	var proven []rsm.Seat
-	for m, st := range s.seats() {
+	return s.seatsWhere(func(m *member, st *seat) bool {
 		p := h.Seats[st.id]
-		if !st.proven && m.wanted() && st.role == m.goal.role && st == m.current() && p.Answering && p.Applied >= st.since {
-			proven = append(proven, st.id)
-		}
-	}
-	return proven
+		return !st.proven && m.wanted() && st.role == m.goal.role && st == m.current() && p.Answering && p.Applied >= st.since
+	})
 }
 
-// spent reports whether one of m's seats is to be dropped now.
-func (m *member) spent(st *seat, h rsm.Health) bool {
+// removable reports whether one of m's seats should be dropped now.
+func (m *member) removable(st *seat, h rsm.Health) bool {
 	switch {
 	case st.role == voter:
 		return false
@@ -85,32 +73,24 @@ func (m *member) spent(st *seat, h rsm.Health) bool {
 	case st == m.current():
 		return false
 	}
-	// A working learner stays until its successor works.
+	// st is an old seat. If it is a proven learner, it stays until its successor is proven or healthy.
 	return !st.proven || m.votes() || m.goal.role == voter || m.current().proven || healthy(h)(m.current().id)
 }
 
-// heirs returns the healthy ones among voters, or better, those of them that
-// the goal keeps, so that leadership moves once.
-func (s *state) heirs(voters []rsm.Seat, h rsm.Health) []rsm.Seat {
-	var able, lasting []rsm.Seat
-	for _, id := range voters {
-		if !healthy(h)(id) {
-			continue
-		}
-		able = append(able, id)
-		if m, st := s.seat(id); m.goal.role == voter && st == m.candidate() {
-			lasting = append(lasting, id)
-		}
-	}
-	if len(lasting) > 0 {
-		return lasting
+// transferees returns the voters to which leadership can be transferred: the healthy ones. If the
+// goal keeps any of those as voters it returns only them, so that one transfer is enough.
+func (s *state) transferees(voters []rsm.Seat, h rsm.Health) []rsm.Seat {
+	able := passing(voters, healthy(h))
+	leaving := s.seatsWhere(func(m *member, st *seat) bool { return m.goal.role != voter || st != m.targetSeat() })
+	if kept := subtract(able, leaving); len(kept) > 0 {
+		return kept
 	}
 	return able
 }
 
-// move is a change of voters that is made whole or not at all.
+// move is a set of promotions and demotions that must be made together.
 type move struct {
-	// keys are the members that it concerns, and owners the operations.
+	// keys has the members involved, and owners the numbers of the operations that asked for the move.
 	keys            []string
 	owners          []uint64
 	promote, demote []rsm.Seat
@@ -123,13 +103,13 @@ func (a move) plus(b move) move {
 	}
 }
 
-// after returns the voters that the move leaves.
+// after returns what the voters would be after the move.
 func (a move) after(voters []rsm.Seat) []rsm.Seat {
 	return append(subtract(voters, a.demote), a.promote...)
 }
 
-// choose returns the change of voters to make now, and the moves that are
-// ready but would leave too many voters, or too few healthy ones.
+// choose returns the change of voters to make now. It also returns the moves that are ready but
+// held back, because they would leave too many voters or too few healthy ones.
 func (s *state) choose(h rsm.Health) (chosen move, held []move) {
 	voters, moves := s.configuration().Voters, s.moves(h)
 	safe := func(m move) bool {
@@ -143,8 +123,8 @@ func (s *state) choose(h rsm.Health) (chosen move, held []move) {
 	if safe(all) {
 		return all, nil
 	}
-	// One move that is stuck must not hold up the others. Those that add most
-	// to the healthy majority go first, since they may make room for the rest.
+	// One unsafe move must not block the others. The moves that add most to the healthy
+	// majority go first, since they may make the rest safe.
 	gain := func(m move) int { return margin(m.promote, healthy(h)) - margin(m.demote, healthy(h)) }
 	slices.SortStableFunc(moves, func(a, b move) int { return cmp.Compare(gain(b), gain(a)) })
 	for _, m := range moves {
@@ -157,12 +137,13 @@ func (s *state) choose(h rsm.Health) (chosen move, held []move) {
 	return chosen, held
 }
 
-// moves returns the changes of vote that wait for no one. Those that are tied
-// by a wait, or that one operation asked for, make one move.
+// moves returns the promotions and demotions whose newcomers are all ready. Those that are linked
+// by a wait, or that the same operation asked for, form one move.
 func (s *state) moves(h rsm.Health) []move {
+	// A member is ready if it can be promoted, and so can every newcomer that it waits for.
 	ready := map[string]bool{}
 	for _, m := range s.members {
-		st := m.candidate()
+		st := m.targetSeat()
 		ready[m.key] = m.goal.role == voter && st != nil && st.role == learner && healthy(h)(st.id)
 	}
 	waiting := func(m *member) bool {
@@ -185,12 +166,12 @@ func (s *state) moves(h rsm.Health) []move {
 		}
 		next := move{keys: append([]string{m.key}, m.goal.waits...)}
 		if ready[m.key] {
-			next.promote = []rsm.Seat{m.candidate().id}
+			next.promote = []rsm.Seat{m.targetSeat().id}
 		}
 		if voting != nil {
 			next.demote = []rsm.Seat{voting.id}
 		}
-		// A succession is nobody's request, whoever last edited the entry.
+		// Moving a member's vote to its successor is independent of the operation that owns its entry.
 		if !ready[m.key] || voting == nil {
 			next.owners = []uint64{m.goal.owner}
 		}
@@ -199,7 +180,7 @@ func (s *state) moves(h rsm.Health) []move {
 	return moves
 }
 
-// join adds next to moves, merged with those that share a member or an owner.
+// join appends next to moves, after merging into it those that share a member or an owner with it.
 func join(moves []move, next move) []move {
 	var apart []move
 	for _, m := range moves {

@@ -11,7 +11,7 @@ import (
 )
 
 // TestPlannerExhaustively checks every roster and goal of a few members, under
-// every health and every leader: each step is safe, each standstill has a
+// every health and every leader: each step is safe, each idle plan has a
 // blocker that names its cause, and once all are healthy the goal is reached in
 // a bounded number of steps.
 //
@@ -33,9 +33,9 @@ func TestPlannerExhaustively(t *testing.T) {
 		w.t, w.seen = t, map[string]bool{}
 		w.seed(w.shapes(), nil)
 		t.Logf("up to %d members, %d overlapping changes, %d successions, %d conditions of health: "+
-			"%d rosters and goals, %d states with health and leader; %d joint changes, %d hand-overs, %d standstills; at most %d steps to the goal",
-			w.members, w.groups, w.successions, w.conditions, len(w.seen), w.states, w.joints, w.handOvers, w.standstills, w.longest)
-		if w.joints == 0 || w.handOvers == 0 || w.standstills == 0 {
+			"%d rosters and goals, %d states with health and leader; %d joint changes, %d transfers, %d idle plans; at most %d steps to the goal",
+			w.members, w.groups, w.successions, w.conditions, len(w.seen), w.states, w.joints, w.transfers, w.idlePlans, w.longest)
+		if w.joints == 0 || w.transfers == 0 || w.idlePlans == 0 {
 			t.Error("the sweep missed a whole kind of plan")
 		}
 	}
@@ -43,7 +43,7 @@ func TestPlannerExhaustively(t *testing.T) {
 
 // mostSteps allows for three changes of voters (the one under way, one that is
 // ready, and one that waits for a new learner), each of four steps: a change of
-// learners, a hand-over, and into the joint configuration and out.
+// learners, a leadership transfer, entering the joint configuration and leaving it.
 const mostSteps = 3 * 4
 
 type sweep struct {
@@ -51,16 +51,16 @@ type sweep struct {
 	// healthy, down and, if there are three, lagging.
 	members, groups, successions, conditions int
 
-	t                                               *testing.T
-	seen                                            map[string]bool
-	states, joints, handOvers, standstills, longest int
+	t                                             *testing.T
+	seen                                          map[string]bool
+	states, joints, transfers, idlePlans, longest int
 }
 
-// shape is a member up to its name.
+// shape is a member without its name.
 type shape struct {
 	seats []membership.Role
 	goal  membership.Role
-	// group, if not zero, is the operation whose arrivals it is among or waits for.
+	// group, if not zero, is the operation in which this member is a newcomer, or waits for newcomers.
 	group  uint64
 	retire bool
 }
@@ -97,7 +97,7 @@ func (w *sweep) shapes() []shape {
 
 // seed visits each multiset of shapes once: the planner treats all names alike.
 func (w *sweep) seed(shapes, chosen []shape) {
-	if s := build(chosen); s.wanted(voter) > 0 && s.count((*member).votes) > 0 {
+	if s := build(chosen); s.wanted(voter) > 0 && count(s.members, (*member).votes) > 0 {
 		w.visit(s)
 	}
 	if len(chosen) == w.members {
@@ -111,14 +111,14 @@ func (w *sweep) seed(shapes, chosen []shape) {
 	}
 }
 
-// firstLoner is where the numbers of the operations that own one name start.
+// firstLoner is the first number given to the operations that each own a single name.
 const firstLoner = 10
 
 func build(shapes []shape) *state {
 	s := &state{version: 1, index: 1}
 	name := func(i int) string { return string(rune('a' + i)) }
 	for i, p := range shapes {
-		m := &member{key: name(i), name: name(i), goal: entry{role: p.goal, owner: firstLoner + uint64(i)}}
+		m := &member{key: name(i), name: name(i), goal: goalEntry{role: p.goal, owner: firstLoner + uint64(i)}}
 		for j, role := range p.seats {
 			s.lastSeat++
 			m.seats = append(m.seats, seat{id: s.lastSeat, role: role, since: 1, proven: j == 0})
@@ -152,9 +152,9 @@ func signature(s *state) string {
 	for _, m := range s.members {
 		group := min(m.goal.owner, firstLoner)
 		if len(m.goal.waits) == 0 && m.votes() == (m.goal.role == voter) && (!m.wanted() || m.arrived(m.goal.role)) {
-			group = firstLoner // It has done its part.
+			group = firstLoner // It no longer affects its group.
 		}
-		part := []byte{byte(m.goal.role), byte(group), byte(len(m.goal.waits)), bit(m.candidate() == nil)}
+		part := []byte{byte(m.goal.role), byte(group), byte(len(m.goal.waits)), bit(m.targetSeat() == nil)}
 		for _, st := range m.seats {
 			part = append(part, byte(st.role)<<2|bit(st.outgoing)<<1|bit(st.proven))
 		}
@@ -178,7 +178,7 @@ func (w *sweep) visit(s *state) {
 	var targets []rsm.Configuration
 	var nexts, claims []*state
 	for _, m := range s.members {
-		if m.wanted() && m.candidate() == nil {
+		if m.wanted() && m.targetSeat() == nil {
 			claims = append(claims, claimed(s, m.key))
 		}
 	}
@@ -195,7 +195,7 @@ func (w *sweep) visit(s *state) {
 				next := advanced(s, p)
 				i, steps, targets, nexts = len(steps), append(steps, p), append(targets, next.configuration()), append(nexts, next)
 			}
-			if fault := w.judge(s, h, p, config, targets[i]); fault != "" {
+			if fault := w.check(s, h, p, config, targets[i]); fault != "" {
 				w.t.Fatalf("%s\nstep %+v\nhealth %+v\n%s", fault, p, h, dump(s))
 			}
 		})
@@ -223,19 +223,19 @@ func (w *sweep) eachHealth(h rsm.Health, seats []rsm.Seat, check func()) {
 	h.Seats[seats[0]] = well
 }
 
-// judge says what is wrong with a plan, or "".
-func (w *sweep) judge(s *state, h rsm.Health, p step, from, to rsm.Configuration) string {
+// check says what is wrong with a plan, or "".
+func (w *sweep) check(s *state, h rsm.Health, p step, from, to rsm.Configuration) string {
 	switch {
 	case p.idle():
 		if quorate(from, answering(h)) {
-			w.standstills++
+			w.idlePlans++
 			return unexplained(s, h)
 		}
 		return ""
-	case len(p.handOver) > 0:
-		w.handOvers++
-		for _, heir := range p.handOver {
-			if fault := unsafeHandOver(from, heir, h); fault != "" {
+	case len(p.transferTo) > 0:
+		w.transfers++
+		for _, seat := range p.transferTo {
+			if fault := unsafeTransfer(from, seat, h); fault != "" {
 				return fault
 			}
 		}
@@ -266,7 +266,7 @@ func (w *sweep) judge(s *state, h rsm.Health, p step, from, to rsm.Configuration
 func unexplained(s *state, h rsm.Health) string {
 	for _, m := range s.members {
 		op := &operation{wants: []want{{m.key, m.goal.role, m.goal.retire}}}
-		if !s.lacks(op.wants[0]) {
+		if !s.unmet(op.wants[0]) {
 			continue
 		}
 		if text := s.blocker(op, h); text == nextStep || text == finishingChange {
@@ -276,8 +276,7 @@ func unexplained(s *state, h rsm.Health) string {
 	return ""
 }
 
-// converge heals all, in a state where every wanted machine has started, and
-// follows the planner.
+// converge follows the planner to the goal with every seat healthy. Every wanted machine must have a seat.
 func (w *sweep) converge(from *state, leader rsm.Seat) {
 	s := from
 	for n := 0; ; n++ {
@@ -289,14 +288,14 @@ func (w *sweep) converge(from *state, leader rsm.Seat) {
 		if n == mostSteps {
 			w.t.Fatalf("the goal is not reached in %d steps from\n%s", n, dump(from))
 		}
-		if len(p.handOver) > 0 {
-			leader = p.handOver[0]
+		if len(p.transferTo) > 0 {
+			leader = p.transferTo[0]
 		} else {
 			s = advanced(s, p)
 		}
 	}
 	for _, m := range from.members {
-		if s.joint() || s.lacks(want{m.key, m.goal.role, m.goal.retire}) {
+		if s.joint() || s.unmet(want{m.key, m.goal.role, m.goal.retire}) {
 			w.t.Fatalf("all are healthy, and the planner stops at\n%sfrom\n%s", dump(s), dump(from))
 		}
 	}

@@ -11,19 +11,17 @@ import (
 	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
-// fewestVoters is how far the removal of the dead may shrink a cluster whose
-// policy does not say how many voters it should have.
+// fewestVoters is how many voters the removal of dead members must leave, if Policy.Voters is zero.
 const fewestVoters = 3
 
-// advise returns the request that the policy makes now, without its key, or
-// nil. No silence shorter than grace means anything: a new leader has yet to
-// hear from everyone.
+// advise returns the request that the policy makes now, without its key, or nil. Silence shorter
+// than grace is ignored, because a new leader has not yet heard from every member.
 func (s *state) advise(h rsm.Health, grace time.Duration) *wire.MembershipRequest {
 	if s.policy == (protocol.Policy{}) || s.joint() || !quorate(s.configuration(), answering(h)) {
 		return nil
 	}
-	undisturbed := !slices.ContainsFunc(s.running, func(op *operation) bool { return !op.byPolicy })
-	if undisturbed {
+	onlyPolicyRuns := !slices.ContainsFunc(s.running, func(op *operation) bool { return !op.byPolicy })
+	if onlyPolicyRuns {
 		if r := s.reassignment(h, grace); r != nil {
 			return r
 		}
@@ -32,8 +30,8 @@ func (s *state) advise(h rsm.Health, grace time.Duration) *wire.MembershipReques
 		if !m.wanted() || !m.silentFor(s.policy.RemoveAfter, h, grace) || s.askedFor(m) {
 			continue
 		}
-		lasting := s.count(func(o *member) bool { return o != m && o.votes() && o.goal.role == voter })
-		if !m.votes() && m.goal.role == learner || undisturbed && lasting >= cmp.Or(s.policy.Voters, fewestVoters) {
+		otherVoters := count(s.members, func(o *member) bool { return o != m && o.votes() && o.goal.role == voter })
+		if !m.votes() && m.goal.role == learner || onlyPolicyRuns && otherVoters >= cmp.Or(s.policy.Voters, fewestVoters) {
 			return &wire.MembershipRequest{
 				Kind: wire.MembershipRequest_REMOVE, Members: []*wire.MembershipRef{m.ref()},
 				Reason: fmt.Sprintf("silent for more than %v", s.policy.RemoveAfter),
@@ -43,7 +41,7 @@ func (s *state) advise(h rsm.Health, grace time.Duration) *wire.MembershipReques
 	return nil
 }
 
-// askedFor reports whether an operation other than the policy's concerns m.
+// askedFor reports whether a running operation that the policy did not start concerns m.
 func (s *state) askedFor(m *member) bool {
 	return slices.ContainsFunc(s.running, func(op *operation) bool { return !op.byPolicy && op.concerns(m.key) })
 }
@@ -57,31 +55,31 @@ func (m *member) silentFor(limit time.Duration, h rsm.Health, grace time.Duratio
 	})
 }
 
-// contender is a member whose vote is the policy's to give or take.
-type contender struct {
+// eligible is a member that the policy may pick as a voter.
+type eligible struct {
 	*member
 	zone                 string
 	dead, healthy, leads bool
 }
 
-// reassignment returns the request that makes the goal's voters the ones that
-// the policy would pick, or nil. It picks afresh each time, so a standby that
-// dies on its way to a vote is simply passed over.
+// reassignment returns the request that changes the goal's voters to those that the policy picks,
+// or nil if they are the same. It picks from scratch each time, so a learner that dies before its
+// promotion is replaced by another.
 func (s *state) reassignment(h rsm.Health, grace time.Duration) *wire.MembershipRequest {
 	if s.policy.Voters == 0 && s.policy.DeadAfter == 0 {
 		return nil
 	}
 	var pool []*member
-	var able []contender
+	var able []eligible
 	voting := 0
 	for _, m := range s.members {
-		// A change that someone else asked for is not the policy's to reverse.
+		// The policy does not reverse a change of vote that a caller asked for.
 		if !m.wanted() || !m.seated() || m.votes() != (m.goal.role == voter) && !m.goal.byPolicy {
 			continue
 		}
 		pool = append(pool, m)
 		st := m.current()
-		c := contender{member: m, dead: m.silentFor(s.policy.DeadAfter, h, grace), healthy: healthy(h)(st.id), leads: st.id == h.Leader}
+		c := eligible{member: m, dead: m.silentFor(s.policy.DeadAfter, h, grace), healthy: healthy(h)(st.id), leads: st.id == h.Leader}
 		if s.policy.Voters != 0 {
 			c.zone = st.zone
 		}
@@ -92,12 +90,12 @@ func (s *state) reassignment(h rsm.Health, grace time.Duration) *wire.Membership
 			able = append(able, c)
 		}
 	}
-	elected := elect(able, cmp.Or(s.policy.Voters, voting))
+	chosen := pickVoters(able, cmp.Or(s.policy.Voters, voting))
 
 	r := &wire.MembershipRequest{Kind: wire.MembershipRequest_REASSIGN, Reason: "to keep the voters as the policy asks"}
 	differs := false
 	for _, m := range pool {
-		wanted, picked := m.goal.role == voter, slices.Contains(elected, m)
+		wanted, picked := m.goal.role == voter, slices.Contains(chosen, m)
 		differs = differs || wanted != picked
 		switch {
 		case picked && (!wanted || !m.votes()):
@@ -112,36 +110,18 @@ func (s *state) reassignment(h rsm.Health, grace time.Duration) *wire.Membership
 	return r
 }
 
-// elect picks up to n voters, one at a time: the living before the dead, then
-// from the emptiest zone, then whoever makes for the least change.
-func elect(able []contender, n int) []*member {
-	var elected []*member
-	inZone := map[string]int{}
-	for len(elected) < n && len(able) > 0 {
-		best := slices.MinFunc(able, func(a, b contender) int {
-			return cmp.Or(
-				prefer(!a.dead, !b.dead),
-				cmp.Compare(inZone[a.zone], inZone[b.zone]),
-				prefer(a.goal.role == voter, b.goal.role == voter),
-				prefer(a.votes(), b.votes()),
-				prefer(a.healthy, b.healthy),
-				prefer(a.leads, b.leads),
-			)
-		})
-		elected = append(elected, best.member)
+// pickVoters picks up to n voters, one at a time. It prefers members that are not dead, then the
+// zone with the fewest picks, then whichever member needs the least change.
+func pickVoters(able []eligible, n int) (chosen []*member) {
+	inZone, rank := map[string]int{}, map[bool]int{true: 0, false: 1}
+	cost := func(c eligible) []int {
+		return []int{rank[!c.dead], inZone[c.zone], rank[c.goal.role == voter], rank[c.votes()], rank[c.healthy], rank[c.leads]}
+	}
+	for len(chosen) < n && len(able) > 0 {
+		best := slices.MinFunc(able, func(a, b eligible) int { return slices.Compare(cost(a), cost(b)) })
+		chosen = append(chosen, best.member)
 		inZone[best.zone]++
-		able = slices.DeleteFunc(able, func(c contender) bool { return c == best })
+		able = slices.DeleteFunc(able, func(c eligible) bool { return c == best })
 	}
-	return elected
-}
-
-// prefer orders true before false.
-func prefer(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return -1
-	}
-	return 1
+	return chosen
 }

@@ -25,9 +25,9 @@ import (
 func TestAnyRequestsEndAtTheLastGoal(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		c := newCluster(t, machines[:rapid.IntRange(1, 4).Draw(t, "founders")]...)
-		m := &mayhem{cluster: c, keys: map[string]func() (*membership.Operation, error){}, ids: map[string]string{}}
+		m := &randomRun{cluster: c, keys: map[string]func() (*membership.Operation, error){}, ids: map[string]string{}}
 		for range rapid.IntRange(1, 60).Draw(t, "events") {
-			m.happen(t)
+			m.randomEvent(t)
 			m.checkInvariants(t)
 		}
 		c.must(c.SetPolicy(context.Background(), membership.Policy{}))
@@ -41,7 +41,7 @@ func TestAnyRequestsEndAtTheLastGoal(t *testing.T) {
 		for _, member := range roster.Members {
 			got[member.Name] = member.Role
 		}
-		if !maps.Equal(got, goal) || roster.Joint || len(c.seating().Servers()) != len(goal) {
+		if !maps.Equal(got, goal) || roster.Joint || len(c.roster().Servers()) != len(goal) {
 			t.Fatalf("the goal was %v, and the roster is\n%s", goal, dump(c.state()))
 		}
 		if running := c.state().running; len(running) > 0 {
@@ -63,15 +63,15 @@ func roles(s *state) map[string]membership.Role {
 	return goal
 }
 
-type mayhem struct {
+type randomRun struct {
 	*cluster
-	// keys repeats each accepted request.
+	// keys has a function that repeats each accepted request.
 	keys map[string]func() (*membership.Operation, error)
 	// ids holds the UUID that each name first had.
 	ids map[string]string
 }
 
-func (m *mayhem) happen(t *rapid.T) {
+func (m *randomRun) randomEvent(t *rapid.T) {
 	ctx, name := context.Background(), rapid.SampledFrom(machines).Draw(t, "machine")
 	config := m.log.Configuration()
 	switch event := rapid.SampledFrom([]string{
@@ -81,7 +81,7 @@ func (m *mayhem) happen(t *rapid.T) {
 	case "request":
 		m.request(t, name)
 	case "start":
-		// Being unwanted or refused is one of the things that happen.
+		// A claim may be refused here, and the test goes on.
 		_ = m.join(name)
 	case "step":
 		m.step()
@@ -120,8 +120,8 @@ func (m *mayhem) happen(t *rapid.T) {
 	}
 }
 
-// request sends one, and checks that the goal then says what it asked.
-func (m *mayhem) request(t *rapid.T, name string) {
+// request sends a random request, and checks that the goal then says what it asked.
+func (m *randomRun) request(t *rapid.T, name string) {
 	ctx, key, before := context.Background(), fmt.Sprint("op", len(m.keys)), m.state()
 	other := rapid.SampledFrom(machines).Draw(t, "other")
 	expected := map[string][]membership.Role{}
@@ -180,10 +180,10 @@ func (m *mayhem) request(t *rapid.T, name string) {
 }
 
 // heal starts every machine, on another disk where the goal asks for one.
-func (m *mayhem) heal() {
+func (m *randomRun) heal() {
 	m.observe(func() { clear(m.ailing) })
 	for _, member := range m.state().members {
-		if member.wanted() && member.candidate() == nil {
+		if member.wanted() && member.targetSeat() == nil {
 			if member.seated() {
 				m.disks[member.name] = m.blank(member.name)
 			}
@@ -193,7 +193,7 @@ func (m *mayhem) heal() {
 	m.run()
 }
 
-func (m *mayhem) checkInvariants(t *rapid.T) {
+func (m *randomRun) checkInvariants(t *rapid.T) {
 	s := m.state()
 	if !s.configuration().Equal(m.log.Configuration()) {
 		t.Fatalf("Raft has %+v, and the roster is\n%s", m.log.Configuration(), dump(s))
@@ -202,7 +202,7 @@ func (m *mayhem) checkInvariants(t *rapid.T) {
 		t.Fatalf("%v", err)
 	}
 	for id := rsm.Seat(1); id <= s.lastSeat; id++ {
-		if (m.seating().Claim(id) == nil) == (m.seating().Tombstone(id) == nil) {
+		if (m.roster().Claim(id) == nil) == (m.roster().Tombstone(id) == nil) {
 			t.Fatalf("seat %d must be either in the roster or tombstoned", id)
 		}
 	}
@@ -225,7 +225,7 @@ func (m *mayhem) checkInvariants(t *rapid.T) {
 
 // checkReplica replays the log in transactions of several commands, with
 // restarts between them.
-func (m *mayhem) checkReplica(t *rapid.T) {
+func (m *randomRun) checkReplica(t *rapid.T) {
 	store, replica := &rsmtest.State{}, New(m.latest, leasesvc.New(), nil)
 	for entries := m.entries; len(entries) > 0; {
 		n := min(rapid.IntRange(1, 8).Draw(t, "batch"), len(entries))
@@ -253,7 +253,8 @@ func (m *mayhem) checkReplica(t *rapid.T) {
 
 // memory prints all that a service holds, without going through its records.
 func memory(service *Service) string {
-	applied, _ := service.applied()
+	roster, _ := service.Roster()
+	applied := roster.state
 	header := *applied
 	header.members, header.running, header.tombstones = nil, nil, nil
 	text := fmt.Sprintln(header, service.working == applied)

@@ -13,35 +13,31 @@ import (
 	"github.com/quorate/quorate/membership"
 )
 
-// Query answers of the servers from the published state, which is never behind an
-// acknowledged command, and of the observers from view.
+// Query implements [rsm.Service]. It reads the observers from view, and the servers from the
+// published state, which includes every acknowledged command.
 func (s *Service) Query(view *rsm.View, query []byte) ([]byte, error) {
 	var q wire.MembershipQuery
 	if err := proto.Unmarshal(query, &q); err != nil {
 		return nil, rsm.Errorf(rsm.ErrInvalid, "the membership query does not decode: %w", err)
 	}
-	o := &observers{view: view}
-	answer, err := s.answer(&q, o)
-	if err = cmp.Or(o.err, err); err != nil {
+	answer, err := s.answer(&q, observers{view})
+	if err != nil {
 		return nil, err
 	}
 	return proto.Marshal(answer)
 }
 
-func (s *Service) answer(q *wire.MembershipQuery, o *observers) (proto.Message, error) {
-	applied, _ := s.applied()
+func (s *Service) answer(q *wire.MembershipQuery, o observers) (proto.Message, error) {
+	view, _ := s.Roster()
+	applied := view.state
 	health, _ := s.health()
 	switch kind := q.GetKind().(type) {
 	case *wire.MembershipQuery_Roster:
-		roster := applied.roster(health)
-		roster.Observers = o.header().GetCount()
-		return roster, nil
+		return applied.roster(health, &wire.ObserverHeader{Count: o.header().GetCount()}), nil
 	case *wire.MembershipQuery_EveryoneAfter:
 		roster := &wire.MembershipRoster{}
 		if kind.EveryoneAfter == "" {
-			roster = applied.roster(health)
-			header := o.header()
-			roster.Version, roster.Observers = roster.GetVersion()+header.GetVersion(), header.GetCount()
+			roster = applied.roster(health, o.header())
 		}
 		o.page(roster, kind.EveryoneAfter)
 		return roster, nil
@@ -65,6 +61,15 @@ func (s *Service) answer(q *wire.MembershipQuery, o *observers) (proto.Message, 
 	return nil, rsm.Errorf(rsm.ErrInvalid, "this version does not know that kind of membership query")
 }
 
+// operation returns the latest published state, and the operation with the given key as of that
+// state, or nil.
+func (s *Service) operation(key string) (*state, *operation) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	applied := s.history[len(s.history)-1]
+	return applied, cmp.Or(applied.runningKey(key), s.outcomes[key])
+}
+
 func (s *Service) status(key string, h rsm.Health) (*wire.MembershipStatus, error) {
 	applied, op := s.operation(key)
 	if op == nil {
@@ -81,7 +86,7 @@ func (s *state) status(op *operation, h rsm.Health) *wire.MembershipStatus {
 	return status
 }
 
-// pageBytes keeps a listing well under the size of a message.
+// pageBytes keeps each page of a listing well under the limit on a message's size.
 const pageBytes = 1 << 20
 
 // statuses returns a page of the operations numbered above after, in order.
@@ -104,8 +109,8 @@ func (s *Service) statuses(after uint64, h rsm.Health) *wire.MembershipStatuses 
 	return page
 }
 
-// dryRun makes the request's edit, and throws it away.
-func (s *Service) dryRun(r *wire.MembershipRequest, h rsm.Health, o *observers) (*wire.MembershipStatus, error) {
+// dryRun applies the request to an edit, describes the result, and discards the edit.
+func (s *Service) dryRun(r *wire.MembershipRequest, h rsm.Health, o observers) (*wire.MembershipStatus, error) {
 	if err := checkRequest(r); err != nil {
 		return nil, err
 	}
@@ -114,19 +119,19 @@ func (s *Service) dryRun(r *wire.MembershipRequest, h rsm.Health, o *observers) 
 		return applied.status(op, h), op.checkRepeat(r)
 	}
 	e := applied.edit(applied.index)
-	leaver, err := o.submit(e, r, caller{})
+	removed, err := e.request(r, origin{}, o)
 	if err != nil {
 		return nil, err
 	}
 	status := e.status(e.latest(r.GetKey()), h)
 	status.Effects = e.effects(applied)
-	if leaver.exists() {
-		status.Effects = append(status.Effects, "the observer "+quote(leaver.name())+" leaves, and its lease ends")
+	if removed.exists() {
+		status.Effects = append(status.Effects, "the observer "+quote(removed.name())+" leaves, and its lease ends")
 	}
 	return status, nil
 }
 
-// effects says how an edit changed the goal of old, and whom it superseded.
+// effects describes how e changed the goal of old, and which operations it superseded.
 func (e *edit) effects(old *state) []string {
 	var effects []string
 	for _, m := range old.members {
@@ -148,7 +153,7 @@ func (e *edit) effects(old *state) []string {
 			text = " leaves"
 		case !m.seated():
 			text = " joins as a " + m.goal.role.String()
-		case m.goal.role == m.standing():
+		case m.goal.role == m.establishedRole():
 			text = " stays a " + m.goal.role.String()
 		}
 		if len(m.goal.waits) > 0 {
@@ -164,12 +169,12 @@ func (e *edit) effects(old *state) []string {
 	return effects
 }
 
-// canStop says whether the cluster could still commit without some members.
+// canStop says whether the cluster could still commit if the given members stopped.
 func (s *state) canStop(refs []*wire.MembershipRef, h rsm.Health) (*wire.MembershipSafety, error) {
 	stopped := map[rsm.Seat]bool{}
 	for _, ref := range refs {
-		m, err := s.lookUp(ref)
-		if err != nil {
+		m, err := s.resolveKnown(ref)
+		if err = cmp.Or(checkRefs(ref), err); err != nil {
 			return nil, err
 		}
 		for _, st := range m.seats {
@@ -186,17 +191,17 @@ func (s *state) canStop(refs []*wire.MembershipRef, h rsm.Health) (*wire.Members
 		voters = config.Outgoing
 	}
 	reason := fmt.Sprintf("%d of the %d voters would be left healthy, and a majority is %d",
-		len(voters)-len(failing(voters, remains)), len(voters), len(voters)/2+1)
-	if sick := failing(voters, healthy(h)); len(sick) > 0 {
-		reason += "; not healthy now: " + s.seatNames(sick)
+		count(voters, remains), len(voters), len(voters)/2+1)
+	if unhealthy := failing(voters, healthy(h)); len(unhealthy) > 0 {
+		reason += "; not healthy now: " + s.seatNames(unhealthy)
 	}
 	return &wire.MembershipSafety{Safe: quorate(config, remains), Reason: reason}, nil
 }
 
 // findVoter returns the seat that holds a member's vote.
 func (s *state) findVoter(ref *wire.MembershipRef) (*wire.Server, error) {
-	m, err := s.lookUp(ref)
-	if err != nil {
+	m, err := s.resolveKnown(ref)
+	if err = cmp.Or(checkRefs(ref), err); err != nil {
 		return nil, err
 	}
 	if !m.votes() {
@@ -204,19 +209,4 @@ func (s *state) findVoter(ref *wire.MembershipRef) (*wire.Server, error) {
 			quote(m.name), s.seatNames(s.configuration().Voters))
 	}
 	return m.server(m.votingSeat()), nil
-}
-
-// lookUp returns a known member, which has no seats if it was removed.
-func (s *state) lookUp(ref *wire.MembershipRef) (*member, error) {
-	if err := checkRef(ref); err != nil {
-		return nil, err
-	}
-	name, err := s.resolveKnown(ref)
-	if err != nil {
-		return nil, err
-	}
-	if m := s.member(name.key); m != nil {
-		return m, nil
-	}
-	return &member{key: name.key, name: name.text}, nil
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 )
 
-// seatTest says whether a seat can be counted on.
+// seatTest reports whether a seat counts towards a majority.
 type seatTest func(rsm.Seat) bool
 
 func answering(h rsm.Health) seatTest {
@@ -14,28 +14,15 @@ func answering(h rsm.Health) seatTest {
 }
 
 func healthy(h rsm.Health) seatTest {
-	return func(id rsm.Seat) bool {
-		p := h.Seats[id]
-		return p.Answering && p.CaughtUp
-	}
+	return func(id rsm.Seat) bool { return h.Seats[id].Answering && h.Seats[id].CaughtUp }
 }
 
-// margin returns by how many the seats that pass outnumber those that do not.
-func margin(seats []rsm.Seat, pass seatTest) int {
-	n := 0
-	for _, id := range seats {
-		if pass(id) {
-			n++
-		} else {
-			n--
-		}
-	}
-	return n
-}
+// margin returns the number of seats that pass, minus the number that fail.
+func margin(seats []rsm.Seat, pass seatTest) int { return 2*count(seats, pass) - len(seats) }
 
 func majority(seats []rsm.Seat, pass seatTest) bool { return margin(seats, pass) > 0 }
 
-// quorate reports whether the seats that pass can commit under c.
+// quorate reports whether the seats that pass are a quorum of c.
 func quorate(c rsm.Configuration, pass seatTest) bool {
 	return majority(c.Voters, pass) && (!c.Joint() || majority(c.Outgoing, pass))
 }
@@ -48,4 +35,9 @@ func subtract(seats, drop []rsm.Seat) []rsm.Seat {
 // failing returns a copy of seats without those that pass.
 func failing(seats []rsm.Seat, pass seatTest) []rsm.Seat {
 	return slices.DeleteFunc(slices.Clone(seats), pass)
+}
+
+// passing returns a copy of seats with only those that pass.
+func passing(seats []rsm.Seat, pass seatTest) []rsm.Seat {
+	return subtract(seats, failing(seats, pass))
 }

@@ -1,12 +1,8 @@
 package membersvc
 
 import (
-	"crypto/sha256"
-	"fmt"
+	"cmp"
 	"slices"
-	"strconv"
-
-	"github.com/google/uuid"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -18,70 +14,77 @@ func (m *member) ref() *wire.MembershipRef {
 	return &wire.MembershipRef{Name: m.name, NameKey: m.key}
 }
 
-// digest is the same for requests that ask for the same change, whatever their
-// spelling, order of listing or reason.
-func digest(r *wire.MembershipRequest) string {
-	text := fmt.Appendf(nil, "%d", r.GetKind())
-	for _, refs := range [][]*wire.MembershipRef{r.GetMembers(), r.GetLearners()} {
-		keys := make([]string, len(refs))
-		for i, ref := range refs {
-			keys[i] = protocol.RefKey(ref)
+// resolve returns the member that ref refers to. For a name that is not in the state it returns a
+// blank member, which [edit.enter] can add. A UUID must be that of a present or removed member.
+func (s *state) resolve(ref *wire.MembershipRef) (*member, error) {
+	if len(ref.GetId()) > 0 {
+		id := protocol.UUID(ref.GetId())
+		if m := s.memberByID(id); m != nil {
+			return m, nil
 		}
-		if r.GetKind() != wire.MembershipRequest_REPLACE {
-			keys = sortedSet(keys)
+		t := s.lastTombstone(func(t *tombstone) bool { return protocol.UUID(t.GetId()) == id })
+		if t == nil {
+			return nil, rsm.Errorf(membership.ErrUnknownMember, "no member has the UUID %s; a newcomer is added by its name", id)
 		}
-		for _, key := range keys {
-			text = fmt.Appendf(text, " %d:%s", len(key), key)
+		if m := s.member(t.GetNameKey()); m.seated() {
+			return nil, rsm.Errorf(membership.ErrUnknownMember, "the member with the UUID %s was removed, and its name %s now belongs to %s",
+				id, quote(m.name), m.id)
 		}
-		text = append(text, ';')
+		ref = &wire.MembershipRef{Name: t.GetName(), NameKey: t.GetNameKey()}
 	}
-	sum := sha256.Sum256(text)
-	return string(sum[:16])
+	return cmp.Or(s.member(ref.GetNameKey()), &member{key: ref.GetNameKey(), name: ref.GetName()}), nil
 }
 
-func sortedSet(keys []string) []string {
-	slices.Sort(keys)
-	return slices.Compact(keys)
+// resolveKnown is like resolve, but refuses a name that has no seat, goal entry or tombstone.
+func (s *state) resolveKnown(ref *wire.MembershipRef) (*member, error) {
+	m, err := s.resolve(ref)
+	if err != nil || s.member(m.key) != nil || s.tombstoneOf(m.key) != nil {
+		return m, err
+	}
+	return nil, rsm.Errorf(membership.ErrUnknownMember, "no member is named %s; the members are %s",
+		quote(m.name), s.seatNames(s.seatsWhere(anySeat)))
 }
 
-// resolve returns the name that ref means. A name stands for itself, known or
-// not; a UUID must be that of a member, present or removed.
-func (s *state) resolve(ref *wire.MembershipRef) (memberName, error) {
-	if len(ref.GetId()) == 0 {
-		return memberName{ref.GetName(), ref.GetNameKey()}, nil
-	}
-	id := protocol.UUID(ref.GetId())
-	if m := s.memberByID(id); m != nil {
-		return memberName{m.name, m.key}, nil
-	}
-	t := s.lastTombstone(func(t *tombstone) bool { return protocol.UUID(t.GetId()) == id })
-	if t == nil {
-		return memberName{}, rsm.Errorf(membership.ErrUnknownMember, "no member has the UUID %s; a newcomer is added by its name", id)
-	}
-	if m := s.member(t.GetNameKey()); m.seated() {
-		return memberName{}, rsm.Errorf(membership.ErrUnknownMember, "the member with the UUID %s was removed, and its name %s now belongs to %s",
-			id, quote(m.name), m.id)
-	}
-	return memberName{t.GetName(), t.GetNameKey()}, nil
+// needKnownName has the kinds of request whose first name must pass [state.resolveKnown].
+var needKnownName = []wire.MembershipRequest_Kind{
+	wire.MembershipRequest_REMOVE, wire.MembershipRequest_PROMOTE, wire.MembershipRequest_DEMOTE, wire.MembershipRequest_REPLACE,
 }
 
-// resolveKnown is resolve for a name that has a seat, a goal entry or a
-// tombstone.
-func (s *state) resolveKnown(ref *wire.MembershipRef) (memberName, error) {
-	name, err := s.resolve(ref)
-	if err != nil || s.member(name.key) != nil || s.tombstoneOf(name.key) != nil {
-		return name, err
+// enterNamed returns the members that r names, in order, and adds those that the state lacks.
+func (e *edit) enterNamed(r *wire.MembershipRequest) (named []*member, err error) {
+	for i, ref := range slices.Concat(r.GetMembers(), r.GetLearners()) {
+		resolve := e.resolve
+		if i == 0 && slices.Contains(needKnownName, r.GetKind()) {
+			resolve = e.resolveKnown
+		}
+		m, err := resolve(ref)
+		if err != nil {
+			return nil, err
+		}
+		if voters := len(r.GetMembers()); i >= voters && slices.Contains(named[:voters], m) {
+			return nil, rsm.Errorf(rsm.ErrInvalid, "%s is listed as both a voter and a learner", quote(m.name))
+		}
+		named = append(named, e.enter(m.key, m.name))
 	}
-	var names []string
-	for _, m := range s.members {
-		if m.seated() {
-			names = append(names, m.name)
+	return named, nil
+}
+
+// request handles a request whose key is new. It only reads the observers. If r removes an
+// observer, the operation is done at once, and the caller must remove the observer that is returned.
+func (e *edit) request(r *wire.MembershipRequest, by origin, o observers) (observer, error) {
+	if r.GetKind() == wire.MembershipRequest_REMOVE {
+		ref := r.GetMembers()[0]
+		isServer := e.member(ref.GetNameKey()) != nil || e.memberByID(protocol.UUID(ref.GetId())) != nil
+		if removed := o.find(ref); removed.exists() || !isServer && o.tombstone(protocol.RefKey(ref)) != nil {
+			e.end(e.newOperation(r, by), membership.Done, "")
+			return removed, nil
 		}
 	}
-	return memberName{}, rsm.Errorf(membership.ErrUnknownMember, "no member is named %s; the members are %s", quote(name.text), quote(names...))
-}
-
-// policyKey returns the key of the operation with which the policy admits a disk.
-func policyKey(seat rsm.Seat, disk uuid.UUID) string {
-	return "policy-" + strconv.FormatUint(uint64(seat), 10) + "-" + disk.String()
+	if err := o.checkNotObservers(slices.Concat(r.GetMembers(), r.GetLearners())...); err != nil {
+		return observer{}, err
+	}
+	if err := e.submit(r, by); err != nil {
+		return observer{}, err
+	}
+	return observer{}, o.checkNoClash(e.state)
 }

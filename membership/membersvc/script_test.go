@@ -1,15 +1,14 @@
 package membersvc
 
 import (
-	"flag"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/cockroachdb/datadriven"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/bubble"
@@ -19,45 +18,24 @@ import (
 	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
-var rewrite = flag.Bool("rewrite", false, "write what the scripts printed into testdata")
-
-// TestScripts plays the stories in testdata; README.md there has the commands.
+// TestScripts plays the stories in testdata. README.md there lists the commands.
 func TestScripts(t *testing.T) {
-	paths, err := filepath.Glob("testdata/*.txt")
-	if err != nil || len(paths) == 0 {
-		t.Fatalf("no scripts: %v", err)
-	}
-	for _, path := range paths {
-		t.Run(strings.TrimSuffix(filepath.Base(path), ".txt"), func(t *testing.T) {
-			bubble.Run(t, func(t *testing.T) { playScript(t, path) })
+	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
+		if filepath.Ext(path) != ".txt" {
+			return
+		}
+		bubble.Run(t, func(t *testing.T) {
+			s := &script{t: t}
+			datadriven.RunTest(t, path, func(_ *testing.T, d *datadriven.TestData) string {
+				var out []string
+				for line := range strings.Lines(d.FullCmd() + "\n" + d.Input) {
+					words := strings.Fields(line)
+					out = append(out, s.play(words[0], words[1:])...)
+				}
+				return strings.Join(out, "\n")
+			})
 		})
-	}
-}
-
-func playScript(t *testing.T, path string) {
-	t.Helper()
-	want, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	s := &script{t: t}
-	var got strings.Builder
-	for line := range strings.Lines(string(want)) {
-		if strings.HasPrefix(line, "  ") {
-			continue
-		}
-		got.WriteString(line)
-		if words := strings.Fields(line); len(words) > 0 && words[0] != "#" {
-			for _, out := range s.play(words[0], words[1:]) {
-				got.WriteString("  " + out + "\n")
-			}
-		}
-	}
-	if *rewrite {
-		s.must(os.WriteFile(path, []byte(got.String()), 0o600))
-	} else if got.String() != string(want) {
-		t.Errorf("the script went otherwise (-rewrite accepts this):\n%s", got.String())
-	}
+	})
 }
 
 type script struct {
@@ -206,7 +184,7 @@ func (s *script) listOperations() (out []string) {
 	all, err := s.Operations(s.t.Context())
 	s.must(err)
 	for _, status := range all {
-		if status.By == thePolicy.name {
+		if status.By == thePolicy.by {
 			// The policy's keys are random.
 			status.Key, status.SupersededBy = "the policy's "+strings.ReplaceAll(status.Request, `"`, ""), ""
 		}

@@ -1,123 +1,108 @@
 package membersvc
 
 import (
+	"cmp"
 	"log/slog"
 	"slices"
 	"sync"
-	"sync/atomic"
-
-	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease/leasesvc"
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
-// service is the replicated side of membership. The methods that a node calls are
-// described at [wiring.Members].
+// Service is the replicated side of membership. A node keeps one for as long as it runs.
 //
-// The applier builds each state from the one before it, in working, and
-// publishes it once its transaction has committed. Everyone else reads only
-// published states, which never change, so mu is held only to pick one up.
+// The applier builds each state from the one before it, in working, and publishes it once its
+// transaction has committed. Other goroutines read only published states, which never change, so
+// they hold mu only to fetch one.
 type Service struct {
 	health rsm.HealthSource
 	leases *leasesvc.Service
 	log    *slog.Logger
-	// maxObservers is the limit of that name, which tests lower.
-	maxObservers uint64
 
-	// working includes the open transaction. It belongs to the applier.
+	// Only the applier uses these three. Working includes the open transaction's changes.
 	working *state
-	// unpublished counts that transaction's changes of each observer, by its name's
-	// key, and belongs to the applier too.
-	unpublished map[string]int
-	// leading is set while Lead runs.
-	leading atomic.Bool
+	// unpublished has the name keys of the observers that the open transaction may have changed.
+	unpublished map[string]bool
+	// leading is set while the leader's tasks run.
+	leading bool
 
-	// changed is notified when the servers' state changes, and anyChanged when
-	// that does or there is news of an observer.
+	// changed is notified of each new state. anyChanged is too, and also of each observer's event.
 	changed, anyChanged rsm.Signal
 
-	mu sync.Mutex // Guards the rest.
-	// history holds the latest published states, of consecutive revisions, for
-	// watchers. It is never empty.
-	history  []*state
-	outcomes map[string]*operation
-	census   census
+	mu sync.Mutex // Guards the rest. Only the applier writes them, so it may read without the lock.
+	// history has the latest published states, with consecutive revisions. It is never empty.
+	history []*state
+	// outcomes has the operations that have ended, by key.
+	outcomes  map[string]*operation
+	observers observerIndex
 }
 
 var _ interface {
-	rsm.BlockingLeader
+	rsm.Leader
 	rsm.Watcher
+	rsm.Affecter
+	rsm.HolderChecker
 } = (*Service)(nil)
 
 // maxHistory is how many commands a watcher may fall behind before it is sent
 // the whole roster again.
 const maxHistory = 256
 
-// newService returns a service with an empty state, whose observers hang on the
-// given leases.
+// New returns a service with an empty state. Observers are attached to the given leases. Log may be nil.
 func New(health rsm.HealthSource, leases *leasesvc.Service, log *slog.Logger) *Service {
-	if log == nil {
-		log = slog.New(slog.DiscardHandler)
-	}
 	empty := &state{}
 	s := &Service{
-		health: health, leases: leases, log: log, maxObservers: maxObservers,
-		working: empty, unpublished: map[string]int{}, history: []*state{empty}, outcomes: map[string]*operation{},
-		census: census{byKey: map[string]observer{}, down: map[string]observer{}, lines: map[string][]chan struct{}{}},
+		health: health, leases: leases, log: cmp.Or(log, slog.New(slog.DiscardHandler)),
+		working: empty, unpublished: map[string]bool{}, history: []*state{empty}, outcomes: map[string]*operation{}, observers: newObserverIndex(nil),
 	}
 	leases.OnEnd(rsm.Membership, s.leaseEnded)
 	return s
 }
 
-// Load replaces the service's memory by what view holds, be it older or empty.
+// Load implements [rsm.Service]. The state in view may be older than the service's, or empty.
 func (s *Service) Load(view *rsm.View) error {
-	loaded, outcomes, err := load(view)
-	if err != nil {
+	loaded, outcomes := load(view)
+	index := loadObserverIndex(view)
+	if err := view.Err(); err != nil {
 		return err
 	}
-	counted, err := loadCensus(view)
-	if err != nil {
-		return err
-	}
-	s.working = loaded
+	s.working, s.leading = loaded, false
 	clear(s.unpublished)
 	s.mu.Lock()
-	counted.lines = s.census.lines
-	s.history, s.outcomes, s.census = []*state{loaded}, outcomes, counted
-	for key := range counted.lines {
-		counted.ring(key)
+	for _, changed := range s.observers.changed {
+		changed.Notify()
 	}
+	s.history, s.outcomes, s.observers = []*state{loaded}, outcomes, index
 	s.mu.Unlock()
 	s.changed.Notify()
 	s.anyChanged.Notify()
 	return nil
 }
 
-func (s *Service) Found(tx *rsm.Tx, f *wire.Founding) error {
-	empty := &state{}
-	e := empty.edit(max(tx.Stamp().Index, 1))
-	if err := e.found(proto.CloneOf(f).GetFounders()); err != nil {
-		return err
-	}
-	return s.commit(tx, empty, e)
+// Lead implements [rsm.Leader].
+func (s *Service) Lead(l rsm.Leadership) []rsm.Task {
+	s.leading = true
+	return []rsm.Task{&leader{Leadership: l, service: s, silent: silentSeats{}}, &pruner{Leadership: l, service: s}}
 }
 
+// Roster returns the roster as of the last commit, and a channel that is closed at its next change.
 func (s *Service) Roster() (RosterView, <-chan struct{}) {
-	applied, changed := s.applied()
-	return RosterView{applied}, changed
+	changed := s.changed.Changed()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return RosterView{s.history[len(s.history)-1]}, changed
 }
 
+// Applying returns the roster as the running command sees it. Only the applier may call it.
 func (s *Service) Applying() RosterView { return RosterView{s.working} }
 
-// commit stores the edit that follows old, and has it published with the
-// transaction.
+// commit stores e, which follows old, and updates Raft's configuration to match. The new state is
+// published when the transaction commits.
 func (s *Service) commit(tx *rsm.Tx, old *state, e *edit) error {
-	forgotten, err := save(tx, old, e)
-	if err != nil {
-		return err
-	}
+	forgotten := save(tx, old, e)
 	if target := e.configuration(); !target.Equal(old.configuration()) {
 		if err := tx.Reconfigure(target); err != nil {
 			return err
@@ -126,16 +111,13 @@ func (s *Service) commit(tx *rsm.Tx, old *state, e *edit) error {
 	previous := s.working
 	s.working = e.state
 	tx.OnUndo(func() { s.working = previous })
-	tx.AfterCommit(func() {
-		s.publish(old, e, forgotten)
-		s.report(old, e)
-	})
+	tx.AfterCommit(func() { s.publish(old, e, forgotten) })
 	return nil
 }
 
 func (s *Service) publish(old *state, e *edit, forgotten []string) {
 	s.mu.Lock()
-	if s.history[len(s.history)-1] != old {
+	if s.history[len(s.history)-1] != old { // Found does not follow from the published state.
 		s.history = nil
 	} else if len(s.history) == maxHistory {
 		s.history = slices.Delete(s.history, 0, 1)
@@ -150,25 +132,10 @@ func (s *Service) publish(old *state, e *edit, forgotten []string) {
 	s.mu.Unlock()
 	s.changed.Notify()
 	s.anyChanged.Notify()
+	s.logEdit(old, e)
 }
 
-// applied returns the latest published state, and a channel that is closed
-// when there is a newer one.
-func (s *Service) applied() (*state, <-chan struct{}) {
-	changed := s.changed.Changed()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.history[len(s.history)-1], changed
-}
-
-// operation returns the latest published state, and as of that state the
-// operation with the given key, or nil.
-func (s *Service) operation(key string) (*state, *operation) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	applied := s.history[len(s.history)-1]
-	if op := applied.runningKey(key); op != nil {
-		return applied, op
-	}
-	return applied, s.outcomes[key]
+// NewManager returns a Manager that calls the service through conn.
+func NewManager(conn rsm.Conn) *membership.Manager {
+	return (*membership.Manager)(protocol.NewClient(conn))
 }

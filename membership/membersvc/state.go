@@ -13,22 +13,27 @@ import (
 	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
-// state is the roster, the goal and the running operations after one command.
-// It never changes once built: a command makes the next one through an [edit].
+// state is the roster, the goal and the running operations after one command. It never changes
+// once it is built: a command makes the next state through an [edit].
+//
+// The seats in the state are the source of Raft's configuration. Every other copy is derived from
+// [state.configuration]: Service.commit passes that to [rsm.Tx.Reconfigure], the applier stores it
+// in the same transaction, and the core then gives it to Raft. The configuration in a log entry is
+// only a proposal, which has no effect if Apply rejects the entry's command.
 type state struct {
-	// version counts the changes of the roster: seats, roles, names, details.
+	// version counts the changes of the roster: seats, roles, names and details.
 	version uint64
-	// revision counts the commands that were applied, and index is the entry
-	// of the latest.
+	// revision counts the commands that were applied, and index is the log index of the latest.
 	revision, index uint64
 
-	lastSeat                   rsm.Seat
+	lastSeat rsm.Seat
+	// lastOperation counts the operations that have started, and lastOutcome those that have ended.
 	lastOperation, lastOutcome uint64
 	policy                     protocol.Policy
 
-	members    []*member    // By key.
-	running    []*operation // By number.
-	tombstones []tombstone  // By seat.
+	members    []*member    // Sorted by key.
+	running    []*operation // Sorted by number.
+	tombstones []tombstone  // Sorted by seat.
 }
 
 // Short names for the roles, which this package uses throughout.
@@ -40,101 +45,118 @@ const (
 
 var quote = protocol.Quote
 
-// memberName is a name as it was spelled, and the key by which it is compared.
-type memberName struct{ text, key string }
-
-// member is one name, with what the roster holds and the goal asks for it.
+// member is one name, with its seats in the roster and its entry in the goal.
 type member struct {
+	// key is the form of the name that is compared. See [membership.Name.Key].
 	key, name string
-	// id is zero, and seats empty, until a disk has claimed the name.
+	// id is zero, and seats is empty, until a node has claimed the name.
 	id uuid.UUID
-	// seats are oldest first. There are several only during a succession,
-	// and at most one of them is a voter.
+	// seats are oldest first, and at most one is a voter. There are several only during a
+	// succession, in which a new disk (the successor) takes over from an old one.
 	seats []seat
-	goal  entry
+	goal  goalEntry
 }
 
-// seat is one disk's place in Raft.
+// seat is a Raft node ID, tied to one disk (a data directory).
 type seat struct {
 	id   rsm.Seat
 	disk uuid.UUID
 	details
 
-	// role is none while the seat is pending: not yet in Raft's configuration.
-	// In a joint configuration it is the role in the incoming half, and
-	// outgoing says that the seat votes in the other.
+	// role is none while the seat is pending, which means not yet in Raft's configuration. In a
+	// joint configuration, role is for the incoming half, and outgoing marks the outgoing voters.
 	role     membership.Role
 	outgoing bool
-	// since is the entry that last raised the role, and proven says that the
-	// disk is known to have applied it.
+	// since is the index of the entry that last added or promoted the seat. Proven means that the
+	// leader has seen the node apply that entry.
 	since  uint64
 	proven bool
 	// abandoned marks a successor whose succession was cancelled.
 	abandoned bool
 }
 
-// details is what a disk may change about its seat by claiming it again.
+// details is the part of a seat that its node can update by sending another claim.
 type details struct {
 	address, zone string
 	tags          []*wire.Tag
 	protocol      uint32
-	// The user's machine, as the disk's build has it.
+	// The name and version of the user's state machine in the node's build.
 	machine        string
 	machineVersion uint32
 }
 
-// entry is what the goal asks of one name.
-type entry struct {
-	// role is none for a name that is to leave.
+// goalEntry is the goal for one name.
+type goalEntry struct {
+	// role is the target role. It is none for a member that is to leave.
 	role membership.Role
-	// waits holds the sorted keys of the newcomers without which this name's
-	// vote does not change, nor its seat go. They drop out as they arrive.
+	// waits has the sorted keys of the newcomers that must arrive before this member gains or
+	// loses its vote, or is dropped. Each is deleted when it arrives.
 	waits []string
-	// before is the name's standing when owner, the number of an operation,
-	// took the entry. An undo goes back to it.
-	before membership.Role
-	owner  uint64
-	// edited is the revision of the last edit, which voids older plans.
+	// edited is the revision of the last edit. A step that was planned before it is rejected.
 	edited uint64
-	// by and reason go on the tombstone.
-	by, reason string
-	byPolicy   bool
-	// retire, while the operation retiredBy replaces the member by itself, is
-	// the seat that must give way to a newer one.
+
+	// owner is the number of the operation that last changed the entry, and before is the member's
+	// established role at that time. Undoing the operation restores that role.
+	owner  uint64
+	before membership.Role
+
+	// origin is copied to the member's tombstone.
+	origin
+	succession
+}
+
+// succession is a request to move a member to a new disk: a Replace of the member with itself.
+type succession struct {
+	// retire is the seat that must give way to a newer one, and retiredBy is the number of the
+	// operation that asks for it. Both are zero if none does.
 	retire    rsm.Seat
 	retiredBy uint64
 }
 
-// tombstone is kept for good, so that a disk learns of its removal however
-// long it was away.
+// tombstone records a dropped seat. It is never deleted, so that a node learns of its removal
+// however long it was down.
 type tombstone struct {
 	*wire.Tombstone
 	// role is what the member was before it was asked to leave.
 	role membership.Role
 }
 
-func (s *state) search(key string) (int, bool) {
-	return slices.BinarySearchFunc(s.members, key, func(m *member, key string) int {
-		return cmp.Compare(m.key, key)
-	})
+// find returns the first item that matches, or nil.
+func find[T any](items []*T, match func(*T) bool) *T {
+	if i := slices.IndexFunc(items, match); i >= 0 {
+		return items[i]
+	}
+	return nil
+}
+
+func count[T any](items []T, match func(T) bool) (n int) {
+	for _, item := range items {
+		if match(item) {
+			n++
+		}
+	}
+	return n
 }
 
 // member returns the member with the given name key, or nil.
 func (s *state) member(key string) *member {
-	if i, ok := s.search(key); ok {
-		return s.members[i]
+	return find(s.members, func(m *member) bool { return m.key == key })
+}
+
+// seatsWhere returns the sorted IDs of the seats that match.
+func (s *state) seatsWhere(match func(*member, *seat) bool) (ids []rsm.Seat) {
+	for m, st := range s.seats() {
+		if match(m, st) {
+			ids = append(ids, st.id)
+		}
 	}
-	return nil
+	slices.Sort(ids)
+	return ids
 }
 
 // memberByID returns the seated member with the given UUID, or nil.
 func (s *state) memberByID(id uuid.UUID) *member {
-	for _, m := range s.members {
-		if m.seated() && m.id == id {
-			return m
-		}
-	}
-	return nil
+	return find(s.members, func(m *member) bool { return m.seated() && m.id == id })
 }
 
 func (s *state) seats() iter.Seq2[*member, *seat] {
@@ -167,49 +189,24 @@ func (s *state) nameOf(id rsm.Seat) string {
 	return ""
 }
 
-func (s *state) joint() bool {
-	for _, st := range s.seats() {
-		if st.outgoing {
-			return true
-		}
-	}
-	return false
-}
+// joint reports whether the configuration is joint.
+func (s *state) joint() bool { return s.seatsWhere(isOutgoing) != nil }
 
-// configuration returns Raft's view of the roster.
+func anySeat(*member, *seat) bool         { return true }
+func isOutgoing(_ *member, st *seat) bool { return st.outgoing }
+
+// configuration returns the Raft configuration that the roster implies.
 func (s *state) configuration() rsm.Configuration {
-	var c rsm.Configuration
-	for _, st := range s.seats() {
-		if st.role == voter {
-			c.Voters = append(c.Voters, st.id)
-		}
-		if st.role == learner {
-			c.Learners = append(c.Learners, st.id)
-		}
-		if st.outgoing {
-			c.Outgoing = append(c.Outgoing, st.id)
-		}
+	return rsm.Configuration{
+		Voters:   s.seatsWhere(func(_ *member, st *seat) bool { return st.role == voter }),
+		Learners: s.seatsWhere(func(_ *member, st *seat) bool { return st.role == learner }),
+		Outgoing: s.seatsWhere(isOutgoing),
 	}
-	slices.Sort(c.Voters)
-	slices.Sort(c.Learners)
-	slices.Sort(c.Outgoing)
-	return c
 }
 
-// count returns how many members match.
-func (s *state) count(match func(*member) bool) int {
-	n := 0
-	for _, m := range s.members {
-		if match(m) {
-			n++
-		}
-	}
-	return n
-}
-
-// wanted returns how many names the goal asks to have the given role.
+// wanted returns how many names have the given role in the goal.
 func (s *state) wanted(role membership.Role) int {
-	return s.count(func(m *member) bool { return m.goal.role == role })
+	return count(s.members, func(m *member) bool { return m.goal.role == role })
 }
 
 func (s *state) searchTombstone(id rsm.Seat) (int, bool) {
@@ -218,7 +215,7 @@ func (s *state) searchTombstone(id rsm.Seat) (int, bool) {
 	})
 }
 
-// lastTombstone returns the matching tombstone of the newest seat, or nil.
+// lastTombstone returns the newest tombstone that matches, or nil.
 func (s *state) lastTombstone(match func(*tombstone) bool) *tombstone {
 	for i := len(s.tombstones) - 1; i >= 0; i-- {
 		if t := &s.tombstones[i]; match(t) {
@@ -228,55 +225,54 @@ func (s *state) lastTombstone(match func(*tombstone) bool) *tombstone {
 	return nil
 }
 
+// tombstoneOf returns the newest tombstone with the given name key, or nil.
 func (s *state) tombstoneOf(key string) *tombstone {
 	return s.lastTombstone(func(t *tombstone) bool { return t.GetNameKey() == key })
 }
 
-// seated reports whether a disk holds the name. The member may be nil.
+// seated reports whether the member has a seat. The member may be nil.
 func (m *member) seated() bool { return m != nil && len(m.seats) > 0 }
+
+// lastSeat returns the member's newest seat that matches, or nil.
+func (m *member) lastSeat(match func(seat) bool) *seat {
+	for i, st := range slices.Backward(m.seats) {
+		if match(st) {
+			return &m.seats[i]
+		}
+	}
+	return nil
+}
 
 // wanted reports whether the goal gives the name a role. The member may be nil.
 func (m *member) wanted() bool { return m != nil && m.goal.role != none }
 
-// current returns the seat that is to stay: the newest that was not abandoned.
-func (m *member) current() *seat {
-	for i := len(m.seats) - 1; i >= 0; i-- {
-		if !m.seats[i].abandoned {
-			return &m.seats[i]
-		}
-	}
-	return nil
+// current returns the newest seat that was not abandoned, or nil.
+func (m *member) current() *seat { return m.lastSeat(func(st seat) bool { return !st.abandoned }) }
+
+// targetSeat returns the seat that is to get the goal's role. That is the current seat, or nil if
+// the goal asks for a newer one.
+func (m *member) targetSeat() *seat {
+	return m.lastSeat(func(st seat) bool { return !st.abandoned && st.id > m.goal.retire })
 }
 
-// candidate returns the current seat, or nil if the goal asks for a newer one.
-func (m *member) candidate() *seat {
-	if st := m.current(); st != nil && st.id > m.goal.retire {
-		return st
-	}
-	return nil
-}
-
-// voter returns the seat that holds the member's vote, or nil. A joint change
-// counts as made.
+// votingSeat returns the member's voter, or nil. In a joint configuration, only the incoming half counts.
 func (m *member) votingSeat() *seat {
-	for i := range m.seats {
-		if m.seats[i].role == voter {
-			return &m.seats[i]
-		}
-	}
-	return nil
+	return m.lastSeat(func(st seat) bool { return st.role == voter })
 }
+
+// activeSeat returns the seat whose health is reported as the member's.
+func (m *member) activeSeat() *seat { return cmp.Or(m.votingSeat(), m.current()) }
 
 func (m *member) votes() bool { return m.votingSeat() != nil }
 
-// arrived reports whether the member has at least the given role.
+// arrived reports whether the member is a voter or, if role is learner, has a proven seat.
 func (m *member) arrived(role membership.Role) bool {
 	return m.votes() || role == learner && slices.ContainsFunc(m.seats, func(st seat) bool { return st.proven })
 }
 
-// standing returns the role that the member holds in its own right. A learner
-// that is only on its way to a vote, or on its way out, has none.
-func (m *member) standing() membership.Role {
+// establishedRole returns the member's role, ignoring one that it holds only in passing. A learner
+// that is waiting to be promoted, or to be dropped after a demotion, has none.
+func (m *member) establishedRole() membership.Role {
 	switch {
 	case m.votes():
 		return voter
@@ -286,7 +282,7 @@ func (m *member) standing() membership.Role {
 	return none
 }
 
-// holds returns the seat's role for as long as any part of Raft counts on it.
+// holds returns the seat's role, counting a voter in either half of a joint configuration as a voter.
 func (st *seat) holds() membership.Role {
 	if st.outgoing {
 		return voter

@@ -7,12 +7,12 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// step is what the leader does next. It is one of: a hand-over; a change of
-// learners; the entry into a joint configuration; the exit from it. Proofs
-// ride on any entry, or go alone.
+// step is what the leader does next: a leadership transfer, a change of learners, the entry into a
+// joint configuration, or the exit from one. Any step but a transfer may also mark seats as
+// proven, and a step may do only that.
 type step struct {
-	// handOver holds the voters that would do as the next leader.
-	handOver []rsm.Seat
+	// transferTo has the voters that are suitable as the next leader.
+	transferTo []rsm.Seat
 
 	add, drop       []rsm.Seat
 	promote, demote []rsm.Seat
@@ -26,7 +26,7 @@ func (p step) changesRoster() bool {
 	return p.changesVoters() || p.leave || len(p.add)+len(p.drop) > 0
 }
 
-func (p step) idle() bool { return !p.changesRoster() && len(p.handOver)+len(p.prove) == 0 }
+func (p step) idle() bool { return !p.changesRoster() && len(p.transferTo)+len(p.prove) == 0 }
 
 // encode returns the command for a step that was planned on s.
 func (p step) encode(s *state, unixTime int64) *wire.MembershipStep {
@@ -54,10 +54,10 @@ func convert[To, From ~uint64](from []From) []To {
 	return to
 }
 
-// checkFresh rejects a step if the roster has changed since it was planned, or
-// the goal has for a member that it moves. Edits to other names leave it good,
-// so that a stream of operations cannot starve the planner.
-func (s *state) checkFresh(w *wire.MembershipStep) error {
+// checkCurrent rejects a step if the roster has changed since it was planned, or if the goal has
+// changed for a member that it promotes, demotes or drops. Edits for other names do not matter, so
+// that a stream of operations cannot starve the planner.
+func (s *state) checkCurrent(w *wire.MembershipStep) error {
 	if w.GetVersion() != s.version {
 		return rsm.Errorf(errStale, "the step was planned on version %d of the roster, which is now at %d", w.GetVersion(), s.version)
 	}
@@ -69,7 +69,7 @@ func (s *state) checkFresh(w *wire.MembershipStep) error {
 	return nil
 }
 
-// advance takes a step that was planned on this version of the roster.
+// advance applies a step that was planned on this version of the roster.
 func (e *edit) advance(p step, unixTime int64) {
 	for _, st := range e.seats() {
 		if p.changesVoters() || p.leave {
@@ -81,7 +81,7 @@ func (e *edit) advance(p step, unixTime int64) {
 		case slices.Contains(p.promote, st.id):
 			st.role, st.since, st.proven = voter, e.index, false
 		case slices.Contains(p.demote, st.id):
-			// Losing a vote needs no proof, or a dead voter could not be demoted.
+			// A demotion needs no proof. Otherwise the demotion of a dead voter would never be done.
 			st.role, st.proven = learner, true
 		case slices.Contains(p.prove, st.id):
 			st.proven = true
@@ -89,7 +89,7 @@ func (e *edit) advance(p step, unixTime int64) {
 	}
 	for _, id := range p.drop {
 		m, _ := e.seat(id)
-		e.bury(m, id, unixTime)
+		e.removeSeat(m, id, unixTime)
 	}
 	if p.changesRoster() {
 		e.version++

@@ -1,10 +1,10 @@
 package membersvc
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/binary"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 
@@ -22,7 +22,7 @@ const (
 	goalPrefix      = "g" // Then the name's key.
 	memberPrefix    = "m" // Then the name's key.
 	operationPrefix = "o" // Then the operation's key.
-	outcomePrefix   = "e" // Then a count of ended operations; holds one's key.
+	outcomePrefix   = "e" // Then n. The value is the key of the nth operation to have ended.
 	tombstonePrefix = "t" // Then the seat.
 )
 
@@ -30,9 +30,9 @@ func numbered(prefix string, n uint64) []byte {
 	return binary.BigEndian.AppendUint64([]byte(prefix), n)
 }
 
-// save writes the records in which e differs from old. It returns the keys of
-// the outcomes that it forgot to make room.
-func save(tx *rsm.Tx, old *state, e *edit) (forgotten []string, err error) {
+// save writes the records in which e differs from old. To stay within maxOutcomes it deletes the
+// oldest ended operations, and returns their keys.
+func save(tx *rsm.Tx, old *state, e *edit) (forgotten []string) {
 	before, after := old.records(), e.records()
 	for _, op := range e.running {
 		if !slices.Contains(old.running, op) {
@@ -65,16 +65,11 @@ func save(tx *rsm.Tx, old *state, e *edit) (forgotten []string, err error) {
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(after)) {
-		if proto.Equal(before[key], after[key]) {
-			continue
+		if !proto.Equal(before[key], after[key]) {
+			writeRecord(tx, key, after[key])
 		}
-		value, err := proto.Marshal(after[key])
-		if err != nil {
-			return nil, fmt.Errorf("encode the membership record %q: %w", key, err)
-		}
-		tx.Set([]byte(key), value)
 	}
-	return forgotten, nil
+	return forgotten
 }
 
 // records returns the header and the records of the roster and the goal, by key.
@@ -116,91 +111,98 @@ func (op *operation) record() *wire.MembershipOperationRecord {
 	return r
 }
 
-// load reads the state, and the outcomes of the operations that have ended.
-func load(view *rsm.View) (*state, map[string]*operation, error) {
-	e, outcomes := &edit{state: &state{}}, map[string]*operation{}
-	err := cmp.Or(
-		scan(view, headerPrefix, func(_ string, r *wire.MembershipHeader) {
-			e.version, e.revision, e.index, e.lastSeat = r.GetVersion(), r.GetRevision(), r.GetIndex(), rsm.Seat(r.GetLastSeat())
-			e.lastOperation, e.lastOutcome, e.policy = r.GetLastOperation(), r.GetLastOutcome(), protocol.DecodePolicy(r.GetPolicy())
-		}),
-		scan(view, goalPrefix, func(key string, r *wire.MembershipGoalRecord) {
-			e.enter(memberName{r.GetName(), key}).goal = entry{
-				role: membership.Role(r.GetRole()), waits: r.GetWaits(), before: membership.Role(r.GetBefore()), owner: r.GetOwner(), edited: r.GetEdited(),
-				by: r.GetBy(), reason: r.GetReason(), byPolicy: r.GetByPolicy(), retire: rsm.Seat(r.GetRetire()), retiredBy: r.GetRetiredBy(),
-			}
-		}),
-		scan(view, memberPrefix, func(key string, r *wire.MembershipMemberRecord) {
-			m := e.enter(memberName{key, key})
-			m.id = protocol.UUID(r.GetId())
-			for _, st := range r.GetSeats() {
-				m.seats = append(m.seats, decodeSeat(st))
-			}
-		}),
-		scan(view, operationPrefix, func(key string, r *wire.MembershipOperationRecord) {
-			if op := decodeOperation(key, r); op.state == membership.Running {
-				e.running = append(e.running, op)
-			} else {
-				outcomes[key] = op
-			}
-		}),
-		scan(view, tombstonePrefix, func(_ string, r *wire.MembershipTombstoneRecord) {
-			e.tombstones = append(e.tombstones, tombstone{r.GetTombstone(), membership.Role(r.GetRole())})
-		}),
-		view.Err(),
-	)
+// load reads the state, and the operations that have ended. The caller must check view.Err.
+func load(view *rsm.View) (*state, map[string]*operation) {
+	var h wire.MembershipHeader
+	readRecord(view, headerPrefix, &h)
+	e, outcomes := &edit{state: &state{
+		version: h.GetVersion(), revision: h.GetRevision(), index: h.GetIndex(), lastSeat: rsm.Seat(h.GetLastSeat()),
+		lastOperation: h.GetLastOperation(), lastOutcome: h.GetLastOutcome(), policy: protocol.DecodePolicy(h.GetPolicy()),
+	}}, map[string]*operation{}
+	for key, r := range scan[wire.MembershipGoalRecord](view, goalPrefix) {
+		e.enter(key, r.GetName()).goal = goalEntry{
+			role: membership.Role(r.GetRole()), waits: r.GetWaits(), edited: r.GetEdited(), owner: r.GetOwner(), before: membership.Role(r.GetBefore()),
+			origin: origin{r.GetBy(), r.GetReason(), r.GetByPolicy()}, succession: succession{rsm.Seat(r.GetRetire()), r.GetRetiredBy()},
+		}
+	}
+	for key, record := range scan[wire.MembershipMemberRecord](view, memberPrefix) {
+		m := e.enter(key, key)
+		m.id = protocol.UUID(record.GetId())
+		for _, r := range record.GetSeats() {
+			m.seats = append(m.seats, seat{
+				id: rsm.Seat(r.GetSeat()), disk: protocol.UUID(r.GetDisk()),
+				details: details{r.GetAddress(), r.GetZone(), r.GetTags(), r.GetProtocol(), r.GetMachine(), r.GetMachineVersion()},
+				role:    membership.Role(r.GetRole()), outgoing: r.GetOutgoing(), since: r.GetSince(), proven: r.GetProven(), abandoned: r.GetAbandoned(),
+			})
+		}
+	}
+	for key, r := range scan[wire.MembershipOperationRecord](view, operationPrefix) {
+		if op := decodeOperation(key, r); op.state == membership.Running {
+			e.running = append(e.running, op)
+		} else {
+			outcomes[key] = op
+		}
+	}
 	slices.SortFunc(e.running, byNumber)
-	return e.state, outcomes, err
+	for _, r := range scan[wire.MembershipTombstoneRecord](view, tombstonePrefix) {
+		e.tombstones = append(e.tombstones, tombstone{r.GetTombstone(), membership.Role(r.GetRole())})
+	}
+	return e.state, outcomes
 }
 
-func byNumber(a, b *operation) int { return cmp.Compare(a.number, b.number) }
-
-// scan decodes the records under a prefix, in the order of their keys.
-func scan[M any, P interface {
-	*M
-	proto.Message
-}](view *rsm.View, prefix string, visit func(key string, record P)) error {
-	for key, value := range view.Prefix([]byte(prefix)) {
-		record := P(new(M))
-		if err := proto.Unmarshal(value, record); err != nil {
-			return fmt.Errorf("decode the membership record %q: %w", key, err)
-		}
-		visit(string(bytes.TrimPrefix(key, []byte(prefix))), record)
+// readOperation returns the operation with the given key, running or ended, or nil.
+func readOperation(view *rsm.View, key string) *operation {
+	if r := new(wire.MembershipOperationRecord); readRecord(view, operationPrefix+key, r) {
+		return decodeOperation(key, r)
 	}
 	return nil
 }
 
-// findOperation returns the operation with the given key, running or ended, or nil.
-func findOperation(view *rsm.View, key string) (*operation, error) {
-	value, ok := view.Get([]byte(operationPrefix + key))
-	if !ok {
-		return nil, view.Err()
-	}
-	var r wire.MembershipOperationRecord
-	if err := proto.Unmarshal(value, &r); err != nil {
-		return nil, fmt.Errorf("decode the record of the operation %q: %w", key, err)
-	}
-	return decodeOperation(key, &r), nil
-}
+func byNumber(a, b *operation) int { return cmp.Compare(a.number, b.number) }
 
-func decodeSeat(r *wire.MembershipSeatRecord) seat {
-	return seat{
-		id: rsm.Seat(r.GetSeat()), disk: protocol.UUID(r.GetDisk()),
-		details: details{
-			address: r.GetAddress(), zone: r.GetZone(), tags: r.GetTags(), protocol: r.GetProtocol(),
-			machine: r.GetMachine(), machineVersion: r.GetMachineVersion(),
-		},
-		role: membership.Role(r.GetRole()), outgoing: r.GetOutgoing(), since: r.GetSince(), proven: r.GetProven(), abandoned: r.GetAbandoned(),
+// scan yields the records under a prefix in key order, with the prefix cut from each key.
+func scan[M any, P protocol.Message[M]](view *rsm.View, prefix string) iter.Seq2[string, *M] {
+	return func(yield func(string, *M) bool) {
+		for key, value := range view.Prefix([]byte(prefix)) {
+			record := new(M)
+			if !decodeRecord(view, key, value, P(record)) || !yield(string(key[len(prefix):]), record) {
+				return
+			}
+		}
 	}
 }
 
 func decodeOperation(key string, r *wire.MembershipOperationRecord) *operation {
 	op := &operation{
 		key: key, number: r.GetNumber(), kind: r.GetKind(), digest: string(r.GetDigest()), request: r.GetRequest(),
-		by: r.GetBy(), reason: r.GetReason(), byPolicy: r.GetByPolicy(), state: membership.State(r.GetState()), supersededBy: r.GetSupersededBy(),
+		origin: origin{r.GetBy(), r.GetReason(), r.GetByPolicy()}, state: membership.State(r.GetState()), supersededBy: r.GetSupersededBy(),
 	}
 	for _, w := range r.GetWants() {
 		op.wants = append(op.wants, want{key: w.GetNameKey(), role: membership.Role(w.GetRole()), retire: rsm.Seat(w.GetRetire())})
 	}
 	return op
+}
+
+// decodeRecord reports whether a stored value decodes into record. One that does not is recorded
+// in view as a storage fault, which fails the command or query.
+func decodeRecord(view *rsm.View, key, value []byte, record proto.Message) bool {
+	err := proto.Unmarshal(value, record)
+	if err != nil {
+		view.Fail(fmt.Errorf("decode the membership record %q: %w", key, err))
+	}
+	return err == nil
+}
+
+// readRecord reports whether it found and decoded the record with the given key.
+func readRecord(view *rsm.View, key string, record proto.Message) bool {
+	value, found := view.Get([]byte(key))
+	return found && decodeRecord(view, []byte(key), value, record)
+}
+
+func writeRecord(tx *rsm.Tx, key string, record proto.Message) {
+	value, err := proto.Marshal(record)
+	if err != nil {
+		tx.Fail(fmt.Errorf("encode the membership record %q: %w", key, err))
+	}
+	tx.Set([]byte(key), value)
 }

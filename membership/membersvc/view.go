@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -16,23 +15,27 @@ import (
 
 // RosterView is the roster and the goal at one moment, by seat. It never changes, and the caller
 // may keep and change what its methods return.
-type RosterView struct{ applied *state }
+type RosterView struct{ state *state }
 
-func (s RosterView) Version() uint64 { return s.applied.version }
+// Version grows with every change of seats, roles, names or addresses. It is zero before there is any state.
+func (v RosterView) Version() uint64 { return v.state.version }
 
-func (s RosterView) Joint() bool { return s.applied.joint() }
+// Joint reports whether the configuration is joint.
+func (v RosterView) Joint() bool { return v.state.joint() }
 
-func (s RosterView) Servers() []*wire.Server {
+// Servers returns every seat in order, including those not yet in Raft's configuration.
+func (v RosterView) Servers() []*wire.Server {
 	var servers []*wire.Server
-	for m, st := range s.applied.seats() {
+	for m, st := range v.state.seats() {
 		servers = append(servers, m.server(st))
 	}
 	slices.SortFunc(servers, func(a, b *wire.Server) int { return cmp.Compare(a.GetSeat(), b.GetSeat()) })
 	return servers
 }
 
-func (s RosterView) Claim(seat rsm.Seat) *wire.Claim {
-	m, st := s.applied.seat(seat)
+// Claim returns what the roster records about a seat, or nil.
+func (v RosterView) Claim(seat rsm.Seat) *wire.Claim {
+	m, st := v.state.seat(seat)
 	if m == nil {
 		return nil
 	}
@@ -43,17 +46,18 @@ func (s RosterView) Claim(seat rsm.Seat) *wire.Claim {
 	})
 }
 
-func (s RosterView) Tombstone(seat rsm.Seat) *wire.Tombstone {
-	if i, ok := s.applied.searchTombstone(seat); ok {
-		return proto.CloneOf(s.applied.tombstones[i].Tombstone)
+// Tombstone returns the record of a dropped seat, or nil.
+func (v RosterView) Tombstone(seat rsm.Seat) *wire.Tombstone {
+	if i, ok := v.state.searchTombstone(seat); ok {
+		return proto.CloneOf(v.state.tombstones[i].Tombstone)
 	}
 	return nil
 }
 
 // Role returns the role that a seat holds, or zero. A seat in either half of a joint
 // configuration is a voter.
-func (s RosterView) Role(seat rsm.Seat) membership.Role {
-	if _, st := s.applied.seat(seat); st != nil {
+func (v RosterView) Role(seat rsm.Seat) membership.Role {
+	if _, st := v.state.seat(seat); st != nil {
 		return st.holds()
 	}
 	return none
@@ -61,10 +65,10 @@ func (s RosterView) Role(seat rsm.Seat) membership.Role {
 
 // WaitingFor says what must happen for a seat to hold the role that the goal gives it. It returns
 // "" if the seat holds that role, or only waits for its replacement to arrive.
-func (s RosterView) WaitingFor(seat rsm.Seat) string {
-	m, st := s.applied.seat(seat)
+func (v RosterView) WaitingFor(seat rsm.Seat) string {
+	m, st := v.state.seat(seat)
 	if m == nil {
-		if t := s.Tombstone(seat); t != nil {
+		if t := v.Tombstone(seat); t != nil {
 			return RemovalError(t).Error()
 		}
 		return "a seat in the roster"
@@ -84,24 +88,18 @@ func (s RosterView) WaitingFor(seat rsm.Seat) string {
 		return "its seat to be dropped: another disk has taken its place"
 	case m.goal.role == learner:
 		return "its demotion to learner"
-	case st != m.candidate():
+	case st != m.targetSeat():
 		return "another disk to take its place"
 	case len(m.goal.waits) > 0:
-		return "its promotion to voter, together with the arrival of " + quote(s.applied.names(m.goal.waits)...)
+		return "its promotion to voter, together with the arrival of " + quote(v.state.names(m.goal.waits)...)
 	}
 	return "its promotion to voter, once it has caught up"
 }
 
-func (s RosterView) Judge(c *wire.Claim) Verdict {
-	v, _ := s.applied.judge(c)
-	if v.Tombstone != nil {
-		v.Tombstone = proto.CloneOf(v.Tombstone)
-	}
-	return v
-}
-
-func (s RosterView) Tolerance(h rsm.Health) int {
-	config := s.applied.configuration()
+// Tolerance returns how many more voters could fail, whichever they were, and still leave a healthy
+// majority. It is also zero if there is no healthy majority now.
+func (v RosterView) Tolerance(h rsm.Health) int {
+	config := v.state.configuration()
 	spare := func(voters []rsm.Seat) int { return max(margin(voters, healthy(h))-1, 0) / 2 }
 	if config.Joint() {
 		return min(spare(config.Voters), spare(config.Outgoing))
@@ -110,20 +108,20 @@ func (s RosterView) Tolerance(h rsm.Health) int {
 }
 
 // Running returns the running operations, oldest first.
-func (s RosterView) Running(h rsm.Health) (running []membership.Status) {
-	for _, op := range s.applied.running {
+func (v RosterView) Running(h rsm.Health) (running []membership.Status) {
+	for _, op := range v.state.running {
 		running = append(running, membership.Status{
-			Key: op.key, Request: op.request, By: op.by, Reason: op.reason, State: op.state, WaitingFor: s.applied.blocker(op, h),
+			Key: op.key, Request: op.request, By: op.by, Reason: op.reason, State: op.state, WaitingFor: v.state.blocker(op, h),
 		})
 	}
 	return running
 }
 
-// RemovalError says who dropped a seat, when and why.
+// RemovalError returns an [rsm.ErrRemoved] that says who dropped a seat, when and why.
 func RemovalError(t *wire.Tombstone) error {
-	text := strconv.Quote(t.GetName()) + " was removed from the cluster"
+	text := fmt.Sprintf("%q was removed from the cluster", t.GetName())
 	if t.GetSucceeded() {
-		text = "another disk took this one's place as " + strconv.Quote(t.GetName())
+		text = fmt.Sprintf("another disk took this one's place as %q", t.GetName())
 	}
 	text += " at " + time.Unix(t.GetUnixTime(), 0).UTC().Format(time.RFC3339)
 	if t.GetBy() != "" {
@@ -133,4 +131,49 @@ func RemovalError(t *wire.Tombstone) error {
 		text += fmt.Sprintf(", for the reason %q", t.GetReason())
 	}
 	return rsm.Errorf(rsm.ErrRemoved, "%s", text)
+}
+
+// roster returns the servers and the goal. Of the observers, it includes only the count and version in header.
+func (s *state) roster(h rsm.Health, header *wire.ObserverHeader) *wire.MembershipRoster {
+	r := &wire.MembershipRoster{
+		Version: s.version + header.GetVersion(), Joint: s.joint(), Leader: s.nameOf(h.Leader), Goal: s.targets(), Observers: header.GetCount(),
+	}
+	for _, m := range s.members {
+		if m.seated() {
+			r.Members = append(r.Members, m.encode(h))
+		}
+	}
+	return r
+}
+
+// targets returns the goal as callers see it.
+func (s *state) targets() []*wire.MembershipTarget {
+	var targets []*wire.MembershipTarget
+	for _, m := range s.members {
+		if m.seated() || m.wanted() {
+			targets = append(targets, &wire.MembershipTarget{Name: m.name, Role: uint32(m.goal.role), After: s.names(m.goal.waits)})
+		}
+	}
+	return targets
+}
+
+// encode returns a seated member as callers see it.
+func (m *member) encode(h rsm.Health) *wire.MembershipMember {
+	st := m.current()
+	w := &wire.MembershipMember{
+		Name: m.name, Id: m.id[:], Role: uint32(learner), ChangingDisk: len(m.seats) > 1,
+		Address: st.address, Zone: st.zone, Tags: st.tags, Protocol: st.protocol,
+	}
+	if slices.ContainsFunc(m.seats, func(st seat) bool { return st.holds() == voter }) {
+		w.Role = uint32(voter)
+	}
+	id := m.activeSeat().id
+	if p, ok := h.Seats[id]; ok {
+		w.Healthy, w.Lag, w.LastContact = healthy(h)(id), h.Commit-min(p.Match, h.Commit), int64(p.Silence)
+	}
+	return w
+}
+
+func (m *member) server(st *seat) *wire.Server {
+	return &wire.Server{Seat: uint64(st.id), Name: m.name, Address: st.address}
 }

@@ -2,7 +2,11 @@
 // and the replicated service in package membersvc.
 package protocol
 
-import "github.com/quorate/quorate/internal/rsm"
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
 
 // Client is the underlying type of membership.Manager. Declaring it here lets package membersvc
 // build a Manager by conversion, so that package membership exports no constructor.
@@ -16,3 +20,9 @@ func (c *Client) Conn() rsm.Conn { return c.conn }
 
 // EventMoreRoster is the type of an event that continues a roster too large for one message.
 const EventMoreRoster = "more"
+
+// Message is a pointer to the protobuf message M.
+type Message[M any] interface {
+	*M
+	proto.Message
+}

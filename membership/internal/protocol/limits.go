@@ -7,7 +7,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 )
 
-// The limits on servers and names.
+// The limits on a request.
 const (
 	MaxVoters   = 9
 	MaxLearners = 32
@@ -17,7 +17,7 @@ const (
 	maxReasonBytes = 1 << 10
 )
 
-// CheckLine vets a user's text that is shown on one line.
+// CheckLine is like [CheckText], and also refuses control characters.
 func CheckLine(what, text string, limit int) error {
 	if err := CheckText(what, text, limit); err != nil {
 		return err
@@ -30,6 +30,7 @@ func CheckLine(what, text string, limit int) error {
 	return nil
 }
 
+// CheckText refuses text that is longer than limit or is not UTF-8. What names the text in the error.
 func CheckText(what, text string, limit int) error {
 	if len(text) > limit {
 		return rsm.Errorf(rsm.ErrLimit, "%s is %d bytes long; the limit is %d", what, len(text), limit)

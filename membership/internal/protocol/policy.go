@@ -21,10 +21,10 @@ func (p Policy) Check() error {
 	case p.Voters > MaxVoters:
 		return rsm.Errorf(rsm.ErrLimit, "the policy asks for %d voters, and the limit is %d", p.Voters, MaxVoters)
 	case p.Voters < 0 || p.DeadAfter < 0 || p.RemoveAfter < 0:
-		return rsm.Errorf(rsm.ErrInvalid, "the policy's figures cannot be negative; zero switches a rule off")
+		return rsm.Errorf(rsm.ErrInvalid, "the policy's numbers cannot be negative; zero switches a rule off")
 	case p.RemoveAfter != 0 && p.RemoveAfter < p.DeadAfter:
 		return rsm.Errorf(rsm.ErrInvalid, "the policy would remove a member after %v, before it counts as dead at %v; "+
-			"make the first the longer", p.RemoveAfter, p.DeadAfter)
+			"make RemoveAfter at least as long as DeadAfter", p.RemoveAfter, p.DeadAfter)
 	}
 	return nil
 }

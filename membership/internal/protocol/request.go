@@ -22,6 +22,7 @@ func CheckLimits(r *wire.MembershipRequest) error {
 	)
 }
 
+// CheckCounts refuses too many voters or learners.
 func CheckCounts(voters, learners int) error {
 	switch {
 	case voters > MaxVoters:
@@ -46,6 +47,7 @@ func atLeast(refs []*wire.MembershipRef) int {
 	return max(len(byName), len(byID))
 }
 
+// CheckKey validates an operation's key.
 func CheckKey(key string) error {
 	if key == "" {
 		return rsm.Errorf(rsm.ErrInvalid, "an operation's key cannot be empty")
@@ -53,7 +55,7 @@ func CheckKey(key string) error {
 	return CheckLine("the operation's key", key, rsm.MaxIdempotencyKeyBytes)
 }
 
-// RefKey is the same for every spelling of a name, and of a UUID.
+// RefKey returns a string that is equal for every spelling of a name, or of a UUID.
 func RefKey(ref *wire.MembershipRef) string {
 	if len(ref.GetId()) > 0 {
 		return UUID(ref.GetId()).String()
@@ -61,7 +63,7 @@ func RefKey(ref *wire.MembershipRef) string {
 	return ref.GetNameKey()
 }
 
-// Describe puts a request in words.
+// Describe returns a request in words. Apply stores the text, so its wording must not change.
 func Describe(r *wire.MembershipRequest) string {
 	members, learners := refTexts(r.GetMembers()), refTexts(r.GetLearners())
 	switch r.GetKind() {
@@ -87,6 +89,8 @@ func Describe(r *wire.MembershipRequest) string {
 	return strings.ToLower(r.GetKind().String()) + " " + Quote(members...)
 }
 
+var escaper = strings.NewReplacer(`"`, `\"`, `\`, `\\`)
+
 func refTexts(refs []*wire.MembershipRef) []string {
 	texts := make([]string, len(refs))
 	for i, ref := range refs {
@@ -97,51 +101,37 @@ func refTexts(refs []*wire.MembershipRef) []string {
 	return texts
 }
 
-// Quote lists users' texts. It is used for what is stored, too, so unlike %q it
-// does not depend on which characters this build's Unicode tables can print.
-// The texts have been vetted, and hold no control character.
+// Quote returns a list of users' texts, each in quotes. Apply stores the result, so unlike %q it
+// does not depend on this build's Unicode tables. It does not escape control characters, which
+// validation has already refused.
 func Quote(texts ...string) string {
-	if len(texts) == 0 {
-		return "nobody"
-	}
-	var b strings.Builder
+	quoted := make([]string, len(texts))
 	for i, text := range texts {
-		if i > 0 {
-			b.WriteString(", ")
-		}
-		b.WriteByte('"')
-		for _, r := range text {
-			if r == '"' || r == '\\' {
-				b.WriteByte('\\')
-			}
-			b.WriteRune(r)
-		}
-		b.WriteByte('"')
+		quoted[i] = `"` + escaper.Replace(text) + `"`
 	}
-	return b.String()
+	return cmp.Or(strings.Join(quoted, ", "), "nobody")
 }
 
+// ParseUUID reads a UUID with or without braces or hyphens, and reports whether s is one.
 func ParseUUID(s string) (uuid.UUID, bool) {
 	if strings.HasPrefix(s, "{") && strings.HasSuffix(s, "}") {
 		s = s[1 : len(s)-1]
 	}
-	// Parse takes any two characters for braces, and Validate does not.
+	// uuid.Parse accepts any two characters in place of the braces, and uuid.Validate does not.
 	id, err := uuid.Parse(s)
 	return id, err == nil && uuid.Validate(s) == nil
 }
 
-// UUID converts bytes whose length has been checked, and others to uuid.Nil.
+// UUID converts 16 bytes to a UUID, and any other length to [uuid.Nil].
 func UUID(b []byte) uuid.UUID {
-	id, err := uuid.FromBytes(b)
-	if err != nil {
-		return uuid.Nil
-	}
+	id, _ := uuid.FromBytes(b) // It returns uuid.Nil with its error.
 	return id
 }
 
 // ErrBadName is published as membership.ErrBadName.
 var ErrBadName = rsm.NewError("membership.bad-name", "bad name")
 
+// BadName returns an error that matches [ErrBadName] and [rsm.ErrInvalid].
 func BadName(format string, args ...any) error {
 	return rsm.Mark(rsm.Errorf(ErrBadName, format, args...), rsm.ErrInvalid)
 }

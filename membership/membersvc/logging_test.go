@@ -4,20 +4,18 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/quorate/quorate/internal/bubble"
 )
 
-// journal captures the service's log. What it returns waits for the leader to
-// rest, and requires one new line for each of want, which holds it.
-func (c *cluster) journal() func(want ...string) {
+// captureLog captures the service's log. The function that it returns checks that the new
+// lines about members contain the texts in want, one line for each.
+func (c *cluster) captureLog() func(want ...string) {
 	var log strings.Builder
 	c.service.log = slog.New(slog.NewTextHandler(&log, nil))
 	return func(want ...string) {
 		c.t.Helper()
-		synctest.Wait()
 		got := log.String()
 		log.Reset()
 		ok := strings.Count(got, `msg="member `) == len(want)
@@ -33,8 +31,8 @@ func (c *cluster) journal() func(want ...string) {
 func TestLeaderLogsALastingSilenceAndItsEndOnce(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
 		c := newCluster(t, "a", "b", "c")
-		logged := c.journal()
-		c.lead(t)
+		logged := c.captureLog()
+		c.lead()
 		c.ail(3, ailment{down: true, silence: electionTimeout})
 		logged()
 		c.ail(3, ailment{down: true, silence: time.Minute})
@@ -54,13 +52,13 @@ func TestLeaderLogsALastingSilenceAndItsEndOnce(t *testing.T) {
 func TestOnlyTheLeaderLogsChangesAndSaysWhatChanged(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
 		c := newCluster(t, "a", "b", "c")
-		logged := c.journal()
+		logged := c.captureLog()
 		c.started(c.Add(t.Context(), "d"))
 		c.must(c.join("d"))
 		c.run()
 		logged()
 
-		c.lead(t)
+		c.lead()
 		logged()
 		c.started(c.Demote(t.Context(), "d"))
 		logged(`change="was a voter"`)

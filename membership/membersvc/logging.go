@@ -1,24 +1,21 @@
 package membersvc
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
 )
 
-// report logs what an edit changed. Only the leader does, since it has applied
-// every earlier term: any other node may be replaying old entries.
-func (s *Service) report(old *state, e *edit) {
-	if !s.leading.Load() {
+// logEdit logs what an edit changed. Only the leader logs it, because the leader has applied all
+// earlier terms, and any other node may be replaying old entries.
+func (s *Service) logEdit(old *state, e *edit) {
+	if !s.leading {
 		return
 	}
 	for _, op := range e.running {
@@ -27,15 +24,15 @@ func (s *Service) report(old *state, e *edit) {
 		}
 	}
 	for _, c := range changes(old, e.state) {
-		shown := c.member.shown(rsm.Health{})
-		log := s.log.With("name", shown.GetName(), "role", membership.Role(shown.GetRole()), "address", shown.GetAddress())
+		m := c.member.encode(rsm.Health{})
+		log := s.log.With("name", m.GetName(), "role", membership.Role(m.GetRole()), "address", m.GetAddress())
 		if c.kind == membership.EventChanged {
 			log = log.With("change", difference(old.memberByID(c.member.id), c.member))
 		}
 		log.Info("member " + string(c.kind))
 	}
 	for _, op := range e.ended {
-		// A request for what was already so is no news.
+		// Skip an operation that was done as soon as it started, unless it ended others.
 		if op.number <= old.lastOperation || len(e.ended) > 1 {
 			s.log.Info("membership operation ended", "key", op.key, "request", op.request, "state", op.state)
 		}
@@ -46,27 +43,25 @@ func (s *Service) report(old *state, e *edit) {
 	}
 }
 
-// reportObserver is report for a change of one observer.
-func (s *Service) reportObserver(c observerChange) {
-	if !s.leading.Load() {
+// logObserver logs a change of one observer, also on the leader only.
+func (s *Service) logObserver(c observerChange) {
+	if !s.leading {
 		return
 	}
 	for _, event := range c.events {
 		what := string(event)
-		switch {
-		case event != membership.EventHealth:
-		case c.is.up():
+		if event == membership.EventHealth && c.is.up() {
 			what = "is back"
-		default:
+		} else if event == membership.EventHealth {
 			what = "is down"
 		}
-		s.log.Info("observer "+what, "name", c.subject().name())
+		s.log.Info("observer "+what, "name", cmp.Or(c.is, c.was).name())
 	}
 }
 
-// difference says in words how a seated member has changed.
+// difference describes how a seated member has changed.
 func difference(was, is *member) string {
-	a, b := was.shown(rsm.Health{}), is.shown(rsm.Health{})
+	a, b := was.encode(rsm.Health{}), is.encode(rsm.Health{})
 	var parts []string
 	note := func(changed bool, format string, args ...any) {
 		if changed {
@@ -81,27 +76,23 @@ func difference(was, is *member) string {
 	note(a.GetName() != b.GetName(), "was named %q", a.GetName())
 	note(a.GetAddress() != b.GetAddress(), "was at %s", a.GetAddress())
 	note(a.GetZone() != b.GetZone(), "moved from zone %q to %q", a.GetZone(), b.GetZone())
-	note(!slices.EqualFunc(a.GetTags(), b.GetTags(), func(x, y *wire.Tag) bool { return proto.Equal(x, y) }), "has other tags")
+	note(!slices.EqualFunc(a.GetTags(), b.GetTags(), sameTag), "has other tags")
 	note(a.GetProtocol() != b.GetProtocol(), "went from protocol %d to %d", a.GetProtocol(), b.GetProtocol())
 	return strings.Join(parts, "; ")
 }
 
-// silentTimeouts is how many election timeouts of silence are worth a line in
-// the log. Silence counts from the start of the term, so an election causes none.
+// silentTimeouts is how many election timeouts a member must be silent for before that is logged.
+// Silence is counted from the start of the term, so an election alone logs nothing.
 const silentTimeouts = 2
 
-// absentees holds the seats that the leader has logged as silent in this term.
-type absentees map[rsm.Seat]bool
+// silentSeats holds the seats that the leader has logged as silent in this term.
+type silentSeats map[rsm.Seat]bool
 
-// update logs each member that has fallen silent, or that answers again.
-func (a absentees) update(log *slog.Logger, s *state, h rsm.Health, electionTimeout time.Duration) {
-	maps.DeleteFunc(a, func(id rsm.Seat, _ bool) bool {
-		m, _ := s.seat(id)
-		return m == nil
-	})
+// update logs each member that has become silent, or that is answering again.
+func (a silentSeats) update(log *slog.Logger, s *state, h rsm.Health, electionTimeout time.Duration) {
 	for m, st := range s.seats() {
 		p, observed := h.Seats[st.id]
-		// The blocker of its operation speaks for one that is coming or going.
+		// A member that is joining or leaving is not logged. Its operation's blocker reports it instead.
 		arriving := st.holds() != voter && !st.proven
 		leaving := !m.wanted() && len(m.goal.waits) == 0
 		switch {
@@ -109,7 +100,7 @@ func (a absentees) update(log *slog.Logger, s *state, h rsm.Health, electionTime
 		case a[st.id] && p.Answering:
 			delete(a, st.id)
 			log.Info("member is answering again", "name", m.name, "address", st.address)
-		case a[st.id] || p.Answering || arriving || leaving || st != m.acting():
+		case a[st.id] || p.Answering || arriving || leaving || st != m.activeSeat():
 		case p.Silence >= silentTimeouts*electionTimeout:
 			a[st.id] = true
 			log.Warn("member is not answering", "name", m.name, "role", st.holds(), "address", st.address,
