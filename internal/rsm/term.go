@@ -13,12 +13,6 @@ type Seat uint64
 // Term is the handle of a [BlockingLeader]. What is proposed through it is never sent
 // again in a later term. Its methods are safe for concurrent use.
 type Term interface {
-	// Seat returns the seat of this node, the leader.
-	Seat() Seat
-
-	// ElectionTimeout returns this node's election timeout.
-	ElectionTimeout() time.Duration
-
 	// Barrier waits until this node has applied everything committed before the call.
 	Barrier(ctx context.Context) error
 
@@ -30,24 +24,6 @@ type Term interface {
 	// node has applied it, with its hooks. It fails with the command's
 	// rejection, or because the term or ctx ended.
 	Propose(ctx context.Context, command []byte) ([]byte, error)
-
-	// Reconfigure is Propose in an entry that may change Raft's
-	// configuration. The change takes effect if the command's Apply calls
-	// [Tx.Reconfigure] with the same target, and not if it is rejected.
-	//
-	// The target must be one step from the present configuration: a change
-	// of learners only, or the entry into a joint configuration (which may
-	// change learners too), or the exit from it and nothing else. Otherwise
-	// the call fails with [ErrInvalid].
-	Reconfigure(ctx context.Context, target Configuration, command []byte) error
-
-	// Transfer hands leadership to a voter, as [Conn.Transfer] does. It gives
-	// up after an election timeout. Success ends the term.
-	Transfer(ctx context.Context, to Seat) error
-
-	// Mark asks for [Health] to be published at once when a seat's Match
-	// reaches index. It replaces the previous mark.
-	Mark(index uint64)
 }
 
 // Configuration is Raft's view of the members. Each list is sorted.
