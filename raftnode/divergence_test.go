@@ -195,6 +195,38 @@ func TestWithNoMajorityEveryReplicaSaysSoAndOneCanBeRecovered(t *testing.T) {
 	})
 }
 
+func TestDivergedReplicasFollowTheRecoveredOneFromTheirOldDirectories(t *testing.T) {
+	// The others start before the new epoch begins, just after, or long after.
+	for _, delay := range []time.Duration{0, 3 * time.Second, time.Minute} {
+		t.Run(delay.String(), func(t *testing.T) {
+			run(t, func(t *testing.T, c cluster) {
+				c.useBiased(writeSide, map[string]string{"b": "tails", "c": "edge"})
+				c.Found("a", "b", "c")
+				c.flipAmongOthers("a")
+				for _, host := range c.Running() {
+					c.awaitWaiting(host, "no majority")
+				}
+				wantWords(t, fmt.Sprint(c.CompareStates()), `"flip 7"`)
+				for _, host := range c.Running() {
+					c.Stop(host)
+				}
+				c.useBiased(writeSide, nil)
+				check(t, errorOf(c.Recover("a")))
+				c.Start("a")
+				time.Sleep(delay)
+				c.Start("b")
+				c.Start("c")
+				c.done(c.members("a").Set(c.ctx, []string{"a", "b", "c"}, nil))
+				for _, host := range []string{"b", "c"} {
+					if side, err := c.coin(host); side != "heads" {
+						t.Fatalf("%s reads %q, %v", host, side, err)
+					}
+				}
+			})
+		})
+	}
+}
+
 func TestVoterThatWasDownDecidesBetweenTwoThatDiffer(t *testing.T) {
 	for _, leader := range []string{"a", "c"} {
 		t.Run("with leader "+leader, func(t *testing.T) {

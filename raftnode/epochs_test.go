@@ -337,15 +337,65 @@ func TestNewEpochDoesNotBeginDuringTheOldOnesElection(t *testing.T) {
 	})
 }
 
+func TestRecoveredNodeRemembersAcrossARestartThatTheOldEpochWorked(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		mistakes["recover"](c)
+		c.put("b", "k", "new")
+		c.Start("a")
+		c.awaitWaiting("a", "has had a leader")
+		c.Stop("c")
+		time.Sleep(3 * time.Second)
+		c.Crash("a")
+		c.Start("a")
+		time.Sleep(30 * time.Second)
+		c.awaitWaiting("a", "has had a leader")
+		c.Start("c")
+		c.wantLivingCluster()
+	})
+}
+
+func TestOnlyVoterOfANewEpochStopsWhenTheOldEpochWorksAgain(t *testing.T) {
+	for name, mistake := range mistakes {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(t *testing.T, c cluster) {
+				c.Found("a", "b", "c")
+				pinned := c.Node("a").Status().ClusterID.String()
+				host := mistake(c)
+				c.Stop("b")
+				c.Stop("c")
+				c.Start(host, func(config *raftnode.Config) { config.ClusterID = pinned })
+				c.put(host, "k", "recovered")
+				c.Start("b")
+				c.Start("c")
+				err := c.awaitStop(host)
+				wantError(t, err, raftnode.ErrSecondCluster)
+				wantWords(t, err.Error(), "epoch 1", "move this directory away", "quorate recover")
+				wantError(t, errorOf(c.TryStart(host)), raftnode.ErrSecondCluster)
+				c.put("b", "k", "new")
+				c.wantLivingCluster()
+
+				// The operator keeps the new epoch after all.
+				c.Stop("b")
+				c.Stop("c")
+				c.recover(host)
+				c.wantValue(host, "k", "recovered")
+			})
+		})
+	}
+}
+
 func TestEpochThatBeganOutOfSightTakesNoNodeFromAClusterThatWorks(t *testing.T) {
 	for name, mistake := range mistakes {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(t *testing.T, c cluster) {
 				c.Found("a", "b", "c")
 				host := mistake(c)
-				c.Isolate(host)
+				// The new epoch gains a second voter, since an only voter would stop.
+				c.Start("y", seeds(c.Address(host)))
+				c.Isolate(host, "y")
 				c.Start(host)
-				c.Ready(host)
+				c.done(c.members(host).Add(c.ctx, "y"))
 				c.Heal()
 				c.put("b", "k", "new")
 				c.outage()

@@ -50,9 +50,9 @@ var (
 	// ErrForeignDir means that the directory belongs to another cluster or
 	// member than the [Config] names.
 	ErrForeignDir = rsm.NewError("foreign-directory", "the directory belongs to another cluster or member")
-	// ErrSecondCluster means that the node founded a new cluster on an empty directory, and
-	// was later contacted by another cluster that has a member with the same name and
-	// address. [Node.Err] returns it, and so does a later [Start].
+	// ErrSecondCluster means that the node, as its cluster's only voter, has found an earlier
+	// cluster alive: one of which it was a member before it founded on an empty directory, or
+	// the epoch that it was restored or recovered from. [Node.Err] returns it, and so does a later [Start].
 	ErrSecondCluster = fsm.ErrSecondCluster
 	// ErrClone means that the directory is a copy of one that another running node uses.
 	// Only a peer can detect this, so it comes from [Node.Err] and not from [Start].

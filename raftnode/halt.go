@@ -27,7 +27,8 @@ func (n *Node) halt(cause error) error {
 }
 
 // checkHalted refuses a directory whose node has halted, unless an operator has since
-// chosen its data: by recovering it, or by naming its cluster's ID.
+// chosen its data: by recovering it, or by naming the ID of a cluster that it founded.
+// All the epochs of a cluster have the same ID, so naming it chooses none of them.
 func (s settings) checkHalted(store *storage.Store) error {
 	record, halted, err := store.Halted()
 	if !halted {
@@ -38,7 +39,7 @@ func (s settings) checkHalted(store *storage.Store) error {
 	if kind == haltedAsSecondCluster {
 		cause = ErrSecondCluster
 	}
-	if id.EpochPending || kind == haltedAsSecondCluster && s.clusterID == id.ClusterID {
+	if id.EpochPending || kind == haltedAsSecondCluster && s.clusterID == id.ClusterID && id.Founding != nil {
 		return store.Resume()
 	}
 	return fmt.Errorf("start on %s: %w", s.Dir, rsm.Errorf(cause, "at its last run, %s", text))

@@ -1,6 +1,7 @@
 package raftnode_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -103,17 +104,94 @@ func TestClusterIDKeepsASecondClusterThatIsWanted(t *testing.T) {
 	})
 }
 
-func TestUnrelatedNodeOnAMembersOldAddressFoundsAndServes(t *testing.T) {
-	for name, edit := range map[string]func(*raftnode.Config){
-		"another name":    func(config *raftnode.Config) { config.Name = "z" },
-		"another cluster": func(config *raftnode.Config) { config.Cluster = "other" },
+func TestSecondClusterStopsWhenTheOtherOfTwoVotersTurnsUp(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Start("a", seeds())
+		c.Ready("a")
+		c.Start("b", seeds(c.Address("a")))
+		c.done(c.members("a").Add(c.ctx, "b"))
+		c.Crash("b")
+		c.Wipe("a")
+		c.Start("a")
+		c.Ready("a")
+		c.Start("b")
+		wantError(t, c.awaitStop("a"), raftnode.ErrSecondCluster)
+	})
+}
+
+func TestStaleNodeOfADeadClusterStopsNoFounder(t *testing.T) {
+	for _, fresh := range [][]string{{"a"}, {"a", "b", "c"}} {
+		t.Run(fmt.Sprint(fresh), func(t *testing.T) {
+			run(t, func(t *testing.T, c cluster) {
+				c.Found("a", "b", "c")
+				c.put("c", "k", "old")
+				c.Stop("c")
+				c.CopyDisk("c", "stale")
+				for _, host := range []string{"a", "b", "c"} {
+					c.Wipe(host)
+				}
+				for _, host := range fresh {
+					c.Start(host, founders(fresh...), seeds(c.Address("a")))
+				}
+				c.put("a", "k", "fresh")
+				c.Start("stale", seeds(), func(config *raftnode.Config) { config.Name = "c" })
+				time.Sleep(10 * time.Second)
+				for _, host := range fresh {
+					c.wantValue(host, "k", "fresh")
+				}
+			})
+		})
+	}
+}
+
+func TestWipedFirstNodeRejoinsUnderAnotherSpellingOfItsAddress(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.growFromFirstNode()
+		c.Wipe("a")
+		c.SetDNS("alias.test", "a")
+		c.Start("a", func(config *raftnode.Config) { config.Advertise = "alias.test" })
+		c.Ready("a")
+		c.wantValue("a", "k", "v")
+	})
+}
+
+func TestBlankNodeAtAMembersAddressUnderAnotherNameWaits(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.growFromFirstNode()
+		c.Wipe("a")
+		c.Start("a", func(config *raftnode.Config) { config.Name = "z" })
+		time.Sleep(10 * time.Second)
+		c.awaitWaiting("a", `member "a"`, "--name", "--cluster")
+		c.Stop("a")
+		c.Start("a", func(config *raftnode.Config) { config.Name = "a" })
+		c.Ready("a")
+		c.wantValue("a", "k", "v")
+	})
+}
+
+func TestUnrelatedNodeOnAMembersOldAddressServes(t *testing.T) {
+	for name, test := range map[string]struct {
+		name, cluster string
+		established   bool
+	}{
+		"blank, in another cluster":       {"a", "other", false},
+		"established, in another cluster": {"a", "other", true},
+		"established, under another name": {"z", "", true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(t *testing.T, c cluster) {
 				before := c.growFromFirstNode()
 				c.Wipe("a")
-				c.Start("a", edit)
+				if test.established {
+					c.Isolate("a")
+				}
+				c.Start("a", func(config *raftnode.Config) { config.Name, config.Cluster = test.name, test.cluster })
 				c.put("a", "k", "unrelated")
+				if test.established { // From now on, only its directory names its cluster.
+					c.Stop("a")
+					c.Heal()
+					c.Start("a", func(config *raftnode.Config) { config.Cluster = "" })
+				}
 				time.Sleep(5 * time.Second)
 				c.wantValue("a", "k", "unrelated")
 				c.wantValue("b", "k", "v")

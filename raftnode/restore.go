@@ -164,8 +164,8 @@ func (c RestoreConfig) identity(of *wire.Cluster) (id storage.Identity, err erro
 //
 // Recover bypasses Raft's quorum rule. The epoch does not begin while the node can reach a
 // leader or a majority of the old voters. But if a majority of them runs again after it has
-// begun, there are two clusters. Recover itself uses no network, and atomically changes one
-// file.
+// begun, there are two clusters. This node then stops with [ErrSecondCluster], if it is still
+// the only voter. Recover itself uses no network, and atomically changes one file.
 //
 // A damaged directory is refused with [ErrDamaged]: see [Salvage].
 func Recover(ctx context.Context, dir string) (NewEpoch, error) {

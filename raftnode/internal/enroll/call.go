@@ -50,8 +50,6 @@ func (e *Enroller) call(t *task, call fsm.Call) {
 		r.Roster, r.Err = remote(ctx, network, request.Address, func(conn *transport.Conn) (membership.Roster, error) {
 			return membersvc.NewManager(conn).List(ctx, options...)
 		})
-	case fsm.ReadStatus:
-		r.Status, r.Err = remote(ctx, network, request.Address, func(conn *transport.Conn) (*wire.NodeStatus, error) { return conn.Status(ctx) })
 	case fsm.Barrier:
 		if r.Err = t.replica.Barrier(ctx); r.Err == nil {
 			view := rsm.NewView(store.State(), rsm.Core, 0)

@@ -33,7 +33,9 @@ type Replica interface {
 	Barrier(ctx context.Context) error
 	// Leader returns zero while no leader is known, and cutOff once that has lasted an election timeout.
 	Leader() (leader rsm.Seat, cutOff bool)
-	// LeaderChanged returns a channel that is closed when Leader's results next change.
+	// Serving returns a context that has ended if the replica is suspended or has stopped.
+	Serving() context.Context
+	// LeaderChanged returns a channel that is closed when Leader's results or the suspension next change.
 	LeaderChanged() <-chan struct{}
 }
 
@@ -183,7 +185,7 @@ func (e *Enroller) Serve(ctx context.Context, replica Replica, mesh *transport.M
 	done := e.run(ctx, fsm.Serve{}, nil, func() (fsm.Event, <-chan struct{}) {
 		changed := replica.LeaderChanged()
 		leader, cutOff := replica.Leader()
-		return fsm.LeaderChanged{Leader: leader, CutOff: cutOff}, changed
+		return fsm.LeaderChanged{Leader: leader, CutOff: cutOff, Suspended: replica.Serving().Err() != nil}, changed
 	}, func() (fsm.Event, <-chan struct{}) {
 		_, changed := e.parts.Members.Roster()
 		return fsm.RosterChanged{}, changed

@@ -1,63 +1,94 @@
 package fsm
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"slices"
 
-	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
 )
 
 // A founder that has lost its disk may have no seed that leads to its former cluster. That
 // cluster's members keep dialling its address, though, so it can find the cluster through these
-// callers. An unrelated cluster may also dial an address that one of its members once had. So a
-// caller counts only if its roster has this node's name at this node's address.
-
-// ErrSecondCluster stops a founder that turns out to be a member of an older cluster.
-var ErrSecondCluster = rsm.NewError("second-cluster", "this node has founded a second cluster")
+// callers. A caller counts only if its cluster has the name that this node expects, and its roster
+// has a member whose address leads to this process, however either of them spells it.
 
 // maxCallers bounds the callers that are waiting to be asked for their roster.
 const maxCallers = 16
 
-// findFormerCluster asks each caller since its last run for its roster. It calls found with
-// the first whose cluster has this node as a member, or else calls none.
-func (t *task) findFormerCluster(found func(finding), none func()) {
+// formerCluster is another cluster whose roster has a member at this node's address.
+type formerCluster struct {
+	// finding is the member whose roster was read. Listed is the entry at this node's address.
+	finding
+	listed membership.Member
+	// alive means that the cluster has a leader, or that most of its other voters answered.
+	alive bool
+}
+
+func (c formerCluster) String() string {
+	return fmt.Sprintf("cluster %s has a member %q at %s, which is this node's address, as its member %q at %s reports",
+		describe(c.standing.GetCluster()), c.listed.Name, c.listed.Address, c.standing.GetClaim().GetName(), c.address)
+}
+
+// findFormerClusters examines the cluster of each caller since its last run. It passes those that
+// have a member at this node's address to visit, as [forEach] does, and then calls done.
+func (t *task) findFormerClusters(visit func(c formerCluster, next func()), done func()) {
 	addresses := slices.Sorted(maps.Keys(t.callers))
 	clear(t.callers)
 	forEach(addresses, func(address string, next func()) {
-		ask := t.within(t.probeTimeout())
-		ask.call(Probe{Address: address}, t.probeTimeout(), func(probe Result) {
-			if cluster := probe.Standing.GetCluster(); probe.Err != nil || !t.nameMatches(cluster) || sameID(cluster, t.Cluster()) {
+		t.try(Probe{Address: address}, t.probeTimeout(), next, func(r Result) {
+			if cluster := r.Standing.GetCluster(); !t.nameMatches(cluster) || sameID(cluster, t.Cluster()) {
 				next()
 				return
 			}
-			ask.call(ReadRoster{Address: address, Stale: true}, t.rosterTimeout(), func(r Result) {
-				if slices.ContainsFunc(r.Roster.Members, func(m membership.Member) bool {
-					return t.isOwnName(m.Name) && m.Address == t.config.Claim.GetAddress()
-				}) {
-					found(finding{address: address, standing: probe.Standing})
-				} else {
-					next()
-				}
+			var peers []string
+			for _, server := range r.Standing.GetServers() {
+				peers = append(peers, server.GetAddress())
+			}
+			t.probeAll(nil, nil, peers, skip, func(findings []finding) {
+				t.examine(finding{address: address, standing: r.Standing}, findings, func(c formerCluster) { visit(c, next) }, next)
 			})
 		})
-	}, none)
+	}, done)
+}
+
+// examine looks for this node's address in the roster of a caller's cluster. It reads the roster
+// from the member that has applied the most, since the caller's own may be long out of date.
+func (t *task) examine(caller finding, peers []finding, found func(formerCluster), none func()) {
+	c, running, own := formerCluster{finding: caller}, []*wire.Claim{}, []string{t.config.Claim.GetAddress()}
+	for _, f := range append(peers, caller) {
+		if f.standing.GetNonce() == t.nonce {
+			own = append(own, f.address)
+		} else if f.memberOf(caller.standing.GetCluster()) {
+			if running = append(running, f.standing.GetClaim()); f.standing.GetApplied() > c.standing.GetApplied() {
+				c.finding = f
+			}
+		}
+	}
+	t.try(ReadRoster{Address: c.address, Stale: true}, t.rosterTimeout(), none, func(r Result) {
+		margin := 0 // The other voters that answered, less those that did not.
+		for _, m := range r.Roster.Members {
+			switch {
+			case slices.Contains(own, m.Address) && !t.isOwnName(c.listed.Name):
+				c.listed = m
+			case m.Role != membership.Voter:
+			case slices.ContainsFunc(running, func(claim *wire.Claim) bool { return bytes.Equal(claim.GetId(), m.ID[:]) }):
+				margin++
+			default:
+				margin--
+			}
+		}
+		if c.alive = r.Roster.Leader != "" || margin > 0; c.listed.Name == "" {
+			none()
+			return
+		}
+		found(c)
+	})
 }
 
 func (e *Enrollment) isOwnName(name string) bool {
 	parsed, err := membership.ParseName(name)
 	return err == nil && parsed.Key() == e.config.Claim.GetNameKey()
-}
-
-// watchCallers fails the job with [ErrSecondCluster] if a caller's cluster has this node as a member.
-func (t *task) watchCallers() {
-	t.await(func() bool { return len(t.callers) > 0 }, func() {
-		t.findFormerCluster(func(f finding) {
-			t.fail(fmt.Errorf("%w: it started on an empty directory, but cluster %s already has a member %q at %s, as its member %q at %s has since reported; "+
-				"to return to that cluster, move this directory away and start the node again; to keep the new one, set ClusterID (--cluster-id) to %s",
-				ErrSecondCluster, describe(f.standing.GetCluster()), t.config.Claim.GetName(), t.config.Claim.GetAddress(),
-				f.standing.GetClaim().GetName(), f.address, t.local.Identity.ClusterID))
-		}, func() { t.sleep(t.retryPause(), nil, t.watchCallers) })
-	})
 }

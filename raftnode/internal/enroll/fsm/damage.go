@@ -48,17 +48,11 @@ func (ReplaceDamaged) start(t *task) {
 }
 
 func (t *task) setAsideIfLeader() {
-	var members []finding
 	t.surveyMembers(func(f finding, next func()) {
-		members = append(members, f)
-		next()
+		t.addServers(f.standing.GetServers())
+		// The read is linearizable, so it fails on a leader that has lost its quorum.
+		t.try(ReadRoster{Address: f.address}, t.rosterTimeout(), next, func(Result) { t.setAside(t.local.Damage.Error(), t.succeed) })
 	}, func(findings []finding) {
-		forEach(members, func(f finding, next func()) {
-			t.addServers(f.standing.GetServers())
-			// The read is linearizable, so it fails on a leader that has lost its quorum.
-			t.try(ReadRoster{Address: f.address}, t.rosterTimeout(), next, func(Result) { t.setAside(t.local.Damage.Error(), t.succeed) })
-		}, func() {
-			t.followIfNewer(findings, t.succeed, func() { t.pause(t.retryPause(), t.setAsideIfLeader) })
-		})
+		t.followIfNewer(findings, t.succeed, func() { t.pause(t.retryPause(), t.setAsideIfLeader) })
 	})
 }

@@ -12,6 +12,7 @@
 //	seek.go       a directory without a seat joins a cluster, or founds one
 //	founding.go   the conditions for founding
 //	callers.go    a founder that lost its disk finds its former cluster
+//	second.go     an only voter stops if the cluster that it displaced is alive
 //	admission.go  a member answers another node's claim
 //	serve.go      a member looks for peers while it has no leader, and updates its roster entry
 //	diagnosis.go  a member explains why it has no leader

@@ -87,8 +87,6 @@ type (
 		Address string
 		Stale   bool
 	}
-	// ReadStatus asks another node for its status, and sets [Result.Status].
-	ReadStatus struct{ Address string }
 	// Barrier waits until the replica has applied every entry that was committed before it.
 	// It then sets [Result.Versions] to the cluster's protocol and machine versions.
 	Barrier struct{}
@@ -110,7 +108,6 @@ func (Resolve) request()       {}
 func (Probe) request()         {}
 func (Join) request()          {}
 func (ReadRoster) request()    {}
-func (ReadStatus) request()    {}
 func (Barrier) request()       {}
 func (ProposeClaim) request()  {}
 func (StoreIdentity) request() {}

@@ -50,7 +50,7 @@ type Enrollment struct {
 	// raft is the replica's latest status. The counters count the events of each kind.
 	raft                         LeaderChanged
 	leaderChanges, rosterChanges uint64
-	// lastHadLeader is when [Serve] last saw that the node had a leader.
+	// lastHadLeader is when [Serve] last saw that the node had a leader. A suspension clears it.
 	lastHadLeader time.Time
 
 	// contacts holds the addresses that a survey probes in addition to the seeds.
@@ -64,6 +64,9 @@ type Enrollment struct {
 	joining *wire.Cluster
 	// seedCluster is the ID of the cluster that a seed most recently reported.
 	seedCluster []byte
+	// addressInUse, once set, is why this node will not found alone: another cluster has a member
+	// of another name at its address.
+	addressInUse string
 	// obstacle is what prevents this node from founding. It is empty once the node agrees to found.
 	obstacle string
 }

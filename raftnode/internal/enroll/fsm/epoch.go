@@ -27,7 +27,7 @@ func (SupersededError) Unwrap() error { return rsm.ErrNotMember }
 func newestEpoch(own *wire.Cluster, findings []finding) (newest *SupersededError) {
 	number := own.GetEpoch().GetNumber()
 	for _, f := range findings {
-		if c := f.standing.GetCluster(); f.standing.GetSeat() != 0 && sameID(c, own) && c.GetEpoch().GetNumber() > number {
+		if c := f.standing.GetCluster(); f.inOtherEpochOf(own) && c.GetEpoch().GetNumber() > number {
 			newest, number = &SupersededError{f}, c.GetEpoch().GetNumber()
 		}
 	}

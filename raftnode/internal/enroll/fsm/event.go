@@ -43,7 +43,6 @@ type (
 		Standing  *wire.Standing
 		Response  *wire.JoinResponse
 		Roster    membership.Roster
-		Status    *wire.NodeStatus
 		Versions  *wire.Versions
 	}
 	// Probed is a probe from another node, which the driver answers with
@@ -54,9 +53,10 @@ type (
 	Learned struct{ Servers []*wire.Server }
 	// LeaderChanged gives the replica's status before [Serve] starts, and at each change.
 	// Leader is zero while none is known. CutOff means that this has lasted an election timeout.
+	// Suspended means that the replica refuses every call, because the replicas have diverged.
 	LeaderChanged struct {
-		Leader rsm.Seat
-		CutOff bool
+		Leader            rsm.Seat
+		CutOff, Suspended bool
 	}
 	// RosterChanged says that [Local.Roster] has changed. It is needed during [Serve].
 	RosterChanged struct{}

@@ -4,12 +4,16 @@ import (
 	"flag"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/bubble"
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 )
 
@@ -100,44 +104,87 @@ func TestSoleFounderDistrustsADNSNameThatResolvesOnlyToItself(t *testing.T) {
 	a.wantWaiting(job, "lead only to this one")
 }
 
-func TestWipedFounderRejoinsOnlyACallerThatListsIt(t *testing.T) {
-	for name, rejoins := range map[string]bool{"a": true, "z": false} {
-		w := newWorld(t, 1)
-		old := w.found(w.uuid(), 1, "b", "a", "c")
-		old[0].cluster.health = answering(1, 3)
-		n := old[1]
-		n.wipe()
-		n.config.Claim.Name, n.config.Claim.NameKey = name, name
-		job := n.seek()
-		w.run(1900 * ms)
-		n.dial(old[0])
-		w.run(timeout)
-		n.wantEnd(job, nil)
-		if got := n.disk.ClusterID == old[0].disk.ClusterID; got != rejoins {
-			t.Errorf("named %s, it stored %+v", name, n.disk)
-		}
+func TestWhatAWipedFounderDoesWhenItsFormerClusterCalls(t *testing.T) {
+	for name, c := range map[string]struct {
+		edit func(n *node)
+		want string
+	}{
+		"as it was": {func(*node) {}, "rejoins"},
+		"with its address spelt differently": {func(n *node) {
+			n.config.Claim.Address, n.w.dns[address("a")] = address("alias"), addresses("alias")
+		}, "rejoins"},
+		"under another name":  {func(n *node) { n.config.Claim.Name, n.config.Claim.NameKey = "z", "z" }, "waits"},
+		"at another address":  {func(n *node) { n.config.Claim.Address = address("z") }, "founds"},
+		"for another cluster": {func(n *node) { n.config.ClusterName = "other" }, "founds"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, 1)
+			old := w.found(w.uuid(), 1, "b", "a", "c")
+			old[0].cluster.health = answering(1, 3)
+			n := old[1]
+			n.wipe()
+			c.edit(n)
+			job := n.seek()
+			w.run(1900 * ms)
+			n.dial(old[0])
+			if w.run(timeout); c.want == "waits" {
+				w.run(time.Minute)
+				n.wantWaiting(job, `has a member "a"`)
+				return
+			}
+			if n.wantEnd(job, nil); (n.disk.ClusterID == old[0].disk.ClusterID) != (c.want == "rejoins") {
+				t.Errorf("it stored %+v", n.disk)
+			}
+		})
 	}
 }
 
-func TestFounderStopsWhenItsFormerClusterCallsUnlessItsIDIsConfigured(t *testing.T) {
-	for _, configured := range []bool{false, true} {
-		w := newWorld(t, 1)
-		old := w.found(w.uuid(), 1, "b", "a", "c")
-		a := old[1]
-		a.wipe()
-		a.seek()
-		w.run(3 * timeout)
-		if configured {
-			a.config.ClusterID = a.disk.ClusterID
-		}
-		job := a.boot().serve()
-		a.dial(old[0])
-		w.run(10 * ms)
-		if configured {
+func TestWhichFounderStopsWhenAnotherClusterCalls(t *testing.T) {
+	// The old cluster's first voter is a, whose address now belongs to the first of the new founders.
+	// Only the next few old voters run, and the first of them calls.
+	for name, c := range map[string]struct {
+		old, founders string
+		running       int
+		leader        rsm.Seat
+		edit          func(a *node, old []*node)
+		stops         bool
+	}{
+		"a leader":                {old: "abcde", founders: "a", running: 1, leader: 2, stops: true},
+		"both other voters":       {old: "abc", founders: "a", running: 2, stops: true},
+		"the other of two voters": {old: "ab", founders: "a", running: 1, stops: true},
+		"one stale node":          {old: "abc", founders: "a", running: 1},
+		"half the other voters":   {old: "abcde", founders: "a", running: 2},
+		"several founders":        {old: "abc", founders: "axy", running: 2, leader: 2},
+		"a lone founder that has gained voters": {old: "abc", founders: "axy", running: 2, leader: 2, edit: func(a *node, _ []*node) {
+			a.disk.Founding, _ = proto.Marshal(&wire.Founding{Founders: []*wire.Claim{a.fsm.Claim()}})
+		}},
+		"a founder that is replaying its log": {old: "abc", founders: "a", running: 2, edit: func(a *node, _ []*node) { a.cluster.leader = 0 }},
+		"a configured ID":                     {old: "abc", founders: "a", running: 2, edit: func(a *node, _ []*node) { a.config.ClusterID = a.disk.ClusterID }},
+		"another stored cluster name":         {old: "abc", founders: "a", running: 2, edit: func(a *node, _ []*node) { a.disk.ClusterName = "other" }},
+		"a caller whose roster is out of date": {old: "abc", founders: "a", running: 2, edit: func(a *node, old []*node) {
+			old[2].cluster, old[2].applied = a.w.found(a.w.uuid(), 1, "x")[0].cluster, 1
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, 1)
+			old := w.found(w.uuid(), 1, strings.Split(c.old, "")...)
+			for _, n := range append(old[:1:1], old[1+c.running:]...) {
+				n.crash()
+			}
+			a := w.found(w.uuid(), 1, strings.Split(c.founders, "")...)[0]
+			if c.edit != nil {
+				c.edit(a, old)
+			}
+			job := a.boot().serve()
+			w.setLeader(old[1].cluster, c.leader)
+			a.dial(old[1])
+			if w.run(20 * ms); c.stops {
+				a.wantEnd(job, fsm.ErrSecondCluster)
+				return
+			}
+			w.run(10 * timeout)
 			a.wantWaiting(job, "")
-		} else {
-			a.wantEnd(job, fsm.ErrSecondCluster)
-		}
+		})
 	}
 }
 

@@ -2,11 +2,14 @@ package fsm
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -19,50 +22,55 @@ type AwaitEpoch struct{}
 // epochWait is the state of [AwaitEpoch].
 type epochWait struct {
 	*task
-	// firstSeen and lastSeen are when a member of another epoch answered.
+	// firstSeen and lastSeen are when a member of another epoch answered. Since an earlier
+	// process may have seen one until it stopped, lastSeen begins as the start of the job.
 	firstSeen, lastSeen time.Time
-	// workingAt holds the members' addresses when the old epoch was last found working: it had
-	// a leader, or enough voters to elect one.
-	workingAt []string
 }
+
+// While an epoch is pending, the directory's founding record lists no founders. If its cluster has
+// no epoch, the directory was restored as a new cluster. If it has one, the old epoch has been
+// found working. The identity file cannot gain a field for that, as v0.1.0 could not read it.
 
 func (AwaitEpoch) start(t *task) {
 	// A backup that was restored as a new cluster has no relation to the servers in its roster.
-	if t.local.Identity.Founding != nil {
+	if record, _ := Founding(t.local.Identity); record != nil && record.GetCluster().GetEpoch() == nil {
 		t.succeed()
 		return
 	}
 	t.addServers(t.local.Roster.Servers())
-	(&epochWait{task: t}).check()
+	(&epochWait{task: t, lastSeen: t.now}).check()
 }
 
-// check surveys for members of other epochs, and finds out whether they are working.
+// check surveys for members of other epochs, and finds out whether they are working: whether they
+// have a leader, or enough voters to elect one. A suspended replica does not count as a member.
 func (w *epochWait) check() {
-	listened, own := w.listenLeft() == 0, w.Cluster()
-	w.survey(skip, func(findings []finding) {
-		var members []string
-		voters, silent := len(w.voters()), w.voters()
-		for _, f := range findings {
-			if f.standing.GetSeat() != 0 && sameID(f.standing.GetCluster(), own) && !f.memberOf(own) {
-				members = slices.Compact(append(members, f.address))
-				silent = slices.DeleteFunc(silent, func(voter *wire.Claim) bool { return bytes.Equal(voter.GetDisk(), f.standing.GetClaim().GetDisk()) })
-				w.addServers(f.standing.GetServers())
-			}
-		}
-		if voters-len(silent) > voters/2 {
-			w.decide(members, true, listened)
+	var members []string
+	listened, leader, silent := w.listenLeft() == 0, false, w.voters()
+	w.survey(func(f finding, next func()) {
+		if !f.inOtherEpochOf(w.Cluster()) {
+			next()
 			return
 		}
-		// A member is assumed to have a leader unless it says that it has none.
-		forEach(members, func(address string, next func()) {
-			w.call(ReadStatus{address}, w.probeTimeout(), func(r Result) {
-				if r.Err == nil && r.Status.GetLeader() == "" {
-					next()
-					return
-				}
-				w.decide(members, true, listened)
-			})
-		}, func() { w.decide(members, false, listened) })
+		w.addServers(f.standing.GetServers())
+		w.call(ReadRoster{Address: f.address, Stale: true}, w.probeTimeout(), func(r Result) {
+			if !errors.Is(r.Err, rsm.ErrDiverged) {
+				members = append(members, f.address)
+				silent = slices.DeleteFunc(silent, func(voter *wire.Claim) bool { return bytes.Equal(voter.GetDisk(), f.standing.GetClaim().GetDisk()) })
+				// A member is assumed to have a leader unless it says that it has none, or has no state.
+				leader = leader || r.Roster.Leader != "" || r.Err != nil && !errors.Is(r.Err, rsm.ErrNotMember)
+			}
+			next()
+		})
+	}, func([]finding) {
+		slices.Sort(members)
+		decide := func() { w.decide(slices.Compact(members), listened) }
+		id := w.local.Identity
+		if working := leader || 2*len(silent) < len(w.voters()); !working || id.Founding != nil {
+			decide()
+			return
+		}
+		id.Founding, _ = proto.Marshal(&wire.Founding{Cluster: &wire.Cluster{Epoch: w.Cluster().GetEpoch()}}) // It holds only numbers, so it cannot fail.
+		w.do(StoreIdentity{id}, decide)
 	})
 }
 
@@ -70,22 +78,19 @@ func (w *epochWait) check() {
 // answered. Listened means that the survey began after the time to listen for callers had passed.
 //
 // A cluster that was once found working counts as alive until all its members have been gone for
-// epochPatience. Otherwise its next short outage would let the new epoch begin.
-func (w *epochWait) decide(members []string, working, listened bool) {
+// epochPatience. Otherwise its next short outage, or a restart of this node, would let the new epoch begin.
+func (w *epochWait) decide(members []string, listened bool) {
 	if len(members) > 0 {
 		if w.lastSeen = w.now; w.firstSeen.IsZero() {
 			w.firstSeen = w.now
 		}
 	}
-	if working {
-		w.workingAt = members
-	}
-	switch timeout := w.config.ElectionTimeout; {
-	case w.workingAt != nil && w.now.Sub(w.lastSeen) < epochPatience*timeout:
-		w.reportWaiting(fmt.Sprintf("the cluster that this directory was restored or recovered from to stop: it has had a leader or a quorum since this node started, at %s, "+
-			"and no new epoch begins while it runs; if that cluster is to go on, move this directory away and start the node again; "+
-			"if it is to be replaced, stop all its nodes, and this one begins %d election timeouts later", strings.Join(w.workingAt, ", "), epochPatience), false)
-	case w.workingAt == nil && len(members) > 0 && w.now.Sub(w.firstSeen) < electionPatience*timeout:
+	switch timeout, worked := w.config.ElectionTimeout, w.local.Identity.Founding != nil; {
+	case worked && w.now.Sub(w.lastSeen) < epochPatience*timeout:
+		w.reportWaiting(fmt.Sprintf("the cluster that this directory was restored or recovered from to stop: it has had a leader or a quorum since then, "+
+			"and no new epoch begins while it runs (its members now answer at %q); if that cluster is to go on, move this directory away and start the node again; "+
+			"if it is to be replaced, stop all its nodes, and this one begins %d election timeouts later", members, epochPatience), false)
+	case len(members) > 0 && w.now.Sub(w.firstSeen) < electionPatience*timeout:
 		w.reportWaiting(fmt.Sprintf("the members of the old epoch at %s to show that they cannot elect a leader", strings.Join(members, ", ")), false)
 	case !listened:
 		w.reportWaiting("any member of the old epoch to dial this node, before the new one begins", false)

@@ -96,7 +96,7 @@ func TestWhenANewEpochBegins(t *testing.T) {
 			for _, n := range nodes[1+c.running:] {
 				n.crash()
 			}
-			a.disk.Epoch, a.disk.EpochPending = 2, true
+			a.disk.Epoch, a.disk.EpochPending, a.disk.Founding = 2, true, nil
 			a.boot()
 			w.setLeader(a.cluster, c.leader)
 			w.at(w.now.Add(gone), func() {
@@ -163,4 +163,94 @@ func TestMemberDoesNotFollowANewerEpochIfItsOwnWorkedSince(t *testing.T) {
 	w.setLeader(b.cluster, 0)
 	w.run(time.Minute)
 	b.wantWaiting(job, "own epoch has worked since")
+}
+
+// recovered returns the nodes of a cluster of three that b leads, with a recovered and not yet started.
+func (w *world) recovered() (a, b, c *node) {
+	nodes := w.found(w.uuid(), 1, "a", "b", "c")
+	a = nodes[0]
+	a.disk.Epoch, a.disk.EpochPending, a.disk.Founding = 2, true, nil
+	a.crash()
+	w.setLeader(a.cluster, 2)
+	return a, nodes[1], nodes[2]
+}
+
+func TestPendingEpochRemembersAcrossARestartThatTheOldOneWorked(t *testing.T) {
+	for _, survivor := range []bool{true, false} {
+		w := newWorld(t, 1)
+		a, b, c := w.recovered()
+		a.boot().start(fsm.AwaitEpoch{})
+		w.run(timeout)
+		c.crash()
+		if w.setLeader(b.cluster, 0); !survivor {
+			b.crash()
+		}
+		job := a.boot().start(fsm.AwaitEpoch{})
+		w.run(10*timeout - 300*ms)
+		a.wantWaiting(job, "has had a leader")
+		if w.run(time.Minute); survivor {
+			a.wantWaiting(job, "has had a leader")
+		} else {
+			a.wantEnd(job, nil)
+		}
+	}
+}
+
+func TestSuspendedReplicasDoNotHoldUpANewEpoch(t *testing.T) {
+	w := newWorld(t, 1)
+	a, b, _ := w.recovered()
+	b.cluster.suspended = true
+	job := a.boot().start(fsm.AwaitEpoch{})
+	w.run(3 * timeout)
+	a.wantEnd(job, nil)
+}
+
+func TestSuspendedMemberFollowsANewerEpochThoughItHasALeader(t *testing.T) {
+	w := newWorld(t, 1)
+	b, job, a := w.newerEpoch()
+	w.addName(a.cluster, "b")
+	w.run(11 * timeout)
+	b.cluster.suspended = true
+	w.setLeader(b.cluster, 1)
+	w.run(11 * timeout)
+	if _, ok := errors.AsType[fsm.SupersededError](job.Err); !ok {
+		t.Fatalf("its job is %+v, and its report %+v", *job, b.fsm.Report())
+	}
+}
+
+func TestWhenANewEpochStopsForAnOlderOne(t *testing.T) {
+	for name, c := range map[string]struct {
+		voters []string
+		seeds  []string // With none, the old epoch dials the node.
+		// after is applied to the old epoch half an election timeout after it gains a leader.
+		after func(old *cluster)
+		stops bool
+	}{
+		"it dials the node":        {[]string{"a"}, nil, func(*cluster) {}, true},
+		"a seed is in it":          {[]string{"a"}, addresses("b"), func(*cluster) {}, true},
+		"it loses its leader":      {[]string{"a"}, nil, func(old *cluster) { old.leader = 0 }, false},
+		"it turns out to diverge":  {[]string{"a"}, nil, func(old *cluster) { old.suspended = true }, false},
+		"the new one has 2 voters": {[]string{"a", "x"}, nil, func(*cluster) {}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, 1)
+			id := w.uuid()
+			a := w.found(id, 2, c.voters...)[0]
+			a.config.Seeds, a.config.ClusterID = c.seeds, id
+			job := a.boot().serve()
+			w.run(time.Minute)
+			b := w.found(id, 1, "b", "c")[0]
+			if c.seeds == nil {
+				a.dial(b)
+			}
+			w.run(timeout / 2)
+			c.after(b.cluster)
+			if w.run(2 * timeout); c.stops {
+				a.wantEnd(job, fsm.ErrSecondCluster)
+				return
+			}
+			w.run(time.Minute)
+			a.wantWaiting(job, "")
+		})
+	}
 }

@@ -122,10 +122,18 @@ func (r *seekRound) conclude(findings []finding) {
 		r.foundOrWait(b)
 		return
 	}
-	r.findFormerCluster(func(f finding) {
-		r.log(slog.LevelInfo, "a cluster that has this node as a member has dialled it", "cluster", describe(f.standing.GetCluster()), "from", f.address)
-		f.seed, r.surveyDue = true, true // The caller is trusted like a seed, so the next round joins its cluster.
-		r.learnFrom(f)
+	r.findFormerClusters(func(c formerCluster, next func()) {
+		if !r.isOwnName(c.listed.Name) {
+			if len(r.config.Founders) <= 1 {
+				r.addressInUse = fmt.Sprintf("an operator, since %v; to rejoin that cluster, start this node with that Name (--name); "+
+					"to found a separate one, give it another address, or another Cluster (--cluster)", c)
+			}
+			next()
+			return
+		}
+		r.log(slog.LevelInfo, "a cluster that has this node as a member has dialled it", "cluster", describe(c.standing.GetCluster()), "from", c.address)
+		c.seed, r.surveyDue = true, true // The caller is trusted like a seed, so the next round joins its cluster.
+		r.learnFrom(c.finding)
 		r.seekAgain()
 	}, func() { r.foundOrWait(b) })
 }
@@ -139,6 +147,8 @@ func (r *seekRound) foundOrWait(b blankNode) {
 	case cluster.Known() || foreign != "":
 		r.obstacle = fmt.Sprintf("a member of cluster %s to answer%s%s", describe(cluster), b.silentSeeds(), foreign)
 		r.reportWaiting(r.obstacle, false)
+	case r.addressInUse != "":
+		r.reportWaiting(r.addressInUse, false)
 	default:
 		founders, obstacle := b.checkFounding()
 		// When this node comes to agree, its next probes tell the first founder at once.
@@ -223,13 +233,15 @@ func (t *task) askIfAddedAgain(no func()) {
 // cluster. For a blank node's answer, that is the cluster which it would found.
 func (e *Enrollment) mayBelongTo(cluster *wire.Cluster) bool {
 	if e.local.Identity.ClusterID != uuid.Nil {
-		return e.nameMatches(cluster) && e.Cluster().Same(cluster)
+		return e.Cluster().Same(cluster)
 	}
 	return e.nameMatches(cluster) && (e.config.ClusterID == uuid.Nil || bytes.Equal(cluster.GetId(), e.config.ClusterID[:]))
 }
 
+// nameMatches reports whether a cluster has the name in the node's directory or configuration, if either has one.
 func (e *Enrollment) nameMatches(cluster *wire.Cluster) bool {
-	return e.config.ClusterName == "" || strings.EqualFold(e.config.ClusterName, cmp.Or(cluster.GetName(), defaultCluster))
+	name := cmp.Or(e.local.Identity.ClusterName, e.config.ClusterName)
+	return name == "" || strings.EqualFold(name, cmp.Or(cluster.GetName(), defaultCluster))
 }
 
 // sameID reports whether two clusters have the same ID, whatever their epochs.

@@ -8,8 +8,6 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
@@ -24,7 +22,7 @@ type Serve struct{}
 // server is the state of [Serve].
 type server struct {
 	*task
-	// leaderlessSince is zero while the node has a leader.
+	// leaderlessSince is zero while the node has a leader and is not suspended.
 	leaderlessSince time.Time
 	// upToDate means that the roster has the node's current name, address, zone and tags.
 	upToDate bool
@@ -34,10 +32,7 @@ func (Serve) start(t *task) {
 	if len(t.config.Seeds) > 0 {
 		t.survey(skip, t.warnOfForeignSeeds)
 	}
-	// Only a founder can have founded a second cluster, and a configured ID says which cluster is intended.
-	if t.local.Identity.Founding != nil && t.config.ClusterID == uuid.Nil {
-		t.watchCallers()
-	}
+	t.watchForFirstCluster()
 	for _, s := range t.standing().GetServers() {
 		t.emit(Greet{rsm.Seat(s.GetSeat()), s.GetAddress()})
 	}
@@ -58,7 +53,10 @@ func (e *Enrollment) warnOfForeignSeeds(findings []finding) {
 // check is the top of the job's loop.
 func (s *server) check() {
 	leaderChanged := changed(&s.leaderChanges)
-	if s.raft.Leader == 0 {
+	if s.raft.Suspended { // The leader was elected by replicas that had diverged, so the epoch did not work.
+		s.lastHadLeader = time.Time{}
+	}
+	if s.raft.Leader == 0 || s.raft.Suspended {
 		s.leaderlessSince = cmp.Or(s.leaderlessSince, s.now)
 		s.search(leaderChanged)
 		return
@@ -115,7 +113,7 @@ func (s *server) search(leaderChanged func() bool) {
 // the job if the node should move to a newer epoch, and otherwise calls then.
 func (s *server) explain(round *task, findings []finding, then func()) {
 	switch newer, epoch := newestEpoch(s.Cluster(), findings), s.local.Identity.Epoch; {
-	case !s.raft.CutOff:
+	case !s.raft.CutOff && (!s.raft.Suspended || newer == nil):
 		then()
 	case newer == nil:
 		s.reportLeaderless(diagnose(s.standing(), s.voters(), s.local.Roster.Joint(), findings) + s.foreignSeeds(findings))

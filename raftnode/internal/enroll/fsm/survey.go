@@ -95,6 +95,11 @@ func (f finding) memberOf(cluster *wire.Cluster) bool {
 	return f.standing.GetSeat() != 0 && cluster.Same(f.standing.GetCluster())
 }
 
+// inOtherEpochOf reports whether the node that answered has a seat in another epoch of the given cluster.
+func (f finding) inOtherEpochOf(cluster *wire.Cluster) bool {
+	return f.standing.GetSeat() != 0 && sameID(f.standing.GetCluster(), cluster) && !f.memberOf(cluster)
+}
+
 // survey is one round of probes, which all run in parallel and share one deadline.
 type survey struct {
 	*task
@@ -112,9 +117,15 @@ type survey struct {
 // It passes the findings to visit as [forEach] does, in order of arrival. The probes continue
 // while visit waits. Finally it passes all the findings to done, sorted by address.
 func (t *task) survey(visit func(f finding, next func()), done func([]finding), extra ...string) {
-	s := &survey{task: t, self: t.standing(), resolving: len(t.config.Seeds), probing: map[string][]finding{}}
+	t.probeAll(t.standing(), t.config.Seeds, append(slices.Sorted(maps.Keys(t.contacts)), extra...), visit, done)
+}
+
+// probeAll is a survey of the given seeds and addresses. With a nil self, the nodes that are probed
+// learn nothing of this one.
+func (t *task) probeAll(self *wire.Standing, seeds, addresses []string, visit func(f finding, next func()), done func([]finding)) {
+	s := &survey{task: t, self: self, resolving: len(seeds), probing: map[string][]finding{}}
 	deadline := t.deadline(t.probeTimeout())
-	for _, seed := range t.config.Seeds {
+	for _, seed := range seeds {
 		t.send(Resolve{seed}, deadline, nil, func(r Result) {
 			if s.resolving--; r.Err != nil {
 				s.findings = append(s.findings, finding{address: seed, seed: true, err: r.Err})
@@ -124,8 +135,7 @@ func (t *task) survey(visit func(f finding, next func()), done func([]finding), 
 			}
 		})
 	}
-	contacts := slices.DeleteFunc(slices.Sorted(maps.Keys(t.contacts)), func(address string) bool { return slices.Contains(t.config.Seeds, address) })
-	for _, address := range append(contacts, extra...) {
+	for _, address := range slices.DeleteFunc(addresses, func(address string) bool { return slices.Contains(seeds, address) }) {
 		s.probe(finding{address: address}, deadline)
 	}
 	s.visitFrom(0, visit, done)
@@ -189,7 +199,7 @@ func (e *Enrollment) probed(by *wire.Standing) {
 	}
 	switch own := sameID(by.GetCluster(), e.Cluster()); {
 	case by.GetSeat() == 0:
-	case own && !e.local.Serving:
+	case own && (!e.local.Serving || by.GetCluster().GetEpoch().GetNumber() < e.local.Identity.Epoch):
 		e.addContact(address, contact{seat: by.GetSeat()})
 	case !own && len(e.callers) < maxCallers:
 		e.callers[address] = true

@@ -39,7 +39,7 @@ type world struct {
 	// A message or a write takes up to maxDelay. A message is dropped with probability loss.
 	maxDelay time.Duration
 	loss     float64
-	// dns maps a seed to its addresses. Any other seed is an address.
+	// dns maps a seed, or another spelling of an address, to addresses. Any other seed is an address.
 	dns map[string][]string
 	// stored holds every identity that a node has stored, and trace every call.
 	stored []storage.Identity
@@ -119,7 +119,9 @@ type cluster struct {
 	members *membersvc.Service
 	// leader is zero while the cluster has no quorum.
 	leader rsm.Seat
-	health rsm.Health
+	// suspended means that the replicas have diverged.
+	suspended bool
+	health    rsm.Health
 }
 
 func (w *world) emptyCluster() *cluster {
@@ -146,6 +148,11 @@ func (w *world) found(id uuid.UUID, epoch uint64, names ...string) (nodes []*nod
 	c.log.Commit(rsmtest.Step{Service: rsm.Membership, Apply: func(tx *rsm.Tx) ([]byte, error) { return nil, c.members.Found(tx, record) }})
 	c.leader = 1
 	for _, n := range nodes {
+		if epoch == 1 {
+			var err error
+			n.disk.Founding, err = proto.Marshal(record)
+			w.must(err)
+		}
 		n.serve()
 	}
 	w.run(10 * ms)
@@ -155,7 +162,7 @@ func (w *world) found(id uuid.UUID, epoch uint64, names ...string) (nodes []*nod
 // setLeader tells a cluster's running members of a new leader. Zero cuts them off.
 func (w *world) setLeader(c *cluster, leader rsm.Seat) {
 	c.leader = leader
-	w.broadcast(c, fsm.LeaderChanged{Leader: leader, CutOff: leader == 0})
+	w.broadcast(c, fsm.LeaderChanged{Leader: leader, CutOff: leader == 0, Suspended: c.suspended})
 }
 
 func (w *world) broadcast(c *cluster, event fsm.Event) {
@@ -180,6 +187,7 @@ type node struct {
 	cluster *cluster
 	disk    storage.Identity
 	damage  error
+	applied uint64
 	asides  int // How many times its data was set aside.
 	// unreachable drops the requests that are sent to the node.
 	unreachable bool
@@ -212,7 +220,7 @@ func (w *world) founders(names ...string) (nodes []*node) {
 }
 
 func (n *node) local() fsm.Local {
-	local := fsm.Local{Identity: n.disk, Damage: n.damage, Health: n.cluster.health, Serving: n.serving}
+	local := fsm.Local{Identity: n.disk, Damage: n.damage, Applied: n.applied, Health: n.cluster.health, Serving: n.serving}
 	local.Roster, _ = n.cluster.members.Roster()
 	if n.serving {
 		local.Peers = slices.DeleteFunc(local.Roster.Servers(), func(s *wire.Server) bool { return s.GetSeat() == n.disk.Seat })
@@ -302,7 +310,9 @@ func (n *node) call(call fsm.Call) {
 	remote := func(address string, handle func(peer *node, respond func(fsm.Result))) {
 		respond := func(r fsm.Result) { w.transmit(func() { reply(r) }) }
 		w.transmit(func() {
-			i := slices.IndexFunc(w.nodes, func(p *node) bool { return p.fsm != nil && p.config.Claim.GetAddress() == address })
+			i := slices.IndexFunc(w.nodes, func(p *node) bool {
+				return p.fsm != nil && slices.Contains(append(w.dns[address], address), p.config.Claim.GetAddress())
+			})
 			if i < 0 {
 				respond(fsm.Result{Err: errors.New("nothing listens at " + address)})
 			} else if !w.nodes[i].unreachable {
@@ -341,14 +351,13 @@ func (n *node) call(call fsm.Call) {
 	case fsm.ReadRoster:
 		remote(request.Address, func(peer *node, respond func(fsm.Result)) {
 			r := fsm.Result{Err: errNoQuorum}
-			if request.Stale || peer.cluster.leader != 0 {
+			if peer.cluster.suspended {
+				r.Err = rsm.ErrDiverged
+			} else if request.Stale || peer.cluster.leader != 0 {
 				r.Roster, r.Err = membersvc.NewManager(peer.cluster.log).List(w.t.Context())
+				r.Roster.Leader = peer.local().Roster.Claim(peer.cluster.leader).GetName()
 			}
 			respond(r)
-		})
-	case fsm.ReadStatus:
-		remote(request.Address, func(peer *node, respond func(fsm.Result)) {
-			respond(fsm.Result{Status: &wire.NodeStatus{Leader: peer.local().Roster.Claim(peer.cluster.leader).GetName()}})
 		})
 	case fsm.Barrier:
 		if n.cluster.leader != 0 {
