@@ -98,7 +98,7 @@ const (
 	LeaseCommand_KIND_REVOKE LeaseCommand_Kind = 3
 	// Ends each of ids whose deadline has passed. Only the leader sends it.
 	LeaseCommand_KIND_REAP LeaseCommand_Kind = 4
-	// Does nothing, so that the cluster clock moves. Only the leader sends it.
+	// Does nothing. A v0.1.0 leader sends it to advance the cluster clock.
 	LeaseCommand_KIND_TICK LeaseCommand_Kind = 5
 )
 
@@ -421,8 +421,11 @@ type LeaseRecord struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	TtlMillis uint64                 `protobuf:"varint,1,opt,name=ttl_millis,json=ttlMillis,proto3" json:"ttl_millis,omitempty"`
 	// In the cluster clock, in nanoseconds.
-	Deadline      int64  `protobuf:"varint,2,opt,name=deadline,proto3" json:"deadline,omitempty"`
-	Attachments   uint32 `protobuf:"varint,3,opt,name=attachments,proto3" json:"attachments,omitempty"`
+	Deadline    int64  `protobuf:"varint,2,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	Attachments uint32 `protobuf:"varint,3,opt,name=attachments,proto3" json:"attachments,omitempty"`
+	// Whether the state has the lease's owner, under a key of its own. Only a command
+	// whose guard has a caller sets it, so it is false below protocol 2.
+	Owned         bool `protobuf:"varint,4,opt,name=owned,proto3" json:"owned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -476,6 +479,13 @@ func (x *LeaseRecord) GetAttachments() uint32 {
 		return x.Attachments
 	}
 	return 0
+}
+
+func (x *LeaseRecord) GetOwned() bool {
+	if x != nil {
+		return x.Owned
+	}
+	return false
 }
 
 // LeaseAttachment says who last attached a reference to a lease. It is empty unless
@@ -642,12 +652,13 @@ const file_quorate_lease_proto_rawDesc = "" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vKIND_LOOKUP\x10\x01\x12\r\n" +
-	"\tKIND_LIST\x10\x02\"j\n" +
+	"\tKIND_LIST\x10\x02\"\x80\x01\n" +
 	"\vLeaseRecord\x12\x1d\n" +
 	"\n" +
 	"ttl_millis\x18\x01 \x01(\x04R\tttlMillis\x12\x1a\n" +
 	"\bdeadline\x18\x02 \x01(\x03R\bdeadline\x12 \n" +
-	"\vattachments\x18\x03 \x01(\rR\vattachments\"J\n" +
+	"\vattachments\x18\x03 \x01(\rR\vattachments\x12\x14\n" +
+	"\x05owned\x18\x04 \x01(\bR\x05owned\"J\n" +
 	"\x0fLeaseAttachment\x12\x16\n" +
 	"\x06caller\x18\x01 \x01(\fR\x06caller\x12\x1f\n" +
 	"\vby_observer\x18\x02 \x01(\bR\n" +

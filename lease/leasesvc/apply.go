@@ -59,7 +59,9 @@ func (s *Service) grant(tx *rsm.Tx, ttlMillis []uint64) (uint64, error) {
 	first := n.lastID + 1
 	for i, millis := range ttlMillis {
 		id, ttl := first+lease.ID(i), leaseproto.FromMillis(millis)
-		s.write(tx, id, record{deadline: tx.Now().Add(ttl), ttl: ttl})
+		r := record{deadline: tx.Now().Add(ttl), ttl: ttl}
+		setOwner(tx, id, &r)
+		s.write(tx, id, r)
 	}
 	return uint64(first), nil
 }

@@ -53,8 +53,9 @@ func (s *Service) Attach(tx *rsm.Tx, id lease.ID, ref []byte) error {
 	}
 	if !found || !bytes.Equal(stored, by) {
 		tx.Set(key, by)
-		tally(tx, id, stored, -1)
-		tally(tx, id, by, 1)
+	}
+	if service == rsm.Membership { // An observer has joined, perhaps as another caller than before.
+		setOwner(tx, id, &r)
 	}
 	if r != before {
 		s.write(tx, id, r)
@@ -67,9 +68,8 @@ func (s *Service) Attach(tx *rsm.Tx, id lease.ID, ref []byte) error {
 func (s *Service) Detach(tx *rsm.Tx, id lease.ID, ref []byte) error {
 	key, tx := attachmentKey(id, tx.Service(), ref), tx.As(rsm.Leases)
 	r, _ := s.read(tx, id)
-	if by, found := readAttachment(tx, r, key); found {
+	if _, found := readAttachment(tx, r, key); found {
 		tx.Delete(key)
-		tally(tx, id, by, -1)
 		r.attachments--
 		s.write(tx, id, r)
 	}
@@ -88,9 +88,11 @@ func (s *Service) end(tx *rsm.Tx, id lease.ID, r record) {
 	if s.write(tx, id, record{}); tx.Err() != nil {
 		return // No hook runs in a transaction that has failed.
 	}
-	scanAttachments(&tx.View, id, r, func(key, by []byte) bool {
+	if r.owned {
+		tx.Delete(idKey(ownerSpace, id))
+	}
+	scanAttachments(&tx.View, id, r, func(key, _ []byte) bool {
 		tx.Delete(key)
-		tally(tx, id, by, -1)
 		service, ref := rsm.ServiceID(key[idKeyBytes]), bytes.Clone(key[idKeyBytes+1:])
 		if hook := s.onEnd[service]; hook == nil {
 			tx.Fail(fmt.Errorf("end lease %v: it holds a reference of %v, which this node does not run", id, service))

@@ -15,8 +15,8 @@ import (
 	"github.com/quorate/quorate/lease"
 )
 
-// owner is the service that attaches references in these tests.
-const owner = rsm.KV
+// attacher is the service that attaches references in these tests.
+const attacher = rsm.KV
 
 const electionTimeout = time.Second
 
@@ -84,7 +84,7 @@ func newReplica(t failer) *replica {
 // restart replaces the service with a new one, as a new process would.
 func (r *replica) restart() {
 	r.service = New()
-	r.service.OnEnd(owner, func(tx *rsm.Tx, id lease.ID, ref []byte) error {
+	r.service.OnEnd(attacher, func(tx *rsm.Tx, id lease.ID, ref []byte) error {
 		call := released{id, string(ref), tx.Now()}
 		tx.AfterCommit(func() {
 			r.mu.Lock()
@@ -143,7 +143,7 @@ func (r *replica) grant(n int, ttl time.Duration) lease.ID {
 }
 
 func (r *replica) attachStep(id lease.ID, refs ...string) rsmtest.Step {
-	return rsmtest.Step{Service: owner, Apply: func(tx *rsm.Tx) ([]byte, error) {
+	return rsmtest.Step{Service: attacher, Apply: func(tx *rsm.Tx) ([]byte, error) {
 		for _, ref := range refs {
 			if err := r.service.Attach(tx, id, []byte(ref)); err != nil {
 				return nil, err

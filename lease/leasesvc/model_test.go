@@ -138,7 +138,7 @@ func (tr *trial) drawAction(t *rapid.T) action {
 			tr.model.leases[id] = plainLease{l.deadline, l.ttl, others}
 		}
 		return action{step: func(r *replica) rsmtest.Step {
-			return rsmtest.Step{Service: owner, Apply: func(tx *rsm.Tx) ([]byte, error) {
+			return rsmtest.Step{Service: attacher, Apply: func(tx *rsm.Tx) ([]byte, error) {
 				return nil, r.service.Detach(tx, id, []byte(ref))
 			}}
 		}}
@@ -232,7 +232,7 @@ func (tr *trial) checkMemory(t *rapid.T, r *replica) {
 	x := &r.service.index
 	filed := timesFiled(x)
 	for id, l := range tr.model.leases {
-		if got, want := x.table.get(id), (record{l.deadline, l.ttl, len(l.refs)}); got != want || filed[id] != 1 {
+		if got, want := x.table.get(id), (record{l.deadline, l.ttl, len(l.refs), false}); got != want || filed[id] != 1 {
 			t.Fatalf("lease %v is %+v and filed %d times, want %+v", id, got, filed[id], want)
 		}
 	}

@@ -20,13 +20,13 @@ import (
 //	'c'                          wire.LeaseCounters
 //	'j' ^id                      the last ID before a new epoch jumped to id
 //	'l' ^id                      wire.LeaseRecord
-//	't' ^id caller               how many attachments have that caller, as a varint
+//	'o' ^id                      the lease's owner, as in [wire.Guard.Caller]
 const (
 	attachmentSpace = 'a'
 	counterSpace    = 'c'
 	jumpSpace       = 'j'
 	recordSpace     = 'l'
-	tallySpace      = 't'
+	ownerSpace      = 'o'
 
 	idKeyBytes = 1 + 8
 )
@@ -54,6 +54,7 @@ type record struct {
 	deadline    rsm.Time
 	ttl         time.Duration // A whole number of milliseconds.
 	attachments int
+	owned       bool // Whether the state has an owner for the lease.
 }
 
 func (r record) exists() bool { return r.ttl != 0 }
@@ -102,6 +103,7 @@ func (c *codec) writeRecord(tx *rsm.Tx, id lease.ID, r record) {
 		c.record.TtlMillis = leaseproto.ToMillis(r.ttl)
 		c.record.Deadline = int64(r.deadline)
 		c.record.Attachments = uint32(r.attachments)
+		c.record.Owned = r.owned
 		c.last, c.encoded = r, encode(&c.record)
 	}
 	tx.Set(idKey(recordSpace, id), c.encoded)
@@ -121,7 +123,7 @@ func (c *codec) decodeRecord(view *rsm.View, id lease.ID, value []byte) record {
 		view.Fail(fmt.Errorf("the stored record of lease %v is damaged: %.64x", id, value))
 		return record{}
 	}
-	return record{rsm.Time(c.record.GetDeadline()), leaseproto.FromMillis(millis), int(attachments)}
+	return record{rsm.Time(c.record.GetDeadline()), leaseproto.FromMillis(millis), int(attachments), c.record.GetOwned()}
 }
 
 // scanRecords visits the leases from newest down to oldest, both included, until

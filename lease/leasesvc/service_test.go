@@ -207,7 +207,7 @@ func TestEndHookThatFailsRefusesOrIsMissingStopsTheNode(t *testing.T) {
 		r := newReplica(t)
 		id := r.grant(1, time.Hour)
 		must(t, r.attach(id, "ref"))
-		r.service.OnEnd(owner, hook)
+		r.service.OnEnd(attacher, hook)
 		err := tryApply(r.service, r.log.State(), commandOf(kindRevoke, id))
 		if err == nil || rsm.IsRejection(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want a plain error with %q", err, want)

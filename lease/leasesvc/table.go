@@ -14,11 +14,13 @@ import (
 const (
 	offsetBits     = 10 // The lease's offset in its page.
 	overdueBits    = 1
-	attachmentBits = 16
+	ownedBits      = 1
+	attachmentBits = 15
 	ttlBits        = 37 // In milliseconds, which is over four years. Zero marks a hole.
 
 	overdueFlag     = 1 << offsetBits
-	attachmentShift = offsetBits + overdueBits
+	ownedFlag       = overdueFlag << overdueBits
+	attachmentShift = offsetBits + overdueBits + ownedBits
 	ttlShift        = attachmentShift + attachmentBits
 )
 
@@ -41,7 +43,11 @@ type cell struct {
 }
 
 func newCell(id lease.ID, r record) cell {
-	return cell{r.deadline, leaseproto.ToMillis(r.ttl)<<ttlShift | uint64(r.attachments)<<attachmentShift | uint64(offsetOf(id))}
+	c := cell{r.deadline, leaseproto.ToMillis(r.ttl)<<ttlShift | uint64(r.attachments)<<attachmentShift | uint64(offsetOf(id))}
+	if r.owned {
+		c.packed |= ownedFlag
+	}
+	return c
 }
 
 func (c cell) offset() int   { return int(c.packed % pageSize) }
@@ -49,7 +55,7 @@ func (c cell) hole() bool    { return c.packed>>ttlShift == 0 }
 func (c cell) overdue() bool { return c.packed&overdueFlag != 0 }
 
 func (c cell) record() record {
-	return record{c.deadline, leaseproto.FromMillis(c.packed >> ttlShift), int(c.packed >> attachmentShift % (1 << attachmentBits))}
+	return record{c.deadline, leaseproto.FromMillis(c.packed >> ttlShift), int(c.packed >> attachmentShift % (1 << attachmentBits)), c.packed&ownedFlag != 0}
 }
 
 // page holds its leases in order of ID.

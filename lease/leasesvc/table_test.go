@@ -16,7 +16,7 @@ import (
 
 func randomRecord(random *rand.Rand) record {
 	ttls := []time.Duration{lease.MinTTL, lease.MaxTTL, leaseproto.FromMillis(1 + random.Uint64N(leaseproto.ToMillis(lease.MaxTTL)))}
-	return record{rsm.Time(random.Int64()), ttls[random.IntN(3)], random.IntN(lease.MaxAttachments + 1)}
+	return record{rsm.Time(random.Int64()), ttls[random.IntN(3)], random.IntN(lease.MaxAttachments + 1), random.IntN(2) == 0}
 }
 
 // tableModel is a table beside the map that it should equal.

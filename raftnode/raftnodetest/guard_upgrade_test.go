@@ -62,7 +62,7 @@ func TestAuthorizeAndTakeoversHoldWhileAMemberHasProtocolOne(t *testing.T) {
 
 		held := kinds{}
 		held.stateOf(c.hosts["a"].store)
-		for _, field := range []string{"LeaseAttachment", "Outcome.owner", "ObserverRecord.marked_since"} {
+		for _, field := range []string{"LeaseAttachment", "LeaseRecord.owned", "Outcome.owner", "ObserverRecord.marked_since"} {
 			if held["quorate."+field] {
 				t.Errorf("the state holds %s, which a member of protocol 1 would not write", field)
 			}

@@ -68,19 +68,11 @@ func (*Service) WatchAccess(request []byte) rsm.Access {
 	return rsm.Access{Action: auth.ReadPrefix, Key: string(w.GetPrefix())}
 }
 
-// Affects yields what others have attached to the lease that a put adds its key to.
-// The put could fill that lease, or leave those others unable to renew it, for want of
-// permission to write the new key. A caller may always add to its own observer's lease.
+// Affects yields what a caller needs permission for to attach a put's key to its lease.
 func (s *Service) Affects(view *rsm.View, command, caller []byte) iter.Seq[rsm.Reference] {
-	return func(yield func(rsm.Reference) bool) {
-		var c wire.KVCommand
-		if decodeCommand(command, &c) != nil || c.GetLease() == 0 || s.leases.AllAttachedBy(view, lease.ID(c.GetLease()), caller) {
-			return
-		}
-		for a := range s.leases.Attachments(view, lease.ID(c.GetLease()), caller) {
-			if a.OwnObserver() || !a.Own && !yield(a.Reference) {
-				return
-			}
-		}
+	var c wire.KVCommand
+	if decodeCommand(command, &c) != nil || c.GetLease() == 0 {
+		return func(func(rsm.Reference) bool) {}
 	}
+	return s.leases.AffectedByPut(view, lease.ID(c.GetLease()), caller)
 }

@@ -1,0 +1,139 @@
+package leasesvc
+
+import (
+	"bytes"
+	"fmt"
+	"iter"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease"
+)
+
+// This file decides what an Authorize hook is asked about a request that affects a lease.
+//
+// A lease that is granted under a hook has an owner: the caller that granted it, or the
+// caller that last joined as its observer. Two rules keep other callers from harming the owner.
+//
+//   - The owner needs no permission for what other remote callers attached. They chose to attach it.
+//   - To revoke a lease, or to fill it, another caller needs permission for some key of the
+//     owner's. If the owner has none on the lease, the hook is asked about a stand-in key.
+
+// standInPrefix, followed by a lease's ID, is that stand-in key. It is never stored.
+const standInPrefix = "quorate/lease/"
+
+// Attachment is a reference on a lease.
+type Attachment struct {
+	rsm.Reference
+	// ByObserver says that the observer process that held the lease attached it.
+	ByObserver bool
+	byOwner    bool
+}
+
+// OwnObserver reports whether a is the name of an observer that the caller itself runs.
+func (a Attachment) OwnObserver() bool { return a.Service == rsm.Membership && a.Own }
+
+// Affects yields what a caller needs permission for to renew or revoke a command's leases.
+func (*Service) Affects(view *rsm.View, command, caller []byte) iter.Seq[rsm.Reference] {
+	return func(yield func(rsm.Reference) bool) {
+		var c wire.LeaseCommand
+		if decodeCommand(command, &c) != nil {
+			return
+		}
+		slices.Sort(c.GetIds())
+		for _, id := range slices.Compact(c.GetIds()) {
+			if !readAccess(view, lease.ID(id), caller).affected(c.GetKind() == kindRevoke, yield) {
+				return
+			}
+		}
+	}
+}
+
+// AffectedByPut yields what a caller needs permission for to attach a key to a lease. For
+// the owner that is nothing, which takes constant time. For any other caller it is what
+// others have attached, since the new key could keep them from renewing the lease.
+func (*Service) AffectedByPut(view *rsm.View, id lease.ID, caller []byte) iter.Seq[rsm.Reference] {
+	return func(yield func(rsm.Reference) bool) {
+		// Half of a lease's room is reserved for its owner.
+		if l := readAccess(view, id, caller); !l.isOwner(caller) {
+			l.affected(l.record.attachments >= lease.MaxAttachments/2, func(r rsm.Reference) bool { return r.Own || yield(r) })
+		}
+	}
+}
+
+// Attachments yields what is attached to a lease: an observer's name first, then the keys in
+// order, then the machine's references. Caller decides which are Own. If it owns the lease,
+// what other remote callers attached is left out. With a nil caller, everything is yielded.
+//
+// It reads only view, which may be any service's, so it may run on any goroutine.
+func (*Service) Attachments(view *rsm.View, id lease.ID, caller []byte) iter.Seq[Attachment] {
+	return readAccess(view, id, caller).attachments
+}
+
+// access is a lease as one caller would affect it.
+type access struct {
+	view          *rsm.View
+	id            lease.ID
+	record        record
+	owner, caller []byte
+}
+
+func readAccess(view *rsm.View, id lease.ID, caller []byte) access {
+	l := access{view: view.Of(rsm.Leases), id: id, caller: caller}
+	if l.record = new(codec).readRecord(l.view, id); l.record.owned {
+		owner, _ := l.view.Get(idKey(ownerSpace, id))
+		l.owner = bytes.Clone(owner)
+	}
+	return l
+}
+
+func (l access) isOwner(caller []byte) bool { return l.record.owned && bytes.Equal(l.owner, caller) }
+
+// affected yields the lease's attachments, and reports whether yield wants more. If the
+// request could take the lease away from its owner, it also yields the stand-in key where needed.
+func (l access) affected(takesAway bool, yield func(rsm.Reference) bool) bool {
+	standIn := takesAway && l.record.owned && !l.isOwner(l.caller)
+	for a := range l.attachments {
+		if !yield(a.Reference) {
+			return false
+		}
+		standIn = standIn && (a.Service != rsm.KV || !a.byOwner)
+	}
+	return !standIn || yield(rsm.Reference{Service: rsm.KV, Name: standInPrefix + l.id.String()})
+}
+
+func (l access) attachments(yield func(Attachment) bool) {
+	var (
+		by          wire.LeaseAttachment
+		decoded     []byte // What by was decoded from. Most attachments of a lease have the same value.
+		ownObserver bool
+	)
+	scanAttachments(l.view, l.id, l.record, func(key, value []byte) bool {
+		if !bytes.Equal(value, decoded) && proto.Unmarshal(value, &by) != nil {
+			l.view.Fail(fmt.Errorf("an attachment of lease %v is damaged: %.64x, %.64x", l.id, key, value))
+			return false
+		}
+		decoded = append(decoded[:0], value...)
+		a := Attachment{ByObserver: by.GetByObserver(), byOwner: l.isOwner(by.GetCaller())}
+		a.Service, a.Name = rsm.ServiceID(key[idKeyBytes]), string(key[idKeyBytes+1:])
+		a.Own = len(l.caller) > 0 && bytes.Equal(by.GetCaller(), l.caller) || a.Service == rsm.Machine && ownObserver
+		ownObserver = ownObserver || a.OwnObserver()
+		exempt := l.isOwner(l.caller) && !a.byOwner && len(by.GetCaller()) > 0
+		return exempt || yield(a)
+	})
+}
+
+// setOwner makes the running command's caller the owner of the lease whose record is r. If the
+// command has no caller, as on a node without a hook, the lease has no owner. It updates r, which must then be written.
+func setOwner(tx *rsm.Tx, id lease.ID, r *record) {
+	caller := tx.Stamp().Guard.GetCaller()
+	if len(caller) > 0 {
+		tx.Set(idKey(ownerSpace, id), bytes.Clone(caller))
+	} else if r.owned {
+		tx.Delete(idKey(ownerSpace, id))
+	}
+	r.owned = len(caller) > 0
+}
