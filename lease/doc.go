@@ -1,7 +1,7 @@
-// Package lease says how long things live in a cluster.
+// Package lease has leases and sessions, which bound how long keys and locks outlive their holder.
 //
 // A lease is granted for a TTL, and ends unless it is renewed in time. Keys and
-// other references can hang on it, and end in the same transaction as it does.
+// other references can be attached to it, and are deleted in the same transaction as it does.
 // Import this package for the types and errors of the [Manager] that a node or
 // a client hands out.
 //
@@ -12,20 +12,20 @@
 // was suspended. A lease ends promptly after its TTL has run out, and exactly once.
 //
 // Deadlines are kept in the cluster clock, which never runs faster than real
-// time, and stands still while the cluster cannot commit. So a failover or a
+// time, and stops while the cluster cannot commit. So a failover or a
 // restart neither resets a lease nor expires one.
 //
 // # Overdue leases
 //
 // Between its deadline and the entry that ends it, normally some tens of
 // milliseconds, a lease is overdue. It can no longer be renewed and nothing can
-// be attached to it, but what hangs on it is still there. When leases fall due
+// be attached to it, but what is attached to it is still there. When leases expire
 // faster than they can be ended, grants are slowed until the backlog has shrunk.
 //
 // # Many at once
 //
-// Concurrent calls share log entries by themselves. A caller that has thousands
-// of leases in hand does better still with [Manager.GrantMany],
+// Concurrent calls share log entries automatically. A caller with thousands
+// of leases is faster still with [Manager.GrantMany],
 // [Manager.RenewMany] and [Manager.RevokeMany], which take any number and give an
 // [Outcome] for each.
 //

@@ -14,8 +14,8 @@ const (
 )
 
 var (
-	// ErrNotFound means that a lease was never granted, has ended, or is too
-	// late to be renewed or attached to. The message says which.
+	// ErrNotFound means that a lease was never granted, has ended, or is overdue, and
+	// so cannot be renewed or attached to. The message says which.
 	ErrNotFound = leaseproto.ErrNotFound
 
 	// ErrTTLOutOfRange means that a TTL is below [MinTTL] or above [MaxTTL].

@@ -8,6 +8,7 @@ import (
 
 	"github.com/quorate/quorate/internal/leaseproto"
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/sessionfsm"
 	"github.com/quorate/quorate/internal/suspend"
 	"github.com/quorate/quorate/internal/wire"
 )
@@ -20,24 +21,31 @@ type Lease struct {
 	TTL time.Duration
 
 	// Remaining is what was left by the cluster clock when the cluster
-	// answered. It is for people to read: by the time it arrives it is too
-	// long. A holder goes by [Lease.TimeLeft].
+	// answered. It is only for display, since it is too long by the time that it
+	// arrives. A holder should use [Lease.TimeLeft].
 	Remaining time.Duration
 
 	// Deadline is the moment on this process's monotonic clock before which
 	// the lease cannot end, unless it is revoked. It is TTL after the call
 	// began, less 1% for the drift between clocks, so after a slow call it may
 	// have passed already. It is zero from [Manager.Lookup] and
-	// [Manager.List], which promise nothing.
+	// [Manager.List], which do not renew the lease.
 	//
 	// The monotonic clock stands still while the machine is suspended, and a
 	// time.Time cannot follow a suspension that comes after the call. To decide
 	// whether to act, call [Lease.TimeLeft], which does.
 	Deadline time.Time
 
-	// suspended is the clock's total when Deadline was set.
+	// suspended is how long the machine had been suspended in all when Deadline was set.
 	clock     *suspend.Clock
 	suspended time.Duration
+}
+
+// TimeLeft returns how much longer the holder may act on the lease, or zero if it
+// must stop. It is the time until [Lease.Deadline], less any for which the machine
+// has been suspended since the call returned. Setting the wall clock never adds to it.
+func (l Lease) TimeLeft() time.Duration {
+	return max(time.Until(l.Deadline.Add(l.suspended-l.clock.Total())), 0)
 }
 
 // Manager grants, renews and revokes leases. It is safe for concurrent use.
@@ -49,8 +57,19 @@ type Manager leaseproto.Client
 
 func (m *Manager) client() *leaseproto.Client { return (*leaseproto.Client)(m) }
 
+// now returns the monotonic clock plus the time for which the machine has been suspended.
+func (m *Manager) now() time.Time { return time.Now().Add(m.client().Clock().Total()) }
+
+// held describes a lease whose grant or renewal was first sent at the given [Manager.now].
+func (m *Manager) held(id ID, ttlMillis uint64, sent time.Time) Lease {
+	l := Lease{ID: id, TTL: leaseproto.FromMillis(ttlMillis), clock: m.client().Clock()}
+	l.Remaining, l.suspended = l.TTL, l.clock.Total()
+	l.Deadline = sessionfsm.Deadline(sent, l.TTL).Add(-l.suspended)
+	return l
+}
+
 // Grant creates a lease that ends after ttl unless it is renewed. While the
-// cluster has a backlog of overdue leases, Grant waits for its turn.
+// cluster has a backlog of overdue leases, Grant may have to wait.
 func (m *Manager) Grant(ctx context.Context, ttl time.Duration) (Lease, error) {
 	if err := leaseproto.CheckTTL(ttl); err != nil {
 		return Lease{}, fmt.Errorf("grant a lease: %w", rsm.NotApplied(err))
@@ -77,7 +96,7 @@ func (m *Manager) Renew(ctx context.Context, id ID) (Lease, error) {
 	return m.held(id, result.GetTtlMillis()[at], sent), nil
 }
 
-// Revoke ends a lease now, overdue or not, with all that hangs on it. If it has
+// Revoke ends a lease now, overdue or not, with all that is attached to it. If it has
 // ended already, the error is [ErrNotFound].
 func (m *Manager) Revoke(ctx context.Context, id ID) error {
 	result, err := m.client().Propose(ctx, wire.LeaseCommand_KIND_REVOKE, []uint64{uint64(id)})
@@ -93,7 +112,7 @@ func (m *Manager) Revoke(ctx context.Context, id ID) error {
 // Lookup describes a lease, as of a moment during the call.
 //
 // An overdue lease is still found, with nothing Remaining. So once Lookup
-// returns [ErrNotFound], all that hung on the lease is gone too.
+// returns [ErrNotFound], all that was attached to the lease is gone too.
 func (m *Manager) Lookup(ctx context.Context, id ID) (Lease, error) {
 	result, err := m.lookup(ctx, id)
 	if err == nil {
@@ -110,8 +129,8 @@ func (m *Manager) lookup(ctx context.Context, id ID) (*wire.LeaseResult, error) 
 }
 
 // List yields the leases whose IDs are below before, newest first, overdue ones
-// included. Zero lists them all. An error is the last thing yielded; to go on
-// from there, list again before the last ID that was.
+// included. Zero lists them all. An error is the last thing yielded; to resume,
+// call List with the last ID that was yielded.
 //
 // Leases are fetched a page at a time as the loop asks for them, so any number
 // can be listed in little memory. Each page is as of its own moment: no lease

@@ -12,20 +12,20 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// Outcome is what became of one lease in a call about many.
+// Outcome is the result for one lease in a call about many.
 //
 // Such a call is not atomic. It sends about a thousand leases at a time, in
-// order, so that other writes get in between. It goes on past a lease that is not
+// order, so that other writes can commit in between. It continues past a lease that is not
 // found, and stops when a whole command fails, as when its context ends. Whatever
 // happens, it returns one Outcome for each thing that it was given, in the same
 // order, and its error is nil only if every Err is.
 //
-// The call's error sums the outcomes up. It matches [ErrPartial] if any
-// succeeded, raftnode.ErrOutcomeUnknown if any is in doubt, and
+// The call's error summarizes the outcomes. It matches [ErrPartial] if any
+// succeeded, raftnode.ErrOutcomeUnknown if any outcome is unknown, and
 // raftnode.ErrNotApplied only if the call changed nothing at all. It also matches
 // the reason for the first failure, and for stopping.
 type Outcome struct {
-	// Lease is as from the call about one lease. After a revocation or a
+	// Lease is what the call for a single lease would return. After a revocation or a
 	// failure it has only its ID, and after a failed grant not even that.
 	Lease
 
@@ -53,7 +53,7 @@ func (m *Manager) RenewMany(ctx context.Context, ids []ID) ([]Outcome, error) {
 }
 
 // RevokeMany is [Manager.Revoke] for each of any number of leases. Each lease
-// ends together with all that hangs on it.
+// ends together with all that is attached to it.
 func (m *Manager) RevokeMany(ctx context.Context, ids []ID) ([]Outcome, error) {
 	return callOnIDs("revoke", wire.LeaseCommand_KIND_REVOKE, ids).run(ctx, m)
 }
@@ -88,7 +88,7 @@ func (c manyCall) run(ctx context.Context, m *Manager) ([]Outcome, error) {
 		}
 		places = append(places[:0], deferred...)
 	}
-	return c.outcomes, c.sumUp(nil)
+	return c.outcomes, c.summarize(nil)
 }
 
 // send commits one command and records its outcomes. It returns the places that must be sent
@@ -125,8 +125,8 @@ func (c manyCall) send(ctx context.Context, m *Manager, places []int) (deferred 
 
 var errNotSent = rsm.NotApplied(errors.New("the call stopped before it came to this lease"))
 
-// stop ends the call because of err, which befell the given places. Nothing from
-// unsent on has been sent.
+// stop ends the call because of err, which becomes the outcome of the given places.
+// The places from unsent on were never sent.
 func (c manyCall) stop(places []int, err error, unsent int) ([]Outcome, error) {
 	for place := unsent; place < len(c.outcomes); place++ {
 		c.outcomes[place].Err = errNotSent
@@ -134,11 +134,11 @@ func (c manyCall) stop(places []int, err error, unsent int) ([]Outcome, error) {
 	for _, place := range places {
 		c.outcomes[place].Err = err
 	}
-	return c.outcomes, c.sumUp(err)
+	return c.outcomes, c.summarize(err)
 }
 
-// sumUp returns the call's error, given what stopped it if anything did.
-func (c manyCall) sumUp(stopped error) error {
+// summarize returns the call's error, given what stopped it if anything did.
+func (c manyCall) summarize(stopped error) error {
 	e := &manyError{verb: c.verb}
 	for place, o := range c.outcomes {
 		switch {
@@ -163,8 +163,8 @@ func (c manyCall) sumUp(stopped error) error {
 	return e
 }
 
-// manyError does not unwrap, since a cause's verdict on whether it was applied is
-// not true of the whole call.
+// manyError does not unwrap, since a cause may match ErrNotApplied or ErrOutcomeUnknown
+// where the call as a whole must not.
 type manyError struct {
 	verb                  string
 	done, unknown, failed int

@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/sessionfsm"
 )
 
 // SessionState says whether the holder of a [Session] may act.
@@ -15,14 +18,14 @@ type SessionState string
 
 // The states of a session.
 const (
-	// Live means that the lease cannot have run out.
-	Live SessionState = "live"
+	// Live means that the lease cannot have expired.
+	Live = SessionState(sessionfsm.Live)
 	// InJeopardy means that the session's deadline has passed with no renewal
 	// acknowledged. The lease may have ended, so its holder must stop acting.
 	// If it has not, the session becomes live again.
-	InJeopardy SessionState = "in jeopardy"
+	InJeopardy = SessionState(sessionfsm.InJeopardy)
 	// Lost means that the session is over for good.
-	Lost SessionState = "lost"
+	Lost = SessionState(sessionfsm.Lost)
 )
 
 // The causes with which a session's contexts end.
@@ -32,52 +35,56 @@ var (
 	// ErrSessionLost means that a session is over. The error also matches the
 	// reason: [ErrNotFound] if the lease ended, or raftnode.ErrClosed if the
 	// session, or its node or client, was closed.
-	ErrSessionLost = errors.New("the session is lost")
+	ErrSessionLost = sessionfsm.ErrLost
 )
+
+// ErrHasLocks means that [Manager.ResumeSession] refused a lease, because an earlier
+// session holds or awaits a lock or an election on it.
+var ErrHasLocks = errors.New("an earlier session holds or awaits a lock on the lease: start a new session, and let this lease run out")
 
 var errSessionClosed = rsm.Errorf(rsm.ErrClosed, "it was closed")
 
 // Session is a lease that renews itself, and knows when its holder may act. It is
 // safe for concurrent use.
 //
-// A session goes by this process's monotonic clock plus the time for which the
+// A session uses this process's monotonic clock plus the time for which the
 // machine was suspended, and every method reads both afresh. So after a long pause
 // or a suspension the first call reports jeopardy, whether or not a timer has fired
-// yet. Contexts that nobody asks end within about 50 ms of the machine resuming.
+// yet. A context whose methods are not called ends within about 50 ms of the machine resuming.
 type Session struct {
 	manager *Manager
 	id      ID
-	ttl     time.Duration
 
-	life     context.Context //nolint:containedctx // It is the session's lifetime, and its cause is Err.
-	end      context.CancelCauseFunc
-	tasks    sync.WaitGroup
-	finished chan struct{} // Closed once the renewals and the tasks have returned.
-	revived  rsm.Signal
-	resumed  chan struct{} // Tells the renewal loop that the machine was suspended.
+	life      context.Context //nolint:containedctx // It is the session's lifetime, and its cause is Err.
+	end       context.CancelCauseFunc
+	tasks     sync.WaitGroup
+	finished  chan struct{} // Closed once the renewals and the tasks have returned.
+	recovered rsm.Signal
+	renewals  chan time.Duration // Carries the timeout of each renewal that the state machine asks for.
 
-	// Life and the spell are ended under mu, so nobody sees one end before the other.
-	mu    sync.Mutex
-	lease Lease       // As of the last renewal that was acknowledged.
-	spell *spell      // The latest. It is running if and only if the session is live.
-	alarm *time.Timer // Ends the spell for those who wait and do not ask.
+	// mu guards what follows. Life and live are ended under it, so nobody sees one end before the other.
+	mu      sync.Mutex
+	machine *sessionfsm.Session
+	live    *liveContext // The latest. It has ended unless the session is live.
+	alarm   *time.Timer  // Steps the state machine at wakeAt.
+	wakeAt  time.Time
 }
 
-// spell is one unbroken stretch of being live.
-type spell struct {
-	context.Context //nolint:containedctx // A spell is a context.
+// liveContext lasts for one unbroken period of being live. Done and Err read the clock first.
+type liveContext struct {
+	context.Context //nolint:containedctx // It is a context.
 	end             context.CancelCauseFunc
 	session         *Session
 }
 
-func (p *spell) Done() <-chan struct{} {
-	p.session.State()
-	return p.Context.Done()
+func (c *liveContext) Done() <-chan struct{} {
+	c.session.State()
+	return c.Context.Done()
 }
 
-func (p *spell) Err() error {
-	p.session.State()
-	return p.Context.Err()
+func (c *liveContext) Err() error {
+	c.session.State()
+	return c.Context.Err()
 }
 
 // NewSession grants a lease and keeps it renewed, three times in each TTL, until
@@ -93,16 +100,40 @@ func (m *Manager) NewSession(ctx context.Context, ttl time.Duration) (*Session, 
 	return m.startSession(ctx, l)
 }
 
-func (m *Manager) startSession(ctx context.Context, l Lease) (*Session, error) {
-	s := &Session{manager: m, id: l.ID, ttl: l.TTL, finished: make(chan struct{}), resumed: make(chan struct{}, 1)}
-	s.life, s.end = context.WithCancelCause(context.Background())
-	s.mu.Lock()
-	s.lease, s.spell = l, s.newSpell()
-	s.alarm = time.AfterFunc(l.TimeLeft(), func() { s.State() })
-	s.mu.Unlock()
-	s.start()
+// lockInheritor is an [rsm.Conn] whose owner, an observer, releases an earlier session's locks itself.
+type lockInheritor interface{ FreesEarlierLocks() }
 
-	// An answer that waited for a leader can come after its own deadline.
+// ResumeSession is [Manager.NewSession] for a lease that exists already, such as
+// one from before a restart. Whatever is attached to the lease stays. If it is too late
+// to renew the lease, the error is [ErrNotFound].
+//
+// If the lease has an earlier session's key in the queue of a lock or an election, the error
+// is [ErrHasLocks] and the lease is not renewed. Nobody would ever release that key,
+// and it is not safe to delete it while the earlier process may still be running.
+func (m *Manager) ResumeSession(ctx context.Context, id ID) (*Session, error) {
+	if _, inherits := m.client().Conn().(lockInheritor); !inherits {
+		result, err := m.lookup(ctx, id)
+		if slices.Contains(result.GetIds(), uint64(id)) {
+			err = ErrHasLocks
+		}
+		if err != nil {
+			return nil, fmt.Errorf("resume lease %v: %w", id, rsm.NotApplied(err))
+		}
+	}
+	l, err := m.Renew(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return m.startSession(ctx, l)
+}
+
+func (m *Manager) startSession(ctx context.Context, l Lease) (*Session, error) {
+	s := &Session{manager: m, id: l.ID, finished: make(chan struct{}), renewals: make(chan time.Duration, 1)}
+	s.life, s.end = context.WithCancelCause(context.Background())
+	s.machine, s.live = sessionfsm.New(l.TTL, l.Deadline.Add(l.suspended)), s.newLiveContext()
+	s.alarm = time.AfterFunc(math.MaxInt64, s.resetAlarm)
+	s.start()
+	// If the grant waited for a leader, its deadline may have passed already.
 	if _, err := s.AwaitLive(ctx); err != nil {
 		s.Abandon()
 		return nil, fmt.Errorf("start a session: %w", err)
@@ -110,41 +141,24 @@ func (m *Manager) startSession(ctx context.Context, l Lease) (*Session, error) {
 	return s, nil
 }
 
-func (s *Session) newSpell() *spell {
+func (s *Session) newLiveContext() *liveContext {
 	ctx, end := context.WithCancelCause(context.Background())
-	return &spell{ctx, end, s}
+	return &liveContext{ctx, end, s}
 }
 
-// ID returns the session's lease, on which keys can be hung.
+// ID returns the session's lease, to which keys can be attached.
 func (s *Session) ID() ID { return s.id }
 
 // State says whether the holder may act at this moment.
-func (s *Session) State() SessionState {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.judge()
-}
-
-// judge returns the state by the clock, and ends a spell whose time is up. The
-// caller holds mu.
-func (s *Session) judge() SessionState {
-	switch {
-	case s.life.Err() != nil:
-		return Lost
-	case s.lease.TimeLeft() > 0:
-		return Live
-	}
-	s.spell.end(ErrInJeopardy)
-	return InJeopardy
-}
+func (s *Session) State() SessionState { return s.step(sessionfsm.Tick{}) }
 
 // Deadline returns the [Lease.Deadline] of the last renewal that was
-// acknowledged, brought forward by the time for which the machine has been suspended
+// acknowledged, moved earlier by the time for which the machine has been suspended
 // since. So call it each time, and do not keep the result.
 func (s *Session) Deadline() time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.lease.deadline()
+	return s.machine.Deadline().Add(-s.manager.client().Clock().Total())
 }
 
 // Context returns a context that ends as soon as the session is not live, or has
@@ -156,19 +170,19 @@ func (s *Session) Deadline() time.Time {
 func (s *Session) Context() context.Context {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.spell
+	return s.live
 }
 
 // AwaitLive waits until the session is live, and returns its [Session.Context].
 // It fails if the session is lost or ctx ends first.
 func (s *Session) AwaitLive(ctx context.Context) (context.Context, error) {
 	for {
-		revived := s.revived.Changed()
+		recovered := s.recovered.Changed()
 		if live := s.Context(); live.Err() == nil {
 			return live, nil
 		}
 		select {
-		case <-revived:
+		case <-recovered:
 		case <-s.Done():
 			return nil, s.Err()
 		case <-ctx.Done():
@@ -185,7 +199,7 @@ func (s *Session) Done() <-chan struct{} { return s.life.Done() }
 // [ErrSessionLost] and says why.
 func (s *Session) Err() error { return context.Cause(s.life) }
 
-// Go runs task on a goroutine that the session owns, for work that goes on through
+// Go runs task on a goroutine that the session owns, for work that continues during
 // jeopardy. The task's context ends when the session is lost, and closing the
 // session waits for the task, as does closing its node or client. A task that
 // closes any of the three therefore deadlocks: it must leave that to another
@@ -201,8 +215,8 @@ func (s *Session) Go(task func(context.Context)) error {
 	return nil
 }
 
-// Close ends the session and then revokes its lease, with all that hangs on it.
-// If that fails, the lease is left to run out. Close may be repeated, and a lease
+// Close ends the session and then revokes its lease, with all that is attached to it.
+// If that fails, the lease is left to expire. Close may be repeated, and a lease
 // that has ended already is no error.
 func (s *Session) Close(ctx context.Context) error {
 	s.Abandon()
@@ -215,45 +229,9 @@ func (s *Session) Close(ctx context.Context) error {
 	return nil
 }
 
-// Abandon ends the session and leaves its lease to run out, or to be taken up by
+// Abandon ends the session and leaves its lease to expire, or to be resumed by
 // [Manager.ResumeSession]. It does not wait for the cluster.
 func (s *Session) Abandon() {
-	s.lose(errSessionClosed)
+	s.step(sessionfsm.Closed{Reason: errSessionClosed})
 	<-s.finished
-}
-
-// extend moves the deadline after a renewal.
-func (s *Session) extend(renewed Lease) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	before := s.judge()
-	if before == Lost {
-		return
-	}
-	s.lease = renewed
-	s.alarm.Reset(renewed.TimeLeft())
-	if before == InJeopardy && s.judge() == Live {
-		s.spell = s.newSpell()
-		s.revived.Notify()
-	}
-}
-
-// resetTimers makes up for a suspension, during which the timers stood still.
-func (s *Session) resetTimers() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.judge() == Live {
-		s.alarm.Reset(s.lease.TimeLeft())
-	}
-	rsm.Poke(s.resumed)
-}
-
-// lose ends the session. The first reason is the one that is kept.
-func (s *Session) lose(reason error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	err := fmt.Errorf("%w: %w", ErrSessionLost, reason)
-	s.alarm.Stop()
-	s.spell.end(err)
-	s.end(err)
 }

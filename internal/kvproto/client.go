@@ -25,11 +25,7 @@ func (c *Client) Propose(ctx context.Context, command *wire.KVCommand, idempoten
 	if err := ValidateCommand(command); err != nil {
 		return 0, rsm.NotApplied(err)
 	}
-	body, err := proto.Marshal(command)
-	if err != nil {
-		return 0, rsm.NotApplied(err)
-	}
-	answer, err := c.conn.Propose(ctx, rsm.Command{Service: rsm.KV, Body: body, Key: idempotencyKey})
+	answer, err := c.conn.Propose(ctx, rsm.Command{Service: rsm.KV, Body: rsm.Encode(command), Key: idempotencyKey})
 	if err != nil {
 		return 0, err
 	}
@@ -45,11 +41,7 @@ func (c *Client) Query(ctx context.Context, query *wire.KVQuery, stale bool) (*w
 	if err := ValidateQuery(query); err != nil {
 		return nil, err
 	}
-	body, err := proto.Marshal(query)
-	if err != nil {
-		return nil, err
-	}
-	answer, err := c.conn.Query(ctx, rsm.Query{Service: rsm.KV, Body: body, Stale: stale})
+	answer, err := c.conn.Query(ctx, rsm.Query{Service: rsm.KV, Body: rsm.Encode(query), Stale: stale})
 	if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-// Package kvproto has what a kv.Manager and the replicated key-value service share: the limits,
+// Package kvproto has what a kv.Manager and the replicated key-value service share: the limits and errors,
 // the checks that both make of a request, and the client that carries it.
 package kvproto
 
@@ -14,6 +14,12 @@ import (
 const (
 	MaxKeyBytes   = 4 << 10
 	MaxValueBytes = 1 << 20
+)
+
+// Package kv publishes and documents these errors.
+var (
+	ErrNotFound    = rsm.NewError("kv-not-found", "no such key")
+	ErrHistoryGone = rsm.NewError("kv-history-gone", "the changes since that revision are no longer kept")
 )
 
 // MaxPageEntries is the most entries that one page of a listing has.

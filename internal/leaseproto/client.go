@@ -64,12 +64,8 @@ func (c *Client) Propose(ctx context.Context, kind wire.LeaseCommand_Kind, items
 	if grant {
 		command.TtlMillis, command.Ids = items, nil
 	}
-	body, err := proto.Marshal(command)
-	if err != nil {
-		return nil, rsm.NotApplied(err)
-	}
 	// A renewal may be repeated, since that only moves the deadline further off.
-	answer, err := c.conn.Propose(ctx, rsm.Command{Service: rsm.Leases, Body: body, Repeatable: renewal, Urgent: renewal})
+	answer, err := c.conn.Propose(ctx, rsm.Command{Service: rsm.Leases, Body: rsm.Encode(command), Repeatable: renewal, Urgent: renewal})
 	if err != nil {
 		return nil, err
 	}
@@ -84,11 +80,7 @@ func (c *Client) Propose(ctx context.Context, kind wire.LeaseCommand_Kind, items
 // Query runs a look-up or a listing. It checks that the result describes each lease that was
 // asked for or is listed.
 func (c *Client) Query(ctx context.Context, query *wire.LeaseQuery) (*wire.LeaseResult, error) {
-	body, err := proto.Marshal(query)
-	if err != nil {
-		return nil, err
-	}
-	answer, err := c.conn.Query(ctx, rsm.Query{Service: rsm.Leases, Body: body})
+	answer, err := c.conn.Query(ctx, rsm.Query{Service: rsm.Leases, Body: rsm.Encode(query)})
 	if err != nil {
 		return nil, err
 	}

@@ -10,29 +10,29 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// maxCombinerSends is how many commands a combiner has under way before further
-// calls gather for the next.
+// maxCombinerSends is how many commands a combiner has in flight before further
+// calls are batched into the next.
 const maxCombinerSends = 2
 
 // combiner lets concurrent calls of one kind share a command, which costs every
 // replica far less than a command each. It has no timer: a call waits only while
-// maxCombinerSends others are under way.
+// maxCombinerSends commands are in flight.
 type combiner struct {
 	// send commits a command about the given TTLs or IDs.
 	send func(ctx context.Context, items []uint64) (*wire.LeaseResult, error)
 
-	mu      sync.Mutex // Guards what follows, and each pool until it is sent.
+	mu      sync.Mutex // Guards what follows, and each batch until it is sent.
 	sending int
-	waiting []*pool // Oldest first. Calls join the last.
+	waiting []*batch // Oldest first. Calls join the last.
 }
 
-// pool is the calls that share one command.
-type pool struct {
+// batch is the calls that share one command.
+type batch struct {
 	items []uint64
-	// gone lists the items whose callers left before it was sent.
+	// gone has the indexes of the items whose callers left before the batch was sent.
 	gone    []int
 	callers int
-	// cancel is set when it is sent. The last caller to leave calls it and
+	// cancel is set when the batch is sent. The last caller to leave calls it and
 	// waits for done, so the sending goroutine never outlives them all.
 	cancel context.CancelCauseFunc
 
@@ -63,8 +63,8 @@ func (c *combiner) call(ctx context.Context, item uint64) (*wire.LeaseResult, in
 	return p.result, at - before, p.err
 }
 
-// join adds item to a pool, or returns nil if its caller may send it now.
-func (c *combiner) join(item uint64) (p *pool, at int) {
+// join adds item to a batch, or returns nil if its caller may send it now.
+func (c *combiner) join(item uint64) (p *batch, at int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.sending < maxCombinerSends {
@@ -72,7 +72,7 @@ func (c *combiner) join(item uint64) (p *pool, at int) {
 		return nil, 0
 	}
 	if n := len(c.waiting); n == 0 || len(c.waiting[n-1].items) == MaxPerRequest {
-		c.waiting = append(c.waiting, &pool{done: make(chan struct{})})
+		c.waiting = append(c.waiting, &batch{done: make(chan struct{})})
 	}
 	p = c.waiting[len(c.waiting)-1]
 	p.items = append(p.items, item)
@@ -80,16 +80,16 @@ func (c *combiner) join(item uint64) (p *pool, at int) {
 	return p, len(p.items) - 1
 }
 
-// leave returns the error for a caller that stops waiting, or nil if the pool's
+// leave returns the error for a caller that stops waiting, or nil if the batch's
 // own outcome is the caller's.
-func (c *combiner) leave(p *pool, at int, cause error) error {
+func (c *combiner) leave(p *batch, at int, cause error) error {
 	c.mu.Lock()
 	p.callers--
 	last, cancel := p.callers == 0, p.cancel
 	if cancel == nil {
 		p.gone = append(p.gone, at)
 		if last {
-			c.waiting = slices.DeleteFunc(c.waiting, func(q *pool) bool { return q == p })
+			c.waiting = slices.DeleteFunc(c.waiting, func(q *batch) bool { return q == p })
 		}
 	}
 	c.mu.Unlock()
@@ -105,7 +105,7 @@ func (c *combiner) leave(p *pool, at int, cause error) error {
 	return nil
 }
 
-// sendNext passes the turn of a command that has ended on to the oldest pool.
+// sendNext is called when a command has ended. It sends the oldest waiting batch, if any.
 func (c *combiner) sendNext() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

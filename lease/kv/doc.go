@@ -1,4 +1,4 @@
-// Package kv is a small replicated key-value store whose keys can hang on leases.
+// Package kv is a small replicated key-value store whose keys can be attached to leases.
 //
 // Import it for the types, options and errors of the [Manager] that a node or a
 // client hands out.
@@ -23,7 +23,7 @@
 // # Keys on leases
 //
 // A key that was put [WithLease] is deleted in the transaction that ends the
-// lease, so no read sees some of a lease's keys gone and others left.
+// lease, so no read sees some of a lease's keys deleted and others left.
 //
 // Until then the key is there like any other, even in the moment between the
 // lease's deadline and its end. What a read finds thus depends on the log alone,

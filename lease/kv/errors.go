@@ -13,15 +13,15 @@ const (
 
 var (
 	// ErrNotFound means that there is no such key.
-	ErrNotFound = rsm.NewError("kv-not-found", "no such key")
+	ErrNotFound = kvproto.ErrNotFound
 
 	// ErrConflict means that a key was not as [IfRevision] or [IfAbsent] required.
 	ErrConflict = rsm.NewError("kv-conflict", "the key is not at the expected revision")
 
-	// ErrFenced means that the [Fence] of a write no longer stands.
+	// ErrFenced means that the [Fence] of a write is out of date.
 	ErrFenced = rsm.NewError("kv-fenced", "the fencing token is out of date")
 
-	// ErrHistoryGone means that a watch cannot tell every change since its
+	// ErrHistoryGone means that a watch cannot deliver every change since its
 	// revision. List the keys again, and watch from there.
-	ErrHistoryGone = rsm.NewError("kv-history-gone", "the changes since that revision are no longer kept")
+	ErrHistoryGone = kvproto.ErrHistoryGone
 )

@@ -20,7 +20,7 @@ type Entry struct {
 	// grow, over all keys, and are not consecutive.
 	Revision uint64
 
-	// Lease is the lease that the key hangs on, or zero.
+	// Lease is the lease that the key is attached to, or zero.
 	Lease lease.ID
 }
 
@@ -29,8 +29,8 @@ type Page struct {
 	// Entries are in key order.
 	Entries []Entry
 
-	// Revision is where the listing began, and is the same on all its pages. A
-	// watch [After] it has every change that the listing may have missed.
+	// Revision is the latest when the listing began, and is the same on all its pages. A
+	// watch [After] it yields every change that the listing may have missed.
 	Revision uint64
 }
 

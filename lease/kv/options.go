@@ -14,7 +14,7 @@ type write struct {
 	idempotencyKey string
 }
 
-// WithLease hangs the key of a put on a lease, so that it is deleted when the lease
+// WithLease attaches the key of a put to a lease, so that it is deleted when the lease
 // ends. If the lease is not live, the put fails with [lease.ErrNotFound] and changes
 // nothing. Zero is no lease.
 func WithLease(id lease.ID) WriteOption {
@@ -30,7 +30,7 @@ func IfRevision(revision uint64) WriteOption {
 // IfAbsent writes only if there is no such key. It is IfRevision(0).
 func IfAbsent() WriteOption { return IfRevision(0) }
 
-// Fence is a claim that stands for as long as Key is at the revision Token. Package
+// Fence is a condition that holds for as long as Key is at the revision Token. Package
 // lock gives one to each holder of a lock.
 type Fence struct {
 	Key string
@@ -38,7 +38,7 @@ type Fence struct {
 	Token uint64
 }
 
-// WithFence writes only if fence still stands, and otherwise fails with
+// WithFence writes only if fence still holds, and otherwise fails with
 // [ErrFenced]. The check is made in the log, with the write, so it holds however
 // long the writer was paused.
 func WithFence(fence Fence) WriteOption {

@@ -35,7 +35,7 @@ type Event struct {
 // Update is one step of a watch.
 type Update struct {
 	// Revision is how far the watch has got: a watch [After] it yields exactly
-	// what this one has yet to.
+	// the changes that this one has not yet yielded.
 	Revision uint64
 
 	// Events are all the changes under the prefix at Revision, which are never
@@ -44,9 +44,9 @@ type Update struct {
 	Events []Event
 
 	// Interrupted, if not nil, says why changes have stopped arriving: the node
-	// has lost touch with the leader, or the client with its server. What the
-	// reader knows may be out of date. The watch goes on trying, and its next
-	// update means that it is in touch again.
+	// has lost contact with the leader, or the client with its server. What the
+	// reader knows may be out of date. The watch keeps trying, and its next
+	// update means that it has reconnected.
 	Interrupted error
 }
 
@@ -54,8 +54,8 @@ type Update struct {
 // order, until ctx ends or the loop is left. An error is the last thing yielded.
 //
 // It starts with the changes to come, unless [After] says otherwise. Its first
-// update has no events, and says that the watch is in place. It carries on by itself
-// through a change of leader or of server.
+// update has no events, and says that the watch is open. The watch continues automatically
+// after a change of leader or of server.
 //
 // Each node keeps the last 8 MiB of changes to all keys, and none from before its
 // start or its last snapshot. A watch that needs an older one, because it was
@@ -82,39 +82,35 @@ func (m *Manager) Watch(ctx context.Context, prefix string, options ...WatchOpti
 }
 
 // reader turns a watch's streams into updates. Its methods return nil once the
-// loop has been left.
+// caller has left its loop.
 type reader struct {
 	conn rsm.Conn
 	// The request's revision is that of the last update.
 	request wire.KVWatch
 	yield   func(Update, error) bool
-	// inTouch says that the present stream has yielded something.
-	inTouch bool
+	// connected says that the present stream has yielded something.
+	connected bool
 }
 
 // follow reads one stream after another.
 func (r *reader) follow(ctx context.Context) error {
 	for {
-		r.inTouch = false
+		r.connected = false
 		err := r.stream(ctx)
 		if !errors.Is(err, rsm.ErrInterrupted) || ctx.Err() != nil {
 			return err
 		}
-		if r.inTouch && !r.yield(Update{Revision: r.request.GetAfter(), Interrupted: err}, nil) {
+		if r.connected && !r.yield(Update{Revision: r.request.GetAfter(), Interrupted: err}, nil) {
 			return nil
 		}
 	}
 }
 
-// stream reads one stream. If that breaks in the middle of a revision, the part that
-// came is dropped, and the next stream brings the whole.
+// stream reads one stream. If that breaks in the middle of a revision, the events
+// received for it are dropped, and the next stream sends them all again.
 func (r *reader) stream(ctx context.Context) error {
-	body, err := proto.Marshal(&r.request)
-	if err != nil {
-		return err
-	}
 	var held []Event
-	for answer, err := range r.conn.Watch(ctx, rsm.Watch{Service: rsm.KV, Body: body}) {
+	for answer, err := range r.conn.Watch(ctx, rsm.Watch{Service: rsm.KV, Body: rsm.Encode(&r.request)}) {
 		if err != nil {
 			return err
 		}
@@ -127,20 +123,20 @@ func (r *reader) stream(ctx context.Context) error {
 			for n < len(held) && held[n].Revision == held[0].Revision {
 				n++
 			}
-			if !r.tell(held[0].Revision, held[:n:n]) {
+			if !r.deliver(held[0].Revision, held[:n:n]) {
 				return nil
 			}
 			held = held[n:]
 		}
-		if (!r.inTouch || through > r.request.GetAfter()) && !r.tell(through, nil) {
+		if (!r.connected || through > r.request.GetAfter()) && !r.deliver(through, nil) {
 			return nil
 		}
 	}
 	return errors.New("the server ended the stream without a reason")
 }
 
-func (r *reader) tell(revision uint64, events []Event) (reading bool) {
-	r.request.After, r.inTouch = &revision, true
+func (r *reader) deliver(revision uint64, events []Event) (reading bool) {
+	r.request.After, r.connected = &revision, true
 	return r.yield(Update{Revision: revision, Events: events}, nil)
 }
 

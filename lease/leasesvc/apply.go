@@ -46,7 +46,7 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	if s.overlay.counters != before {
 		s.writeCounters(tx)
 	}
-	return encode(result), nil
+	return rsm.Encode(result), nil
 }
 
 // grant creates leases with consecutive IDs, and returns the first.

@@ -49,7 +49,7 @@ func (s *Service) Attach(tx *rsm.Tx, id lease.ID, ref []byte) error {
 	}
 	var by []byte
 	if guard := tx.Stamp().Guard; guard != nil {
-		by = encode(&wire.LeaseAttachment{Caller: guard.GetCaller(), ByObserver: guard.GetObserver() != nil})
+		by = rsm.Encode(&wire.LeaseAttachment{Caller: guard.GetCaller(), ByObserver: guard.GetObserver() != nil})
 	}
 	if !found || !bytes.Equal(stored, by) {
 		tx.Set(key, by)

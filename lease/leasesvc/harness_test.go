@@ -167,7 +167,7 @@ func (r *replica) setCounters(n counters) {
 }
 
 func grantOf(n int, ttl time.Duration) []byte {
-	return encode(&wire.LeaseCommand{Kind: kindGrant, TtlMillis: slices.Repeat([]uint64{leaseproto.ToMillis(ttl)}, n)})
+	return rsm.Encode(&wire.LeaseCommand{Kind: kindGrant, TtlMillis: slices.Repeat([]uint64{leaseproto.ToMillis(ttl)}, n)})
 }
 
 func commandOf(kind wire.LeaseCommand_Kind, ids ...lease.ID) []byte {
@@ -175,7 +175,7 @@ func commandOf(kind wire.LeaseCommand_Kind, ids ...lease.ID) []byte {
 	for _, id := range ids {
 		c.Ids = append(c.Ids, uint64(id))
 	}
-	return encode(c)
+	return rsm.Encode(c)
 }
 
 func idRange(first lease.ID, n int) []lease.ID {

@@ -28,7 +28,7 @@ func (*Service) Query(view *rsm.View, query []byte) ([]byte, error) {
 	default:
 		return nil, rsm.UnknownForm("lease query")
 	}
-	return encode(&result), view.Err()
+	return rsm.Encode(&result), view.Err()
 }
 
 func answerLookup(view *rsm.View, ids []uint64, result *wire.LeaseResult) {

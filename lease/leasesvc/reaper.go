@@ -62,7 +62,7 @@ func (r *reaper) Step(now rsm.Moment, event rsm.TaskEvent) (effects rsm.TaskEffe
 	if r.batch == nil && r.restUntil.IsZero() {
 		if r.batch = x.takeBatch(); r.batch != nil {
 			r.sent = now.Time
-			effects.Request = &rsm.TaskRequest{Command: encode(&wire.LeaseCommand{Kind: kindReap, Ids: r.batch})}
+			effects.Request = &rsm.TaskRequest{Command: rsm.Encode(&wire.LeaseCommand{Kind: kindReap, Ids: r.batch})}
 		} else if x.backlog.len > 0 || x.loadedFrom > 0 {
 			// Either takeBatch met only leases that had ended, or Warm is still loading leases.
 			r.restUntil = now.Time.Add(pollInterval)

@@ -75,12 +75,6 @@ func (c counters) absence(id lease.ID) wire.LeaseStatus {
 	return wire.LeaseStatus_LEASE_STATUS_ENDED
 }
 
-// encode marshals one of the service's messages. That cannot fail, since none has a string field.
-func encode(m proto.Message) []byte {
-	encoded, _ := proto.Marshal(m)
-	return encoded
-}
-
 // codec reads and writes records. It reuses its messages to save allocations, so it is
 // for one goroutine.
 //
@@ -104,7 +98,7 @@ func (c *codec) writeRecord(tx *rsm.Tx, id lease.ID, r record) {
 		c.record.Deadline = int64(r.deadline)
 		c.record.Attachments = uint32(r.attachments)
 		c.record.Owned = r.owned
-		c.last, c.encoded = r, encode(&c.record)
+		c.last, c.encoded = r, rsm.Encode(&c.record)
 	}
 	tx.Set(idKey(recordSpace, id), c.encoded)
 }
@@ -163,7 +157,7 @@ func scanAttachments(view *rsm.View, id lease.ID, r record, visit func(key, valu
 func (c *codec) writeCounters(tx *rsm.Tx, n counters) {
 	c.counters.LastId, c.counters.Count = uint64(n.lastID), uint64(n.count)
 	c.counters.Reaped, c.counters.Revoked = n.reaped, n.revoked
-	tx.Set([]byte{counterSpace}, encode(&c.counters))
+	tx.Set([]byte{counterSpace}, rsm.Encode(&c.counters))
 }
 
 func readCounters(view *rsm.View) counters {

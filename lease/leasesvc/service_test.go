@@ -265,7 +265,7 @@ func TestCheckRefusesWhatMustNotReachTheLog(t *testing.T) {
 		"too many":       {commandOf(kindRenew, idRange(1, leaseproto.MaxPerRequest+1)...), rsm.ErrLimit},
 		"short TTL":      {grantOf(1, lease.MinTTL-time.Millisecond), lease.ErrTTLOutOfRange},
 		"long TTL":       {grantOf(1, lease.MaxTTL+1), lease.ErrTTLOutOfRange},
-		"vast TTL":       {encode(&wire.LeaseCommand{Kind: kindGrant, TtlMillis: []uint64{1<<58 + 1000}}), lease.ErrTTLOutOfRange},
+		"vast TTL":       {rsm.Encode(&wire.LeaseCommand{Kind: kindGrant, TtlMillis: []uint64{1<<58 + 1000}}), lease.ErrTTLOutOfRange},
 	} {
 		if err := rsmtest.CheckRemote(New(), c.command); !errors.Is(err, c.want) {
 			t.Errorf("%s: got %v, want %v", name, err, c.want)
@@ -274,7 +274,7 @@ func TestCheckRefusesWhatMustNotReachTheLog(t *testing.T) {
 }
 
 func TestQueryRefusesWhatItCannotRead(t *testing.T) {
-	for _, query := range [][]byte{nil, {0xff}, encode(&wire.LeaseQuery{Kind: 2, Ids: []uint64{1}}), encode(&wire.LeaseQuery{Kind: 1}), encode(&wire.LeaseQuery{Kind: 3})} {
+	for _, query := range [][]byte{nil, {0xff}, rsm.Encode(&wire.LeaseQuery{Kind: 2, Ids: []uint64{1}}), rsm.Encode(&wire.LeaseQuery{Kind: 1}), rsm.Encode(&wire.LeaseQuery{Kind: 3})} {
 		if _, err := New().Query(rsm.NewView(&rsmtest.State{}, rsm.Leases, 0), query); !errors.Is(err, rsm.ErrInvalid) {
 			t.Errorf("Query(%x): %v", query, err)
 		}

@@ -4,13 +4,13 @@
 //
 // # The promise
 //
-// Callers are served in the order in which they reached the log, and a release
+// Callers get the lock in the order in which their requests reached the log, and a release
 // wakes only the next. Unless a lease is revoked or a lock's key is tampered with,
 // no two holders' contexts are running at the same moment. A caller whose lease has
-// ended is never served, and one that gives up leaves the queue.
+// ended never gets the lock, and one that gives up leaves the queue.
 //
-// A holder can be paused just after looking at its context, and act when the lock
-// has long been another's. No lock can prevent that, so each holder has a fencing
+// A holder can be paused just after checking its context, and act long after the
+// lock has passed on. No lock can prevent that, so each holder has a fencing
 // token, greater than all before it, by which its late writes can be refused. The
 // cluster's own keys do so under [kv.WithFence].
 //

@@ -16,7 +16,7 @@ import (
 type Election struct{ queue queue }
 
 // NewElection returns the election with the given name, which may be any bytes up to
-// [MaxNameBytes]. It does not contact the cluster, and is apart from the mutex of
+// [MaxNameBytes]. It does not contact the cluster, and is independent of the mutex of
 // the same name.
 func NewElection(keys *kv.Manager, name string) *Election {
 	return &Election{queue{keys, "election", name}}
@@ -33,28 +33,28 @@ func (e *Election) Campaign(ctx context.Context, session *lease.Session, value [
 }
 
 // Leadership is one candidate's turn as the leader. It is safe for concurrent use.
-type Leadership struct{ claim *claim }
+type Leadership struct{ contender *contender }
 
 // Context returns the context in which to lead, which is as [Hold.Context]. When it
 // ends, stop leading and call Resign.
-func (l *Leadership) Context() context.Context { return l.claim.held }
+func (l *Leadership) Context() context.Context { return l.contender.held }
 
 // Fence returns the guard for this leader's writes, as [Hold.Fence] does.
-func (l *Leadership) Fence() kv.Fence { return l.claim.fence }
+func (l *Leadership) Fence() kv.Fence { return l.contender.fence }
 
-// Resign makes way for the next candidate, as [Hold.Unlock] does.
-func (l *Leadership) Resign(ctx context.Context) error { return l.claim.release(ctx) }
+// Resign passes leadership to the next candidate, as [Hold.Unlock] does.
+func (l *Leadership) Resign(ctx context.Context) error { return l.contender.release(ctx) }
 
-// Leader is the first candidate of an election, as others see it. It may not know
-// yet that it leads, or may be in doubt.
+// Leader is the first candidate of an election, as others see it. That candidate may
+// not know yet that it leads, or its session may be in jeopardy.
 type Leader struct {
 	// Value is what it campaigned with.
 	Value []byte
 	// Token is its fencing token. It is zero if there is no candidate.
 	Token uint64
-	// Lease is that of its session. To revoke it deposes the leader.
+	// Lease is that of its session. Revoking it deposes the leader.
 	Lease lease.ID
-	// Stale says that [Election.Watch] has lost touch with the cluster, and
+	// Stale says that [Election.Watch] has lost contact with the cluster, and
 	// that this is only the last leader it knew of.
 	Stale bool
 }
@@ -76,16 +76,8 @@ func (e *Election) candidates(ctx context.Context) (cs candidates, asOf uint64, 
 		return nil, 0, err
 	}
 	cs = candidates{}
-	for page, err := range e.queue.keys.Pages(ctx, e.queue.prefix()) {
-		if err != nil {
-			return nil, 0, err
-		}
-		asOf = page.Revision
-		for _, entry := range page.Entries {
-			cs[entry.Key] = entry
-		}
-	}
-	return cs, asOf, nil
+	asOf, err = e.queue.list(ctx, func(entry kv.Entry) { cs[entry.Key] = entry })
+	return cs, asOf, err
 }
 
 // Leader returns the present leader, or [ErrNoLeader].
@@ -107,8 +99,8 @@ func (e *Election) Watch(ctx context.Context) iter.Seq2[Leader, error] {
 	return func(yield func(Leader, error) bool) {
 		var last *Leader
 		var highest uint64
-		tell := func(l Leader) bool {
-			// After a listing of several pages, the watch may begin in the past.
+		report := func(l Leader) bool {
+			// After a listing of several pages, the watch may repeat changes that a later page showed.
 			past := l.Token != 0 && l.Token < highest
 			if past || last != nil && l.Token == last.Token && l.Stale == last.Stale {
 				return true
@@ -116,9 +108,9 @@ func (e *Election) Watch(ctx context.Context) iter.Seq2[Leader, error] {
 			last, highest = &l, max(highest, l.Token)
 			return yield(l, nil)
 		}
-		err := e.follow(ctx, tell)
+		err := e.follow(ctx, report)
 		for errors.Is(err, kv.ErrHistoryGone) {
-			err = e.follow(ctx, tell)
+			err = e.follow(ctx, report)
 		}
 		if err != nil {
 			yield(Leader{}, e.queue.failed(err))
@@ -126,9 +118,9 @@ func (e *Election) Watch(ctx context.Context) iter.Seq2[Leader, error] {
 	}
 }
 
-// follow tells who leads after every update, until tell returns false. It says nothing
-// before the watch is in place, since only a watch can report that it has gone stale.
-func (e *Election) follow(ctx context.Context, tell func(Leader) bool) error {
+// follow reports the leader after every update, until report returns false. It reports nothing
+// before the watch is open, since only an open watch can tell that the leader has become stale.
+func (e *Election) follow(ctx context.Context, report func(Leader) bool) error {
 	cs, asOf, err := e.candidates(ctx)
 	if err != nil {
 		return err
@@ -145,7 +137,7 @@ func (e *Election) follow(ctx context.Context, tell func(Leader) bool) error {
 			}
 		}
 		leader := cs.leader()
-		if leader.Stale = update.Interrupted != nil; !tell(leader) {
+		if leader.Stale = update.Interrupted != nil; !report(leader) {
 			break
 		}
 	}

@@ -8,8 +8,8 @@ import (
 )
 
 // Mutex is a lock that is known by its name throughout a cluster. It is safe for
-// concurrent use. It is not reentrant: each call of Lock queues for itself, even
-// beside another on the same session.
+// concurrent use. It is not reentrant: each call of Lock queues separately, even
+// if another is on the same session.
 type Mutex struct{ queue queue }
 
 // NewMutex returns the mutex with the given name, which may be any bytes up to
@@ -17,7 +17,7 @@ type Mutex struct{ queue queue }
 func NewMutex(keys *kv.Manager, name string) *Mutex { return &Mutex{queue{keys, "lock", name}} }
 
 // Lock waits for its turn, and returns the lock held on session. A waiter keeps its
-// place through jeopardy, but is served only while its session is live.
+// place while its session is in jeopardy, but gets the lock only while its session is live.
 //
 // The context bounds only the wait. If it ends, Lock returns at once, and the place
 // is given up as soon as the cluster can be reached. If the session's lease ends
@@ -42,22 +42,22 @@ func (m *Mutex) lock(ctx context.Context, session *lease.Session, patient bool) 
 	return &Hold{c}, nil
 }
 
-// Hold is one turn at a [Mutex]. It is safe for concurrent use.
-type Hold struct{ claim *claim }
+// Hold is one acquisition of a [Mutex]. It is safe for concurrent use.
+type Hold struct{ contender *contender }
 
-// Context returns the context in which to do the work that the lock guards. It ends
-// at the first doubt, and reads the clock as [lease.Session.Context] does. Its cause
+// Context returns the context in which to do the work that the lock guards. It ends as soon
+// as the lock may be lost, and reads the clock as [lease.Session.Context] does. Its cause
 // says why: [lease.ErrInJeopardy], [lease.ErrSessionLost], [ErrLost] or [ErrReleased].
 //
-// It ends for good. Stop the work and call Unlock all the same, because a session
+// It never becomes live again. Stop the work and call Unlock all the same, because a session
 // that recovers from jeopardy still has the lock, and others are waiting.
-func (h *Hold) Context() context.Context { return h.claim.held }
+func (h *Hold) Context() context.Context { return h.contender.held }
 
 // Fence returns the guard for this holder's writes. Give it to [kv.WithFence], or
 // give its Token to a system that refuses any lower than the highest it has seen.
-func (h *Hold) Fence() kv.Fence { return h.claim.fence }
+func (h *Hold) Fence() kv.Fence { return h.contender.fence }
 
 // Unlock ends the hold's context and passes the lock on. It may be repeated. Even if
 // it fails, the lock is passed on: when the cluster can be reached, or when the
 // session's lease ends.
-func (h *Hold) Unlock(ctx context.Context) error { return h.claim.release(ctx) }
+func (h *Hold) Unlock(ctx context.Context) error { return h.contender.release(ctx) }

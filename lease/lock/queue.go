@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 
+	"github.com/quorate/quorate/internal/lockfsm"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/lease/kv"
 )
@@ -15,13 +16,13 @@ const MaxNameBytes = 1 << 10
 
 var (
 	// ErrHeld means that [Mutex.TryLock] would have had to wait.
-	ErrHeld = errors.New("the lock is held")
+	ErrHeld = lockfsm.ErrHeld
 	// ErrLost means that a holder's or a waiter's key is gone: its lease has
 	// ended, or someone has deleted or overwritten it. A holder that can neither
 	// watch nor read its key must assume the same, and its key is then removed.
-	ErrLost = errors.New("the place in the queue is lost: its lease has ended, or its key was changed")
+	ErrLost = lockfsm.ErrLost
 	// ErrReleased is the cause with which Unlock and Resign end a context.
-	ErrReleased = errors.New("the lock was released")
+	ErrReleased = lockfsm.ErrReleased
 	// ErrNoLeader means that an election has no candidate.
 	ErrNoLeader = errors.New("there is no candidate")
 )
@@ -32,7 +33,7 @@ type queue struct {
 	kind, name string
 }
 
-// prefix is escaped so that no queue lies inside another.
+// prefix escapes the name, so that no queue's prefix starts with another's.
 func (q queue) prefix() string { return "quorate/" + q.kind + "/" + url.PathEscape(q.name) + "/" }
 
 func (q queue) validate() error {
@@ -45,46 +46,19 @@ func (q queue) validate() error {
 	return nil
 }
 
-// failed says which queue an error is about.
+// failed adds the queue's kind and name to an error.
 func (q queue) failed(err error) error { return fmt.Errorf("%s %.128q: %w", q.kind, q.name, err) }
 
-// ahead returns the key just ahead of own, or "" if there is none, and the revision
-// as of which that is so. Nobody can join ahead of a key that exists, so even a
-// listing in several pages cannot miss one who is.
-func (q queue) ahead(ctx context.Context, own kv.Fence) (key string, asOf uint64, err error) {
-	var nearest uint64
-	present := false
+// list visits the queue's keys, and returns the revision at which the listing began.
+func (q queue) list(ctx context.Context, visit func(kv.Entry)) (asOf uint64, err error) {
 	for page, err := range q.keys.Pages(ctx, q.prefix()) {
 		if err != nil {
-			return "", 0, err
+			return 0, err
 		}
 		asOf = page.Revision
-		for _, e := range page.Entries {
-			present = present || e.Revision == own.Token
-			if nearest < e.Revision && e.Revision < own.Token {
-				key, nearest = e.Key, e.Revision
-			}
+		for _, entry := range page.Entries {
+			visit(entry)
 		}
 	}
-	if !present {
-		return "", 0, ErrLost
-	}
-	return key, asOf, nil
-}
-
-// awaitChange returns once key has changed since a revision, or may have. It calls
-// inPlace, if that is not nil, whenever the server confirms the watch with no change,
-// and returns early if the answer is false.
-func (q queue) awaitChange(ctx context.Context, key string, since uint64, inPlace func() bool) error {
-	for update, err := range q.keys.Watch(ctx, key, kv.After(since)) {
-		if errors.Is(err, kv.ErrHistoryGone) {
-			break
-		} else if err != nil {
-			return err
-		}
-		if len(update.Events) > 0 || inPlace != nil && !inPlace() {
-			break
-		}
-	}
-	return nil
+	return asOf, nil
 }

@@ -27,7 +27,7 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	var stored []byte
 	if c.GetKind() == wire.KVCommand_KIND_PUT {
 		s.record.Revision, s.record.Lease, s.record.Value = tx.Stamp().Position, c.GetLease(), c.GetValue()
-		stored = encode(&s.record)
+		stored = rsm.Encode(&s.record)
 		tx.Set(s.stateKey(recordSpace, key), stored)
 	} else if _, found := tx.Get(s.stateKey(recordSpace, key)); found {
 		tx.Delete(s.stateKey(recordSpace, key))
@@ -81,7 +81,7 @@ func (s *Service) addChange(tx *rsm.Tx, c change) {
 // bytes are also the command's result.
 func (s *Service) writeRevision(tx *rsm.Tx) []byte {
 	s.result.Revision = tx.Stamp().Position
-	result := encode(&s.result)
+	result := rsm.Encode(&s.result)
 	tx.Set(s.stateKey(revisionSpace, nil), result)
 	return result
 }
@@ -145,7 +145,7 @@ func (s *Service) setLeased(tx *rsm.Tx, leased uint64) {
 	old := s.leased
 	s.leased = leased
 	tx.OnUndo(func() { s.leased = old })
-	tx.Set([]byte{counterSpace}, encode(&wire.KVCounters{Leased: leased}))
+	tx.Set([]byte{counterSpace}, rsm.Encode(&wire.KVCounters{Leased: leased}))
 }
 
 // stateKey returns a slice that is valid until the next call.

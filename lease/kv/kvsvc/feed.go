@@ -57,5 +57,5 @@ func sendChanges(send func([]byte) error, changes []change, through uint64) erro
 	for i, c := range changes {
 		message.Events[i] = &wire.KVEvent{Key: c.key, Revision: c.revision, Record: c.record, EndedLease: uint64(c.endedLease)}
 	}
-	return send(encode(message))
+	return send(rsm.Encode(message))
 }

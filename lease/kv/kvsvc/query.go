@@ -34,7 +34,7 @@ func (s *Service) Query(view *rsm.View, query []byte) ([]byte, error) {
 	default:
 		list(view, &q, &page)
 	}
-	return encode(&page), view.Err()
+	return rsm.Encode(&page), view.Err()
 }
 
 func list(view *rsm.View, q *wire.KVQuery, page *wire.KVPage) {

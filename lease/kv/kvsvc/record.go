@@ -41,16 +41,10 @@ func Imported(key, value []byte) (storedKey, storedValue []byte, err error) {
 	if err := kvproto.ValidateCommand(&wire.KVCommand{Kind: wire.KVCommand_KIND_PUT, Key: key, Value: value}); err != nil {
 		return nil, nil, err
 	}
-	return recordKey(key), encode(&wire.KVRecord{Revision: 1, Value: value}), nil
+	return recordKey(key), rsm.Encode(&wire.KVRecord{Revision: 1, Value: value}), nil
 }
 
 func recordKey(key []byte) []byte { return slices.Concat([]byte{recordSpace}, key) }
-
-// encode marshals one of the service's messages. That cannot fail, since none has a string field.
-func encode(m proto.Message) []byte {
-	encoded, _ := proto.Marshal(m)
-	return encoded
-}
 
 // decodeRecord returns the record stored for key, which is empty if nothing is stored. It reports a
 // damaged record with [rsm.View.Fail], which fails the whole transaction or query, as a disk fault does.

@@ -2,6 +2,16 @@ package rsm
 
 import "google.golang.org/protobuf/proto"
 
+// Encode marshals a message that has no string field. Only invalid UTF-8 in such a field
+// can make marshaling fail, and Encode then panics.
+func Encode(m proto.Message) []byte {
+	encoded, err := proto.Marshal(m)
+	if err != nil {
+		panic(err)
+	}
+	return encoded
+}
+
 // Decode merges an encoded request into a message, so that a caller can reuse the message's
 // lists. What names the request in an error, as in "kv command".
 //
