@@ -166,6 +166,7 @@ linters:
           list-mode: lax
           files:
             - "${base-path}/raftnode/internal/{core,enroll/fsm}/**"
+            - "${base-path}/internal/{lockfsm,sessionfsm}/**"
             - "!${base-path}/raftnode/internal/core/raftlogger.go" # slog takes a context.
             - "!$test"
           deny:

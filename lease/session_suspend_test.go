@@ -64,7 +64,7 @@ func onLaptop(t *testing.T, test func(*testing.T, *laptop, *lease.Session, *lock
 	t.Helper()
 	bubble.Run(t, func(t *testing.T) {
 		l := &laptop{Conn: newLog(t)}
-		l.suspendFor(time.Hour) // One before the grant must not count.
+		l.suspendFor(time.Hour) // A suspension before the grant must not count.
 		clock := suspend.NewClock(func() time.Duration { return time.Duration(l.suspended.Load()) })
 		l.leases = (*lease.Manager)(leaseproto.NewClient(l, clock))
 		s, err := l.leases.NewSession(t.Context(), laptopTTL)

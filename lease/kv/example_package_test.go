@@ -11,7 +11,7 @@ import (
 	"github.com/quorate/quorate/raftnode"
 )
 
-// A key on a lease goes with it, and one without stays.
+// A key on a lease is deleted when the lease ends, and a key with no lease stays.
 func Example() {
 	ctx := context.Background()
 	dir := orPanic(os.MkdirTemp("", "example"))

@@ -97,7 +97,7 @@ func deleteOf(key string) []byte {
 	return encode(&wire.KVCommand{Kind: wire.KVCommand_KIND_DELETE, Key: []byte(key)})
 }
 
-// trial is a store beside the map that it should equal.
+// trial is a store, with a map that models it.
 type trial struct {
 	*store
 	want     map[string]kv.Entry
@@ -333,7 +333,7 @@ func TestInputPastALimitNeverReachesTheLog(t *testing.T) {
 	s.put(longest, make([]byte, kv.MaxValueBytes), s.grant(time.Hour))
 }
 
-// commandsOfANewerBuild are ones that this build must never half understand.
+// commandsOfANewerBuild are ones that this build must refuse whole, not apply in part.
 func commandsOfANewerBuild() [][]byte {
 	return [][]byte{
 		encode(&wire.KVCommand{Kind: 3, Key: []byte("a")}),

@@ -27,7 +27,7 @@ type cursor struct {
 	pull func() (kv.Update, error, bool)
 }
 
-// keeper is a test, a benchmark or a property.
+// keeper is what these helpers need of a test, a benchmark or a rapid property.
 type keeper interface {
 	failer
 	Cleanup(func())
@@ -259,7 +259,7 @@ func TestWatchResumesAfterARestartOnlyIfItMissedNothing(t *testing.T) {
 	id := s.grant(time.Hour)
 	s.put("k", nil, id)
 	put := s.revision(t, "k")
-	s.grant(time.Hour) // The log moves on, and no key changes.
+	s.grant(time.Hour) // The log advances, and no key changes.
 	s.restart()
 	w := s.watch(t, "k", kv.After(put)).started()
 	must(t, s.leases.Revoke(t.Context(), id))
@@ -274,7 +274,7 @@ func TestWatchCannotSleepThroughALoadedState(t *testing.T) {
 	s := newStore(t)
 	service := s.service
 	w := s.watch(t, "k").started()
-	s.restart() // Another replica applies what the watcher's will get by snapshot.
+	s.restart() // Another replica applies changes that the watcher's replica will get in a snapshot.
 	s.put("k", nil, 0)
 	s.service = service
 	s.reload()

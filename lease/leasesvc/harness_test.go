@@ -218,7 +218,7 @@ func newCluster(t failer, size int) *cluster {
 	return c
 }
 
-// each makes one entry of do, on every replica.
+// each runs do on every replica, with no other entry in between.
 func (c *cluster) each(do func(*replica)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -232,7 +232,7 @@ func (c *cluster) grant(n int, ttl time.Duration) (first lease.ID) {
 	return first
 }
 
-// grantWatched grants a lease whose end shows in released.
+// grantWatched grants a lease with a reference, so that its end is recorded in released.
 func (c *cluster) grantWatched(ttl time.Duration) (id lease.ID, deadline rsm.Time) {
 	c.each(func(r *replica) {
 		id, deadline = r.grant(1, ttl), r.log.Now().Add(ttl)

@@ -15,7 +15,7 @@ import (
 	"github.com/quorate/quorate/lease"
 )
 
-// slowConn takes its time before each command and after it.
+// slowConn sleeps before each command and after it.
 type slowConn struct {
 	rsm.Conn
 	delay      time.Duration

@@ -130,7 +130,7 @@ func TestRevokeManySendsAgainWhatWasPutOff(t *testing.T) {
 	for _, id := range ids[:6] {
 		must(t, r.attach(id, refs(attachmentBudget/2)...))
 	}
-	// The first command ends two leases, and settles the one that is not there.
+	// The first command ends two leases, and reports the one that does not exist.
 	asked := slices.Insert(slices.Clone(ids), 4, 0)
 	outcomes, err := NewManager(&failingConn{r.log, 1, rsm.OutcomeUnknown(context.Canceled)}).RevokeMany(t.Context(), asked)
 	wantAccount(t, outcomes, err,

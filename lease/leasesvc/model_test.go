@@ -84,7 +84,7 @@ func (m *model) apply(kind wire.LeaseCommand_Kind, ids []lease.ID, now rsm.Time)
 }
 
 // trial drives two replicas and the model alike. One replica is restarted at
-// random; the other never forgets anything.
+// random; the other never is.
 type trial struct {
 	restarted, steady *replica
 	model             model

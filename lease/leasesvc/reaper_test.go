@@ -40,7 +40,7 @@ func TestLeaseEndsPromptlyAfterItsDeadline(t *testing.T) {
 		c := newCluster(t, 1)
 		defer c.lead(0)()
 		deadlines := map[lease.ID]rsm.Time{}
-		// The long ones come first, so each further one has to wake the leader.
+		// The longest TTL comes first, so each later lease moves the reaper's ClockDue earlier.
 		for _, ttl := range []time.Duration{3 * time.Minute, 10 * time.Second, 1500 * time.Millisecond, lease.MinTTL} {
 			id, deadline := c.grantWatched(ttl)
 			deadlines[id] = deadline

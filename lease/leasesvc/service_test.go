@@ -82,7 +82,7 @@ func TestLoadingGoesNewestFirstAndKeepsWhatApplyChanged(t *testing.T) {
 			t.Fatal("the first step of loading did not read just the newest pages")
 		}
 
-		// These pages are loaded on the spot, and one of them is emptied.
+		// These pages are loaded on demand, and one of them is emptied.
 		r.apply(commandOf(kindRenew, 5))
 		r.apply(commandOf(kindRevoke, idRange(3*pageSize, pageSize)...))
 		r.warm()
@@ -228,7 +228,7 @@ func TestDamagedRecordIsReported(t *testing.T) {
 	}
 }
 
-// commandsOfANewerBuild are ones that this build must never half understand.
+// commandsOfANewerBuild are ones that this build must refuse whole, not apply in part.
 func commandsOfANewerBuild() [][]byte {
 	return [][]byte{
 		commandOf(kindTick+1, 1),

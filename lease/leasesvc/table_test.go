@@ -19,7 +19,7 @@ func randomRecord(random *rand.Rand) record {
 	return record{rsm.Time(random.Int64()), ttls[random.IntN(3)], random.IntN(lease.MaxAttachments + 1), random.IntN(2) == 0}
 }
 
-// tableModel is a table beside the map that it should equal.
+// tableModel is a table, with a map that models it.
 type tableModel struct {
 	table   table
 	want    map[lease.ID]record

@@ -12,7 +12,7 @@ import (
 	"github.com/quorate/quorate/raftnode"
 )
 
-// A lock has one holder, whose writes are refused once it has let go.
+// A lock has one holder, whose writes are refused once it has unlocked.
 func Example() {
 	ctx := context.Background()
 	dir := orPanic(os.MkdirTemp("", "example"))

@@ -22,7 +22,7 @@ func ExampleMutex() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	// The context stops the work at the first doubt, and the fence stops a write
+	// The context stops the work once the lock may be lost, and the fence stops a write
 	// that a pause has made late.
 	if _, err := keys.Put(hold.Context(), "billing/last-run", []byte("March"), kv.WithFence(hold.Fence())); err != nil {
 		log.Print(err)
@@ -32,7 +32,7 @@ func ExampleMutex() {
 	}
 }
 
-// A candidate leads until it is in doubt, and then queues again.
+// A candidate leads until its context ends, and then queues again.
 func ExampleElection() {
 	schedule := func(ctx context.Context, _ kv.Fence) { <-ctx.Done() }
 

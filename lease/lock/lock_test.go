@@ -66,7 +66,7 @@ func run(t *testing.T, test func(*testing.T, *world)) {
 	})
 }
 
-// line is one session's way to the log, which can be cut.
+// line is one session's connection to the log, which can be cut.
 type line struct {
 	rsm.Conn
 	cut atomic.Bool
