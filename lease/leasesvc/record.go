@@ -139,10 +139,10 @@ func (c *codec) scanRecords(view *rsm.View, newest, oldest lease.ID, visit func(
 // returns false. It stops at the record's count: to look for one more could mean stepping
 // over the deleted attachments of a great many other leases.
 func scanAttachments(view *rsm.View, id lease.ID, r record, visit func(key, value []byte) bool) {
-	left := r.attachments
-	if left == 0 {
+	if r.attachments == 0 {
 		return
 	}
+	left := r.attachments // The loop moves it to the heap, so it is declared after the common case.
 	for key, value := range view.Prefix(idKey(attachmentSpace, id)) {
 		if len(key) <= idKeyBytes {
 			break
