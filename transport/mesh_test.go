@@ -100,9 +100,9 @@ func (n *process) record(format string, args ...any) {
 }
 
 // send sets a seat's address in the roster, and sends it a frame.
-func (n *process) send(to uint64, host, body string) bool {
+func (n *process) send(to uint64, host, body string) {
 	n.mesh.SetRoster([]*wire.Server{{Seat: to, Address: host + ":7400"}})
-	return n.mesh.Send(rsm.Seat(to), raftFrame(body))
+	n.mesh.Send(rsm.Seat(to), raftFrame(body))
 }
 
 // drain waits for reconnections to settle. It returns the events since its last call, each once, in

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -74,11 +75,8 @@ func (n Network) Resolve(ctx context.Context, seed string) ([]string, error) {
 		lookup = net.DefaultResolver.LookupHost
 	}
 	hosts, err := lookup(ctx, host)
-	if err != nil {
-		return nil, err
-	}
-	if len(hosts) == 0 {
-		return nil, fmt.Errorf("lookup %s: no address", host)
+	if err != nil || len(hosts) == 0 {
+		return nil, cmp.Or(err, fmt.Errorf("lookup %s: no address", host))
 	}
 	addresses := make([]string, len(hosts))
 	for i, host := range hosts {
