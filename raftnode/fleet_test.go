@@ -256,7 +256,7 @@ func TestObserversLeaveACrowdedServerThatHangsWithinTheirTTL(t *testing.T) {
 		c.Crash("b")
 		time.Sleep(1600 * ms) // By now the clients would have left a server with few clients.
 		if !f.all(func(v client.Status) bool { return v.Server == c.Address("b") }) {
-			t.Error("an observer has taken a crowded server's pause for silence")
+			t.Error("an observer has taken a busy server's pause for silence")
 		}
 		time.Sleep(9 * time.Second)
 		if !maps.Equal(c.observerLeases(), leases) || !f.all(func(v client.Status) bool { return v.WaitingFor == "" }) {
@@ -301,7 +301,7 @@ func TestCrowdIsToldAtOnceOfANewAddressAndOfOtherRostersInItsOwnTime(t *testing.
 		c.done(c.members("a").Remove(c.ctx, "b"))
 		time.Sleep(10 * ms)
 		if f.all(knows(1)) {
-			t.Error("the whole crowd was told at once of a roster with no new address")
+			t.Error("every client was told at once of a roster with no new address")
 		}
 		c.Eventually("the next beacons", func() bool { return f.all(knows(1)) })
 	})

@@ -17,7 +17,10 @@ func (s *Store) Halt(reason string) error {
 // Halted returns the reason that [Store.Halt] recorded, if it was called.
 func (s *Store) Halted() (reason string, halted bool, err error) {
 	text, halted, err := readIfExists(s.disk, s.path(currentName, haltedName), maxHaltedSize)
-	return string(text), halted, err
+	if err != nil {
+		return "", false, s.fault.check(err)
+	}
+	return string(text), halted, nil
 }
 
 // Resume durably removes the record of a [Store.Halt].
