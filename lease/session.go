@@ -19,13 +19,13 @@ type SessionState string
 // The states of a session.
 const (
 	// Live means that the lease cannot have expired.
-	Live = SessionState(sessionfsm.Live)
+	Live SessionState = "live"
 	// InJeopardy means that the session's deadline has passed with no renewal
 	// acknowledged. The lease may have ended, so its holder must stop acting.
 	// If it has not, the session becomes live again.
-	InJeopardy = SessionState(sessionfsm.InJeopardy)
+	InJeopardy SessionState = "in jeopardy"
 	// Lost means that the session is over for good.
-	Lost = SessionState(sessionfsm.Lost)
+	Lost SessionState = "lost"
 )
 
 // The causes with which a session's contexts end.

@@ -30,7 +30,7 @@ func Deadline(sent time.Time, ttl time.Duration) time.Time { return sent.Add(ttl
 // State says whether the holder may act.
 type State string
 
-// Package lease publishes and documents the states.
+// Package lease documents the states, as constants of SessionState with the same values.
 const (
 	Live       State = "live"
 	InJeopardy State = "in jeopardy"
