@@ -35,17 +35,14 @@ func (r *Replica) propose(ctx context.Context, c rsm.Command, event *core.Propos
 	}
 
 	defer r.calls.waking.Add(-1)
-	var cause error
 	select {
-	case <-call.done:
+	case <-call.done: // A replica that stops answers every proposal.
 		return call.reply.Result, call.reply.Err
 	case <-ctx.Done():
-		cause = r.gaveUp(ctx)
-		r.config.Meters.Abandoned.Add(1)
-		r.calls.abandon(call, cause)
-	case <-r.life.Done():
-		cause = context.Cause(r.life)
 	}
+	cause := r.gaveUp(ctx)
+	r.config.Meters.Abandoned.Add(1)
+	r.calls.abandon(call, cause)
 	// Only the core knows whether the command was sent. The loop can be slow to say if it is
 	// reading the disk, and "outcome unknown" is always a safe answer.
 	select {
