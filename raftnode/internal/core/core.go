@@ -126,7 +126,7 @@ func (c *Core) expireTimers() {
 	}
 	c.elections.expireTimer()
 	if c.leader != nil {
-		c.leader.expireTimers()
+		c.leader.tasks.expireTimers()
 	}
 }
 

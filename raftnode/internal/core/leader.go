@@ -25,8 +25,8 @@ const (
 	minEmptyEntryGap = 2 * time.Millisecond
 )
 
-// leader is the state of a node for one term in which it leads. health.go, transfer.go and
-// commitupdate.go have more of its methods.
+// leader is the state of a node for one term in which it leads. health.go and transfer.go have
+// more of its methods.
 type leader struct {
 	*node
 	outbox  *outbox
@@ -52,7 +52,6 @@ type leader struct {
 	health                 rsm.Health
 	healthStale, reportDue bool
 
-	updates  commitUpdates
 	transfer transfer
 	stall    stall
 	tasks    tasks
@@ -66,7 +65,7 @@ type stampedEntry struct {
 func newLeader(n *node, o *outbox, commits *commitHistory) *leader {
 	return &leader{
 		node: n, outbox: o, commits: commits, elected: n.now, healthStale: true, tasks: tasks{node: n},
-		queue: proposalQueue{accepted: map[uint64]uint64{}}, followers: map[rsm.Seat]*follower{}, updates: newCommitUpdates(),
+		queue: proposalQueue{accepted: map[uint64]uint64{}}, followers: map[rsm.Seat]*follower{},
 	}
 }
 
@@ -152,7 +151,6 @@ func (l *leader) propose(batches []batch, change *pb.ConfChangeV2) {
 	// and neither can be so here. A dropped one would leave its proposers waiting for good.
 	l.fail(err)
 	l.uncommitted = append(l.uncommitted, stampedEntry{l.lastIndex + 1, l.lastStamp})
-	l.updates.proposed(l.lastIndex+1, batches, l.now)
 }
 
 func (l *leader) tick() {
@@ -166,27 +164,10 @@ func (l *leader) tick() {
 	}
 }
 
-func (l *leader) expireTimers() {
-	if l.due(l.updates.releaseAt) {
-		for _, m := range l.updates.releaseAll() {
-			l.sendRaft(m)
-		}
-	}
-	l.tasks.expireTimers()
-}
-
 func (l *leader) setTimers() {
-	l.wakeAt(l.updates.releaseAt)
 	l.wakeAt(l.emptyEntryAt)
 	for _, t := range l.tasks.all {
 		l.wakeAt(t.WakeAt)
-	}
-}
-
-// sendOrHold sends a Raft message, now or within commitUpdateDelay.
-func (l *leader) sendOrHold(m *pb.Message) {
-	if !l.updates.hold(m, l.lastIndex, l.now) {
-		l.sendRaft(m)
 	}
 }
 

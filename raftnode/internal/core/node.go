@@ -168,11 +168,7 @@ func (n *node) send(to rsm.Seat, frame *wire.Frame) {
 	n.out.Send = append(n.out.Send, Envelope{to, frame})
 }
 
-// sendRaft sends a Raft message, unless it is nil.
 func (n *node) sendRaft(m *pb.Message) {
-	if m == nil {
-		return
-	}
 	if counter, ok := readCounterOf(m); ok && m.GetType() == pb.MsgHeartbeat && m.GetTerm() == n.term {
 		n.readCounter = max(n.readCounter, counter)
 	}

@@ -123,7 +123,6 @@ func (o *outbox) take() (batches []batch) {
 		}
 		open.bundle.Commands = append(open.bundle.Commands, p.Command)
 		open.bytes += sizeOf(p.Command)
-		open.urgent = open.urgent || p.Term != 0
 	}
 	clear(o.queued)
 	o.queued = o.queued[:0]

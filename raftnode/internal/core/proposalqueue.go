@@ -17,11 +17,6 @@ type batch struct {
 	bytes  int
 	// configuration, if set, is the change that the bundle's only command makes.
 	configuration *rsm.Configuration
-	// from is the follower that forwarded the bundle, if any did.
-	from rsm.Seat
-	// urgent says that the bundle has a command of the leader's services, for which any seat
-	// may be waiting.
-	urgent bool
 }
 
 func sizeOf(c *wire.Command) int {
@@ -38,8 +33,8 @@ type proposalQueue struct {
 }
 
 // offer accepts a forwarded bundle if it is the next one of its origin.
-func (q *proposalQueue) offer(from rsm.Seat, forward *wire.Forward) {
-	b := batch{bundle: forward.GetBundle(), from: from}
+func (q *proposalQueue) offer(forward *wire.Forward) {
+	b := batch{bundle: forward.GetBundle()}
 	if b.bundle == nil || forward.GetNumber() != q.accepted[b.bundle.GetOrigin()]+1 || q.bytes >= maxQueuedBytes {
 		return
 	}

@@ -39,8 +39,6 @@ func (c *Core) handleReady() bool {
 			}
 		case mustAwaitSync(m):
 			held = append(held, m)
-		case c.leader != nil:
-			c.leader.sendOrHold(m)
 		default:
 			c.sendRaft(m)
 		}

@@ -86,14 +86,6 @@ func readCounterOf(m *pb.Message) (counter uint64, ok bool) {
 	return binary.LittleEndian.Uint64(m.GetContext()), true
 }
 
-// isCommitUpdate reports whether a message only tells a follower, which has been sent the whole
-// log, of a new commit index. [commitUpdates] delays such messages.
-//
-// Relies on: Raft sends an empty MsgApp for that purpose, and tolerates its loss.
-func isCommitUpdate(m *pb.Message, lastIndex uint64) bool {
-	return m.GetType() == pb.MsgApp && len(m.GetEntries()) == 0 && m.GetIndex() == lastIndex
-}
-
 // applyConfChange has Raft use the configuration that the applier has stored.
 //
 // Relies on: Raft enters a joint configuration for any change with several parts. Changes of

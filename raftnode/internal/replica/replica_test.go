@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -307,36 +306,5 @@ func TestCommandSentAgainAfterASnapshotIsNotAppliedOnceItsKeyIsForgotten(t *test
 			t.Errorf("the command gave %v", err)
 		}
 		g.members[2].wantCount(others + 1)
-	})
-}
-
-func TestRunOfWritesSendsFewCommitUpdatesAndEndsWithOne(t *testing.T) {
-	bubble.Run(t, func(t *testing.T) {
-		const writes = 50
-		g := newGroup(t, three)
-		leader := g.members[1]
-		leader.term()
-		var empty atomic.Int64
-		g.filter(func(_, _ rsm.Seat, frame *wire.Frame) int {
-			if m := raftIn(frame); m != nil && m.GetType() == pb.MsgApp && len(m.GetEntries()) == 0 {
-				empty.Add(1)
-			}
-			return 1
-		})
-		for range writes {
-			_, err := leader.send("add", "")
-			must(t, err)
-			synctest.Wait()
-		}
-		time.Sleep(2 * time.Millisecond)
-		synctest.Wait()
-		for seat, m := range g.members {
-			if got, want := m.Status().Applied, leader.Status().Applied; got != want {
-				t.Errorf("seat %d has applied %d, want %d", seat, got, want)
-			}
-		}
-		if got := empty.Load(); got != 4 {
-			t.Errorf("%d commit updates were sent for %d writes, want the first and the last to each follower", got, writes)
-		}
 	})
 }
