@@ -16,7 +16,8 @@ import (
 type Inspection struct {
 	// Name is the node whose directory it is, or that took the backup.
 	Name string
-	// These three are zero for an import, and for a node that has not joined a cluster.
+	// Cluster, ClusterID and Epoch are zero for a backup that [Import] wrote, and for a node that
+	// has not joined a cluster.
 	Cluster   string
 	ClusterID uuid.UUID
 	Epoch     uint64

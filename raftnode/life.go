@@ -21,7 +21,8 @@ import (
 	"github.com/quorate/quorate/transport"
 )
 
-// removedError ends the replica of a seat that has a tombstone.
+// removedError is the error with which the replica stops when its seat has been removed from the
+// cluster.
 type removedError struct{ tombstone *wire.Tombstone }
 
 func (e removedError) Error() string { return e.Unwrap().Error() }
@@ -162,7 +163,8 @@ func (n *Node) replicaConfig() replica.Config {
 	}
 }
 
-// beginEpoch finishes a restore or a recovery, neither of which can run the user's machine. The
+// beginEpoch starts the new epoch, if the directory has just been restored or recovered. That needs
+// the user's machine, which Restore and Recover do not have, so it is left to the next start. The
 // node does not run Raft before this.
 func (n *Node) beginEpoch(ctx context.Context) error {
 	if !n.store.Identity().EpochPending {

@@ -141,7 +141,8 @@ func (c RestoreConfig) identity(of *wire.Cluster) (id storage.Identity, err erro
 	case c.From != "" && !strings.EqualFold(c.From, of.GetName()):
 		return id, rsm.Errorf(ErrForeignBackup, "the backup is of cluster %q, not of %q; choose another file", of.GetName(), c.From)
 	}
-	// The first start assigns the real seat, and looks up the member's UUID.
+	// Seat 1 is a placeholder. The node's first start assigns the real seat, and looks up the
+	// member's UUID.
 	id = storage.Identity{Name: c.Name, Seat: 1, ClusterID: uuid.New(), ClusterName: c.NewCluster, Epoch: of.GetEpoch().GetNumber()}
 	if c.SameCluster {
 		id.ClusterName = of.GetName()

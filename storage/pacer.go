@@ -138,7 +138,8 @@ func (p *pacer) step(job *pacedJob) error {
 // attach paces the state's flushes and compactions.
 func (p *pacer) attach(o *pebble.Options, disk *failStopFS) {
 	o.FS = pacedFS{disk, p, &p.flush, &p.compaction}
-	// With this, only compactions open a table for sequential reads.
+	// With this readahead setting, only compactions open a table for sequential reads. That is how
+	// [pacedFS.Open] recognizes them.
 	o.Local.ReadaheadConfig = objstorageprovider.NewReadaheadConfig()
 	o.Local.ReadaheadConfig.Set(objstorageprovider.FadviseSequential, objstorageprovider.SysReadahead)
 }
@@ -172,8 +173,8 @@ func (fs pacedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File,
 	return f, err
 }
 
-// Open paces a compaction's reads, since one that drops deleted keys may write
-// nothing for a long time.
+// Open paces the reads of a table that a compaction opens. Pacing writes is not enough, since a
+// compaction that drops deleted keys may write nothing for a long time.
 func (fs pacedFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
 	f, err := fs.failStopFS.Open(name, options...)
 	if err != nil || !isTable(name) || fs.compaction == nil || !slices.Contains(options, vfs.SequentialReadsOption) {

@@ -48,7 +48,8 @@ func (s *Snapshot) Close() { s.view.Close() }
 // returns false, and may reuse the slices that it passes.
 type Records func(visit func(key, value []byte) bool) error
 
-// WriteSnapshot writes the stream of a state that holds the given records.
+// WriteSnapshot encodes applied and records as a snapshot stream, and returns the number of bytes
+// written.
 func WriteSnapshot(to io.Writer, applied Applied, records Records) (int64, error) {
 	record, err := applied.encode()
 	if err != nil {

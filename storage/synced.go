@@ -65,7 +65,7 @@ func decodeMark(file []byte) (_ syncedMark, ok bool) {
 type markFile struct {
 	file    vfs.File // Its failures set the sticky error, and are not returned.
 	encoded []byte
-	// unsynced holds a token while the latest mark awaits its sync.
+	// unsynced is a flag: it holds one value from when the file is written until its sync begins.
 	unsynced   chan struct{}
 	stop, done chan struct{}
 }

@@ -39,9 +39,10 @@ func (a authorizer) ask(ctx context.Context, action auth.Action, key string) err
 	return a.Authorize(ctx, auth.Request{Caller: connOf(ctx).caller, Action: action, Key: key})
 }
 
-// require returns a denial unless the hook allows the action on key. For ReadKey it is also enough
-// that the caller may list the key. The denial names the key only by its relation to the request.
-// The key itself and the hook's reason, which may quote it, go only to the node's logger.
+// require returns an error unless the Authorize hook allows the action on key. ReadKey is also
+// allowed if ReadPrefix is. The error must not reveal the key, so it describes the key with
+// relation, such as "that its fence names". The key itself and the hook's reason, which may quote
+// it, go only to the node's logger.
 func (a authorizer) require(ctx context.Context, action auth.Action, key, relation string) error {
 	refusal := a.ask(ctx, action, key)
 	if refusal == nil || action == auth.ReadKey && a.ask(ctx, auth.ReadPrefix, key) == nil {

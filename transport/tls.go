@@ -27,7 +27,7 @@ var errTLSMismatch = rsm.NewError("tls", "the two ends do not agree on TLS")
 // in reply to plaintext, so that the caller can tell its user that a certificate is needed.
 const tlsAlert = "\x15\x03\x03\x00\x02\x02\x0a"
 
-// secure makes the handshake on a socket that was dialled at address.
+// secure does the client's side of the TLS handshake on a socket that is connected to address.
 func (n Network) secure(ctx context.Context, socket net.Conn, address string) (net.Conn, error) {
 	host, _, _ := net.SplitHostPort(address)
 	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })

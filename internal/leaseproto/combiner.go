@@ -80,8 +80,9 @@ func (c *combiner) join(item uint64) (p *batch, at int) {
 	return p, len(p.items) - 1
 }
 
-// leave returns the error for a caller that stops waiting, or nil if the batch's
-// own outcome is the caller's.
+// leave removes a caller whose context has ended from its batch, and returns the error to give it.
+// If it is the last caller of a batch that was sent, leave cancels the send, waits for it and
+// returns nil. The caller then uses the batch's own result.
 func (c *combiner) leave(p *batch, at int, cause error) error {
 	c.mu.Lock()
 	p.callers--

@@ -78,7 +78,8 @@ func (t *Transaction) Run(service ServiceID, stamp Stamp, apply func(*Tx) ([]byt
 	return result, nil
 }
 
-// Tx returns a service's handle. Writes made outside Run are never undone.
+// Tx returns the handle through which a service reads and writes its keys in this transaction.
+// Writes made outside [Transaction.Run] are never rolled back.
 func (t *Transaction) Tx(service ServiceID) *Tx {
 	tx := t.txs[service]
 	if tx == nil {
@@ -155,9 +156,8 @@ func (tx *Tx) OnUndo(hook func()) { tx.t.undo = append(tx.t.undo, hook) }
 // ends.
 func (tx *Tx) As(service ServiceID) *Tx { return tx.t.Tx(service) }
 
-// Reconfigure makes target Raft's configuration, in this transaction. It is
-// only for a command proposed by [Term.Reconfigure] with the same target, and
-// for the founding of a cluster.
+// Reconfigure makes target Raft's configuration, in this transaction. It is only for a command
+// whose [TaskRequest] had the same Configuration, and for the founding of a cluster.
 func (tx *Tx) Reconfigure(target Configuration) error {
 	if len(target.Voters) == 0 {
 		return errors.New("a configuration needs a voter")

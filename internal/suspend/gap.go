@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// resolution is the least growth of a gap that counts as a suspension. It is well
-// within the margin that the shortest lease allows for drift, which is 1 ms.
+// resolution is the least change in the difference between the two clocks of a [gap] that counts as
+// a suspension. It is well within the 1 ms that the shortest lease allows for clock drift.
 const resolution = 200 * time.Microsecond
 
 // gap measures time suspended by comparing two clocks: always runs during a suspension, and

@@ -94,8 +94,8 @@ func (s *Service) revoke(tx *rsm.Tx, ids []uint64, statuses []wire.LeaseStatus) 
 	return statuses
 }
 
-// reap ends those of the leader's list that are overdue at this point of the log. So a
-// renewal that was committed before the reap keeps its lease.
+// reap ends the listed leases that are overdue at this point of the log, and skips the others. It
+// stops early once it has released attachmentBudget references.
 func (s *Service) reap(tx *rsm.Tx, ids []uint64) {
 	spent := 0
 	for _, id := range ids {

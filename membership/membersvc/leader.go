@@ -122,7 +122,8 @@ func (l *leader) updateMark(p step, s *state, h rsm.Health) seatTest {
 	return func(id rsm.Seat) bool { return healthy(h)(id) && h.Seats[id].Match >= l.mark }
 }
 
-// followPolicy returns the policy's request, or nil.
+// followPolicy returns a request to start the operation that the membership policy calls for now,
+// or nil if there is none.
 func (l *leader) followPolicy(now rsm.Moment, s *state) (*rsm.TaskRequest, error) {
 	r := s.advise(now.Health, l.ElectionTimeout)
 	if r == nil {

@@ -22,7 +22,8 @@ const (
 	observerTombstonePrefix = "x" // Then the name's key, or the UUID as text.
 )
 
-// observer is the stored record of one observer, or nothing. A stored record is never changed in place.
+// observer wraps an observer's stored record, which is nil if there is no such observer. A stored
+// record is never changed in place.
 type observer struct{ *wire.ObserverRecord }
 
 func (o observer) exists() bool  { return o.ObserverRecord != nil }

@@ -41,7 +41,8 @@ func (s *state) advise(h rsm.Health, grace time.Duration) *wire.MembershipReques
 	return nil
 }
 
-// askedFor reports whether a running operation that the policy did not start concerns m.
+// askedFor reports whether m is the subject of a running operation that a caller started, as
+// opposed to the policy.
 func (s *state) askedFor(m *member) bool {
 	return slices.ContainsFunc(s.running, func(op *operation) bool { return !op.byPolicy && op.concerns(m.key) })
 }

@@ -96,7 +96,8 @@ func (s *Service) Roster() (RosterView, <-chan struct{}) {
 	return RosterView{s.history[len(s.history)-1]}, changed
 }
 
-// Applying returns the roster as the running command sees it. Only the applier may call it.
+// Applying returns the roster as the command being applied sees it, with the changes of the open
+// transaction. Only the applier may call it.
 func (s *Service) Applying() RosterView { return RosterView{s.working} }
 
 // commit stores e, which follows old, and updates Raft's configuration to match. The new state is

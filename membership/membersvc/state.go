@@ -270,8 +270,9 @@ func (m *member) arrived(role membership.Role) bool {
 	return m.votes() || role == learner && slices.ContainsFunc(m.seats, func(st seat) bool { return st.proven })
 }
 
-// establishedRole returns the member's role, ignoring one that it holds only in passing. A learner
-// that is waiting to be promoted, or to be dropped after a demotion, has none.
+// establishedRole returns the member's role, not counting the temporary role of learner that a
+// voter has while it joins or leaves. It returns none for a newcomer that awaits its promotion, and
+// for a demoted voter that awaits its removal.
 func (m *member) establishedRole() membership.Role {
 	switch {
 	case m.votes():

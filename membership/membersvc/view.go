@@ -157,7 +157,7 @@ func (s *state) targets() []*wire.MembershipTarget {
 	return targets
 }
 
-// encode returns a seated member as callers see it.
+// encode returns the description of m that the API returns. The member must have a seat.
 func (m *member) encode(h rsm.Health) *wire.MembershipMember {
 	st := m.current()
 	w := &wire.MembershipMember{

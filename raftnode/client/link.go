@@ -28,7 +28,8 @@ type link struct {
 
 	conn   *transport.Conn
 	beacon *wire.Beacon // Both beacon and conn are nil until the first beacon arrives.
-	// servers is the roster at the beacon's version. A beacon lists it only when it has changed.
+	// servers lists the cluster's servers, as of the roster version in the latest beacon. It is
+	// kept here because a beacon carries the list only when the list has changed.
 	servers []*wire.Server
 	// answered is when the server last completed any client's command, if it has reported that.
 	answered time.Time

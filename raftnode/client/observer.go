@@ -54,7 +54,8 @@ type observer struct {
 	// join still resumes that lease. A second join, with Fresh set, revokes the lease once no
 	// earlier process can be using it.
 	wantsFresh bool
-	// contested says that another process's session on the name's lease may be live.
+	// contested is set while another process that used this observer's name may still have a live
+	// session on the same lease.
 	contested bool
 
 	// admission is the cluster's answer to the join that started the latest session.

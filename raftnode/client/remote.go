@@ -109,8 +109,9 @@ func (c *remote) Propose(ctx context.Context, command rsm.Command) ([]byte, erro
 		if command.Key == "" && !command.Repeatable {
 			command.Key = rand.Text()
 		}
-		// Every attempt carries the cluster time of the first one. The exception is a move to a
-		// restored epoch, whose clock may be behind that time.
+		// KeyTime is the cluster time of the first attempt, which lets the cluster detect a retry
+		// whose idempotency key it may have forgotten. It is lowered only if the client has moved
+		// to a restored epoch, whose clock may be behind that time.
 		if now := max(r.now, 1); command.Key != "" {
 			command.KeyTime = min(cmp.Or(command.KeyTime, now), now)
 		}

@@ -64,8 +64,8 @@ type tracker struct {
 	// them in its first round, and then tries them in this order. So a server whose beacons
 	// wrongly say that it can serve does not keep the client from the others.
 	failed []string
-	// prevClients is the previous server's client count. Those clients are probably reconnecting
-	// too.
+	// prevClients is how many clients the previous server had. They are probably all reconnecting
+	// at once, so the waits for the next server are scaled to their number.
 	prevClients uint32
 	// unservedSince is when the search began.
 	unservedSince time.Time

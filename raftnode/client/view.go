@@ -87,9 +87,10 @@ func (v *clusterView) adopt(beacon *wire.Beacon) {
 	v.electionTimeout = electionTimeout(beacon)
 }
 
-// learn stores a roster's servers if the roster is from the client's own cluster and epoch, is
-// newer than the stored one, and has a valid address. It reports whether it did. The addresses of
-// an older roster are added to former.
+// learn updates the list of server addresses from a roster, and reports whether it did. The roster
+// must be from the client's own cluster and epoch, be newer than the stored one, and have a valid
+// address. The addresses of whichever of the two rosters is older are kept in v.former, as a
+// fallback.
 func (v *clusterView) learn(c *wire.Cluster, version uint64, servers []*wire.Server) bool {
 	if !v.cluster.Same(c) || version == v.version {
 		return false

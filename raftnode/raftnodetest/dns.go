@@ -37,7 +37,7 @@ func (c *Cluster) Move(name string) {
 	c.host(name).ip = c.newIP()
 }
 
-// Swap exchanges the addresses of two hosts, from their next starts.
+// Swap exchanges the IP addresses of two hosts. Each gets its new address when it next starts.
 func (c *Cluster) Swap(a, b string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

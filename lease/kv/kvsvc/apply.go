@@ -100,7 +100,7 @@ func (s *Service) leaseEnded(tx *rsm.Tx, id lease.ID, key []byte) error {
 // relink detaches key from its present lease, if any, and attaches it to another, unless that is zero.
 func (s *Service) relink(tx *rsm.Tx, key []byte, to lease.ID) error {
 	from := s.readLink(tx, key)
-	// Even when the lease stays the same, this checks that it is live.
+	// Attach is called even if the key keeps its lease, because it checks that the lease is live.
 	if to != 0 {
 		if err := s.leases.Attach(tx, to, key); err != nil {
 			return err

@@ -60,7 +60,8 @@ type history struct {
 
 func (h *history) at(n uint64) *change { return &h.ring[n&uint64(len(h.ring)-1)] }
 
-// reset forgets everything before a state whose latest change has the given revision.
+// reset empties the history and wakes the watchers, after the state has been loaded. Revision is
+// that of the state's latest change.
 func (h *history) reset(revision uint64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -64,7 +64,8 @@ func (ts *topics) remove(w *watcher) {
 	}
 }
 
-// announce updates the topics whose prefixes match key, for the change numbered n.
+// announce records that change number n affected key. It wakes the parked watchers of every prefix
+// of key.
 func (ts *topics) announce(key []byte, n uint64) {
 	for _, length := range ts.lengths {
 		if length > len(key) {

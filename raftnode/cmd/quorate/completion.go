@@ -23,7 +23,7 @@ func (a *app) offerCompletions(root *cobra.Command) {
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	_ = root.MarkPersistentFlagDirname("certs")
 	for _, cmd := range root.Commands() {
-		// These fail for a command that has no such flag.
+		// The errors are ignored: they only mean that the command has no such flag.
 		_, _ = cmd.MarkFlagDirname("dir"), cmd.RegisterFlagCompletionFunc("value-file", anyFile)
 		switch cmd.Name() {
 		case "remove", "replace", "promote", "demote", "transfer":

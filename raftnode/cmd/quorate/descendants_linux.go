@@ -103,8 +103,9 @@ func becomeSubreaper() error {
 	return nil
 }
 
-// adoptOrphans prepares lock for [killOrphans], and returns the descendants that it has
-// already. It has some if a shell started them and then replaced itself with lock.
+// adoptOrphans makes this process a subreaper, so that [killOrphans] can find orphaned descendants.
+// It returns the descendants that exist already, which are not to be killed. There are some if a
+// shell started them and then ran quorate lock with exec.
 func adoptOrphans() (unrelated []processID, err error) {
 	if err := becomeSubreaper(); err != nil {
 		return nil, err

@@ -25,7 +25,8 @@ func (a *Applier) Replay(log core.Log) error {
 	return a.Flush()
 }
 
-// Epoch describes the first step of a new epoch, which is in no log.
+// Epoch has the parameters of the transaction that begins a new epoch. That transaction is applied
+// directly to the state, and has no entry in the Raft log.
 type Epoch struct {
 	// MinPosition is above every position that the old epoch can have reached.
 	MinPosition uint64

@@ -8,9 +8,10 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/core"
 )
 
-// tasks is the services' work on the leader. See [rsm.Task].
+// tasks holds the services' tasks, which run only while this node leads. See [rsm.Task].
 type tasks struct {
-	// jobs has the core's jobs for the tasks that wait for the end of the open transaction.
+	// jobs queues the core's requests to start, step or stop the tasks. They are run once the open
+	// transaction has ended.
 	jobs    []core.Job
 	period  uint64
 	health  rsm.Health
@@ -24,7 +25,8 @@ type runningTask struct {
 	reported rsm.TaskEffects
 }
 
-// stepTasks tells the tasks of a commit, if there was one, and then does the jobs that wait.
+// stepTasks runs the leader's tasks between transactions. If a transaction has just been committed,
+// it first gives each task a StateChanged event. It then runs the queued jobs.
 func (a *Applier) stepTasks(committed bool) (err error) {
 	t := &a.tasks
 	if committed {

@@ -13,8 +13,8 @@ import (
 // that caused it can no longer be named.
 const maxDigests = 1 << 17
 
-// CommandDigest is the running digest after one command, and where the log has that
-// command. The index is zero for the digest that a state was loaded with.
+// CommandDigest is the running digest after one command, with the location of that command in the
+// log. Index is zero for the digest that was loaded with the state.
 type CommandDigest struct {
 	Digest, Index uint64
 	Ordinal       int // Among the entry's commands.
@@ -32,7 +32,7 @@ func newDigestLog(position, digest uint64) digestLog {
 
 func (d *digestLog) first() uint64 { return d.last + 1 - uint64(len(d.ring)) }
 
-// at takes a position from first to last.
+// at returns the digest at a position, which must be between d.first() and d.last.
 func (d *digestLog) at(position uint64) *CommandDigest { return &d.ring[(position-d.start)%maxDigests] }
 
 func (d *digestLog) add(next CommandDigest) {
@@ -45,14 +45,16 @@ func (d *digestLog) add(next CommandDigest) {
 
 // comparison is how another seat's digests compare with this replica's.
 type comparison struct {
-	// agreed is the last position at which they were found equal. Differs, unless it
-	// is zero, is the first after that at which they were found to differ.
+	// agreed is the last position at which the two digests were found equal. Differs is the first
+	// later position at which they were found to differ, or zero if there is none.
 	agreed, differs uint64
 	// command is this replica's digest at differs.
 	command CommandDigest
-	// confirmed is the last position at which the seat says a quorum has its digest.
+	// confirmed is the last position at which, by the other seat's own report, a quorum shares that
+	// seat's digest.
 	confirmed uint64
-	// ahead is a report that this replica has yet to catch up with.
+	// ahead is a report about positions that this replica has not applied yet. It is compared once
+	// this replica gets there.
 	ahead *wire.Digests
 	// historySent counts the reports that gave the seat our digests from agreed to differs.
 	historySent int
@@ -79,8 +81,8 @@ func newAgreement(self rsm.Seat, position, digest uint64) agreement {
 	return agreement{self: self, own: newDigestLog(position, digest), seats: map[rsm.Seat]*comparison{}}
 }
 
-// applied takes the digests of the next commands, and reports whether they showed
-// something new about a difference.
+// applied records the digests of newly applied commands, and compares any reports that were waiting
+// for them. It reports whether that found a difference, or changed the known range of one.
 func (a *agreement) applied(digests []CommandDigest) (changed bool) {
 	for _, d := range digests {
 		a.own.add(d)
@@ -94,8 +96,8 @@ func (a *agreement) applied(digests []CommandDigest) (changed bool) {
 	return changed
 }
 
-// hear takes another seat's report, and returns whether it showed something new about
-// a difference.
+// hear compares another seat's digests with this replica's, or keeps them until this replica has
+// caught up. It reports whether that found a difference, or changed the known range of one.
 func (a *agreement) hear(from rsm.Seat, report *wire.Digests) (changed bool) {
 	if len(report.GetDigests()) == 0 {
 		return false
@@ -188,17 +190,19 @@ func (a *agreement) forget(config rsm.Configuration) {
 	maps.DeleteFunc(a.seats, func(seat rsm.Seat, _ *comparison) bool { return !slices.Contains(members, seat) })
 }
 
-// dispute is a difference in which this replica is not known to be with the majority.
+// dispute describes a mismatch of digests in which this replica is not known to be in the majority.
 type dispute struct {
 	// others are the seats that differ from this replica, sorted.
 	others []rsm.Seat
-	// outvoted says that a quorum differs from it.
+	// outvoted is set if a quorum is known to share a digest that differs from this replica's.
 	outvoted bool
 	// earliest is the comparison that found the earliest difference.
 	earliest comparison
 }
 
-// dispute returns nil if no voter's digest casts doubt on this replica's.
+// dispute returns the mismatches that may put this replica in the minority, or nil if there are
+// none. A mismatch counts if a quorum shares the other seat's digest. It also counts if the other
+// seat is a voter, and no quorum is known to share this replica's digest.
 func (a *agreement) dispute(config rsm.Configuration) *dispute {
 	var d *dispute
 	for seat, c := range a.seats {
@@ -223,11 +227,14 @@ func (a *agreement) dispute(config rsm.Configuration) *dispute {
 // latest returns the report that goes with every heartbeat.
 func (a *agreement) latest() *wire.Digests { return a.report(a.own.last, a.own.last) }
 
-// maxHistorySent bounds the repeats of a report that may have a megabyte.
+// maxHistorySent limits how many times a seat is sent the same range of digests, because one such
+// report can be a megabyte.
 const maxHistorySent = 3
 
-// reportFor returns a report from which a seat that differs can tell at which command
-// it began to.
+// reportFor returns the digests to send to a seat. If the seat differs from this replica, they
+// cover the range in which it diverged, so that it can find the first command that differed.
+// Otherwise, or if that range is forgotten or has been sent often enough, it returns the latest
+// digest.
 func (a *agreement) reportFor(seat rsm.Seat) *wire.Digests {
 	c := a.seats[seat]
 	if c == nil || c.differs == 0 || c.differs < a.own.first() || c.historySent >= maxHistorySent {

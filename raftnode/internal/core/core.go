@@ -21,7 +21,8 @@ type Core struct {
 	commits    commitHistory
 	// leader is nil unless this node leads.
 	leader *leader
-	// periods counts the times that the services have begun to act as the leader.
+	// periods counts how many times this node has started the services' leader tasks. It is the
+	// source of [Status.Period].
 	periods  uint64
 	nextTick time.Time
 }

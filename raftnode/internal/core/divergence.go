@@ -121,8 +121,9 @@ func (d *divergence) sendDigests(toAll bool) {
 	clear(d.askedBy)
 }
 
-// describe asks the applier to describe the first command that differed. The job has no entry if
-// that command is not known, or the log has been truncated since.
+// describe asks the applier for a readable description of the first command whose digest differed,
+// for the error message. If that command is unknown or has been truncated from the log, the
+// Describe job has a nil Entry.
 func (d *divergence) describe(open *dispute) {
 	job, at := Describe{}, open.earliest.command
 	if open.earliest.exact() && at.Index != 0 {

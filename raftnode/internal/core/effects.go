@@ -97,7 +97,7 @@ type (
 		Ordinal int
 	}
 
-	// StartTasks starts the services' work on the leader, and StopTasks ends it.
+	// StartTasks starts the services' tasks on the leader.
 	StartTasks struct {
 		Period uint64
 		Health rsm.Health

@@ -90,7 +90,8 @@ type (
 		Gone bool
 	}
 
-	// SnapshotSent ends the sending of the snapshot that Message, from [Effects], asked for.
+	// SnapshotSent reports that the driver has finished sending a snapshot, or has failed with Err.
+	// Message is the one in [Effects] that asked for the snapshot to be sent.
 	SnapshotSent struct {
 		Message *pb.Message
 		Err     error

@@ -149,8 +149,8 @@ var (
 	errSkipped   = errors.New("this node caught up by snapshot while the command was under way")
 )
 
-// passed notes that an entry of the given term has been applied. A command that was sent in an
-// earlier term, and is still pending, can no longer commit. So it is sent again.
+// passed is called when an entry of the given term has been applied. It resends the pending
+// commands that were sent in earlier terms, because those copies can no longer commit.
 func (o *outbox) passed(term uint64) { o.resend(o.sentUpTo(term - 1)) }
 
 // skipped notes that a snapshot has replaced the entries up to one of the given term. A command

@@ -21,9 +21,11 @@ func (n *node) soleVoter() bool {
 	return !n.config.Joint() && slices.Equal(n.config.Voters, []rsm.Seat{n.Seat})
 }
 
-// CheckSoleVoter is given, before the first step, the highest index that any other member has
-// applied. Nothing commits without a sole voter, so no member can be past the end of its log,
-// unless a change of configuration in that log has added voters.
+// CheckSoleVoter returns [ErrRolledBack] if this node is the only voter and another member has
+// applied entries past the end of its log. Call it before the first step, with the highest index
+// that any other member has applied. Nothing commits without the only voter, so such entries must
+// have been lost here. The exception is a log with an unapplied change of configuration, which may
+// have added voters.
 func (c *Core) CheckSoleVoter(othersApplied uint64) error {
 	if !c.soleVoter() || othersApplied <= c.lastIndex {
 		return nil
@@ -38,8 +40,9 @@ func (c *Core) CheckSoleVoter(othersApplied uint64) error {
 	return fmt.Errorf("%w (another member has applied entry %d, and its log ends at %d)", ErrRolledBack, othersApplied, c.lastIndex)
 }
 
-// checkRival is given a message from another leader, of this term or a later one. No other node
-// can be elected while this one is the sole voter, so its log must have lost a change of voters.
+// checkRival stops a sole voter that gets a message from another leader, of this term or a later
+// one. No other node can be elected while this one is the sole voter, so this node's log must have
+// lost a change of voters.
 func (l *leader) checkRival(m *pb.Message) {
 	if l.ready && l.lastConfChange <= l.applied.Index && l.soleVoter() {
 		l.fail(fmt.Errorf("%w (it knows of no other voter, and seat %d leads in term %d)", ErrRolledBack, m.GetFrom(), m.GetTerm()))

@@ -13,7 +13,8 @@ import (
 // tasks carries out the effects of the services' tasks, which the applier steps. See [rsm.Task].
 type tasks struct {
 	*node
-	// period is zero while the tasks are not running.
+	// period identifies the current run of the tasks, as in [Status.Period]. It is zero while they
+	// are not running.
 	period uint64
 	all    []task
 }
@@ -91,7 +92,8 @@ func (t *tasks) clockDue() (due rsm.Time) {
 	return due
 }
 
-// watches reports whether a task waits for a seat to store an index after from, and up to to.
+// watches reports whether any task's WatchMatch index is in (from, to]. Such a task is waiting for
+// a seat to store that entry.
 func (t *tasks) watches(from, to uint64) bool {
 	return slices.ContainsFunc(t.all, func(task task) bool { return from < task.WatchMatch && task.WatchMatch <= to })
 }

@@ -16,7 +16,7 @@ import (
 
 var errNoAnswer = errors.New("no answer")
 
-// call carries out a call, and passes its result to the state machine.
+// call does the I/O that the state machine asked for in call, and passes the result back to it.
 func (e *Enroller) call(t *task, call fsm.Call) {
 	ctx := t.ctx
 	if !call.Deadline.IsZero() {

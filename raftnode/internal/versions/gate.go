@@ -87,7 +87,8 @@ func (*Gate) QueryAccess([]byte) rsm.Access { return rsm.Access{} }
 // Query refuses every query.
 func (*Gate) Query(*rsm.View, []byte) ([]byte, error) { return nil, errors.ErrUnsupported }
 
-// Apply raises the versions, if every seat supports the result.
+// Apply raises the cluster's protocol and machine versions to those in the command. It rejects the
+// command unless every server supports the new versions.
 func (g *Gate) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	asked, present := &wire.Versions{}, tx.Versions()
 	if err := proto.Unmarshal(command, asked); err != nil {

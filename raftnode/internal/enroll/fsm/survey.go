@@ -180,8 +180,8 @@ func (t *task) surveyMembers(visit func(f finding, next func()), done func([]fin
 	}, done)
 }
 
-// FindMembers is the job that makes one survey, and requests a [Yield] for each member of
-// the node's cluster that answers.
+// FindMembers is the job that probes the seeds and other known addresses once. For each member of
+// the node's cluster that answers, it passes the address to the caller with a [Yield].
 type FindMembers struct{}
 
 func (FindMembers) start(t *task) {

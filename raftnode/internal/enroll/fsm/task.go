@@ -35,7 +35,8 @@ type waiter struct {
 	then  func(Result)
 }
 
-// resume runs the oldest waiter that matches, and reports whether there was one.
+// resume removes the oldest waiter for which matches returns true, and runs its continuation with
+// result. It reports whether there was such a waiter.
 func (e *Enrollment) resume(result Result, matches func(waiter) bool) bool {
 	i := slices.IndexFunc(e.waiters, matches)
 	if i < 0 {
@@ -83,12 +84,12 @@ func (t *task) send(request Request, deadline time.Time, ready func() bool, then
 	t.emit(Call{Task: t.id, ID: t.lastCall, Deadline: deadline, Request: request})
 }
 
-// call makes a request, and passes its result to then.
+// call asks the driver to carry out a request. The callback then runs when the result arrives.
 func (t *task) call(request Request, timeout time.Duration, then func(Result)) {
 	t.send(request, t.deadline(timeout), nil, then)
 }
 
-// try is call for a request whose error needs no inspection. It calls either ok or failed.
+// try is like call, but runs failed if the request returns any error, and ok otherwise.
 func (t *task) try(request Request, timeout time.Duration, failed func(), ok func(Result)) {
 	t.call(request, timeout, func(r Result) {
 		if r.Err != nil {
@@ -110,12 +111,12 @@ func (t *task) do(request Request, then func()) {
 	})
 }
 
-// await runs then once ready returns true. Ready is evaluated after every event.
+// await runs the callback then as soon as ready returns true. Ready is evaluated after every event.
 func (t *task) await(ready func() bool, then func()) {
 	t.waiters = append(t.waiters, waiter{task: t, ready: ready, then: func(Result) { then() }})
 }
 
-// sleep runs then after d, or earlier if wake is not nil and returns true.
+// sleep runs the callback then after d, or earlier if wake is not nil and returns true.
 func (t *task) sleep(d time.Duration, wake func() bool, then func()) {
 	t.send(Sleep{}, t.deadline(d), wake, func(Result) { then() })
 }
