@@ -51,8 +51,8 @@ func (s *Store) SetAside() error {
 	})
 }
 
-// finishSetAside completes a SetAside that has written id, if there is one, and refreshes the
-// list of asides.
+// finishSetAside moves the old data aside, if a [Store.SetAside] has stored the new identity id and
+// has not moved the data yet. It then refreshes the list that [Store.Asides] returns.
 func (s *Store) finishSetAside(id Identity) error {
 	if err := s.fault.check(s.moveOldData(id)); err != nil {
 		return err
@@ -72,7 +72,8 @@ func (s *Store) moveOldData(id Identity) error {
 	return s.renameAside(old)
 }
 
-// renameAside durably renames current/, which holds the data of identity old, to an aside.
+// renameAside durably renames current/, which holds the data of identity old, to a new [Aside]
+// directory.
 func (s *Store) renameAside(old Identity) error {
 	path, err := s.freeAsidePath(old)
 	if err != nil {
@@ -81,8 +82,8 @@ func (s *Store) renameAside(old Identity) error {
 	return renameDurably(s.disk, s.path(currentName), path)
 }
 
-// freeAsidePath returns an unused path for setting aside the data of identity old. The usual
-// name is taken if an operator copied this data back from an earlier aside.
+// freeAsidePath returns an unused path for setting aside the data of identity old. The usual name
+// is taken if an operator copied this data back from an earlier [Aside] directory.
 func (s *Store) freeAsidePath(old Identity) (string, error) {
 	name := asidePrefix + old.Disk.String()
 	for n := 2; ; n++ {
@@ -111,15 +112,15 @@ func (s *Store) measureAsides() error {
 	return nil
 }
 
-// Asides lists the data that has been set aside, from memory.
+// Asides lists the data that has been set aside. It does not read the disk.
 func (s *Store) Asides() []Aside {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.asides)
 }
 
-// PurgeAsides deletes the data that has been set aside. If some cannot be
-// deleted it says so, and the Store goes on working.
+// PurgeAsides deletes the data that has been set aside. If some cannot be deleted it returns an
+// error, and the Store stays usable.
 func (s *Store) PurgeAsides() error {
 	return s.change(func() error {
 		var stuck error

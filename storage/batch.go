@@ -24,13 +24,13 @@ var errBatchEnded = errors.New("the batch has been committed or discarded")
 // concurrent use. It copies the keys and values that it is given.
 type Batch struct {
 	state *State
-	batch *pebble.Batch // Nil once it has ended.
+	batch *pebble.Batch // Nil after Commit or Discard.
 }
 
 // NewBatch starts a batch, which must end in Commit or Discard.
 func (s *State) NewBatch() *Batch { return &Batch{state: s, batch: s.db.NewBatch()} }
 
-// Set stores value under key. The two together may have 64 MiB.
+// Set stores value under key. The two together are limited to 64 MiB.
 func (b *Batch) Set(key, value []byte) error {
 	if err := b.checkWrite(key, len(key)+len(value)); err != nil {
 		return err
@@ -60,8 +60,9 @@ func (b *Batch) checkWrite(key []byte, size int) error {
 	return nil
 }
 
-// Commit atomically writes the batch and the applied record a, and ends the batch. It does not
-// wait for the disk: see [State.Flush]. The applied index must not decrease.
+// Commit atomically writes the batch together with a, which describes the last log entry applied,
+// and ends the batch. It does not wait for the disk: see [State.Flush]. The applied index must not
+// decrease.
 func (b *Batch) Commit(a Applied) error {
 	if b.batch == nil {
 		return errBatchEnded

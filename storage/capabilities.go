@@ -28,8 +28,8 @@ type capabilities struct {
 	pacing bool
 }
 
-// capabilitiesOf returns the capabilities that disk declares, or that a file system
-// which it wraps declares. If there is no declaration, it returns the fallbacks.
+// capabilitiesOf returns the capabilities that disk declares, or that a file system which it wraps
+// declares. If there is no declaration, it returns defaults that work on any file system.
 func capabilitiesOf(disk vfs.FS) capabilities {
 	for ; disk != nil; disk = disk.Unwrap() {
 		if declared, ok := disk.(interface{ capabilities() capabilities }); ok {
@@ -44,8 +44,9 @@ func capabilitiesOf(disk vfs.FS) capabilities {
 }
 
 // OSFS returns the operating system's file system, the default for [Options.FS]. Unlike
-// [vfs.Default] it declares that it can lock a directory, check permissions, make hard
-// links and pace background work. A wrapper keeps those if its Unwrap leads here.
+// [vfs.Default] it declares that it can lock a directory, check permissions, make hard links and
+// pace background work. A file system that wraps it keeps those capabilities, if its chain of
+// Unwrap calls reaches it.
 func OSFS() vfs.FS { return osFS{vfs.Default} }
 
 type osFS struct{ vfs.FS }

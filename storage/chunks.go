@@ -58,11 +58,13 @@ func manifestRecordAfter(file []byte, end int) bool {
 	return false
 }
 
-// walRemnants returns the intact chunks, and the trailer, that lie beyond offset end.
+// walRemnants returns the intact chunks that a WAL file holds beyond offset end, where pebble
+// stopped reading. It includes the trailer that marks a closed WAL, if there is one.
 func walRemnants(file []byte, end int, fileNumber uint32) (found []logaudit.Remnant) {
 	end = skipPadding(end, walHeaderSize)
-	// Truncations all have one size. So if only truncations lie between end and a record,
-	// the record begins at one of the offsets that next steps through.
+	// afterWrite reports whether something other than truncations of the Raft log lies between end
+	// and a record at offset. Every truncation is a record of truncationSize bytes. So after
+	// truncations alone, the record would begin at one of the offsets that next steps through.
 	next := end
 	afterWrite := func(offset int) bool {
 		for next < offset {

@@ -24,7 +24,8 @@ type closeGuard struct {
 	tracked map[resource]struct{}
 }
 
-// resource is an iterator or a set of files. It is released exactly once.
+// resource is something that must be released before the databases close: an iterator, or the files
+// of a staged snapshot. It is released exactly once.
 type resource interface{ release() }
 
 const closedBit = 1 << 62
@@ -33,7 +34,8 @@ func newCloseGuard(fault *stickyError) *closeGuard {
 	return &closeGuard{fault: fault, idle: make(chan struct{}, 1), tracked: map[resource]struct{}{}}
 }
 
-// enter fails if the databases are closed or the disk has failed.
+// enter begins a use of the databases, which leave must end. It fails if the databases are closed
+// or the disk has failed.
 func (g *closeGuard) enter() error {
 	if err := g.fault.err(); err != nil {
 		return err
@@ -60,7 +62,8 @@ func (g *closeGuard) leave() {
 
 func (g *closeGuard) isClosed() bool { return g.users.Load() >= closedBit }
 
-// track registers r. The caller must be between enter and leave.
+// track registers r, so that close releases it if its owner has not. The caller must be between
+// enter and leave.
 func (g *closeGuard) track(r resource) {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -17,8 +17,8 @@ func (s *Store) Damage() error { return s.databases().damage }
 // keepDamaged sets s up as [Store.Damage] describes. It must run before any other goroutine
 // can use s.
 func (s *Store) keepDamaged(id Identity, damage error) error {
-	// Finding the damage may have set the sticky error. The Store must stay usable for
-	// SetAside, so it gets a new one.
+	// Finding the damage may have recorded an error in s.fault, which is never cleared and fails
+	// every later write. SetAside must still work, so the Store gets a new s.fault.
 	s.fault = newStickyError(s.fault.dir)
 	var state *State
 	err := s.verifyTables(stateName, stateOptions)

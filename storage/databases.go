@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// databases is the log and the state. They are opened and closed together, and SetAside
-// replaces both.
+// databases holds the two pebble databases: the Raft log, and the state that it is applied to. They
+// are opened and closed together, and SetAside replaces both.
 type databases struct {
 	guard *closeGuard
 	log   *Log
@@ -44,7 +44,7 @@ func (s *Store) openDatabases(pacer *pacer, verified *Log) (*databases, error) {
 		return err
 	})
 	opening.Go(func() (err error) {
-		defer pacer.suspend()() // Pebble flushes what it replays.
+		defer pacer.suspend()() // Open waits for pebble to flush the replayed WAL.
 		logDB, err = s.openLog(logDisk, logTuning)
 		return err
 	})
@@ -135,7 +135,7 @@ func openPebble(disk *failStopFS, dir string, o *pebble.Options) (db *pebble.DB,
 	case pebble.IsCorruptionError(err) && says("WAL") && log != nil:
 		err = damaged("file %q: %w", *log, err)
 	case errors.Is(err, fs.ErrNotExist) || pebble.IsCorruptionError(err) || says("object size mismatch") || says("name from file"):
-		manifest, _ := findManifest(disk.FS, dir) // It only adds to the message.
+		manifest, _ := findManifest(disk.FS, dir) // The path is only for the error's text.
 		err = damaged("database %q, whose files are listed in %q: %w", dir, manifest, err)
 	}
 	if err := fault.check(err); err != nil {
@@ -184,8 +184,8 @@ func recoverHardState(h hardState, applied Applied, last uint64) *raftpb.HardSta
 	return h.proto()
 }
 
-// close flushes the state, if the disk still works, and closes both databases. It returns an
-// error only if the sticky error was not set before the call.
+// close flushes the state, if the disk still works, and closes both databases. It returns a disk
+// failure only if none had been recorded before the call.
 func (d *databases) close() error {
 	if d.guard.isClosed() {
 		return nil

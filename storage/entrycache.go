@@ -6,8 +6,8 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 )
 
-// entryCache holds the newest entries of the log, up to limit bytes. Followers and the applier
-// usually ask for those next.
+// entryCache holds the newest entries of the log, up to limit bytes. Those are usually the next to
+// be sent to followers or applied.
 type entryCache struct {
 	entries     []*raftpb.Entry
 	size, limit int64

@@ -34,7 +34,8 @@ func (s *Store) readEvidence(mark syncedMark) (e logaudit.Evidence, err error) {
 	}
 	logs, err := wal.Scan(wal.Dir{FS: s.disk, Dirname: dir})
 	for _, log := range logs {
-		// Pebble opens only the WALs that it must replay.
+		// Pebble opens only the WALs that it must replay, so one that it did not open has been
+		// flushed to tables.
 		_, path := log.SegmentLocation(0)
 		w := logaudit.WAL{Number: uint64(log.Num), Flushed: !slices.Contains(tablesOnly.opened, path)}
 		if !w.Flushed {
@@ -73,7 +74,8 @@ func readWAL(w *logaudit.WAL, log wal.LogicalLog) error {
 		w.Ending = logaudit.Clean
 	case errors.Is(err, record.ErrUnexpectedEOF):
 		w.Ending = logaudit.Partial
-	// Pebble returns the first two only if a later block proves that the chunk was synced.
+	// Pebble returns ErrInvalidChunk and ErrZeroedChunk only if a later block proves that the bad
+	// chunk was synced, so they do not mean a torn write.
 	case errors.Is(err, record.ErrInvalidChunk), errors.Is(err, record.ErrZeroedChunk),
 		errors.Is(err, ErrDamaged), pebble.IsCorruptionError(err):
 		w.Ending = logaudit.Corrupt

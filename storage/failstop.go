@@ -16,7 +16,7 @@ import (
 )
 
 // failStopFS is the file system that pebble is given. Pebble exits the process on most failed
-// writes, so failStopFS records the failure in the sticky error and reports success.
+// writes, so failStopFS records the failure in a [stickyError] and reports success.
 //
 // Once the sticky error is set, failStopFS changes nothing on the disk and removes nothing, so
 // the directory stays as a crash at that moment would have left it. New files go to memory, so
@@ -29,9 +29,9 @@ type failStopFS struct {
 	vfs.FS
 	fault  *stickyError
 	memory *vfs.MemFS
-	// replaying is the WAL that was last opened for reading. Pebble's error for a damaged WAL
-	// does not name the file, so this does. Databases that open concurrently therefore need a
-	// failStopFS each.
+	// replaying is the path of the WAL that was last opened for reading. Pebble's error for a
+	// damaged WAL does not name the file, so openPebble adds this path to it. Databases that open
+	// concurrently therefore need a failStopFS each.
 	replaying atomic.Pointer[string]
 	// writingWAL is the number of the write-ahead log that was last written to.
 	writingWAL atomic.Uint64
@@ -43,8 +43,8 @@ func newFailStopFS(disk vfs.FS, fault *stickyError) *failStopFS {
 
 func (d *failStopFS) Unwrap() vfs.FS { return d.FS }
 
-// change runs op, which changes the disk, unless the sticky error is set. It records op's
-// error there.
+// change runs op, which modifies the disk, and records its error in d.fault. It skips op if a
+// failure is already recorded.
 func (d *failStopFS) change(op func() error) {
 	if d.fault.err() == nil {
 		d.fault.set(op())
@@ -54,8 +54,8 @@ func (d *failStopFS) change(op func() error) {
 // memoryName flattens a path, so that the in-memory file system needs no directories.
 func memoryName(path string) string { return strings.ReplaceAll(path, "/", "|") }
 
-// writable returns the file that open returns, or a file in memory once the sticky error is
-// set.
+// writable returns the file that open returns, or a file in memory once a disk failure has been
+// recorded.
 func (d *failStopFS) writable(name string, open func() (vfs.File, error)) (vfs.File, error) {
 	if d.fault.err() == nil {
 		f, err := open()
@@ -72,8 +72,8 @@ func (d *failStopFS) Create(name string, category vfs.DiskWriteCategory) (vfs.Fi
 	return d.writable(name, func() (vfs.File, error) {
 		f, err := d.FS.Create(name, category)
 		if err == nil && strings.HasPrefix(d.PathBase(name), "MANIFEST-") {
-			// Otherwise a crash can keep the marker that names this
-			// manifest, and lose the manifest.
+			// Sync the directory, so that the new manifest's name is durable. Otherwise a crash
+			// could lose the manifest, and keep pebble's marker file that points to it.
 			d.fault.set(syncDir(d.FS, d.PathDir(name)))
 		}
 		return f, err
@@ -84,16 +84,16 @@ func (d *failStopFS) OpenReadWrite(name string, category vfs.DiskWriteCategory, 
 	return d.writable(name, func() (vfs.File, error) { return d.FS.OpenReadWrite(name, category, opts...) })
 }
 
-// ReuseForWrite renames and then opens, in two calls. The single call of MemFS can deadlock
-// with a concurrent CrashClone.
+// ReuseForWrite renames the file and then opens it. It avoids the wrapped file system's
+// ReuseForWrite, because in a [vfs.MemFS] that can deadlock with a concurrent CrashClone.
 func (d *failStopFS) ReuseForWrite(oldname, newname string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	d.change(func() error { return d.FS.Rename(oldname, newname) })
 	return d.OpenReadWrite(newname, category)
 }
 
-// Link does not set the sticky error if it fails, as it does on a file system without hard
-// links. Pebble then copies the file, unless the error is a permission error. After a failure
-// of the disk, Link returns that error to prevent the copy.
+// Link makes a hard link. A failure is not recorded as a disk failure, since some file systems have
+// no hard links. Pebble falls back to copying the file after any error but a permission error. So
+// once the disk has failed, Link returns a permission error, to prevent the copy.
 func (d *failStopFS) Link(oldname, newname string) error {
 	switch {
 	case d.fault.err() != nil:
@@ -143,8 +143,9 @@ func (d *failStopFS) OpenDir(name string) (vfs.File, error) {
 	return &failStopFile{File: f, fs: d}, nil
 }
 
-// List sets the sticky error and reports success if it fails. pebble.Open lists the directory
-// after it has started goroutines, and on an error would leave them running.
+// List lists a directory. If that fails, it records the error in d.fault and reports success.
+// pebble.Open lists the directory after it has started goroutines, and on an error would leave them
+// running.
 func (d *failStopFS) List(dir string) ([]string, error) {
 	names, err := d.FS.List(dir)
 	d.fault.set(err)
@@ -161,8 +162,9 @@ func (d *failStopFS) MkdirAll(dir string, _ os.FileMode) error {
 	return nil
 }
 
-// Remove returns its error, and does not set the sticky error. A leftover file is harmless,
-// and on Windows removal fails whenever another program has the file open.
+// Remove deletes a file. If that fails, it returns the error and does not record a disk failure. A
+// leftover file is harmless, and on Windows removal fails whenever another program has the file
+// open.
 func (d *failStopFS) Remove(name string) error {
 	if d.fault.err() != nil {
 		return d.memory.RemoveAll(memoryName(name))
@@ -200,7 +202,8 @@ func (d *failStopFS) RemoveAll(name string) error {
 	return nil
 }
 
-// GetDiskUsage is used only to tune compactions, so its failure does not set the sticky error.
+// GetDiskUsage is used only to tune compactions, so an error from it is not recorded as a disk
+// failure.
 func (d *failStopFS) GetDiskUsage(path string) (vfs.DiskUsage, error) {
 	usage, err := d.FS.GetDiskUsage(path)
 	if err != nil {
@@ -279,10 +282,10 @@ func (f *failStopFile) SyncTo(length int64) (fullSync bool, err error) {
 	return fullSync, err
 }
 
-// Preallocate also extends the file to the preallocated size. Pebble preallocates a WAL
-// without changing its size, so that every sync would have to write the inode too. The last
-// record is now followed by zeros, which pebble ignores as it does the old records in a reused
-// WAL.
+// Preallocate reserves disk space, and also extends the file's size to cover it. Pebble on its own
+// leaves a preallocated WAL's size unchanged, so every sync would have to write the inode too. In
+// the extended file the last record is followed by zeros, which pebble ignores as it does the old
+// records in a reused WAL.
 //
 // Many file systems refuse to preallocate, so a refusal is ignored.
 func (f *failStopFile) Preallocate(offset, length int64) error {
@@ -290,13 +293,13 @@ func (f *failStopFile) Preallocate(offset, length int64) error {
 		return nil
 	}
 	if info, err := f.File.Stat(); err == nil && info.Size() < offset+length {
-		_, _ = f.WriteAt([]byte{0}, offset+length-1) // A failure sets the sticky error.
+		_, _ = f.WriteAt([]byte{0}, offset+length-1) // A failure is recorded in f.fs.fault.
 	}
 	return nil
 }
 
-// Stat sets the sticky error and reports success if it fails. Pebble calls it when it starts a
-// new WAL, where it treats an error as fatal.
+// Stat describes the file. If that fails, it records a disk failure and reports success. Pebble
+// calls it when it starts a new WAL, where it treats an error as fatal.
 func (f *failStopFile) Stat() (vfs.FileInfo, error) {
 	info, err := f.File.Stat()
 	if err != nil {

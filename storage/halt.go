@@ -1,7 +1,7 @@
 package storage
 
-// haltedName is a file in current/. It says why the log and state beside it must not be
-// served.
+// haltedName is the file in current/ that [Store.Halt] writes. It holds the reason why the node
+// must not serve the log and state in that directory.
 const haltedName = "HALTED"
 
 const maxHaltedSize = 1 << 20

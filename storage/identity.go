@@ -12,7 +12,7 @@ import (
 	"github.com/google/uuid"
 )
 
-// Identity says which member, seat and cluster a data directory belongs to.
+// Identity says which member, seat (Raft node ID) and cluster a data directory belongs to.
 type Identity struct {
 	// Disk is the disk ID: a random ID for this directory's log and state. [Open] generates
 	// one for a new directory, and [Store.SetAside] replaces it.

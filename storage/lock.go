@@ -14,13 +14,14 @@ var errInUse = fmt.Errorf("%w by a running node; stop that node first, or use an
 // dirLock keeps other Stores out of a directory.
 type dirLock struct {
 	io.Closer
-	// created is the lock file, if taking the lock had to create one.
+	// created is the path of the lock file if taking the lock created that file, and otherwise
+	// empty.
 	created string
 }
 
-// lockDir locks the directory itself if the file system can, and otherwise a file in it. The
-// first is better: it writes nothing, works through any path to the directory, and has no lock
-// file that someone could delete.
+// lockDir locks the directory itself if the file system can, and otherwise a file in it. Locking
+// the directory is better: it writes nothing, works through any path to the directory, and has no
+// lock file that someone could delete.
 func lockDir(disk vfs.FS, dir string) (dirLock, error) {
 	if held, err := capabilitiesOf(disk).lockDir(dir); !errors.Is(err, errors.ErrUnsupported) {
 		return dirLock{Closer: held}, err

@@ -32,7 +32,8 @@ type Log struct {
 	stored   hardState
 	mark     syncedMark
 	markFile *markFile
-	// unnumbered is true if the log was opened with a WAL that had an unnumbered batch.
+	// unnumbered is true if, when the log was opened, a WAL held a write with no write number (see
+	// writeNumberKey), as v0.1.0 made them.
 	unnumbered bool
 
 	// mu guards the fields below, and is never held during disk I/O. Only the writer changes
@@ -97,8 +98,8 @@ func (l *Log) readMeta(read func() (uint64, error)) (uint64, error) {
 	return read()
 }
 
-// Tail returns the first index of the longest suffix of the log that is within
-// both limits, or LastIndex+1 if none is. It answers from memory.
+// Tail returns the first index of the longest suffix of the log that has at most the given numbers
+// of entries and bytes. It returns LastIndex+1 if that suffix is empty. It does not read the disk.
 func (l *Log) Tail(entries int, bytes int64) uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -214,8 +215,8 @@ func (l *Log) Append(hs *raftpb.HardState, entries []*raftpb.Entry) error {
 // Reset durably drops the whole log, which then starts after the entry with the
 // given index and term, and stores hs unless it is nil or empty.
 //
-// The state must have reached index already, or a crash would leave a gap
-// between the two. Reset flushes it if need be.
+// The state must have applied the entry at index already, or after a crash the entries between the
+// state and the start of the log would be missing. Reset flushes the state if need be.
 func (l *Log) Reset(index, term uint64, hs *raftpb.HardState) error {
 	defer l.state.pacer.suspend()()
 	if err := l.state.ensureDurable(context.Background(), index); err != nil {
@@ -268,8 +269,9 @@ func (l *Log) sync(b *pebble.Batch, h hardState, last, lastTerm uint64) error {
 	return l.commitNumbered(b, last)
 }
 
-// commitNumbered gives b the next write number, commits it with a sync, and then updates the
-// SYNCED file.
+// commitNumbered adds the next write number to b (see writeNumberKey), and commits b with a sync.
+// It then records that number in the SYNCED file, so that a later start can detect the loss of this
+// write. last is the log's last index after b.
 func (l *Log) commitNumbered(b *pebble.Batch, last uint64) error {
 	if err := b.Set([]byte(writeNumberKey), appendNumbers(make([]byte, 0, 2*numberSize), l.mark.writes+1, l.mark.wal), nil); err != nil {
 		return err
@@ -284,8 +286,9 @@ func (l *Log) commitNumbered(b *pebble.Batch, last uint64) error {
 	return nil
 }
 
-// startNumbering opens the SYNCED file at path, for a log that has just been opened and
-// loaded. At that point pebble has flushed every write to a table.
+// startNumbering opens the SYNCED file at path, which records the number of the log's last synced
+// write. The log must have just been opened and loaded, at which point pebble has flushed every
+// write to a table.
 //
 // If the log may hold writes with no number, as v0.1.0 made them, startNumbering adds a
 // numbered write and flushes it. The loss of those writes' table can then be detected.

@@ -44,7 +44,8 @@ func (m *logMeta) term(index uint64) (uint64, error) {
 	return m.baseTerm, nil
 }
 
-// runsThrough counts the runs that begin at or before index.
+// runsThrough counts the runs (sequences of entries with the same term) that begin at or before
+// index.
 func (m *logMeta) runsThrough(index uint64) int {
 	return sort.Search(len(m.runs), func(i int) bool { return m.runs[i].first > index })
 }
@@ -108,7 +109,8 @@ func (m *logMeta) fit(lo, hi, size uint64) uint64 {
 	return lo + uint64(max(n, 1))
 }
 
-// suffix returns the first index of the longest suffix of the log that is within both limits.
+// suffix returns the first index of the longest suffix of the log that has at most the given
+// numbers of entries and bytes.
 func (m *logMeta) suffix(entries int, bytes int64) uint64 {
 	last := m.last()
 	n := sort.Search(max(0, min(entries, len(m.ends))), func(i int) bool {

@@ -17,8 +17,8 @@ type Options struct {
 	// FS is the file system. Nil means [OSFS]. To inject faults into real files, wrap OSFS and
 	// not [vfs.Default], which declares no capabilities.
 	FS vfs.FS
-	// Logger gets pebble's messages, at the debug level, and a warning if the
-	// count of synced writes has been lost. Nil discards them.
+	// Logger gets pebble's messages, at the debug level, and a warning if the SYNCED file, which
+	// counts the log's synced writes, is missing or unreadable. Nil discards them.
 	Logger *slog.Logger
 	// Memory is the budget, in bytes, for the caches and memtables of the log and the state.
 	// It is an upper limit, and memory is allocated only as needed. Zero means 128 MiB;

@@ -41,7 +41,8 @@ func (l flock) Close() error {
 // Pebble has no sentinel for it.
 func heldElsewhere(err error) bool { return err.Error() == "lock held by current process" }
 
-// checkWritable asks, without writing, whether path may be written if it exists.
+// checkWritable returns an error if path exists and this process may not read and write it. It
+// writes nothing.
 func checkWritable(path string) error {
 	err := unix.Faccessat(unix.AT_FDCWD, path, unix.R_OK|unix.W_OK, unix.AT_EACCESS)
 	if errors.Is(err, unix.EACCES) || errors.Is(err, unix.EROFS) {

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// flockDir is not needed on Windows. A lock file is opened for exclusive use, which works
-// through any path to it and prevents its removal.
+// flockDir is unsupported on Windows, so the Store uses a lock file. That is enough there: the file
+// is opened for exclusive use, which works through any path to it and prevents its removal.
 func flockDir(string) (io.Closer, error) { return nil, errors.ErrUnsupported }
 
 func heldElsewhere(err error) bool { return errors.Is(err, windows.ERROR_SHARING_VIOLATION) }

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// A flush or compaction alternates between a work period and a pause. These are the
-	// periods of a job that is not behind.
+	// A flush or compaction alternates between a work period and a pause. These are the lengths of
+	// both for a job that is keeping up with the writes.
 	baseFlushPeriod      = 200 * time.Microsecond
 	baseCompactionPeriod = 50 * time.Microsecond
 	noPauses             = time.Duration(math.MaxInt64)
@@ -38,7 +38,8 @@ const (
 // few processors, each step of each write could wait that long.
 type pacer struct {
 	budget budget
-	// Pebble runs at most one job of each kind at a time.
+	// These time the state's flushes, the state's compactions and the log's flushes. Pebble runs at
+	// most one job of each kind at a time.
 	flush, compaction, logFlush pacedJob
 	// logged is the number of bytes appended to the log since its last flush began.
 	logged atomic.Int64
@@ -53,8 +54,9 @@ type pacer struct {
 	sinceMetrics int64
 }
 
-// pacedJob is the timing of one kind of job. Its fields are atomic because a job reads and
-// writes on different goroutines.
+// pacedJob holds the timing of one kind of flush or compaction: how long it may work between
+// pauses, and when its last pause ended. Its fields are atomic because a job reads and writes on
+// different goroutines.
 type pacedJob struct {
 	workPeriod atomic.Int64 // A duration.
 	resumed    atomic.Pointer[time.Time]
@@ -75,8 +77,8 @@ func (p *pacer) suspend() (done func()) {
 	return func() { p.waiters.Add(-1) }
 }
 
-// committed counts the bytes of a commit to the state. About 32 times for each memtable that
-// is filled, it sets the work periods from pebble's metrics.
+// committed counts the bytes of a commit to the state. After every 1/32 of a memtable, it reads
+// pebble's metrics, and sets how long flushes and compactions may work between pauses.
 func (p *pacer) committed(db *pebble.DB, bytes int) {
 	if p.sinceMetrics += int64(bytes); p.sinceMetrics < p.budget.stateMemtable/32 {
 		return
@@ -101,8 +103,9 @@ func (p *pacer) beginLogFlush(pebble.FlushInfo) {
 	p.logFlush.workPeriod.Store(int64(baseFlushPeriod))
 }
 
-// flushWorkPeriod turns pauses off once a second full memtable awaits its flush, since writes
-// stall at stateMemtables.
+// flushWorkPeriod returns how long a flush of the state may work between pauses. held is the total
+// size of the memtables, and memtable the size of a full one. Pauses stop once a second full
+// memtable awaits its flush, since writes stall when stateMemtables of them do.
 func flushWorkPeriod(held, memtable int64) time.Duration {
 	if held > 2*memtable {
 		return noPauses
@@ -110,9 +113,10 @@ func flushWorkPeriod(held, memtable int64) time.Duration {
 	return baseFlushPeriod
 }
 
-// compactionWorkPeriod depends only on the fill factor of level 0. A backlog in lower levels
-// raises that too, since pebble compacts those first. The number of sublevels would mislead:
-// tables that barely overlap raise it, and need no compaction.
+// compactionWorkPeriod returns how long a compaction may work between pauses, given the fill factor
+// of level 0. That one measure is enough: a backlog in lower levels raises it too, since pebble
+// compacts those first. The number of sublevels would mislead: tables that barely overlap raise it,
+// and need no compaction.
 func compactionWorkPeriod(fill float64) time.Duration {
 	doublings := int(max(0, fill-baseFill) / fillPerDoubling)
 	if doublings > maxDoublings {
@@ -148,8 +152,8 @@ func (p *pacer) attach(o *pebble.Options, disk *failStopFS) {
 // they are not paced.
 func (p *pacer) attachLog(o *pebble.Options, disk *failStopFS) {
 	o.FS, o.EventListener.FlushBegin = pacedFS{disk, p, &p.logFlush, nil}, p.beginLogFlush
-	// A large append can stall before its flush begins, and beginLogFlush then forgets
-	// its bytes. So a stall suspends pacing directly.
+	// No job pauses during a write stall. The count of appended bytes does not cover this case: a
+	// large append can stall before its flush begins, and beginLogFlush then resets the count.
 	o.EventListener.WriteStallBegin = func(pebble.WriteStallBeginInfo) { p.waiters.Add(1) }
 	o.EventListener.WriteStallEnd = func() { p.waiters.Add(-1) }
 }

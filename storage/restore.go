@@ -124,7 +124,8 @@ func (s *Store) finishRestore() error {
 	if err := syncDir(s.disk, s.dir); err != nil {
 		return err
 	}
-	// A salvage copies the old identity into the current/ that it replaces.
+	// If current/ holds the old identity, a salvage has put it there to mark the data that it
+	// replaces. Move that data aside.
 	old, found, err := readIdentity(s.disk, s.path(currentName))
 	if found && id.EpochPending && old.Disk != id.Disk {
 		err = s.renameAside(old)

@@ -125,8 +125,8 @@ func (s *Store) copyIntactEntries(ctx context.Context, log *Log, intact map[stri
 	return errors.Join(appendBatch(), log.fault.err())
 }
 
-// visitEntriesAfter visits the entries that follow a state. There are none unless
-// the log holds the state's last entry, or starts right after it.
+// visitEntriesAfter visits the log's entries after the last one that the state has applied. It
+// visits none unless the log holds that entry, or starts right after it.
 func visitEntriesAfter(db *pebble.DB, state Applied, visit func(term uint64, entry []byte) error) error {
 	value, found, err := get(db, entryKey(state.Index))
 	var index, term uint64

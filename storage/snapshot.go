@@ -68,8 +68,8 @@ func WriteSnapshot(to io.Writer, applied Applied, records Records) (int64, error
 	return w.written, w.err
 }
 
-// ReadSnapshot returns the applied record and the other records of a stream. The records can
-// be iterated only once, and are verified as they are read.
+// ReadSnapshot decodes a snapshot stream into its [Applied] and its keys and values. Those can be
+// iterated only once, and are verified as they are read.
 func ReadSnapshot(from io.Reader) (Applied, Records, error) {
 	r, applied, err := newStreamReader(from)
 	return applied, func(visit func(key, value []byte) bool) error {

@@ -84,7 +84,8 @@ func (st *Staged) receive(source snapshotSource) error {
 	return st.use(st.finishTable)
 }
 
-// use runs step, unless st or the Store is closed. An error from step sets the sticky error.
+// use runs step, unless st or the Store is closed. An error from step is recorded as a failure of
+// the whole Store.
 func (st *Staged) use(step func() error) error {
 	s := st.state
 	if err := s.guard.enter(); err != nil {
@@ -137,7 +138,8 @@ func (st *Staged) Applied() Applied { return st.applied }
 // Discard deletes the snapshot. After [State.Install] it does nothing.
 func (st *Staged) Discard() { st.state.guard.release(st) }
 
-// release can ignore its errors, since the next Open deletes what is left.
+// release deletes the staged snapshot's files. It ignores errors, since the next Open deletes what
+// is left.
 func (st *Staged) release() {
 	st.mu.Lock()
 	defer st.mu.Unlock()
@@ -173,8 +175,8 @@ func (s *State) Install(st *Staged) error {
 	return err
 }
 
-// spanThrough returns a range that covers every key of the state, and key. No fixed range can,
-// since there is no greatest possible key.
+// spanThrough returns a key range that covers both the given key and every key now in the state. No
+// fixed range can, since there is no greatest possible key.
 func (s *State) spanThrough(key []byte) (pebble.KeyRange, error) {
 	it, err := s.db.NewIter(nil)
 	if err != nil {

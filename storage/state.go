@@ -25,7 +25,8 @@ type Applied struct {
 }
 
 const (
-	// appliedKey holds the index, the term and then the encoded configuration.
+	// appliedKey is the key under which the state stores its [Applied]: the index, the term and
+	// then the encoded Raft configuration.
 	appliedKey = "\x00applied"
 	// firstServiceKey is the smallest key that is not reserved for this package.
 	firstServiceKey = "\x01"
@@ -48,7 +49,7 @@ func decodeApplied(record []byte) (Applied, error) {
 	return a, nil
 }
 
-// readApplied reads the applied record through the iterator.
+// readApplied reads the state's stored [Applied] through the iterator.
 func readApplied(it *pebble.Iterator) (Applied, error) {
 	record, found, err := seek(it, []byte(appliedKey))
 	if !found {
@@ -82,7 +83,7 @@ type State struct {
 	applied atomic.Pointer[Applied]
 }
 
-// loadApplied sets what [State.Applied] returns from the disk.
+// loadApplied reads the stored [Applied] from the disk, and caches it for [State.Applied].
 func (s *State) loadApplied() error {
 	a, err := s.durable()
 	s.applied.Store(&a)
@@ -104,7 +105,8 @@ func (s *State) load() error {
 	return s.flush()
 }
 
-// durable returns the applied record that would survive a crash now.
+// durable returns the [Applied] that the state would have after a crash now: that of its last
+// flush.
 func (s *State) durable() (Applied, error) {
 	it, err := s.db.NewIter(&pebble.IterOptions{OnlyReadGuaranteedDurable: true})
 	if err != nil {
@@ -187,8 +189,8 @@ func awaitFlush(ctx context.Context, db *pebble.DB, fault *stickyError) error {
 	return fault.check(err)
 }
 
-// ensureDurable flushes the state, unless it is already durable up to index. The flush is
-// paced, unless the caller has suspended the pacer.
+// ensureDurable flushes the state, unless it is already durable up to index. The flush pauses
+// between blocks, unless the caller has suspended the [pacer].
 func (s *State) ensureDurable(ctx context.Context, index uint64) error {
 	if err := s.guard.enter(); err != nil {
 		return err

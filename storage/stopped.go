@@ -5,8 +5,8 @@ import "errors"
 // Stopped is a data directory that no node has open, as [Examine] found it.
 type Stopped struct {
 	Identity Identity
-	// Applied is the state's applied record as of its last flush. The next start applies the
-	// log's committed entries after that.
+	// Applied describes the last entry that the state had applied when it was last flushed. The
+	// next start applies the log's committed entries after that.
 	Applied Applied
 	// LastIndex and LastTerm are those of the log's last entry. Commit is the commit index
 	// that the next start would use.
@@ -67,7 +67,7 @@ func (s *Store) loadStopped(accept func(Identity) error) error {
 		err = errNoData
 	}
 	if err == nil && id.Seat != 0 {
-		err = s.moveOldData(id) // With a seat it moves nothing, and only refuses data with another disk ID.
+		err = s.moveOldData(id) // With a seat, this only checks the data's disk ID.
 	}
 	if err == nil {
 		err = s.measureAsides()

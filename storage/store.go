@@ -90,10 +90,10 @@ func (s *Store) Log() *Log { return s.databases().log }
 // State returns the state that the log is applied to.
 func (s *Store) State() *State { return s.databases().state }
 
-// Truncate drops the log's entries up to and including index, or up to the applied index if
-// that is lower. It first flushes the state, if recovery from a crash would otherwise need
-// those entries. That flush is paced, and Truncate stops waiting for it when ctx ends. It may
-// run concurrently with any other call.
+// Truncate drops the log's entries up to and including index, or up to the applied index if that is
+// lower. It first flushes the state, if recovery from a crash would otherwise need those entries.
+// That flush is throttled, and Truncate stops waiting for it when ctx ends. It may run concurrently
+// with any other call.
 //
 // It does nothing between a [State.Install] and the [Log.Reset] that follows. Each call slows
 // reads of the log a little for a while, so truncate rarely and in large steps.

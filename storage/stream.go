@@ -92,7 +92,8 @@ func (w *streamWriter) send() {
 	w.begin(w.pending[:0])
 }
 
-// end sends the last payload, which is never empty, and the end marker.
+// end sends the last chunk of data, which is never empty, and then the empty chunk that ends the
+// stream.
 func (w *streamWriter) end() {
 	w.send()
 	w.send()
@@ -143,8 +144,8 @@ func newStreamReader(from io.Reader) (*streamReader, Applied, error) {
 	return r, applied, nil
 }
 
-// next returns a service's key and its value, valid until the next call. At the
-// end it checks that nothing follows.
+// next returns the stream's next key and value, which are valid until the next call. At the end of
+// the stream it checks that no bytes follow.
 func (r *streamReader) next() (key, value []byte, more bool, err error) {
 	key, value, more, err = r.record()
 	switch {
@@ -204,7 +205,8 @@ func (r *streamReader) take(size int) error {
 	return nil
 }
 
-// fill reads a chunk if the last is used up. It returns false at the end marker.
+// fill reads and verifies the next chunk, if all of the previous one has been consumed. It returns
+// false at the empty chunk that ends the stream.
 func (r *streamReader) fill() (more bool, err error) {
 	if len(r.unread) > 0 {
 		return true, nil

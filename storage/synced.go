@@ -19,7 +19,8 @@ import (
 type syncedMark struct {
 	// writes is the number of the last synced write. See [writeNumberKey].
 	writes uint64
-	// flushed is the number of a write that is known to be in a table.
+	// flushed is the number of a write that is known to have been flushed from the WAL to an
+	// sstable.
 	flushed uint64
 	// wal is the number of the write-ahead log that took the last write, or 0 if
 	// that write was already in a table when the log was opened.
@@ -30,14 +31,16 @@ type syncedMark struct {
 
 const (
 	markSize = 4*numberSize + crc32.Size
-	// markCopies is how many copies of the mark the file holds, so that one survives a flipped
-	// bit.
+	// markCopies is how many copies of the [syncedMark] the SYNCED file holds, so that one survives
+	// a flipped bit.
 	markCopies = 2
-	// markSyncDelay is how long a mark may wait for its sync to begin.
+	// markSyncDelay is the longest time between a write to the SYNCED file and the start of its
+	// sync.
 	markSyncDelay = 200 * time.Millisecond
 )
 
-// appendTo appends the whole content of the file.
+// appendTo appends to b the whole content of a SYNCED file: markCopies copies of m, each with a
+// checksum.
 func (m syncedMark) appendTo(b []byte) []byte {
 	for range markCopies {
 		start := len(b)
@@ -47,7 +50,8 @@ func (m syncedMark) appendTo(b []byte) []byte {
 	return b
 }
 
-// decodeMark returns the first intact copy in the file.
+// decodeMark decodes a SYNCED file, and returns the first copy of the [syncedMark] whose checksum
+// is valid.
 func decodeMark(file []byte) (_ syncedMark, ok bool) {
 	for ; len(file) >= markSize; file = file[markSize:] {
 		numbers := file[:markSize-crc32.Size]
@@ -59,19 +63,20 @@ func decodeMark(file []byte) (_ syncedMark, ok bool) {
 	return syncedMark{}, false
 }
 
-// markFile is SYNCED, open for writing. The log's writer overwrites it in place after each
-// sync, which is enough to survive the death of the process. A goroutine syncs it later, so
-// that no append waits for a second sync.
+// markFile is the open SYNCED file, which records how far the log has been synced. The log's writer
+// overwrites it in place after each sync of the log, which is enough to survive the death of the
+// process. A goroutine syncs the file later, so that no append waits for a second sync.
 type markFile struct {
-	file    vfs.File // Its failures set the sticky error, and are not returned.
+	file    vfs.File // Its errors fail the whole Store, and are not returned.
 	encoded []byte
 	// unsynced is a flag: it holds one value from when the file is written until its sync begins.
 	unsynced   chan struct{}
 	stop, done chan struct{}
 }
 
-// openMarkFile durably replaces the stored mark. The caller must check the sticky error, and
-// must close the result even if that is set.
+// openMarkFile opens the SYNCED file at path, and durably writes mark to it. A failure is recorded
+// in disk.fault, which the caller must check. The caller must close the result even after a
+// failure.
 func openMarkFile(disk *failStopFS, path string, mark syncedMark) *markFile {
 	file, _ := disk.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
 	f := &markFile{file: file, unsynced: make(chan struct{}, 1), stop: make(chan struct{}), done: make(chan struct{})}
@@ -82,8 +87,8 @@ func openMarkFile(disk *failStopFS, path string, mark syncedMark) *markFile {
 	return f
 }
 
-// write stores mark, without waiting for the disk. Once the sticky error is set the write is
-// skipped, as it must be: the sync that mark describes may have failed.
+// write overwrites the SYNCED file with mark, and does not wait for a sync. After a disk failure
+// the write is skipped, as it must be: the log's sync that mark describes may have failed.
 func (f *markFile) write(mark syncedMark) {
 	f.encoded = mark.appendTo(f.encoded[:0])
 	_, _ = f.file.WriteAt(f.encoded, 0)
@@ -98,7 +103,8 @@ func (f *markFile) syncIfWritten() {
 	}
 }
 
-// syncLazily begins to sync each mark within markSyncDelay, until f is closed.
+// syncLazily starts a sync of the SYNCED file within markSyncDelay of each write to it, until f is
+// closed.
 func (f *markFile) syncLazily() {
 	defer close(f.done)
 	for {
@@ -106,7 +112,7 @@ func (f *markFile) syncLazily() {
 		case <-f.stop:
 			return
 		case <-f.unsynced:
-			rsm.Poke(f.unsynced) // The mark is still unsynced during the delay.
+			rsm.Poke(f.unsynced) // Set the flag again: the file stays unsynced during the delay.
 		}
 		select {
 		case <-f.stop:

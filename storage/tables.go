@@ -14,8 +14,9 @@ import (
 // finds damage while it runs creates an empty file, RECHECK, which makes the next Open read
 // them all. Otherwise the node would start, and stop at the same block, again and again.
 
-// requestRecheck creates RECHECK if err is damage. It ignores a failure to do so: the damage
-// is reported anyway, and the next run will find it again.
+// requestRecheck creates the RECHECK file if err is [ErrDamaged], so that the next Open verifies
+// every table. It ignores a failure to create the file: the damage is reported anyway, and the next
+// run will find it again.
 func (s *Store) requestRecheck(err error) {
 	if errors.Is(err, ErrDamaged) {
 		_ = replaceFile(s.disk, s.path(currentName, recheckName), "")

@@ -54,14 +54,16 @@ func commonOptions(disk *failStopFS, logger *slog.Logger) *pebble.Options {
 		FormatMajorVersion: pebbleFormat,
 		Logger:             pebbleLogger{logger, disk.fault},
 		EventListener: &pebble.EventListener{
-			// Without this, pebble retries a failed background job for ever, with no delay.
+			// A failed flush or compaction fails the whole Store. Otherwise pebble would retry it
+			// for ever, with no delay.
 			BackgroundError: disk.fault.set,
 			DataCorruption: func(info pebble.DataCorruptionInfo) {
 				disk.fault.set(damaged("file %q: %w", info.Path, info.Details))
 			},
 		},
-		// A write stall would block appends or the applier, and so the whole node. Slower
-		// reads from many level-0 tables are the lesser harm.
+		// This threshold is high so that level 0 does not stall writes. A stall would block
+		// appending to the log or applying it, and so the whole node. Slower reads from many
+		// level-0 tables are the lesser harm.
 		L0StopWritesThreshold: 1000,
 		MaxManifestFileSize:   4 << 20,
 	}
@@ -70,12 +72,13 @@ func commonOptions(disk *failStopFS, logger *slog.Logger) *pebble.Options {
 	return o
 }
 
-// logOptions suits data that is written once, in order, and soon deleted.
+// logOptions returns pebble's options for the Raft log, whose data is written once, in order, and
+// soon deleted.
 func logOptions(disk *failStopFS, logger *slog.Logger, b budget) *pebble.Options {
 	o := commonOptions(disk, logger)
 	o.MemTableSize = uint64(b.logMemtable)
 	o.MemTableStopWritesThreshold = logMemtables
-	// Pebble charges memtables to the cache, and they use all of this. Entries on the disk are
+	// Pebble charges memtables to the cache, and they use all of this size. Entries on the disk are
 	// usually read only once, so they need no cache.
 	o.CacheSize = b.logMemtable
 	o.Levels[0] = pebble.LevelOptions{
@@ -88,16 +91,19 @@ func logOptions(disk *failStopFS, logger *slog.Logger, b budget) *pebble.Options
 	o.L0CompactionThreshold = 32
 	o.LBaseMaxBytes = 4 << 30
 	o.Experimental.ReadSamplingMultiplier = -1
-	// A truncation frees nothing until it is flushed, and the log may fall idle.
+	// Flush soon after a truncation of the log. It frees no disk space until it is flushed, and an
+	// idle log would not fill its memtable.
 	o.FlushDelayDeleteRange = 10 * time.Second
 	return o
 }
 
-// stateL0Threshold makes one compaction cover six flushes, since each compaction rewrites all
-// the tables that they overlap. Bloom filters keep reads of the extra tables cheap.
+// stateL0Threshold is pebble's L0CompactionThreshold for the state. It makes one compaction cover
+// six flushes, since each compaction rewrites all the tables that the flushed ones overlap. Bloom
+// filters keep reads of the extra tables cheap.
 const stateL0Threshold = 12
 
-// stateOptions suits a stream of small writes, most of which follow a read of the same key.
+// stateOptions returns pebble's options for the state, which gets a stream of small writes, most of
+// them after a read of the same key.
 func stateOptions(disk *failStopFS, logger *slog.Logger, b budget) *pebble.Options {
 	o := commonOptions(disk, logger)
 	o.DisableWAL = true
@@ -144,13 +150,13 @@ func (l pebbleLogger) Infof(format string, args ...any) {
 	l.logger.Debug("pebble", "message", fmt.Sprintf(format, args...))
 }
 
-// Errorf logs at the debug level too, since every error that matters also sets the sticky
-// error.
+// Errorf logs at the debug level too, since every error that matters is also reported by
+// [Store.Err].
 func (l pebbleLogger) Errorf(format string, args ...any) { l.Infof(format, args...) }
 
 // Fatalf is called only for pebble's broken invariants, since failStopFS hides failed writes.
-// Pebble expects it to exit, but it sets the sticky error and returns. Whatever pebble does
-// next then reaches neither the disk nor a caller.
+// Pebble expects it to exit, but it records a failure of the whole Store and returns. Whatever
+// pebble does next then reaches neither the disk nor a caller.
 func (l pebbleLogger) Fatalf(format string, args ...any) {
 	l.fault.set(damaged(format, args...))
 }

@@ -12,14 +12,15 @@ import (
 	"github.com/quorate/quorate/internal/logaudit"
 )
 
-// verify reads the whole log of a directory that holds a seat, and checks that its
-// state opens and leaves no gap before the log. The Log that it returns has only the
-// fields that [Log.load] sets, and its database is closed.
+// verify reads the whole log of a directory that has a seat (a Raft node ID). It also checks that
+// the state opens, and that no entry is missing between the state's applied index and the start of
+// the log. The Log that it returns has only the fields that [Log.load] sets, and its database is
+// closed.
 //
 // It changes nothing. It must run before the databases are opened for writing, because
 // pebble then flushes what it could read and deletes the rest.
 func (s *Store) verify(id Identity) (*Log, error) {
-	// Opening either database rewrites its lock file, so look for both first.
+	// Opening either database rewrites its lock file, so check that both exist before opening one.
 	if err := cmp.Or(s.checkPresent(s.disk, stateName), suggestSalvage(s.checkPresent(s.disk, logName))); err != nil {
 		return nil, fmt.Errorf("the data of seat %d: %w", id.Seat, err)
 	}
@@ -55,8 +56,9 @@ func (s *Store) auditLog() (verdict logaudit.Verdict, mark syncedMark, err error
 	if err != nil {
 		return verdict, mark, err
 	}
-	// A missing or unreadable file gives the zero mark, which is a valid lower bound too.
-	// The file holds no data, so its loss alone must not take a node out of service.
+	// A missing or unreadable SYNCED file is read as "no write is known to be synced", which is
+	// still a valid lower bound. The file holds none of the log's data, so its loss alone must not
+	// take a node out of service.
 	mark, marked := decodeMark(file)
 	evidence, err := s.readEvidence(mark)
 	if err != nil {
@@ -70,9 +72,10 @@ func (s *Store) auditLog() (verdict logaudit.Verdict, mark syncedMark, err error
 	return verdict, mark, err
 }
 
-// checkNoGap refuses a state that ends before the log begins.
+// checkNoGap returns [ErrDamaged] if entries are missing between the state's applied index and the
+// log's first entry.
 func (s *Store) checkNoGap(state *State, log *Log) error {
-	manifest, _ := findManifest(s.disk, s.path(currentName, stateName)) // It only adds to the message.
+	manifest, _ := findManifest(s.disk, s.path(currentName, stateName)) // The path is only for the error's text.
 	return verdictError(logaudit.CheckState(state.Applied().Index, log.meta.base, manifest))
 }
 
@@ -99,7 +102,7 @@ func (s *Store) checkPresent(disk vfs.FS, name string) error {
 // databaseOptions is logOptions or stateOptions.
 type databaseOptions func(*failStopFS, *slog.Logger, budget) *pebble.Options
 
-// openReadOnly opens one database for reading. The database gets a sticky error of its own, so
+// openReadOnly opens one database for reading. The database gets a [stickyError] of its own, so
 // that damage in it leaves the Store usable.
 func (s *Store) openReadOnly(from vfs.FS, name string, options databaseOptions) (*pebble.DB, *failStopFS, error) {
 	if err := s.checkPresent(from, name); err != nil {

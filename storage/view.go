@@ -97,7 +97,8 @@ func (g *closeGuard) newIter(open func() (*pebble.Iterator, error)) (*guardedIte
 	return c, nil
 }
 
-// use runs step, unless the iterator is closed. An error from step sets the sticky error.
+// use runs step, unless the iterator is closed. An error from step is recorded in the guard's
+// [stickyError], and fails all later uses of the database.
 func (c *guardedIter) use(step func(*pebble.Iterator) error) error {
 	if err := c.guard.enter(); err != nil {
 		return err
@@ -136,7 +137,8 @@ func (c *guardedIter) close() { c.guard.release(c) }
 func (c *guardedIter) release() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// Close only repeats the error of an earlier step.
+	// The error of Close is ignored: it only repeats one that an earlier use of the iterator
+	// returned.
 	_ = c.it.Close()
 	c.it = nil
 }

@@ -57,7 +57,8 @@ func (a authorizer) checkMethod(ctx context.Context, method string) error {
 	return a.check(ctx, rsm.Access{Action: action}, nil)
 }
 
-// check returns a gRPC error unless the caller has the access. Body is the command or the query.
+// check returns a gRPC error unless the caller may take the action, on the key, that access names.
+// Body is the command or the query.
 func (a authorizer) check(ctx context.Context, access rsm.Access, body []byte) error {
 	if !a.enabled() {
 		return nil
@@ -73,7 +74,8 @@ func (a authorizer) check(ctx context.Context, access rsm.Access, body []byte) e
 	return nil
 }
 
-// decide returns why a request is denied, or nil. The hook is asked only if the role allows it.
+// decide returns why a request is denied, or nil. The Authorize hook is asked only about a request
+// that the caller's role allows.
 func (a Access) decide(ctx context.Context, r auth.Request) error {
 	switch {
 	case r.Action == "":

@@ -83,7 +83,9 @@ func (h handlers) Query(r *wire.ReadRequest, stream rpc.Calls_QueryServer) error
 	if size := int64(len(result)); size > answerPiece {
 		backlog := connOf(ctx).answers
 		if !backlog.TryAcquire(size) {
-			// Holding the answer while waiting would defeat the bound, so the query is run again.
+			// Holding the answer while waiting would use the memory that maxAnswerBacklog is meant
+			// to limit. So reserve room for the largest possible answer, and then run the query
+			// again.
 			size = rsm.MaxAnswerBytes
 			if err := backlog.Acquire(ctx, size); err != nil {
 				return err
@@ -134,8 +136,8 @@ func (h handlers) Transfer(ctx context.Context, r *wire.TransferRequest) (*wire.
 func (h handlers) Status(context.Context, *wire.StatusRequest) (*wire.NodeStatus, error) {
 	s := h.host.Status()
 	if h.access.Authorize != nil {
-		// The text after the semicolon describes a command, and may name a key that the caller
-		// must not see. The node logs it in full.
+		// In LastSlowApply, the text after the semicolon describes a command, and may name a key
+		// that the caller must not see. The node logs it in full.
 		s.LastSlowApply, _, _ = strings.Cut(s.GetLastSlowApply(), ";")
 	}
 	return s, nil

@@ -92,7 +92,7 @@ func (c *Conn) failure(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
-	// The server's copy of the deadline can fire before ctx's own timer does.
+	// The server can notice the call's deadline before ctx's own timer fires.
 	if pastDeadline(ctx) || ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -227,7 +227,8 @@ func (c *Conn) Follow(ctx context.Context, request *wire.FollowRequest) iter.Seq
 	}
 }
 
-// Join asks a member for a seat.
+// Join asks a member to admit the calling node to the cluster, and to give it a seat (a Raft node
+// ID).
 func (c *Conn) Join(ctx context.Context, request *wire.JoinRequest) (*wire.JoinResponse, error) {
 	response, err := c.peer.Join(ctx, request)
 	return response, c.failure(ctx, err)

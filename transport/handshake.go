@@ -13,7 +13,8 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// ErrClone means that two processes run on one seat, because a data directory was copied.
+// ErrClone means that two processes run on one seat (Raft node ID), because a data directory was
+// copied.
 var ErrClone = rsm.NewError("clone", "another process is running on this seat")
 
 // CloneError returns an [ErrClone] that names the process which keeps the seat.
@@ -24,14 +25,16 @@ func CloneError(holder *wire.Standing, address string) error {
 		holder.GetClaim().GetName(), address)
 }
 
-// errWrongSeat refuses a stream for a seat that is not at this address.
+// errWrongSeat refuses a stream that is addressed to a seat (a Raft node ID) which this node does
+// not hold.
 var errWrongSeat = rsm.NewError("vacated", "the node at this address has no seat")
 
-// isGone reports whether err shows that a seat's host is reachable and its process is not there.
+// isGone reports whether err shows that a peer's process has ended although its host is reachable:
+// the connection was refused, or the node at that address does not hold the peer's seat.
 func isGone(err error) bool { return isRefused(err) || errors.Is(err, errWrongSeat) }
 
-// removedPeerError refuses a peer whose seat has a tombstone. It does not match [rsm.ErrRemoved],
-// which would mean that this node was removed.
+// removedPeerError refuses a peer whose seat (Raft node ID) was removed from the cluster. It does
+// not match [rsm.ErrRemoved], which would mean that this node was removed.
 type removedPeerError struct{ tombstone *wire.Tombstone }
 
 func (e removedPeerError) Error() string {
@@ -46,9 +49,10 @@ func refusal(err error) *wire.Reply {
 	return reply
 }
 
-// checkHello decides from the two hellos whether self may exchange frames with peer. The tombstone
-// is checked before the recipient, so that a removed seat learns of its removal even if the node
-// that it dialled has since been replaced.
+// checkHello returns an error unless this node may exchange frames with another, given the
+// handshake messages of both. It checks whether the peer was removed before it checks whom the peer
+// meant to reach. So a removed peer learns of its removal even if the node that it dialled has
+// since been replaced.
 func checkHello(self, peer *wire.Hello, tombstone func(rsm.Seat) *wire.Tombstone) error {
 	ours, theirs := self.GetCluster(), peer.GetCluster()
 	switch {
@@ -73,7 +77,7 @@ func checkHello(self, peer *wire.Hello, tombstone func(rsm.Seat) *wire.Tombstone
 	return err
 }
 
-// hello returns the message that opens a stream to a seat.
+// hello returns the handshake message that opens a stream to the given seat.
 func (m *Mesh) hello(to rsm.Seat) *wire.Hello {
 	hello := proto.CloneOf(m.Self)
 	hello.Recipient = uint64(to)
@@ -120,7 +124,8 @@ func (m *Mesh) admit(ctx context.Context, hello *wire.Hello, dialled string) err
 	return nil
 }
 
-// remember records an admitted process, and reports whether it replaces another on its seat.
+// remember records the nonce and address of a peer's process whose handshake was accepted. It
+// reports whether a different process held that seat before, as after a restart.
 func (m *Mesh) remember(hello *wire.Hello, dialled string) (restarted bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -142,7 +147,7 @@ func (m *Mesh) remember(hello *wire.Hello, dialled string) (restarted bool) {
 }
 
 // refused decodes a peer's refusal. It calls Evicted if the refusal says that this seat was
-// removed, or that this process is a clone.
+// removed, or that another process is running on this seat.
 func (m *Mesh) refused(reply *wire.Reply) error {
 	err := rsm.DecodeError(reply.GetRefusal())
 	switch {

@@ -59,7 +59,8 @@ func (m *Mesh) accept(stream inbound, kind streamKind, hello *wire.Hello) error 
 	for {
 		select {
 		case <-ticker.C:
-			// SetRoster misses a seat that is removed while it is being admitted.
+			// Check again whether the sender was removed. SetRoster ends the streams of removed
+			// seats, but misses one whose handshake was still in progress.
 			if tombstone := m.Tombstone(from); tombstone != nil {
 				cancel(removedPeerError{tombstone})
 			} else if err := stream.Send(&wire.Reply{}); err != nil {

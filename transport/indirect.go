@@ -13,13 +13,15 @@ import (
 	"github.com/quorate/quorate/transport/auth"
 )
 
-// This file asks the Authorize hook about what a command affects or reveals besides its own
-// subject. Without a hook, a role allows every key, so there is nothing to ask.
+// This file asks the Authorize hook about what a command affects or reveals indirectly, such as the
+// keys on a lease that it revokes. Without a hook, a role allows every key, so there is nothing to
+// ask.
 
 const (
 	// callerBytes is the length of the hash that identifies a caller in the Raft log.
 	callerBytes = 16
-	// maxHolderBytes bounds a wire.ObserverHolder. It is more than the longest name needs.
+	// maxHolderBytes bounds the encoded size of the wire.ObserverHolder that a client may attach to
+	// a command. It is more than the longest observer name needs.
 	maxHolderBytes = 4 << 10
 )
 
@@ -34,7 +36,7 @@ func callerHash(caller auth.Identity) []byte {
 	return sum[:callerBytes]
 }
 
-// ask returns the hook's answer about one action on one key.
+// ask returns the Authorize hook's answer about one action on one key.
 func (a authorizer) ask(ctx context.Context, action auth.Action, key string) error {
 	return a.Authorize(ctx, auth.Request{Caller: connOf(ctx).caller, Action: action, Key: key})
 }
@@ -53,8 +55,9 @@ func (a authorizer) require(ctx context.Context, action auth.Action, key, relati
 	return rsm.Errorf(auth.ErrDenied, "%s", denial)
 }
 
-// prepare sets a command's guard, and the callbacks through which the node has the command
-// authorized. Holder, if set, is the client's condition that it still holds an observer's name.
+// prepare readies a client's command for authorization. It sets the callbacks that the node calls
+// to authorize the command, and the guard that is checked when the command is applied. If holder is
+// set, the command applies only while that process still holds its observer's name.
 func (a authorizer) prepare(ctx context.Context, command *rsm.Command, holder *wire.ObserverHolder) error {
 	body := command.Body
 	command.Allow = func(in rsm.Inspection) error {

@@ -17,7 +17,7 @@ import (
 
 var errUndecodable = errors.New("the answer cannot be authorized, because it does not decode")
 
-// query runs a query, and keeps the caller from seeing keys that the hook refuses.
+// query runs a query, and keeps the caller from seeing keys that the Authorize hook refuses.
 //
 // A listing of a prefix fails if it has such a key. Leaving the key out would give a wrong answer,
 // from which a lock could be granted twice. A listing of a lease's keys is for an observer that is
@@ -58,7 +58,8 @@ func (a authorizer) query(ctx context.Context, host Host, query rsm.Query) ([]by
 	}
 }
 
-// checkEvents refuses a message of a watch if it has a key that the hook refuses.
+// checkEvents returns an error if a message of a key watch mentions a key that the Authorize hook
+// does not let the caller read.
 func (a authorizer) checkEvents(ctx context.Context, service rsm.ServiceID, message []byte) error {
 	if a.Authorize == nil || service != rsm.KV {
 		return nil

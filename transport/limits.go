@@ -12,8 +12,8 @@ import (
 // gRPC reads whatever a caller sends, so a request that waits at a server uses that server's
 // memory. These limits make requests wait at the caller instead.
 const (
-	// maxMessageBytes bounds one gRPC message. It leaves room for a full parcel followed by an
-	// entry that holds the largest command.
+	// maxMessageBytes bounds one gRPC message. It leaves room for parcelBytes of frames, followed
+	// by a log entry that holds the largest command.
 	maxMessageBytes = 4 * rsm.MaxCommandBytes
 	// maxWatches bounds one connection's watches, and separately its streams of beacons.
 	maxWatches = 1000
@@ -22,9 +22,9 @@ const (
 
 	// maxConnBytes bounds the total size of the commands that a [Conn] has in flight.
 	maxConnBytes = 16 << 20
-	// maxConnCommands bounds their number. It is below maxCalls so that commands leave room for
-	// reads, and so that they wait in awaitRoom and not in gRPC. A command that times out in
-	// awaitRoom is known not to have been sent.
+	// maxConnCommands bounds the number of commands that a [Conn] has in flight. It is below
+	// maxCalls so that commands leave room for reads, and so that they wait in awaitRoom and not in
+	// gRPC. A command that times out in awaitRoom is known not to have been sent.
 	maxConnCommands = maxCalls - maxWatches
 	// maxServerBytes bounds the commands that a [Server] holds for all its callers. It refuses
 	// more with [rsm.ErrOverloaded], and the callers retry.
@@ -60,8 +60,9 @@ func awaitRoom(ctx context.Context, room *semaphore.Weighted, weight int64) erro
 		return nil
 	}
 	if room.Acquire(ctx, weight) == nil {
-		// Calls often share a deadline, so this room may come from a call that has just timed
-		// out. Sending now would turn "not applied" into "outcome unknown".
+		// Check the deadline again. Calls often share one, so the capacity just acquired may have
+		// been freed by a call that timed out. Sending the command now would turn "not applied"
+		// into "outcome unknown".
 		if !pastDeadline(ctx) {
 			return nil
 		}

@@ -18,7 +18,7 @@ type link struct {
 	to       rsm.Seat
 	stop     context.CancelFunc
 	queue    sendQueue
-	retryNow chan struct{} // A token here skips the next pause between attempts.
+	retryNow chan struct{} // Signalled to skip the next pause between attempts to connect.
 
 	// The mesh's mutex protects the fields below.
 
@@ -46,9 +46,9 @@ func (l *link) redial() {
 	}
 }
 
-// calledBy records that a process on the seat has just opened a stream to this node. A stream to
-// any other process on that seat is dead, even if its connection still looks open. The caller holds
-// the mesh's mutex.
+// calledBy records that the peer's process with the given nonce has just opened a stream to this
+// node. If the link's own stream leads to a different process, that one is dead even if the
+// connection still looks open, so the link redials. The caller holds the mesh's mutex.
 func (l *link) calledBy(nonce uint64) {
 	if l.nonce != 0 && l.nonce != nonce {
 		l.abandon(errRedial)

@@ -16,8 +16,8 @@ import (
 // Receiver is the replica at this end of a [Mesh]. Its methods are called
 // concurrently.
 type Receiver interface {
-	// Receive delivers frames from an admitted seat. It may block until ctx ends, which slows the
-	// sender.
+	// Receive delivers frames from a peer whose handshake was accepted. It may block until ctx
+	// ends, which slows the sender.
 	Receive(ctx context.Context, from rsm.Seat, frames []*wire.Frame) error
 	// ReceiveSnapshot delivers a Raft snapshot message and the state that goes with it.
 	ReceiveSnapshot(ctx context.Context, from rsm.Seat, message []byte, state io.Reader) error
@@ -29,22 +29,25 @@ type Receiver interface {
 // MeshConfig configures a [Mesh].
 type MeshConfig struct {
 	Network Network
-	// Self is the hello with which this seat opens each stream. Its Recipient is left unset.
+	// Self is the handshake message with which this node opens each stream. Its Recipient is left
+	// unset.
 	Self            *wire.Hello
 	ElectionTimeout time.Duration
 	Logger          *slog.Logger
 	Receiver        Receiver
 
-	// Tombstone returns a removed seat's tombstone, and nil for any other seat. The mesh refuses
-	// removed seats. It admits a seat that this node has never heard of, because this node's
-	// roster may be out of date.
+	// Tombstone returns the record of a seat's removal from the cluster, and nil for any other
+	// seat. The mesh refuses removed seats. It admits a seat that this node has never heard of,
+	// because this node's roster may be out of date.
 	Tombstone func(rsm.Seat) *wire.Tombstone
-	// Evicted is called when a peer refuses this process its seat. The arguments are the seat's
-	// tombstone and the refusal, or nil and an [ErrClone].
+	// Evicted is called when a peer says that this process may not use its seat (its Raft node ID).
+	// If the seat was removed, the arguments are the record of the removal and the peer's error. If
+	// another process runs on the seat, they are nil and an [ErrClone].
 	Evicted func(*wire.Tombstone, error)
 }
 
-// Mesh is one seat's streams to and from the other seats.
+// Mesh manages the streams between this node and its peers. Each node is identified by its seat,
+// which is its Raft node ID.
 //
 // Each direction between two seats has its own stream, which the sender opens for its first frame.
 // A link goroutine owns each outbound stream and reads from a bounded queue, so Send never waits
@@ -132,7 +135,7 @@ func (m *Mesh) Send(to rsm.Seat, frame *wire.Frame) bool {
 }
 
 // SetRoster records the addresses in the committed roster. It ends the streams of removed seats,
-// and sends each its tombstone.
+// and sends each the record of its removal.
 func (m *Mesh) SetRoster(servers []*wire.Server) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -170,8 +173,9 @@ func (m *Mesh) Greet(seat rsm.Seat, address string) {
 	m.Send(seat, &wire.Frame{})
 }
 
-// learn sets one of c's addresses. If the address is new and the link is still dialling, the link
-// starts again without waiting for the old addresses to time out.
+// learn stores address in field, which is one of c's address fields. If the address is new and the
+// link to the peer is still dialling, the link dials again without waiting for the old addresses to
+// time out.
 func (c *peerState) learn(field *string, address string) {
 	fresh := !slices.Contains(c.addresses(), address)
 	*field = address

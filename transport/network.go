@@ -36,7 +36,8 @@ type Network struct {
 
 func (n Network) dial(ctx context.Context, address string) (net.Conn, error) {
 	if n.Dial == nil {
-		// The check runs on the resolved address, before any packet leaves.
+		// Control refuses plaintext beyond loopback. It sees the resolved address, and runs before
+		// any packet is sent.
 		dialer := net.Dialer{Control: func(_, resolved string, _ syscall.RawConn) error {
 			return n.allow(resolved)
 		}}

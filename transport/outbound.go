@@ -16,7 +16,7 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// outbound is a stream to an admitted process, on a connection of its own.
+// outbound is a stream to a peer that has passed the handshake, on a connection of its own.
 type outbound struct {
 	conn   *Conn
 	stream grpc.BidiStreamingClient[wire.Parcel, wire.Reply]
@@ -25,7 +25,8 @@ type outbound struct {
 
 var errSilent = errors.New("the connection has gone silent")
 
-// open dials all of a seat's addresses at once, and returns the first stream that is admitted.
+// open dials all of a seat's addresses at once, and returns the first stream whose handshake
+// succeeds.
 func (m *Mesh) open(ctx context.Context, to rsm.Seat, kind streamKind) (*outbound, error) {
 	m.mu.Lock()
 	addresses := cmp.Or(m.peers[to], &peerState{}).addresses()
@@ -137,9 +138,9 @@ func (m *Mesh) drive(ctx context.Context, out *outbound, write func(context.Cont
 	return nil
 }
 
-// SendSnapshot streams a Raft message and the state that goes with it, and
-// returns once the seat has staged them. It uses a connection of its own, so
-// that no heartbeat waits behind it.
+// SendSnapshot streams a Raft message and the state that goes with it, and returns once the
+// receiving node has verified and stored the snapshot. It uses a connection of its own, so that no
+// heartbeat waits behind it.
 func (m *Mesh) SendSnapshot(ctx context.Context, to rsm.Seat, message []byte, state io.WriterTo) error {
 	out, err := m.open(ctx, to, snapshotStream)
 	if err != nil {

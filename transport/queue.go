@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// A queue holds more than Raft keeps in flight to one seat, so it overflows only when the seat
-	// has stopped reading.
+	// These limits on the send queue for one peer exceed what Raft keeps in flight to it, so the
+	// queue overflows only when the peer has stopped reading.
 	maxQueuedFrames = 4096
 	maxQueuedBytes  = 64 << 20
 	// A parcel is one gRPC message of frames. No more are added once it has reached parcelBytes.
@@ -22,9 +22,10 @@ const (
 
 // sendQueue is the bounded queue of frames for one seat. It has many writers and one reader.
 //
-// Forwarded commands, and the inquiries that must follow them, go behind all other frames. They can
-// be large, and on a slow link they would delay heartbeat responses until the leader took this seat
-// for dead. Each of the two classes keeps its order.
+// Commands that are forwarded to the leader are queued behind all other frames, and so are
+// inquiries about those commands, which must not overtake them. The commands can be large, and on a
+// slow link they would delay heartbeat responses until the leader considered this node dead. Frames
+// of the same priority keep their order.
 type sendQueue struct {
 	pushed chan struct{} // Has capacity one, and wakes the reader.
 
@@ -57,7 +58,7 @@ func (q *sendQueue) push(frame *wire.Frame) bool {
 	return true
 }
 
-// take removes and returns the frames for one parcel.
+// take removes and returns the frames for one gRPC message. It stops once they total parcelBytes.
 func (q *sendQueue) take() (frames []*wire.Frame) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -27,7 +27,8 @@ type Host interface {
 	Services() rsm.Services
 	// Status must not block.
 	Status() *wire.NodeStatus
-	// Follow sends beacons until ctx ends or send fails.
+	// Follow sends a client beacons, the node's periodic status messages, until ctx ends or send
+	// fails.
 	Follow(ctx context.Context, request *wire.FollowRequest, send func(*wire.Beacon) error) error
 	// Backup writes a backup of the cluster's state.
 	Backup(ctx context.Context, to io.Writer) error
@@ -36,7 +37,8 @@ type Host interface {
 	Probe(asker *wire.Standing) *wire.Standing
 	// Join answers another node's request for a seat.
 	Join(ctx context.Context, request *wire.JoinRequest) *wire.JoinResponse
-	// Mesh returns nil while the node has no seat.
+	// Mesh returns the node's streams to its peers, or nil while the node has no seat (Raft node
+	// ID).
 	Mesh() *Mesh
 }
 

@@ -90,7 +90,8 @@ type plainConn struct {
 func (c *plainConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if !c.begun && n > 0 {
-		// HTTP/2 starts with a length, whose first byte is zero.
+		// A first byte that starts a TLS alert shows that the server requires TLS. An HTTP/2 reply
+		// would start with a frame length, whose first byte is zero.
 		if c.begun = true; p[0] == tlsAlert[0] {
 			c.wantsTLS.Store(true)
 			return 0, errTLSMismatch

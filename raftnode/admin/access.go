@@ -48,8 +48,9 @@ func checkAccess(r *http.Request, usesTLS bool) error {
 	return nil
 }
 
-// arrivedOnLoopback reports whether both ends of r's connection are on loopback. The
-// sidecar of a service mesh relays remote callers from loopback to the pod's address.
+// arrivedOnLoopback reports whether both ends of r's connection are loopback addresses. The local
+// end is checked too, because a service mesh's sidecar relays remote callers by connecting from
+// loopback to the pod's own address.
 func arrivedOnLoopback(r *http.Request) bool {
 	local, known := r.Context().Value(http.LocalAddrContextKey).(net.Addr)
 	return hostport.IsLoopback(r.RemoteAddr) && (!known || hostport.IsLoopback(local.String()))

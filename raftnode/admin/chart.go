@@ -10,17 +10,18 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/vitals"
 )
 
-// chart is one figure over time, in a box that is 100 wide and 100 high.
+// chart is a line chart of one metric over time, drawn in an SVG box that is 100 wide and 100 high.
 type chart struct {
 	Title, Unit string
-	// Latest is the last value, and Top the one at the top of the box.
+	// Latest is the most recent value, and Top is the maximum of the vertical axis.
 	Latest, Top string
 	Span        time.Duration
-	// Points is the line, as SVG writes it. It is empty until there are enough samples.
+	// Points holds the line's coordinates, in the form of an SVG points attribute. It is empty
+	// until there are enough samples.
 	Points string
 }
 
-// draw charts value for each sample in history but the first. The function also gets the
+// draw charts value for each sample in history but the first. The value function also gets the
 // previous sample, so that it can compute a rate.
 func draw(title, unit string, history []vitals.Sample, value func(before, s vitals.Sample) float64) chart {
 	c := chart{Title: title, Unit: unit}

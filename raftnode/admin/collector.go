@@ -34,8 +34,8 @@ type reading struct {
 func read(node *raftnode.Node) reading {
 	r := reading{Status: node.Status(), Vitals: vitals.Of(node), Stopped: node.Err()}
 	if r.HasState {
-		// This fails only if the node has just lost its seat (its Raft node ID), and with it the
-		// replicated state.
+		// Listing the members fails only if the node has just lost its seat (its Raft node ID), and
+		// with it the replicated state.
 		ctx, cancel := context.WithTimeout(context.Background(), listTimeout)
 		defer cancel()
 		servers, err := node.Members().List(ctx, membership.Stale(), membership.ServersOnly())

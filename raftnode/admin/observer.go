@@ -13,10 +13,10 @@ import (
 	"github.com/quorate/quorate/raftnode/client"
 )
 
-// NewObserverHandler is [NewHandler] for an observer, or any other client. It is
-// ready as [client.Client.Ready] says, and live until it is closed or removed.
-// In /status its state is "observer", "waiting" or "removed", and what only a
-// node has, such as a leader and a term, is empty or zero.
+// NewObserverHandler is [NewHandler] for an observer, or any other client. /readyz succeeds while
+// the client is ready, as [client.Client.Ready] defines that, and /livez succeeds until the client
+// is closed or removed. In /status the state is "observer", "waiting" or "removed". The fields that
+// only a node has, such as the leader and the term, are empty or zero.
 func NewObserverHandler(c *client.Client) http.Handler {
 	access := accessPolicy(func() bool { return c.Status().TLS })
 	return routes{
@@ -28,8 +28,8 @@ func NewObserverHandler(c *client.Client) http.Handler {
 	}
 }
 
-// NewObserverCollector is [NewCollector] for an observer, or any other client.
-// Its names all differ from a node's.
+// NewObserverCollector is [NewCollector] for an observer, or any other client. Its metrics' names
+// all differ from those of a node's metrics.
 func NewObserverCollector(c *client.Client) prometheus.Collector {
 	return collector[observerReading]{
 		read: func() observerReading { return readObserver(c) },

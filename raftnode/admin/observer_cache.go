@@ -62,19 +62,20 @@ func (d *observerCache) list(ctx context.Context) ([]membership.Member, error) {
 		}
 	}
 	d.latest.Store(made)
-	time.AfterFunc(life, func() { d.latest.CompareAndSwap(made, nil) }) // Frees its memory.
+	time.AfterFunc(life, func() { d.latest.CompareAndSwap(made, nil) }) // Frees the expired list.
 	return made.observers, nil
 }
 
-// observerPage is the part of the observers that a visitor asked for.
+// observerPage is one page of the status page's list of observers, filtered by the visitor's
+// search.
 type observerPage struct {
 	Query string
-	// Total and Live count all observers, and Matches those that the query finds.
+	// Total counts all observers, Live the healthy ones, and Matches those that match Query.
 	Total, Live, Matches int
 	// Rows are the matches numbered from First to Last.
 	Rows        []membership.Member
 	First, Last int
-	// Previous and Next are links, where there is such a page.
+	// Previous and Next are the URLs of the adjacent pages. Each is empty if there is no such page.
 	Previous, Next string
 	Err            error
 }
@@ -123,6 +124,7 @@ func describes(text string, m membership.Member) bool {
 			return true
 		}
 	}
-	// Any shorter text would turn up in some IDs by chance.
+	// The ID is compared only with text of 8 bytes or more, since shorter text would match some IDs
+	// by chance.
 	return in(m.Name) || in(m.Zone) || len(text) >= 8 && strings.HasPrefix(m.ID.String(), text)
 }

@@ -83,7 +83,7 @@ func (o overview) Verdict() verdict {
 	return verdict{good, "Healthy", "Every member answers and has caught up, and the roster meets the goal."}
 }
 
-// Voters returns the tone of each voter's health.
+// Voters returns each voter's health, as the CSS class with which the page colours it.
 func (o overview) Voters() []tone {
 	var tones []tone
 	for _, m := range o.Roster.Members {
@@ -115,12 +115,12 @@ func (o overview) vitalZones() []string {
 	})
 }
 
-// Listed returns the running operations that are shown.
+// Listed returns the running membership operations that the page shows: the first maxOperations.
 func (o overview) Listed() []vitals.Operation {
 	return o.Operations[:min(len(o.Operations), maxOperations)]
 }
 
-// zone is a group of rows in the table of members.
+// zone is the rows for one zone (a failure domain) in the status page's table of members.
 type zone struct {
 	Name    string
 	Servers []server
@@ -140,8 +140,8 @@ type server struct {
 	Observed bool
 }
 
-// Zones groups the members by zone. A last group holds the members that are in the goal but
-// have not joined yet.
+// Zones groups the members by zone. A last group holds the members that the cluster has been asked
+// to add, and that have not joined yet.
 func (o overview) Zones() []zone {
 	byName, inRoster := map[string][]server{}, map[string]bool{}
 	for _, m := range o.Roster.Members {

@@ -14,7 +14,7 @@ func statusOf(s raftnode.Status) client.NodeStatus {
 	return client.NodeStatus(s)
 }
 
-// idText shows the zero UUID as nothing.
+// idText formats id as a string, which is empty for the zero UUID.
 func idText(id uuid.UUID) string {
 	if id == uuid.Nil {
 		return ""

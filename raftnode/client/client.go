@@ -63,9 +63,10 @@ func (c *Client) KV() *kv.Manager { return c.kv }
 // Close drops the client's connections, and fails the calls in flight and all later ones with
 // [ErrClosed]. It revokes no lease, and may be called more than once.
 //
-// An observer stays up in the roster until its lease expires, so that its next process can resume
-// the lease without a visible change. Use [Client.Leave] for an observer that is not coming back.
-// After Close the next process can take over at once, so stop the session's work first.
+// An observer is listed as up until its lease expires, so that a restarted process can resume the
+// lease without a visible change. Use [Client.Leave] for an observer that is not coming back. After
+// Close another process can take over the observer's name and lease at once, so first stop any work
+// that relies on the session.
 func (c *Client) Close() error {
 	if c.observer != nil {
 		c.observer.release()

@@ -115,7 +115,7 @@ type Config struct {
 	LookupHost func(ctx context.Context, host string) ([]string, error)
 }
 
-// checked returns the Config with its deproblems filled in, or an error that lists all its problems.
+// checked returns the Config with its defaults filled in, or an error that lists all its problems.
 func (c Config) checked() (Config, error) {
 	var problems []error
 	if len(c.Seeds) == 0 {
@@ -193,8 +193,8 @@ func (c Config) checkObserver() error {
 	return errors.Join(name, id, zone, tags, ttl, pruneAfter)
 }
 
-// claim returns the observer's description, from a valid Config. Its Disk field holds a random
-// nonce that identifies this process.
+// claim returns the description of the observer that is sent when it joins. The Config must be
+// valid. The claim's Disk field holds a random nonce that identifies this process.
 func (c Config) claim() *wire.Claim {
 	name, _ := membership.ParseName(c.Name)
 	nonce := uuid.New()

@@ -24,7 +24,7 @@ const (
 // before, so that a hung server does not hold up the rest.
 type staggeredDialer struct {
 	network transport.Network
-	// work tracks the goroutines, which may outlast the round that started them.
+	// work tracks the goroutines of the attempts, which may still run after round has returned.
 	work *sync.WaitGroup
 	// headStart is how long an attempt runs alone before the next one starts.
 	headStart time.Duration
@@ -35,7 +35,7 @@ type staggeredDialer struct {
 }
 
 // round resolves the seeds, tries their addresses, and then tries the other servers. It returns
-// once every attempt has had its head start, or ctx has ended.
+// once the last attempt has finished or has run for d.headStart, or ctx has ended.
 func (d staggeredDialer) round(ctx context.Context, seeds, servers []string) {
 	d.stagger(ctx, seeds, func(seed string, _ func()) {
 		lookup, cancel := context.WithTimeout(ctx, answerTimeout)

@@ -24,8 +24,8 @@ var (
 )
 
 // ErrNewEpoch is the reason that a client's sessions are lost when it moves to a cluster that was
-// restored, recovered or founded again. In the last case, the calls and watches in flight also
-// fail with it.
+// restored, recovered or founded again. If the cluster was founded again, the calls and watches in
+// flight also fail with this error.
 var ErrNewEpoch = rsm.ErrNewEpoch
 
 var errClosed = rsm.Errorf(ErrClosed, "the client is closed")

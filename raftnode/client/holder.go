@@ -78,7 +78,7 @@ func (c *remote) proposeAsObserver(ctx context.Context, command *wire.ObserverCo
 	return err
 }
 
-// FreesEarlierLocks lets an observer resume a lease on which an earlier process left
-// locks, which [lease.Manager.ResumeSession] otherwise refuses. An observer can safely
-// delete them later, since that process can no longer renew the lease.
+// FreesEarlierLocks is a marker method. It tells [lease.Manager.ResumeSession] to accept a lease on
+// which an earlier process left locks, which it otherwise refuses. An observer can safely delete
+// those locks later, since the earlier process can no longer renew the lease.
 func (holderLeases) FreesEarlierLocks() {}

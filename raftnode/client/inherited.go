@@ -42,8 +42,9 @@ func (c *Client) InheritedKeys(ctx context.Context) ([]kv.Entry, error) {
 	return inherited, nil
 }
 
-// freeLocks deletes the keys with which earlier processes held or waited for locks on the resumed
-// lease. It must run only once their sessions cannot be live.
+// freeLocks deletes the lock and election keys that this observer's earlier processes left on the
+// resumed lease, as holders or as waiters. It must run only once those processes' sessions cannot
+// be live.
 func (o *observer) freeLocks(ctx context.Context, admission *wire.ObserverAdmission) error {
 	for _, prefix := range []string{"quorate/lock/", "quorate/election/"} {
 		entries, err := o.keysBefore(ctx, admission, prefix)
@@ -59,14 +60,15 @@ func (o *observer) freeLocks(ctx context.Context, admission *wire.ObserverAdmiss
 	return nil
 }
 
-// keysBefore returns the keys under prefix that are on an admission's lease, and were
-// last written before that admission.
+// keysBefore returns the keys under prefix that are attached to the observer's lease, and were last
+// written before it joined. admission is the cluster's answer to that join.
 func (o *observer) keysBefore(ctx context.Context, admission *wire.ObserverAdmission, prefix string) (found []*wire.KVEntry, _ error) {
 	q := &wire.KVQuery{Kind: wire.KVQuery_KIND_LEASED, Lease: admission.GetLease()}
 	for more := true; more; {
 		page, err := kvproto.NewClient(o.conn).Query(ctx, q, false)
 		if q.GetKind() == wire.KVQuery_KIND_LEASED && (errors.Is(err, rsm.ErrInvalid) || errors.Is(err, rsm.ErrDenied)) {
-			// A server of protocol 1 cannot list a lease's keys, so start again with the prefix.
+			// A server of protocol 1 cannot list a lease's keys, so start again, and list all the
+			// keys under prefix instead.
 			q, found = &wire.KVQuery{Kind: wire.KVQuery_KIND_LIST, Key: []byte(prefix)}, nil
 			continue
 		} else if err != nil {

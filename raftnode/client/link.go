@@ -33,15 +33,16 @@ type link struct {
 	servers []*wire.Server
 	// answered is when the server last completed any client's command, if it has reported that.
 	answered time.Time
-	// clients is the highest client count that the server has reported. The latest count would be
-	// too low during a shutdown, when the clients that have left are loading the other servers.
+	// clients is the highest number of clients that the server has reported. It estimates how many
+	// will reconnect elsewhere. The latest number would be too low during a shutdown, since it
+	// omits the clients that have already moved to the other servers.
 	clients uint32
-	// unanswered holds the deadlines of an urgent command that was given extra time and then
-	// failed. Its retry continues from them. Otherwise each retry would give a hung server a whole
-	// new timeout.
+	// unanswered holds the timing of the last urgent command, such as a lease renewal, if its
+	// timeout was extended and it then failed. A retry on this link continues with that timing.
+	// Otherwise each retry would give a hung server a whole new timeout.
 	unanswered wait
-	// drainTimer is set once the server is shutting down and the link only waits for its last
-	// calls. It ends the link.
+	// drainTimer ends the link when it fires. It is set once the server is shutting down, to give
+	// the calls in flight time to finish.
 	drainTimer *time.Timer
 }
 
@@ -77,13 +78,15 @@ func electionTimeout(beacon *wire.Beacon) time.Duration {
 	return min(max(time.Duration(beacon.GetElectionTimeout()), 100*time.Millisecond), time.Minute)
 }
 
-// route is what one call needs in order to use a link.
+// route is the server connection that was chosen for one call, with the timeouts and contexts that
+// apply to the call.
 type route struct {
 	link *link
 	conn *transport.Conn
-	// now is the cluster time of the link's latest beacon.
+	// now is the cluster clock's time, as the server last reported it.
 	now rsm.Time
-	// commandTimeout is how long the server may take to answer an urgent command.
+	// commandTimeout is how long the server may take to answer an urgent command, such as a lease
+	// renewal, before the client moves to another server.
 	commandTimeout time.Duration
 	// open ends when the link accepts no new calls, and usable ends when the calls in flight must
 	// be given up too. The two differ while a server shuts down gracefully.

@@ -6,17 +6,18 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 )
 
-// Why a command for the machine can fail. They are the same values as package
-// raftnode's.
+// These errors say why a command for the cluster's state machine failed. They are the same values
+// as package raftnode's.
 var (
-	// ErrIncompatible means that some member could not apply the request.
+	// ErrIncompatible means that a request was refused because some member would be unable to apply
+	// it.
 	ErrIncompatible = rsm.ErrIncompatible
 	// ErrKeyReused means that an idempotency key was used for another command.
 	ErrKeyReused = rsm.ErrKeyReused
 )
 
-// Rejection is the error with which the cluster's machine refuses a command or a
-// query. It is the same type as raftnode.Rejection:
+// Rejection is the error with which the cluster's state machine refuses a command or a query. It is
+// the same type as raftnode.Rejection:
 //
 //	type Rejection struct {
 //		Code    string // For programs, such as "no-such-job".
@@ -55,9 +56,9 @@ func (c *Client) Propose(ctx context.Context, command []byte, options ...Propose
 	return c.conn.Propose(ctx, rsm.MachineCommand(command, options))
 }
 
-// Query has a server run the machine's Query (see raftnode.MachineQuerier). The
-// answer reflects every write that was acknowledged before the call, unless an
-// option says otherwise.
+// Query has a server run the Query method of the cluster's state machine (see
+// raftnode.MachineQuerier). The answer reflects every write that was acknowledged before the call,
+// unless an option says otherwise.
 func (c *Client) Query(ctx context.Context, query []byte, options ...ReadOption) (answer []byte, err error) {
 	return c.conn.Query(ctx, rsm.MachineQuery(query, options))
 }

@@ -15,8 +15,9 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// statusHeadStart is longer than searchHeadStart, because the caller wants the status of the first
-// seed if that one is up.
+// statusHeadStart is how long [Client.NodeStatus] waits for one node before it also asks the next.
+// It is longer than searchHeadStart, because the caller wants the status of the first seed if that
+// one is up.
 const statusHeadStart = time.Second
 
 // NodeStatus is one node's report on itself, with the fields of a raftnode.Status. Its JSON is the
@@ -51,18 +52,19 @@ type NodeStatus struct {
 	Applied uint64 `json:"applied"`
 	// Leases counts the leases, overdue ones included.
 	Leases int `json:"leases"`
-	// OverdueLeases is how many of them the node has found to be past their deadline, and
-	// LiveLeases is the rest.
+	// OverdueLeases is how many leases the node has found to be past their deadline, and LiveLeases
+	// is the rest.
 	LiveLeases    int `json:"live_leases"`
 	OverdueLeases int `json:"overdue_leases"`
-	// UnloadedLeases is how many the node has yet to read into memory, after a
-	// start or a snapshot. It serves them meanwhile, and counts them as live.
+	// UnloadedLeases is how many leases the node has yet to read into memory, after a start or a
+	// snapshot. It serves them meanwhile, and counts them as live.
 	UnloadedLeases int `json:"unloaded_leases"`
 	// ReapedLeases counts the leases that have expired since the cluster was founded.
 	ReapedLeases uint64 `json:"reaped_leases"`
 	// SlowApplies counts the log entries and commits that were slow to apply.
 	SlowApplies uint64 `json:"slow_applies"`
-	// LastSlowApply describes the latest of them, for people to read.
+	// LastSlowApply describes the latest log entry or commit that was slow to apply, for people to
+	// read.
 	LastSlowApply string `json:"last_slow_apply"`
 	// SetAside lists the old data that the node has kept from before it last joined.
 	SetAside []SetAside `json:"set_aside"`
@@ -77,8 +79,8 @@ type NodeStatus struct {
 //	}
 type SetAside = rsm.SetAside
 
-// State is a node's place in its cluster. It is a string, and the same type as
-// raftnode.State.
+// State is a node's current role in its cluster, or says that it is waiting to join or was removed.
+// It is a string, and the same type as raftnode.State.
 type State = rsm.NodeState
 
 // The states of a node, as in package raftnode.

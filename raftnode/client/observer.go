@@ -23,8 +23,9 @@ import (
 )
 
 const (
-	// probeTimeouts is how many election timeouts the process that holds a name has to answer a
-	// probe. That is twice as long as it takes to detect a hung server.
+	// probeTimeouts is how many election timeouts a running observer has to answer the cluster's
+	// probe, which is sent when another process tries to join under its name. That is twice as long
+	// as it takes to detect a hung server.
 	probeTimeouts = 3
 	// releaseTimeout bounds how long Close tries to tell the cluster that this process has
 	// stopped. If it fails, the next process must wait until this one's session would have
@@ -46,13 +47,14 @@ type observer struct {
 	stop context.CancelFunc
 	done chan struct{}
 
-	// The fields from here to contested belong to the goroutine. join is the request that it
-	// sends, and cluster is the cluster that the positions in that request refer to.
+	// Only the observer's goroutine uses the fields from here to contested. join is its request to
+	// join the cluster, and cluster is the ID of the cluster that the command positions in that
+	// request refer to.
 	join    *wire.ObserverJoin
 	cluster uuid.UUID
-	// wantsFresh means that the process must not keep a lease that its name already has. Its first
-	// join still resumes that lease. A second join, with Fresh set, revokes the lease once no
-	// earlier process can be using it.
+	// wantsFresh means that the observer needs a new lease, and must not keep one that it had
+	// before. Its first join request still resumes the old lease. A second request, with Fresh set,
+	// revokes that lease once no earlier process can be using it.
 	wantsFresh bool
 	// contested is set while another process that used this observer's name may still have a live
 	// session on the same lease.
@@ -92,7 +94,8 @@ func startObserver(c *Client, claim *wire.Claim, remembered []byte) {
 	})
 }
 
-// run returns when ctx ends, or with the cluster's refusal.
+// run joins the cluster and holds a session, and joins again whenever the session is lost. It
+// returns nil when ctx ends, and an error if the cluster refuses the observer.
 func (o *observer) run(ctx context.Context) error {
 	for pace := (backoff{}); ; {
 		began := time.Now()
@@ -119,8 +122,9 @@ func (o *observer) run(ctx context.Context) error {
 	}
 }
 
-// refusal turns the rejection of a join into the reason why the client has stopped. It drops the
-// mark of a rejection, because other calls will fail with this error without having been rejected.
+// refusal turns the rejection of a join into the reason why the client has stopped. The result does
+// not satisfy [rsm.IsRejection], because later calls will fail with it although the cluster has not
+// rejected them.
 func refusal(rejection error) error {
 	err := rsm.Errorf(ErrClosed, "%s", rsm.Reason(rejection))
 	for _, kind := range []error{ErrRemoved, ErrLimit, membership.ErrNameTaken} {
@@ -133,8 +137,9 @@ func refusal(rejection error) error {
 
 const awaitingPredecessor = "the process that last had its name to answer, or that process's session to run out"
 
-// requestAdmission joins. If another process holds the name, the cluster probes that process, and
-// the join is repeated until the probe has been answered or has timed out.
+// requestAdmission asks the cluster to admit the observer, and returns the cluster's answer. If
+// another process holds the observer's name, the cluster probes that process to see whether it is
+// alive. The request is then repeated until the probe has been answered or has timed out.
 func (o *observer) requestAdmission(ctx context.Context) (*wire.ObserverAdmission, error) {
 	j := o.join
 	j.Probe = nil
@@ -157,7 +162,7 @@ func (o *observer) requestAdmission(ctx context.Context) (*wire.ObserverAdmissio
 	}
 }
 
-// prepare fills in the parts of the join that depend on the cluster.
+// prepare fills in the fields of the join request that depend on the cluster.
 func (o *observer) prepare(d clusterView) {
 	j := o.join
 	j.Patience = int64(probeTimeouts * d.electionTimeout)
@@ -170,8 +175,9 @@ func (o *observer) prepare(d clusterView) {
 	}
 }
 
-// hold runs a session on the admission's lease, and returns the reason why the session ended. It
-// returns nil if the process must join once more before the program can be given a session.
+// hold runs a session on the lease that the cluster named when it admitted the observer, and
+// returns the reason why the session ended. It returns nil if the observer must send another join
+// request before [Client.Session] may return a session.
 func (o *observer) hold(ctx context.Context, admission *wire.ObserverAdmission) error {
 	j, wait := o.join, predecessorsLeft(admission)
 	j.Fresh, j.IdRemembered, j.Claim.Id = false, true, admission.GetId()
@@ -211,8 +217,8 @@ func (o *observer) hold(ctx context.Context, admission *wire.ObserverAdmission) 
 }
 
 // predecessorsLeft returns how much longer an earlier process's session on the lease may be live,
-// by the cluster clock. It is positive only in a cluster below protocol 2, since later ones do not
-// admit the new process until that time has passed.
+// by the cluster clock. It is positive only in a cluster below protocol 2, since a cluster on a
+// later protocol does not admit the new process until that time has passed.
 func predecessorsLeft(admission *wire.ObserverAdmission) (left time.Duration) {
 	for _, h := range admission.GetHandovers() {
 		left = max(left, time.Duration(h.GetSettledAt()-admission.GetTime()))
@@ -226,7 +232,8 @@ func (o *observer) publish(session *lease.Session, admission *wire.ObserverAdmis
 	// join must not keep the lease.
 	o.wantsFresh = true
 	if admission.GetResumed() {
-		// Go fails only if the session is lost, and the next join then revokes the lease.
+		// The error of session.Go is ignored. It fails only if the session is lost, and the
+		// observer's next join then revokes the lease, which frees the locks too.
 		_ = session.Go(func(ctx context.Context) {
 			for pace := (backoff{}); o.freeLocks(ctx, admission) != nil && pace.pause(ctx); {
 			}
@@ -241,10 +248,11 @@ func (o *observer) publish(session *lease.Session, admission *wire.ObserverAdmis
 	o.tracker.config.Logger.Info("joined as an observer", "id", id, "lease", session.ID(), "resumed", admission.GetResumed())
 }
 
-// answerProbes replies to the cluster's probes, until ctx ends or the process loses its name. The
-// cluster signals that loss by ending the stream without an error.
+// answerProbes replies to the probes with which the cluster checks that this process is alive. It
+// returns when ctx ends, or when the process no longer holds the observer's name. The cluster
+// signals the latter by ending the stream of probes without an error.
 func (o *observer) answerProbes(ctx context.Context) {
-	// This cannot fail, because the join has encoded the same name.
+	// Marshal cannot fail here, because the join request has already encoded the same name.
 	body, _ := proto.Marshal(&wire.MembershipWatch{Kind: &wire.MembershipWatch_Observer{Observer: o.process}})
 	listen := func() error {
 		for answer, err := range o.conn.Watch(ctx, rsm.Watch{Service: rsm.Membership, Body: body}) {
@@ -293,13 +301,15 @@ func (o *observer) currentSession() (session *lease.Session, waitingFor string) 
 	return nil, "the cluster to admit it again"
 }
 
-// stopSession ends the session. The lease and the name stay in the cluster.
+// stopSession stops the observer's goroutine, and with it the renewals. It neither revokes the
+// lease nor removes the observer from the roster.
 func (o *observer) stopSession() {
 	o.stop()
 	<-o.done
 }
 
-// release stops the session, and tells the cluster so if a server is connected.
+// release stops the session. If a server is connected, it also tells the cluster, so that the next
+// process with this name need not wait for the session to expire.
 func (o *observer) release() {
 	o.stopSession()
 	if _, served := o.tracker.pick(false); served && o.join.GetSince() != 0 {

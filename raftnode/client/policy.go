@@ -51,13 +51,15 @@ func (p reconnectPolicy) headStart(clients uint32, delay time.Duration) time.Dur
 	return max(searchHeadStart, p.ttl/20, min(time.Duration(clients)*reconnectSpacing, max(p.ttl/4, p.ttl/2-delay)))
 }
 
-// reconnectWindow returns the period over which most clients of a lost server reconnect.
+// reconnectWindow returns the period over which most clients of a lost server spread their
+// reconnections. last is that server's last beacon (its periodic status message).
 func (p reconnectPolicy) reconnectWindow(last *wire.Beacon) time.Duration {
 	return min(time.Duration(last.GetFollowers())*reconnectSpacing, p.ttl*2/5)
 }
 
-// maxInterval is the longest time between beacons that the client lets a busy server choose. It
-// can be long, because an observer also detects a hung server when a renewal times out.
+// maxInterval is the longest time that the client lets a busy server leave between two beacons (its
+// periodic status messages). It can be long, because an observer also detects a hung server when a
+// lease renewal times out.
 func (p reconnectPolicy) maxInterval() time.Duration { return p.ttl / 2 }
 
 // interval returns the longest time that should pass between beacon b and the next.
@@ -65,8 +67,9 @@ func (p reconnectPolicy) interval(b *wire.Beacon) time.Duration {
 	return max(electionTimeout(b)/2, min(time.Duration(b.GetInterval()), p.maxInterval()))
 }
 
-// firstBeaconTimeout bounds the wait for a server that has accepted the connection. It is long,
-// because giving up on a busy server would waste the handshake that it has already done.
+// firstBeaconTimeout bounds the wait for a server's first beacon (its periodic status message),
+// once it has accepted the connection. It is long, because giving up on a busy server would waste
+// the handshake that it has already done.
 func (p reconnectPolicy) firstBeaconTimeout() time.Duration { return max(answerTimeout, p.ttl*3/2) }
 
 // commandTimeout returns how long a server may take to answer an urgent command, such as a
@@ -76,8 +79,9 @@ func (p reconnectPolicy) commandTimeout(b *wire.Beacon) time.Duration {
 	return max(3*electionTimeout(b), p.interval(b))
 }
 
-// grace returns how long a slow server is kept after the last sign that it works. With many
-// clients, that is longer than the wait for the next beacon, even a late one.
+// grace returns how long the client stays with a slow server after the last sign that the server is
+// answering commands. It grows with the server's number of clients. With many, it is longer than
+// the wait for the server's next beacon, even a late one.
 func (p reconnectPolicy) grace(clients uint32) time.Duration {
 	return min(time.Duration(clients)*3*reconnectSpacing, p.ttl*9/10)
 }
@@ -89,8 +93,9 @@ func (p reconnectPolicy) grace(clients uint32) time.Duration {
 // period that this observer has left. Each observer starts its search with at least two fifths of
 // its TTL to go.
 func (p reconnectPolicy) delay(last *wire.Beacon, cause error, slack float64) time.Duration {
-	// The beacon, and not the cause, shows a graceful shutdown. A server that is closed abruptly
-	// also fails calls with ErrClosed, but for all its clients at once.
+	// A graceful shutdown is recognized from the server's last beacon, and not from cause. A server
+	// that is closed abruptly also makes cause ErrClosed, but its clients all notice at once, and
+	// so need the delay.
 	draining := errors.Is(rsm.DecodeError(last.GetUnfit()), rsm.ErrClosed)
 	if errors.Is(cause, errSilent) || errors.Is(cause, errUnresponsive) || draining {
 		return 0 // Clients notice these causes at different times, so they are spread out already.
@@ -105,8 +110,8 @@ type renewal struct {
 	ttl time.Duration
 }
 
-// slack falls from one, when the renewal is sent, to zero when the next is due. It is zero if
-// there has been no renewal.
+// slack returns the fraction of the renewal period that is left: one when the renewal is sent, and
+// zero when the next is due. It is zero if there has been no renewal.
 func (r *renewal) slack(now time.Time) float64 {
 	if r == nil || r.ttl == 0 {
 		return 0

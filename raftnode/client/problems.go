@@ -12,7 +12,8 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 )
 
-// maxProblems bounds the record in case a seed keeps resolving to new addresses.
+// maxProblems limits how many addresses a [problems] map holds, in case a seed keeps resolving to
+// new ones.
 const maxProblems = 64
 
 var errNoAnswer = errors.New("it does not answer")
@@ -24,7 +25,7 @@ type problems struct{ sync.Map }
 
 // note records a problem, replacing any earlier one.
 func (p *problems) note(address string, err error) {
-	// These wrappers only repeat the address.
+	// Strip the net.OpError and the "connection to" prefix, which only repeat the address.
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Err != nil {
 		err = op.Err
 	}
@@ -32,7 +33,8 @@ func (p *problems) note(address string, err error) {
 }
 
 // notePending records that address has not answered, unless a problem with it is known already.
-// Every attempt starts with it, so it also enforces maxProblems.
+// Every attempt to connect calls it first, so it is also where the map is cleared on reaching
+// maxProblems.
 func (p *problems) notePending(address string) {
 	if _, known := p.Load(address); !known && len(p.list()) >= maxProblems {
 		p.Clear()

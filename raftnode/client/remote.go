@@ -17,14 +17,16 @@ import (
 // retries on the next server if that one fails.
 type remote struct {
 	tracker *tracker
-	// urgent makes every command urgent: a server that is slow to answer one is abandoned.
+	// urgent makes the client move to another server whenever the current one is slow to answer a
+	// command, as if every command had Urgent set.
 	urgent bool
 	// watches counts the open watches. The client limits them only for an observer.
 	watches atomic.Int64
 }
 
-// maxObserverWatches is one less than the servers' limit. That leaves room for the observer's own
-// stream of probes whenever it reconnects.
+// maxObserverWatches limits the watches that a program may open through an observer. It is one less
+// than a server's limit for a connection. That leaves room, whenever the observer reconnects, for
+// the watch on which it receives the cluster's liveness probes.
 const maxObserverWatches = 999
 
 var errUnresponsive = errors.New("it sends beacons, but does not answer")
@@ -41,8 +43,8 @@ func (c *remote) call(ctx context.Context, stale bool, attempt func(context.Cont
 	for first := true; ; first = false {
 		r, err := c.tracker.route(ctx, stale)
 		if err = cmp.Or(err, c.tracker.movedSince(moves)); err != nil && overload != nil {
-			// The overload is quoted and not wrapped, because its "not applied" holds only for
-			// that attempt.
+			// The ErrOverloaded error is included as text and not wrapped. It also matches
+			// ErrNotApplied, which is true of that one attempt and may not be of the whole call.
 			return rsm.Errorf(ErrOverloaded, "%w; an attempt failed with %q", err, overload.Error())
 		} else if err != nil {
 			return err
@@ -61,7 +63,7 @@ func (c *remote) call(ctx context.Context, stale bool, attempt func(context.Cont
 		case serverFailed(err):
 			c.tracker.abandon(r, err)
 		case errors.Is(err, context.DeadlineExceeded):
-			// The server's copy of the deadline fired just before ours.
+			// The server noticed the call's deadline just before ctx did.
 		default:
 			return err
 		}
@@ -123,15 +125,16 @@ func (c *remote) Propose(ctx context.Context, command rsm.Command) ([]byte, erro
 	case err == nil:
 		return result, nil
 	case !inDoubt, command.Key != "" && rsm.IsRejection(err):
-		// With an idempotency key, a rejection is the stored result, so no earlier attempt was
+		// Either no attempt can have been applied, or a command with an idempotency key was
+		// rejected. Such a rejection is the result stored under the key, so no earlier attempt was
 		// applied either.
 		return nil, rsm.NotApplied(err)
 	}
 	return nil, rsm.OutcomeUnknown(err)
 }
 
-// superviseCommand abandons r's server unless stop is called within the timeout. Stop reports
-// whether the server was abandoned.
+// superviseCommand starts a timeout for one command. Unless stop is called in time, the client
+// leaves r's server for another. The stop function reports whether that happened.
 //
 // The timeout is extended for a server that has answered other clients meanwhile, or that has many
 // clients and has only just accepted this one. Such a server is busy and not hung. Moving costs far
@@ -258,7 +261,7 @@ func (c *remote) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, e
 	}
 }
 
-// watchEnded returns the error for the reader of a watch whose stream failed with err.
+// watchEnded returns the error to give a watch's caller, after the watch's stream failed with err.
 func (c *remote) watchEnded(ctx context.Context, r route, err error, delivered bool) error {
 	switch {
 	case ctx.Err() != nil || r.open.Err() != nil || errors.Is(err, context.DeadlineExceeded):
@@ -269,7 +272,8 @@ func (c *remote) watchEnded(ctx context.Context, r route, err error, delivered b
 	default:
 		return err
 	}
-	// The reader will start a new watch at once, so the pause between attempts is made here.
+	// The watch's caller will start a new watch at once, so the pause between attempts is made
+	// here.
 	c.pause(ctx, &backoff{last: firstPause})
 	if err := c.tracker.callErr(ctx); err != nil {
 		return err

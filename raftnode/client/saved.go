@@ -62,8 +62,9 @@ func readMemory(path string) (*wire.ClientMemory, error) {
 	return decodeMemory(data)
 }
 
-// decodeMemory verifies the checksum, because one wrong bit in the cluster's ID would make the
-// client refuse every server.
+// decodeMemory decodes the file in which a client saves its cluster's identity and servers. It
+// verifies the checksum, because one wrong bit in the cluster's ID would make the client refuse
+// every server.
 func decodeMemory(data []byte) (*wire.ClientMemory, error) {
 	end := len(data) - crc32.Size
 	if end < 0 || crc32.ChecksumIEEE(data[:end]) != binary.BigEndian.Uint32(data[end:]) {
@@ -79,7 +80,8 @@ func decodeMemory(data []byte) (*wire.ClientMemory, error) {
 	return memory, nil
 }
 
-// writeMemory replaces the file atomically, so that a crash leaves either the old or the new one.
+// writeMemory saves the cluster's identity and servers in dir. It replaces the file atomically, so
+// that a crash leaves either the old or the new one.
 func writeMemory(dir string, memory *wire.ClientMemory) error {
 	data, err := proto.Marshal(memory)
 	if err != nil {
@@ -97,8 +99,8 @@ func writeMemory(dir string, memory *wire.ClientMemory) error {
 	return os.Rename(file.Name(), filepath.Join(dir, memoryFile))
 }
 
-// keepSaved rewrites the file whenever the client learns something new, until the client is
-// closed.
+// keepSaved saves the cluster's identity and servers, and an observer's UUID, in Config.Dir
+// whenever they change. It returns when the client is closed.
 func (t *tracker) keepSaved(saved *wire.ClientMemory) {
 	var retry <-chan time.Time
 	for last := false; !last; {

@@ -33,8 +33,9 @@ const (
 // it can serve becomes the active connection, and the others are closed. When the active
 // connection ends, a new search starts.
 //
-// Every link and every search has a goroutine in work. Those goroutines and the callers' change
-// the state under mu, and never block while they hold it.
+// Every link and every search has a goroutine, which the work field tracks. Those goroutines, and
+// those of the client's callers, change the tracker's state under mu, and never block while they
+// hold it.
 type tracker struct {
 	config   Config
 	policy   reconnectPolicy
@@ -44,7 +45,7 @@ type tracker struct {
 	work     sync.WaitGroup
 	changed  rsm.Signal
 	problems problems
-	// unsaved gets a token when there may be something new to save in Config.Dir.
+	// unsaved is signalled when there may be something new to save in Config.Dir.
 	unsaved chan struct{}
 	// memberID is an observer's UUID, to be saved.
 	memberID atomic.Pointer[[]byte]
@@ -67,7 +68,7 @@ type tracker struct {
 	// prevClients is how many clients the previous server had. They are probably all reconnecting
 	// at once, so the waits for the next server are scaled to their number.
 	prevClients uint32
-	// unservedSince is when the search began.
+	// unservedSince is when the latest search for a server began.
 	unservedSince time.Time
 	// epoch is the context of the client's sessions. It ends when the client moves to another
 	// epoch or cluster.
@@ -77,8 +78,8 @@ type tracker struct {
 	served bool
 }
 
-// activeConn is one period in which a link serves the client's calls. See [route] for its
-// contexts.
+// activeConn is the connection that currently serves the client's calls. stopNewCalls ends the
+// route's open context, and abortCalls ends its usable context.
 type activeConn struct {
 	route
 	began                    time.Time
@@ -182,7 +183,9 @@ func (t *tracker) search(ctx context.Context, headStart time.Duration) {
 	}
 }
 
-// follow opens a link to address if one is needed, and returns when the link has ended.
+// follow connects to address and handles that server's beacons until the connection ends. It does
+// nothing if the client already has an active server or a connection to address, or address is in
+// t.failed.
 func (t *tracker) follow(address string, startNext func()) {
 	l := t.open(address)
 	if l == nil {
@@ -222,7 +225,8 @@ func (t *tracker) open(address string) *link {
 	return l
 }
 
-// onBeacon handles a beacon. If it returns an error, the link ends.
+// onBeacon handles a beacon, the periodic status message of l's server, and starts or stops using
+// that server accordingly. If it returns an error, the connection is closed.
 func (t *tracker) onBeacon(l *link, conn *transport.Conn, beacon *wire.Beacon) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -310,7 +314,8 @@ func (t *tracker) deactivate(l *link, cause error) {
 	t.active, t.prevClients = nil, l.clients
 	old.stopNewCalls(cause)
 	if errors.Is(cause, rsm.ErrClosed) && l.life.Err() == nil {
-		// The server's leadership transfer may itself take an election timeout.
+		// Give the calls in flight two election timeouts to finish, since the server may need one
+		// just to transfer its leadership.
 		l.drainTimer = time.AfterFunc(2*electionTimeout(l.beacon), func() { l.end(cause) })
 	} else {
 		old.abortCalls(cause)
@@ -325,7 +330,8 @@ func (t *tracker) deactivate(l *link, cause error) {
 	t.startSearch(l.beacon, cause)
 }
 
-// abandon leaves a server that failed a call, whatever its beacons say.
+// abandon stops using a server that failed a call, even if that server still reports that it can
+// serve.
 func (t *tracker) abandon(r route, cause error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -406,5 +412,5 @@ func (t *tracker) callErr(ctx context.Context) error {
 	return fmt.Errorf("%w while waiting on %s, after passing over %v", ended(ctx), t.active.link.address, &t.problems)
 }
 
-// ended returns the cause of ctx's end, matching ctx.Err as well.
+// ended returns the cause of ctx's end, as an error that also matches ctx.Err under [errors.Is].
 func ended(ctx context.Context) error { return rsm.Mark(context.Cause(ctx), ctx.Err()) }

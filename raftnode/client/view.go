@@ -34,9 +34,9 @@ type clusterView struct {
 	// modified.
 	servers []string
 	version uint64
-	// former are the addresses from this epoch's other rosters, latest first. The slice is
-	// replaced, never modified. They are tried last, so that one server that sends a wrong roster
-	// cannot make the client forget all the others.
+	// former holds server addresses that appeared in other rosters of this epoch and are not in the
+	// current one, latest first. They are tried last, so that one server that sends a wrong roster
+	// cannot make the client forget all the others. The slice is replaced, never modified.
 	former []string
 }
 

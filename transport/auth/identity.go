@@ -13,8 +13,8 @@ type Role string
 
 // The roles.
 const (
-	// Client uses keys, leases and the machine, reads the roster, and may run
-	// an observer.
+	// Client uses keys, leases and the user's state machine, reads the roster, and may run an
+	// observer.
 	Client Role = mtls.Client
 	// Operator also changes membership and takes backups.
 	Operator Role = mtls.Operator

@@ -16,12 +16,12 @@ type Request struct {
 	// without TLS.
 	Caller Identity
 	Action Action
-	// Key is the key of [ReadKey] and [WriteKey], and the prefix of [ReadPrefix].
-	// For [Observe] it is the key of the observer's name: see membership.Name.
+	// Key is the key of [ReadKey] and [WriteKey], and the prefix of [ReadPrefix]. For [Observe] it
+	// is the observer's name, in the normalized form that membership.Name.Key returns.
 	Key string
 	// Body is the command of [Propose], or the query of [Query]. It must not be changed. Renewing
-	// or ending a lease to which the machine has attached a reference is authorized as a [Propose]
-	// with a nil Body.
+	// or ending a lease to which the user's state machine has attached a reference is authorized as
+	// a [Propose] with a nil Body.
 	Body []byte
 }
 
@@ -39,7 +39,7 @@ const (
 	Observe Action = "be an observer"
 	// ReadLeases is looking leases up, and listing them.
 	ReadLeases Action = "read leases"
-	// WriteLeases is granting, renewing and revoking.
+	// WriteLeases is granting, renewing and revoking leases.
 	WriteLeases Action = "write leases"
 	// ReadKey is getting one key.
 	ReadKey Action = "read a key"
@@ -47,9 +47,9 @@ const (
 	ReadPrefix Action = "read a prefix"
 	// WriteKey is putting or deleting one key.
 	WriteKey Action = "write a key"
-	// Propose is sending a command to the user's machine.
+	// Propose is sending a command to the user's state machine.
 	Propose Action = "propose a command"
-	// Query is sending a query to the user's machine.
+	// Query is sending a query to the user's state machine.
 	Query Action = "query the machine"
 )
 

@@ -156,14 +156,14 @@ func (o certsRequest) fill() (certsReport, error) {
 	return r, nil
 }
 
-// holder is the subject of one folder's certificate.
+// holder says whom a certificate is issued to, and in which folder it is written.
 type holder struct {
 	folder, name string
 	role         auth.Role
 }
 
-// holders returns the folders to write. With --renew and no --role that is every existing
-// folder, because a certificate that was skipped would expire.
+// holders returns the certificates to issue, one for each folder. With --renew and no --role that
+// is every existing folder, because a certificate that was skipped would expire.
 func (o certsRequest) holders() (holders []holder, _ error) {
 	if o.role != "" {
 		name := cmp.Or(o.name, string(o.role))

@@ -19,8 +19,8 @@ const (
 	exitSignalBase = 128
 )
 
-// childError carries the exit code for lock to use. If cause is nil, the code is the child's
-// own exit code, and no message is printed.
+// childError carries the exit code for "quorate lock" to use. If cause is nil, the code is the
+// child's own exit code, and no message is printed.
 type childError struct {
 	code  int
 	cause error
@@ -65,21 +65,21 @@ func exitOutcome(status syscall.WaitStatus) error {
 	return nil
 }
 
-// stopTimes says when a command must be stopped if its lease is not renewed again. Both
-// times come before the session's deadline, since another process may hold the lock after
-// it.
+// stopTimes computes when the command that "quorate lock" runs gets SIGTERM and SIGKILL, if the
+// lock's lease is not renewed again. Both times come before the session's deadline, after which
+// another process may hold the lock.
 type stopTimes struct {
 	deadline func() time.Time
 	ttl      time.Duration
 }
 
-// grace is how long before the deadline the command gets SIGTERM.
+// grace is how long before the session's deadline the command gets SIGTERM.
 func (t stopTimes) grace() time.Duration { return t.ttl / 5 }
 
 func (t stopTimes) untilTerminate() time.Duration { return time.Until(t.deadline()) - t.grace() }
 
-// untilKill returns the time until SIGKILL. That is a little before the deadline, to leave
-// time to find the command's descendants and for them to exit.
+// untilKill returns the time until SIGKILL. That is a little before the session's deadline, to
+// leave time to find the command's descendants and for them to exit.
 func (t stopTimes) untilKill() time.Duration {
 	return time.Until(t.deadline()) - min(t.ttl/20, 250*time.Millisecond)
 }

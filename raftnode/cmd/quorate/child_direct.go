@@ -11,12 +11,12 @@ import (
 	"time"
 )
 
-// child is a running command. These systems have no common way to follow its
-// descendants, so it has no supervisor, and only this process can stop it.
+// child is the command that "quorate lock" is running. Systems other than Linux have no common way
+// to track its descendants, so there is no supervisor process, and only this process can stop it.
 type child struct {
 	cmd  *exec.Cmd
 	done chan struct{}
-	err  error // The error that lock exits with. It is set before done is closed.
+	err  error // The error that "quorate lock" exits with. It is set before done is closed.
 }
 
 // superviseIfAsked does nothing, since only Linux has a supervisor.

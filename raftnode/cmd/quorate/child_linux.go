@@ -15,7 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// child is a running command. The lock process controls it only through its [supervisor].
+// child is the command that "quorate lock" is running. This process controls it only through a
+// [supervisor] process.
 type child struct {
 	supervisor *exec.Cmd
 	socket     *os.File
@@ -25,7 +26,7 @@ type child struct {
 
 	// done is closed once the command and all its descendants are gone.
 	done chan struct{}
-	err  error // The error that lock exits with. It is set before done is closed.
+	err  error // The error that "quorate lock" exits with. It is set before done is closed.
 }
 
 // startChild starts a supervisor, and has it run cmd unless ctx has ended by then. It calls
@@ -87,9 +88,11 @@ func (c *child) startSupervisor(cmd *exec.Cmd) error {
 	c.supervisor = &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{supervisorName, supervisorFlag, strconv.Itoa(socketNumber)},
 		Env: cmd.Env, Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr, ExtraFiles: files,
-		// A signal to this process's group must not stop or kill the supervisor too. The
-		// exception is a group that has no ID in this PID namespace: a command can join that
-		// only by inheritance, so the supervisor leaves it once the command has started.
+		// The supervisor gets a process group of its own, so that a signal to this process's group
+		// does not stop or kill it too. The exception is when the command reads a terminal, and
+		// this process's group has no ID in this PID namespace. The command can then join that
+		// group only by inheriting it, so the supervisor stays in the group until the command has
+		// started.
 		SysProcAttr: &syscall.SysProcAttr{Setpgid: syscall.Getpgrp() != 0 || !readsTerminal(cmd)},
 	}
 	if err := c.supervisor.Start(); err != nil {
@@ -143,7 +146,7 @@ func unkillableWarning(pid int) string {
 	return fmt.Sprintf("the command's process %d runs as another user, and cannot be killed; waiting for it to end", pid)
 }
 
-// outcome returns the error that lock exits with.
+// outcome returns the error that "quorate lock" exits with, for a command that ended this way.
 func (e commandResult) outcome(path string) error {
 	switch {
 	case e.StartError != 0:
@@ -161,7 +164,8 @@ func (c *child) send(message any) {
 	_ = c.requests.Encode(message)
 }
 
-// schedule returns the stop times on the supervisor's clock.
+// schedule returns when the command is due for SIGTERM and SIGKILL, as absolute times on the clock
+// that the supervisor reads.
 func (c *child) schedule() schedule {
 	c.scheduled = c.times.deadline()
 	// The clock is read before the durations are computed. If this process is paused in

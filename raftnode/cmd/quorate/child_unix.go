@@ -10,8 +10,8 @@ import (
 
 var forwarded = []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2}
 
-// readsTerminal reports whether a command's standard input is a terminal. It must then
-// stay in this process's group, since another group could not read from there.
+// readsTerminal reports whether a command's standard input is a terminal. The command must then
+// stay in this process's group, since a background process group cannot read the terminal.
 func readsTerminal(cmd *exec.Cmd) bool {
 	stdin, _ := cmd.Stdin.(*os.File)
 	return isTerminal(stdin)

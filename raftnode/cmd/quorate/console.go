@@ -28,7 +28,7 @@ type console struct {
 	stdout io.Writer
 	json   bool
 
-	// width returns the columns of standard error, or zero if it is no terminal.
+	// width returns the width of standard error in columns, or zero if it is not a terminal.
 	width func() int
 
 	mu     sync.Mutex // Guards stderr, to which the client's logger also writes, and live.
@@ -39,7 +39,7 @@ type console struct {
 func widthOf(w io.Writer) func() int {
 	return func() (columns int) {
 		if file, ok := w.(*os.File); ok {
-			columns, _, _ = term.GetSize(int(file.Fd())) // It fails for a file that is no terminal.
+			columns, _, _ = term.GetSize(int(file.Fd())) // An error means that it is not a terminal.
 		}
 		return max(columns, 0)
 	}
@@ -80,8 +80,8 @@ func (c *console) printResult(r report, err error) error {
 	return c.print(r)
 }
 
-// printRaw writes data unchanged, unless standard output is a terminal. There it is quoted
-// like any other value.
+// printRaw writes data to standard output unchanged, unless that is a terminal. For a terminal it
+// formats data with [literal], which escapes control codes.
 func (c *console) printRaw(data []byte) error {
 	if file, ok := c.stdout.(*os.File); ok {
 		if info, err := file.Stat(); err != nil || info.Mode()&os.ModeCharDevice != 0 {

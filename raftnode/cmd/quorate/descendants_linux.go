@@ -76,8 +76,8 @@ func descendants(except []processID) ([]processStat, error) {
 // that this user may not signal, or zero.
 func signalAll(processes []processStat, s syscall.Signal) (denied int) {
 	for _, p := range processes {
-		// The handle is a pidfd where the kernel has them. So once it is open, and the PID still
-		// has the listed start time, the signal cannot reach a process that reuses the PID.
+		// os.FindProcess opens a pidfd, if the kernel supports them. The start time is checked
+		// after that, so the signal cannot reach another process that has reused the PID.
 		handle, err := os.FindProcess(p.pid)
 		if err != nil {
 			continue
@@ -93,7 +93,8 @@ func signalAll(processes []processStat, s syscall.Signal) (denied int) {
 
 // becomeSubreaper makes this process the parent of any descendant whose parent exits.
 func becomeSubreaper() error {
-	// The PIDs in another namespace's /proc would name the wrong processes.
+	// Check that /proc belongs to this PID namespace. The PIDs in another namespace's /proc would
+	// name the wrong processes.
 	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
 		return errors.New("descendants cannot be found without /proc: mount it for this PID namespace")
 	}
@@ -117,8 +118,9 @@ func adoptOrphans() (unrelated []processID, err error) {
 	return unrelated, err
 }
 
-// killOrphans kills all descendants but the unrelated, and returns once they are gone. It
-// calls denied at most once, with a process that it may not kill and must wait for.
+// killOrphans kills all of this process's descendants except those in unrelated, and returns once
+// they are gone. If it lacks permission to kill one, it waits for that process to exit, and calls
+// denied with its PID. It calls denied at most once.
 func killOrphans(unrelated []processID, denied func(pid int)) {
 	for warned := false; ; time.Sleep(10 * time.Millisecond) {
 		// A child stays in /proc until it is reaped below. So an empty list means that no

@@ -42,7 +42,7 @@ func variableOf(flag string) string {
 	return variablePrefix + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
-// fill sets each flag that is not on the command line from its variable.
+// fill sets each flag that is not on the command line from its QUORATE_ environment variable.
 func (e environment) fill(flags *pflag.FlagSet) error {
 	var faults []error
 	flags.VisitAll(func(f *pflag.Flag) {
@@ -96,8 +96,9 @@ func (e environment) checkDryRun(cmd *cobra.Command) error {
 	return fmt.Errorf("%s is %.64q, and %q has no dry run; to run it for real, unset the variable or set it to false", variable, text, cmd.CommandPath())
 }
 
-// setByOthers matches the variables that are not settings: the one that lock sets for its
-// command, and those that Kubernetes sets in every pod for a service named quorate-*.
+// setByOthers matches the QUORATE_ environment variables that are not settings: QUORATE_FENCE,
+// which "quorate lock" sets for its command, and those that Kubernetes sets in every pod for a
+// service named quorate-*.
 var setByOthers = regexp.MustCompile(`^QUORATE_FENCE$|_SERVICE_(HOST|PORT(_\w+)?)$|_PORT(_\d+_(TCP|UDP|SCTP)(_\w+)?)?$`)
 
 // checkNames examines the QUORATE_ variables that match none of the given flags. It returns

@@ -13,9 +13,9 @@ import (
 	"github.com/quorate/quorate/storage"
 )
 
-// expectedCluster is what --cluster and --cluster-id ask for. Nodes and clients check
-// it themselves; this type does so for the commands that work on files. A zero field
-// matches any cluster.
+// expectedCluster is the cluster that --cluster and --cluster-id name. The commands that work on
+// files use it to refuse another cluster's backup or data directory; nodes and clients make that
+// check themselves. A zero field matches any cluster.
 type expectedCluster struct {
 	name string
 	id   uuid.UUID
@@ -54,7 +54,8 @@ func (e expectedCluster) checkBackup(backup io.Reader) (io.Reader, error) {
 	return io.MultiReader(&front, backup), nil
 }
 
-// checkDir refuses a data directory of another cluster. It reads only its identity.
+// checkDir refuses a data directory of another cluster. It reads only the directory's identity
+// file.
 func (e expectedCluster) checkDir(dir string) error {
 	if e == (expectedCluster{}) {
 		return nil

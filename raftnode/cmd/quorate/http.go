@@ -73,7 +73,8 @@ func (w *httpServer) serve(handler http.Handler, credentials *auth.Credentials, 
 	}
 	if credentials != nil {
 		w.listener = dualListener{w.listener, credentials}
-		// The handshake offers HTTP/2, and the server sees only the decrypted stream.
+		// The TLS handshake offers HTTP/2, but http.Server sees only the decrypted stream. So it
+		// must accept HTTP/2 on what it takes for a plaintext connection.
 		w.server.Protocols = new(http.Protocols)
 		w.server.Protocols.SetHTTP1(true)
 		w.server.Protocols.SetUnencryptedHTTP2(true)
@@ -89,8 +90,8 @@ func (w *httpServer) serve(handler http.Handler, credentials *auth.Credentials, 
 // connKey is the key of a request's connection in its context.
 type connKey struct{}
 
-// withAccess lifts the restrictions of an admin handler for a caller with a certificate, or
-// with --http-public for every caller.
+// withAccess wraps a handler of package admin, and lifts its access restrictions for a caller whose
+// certificate allows reading the roster. With --http-public it lifts them for every caller.
 func (w *httpServer) withAccess(restricted http.Handler) http.HandlerFunc {
 	unrestricted := admin.Unrestricted(restricted)
 	return func(response http.ResponseWriter, r *http.Request) {

@@ -41,8 +41,8 @@ func (l dualListener) negotiate(socket net.Conn) (stream, error) {
 	return stream{secured, caller}, err
 }
 
-// stream carries the HTTP of one connection. The caller field is zero for a plaintext
-// connection.
+// stream is a connection after any TLS handshake, ready to carry HTTP. The caller field is the
+// identity in the client's certificate, and is zero for a plaintext connection.
 type stream struct {
 	net.Conn
 	caller auth.Identity

@@ -24,7 +24,8 @@ and show what it holds. It fails if anything is damaged, and changes nothing.
 Replicas and backups of one epoch that have applied the same entries have the same digest.`,
 		Example: `  quorate inspect prod.backup
   quorate inspect --dir data/a`,
-		// This runs before the environment is read, so FILE wins over QUORATE_DIR.
+		// Args is checked before flags are filled in from the environment. So FILE conflicts only
+		// with an explicit --dir, and overrides QUORATE_DIR.
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 && dir != "" {
 				return errors.New("name a backup or --dir, not both")

@@ -117,7 +117,7 @@ func (a *app) listCommand() *cobra.Command {
 		Example: "  quorate list svc/web/",
 		Args:    takes(0, 1),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
-			prefix := strings.Join(args, "") // There is at most one.
+			prefix := strings.Join(args, "") // There is at most one argument.
 			entries, err := readWithStaleHint(ctx, a, c, stale, func() ([]kv.Entry, error) { return c.KV().List(ctx, prefix, readOptions(stale)...) })
 			return a.printResult(entriesReport(each(entries, newEntryReport)), err)
 		}),
@@ -139,8 +139,9 @@ type revisionReport struct {
 
 func (r revisionReport) lines() []string { return []string{fmt.Sprint("revision ", r.Revision)} }
 
-// entryReport shows a key or a value that is not UTF-8 as null, with its bytes
-// in the field beside it. A JSON string could not hold them.
+// entryReport is a key and its value, as the command prints them. A JSON string cannot hold bytes
+// that are not UTF-8, so such a key or value is null, and its bytes are in key_base64 or
+// value_base64.
 type entryReport struct {
 	Key         *string  `json:"key"`
 	KeyBase64   []byte   `json:"key_base64,omitempty"`

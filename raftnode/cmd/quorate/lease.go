@@ -80,8 +80,8 @@ func parseTTL(text string) (time.Duration, error) {
 	return ttl, nil
 }
 
-// parseLeaseID refuses the ID zero. A key put with that ID would have no lease, and would
-// never expire.
+// parseLeaseID parses a lease ID, and refuses zero. A key put with that ID would have no lease, and
+// would never expire.
 func parseLeaseID(text string) (lease.ID, error) {
 	id, err := lease.ParseID(text)
 	if err == nil && id == 0 {

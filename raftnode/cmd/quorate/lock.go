@@ -19,7 +19,7 @@ import (
 // released when its lease expires.
 const releaseTimeout = 5 * time.Second
 
-// lockOptions is one run of the lock command.
+// lockOptions holds the flags of "quorate lock".
 type lockOptions struct {
 	*app
 	ttl    time.Duration
@@ -71,8 +71,8 @@ limits the command. With --json, the command's output goes to standard error.`,
 		}
 		hold, err := acquire(lock.NewMutex(c.KV(), args[0]), waiting, session) //nolint:contextcheck // It is either bounded or the parent of bounded.
 		if err != nil {
-			// Drop the error's chain. Otherwise lease.ErrNotFound from an expired lease would
-			// select exit code 3.
+			// Return only the error's text. Otherwise an expired lease would match
+			// lease.ErrNotFound, and the process would exit with 3, which means "not found".
 			return errors.New(err.Error())
 		}
 		return l.runHolding(waiting, hold, session, args[1:]) //nolint:contextcheck // As above.
@@ -129,8 +129,9 @@ func (l *lockOptions) runHolding(ctx context.Context, hold *lock.Hold, session *
 	return stoppedBecause(doubt)
 }
 
-// stoppedBecause includes only the text of doubt and not its chain, so that doubt cannot
-// select the exit code.
+// stoppedBecause returns the error for a command that was stopped because the lock may have been
+// lost. doubt is the reason. It is included as text and not wrapped, so that it cannot affect the
+// exit code.
 func stoppedBecause(doubt error) error {
 	return fmt.Errorf("the command was stopped, because the lock is in doubt: %s", doubt.Error())
 }
@@ -151,8 +152,9 @@ func awaitMargin(ctx, held context.Context, deadline func() time.Time, grace tim
 
 var errUnrenewed = errors.New("its lease is about to run out, and no renewal has been acknowledged")
 
-// awaitDoubt forwards signals until the child ends or must be stopped. It returns nil
-// only if the lock was held for all of the child's life.
+// awaitDoubt forwards signals to the child until the child exits or the lock may have been lost. It
+// returns nil if the lock was held for all of the child's life, and otherwise the reason why it may
+// not have been.
 func awaitDoubt(c *child, signals <-chan os.Signal, hold *lock.Hold, times stopTimes) error {
 	for {
 		left := times.untilTerminate()

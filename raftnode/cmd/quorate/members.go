@@ -68,7 +68,7 @@ type rosterReport struct {
 	Members []memberReport `json:"members"`
 	Goal    []targetReport `json:"goal"`
 
-	// pending is the part of the goal that the roster does not show yet.
+	// pending lists the requested changes of membership that have not taken effect yet.
 	pending []targetReport
 }
 
@@ -115,7 +115,7 @@ func newMemberReport(m membership.Member, leader string) memberReport {
 	if m.Lease != 0 {
 		r.Lease = m.Lease.String()
 	}
-	if leader != "" && m.Role != membership.Observer { // Only a leader measures these.
+	if leader != "" && m.Role != membership.Observer { // Only a leader measures lag and contact.
 		r.Lag, r.LastContactSeconds = new(m.Lag), new(seconds(m.LastContact))
 	}
 	maps.Copy(r.Tags, m.Tags)
@@ -126,7 +126,8 @@ func newTargetReport(t membership.Target) targetReport {
 	return targetReport{t.Name, t.Role, append([]string{}, t.After...)}
 }
 
-// seconds returns d to the millisecond, as JSON shows every duration.
+// seconds returns d in seconds, truncated to the millisecond. The JSON output shows every duration
+// this way.
 func seconds(d time.Duration) float64 { return float64(d.Milliseconds()) / 1000 }
 
 // duration formats a number of seconds, as returned by [seconds], for people.
@@ -215,7 +216,8 @@ func (a *app) transferCommand() *cobra.Command {
 	}
 }
 
-// properName returns the roster's spelling of a name or UUID, if it has one.
+// properName returns the name of the member whose name or UUID was typed, as the roster spells it.
+// If no member matches, it returns typed unchanged.
 func properName(roster membership.Roster, typed string) string {
 	name, _ := membership.ParseName(typed)
 	id, _ := membership.ParseID(typed)

@@ -143,8 +143,8 @@ func (o *observeOptions) register(ctx context.Context, c *client.Client, session
 func (o *observeOptions) unregisterInherited(ctx context.Context, c *client.Client) error {
 	inherited, err := c.InheritedKeys(ctx)
 	if errors.Is(err, auth.ErrDenied) {
-		// Only a protocol 1 server denies this. It asks its Authorize hook about all keys at
-		// once, and not about each.
+		// Only a server of protocol 1 denies this listing. It asks its Authorize hook whether the
+		// caller may read all keys, where a later server asks about each key on the lease.
 		o.config.Logger.Warn("any keys that are no longer registered stay until the next restart", "reason", err.Error())
 		return nil
 	}

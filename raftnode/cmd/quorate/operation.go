@@ -75,8 +75,9 @@ func (a *app) showOperation(ctx context.Context, op *membership.Operation) error
 	return a.print(newOperationReport(status))
 }
 
-// awaitOperation waits for an operation, reporting each blocker that lasts, and then prints
-// its last status. It succeeds only if the operation is done.
+// awaitOperation waits for a membership operation to end, and then prints its last status.
+// Meanwhile it prints what the operation is waiting for, whenever a wait is more than brief. It
+// succeeds only if the operation is done.
 func (a *app) awaitOperation(ctx context.Context, op *membership.Operation) error {
 	last, err := a.followOperation(ctx, op)
 	if err != nil {
@@ -119,7 +120,8 @@ func (a *app) stoppedWaiting(key string, last membership.Status, cause error) er
 	}
 	err := fmt.Errorf("%w\nthe operation (%s) is waiting for %s\n%s", cause, last.Request, last.WaitingFor, advice)
 	if a.json {
-		// This is how a script learns the key, if it chose none.
+		// Print the operation despite the error, so that a script which gave no --key learns the
+		// generated one.
 		return errors.Join(err, a.print(newOperationReport(last)))
 	}
 	return err
@@ -158,8 +160,8 @@ func (r operationReport) lines() []string {
 		return table(slices.DeleteFunc(f, func(field []string) bool { return field[1] == "" }))
 	}
 	lines := []string{"Dry run of " + r.Request + ":"}
-	// A simulated operation has no requester. If By is set, the key matched an operation that
-	// really exists.
+	// A dry run leaves By, the requester, empty. So if By is set, --key named an operation that
+	// already exists, and the report is of that one.
 	if r.By != "" {
 		return append(lines, fmt.Sprintf("  the key %q already names this operation, which is %s", r.Key, r.State), unchanged)
 	}

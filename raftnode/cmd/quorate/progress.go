@@ -17,9 +17,9 @@ const progressInterval = 2 * time.Second
 // meter counts the bytes that are written to it.
 type meter struct {
 	done atomic.Int64
-	// total is zero if it is not known.
+	// total is the number of bytes expected, or zero if that is not known.
 	total int64
-	// afterWrite may be nil.
+	// afterWrite, if not nil, is called after each Write.
 	afterWrite func()
 }
 

@@ -131,7 +131,8 @@ lease, member or operation; 4 this node or observer was removed.`
   quorate put greeting hello
   quorate --seeds 127.0.0.1:7401,127.0.0.1:7402 members`
 	root.SilenceErrors, root.SilenceUsage = true, true
-	// A group's own usage line already says that a command follows.
+	// Remove cobra's extra "[command]" usage line. A command that has subcommands already says
+	// COMMAND in its own.
 	root.SetUsageTemplate(strings.Replace(root.UsageTemplate(), "\n  {{.CommandPath}} [command]{{end}}", "{{end}}", 1))
 	root.SetHelpCommand(&cobra.Command{
 		Use: "help [COMMAND]", Short: "Explain a command", Example: "  quorate help lease grant",
@@ -181,7 +182,7 @@ lease, member or operation; 4 this node or observer was removed.`
 	return root
 }
 
-// group returns a command that only holds others. It fails if the subcommand is missing or
+// group returns a command that only holds subcommands. It fails if the subcommand is missing or
 // misspelt, where cobra by default prints help and exits with 0.
 func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
@@ -202,7 +203,8 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// takes checks the number of arguments, and shows the right form if it is wrong.
+// takes returns a check that a command has between least and most arguments. Its error shows the
+// command's usage line.
 func takes(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		switch {

@@ -5,9 +5,9 @@ import (
 	"unicode"
 )
 
-// safetyStems maps a prefix to a flag that is dangerous to miss. Any variable whose name
-// starts with the prefix counts as a misspelling of that flag, as QUORATE_CLUSTER_NAME does
-// of --cluster.
+// safetyStems lists the flags that are dangerous to leave unset by mistake, each under a prefix. An
+// unknown environment variable that starts with QUORATE_ and the prefix counts as a misspelling of
+// that flag's variable, as QUORATE_CLUSTER_NAME does of QUORATE_CLUSTER.
 var safetyStems = map[string]string{"cluster": "cluster", "seed": "seeds", "founder": "founders", "cert": "certs", "tls": "certs", "dry": "dry-run"}
 
 // resembledFlag returns the flag for which name is probably a misspelling, or "".

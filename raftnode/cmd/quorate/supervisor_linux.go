@@ -20,13 +20,14 @@ const (
 	// supervisorName is the supervisor's name in a list of processes. It does not contain
 	// "quorate", so that it survives "pkill quorate" and can still kill the command.
 	supervisorName = "lock-supervisor"
-	// supervisorFlag is its first argument. The second is its socket's descriptor.
+	// supervisorFlag is the first argument of a supervisor process. The second is the file
+	// descriptor of its socket to "quorate lock".
 	supervisorFlag = "--supervise-for-lock"
 )
 
-// supervisor is the process between lock and its command. It ensures that the command and
-// all its descendants are gone before the lock can pass on, even if lock is stopped or
-// killed.
+// supervisor is a helper process that "quorate lock" (lock, below) starts, and that runs the user's
+// command. It ensures that the command and all its descendants are gone before another process can
+// acquire the lock, even if lock is stopped or killed.
 //
 //   - It is a subreaper, so a descendant stays one after its parent has exited.
 //   - It is outside the process groups of lock and the command, so it is not stopped or
@@ -38,7 +39,7 @@ const (
 type supervisor struct {
 	job     job
 	reports *gob.Encoder
-	pid     int // The command's PID. It is zero once the command has been reaped, by when the phase is killing.
+	pid     int // The command's PID, or zero once it has been reaped. The phase is then killing.
 
 	phase  phase
 	result commandResult
@@ -65,7 +66,8 @@ func (s schedule) due(now bootTime) (phase, time.Duration) {
 	return running, s.Terminate.sub(now)
 }
 
-// superviseIfAsked does not return if lock started this process as its supervisor.
+// superviseIfAsked runs the [supervisor] and then exits, if "quorate lock" started this process as
+// one. Otherwise it returns at once.
 func superviseIfAsked() {
 	if len(os.Args) != 3 || os.Args[1] != supervisorFlag {
 		return
@@ -82,12 +84,13 @@ func supervise(descriptor string) error {
 	if err != nil {
 		return err
 	}
-	// The kernel kills the command when the thread that started it exits.
+	// The command is started with Pdeathsig, so the kernel kills it when the thread that started it
+	// exits. Locking this goroutine to its thread keeps that thread alive.
 	runtime.LockOSThread()
 	syscall.CloseOnExec(fd)
 	_ = os.WriteFile("/proc/self/comm", []byte(supervisorName), 0) // Otherwise it is listed as "exe".
-	// A service manager signals every process of a service. The supervisor discards these
-	// signals, since lock receives them too and forwards them.
+	// A service manager signals every process of a service. The supervisor discards these signals,
+	// since "quorate lock" receives them too and forwards them.
 	catchSignals()
 	exits := make(chan os.Signal, 1)
 	signal.Notify(exits, syscall.SIGCHLD)
@@ -101,17 +104,18 @@ func supervise(descriptor string) error {
 		return fmt.Errorf("report to lock: %w", err)
 	}
 	if messages.Decode(&s.job) != nil {
-		return nil // Lock was interrupted, or has died.
+		return nil // The "quorate lock" process was interrupted, or has died.
 	}
 	if s.start() {
 		s.run(readRequests(messages), exits)
 	}
-	_ = s.reports.Encode(supervisorReport{Result: &s.result}) // Lock may have died.
+	_ = s.reports.Encode(supervisorReport{Result: &s.result}) // "quorate lock" may have died.
 	return nil
 }
 
-// readRequests returns a channel that is closed when lock has died. Its goroutine otherwise
-// lasts as long as the process.
+// readRequests decodes the requests from "quorate lock" on a new goroutine, and delivers them on
+// the returned channel. The channel is closed when that process has died. Otherwise the goroutine
+// lasts as long as the supervisor.
 func readRequests(messages *gob.Decoder) <-chan supervisorRequest {
 	requests := make(chan supervisorRequest)
 	go func() {
@@ -147,9 +151,11 @@ func (s *supervisor) start() bool {
 		}
 		return false
 	}
-	// The kernel ignores Ctrl-Z in a session leader's group, which no shell could resume,
-	// but only while no member has a parent in another group of the same session. So the
-	// supervisor leaves the session, for which it must first give up leading a group.
+	// If "quorate lock" is in the session leader's process group, no shell could resume it or the
+	// command after Ctrl-Z. The kernel ignores Ctrl-Z for such a group, but only while it is
+	// orphaned: no member has a parent in another group of the same session. The supervisor would
+	// be such a parent, so it leaves the session. Setsid fails for a group leader, so the
+	// supervisor first joins the other group.
 	if session, _ := unix.Getsid(0); s.job.AtTerminal && session == s.job.LockGroup {
 		_ = syscall.Setpgid(0, s.job.LockGroup)
 		_, _ = syscall.Setsid()
@@ -157,7 +163,8 @@ func (s *supervisor) start() bool {
 	return true
 }
 
-// run returns once the command and all its descendants are gone.
+// run forwards signals to the command, and stops it when the schedule says so. It returns once the
+// command and all its descendants are gone.
 func (s *supervisor) run(requests <-chan supervisorRequest, exits <-chan os.Signal) {
 	for s.reap() {
 		due, lasts := s.job.Schedule.due(bootNow())

@@ -8,16 +8,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Lock and its supervisor are the same build, and exchange these messages as gobs on a
-// socket. The supervisor sends an empty report when it is ready. Lock sends a job, and then
-// requests. The supervisor's last report has the command's result.
+// The "quorate lock" process and its supervisor run the same binary, and exchange these messages as
+// gobs on a socket. The supervisor sends an empty report when it is ready. "quorate lock" then
+// sends a job, followed by requests. The supervisor's last report has the command's result.
 
 // job is the command to run. It is not in the supervisor's arguments, so that killing
 // processes by a pattern in their command lines does not kill the supervisor too.
 type job struct {
 	Path string
 	Args []string
-	// AtTerminal puts the command in LockGroup, which is lock's process group.
+	// AtTerminal puts the command in LockGroup, which is the process group of "quorate lock".
 	// Otherwise it gets a group of its own.
 	AtTerminal bool
 	LockGroup  int
@@ -40,7 +40,8 @@ type supervisorReport struct {
 // descendants are gone.
 type commandResult struct {
 	StartError syscall.Errno
-	// Stopped says that the schedule cut the command short, or kept it from starting.
+	// Stopped says that the command was signalled to stop, or was not started, because the lock
+	// might be lost.
 	Stopped bool
 	Status  syscall.WaitStatus
 }

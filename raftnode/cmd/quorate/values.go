@@ -46,7 +46,8 @@ type cleanedValue struct {
 	flag string
 	// allFlags names the flags of every command.
 	allFlags []string
-	// given says that the flag's own value has been set.
+	// given says that the wrapped Value has been set. It stays false if an empty text left the flag
+	// unset.
 	given bool
 }
 
@@ -67,8 +68,8 @@ func cleanValues(root *cobra.Command) (names []string) {
 }
 
 func (v *cleanedValue) Set(text string) error {
-	// A flag's name as the value means that the real value is missing, as in "--key $UNSET
-	// --dry-run".
+	// If the text is itself a flag, the real value is missing. That happens when a shell variable
+	// is empty, as in "--key $UNSET --dry-run".
 	if name, _, _ := strings.Cut(text, "="); strings.HasPrefix(name, "--") && slices.Contains(v.allFlags, name[2:]) {
 		return fmt.Errorf("%s is a flag, so the value of --%s is missing", name, v.flag)
 	}
@@ -106,8 +107,9 @@ func cleanText(flag, kind, text string) ([]string, error) {
 	return []string{trimmed}, checkLiteral(trimmed)
 }
 
-// checkLiteral refuses texts that were written for a shell and did not pass through one,
-// as in a Docker env file or a Kubernetes manifest.
+// checkLiteral refuses a text that is in quotation marks, or starts with an unexpanded $VARIABLE.
+// Such a text was written for a shell and did not pass through one, as in a Docker env file or a
+// Kubernetes manifest.
 func checkLiteral(texts ...string) error {
 	for _, text := range texts {
 		if last := len(text) - 1; last > 0 && strings.IndexAny(text, `"'`) == 0 && text[last] == text[0] {

@@ -7,13 +7,13 @@ import (
 	"time"
 )
 
-// blockerDelay is how long a blocker must last before it is printed. A healthy operation
-// passes through several blockers in less time.
+// blockerDelay is how long an operation must wait for the same thing before that is printed. A
+// healthy operation waits for several things in turn, each for less time.
 const blockerDelay = 500 * time.Millisecond
 
-// blockerDisplay shows what a command is waiting for. Each blocker that lasts gets a line on
-// standard error. A terminal also gets a live line, with the time so far and the present
-// blocker.
+// blockerDisplay shows what a membership operation is waiting for (its blocker). Each blocker that
+// lasts for blockerDelay gets a line on standard error. A terminal also gets a status line that is
+// updated in place, with the elapsed time and the current blocker.
 type blockerDisplay struct {
 	console *console
 	blocker chan string
@@ -28,7 +28,8 @@ func (c *console) showWaiting() *blockerDisplay {
 
 func (w *blockerDisplay) on(blocker string) { w.blocker <- "waiting for " + blocker }
 
-// stop erases the live line. Nothing is written once it has returned.
+// stop ends the display, and erases the terminal's status line. Nothing is written once it has
+// returned.
 func (w *blockerDisplay) stop() {
 	close(w.blocker)
 	w.work.Wait()
@@ -74,7 +75,8 @@ func (c *console) setLive(text string) {
 	fmt.Fprint(c.stderr, c.live)
 }
 
-// eraseLive needs no escape code, so it works on any terminal. The caller holds mu.
+// eraseLive erases the terminal's status line by overwriting it with spaces. That needs no escape
+// code, so it works on any terminal. The caller holds mu.
 func (c *console) eraseLive() {
 	if c.live != "" {
 		fmt.Fprint(c.stderr, "\r"+strings.Repeat(" ", columns(c.live))+"\r")

@@ -40,7 +40,7 @@ change. It has no time limit unless --timeout is given.`,
 			return nil
 		},
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) (err error) {
-			prefix := strings.Join(args, "") // There is at most one.
+			prefix := strings.Join(args, "") // There is at most one argument.
 			if listing {
 				after, err = a.printListing(ctx, c.KV(), prefix)
 				options = append(options, kv.After(after))
@@ -93,8 +93,9 @@ func (a *app) printUpdates(ctx context.Context, keys *kv.Manager, prefix string,
 		}
 		watching = update.Interrupted == nil
 		for i, event := range update.Events {
-			// The resume point advances only with a revision's last event. A reader that stops
-			// earlier must get the whole revision again.
+			// resume, the revision to pass to --after on a restart, advances only with a revision's
+			// last event. A script that stops reading before that event must get the whole revision
+			// again.
 			if i == len(update.Events)-1 {
 				resume = update.Revision
 			}

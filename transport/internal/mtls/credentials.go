@@ -16,7 +16,8 @@ import (
 
 // Credentials are the implementation of auth.Credentials, which documents their behaviour.
 type Credentials struct {
-	// config is replaced as a whole, and never modified. Its CA pools and Time are set.
+	// config is replaced as a whole, and never modified. Its RootCAs, ClientCAs and Time are never
+	// nil.
 	config atomic.Pointer[tls.Config]
 	own    atomic.Pointer[Identity]
 	// directory is nil unless the credentials came from [Load].
@@ -62,7 +63,8 @@ func checkOwn(pair *tls.Certificate, config *tls.Config) (Identity, error) {
 	if err != nil || len(chain) == 0 {
 		return Identity{}, cmp.Or(err, errors.New("the certificate is empty"))
 	}
-	// A client's or an operator's certificate may be signed by a CA that only the servers trust.
+	// Only a peer's certificate is verified against the CAs here. A client's or an operator's may
+	// be signed by a CA that only the servers trust.
 	own, err := identify(chain[0], config.Time())
 	if own.Role != Peer {
 		return own, err

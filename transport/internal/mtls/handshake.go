@@ -38,7 +38,8 @@ func (c *Credentials) Handshake(ctx context.Context, socket net.Conn, other Side
 		config.InsecureSkipVerify = true                    // VerifyConnection verifies all but the host name.
 		s.Conn = tls.Client(socket, config)
 	} else {
-		// VerifyConnection repeats this check, but crypto/tls sends the caller a more precise alert.
+		// Have crypto/tls verify the caller's certificate too. VerifyConnection repeats the check,
+		// but crypto/tls sends the caller a more precise alert.
 		config.ClientAuth = tls.RequireAndVerifyClientCert
 		s.Conn = tls.Server(socket, config)
 	}
