@@ -1,15 +1,14 @@
 // Package lease has leases and sessions, which bound how long keys and locks outlive their holder.
 //
-// A lease is granted for a TTL, and ends unless it is renewed in time. Keys and
-// other references can be attached to it, and are deleted in the same transaction as it does.
-// Import this package for the types and errors of the [Manager] that a node or
-// a client hands out.
+// A lease is granted for a TTL, and ends unless it is renewed in time. Keys and other references
+// can be attached to it, and are deleted in the transaction that ends the lease. Import this
+// package for the types and errors of the [Manager] that a node or a client hands out.
 //
 // # The promise
 //
-// Unless it is revoked, a lease never ends while [Lease.TimeLeft] is above zero,
-// or its [Session] is live. Both count the time for which the holder's machine
-// was suspended. A lease ends promptly after its TTL has run out, and exactly once.
+// Unless it is revoked, a lease never ends while [Lease.TimeLeft] is above zero, or its [Session]
+// is live. Both treat the time for which the holder's machine was suspended as time that has
+// passed. A lease ends promptly after its TTL has run out, and exactly once.
 //
 // Deadlines are kept in the cluster clock, which never runs faster than real
 // time, and stops while the cluster cannot commit. So a failover or a
@@ -31,7 +30,7 @@
 //
 // # Limits
 //
-// A TTL lies between [MinTTL] and [MaxTTL], and is rounded up to a whole
-// millisecond. A lease holds at most [MaxAttachments] references, and a cluster
-// at most [MaxLeases] leases. Each costs every replica about 25 bytes of heap.
+// A TTL lies between [MinTTL] and [MaxTTL], and is rounded up to a whole millisecond. A lease holds
+// at most [MaxAttachments] references, and a cluster at most [MaxLeases] leases. Each lease costs
+// every replica about 25 bytes of heap.
 package lease

@@ -9,7 +9,7 @@ import (
 const (
 	MinTTL         = leaseproto.MinTTL // The shortest TTL: 100 ms.
 	MaxTTL         = leaseproto.MaxTTL // The longest TTL: 366 days.
-	MaxAttachments = 10_000            // How many references one lease can hold.
+	MaxAttachments = 10_000            // How many keys and other references can be attached to one lease.
 	MaxLeases      = 50_000_000        // How many leases a cluster can hold, overdue ones included.
 )
 

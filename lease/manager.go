@@ -20,9 +20,9 @@ type Lease struct {
 	// TTL is how long the lease lasts after its grant and after each renewal.
 	TTL time.Duration
 
-	// Remaining is what was left by the cluster clock when the cluster
-	// answered. It is only for display, since it is too long by the time that it
-	// arrives. A holder should use [Lease.TimeLeft].
+	// Remaining is the time that the lease had left, by the cluster clock, when the cluster
+	// answered. It is only for display, since it overstates the time left by the time that the
+	// answer arrives. A holder should use [Lease.TimeLeft].
 	Remaining time.Duration
 
 	// Deadline is the moment on this process's monotonic clock before which
@@ -31,9 +31,9 @@ type Lease struct {
 	// have passed already. It is zero from [Manager.Lookup] and
 	// [Manager.List], which do not renew the lease.
 	//
-	// The monotonic clock stands still while the machine is suspended, and a
-	// time.Time cannot follow a suspension that comes after the call. To decide
-	// whether to act, call [Lease.TimeLeft], which does.
+	// The monotonic clock stands still while the machine is suspended, so Deadline is too late if
+	// the machine is suspended after the call. To decide whether to act, call [Lease.TimeLeft],
+	// which allows for that.
 	Deadline time.Time
 
 	// suspended is how long the machine had been suspended in all when Deadline was set.
@@ -60,7 +60,8 @@ func (m *Manager) client() *leaseproto.Client { return (*leaseproto.Client)(m) }
 // now returns the monotonic clock plus the time for which the machine has been suspended.
 func (m *Manager) now() time.Time { return time.Now().Add(m.client().Clock().Total()) }
 
-// held describes a lease whose grant or renewal was first sent at the given [Manager.now].
+// held returns the Lease that its holder gets from a grant or a renewal. Sent is when the request
+// was first sent, as read from [Manager.now].
 func (m *Manager) held(id ID, ttlMillis uint64, sent time.Time) Lease {
 	l := Lease{ID: id, TTL: leaseproto.FromMillis(ttlMillis), clock: m.client().Clock()}
 	l.Remaining, l.suspended = l.TTL, l.clock.Total()
@@ -159,7 +160,8 @@ func described(id ID, result *wire.LeaseResult, i int) Lease {
 	return Lease{ID: id, TTL: leaseproto.FromMillis(result.GetTtlMillis()[i]), Remaining: time.Duration(result.GetRemainingNanos()[i])}
 }
 
-// outcomeAt fails unless a command took effect on the lease at the given index.
+// outcomeAt returns nil if the command took effect on the lease at the given index of its result,
+// and otherwise an error that says why not.
 func outcomeAt(result *wire.LeaseResult, at int) error {
 	if err := leaseproto.StatusError(result.GetStatuses()[at]); err != nil {
 		return rsm.NotApplied(err)

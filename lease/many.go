@@ -75,7 +75,8 @@ func callOnIDs(verb string, kind wire.LeaseCommand_Kind, ids []ID) manyCall {
 	return c
 }
 
-// run sends one command after another, until every place has an outcome or a command fails.
+// run sends the call's leases in one command after another, until every lease has an outcome or a
+// command fails.
 func (c manyCall) run(ctx context.Context, m *Manager) ([]Outcome, error) {
 	places := make([]int, 0, min(len(c.items), leaseproto.MaxPerRequest))
 	for next := 0; next < len(c.items) || len(places) > 0; {
@@ -91,8 +92,9 @@ func (c manyCall) run(ctx context.Context, m *Manager) ([]Outcome, error) {
 	return c.outcomes, c.summarize(nil)
 }
 
-// send commits one command and records its outcomes. It returns the places that must be sent
-// again, because a revocation used up its budget of attachments before it reached them.
+// send commits one command for the items at the given indexes (places), and records their outcomes.
+// It returns the indexes that must be sent again, because a revocation hit the limit on attachments
+// that one command may release before it reached them.
 func (c manyCall) send(ctx context.Context, m *Manager, places []int) (deferred []int, err error) {
 	items := make([]uint64, len(places))
 	for i, place := range places {
@@ -110,7 +112,7 @@ func (c manyCall) send(ctx context.Context, m *Manager, places []int) (deferred 
 			continue
 		}
 		switch status := result.GetStatuses()[i]; {
-		case status == wire.LeaseStatus_LEASE_STATUS_DEFERRED && i == 0: // The call would never end.
+		case status == wire.LeaseStatus_LEASE_STATUS_DEFERRED && i == 0: // Resending would loop for ever.
 			return nil, rsm.OutcomeUnknown(leaseproto.ErrBadAnswer)
 		case status == wire.LeaseStatus_LEASE_STATUS_DEFERRED:
 			deferred = append(deferred, place)
@@ -125,8 +127,8 @@ func (c manyCall) send(ctx context.Context, m *Manager, places []int) (deferred 
 
 var errNotSent = rsm.NotApplied(errors.New("the call stopped before it came to this lease"))
 
-// stop ends the call because of err, which becomes the outcome of the given places.
-// The places from unsent on were never sent.
+// stop ends the call because of err, which becomes the outcome of the items at the given indexes
+// (places). The other items from index unsent on are reported as never sent.
 func (c manyCall) stop(places []int, err error, unsent int) ([]Outcome, error) {
 	for place := unsent; place < len(c.outcomes); place++ {
 		c.outcomes[place].Err = errNotSent
@@ -163,12 +165,12 @@ func (c manyCall) summarize(stopped error) error {
 	return e
 }
 
-// manyError does not unwrap, since a cause may match ErrNotApplied or ErrOutcomeUnknown
-// where the call as a whole must not.
+// manyError is the error of a call about many leases. It has no Unwrap method, since one lease's
+// error may match ErrNotApplied or ErrOutcomeUnknown where the call as a whole must not.
 type manyError struct {
 	verb                  string
 	done, unknown, failed int
-	first                 int     // The place of the first cause.
+	first                 int     // The index of the first failure in the caller's list.
 	causes                []error // The first failure, and what stopped the call if that differs.
 }
 

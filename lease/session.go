@@ -20,9 +20,9 @@ type SessionState string
 const (
 	// Live means that the lease cannot have expired.
 	Live SessionState = "live"
-	// InJeopardy means that the session's deadline has passed with no renewal
-	// acknowledged. The lease may have ended, so its holder must stop acting.
-	// If it has not, the session becomes live again.
+	// InJeopardy means that the session's deadline has passed with no renewal acknowledged. The
+	// lease may have ended, so its holder must stop acting. If a later renewal succeeds, the
+	// session becomes live again.
 	InJeopardy SessionState = "in jeopardy"
 	// Lost means that the session is over for good.
 	Lost SessionState = "lost"
@@ -65,12 +65,13 @@ type Session struct {
 	// mu guards what follows. Life and live are ended under it, so nobody sees one end before the other.
 	mu      sync.Mutex
 	machine *sessionfsm.Session
-	live    *liveContext // The latest. It has ended unless the session is live.
+	live    *liveContext // The latest result of Context. It has ended unless the session is live.
 	alarm   *time.Timer  // Steps the state machine at wakeAt.
 	wakeAt  time.Time
 }
 
-// liveContext lasts for one unbroken period of being live. Done and Err read the clock first.
+// liveContext is a context that lasts for one unbroken period in which a session is live. Its Done
+// and Err first check the session's deadline, so it ends on time even if a timer is late.
 type liveContext struct {
 	context.Context //nolint:containedctx // It is a context.
 	end             context.CancelCauseFunc
@@ -100,7 +101,8 @@ func (m *Manager) NewSession(ctx context.Context, ttl time.Duration) (*Session, 
 	return m.startSession(ctx, l)
 }
 
-// lockInheritor is an [rsm.Conn] whose owner, an observer, releases an earlier session's locks itself.
+// lockInheritor is the [rsm.Conn] of an observer. An observer itself releases the locks that an
+// earlier session left on its lease, so ResumeSession need not refuse such a lease.
 type lockInheritor interface{ FreesEarlierLocks() }
 
 // ResumeSession is [Manager.NewSession] for a lease that exists already, such as
@@ -165,8 +167,8 @@ func (s *Session) Deadline() time.Time {
 // ended if it is not live now. Its cause is [ErrInJeopardy] or [ErrSessionLost].
 // A session that becomes live again has a new one.
 //
-// Its Err and Done methods read the clock. Those of a context derived from it do
-// not, and may lag for a moment after a pause.
+// The context's Err and Done methods check the session's deadline on every call. Those of a context
+// derived from it do not, and may lag for a moment after a pause.
 func (s *Session) Context() context.Context {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -199,12 +201,11 @@ func (s *Session) Done() <-chan struct{} { return s.life.Done() }
 // [ErrSessionLost] and says why.
 func (s *Session) Err() error { return context.Cause(s.life) }
 
-// Go runs task on a goroutine that the session owns, for work that continues during
-// jeopardy. The task's context ends when the session is lost, and closing the
-// session waits for the task, as does closing its node or client. A task that
-// closes any of the three therefore deadlocks: it must leave that to another
-// goroutine. If the session is lost already, Go runs nothing and returns
-// [Session.Err].
+// Go runs task on a goroutine that the session owns, for work that continues during jeopardy. The
+// task's context ends when the session is lost, and closing the session waits for the task, as does
+// closing its node or client. A task that closes the session, the node or the client therefore
+// deadlocks: it must leave that to another goroutine. If the session is lost already, Go runs
+// nothing and returns [Session.Err].
 func (s *Session) Go(task func(context.Context)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

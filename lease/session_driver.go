@@ -7,15 +7,16 @@ import (
 	"github.com/quorate/quorate/internal/sessionfsm"
 )
 
-// supervisor is an [rsm.Conn] that can be closed, as a node's or a client's can.
+// supervisor is an [rsm.Conn] that runs goroutines, and stops them when it is closed. A node's and
+// a client's both do.
 type supervisor interface {
-	// Go runs task on a goroutine that closing waits for, with a context that
-	// closing ends. If it is closed already, Go runs nothing and returns why.
+	// Go runs task on a new goroutine. Closing the connection ends the task's context, and waits
+	// for the task. If the connection is closed already, Go runs nothing and returns why.
 	Go(task func(context.Context)) error
 }
 
-// start starts the session's goroutine. Without a supervisor, the session learns
-// that its connection is closed from its next renewal.
+// start starts the session's goroutine. If the connection is not a [supervisor], the session learns
+// that it is closed only when the next renewal fails.
 func (s *Session) start() {
 	if host, ok := s.manager.client().Conn().(supervisor); !ok {
 		go s.run(context.Background())

@@ -69,14 +69,15 @@ func decode[M any, P protocol.Message[M]](answer []byte) (P, error) {
 	return m, nil
 }
 
-// propose commits a command, and returns the operation in its result. That is empty for a change of policy.
+// propose commits a command, and returns the operation in its result. The operation is empty for a
+// change of policy.
 func (m *Manager) propose(ctx context.Context, c *wire.MembershipCommand) (*Operation, error) {
 	body, err := proto.Marshal(c)
 	if err != nil {
 		return nil, rsm.NotApplied(err)
 	}
-	// A request or a cancellation is safe to resend, because it names its operation's key. A policy
-	// that was resent could overwrite a later one.
+	// A request or a cancellation is safe to resend, because it names its operation's key. A change
+	// of policy is not: if resent, it could overwrite a later one.
 	command := rsm.Command{Service: rsm.Membership, Body: body, Repeatable: c.GetPolicy() == nil && c.GetPolicySwap() == nil}
 	if c.GetRequest() != nil {
 		// The cluster eventually forgets an operation's key, and a caller cannot tell when. An

@@ -3,11 +3,11 @@
 // Import it to call a [Manager], which a node and a client both return from
 // their Members method.
 //
-// A caller never drives a change step by step. An [Operation] edits the goal, a
-// replicated table of the names that should be voters and learners. The leader
-// then moves the [Roster], which is the actual membership, towards that goal.
-// So an operation needs no address, may be started before or after its machine,
-// and survives any change of leader. The package promises that:
+// A caller never drives a change step by step. An [Operation] edits the goal, a replicated table of
+// the names that should be voters and learners. The leader then moves the [Roster], which is the
+// actual membership, towards that goal. So an operation needs no address, may be started before or
+// after the machine that it concerns is started, and survives any change of leader. The package
+// promises that:
 //
 //   - after any sequence of requests, even repeated, overlapping or contradictory
 //     ones, the cluster ends up as the latest requests asked;

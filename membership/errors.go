@@ -11,8 +11,8 @@ var (
 	ErrBadName = protocol.ErrBadName
 	// ErrNameTaken means that a node's name or UUID belongs to another member.
 	ErrNameTaken = rsm.NewError("membership.name-taken", "the name is taken")
-	// ErrUnknownMember means that a name or UUID is not in the roster or the
-	// goal, and was never removed from them.
+	// ErrUnknownMember means that a name or UUID belongs to no present member, no member of the
+	// goal, and no member that was removed.
 	ErrUnknownMember = rsm.NewError("membership.unknown-member", "no such member")
 	// ErrUnknownOperation means that no operation has the key. Of the operations
 	// that have ended, only the latest 10,000 are kept.
@@ -21,7 +21,7 @@ var (
 	ErrNoVoter = rsm.NewError("membership.no-voter", "no voter would be left")
 	// ErrTooLate means that an operation can no longer be cancelled.
 	ErrTooLate = rsm.NewError("membership.too-late", "too late to cancel")
-	// ErrKeyReused means that the key belongs to a different request.
+	// ErrKeyReused means that the key given to [WithKey] was already used for a different request.
 	ErrKeyReused = rsm.ErrKeyReused
 )
 

@@ -22,8 +22,9 @@ const (
 	// EventChanged says that Event.Member has a different role, name, address,
 	// zone, tags, protocol, disk or lease. Its ID is the same.
 	EventChanged EventType = "changed"
-	// EventHealth says that a server's health has changed, and has stayed that way
-	// for half a second. For an observer, it says that its lease ended or it rejoined.
+	// EventHealth says that a server's health has changed, and has stayed that way for half a
+	// second. For an observer, it says that the observer's lease ended or that the observer
+	// rejoined.
 	EventHealth EventType = "health"
 	// EventLeader, EventJoint and EventGoal say that the field of that name in
 	// Event.Roster has changed.
@@ -38,7 +39,7 @@ type Event struct {
 	// Roster always has its Version, Joint and Leader. It has Members and Observers
 	// only in an EventRoster, and Goal only in that and in an EventGoal.
 	Roster Roster
-	// Member is set if the event is about one.
+	// Member is the member that the event is about, if any.
 	Member Member
 }
 

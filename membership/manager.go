@@ -38,9 +38,9 @@ func (m *Manager) Remove(ctx context.Context, name string, options ...Option) (*
 	return m.start(ctx, wire.MembershipRequest_REMOVE, []string{name}, nil, options)
 }
 
-// Replace asks for newName to take the role of oldName, which keeps it until
-// the newcomer has caught up. If both name the same member, it asks for
-// that member to move to a new, empty data directory.
+// Replace asks for newName to take the role of oldName, which keeps that role until the newcomer
+// has caught up. If both name the same member, Replace asks for that member to move to a new, empty
+// data directory.
 func (m *Manager) Replace(ctx context.Context, oldName, newName string, options ...Option) (*Operation, error) {
 	return m.start(ctx, wire.MembershipRequest_REPLACE, []string{oldName, newName}, nil, options)
 }
@@ -97,11 +97,10 @@ func (m *Manager) start(ctx context.Context, kind wire.MembershipRequest_Kind, m
 	return op, nil
 }
 
-// Cancel withdraws a running operation: each name that it changed goes back to the
-// role that it had, unless a later operation has changed that name since. A change
-// of voters that has begun is not undone. Cancel fails with [ErrTooLate] if nothing
-// else is left to undo, or if the operation is done or superseded.
-// Cancelling twice does no harm.
+// Cancel withdraws a running operation: each name that it changed goes back to the role that it
+// had, unless a later operation has changed that name since. A change of voters that has begun is
+// not undone. Cancel fails with [ErrTooLate] if such a change is all that the operation has left to
+// undo, or if the operation is done or superseded. Cancelling twice does no harm.
 func (m *Manager) Cancel(ctx context.Context, key string) (*Operation, error) {
 	if err := protocol.CheckKey(key); err != nil {
 		return nil, rsm.NotApplied(err)
@@ -241,8 +240,8 @@ func (m *Manager) UpdatePolicy(ctx context.Context, change func(*Policy)) (Polic
 	}
 }
 
-// parseRefs reads names and UUIDs. The sender computes each name's key, because
-// replicas built with different Unicode tables might not agree on it.
+// parseRefs reads names and UUIDs. It computes each name's normalised form ([Name.Key]) here, in
+// the sender, because replicas built with different Unicode tables might not agree on that form.
 func parseRefs(texts ...string) ([]*wire.MembershipRef, error) {
 	refs := make([]*wire.MembershipRef, len(texts))
 	for i, text := range texts {

@@ -43,10 +43,9 @@ type Member struct {
 	Tags    map[string]string
 	// Protocol is the protocol version of the member's build.
 	Protocol int
-	// ChangingDisk says that the member is moving to a new disk (data directory).
-	// Address, Zone, Tags and
-	// Protocol are the new one's; a voter's health is that of whichever disk
-	// holds its vote.
+	// ChangingDisk says that the member is moving to a new disk (data directory). Address, Zone,
+	// Tags and Protocol are those of the node on the new disk. A voter's health is that of
+	// whichever disk holds its vote.
 	ChangingDisk bool
 	// Lease is the lease that keeps an observer up, or zero while it is down.
 	Lease lease.ID
@@ -56,8 +55,8 @@ type Member struct {
 	Healthy bool
 	// Lag is how many committed entries a server has yet to store.
 	Lag uint64
-	// LastContact is how long ago the leader last heard from a server. If it never has,
-	// it is the time since the leader was elected.
+	// LastContact is how long ago the leader last heard from a server. If the leader never has,
+	// LastContact is the time since the leader was elected.
 	LastContact time.Duration
 }
 
@@ -66,7 +65,8 @@ type Target struct {
 	Name string
 	// Role is zero for a member that is to leave.
 	Role Role
-	// After holds the names of the newcomers that the change waits for.
+	// After holds the names of the newcomers that must have their own roles before this member
+	// gains or loses its vote, or leaves.
 	After []string
 }
 

@@ -58,7 +58,8 @@ func (s Status) final() bool { return s.State != Running || s.DryRun }
 // whether or not anyone holds or waits on the handle. It is safe for concurrent
 // use, and its methods work even on the node that the operation removes.
 type Operation struct {
-	// Key finds the operation again, from any node or client.
+	// Key identifies the operation. Pass it to [Manager.Operation] to get the operation again, from
+	// any node or client.
 	Key string
 
 	conn rsm.Conn

@@ -119,11 +119,11 @@ func cutOff(size int64, err error) error {
 func (r *Reader) consume(p []byte) {
 	r.digest.Write(p)
 	r.size += int64(len(p))
-	_, _ = r.from.Discard(len(p)) // They are in the buffer.
+	_, _ = r.from.Discard(len(p)) // It cannot fail, since p is already buffered.
 }
 
-// Read always holds back the last trailerSize bytes that it has seen, since only the end of
-// the source shows which bytes are the trailer.
+// Read reads the snapshot's bytes. It always holds back the last trailerSize bytes that it has
+// seen, since only the end of the source shows which bytes are the trailer.
 func (r *Reader) Read(p []byte) (int, error) {
 	if r.err != nil {
 		return 0, r.err

@@ -26,9 +26,10 @@ func Run(t *testing.T, test func(t *testing.T)) {
 	synctest.Test(t, test) //nolint:forbidigo // This is the one call.
 }
 
-// Size returns full, or raced under the race detector, which makes a test cost about ten
-// times as much. Use it for counts of seeds and of items, where a larger count would only
-// repeat the same code paths. Every test also runs at its full size without the detector.
+// Size picks the size of a test: raced under the race detector, and otherwise full. The detector
+// makes a test cost about ten times as much. Use Size for counts of seeds and of items, where a
+// larger count would only repeat the same code paths. Every test also runs at its full size without
+// the detector.
 func Size[N ~int | ~uint64](full, raced N) N {
 	if raceDetector {
 		return raced
@@ -39,7 +40,7 @@ func Size[N ~int | ~uint64](full, raced N) N {
 var (
 	mu    sync.Mutex // Guards what follows.
 	open  int        // How many bubbles there are.
-	procs int        // GOMAXPROCS before the first of them.
+	procs int        // GOMAXPROCS before the first open bubble set it to 1.
 )
 
 func enter() {

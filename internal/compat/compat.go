@@ -23,8 +23,9 @@ const header = "# Scripts rely on each line. Add lines with \"" + regenerate + "
 
 var promise = flag.Bool("promise", false, "add what is new to the listings of what is promised")
 
-// Check fails the test unless facts are the lines of the listing at path. Under
-// -promise it adds those that are new, provided that none is missing.
+// Check fails the test unless facts and the lines of the file at path are the same set. With the
+// -promise flag it adds new facts to the file instead, provided that every line of the file is
+// still among the facts.
 func Check(t testing.TB, path string, facts []string) {
 	t.Helper()
 	listing, err := os.ReadFile(path)

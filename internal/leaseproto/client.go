@@ -21,7 +21,8 @@ type Client struct {
 	grants, renewals combiner
 }
 
-// NewClient returns a client on conn. Clock measures how long the machine has been suspended.
+// NewClient returns a client on conn. The clock argument measures how long the machine has been
+// suspended.
 func NewClient(conn rsm.Conn, clock *suspend.Clock) *Client {
 	c := &Client{conn: conn, clock: clock}
 	c.grants.send = func(ctx context.Context, ttlMillis []uint64) (*wire.LeaseResult, error) {
@@ -45,7 +46,8 @@ func (c *Client) Grant(ctx context.Context, ttlMillis uint64) (*wire.LeaseResult
 	return c.grants.call(ctx, ttlMillis)
 }
 
-// Renew renews one lease, as [Client.Grant] grants one.
+// Renew renews one lease, in a command that it may share with concurrent calls. It returns the
+// command's result, and the lease's index in it.
 func (c *Client) Renew(ctx context.Context, id uint64) (*wire.LeaseResult, int, error) {
 	result, at, err := c.renewals.call(ctx, id)
 	if errors.Is(err, rsm.ErrDenied) {

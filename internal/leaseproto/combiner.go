@@ -32,8 +32,9 @@ type batch struct {
 	// gone has the indexes of the items whose callers left before the batch was sent.
 	gone    []int
 	callers int
-	// cancel is set when the batch is sent. The last caller to leave calls it and
-	// waits for done, so the sending goroutine never outlives them all.
+	// cancel cancels the batch's command, and is nil until the batch is sent. The last caller to
+	// stop waiting calls it and waits for done, so the sending goroutine never outlives the batch's
+	// callers.
 	cancel context.CancelCauseFunc
 
 	done   chan struct{} // Closed once result and err are set.
@@ -63,7 +64,9 @@ func (c *combiner) call(ctx context.Context, item uint64) (*wire.LeaseResult, in
 	return p.result, at - before, p.err
 }
 
-// join adds item to a batch, or returns nil if its caller may send it now.
+// join adds item to a waiting batch, and returns the batch and item's index in it. If fewer than
+// maxCombinerSends commands are in flight it returns nil instead, and the caller must send item
+// itself.
 func (c *combiner) join(item uint64) (p *batch, at int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -21,8 +21,8 @@ const (
 // for which one command occupies the applier.
 const MaxPerRequest = 1024
 
-// RenewalsPerTTL is how often a session renews. It leaves two thirds of the TTL for
-// a renewal to succeed.
+// RenewalsPerTTL is how many times a session renews its lease in each TTL. Three leaves two thirds
+// of the TTL for a renewal to succeed.
 const RenewalsPerTTL = 3
 
 // Package lease publishes and documents these errors.

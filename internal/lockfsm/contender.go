@@ -16,10 +16,11 @@ import (
 )
 
 const (
-	// retryPause separates the attempts at a write. Each attempt itself waits for a leader,
-	// so this only paces failures that come at once.
+	// retryPause is the pause before a failed put or delete is tried again. Each attempt itself
+	// waits for a leader, so the pause matters only when attempts fail immediately.
 	retryPause = 100 * time.Millisecond
-	// pollInterval is how often a holder reads its key while it cannot watch it.
+	// pollInterval is how often a lock's holder reads its key in the queue while it cannot watch
+	// that key.
 	pollInterval = time.Second
 )
 
@@ -40,19 +41,19 @@ const (
 	ended // The caller has been told that it has no lock, but the key may still exist.
 )
 
-// Contender is the state machine of one caller.
+// Contender is the state machine of one caller that waits for a lock or holds it.
 type Contender struct {
 	key     string
 	patient bool
 
 	phase   phase
-	token   uint64  // The key's revision.
+	token   uint64  // The key's revision, which is the fencing token.
 	inDoubt bool    // Whether some attempt at the put may yet be applied.
 	current Effects // The effects that started the call in progress.
 }
 
-// New returns a contender for the given key, and its first effects. Unless it is
-// patient, it fails with [ErrHeld] if another key is ahead of its own.
+// New returns a contender for the given key, and its first effects. If another key is ahead of its
+// own in the lock's queue, a patient contender waits, and any other fails with [ErrHeld].
 func New(key string, patient bool) (*Contender, Effects) {
 	// A session in jeopardy may have lost its lease to another process. That process
 	// would keep the key alive without knowing of it, so the put waits for a live session.
@@ -70,8 +71,9 @@ func (c *Contender) Step(now time.Time, event Event) (effects Effects) {
 	case Listed:
 		effects = c.listed(e)
 	case WatchConfirmed:
-		// To be first in the queue is not enough, since a key outlasts its lease's deadline
-		// for a moment. The session must have been live since before the queue was read.
+		// Being first in the queue is not enough to get the lock, since a key still exists for a
+		// moment after its lease's deadline. The session must also have been live since before the
+		// queue was read.
 		if first := c.phase == waiting && c.current.Key == c.key; first && e.StillLive {
 			c.phase, effects.Grant = holding, true
 		} else if first {
@@ -104,8 +106,9 @@ func (c *Contender) succeeded() Effects {
 	return Effects{Op: List}
 }
 
-// listed watches the key just ahead of the contender's, or its own if that is first. No key can
-// be put ahead of one that exists, so even a listing in several pages misses none that is.
+// listed handles a listing of the lock's queue. Normally the contender then watches the key just
+// ahead of its own, or its own if that is first. A new key always joins the back of the queue, so
+// even a listing in several pages misses no key that is ahead.
 func (c *Contender) listed(e Listed) Effects {
 	var ahead Entry
 	present := false
@@ -152,8 +155,9 @@ func (c *Contender) failed(now time.Time, e Failed) Effects {
 		// limit meanwhile. The holder then polls until it can watch again.
 		return Effects{Op: List, At: now.Add(pollInterval)}
 	}
-	// The holder is told that its key is gone, so the key must not stay for as long as the
-	// session is renewed. The holder gets as long to stop as if it had lost its connection.
+	// The holder is told that it has lost the lock, so its key must be deleted: otherwise the key
+	// would stay for as long as the session is renewed. The delete waits for the session's
+	// deadline, which gives the holder as long to stop as a lost connection would.
 	err = fmt.Errorf("the lock is given up, because its key can be neither watched nor read: %w", err)
 	return c.end(rsm.Mark(err, ErrLost), Effects{Op: Wait, At: e.SessionDeadline})
 }
@@ -166,7 +170,8 @@ func (c *Contender) leave(cause error) Effects {
 	return c.end(cause, Effects{Op: Delete})
 }
 
-// end adds cause to the next effects, unless the caller has been given one already.
+// end moves the contender to the ended phase, and returns next with cause as its End. If the
+// contender has ended already, it returns next unchanged, so the caller is given only one cause.
 func (c *Contender) end(cause error, next Effects) Effects {
 	if c.phase != ended {
 		c.phase, next.End = ended, cause

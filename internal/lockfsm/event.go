@@ -5,26 +5,28 @@ import "time"
 // Op is a call that the driver makes for a [Contender].
 type Op uint8
 
-// The calls. Each ends in one event: [Failed], [SessionLost], [Withdrawn] if it is
-// [Op.Cancelable], or else the event that is named here.
+// The calls that a driver makes. Each ends in one event. On success, that is the event named in the
+// call's comment. Otherwise it is [Failed], [SessionLost], or [Withdrawn] if the call is
+// [Op.Cancelable].
 const (
 	// Continue says that the watch in progress goes on.
 	Continue Op = iota
-	// AwaitLive waits until the session is live: [Succeeded].
+	// AwaitLive waits until the session is live. The driver then reports [Succeeded].
 	AwaitLive
-	// Put puts the contender's key on the session's lease: [Enqueued]. Every attempt must
-	// have the same idempotency key.
+	// Put puts the contender's key on the session's lease. The driver then reports [Enqueued].
+	// Every attempt must have the same idempotency key.
 	Put
-	// List reads the whole queue: [Listed].
+	// List reads every key in the lock's queue. The driver then reports [Listed].
 	List
-	// Watch waits for a change to [Effects.Key] since [Effects.After]: [Succeeded]. Until
-	// then, each update that has no change is reported as [WatchConfirmed].
+	// Watch waits for a change to [Effects.Key] since [Effects.After], which the driver reports as
+	// [Succeeded]. Until then, each update that has no change is reported as [WatchConfirmed].
 	Watch
-	// AwaitUnlock waits for the caller to withdraw. It never succeeds.
+	// AwaitUnlock waits for the caller to unlock, which the driver reports as [Withdrawn]. It never
+	// ends in [Succeeded].
 	AwaitUnlock
-	// Wait does nothing but wait for [Effects.At]: [Succeeded].
+	// Wait sleeps until [Effects.At]. The driver then reports [Succeeded].
 	Wait
-	// Delete deletes the contender's key: [Succeeded].
+	// Delete deletes the contender's key. The driver then reports [Succeeded].
 	Delete
 	// Exit says that the contender has finished, and must not be stepped again.
 	Exit
@@ -38,8 +40,9 @@ func (op Op) Cancelable() bool { return op != Put && op != Delete }
 type Effects struct {
 	// Grant gives the caller the lock.
 	Grant bool
-	// End, set at one step at most, ends the holder's context with this cause. If the lock
-	// was never granted, it fails the caller's request.
+	// End, if not nil, is why the caller does not have the lock. The driver ends the holder's
+	// context with it or, if the lock was never granted, fails the caller's request with it. At
+	// most one step sets it.
 	End error
 
 	// Op is the next call. It replaces any in progress, and starts no earlier than At.
@@ -52,13 +55,13 @@ type Effects struct {
 	Err error
 }
 
-// Entry is a key of the queue.
+// Entry is one contender's key in a lock's queue.
 type Entry struct {
 	Key      string
 	Revision uint64
 }
 
-// Event is one of the types that follow.
+// Event is an input to [Contender.Step], which says how the driver's call went.
 type Event interface{ event() }
 
 type (
@@ -81,7 +84,7 @@ type (
 	}
 	// Withdrawn reports that the caller has unlocked, or has stopped waiting.
 	Withdrawn struct{}
-	// SessionLost has the session's error.
+	// SessionLost reports that the contender's session is over. Err is the session's error.
 	SessionLost struct{ Err error }
 )
 

@@ -17,7 +17,8 @@ type Evidence struct {
 type Synced struct {
 	// Write is the number of the last write known to be synced.
 	Write uint64
-	// WAL is the number of the WAL that took that write, or 0 if it is in a table.
+	// WAL is the number of the write-ahead log that holds the write numbered Write, or 0 if that
+	// write is in a table.
 	WAL uint64
 	// InTables is the number of a write known to be in a table.
 	InTables uint64
@@ -25,7 +26,7 @@ type Synced struct {
 
 // Manifest describes the log's manifest.
 type Manifest struct {
-	// Path names the file. The WALs are in the same directory.
+	// Path is the manifest's path. The WALs are in the same directory.
 	Path string
 	// End is the offset at which the readable records end.
 	End int64
@@ -42,7 +43,8 @@ type WAL struct {
 	Flushed bool
 	// Batches lists the readable records from the start of the file, in order.
 	Batches []Batch
-	// End is the offset at which Batches ends, and Ending is what is there.
+	// End is the offset just after the last readable record, and Ending says why the WAL cannot be
+	// read beyond it.
 	End    int64
 	Ending Ending
 	// Remnants lists the intact pieces of the file beyond End.
@@ -54,10 +56,11 @@ type Ending uint8
 
 // The ways in which a WAL can end.
 const (
-	// Clean is the end of the file or the WAL's trailer, right after a whole record.
+	// Clean means that the last whole record is followed directly by the end of the file or by the
+	// WAL's trailer.
 	Clean Ending = iota
-	// Partial is an incomplete or invalid record. Zeros in a preallocated file, and
-	// old records in a reused one, look the same.
+	// Partial means that the WAL ends in an incomplete or invalid record. Zeros in a preallocated
+	// file, and old records in a reused one, also read as Partial.
 	Partial
 	// Corrupt is a record that no crash can have produced, such as one that has a valid
 	// checksum and is not a batch.
@@ -79,12 +82,14 @@ type Batch struct {
 	Seq, Count uint64
 }
 
-// Remnant is an intact record, part of a record or trailer beyond a WAL's End.
+// Remnant is an intact piece of a WAL that lies beyond the point where reading stopped (WAL.End).
+// It is a record, part of a record, or the trailer.
 type Remnant struct {
 	// SyncedOffset is an offset up to which the file had been synced when the remnant
 	// was written. It may be too low, and is never too high.
 	SyncedOffset int64
-	// AfterWrite is true if the remnant begins a record or is the trailer, and what lies
-	// between End and the remnant cannot be truncations alone.
+	// AfterWrite is true if the remnant shows that a synced write lies between the WAL's End and
+	// the remnant. That is so if the remnant begins a record or is the trailer, and the bytes in
+	// between cannot be only truncations, which are not synced.
 	AfterWrite bool
 }

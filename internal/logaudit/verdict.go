@@ -64,9 +64,10 @@ func Check(e Evidence) Verdict {
 	return a.Verdict
 }
 
-// CheckState decides whether a log that begins after index base continues from a state
-// that has applied up to index applied. The log is truncated only as far as the state
-// is durable, so a gap means that the state's manifest has lost a flush.
+// CheckState checks that no entries are missing between the state machine's store, which has
+// applied up to index applied, and the log, which begins after index base. The log is truncated
+// only as far as the store is durable, so missing entries mean that the store's manifest has lost a
+// flush.
 func CheckState(applied, base uint64, stateManifest string) (v Verdict) {
 	if applied < base {
 		v.damaged(stateManifest, "the state ends at entry %d, and the log begins only after entry %d: "+
@@ -109,7 +110,8 @@ func (a *audit) checkWAL(wal WAL, newest bool) {
 // checkBatch checks that b, in the WAL at path, directly follows the previous batch.
 func (a *audit) checkBatch(b Batch, path string) {
 	switch {
-	// A lower number is no damage: a partly flushed WAL repeats writes that are in tables.
+	// A write number that skips ahead means that writes are lost. One that is too low is not
+	// damage, since a partly flushed WAL repeats writes that are in tables.
 	case b.Write > a.Writes+1:
 		a.lost(b.Write-1, b.PreviousWAL)
 	case a.nextSeq != 0 && b.Seq != a.nextSeq:
@@ -120,8 +122,8 @@ func (a *audit) checkBatch(b Batch, path string) {
 	}
 }
 
-// lost reports that the writes after a.Writes are missing, up to and including last.
-// That write went to the WAL with the given number, or was in a table if that is 0.
+// lost reports that the writes after a.Writes are missing, up to and including last. Wal is the
+// number of the WAL that held write number last, or 0 if that write was in a table.
 func (a *audit) lost(last, wal uint64) {
 	loss := fmt.Sprintf("the log has lost %d of its synced writes", last-a.Writes)
 	path, manifest := a.walPath(wal), a.Manifest.Path

@@ -15,7 +15,8 @@ import (
 	"time"
 )
 
-// backdate lets a new certificate work on a machine whose clock is behind.
+// backdate is how far in the past a new certificate's validity starts, so that it works on a
+// machine whose clock is behind.
 const backdate = time.Hour
 
 // Pair is a certificate and its key.

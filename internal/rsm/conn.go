@@ -44,24 +44,25 @@ type Command struct {
 	// may be sent again when its outcome is unknown, and needs no Key.
 	Repeatable bool
 
-	// Urgent says that the command must not wait long on one server, as a lease's renewal
-	// must not. A remote client then moves to another server if its own is slow to answer.
+	// Urgent says that the command must not wait long on one server, as a lease's renewal must not.
+	// A remote client then moves to another server if the one that it is using is slow to answer.
 	Urgent bool
 
 	// Key is an idempotency key: the command is applied once however often it is sent, and
 	// a repeat gets the stored result. A remote client generates one if the caller gave
 	// none.
 	Key string
-	// KeyTime, if not zero, is a cluster time no later than this call's first send. If the
-	// cluster may have discarded the results of keys that old, a repeat fails with
-	// [ErrOutcomeUnknown] instead of being applied again. It must be set on a command with
-	// a Key that is sent more than once.
+	// KeyTime, if not zero, is a cluster time no later than the first attempt to send this command.
+	// The cluster keeps the result for an idempotency key only for a while. If it may have
+	// discarded results as old as KeyTime, a repeat fails with [ErrOutcomeUnknown] instead of being
+	// applied again. KeyTime must be set on a command with a Key that is sent more than once.
 	KeyTime Time
 
 	// Client names the remote caller. The serving node fills it in.
 	Client string
 
-	// Guard, if set, is checked as the command is applied: see [CheckGuard].
+	// Guard, if set, has conditions that must still hold when the command is applied, such as that
+	// it affects only what was authorized. See [CheckGuard].
 	Guard *wire.Guard
 
 	// The serving node sets these for a remote caller. Allow authorizes the command itself.

@@ -14,7 +14,7 @@ const (
 	VersionsKey = "v" // A [wire.Versions].
 )
 
-// Cursor returns the record of how much of the log has been applied. In a [Tx] it is out of
+// Cursor returns the record of how much of the log has been applied. In a [Tx] the record is out of
 // date: use [Tx.Stamp].
 func (v *View) Cursor() *wire.Cursor { return readCore(v, CursorKey, &wire.Cursor{}) }
 
@@ -33,9 +33,9 @@ func readCore[M proto.Message](v *View, key string, record M) M {
 // leave some seat unable to apply it.
 var ErrIncompatible = NewError("incompatible", "incompatible machine or version")
 
-// CheckBuild returns an error if the node that made claim could not apply the log of a
-// cluster at the given versions. If the cluster's machine has no name, a machine with any
-// name is accepted, so that a program can add a name later.
+// CheckBuild returns an error if the node that made claim could not apply the log of a cluster at
+// the given versions. If the cluster's state machine has no name, the node's may have any name, so
+// that a program can add a name later.
 func CheckBuild(cluster *wire.Versions, claim *wire.Claim) error {
 	name, version := cluster.GetMachine(), cluster.GetMachineVersion()
 	switch {

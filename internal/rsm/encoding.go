@@ -2,8 +2,8 @@ package rsm
 
 import "google.golang.org/protobuf/proto"
 
-// Encode marshals a message that has no string field. Only invalid UTF-8 in such a field
-// can make marshaling fail, and Encode then panics.
+// Encode marshals m, and panics if that fails. It is for messages with no string field, since only
+// invalid UTF-8 in such a field can make marshaling fail.
 func Encode(m proto.Message) []byte {
 	encoded, err := proto.Marshal(m)
 	if err != nil {
@@ -12,8 +12,8 @@ func Encode(m proto.Message) []byte {
 	return encoded
 }
 
-// Decode merges an encoded request into a message, so that a caller can reuse the message's
-// lists. What names the request in an error, as in "kv command".
+// Decode merges an encoded request into a message, so that a caller can reuse the message's lists.
+// The argument what names the request in an error, as in "kv command".
 //
 // It fails on a field that this build does not know. A replica that skipped such a field
 // would apply the command differently from a newer one.

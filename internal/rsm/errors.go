@@ -49,7 +49,8 @@ func Errorf(kind error, format string, args ...any) error {
 	return Mark(fmt.Errorf(format, args...), kind)
 }
 
-// Mark returns err, with its message unchanged, matching kind as well.
+// Mark returns an error that has err's message, and that [errors.Is] matches with both err and
+// kind.
 func Mark(err, kind error) error {
 	return &markedError{err, kind}
 }
@@ -84,9 +85,9 @@ func NotApplied(err error) error {
 	return Errorf(ErrNotApplied, "%w%s", err, notAppliedText)
 }
 
-// OutcomeUnknown marks err as the failure of a write that may have taken effect, or may
-// still do so. If err matches [ErrNotApplied], that applied to one attempt only, so the
-// result does not match it.
+// OutcomeUnknown marks err as the failure of a write that may have taken effect, or may still do
+// so. The result never matches [ErrNotApplied], even if err does, since err describes only one
+// attempt at the write.
 func OutcomeUnknown(err error) error {
 	if errors.Is(err, ErrNotApplied) {
 		err = without(err, notAppliedCode, rejectedCode)
@@ -97,9 +98,9 @@ func OutcomeUnknown(err error) error {
 	return Errorf(ErrOutcomeUnknown, "%w%s", err, outcomeUnknownText)
 }
 
-// Unsent converts the error of a prerequisite write into the error of the write that was
-// waiting for it. That write was never sent, so it is not applied, whatever the
-// prerequisite's outcome.
+// Unsent returns the error for a write that was never sent, because an earlier write that it
+// depended on failed with err. The result matches [ErrNotApplied], whatever the outcome of the
+// earlier write.
 func Unsent(err error) error {
 	return NotApplied(without(err, notAppliedCode, rejectedCode, outcomeUnknownCode))
 }

@@ -20,8 +20,8 @@ import (
 //
 // So the hook never runs in Apply, and the command affects only what the hook allowed.
 
-// GuardProtocol is the first protocol in which a command may have a guard. An older
-// build would ignore it.
+// GuardProtocol is the first protocol version in which a command may carry a [wire.Guard], the
+// conditions that replicas check as they apply it. An older build would ignore the guard.
 const GuardProtocol = 2
 
 var (
@@ -34,20 +34,21 @@ var (
 	ErrGuardStale = NewError("guard-stale", "what the command affects has changed since it was authorized")
 )
 
-// Reference is something that a command affects without naming it: a key, an
-// observer's name, or a reference of the user's machine.
+// Reference is something that a command affects without naming it, such as a key on a lease that
+// the command revokes. It is a key, an observer's name, or an item that the user's state machine
+// attached to a lease.
 type Reference struct {
 	Service ServiceID
 	Name    string
-	// Own is true if the caller itself attached this to the lease. It is also true for a
-	// reference of the machine on the lease of the caller's own observer.
+	// Own is true if the caller itself attached this reference to its lease. It is also true if the
+	// user's state machine attached it to the lease of an observer that the caller runs.
 	Own bool
 }
 
 // Affecter is a Service with commands that affect more than they name.
 type Affecter interface {
 	// Affects yields everything that command could delete, keep alive or take over. Caller
-	// identifies its sender, as in [wire.Guard]. Affects must read only its arguments,
+	// identifies the command's sender, as in [wire.Guard]. Affects must read only its arguments,
 	// because it is called both concurrently with Apply and on Apply's goroutine.
 	Affects(view *View, command, caller []byte) iter.Seq[Reference]
 }
@@ -67,11 +68,12 @@ func Affected(service Service, view *View, command, caller []byte) iter.Seq[Refe
 	return func(func(Reference) bool) {}
 }
 
-// Summary condenses a command's references into the fields of a guard. It omits the
-// caller's own, which were authorized when they were attached. Otherwise a caller's own
-// writes could keep invalidating the guards of its lease renewals.
+// Summary condenses the references that a command affects into the fields of a [wire.Guard]. It
+// omits those that the caller itself attached, which were authorized at that time. Otherwise a
+// caller's own writes could keep invalidating the guards of its lease renewals.
 type Summary struct {
-	// Machine says that there was a reference of the user's machine.
+	// Machine is true if a reference that belongs to the user's state machine was added, other than
+	// the caller's own.
 	Machine bool
 	others  hash.Hash
 }
@@ -90,7 +92,8 @@ func (s *Summary) Add(r Reference) {
 	}
 }
 
-// References returns the hash of the keys and names, or nil if there were none.
+// References returns the hash of the keys and observers' names in the summary, or nil if it has
+// none.
 func (s *Summary) References() []byte {
 	if s.others == nil {
 		return nil

@@ -10,7 +10,8 @@ type Action string
 // means that no remote caller may make the request.
 type Access struct {
 	Action Action
-	// Key is the key, the prefix or the observer's name, if the action has one.
+	// Key is what the action is on: a key, a key prefix or an observer's name. It is empty for an
+	// action that has no such subject.
 	Key string
 }
 
@@ -25,8 +26,8 @@ type Inspection struct {
 	// The command is not proposed until every seat supports that version.
 	Protocol uint32
 
-	// Held, if set, delays the command as back-pressure. The service closes it when the
-	// command may be proposed.
+	// Held, if set, is a channel that the node waits on before it proposes the command, as
+	// back-pressure. The service closes it when the command may be proposed.
 	Held <-chan struct{}
 	// Check, if set, runs on the caller's goroutine once the caller has been authorized, and may
 	// refuse the command. Barrier waits until this node has applied everything that was

@@ -13,7 +13,8 @@ func WithKey(key string) ProposeOption { return func(c *Command) { c.Key = key }
 // Stale sets [Query.Stale].
 func Stale() ReadOption { return func(q *Query) { q.Stale = true } }
 
-// AtLeast asks for a stale read that waits for a position.
+// AtLeast asks for a stale read that first waits until the node has applied the command at the
+// given position.
 func AtLeast(position uint64) ReadOption {
 	return func(q *Query) { q.Stale, q.AtLeast = true, position }
 }

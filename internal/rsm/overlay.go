@@ -63,7 +63,7 @@ func (o *overlay) put(service ServiceID, suffix []byte, w Write) {
 
 func (o *overlay) checkpoint() { o.kept = len(o.writes) }
 
-// rollback returns to the last checkpoint.
+// rollback discards the writes made since the last checkpoint, which are the running command's.
 func (o *overlay) rollback() {
 	if o.indexed > o.kept {
 		clear(o.latest)
@@ -157,7 +157,8 @@ func (o *overlay) superseded(ordered []int, i int) bool {
 	return i+1 < len(ordered) && bytes.Equal(o.writes[ordered[i]].Key, o.writes[ordered[i+1]].Key)
 }
 
-// sort adds the remaining writes to order. It sorts them, and merges them in from the end.
+// sort extends o.order to cover every write. It sorts the writes that o.order lacks, and merges
+// them in from the end.
 func (o *overlay) sort() {
 	i := len(o.order) - 1
 	for at := len(o.order); at < len(o.writes); at++ {

@@ -1,7 +1,7 @@
 package rsm
 
-// The types here are public in both raftnode and client, whose docs describe them.
-// They are the same in both, so that one interface or function can serve for either.
+// Packages raftnode and client both export the types in this file, and document them. Sharing the
+// types lets one interface or function work with either a node or a client.
 
 // NodeState is a node's role in its cluster, or the reason that it has none.
 type NodeState string

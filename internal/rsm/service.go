@@ -17,7 +17,7 @@ const (
 	Membership ServiceID = 2
 	Leases     ServiceID = 3
 	KV         ServiceID = 4
-	Machine    ServiceID = 5 // The user's own.
+	Machine    ServiceID = 5 // The user's state machine.
 )
 
 // ServiceOf converts a number from a protobuf message. One that is out of range becomes
@@ -64,9 +64,8 @@ type Service interface {
 	// order. An error made by [Reject] undoes the command and reaches its
 	// proposer. Any other error, or a panic, stops the node.
 	//
-	// Replicas compare its writes and its result byte for byte. So any change to either,
-	// even to stored text, must take effect only once the cluster's protocol version is
-	// raised.
+	// Replicas compare Apply's writes and result byte for byte. So any change to either, even to
+	// stored text, must take effect only once the cluster's protocol version is raised.
 	//
 	// The command's bytes belong to the log entry. Apply must not change them, and must
 	// copy any that it keeps.
@@ -102,8 +101,8 @@ type Warmer interface {
 	Warm(view *View) (more bool, err error)
 }
 
-// BlockingLeader is a Service whose work on the leader needs a goroutine of its own. That
-// is for the user's machine; the library's services use a [Task].
+// BlockingLeader is a Service whose work on the leader needs a goroutine of its own. It is meant
+// for the user's state machine; the library's services use a [Task].
 type BlockingLeader interface {
 	// RunLeader starts once this node leads and has applied the entries of all earlier
 	// terms. It must return soon after ctx ends, and two calls never overlap. An error
@@ -113,10 +112,10 @@ type BlockingLeader interface {
 
 // Watcher is a Service that answers with a stream.
 type Watcher interface {
-	// Watch runs on the caller's goroutine until it is done, ctx ends or send fails. Send
-	// can block indefinitely on a slow reader, so it must not be called with a lock held.
-	// The replica catches up with the leader before the call. It cancels ctx if it is
-	// without a leader for long, and the caller then sees [ErrInterrupted].
+	// Watch runs on the caller's goroutine until it is done, ctx ends or send fails. Send can block
+	// indefinitely on a slow reader, so it must not be called with a lock held. The replica catches
+	// up with the leader before the call. The replica cancels ctx if it is without a leader for
+	// long, and the caller then sees [ErrInterrupted].
 	Watch(ctx context.Context, request []byte, send func([]byte) error) error
 
 	// WatchAccess returns the permission that a remote caller needs for a watch.

@@ -10,19 +10,19 @@ import (
 // reused.
 type Seat uint64
 
-// Term is the handle of a [BlockingLeader]. What is proposed through it is never sent
-// again in a later term. Its methods are safe for concurrent use.
+// Term is what a [BlockingLeader] uses to act during one term as the Raft leader. A command that is
+// proposed through it is never sent again in a later term. Its methods are safe for concurrent use.
 type Term interface {
 	// Barrier waits until this node has applied everything committed before the call.
 	Barrier(ctx context.Context) error
 
-	// Now returns the stamp that an entry proposed now would get. No entry
-	// proposed later in this term has a smaller one.
+	// Now returns the cluster time that an entry proposed now would get. No entry proposed later in
+	// this term gets an earlier time.
 	Now() Time
 
-	// Propose appends a command of the calling service and waits until this
-	// node has applied it, with its hooks. It fails with the command's
-	// rejection, or because the term or ctx ended.
+	// Propose appends a command of the calling service and waits until this node has applied it and
+	// run its AfterCommit hooks. It fails with the command's rejection, or because the term or ctx
+	// ended.
 	Propose(ctx context.Context, command []byte) ([]byte, error)
 }
 
@@ -38,7 +38,8 @@ type Configuration struct {
 	Learners []Seat
 }
 
-// Joint reports whether two majorities are needed.
+// Joint reports whether c is a joint configuration, in which a commit needs a majority of both
+// Voters and Outgoing.
 func (c Configuration) Joint() bool { return len(c.Outgoing) > 0 }
 
 // Seats returns every seat in c, sorted.
@@ -63,7 +64,8 @@ func (c Configuration) Equal(d Configuration) bool {
 // Health is what the leader observes of the seats. Followers get a copy with every
 // heartbeat. A Health is immutable once published.
 type Health struct {
-	// Leader is zero, and Seats empty, while this node knows no leader.
+	// Leader is the leader's seat. While this node knows no leader, Leader is zero and Seats is
+	// empty.
 	Leader Seat
 	// Commit is the leader's commit index.
 	Commit uint64
@@ -79,12 +81,13 @@ type Progress struct {
 	// CaughtUp means that the seat is receiving the log, needs no snapshot, and has stored
 	// and applied everything that was committed an election timeout ago.
 	CaughtUp bool
-	// Match is the last index that it is known to have stored.
+	// Match is the last log index that the seat is known to have stored.
 	Match uint64
-	// Applied is the last index that it said it has applied. It reports at
-	// once after a change of configuration, otherwise once a heartbeat.
+	// Applied is the last log index that the seat has reported as applied. A seat reports with
+	// every heartbeat, and at once after a change of configuration.
 	Applied uint64
-	// Silence is the time since it was last heard, or since the term began.
+	// Silence is the time since the leader last heard from the seat. If it has not in this term, it
+	// is the time since the term began.
 	Silence time.Duration
 }
 

@@ -20,11 +20,13 @@ type Stamp struct {
 	Proposer string
 	// Client names the remote caller on whose behalf it was proposed, if any.
 	Client string
-	// Guard is the command's, if it has one.
+	// Guard has the conditions that must hold for the command to be applied, or is nil. See
+	// [CheckGuard].
 	Guard *wire.Guard
 }
 
-// Caller names whoever asked for the command.
+// Caller returns the name of the remote client that sent the command, or else of the node that
+// proposed it.
 func (s Stamp) Caller() string { return cmp.Or(s.Client, s.Proposer) }
 
 // Transaction gathers the effects of consecutive commands, which reach the
@@ -156,8 +158,9 @@ func (tx *Tx) OnUndo(hook func()) { tx.t.undo = append(tx.t.undo, hook) }
 // ends.
 func (tx *Tx) As(service ServiceID) *Tx { return tx.t.Tx(service) }
 
-// Reconfigure makes target Raft's configuration, in this transaction. It is only for a command
-// whose [TaskRequest] had the same Configuration, and for the founding of a cluster.
+// Reconfigure makes target Raft's configuration, as part of this transaction. It may be called only
+// to found a cluster, or by a command that was proposed with target as its [TaskRequest]'s
+// Configuration.
 func (tx *Tx) Reconfigure(target Configuration) error {
 	if len(target.Voters) == 0 {
 		return errors.New("a configuration needs a voter")

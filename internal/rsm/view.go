@@ -14,8 +14,8 @@ type Reader interface {
 // View reads one service's key space. It is for one goroutine, and only for
 // the length of the call that it was passed to.
 //
-// Its methods return no error. After a storage error they find nothing, and the View's
-// creator discards the service's answer: see [View.Err].
+// A View's reads return no error. A read that meets a storage error finds nothing, and the code
+// that created the View then discards the service's answer: see [View.Err].
 type View struct {
 	source  *source
 	service ServiceID

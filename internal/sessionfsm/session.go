@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	// After a failed renewal a session waits for this fraction of its TTL, up to maxRetryPause.
+	// After a failed renewal, a session waits for its TTL divided by retriesPerTTL before it tries
+	// again, but no longer than maxRetryPause.
 	retriesPerTTL = 20
 	maxRetryPause = time.Second
 )
@@ -23,11 +24,12 @@ const (
 // ErrLost is public as lease.ErrSessionLost.
 var ErrLost = errors.New("the session is lost")
 
-// Deadline returns the time before which a lease cannot expire, given when its grant or renewal
-// was first sent. The cluster starts the TTL later than that, and 1% allows for clock drift.
+// Deadline returns the time before which a lease cannot expire, given when its grant or renewal was
+// first sent. The cluster starts counting the TTL after that send, so the result is safe. It is 1%
+// of the TTL early, to allow for clock drift.
 func Deadline(sent time.Time, ttl time.Duration) time.Time { return sent.Add(ttl - ttl/100) }
 
-// State says whether the holder may act.
+// State says whether a session's holder may act on its lease.
 type State string
 
 // Package lease documents the states, as constants of SessionState with the same values.
@@ -37,13 +39,15 @@ const (
 	Lost       State = "lost"
 )
 
-// Event is one of the three types that follow.
+// Event is an input to [Session.Step]: a [Tick], a [RenewalDone] or a [Closed].
 type Event interface{ event() }
 
 type (
-	// Tick only tells the time. It is due at [Effects.WakeAt], and may be given at any other.
+	// Tick reports only that time has passed. The driver must send one at [Effects.WakeAt], and may
+	// send one at any other time.
 	Tick struct{}
-	// RenewalDone answers [Effects.RenewWithin]. Err is nil if the lease was renewed.
+	// RenewalDone reports the end of the renewal that [Effects.RenewWithin] asked for. Err is nil
+	// if the lease was renewed.
 	RenewalDone struct{ Err error }
 	// Closed reports that the session, or its node or client, was closed.
 	Closed struct{ Reason error }
@@ -60,7 +64,8 @@ type Effects struct {
 	// Recovered says that the session is live again: give the holder a new context. It can
 	// come in the same step as Expired.
 	Recovered bool
-	// Lost, set at one step only, is why the session is over. It matches [ErrLost].
+	// Lost, if not nil, is why the session is over. It matches [ErrLost]. Only the step that ends
+	// the session sets it.
 	Lost error
 	// RenewWithin, if not zero, asks for one renewal with this timeout.
 	RenewWithin time.Duration
@@ -73,12 +78,13 @@ type Session struct {
 	ttl      time.Duration
 	state    State
 	deadline time.Time
-	// Until the session is lost, exactly one of these is set: when the next renewal
-	// is due, or when the one in flight was requested.
+	// renewAt is when the next renewal is due, and sent is when the renewal in flight was
+	// requested. Until the session is lost, exactly one of them is set.
 	renewAt, sent time.Time
 }
 
-// New returns a live session on a lease that was just granted or renewed. Step it at once.
+// New returns a live session on a lease that was just granted or renewed. The caller must call Step
+// at once, to learn when the first [Tick] is due.
 func New(ttl time.Duration, deadline time.Time) *Session {
 	s := &Session{ttl: ttl, state: Live}
 	s.extend(deadline)
@@ -107,7 +113,8 @@ func (s *Session) Step(now time.Time, event Event) (effects Effects) {
 		s.state, effects.Recovered = Live, true
 	}
 	if !s.renewAt.IsZero() && !now.Before(s.renewAt) {
-		// An answer that took longer than the TTL would bring a deadline that has passed.
+		// The renewal's timeout is the TTL, since a later answer would give a deadline that has
+		// already passed.
 		s.renewAt, s.sent, effects.RenewWithin = time.Time{}, now, s.ttl
 	}
 	effects.WakeAt = s.renewAt
@@ -138,7 +145,8 @@ func (s *Session) handle(now time.Time, event Event) (reason error) {
 	return nil
 }
 
-// extend counts the next renewal back from the deadline, so after a slow answer it is due at once.
+// extend sets the session's deadline, and schedules the next renewal for two thirds of a TTL before
+// it. After a slow answer that time may have passed, and the renewal is then due at once.
 func (s *Session) extend(deadline time.Time) {
 	s.deadline, s.renewAt = deadline, deadline.Add(s.ttl/leaseproto.RenewalsPerTTL-s.ttl)
 }

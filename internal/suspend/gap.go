@@ -5,20 +5,21 @@ import (
 	"time"
 )
 
-// resolution is the least change in the difference between the two clocks of a [gap] that counts as
-// a suspension. It is well within the 1 ms that the shortest lease allows for clock drift.
+// resolution is the threshold for detecting a suspension: the difference between the two clocks
+// that a [gap] compares must change by more than this. It is well within the 1 ms that the shortest
+// lease allows for clock drift.
 const resolution = 200 * time.Microsecond
 
-// gap measures time suspended by comparing two clocks: always runs during a suspension, and
-// awake does not. The two cannot be read at the same instant, so gap rereads them if there
-// was a delay between the readings. Such a delay thus neither counts as a suspension nor
-// hides one.
+// gap measures how long the machine has been suspended, from the difference between two clocks. The
+// clock named always keeps running during a suspension, and the one named awake stops. The two
+// cannot be read at the same instant, so gap rereads them if there was a delay between the
+// readings. Such a delay thus neither counts as a suspension nor hides one.
 type gap struct {
 	awake, always func() time.Duration
 
 	mu    sync.Mutex    // Guards what follows.
 	last  time.Duration // always - awake, when it last changed.
-	grown time.Duration // The sum of its increases.
+	grown time.Duration // The sum of the increases in last: the time suspended.
 }
 
 func newGap(awake, always func() time.Duration) *gap {
@@ -28,13 +29,14 @@ func newGap(awake, always func() time.Duration) *gap {
 	return g
 }
 
-// total returns the sum of the gap's increases. If the always clock is set back, the
-// sum stays as it is.
+// total returns how long the machine has been suspended, which is the sum of the increases in
+// g.always() - g.awake(). If g.always is set back, the sum stays as it is.
 func (g *gap) total() time.Duration {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for {
-		// In this order, a delay between the readings can only overstate the gap.
+		// Reading awake first means that a delay between the readings can only overstate always -
+		// awake.
 		before := g.awake()
 		change := g.always() - before - g.last
 		if change.Abs() <= resolution {

@@ -30,7 +30,8 @@ type Clock struct {
 	announced   time.Duration // The total at the last poll.
 }
 
-// NewClock returns a clock that reads total, which must never decrease.
+// NewClock returns a clock that calls total to learn how long the machine has been suspended. The
+// result of total must never decrease.
 func NewClock(total func() time.Duration) *Clock {
 	return &Clock{total: total, subscribers: map[*func()]struct{}{}}
 }
@@ -41,7 +42,8 @@ var system = NewClock(systemTotal())
 // a real suspension takes no fake time, and a timer outside the bubble must not wake
 // goroutines inside it.
 func System() *Clock {
-	// Only in a bubble does time.Now have no monotonic reading for Round to strip.
+	// Round(0) strips a time's monotonic reading. Only in a synctest bubble does time.Now have
+	// none, so only there are the two equal.
 	if now := time.Now(); now == now.Round(0) { //nolint:revive,staticcheck // Equal would ignore that reading.
 		return nil
 	}
@@ -83,8 +85,9 @@ func (c *Clock) OnResume(resumed func()) (stop func()) {
 	}
 }
 
-// poll calls the subscribers if the total has grown. It does so without the mutex,
-// since they may hold their own while they subscribe or stop.
+// poll calls the subscribers if the machine has been suspended since the last poll. It calls them
+// without c.mu held, since a subscriber may hold a lock of its own while it subscribes or
+// unsubscribes.
 func (c *Clock) poll() {
 	var due []*func()
 	c.mu.Lock()

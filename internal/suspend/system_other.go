@@ -4,9 +4,10 @@ package suspend
 
 import "time"
 
-// systemTotal uses the wall clock, since these systems have no other in common that
-// runs during a suspension. A step forwards counts as one, which only shortens a
-// deadline. A step backwards is ignored.
+// systemTotal returns a function that reports how long the machine has been suspended. It compares
+// the monotonic clock with the wall clock, the only one that runs during a suspension on all of
+// these systems. Setting the wall clock forwards counts as a suspension, which only shortens a
+// deadline. Setting it back is ignored.
 func systemTotal() func() time.Duration {
 	start := time.Now()
 	return newGap(

@@ -9,7 +9,7 @@ const Protocol = 2
 // DigestProtocol is the first protocol at which replicas keep [Cursor.Digest].
 const DigestProtocol = 2
 
-// Known reports whether c identifies a cluster, rather than only naming one.
+// Known reports whether c has a cluster's ID, and not only a name.
 func (c *Cluster) Known() bool { return len(c.GetId()) > 0 }
 
 // Same reports whether c and d are the same epoch of the same cluster.

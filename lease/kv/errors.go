@@ -18,7 +18,8 @@ var (
 	// ErrConflict means that a key was not as [IfRevision] or [IfAbsent] required.
 	ErrConflict = rsm.NewError("kv-conflict", "the key is not at the expected revision")
 
-	// ErrFenced means that the [Fence] of a write is out of date.
+	// ErrFenced means that a write was refused because its [Fence] no longer holds, as when the
+	// writer has lost its lock.
 	ErrFenced = rsm.NewError("kv-fenced", "the fencing token is out of date")
 
 	// ErrHistoryGone means that a watch cannot deliver every change since its

@@ -29,8 +29,8 @@ type Page struct {
 	// Entries are in key order.
 	Entries []Entry
 
-	// Revision is the latest when the listing began, and is the same on all its pages. A
-	// watch [After] it yields every change that the listing may have missed.
+	// Revision is the store's latest revision when the listing began, and is the same on all the
+	// listing's pages. A watch [After] it yields every change that the listing may have missed.
 	Revision uint64
 }
 
@@ -42,7 +42,8 @@ type Manager kvproto.Client
 
 func (m *Manager) client() *kvproto.Client { return (*kvproto.Client)(m) }
 
-// errOlderPage ends a listing, since a watch from its revision would miss what such a page lacks.
+// errOlderPage ends a stale listing when a page comes from a server that is behind the first page's
+// revision. Such a page may lack changes that a watch from that revision would not yield either.
 var errOlderPage = errors.New("the stale listing moved to a server that is further behind: list again")
 
 // Put stores value under key, and returns the key's new revision. It replaces

@@ -34,22 +34,23 @@ func IfAbsent() WriteOption { return IfRevision(0) }
 // lock gives one to each holder of a lock.
 type Fence struct {
 	Key string
-	// Token is greater for each holder of a lock than for all before it.
+	// Token is the fencing token: the revision that Key must have. Each holder of a lock has a
+	// greater one than all earlier holders.
 	Token uint64
 }
 
-// WithFence writes only if fence still holds, and otherwise fails with
-// [ErrFenced]. The check is made in the log, with the write, so it holds however
-// long the writer was paused.
+// WithFence writes only if fence still holds, and otherwise fails with [ErrFenced]. The fence is
+// checked atomically with the write, as the write is applied, so the check is valid however long
+// the writer was paused.
 func WithFence(fence Fence) WriteOption {
 	return func(w *write) { w.command.Fence = &wire.KVFence{Key: []byte(fence.Key), Token: fence.Token} }
 }
 
-// WithIdempotencyKey names a write, in up to 256 bytes, so that it can be repeated
-// after an unknown outcome. It applies once, and every repeat gets the first result.
-// Another write under the same name is refused. The cluster remembers a name for an
-// hour, or until a million newer ones have come. The empty name is none.
-// Where nodes have an Authorize hook, each caller has names of its own.
+// WithIdempotencyKey names a write, in up to 256 bytes, so that it can be repeated after an unknown
+// outcome. It applies once, and every repeat gets the first result. Another write under the same
+// name is refused. The cluster remembers a name for an hour, or until a million newer ones have
+// come. An empty name means that the write has no idempotency key. Where nodes have an Authorize
+// hook, each caller has names of its own.
 func WithIdempotencyKey(name string) WriteOption {
 	return func(w *write) { w.idempotencyKey = name }
 }

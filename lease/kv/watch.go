@@ -38,9 +38,9 @@ type Update struct {
 	// the changes that this one has not yet yielded.
 	Revision uint64
 
-	// Events are all the changes under the prefix at Revision, which are never
-	// split over two updates. There are several where leases ended, and none in
-	// an update that only reports progress or an interruption.
+	// Events are all the changes under the prefix at Revision, which are never split over two
+	// updates. There can be several if the end of a lease deleted keys. There are none in an update
+	// that only reports progress or an interruption.
 	Events []Event
 
 	// Interrupted, if not nil, says why changes have stopped arriving: the node
@@ -85,14 +85,15 @@ func (m *Manager) Watch(ctx context.Context, prefix string, options ...WatchOpti
 // caller has left its loop.
 type reader struct {
 	conn rsm.Conn
-	// The request's revision is that of the last update.
+	// request opens the next stream. Its After is the revision of the last update that was yielded,
+	// so that the stream resumes there.
 	request wire.KVWatch
 	yield   func(Update, error) bool
 	// connected says that the present stream has yielded something.
 	connected bool
 }
 
-// follow reads one stream after another.
+// follow reads the watch's stream, and opens a new one each time that it is interrupted.
 func (r *reader) follow(ctx context.Context) error {
 	for {
 		r.connected = false

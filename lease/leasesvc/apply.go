@@ -7,9 +7,10 @@ import (
 	"github.com/quorate/quorate/lease"
 )
 
-// attachmentBudget is how many references a command may release before it stops ending
-// leases. A lease ends with all its references, so the last one may exceed the budget.
-// Replicas must agree on the number: to change it takes a new kind of command.
+// attachmentBudget limits the work of one command that ends leases: once it has released this many
+// attachments, it ends no more leases. A lease always ends with all its attachments, so the last
+// lease may take the command over the budget. Replicas must agree on the number, so changing it
+// requires a new kind of command.
 const attachmentBudget = 96
 
 // Apply runs a committed command.
@@ -38,7 +39,7 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 		result.Statuses = s.revoke(tx, c.GetIds(), result.GetStatuses())
 	case kindReap:
 		s.reap(tx, c.GetIds())
-	default: // A tick only carries its entry's time.
+	default: // A tick changes no lease. It exists only to advance the cluster clock.
 	}
 	if err != nil {
 		return nil, err

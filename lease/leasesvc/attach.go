@@ -13,8 +13,9 @@ import (
 // maxRefBytes is the length of the longest reference, which is that of the longest key.
 const maxRefBytes = 4 << 10
 
-// OnEnd sets the function that receives a service's references, in order, in the
-// transaction that ends their lease. It must be called before the replica starts.
+// OnEnd sets a service's hook for the end of a lease. The hook is called for each reference that
+// the service attached to the lease, in order, in the transaction that ends the lease. OnEnd must
+// be called before the replica starts.
 //
 // The hook gets its own service's handle on the transaction, in which the lease has
 // already ended. It may keep ref. It cannot refuse: any error stops the node.
@@ -54,7 +55,7 @@ func (s *Service) Attach(tx *rsm.Tx, id lease.ID, ref []byte) error {
 	if !found || !bytes.Equal(stored, by) {
 		tx.Set(key, by)
 	}
-	if service == rsm.Membership { // An observer has joined, perhaps as another caller than before.
+	if service == rsm.Membership { // An observer has joined. Its caller, which may have changed, now owns the lease.
 		setOwner(tx, id, &r)
 	}
 	if r != before {

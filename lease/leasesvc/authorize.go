@@ -22,13 +22,16 @@ import (
 //   - To revoke a lease, or to fill it, another caller needs permission for some key of the
 //     owner's. If the owner has none on the lease, the hook is asked about a stand-in key.
 
-// standInPrefix, followed by a lease's ID, is that stand-in key. It is never stored.
+// standInPrefix, followed by a lease's ID, forms a key that represents the lease to the Authorize
+// hook. The hook is asked about it when another caller would revoke or fill a lease that has none
+// of its owner's keys. The key is never stored.
 const standInPrefix = "quorate/lease/"
 
-// Attachment is a reference on a lease.
+// Attachment is something that is attached to a lease: a key, an observer's name, or an item of the
+// user's state machine.
 type Attachment struct {
 	rsm.Reference
-	// ByObserver says that the observer process that held the lease attached it.
+	// ByObserver is true if the attachment was made by the observer process that held the lease.
 	ByObserver bool
 	byOwner    bool
 }
@@ -52,28 +55,30 @@ func (*Service) Affects(view *rsm.View, command, caller []byte) iter.Seq[rsm.Ref
 	}
 }
 
-// AffectedByPut yields what a caller needs permission for to attach a key to a lease. For
-// the owner that is nothing, which takes constant time. For any other caller it is what
-// others have attached, since the new key could keep them from renewing the lease.
+// AffectedByPut yields what a caller needs permission for to attach a key to a lease. For the
+// lease's owner it yields nothing, in constant time. For any other caller it yields what others
+// have attached, since the new key could keep those others from renewing the lease.
 func (*Service) AffectedByPut(view *rsm.View, id lease.ID, caller []byte) iter.Seq[rsm.Reference] {
 	return func(yield func(rsm.Reference) bool) {
-		// Half of a lease's room is reserved for its owner.
+		// Half of MaxAttachments is reserved for the lease's owner. To use that half, another
+		// caller needs the same permission as to revoke the lease.
 		if l := readAccess(view, id, caller); !l.isOwner(caller) {
 			l.affected(l.record.attachments >= lease.MaxAttachments/2, func(r rsm.Reference) bool { return r.Own || yield(r) })
 		}
 	}
 }
 
-// Attachments yields what is attached to a lease: an observer's name first, then the keys in
-// order, then the machine's references. Caller decides which are Own. If it owns the lease,
-// what other remote callers attached is left out. With a nil caller, everything is yielded.
+// Attachments yields what is attached to a lease: an observer's name first, then the keys in order,
+// then the machine's references. Those that the given caller attached have Own set. If that caller
+// owns the lease, what other remote callers attached is left out. With a nil caller, everything is
+// yielded.
 //
 // It reads only view, which may be any service's, so it may run on any goroutine.
 func (*Service) Attachments(view *rsm.View, id lease.ID, caller []byte) iter.Seq[Attachment] {
 	return readAccess(view, id, caller).attachments
 }
 
-// access is a lease as one caller would affect it.
+// access holds what is needed to authorize one caller's request on one lease.
 type access struct {
 	view          *rsm.View
 	id            lease.ID
@@ -92,8 +97,10 @@ func readAccess(view *rsm.View, id lease.ID, caller []byte) access {
 
 func (l access) isOwner(caller []byte) bool { return l.record.owned && bytes.Equal(l.owner, caller) }
 
-// affected yields the lease's attachments, and reports whether yield wants more. If the
-// request could take the lease away from its owner, it also yields the stand-in key where needed.
+// affected yields the lease's attachments that the caller needs permission for, and reports whether
+// yield wants more. TakesAway says that the request could revoke or fill the lease. If so, and
+// another caller owns the lease but has no key on it, affected also yields a key made from
+// [standInPrefix].
 func (l access) affected(takesAway bool, yield func(rsm.Reference) bool) bool {
 	standIn := takesAway && l.record.owned && !l.isOwner(l.caller)
 	for a := range l.attachments {
@@ -127,7 +134,8 @@ func (l access) attachments(yield func(Attachment) bool) {
 }
 
 // setOwner makes the running command's caller the owner of the lease whose record is r. If the
-// command has no caller, as on a node without a hook, the lease has no owner. It updates r, which must then be written.
+// command has no caller, as on a node without an Authorize hook, the lease has no owner. It updates
+// r, which must then be written.
 func setOwner(tx *rsm.Tx, id lease.ID, r *record) {
 	caller := tx.Stamp().Guard.GetCaller()
 	if len(caller) > 0 {

@@ -9,11 +9,14 @@ import (
 )
 
 const (
-	// backlogLanes is two lanes for each power of two that a TTL may reach.
+	// backlogLanes is how many lists (lanes) the backlog of overdue leases has. There are two for
+	// each bit length of a TTL: one for leases found more than stragglerAge late, and one for the
+	// rest.
 	backlogLanes = 2 * (ttlBits + 1)
 
-	// A lease that is found this long after its deadline is a straggler. It
-	// comes from a state that is being loaded, or from a very large slot of the wheel.
+	// stragglerAge is how long after its deadline a lease must be found overdue to count as a
+	// straggler, which the backlog queues separately. Stragglers come from a state that is being
+	// loaded, or from a very large slot of the timer wheel.
 	stragglerAge = 250 * time.Millisecond
 )
 
@@ -28,8 +31,9 @@ type backlog struct {
 	lanes [backlogLanes]pile
 	len   int
 
-	// turn counts the turns taken. A round of the lanes at their new ends is
-	// followed by one at their old ends.
+	// turn says which lane pop takes from, and at which end. It is the lane's index while pop takes
+	// the newest IDs. In the next round of the lanes pop takes the oldest, and turn is the index
+	// plus backlogLanes.
 	turn  int
 	taken int // IDs popped in this turn.
 }

@@ -23,8 +23,8 @@ const (
 	statusOverdue = wire.LeaseStatus_LEASE_STATUS_OVERDUE
 )
 
-// decodeCommand fills c, reusing its lists. It fails on anything that this build does
-// not wholly understand.
+// decodeCommand decodes body into c, reusing c's lists. It fails on a kind or a field that this
+// build does not know.
 func decodeCommand(body []byte, c *wire.LeaseCommand) error {
 	ttls, ids := c.GetTtlMillis()[:0], c.GetIds()[:0]
 	c.Reset()
@@ -71,8 +71,8 @@ func validateLength(leases int) error {
 	return nil
 }
 
-// Inspect refuses a command that is malformed or past a limit. It delays a grant while
-// the throttle says so.
+// Inspect refuses a command that is malformed or past a limit. It delays a grant while grants are
+// throttled because too many leases are overdue.
 func (s *Service) Inspect(command []byte) (rsm.Inspection, error) {
 	var c wire.LeaseCommand
 	if err := decodeCommand(command, &c); err != nil {

@@ -8,7 +8,7 @@ import (
 	"github.com/quorate/quorate/lease"
 )
 
-// jump is a range of IDs that a new epoch skipped: those above from, through to.
+// jump is a range of lease IDs that were skipped when a new epoch began: those in (from, to].
 type jump struct{ from, to lease.ID }
 
 // BeginEpoch skips the IDs that the old epoch may have given out. A caller that holds
@@ -26,7 +26,7 @@ func (s *Service) skipTo(tx *rsm.Tx, floor lease.ID) error {
 	return tx.Err()
 }
 
-// readJumps returns the jump of every epoch, newest first.
+// readJumps returns the range of lease IDs that each new epoch skipped, newest first.
 func readJumps(view *rsm.View) (jumps []jump) {
 	for key, value := range view.Prefix([]byte{jumpSpace}) {
 		if len(key) != idKeyBytes || len(value) != 8 {

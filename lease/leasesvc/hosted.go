@@ -10,8 +10,9 @@ import (
 
 // Other services call these methods from their own Apply.
 
-// Grant creates a lease within another service's command, so that the lease and its
-// attachments are committed together. Past a limit, the error is a rejection.
+// Grant creates a lease within another service's command, so that the lease and its attachments are
+// committed together. If the TTL is out of range or the cluster has too many leases, the error is a
+// rejection.
 func (s *Service) Grant(tx *rsm.Tx, ttl time.Duration) (lease.ID, error) {
 	if err := leaseproto.CheckTTL(ttl); err != nil {
 		return 0, rsm.Reject(err)

@@ -10,15 +10,20 @@ import (
 const (
 	// loadStep is about how many records one call of loadMore reads.
 	loadStep = 2 * pageSize
-	// loadSpan is how many pages one call covers at most. Until it is compacted, the store
-	// has a deletion marker for each ended lease, and a scan takes time to skip those.
+	// loadSpan is the most pages of lease IDs that one call of loadMore scans. Until the store is
+	// compacted, it has a deletion marker for each ended lease, and a scan takes time to skip
+	// those.
 	loadSpan = 32
-	// maxEmptyPages bounds the memory that requests for absent leases can make the index use.
+	// maxEmptyPages is the most pages of lease IDs that the index remembers to be empty. It bounds
+	// the memory that requests for absent leases can make the index use.
 	maxEmptyPages = 4096
 
-	// A sweep visits each slot of the wheel, and then each lane of the backlog.
+	// sweepLength is the number of steps in a sweep, the pass that drops the IDs of ended leases
+	// from the index. There is one for each slot of the timer wheel, and then one for each lane of
+	// the backlog.
 	sweepLength = wheelSlots + backlogLanes
-	// sweepSlack is how many IDs of ended leases are too few to start a sweep.
+	// sweepSlack is how many IDs of ended leases the index may keep, beyond a quarter of the number
+	// of leases, before it starts a sweep to drop them.
 	sweepSlack = 1024
 )
 
@@ -34,17 +39,18 @@ type index struct {
 	backlog backlog
 	codec   codec
 
-	// The pages from loadedFrom up match the state. So does any lower page that is
-	// in the table or in empty. The other pages have not been read yet.
+	// loadedFrom says how far loading has got: every page of lease IDs from this one up matches the
+	// state. So does any lower page that is in table or in empty. The other pages have not been
+	// read yet.
 	loadedFrom pageNumber
-	empty      map[pageNumber]bool // No grant goes to these pages, so they stay empty.
-	jumps      []jump              // The jumps that loadMore has yet to pass, newest first.
+	empty      map[pageNumber]bool // Pages found to have no lease. New IDs are higher, so they stay empty.
+	jumps      []jump              // The skipped ranges of IDs that loadMore has yet to pass, newest first.
 
-	toSweep int // How many of sweepLength's piles the running sweep has yet to visit.
+	toSweep int // How many steps of the running sweep are left, or zero if none is running.
 }
 
-// load resets the index to a state. It reads only the page that the next grant
-// will go to, so that no grant has to read one.
+// load resets the index to a state. It reads only the page of the newest lease IDs, where the next
+// grant will go, so that no grant has to read from disk.
 func (x *index) load(view *rsm.View, n counters) {
 	*x = index{}
 	x.wheel.advance(view.Now())
@@ -79,10 +85,11 @@ func (x *index) loadPage(view *rsm.View, n pageNumber) {
 	x.install(n, cells)
 }
 
-// loadMore loads the next few pages below loadedFrom, and reports whether any are left.
-// The state has count leases.
+// loadMore loads the next few pages below loadedFrom, and reports whether any are left. Count is
+// the number of leases in the state.
 func (x *index) loadMore(view *rsm.View, count int) (more bool) {
-	// No lease ever had an ID within a jump, and a jump is too wide to scan page by page.
+	// Pass over the ranges of IDs that new epochs skipped. They hold no lease, and are too wide to
+	// scan page by page.
 	for ; len(x.jumps) > 0 && x.loadedFrom <= pageOf(x.jumps[0].to); x.jumps = x.jumps[1:] {
 		x.loadedFrom = min(x.loadedFrom, pageOf(x.jumps[0].from)+1)
 	}
@@ -113,7 +120,8 @@ func (x *index) loadMore(view *rsm.View, count int) (more bool) {
 	return lowest > 0
 }
 
-// install adds a page to the index, unless it is there already. Scanned has the newest lease first.
+// install adds a page to the index, unless it is there already. Scanned holds the page's leases,
+// newest first.
 func (x *index) install(n pageNumber, scanned []cell) {
 	if len(scanned) == 0 || x.table.hasPage(n) {
 		return
@@ -142,19 +150,21 @@ func (x *index) place(id lease.ID, r record) {
 	x.backlog.push(id, r.ttl, x.wheel.now.Sub(r.deadline))
 }
 
-// refile places an ID that was taken from the wheel or the backlog, unless its lease has ended.
+// refile puts an ID that was taken from the timer wheel or the backlog back into whichever now
+// suits its deadline. It drops the ID if the lease has ended.
 func (x *index) refile(id lease.ID) {
 	if r := x.table.get(id); r.exists() {
 		x.place(id, r)
 	}
 }
 
-// advance moves the wheel to now, and refiles at most budget of the IDs that
-// have fired. The rest wait for the next call.
+// advance moves the timer wheel to now, and handles at most budget of the IDs whose slots have
+// fired. Each goes to the backlog if its lease is overdue, back into the wheel if it is live, and
+// is dropped if it has ended. The rest wait for the next call.
 func (x *index) advance(now rsm.Time, budget int) {
 	if x.table.len == 0 && x.filed() > 0 {
-		// Every filed ID is that of an ended lease. Drop them all now, since an idle
-		// cluster has no more commits to drive a sweep.
+		// No lease is left, so every ID in the wheel and the backlog is that of an ended lease.
+		// Drop them all now, since a sweep advances only on commits, and an idle cluster has none.
 		x.wheel, x.backlog, x.toSweep = wheel{now: x.wheel.now}, backlog{}, 0
 	}
 	x.wheel.advance(now)
@@ -170,9 +180,10 @@ func (x *index) advance(now rsm.Time, budget int) {
 
 func (x *index) filed() int { return x.wheel.len + x.backlog.len }
 
-// sweep fires one more pile early, so that refile drops the IDs of ended leases in it, and
-// reports whether a sweep is running. A sweep starts when a fifth of the filed IDs are
-// those of ended leases, so it costs a few look-ups for each lease that has ended.
+// sweep takes one step of the pass that drops the IDs of ended leases, and reports whether such a
+// pass is running. A step fires one slot of the wheel or one lane of the backlog early, so that
+// refile sees its IDs. A pass starts when a fifth of the IDs in the wheel and the backlog are those
+// of ended leases, so it costs a few look-ups for each lease that has ended.
 func (x *index) sweep() bool {
 	if x.toSweep == 0 {
 		if ended := x.filed() - x.table.len; ended <= x.table.len/4+sweepSlack {

@@ -16,7 +16,7 @@ type change struct {
 	record  record // Zero if the lease ended.
 	granted bool
 
-	// Undo restores these.
+	// These are the overlay's latest[id] and counters before the change, which undo restores.
 	oldLatest   int
 	oldCounters counters
 }

@@ -36,7 +36,7 @@ func Series() [][]byte {
 	return [][]byte{{byte(rsm.Leases), attachmentSpace}, {byte(rsm.Leases), recordSpace}}
 }
 
-// Holds reports whether one of the service's keys in the state is the record of a lease.
+// Holds reports whether storedKey, a key of this service in the state, is the record of a lease.
 func Holds(storedKey []byte) bool { return len(storedKey) > 0 && storedKey[0] == recordSpace }
 
 func idKey(space byte, id lease.ID) []byte {
@@ -59,7 +59,7 @@ type record struct {
 
 func (r record) exists() bool { return r.ttl != 0 }
 
-// counters is the one record about all leases.
+// counters holds the totals over all leases, which the state stores in one record.
 type counters struct {
 	lastID lease.ID
 	count  int
@@ -83,7 +83,8 @@ func (c counters) absence(id lease.ID) wire.LeaseStatus {
 type codec struct {
 	record   wire.LeaseRecord
 	counters wire.LeaseCounters
-	// The leases of one command mostly have equal records, which share one encoding.
+	// last is the record that was written most recently, and encoded is its encoding. The leases of
+	// one command mostly have equal records, so the encoding is reused.
 	last    record
 	encoded []byte
 }
@@ -135,14 +136,14 @@ func (c *codec) scanRecords(view *rsm.View, newest, oldest lease.ID, visit func(
 	}
 }
 
-// scanAttachments visits the stored attachments of the lease whose record is r, until visit
-// returns false. It stops at the record's count: to look for one more could mean stepping
-// over the deleted attachments of a great many other leases.
+// scanAttachments visits the stored attachments of the lease whose record is r, until visit returns
+// false. It stops after r.attachments of them, since looking for one more could mean stepping over
+// the deleted attachments of a great many other leases.
 func scanAttachments(view *rsm.View, id lease.ID, r record, visit func(key, value []byte) bool) {
 	if r.attachments == 0 {
 		return
 	}
-	left := r.attachments // The loop moves it to the heap, so it is declared after the common case.
+	left := r.attachments // It escapes to the heap, so it is declared after the early return.
 	for key, value := range view.Prefix(idKey(attachmentSpace, id)) {
 		if len(key) <= idKeyBytes {
 			break

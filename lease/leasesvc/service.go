@@ -10,10 +10,10 @@ import (
 	"github.com/quorate/quorate/lease"
 )
 
-// After a transaction the applier processes at most firedPerCommit of the IDs that the wheel
-// has fired, plus firedPerChange for each lease that the transaction wrote. The first bounds
-// how long the next write can wait. The second lets the wheel keep up under any load, since
-// a lease fires at most once on each level and is swept a few times.
+// After a transaction, the applier processes a limited number of the lease IDs that the timer wheel
+// has fired: firedPerCommit, plus firedPerChange for each lease that the transaction wrote.
+// firedPerCommit bounds how long the next write can wait. firedPerChange lets the wheel keep up
+// under any load, since an ID fires at most once on each level, and a few more times in sweeps.
 const (
 	firedPerCommit = 2048
 	firedPerChange = 8
@@ -29,7 +29,7 @@ type Service struct {
 	overlay overlay
 
 	// These are reused, so that a command allocates little besides what it stores.
-	undo    func() // It is overlay.undo, bound once.
+	undo    func() // It is overlay.undo, stored so that a write allocates no closure.
 	codec   codec
 	command wire.LeaseCommand
 	result  wire.LeaseResult
@@ -98,7 +98,8 @@ type Counts struct {
 	Overdue, Unloaded int
 }
 
-// Counts may be called from any goroutine, and never blocks.
+// Counts returns this replica's counts of leases as of the last commit. It may be called from any
+// goroutine, and never blocks.
 func (s *Service) Counts() Counts { return *s.counts.Load() }
 
 // publishCounts updates what other goroutines read, given how many leases were just granted and ended.

@@ -16,7 +16,7 @@ const (
 	overdueBits    = 1
 	ownedBits      = 1
 	attachmentBits = 15
-	ttlBits        = 37 // In milliseconds, which is over four years. Zero marks a hole.
+	ttlBits        = 37 // The TTL in milliseconds, up to over four years. It is zero once the lease has ended.
 
 	overdueFlag     = 1 << offsetBits
 	ownedFlag       = overdueFlag << overdueBits
@@ -27,7 +27,8 @@ const (
 // pageSize is how many consecutive IDs share a page.
 const pageSize = 1 << offsetBits
 
-// pageNumber names a page.
+// pageNumber identifies a page, a run of pageSize consecutive lease IDs. It is any of those IDs
+// divided by pageSize.
 type pageNumber uint64
 
 func pageOf(id lease.ID) pageNumber { return pageNumber(id / pageSize) }
@@ -36,7 +37,8 @@ func offsetOf(id lease.ID) int      { return int(id % pageSize) }
 func (n pageNumber) first() lease.ID { return lease.ID(n) * pageSize }
 func (n pageNumber) last() lease.ID  { return n.first() + (pageSize - 1) }
 
-// cell is a record in 16 bytes, with no pointer for the garbage collector to follow.
+// cell is a lease's record packed into 16 bytes, with no pointer for the garbage collector to
+// follow.
 type cell struct {
 	deadline rsm.Time
 	packed   uint64
@@ -58,7 +60,7 @@ func (c cell) record() record {
 	return record{c.deadline, leaseproto.FromMillis(c.packed >> ttlShift), int(c.packed >> attachmentShift % (1 << attachmentBits)), c.packed&ownedFlag != 0}
 }
 
-// page holds its leases in order of ID.
+// page holds the leases in one run of pageSize consecutive IDs, in order of ID.
 //
 // It starts dense: a lease's cell is found by subtraction, and an ended lease
 // leaves a hole. Once a quarter of the cells are holes the page is compacted,
@@ -87,7 +89,8 @@ func (p page) find(offset int) *cell {
 	return &p.cells[i]
 }
 
-// compact moves the leases to an array of the given capacity, without holes.
+// compact moves the page's leases to a new array of the given capacity, and leaves out the cells of
+// ended leases.
 func (p *page) compact(capacity int) {
 	cells := make([]cell, 0, capacity)
 	for _, c := range p.cells {
@@ -138,8 +141,8 @@ func (t *table) add(id lease.ID, r record) {
 	t.setPage(pageOf(id), p)
 }
 
-// install adds a whole page that the table does not have. It keeps cells,
-// which are in order.
+// install adds a whole page that the table does not have. Cells must be in order of ID, and the
+// table keeps the slice.
 func (t *table) install(n pageNumber, cells []cell) {
 	t.len += len(cells)
 	t.setPage(n, page{cells, len(cells)})
@@ -161,7 +164,8 @@ func (t *table) update(id lease.ID, r record) {
 	c.packed |= mark
 }
 
-// markOverdue counts a lease that the table has as overdue, until it is removed.
+// markOverdue flags a lease as overdue, so that t.overdue counts it until it is removed. The lease
+// must be in the table.
 func (t *table) markOverdue(id lease.ID) {
 	if c := t.find(id); !c.overdue() {
 		c.packed |= overdueFlag
@@ -192,7 +196,7 @@ func (t *table) remove(id lease.ID) {
 
 func (t *table) dropPage(n pageNumber) {
 	delete(t.pages, n)
-	// A map never shrinks by itself.
+	// A Go map never shrinks, so copy it once it is down to a quarter of its peak.
 	if t.peak > 64 && len(t.pages) < t.peak/4 {
 		t.pages, t.peak = maps.Collect(maps.All(t.pages)), len(t.pages)
 	}

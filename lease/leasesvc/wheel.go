@@ -10,16 +10,18 @@ const (
 	levelBits = 6  // A slot of each further level is 64 times as wide.
 	levels    = 6  // A slot of the highest is 208 days wide.
 
-	// slotsPerLevel lets a level span two slots of the one above.
+	// slotsPerLevel is the number of slots in each level of the timer wheel. A whole level spans as
+	// much time as two slots of the level above.
 	slotsPerLevel = 2 << levelBits
 	wheelSlots    = levels * slotsPerLevel
 
-	// turnLength is how many IDs are popped from one pile before the next has its turn.
+	// turnLength is how many IDs the wheel or the backlog pops from one list before it moves on to
+	// the next list.
 	turnLength = 32
 )
 
-// wheel is a hierarchical timer wheel that holds only IDs. When an ID fires, the index looks
-// its lease up, and files it again if its deadline has not come. That is how an ID moves
+// wheel is a hierarchical timer wheel that holds only IDs. When an ID fires, the index looks its
+// lease up, and puts the ID back in the wheel if the deadline has not come. That is how an ID moves
 // down the levels, and also why a renewal need not touch the wheel.
 //
 // A slot of the lowest level fires when its time has wholly passed. A higher slot fires one
@@ -34,15 +36,16 @@ type wheel struct {
 	// earliest caches when the first slot with any IDs fires. It is valid only if it is after now.
 	earliest rsm.Time
 
-	// The piles that have fired are popped round-robin, so a small one never waits for
-	// the whole of a large one.
+	// fired holds the IDs of the slots that have fired, one pile for each slot. The piles are
+	// popped round-robin, so a small one never waits for the whole of a large one.
 	fired []pile
 	turn  int // How many IDs have been popped from fired[0] in this turn.
 }
 
 func slotShift(level int) int { return tickBits + level*levelBits }
 
-// lead is how many slots ahead of the present one a level has fired.
+// lead returns how many slot widths early a level's slots fire: none on the lowest level, and one
+// on the others, to leave time for their IDs to move down.
 func lead(level int) int64 { return int64(min(level, 1)) }
 
 // lastFired returns the number of a level's last slot to have fired by now.
@@ -55,7 +58,8 @@ func firesAt(level int, number int64) rsm.Time {
 
 func (w *wheel) slot(level int, number int64) *pile { return &w.slots[level][number%slotsPerLevel] }
 
-// file makes id fire no later than a tick after deadline, which is after now.
+// file adds id to the wheel, to fire no later than one lowest-level slot (about 17 ms) after
+// deadline. The deadline must be after w.now.
 func (w *wheel) file(id lease.ID, deadline rsm.Time) {
 	tick := (int64(deadline)-1)>>tickBits + 1
 	level := 0
@@ -90,7 +94,8 @@ func (w *wheel) fire(slot *pile) {
 	}
 }
 
-// fireEarly fires the i'th of all wheelSlots, whatever its time.
+// fireEarly fires one slot before its time. The index i counts through the slots of all levels, and
+// is below wheelSlots.
 func (w *wheel) fireEarly(i int) {
 	w.fire(&w.slots[i/slotsPerLevel][i%slotsPerLevel])
 	w.earliest = 0
@@ -102,8 +107,8 @@ func (w *wheel) adopt(p *pile) {
 	w.fire(p)
 }
 
-// pop removes an ID that has fired. Within a pile the newest goes first, since
-// it was filed with the least time to spare.
+// pop removes and returns an ID that has fired. Of the IDs from one slot, the last to be added goes
+// first, since it was added with the least time to spare.
 func (w *wheel) pop() (lease.ID, bool) {
 	if len(w.fired) == 0 {
 		return 0, false

@@ -40,7 +40,8 @@ type contender struct {
 	leaveErr error
 }
 
-// heldContext is a child of a session's context. Like its parent, it reads the clock in Done and Err.
+// heldContext is a child of a session's context. It lasts while a lock is held. Like its parent, it
+// checks the session's deadline in Done and Err, so it ends on time even if a timer is late.
 type heldContext struct {
 	context.Context                 //nolint:containedctx // It is a context.
 	live            context.Context //nolint:containedctx // Its parent.
@@ -57,7 +58,8 @@ func (h *heldContext) Err() error {
 	return h.Context.Err()
 }
 
-// acquire returns a contender that holds the lock. Unless patient is set, it does not wait for others.
+// acquire joins the lock's queue, and returns a contender once that holds the lock. If another
+// caller is ahead, it waits if patient is set, and otherwise fails with [ErrHeld].
 func (q queue) acquire(ctx context.Context, session *lease.Session, value []byte, patient bool) (*contender, error) {
 	if session == nil {
 		return nil, q.failed(rsm.Errorf(rsm.ErrInvalid, "the session is nil: get one from Leases().NewSession"))
@@ -102,7 +104,8 @@ func (c *contender) release(ctx context.Context) error {
 	}
 }
 
-// run makes the state machine's calls until it exits. Life ends when the session is lost.
+// run makes the state machine's calls until it exits. The context life ends when the session is
+// lost, and withdrawn when the caller unlocks or gives up.
 func (c *contender) run(life, withdrawn context.Context, patient bool) {
 	defer close(c.left)
 	wanted, stop := rsm.Within(life, withdrawn)
@@ -128,7 +131,8 @@ func (c *contender) run(life, withdrawn context.Context, patient bool) {
 	c.leaveErr = next.Err
 }
 
-// call makes one call. If that succeeds, it steps the state machine with the result.
+// call performs the operation that e asks for, such as a put or a watch. If that succeeds, it steps
+// the state machine with the result.
 func (c *contender) call(ctx context.Context, e lockfsm.Effects) (next lockfsm.Effects, err error) {
 	if ctx.Err() != nil || !e.At.IsZero() && !rsm.Sleep(ctx, time.Until(e.At)) {
 		return next, ctx.Err()

@@ -35,11 +35,11 @@ func (e *Election) Campaign(ctx context.Context, session *lease.Session, value [
 // Leadership is one candidate's turn as the leader. It is safe for concurrent use.
 type Leadership struct{ contender *contender }
 
-// Context returns the context in which to lead, which is as [Hold.Context]. When it
-// ends, stop leading and call Resign.
+// Context returns the context in which to lead. Like [Hold.Context], it ends as soon as leadership
+// may be lost. When it ends, stop leading and call Resign.
 func (l *Leadership) Context() context.Context { return l.contender.held }
 
-// Fence returns the guard for this leader's writes, as [Hold.Fence] does.
+// Fence returns this leader's key and fencing token, to protect its writes. See [Hold.Fence].
 func (l *Leadership) Fence() kv.Fence { return l.contender.fence }
 
 // Resign passes leadership to the next candidate, as [Hold.Unlock] does.
@@ -48,11 +48,11 @@ func (l *Leadership) Resign(ctx context.Context) error { return l.contender.rele
 // Leader is the first candidate of an election, as others see it. That candidate may
 // not know yet that it leads, or its session may be in jeopardy.
 type Leader struct {
-	// Value is what it campaigned with.
+	// Value is the value that the leader passed to [Election.Campaign].
 	Value []byte
-	// Token is its fencing token. It is zero if there is no candidate.
+	// Token is the leader's fencing token. It is zero if there is no candidate.
 	Token uint64
-	// Lease is that of its session. Revoking it deposes the leader.
+	// Lease is the lease of the leader's session. Revoking it deposes the leader.
 	Lease lease.ID
 	// Stale says that [Election.Watch] has lost contact with the cluster, and
 	// that this is only the last leader it knew of.
@@ -119,7 +119,8 @@ func (e *Election) Watch(ctx context.Context) iter.Seq2[Leader, error] {
 }
 
 // follow reports the leader after every update, until report returns false. It reports nothing
-// before the watch is open, since only an open watch can tell that the leader has become stale.
+// before the watch is open, since only an open watch can tell that contact with the cluster is
+// lost, and so set [Leader.Stale].
 func (e *Election) follow(ctx context.Context, report func(Leader) bool) error {
 	cs, asOf, err := e.candidates(ctx)
 	if err != nil {

@@ -45,16 +45,18 @@ func (m *Mutex) lock(ctx context.Context, session *lease.Session, patient bool) 
 // Hold is one acquisition of a [Mutex]. It is safe for concurrent use.
 type Hold struct{ contender *contender }
 
-// Context returns the context in which to do the work that the lock guards. It ends as soon
-// as the lock may be lost, and reads the clock as [lease.Session.Context] does. Its cause
-// says why: [lease.ErrInJeopardy], [lease.ErrSessionLost], [ErrLost] or [ErrReleased].
+// Context returns the context in which to do the work that the lock guards. It ends as soon as the
+// lock may be lost, and its Err and Done methods check the session's deadline, as those of
+// [lease.Session.Context] do. Its cause says why: [lease.ErrInJeopardy], [lease.ErrSessionLost],
+// [ErrLost] or [ErrReleased].
 //
-// It never becomes live again. Stop the work and call Unlock all the same, because a session
+// Once it has ended, it stays ended. Stop the work and call Unlock in every case, because a session
 // that recovers from jeopardy still has the lock, and others are waiting.
 func (h *Hold) Context() context.Context { return h.contender.held }
 
-// Fence returns the guard for this holder's writes. Give it to [kv.WithFence], or
-// give its Token to a system that refuses any lower than the highest it has seen.
+// Fence returns this holder's key and fencing token, so that its writes can be refused once it has
+// lost the lock. Give it to [kv.WithFence], or give its Token to a system that refuses any lower
+// than the highest it has seen.
 func (h *Hold) Fence() kv.Fence { return h.contender.fence }
 
 // Unlock ends the hold's context and passes the lock on. It may be repeated. Even if

@@ -11,7 +11,8 @@ import (
 	"github.com/quorate/quorate/lease/kv"
 )
 
-// MaxNameBytes is the length of the longest name. The shortest has one byte.
+// MaxNameBytes is the length of the longest name of a mutex or an election. The shortest has one
+// byte.
 const MaxNameBytes = 1 << 10
 
 var (
@@ -33,7 +34,8 @@ type queue struct {
 	kind, name string
 }
 
-// prefix escapes the name, so that no queue's prefix starts with another's.
+// prefix returns the prefix of the queue's keys. It escapes the name, so that no queue's prefix
+// starts with another's.
 func (q queue) prefix() string { return "quorate/" + q.kind + "/" + url.PathEscape(q.name) + "/" }
 
 func (q queue) validate() error {

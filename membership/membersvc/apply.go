@@ -17,7 +17,8 @@ import (
 var (
 	// errStale rejects a command that was decided on a state that has since changed.
 	errStale = rsm.NewError("membership.stale", "planned on an older roster")
-	// errUnknownKind is not a rejection, so it stops the node.
+	// errUnknownKind is Apply's error for a kind of command that this build does not know. It is
+	// not a rejection, so it stops the node.
 	errUnknownKind = errors.New("the log holds a kind of membership command that this version does not know; upgrade this node")
 )
 
@@ -45,7 +46,8 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 
 func callerOf(tx *rsm.Tx) string { return strings.ToValidUTF8(tx.Stamp().Caller(), "?") }
 
-// applyToServers runs a command that makes a new [state].
+// applyToServers runs any command other than an observer's or a pruning. Such a command concerns
+// the servers, the goal or the policy, and so builds a new [state].
 func (s *Service) applyToServers(tx *rsm.Tx, c *wire.MembershipCommand) (proto.Message, error) {
 	old := s.working
 	e := old.edit(tx.Stamp().Index)

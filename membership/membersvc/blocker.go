@@ -10,7 +10,8 @@ import (
 	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
-// These two blockers mean that the operation needs nothing but time.
+// These say what an operation is waiting for when it needs only time, and no action from an
+// operator.
 const (
 	nextStep        = "the leader to take the next step"
 	finishingChange = "the leader to finish the change of voters"
@@ -83,7 +84,8 @@ func (m *member) nodeBlocker(h rsm.Health) string {
 	return ""
 }
 
-// quorumBlocker says why the planner is holding back the change to m's vote, or returns "".
+// quorumBlocker says why the planner is holding back m's promotion or demotion, or returns "". Held
+// has the changes of voters that it is holding back.
 func (s *state) quorumBlocker(m *member, held []move, h rsm.Health) string {
 	i := slices.IndexFunc(held, func(a move) bool { return slices.Contains(a.keys, m.key) })
 	if i < 0 {
@@ -103,7 +105,8 @@ func (s *state) quorumBlocker(m *member, held []move, h rsm.Health) string {
 	case len(after) > protocol.MaxVoters:
 		return fmt.Sprintf("a voter to leave, since the limit is %d (finish or cancel the operation that it waits for)", protocol.MaxVoters)
 	}
-	// The move is safe by itself. The planner will consider it again after the chosen ones.
+	// This change of voters is safe by itself. The planner will consider it again after the changes
+	// that it chose first.
 	return ""
 }
 

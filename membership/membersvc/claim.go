@@ -35,18 +35,20 @@ func sameTag(a, b *wire.Tag) bool { return a.GetKey() == b.GetKey() && a.GetValu
 type Verdict struct {
 	// Seat is the seat that the node's disk already has, or zero.
 	Seat rsm.Seat
-	// Outdated, with Seat, means that the claim's name, address, zone, tags or versions differ from
-	// the roster's. Applying the claim updates them.
+	// Outdated means that the disk has a seat, but the claim's name, address, zone, tags or
+	// versions differ from the roster's. Applying the claim updates the roster.
 	Outdated bool
 	// Tombstone is set if the disk's seat was dropped.
 	Tombstone *wire.Tombstone
-	// Wanted means, for a blank disk, that applying the claim would give it a seat. With Tombstone,
-	// it means that the node should set its data aside and claim again as a blank disk.
+	// Wanted means that the cluster would give the node a new seat. If its disk has never had one,
+	// applying the claim does so. If Tombstone is set, the node should first set its data aside,
+	// and claim again with an empty disk.
 	Wanted bool
-	// Holders, with Wanted, are the seats that now hold the name or UUID. The claim must not be
-	// proposed while one of them answers. A seat that a Replace(x, x) is retiring is left out.
+	// Holders are the seats that now have the claim's name or UUID, and are listed only if Wanted
+	// is set. The claim must not be proposed while one of them answers. A seat is left out if a
+	// Replace of the member with itself has asked for it to be replaced.
 	Holders []*wire.Server
-	// Waiting says why the disk is neither seated nor wanted, and what to do about it.
+	// Waiting says why the node has no seat and cannot be given one yet, and what to do about it.
 	Waiting string
 	// Err is a permanent refusal.
 	Err error
@@ -69,7 +71,7 @@ func (v RosterView) Judge(c *wire.Claim) Verdict {
 	return s.blankVerdict(c)
 }
 
-// seatedVerdict is for a disk that has the seat st.
+// seatedVerdict judges a claim from a disk that already has a seat: st, of the member m.
 func (s *state) seatedVerdict(c *wire.Claim, m *member, st *seat) Verdict {
 	if id := protocol.UUID(c.GetId()); c.GetIdFixed() && id != m.id {
 		return Verdict{Err: rsm.Errorf(rsm.ErrInvalid, "this directory belongs to %s, whose UUID is %s, not %s; "+
@@ -93,8 +95,8 @@ func nameTaken(m, other *member) error {
 		quote(m.name), m.id, quote(other.name), holder)
 }
 
-// droppedVerdict is for a disk whose seat was dropped. Such a disk never displaces another, and
-// the open policy does not readmit it.
+// droppedVerdict judges a claim from a disk whose seat was dropped, with the tombstone t. Such a
+// disk never displaces another, and Policy.Open does not readmit it.
 func (s *state) droppedVerdict(c *wire.Claim, t *wire.Tombstone) Verdict {
 	holder := s.member(c.GetNameKey())
 	if c.GetIdFixed() {
@@ -113,7 +115,7 @@ func (s *state) droppedVerdict(c *wire.Claim, t *wire.Tombstone) Verdict {
 	return v
 }
 
-// blankVerdict is for a disk that has never had a seat.
+// blankVerdict judges a claim from a disk that has never had a seat.
 func (s *state) blankVerdict(c *wire.Claim) Verdict {
 	m, id := s.member(c.GetNameKey()), protocol.UUID(c.GetId())
 	if owner := s.memberByID(id); c.GetIdFixed() && owner != nil {
@@ -150,7 +152,7 @@ func (s *state) blankVerdict(c *wire.Claim) Verdict {
 	return v
 }
 
-// applyClaim gives a blank disk a seat, or updates the seat that a disk has.
+// applyClaim gives a seat to a disk that has never had one, or updates the seat that a disk has.
 func (e *edit) applyClaim(a *wire.MembershipAdmission) error {
 	c := a.GetClaim()
 	v := RosterView{e.state}.Judge(c)
@@ -169,7 +171,7 @@ func (e *edit) applyClaim(a *wire.MembershipAdmission) error {
 			return rsm.Errorf(errStale, "another disk claimed %s just now, from %q; try again", quote(holder.GetName()), holder.GetAddress())
 		}
 	}
-	if v.member == nil { // The policy is open, so it adds the unknown name to the goal.
+	if v.member == nil { // The name is unknown and Policy.Open is set, so add it to the goal.
 		v.member = e.enter(c.GetNameKey(), c.GetName())
 		if err := e.submit(&wire.MembershipRequest{
 			Kind: wire.MembershipRequest_ADD_LEARNER, Members: []*wire.MembershipRef{v.member.ref()},
@@ -190,7 +192,8 @@ func (e *edit) applyClaim(a *wire.MembershipAdmission) error {
 	return nil
 }
 
-// addSeat gives a blank disk a pending seat.
+// addSeat gives m a new seat for the claim's disk. The seat is pending: it is not yet in Raft's
+// configuration.
 func (e *edit) addSeat(m *member, c *wire.Claim, unixTime int64) rsm.Seat {
 	if !m.seated() {
 		m.id = e.chooseID(c)
@@ -205,8 +208,9 @@ func (e *edit) addSeat(m *member, c *wire.Claim, unixTime int64) rsm.Seat {
 	return e.lastSeat
 }
 
-// chooseID returns the UUID for a member that has no seat. It prefers the one that the node was
-// configured with, then the one that the name last had, then the one that the node generated.
+// chooseID returns the UUID for a member that has no seat. It prefers the UUID that the node was
+// configured with, then the UUID of the last member with that name, then the UUID that the node
+// generated.
 func (s *state) chooseID(c *wire.Claim) uuid.UUID {
 	id := protocol.UUID(c.GetId())
 	if c.GetIdFixed() {
@@ -221,7 +225,8 @@ func (s *state) chooseID(c *wire.Claim) uuid.UUID {
 	return id
 }
 
-// rename changes m's name, and every reference to its key. No other member may have the new key.
+// rename changes m's name, and every reference to its name key (the normalised name). No other
+// member may have the new key.
 func (e *edit) rename(m *member, key, name string) {
 	old := m.key
 	if m.name, m.key = name, key; old == key {

@@ -65,8 +65,9 @@ func (e *edit) removeSeat(m *member, id rsm.Seat, unixTime int64) {
 	}
 }
 
-// settle completes a command that changed the roster or the goal. It deletes the waits that are
-// over, ends the operations that are done, and forgets the names that nothing refers to.
+// settle completes a command that changed the roster or the goal. Members stop waiting for the
+// newcomers that have arrived or are no longer wanted. It then ends the operations that are done,
+// and forgets the names that have no seat, no role in the goal and no running operation.
 func (e *edit) settle() {
 	for _, m := range e.members {
 		m.goal.waits = slices.DeleteFunc(m.goal.waits, func(key string) bool {

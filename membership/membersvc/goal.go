@@ -10,11 +10,12 @@ import (
 	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
-// draft is a new operation while it edits the goal.
+// draft holds a new operation, and the edit in which that operation is changing the goal.
 type draft struct {
 	*edit
 	op *operation
-	// displaced has the numbers of the operations that owned an entry which this one changed.
+	// displaced has the numbers of the operations that this one overrides: for each goal entry that
+	// it changed, the operation that had last changed that entry.
 	displaced []uint64
 	// changed is set if the operation changed the goal.
 	changed bool
@@ -76,7 +77,8 @@ func (d *draft) add(m *member, role membership.Role) {
 	d.setGoal(m, role, m.waitsAs(role))
 }
 
-// waitsAs returns m's waits if role is already its target role. A change of role discards them.
+// waitsAs returns the keys of the newcomers that m is to wait for once role is its target role.
+// Those are the ones that it waits for now if the target role stays the same, and otherwise none.
 func (m *member) waitsAs(role membership.Role) []string {
 	if m.goal.role == role {
 		return m.goal.waits
@@ -113,8 +115,8 @@ func (d *draft) replace(old, replacement *member) {
 }
 
 // unprovenReplacement returns the newcomer that has taken old's vote in a Replace that is still
-// running, or nil. Such a newcomer may have died before it was proven. A second Replace of old must
-// then replace the newcomer, or the cluster would gain a voter.
+// running, or nil. Such a newcomer may have died before it applied its own promotion. A second
+// Replace of old must then replace the newcomer, or the cluster would gain a voter.
 func (d *draft) unprovenReplacement(old *member) *member {
 	for _, op := range d.running {
 		if op.kind != wire.MembershipRequest_REPLACE || old.votes() || !slices.Contains(op.wants, want{key: old.key}) {
@@ -129,8 +131,9 @@ func (d *draft) unprovenReplacement(old *member) *member {
 	return nil
 }
 
-// inheritedRole returns the role that replacement gets: the one that old is to have, has, or had
-// when it was removed. A replacement that is already to be a voter stays one.
+// inheritedRole returns the role that replacement gets when it replaces old. That is old's target
+// role, or else the role that old had before it was asked to leave. If replacement's target role is
+// already voter, it keeps that.
 func (d *draft) inheritedRole(old, replacement *member) membership.Role {
 	if replacement.goal.role == voter {
 		return voter
@@ -139,7 +142,8 @@ func (d *draft) inheritedRole(old, replacement *member) membership.Role {
 	return cmp.Or(old.goal.role, old.goal.before, last.role, replacement.goal.role, voter)
 }
 
-// retire asks for m to move to a new disk. If m already has a successor, that one satisfies the request.
+// retire asks for m to move to a new disk. If m already has a second, newer seat, that seat
+// satisfies the request.
 func (d *draft) retire(m *member) {
 	if m.goal.retire == 0 && m.seated() {
 		m.goal.retire, m.goal.retiredBy, m.goal.edited = m.seats[0].id, d.op.number, d.revision
@@ -148,7 +152,8 @@ func (d *draft) retire(m *member) {
 	d.op.wants[len(d.op.wants)-1].retire = m.goal.retire
 }
 
-// set gives the listed members their target roles. If whole is set, it removes all the others.
+// set gives the listed members their target roles. If whole is set, it also asks for every member
+// that is not listed to leave.
 func (d *draft) set(voters, learners []*member, whole bool) {
 	roles := map[*member]membership.Role{}
 	var arrivals []string
@@ -173,8 +178,9 @@ func (d *draft) set(voters, learners []*member, whole bool) {
 	}
 }
 
-// lowerRole asks for m to be demoted or removed once the given newcomers have arrived. If m has no
-// established role, the cluster loses nothing by that, so it does not wait.
+// lowerRole asks for m to be demoted or removed once the given newcomers have arrived. If m is
+// itself still joining or already leaving (see [member.establishedRole]), the cluster loses nothing
+// with it, so the change does not wait.
 func (d *draft) lowerRole(m *member, role membership.Role, arrivals []string) {
 	if m.establishedRole() == none {
 		arrivals = nil
@@ -187,8 +193,8 @@ func without(keys []string, drop ...string) []string {
 	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(keys))), func(key string) bool { return slices.Contains(drop, key) })
 }
 
-// setGoal sets m's target role and waits. If that changes m's entry, this operation becomes its
-// owner, and the previous owner will be superseded.
+// setGoal sets m's target role, and the newcomers that m waits for. If that changes m's goal entry,
+// this operation becomes the entry's owner, and the operation that owned it will be superseded.
 func (d *draft) setGoal(m *member, role membership.Role, waits []string) {
 	d.op.wants = append(d.op.wants, want{key: m.key, role: role})
 	if m.goal.role == role && slices.Equal(m.goal.waits, waits) {
@@ -199,13 +205,15 @@ func (d *draft) setGoal(m *member, role membership.Role, waits []string) {
 	m.goal.role, m.goal.waits, m.goal.edited = role, waits, d.revision
 }
 
-// own makes this operation the owner of m's entry.
+// own records this operation as the last to have changed m's goal entry (its owner), along with the
+// role that undoing the operation would restore.
 func (d *draft) own(m *member) {
 	m.goal.owner, m.goal.before, m.goal.origin = d.op.number, m.establishedRole(), d.op.origin
 }
 
-// adopt makes this operation the owner of each entry that it asked for, that is not yet reached,
-// and whose owner has ended. Cancelling this operation then undoes those entries too.
+// adopt makes this operation the owner of the goal entries that it asked for but found already set,
+// if the member does not have the role yet and the operation that set the entry has ended.
+// Cancelling this operation then undoes those entries too.
 func (d *draft) adopt() {
 	for _, w := range d.op.wants {
 		if m := d.member(w.key); m.establishedRole() != w.role && d.runningNumber(m.goal.owner) == nil {
@@ -214,8 +222,9 @@ func (d *draft) adopt() {
 	}
 }
 
-// supersede ends the displaced operations, and those that the goal now contradicts. A superseded
-// Replace is undone, which can contradict another operation, so it repeats until none is left.
+// supersede ends, as superseded by the operation by, the running operations whose numbers are in
+// displaced and those that the goal now contradicts. A superseded Replace is undone, which can
+// contradict another operation, so supersede repeats until none is left.
 func (e *edit) supersede(by *operation, displaced []uint64) {
 	superseded := func(op *operation) bool {
 		return op != by && (slices.Contains(displaced, op.number) || slices.ContainsFunc(op.wants, e.contradicts))
@@ -230,8 +239,9 @@ func (e *edit) supersede(by *operation, displaced []uint64) {
 	}
 }
 
-// undo resets m's target role to the role that m had, and clears its waits. If m has gained or
-// lost a vote since then, that change stays. It reports whether the target role changed.
+// undo resets m's target role to the role that m had before its goal entry was last changed, and
+// stops m waiting for newcomers. If m has gained or lost a vote since then, that change stays. It
+// reports whether the target role changed.
 func (e *edit) undo(m *member, by, reason string) bool {
 	role := none
 	switch {
@@ -276,8 +286,8 @@ func (e *edit) cancel(op *operation, by string) error {
 	return e.checkGoal()
 }
 
-// cancelSuccession keeps the seat that was to be retired, and marks its successors abandoned. It
-// does nothing and returns false if a successor has already taken over.
+// cancelSuccession cancels m's move to a new disk. It keeps the old seat, and marks the newer seats
+// abandoned. If a newer seat has already taken over, it does nothing and returns false.
 func (e *edit) cancelSuccession(m *member, by, reason string) bool {
 	if voting := m.votingSeat(); !m.seated() || m.seats[0].id > m.goal.retire || voting != nil && voting.id > m.goal.retire {
 		return false

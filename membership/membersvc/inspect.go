@@ -22,21 +22,24 @@ import (
 const (
 	maxObservers = 100_000
 
-	// maxNameKeyBytes allows for normalisation, which can make a name eleven times as long.
+	// maxNameKeyBytes limits a name's key, which is its normalised form. Normalisation can make a
+	// name eleven times as long.
 	maxNameKeyBytes = 4 << 10
 	maxZoneBytes    = 253
 	maxMachineBytes = 253
 	maxAddressBytes = 512
 	maxTagBytes     = 4 << 10
 
-	// maxRunning limits only the operations that leave the goal as it is. The others are bounded
-	// by the size of the goal, and one of them may be needed to unblock the rest.
+	// maxRunning is the number of running operations beyond which a new one is refused, if it would
+	// leave the goal as it is. Operations that change the goal are exempt: the size of the goal
+	// bounds their number, and one of them may be needed to unblock the rest.
 	maxRunning  = 1000
 	maxOutcomes = 10_000
 )
 
-// Inspect implements [rsm.Service]. It refuses a command that is malformed or past a limit. Only
-// members may send claims, steps, advice and prunings, so those get no Access.
+// Inspect implements [rsm.Service]. It refuses a command that is malformed or past a limit. Some
+// commands get no Access, so that only members can send them: a claim for a seat, the planner's
+// step, the policy's request, and the pruning of observers.
 func (s *Service) Inspect(command []byte) (in rsm.Inspection, err error) {
 	var c wire.MembershipCommand
 	if err = rsm.Decode(command, "membership command", &c); err == nil {

@@ -17,24 +17,26 @@ const retriesPerTimeout = 20
 // leader is the task that carries out the planner's steps and the policy's requests, one at a time.
 //
 // The planner is a pure function, but the health that it reads may be an election timeout out of
-// date, so it may count on a voter that has just died. This task therefore keeps one piece of
-// state about the plan, a log index called the mark. It withholds a change of voters or a leadership
-// transfer until the seats that the step depends on have stored the entry at the mark, which shows
-// that they were alive after the step was first planned. It never alters any other step.
+// date, so it may count on a voter that has just died. So when a change of voters or a leadership
+// transfer is first planned, this task records the commit index in the field mark. It withholds the
+// step until the seats that the step depends on have stored the entry at that index, as evidence
+// that they are still alive. It never alters any other step.
 type leader struct {
 	rsm.Leadership
 	service *Service
 	silent  silentSeats
 
-	// seen is the state at the previous event.
+	// seen is the membership state as of the previous call of Step.
 	seen *state
-	// busy is set while a request is under way. If the request leaves the state as it was in
-	// actedOn, the next one waits for retryAt.
+	// busy is set while a request is under way, and actedOn is the state from which the last
+	// request was planned. If the state is still actedOn when a request ends, the next request
+	// waits until retryAt.
 	busy    bool
 	actedOn *state
 	retryAt time.Time
 
-	// planned is the planner's previous step, and mark is the index that was set for it.
+	// planned is the planner's previous step. mark is the log index that seats must have stored
+	// before a change of voters or a leadership transfer may rely on them.
 	planned step
 	mark    uint64
 	// transfers counts the attempts to transfer leadership, so that each goes to a different voter.
@@ -71,7 +73,7 @@ func (l *leader) Step(now rsm.Moment, event rsm.TaskEvent) (rsm.TaskEffects, err
 	return rsm.TaskEffects{Request: request, WakeAt: l.retryAt, WatchMatch: l.mark}, err
 }
 
-// backOff ends a request, and delays the next one unless the state changes.
+// backOff records that a request has ended, and delays the next one unless the state changes.
 func (l *leader) backOff(now rsm.Moment, err error) {
 	if err != nil {
 		l.service.log.Debug("a membership step will be tried again", "error", err)
@@ -107,12 +109,13 @@ func (l *leader) next(now rsm.Moment, s *state) (*rsm.TaskRequest, error) {
 	return &rsm.TaskRequest{Command: command, Configuration: &target}, err
 }
 
-// updateMark moves the mark to the end of the committed log if p is a new change of voters or
-// transfer. It returns a test for the seats that are healthy and have stored the entry at the mark.
+// updateMark sets l.mark to the commit index if p is a change of voters or a leadership transfer
+// that differs from the previous plan. It returns a test for the seats that are healthy and have
+// stored the log up to l.mark.
 //
-// The mark does not move while the plan stays the same, so new entries cannot keep it out of reach.
-// An operation's blocker does not mention it: either the seats reach it within a round trip, or
-// their health soon shows why they have not.
+// l.mark does not move while the plan stays the same, so new entries cannot keep it out of reach.
+// An operation's WaitingFor does not mention this wait: either the seats store the entry within a
+// round trip, or their health soon shows why they have not.
 func (l *leader) updateMark(p step, s *state, h rsm.Health) seatTest {
 	same := slices.Equal(p.promote, l.planned.promote) && slices.Equal(p.demote, l.planned.demote) &&
 		slices.Equal(p.transferTo, l.planned.transferTo)
@@ -130,7 +133,8 @@ func (l *leader) followPolicy(now rsm.Moment, s *state) (*rsm.TaskRequest, error
 		return nil, nil
 	}
 	r.Key = fmt.Sprintf("policy-%016x", l.Rand.Uint64())
-	// Try it first, or a request that is past a limit would fill the log with rejections.
+	// Try the request on a copy of the state first. Otherwise one that is past a limit would fill
+	// the log with rejections.
 	if err := s.edit(0).submit(r, thePolicy); err != nil {
 		l.backOff(now, err)
 		return nil, nil

@@ -92,7 +92,8 @@ type silentSeats map[rsm.Seat]bool
 func (a silentSeats) update(log *slog.Logger, s *state, h rsm.Health, electionTimeout time.Duration) {
 	for m, st := range s.seats() {
 		p, observed := h.Seats[st.id]
-		// A member that is joining or leaving is not logged. Its operation's blocker reports it instead.
+		// A member that is joining or leaving is not logged. Its operation's WaitingFor reports its
+		// silence instead.
 		arriving := st.holds() != voter && !st.proven
 		leaving := !m.wanted() && len(m.goal.waits) == 0
 		switch {

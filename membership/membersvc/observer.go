@@ -50,7 +50,8 @@ func (o *observerTx) renew(holder observer) (*wire.ObserverRenewal, error) {
 		return nil, err
 	}
 	if holder.GetHolderDeadline() != 0 {
-		// The holder has renewed, so the lease's deadline applies to it again.
+		// The holder itself has renewed, so its deadline is the lease's again and need not be
+		// stored separately.
 		is := holder.copied()
 		is.HolderDeadline = 0
 		o.replace(holder, is)
@@ -77,7 +78,8 @@ func (o *observerTx) join(j *wire.ObserverJoin) (*wire.ObserverAdmission, error)
 		}
 	}
 	succeeds := ttl != 0 && !was.heldBy(j.GetClaim().GetDisk())
-	// A holder that has not released the name may still be running, behind a partition.
+	// The process that holds the name may still be running behind a partition, unless it has
+	// released the name.
 	displaces := succeeds && !was.GetReleased()
 	if displaces {
 		if pending, err := o.probeHolder(j, was, ttl, holderDeadline); pending != nil || err != nil {
@@ -128,12 +130,14 @@ func (o *observerTx) join(j *wire.ObserverJoin) (*wire.ObserverAdmission, error)
 	}, nil
 }
 
-// waitingProtocol is the first protocol in which a joiner is not admitted while the holder's
-// session may be live. In earlier ones it is admitted, and its own client must do the waiting.
+// waitingProtocol is the first protocol version in which a process cannot take over an observer's
+// name while the previous holder's session may be live. In earlier versions the new process is
+// admitted, and its own client must wait for that session to end.
 const waitingProtocol = 2
 
-// holderDeadline returns the cluster time at which the holder's session ends unless the holder
-// renews it. It is zero if the observer is down, or the cluster's protocol is below [waitingProtocol].
+// holderDeadline returns the cluster time at which the session of the process that holds an
+// observer's name ends, unless that process renews it. It is zero if the observer is down, or the
+// cluster's protocol is below [waitingProtocol].
 func (o *observerTx) holderDeadline(holder observer) (rsm.Time, error) {
 	switch {
 	case !holder.up() || o.tx.Versions().GetProtocol() < waitingProtocol:
@@ -144,7 +148,9 @@ func (o *observerTx) holderDeadline(holder observer) (rsm.Time, error) {
 	return o.service.leases.Deadline(o.tx, holder.lease())
 }
 
-// maxHandovers allows for the last handover that has settled, the next to settle, and the latest.
+// maxHandovers is how many handovers of an observer's name to a new process its record keeps. A
+// handover settles once the old process's session cannot be live. Three is enough for the last that
+// has settled, the next to settle, and the latest.
 const maxHandovers = 3
 
 // addHandover records that an observer's name has passed to a new process. The handover settles
@@ -163,8 +169,9 @@ func addHandover(earlier []*wire.ObserverHandover, stamp rsm.Stamp, unsettledFor
 	return append(all[:min(len(all), maxHandovers)-1], next)
 }
 
-// match returns the existing observer that a joiner would become, if any, and the UUID that the
-// joiner is to have. It refuses a joiner that was removed, or whose name or UUID is taken.
+// match returns the existing observer that the process joining with j would become, if any, and the
+// UUID that the process is to have. It refuses a process that was removed, or whose name or UUID is
+// taken.
 func (o *observerTx) match(j *wire.ObserverJoin) (was observer, id uuid.UUID, err error) {
 	c, servers := j.GetClaim(), o.service.working
 	id, was = protocol.UUID(c.GetId()), o.named(c.GetNameKey())
@@ -203,9 +210,11 @@ func (o *observerTx) match(j *wire.ObserverJoin) (was observer, id uuid.UUID, er
 	return was, id, nil
 }
 
-// probeHolder decides between a joiner and a holder that has a live lease. It returns nil, nil if
-// the joiner may take over, which is once a probe has gone unanswered and holderDeadline has
-// passed. Otherwise it rejects the joiner or tells it when to ask again.
+// probeHolder decides whether a joining process (the joiner) may take an observer's name from the
+// process that has it on a live lease (the holder). A probe asks the holder to show that it is
+// running. probeHolder returns nil, nil if the joiner may take over, which is once a probe has gone
+// unanswered and holderDeadline has passed. Otherwise it rejects the joiner or tells it when to ask
+// again.
 //
 // The probe and the reply both go through the log. So the two processes may be connected to any
 // servers, positions show whether a reply came after the probe, and the holder's time to reply
@@ -228,7 +237,8 @@ func (o *observerTx) probeHolder(j *wire.ObserverJoin, holder observer, ttl time
 	if is.GetProbed() != holder.GetProbed() || is.GetHolderDeadline() != holder.GetHolderDeadline() {
 		o.replace(holder, is)
 	}
-	// The joiner asks again in time to renew the lease, and at each of the two deadlines.
+	// The joiner asks again in time to renew the lease, at the probe's deadline, and at the
+	// holder's.
 	next := rsm.Time(probe.GetDeadline())
 	if next <= stamp.Time {
 		next = holderDeadline

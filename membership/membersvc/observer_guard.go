@@ -23,9 +23,9 @@ func (s *Service) CheckHolder(tx *rsm.Tx, h *wire.ObserverHolder) error {
 // Affects implements [rsm.Affecter]. For each observer that a command takes over, renames or drops,
 // it yields what is attached to that observer's lease.
 //
-// It yields nothing for a renewal, or for a restart under the same identity. Whoever attaches
-// something to an observer's lease wants it to last as long as the observer does, and refusing
-// the renewal would delete it.
+// It yields nothing for a renewal, or for a restart under the same identity. What is attached to an
+// observer's lease is meant to last as long as the observer does, and would be deleted if the
+// renewal were refused.
 func (s *Service) Affects(view *rsm.View, command, caller []byte) iter.Seq[rsm.Reference] {
 	return func(yield func(rsm.Reference) bool) {
 		var c wire.MembershipCommand

@@ -20,20 +20,23 @@ type observerIndex struct {
 	byKey map[string]observer
 	// down has the observers that have no lease, in the order in which they will be pruned.
 	down []observer
-	// history has the latest changes that had events, with consecutive versions. It is never empty:
-	// its first element is only a starting point, and is not sent.
+	// history has the latest changes of observers that watchers must be told of, with consecutive
+	// versions. It is never empty: its first element is only a starting point, and is not sent.
 	history []observerChange
-	// changed has a signal for each observer that has had a stream since its record last changed.
+	// changed has the signals that wake an observer's own watch stream when its record changes, by
+	// name key. A stream creates the signal, and the change deletes it.
 	changed map[string]*rsm.Signal
 }
 
-// observerChange is the replacement of one record by another. Either may be missing.
+// observerChange is the replacement of one observer's record (was) by a new one (is). The old
+// record is missing when an observer first joins, and the new one when it is dropped.
 type observerChange struct {
 	was, is observer
 	events  []membership.EventType
-	// header is the observers' header after the change.
+	// header has the count and the version of all observers after the change.
 	header *wire.ObserverHeader
-	// revision is the revision of the servers' state at the time. It orders this change among theirs.
+	// revision is the revision of the servers' state at the time. A watcher uses it to order this
+	// change among the changes of servers.
 	revision uint64
 }
 
@@ -94,8 +97,8 @@ func (s *Service) publishObserver(c observerChange) {
 	}
 }
 
-// liveObserver returns the record of a process, and a channel that is closed when the record
-// changes. The channel is nil unless the process holds its name on a live lease.
+// liveObserver returns the record of the observer that process p runs, and a channel that is closed
+// when the record changes. The channel is nil unless p holds the observer's name on a live lease.
 func (s *Service) liveObserver(p *wire.ObserverProcess) (observer, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

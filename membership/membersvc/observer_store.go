@@ -13,8 +13,8 @@ import (
 	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
-// The first byte of the observers' keys in the state. They are part of the
-// storage format. A name key is never a UUID, so tombstones for both can share a prefix.
+// The first byte of the observers' keys in the state. They are part of the storage format. A name's
+// key is never a UUID, so tombstones by name and tombstones by UUID can share a prefix.
 const (
 	observerHeaderKey       = "c"
 	observerPrefix          = "v" // Then the name's key.
@@ -54,8 +54,8 @@ func (o observer) encode() *wire.MembershipMember {
 	}
 }
 
-// observerEvents returns the events that watchers get when the record was is replaced by is.
-// Either may be missing.
+// observerEvents returns the events that watchers get when an observer's record changes from the
+// argument was to the argument is. Either record may be missing.
 func observerEvents(was, is observer) []membership.EventType {
 	switch {
 	case !was.exists():
@@ -75,7 +75,7 @@ func observerEvents(was, is observer) []membership.EventType {
 }
 
 // observers reads the observers' records from the state. A record that does not decode is treated
-// as missing, and fails the view.
+// as missing, and is reported with [rsm.View.Fail].
 type observers struct{ view *rsm.View }
 
 func (o observers) header() *wire.ObserverHeader {
@@ -98,8 +98,8 @@ func (o observers) withID(id uuid.UUID) observer {
 	return observer{}
 }
 
-// withIDOf returns the observer that has a joiner's UUID. A UUID that was only derived from the
-// joiner's name does not identify it, and finds nothing.
+// withIDOf returns the observer that has the UUID in the join request j. It finds none if that UUID
+// was only derived from the name in j, since such a UUID does not identify a process.
 func (o observers) withIDOf(j *wire.ObserverJoin) observer {
 	if !j.GetClaim().GetIdFixed() && !j.GetIdRemembered() {
 		return observer{}
@@ -168,8 +168,9 @@ func (s *Service) observersIn(tx *rsm.Tx) *observerTx {
 	return &observerTx{observers{&tx.View}, tx, s}
 }
 
-// current returns the same as named, but from memory unless the open transaction has changed that
-// observer. This saves a read of the state in every renewal.
+// current returns the observer with the given name key, as the running command sees it. It reads
+// from memory unless the open transaction has changed that observer, which saves a read of the
+// state in every renewal.
 func (o *observerTx) current(key string) observer {
 	if o.service.unpublished[key] {
 		return o.named(key)
@@ -177,8 +178,9 @@ func (o *observerTx) current(key string) observer {
 	return o.service.observers.byKey[key]
 }
 
-// replace stores the record is in place of was, and publishes the change when the transaction
-// commits. Either may be missing. If both exist, they have the same UUID.
+// replace replaces an observer's old record (was) with a new one (is), and publishes the change
+// when the transaction commits. Either record may be missing. If both exist, they have the same
+// UUID.
 func (o *observerTx) replace(was, is observer) {
 	header := o.header()
 	switch {

@@ -38,7 +38,8 @@ type origin struct {
 // thePolicy is the origin of the operations that the policy starts.
 var thePolicy = origin{by: "the policy", byPolicy: true}
 
-// want asks that the name with the given key have a role, on a seat newer than retire.
+// want is one thing that an operation asks for: that the member with the name key has the role. If
+// retire is not zero, the member must also be on a newer seat than that.
 type want struct {
 	key    string
 	role   membership.Role
@@ -49,12 +50,13 @@ func (op *operation) concerns(key string) bool {
 	return slices.ContainsFunc(op.wants, func(w want) bool { return w.key == key })
 }
 
-// concerns reports whether a running operation has a want for the name with the given key.
+// concerns reports whether a running operation asks anything of the member with the given name key.
 func (s *state) concerns(key string) bool {
 	return slices.ContainsFunc(s.running, func(op *operation) bool { return op.concerns(key) })
 }
 
-// unmet reports whether the roster falls short of w. A seat meets a want only once it is proven.
+// unmet reports whether the roster does not yet have what w asks for. A member has its role only
+// once its seat is proven: the leader has seen it apply the entry that gave it the role.
 func (s *state) unmet(w want) bool {
 	m := s.member(w.key)
 	if w.role == none {
@@ -79,8 +81,8 @@ func (s *state) runningNumber(number uint64) *operation {
 	return find(s.running, func(op *operation) bool { return op.number == number })
 }
 
-// status describes the operation. It leaves out the blocker, which depends on health and so
-// differs between replicas.
+// status describes the operation. It leaves out WaitingFor, which depends on health and so differs
+// between replicas.
 func (op *operation) status() *wire.MembershipStatus {
 	return &wire.MembershipStatus{
 		Key: op.key, Number: op.number, Request: op.request, By: op.by, Reason: op.reason,

@@ -48,14 +48,15 @@ func (s *state) plan(h rsm.Health) step {
 	case !slices.Contains(chosen.demote, h.Leader) || len(to) == 0:
 		next.promote, next.demote = chosen.promote, chosen.demote
 	case len(next.prove) == 0:
-		// Proofs go first, so that a leadership transfer that keeps failing does not
-		// block other operations.
+		// The transfer waits until no seat is left to mark as proven, so that a transfer that keeps
+		// failing does not block other operations.
 		next.transferTo = to
 	}
 	return next
 }
 
-// proofs returns the unproven seats that have their target role, and have applied the entry that gave it to them.
+// proofs returns the seats that can now be marked as proven: those that are not yet, but have their
+// target role and have applied the entry that gave it to them.
 func (s *state) proofs(h rsm.Health) []rsm.Seat {
 	return s.seatsWhere(func(m *member, st *seat) bool {
 		p := h.Seats[st.id]
@@ -73,7 +74,8 @@ func (m *member) removable(st *seat, h rsm.Health) bool {
 	case st == m.current():
 		return false
 	}
-	// st is an old seat. If it is a proven learner, it stays until its successor is proven or healthy.
+	// st belongs to a disk that m is moving away from. If it is a proven learner, it stays until
+	// the new disk's seat is proven or healthy.
 	return !st.proven || m.votes() || m.goal.role == voter || m.current().proven || healthy(h)(m.current().id)
 }
 
@@ -90,7 +92,8 @@ func (s *state) transferees(voters []rsm.Seat, h rsm.Health) []rsm.Seat {
 
 // move is a set of promotions and demotions that must be made together.
 type move struct {
-	// keys has the members involved, and owners the numbers of the operations that asked for the move.
+	// keys has the name keys of the members involved, and owners the numbers of the operations that
+	// asked for the move.
 	keys            []string
 	owners          []uint64
 	promote, demote []rsm.Seat
@@ -123,8 +126,8 @@ func (s *state) choose(h rsm.Health) (chosen move, held []move) {
 	if safe(all) {
 		return all, nil
 	}
-	// One unsafe move must not block the others. The moves that add most to the healthy
-	// majority go first, since they may make the rest safe.
+	// One unsafe change of voters must not block the others. The changes that add most to the
+	// healthy majority go first, since they may make the rest safe.
 	gain := func(m move) int { return margin(m.promote, healthy(h)) - margin(m.demote, healthy(h)) }
 	slices.SortStableFunc(moves, func(a, b move) int { return cmp.Compare(gain(b), gain(a)) })
 	for _, m := range moves {
@@ -137,8 +140,9 @@ func (s *state) choose(h rsm.Health) (chosen move, held []move) {
 	return chosen, held
 }
 
-// moves returns the promotions and demotions whose newcomers are all ready. Those that are linked
-// by a wait, or that the same operation asked for, form one move.
+// moves returns the promotions and demotions that wait for no newcomer which is not yet ready to be
+// promoted. Two are grouped into one move if one waits for the other, or if the same operation
+// asked for both.
 func (s *state) moves(h rsm.Health) []move {
 	// A member is ready if it can be promoted, and so can every newcomer that it waits for.
 	ready := map[string]bool{}
@@ -171,7 +175,8 @@ func (s *state) moves(h rsm.Health) []move {
 		if voting != nil {
 			next.demote = []rsm.Seat{voting.id}
 		}
-		// Moving a member's vote to its successor is independent of the operation that owns its entry.
+		// If the member's vote only moves from its old disk to its new one, the move has no owner,
+		// so it is not grouped with the rest of the operation that last changed the member's goal.
 		if !ready[m.key] || voting == nil {
 			next.owners = []uint64{m.goal.owner}
 		}
@@ -180,7 +185,8 @@ func (s *state) moves(h rsm.Health) []move {
 	return moves
 }
 
-// join appends next to moves, after merging into it those that share a member or an owner with it.
+// join appends next to moves, after merging into it those that involve one of the same members or
+// operations.
 func join(moves []move, next move) []move {
 	var apart []move
 	for _, m := range moves {

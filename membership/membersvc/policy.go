@@ -11,11 +11,13 @@ import (
 	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
-// fewestVoters is how many voters the removal of dead members must leave, if Policy.Voters is zero.
+// fewestVoters is the fewest voters that the policy leaves when it removes a silent voter, if
+// Policy.Voters is zero.
 const fewestVoters = 3
 
-// advise returns the request that the policy makes now, without its key, or nil. Silence shorter
-// than grace is ignored, because a new leader has not yet heard from every member.
+// advise returns the request that the membership policy calls for now, or nil. The caller must set
+// the request's Key. A member's silence is ignored while it is shorter than grace, because a new
+// leader has not yet heard from every member.
 func (s *state) advise(h rsm.Health, grace time.Duration) *wire.MembershipRequest {
 	if s.policy == (protocol.Policy{}) || s.joint() || !quorate(s.configuration(), answering(h)) {
 		return nil

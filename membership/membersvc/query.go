@@ -109,7 +109,8 @@ func (s *Service) statuses(after uint64, h rsm.Health) *wire.MembershipStatuses 
 	return page
 }
 
-// dryRun applies the request to an edit, describes the result, and discards the edit.
+// dryRun returns the status that the request would have, and its effects on the goal. It applies
+// the request to a copy of the state, which it discards.
 func (s *Service) dryRun(r *wire.MembershipRequest, h rsm.Health, o observers) (*wire.MembershipStatus, error) {
 	if err := checkRequest(r); err != nil {
 		return nil, err

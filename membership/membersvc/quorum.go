@@ -17,7 +17,8 @@ func healthy(h rsm.Health) seatTest {
 	return func(id rsm.Seat) bool { return h.Seats[id].Answering && h.Seats[id].CaughtUp }
 }
 
-// margin returns the number of seats that pass, minus the number that fail.
+// margin returns the number of seats for which pass is true, minus the number for which it is
+// false. It is positive if the first are a majority.
 func margin(seats []rsm.Seat, pass seatTest) int { return 2*count(seats, pass) - len(seats) }
 
 func majority(seats []rsm.Seat, pass seatTest) bool { return margin(seats, pass) > 0 }

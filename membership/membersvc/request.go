@@ -45,7 +45,8 @@ func (s *state) resolveKnown(ref *wire.MembershipRef) (*member, error) {
 		quote(m.name), s.seatNames(s.seatsWhere(anySeat)))
 }
 
-// needKnownName has the kinds of request whose first name must pass [state.resolveKnown].
+// needKnownName has the kinds of request whose first name must be that of a present, expected or
+// removed member. See [state.resolveKnown].
 var needKnownName = []wire.MembershipRequest_Kind{
 	wire.MembershipRequest_REMOVE, wire.MembershipRequest_PROMOTE, wire.MembershipRequest_DEMOTE, wire.MembershipRequest_REPLACE,
 }
@@ -69,8 +70,9 @@ func (e *edit) enterNamed(r *wire.MembershipRequest) (named []*member, err error
 	return named, nil
 }
 
-// request handles a request whose key is new. It only reads the observers. If r removes an
-// observer, the operation is done at once, and the caller must remove the observer that is returned.
+// request starts the operation that r asks for. The operation's key must be new. It never changes
+// the observers: if r removes one, the operation is done at once, and the caller must remove the
+// observer that is returned.
 func (e *edit) request(r *wire.MembershipRequest, by origin, o observers) (observer, error) {
 	if r.GetKind() == wire.MembershipRequest_REMOVE {
 		ref := r.GetMembers()[0]

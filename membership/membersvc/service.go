@@ -22,14 +22,16 @@ type Service struct {
 	leases *leasesvc.Service
 	log    *slog.Logger
 
-	// Only the applier uses these three. Working includes the open transaction's changes.
+	// working is the latest state, with the open transaction's changes. Only the applier uses
+	// working, unpublished and leading.
 	working *state
 	// unpublished has the name keys of the observers that the open transaction may have changed.
 	unpublished map[string]bool
 	// leading is set while the leader's tasks run.
 	leading bool
 
-	// changed is notified of each new state. anyChanged is too, and also of each observer's event.
+	// changed is notified when a new state of the servers is published. anyChanged is notified then
+	// too, and also when a change of an observer has an event for watchers.
 	changed, anyChanged rsm.Signal
 
 	mu sync.Mutex // Guards the rest. Only the applier writes them, so it may read without the lock.
@@ -51,7 +53,8 @@ var _ interface {
 // the whole roster again.
 const maxHistory = 256
 
-// New returns a service with an empty state. Observers are attached to the given leases. Log may be nil.
+// New returns a service with an empty state. Leases is the same replica's lease service, which
+// keeps the observers' leases. Log may be nil.
 func New(health rsm.HealthSource, leases *leasesvc.Service, log *slog.Logger) *Service {
 	empty := &state{}
 	s := &Service{
@@ -100,8 +103,8 @@ func (s *Service) Roster() (RosterView, <-chan struct{}) {
 // transaction. Only the applier may call it.
 func (s *Service) Applying() RosterView { return RosterView{s.working} }
 
-// commit stores e, which follows old, and updates Raft's configuration to match. The new state is
-// published when the transaction commits.
+// commit stores the state that e built from old, and updates Raft's configuration to match. The new
+// state is published when the transaction commits.
 func (s *Service) commit(tx *rsm.Tx, old *state, e *edit) error {
 	forgotten := save(tx, old, e)
 	if target := e.configuration(); !target.Equal(old.configuration()) {
@@ -118,7 +121,7 @@ func (s *Service) commit(tx *rsm.Tx, old *state, e *edit) error {
 
 func (s *Service) publish(old *state, e *edit, forgotten []string) {
 	s.mu.Lock()
-	if s.history[len(s.history)-1] != old { // Found does not follow from the published state.
+	if s.history[len(s.history)-1] != old { // Service.Found starts from an empty state, not the published one.
 		s.history = nil
 	} else if len(s.history) == maxHistory {
 		s.history = slices.Delete(s.history, 0, 1)

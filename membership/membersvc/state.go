@@ -71,7 +71,8 @@ type seat struct {
 	// leader has seen the node apply that entry.
 	since  uint64
 	proven bool
-	// abandoned marks a successor whose succession was cancelled.
+	// abandoned is set on a new disk's seat if the member's move to that disk was cancelled. The
+	// seat is then dropped.
 	abandoned bool
 }
 
@@ -89,10 +90,11 @@ type details struct {
 type goalEntry struct {
 	// role is the target role. It is none for a member that is to leave.
 	role membership.Role
-	// waits has the sorted keys of the newcomers that must arrive before this member gains or
-	// loses its vote, or is dropped. Each is deleted when it arrives.
+	// waits has the sorted name keys of the newcomers that must have their roles before this member
+	// gains or loses its vote, or is dropped. A key is deleted when that newcomer has its role.
 	waits []string
-	// edited is the revision of the last edit. A step that was planned before it is rejected.
+	// edited is the state's revision when this entry last changed. A step that promotes, demotes or
+	// drops the member is rejected if it was planned before that.
 	edited uint64
 
 	// owner is the number of the operation that last changed the entry, and before is the member's
@@ -100,7 +102,8 @@ type goalEntry struct {
 	owner  uint64
 	before membership.Role
 
-	// origin is copied to the member's tombstone.
+	// origin says who asked for this entry and why. It is copied to the tombstone if the member is
+	// removed.
 	origin
 	succession
 }
@@ -246,16 +249,18 @@ func (m *member) lastSeat(match func(seat) bool) *seat {
 // wanted reports whether the goal gives the name a role. The member may be nil.
 func (m *member) wanted() bool { return m != nil && m.goal.role != none }
 
-// current returns the newest seat that was not abandoned, or nil.
+// current returns the member's newest seat, or nil. It ignores the seat of a new disk if the move
+// to that disk was cancelled.
 func (m *member) current() *seat { return m.lastSeat(func(st seat) bool { return !st.abandoned }) }
 
-// targetSeat returns the seat that is to get the goal's role. That is the current seat, or nil if
-// the goal asks for a newer one.
+// targetSeat returns the seat that is to get the member's role in the goal. That is its current
+// seat, or nil if the member is to move to a new disk that has no seat yet.
 func (m *member) targetSeat() *seat {
 	return m.lastSeat(func(st seat) bool { return !st.abandoned && st.id > m.goal.retire })
 }
 
-// votingSeat returns the member's voter, or nil. In a joint configuration, only the incoming half counts.
+// votingSeat returns the member's seat that is a voter, or nil. In a joint configuration, only the
+// incoming half counts.
 func (m *member) votingSeat() *seat {
 	return m.lastSeat(func(st seat) bool { return st.role == voter })
 }
@@ -265,7 +270,8 @@ func (m *member) activeSeat() *seat { return cmp.Or(m.votingSeat(), m.current())
 
 func (m *member) votes() bool { return m.votingSeat() != nil }
 
-// arrived reports whether the member is a voter or, if role is learner, has a proven seat.
+// arrived reports whether a newcomer has taken up the given role, so that other members need not
+// wait for it. A voter always has. For the role of learner, a proven seat is enough.
 func (m *member) arrived(role membership.Role) bool {
 	return m.votes() || role == learner && slices.ContainsFunc(m.seats, func(st seat) bool { return st.proven })
 }

@@ -8,8 +8,8 @@ import (
 )
 
 // step is what the leader does next: a leadership transfer, a change of learners, the entry into a
-// joint configuration, or the exit from one. Any step but a transfer may also mark seats as
-// proven, and a step may do only that.
+// joint configuration, or the exit from one. Any step but a transfer may also mark seats as proven.
+// Some steps do nothing else.
 type step struct {
 	// transferTo has the voters that are suitable as the next leader.
 	transferTo []rsm.Seat
@@ -81,7 +81,8 @@ func (e *edit) advance(p step, unixTime int64) {
 		case slices.Contains(p.promote, st.id):
 			st.role, st.since, st.proven = voter, e.index, false
 		case slices.Contains(p.demote, st.id):
-			// A demotion needs no proof. Otherwise the demotion of a dead voter would never be done.
+			// A demoted seat counts as proven at once, without applying this entry. Otherwise the
+			// demotion of a dead voter would never be done.
 			st.role, st.proven = learner, true
 		case slices.Contains(p.prove, st.id):
 			st.proven = true

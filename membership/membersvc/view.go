@@ -17,7 +17,8 @@ import (
 // may keep and change what its methods return.
 type RosterView struct{ state *state }
 
-// Version grows with every change of seats, roles, names or addresses. It is zero before there is any state.
+// Version returns the roster's version, which grows with every change of seats, roles, names or
+// addresses. It is zero before there is any state.
 func (v RosterView) Version() uint64 { return v.state.version }
 
 // Joint reports whether the configuration is joint.

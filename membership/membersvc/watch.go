@@ -16,8 +16,9 @@ import (
 	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
-// These are how long a change of health, or a blocker, must last before a watcher is sent it.
-// Otherwise every newcomer and every election would cause an alarm that is over at once.
+// These are how long a change must last before a watcher is sent it: healthDebounce for a member's
+// health, and blockerDebounce for what an operation is waiting for. Otherwise every newcomer and
+// every election would cause an alarm that is over at once.
 const (
 	healthDebounce  = 500 * time.Millisecond
 	blockerDebounce = 100 * time.Millisecond
@@ -48,8 +49,9 @@ func (s *Service) Watch(ctx context.Context, request []byte, send func([]byte) e
 	return rsm.Errorf(rsm.ErrInvalid, "this version does not know that kind of membership watch")
 }
 
-// watchObserver is an observer's own stream. It sends each probe, and ends once the process no
-// longer holds its name on a live lease.
+// watchObserver serves the stream that an observer's process keeps open. It sends each probe, which
+// asks the process to show that it is running because another wants its name. It ends once the
+// process no longer holds its name on a live lease.
 func (s *Service) watchObserver(ctx context.Context, p *wire.ObserverProcess, send func(proto.Message) error) error {
 	err := checkProcess(p)
 	for sent := (*wire.ObserverCall)(nil); err == nil; {
@@ -72,8 +74,8 @@ func (s *Service) watchObserver(ctx context.Context, p *wire.ObserverProcess, se
 	return err
 }
 
-// watchOperation sends the status at once, then each blocker that lasts for blockerDebounce, and
-// the outcome as soon as there is one.
+// watchOperation streams an operation's status. It sends the status at once, again whenever a new
+// WaitingFor has lasted for blockerDebounce, and finally as soon as the operation ends.
 func (s *Service) watchOperation(ctx context.Context, key string, send func(proto.Message) error) error {
 	var sent, seen string
 	var since time.Time
@@ -282,7 +284,8 @@ func (f *feed) advance(next *state, h rsm.Health) {
 }
 
 // observe adds the events for a change of leader, and for changes of health that have lasted for
-// healthDebounce. It returns when the next such change will have, or zero.
+// healthDebounce. It returns the time at which the next pending change of health will have lasted
+// that long, or zero if none is pending.
 func (f *feed) observe(h rsm.Health, now time.Time) (due time.Time) {
 	if leader := f.sent.nameOf(h.Leader); leader != f.leader {
 		f.leader = leader

@@ -13,8 +13,8 @@ import (
 	"github.com/quorate/quorate/internal/pki"
 )
 
-// Life is how long a certificate lasts unless an edit says otherwise. A CA lasts
-// ten times as long.
+// Life is how long a certificate from [Pair.Issue] is valid by default. A CA is valid for ten times
+// as long.
 const Life = 24 * time.Hour
 
 // Pair is a certificate and its key. Its methods fail the test on an error.
@@ -51,7 +51,7 @@ func (p Pair) Issue(name, role string, edits ...func(*x509.Certificate)) Pair {
 	return Pair{leaf, p.t}
 }
 
-// Expired is an edit for [Pair.Issue].
+// Expired makes a certificate's template expire a minute ago. Pass it to [Pair.Issue].
 func Expired(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Minute) }
 
 // Config returns a configuration that presents p and trusts the given CAs.

@@ -131,7 +131,8 @@ func (l *Log) Commit(steps ...Step) []Outcome {
 	return outcomes
 }
 
-// Propose implements [rsm.Conn]. It keeps no idempotency keys.
+// Propose implements [rsm.Conn]. It ignores the command's idempotency key, so a repeat is applied
+// again.
 func (l *Log) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, rsm.NotApplied(err)

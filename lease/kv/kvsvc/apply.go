@@ -41,8 +41,9 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	return s.writeRevision(tx), nil
 }
 
-// checkConditions rejects a command whose conditions do not hold. For a command that has none
-// it reads nothing. The fence is checked first, since a caller would retry after a conflict.
+// checkConditions rejects a command whose conditions do not hold. For a command that has none it
+// reads nothing. It checks the fencing token before the revision, because a caller retries after
+// ErrConflict, and one that has lost its lock should not.
 func (s *Service) checkConditions(tx *rsm.Tx, c *wire.KVCommand) error {
 	if fence := c.GetFence(); fence != nil && s.revisionOf(tx, fence.GetKey()) != fence.GetToken() {
 		return rsm.Rejectf(kv.ErrFenced, "the fencing token %d is out of date: its lock, %s, is no longer held",
@@ -63,13 +64,14 @@ func (s *Service) checkConditions(tx *rsm.Tx, c *wire.KVCommand) error {
 	}
 }
 
-// revisionOf returns zero for a key that is absent.
+// revisionOf returns the revision of key, or zero if key is absent.
 func (s *Service) revisionOf(tx *rsm.Tx, key []byte) uint64 {
 	stored, _ := tx.Get(s.stateKey(recordSpace, key))
 	return decodeRecord(&tx.View, key, stored).GetRevision()
 }
 
-// addChange records a change of the running command for the watchers. It keeps the change's slices.
+// addChange records a change of the running command for the watchers. It keeps c's slices without
+// copying them.
 func (s *Service) addChange(tx *rsm.Tx, c change) {
 	c.revision = tx.Stamp().Position
 	s.changes = append(s.changes, c)
@@ -148,7 +150,8 @@ func (s *Service) setLeased(tx *rsm.Tx, leased uint64) {
 	tx.Set([]byte{counterSpace}, rsm.Encode(&wire.KVCounters{Leased: leased}))
 }
 
-// stateKey returns a slice that is valid until the next call.
+// stateKey returns key with the prefix byte space in front, as it is stored in the state. The
+// result is valid only until the next call.
 func (s *Service) stateKey(space byte, key []byte) []byte {
 	s.key = append(append(s.key[:0], space), key...)
 	return s.key

@@ -13,7 +13,7 @@ import (
 	"github.com/quorate/quorate/transport/auth"
 )
 
-// decodeCommand fills c. It fails on anything that this build does not wholly understand.
+// decodeCommand decodes body into c. It fails on a kind or a field that this build does not know.
 func decodeCommand(body []byte, c *wire.KVCommand) error {
 	c.Reset()
 	if err := rsm.Decode(body, "kv command", c); err != nil {
@@ -68,7 +68,9 @@ func (*Service) WatchAccess(request []byte) rsm.Access {
 	return rsm.Access{Action: auth.ReadPrefix, Key: string(w.GetPrefix())}
 }
 
-// Affects yields what a caller needs permission for to attach a put's key to its lease.
+// Affects implements [rsm.Affecter]. For a put that attaches its key to a lease, it yields the
+// references on that lease for which the caller needs permission. For any other command it yields
+// nothing.
 func (s *Service) Affects(view *rsm.View, command, caller []byte) iter.Seq[rsm.Reference] {
 	var c wire.KVCommand
 	if decodeCommand(command, &c) != nil || c.GetLease() == 0 {

@@ -10,21 +10,23 @@ import (
 )
 
 const (
-	// historyBytes bounds the history, apart from its latest transaction. That
-	// is kept whole, so that no transaction is too large to be watched.
+	// historyBytes limits the memory of the recent changes that are kept for watchers. The latest
+	// transaction is kept whole even if it exceeds the limit, so that no transaction is too large
+	// to be watched.
 	historyBytes = 8 << 20
 	// changeOverhead is the memory of one change's slot in the ring, which may be half empty.
 	changeOverhead = 128
 
-	// A read stops after this many changes or bytes. The first bounds how long the
-	// applier can wait for the mutex, and the second the memory that a stalled watcher holds.
+	// One call of history.read stops after readChanges changes or readBytes bytes. readChanges
+	// bounds how long the applier can wait for the mutex, and readBytes the memory that a stalled
+	// watcher holds.
 	readChanges = 1024
 	readBytes   = 128 << 10
 )
 
-// change is one put or delete. Apply allocated its slices anyway, and they do not point into
-// the log entry, so keeping them copies nothing and keeps no entry in memory. They are
-// never modified.
+// change is one put or delete, as it is kept for watchers. Its slices are the ones that Apply
+// allocated, and do not point into the log entry. So keeping a change needs no copy, and keeps no
+// log entry in memory. The slices are never modified.
 type change struct {
 	revision   uint64
 	key        []byte
@@ -52,7 +54,8 @@ type history struct {
 
 	// The ring has every change with a revision in (floor, latest].
 	floor, latest uint64
-	// resets counts the states that have been loaded. Each load ends all watches.
+	// resets counts the calls of reset, one for each time that the service loads a state. A watch
+	// ends when the count changes.
 	resets int
 
 	topics topics

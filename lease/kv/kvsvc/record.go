@@ -18,9 +18,9 @@ import (
 //	'l' key    the key's lease, big-endian, if it has one
 //	'r'        wire.KVResult, with the revision of the latest change
 //
-// A put must detach its key from the key's old lease, and reading the old record to find that
-// lease would double a put's cost. So the link from a key to its lease is also kept in a small
-// range of its own, which is not read at all while the counter says that it is empty.
+// A put must detach its key from the key's old lease, and reading the old record to find that lease
+// would double a put's cost. So each key's lease is also stored under 'l', which is a small range.
+// That range is not read at all while the counter under 'c' says that no key has a lease.
 const (
 	counterSpace  = 'c'
 	recordSpace   = 'k'
@@ -33,7 +33,8 @@ func Series() [][]byte {
 	return [][]byte{{byte(rsm.KV), recordSpace}, {byte(rsm.KV), linkSpace}}
 }
 
-// Holds reports whether one of the service's keys in the state is the record of a user's key.
+// Holds reports whether storedKey, a key of this service in the state, is the record of a user's
+// key and not the service's own bookkeeping.
 func Holds(storedKey []byte) bool { return len(storedKey) > 0 && storedKey[0] == recordSpace }
 
 // Imported returns what the service stores for a key that comes from an import, and not from a put.

@@ -21,7 +21,7 @@ type Service struct {
 	// The rest belongs to the applier goroutine. Queries read only the state.
 	leased  uint64   // How many keys have a lease, as of the running command.
 	changes []change // The changes of the open transaction.
-	undo    func()   // Drops the last change. It is bound once, so that a put allocates no closure.
+	undo    func()   // New creates it once,
 
 	// These are reused, so that a put allocates little besides what it stores.
 	key     []byte
@@ -69,8 +69,9 @@ func (s *Service) Committed(rsm.Time) {
 	}
 }
 
-// BeginEpoch moves the revision past those of the old epoch. A watch that resumes from one of
-// those then fails with [kv.ErrHistoryGone], since its reader may have seen changes that are lost.
+// BeginEpoch raises the latest revision above every revision of the old epoch. A watch that resumes
+// from an old revision then fails with [kv.ErrHistoryGone], since its reader may have seen changes
+// that the new epoch lacks.
 func (s *Service) BeginEpoch(tx *rsm.Tx) error {
 	s.writeRevision(tx)
 	return nil

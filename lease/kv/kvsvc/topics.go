@@ -6,9 +6,9 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 )
 
-// topics finds the watchers of a key, with one look-up for each length that a
-// watched prefix has, however many watchers there are. The history's mutex guards
-// all that is in this file.
+// topics is an index of the watchers by prefix. Finding a key's watchers takes one map look-up for
+// each distinct length of a watched prefix, however many watchers there are. The history's mutex
+// guards everything in this file.
 type topics struct {
 	byPrefix map[string]*topic
 	lengths  []int       // Sorted, and distinct.
@@ -19,17 +19,18 @@ type topics struct {
 type topic struct {
 	prefix   string
 	watchers int
-	// No change numbered end or above is under the prefix.
+	// end is an upper bound on the numbers of the changes under prefix: every such change in the
+	// history is numbered below it.
 	end uint64
-	// parked holds the watchers that have read everything. The applier does no work for
-	// the other watchers.
+	// parked holds the watchers that have read every change under prefix, and wait to be woken by
+	// the next. The applier does no work for the other watchers.
 	parked map[*watcher]struct{}
 }
 
 // watcher is one reader's cursor in the history.
 type watcher struct {
 	topic  *topic
-	next   uint64 // The first change that it has not looked at, unless it is parked.
+	next   uint64 // The number of the next change to read. It is unused while the watcher is parked.
 	resets int
 	woken  chan struct{}
 }
@@ -82,7 +83,8 @@ func (t *topic) covers(key []byte) bool {
 	return len(key) >= len(t.prefix) && string(key[:len(t.prefix)]) == t.prefix
 }
 
-// wake wakes the parked watchers, with their cursors at the change numbered n.
+// wake wakes the watchers that wait for a change under t's prefix, and sets each to read next the
+// change numbered n.
 func (t *topic) wake(n uint64) {
 	for w := range t.parked {
 		w.next = n

@@ -11,7 +11,8 @@ import (
 const (
 	MaxVoters   = 9
 	MaxLearners = 32
-	// MaxSeated leaves room for every member and for its replacement.
+	// MaxSeated is the most members that may have a seat (a Raft node ID) at once. It leaves room
+	// for every voter and learner, and for a replacement of each.
 	MaxSeated = 2 * (MaxVoters + MaxLearners)
 
 	maxReasonBytes = 1 << 10
@@ -30,7 +31,8 @@ func CheckLine(what, text string, limit int) error {
 	return nil
 }
 
-// CheckText refuses text that is longer than limit or is not UTF-8. What names the text in the error.
+// CheckText refuses text that is longer than limit or is not UTF-8. The argument what names the
+// text in the error.
 func CheckText(what, text string, limit int) error {
 	if len(text) > limit {
 		return rsm.Errorf(rsm.ErrLimit, "%s is %d bytes long; the limit is %d", what, len(text), limit)
