@@ -79,9 +79,9 @@ func (a *adapter) check(version uint32, command []byte) error {
 	return nil
 }
 
-// serve runs a method of the machine that answers one caller and changes nothing, so that a panic
-// in it fails only that call. The error's sentinels are removed, since a client might otherwise
-// take them for a fault of the server.
+// serve runs a method of the machine that answers one caller and changes nothing. A panic in it
+// fails only that call. The returned error no longer matches any of this library's sentinel errors,
+// since a client might otherwise take it for a fault of the server.
 func (a *adapter) serve(part machine.Part, call func() error) (err error) {
 	a.runner.Enter(part)
 	defer a.runner.Leave(part)
@@ -147,7 +147,8 @@ func (a *adapter) describe(command []byte) string {
 	return strings.TrimSpace(fmt.Sprintf("%s %.200s", a.build.GetMachine(), what))
 }
 
-// Lead keeps the cluster clock going, since a machine may have deadlines of its own.
+// Lead returns a task that keeps the cluster clock advancing while the cluster is idle, since the
+// user's machine may have deadlines of its own.
 func (a *adapter) Lead(rsm.Leadership) []rsm.Task {
 	if a.machine == nil {
 		return nil

@@ -48,7 +48,8 @@ func (c conn) backup(ctx context.Context, w io.Writer) (BackupInfo, error) {
 	if c.backups.Add(1) > maxBackups {
 		return BackupInfo{}, rsm.Errorf(ErrLimit, "a node is limited to %d backups at once; wait for one to end", maxBackups)
 	}
-	// If the node changes epoch after this, r has stopped and gives no snapshot.
+	// The cluster is read before the snapshot, so both are of the same epoch. If the node changes
+	// epoch in between, r has stopped and its Snapshot fails.
 	cluster := c.enroller.Cluster()
 	snapshot, err := r.Snapshot(ctx)
 	if err != nil {

@@ -33,7 +33,8 @@ type clients struct {
 	*reporter
 
 	count atomic.Int64
-	// drainTime is nil until Shutdown sets it. The observers are then sent away over that time.
+	// drainTime is the period over which a node that is shutting down tells its observers to move
+	// to other servers. It is nil until Shutdown sets it.
 	drainTime atomic.Pointer[time.Duration]
 	// answered is when a client's command last succeeded.
 	answered atomic.Pointer[time.Time]
@@ -60,7 +61,7 @@ func (c *clients) serve(ctx context.Context, request *wire.FollowRequest, send f
 	var (
 		last     *wire.Beacon
 		told     []string  // The addresses in the last roster that was sent.
-		leaveAt  time.Time // When this observer is to be sent away.
+		leaveAt  time.Time // When to tell this observer to move to another server.
 		observer = request.GetMaxInterval() > 0
 	)
 	for due := true; ; {

@@ -33,8 +33,8 @@ func (c conn) Propose(ctx context.Context, command rsm.Command) ([]byte, error) 
 
 var errMembersOnly = rsm.Errorf(ErrInvalid, "a client may not send this kind of command, or this version does not know it")
 
-// inspect refuses a command that is invalid, or that its caller may not send. If both are so, a
-// remote caller is told only that it is denied.
+// inspect has the command's service describe it, and refuses a command that is invalid or that its
+// caller may not send. If a command is both, a remote caller is told only that it is denied.
 func (c conn) inspect(command rsm.Command) (inspection rsm.Inspection, err error) {
 	if err := command.CheckSize(); err != nil {
 		return inspection, err
@@ -68,8 +68,10 @@ func (c conn) admit(ctx context.Context, r *replica.Replica, in rsm.Inspection) 
 	return c.services.gate.Require(ctx, r, in.Protocol)
 }
 
-// proposeGuarded proposes a remote caller's command once everything that it affects indirectly has
-// been authorized. [rsm.CheckGuard] is the other half of this.
+// proposeGuarded proposes a remote caller's command, after authorizing everything that it affects
+// indirectly, such as the keys on a lease that it revokes. The command carries a guard, which
+// summarizes what was authorized. When it is applied, [rsm.CheckGuard] rejects it if it would
+// affect anything else.
 //
 // The first attempt reads whatever this node has applied, which costs no round trip. If that state
 // is out of date, either the guard fails in Apply or the caller is wrongly denied. So both outcomes
@@ -106,8 +108,8 @@ func authorizeAffected(service rsm.Service, view *rsm.View, command rsm.Command)
 	var summary rsm.Summary
 	caller := command.Guard.GetCaller()
 	for r := range rsm.Affected(service, view, command.Body, caller) {
-		// The Authorize hook is not told the names of the machine's references, so one call
-		// covers them all.
+		// The Authorize hook is not told the names of the references that the user's machine has
+		// attached to a lease, so one call covers them all.
 		if r.Service != rsm.Machine || !r.Own && !summary.Machine {
 			if err := command.Permit(r); err != nil {
 				return nil, err

@@ -17,13 +17,14 @@ type conn struct {
 	*reporter
 	// backups counts the backups that are being written, for both kinds of caller.
 	backups *atomic.Int32
-	// closing is set only for local callers, who wait for a replica until it returns an error.
-	// A remote caller can try another server, so it is refused at once.
+	// closing returns an error once the node is stopping. It is set only for calls from the node's
+	// own program, which wait for an active replica until then. It is nil for remote callers, who
+	// are refused at once because they can try another server.
 	closing func() error
 }
 
-// replica returns the active replica. It does not wait for one on a node that the cluster has
-// removed, or has not added.
+// replica returns the active replica. If there is none, a local caller waits for one, unless the
+// cluster has removed this node or has not added it. A remote caller gets an error at once.
 func (c conn) replica(ctx context.Context) (*replica.Replica, error) {
 	if a := c.active.Load(); a != nil {
 		return a.replica, nil

@@ -9,7 +9,8 @@ import (
 	"github.com/quorate/quorate/storage"
 )
 
-// The first line of a halted directory's record. The rest is the error's text.
+// When a node stops for one of these reasons, it writes a record to its directory that blocks a
+// restart. The reason is the record's first line, and the rest is the error's text.
 const (
 	haltedAsDiverged      = "diverged"
 	haltedAsSecondCluster = "second cluster"
@@ -26,9 +27,10 @@ func (n *Node) halt(cause error) error {
 	return errors.Join(cause, n.store.Halt(kind+"\n"+cause.Error()+"\n"))
 }
 
-// checkHalted refuses a directory whose node has halted, unless an operator has since
-// chosen its data: by recovering it, or by naming the ID of a cluster that it founded.
-// All the epochs of a cluster have the same ID, so naming it chooses none of them.
+// checkHalted refuses a directory whose node stopped with [ErrDiverged] or [ErrSecondCluster],
+// unless an operator has since chosen to keep its data. The operator does so by running Recover or,
+// if the node founded a second cluster, by setting Config.ClusterID to that cluster's ID. The ID
+// does not help a restored or recovered node, because all epochs of a cluster have the same one.
 func (s settings) checkHalted(store *storage.Store) error {
 	record, halted, err := store.Halted()
 	if !halted {

@@ -34,7 +34,7 @@ type ImportConfig struct {
 	// Machine is the machine that the cluster will run, if any. Import uses only its name
 	// and version.
 	Machine Machine
-	// MachineKeys are its state, as if it had set them in a [Tx].
+	// MachineKeys are the machine's state, as if it had set them in a [Tx].
 	MachineKeys iter.Seq2[KeyValue, error]
 }
 

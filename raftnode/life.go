@@ -38,12 +38,14 @@ type activeReplica struct {
 // activeSlot holds the active replica, or nil while the node runs none.
 type activeSlot struct {
 	atomic.Pointer[activeReplica]
-	// changed is notified when that, the leader, the roster or the enroller's report changes.
+	// changed is notified when the active replica, the leader, the roster or the enroller's report
+	// changes.
 	changed rsm.Signal
 }
 
-// live gets the directory a seat and runs a replica on it, and does so again whenever the seat is
-// lost. It returns when ctx ends or the node cannot go on.
+// live is the node's main loop. It obtains a seat (a Raft node ID) for the data directory and runs
+// a replica with it, and starts again whenever the seat is lost. It returns when ctx ends or the
+// node cannot go on.
 func (n *Node) live(ctx context.Context) error {
 	if err := n.replaceDamaged(ctx); err != nil {
 		return err
@@ -118,7 +120,8 @@ func (n *Node) runReplica(ctx context.Context) error {
 	group.Go(func() error { return n.watchRoster(ctx, a) })
 	err = group.Wait()
 
-	// A caller that finds no active replica asks the other members, so their addresses come first.
+	// Save the other members' addresses before clearing the active replica. A caller that finds no
+	// active replica forwards its request to them.
 	n.enroller.Remember(mesh.Known())
 	n.active.Store(nil)
 	n.active.changed.Notify()

@@ -15,7 +15,8 @@ type local struct {
 	conn
 	tasks *tasks
 
-	// These are for the calls to other members. The context open ends with [Node.Close].
+	// These are for the calls that are forwarded to other members. Open is a context that ends with
+	// [Node.Close].
 	network transport.Network
 	open    context.Context //nolint:containedctx // It is only ever waited on.
 }

@@ -13,7 +13,8 @@ import (
 // condition is the status of a node's parts at one moment. [Status], [Node.Ready], the
 // clients' beacons and the metrics are all computed from it.
 type condition struct {
-	// seat is zero while no replica is active, and then so are raft and roster.
+	// seat is the active replica's Raft node ID. While no replica is active, seat, raft and roster
+	// are all zero.
 	seat   rsm.Seat
 	raft   replica.Status
 	roster membersvc.RosterView
@@ -24,12 +25,13 @@ type condition struct {
 	stopped error
 }
 
-// need is what a node is asked to be ready for.
+// need says which readiness check to make: the one for [Node.Ready], for a new client, or for a
+// client that is already connected.
 type need int
 
 const (
-	// ready is for [Node.Ready]. It also requires the cluster's state, and the role that
-	// the membership goal gives the node.
+	// ready is the check for [Node.Ready]. Beyond what a client needs, it requires that the node
+	// has the cluster's state, and the role that was requested for it.
 	ready need = iota
 	// newClient is for a client that is choosing a server.
 	newClient

@@ -105,7 +105,8 @@ func restore(ctx context.Context, backup io.Reader, config RestoreConfig) (NewEp
 	e := env.Of(config.Env)
 	id = offline.InNextEpoch(e, id)
 	if !config.SameCluster {
-		// This tells the first start that there is no old epoch to look for.
+		// A founding record with no epoch tells the node's first start that this is a new cluster,
+		// so it need not check whether the old one is still running.
 		if id.Founding, err = proto.Marshal(&wire.Founding{Cluster: &wire.Cluster{Id: id.ClusterID[:], Name: id.ClusterName}}); err != nil {
 			return NewEpoch{}, err
 		}

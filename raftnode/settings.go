@@ -45,7 +45,7 @@ type settings struct {
 	founderKeys   []string
 	// fixedAddress says that the node's port was not picked at random.
 	fixedAddress bool
-	// The version is zero if there is no machine.
+	// These identify the user's machine. The version is zero if there is no machine.
 	machineName    string
 	machineVersion uint32
 }
@@ -69,7 +69,7 @@ func (f *configErrors) add(field string, err error) {
 	}
 }
 
-// err returns one error that lists them all, or nil if there are none.
+// err returns one error that lists every problem collected, or nil if there are none.
 func (f *configErrors) err() error {
 	if len(*f) == 0 {
 		return nil
@@ -128,8 +128,9 @@ func (s *settings) checkIdentity(f *configErrors) {
 	f.add("Tags", checkInClaim(settings{Config: Config{Tags: s.Tags}}))
 }
 
-// checkInClaim applies membership's rules to the one setting that s has, by putting it in a
-// claim whose other fields are valid.
+// checkInClaim validates the one field that is set in s, such as Zone or Tags. The membership
+// service validates only whole claims (requests to join), so the field is put in a claim whose
+// other fields are valid.
 func checkInClaim(s settings) error {
 	s.Advertise, s.id = "localhost:1", uuid.New()
 	claim, _ := s.claim("node")
@@ -232,7 +233,7 @@ func (s *settings) checkFounders(f *configErrors) {
 	}
 }
 
-// accept refuses a directory that belongs to someone else.
+// accept refuses a data directory that belongs to another cluster or member than the Config names.
 func (s settings) accept(id storage.Identity) error {
 	foreign := func(format string, args ...any) error {
 		return rsm.Errorf(ErrForeignDir, "%s; use another directory, or correct the configuration", fmt.Sprintf(format, args...))

@@ -67,12 +67,11 @@ type Status struct {
 
 	// Leases counts the leases, overdue ones included.
 	Leases int
-	// OverdueLeases is how many of them the node has found to be past their deadline, and
-	// LiveLeases is the rest. When millions expire at once, finding them all takes some
-	// seconds.
+	// OverdueLeases is how many leases the node has found to be past their deadline, and LiveLeases
+	// is the rest. When millions expire at once, finding them all takes some seconds.
 	LiveLeases, OverdueLeases int
-	// UnloadedLeases is how many the node has yet to read into memory, after a
-	// start or a snapshot. It serves them meanwhile, and counts them as live.
+	// UnloadedLeases is how many leases the node has yet to read into memory, after a start or a
+	// snapshot. It serves them meanwhile, and counts them as live.
 	UnloadedLeases int
 	// ReapedLeases counts the leases that have ended by expiring, over the cluster's whole
 	// life. Nodes that have applied the same entries agree on it.
@@ -80,8 +79,8 @@ type Status struct {
 	// SlowApplies counts the log entries that took over 100 ms to apply, and the writes of
 	// the applied state that took as long, since the node last started or joined.
 	SlowApplies uint64
-	// LastSlowApply describes the latest of them, for people to read: when it happened, and
-	// the service, kind, key or size, and proposer of its slowest command.
+	// LastSlowApply describes the latest event that SlowApplies counted, for people to read: when
+	// it happened, and the service, kind, key or size, and proposer of its slowest command.
 	LastSlowApply string
 	// SetAside lists the old data that the node moved aside before it rejoined. That data
 	// is kept until [Node.PurgeSetAside].

@@ -12,9 +12,10 @@ type tasks struct {
 
 	mu      sync.Mutex // It guards the rest, so that no task starts after close.
 	running sync.WaitGroup
-	// The tasks get inEpoch, which also ends when the node leaves that epoch.
+	// inEpoch is the context that each task is given. It ends when the node stops, or leaves the
+	// epoch with this number.
 	epoch      uint64
-	inEpoch    context.Context //nolint:containedctx // It is a lifetime too.
+	inEpoch    context.Context //nolint:containedctx // It lasts for an epoch, not for one call.
 	leaveEpoch context.CancelCauseFunc
 }
 

@@ -40,28 +40,31 @@ type Cluster struct {
 	mu        sync.Mutex // Guards what follows, and the hosts.
 	hosts     map[string]*host
 	dns       map[string][]string
-	addresses int                           // How many have been given out.
+	addresses int                           // How many IP addresses have been given out.
 	keep      int                           // See KeepLog.
-	factory   func(string) raftnode.Machine // For hosts that are created later.
+	factory   func(string) raftnode.Machine // Makes the machines of hosts that are created later.
 }
 
 // host is a simulated computer.
 type host struct {
 	ip   string
 	disk *disk
-	// config is what its node was last started with.
+	// config is the Config with which the host's node was last started.
 	config  raftnode.Config
 	factory func(string) raftnode.Machine
-	// skew is how long its node sleeps before it applies an entry with a machine command.
+	// skew is how long the host's node sleeps before it applies an entry with a machine command. It
+	// differs between hosts, so that an Apply which reads the clock gives different results.
 	skew time.Duration
-	// pretend, if set, makes its node's build look like another.
+	// pretend, if set, edits the node's Env to simulate another release, with another protocol
+	// version or other services.
 	pretend func(*env.Env)
 	// These belong to the node that was started last.
 	node     *raftnode.Node
 	store    *storage.Store
 	endpoint *memnet.Endpoint
 	instance *instance
-	// accounted says that the test has already been given the reason why that node stopped.
+	// accounted says that the test has already been told why the host's last node stopped, by
+	// Stopped or by a failure.
 	accounted bool
 	// killClient ends the client that was last started on the host.
 	killClient func()

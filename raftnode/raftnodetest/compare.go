@@ -33,8 +33,9 @@ type replicaState struct {
 	state *storage.State
 }
 
-// progress is how much of which log a state holds. An entry with many writes is stored in parts,
-// so ahead counts the commands that have been applied from the entry after the last whole one.
+// progress says how far a replica has applied the log of one cluster and epoch. Entries is its
+// applied index. An entry with many writes is stored in parts, so ahead counts the commands that
+// have been applied from the next entry.
 type progress struct {
 	history        history
 	entries, ahead uint64
@@ -73,8 +74,8 @@ func (c *Cluster) compareRunning() error {
 	return nil
 }
 
-// replicaStates first waits until every other goroutine is blocked. The states then stay as they
-// are until the caller sleeps.
+// replicaStates returns the state of each running member. It first waits until every other
+// goroutine is blocked, so the states stay as they are until the caller sleeps.
 func (c *Cluster) replicaStates() (replicas []replicaState) {
 	synctest.Wait()
 	c.mu.Lock()

@@ -32,7 +32,8 @@ var errEnded = errors.New("the test has ended this node's process")
 // defaultKeep keeps the Raft log short, so that ordinary tests exercise snapshots.
 const defaultKeep = 100
 
-// mount returns the disk as a process that is about to start sees it.
+// mount returns the Env for a node that is about to start on this disk, and lets writes succeed
+// again after a freeze. Keep is how many log entries the node retains, or zero for the default.
 func (d *disk) mount(keep int) env.Env {
 	d.frozen.Store(false)
 	return env.Env{

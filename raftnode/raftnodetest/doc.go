@@ -13,12 +13,11 @@
 //		})
 //	}
 //
-// The test runs in a [testing/synctest] bubble: time.Sleep, timers and deadlines cost no
-// real time, and the clock moves only when every goroutine is waiting. Raft draws its own
-// election timeouts, so which node wins may differ between runs. The nodes' logs are shown
-// if the test fails. Under the race detector, GOMAXPROCS is 1 while such a test runs,
-// because Go's detector can crash when two threads fire a bubble's timers at once. It still
-// finds races.
+// The test runs in a [testing/synctest] bubble: time.Sleep, timers and deadlines cost no real time,
+// and the clock moves only when every goroutine is waiting. Election timeouts are random, so which
+// node wins may differ between runs. The nodes' logs are shown if the test fails. Under the race
+// detector, GOMAXPROCS is 1 while such a test runs, because Go's detector can crash when two
+// threads fire a bubble's timers at once. It still finds races.
 //
 // A cluster is made of hosts, each with a disk and an address, on which a node
 // may be running. A node is named after its host unless its Config is changed.

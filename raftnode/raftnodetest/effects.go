@@ -37,7 +37,8 @@ func effectsOf(digest uint64, writes iter.Seq[rsm.Write], result []byte, rejecti
 	return e
 }
 
-// contrast says how the effects that a and b had differ.
+// contrast describes how one command's effects differed on two machines. The strings a and b name
+// the machines, and inA and inB are the effects on each.
 func contrast(a, b string, inA, inB effects) string {
 	if inA.outcome != inB.outcome {
 		return fmt.Sprintf("%s %s, and %s %s", a, inA.outcome, b, inB.outcome)
@@ -50,8 +51,8 @@ func contrast(a, b string, inA, inB effects) string {
 	return fmt.Sprintf("%s and %s differ beyond the first 200 bytes of a value or of the result", a, b)
 }
 
-// application identifies one command in one history. It must have the same effects on every
-// node, each time it is applied.
+// application identifies one command in one epoch of one cluster. The command must have the same
+// effects on every node, each time it is applied.
 type application struct {
 	history         history
 	stamp           rsm.Stamp
@@ -70,7 +71,8 @@ type firstApplied struct {
 type recorder struct {
 	mu    sync.Mutex // Guards what follows.
 	first map[application]firstApplied
-	// difference is the first that was found. Reported says that the test knows of one.
+	// difference describes the first command that had different effects. Reported says that it has
+	// been returned to the test.
 	difference error
 	reported   bool
 }

@@ -17,7 +17,8 @@ import (
 // have all applied the same commands since they started. The check in this file finds that
 // mistake even in a test that restarts no node.
 
-// maxRecent is how many of a machine's last commands are tried again.
+// maxRecent is how many of a machine's most recent commands are kept for checkMemory to apply
+// again.
 const maxRecent = 16
 
 // instance is the machine that the factory made for one start of a node. Its machine and factory
@@ -28,8 +29,9 @@ type instance struct {
 	recent  [][]byte // Belongs to the node's applier until the node has stopped.
 }
 
-// checkMemory has a machine that has been running, and a new one, apply the same commands
-// to copies of the same state. The hosts are those whose nodes were just closed.
+// checkMemory returns an error if Apply depends on the machine's in-memory fields. It has a machine
+// that has been running, and a new one, apply the same commands to copies of the same state. The
+// hosts are those whose nodes were just closed.
 func (c *Cluster) checkMemory(hosts []string) error {
 	for _, name := range hosts {
 		h := c.hosts[name]

@@ -26,7 +26,8 @@ const (
 	// limits, so that the first callers in a backlog need not wait for all of it.
 	transactionBytes = 1 << 20
 	transactionTime  = 10 * time.Millisecond
-	// Past partBytes, it is committed at the end of the command, in the middle of an entry.
+	// A transaction that reaches partBytes is committed after the current command, even in the
+	// middle of an entry.
 	partBytes = 16 << 20
 )
 
@@ -45,7 +46,8 @@ type State interface {
 type Config struct {
 	State    State
 	Services rsm.Services
-	// Origin is that of this replica's commands, whose outcomes are reported.
+	// Origin identifies the commands that this replica proposed, as in [core.Config]. Only their
+	// outcomes are reported.
 	Origin     uint64
 	Leadership rsm.Leadership
 
@@ -59,16 +61,18 @@ type Config struct {
 	Trace    trace.Func
 }
 
-// Applier applies entries, many to a transaction. Only its Progress is safe for concurrent use.
+// Applier applies committed entries to the state, several in each transaction. Only its Progress
+// field is safe for concurrent use.
 type Applier struct {
 	Config
 	Progress Progress
 	order    []rsm.ServiceID // The services, sorted.
 
-	// These are ahead of the state while a transaction is open.
+	// These describe the state including the open transaction, so they can be ahead of what is
+	// stored.
 	applied  storage.Applied
 	cursor   *wire.Cursor
-	protocol uint32 // The cluster's.
+	protocol uint32 // The cluster's protocol version.
 
 	entry  unpacked // The entry being applied.
 	tx     *rsm.Transaction
@@ -77,7 +81,7 @@ type Applier struct {
 
 	slow  slowSteps
 	tasks tasks
-	// cold lists the services that are still filling their memory.
+	// cold lists the services that are still loading their state into memory. See [Applier.Warm].
 	cold []coldService
 }
 
@@ -142,8 +146,8 @@ func (a *Applier) publishPosition() {
 	a.Progress.Moved.Notify()
 }
 
-// Warm gives a service that is still filling its memory one turn, and reports whether there was
-// one. The driver calls it after Flush, until it reports false.
+// Warm lets one service load some more of its state into memory, and reports whether any service
+// still had to. The driver calls it after Flush, until it reports false.
 func (a *Applier) Warm() (worked bool, err error) {
 	if len(a.cold) == 0 {
 		return false, nil
@@ -251,7 +255,7 @@ func (a *Applier) sendReport() {
 // install replaces the state with a snapshot. No transaction is open, because the core waited for
 // all entries to be applied before it gave Raft the snapshot.
 func (a *Applier) install(snapshot core.Snapshot) error {
-	err := a.stepTasks(false) // Those of an earlier term must stop before the services are loaded.
+	err := a.stepTasks(false) // The leader's tasks must stop before the services are reloaded.
 	if err == nil {
 		err = snapshot.Install()
 	}

@@ -15,9 +15,10 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/core"
 )
 
-// The table of idempotency keys has two records for each: its outcome, under
-// the key, and the key with its time, under a running number. It keeps a key
-// for keyLifetime of cluster time, or until maxKeys newer ones have come.
+// The state has two records for each idempotency key. One maps the key to its command's outcome.
+// The other maps a sequence number to the key and the time of its use, so that the oldest key can
+// be found. A key is kept for keyLifetime of cluster time, or until maxKeys newer ones have been
+// used.
 const (
 	maxKeys     = 1_000_000
 	keyLifetime = time.Hour
@@ -33,7 +34,8 @@ func numberKey(n uint64) []byte    { return binary.BigEndian.AppendUint64([]byte
 
 var errForgotten = errors.New("the command was first sent too long ago for the cluster to know whether it was applied")
 
-// dedupe calls run, unless the command has an idempotency key under which it has run before.
+// dedupe applies a command by calling run. If the command's idempotency key has been used before,
+// it returns the stored outcome instead.
 func dedupe(own *rsm.Tx, cursor *wire.Cursor, c *command, run func() (core.Outcome, error)) (core.Outcome, error) {
 	key := c.key
 	if len(key) == 0 {

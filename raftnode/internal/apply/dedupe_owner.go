@@ -13,15 +13,18 @@ import (
 // Where an Authorize hook tells callers apart, each has idempotency keys of its own, so
 // that none gets another's result or uses up another's key.
 //
-// The first caller to use a key has its outcome stored under the plain key, and only
-// later callers theirs under a scoped one. So an attempt that carries no guard, because
-// its server had not seen the protocol raised, still finds the outcome of one that does.
+// The first caller to use a key has its outcome stored under the key itself. Only later callers
+// have theirs stored under the key prefixed with their identity. The reason is that a retry may not
+// name its caller: the name is in the command's guard, which a server leaves off until it has seen
+// the cluster reach [rsm.GuardProtocol]. Such a retry still finds the first attempt's outcome.
 
-// nodeOwner is the owner of the keys of every node's own calls.
+// nodeOwner is recorded as the owner of an idempotency key that was used by a node's own program,
+// rather than by a client. All nodes share it.
 const nodeOwner = "node"
 
-// placeOutcome returns the key under which the outcome of c is or will be stored, and
-// the owner to store with it. A remote command with no caller in its guard has no owner.
+// placeOutcome returns the key under which the outcome of c is or will be stored, for
+// deduplication. Owner identifies the caller, and is stored with the outcome. It is nil for a
+// client's command whose guard names no caller.
 func placeOutcome(own *rsm.Tx, c *command, digest []byte) (key, owner []byte) {
 	if owner = c.guard.GetCaller(); c.client == "" && own.Versions().GetProtocol() >= rsm.GuardProtocol {
 		owner = []byte(nodeOwner)
@@ -29,12 +32,13 @@ func placeOutcome(own *rsm.Tx, c *command, digest []byte) (key, owner []byte) {
 	if len(owner) == 0 {
 		return c.key, nil
 	}
-	// The padding makes it longer than any key that a caller can send.
+	// The padding makes the scoped key longer than any that a caller can send, so the two cannot
+	// collide.
 	scoped := slices.Concat(make([]byte, rsm.MaxIdempotencyKeyBytes), []byte{byte(len(owner))}, owner, c.key)
 	if _, found := own.Get(outcomeKey(scoped)); found {
 		return scoped, owner
 	}
-	// An outcome that does not decode is reported when it is read as the command's own.
+	// A decoding error is ignored here. Dedupe reads the same record next, and reports the error.
 	var first wire.Outcome
 	if encoded, found := own.Get(outcomeKey(c.key)); found && proto.Unmarshal(encoded, &first) == nil && belongsToAnother(&first, owner, digest) {
 		return scoped, owner
@@ -42,8 +46,9 @@ func placeOutcome(own *rsm.Tx, c *command, digest []byte) (key, owner []byte) {
 	return c.key, owner
 }
 
-// belongsToAnother reports whether a stored outcome is that of some other caller. One
-// with no owner may be of this caller's earlier attempt, if it is of the same command.
+// belongsToAnother reports whether a stored outcome belongs to a caller other than owner. An
+// outcome with no recorded owner counts as this caller's if it is for the same command, since it
+// may be from an earlier attempt. It also does if the caller is a node.
 func belongsToAnother(stored *wire.Outcome, owner, digest []byte) bool {
 	if len(stored.GetOwner()) > 0 {
 		return !bytes.Equal(stored.GetOwner(), owner)

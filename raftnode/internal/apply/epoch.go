@@ -32,16 +32,18 @@ type Epoch struct {
 	MinPosition uint64
 	// Proposer is the name of this node.
 	Proposer string
-	// StartOver is run for Service, and sets the new configuration.
+	// StartOver runs as a command of Service, and must set Raft's configuration for the new epoch.
 	Service   rsm.ServiceID
 	StartOver func(*rsm.Tx) error
 }
 
-// BeginEpoch follows Replay. It raises the position, runs each [rsm.EpochBeginner], and then runs
-// StartOver. Term is the last that this node has seen.
+// BeginEpoch commits the first transaction of a new epoch, and must be called after Replay. It
+// raises the position, runs each [rsm.EpochBeginner], and then runs epoch.StartOver. Term is the
+// last Raft term that this node has seen.
 //
 // The caller then resets the log, to continue after the entry that is returned. So a node that
-// joins gets a snapshot, and never replays the old epoch. After a crash it may all be done again.
+// joins gets a snapshot, and never replays the old epoch. After a crash it is safe to call Replay
+// and BeginEpoch again.
 func (a *Applier) BeginEpoch(epoch Epoch, term uint64) (first core.EntryID, err error) {
 	first = core.EntryID{Index: a.applied.Index + 1, Term: max(a.applied.Term, term) + 1}
 	// If the state has part of an entry that the log lacks, the rest of that entry is lost.

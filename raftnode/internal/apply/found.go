@@ -12,8 +12,9 @@ import (
 	"github.com/quorate/quorate/storage"
 )
 
-// Found writes a founder's first state. Write must set the configuration, and must do the same on
-// every founder. The caller then resets the log, to continue after the entry that is returned.
+// Found writes the initial state of a new cluster on one of its founders. The write function must
+// set Raft's configuration, and must have the same effects on every founder. The caller then resets
+// the log, to continue after the entry that is returned.
 //
 // The state is at index 1 of term 1. So a node that joins later starts from a snapshot, and never
 // replays a log that lacks the founding.
@@ -26,7 +27,8 @@ func Found(state State, service rsm.ServiceID, write func(*rsm.Tx) error) (core.
 	return core.EntryID{Index: 1, Term: 1}, state.Commit(tx, storage.Applied{Index: 1, Term: 1, Conf: config})
 }
 
-// runUnlogged runs a step that is in no log, and returns the configuration that it must set.
+// runUnlogged runs step in tx as if it were a command of the service, although it has no entry in
+// the Raft log. The step must set Raft's configuration, which is returned.
 func runUnlogged(tx *rsm.Transaction, service rsm.ServiceID, stamp rsm.Stamp, step func(*rsm.Tx) error) (*pb.ConfState, error) {
 	if _, err := tx.Run(service, stamp, func(tx *rsm.Tx) ([]byte, error) { return nil, step(tx) }); err != nil {
 		return nil, fmt.Errorf("%v: %w", service, err)

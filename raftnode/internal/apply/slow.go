@@ -13,7 +13,7 @@ import (
 const (
 	// SlowStep is how long an entry, or a commit with its hooks, may take before it is reported.
 	SlowStep = 100 * time.Millisecond
-	// slowLogGap is the least time between two such reports in the node's log.
+	// slowLogGap is the least time between two "slow apply" warnings in the node's log.
 	slowLogGap = 10 * time.Second
 )
 
@@ -31,7 +31,8 @@ type cost struct {
 	took    time.Duration
 }
 
-// reportSlow counts a slow step and publishes it. It logs it too, unless another has just been logged.
+// reportSlow records in Progress that an entry or a commit was slow. It also logs a warning, unless
+// one was logged within slowLogGap.
 func (a *Applier) reportSlow(step string, took time.Duration, costliest cost) {
 	now, took := a.Now(), took.Round(time.Millisecond)
 	text := fmt.Sprintf("%s: %s took %v", now.UTC().Format(time.RFC3339), step, took)

@@ -21,7 +21,7 @@ type tasks struct {
 type runningTask struct {
 	rsm.Task
 	service rsm.ServiceID
-	// reported has the timers that the core was last told of.
+	// reported has the task's effects as last sent to the core, without their one-time Request.
 	reported rsm.TaskEffects
 }
 

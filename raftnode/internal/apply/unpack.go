@@ -10,9 +10,9 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// command is a wire.Command as an entry holds it, with its bundle's fields. Its
-// slices are parts of the entry, which the log shares: they must not be changed,
-// and to keep one keeps the whole entry.
+// command is a decoded wire.Command, with the origin and proposer of its bundle. Its slices point
+// into the entry's data, which the log also uses. So they must not be changed, and keeping one
+// keeps the whole entry in memory.
 type command struct {
 	origin   uint64
 	proposer string
@@ -133,7 +133,8 @@ type fields struct {
 	rest []byte
 	err  error
 
-	// The field that next has read, with its value in the one that suits its type.
+	// These describe the field that was read last. Its value is in number or in bytes, depending on
+	// its wire type.
 	tag    tag
 	number uint64
 	bytes  []byte

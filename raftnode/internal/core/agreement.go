@@ -8,21 +8,21 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// maxDigests is how many commands back a replica remembers its digest. An older
-// difference is still noticed, since each digest covers all before it, but the command
-// that caused it can no longer be named.
+// maxDigests is the number of recent commands for which a replica remembers its running digest. A
+// divergence at an older command is still noticed, since each digest covers all earlier commands,
+// but the command that caused it can no longer be named.
 const maxDigests = 1 << 17
 
 // CommandDigest is the running digest after one command, with the location of that command in the
 // log. Index is zero for the digest that was loaded with the state.
 type CommandDigest struct {
 	Digest, Index uint64
-	Ordinal       int // Among the entry's commands.
+	Ordinal       int // The command's place among those of its entry, from zero.
 }
 
 // digestLog is a ring of this replica's digests, at consecutive positions.
 type digestLog struct {
-	start, last uint64 // The first position that it was given, and the latest.
+	start, last uint64 // The position of the first digest ever added, and of the latest.
 	ring        []CommandDigest
 }
 
@@ -48,7 +48,8 @@ type comparison struct {
 	// agreed is the last position at which the two digests were found equal. Differs is the first
 	// later position at which they were found to differ, or zero if there is none.
 	agreed, differs uint64
-	// command is this replica's digest at differs.
+	// command is this replica's digest, and the command's place in the log, at the position where
+	// the two replicas were first found to differ.
 	command CommandDigest
 	// confirmed is the last position at which, by the other seat's own report, a quorum shares that
 	// seat's digest.
@@ -56,11 +57,13 @@ type comparison struct {
 	// ahead is a report about positions that this replica has not applied yet. It is compared once
 	// this replica gets there.
 	ahead *wire.Digests
-	// historySent counts the reports that gave the seat our digests from agreed to differs.
+	// historySent counts how often the other seat has been sent this replica's digests for the
+	// positions from agreed to differs.
 	historySent int
 }
 
-// exact reports whether the command at differs is known to be the first that differed.
+// exact reports whether the very first command at which the two replicas diverged is known: their
+// digests differ there, and agree at the position before.
 func (c *comparison) exact() bool { return c.differs == c.agreed+1 }
 
 // agreement decides whether this replica has the same state as the majority. It does
@@ -111,8 +114,9 @@ func (a *agreement) hear(from rsm.Seat, report *wire.Digests) (changed bool) {
 	if report.GetFirst() <= a.own.last {
 		return a.compare(c, report)
 	}
-	// The oldest report is kept. With the newest, a replica that is always a little behind
-	// would never reach a position to compare.
+	// While this replica is behind, it keeps the oldest report that it cannot compare yet. If it
+	// kept the newest, a replica that is always a little behind would never reach a position to
+	// compare.
 	if c.ahead == nil {
 		c.ahead = report
 	}
@@ -139,8 +143,9 @@ func (a *agreement) compare(c *comparison, report *wire.Digests) (changed bool) 
 	return true
 }
 
-// A seat that restarts applies some commands again, perhaps with other effects. So
-// agree and differ each withdraw an earlier finding that contradicts theirs.
+// agree records that the two replicas have the same digest at a position, and differ records that
+// they do not. Each withdraws any earlier finding that contradicts it, because a seat that restarts
+// applies some commands again, perhaps with other effects.
 func (c *comparison) agree(position uint64) {
 	if c.agreed = max(c.agreed, position); c.differs <= position {
 		c.differs = 0
@@ -156,7 +161,8 @@ func (c *comparison) differ(position uint64, own CommandDigest) {
 	}
 }
 
-// confirm advances the confirmed position to what a quorum of config is known to share.
+// confirm advances a.confirmed, the last position at which a quorum of config is known to have the
+// same digest as this replica.
 func (a *agreement) confirm(config rsm.Configuration) {
 	reached := a.sharedByMajority(config.Voters)
 	if config.Joint() {
@@ -184,7 +190,7 @@ func (a *agreement) sharedByMajority(voters []rsm.Seat) uint64 {
 	return positions[(len(positions)-1)/2]
 }
 
-// forget drops what is known of the seats that config lacks.
+// forget drops the comparisons with seats that are no longer in config.
 func (a *agreement) forget(config rsm.Configuration) {
 	members := config.Seats()
 	maps.DeleteFunc(a.seats, func(seat rsm.Seat, _ *comparison) bool { return !slices.Contains(members, seat) })
@@ -224,7 +230,7 @@ func (a *agreement) dispute(config rsm.Configuration) *dispute {
 	return d
 }
 
-// latest returns the report that goes with every heartbeat.
+// latest returns a report with only this replica's latest digest. One is sent with every heartbeat.
 func (a *agreement) latest() *wire.Digests { return a.report(a.own.last, a.own.last) }
 
 // maxHistorySent limits how many times a seat is sent the same range of digests, because one such

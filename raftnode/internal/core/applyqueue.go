@@ -10,12 +10,14 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/trace"
 )
 
-// applyQueue tracks the committed entries and the snapshots that are on their way to the state.
+// applyQueue tracks the committed entries and the received snapshots that the applier has yet to
+// finish with.
 type applyQueue struct {
 	*node
 	writer *logWriter
 
-	// jobs has every unfinished job, oldest first. The applier has been given the first assigned.
+	// jobs has every unfinished job, oldest first. Assigned is how many of them, from the front,
+	// have been given to the applier.
 	jobs     []applyJob
 	assigned int
 	// offered is a received snapshot that Raft has yet to see.
@@ -23,9 +25,11 @@ type applyQueue struct {
 }
 
 type applyJob struct {
-	// request is Raft's MsgStorageApply. It is nil for a snapshot, which the logWriter assigns.
+	// request is Raft's MsgStorageApply. It is nil for the job of installing a snapshot, which the
+	// logWriter gives to the applier.
 	request *pb.Message
-	// afterWrite is the value that logWriter.done must reach before the job may start.
+	// afterWrite delays the job until a write to the log is synced: the job may start once
+	// logWriter.done has reached this value.
 	afterWrite uint64
 }
 
@@ -42,7 +46,8 @@ func (q *applyQueue) add(m *pb.Message) {
 
 func changesConfiguration(e *pb.Entry) bool { return e.GetType() != pb.EntryNormal }
 
-// release assigns the jobs that wait for no write, in order.
+// release gives the applier the queued jobs in order, up to the first that still waits for a write
+// to the log.
 func (q *applyQueue) release() {
 	for ; q.assigned < len(q.jobs) && q.jobs[q.assigned].afterWrite <= q.writer.done; q.assigned++ {
 		if m := q.jobs[q.assigned].request; m != nil {
@@ -63,7 +68,8 @@ func (q *applyQueue) finished(jobs int) {
 
 var errSnapshotUnused = errors.New("the snapshot is not needed")
 
-// offer keeps a received snapshot, in place of any earlier one.
+// offer holds a received snapshot until it can be given to Raft. Any snapshot that was already
+// waiting is discarded.
 func (q *applyQueue) offer(snapshot *InstallSnapshot) {
 	q.dropOffer()
 	q.offered = snapshot
@@ -76,8 +82,9 @@ func (q *applyQueue) dropOffer() {
 	}
 }
 
-// readyOffer returns the offered snapshot once all jobs are finished. Otherwise a change of
-// configuration that was still being applied would be made on top of the snapshot's.
+// readyOffer returns the received snapshot that waits for Raft, or nil if there is none or the
+// applier still has jobs. If Raft took the snapshot earlier, a change of configuration that was
+// still being applied would be made on top of the snapshot's configuration.
 func (q *applyQueue) readyOffer() *InstallSnapshot {
 	if len(q.jobs) > 0 {
 		return nil

@@ -154,8 +154,9 @@ func (c *Core) tick() {
 	}
 }
 
-// advance does whatever the step's events have made possible. The write to the log starts
-// last, so that it has all the entries of this step.
+// advance passes on queued snapshots, proposals, reads and transfers, and handles Raft's output,
+// until nothing more can be done. It starts the write to the log last, so that one write has all
+// the entries of this step.
 func (c *Core) advance() {
 	c.handleReady()
 	for c.err == nil {
@@ -176,8 +177,9 @@ func (c *Core) advance() {
 	}
 }
 
-// routeProposals passes this node's queued proposals to the leader. A follower waits until it
-// has caught up once, because a snapshot would hide the outcome of what it had sent.
+// routeProposals passes this node's queued proposals to the leader. A follower that has just
+// started first waits until it has caught up. Otherwise it might catch up by snapshot, and never
+// see the outcome of the commands that it had sent.
 func (c *Core) routeProposals() {
 	if c.leaderSeat == 0 || c.leader == nil && !c.lag.caughtUpOnce(c.applied.Index) {
 		return
@@ -191,7 +193,8 @@ func (c *Core) routeProposals() {
 	}
 }
 
-// finishStep fills in the effects that describe where the step has left the replica.
+// finishStep ends a step. It releases the apply jobs and reads that are ready, and sets the
+// effects' Status and WakeAt.
 func (c *Core) finishStep() {
 	c.applies.release()
 	if !c.inDoubt() {
@@ -243,7 +246,8 @@ func (c *Core) handleApplied(a Applied) {
 	}
 }
 
-// followSuspension stops the services' work and fails the proposals of a suspended replica.
+// followSuspension stops the leader's tasks and fails every pending proposal, if the replica has
+// been suspended because it may have diverged.
 func (c *Core) followSuspension() {
 	if c.suspended == nil {
 		return

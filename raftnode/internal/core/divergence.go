@@ -21,7 +21,8 @@ func (OutvotedError) Unwrap() error { return rsm.ErrDiverged }
 
 const findTheCause = "look for an Apply that is not deterministic, a different build or faulty memory"
 
-// divergence acts on what [agreement] finds.
+// divergence decides what a replica does when [agreement] finds that its digests differ from
+// another replica's.
 //
 // While this replica differs from a voter and is not known to be in the majority, it proposes no
 // entry and answers no linearizable read. If a quorum differs from it, it stops. If an election
@@ -30,10 +31,11 @@ const findTheCause = "look for an Apply that is not deterministic, a different b
 type divergence struct {
 	*node
 	agreement agreement
-	// open is the present dispute, or nil, and ticks is how long it has lasted.
+	// open is the unresolved mismatch of digests, or nil. Ticks is how long it has lasted.
 	open  *dispute
 	ticks int
-	// describing is the dispute whose command the applier has been asked to describe.
+	// describing is the mismatch for which a [Describe] job is under way, or nil. That job
+	// describes the first command that differed.
 	describing *dispute
 	// askedBy has the seats that have asked for this replica's digests since the last tick.
 	askedBy map[rsm.Seat]bool
@@ -45,7 +47,8 @@ func newDivergence(n *node) divergence {
 	return d
 }
 
-// restart begins the comparisons again from a state that has been loaded.
+// restart discards all digests and comparisons, and starts again from the position and digest in
+// cursor. It is called at startup and after a snapshot is installed.
 func (d *divergence) restart(cursor *wire.Cursor) {
 	d.agreement = newAgreement(d.Seat, cursor.GetPosition(), cursor.GetDigest())
 }
@@ -83,7 +86,9 @@ func (d *divergence) caughtUp() bool {
 	return d.lag.caughtUpOnce(d.node.applied.Index) && d.node.applied.Term == d.term
 }
 
-// review acts on the comparisons. If they have changed, it tells the other seats at once.
+// review works out whether this replica may have diverged from the majority. It begins to stop or
+// suspend the replica, or ends a suspension, accordingly. Changed says that a comparison has a new
+// result, and then the other seats are sent digests at once.
 func (d *divergence) review(changed bool) {
 	// A replica that is replaying its log has an old configuration, in which it may even be a
 	// quorum by itself.
@@ -109,7 +114,8 @@ func (d *divergence) review(changed bool) {
 	}
 }
 
-// sendDigests reports to the seats that have asked, or to all.
+// sendDigests sends this replica's digests to the seats that have asked for them, or to every other
+// seat if toAll is set.
 func (d *divergence) sendDigests(toAll bool) {
 	for _, seat := range d.config.Seats() {
 		if seat != d.Seat && (toAll || d.askedBy[seat]) {
@@ -135,7 +141,8 @@ func (d *divergence) describe(open *dispute) {
 	d.assign(job)
 }
 
-// conclude stops or suspends the replica, once the applier has described the command.
+// conclude stops a replica whose state differs from a quorum's, or suspends one whose mismatch is
+// still unresolved. Command is the applier's description of the first command that differed.
 func (d *divergence) conclude(command string) {
 	described := d.describing
 	d.describing = nil

@@ -13,23 +13,23 @@ import (
 // publish Status before it delivers Replies. The other effects may be done in any order.
 type Effects struct {
 	Status Status
-	// Health, if set, replaces the last one published.
+	// Health, if set, is the leader's latest view of every seat, for the driver to publish.
 	Health *rsm.Health
 	// WakeAt is the latest time at which to step the core again, with or without an event.
 	WakeAt time.Time
 
 	// Send has frames for other seats, in order. The network may lose any of them.
 	Send []Envelope
-	// SendSnapshots has Raft's requests to stream the state to a seat. Each ends with
-	// [SnapshotSent], unless the driver cancels it. It does so on another request for the
-	// same seat, and when this node stops leading in the request's term.
+	// SendSnapshots has Raft's requests to stream the state to a seat. The driver reports the end
+	// of each with [SnapshotSent], unless it has cancelled the stream. It cancels one when there is
+	// another request for the same seat, and when this node stops leading in the request's term.
 	SendSnapshots []*pb.Message
 
 	// Write, if set, is to be synced and then reported with [Written]. There is at most one
 	// write under way.
 	Write *Write
-	// Truncate, if not zero, is the index up to which the log may be deleted. The driver may
-	// ignore it, since it is repeated.
+	// Truncate, if not zero, is the index up to which the log may be deleted. The driver may ignore
+	// it, since the core asks again at the next tick.
 	Truncate uint64
 
 	// Jobs is work for the applier, in order.
@@ -37,7 +37,7 @@ type Effects struct {
 	Replies []Reply
 }
 
-// Status is a replica's place in Raft.
+// Status is a replica's Raft status: its leader, term and commit index, and whether it can serve.
 type Status struct {
 	// Leader is zero while none is known.
 	Leader       rsm.Seat
@@ -50,8 +50,9 @@ type Status struct {
 	// Suspended, if set, is why the replica refuses every call.
 	Suspended error
 
-	// Period is not zero while the services may act as the leader. It changes with each term,
-	// and after a suspension. Clock is then the cluster clock.
+	// Period identifies one unbroken span of time in which the services may act as the leader on
+	// this node, and is zero outside one. It changes with each term, and after a suspension. Clock
+	// is the cluster clock, and is valid while Period is not zero.
 	Period uint64
 	Clock  Clock
 }
@@ -65,9 +66,11 @@ type Envelope struct {
 // Write is one atomic, synced write to the log.
 type Write struct {
 	HardState *pb.HardState
-	// Entries replace any that the log has from the first one's index on.
+	// Entries are appended to the log. They replace any that it already has at or after the first
+	// one's index.
 	Entries []*pb.Entry
-	// Reset, if set, empties the log, which then continues after this entry of a snapshot.
+	// Reset, if set, is the last entry of a snapshot that has been installed. The log is emptied,
+	// and continues after that entry.
 	Reset *EntryID
 }
 
@@ -76,8 +79,8 @@ type Reply struct {
 	ID     CallID
 	Result []byte
 	Err    error
-	// InFlight says that the proposal was abandoned after it was sent. It still uses the
-	// leader's memory, and a second reply says when it no longer does.
+	// InFlight says that the caller gave up on a proposal that had already been sent to the leader.
+	// The command still counts towards [MaxPendingBytes], until a second reply with the same ID.
 	InFlight bool
 }
 
@@ -88,7 +91,8 @@ type (
 	// ApplyEntries applies committed entries.
 	ApplyEntries struct{ Entries []*pb.Entry }
 
-	// Install replaces the state. The applier has finished all earlier entries by then.
+	// Install replaces the state with a snapshot. The core assigns it only once the applier has
+	// finished all earlier entries.
 	Install struct{ Snapshot Snapshot }
 
 	// Describe asks for a description of the command with the given ordinal in an entry.

@@ -24,7 +24,8 @@ type elections struct {
 	// leaderless counts the ticks for which no leader has been known.
 	leaderless int
 
-	// A fast election campaigns at fastAt, and goes on doing so until fastUntil.
+	// During a fast election, which does not wait for the election timeout, fastAt is the time of
+	// the next campaign. No such campaign starts after fastUntil.
 	fastAt, fastUntil time.Time
 }
 
@@ -68,13 +69,15 @@ func (e *elections) campaign() {
 	}
 }
 
-// beginFast starts a fast election. The voters other than the lost leader campaign in the order
-// of their seats, a little apart, so the first is usually elected before the second begins.
+// beginFast schedules a campaign without waiting for the election timeout. Lost is the leader that
+// is gone, or zero. The other voters campaign in the order of their seats, a little apart, so the
+// first is usually elected before the second begins.
 func (e *elections) beginFast(lost rsm.Seat) {
 	slot := 0
 	voters := slices.DeleteFunc(e.config.Seats(), func(seat rsm.Seat) bool { return seat == lost || !e.config.Votes(seat) })
 	if len(voters) > 1 {
-		// Even the first waits briefly, for the others to notice that the leader is gone.
+		// Even the first voter in the order waits briefly, for the others to notice that the leader
+		// is gone.
 		slot = 1 + 4*max(slices.Index(voters, e.Seat), 0)
 	}
 	e.fastAt, e.fastUntil = e.now.Add(time.Duration(slot)*e.ElectionTimeout/400), e.now.Add(e.ElectionTimeout)
@@ -91,8 +94,9 @@ func (e *elections) expireTimer() {
 	}
 }
 
-// termBegan postpones a fast election's next campaign, so that the candidate who has passed
-// PreVote has time to collect its votes.
+// termBegan is called when the term changes, which means that some candidate has passed PreVote.
+// During a fast election it postpones this node's next campaign, so that the candidate has time to
+// collect its votes.
 func (e *elections) termBegan() {
 	if e.now.Before(e.fastUntil) {
 		e.fastAt = e.after(e.ElectionTimeout / 10)

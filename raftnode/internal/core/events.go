@@ -18,10 +18,10 @@ type Event interface{ event() }
 // calls from one upwards, in the order in which it makes them.
 type CallID uint64
 
-// The calls.
+// These events are the driver's calls into the core, and the two ways to end calls early.
 type (
-	// Propose asks for a command to be committed. The reply has its result, once this
-	// replica has applied it. The core takes over Command.
+	// Propose asks for a command to be committed. The reply has its result, once this replica has
+	// applied it. The core may modify Command, so the driver must not use it again.
 	Propose struct {
 		ID      CallID
 		Command *wire.Command
@@ -34,17 +34,19 @@ type (
 		Configuration *rsm.Configuration
 	}
 
-	// Read is answered once this replica has applied everything committed before the call.
+	// Read asks for a linearizable read barrier. It is answered once this replica has applied
+	// everything committed before the call.
 	Read struct{ ID CallID }
 
-	// Transfer is answered once the given voter leads.
+	// Transfer asks for leadership to move to the voter To. It is answered once that voter leads.
 	Transfer struct {
 		ID CallID
 		To rsm.Seat
 	}
 
-	// Resign asks a leader to transfer leadership to the best voter. It is answered once
-	// another node leads, if there is no voter to transfer to, or after an election timeout.
+	// Resign asks a leader to transfer leadership to the responding voter that has applied the
+	// most. It is answered once another node leads, if there is no voter to transfer to, or after
+	// an election timeout.
 	Resign struct{ ID CallID }
 
 	// InstallSnapshot offers a snapshot that a leader has sent. It is answered once Raft has
@@ -72,7 +74,7 @@ type Snapshot interface{ Install() error }
 
 // Events of the network.
 type (
-	// Received is frames from another seat. Make one with [Decode].
+	// Received carries frames that have arrived from another seat. Make one with [Decode].
 	Received struct {
 		from   rsm.Seat
 		frames []*wire.Frame
@@ -110,14 +112,16 @@ type (
 		Time rsm.Time
 		// Jobs is the number of [ApplyEntries] and [Install] jobs that are now finished.
 		Jobs int
-		// Outcomes has those of the commands that this replica proposed.
+		// Outcomes has the result or rejection of each applied command that this replica proposed.
 		Outcomes []Outcome
 		// Digests has one element for each command applied.
 		Digests []CommandDigest
-		// Configuration is set if it has changed, by Change or by a snapshot.
+		// Configuration is Raft's new configuration, or nil if it has not changed. Change is the
+		// change that led to it, or nil if it came with a snapshot.
 		Configuration *rsm.Configuration
 		Change        *pb.ConfChangeV2
-		// Snapshot is set after an [Install], to the new state's cursor.
+		// Snapshot is set only after an [Install]. It has the position, cluster time and digest of
+		// the installed state.
 		Snapshot *wire.Cursor
 	}
 
@@ -126,7 +130,8 @@ type (
 
 	// TaskStepped has the effects of a step of one of the leader's tasks.
 	TaskStepped struct {
-		// Period is that of the [StartTasks] job, and Task numbers the tasks from zero.
+		// Period matches the [StartTasks] job that started the task. Task is the task's index among
+		// those started, from zero.
 		Period  uint64
 		Task    int
 		Service rsm.ServiceID

@@ -6,20 +6,22 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// forwarder is a follower's side of forwarding. It numbers the bundles for one term's leader,
-// and keeps each until that leader has accepted it.
+// forwarder sends a follower's proposals to the leader, in bundles of commands. It numbers the
+// bundles within each term, and keeps each until that term's leader has accepted it.
 //
-// It never resends a bundle on a timeout, which would fill a slow link with copies. It sends an
-// inquiry instead. Frames keep their order, so any bundle that the leader lacks when the inquiry
-// arrives was lost.
+// It never resends a bundle on a timeout, which would fill a slow link with copies. Instead it
+// sends an inquiry, which asks the leader for the number of the last bundle accepted. Frames keep
+// their order, so any bundle that the leader lacks when the inquiry arrives was lost.
 type forwarder struct {
 	origin, term uint64
-	// sent numbers the bundles, and round counts the times that lost ones were resent.
+	// sent is the number of the last bundle sent, and round counts the times that lost bundles were
+	// resent.
 	sent, round uint64
 	unacked     []*wire.Frame
 }
 
-// begin forgets what was meant for the leader of another term.
+// begin sets the current term. If it has changed, the unacknowledged bundles are dropped and the
+// numbering restarts.
 func (f *forwarder) begin(term uint64) {
 	if f.term != term {
 		*f = forwarder{origin: f.origin, term: term}
@@ -34,7 +36,8 @@ func (f *forwarder) wrap(bundle *wire.Bundle) *wire.Frame {
 	return frame
 }
 
-// inquiry returns the frame that asks for a receipt, or nil if none is needed.
+// inquiry returns the frame that asks the leader which bundles it has accepted, or nil if all have
+// been acknowledged.
 func (f *forwarder) inquiry() *wire.Frame {
 	if len(f.unacked) == 0 {
 		return nil
@@ -42,7 +45,8 @@ func (f *forwarder) inquiry() *wire.Frame {
 	return &wire.Frame{Kind: &wire.Frame_Inquiry{Inquiry: &wire.Inquiry{Term: f.term, Origin: f.origin, Sent: f.sent, Round: f.round}}}
 }
 
-// acknowledge takes a receipt, and returns the frames to send again.
+// acknowledge handles the leader's answer to an inquiry. It drops the bundles that the leader has
+// accepted, and returns the frames to send again if any were lost.
 func (f *forwarder) acknowledge(receipt *wire.Receipt) []*wire.Frame {
 	asked := receipt.GetInquiry()
 	if asked.GetOrigin() != f.origin || asked.GetTerm() != f.term {
@@ -51,7 +55,8 @@ func (f *forwarder) acknowledge(receipt *wire.Receipt) []*wire.Frame {
 	f.unacked = slices.DeleteFunc(f.unacked, func(frame *wire.Frame) bool {
 		return frame.GetForward().GetNumber() <= receipt.GetTaken()
 	})
-	// All receipts of one round report the same loss, so only the first causes a resend.
+	// All inquiries sent before a resend find the same loss, so only the first answer causes a
+	// resend.
 	if receipt.GetTaken() >= asked.GetSent() || asked.GetRound() != f.round {
 		return nil
 	}

@@ -14,10 +14,11 @@ import (
 
 // follower is what a leader knows of another seat, beyond what Raft tracks.
 type follower struct {
-	// heard is when it last responded to this leader. Other messages do not count, because a
-	// seat that can send and not receive stores nothing.
+	// heard is when the follower last responded to this leader's append or heartbeat. Other
+	// messages do not count, because a seat that can send but not receive is not replicating the
+	// log.
 	heard time.Time
-	// disconnected says that a connection to it has failed since then.
+	// disconnected says that a connection to the follower has failed since its last response.
 	disconnected   bool
 	applied        uint64
 	snapshotFailed bool
@@ -61,9 +62,9 @@ func (l *leader) observe(seat rsm.Seat, tracked tracker.Progress) rsm.Progress {
 	return p
 }
 
-// publishHealth publishes the leader's observations at each tick, and in between if they have
-// changed in a way that a task may be waiting for. Followers are sent them at each tick, and when
-// a seat becomes healthy or unhealthy.
+// publishHealth publishes the leader's view of every seat's health and progress. It does so at each
+// tick, and between ticks if something has changed that one of the services' tasks may be waiting
+// for. The followers are sent that view at each tick, and when a seat becomes healthy or unhealthy.
 func (l *leader) publishHealth(tick bool) {
 	report, progressed := tick || l.healthStale, false
 	l.raft.WithProgress(func(id uint64, _ raft.ProgressType, tracked tracker.Progress) {

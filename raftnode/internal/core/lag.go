@@ -4,9 +4,11 @@ import "cmp"
 
 // lag tracks how far this replica is behind its leader.
 type lag struct {
-	// first and latest are commit indexes that leaders have reported since this replica started.
+	// first and latest are the first and the most recent commit index that this replica has heard
+	// from a leader since it started.
 	first, latest uint64
-	// The applied index has been at applied, and behind the commit index, for stuckTicks.
+	// applied is the applied index at the last tick. StuckTicks counts the ticks for which it has
+	// not moved, although it was behind the commit index.
 	applied    uint64
 	stuckTicks int
 }

@@ -13,15 +13,17 @@ import (
 )
 
 const (
-	// maxUncommitted is how many entries a leader has in flight. Commands that arrive meanwhile
-	// share the next entry. So batches grow with the load, and a single command waits for no timer.
+	// maxUncommitted is the most entries that a leader may have proposed and not yet committed.
+	// Commands that arrive while it is at this limit share the next entry. So batches grow with the
+	// load, and no timer is needed to fill one.
 	maxUncommitted = 2
 
 	// idleEntries is how many empty entries an idle leader appends in an election timeout, to keep
 	// the cluster clock going. The clock loses time only when entries are a whole timeout apart.
 	idleEntries = 3
-	// minEmptyEntryGap is the least time from any entry to an empty one. Under load, the entries
-	// with commands advance the clock.
+	// minEmptyEntryGap is the least time that a leader waits after any entry before it appends an
+	// empty one to advance the cluster clock. Under load none is needed, since entries with
+	// commands advance the clock too.
 	minEmptyEntryGap = 2 * time.Millisecond
 )
 
@@ -35,20 +37,23 @@ type leader struct {
 
 	queue       proposalQueue
 	uncommitted []stampedEntry
-	// lastConfChange is the index of the last change of configuration that it proposed.
+	// lastConfChange is the log index of the last change of configuration that this leader
+	// proposed.
 	lastConfChange uint64
 
-	// ready is set once the entries of all earlier terms are applied. Until then the last
-	// stamp is not known, so the clock does not run and nothing is proposed.
+	// ready is set once the entries of all earlier terms are applied. Until then the leader does
+	// not know the cluster time of the last entry, so it cannot resume the cluster clock, and
+	// proposes nothing.
 	ready     bool
 	clock     Clock
 	lastStamp rsm.Time
-	// emptyEntryAt, unless it is zero, is when an empty entry is due.
+	// emptyEntryAt, unless it is zero, is when to append an empty entry to advance the cluster
+	// clock.
 	emptyEntryAt time.Time
 
 	followers map[rsm.Seat]*follower
-	// health is what was last published. HealthStale asks for it to be published again, and
-	// reportDue for it to be sent to the followers.
+	// health is the leader's view of every seat, as it was last published on this node. HealthStale
+	// asks for it to be published again, and reportDue for it to be sent to the followers.
 	health                 rsm.Health
 	healthStale, reportDue bool
 
@@ -69,8 +74,9 @@ func newLeader(n *node, o *outbox, commits *commitHistory) *leader {
 	}
 }
 
-// advance does what has become possible for the leader. It proposes at most one entry.
-// Periods is the core's count of [Status.Period].
+// advance does the leader's pending work: it publishes the seats' health, starts a requested
+// transfer or the services' tasks, and proposes at most one entry. Periods points to the counter
+// behind [Status.Period], which is incremented each time the tasks start.
 func (l *leader) advance(periods *uint64) {
 	l.emptyEntryAt = time.Time{}
 	l.publishHealth(false)
@@ -93,7 +99,8 @@ func (l *leader) advance(periods *uint64) {
 	}
 }
 
-// proposeQueued proposes an entry from the queue if there is room, and reports whether it did.
+// proposeQueued proposes one entry of queued commands, unless maxUncommitted entries are in flight.
+// It reports whether it proposed one.
 func (l *leader) proposeQueued() bool {
 	for len(l.queue.batches) > 0 && len(l.uncommitted) < maxUncommitted {
 		target := l.queue.batches[0].configuration
@@ -132,8 +139,9 @@ func (l *leader) keepClockGoing() {
 	}
 }
 
-// propose appends one entry. Change, if set, is the change of configuration that it carries.
-// The core handles Raft's Ready before the next call, so lastIndex is exact.
+// propose appends one entry with the given batches to the log. Change, if set, is the change of
+// configuration that the entry carries. The new entry's index is l.lastIndex+1, because the core
+// handles Raft's Ready, which updates lastIndex, between any two calls.
 func (l *leader) propose(batches []batch, change *pb.ConfChangeV2) {
 	l.lastStamp = l.clock.stamp(l.now)
 	entry := &wire.Entry{Time: int64(l.lastStamp), Bundles: make([]*wire.Bundle, len(batches))}
@@ -171,17 +179,19 @@ func (l *leader) setTimers() {
 	}
 }
 
-// sendSnapshot acts on a MsgSnap. Raft sends that seat nothing more until it hears how this ended.
+// sendSnapshot asks the driver to send the snapshot that Raft requests in m, a MsgSnap. Raft sends
+// the recipient no more entries until it is told whether the snapshot was delivered.
 func (l *leader) sendSnapshot(m *pb.Message) {
-	// A replica whose state is in doubt sends none, or the recipient would come to agree with it,
-	// and might so give it a majority.
+	// A replica that may have diverged sends no snapshot. The recipient would take on the same
+	// state, which might make the wrong state the majority's.
 	if l.follower(rsm.Seat(m.GetTo())).snapshotFailed = l.inDoubt(); !l.inDoubt() {
 		l.out.SendSnapshots = append(l.out.SendSnapshots, m)
 	}
 }
 
-// snapshotSent reports a success to Raft. A failure waits for the next tick, because Raft tries
-// again as soon as it hears of one.
+// snapshotSent tells Raft whether a snapshot was delivered to a seat. A success is reported at
+// once. A failure is reported at the next tick, because Raft sends another snapshot as soon as it
+// hears of one.
 func (l *leader) snapshotSent(to rsm.Seat, err error) {
 	if l.follower(to).snapshotFailed = err != nil; err == nil {
 		l.raft.ReportSnapshot(uint64(to), raft.SnapshotFinish)

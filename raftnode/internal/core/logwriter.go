@@ -6,10 +6,12 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 )
 
-// maxWriteBacklog is the number of waiting requests at which a node stops accepting appends.
+// maxWriteBacklog is how many requests may wait to be written to the log. Beyond that, the node
+// drops incoming MsgApp and MsgPreVote messages.
 const maxWriteBacklog = 4 * maxInflight
 
-// writeRequest is one request to write, and the messages that may be sent once it is synced.
+// writeRequest is one request to write to the Raft log, and the messages that may be sent once that
+// write is synced.
 type writeRequest struct {
 	hardState *pb.HardState
 	entries   []*pb.Entry
@@ -33,7 +35,8 @@ type logWriter struct {
 	// latest is the hard state of the last request, and synced is the one on disk.
 	latest, synced *pb.HardState
 
-	// The first active requests of the queue are being written.
+	// queue has the unfinished requests, oldest first. Active is how many of them, from the front,
+	// are being written now.
 	queue  []writeRequest
 	active int
 	// done counts the requests that have left the queue.
@@ -47,7 +50,8 @@ func newLogWriter(n *node) *logWriter {
 
 func (w *logWriter) overloaded() bool { return len(w.queue)-w.active > maxWriteBacklog }
 
-// add queues a MsgStorageAppend. Snapshot is the data of its snapshot, if it has one.
+// add queues the write that Raft asks for in m, a MsgStorageAppend. If m has a snapshot's metadata,
+// snapshot is the data that goes with it.
 func (w *logWriter) add(m *pb.Message, snapshot Snapshot) {
 	if m.GetTerm() != 0 {
 		w.latest = &pb.HardState{Term: m.Term, Vote: m.Vote, Commit: m.Commit}
@@ -59,14 +63,15 @@ func (w *logWriter) add(m *pb.Message, snapshot Snapshot) {
 	w.enqueue(writeRequest{entries: m.GetEntries(), responses: m.GetResponses()})
 }
 
-// sendAfterSync sends messages once all that is queued is synced.
+// sendAfterSync sends messages once every write that is already queued has been synced.
 func (w *logWriter) sendAfterSync(messages []*pb.Message) {
 	if len(messages) > 0 {
 		w.enqueue(writeRequest{responses: messages})
 	}
 }
 
-// syncCommit has the present commit index written. It returns the value that done will then reach.
+// syncCommit queues a write of the current commit index. That write is on disk once w.done has
+// reached the returned value.
 func (w *logWriter) syncCommit() uint64 {
 	w.enqueue(writeRequest{syncCommit: true})
 	return w.done + uint64(len(w.queue))
@@ -77,8 +82,8 @@ func (w *logWriter) enqueue(r writeRequest) {
 	w.queue = append(w.queue, r)
 }
 
-// next starts a write, unless one is under way. Requests that change nothing on disk are
-// finished at once, and it reports whether there were any.
+// next starts the next write to the log, unless one is under way. It first finishes any requests at
+// the front of the queue that change nothing on disk, and reports whether there were any.
 func (w *logWriter) next() (finished bool) {
 	for w.active == 0 && len(w.queue) > 0 {
 		if snapshot := w.queue[0].snapshot; snapshot != nil {
@@ -92,14 +97,15 @@ func (w *logWriter) next() (finished bool) {
 	return finished
 }
 
-// merge makes the requests before the next snapshot active. It returns their combined write, or
-// nil if they need none.
+// merge combines the queued requests, up to the first that has a snapshot, into one write, and
+// counts them in w.active. It returns nil if they change nothing that must be synced.
 func (w *logWriter) merge() *Write {
 	write, syncCommit := &Write{}, false
 	for ; w.active < len(w.queue) && w.queue[w.active].snapshot == nil; w.active++ {
 		r := w.queue[w.active]
 		if len(r.entries) > 0 {
-			// A later request may replace the end of an earlier one.
+			// If a new leader has overwritten the end of the log, this request's entries replace
+			// those of earlier requests from the same index on.
 			write.Entries = slices.DeleteFunc(write.Entries, func(e *pb.Entry) bool { return e.GetIndex() >= r.entries[0].GetIndex() })
 			write.Entries = append(write.Entries, r.entries...)
 		}
@@ -113,14 +119,16 @@ func (w *logWriter) merge() *Write {
 	return nil
 }
 
-// installed resets the log, once the applier has installed the active request's snapshot. If the
-// node crashes between the two, the store resets the log when it is next opened.
+// installed asks for the log to be emptied, once the applier has installed the snapshot at the
+// front of the queue. If the node crashes after the install and before this write, the store
+// empties the log when it is next opened.
 func (w *logWriter) installed() {
 	r := w.queue[0]
 	w.out.Write = &Write{HardState: r.hardState, Reset: &r.last}
 }
 
-// written finishes the active requests, whose write is synced.
+// written is called when the write under way has been synced. It finishes the requests that the
+// write covered.
 func (w *logWriter) written() {
 	w.synced = w.queue[w.active-1].hardState
 	w.finish()

@@ -39,14 +39,16 @@ type Config struct {
 	Retention       Retention
 
 	Log Log
-	// Applied, Configuration and Cursor describe the state at the start.
+	// Applied, Configuration and Cursor describe the stored state when the replica starts: its last
+	// entry, its voters and learners, and its position, cluster time and digest.
 	Applied       EntryID
 	Configuration rsm.Configuration
 	Cursor        *wire.Cursor
 
 	// Rand is the source of election timeouts.
 	Rand *rand.Rand
-	// NameOf returns a seat's name for an error, or "".
+	// NameOf returns the name of the member that has a seat, for error messages, or "" if it is
+	// unknown.
 	NameOf func(rsm.Seat) string
 	Logger *slog.Logger
 	Trace  trace.Func
@@ -59,7 +61,8 @@ type Log interface {
 	Term(index uint64) (uint64, error)
 	Entries(lo, hi, maxSize uint64) ([]*pb.Entry, error)
 	HardState() *pb.HardState
-	// Tail returns the first index of the longest suffix that is within both limits.
+	// Tail returns the first index of the longest suffix of the log that has at most the given
+	// number of entries and of bytes.
 	Tail(entries int, bytes int64) uint64
 }
 
@@ -77,7 +80,8 @@ type node struct {
 	role                    raft.StateType
 	leaderSeat              rsm.Seat
 	term, commit, lastIndex uint64
-	// readCounter is the largest read counter that this node has put in a heartbeat in this term.
+	// readCounter is the highest ReadIndex counter that this node has sent in a heartbeat in this
+	// term. A response with a higher one is invalid.
 	readCounter uint64
 
 	// These are as of the applier's last report.
@@ -87,8 +91,9 @@ type node struct {
 	configIndex uint64 // At or after the last change of configuration.
 
 	lag lag
-	// disputed says that this replica's state may differ from the majority's. Suspended is
-	// set once that has lasted so long that it refuses calls.
+	// disputed says that this replica's state may differ from the majority's. Suspended is set once
+	// that has lasted an election timeout, and is the error with which the replica then refuses
+	// calls.
 	disputed  bool
 	suspended error
 }
@@ -142,7 +147,8 @@ func (s raftStorage) Snapshot() (*pb.Snapshot, error) {
 
 func (n *node) heartbeat() time.Duration { return n.ElectionTimeout / TicksPerTimeout }
 
-// inDoubt reports whether this replica must not act on its state.
+// inDoubt reports whether this replica may have diverged from the majority. If so, it must not
+// propose entries, answer linearizable reads or send snapshots.
 func (n *node) inDoubt() bool { return n.disputed || n.suspended != nil }
 
 func (n *node) fail(err error) { n.err = cmp.Or(n.err, err) }

@@ -14,15 +14,18 @@ import (
 )
 
 const (
-	// MaxPendingBytes is how much a driver may have proposed and not had its last reply for. That
-	// also bounds the leader's queue and the uncommitted log.
+	// MaxPendingBytes limits the total size of the commands that a driver has proposed and has not
+	// had a final [Reply] for. The driver enforces it. It also bounds the leader's queue and the
+	// uncommitted log.
 	MaxPendingBytes = 32 << 20
 
-	// An entry is closed at either of these limits, which keeps its apply short.
+	// No more commands are added to a log entry once it has reached either of these limits, so that
+	// an entry is quick to apply.
 	entryBytes    = 512 << 10
 	entryCommands = 1024
 
-	// firstTaskID keeps the serials of the tasks' commands apart from the driver's call IDs.
+	// firstTaskID is where the IDs of commands proposed by the leader's tasks start. It is far
+	// above the IDs of the driver's calls, so the two never collide.
 	firstTaskID CallID = 1 << 48
 )
 
@@ -32,18 +35,22 @@ type proposal struct {
 	// done, if set, gets the outcome in place of a Reply. It is for the leader's tasks.
 	done func(error)
 
-	// began is a cluster time no later than that of any entry that holds the command.
+	// began is this replica's cluster time when the command was proposed. No entry that holds the
+	// command has an earlier time.
 	began rsm.Time
-	// sentIn is the term whose leader has the command, or zero while it is queued.
+	// sentIn is the term of the leader to which the command was sent, or zero while it waits to be
+	// sent.
 	sentIn uint64
-	// maybeApplied says that a snapshot may have hidden the outcome of an earlier send.
+	// maybeApplied says that the command may have been applied already: after it was sent, this
+	// replica skipped entries by installing a snapshot.
 	maybeApplied bool
 	// abandoned says that the caller has stopped waiting, so the command is not sent again.
 	abandoned bool
 	finished  bool
 }
 
-// failure adds to cause what is known of the proposal's outcome.
+// failure returns cause, marked as "outcome unknown" if the command may be applied or may have
+// been, and otherwise as "not applied".
 func (p *proposal) failure(cause error) error {
 	if p.sentIn != 0 || p.maybeApplied {
 		return rsm.OutcomeUnknown(cause)
@@ -56,7 +63,8 @@ type outbox struct {
 	*node
 	// pending has every unfinished proposal. A proposal's ID is its command's serial in the log.
 	pending map[CallID]*proposal
-	// queued has those that are to be sent, in order. Finished ones in it are skipped.
+	// queued has the proposals that wait to be sent to the leader, in order. It may still hold some
+	// that have finished, which are skipped.
 	queued     []*proposal
 	lastTaskID CallID
 }
@@ -136,7 +144,8 @@ func (o *outbox) settle(outcomes ...Outcome) {
 		if p == nil {
 			continue
 		}
-		// With no idempotency key, the rejection of one copy says nothing about the other copy.
+		// An earlier send of this command may have succeeded. With no idempotency key, the
+		// rejection of the repeat does not rule that out.
 		if out.Err != nil && p.maybeApplied && len(p.Command.GetKey()) == 0 {
 			out.Err = rsm.OutcomeUnknown(out.Err)
 		}
@@ -153,8 +162,9 @@ var (
 // commands that were sent in earlier terms, because those copies can no longer commit.
 func (o *outbox) passed(term uint64) { o.resend(o.sentUpTo(term - 1)) }
 
-// skipped notes that a snapshot has replaced the entries up to one of the given term. A command
-// that may have been among them is sent again only if it is repeatable.
+// skipped is called when this replica has installed a snapshot whose last entry has the given term.
+// A command sent in that term or earlier may be in the snapshot. It is sent again if it is
+// repeatable, and otherwise fails with an unknown outcome.
 func (o *outbox) skipped(term uint64) {
 	var again []*proposal
 	for _, p := range o.sentUpTo(term) {
@@ -162,8 +172,10 @@ func (o *outbox) skipped(term uint64) {
 			o.finish(p, nil, p.failure(errSkipped))
 			continue
 		}
-		// The cluster may have forgotten the idempotency key meanwhile, which KeyTime lets it
-		// detect. The first send has none, since a node that is far behind would be refused.
+		// The cluster may have forgotten the idempotency key since the first send. KeyTime says
+		// when the key was first used, so that the cluster can detect this. The first send has no
+		// KeyTime, because a node that is far behind would give such an old time that its command
+		// would be refused.
 		if len(p.Command.GetKey()) > 0 && p.Command.GetKeyTime() == 0 {
 			p.Command = proto.CloneOf(p.Command) // The first send may still be queued for the network.
 			p.Command.KeyTime = int64(max(p.began, 1))

@@ -28,11 +28,13 @@ func sizeOf(c *wire.Command) int {
 type proposalQueue struct {
 	batches []batch
 	bytes   int
-	// accepted has the number of the last bundle accepted from each origin.
+	// accepted has the sequence number of the last bundle accepted from each follower, keyed by the
+	// follower's [Config.Origin].
 	accepted map[uint64]uint64
 }
 
-// offer accepts a forwarded bundle if it is the next one of its origin.
+// offer queues a bundle that a follower has forwarded, if it is the next in that follower's
+// sequence and the queue has room. Otherwise the bundle is dropped.
 func (q *proposalQueue) offer(forward *wire.Forward) {
 	b := batch{bundle: forward.GetBundle()}
 	if b.bundle == nil || forward.GetNumber() != q.accepted[b.bundle.GetOrigin()]+1 || q.bytes >= maxQueuedBytes {

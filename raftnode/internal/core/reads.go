@@ -9,26 +9,29 @@ import (
 )
 
 const (
-	// maxAnsweredReads bounds the rounds that wait for a slow applier.
+	// maxAnsweredReads limits the batches of reads that have their ReadIndex answer and wait for
+	// the applier to reach that index. At the limit, no new ReadIndex request is made.
 	maxAnsweredReads = 64
 	// readRetryTicks is how long a ReadIndex request waits before it is repeated. Raft does not
 	// report that it has lost one.
 	readRetryTicks = 3
 )
 
-// reads takes linearizable reads through Raft's ReadIndex, one round at a time. The reads that
-// arrive during a round share the next.
+// reads serves linearizable reads with Raft's ReadIndex. Only one ReadIndex request, called a
+// round, is outstanding at a time. The reads that arrive meanwhile share the next.
 type reads struct {
 	*node
 	waiting []CallID
 
-	// asking has the reads of the present round, which Raft knows by the bytes in context.
+	// asking has the reads that wait for the outstanding ReadIndex request. Round numbers that
+	// request, and context identifies it to Raft.
 	asking     []CallID
 	round      uint64
 	context    []byte
 	retryTicks int
 
-	// applying has the rounds that wait for the applier to reach their index.
+	// applying has the batches of reads that Raft has answered, and that wait for the applier to
+	// reach their read index.
 	applying []answeredRound
 }
 
@@ -37,8 +40,9 @@ type answeredRound struct {
 	answer EntryID
 }
 
-// WantsRead reports whether a [Read] would start a round at once. A driver that gathers its
-// callers into one Read until then keeps the core's memory bounded while there is no leader.
+// WantsRead reports whether a [Read] would cause a ReadIndex request at once. While it is false, a
+// driver should gather its readers into a single Read and hold that back. The core's memory then
+// stays bounded while there is no leader.
 func (c *Core) WantsRead() bool {
 	return c.leaderSeat != 0 && len(c.reads.asking) == 0 && len(c.reads.applying) < maxAnsweredReads
 }
@@ -47,14 +51,16 @@ func (r *reads) add(id CallID)  { r.waiting = append(r.waiting, id) }
 func (r *reads) tick()          { r.retryTicks-- }
 func (r *reads) leaderChanged() { r.retryTicks = 0 }
 
-// request starts the next round, or repeats the request of the present one.
+// request sends a ReadIndex request for the waiting reads, or repeats the outstanding one if it is
+// overdue.
 func (r *reads) request() {
 	if r.leaderSeat == 0 {
 		return
 	}
 	if len(r.asking) == 0 && len(r.waiting) > 0 && len(r.applying) < maxAnsweredReads {
 		r.round++
-		// The origin keeps a late answer to an earlier process from being taken for this round's.
+		// Origin is unique to this run of the replica, so a late answer to a request from before a
+		// restart cannot match this context.
 		r.context = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, r.Origin), r.round)
 		r.asking, r.waiting, r.retryTicks = r.waiting, nil, 0
 	}

@@ -43,12 +43,14 @@ func (c *Core) handleReady() bool {
 			c.sendRaft(m)
 		}
 	}
-	// Raft lists the write that has this node's vote after the vote requests.
+	// The vote requests are queued only now, because in ready.Messages they come before the write
+	// of this node's own vote, which they must wait for.
 	c.writer.sendAfterSync(held)
 	return true
 }
 
-// observe follows a change of term, vote, role or leader.
+// observe updates the core's record of the term, commit index, role and leader from Raft's Ready.
+// If the term or the leader has changed, it resets whatever depended on the old one.
 func (c *Core) observe(soft *raft.SoftState, hard *pb.HardState) {
 	term, leaderSeat := c.term, c.leaderSeat
 	if !raft.IsEmptyHardState(hard) {
@@ -91,11 +93,12 @@ func (c *Core) observe(soft *raft.SoftState, hard *pb.HardState) {
 	}
 }
 
-// stepOfferedSnapshot gives Raft a snapshot that has been received, once it is safe to.
+// stepOfferedSnapshot gives Raft a snapshot that has been received, once the applier has finished
+// all its jobs.
 func (c *Core) stepOfferedSnapshot() {
 	if offer := c.applies.readyOffer(); offer != nil {
 		c.receiveRaft(offer.From, offer.Message)
 		c.handleReady()
-		c.applies.dropOffer() // If Raft took the snapshot, the offer is gone already.
+		c.applies.dropOffer() // This discards the snapshot only if Raft did not accept it.
 	}
 }

@@ -70,7 +70,8 @@ func (c *Core) receiveRaft(from rsm.Seat, m *pb.Message) {
 		}
 	default:
 	}
-	// Dropping these bounds memory while the disk stalls. To Raft it is a lossy network.
+	// While the disk is stalled, drop the messages whose responses would queue behind its writes,
+	// so that memory stays bounded. Raft treats this as loss on the network.
 	if (m.GetType() == pb.MsgApp || m.GetType() == pb.MsgPreVote) && c.writer.overloaded() {
 		return
 	}
@@ -96,8 +97,8 @@ func (c *Core) disconnected(e Disconnected) {
 	}
 }
 
-// progressReport returns the frame that says how far this replica has come. A leader's also
-// has its observations of every seat.
+// progressReport returns a frame with this replica's applied index, commit index and latest digest.
+// If this node leads, the frame also has the health of every seat.
 func (c *Core) progressReport() *wire.Frame {
 	report := &wire.Pulse{Term: c.term, Applied: c.applied.Index, AppliedTerm: c.applied.Term, Commit: c.commit, Digests: c.divergence.latest()}
 	if c.leader != nil {

@@ -13,8 +13,8 @@ import (
 // ErrRolledBack ends a replica whose disk has lost entries that it once acknowledged. It may have
 // lost a vote too, so its seat must not be used again.
 //
-// A follower finds this out from its leader's heartbeat, in [messageLimits.validate]. A sole voter
-// has no other leader, so it relies on the two checks in this file.
+// A follower detects the loss from its leader's heartbeat, in [messageLimits.validate]. A sole
+// voter has no leader to tell it, so it relies on [Core.CheckSoleVoter] and [leader.checkRival].
 var ErrRolledBack = errors.New("this directory has lost entries that it had acknowledged; it is probably an old copy")
 
 func (n *node) soleVoter() bool {

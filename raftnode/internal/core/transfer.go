@@ -15,7 +15,8 @@ import (
 type transfers struct {
 	*node
 	calls []transferCall
-	// asked says that the leader has been sent the requests since the last tick.
+	// asked says that the waiting transfers have been requested from the leader since the last
+	// tick.
 	asked bool
 }
 
@@ -23,7 +24,8 @@ type transferCall struct {
 	id CallID
 	to rsm.Seat
 
-	// A Resign has no target. Led says that this node led at some time during the call.
+	// resign says that the call is a [Resign], which names no target. Led says that this node was
+	// the leader at some time during that call.
 	resign, led bool
 	deadline    time.Time
 }
@@ -38,8 +40,8 @@ func (t *transfers) abandon(id CallID, cause error) {
 	}
 }
 
-// pursue answers the calls that are done, and asks the leader to act on the others. L is nil
-// unless this node leads.
+// pursue answers the Transfer and Resign calls that are done, and asks the leader to act on the
+// others. The argument is nil unless this node leads.
 func (t *transfers) pursue(l *leader) {
 	waiting := t.calls[:0]
 	for _, call := range t.calls {
@@ -70,7 +72,8 @@ func (t *transfers) done(call transferCall, l *leader) bool {
 		// The old leader waits until it has seen the new one, who may need its vote.
 		return t.leaderSeat != 0 || !call.led
 	}
-	// A new leader waits a heartbeat for its followers to respond.
+	// With no voter to transfer to, the call is done. But a newly elected leader first gives its
+	// followers a heartbeat interval to respond.
 	return call.to == 0 && (t.now.Sub(l.elected) > t.heartbeat() || len(t.config.Voters) == 1)
 }
 
@@ -79,7 +82,8 @@ type transfer struct {
 	// requested is the seat that should lead. The request expires unless it is repeated.
 	requested rsm.Seat
 	expires   time.Time
-	// started is the seat to which Raft may be transferring.
+	// started is the target of the last transfer that Raft was asked to make, or zero once that
+	// transfer is known to have ended.
 	started rsm.Seat
 }
 
@@ -114,8 +118,8 @@ func (l *leader) pursueTransfer() bool {
 	if t.requested == 0 || l.now.After(t.expires) {
 		return false
 	}
-	// A seat does not campaign while it has a change of configuration to apply. Raft would
-	// then drop proposals for an election timeout.
+	// The target must have applied every change of configuration, or it would not campaign. The
+	// transfer would then hang, and Raft would drop proposals for an election timeout.
 	p := l.health.Seats[t.requested]
 	if !slices.Contains(l.config.Voters, t.requested) || !p.Answering || !p.CaughtUp || p.Applied < max(l.configIndex, l.lastConfChange) {
 		return false

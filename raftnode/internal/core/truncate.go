@@ -14,16 +14,18 @@ type Retention struct {
 	// The log is truncated to these limits once it exceeds twice either of them.
 	Entries int
 	Bytes   int64
-	// MaxBytes bounds what a leader keeps beyond that, for a responding follower that still needs
-	// it. Without this allowance, a snapshot that is slow to send would always need another after it.
+	// MaxBytes is the size to which a leader lets its log grow, past Entries and Bytes, while a
+	// responding follower still needs the old entries. Without this allowance, the entries that
+	// follow a slow snapshot would be gone when it arrived, and the follower would need another.
 	MaxBytes int64
 }
 
 // DefaultRetention is the Retention of a real node.
 var DefaultRetention = Retention{Entries: 20_000, Bytes: 32 << 20, MaxBytes: 1 << 30}
 
-// truncationPoint returns the index up to which the log should be deleted, or zero. Truncations
-// are rare and large, because each one slows the reads that follow it. L is nil unless this node leads.
+// truncationPoint returns the index up to which the log should be deleted, or zero for no
+// truncation. Truncations are rare and large, because each one slows the reads that follow it. The
+// argument is nil unless this node leads.
 func (n *node) truncationPoint(l *leader) uint64 {
 	keep := n.Retention
 	first, err := n.Log.FirstIndex()

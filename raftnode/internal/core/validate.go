@@ -79,5 +79,6 @@ func checkEntries(m *pb.Message) error {
 	return nil
 }
 
-// maxIndex keeps the arithmetic on indexes from wrapping.
+// maxIndex is the largest log index that an incoming MsgApp may follow. The limit keeps arithmetic
+// on indexes from overflowing.
 const maxIndex = 1 << 62

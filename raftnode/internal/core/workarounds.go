@@ -15,9 +15,10 @@ import (
 // This file has every place where the core depends on a detail of etcd's Raft that is not
 // part of the algorithm. Check each "Relies on" when that dependency is upgraded.
 
-// tickRaft advances Raft's timers on a leader, and the core's own election timer elsewhere.
-// Raft draws its election timeouts from crypto/rand, so a run could not be replayed. It would
-// also let a learner, which never campaigns, remember a dead leader for good.
+// tickRaft ticks Raft if this node leads, and otherwise ticks the core's own election timer. Raft's
+// election timer is not used, for two reasons. It draws its timeouts from crypto/rand, so a run
+// could not be replayed. And it never makes a learner, which does not campaign, forget a dead
+// leader.
 //
 // Relies on: a tick does nothing on a follower or a candidate but drive the election timer.
 // An unticked follower refuses votes for as long as it knows a leader, so [elections.tick]
@@ -30,23 +31,26 @@ func (c *Core) tickRaft() {
 	}
 }
 
-// forgetLeader lets a follower grant votes again.
+// forgetLeader makes a follower forget who its leader is. It then grants votes again, which it
+// refuses while it knows a leader.
 //
 // Relies on: ForgetLeader starts no election, and cannot fail.
 func (n *node) forgetLeader() { _ = n.raft.ForgetLeader() }
 
-// mustAwaitSync reports whether Raft has released a message too early. A candidate's vote
-// requests must wait until its term, its own vote and its log are synced. Otherwise it can win
-// on the other votes alone, crash, forget the term, and win it again with a different log.
+// mustAwaitSync reports whether m must be held until the pending writes are synced, although Raft
+// offers it for sending now. That is so for a candidate's vote requests, which must wait for its
+// term, its own vote and its log. Otherwise it can win on the other votes alone, crash, forget the
+// term, and win that term again with a different log.
 //
 // Relies on: with asynchronous storage writes, Raft itself holds back every other message that
 // depends on a write, by putting it in that write's Responses.
 func mustAwaitSync(m *pb.Message) bool { return m.GetType() == pb.MsgVote }
 
-// learnCommit commits up to an entry that another seat has applied, if this log has that entry.
-// Replicas with no leader do this to end a deadlock of Raft's. If only a demoted voter has learnt
-// that a joint configuration ended, it may not campaign. The others still need its vote, and it
-// refuses that if its log is the longest. Once they have committed as far, they do not need it.
+// learnCommit advances the commit index to an entry that another seat has applied, if this log has
+// that entry. Replicas with no leader do this to escape a deadlock in Raft. Suppose that the only
+// node to know that a joint configuration has ended is a voter which that change demoted. It may
+// not campaign. The others still need its vote, which it refuses if its log is the longest. Once
+// they too have committed the end of the joint configuration, they no longer need that vote.
 //
 // Relies on: a follower that is given an empty MsgApp checks that the entry before it matches,
 // and then takes over its commit index. The response that Raft sends is true for any recipient.
@@ -54,7 +58,8 @@ func (n *node) learnCommit(from rsm.Seat, committed EntryID) {
 	if committed.Index <= n.commit || committed.Index > n.lastIndex || committed.Term > n.term {
 		return
 	}
-	// The append turns a candidate into a follower, so one that must fail is not made.
+	// The MsgApp below turns a candidate into a follower, so it is not given to Raft unless the log
+	// has the entry and no leader is known.
 	if term, err := n.Log.Term(committed.Index); err != nil || term != committed.Term || n.raft.BasicStatus().Lead != raft.None {
 		return
 	}
@@ -65,18 +70,21 @@ func (n *node) learnCommit(from rsm.Seat, committed EntryID) {
 	n.forgetLeader()
 }
 
-// probeLearnerNow has a leader send to a learner that has just connected. Raft would wait until
-// the learner had answered the next heartbeat.
+// probeLearnerNow makes the leader start replicating at once to a learner that has just connected,
+// by faking a heartbeat response from it. Raft would otherwise wait until the learner had answered
+// the next heartbeat.
 //
-// Relies on: a MsgHeartbeatResp resumes a paused probe, and a learner's counts towards no quorum.
+// Relies on: a MsgHeartbeatResp resumes a paused probe, and one from a learner counts towards no
+// quorum.
 func (n *node) probeLearnerNow(seat rsm.Seat) {
 	if slices.Contains(n.config.Learners, seat) && !n.config.Votes(seat) {
 		n.stepRaft(&pb.Message{Type: pb.MsgHeartbeatResp.Enum(), From: new(uint64(seat)), To: new(uint64(n.Seat)), Term: new(n.term)})
 	}
 }
 
-// readCounterOf decodes the context of a heartbeat or its response. Raft panics at a response
-// whose context is malformed, or confirms a read that was never made, so the core checks that.
+// readCounterOf decodes the ReadIndex counter that Raft puts in the context of a heartbeat and of
+// its response. The core uses it to validate responses, because Raft panics if the context is
+// malformed, or confirms a read that was never made.
 //
 // Relies on: the context is empty, or a little-endian counter of the term's reads.
 func readCounterOf(m *pb.Message) (counter uint64, ok bool) {
@@ -104,7 +112,8 @@ func (n *node) traceConfiguration(cs *pb.ConfState) {
 	n.Trace.Emit(trace.Configured{Seat: n.Seat, Index: n.applied.Index, Configuration: raftconf.FromConfState(cs)})
 }
 
-// mayProposeConfChange reports whether the leader's last change, at the given index, is done.
+// mayProposeConfChange reports whether Raft will accept a new change of configuration. Last is the
+// log index of the previous one.
 //
 // Relies on: Raft silently turns a change into an empty entry until it has been told that the
 // previous one is applied.
@@ -115,11 +124,12 @@ func (n *node) mayProposeConfChange(last uint64) bool { return n.raft.BasicStatu
 // Relies on: a request to transfer to the leader itself cancels the transfer under way.
 func (n *node) abortTransfer() { n.raft.TransferLeader(uint64(n.Seat)) }
 
-// satisfiesRead reports whether the applied state is recent enough for a read, given the index
-// and the term in which Raft answered its ReadIndex. The index alone is not enough.
+// satisfiesRead reports whether the applied state is recent enough for a linearizable read. Answer
+// has the index that Raft's ReadIndex returned, and the term in which it did so. An entry of that
+// term must have been applied too, because the index alone can be too low.
 //
-// Relies on: only a sole voter answers before it has committed an entry of its own term. Its
-// commit index may then be one that a crash has set back.
+// Relies on: only a sole voter answers a ReadIndex before it has committed an entry of its own
+// term. After a crash, the commit index that it answers with may be older than the true one.
 func (n *node) satisfiesRead(answer EntryID) bool {
 	return n.applied.Index >= answer.Index && n.applied.Term >= answer.Term
 }

@@ -84,8 +84,8 @@ func remote[T any](ctx context.Context, network transport.Network, address strin
 	return request(conn)
 }
 
-// unresolved returns an error whose text stays the same from one attempt to the next, since the
-// node's status shows it and every change is logged.
+// unresolved returns the error for a seed whose DNS look-up failed. Its text stays the same from
+// one attempt to the next, since the node's status shows it and every change is logged.
 func unresolved(seed string, err error) error {
 	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
 		return fmt.Errorf("%s does not resolve", seed)

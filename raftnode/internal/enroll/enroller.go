@@ -22,7 +22,7 @@ type Parts struct {
 	Health  rsm.HealthSource
 	Network transport.Network
 	Logger  *slog.Logger
-	// Changed is notified when the report changes.
+	// Changed is notified when the result of [Enroller.Report] changes.
 	Changed *rsm.Signal
 }
 
@@ -31,7 +31,8 @@ type Replica interface {
 	rsm.Conn
 	// Barrier returns once every entry that was committed before the call has been applied.
 	Barrier(ctx context.Context) error
-	// Leader returns zero while no leader is known, and cutOff once that has lasted an election timeout.
+	// Leader returns the leader's seat, or zero while none is known. CutOff is true once none has
+	// been known for an election timeout.
 	Leader() (leader rsm.Seat, cutOff bool)
 	// Serving returns a context that has ended if the replica is suspended or has stopped.
 	Serving() context.Context
@@ -39,8 +40,9 @@ type Replica interface {
 	LeaderChanged() <-chan struct{}
 }
 
-// Enroller lasts as long as its node. Its methods are safe for concurrent use, within the limit
-// that [fsm.Job] states.
+// Enroller runs the state machine of package fsm, which gets a node into its cluster and keeps it
+// there, and does that machine's I/O. It lasts as long as its node. Its methods are safe for
+// concurrent use, but only one job that writes to the directory may run at a time: see [fsm.Job].
 //
 // It has no goroutine of its own. Whichever goroutine has an event steps the state machine under
 // mu. Each call that the machine makes runs in a new goroutine, which belongs to the call's job:
@@ -57,7 +59,7 @@ type Enroller struct {
 	mesh    *transport.Mesh
 }
 
-// task is the driver's side of a running job.
+// task is the Enroller's record of one running [fsm.Job].
 type task struct {
 	ctx        context.Context //nolint:containedctx // Calls start on other goroutines than the job's.
 	replica    Replica         // The replica when the job started. A job never moves to a later one.

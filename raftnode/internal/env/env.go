@@ -14,8 +14,9 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/trace"
 )
 
-// Env is given to the constructors of a node's parts. The zero value is the real machine. The
-// dialler and the resolver are not here, because programs set them in raftnode.Config.
+// Env holds what a test can replace in a node, such as its file system and its source of
+// randomness. The zero value uses the real ones. The dialler and the resolver are not here, because
+// programs set them in raftnode.Config.
 type Env struct {
 	// FS has the data directory.
 	FS vfs.FS

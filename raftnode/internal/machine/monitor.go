@@ -35,7 +35,7 @@ type Monitor struct{ running [parts]atomic.Int32 }
 // Enter notes that a part is running, until Leave.
 func (m *Monitor) Enter(p Part) { m.running[p].Add(1) }
 
-// Leave ends an Enter.
+// Leave notes that a part passed to Enter has returned.
 func (m *Monitor) Leave(p Part) { m.running[p].Add(-1) }
 
 // Running returns a part that has been called and has not returned, if any.

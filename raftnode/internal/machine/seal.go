@@ -4,7 +4,7 @@ package machine
 // so that they can gain methods.
 type Sealed interface{ sealed() }
 
-// Seal is embedded in what implements them.
+// Seal is embedded in a type to make it implement [Sealed].
 type Seal struct{}
 
 func (Seal) sealed() {}

@@ -35,8 +35,9 @@ type Tx struct {
 	// rejected.
 	unlimited bool
 	written   int
-	// These override what the machine returns. A fault stops the node. Otherwise a refusal
-	// rejects the command.
+	// fault and refusal are errors from the Tx's own methods, and override what the machine
+	// returns. Fault is an internal failure, which stops the node. Refusal is an exceeded limit,
+	// which rejects the command unless the node must stop.
 	fault, refusal error
 }
 

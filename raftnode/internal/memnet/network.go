@@ -104,7 +104,7 @@ func (n *Network) Heal() {
 	n.edit(func() { n.cuts, n.delays = map[route]bool{}, map[route]time.Duration{} })
 }
 
-// carries reports whether bytes get from one process to another now.
+// carries reports whether the network currently delivers bytes from one process to another.
 func (n *Network) carries(from, to *Endpoint) bool {
 	return !from.poweredOff && !to.poweredOff && !n.cuts[route{from.host, to.host}]
 }

@@ -49,7 +49,8 @@ func InNextEpoch(e env.Env, id storage.Identity) storage.Identity {
 	return id
 }
 
-// EpochOf describes a prepared directory whose log ends at index.
+// EpochOf describes the pending epoch of a restored or recovered directory, whose log ends at
+// index.
 func EpochOf(id storage.Identity, index uint64) NewEpoch {
 	return NewEpoch{Name: id.Name, Cluster: id.ClusterName, ClusterID: id.ClusterID, Epoch: id.Epoch, Index: index}
 }

@@ -123,7 +123,8 @@ func ChangeBetween(from, to rsm.Configuration) (*pb.ConfChangeV2, error) {
 	return change, err
 }
 
-// changeTo returns the change that gives seat the place it has in c.
+// changeTo returns the type of change that gives seat the role that it has in c: voter, learner or
+// none.
 func changeTo(c rsm.Configuration, seat rsm.Seat) pb.ConfChangeType {
 	switch {
 	case slices.Contains(c.Voters, seat):

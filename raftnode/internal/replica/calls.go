@@ -19,7 +19,8 @@ const commandOverhead = 2 << 10
 type call struct {
 	id    core.CallID
 	event core.Event
-	// weight is how much of the room for proposals it uses.
+	// weight is how many bytes of [core.MaxPendingBytes] the call has reserved. It is zero unless
+	// the call is a proposal.
 	weight int64
 
 	done     chan struct{} // It is closed once reply is set.
@@ -27,19 +28,21 @@ type call struct {
 	answered bool // Only the loop uses this.
 }
 
-// calls is the queue from callers to the loop.
+// calls queues callers' requests for the goroutine that steps the core.
 type calls struct {
-	// arrived holds a token while there may be calls to take.
+	// arrived wakes the loop when a call has been queued.
 	arrived chan struct{}
-	// room bounds the proposals that the core has not finished with.
+	// room limits the total size of the proposals that the core has not finished with.
 	room *semaphore.Weighted
-	// waking counts the proposers that have been answered and have not run since.
+	// waking counts the proposers that have been answered, and whose goroutines have not yet woken
+	// up and returned.
 	waking atomic.Int64
 
 	mu     sync.Mutex // It guards what follows.
 	lastID core.CallID
 	queued []*call
-	// read is shared by all readers until the loop takes it. It is nil while there are none.
+	// read is the one call that all waiting linearizable reads share, until the loop takes it. It
+	// is nil while no read is waiting.
 	read *call
 	// refusal, once set, is the error for new proposals.
 	refusal error
@@ -49,7 +52,8 @@ func newCalls() *calls {
 	return &calls{arrived: make(chan struct{}, 1), room: semaphore.NewWeighted(core.MaxPendingBytes)}
 }
 
-// add numbers a call and queues it. A proposal, which has a weight, may be refused.
+// add gives a call an ID and queues it. A proposal, for which weight is above zero, fails if refuse
+// has been called.
 func (q *calls) add(weight int64, event func(core.CallID) core.Event) (*call, error) {
 	c := &call{weight: weight, done: make(chan struct{})}
 	q.mu.Lock()
@@ -64,7 +68,8 @@ func (q *calls) add(weight int64, event func(core.CallID) core.Event) (*call, er
 	return c, nil
 }
 
-// control is add for any call but a proposal.
+// control queues a call that is not a proposal. Such a call reserves no bytes, and is never
+// refused.
 func (q *calls) control(event func(core.CallID) core.Event) *call {
 	c, _ := q.add(0, event)
 	return c
@@ -75,7 +80,8 @@ func (q *calls) abandon(c *call, cause error) {
 	q.control(func(core.CallID) core.Event { return core.Abandon{ID: c.id, Cause: cause} })
 }
 
-// joinRead returns the call that the next round of reads will answer.
+// joinRead returns the call that all waiting linearizable reads share, and creates it if there is
+// none.
 func (q *calls) joinRead() *call {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -107,7 +113,8 @@ func (q *calls) refuse(cause error) {
 	q.refusal = cause
 }
 
-// answer gives a call its first reply, and frees its room at the last.
+// answer passes a reply to the caller. An abandoned proposal can get two replies, and the caller
+// sees only the first. The call's reserved bytes are released at its final reply.
 func (q *calls) answer(c *call, reply core.Reply) {
 	if !c.answered {
 		if c.weight > 0 {
@@ -121,7 +128,8 @@ func (q *calls) answer(c *call, reply core.Reply) {
 	}
 }
 
-// fail answers a proposal when the replica stops. Other callers watch for that themselves.
+// fail answers c with err, if c is a proposal. It is used when the replica stops. Other kinds of
+// call need no answer, because their callers also wait for the replica to stop.
 func (q *calls) fail(c *call, err error) {
 	if c.weight > 0 {
 		q.answer(c, core.Reply{Err: err})

@@ -60,7 +60,8 @@ func (r *Replica) runTruncator(truncations <-chan uint64) error {
 	}
 }
 
-// runApplier does the core's jobs, and lets the services fill their memory in between.
+// runApplier runs the jobs that the core assigns to the applier. Between jobs, it lets the services
+// go on loading their state into memory.
 func (r *Replica) runApplier(jobs *queue[core.Job]) error {
 	for r.life.Err() == nil {
 		warming, err := r.applier.Warm()

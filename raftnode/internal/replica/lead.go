@@ -12,7 +12,8 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/core"
 )
 
-// term is one period in which the services may act as the leader. See [core.Status].
+// term is one unbroken period in which this node leads and the services may act as the leader. A
+// Raft term can have several, if the replica is suspended and resumes. See [core.Status].
 type term struct {
 	r              *Replica
 	number, period uint64

@@ -22,15 +22,17 @@ type loop struct {
 	// pending has the calls that the core has been given, and has not finished with.
 	pending map[core.CallID]*call
 
-	// These lead to the other goroutines.
+	// These pass work to the log writer, the applier, the truncator and runLeaders, in that order.
 	writes      chan *core.Write
 	jobs        *queue[core.Job]
 	truncations chan uint64
 	terms       chan *term
 
-	// term is the machine's present term as leader, or nil.
+	// term is the current period of leadership, in which the Lead method of the user's machine
+	// runs. It is nil if there is none.
 	term *term
-	// snapshots cancels the last snapshot sent to each seat, in the term snapshotTerm.
+	// snapshots has, for each seat, the function that cancels the last snapshot sent to it. All of
+	// those sends began in the Raft term snapshotTerm.
 	snapshots    map[rsm.Seat]context.CancelFunc
 	snapshotTerm uint64
 }
@@ -98,7 +100,8 @@ func (l *loop) step() (*core.Effects, error) {
 	return effects, err
 }
 
-// dispatch passes the other effects to the network and to the other goroutines.
+// dispatch carries out the effects that step has not: it sends frames and snapshots, publishes
+// health, and passes writes, jobs and truncations to their goroutines.
 func (l *loop) dispatch(effects *core.Effects) {
 	for _, e := range effects.Send {
 		if !l.peers.Send(e.To, e.Frame) && e.Frame.GetRaft() != nil {
@@ -134,7 +137,8 @@ func (l *loop) takeCalls() {
 	l.takeRead()
 }
 
-// takeRead adds the readers that are waiting to the next step, as one call, if the core is ready.
+// takeRead adds the waiting linearizable reads to the next step, as one call, if the core can start
+// a ReadIndex request now.
 func (l *loop) takeRead() {
 	if !l.core.WantsRead() {
 		return
@@ -148,7 +152,8 @@ func (l *loop) takeRead() {
 func (l *loop) stop(cause error) {
 	l.events = []core.Event{core.Stop{Cause: cause}}
 	_, _ = l.step() // The error is cause, or an earlier one that run has returned.
-	// These were part of a step that failed, so the core may have lost their replies.
+	// Any call that is still pending was in a step that failed, so the core may have lost its
+	// reply.
 	for _, c := range l.pending {
 		l.calls.fail(c, rsm.OutcomeUnknown(cause))
 	}

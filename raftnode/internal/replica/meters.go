@@ -8,20 +8,20 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/core"
 )
 
-// Meters counts and times what a replica does. It may outlive a replica and serve
-// the next. The zero value is ready, and any goroutine may read it.
+// Meters counts and times what a replica does. A node can keep one Meters for all the replicas that
+// it runs in turn. The zero value is ready, and any goroutine may read it.
 type Meters struct {
 	// Fsync times each write of the log, until it is on disk.
 	Fsync Histogram
 	// Proposal times each of this node's commands, from when it is
 	// proposed until its caller stops waiting.
 	Proposal Histogram
-	// Abandoned counts the commands whose callers gave up first.
+	// Abandoned counts the commands whose callers stopped waiting before the outcome was known.
 	Abandoned atomic.Uint64
 	// LeaderChanges counts the terms that were seen to have a leader, after the first.
 	LeaderChanges atomic.Uint64
 
-	ledTerm uint64 // The last of those terms. It belongs to the loop.
+	ledTerm uint64 // The last term seen to have a leader. Only the loop uses it.
 }
 
 func (m *Meters) sawLeader(s core.Status) {
@@ -43,8 +43,8 @@ const (
 // Histogram counts durations by their magnitude. An observation is two atomic
 // additions, so the write path takes no lock for it.
 type Histogram struct {
-	counts [buckets + 1]atomic.Uint64 // The last holds what is past every bound.
-	micros atomic.Uint64              // Nanoseconds would overflow within days of many writers.
+	counts [buckets + 1]atomic.Uint64 // The last counts durations above the highest bound.
+	micros atomic.Uint64              // The sum. In nanoseconds it could overflow within days.
 }
 
 func (h *Histogram) observe(d time.Duration) {

@@ -85,7 +85,8 @@ func (s stagedSnapshot) Install() error {
 	return s.state.Install(s.data)
 }
 
-// ReceiveSnapshot stores a snapshot beside the state, and returns once Raft has seen it.
+// ReceiveSnapshot writes a snapshot from the leader to disk, without yet replacing the state, and
+// offers it to Raft. It returns once the snapshot has been accepted or discarded.
 func (r *Replica) ReceiveSnapshot(_ context.Context, from rsm.Seat, message []byte, state io.Reader) error {
 	m := &pb.Message{}
 	if err := proto.Unmarshal(message, m); err != nil {

@@ -18,7 +18,7 @@ func (r *Replica) Propose(ctx context.Context, command rsm.Command) ([]byte, err
 	return r.propose(ctx, command, &core.Propose{})
 }
 
-// propose completes event with a command, and waits for its outcome.
+// propose fills in event with the command c, gives it to the core, and waits for the outcome.
 func (r *Replica) propose(ctx context.Context, c rsm.Command, event *core.Propose) ([]byte, error) {
 	defer r.config.Meters.Proposal.observeSince(time.Now())
 	weight := int64(len(c.Body) + commandOverhead)
@@ -53,7 +53,8 @@ func (r *Replica) propose(ctx context.Context, c rsm.Command, event *core.Propos
 	}
 }
 
-// awaitRoom waits until this node's pending proposals leave room for another.
+// awaitRoom reserves weight bytes of [core.MaxPendingBytes] for a proposal, and waits until that
+// many are free.
 func (r *Replica) awaitRoom(ctx context.Context, weight int64) error {
 	expired := ctx.Err() != nil
 	if r.calls.room.Acquire(ctx, weight) == nil {
@@ -66,7 +67,8 @@ func (r *Replica) awaitRoom(ctx context.Context, weight int64) error {
 	return rsm.Errorf(rsm.ErrOverloaded, "the node is overloaded, with %d MiB of writes under way: %w", core.MaxPendingBytes>>20, r.gaveUp(ctx))
 }
 
-// Await waits for ready to be closed, for as long as ctx lasts and the replica serves.
+// Await waits for ready to be closed. It fails if ctx ends first, or the replica stops or is
+// suspended.
 func (r *Replica) Await(ctx context.Context, ready <-chan struct{}) error {
 	serving := r.Serving()
 	select {
@@ -101,8 +103,9 @@ func (r *Replica) Transfer(ctx context.Context, to rsm.Seat) error {
 	}
 }
 
-// Resign transfers leadership to the best voter, if this node leads and there is one. It gives up
-// after an election timeout, by when the others could have elected a leader without its help.
+// Resign transfers leadership to the responding voter that has applied the most, if this node leads
+// and there is one. It gives up after an election timeout, by when the others could have elected a
+// leader without its help.
 func (r *Replica) Resign(ctx context.Context) {
 	select {
 	case <-r.calls.control(func(id core.CallID) core.Event { return core.Resign{ID: id} }).done:

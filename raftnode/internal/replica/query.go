@@ -36,8 +36,9 @@ func (r *Replica) Query(ctx context.Context, query rsm.Query) ([]byte, error) {
 	return result, err
 }
 
-// Read is Query with a function in place of the service. The function may take as long as it
-// likes: it delays neither the installing of a snapshot nor the replica's stop.
+// Read is like Query, but calls read with the service's state instead of calling the service's
+// Query. The function may take as long as it likes: it delays neither the installing of a snapshot
+// nor the replica's stop.
 func (r *Replica) Read(ctx context.Context, query rsm.Query, read func(*rsm.View) error) error {
 	if err := r.catchUp(ctx, query); err != nil {
 		return err

@@ -6,10 +6,10 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 )
 
-// queue passes work from the loop to one other goroutine, and never makes the loop wait. The core
-// bounds what it puts in.
+// queue passes work from the goroutine that steps the core to one other goroutine. It has no size
+// limit, so a push never blocks. The core limits how much work is outstanding.
 type queue[T any] struct {
-	ready chan struct{} // It holds a token while there may be items.
+	ready chan struct{} // A push makes it receivable, to wake the consumer.
 
 	mu    sync.Mutex
 	items []T

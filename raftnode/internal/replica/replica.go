@@ -30,11 +30,12 @@ type Config struct {
 	Store           *storage.Store
 	Services        rsm.Services
 	ElectionTimeout time.Duration
-	// NameOf returns a seat's name for an error, or "".
+	// NameOf returns the name of the member that has a seat, for error messages, or "" if it is
+	// unknown.
 	NameOf func(rsm.Seat) string
 	// Health is where the replica publishes what the leader observes.
 	Health *HealthBoard
-	// Meters is where it counts and times its work.
+	// Meters is where the replica counts and times its work.
 	Meters *Meters
 	Logger *slog.Logger
 	Env    env.Env
@@ -54,14 +55,15 @@ type Replica struct {
 	log     *storage.Log
 	state   *storage.State
 	core    *core.Core     // Once Run has started, only the loop uses it.
-	applier *apply.Applier // Only the applier's goroutine uses it, but for its Progress.
+	applier *apply.Applier // Only the applier's goroutine uses it, except for Progress.
 
-	// inbox and calls lead to the loop.
+	// inbox carries events, and calls carries callers' requests, to the goroutine that steps the
+	// core.
 	inbox chan core.Event
 	calls *calls
 
-	// leading is held while the machine's Lead runs, and stateMu while a query does. The applier
-	// takes both to install a snapshot.
+	// leading is a lock that is held while the Lead method of the user's machine runs. StateMu is
+	// read-locked while a query runs. The applier takes both to install a snapshot.
 	leading chan struct{}
 	stateMu sync.RWMutex
 
@@ -152,8 +154,9 @@ func (r *Replica) post(event core.Event) {
 	}
 }
 
-// contain is [contain], but returns the disk's error if the disk has failed. Raft panics when it
-// cannot read the log, and that panic would hide the cause.
+// contain runs f and turns a panic into an error, like the function [contain]. If f fails and the
+// disk has failed too, it returns the disk's error. Raft panics when it cannot read the log, and
+// that panic would hide the cause.
 func (r *Replica) contain(what string, f func() error) error {
 	if err := contain(what, f); err != nil {
 		return cmp.Or(r.config.Store.Err(), err)

@@ -10,7 +10,7 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/core"
 )
 
-// Status is a replica's place in Raft, and its applier's progress.
+// Status is a replica's Raft status, and its applier's progress.
 type Status struct {
 	core.Status
 	Applied uint64
@@ -20,7 +20,7 @@ type Status struct {
 	LastSlowApply string
 }
 
-// Status never blocks for long.
+// Status returns the replica's current status. It does not wait for the disk or the network.
 func (r *Replica) Status() Status {
 	r.status.mu.Lock()
 	s, progress := Status{Status: r.status.latest}, &r.applier.Progress
@@ -44,7 +44,7 @@ func (r *Replica) Leader() (leader rsm.Seat, cutOff bool) {
 func (r *Replica) LeaderChanged() <-chan struct{} { return r.status.changed.Changed() }
 
 // Serving returns a context that ends when the replica stops or is suspended. Its cause is the
-// error for a call.
+// error with which calls should then fail.
 func (r *Replica) Serving() context.Context {
 	serving, _ := r.status.contexts()
 	return serving
@@ -61,14 +61,15 @@ type statusBoard struct {
 	latest core.Status
 }
 
-// periods has the contexts with which callers wait for a change of status. Each is the child of
-// the one before. Serving ends with a suspension, and connected when the replica is cut off.
+// periods has three nested contexts, with which callers wait for a change of status. Life ends when
+// the replica stops. Serving also ends when it is suspended. Connected also ends when it has known
+// no leader for an election timeout.
 type periods struct {
 	life, serving, connected context.Context //nolint:containedctx // They are only ever waited on.
 	suspend, cutOff          context.CancelCauseFunc
 }
 
-// open begins a period of serving.
+// open creates new serving and connected contexts, when the replica starts or its suspension ends.
 func (b *statusBoard) open(life context.Context) {
 	p := periods{life: life}
 	p.serving, p.suspend = context.WithCancelCause(life)
@@ -85,7 +86,8 @@ func (b *statusBoard) contexts() (serving, connected context.Context) {
 	return p.serving, p.connected
 }
 
-// publish is called only by the loop.
+// publish stores the core's latest status, ends or renews the contexts that depend on it, and wakes
+// those who wait for a change. Only the loop's goroutine calls it.
 func (b *statusBoard) publish(s core.Status) {
 	old := b.latest
 	suspended, wasSuspended := s.Suspended != nil, old.Suspended != nil
@@ -107,14 +109,15 @@ func (b *statusBoard) publish(s core.Status) {
 	}
 }
 
-// HealthBoard holds the latest [rsm.Health]. It may outlive a replica and serve the next. The zero
-// value is ready.
+// HealthBoard holds the latest [rsm.Health]. A node can keep one board for all the replicas that it
+// runs in turn. The zero value is ready.
 type HealthBoard struct {
 	health  atomic.Pointer[rsm.Health]
 	changed rsm.Signal
 }
 
-// Latest is an [rsm.HealthSource].
+// Latest returns the latest health, and a channel that is closed when it changes. It is an
+// [rsm.HealthSource].
 func (b *HealthBoard) Latest() (rsm.Health, <-chan struct{}) {
 	changed := b.changed.Changed()
 	return *cmp.Or(b.health.Load(), &rsm.Health{}), changed

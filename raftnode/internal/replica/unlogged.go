@@ -12,7 +12,8 @@ import (
 	"github.com/quorate/quorate/storage"
 )
 
-// This file writes the two states that come from no log: a cluster's first, and an epoch's first.
+// This file writes the two states that are not produced by applying log entries: the initial state
+// of a new cluster, and that of a new epoch.
 
 // Found writes a founder's first state, unless the store has a state already. See [apply.Found].
 func Found(s *storage.Store, service rsm.ServiceID, write func(*rsm.Tx) error) error {

@@ -50,7 +50,8 @@ func (g *Gate) publish(versions *wire.Versions) {
 	g.changed.Notify()
 }
 
-// Found writes the first versions: the highest that all the founders support.
+// Found writes a new cluster's protocol and machine versions: the highest that all the founders
+// support.
 func Found(tx *rsm.Tx, record *wire.Founding) error {
 	first := &wire.Versions{Protocol: math.MaxUint32, MachineVersion: math.MaxUint32}
 	for _, founder := range record.GetFounders() {
@@ -76,7 +77,8 @@ func (g *Gate) Load(view *rsm.View) error {
 	return nil
 }
 
-// Inspect returns no Access, so no remote caller may send the command.
+// Inspect describes the command that raises the versions. It sets no Access, so no remote caller
+// may send that command.
 func (*Gate) Inspect([]byte) (rsm.Inspection, error) {
 	return rsm.Inspection{Describe: func() string { return "raise the versions" }}, nil
 }

@@ -23,14 +23,14 @@ type Vitals struct {
 	// fields that follow are zero.
 	HasState  bool
 	Tolerance int
-	// Operations holds those that are running, oldest first.
+	// Operations holds the membership operations that are running, oldest first.
 	Operations []Operation
 	// LeaderCommit is the commit index that the leader last reported.
 	LeaderCommit  uint64
 	RevokedLeases uint64
 }
 
-// Operation is a running operation.
+// Operation is a membership operation that is running.
 type Operation struct {
 	membership.Status
 	// Age is how long this node has seen it run.

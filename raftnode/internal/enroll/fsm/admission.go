@@ -31,7 +31,7 @@ const waitingForSeat = "a place in the cluster: "
 
 var errNotCommitted = errors.New("the cluster to commit this node's request for a seat")
 
-// admission is a member's work on one claim.
+// admission is the state of a member that is answering one node's request for a seat.
 type admission struct {
 	*task
 	request *wire.JoinRequest
@@ -86,8 +86,9 @@ func (a *admission) checkVersions(r Result) {
 	a.evaluate()
 }
 
-// evaluate checks the claim against the current roster. It runs again whenever the roster
-// changes while the request is held, which includes the change that the claim itself makes.
+// evaluate checks a node's request for a seat against the current roster, and answers it, proposes
+// it or waits. It runs again whenever the roster changes during that wait, which includes the
+// change that the request itself makes.
 func (a *admission) evaluate() {
 	roster, rosterChanged := a.local.Roster, changed(&a.rosterChanges)
 	hold := func(timedOut func()) {
@@ -123,8 +124,9 @@ func (a *admission) evaluate() {
 	}
 }
 
-// checkNetwork calls passed if no other process runs as this member, and the claimant can be
-// reached. Seat is the claimant's seat, or zero. Holders are the seats that a blank disk would replace.
+// checkNetwork calls passed if no other process runs as this member, and the node that asks for a
+// seat can be reached. Seat is that node's seat, or zero if it has an empty directory. Holders are
+// the seats that it would then replace: those that the member had on earlier disks.
 func (a *admission) checkNetwork(seat rsm.Seat, holders []rsm.Seat, passed func()) {
 	switch {
 	case seat == 0:
@@ -167,7 +169,8 @@ func (a *admission) probeSeats(seats []rsm.Seat, running func(finding), silent f
 	probes.await(func() bool { return pending == 0 }, silent)
 }
 
-// checkAddress keeps an address that the other members could not use out of the roster.
+// checkAddress calls usable if the other members can reach the joining node at the address that it
+// advertises. Otherwise it tells the node what is wrong with the address.
 func (a *admission) checkAddress(seat rsm.Seat, usable func()) {
 	address := a.claim.GetAddress()
 	unusable := func(format string, args ...any) {
@@ -191,9 +194,10 @@ func (a *admission) checkAddress(seat rsm.Seat, usable func()) {
 	})
 }
 
-// propose proposes the claim once the leader also reports that the holders do not answer.
-// This member's own probes are not enough, since they may have failed because of one bad link.
-// It calls applied if the command was applied, even as a rejection.
+// propose proposes a node's request for a seat. Holders are the seats that the new one would
+// replace, and it first waits until the leader reports that none of them answers. This member's own
+// probes are not enough, since they may have failed because of one bad link. It calls applied if
+// the command was applied, even as a rejection.
 func (a *admission) propose(holders []rsm.Seat, applied func()) {
 	silent := func() bool {
 		seats := a.local.Health.Seats

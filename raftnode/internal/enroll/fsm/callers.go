@@ -10,17 +10,20 @@ import (
 	"github.com/quorate/quorate/membership"
 )
 
-// A founder that has lost its disk may have no seed that leads to its former cluster. That
-// cluster's members keep dialling its address, though, so it can find the cluster through these
-// callers. A caller counts only if its cluster has the name that this node expects, and its roster
-// has a member whose address leads to this process, however either of them spells it.
+// A founder that has lost its disk may have no seed that leads to the cluster it was in. That
+// cluster's members keep dialling its address, though, so it can find the cluster through them.
+// This file calls them callers. A caller counts only if its cluster has the name that this node
+// expects, and its roster has a member whose address leads to this process, even if it is not
+// spelled like this node's own address.
 
-// maxCallers bounds the callers that are waiting to be asked for their roster.
+// maxCallers limits how many members of other clusters are remembered, after they have dialled this
+// node, until their rosters are read.
 const maxCallers = 16
 
 // formerCluster is another cluster whose roster has a member at this node's address.
 type formerCluster struct {
-	// finding is the member whose roster was read. Listed is the entry at this node's address.
+	// finding is the probe result of the member whose roster was read. Listed is the member that
+	// this roster has at this node's address.
 	finding
 	listed membership.Member
 	// alive means that the cluster has a leader, or that most of its other voters answered.
@@ -32,8 +35,10 @@ func (c formerCluster) String() string {
 		describe(c.standing.GetCluster()), c.listed.Name, c.listed.Address, c.standing.GetClaim().GetName(), c.address)
 }
 
-// findFormerClusters examines the cluster of each caller since its last run. It passes those that
-// have a member at this node's address to visit, as [forEach] does, and then calls done.
+// findFormerClusters looks for clusters that this node may have belonged to before it lost its
+// disk. It reads the roster of each other cluster that has dialled this node since the last call.
+// It passes those that have a member at this node's address to visit, as [forEach] does, and then
+// calls done.
 func (t *task) findFormerClusters(visit func(c formerCluster, next func()), done func()) {
 	addresses := slices.Sorted(maps.Keys(t.callers))
 	clear(t.callers)
@@ -54,8 +59,9 @@ func (t *task) findFormerClusters(visit func(c formerCluster, next func()), done
 	}, done)
 }
 
-// examine looks for this node's address in the roster of a caller's cluster. It reads the roster
-// from the member that has applied the most, since the caller's own may be long out of date.
+// examine looks for this node's address in the roster of another cluster, one of whose members
+// (caller) has dialled this node. It reads the roster from the member that has applied the most,
+// since the caller's copy may be long out of date.
 func (t *task) examine(caller finding, peers []finding, found func(formerCluster), none func()) {
 	c, running, own := formerCluster{finding: caller}, []*wire.Claim{}, []string{t.config.Claim.GetAddress()}
 	for _, f := range append(peers, caller) {

@@ -9,9 +9,10 @@ import (
 // on its seat again. It may also hold the last copy of some data. So it is set aside only after
 // the other voters have shown that they form a quorum without it.
 
-// CheckNotAlone is the job that fails with the directory's damage if the cluster has no other
-// member, as far as the directory, the seeds and the callers show. The directory's roster may be
-// out of date, or empty because it could not be read.
+// CheckNotAlone is the job that checks whether a node with a damaged directory has another member
+// to copy the data from. It fails, with the error that describes the damage, if neither the
+// directory, the seeds nor an incoming connection shows one. The directory's roster may be out of
+// date, or empty because it could not be read.
 type CheckNotAlone struct{}
 
 func (CheckNotAlone) start(t *task) {

@@ -15,7 +15,8 @@ type Config struct {
 	// Claim holds the node's name, address, zone, tags and versions, and its ID if that
 	// is configured. The state machine adds the rest.
 	Claim *wire.Claim
-	// Seeds are addresses. Founders are name keys, sorted.
+	// Seeds are the addresses at which to look for the cluster. Founders are the founders' names,
+	// normalized by membership.Name.Key and sorted.
 	Seeds, Founders []string
 	// ClusterName and ClusterID, if set, restrict which cluster the node may belong to.
 	ClusterName string
@@ -29,7 +30,8 @@ type Config struct {
 	Rand *rand.Rand
 }
 
-// Enrollment is the state machine of one process. It is not safe for concurrent use.
+// Enrollment is the state machine that decides how a node founds, joins or rejoins its cluster. It
+// lasts for one run of the node. It is not safe for concurrent use.
 type Enrollment struct {
 	config  Config
 	started time.Time
@@ -47,7 +49,8 @@ type Enrollment struct {
 	lastCall CallID
 	report   Report
 
-	// raft is the replica's latest status. The counters count the events of each kind.
+	// raft is the replica's latest status. LeaderChanges and rosterChanges count the
+	// [LeaderChanged] and [RosterChanged] events, so that a task can wait for the next.
 	raft                         LeaderChanged
 	leaderChanges, rosterChanges uint64
 	// lastHadLeader is when [Serve] last saw that the node had a leader. A suspension clears it.
@@ -55,7 +58,8 @@ type Enrollment struct {
 
 	// contacts holds the addresses that a survey probes in addition to the seeds.
 	contacts map[string]contact
-	// surveyDue ends the pause before the next survey, because it may find something new.
+	// surveyDue makes the next survey start without the usual pause. It is set when that survey may
+	// find something new.
 	surveyDue bool
 	// callers holds the addresses of other clusters' members that have dialled this node.
 	callers map[string]bool
@@ -125,7 +129,7 @@ func (e *Enrollment) log(level slog.Level, message string, args ...any) {
 // Report returns the latest report.
 func (e *Enrollment) Report() Report { return e.report }
 
-// Warnings returns both warnings as one text.
+// Warnings returns Warning and SeedWarning as one text.
 func (r Report) Warnings() string {
 	if r.Warning != "" && r.SeedWarning != "" {
 		return r.Warning + "; and " + r.SeedWarning

@@ -77,8 +77,9 @@ func (t *task) checkFollow(newer SupersededError, denied func(obstacle string), 
 	})
 }
 
-// followIfNewer is for a node that is not running Raft. It follows a newer epoch if the survey
-// found one, and found no member of the node's own epoch. It then calls followed, or else stayed.
+// followIfNewer moves the directory to a newer epoch, if the findings show one and show no member
+// of the node's own epoch. A directory that has a seat must also pass checkFollow. It calls
+// followed if the directory moved, and otherwise stayed. Raft must not be running.
 func (t *task) followIfNewer(findings []finding, followed, stayed func()) {
 	own := t.Cluster()
 	switch newer := newestEpoch(own, findings); {

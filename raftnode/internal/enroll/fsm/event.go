@@ -45,9 +45,9 @@ type (
 		Roster    membership.Roster
 		Versions  *wire.Versions
 	}
-	// Probed is a probe from another node, which the driver answers with
-	// [Enrollment.ProbeAnswer]. A stream that this node refused is reported as a probe
-	// with no nonce.
+	// Probed is a probe from another node, which the driver answers with [Enrollment.ProbeAnswer].
+	// If this node refuses another's attempt to open a Raft stream, that is reported as Probed too,
+	// with no nonce in By.
 	Probed struct{ By *wire.Standing }
 	// Learned gives the addresses of servers, to be probed in later surveys.
 	Learned struct{ Servers []*wire.Server }

@@ -23,8 +23,8 @@ type blankNode struct {
 	self     *wire.Standing
 	seeds    []string
 	findings []finding
-	// listening means that the node started so recently that members of a former cluster
-	// may not have dialled it yet.
+	// listening means that the node has only just started. If it was in a cluster before it lost
+	// its disk, that cluster's members may not have dialled it yet.
 	listening bool
 }
 
@@ -82,8 +82,8 @@ func (b blankNode) silentSeeds() (text string) {
 	return text
 }
 
-// disagreement returns an obstacle if another node knows of an existing cluster, or is
-// configured to found a different one.
+// disagreement returns a reason not to found the cluster if another node knows of an existing one,
+// or is configured to found a different one. Otherwise it returns "".
 func (b blankNode) disagreement(others []finding) string {
 	for _, f := range others {
 		other, name := f.standing, f.standing.GetClaim().GetName()
@@ -106,7 +106,8 @@ func (b blankNode) disagreement(others []finding) string {
 	return ""
 }
 
-// seedObstacle returns an obstacle unless every seed has answered.
+// seedObstacle returns a reason not to found the cluster if a seed has not answered, or if a lone
+// founder's seeds lead only back to itself. Otherwise it returns "".
 func (b blankNode) seedObstacle(others []finding) string {
 	if silent := b.silentSeeds(); silent != "" {
 		return "every seed to answer, before a cluster is founded" + silent
@@ -146,8 +147,8 @@ func (b blankNode) findFounder(key string, others []finding) (found *wire.Standi
 	return found, ""
 }
 
-// incompatibility returns an obstacle if two founders cannot be in one cluster. Their machines'
-// versions may differ, since the cluster starts at the lowest.
+// incompatibility returns why two of the founders cannot be in one cluster, or "" if they all can.
+// Their machines' versions may differ, since the cluster starts at the lowest.
 func incompatibility(founders []*wire.Standing) string {
 	for _, f := range founders {
 		for _, g := range founders {
@@ -167,9 +168,9 @@ func incompatibility(founders []*wire.Standing) string {
 	return ""
 }
 
-// otherFounderToAwait returns "" if self should create the founding record now, and otherwise
-// what it waits for. Only the first founder creates the record. It needs every other founder
-// to report no obstacle, because each may have different seeds.
+// otherFounderToAwait returns "" if self should create the founding record now, and otherwise what
+// it waits for. Only the first founder, in order of name, creates the record. Every other founder
+// must first report that it sees no reason not to found, because each may have different seeds.
 func otherFounderToAwait(self *wire.Standing, founders []*wire.Standing) string {
 	for _, f := range founders {
 		if f != self && f.GetObstacle() != "" {

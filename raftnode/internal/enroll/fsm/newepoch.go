@@ -16,20 +16,23 @@ import (
 )
 
 // AwaitEpoch is the job that waits until a restored or recovered directory may begin its epoch.
-// That is when no seed, server in its roster or caller is in a working epoch of the same cluster.
+// That is when no other epoch of the cluster is found to have a leader or a quorum. It probes the
+// seeds, the servers in the directory's roster, and the members that dial this node.
 type AwaitEpoch struct{}
 
 // epochWait is the state of [AwaitEpoch].
 type epochWait struct {
 	*task
-	// firstSeen and lastSeen are when a member of another epoch answered. Since an earlier
-	// process may have seen one until it stopped, lastSeen begins as the start of the job.
+	// firstSeen and lastSeen are when a member of another epoch first and last answered. LastSeen
+	// starts as the time at which the job began, since such a member may have been answering until
+	// this node restarted.
 	firstSeen, lastSeen time.Time
 }
 
-// While an epoch is pending, the directory's founding record lists no founders. If its cluster has
-// no epoch, the directory was restored as a new cluster. If it has one, the old epoch has been
-// found working. The identity file cannot gain a field for that, as v0.1.0 could not read it.
+// While an epoch is pending, the Founding field of the directory's identity is reused as a flag,
+// and lists no founders. A record with no epoch means that the directory was restored as a new
+// cluster. A record with an epoch means that the old epoch has been seen with a leader or a quorum.
+// The identity file cannot gain a field for this, because v0.1.0 could not read it.
 
 func (AwaitEpoch) start(t *task) {
 	// A backup that was restored as a new cluster has no relation to the servers in its roster.
@@ -74,8 +77,9 @@ func (w *epochWait) check() {
 	})
 }
 
-// decide ends the job, or waits and checks again. Members are the addresses at which other epochs
-// answered. Listened means that the survey began after the time to listen for callers had passed.
+// decide ends the job if the new epoch may begin, and otherwise waits and checks again. Members are
+// the addresses at which other epochs answered. Listened means that, when the survey began, the
+// node had been up long enough for any running member to have dialled it.
 //
 // A cluster that was once found working counts as alive until all its members have been gone for
 // epochPatience. Otherwise its next short outage, or a restart of this node, would let the new epoch begin.

@@ -15,11 +15,14 @@ import (
 // node stops when that cluster proves to be alive. It does so only while it is the only voter. A
 // cluster of several voters is what an operator meant to have, and no outside node can stop it.
 
-// ErrSecondCluster stops an only voter that finds the cluster which it has displaced still alive.
+// ErrSecondCluster stops a node that founded a cluster or began an epoch alone, and then finds that
+// its earlier cluster is still running. It applies only while the node is the only voter.
 var ErrSecondCluster = rsm.NewError("second-cluster", "this node has started a second cluster")
 
-// watchForFirstCluster runs whichever watch applies to the directory, until the cluster gains another
-// voter. It waits for the report to settle, since a replica that is replaying its log has an early roster.
+// watchForFirstCluster checks, for as long as this node is the only voter, whether the cluster that
+// it was in before is still running. After a restore or a recovery it polls for older epochs. After
+// founding alone, it examines the other clusters that dial it. It starts once [Report.Settled] is
+// set, since a replica that is replaying its log has an out-of-date roster.
 func (t *task) watchForFirstCluster() {
 	watch := &task{Enrollment: t.Enrollment, id: t.id}
 	watch.await(func() bool { return t.report.Settled && t.onlyVoter() != nil }, func() {
@@ -32,7 +35,8 @@ func (t *task) watchForFirstCluster() {
 	})
 }
 
-// watchCallers fails the job if a caller's cluster is alive, and has this node as a member.
+// watchCallers fails the job if another cluster that dials this node is alive, and has this node as
+// a member.
 func (t *task) watchCallers() {
 	t.await(func() bool { return len(t.callers) > 0 }, func() {
 		t.findFormerClusters(func(c formerCluster, next func()) {
@@ -49,8 +53,8 @@ func (t *task) watchCallers() {
 // watchOlderEpochs fails the job if an older epoch of the cluster serves linearizable reads. It
 // polls, because that epoch's members dial this node only if it is at a member's address.
 //
-// It takes two reads, an election timeout apart. Diverged replicas that have just restarted may
-// answer one before they have compared their digests.
+// Two reads must succeed, an election timeout apart. One is not enough, because diverged replicas
+// that have just restarted may answer a read before they have compared their digests.
 func (t *task) watchOlderEpochs() {
 	t.probeAll(nil, t.config.Seeds, slices.Sorted(maps.Keys(t.contacts)), func(f finding, next func()) {
 		epoch := f.standing.GetCluster().GetEpoch().GetNumber()

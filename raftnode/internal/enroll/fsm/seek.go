@@ -61,8 +61,9 @@ func (r *seekRound) visit(f finding, next func()) {
 // learnFrom records the addresses in a probe's answer, and reports whether the node that
 // answered is a member to ask for a seat.
 //
-// An unrelated cluster can become a contact, by probing an address that one of its members
-// once had. So the node trusts only a cluster that its directory, its configuration or a seed names.
+// The node can learn the address of an unrelated cluster, if that cluster had a member at this
+// node's address and still probes it. So the node trusts only a cluster that its directory, its
+// configuration or a seed names.
 func (e *Enrollment) learnFrom(f finding) (ask bool) {
 	cluster := f.standing.GetCluster()
 	if f.seed && cluster.Known() {
@@ -80,8 +81,9 @@ func (e *Enrollment) learnFrom(f finding) (ask bool) {
 	return ask
 }
 
-// join sends the claim to one member. If the member says to wait, join asks once more and
-// quotes the reason. The member then holds that request until its answer changes, or for holdTime.
+// join asks one member for a seat. If the member says to wait, join asks once more, with the
+// member's reason in waiting. The member then delays its reply until the answer changes, or for
+// holdTime.
 func (r *seekRound) join(member finding, waiting string, next func()) {
 	asked, cluster := r.now, member.standing.GetCluster()
 	request := &wire.JoinRequest{Cluster: cluster, Claim: r.Claim(), Nonce: r.nonce, Waiting: waiting}
@@ -113,7 +115,7 @@ func (r *seekRound) join(member finding, waiting string, next func()) {
 // conclude ends a round in which the node got no seat.
 func (r *seekRound) conclude(findings []finding) {
 	if r.answered {
-		r.surveyDue = true // The member's hold has served as the pause.
+		r.surveyDue = true // The member delayed its reply, so no further pause is needed.
 		r.seekAgain()
 		return
 	}
@@ -132,13 +134,14 @@ func (r *seekRound) conclude(findings []finding) {
 			return
 		}
 		r.log(slog.LevelInfo, "a cluster that has this node as a member has dialled it", "cluster", describe(c.standing.GetCluster()), "from", c.address)
-		c.seed, r.surveyDue = true, true // The caller is trusted like a seed, so the next round joins its cluster.
+		c.seed, r.surveyDue = true, true // Trust that member like a seed, so the next round joins its cluster.
 		r.learnFrom(c.finding)
 		r.seekAgain()
 	}, func() { r.foundOrWait(b) })
 }
 
-// foundOrWait founds the cluster if it is this node's turn, and otherwise reports what it waits for.
+// foundOrWait founds the cluster if nothing prevents that and this node is the founder that must
+// create it. Otherwise it reports what the node is waiting for, and schedules another survey.
 func (r *seekRound) foundOrWait(b blankNode) {
 	switch cluster, foreign := b.self.GetCluster(), r.foreignSeeds(b.findings); {
 	case r.local.Identity.Tombstone != nil: // The report keeps showing the removal.
@@ -151,7 +154,8 @@ func (r *seekRound) foundOrWait(b blankNode) {
 		r.reportWaiting(r.addressInUse, false)
 	default:
 		founders, obstacle := b.checkFounding()
-		// When this node comes to agree, its next probes tell the first founder at once.
+		// If this node's last obstacle to founding has just gone, survey again at once. The probes
+		// tell the founder that creates the cluster, which is waiting for that.
 		r.surveyDue = r.surveyDue || r.obstacle != "" && obstacle == ""
 		if r.obstacle = obstacle; obstacle == "" {
 			obstacle = otherFounderToAwait(b.self, founders)
@@ -229,8 +233,9 @@ func (t *task) askIfAddedAgain(no func()) {
 	})
 }
 
-// mayBelongTo reports whether the node's directory and configuration allow it to be in a
-// cluster. For a blank node's answer, that is the cluster which it would found.
+// mayBelongTo reports whether the node's directory and configuration allow it to be in the given
+// cluster. If the cluster comes from a node that has not joined any, it is the one which that node
+// would found.
 func (e *Enrollment) mayBelongTo(cluster *wire.Cluster) bool {
 	if e.local.Identity.ClusterID != uuid.Nil {
 		return e.Cluster().Same(cluster)

@@ -50,10 +50,12 @@ func (e *Enrollment) warnOfForeignSeeds(findings []finding) {
 	}
 }
 
-// check is the top of the job's loop.
+// check starts each iteration of the [Serve] job. With no leader, it searches for the other
+// members. With one, it brings this node's entry in the roster up to date, and waits for the leader
+// to change.
 func (s *server) check() {
 	leaderChanged := changed(&s.leaderChanges)
-	if s.raft.Suspended { // The leader was elected by replicas that had diverged, so the epoch did not work.
+	if s.raft.Suspended { // The replicas have diverged, so having had a leader does not show that this epoch works.
 		s.lastHadLeader = time.Time{}
 	}
 	if s.raft.Leader == 0 || s.raft.Suspended {
@@ -82,9 +84,10 @@ func (s *server) awaitChange(leaderChanged func() bool) {
 	})
 }
 
-// search surveys, and opens a stream to every seat that it learns of. This lets a cluster in which
-// every address has changed reconnect without a quorum. It also lets a node that was down for
-// long find the current members, or learn that it was removed. A change of leader interrupts it.
+// search probes every known address, and opens a stream to every seat that it learns of. This lets
+// a cluster in which every address has changed reconnect without a quorum. It also lets a node that
+// was down for long find the current members, or learn that it was removed. A change of leader
+// interrupts the search.
 func (s *server) search(leaderChanged func() bool) {
 	round := &task{Enrollment: s.Enrollment, id: s.id}
 	restart := func() {
@@ -169,9 +172,10 @@ func (s *server) updateRoster(then func()) {
 	})
 }
 
-// submit has a member answer this node's own claim. The node does that itself unless its address
-// has changed. A new address must be dialled back by another member; only if none answers, and
-// this node is the only voter, does it dial itself. The response is nil if no member decided.
+// submit asks for the roster to be updated with claim, this node's own description. If its address
+// has not changed, the node handles the request itself. If it has (moved), another member must
+// handle it, to check the new address by dialling it. Only if none answers, and this node is the
+// only voter, does it dial itself. The response is nil if no member decided.
 func (s *server) submit(claim *wire.Claim, moved bool, then func(*wire.JoinResponse)) {
 	request := &wire.JoinRequest{Cluster: s.Cluster(), Claim: claim, Nonce: s.nonce}
 	if !moved {

@@ -22,8 +22,9 @@ type contact struct {
 // maxContacts is well above the number of servers in a cluster.
 const maxContacts = 128
 
-// addContact records an address, evicting the oldest if there are too many. An update
-// gives either the seat or the last probe. A new address or a changed probe makes a survey due.
+// addContact records an address to probe in later surveys, and evicts the oldest if there are too
+// many. Update sets either the seat or lastProbe, and the other keeps its value. A new address or a
+// changed lastProbe starts the next survey early.
 func (e *Enrollment) addContact(address string, update contact) {
 	address, err := hostport.Parse(address)
 	if err != nil || address == e.config.Claim.GetAddress() {
@@ -168,7 +169,8 @@ func (s *survey) visitFrom(i int, visit func(finding, func()), done func([]findi
 	})
 }
 
-// surveyMembers is a survey that visits only the members of the node's cluster and epoch.
+// surveyMembers probes the seeds and every known address, as survey does, but calls visit only for
+// members of the node's own cluster and epoch.
 func (t *task) surveyMembers(visit func(f finding, next func()), done func([]finding)) {
 	cluster := t.Cluster()
 	t.survey(func(f finding, next func()) {

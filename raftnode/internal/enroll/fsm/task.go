@@ -121,7 +121,8 @@ func (t *task) sleep(d time.Duration, wake func() bool, then func()) {
 	t.send(Sleep{}, t.deadline(d), wake, func(Result) { then() })
 }
 
-// pause waits for d before the next survey, or less if that survey is already due.
+// pause runs the callback then after d, or as soon as surveyDue is set. It is the wait between two
+// surveys.
 func (t *task) pause(d time.Duration, then func()) {
 	t.sleep(d, func() bool { return t.surveyDue }, func() {
 		t.surveyDue = false
