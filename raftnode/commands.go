@@ -57,7 +57,7 @@ func (c conn) inspect(command rsm.Command) (inspection rsm.Inspection, err error
 func (c conn) admit(ctx context.Context, r *replica.Replica, in rsm.Inspection) error {
 	if in.Held != nil {
 		if err := r.Await(ctx, in.Held); err != nil {
-			return fmt.Errorf("held back until the backlog of overdue leases shrinks: %w", err)
+			return fmt.Errorf("held back until the service's backlog shrinks: %w", err)
 		}
 	}
 	if in.Check != nil {

@@ -84,6 +84,8 @@ type TaskEffects struct {
 type TaskRequest struct {
 	// Command is a command of the task's service. It is never sent again in a later term.
 	Command []byte
+	// NotBefore, if set, is the time on the node's clock until which Command is held back.
+	NotBefore time.Time
 	// Configuration, if set, puts Command in an entry that changes Raft's configuration. The
 	// change takes effect only if the command's Apply calls [Tx.Reconfigure] with the same value.
 	//

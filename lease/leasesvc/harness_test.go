@@ -279,7 +279,11 @@ func (c *cluster) runReaper(ctx context.Context, r *replica, work *sync.WaitGrou
 			return
 		}
 		if request := effects.Request; request != nil {
-			work.Go(func() { done <- c.propose(ctx, request.Command) })
+			work.Go(func() {
+				if rsm.Sleep(ctx, time.Until(request.NotBefore)) {
+					done <- c.propose(ctx, request.Command)
+				}
+			})
 		}
 		var wake, tick <-chan time.Time
 		if !effects.WakeAt.IsZero() {

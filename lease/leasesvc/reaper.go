@@ -31,9 +31,11 @@ const (
 type reaper struct {
 	service *Service
 
-	batch     []uint64 // The batch in flight, or nil.
-	sent      time.Time
-	restUntil time.Time // Zero unless the reaper is resting.
+	batch []uint64 // The batch in flight, or nil.
+	// sendAt is when the rest after the last batch ends, and so when the batch in flight is proposed.
+	sendAt time.Time
+	// pollAt, unless it is zero, is when the reaper next looks for overdue leases.
+	pollAt time.Time
 }
 
 // Lead returns the reaper for one term.
@@ -51,24 +53,27 @@ func (r *reaper) Step(now rsm.Moment, event rsm.TaskEvent) (effects rsm.TaskEffe
 			return effects, e.Err
 		}
 		r.returnBatch()
-		r.restUntil = now.Time.Add(min(max(now.Time.Sub(r.sent)/4, minRest), maxRest))
+		r.sendAt = now.Time.Add(min(max(now.Time.Sub(r.sendAt)/4, minRest), maxRest))
 		if e.Err != nil { // The term is most likely ending.
-			r.restUntil = now.Time.Add(maxRest)
+			r.sendAt = now.Time.Add(maxRest)
 		}
 	case rsm.TimerFired:
-		r.restUntil = time.Time{}
+		r.pollAt = time.Time{}
 	}
 
-	if r.batch == nil && r.restUntil.IsZero() {
+	if r.batch == nil && r.pollAt.IsZero() {
 		if r.batch = x.takeBatch(); r.batch != nil {
-			r.sent = now.Time
-			effects.Request = &rsm.TaskRequest{Command: rsm.Encode(&wire.LeaseCommand{Kind: kindReap, Ids: r.batch})}
+			// The batch is built during the rest, and the replica holds it back until the rest is over.
+			if r.sendAt.Before(now.Time) {
+				r.sendAt = now.Time
+			}
+			effects.Request = &rsm.TaskRequest{Command: rsm.Encode(&wire.LeaseCommand{Kind: kindReap, Ids: r.batch}), NotBefore: r.sendAt}
 		} else if x.backlog.len > 0 || x.loadedFrom > 0 {
 			// Either takeBatch met only leases that had ended, or Warm is still loading leases.
-			r.restUntil = now.Time.Add(pollInterval)
+			r.pollAt = now.Time.Add(pollInterval)
 		}
 	}
-	effects.WakeAt = r.restUntil
+	effects.WakeAt = r.pollAt
 	// With no leases ClockDue stays zero, so an idle cluster writes nothing.
 	if r.service.overlay.counters.count > 0 {
 		effects.ClockDue = max(x.wheel.next(), 1)

@@ -109,7 +109,7 @@ func (c *Core) handle(event Event) {
 		c.followSuspension()
 	case TaskStepped:
 		if c.leader != nil && c.leader.tasks.period == e.Period {
-			c.leader.tasks.stepped(e, c.outbox)
+			c.leader.tasks.stepped(e)
 		}
 	}
 }
@@ -127,7 +127,7 @@ func (c *Core) expireTimers() {
 	}
 	c.elections.expireTimer()
 	if c.leader != nil {
-		c.leader.tasks.expireTimers()
+		c.leader.tasks.expireTimers(c.outbox)
 	}
 }
 

@@ -176,6 +176,7 @@ func (l *leader) setTimers() {
 	l.wakeAt(l.emptyEntryAt)
 	for _, t := range l.tasks.all {
 		l.wakeAt(t.WakeAt)
+		l.wakeAt(t.proposeAt)
 	}
 }
 

@@ -19,9 +19,13 @@ type tasks struct {
 	all    []task
 }
 
-// task has a task's latest effects, and the transfer that it waits for, if any.
+// task has one task's latest effects, and the part of its request that the core has yet to finish.
 type task struct {
 	rsm.TaskEffects
+	// proposal is its command, until that goes into the outbox at proposeAt.
+	proposal  *proposal
+	proposeAt time.Time
+	// transferTo is the seat that should lead by transferDeadline.
 	transferTo       rsm.Seat
 	transferDeadline time.Time
 }
@@ -38,7 +42,7 @@ func (t *tasks) stop() {
 	}
 }
 
-func (t *tasks) stepped(e TaskStepped, o *outbox) {
+func (t *tasks) stepped(e TaskStepped) {
 	for len(t.all) <= e.Task {
 		t.all = append(t.all, task{})
 	}
@@ -49,20 +53,25 @@ func (t *tasks) stepped(e TaskStepped, o *outbox) {
 	case request.TransferTo != 0:
 		task.transferTo, task.transferDeadline = request.TransferTo, t.now.Add(t.ElectionTimeout)
 	default:
-		o.add(&proposal{
+		task.proposeAt, task.proposal = request.NotBefore, &proposal{
 			Propose: Propose{Command: &wire.Command{Service: uint32(e.Service), Body: request.Command}, Term: t.term, Configuration: request.Configuration},
 			done: func(err error) {
 				if t.period == e.Period {
 					t.assign(StepTask{e.Task, rsm.RequestDone{Err: err}})
 				}
 			},
-		})
+		}
 	}
 }
 
-func (t *tasks) expireTimers() {
+// expireTimers does whatever is due for each task. That includes putting its command in the outbox.
+func (t *tasks) expireTimers(o *outbox) {
 	for i := range t.all {
 		task := &t.all[i]
+		if task.proposal != nil && !t.now.Before(task.proposeAt) {
+			o.add(task.proposal)
+			task.proposal, task.proposeAt = nil, time.Time{}
+		}
 		if t.due(task.WakeAt) {
 			task.WakeAt = time.Time{}
 			t.assign(StepTask{i, rsm.TimerFired{}})
