@@ -167,7 +167,7 @@ func TestWatcherGetsTheRosterAgainAfterASnapshot(t *testing.T) {
 		r := read(t, c.Watch(t.Context()), tellEvent)
 		c.must(c.service.Load(rsm.NewView(&rsmtest.State{}, rsm.Membership, 0)))
 		r.expect(t, "roster of 1, wanting 1")
-		if seating, _ := c.service.Roster(); seating.Version() != 0 || seating.Judge(c.disks["a"]).Waiting == "" {
+		if view, _ := c.service.Roster(); view.Version() != 0 || view.Judge(c.disks["a"]).Waiting == "" {
 			t.Error("the old state outlived an empty one")
 		}
 		c.must(c.service.Load(rsm.NewView(other.log.State(), rsm.Membership, 0)))

@@ -113,6 +113,13 @@ func (q *calls) refuse(cause error) {
 	q.refusal = cause
 }
 
+// refused returns the error for a new proposal, or nil while proposals are accepted.
+func (q *calls) refused() error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.refusal
+}
+
 // answer passes a reply to the caller. An abandoned proposal can get two replies, and the caller
 // sees only the first. The call's reserved bytes are released at its final reply.
 func (q *calls) answer(c *call, reply core.Reply) {

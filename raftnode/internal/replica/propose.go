@@ -57,6 +57,13 @@ func (r *Replica) propose(ctx context.Context, c rsm.Command, event *core.Propos
 // many are free.
 func (r *Replica) awaitRoom(ctx context.Context, weight int64) error {
 	expired := ctx.Err() != nil
+	if !expired && r.calls.room.TryAcquire(weight) {
+		return nil
+	}
+	// Drain may be what is waiting for the room, and then the proposal would be refused anyway.
+	if err := r.calls.refused(); err != nil {
+		return err
+	}
 	if r.calls.room.Acquire(ctx, weight) == nil {
 		return nil
 	}

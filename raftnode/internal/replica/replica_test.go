@@ -308,3 +308,28 @@ func TestCommandSentAgainAfterASnapshotIsNotAppliedOnceItsKeyIsForgotten(t *test
 		g.members[2].wantCount(others + 1)
 	})
 }
+
+func TestDrainRefusesNewCommandsAtOnceAndWaitsForOldOnes(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
+		leader := newGroup(t, three).members[1]
+		leader.syncTime.Store(int64(300 * time.Millisecond))
+		began := time.Now()
+		var wg sync.WaitGroup
+		wg.Go(func() {
+			if _, err := leader.send("add", ""); err != nil {
+				t.Errorf("the command that was under way gave %v", err)
+			}
+		})
+		synctest.Wait()
+		wg.Go(func() {
+			if err := leader.Drain(t.Context(), errRefused); err != nil || time.Since(began) < 300*time.Millisecond {
+				t.Errorf("the drain gave %v after %v", err, time.Since(began))
+			}
+		})
+		synctest.Wait()
+		if _, err := leader.send("add", ""); !errors.Is(err, errRefused) || !errors.Is(err, rsm.ErrNotApplied) || time.Since(began) != 0 {
+			t.Errorf("a new command gave %v after %v", err, time.Since(began))
+		}
+		wg.Wait()
+	})
+}
