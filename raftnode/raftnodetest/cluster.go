@@ -230,7 +230,7 @@ func (c *Cluster) TryStart(name string, edits ...func(*raftnode.Config)) (*raftn
 			}
 		}
 	}
-	wired.Env = &parts
+	parts.Random, wired.Env = env.Of(config.Env).Random, &parts
 	node, err := raftnode.Start(context.Background(), wired)
 
 	c.mu.Lock()
