@@ -21,6 +21,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/quorate/quorate/raftnode/client"
 )
 
 // patience limits every wait. Only a failing test waits that long.
@@ -318,6 +320,11 @@ func (c *cluster) ok(args ...string) *invocation {
 func (c *cluster) plain(args ...string) *invocation {
 	c.t.Helper()
 	return c.ok(append(args, "--json=false")...)
+}
+
+func (c *cluster) status(name string) client.NodeStatus {
+	c.t.Helper()
+	return decode[client.NodeStatus](c.t, c.ok("status", "--seeds", c.seeds(name)).stdout.String())
 }
 
 func (c *cluster) awaitState(name, state string) {
