@@ -57,9 +57,6 @@ type Manager leaseproto.Client
 
 func (m *Manager) client() *leaseproto.Client { return (*leaseproto.Client)(m) }
 
-// now returns the monotonic clock plus the time for which the machine has been suspended.
-func (m *Manager) now() time.Time { return time.Now().Add(m.client().Clock().Total()) }
-
 // held returns the Lease that its holder gets from a grant or a renewal. Sent is when the request
 // was first sent, as read from [Manager.now].
 func (m *Manager) held(id ID, ttlMillis uint64, sent time.Time) Lease {
@@ -75,7 +72,7 @@ func (m *Manager) Grant(ctx context.Context, ttl time.Duration) (Lease, error) {
 	if err := leaseproto.CheckTTL(ttl); err != nil {
 		return Lease{}, fmt.Errorf("grant a lease: %w", rsm.NotApplied(err))
 	}
-	millis, sent := leaseproto.ToMillis(ttl), m.now()
+	millis, sent := leaseproto.ToMillis(ttl), m.client().Now()
 	result, at, err := m.client().Grant(ctx, millis)
 	if err != nil {
 		return Lease{}, fmt.Errorf("grant a lease for %v: %w", ttl, err)
@@ -86,7 +83,7 @@ func (m *Manager) Grant(ctx context.Context, ttl time.Duration) (Lease, error) {
 // Renew starts a lease's TTL again. From its deadline on a lease cannot be
 // renewed, and the error is [ErrNotFound].
 func (m *Manager) Renew(ctx context.Context, id ID) (Lease, error) {
-	sent := m.now()
+	sent := m.client().Now()
 	result, at, err := m.client().Renew(ctx, uint64(id))
 	if err == nil {
 		err = outcomeAt(result, at)

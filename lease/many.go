@@ -100,7 +100,7 @@ func (c manyCall) send(ctx context.Context, m *Manager, places []int) (deferred 
 	for i, place := range places {
 		items[i] = c.items[place]
 	}
-	sent := m.now()
+	sent := m.client().Now()
 	result, err := m.client().Propose(ctx, c.kind, items)
 	if err != nil {
 		return nil, err

@@ -59,7 +59,7 @@ func (s *Session) resetAlarm() {
 func (s *Session) step(event sessionfsm.Event) SessionState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := s.manager.now()
+	now := s.manager.client().Now()
 	effects := s.machine.Step(now, event)
 	if effects.Expired {
 		s.live.end(ErrInJeopardy)

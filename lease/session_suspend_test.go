@@ -66,7 +66,7 @@ func onLaptop(t *testing.T, test func(*testing.T, *laptop, *lease.Session, *lock
 		l := &laptop{Conn: newLog(t)}
 		l.suspendFor(time.Hour) // A suspension before the grant must not count.
 		clock := suspend.NewClock(func() time.Duration { return time.Duration(l.suspended.Load()) })
-		l.leases = (*lease.Manager)(leaseproto.NewClient(l, clock))
+		l.leases = (*lease.Manager)(leaseproto.NewClient(l, time.Now, clock))
 		s, err := l.leases.NewSession(t.Context(), laptopTTL)
 		check(t, err)
 		defer s.Abandon()

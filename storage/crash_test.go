@@ -23,12 +23,13 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/bubble"
+	"github.com/quorate/quorate/internal/logmeta"
 )
 
 // promise is what a directory must hold after some steps have been acknowledged.
 type promise struct {
 	seat, asides uint64
-	hard         hardState
+	hard         logmeta.HardState
 	// log has every entry since the last reset, and cut says how many of them
 	// may be gone.
 	base, cut uint64
@@ -53,7 +54,7 @@ type step struct {
 
 func appendStep(hs *raftpb.HardState, es []*raftpb.Entry) step {
 	return step{"append", func(s *Store) error { return s.Log().Append(hs, es) }, func(p *promise) {
-		p.hard, p.log = toHardState(hs), append(p.log[:es[0].GetIndex()-p.base-1], es...)
+		p.hard, p.log = logmeta.FromProto(hs), append(p.log[:es[0].GetIndex()-p.base-1], es...)
 	}}
 }
 
@@ -93,7 +94,7 @@ func life() []step {
 			p.states[10], p.applied, p.durable = snapshot, 10, 10
 		}},
 		{"reset", func(s *Store) error { return s.Log().Reset(10, 3, hard(4, 2, 10)) }, func(p *promise) {
-			p.hard, p.base, p.cut, p.log = hardState{4, 2, 10}, 10, 0, nil
+			p.hard, p.base, p.cut, p.log = logmeta.HardState{Term: 4, Vote: 2, Commit: 10}, 10, 0, nil
 		}},
 		appendStep(hard(4, 2, 12), entries(11, 12, 4, 100)),
 		commitStep(at(12, 4), map[string]string{"\x02a": "12"}),
@@ -160,10 +161,10 @@ func (p promise) verify(s *Store) error {
 	}
 	if i := a.Index - p.base; i > 0 && (i > uint64(len(p.log)) || p.log[i-1].GetTerm() != a.Term) {
 		// The crash came between the install and the reset.
-		p.base, p.cut, p.log, p.hard = a.Index, 0, nil, hardState{term: a.Term}
+		p.base, p.cut, p.log, p.hard = a.Index, 0, nil, logmeta.HardState{Term: a.Term}
 	}
-	p.hard.commit = max(p.hard.commit, a.Index)
-	if got := toHardState(s.Log().HardState()); got != p.hard {
+	p.hard.Commit = max(p.hard.Commit, a.Index)
+	if got := logmeta.FromProto(s.Log().HardState()); got != p.hard {
 		return fmt.Errorf("the hard state is %v, want %v", got, p.hard)
 	}
 	first, _ := s.Log().FirstIndex()

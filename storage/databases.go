@@ -7,7 +7,6 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
-	"go.etcd.io/raft/v3/raftpb"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -165,23 +164,13 @@ func (s *Store) recover(d *databases, verified *Log) error {
 	if err := s.checkNoGap(d.state, d.log); err != nil {
 		return err
 	}
-	if !meta.holds(applied) {
-		return d.log.Reset(applied.Index, applied.Term, recoverHardState(d.log.hard, applied, applied.Index))
+	if !meta.Holds(applied.Index, applied.Term) {
+		return d.log.Reset(applied.Index, applied.Term, d.log.hard.Recover(applied.Index, applied.Term, applied.Index).Proto())
 	}
-	if hs := recoverHardState(d.log.hard, applied, meta.last()); toHardState(hs) != d.log.hard {
-		return d.log.Append(hs, nil)
+	if hard := d.log.hard.Recover(applied.Index, applied.Term, meta.Last()); hard != d.log.hard {
+		return d.log.Append(hard.Proto(), nil)
 	}
 	return nil
-}
-
-// recoverHardState adjusts h so that Raft accepts it, given a state at applied and a log whose
-// last index is last.
-func recoverHardState(h hardState, applied Applied, last uint64) *raftpb.HardState {
-	h.commit = min(max(h.commit, applied.Index), last)
-	if h.term < applied.Term {
-		h.term, h.vote = applied.Term, 0
-	}
-	return h.proto()
 }
 
 // close flushes the state, if the disk still works, and closes both databases. It returns a disk

@@ -12,6 +12,7 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/goleak"
 
+	"github.com/quorate/quorate/internal/logmeta"
 	"github.com/quorate/quorate/internal/rsm"
 )
 
@@ -54,7 +55,9 @@ func open(t tester, disk vfs.FS) *Store {
 	return openAt(t, disk, testDir)
 }
 
-func hard(term, vote, commit uint64) *raftpb.HardState { return hardState{term, vote, commit}.proto() }
+func hard(term, vote, commit uint64) *raftpb.HardState {
+	return logmeta.HardState{Term: term, Vote: vote, Commit: commit}.Proto()
+}
 
 // entries returns entries first to last, each with size bytes that name it.
 func entries(first, last, term uint64, size int) []*raftpb.Entry {

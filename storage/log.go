@@ -10,6 +10,8 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quorate/quorate/internal/logmeta"
 )
 
 // Log is the Raft log and hard state. Its read methods follow the contract of [raft.Storage],
@@ -29,7 +31,7 @@ type Log struct {
 	// writing is held for the whole of a write. It guards stored, which is the hard state as
 	// it is in the database, and mark and markFile.
 	writing  chanMutex
-	stored   hardState
+	stored   logmeta.HardState
 	mark     syncedMark
 	markFile *markFile
 	// unnumbered is true if, when the log was opened, a WAL held a write with no write number (see
@@ -39,8 +41,8 @@ type Log struct {
 	// mu guards the fields below, and is never held during disk I/O. Only the writer changes
 	// these fields, so it may read them without mu.
 	mu    sync.Mutex
-	hard  hardState
-	meta  logMeta
+	hard  logmeta.HardState
+	meta  logmeta.Meta
 	cache entryCache
 }
 
@@ -48,19 +50,19 @@ type Log struct {
 func (l *Log) load() error {
 	m, h := &l.meta, &l.stored
 	err := cmp.Or(
-		getNumbers(l.db, baseKey, &m.base, &m.baseTerm),
-		getNumbers(l.db, hardStateKey, &h.term, &h.vote, &h.commit),
+		getNumbers(l.db, baseKey, &m.Base, &m.BaseTerm),
+		getNumbers(l.db, hardStateKey, &h.Term, &h.Vote, &h.Commit),
 		getNumbers(l.db, writeNumberKey, &l.mark.writes, new(uint64)))
 	if err != nil {
 		return err
 	}
 	l.hard = l.stored
-	it, err := l.db.NewIter(&pebble.IterOptions{LowerBound: entryKey(m.base + 1), UpperBound: []byte(entriesEnd)})
+	it, err := l.db.NewIter(&pebble.IterOptions{LowerBound: entryKey(m.Base + 1), UpperBound: []byte(entriesEnd)})
 	if err != nil {
 		return err
 	}
-	err = visitEntries(it, m.base+1, func(term uint64, entry []byte) error {
-		m.add(term, len(entry))
+	err = visitEntries(it, m.Base+1, func(term uint64, entry []byte) error {
+		m.Add(term, len(entry))
 		return nil
 	})
 	return errors.Join(err, it.Close())
@@ -70,22 +72,22 @@ func (l *Log) load() error {
 func (l *Log) HardState() *raftpb.HardState {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.hard.proto()
+	return l.hard.Proto()
 }
 
 // FirstIndex returns the index of the first entry, or of the next if there is none.
 func (l *Log) FirstIndex() (uint64, error) {
-	return l.readMeta(func() (uint64, error) { return l.meta.base + 1, nil })
+	return l.readMeta(func() (uint64, error) { return l.meta.Base + 1, nil })
 }
 
 // LastIndex returns the index of the last entry, or FirstIndex-1 if there is none.
 func (l *Log) LastIndex() (uint64, error) {
-	return l.readMeta(func() (uint64, error) { return l.meta.last(), nil })
+	return l.readMeta(func() (uint64, error) { return l.meta.Last(), nil })
 }
 
 // Term returns the term of entry i, for i from FirstIndex-1 to LastIndex.
 func (l *Log) Term(i uint64) (uint64, error) {
-	return l.readMeta(func() (uint64, error) { return l.meta.term(i) })
+	return l.readMeta(func() (uint64, error) { return l.meta.Term(i) })
 }
 
 // readMeta calls read with mu held, unless the log is closed.
@@ -103,7 +105,7 @@ func (l *Log) readMeta(read func() (uint64, error)) (uint64, error) {
 func (l *Log) Tail(entries int, bytes int64) uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.meta.suffix(entries, bytes)
+	return l.meta.Suffix(entries, bytes)
 }
 
 // Entries returns as many of the entries in [lo, hi) as fit in maxSize, and at least one. The
@@ -130,14 +132,14 @@ func (l *Log) find(lo, hi, maxSize uint64) (older *pebble.Iterator, n uint64, re
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
-	case lo <= l.meta.base:
+	case lo <= l.meta.Base:
 		return nil, 0, nil, raft.ErrCompacted
-	case lo > hi || hi > l.meta.last()+1:
+	case lo > hi || hi > l.meta.Last()+1:
 		return nil, 0, nil, raft.ErrUnavailable
 	case lo == hi:
 		return nil, 0, nil, nil
 	}
-	hi = l.meta.fit(lo, hi, maxSize)
+	hi = l.meta.Fit(lo, hi, maxSize)
 	recent = l.cache.slice(lo, hi)
 	if n = hi - lo - uint64(len(recent)); n > 0 {
 		older, err = l.db.NewIter(&pebble.IterOptions{LowerBound: entryKey(lo), UpperBound: entryKey(lo + n)})
@@ -176,11 +178,11 @@ func (l *Log) publish(change func()) {
 // that after a restart it covers only entries that are known to be committed.
 func (l *Log) Append(hs *raftpb.HardState, entries []*raftpb.Entry) error {
 	return l.write(func(b *pebble.Batch) error {
-		entries, err := l.meta.checkAppend(entries)
+		entries, err := l.meta.CheckAppend(entries)
 		if err != nil {
 			return err
 		}
-		last, lastTerm := l.meta.last(), l.meta.lastTerm()
+		last, lastTerm := l.meta.Last(), l.meta.LastTerm()
 		sizes := make([]int, len(entries))
 		for i, e := range entries {
 			if sizes[i], err = putEntry(b, e); err != nil {
@@ -188,13 +190,13 @@ func (l *Log) Append(hs *raftpb.HardState, entries []*raftpb.Entry) error {
 			}
 			last, lastTerm = e.GetIndex(), e.GetTerm()
 		}
-		if last < l.meta.last() {
-			err = b.DeleteRange(entryKey(last+1), entryKey(l.meta.last()+1), nil)
+		if last < l.meta.Last() {
+			err = b.DeleteRange(entryKey(last+1), entryKey(l.meta.Last()+1), nil)
 		}
 		hard := l.nextHardState(hs)
-		if len(entries) > 0 && entries[0].GetIndex() <= l.meta.last() {
+		if len(entries) > 0 && entries[0].GetIndex() <= l.meta.Last() {
 			l.publish(func() {
-				l.meta.dropAfter(entries[0].GetIndex() - 1)
+				l.meta.DropAfter(entries[0].GetIndex() - 1)
 				l.cache.dropAfter(entries[0].GetIndex() - 1)
 			})
 		}
@@ -204,7 +206,7 @@ func (l *Log) Append(hs *raftpb.HardState, entries []*raftpb.Entry) error {
 		l.publish(func() {
 			l.hard = hard
 			for i, e := range entries {
-				l.meta.add(e.GetTerm(), sizes[i])
+				l.meta.Add(e.GetTerm(), sizes[i])
 			}
 			l.cache.add(entries)
 		})
@@ -228,7 +230,7 @@ func (l *Log) Reset(index, term uint64, hs *raftpb.HardState) error {
 			b.Set([]byte(baseKey), appendNumbers(nil, index, term), nil))
 		hard := l.nextHardState(hs)
 		l.publish(func() {
-			l.meta = logMeta{base: index, baseTerm: term}
+			l.meta = logmeta.Meta{Base: index, BaseTerm: term}
 			l.cache = entryCache{limit: l.cache.limit}
 		})
 		if err := l.fault.check(errors.Join(err, l.sync(b, hard, index, term))); err != nil {
@@ -239,26 +241,19 @@ func (l *Log) Reset(index, term uint64, hs *raftpb.HardState) error {
 	})
 }
 
-func (l *Log) nextHardState(hs *raftpb.HardState) hardState {
+func (l *Log) nextHardState(hs *raftpb.HardState) logmeta.HardState {
 	if raft.IsEmptyHardState(hs) {
 		return l.hard
 	}
-	return toHardState(hs)
+	return logmeta.FromProto(hs)
 }
 
 // sync adds the hard state h to b, and commits b durably. last and lastTerm describe the log's
 // last entry after b.
-func (l *Log) sync(b *pebble.Batch, h hardState, last, lastTerm uint64) error {
-	if h.commit > last {
-		// If the last entry has the current term, the log matches the leader's, so all of it
-		// is committed. Otherwise its uncommitted entries may be about to be overwritten, so
-		// keep the stored commit index.
-		if h.commit = last; lastTerm != h.term {
-			h.commit = min(l.stored.commit, last)
-		}
-	}
+func (l *Log) sync(b *pebble.Batch, h logmeta.HardState, last, lastTerm uint64) error {
+	h = h.ToStore(l.stored, last, lastTerm)
 	if h != l.stored {
-		if err := b.Set([]byte(hardStateKey), appendNumbers(nil, h.term, h.vote, h.commit), nil); err != nil {
+		if err := b.Set([]byte(hardStateKey), appendNumbers(nil, h.Term, h.Vote, h.Commit), nil); err != nil {
 			return err
 		}
 		l.stored = h
@@ -293,15 +288,15 @@ func (l *Log) commitNumbered(b *pebble.Batch, last uint64) error {
 // If the log may hold writes with no number, as v0.1.0 made them, startNumbering adds a
 // numbered write and flushes it. The loss of those writes' table can then be detected.
 func (l *Log) startNumbering(path string) error {
-	l.mark.flushed, l.mark.lastIndex = l.mark.writes, l.meta.last()
+	l.mark.flushed, l.mark.lastIndex = l.mark.writes, l.meta.Last()
 	l.markFile = openMarkFile(l.disk, path, l.mark)
-	blank := l.stored == hardState{} && l.meta.last() == 0
+	blank := l.stored == logmeta.HardState{} && l.meta.Last() == 0
 	if blank || l.mark.writes > 0 && !l.unnumbered {
 		return l.fault.err()
 	}
 	defer l.state.pacer.suspend()()
 	return l.write(func(b *pebble.Batch) error {
-		if err := l.commitNumbered(b, l.meta.last()); err != nil {
+		if err := l.commitNumbered(b, l.meta.Last()); err != nil {
 			return err
 		}
 		if err := awaitFlush(context.Background(), l.db, l.fault); err != nil {
@@ -321,12 +316,12 @@ func (l *Log) truncate(ctx context.Context, index uint64) error {
 		return err
 	}
 	return l.write(func(b *pebble.Batch) error {
-		base, index := l.meta.base, min(index, l.meta.last())
-		if index <= base || !l.meta.matchesHistory(applied.Index, applied.Term) {
+		base, index := l.meta.Base, l.meta.TruncationPoint(index, applied.Index, applied.Term)
+		if index == base {
 			return nil
 		}
 		l.publish(func() {
-			l.meta.dropThrough(index)
+			l.meta.DropThrough(index)
 			l.cache.dropThrough(index)
 		})
 		// A truncation needs no sync: a crash that undoes it only leaves a longer log. Package
@@ -334,7 +329,7 @@ func (l *Log) truncate(ctx context.Context, index uint64) error {
 		// being truncationSize.
 		return l.fault.check(errors.Join(
 			b.DeleteRange(entryKey(base+1), entryKey(index+1), nil),
-			b.Set([]byte(baseKey), appendNumbers(nil, index, l.meta.baseTerm), nil),
+			b.Set([]byte(baseKey), appendNumbers(nil, index, l.meta.BaseTerm), nil),
 			b.Commit(pebble.NoSync)))
 	})
 }

@@ -18,6 +18,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/quorate/quorate/internal/bubble"
+	"github.com/quorate/quorate/internal/logmeta"
 )
 
 // logModel drives a Log beside Raft's own MemoryStorage.
@@ -25,7 +26,7 @@ type logModel struct {
 	disk  vfs.FS
 	store *Store
 	want  *raft.MemoryStorage
-	hard  hardState
+	hard  logmeta.HardState
 }
 
 func (m *logModel) bounds() (first, last uint64) {
@@ -38,37 +39,37 @@ func (m *logModel) append(t *rapid.T) {
 	_, last := m.bounds()
 	from := last + 1
 	if rapid.Bool().Draw(t, "new term") {
-		m.hard.term, m.hard.vote = m.hard.term+1, rapid.Uint64Range(0, 3).Draw(t, "vote")
-		from = rapid.Uint64Range(m.hard.commit+1, last+1).Draw(t, "from")
+		m.hard.Term, m.hard.Vote = m.hard.Term+1, rapid.Uint64Range(0, 3).Draw(t, "vote")
+		from = rapid.Uint64Range(m.hard.Commit+1, last+1).Draw(t, "from")
 	}
 	size := rapid.SampledFrom([]int{0, 10, 3000, 20_000}).Draw(t, "size")
-	es := entries(from, from+rapid.Uint64Range(0, 6).Draw(t, "count")-1, m.hard.term, size)
-	check(t, m.store.Log().Append(m.hard.proto(), es))
+	es := entries(from, from+rapid.Uint64Range(0, 6).Draw(t, "count")-1, m.hard.Term, size)
+	check(t, m.store.Log().Append(m.hard.Proto(), es))
 	check(t, m.want.Append(es))
 }
 
 func (m *logModel) apply(t *rapid.T) {
 	_, last := m.bounds()
-	m.hard.commit = rapid.Uint64Range(m.hard.commit, last).Draw(t, "commit")
-	term, _ := m.want.Term(m.hard.commit)
-	check(t, m.store.Log().Append(m.hard.proto(), nil))
-	check(t, commit(m.store.State(), at(m.hard.commit, term), nil))
+	m.hard.Commit = rapid.Uint64Range(m.hard.Commit, last).Draw(t, "commit")
+	term, _ := m.want.Term(m.hard.Commit)
+	check(t, m.store.Log().Append(m.hard.Proto(), nil))
+	check(t, commit(m.store.State(), at(m.hard.Commit, term), nil))
 }
 
 func (m *logModel) truncate(t *rapid.T) {
 	first, last := m.bounds()
 	index := rapid.Uint64Range(0, last+2).Draw(t, "index")
 	check(t, m.store.Truncate(context.Background(), index))
-	if index = min(index, m.hard.commit); index >= first {
+	if index = min(index, m.hard.Commit); index >= first {
 		check(t, m.want.Compact(index))
 	}
 }
 
 func (m *logModel) reset(t *rapid.T) {
-	m.hard = hardState{m.hard.term + 1, 0, m.hard.commit + rapid.Uint64Range(1, 20).Draw(t, "ahead")}
-	index, term := m.hard.commit, m.hard.term
+	m.hard = logmeta.HardState{Term: m.hard.Term + 1, Commit: m.hard.Commit + rapid.Uint64Range(1, 20).Draw(t, "ahead")}
+	index, term := m.hard.Commit, m.hard.Term
 	check(t, commit(m.store.State(), at(index, term), nil))
-	check(t, m.store.Log().Reset(index, term, m.hard.proto()))
+	check(t, m.store.Log().Reset(index, term, m.hard.Proto()))
 	m.want = raft.NewMemoryStorage()
 	check(t, m.want.ApplySnapshot(&raftpb.Snapshot{Metadata: &raftpb.SnapshotMetadata{Index: &index, Term: &term}}))
 }
@@ -85,7 +86,7 @@ func (m *logModel) compare(t *rapid.T) {
 	first, last := m.bounds()
 	gotFirst, _ := log.FirstIndex()
 	gotLast, _ := log.LastIndex()
-	if got := toHardState(log.HardState()); gotFirst != first || gotLast != last || got != m.hard {
+	if got := logmeta.FromProto(log.HardState()); gotFirst != first || gotLast != last || got != m.hard {
 		t.Fatalf("got [%d, %d] with %v, want [%d, %d] with %v", gotFirst, gotLast, got, first, last, m.hard)
 	}
 	for i := max(first, 2) - 2; i <= last+1; i++ {

@@ -20,6 +20,7 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/quorate/quorate/internal/bubble"
+	"github.com/quorate/quorate/internal/logmeta"
 )
 
 const (
@@ -86,7 +87,7 @@ func newest(t *testing.T, disk vfs.FS, pattern string) string {
 
 // logContent is what a log holds, as far as Raft relies on it.
 type logContent struct {
-	hard    hardState
+	hard    logmeta.HardState
 	entries []*raftpb.Entry
 }
 
@@ -94,7 +95,7 @@ func (want logContent) check(s *Store) error {
 	first, _ := s.Log().FirstIndex()
 	last, _ := s.Log().LastIndex()
 	got, err := s.Log().Entries(first, last+1, math.MaxUint64)
-	if h := toHardState(s.Log().HardState()); err != nil || h != want.hard || !sameEntries(got, want.entries) {
+	if h := logmeta.FromProto(s.Log().HardState()); err != nil || h != want.hard || !sameEntries(got, want.entries) {
 		return errors.Join(err, fmt.Errorf("the log has entries %d to %d and %+v, want %d entries and %+v", first, last, h, len(want.entries), want.hard))
 	}
 	return nil
@@ -107,7 +108,7 @@ func smallLog(t *testing.T, write func(*raftpb.HardState, []*raftpb.Entry) error
 	check(t, write(hard(1, 7, 1), entries(3, 3, 1, 4)))
 	check(t, write(hard(2, 0, 2), entries(3, 3, 2, 4)))
 	check(t, write(hard(3, 5, 2), nil))
-	return logContent{hardState{3, 5, 2}, append(entries(1, 2, 1, 4), entries(3, 3, 2, 4)...)}
+	return logContent{logmeta.HardState{Term: 3, Vote: 5, Commit: 2}, append(entries(1, 2, 1, 4), entries(3, 3, 2, 4)...)}
 }
 
 func seated(t *testing.T, disk vfs.FS) *Store {
@@ -359,8 +360,8 @@ func TestRollbackToTheFirstReleaseRaisesNoAlarm(t *testing.T) {
 			mem = killed(mem)
 			old := openAsFirstRelease(t, mem)
 			last := uint64(len(want.entries))
-			want = logContent{hardState{want.hard.term + 1, 1, 2}, append(want.entries[:last-1], entries(last, last+1, want.hard.term+1, 9)...)}
-			check(t, old.append(want.hard.proto(), want.entries[last-1:]))
+			want = logContent{logmeta.HardState{Term: want.hard.Term + 1, Vote: 1, Commit: 2}, append(want.entries[:last-1], entries(last, last+1, want.hard.Term+1, 9)...)}
+			check(t, old.append(want.hard.Proto(), want.entries[last-1:]))
 			if flush {
 				check(t, old.db.Flush())
 			}
@@ -369,8 +370,8 @@ func TestRollbackToTheFirstReleaseRaisesNoAlarm(t *testing.T) {
 
 			s = open(t, mem)
 			check(t, want.check(s))
-			want.hard.term++
-			check(t, s.Log().Append(want.hard.proto(), nil))
+			want.hard.Term++
+			check(t, s.Log().Append(want.hard.Proto(), nil))
 		}
 		expectDamage(t, withFile(t, settled(t, mem), newest(t, mem, "*.log"), []byte{}), "emptied", newest(t, mem, "*.log"), want)
 	}
@@ -395,8 +396,8 @@ func TestTornTruncationBeforeAnIntactAppendIsNoDamage(t *testing.T) {
 			return nil
 		}))})
 		check(t, err)
-		want := logContent{hardState{1, 7, 3}, append(entries(1, 2, 1, 4), entries(3, 3, 1, size)...)}
-		check(t, errors.Join(seat(s, 7), s.Log().Append(want.hard.proto(), want.entries), commit(s.State(), at(3, 1), nil)))
+		want := logContent{logmeta.HardState{Term: 1, Vote: 7, Commit: 3}, append(entries(1, 2, 1, 4), entries(3, 3, 1, size)...)}
+		check(t, errors.Join(seat(s, 7), s.Log().Append(want.hard.Proto(), want.entries), commit(s.State(), at(3, 1), nil)))
 		check(t, errors.Join(s.Truncate(t.Context(), 1), s.Truncate(t.Context(), 2)))
 		armed.Store(true)
 		check(t, errors.Join(s.Log().Append(nil, entries(4, 4, 1, 4)), s.Close()))
@@ -433,7 +434,7 @@ func TestDamageFoundWhileRunningIsFoundByEveryLaterOpen(t *testing.T) {
 	}
 	check(t, s.Close())
 	for range 2 {
-		expectDamage(t, mem, "after the node has stopped", table, logContent{hardState{1, 7, 1}, entries(1, 1, 1, 4)})
+		expectDamage(t, mem, "after the node has stopped", table, logContent{logmeta.HardState{Term: 1, Vote: 7, Commit: 1}, entries(1, 1, 1, 4)})
 	}
 	expectContents(t, open(t, withFile(t, mem, table, data)).State(), keys)
 }

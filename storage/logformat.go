@@ -31,16 +31,6 @@ const (
 	truncationSize = batchrepr.HeaderLen + (3 + 2*entryKeySize) + (3 + len(baseKey) + 2*numberSize)
 )
 
-type hardState struct{ term, vote, commit uint64 }
-
-func toHardState(hs *raftpb.HardState) hardState {
-	return hardState{hs.GetTerm(), hs.GetVote(), hs.GetCommit()}
-}
-
-func (h hardState) proto() *raftpb.HardState {
-	return &raftpb.HardState{Term: &h.term, Vote: &h.vote, Commit: &h.commit}
-}
-
 func appendNumbers(b []byte, numbers ...uint64) []byte {
 	for _, n := range numbers {
 		b = binary.BigEndian.AppendUint64(b, n)

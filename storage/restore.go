@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/quorate/quorate/internal/logmeta"
 )
 
 // Restore makes dir, which must be empty or missing, a data directory whose state is the
@@ -103,7 +105,7 @@ func (s *Store) build(o Options, source snapshotSource, fill func(*Log) error) (
 		return Identity{}, err
 	}
 	a := staged.Applied()
-	if err := inner.Log().Reset(a.Index, a.Term, recoverHardState(hardState{}, a, a.Index)); err != nil {
+	if err := inner.Log().Reset(a.Index, a.Term, logmeta.HardState{Term: a.Term, Commit: a.Index}.Proto()); err != nil {
 		return Identity{}, err
 	}
 	return inner.Identity(), fill(inner.Log())

@@ -10,6 +10,8 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/logmeta"
 )
 
 // Salvaged is the result of [Salvage].
@@ -84,7 +86,7 @@ func (s *Store) buildSalvaged(ctx context.Context, o Options, old Identity) (Sal
 	var result Salvaged
 	result.Identity, err = s.build(Options{FS: o.FS, Logger: o.Logger, Memory: o.Memory}, source, func(log *Log) error {
 		err := s.copyIntactEntries(ctx, log, verdict.Intact)
-		result.LastIndex = log.meta.last()
+		result.LastIndex = log.meta.Last()
 		return err
 	})
 	result.SyncedIndex = max(result.LastIndex, mark.lastIndex)
@@ -100,8 +102,8 @@ func (s *Store) copyIntactEntries(ctx context.Context, log *Log, intact map[stri
 		if len(batch) == 0 {
 			return nil
 		}
-		hard := hardState{term: batch[len(batch)-1].GetTerm(), commit: log.meta.base}
-		err := log.Append(hard.proto(), batch)
+		hard := logmeta.HardState{Term: batch[len(batch)-1].GetTerm(), Commit: log.meta.Base}
+		err := log.Append(hard.Proto(), batch)
 		batch, size = nil, 0
 		return err
 	}

@@ -89,10 +89,10 @@ func (d *Stopped) read() error {
 	}
 	d.Applied = d.state.Applied()
 	d.LastIndex, d.LastTerm = d.Applied.Index, d.Applied.Term
-	if log.meta.holds(d.Applied) {
-		d.LastIndex, d.LastTerm = log.meta.last(), log.meta.lastTerm()
+	if log.meta.Holds(d.Applied.Index, d.Applied.Term) {
+		d.LastIndex, d.LastTerm = log.meta.Last(), log.meta.LastTerm()
 	}
-	d.Commit = recoverHardState(log.hard, d.Applied, d.LastIndex).GetCommit()
+	d.Commit = log.hard.Recover(d.Applied.Index, d.Applied.Term, d.LastIndex).Commit
 	return nil
 }
 

@@ -76,7 +76,7 @@ func (s *Store) auditLog() (verdict logaudit.Verdict, mark syncedMark, err error
 // log's first entry.
 func (s *Store) checkNoGap(state *State, log *Log) error {
 	manifest, _ := findManifest(s.disk, s.path(currentName, stateName)) // The path is only for the error's text.
-	return verdictError(logaudit.CheckState(state.Applied().Index, log.meta.base, manifest))
+	return verdictError(logaudit.CheckState(state.Applied().Index, log.meta.Base, manifest))
 }
 
 func verdictError(v logaudit.Verdict) error {

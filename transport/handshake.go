@@ -1,14 +1,12 @@
 package transport
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quorate/quorate/internal/hostport"
+	"github.com/quorate/quorate/internal/handshake"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
@@ -25,57 +23,9 @@ func CloneError(holder *wire.Standing, address string) error {
 		holder.GetClaim().GetName(), address)
 }
 
-// errWrongSeat refuses a stream that is addressed to a seat (a Raft node ID) which this node does
-// not hold.
-var errWrongSeat = rsm.NewError("vacated", "the node at this address has no seat")
-
 // isGone reports whether err shows that a peer's process has ended although its host is reachable:
 // the connection was refused, or the node at that address does not hold the peer's seat.
-func isGone(err error) bool { return isRefused(err) || errors.Is(err, errWrongSeat) }
-
-// removedPeerError refuses a peer whose seat (Raft node ID) was removed from the cluster. It does
-// not match [rsm.ErrRemoved], which would mean that this node was removed.
-type removedPeerError struct{ tombstone *wire.Tombstone }
-
-func (e removedPeerError) Error() string {
-	return fmt.Sprintf("seat %d was dropped", e.tombstone.GetSeat())
-}
-
-func refusal(err error) *wire.Reply {
-	reply := &wire.Reply{Refusal: rsm.EncodeError(err)}
-	if dropped, ok := errors.AsType[removedPeerError](err); ok {
-		reply.Tombstone = dropped.tombstone
-	}
-	return reply
-}
-
-// checkHello returns an error unless this node may exchange frames with another, given the
-// handshake messages of both. It checks whether the peer was removed before it checks whom the peer
-// meant to reach. So a removed peer learns of its removal even if the node that it dialled has
-// since been replaced.
-func checkHello(self, peer *wire.Hello, tombstone func(rsm.Seat) *wire.Tombstone) error {
-	ours, theirs := self.GetCluster(), peer.GetCluster()
-	switch {
-	case peer.GetProtocol() == 0:
-		return errors.New("the handshake has no protocol version")
-	case !bytes.Equal(ours.GetId(), theirs.GetId()):
-		return fmt.Errorf("%s belongs to cluster %q (%x), not to %q (%.16x)",
-			self.GetAddress(), ours.GetName(), ours.GetId(), theirs.GetName(), theirs.GetId())
-	case !ours.Same(theirs):
-		return fmt.Errorf("%s is in another epoch of the cluster (%d; the caller is in %d)",
-			self.GetAddress(), ours.GetEpoch().GetNumber(), theirs.GetEpoch().GetNumber())
-	case peer.GetSeat() == 0 || peer.GetNonce() == 0:
-		return errors.New("the handshake has no seat or no nonce")
-	}
-	if t := tombstone(rsm.Seat(peer.GetSeat())); t != nil {
-		return removedPeerError{t}
-	}
-	if peer.GetRecipient() != self.GetSeat() || peer.GetSeat() == self.GetSeat() {
-		return rsm.Errorf(errWrongSeat, "%s has seat %d, not seat %d", self.GetAddress(), self.GetSeat(), peer.GetRecipient())
-	}
-	_, err := hostport.Parse(peer.GetAddress())
-	return err
-}
+func isGone(err error) bool { return isRefused(err) || errors.Is(err, handshake.ErrWrongSeat) }
 
 // hello returns the handshake message that opens a stream to the given seat.
 func (m *Mesh) hello(to rsm.Seat) *wire.Hello {
@@ -92,7 +42,7 @@ func (m *Mesh) hello(to rsm.Seat) *wire.Hello {
 // The seat's address in the roster is probed first, and then the one that it last announced. So if
 // an original and a copy both run, every peer picks the same one.
 func (m *Mesh) admit(ctx context.Context, hello *wire.Hello, dialled string) error {
-	if err := checkHello(m.Self, hello, m.Tombstone); err != nil {
+	if err := handshake.Check(m.Self, hello, m.Tombstone); err != nil {
 		return err
 	}
 	seat := rsm.Seat(hello.GetSeat())

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quorate/quorate/internal/handshake"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
@@ -43,12 +44,12 @@ func TestHandshakeRefusesWhoeverDoesNotBelong(t *testing.T) {
 	} {
 		hello := helloFrom(2)
 		test.edit(hello)
-		err := checkHello(helloFrom(1), hello, tombstones)
-		if err == nil || !strings.Contains(err.Error(), test.why) || (refusal(err).GetTombstone() != nil) != (test.why == "dropped") {
+		err := handshake.Check(helloFrom(1), hello, tombstones)
+		if err == nil || !strings.Contains(err.Error(), test.why) || (handshake.Refusal(err).GetTombstone() != nil) != (test.why == "dropped") {
 			t.Errorf("%v gave %v; want it to mention %q", hello, err, test.why)
 		}
 	}
-	if err := checkHello(helloFrom(1), helloFrom(1000), tombstones); err != nil {
+	if err := handshake.Check(helloFrom(1), helloFrom(1000), tombstones); err != nil {
 		t.Errorf("a seat that this node has not heard of was refused: %v", err)
 	}
 }
@@ -60,7 +61,7 @@ func FuzzHandshake(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, encoded []byte) {
 		self, hello := helloFrom(1), &wire.Hello{}
-		if proto.Unmarshal(encoded, hello) != nil || checkHello(self, hello, tombstones) != nil {
+		if proto.Unmarshal(encoded, hello) != nil || handshake.Check(self, hello, tombstones) != nil {
 			return
 		}
 		if seat := hello.GetSeat(); !self.GetCluster().Same(hello.GetCluster()) || hello.GetRecipient() != 1 || seat <= 1 || seat == removedSeat {

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/quorate/quorate/internal/handshake"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
@@ -33,7 +34,7 @@ func (m *Mesh) accept(stream inbound, kind streamKind, hello *wire.Hello) error 
 	defer context.AfterFunc(m.ctx, func() { cancel(rsm.ErrClosed) })()
 
 	if err := m.admit(ctx, hello, ""); err != nil {
-		return stream.Send(refusal(err))
+		return stream.Send(handshake.Refusal(err))
 	}
 	from := rsm.Seat(hello.GetSeat())
 	if err := stream.Send(&wire.Reply{Hello: m.hello(from)}); err != nil {
@@ -62,13 +63,13 @@ func (m *Mesh) accept(stream inbound, kind streamKind, hello *wire.Hello) error 
 			// Check again whether the sender was removed. SetRoster ends the streams of removed
 			// seats, but misses one whose handshake was still in progress.
 			if tombstone := m.Tombstone(from); tombstone != nil {
-				cancel(removedPeerError{tombstone})
+				cancel(handshake.RemovedError{Tombstone: tombstone})
 			} else if err := stream.Send(&wire.Reply{}); err != nil {
 				return err
 			}
 		case <-ctx.Done():
 			if err := context.Cause(ctx); !errors.Is(err, errFinished) {
-				return stream.Send(refusal(err))
+				return stream.Send(handshake.Refusal(err))
 			}
 			return nil
 		}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/quorate/quorate/internal/handshake"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
@@ -151,7 +152,7 @@ func (m *Mesh) SetRoster(servers []*wire.Server) {
 			continue
 		}
 		if c.inbound != nil {
-			c.inbound(removedPeerError{tombstone})
+			c.inbound(handshake.RemovedError{Tombstone: tombstone})
 		}
 		if c.link != nil {
 			c.link.stop()

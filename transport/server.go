@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
 
+	"github.com/quorate/quorate/internal/handshake"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/internal/wire/rpc"
@@ -143,7 +144,7 @@ func (h handlers) accept(stream inbound, kind streamKind) error {
 		h.host.Probe(&wire.Standing{Claim: &wire.Claim{Address: hello.GetAddress()}, Cluster: hello.GetCluster(), Seat: hello.GetSeat()})
 	}
 	if mesh == nil {
-		return stream.Send(refusal(errWrongSeat))
+		return stream.Send(handshake.Refusal(handshake.ErrWrongSeat))
 	}
 	return mesh.accept(stream, kind, first.GetHello())
 }

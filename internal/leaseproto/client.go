@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -17,14 +18,15 @@ import (
 // exported constructor. It is safe for concurrent use.
 type Client struct {
 	conn             rsm.Conn
+	now              func() time.Time
 	clock            *suspend.Clock
 	grants, renewals combiner
 }
 
-// NewClient returns a client on conn. The clock argument measures how long the machine has been
-// suspended.
-func NewClient(conn rsm.Conn, clock *suspend.Clock) *Client {
-	c := &Client{conn: conn, clock: clock}
+// NewClient returns a client on conn. Now reads the monotonic clock, and clock measures how long
+// the machine has been suspended.
+func NewClient(conn rsm.Conn, now func() time.Time, clock *suspend.Clock) *Client {
+	c := &Client{conn: conn, now: now, clock: clock}
 	c.grants.send = func(ctx context.Context, ttlMillis []uint64) (*wire.LeaseResult, error) {
 		return c.Propose(ctx, wire.LeaseCommand_KIND_GRANT, ttlMillis)
 	}
@@ -37,7 +39,10 @@ func NewClient(conn rsm.Conn, clock *suspend.Clock) *Client {
 // Conn returns the client's connection.
 func (c *Client) Conn() rsm.Conn { return c.conn }
 
-// Clock returns the client's clock.
+// Now returns the time, on a clock that keeps running while the machine is suspended.
+func (c *Client) Now() time.Time { return c.now().Add(c.clock.Total()) }
+
+// Clock returns the clock that measures suspensions.
 func (c *Client) Clock() *suspend.Clock { return c.clock }
 
 // Grant grants one lease, in a command that it may share with concurrent calls. It returns

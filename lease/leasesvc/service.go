@@ -2,6 +2,7 @@ package leasesvc
 
 import (
 	"sync/atomic"
+	"time"
 
 	"github.com/quorate/quorate/internal/leaseproto"
 	"github.com/quorate/quorate/internal/rsm"
@@ -58,7 +59,7 @@ func New() *Service {
 
 // NewManager returns a manager that reaches the service through conn.
 func NewManager(conn rsm.Conn) *lease.Manager {
-	return (*lease.Manager)(leaseproto.NewClient(conn, suspend.System()))
+	return (*lease.Manager)(leaseproto.NewClient(conn, time.Now, suspend.System()))
 }
 
 // Load resets the service to a state. It takes the same short time however many

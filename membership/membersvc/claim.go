@@ -2,7 +2,6 @@ package membersvc
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"time"
@@ -248,15 +247,14 @@ func (e *edit) rename(m *member, key, name string) {
 	}
 }
 
-// ProposeClaim proposes a claim. Once it succeeds, [RosterView.Judge] shows the claimant's seat.
-// Probed lists the seats that were found not to answer. The claim is rejected if any other seat
-// holds its name.
-func ProposeClaim(ctx context.Context, conn rsm.Conn, c *wire.Claim, probed []rsm.Seat) error {
-	admission := &wire.MembershipAdmission{Claim: c, Probed: convert[uint64](probed), UnixTime: time.Now().Unix()}
+// ClaimCommand returns the command that proposes a claim. Once it is applied, [RosterView.Judge]
+// shows the claimant's seat. Probed lists the seats that were found not to answer. The claim is
+// rejected if any other seat holds its name.
+func ClaimCommand(c *wire.Claim, probed []rsm.Seat, now time.Time) (rsm.Command, error) {
+	admission := &wire.MembershipAdmission{Claim: c, Probed: convert[uint64](probed), UnixTime: now.Unix()}
 	body, err := proto.Marshal(&wire.MembershipCommand{Kind: &wire.MembershipCommand_Admission{Admission: admission}})
 	if err = cmp.Or(CheckClaim(c), err); err != nil {
-		return rsm.NotApplied(err)
+		return rsm.Command{}, rsm.NotApplied(err)
 	}
-	_, err = conn.Propose(ctx, rsm.Command{Service: rsm.Membership, Body: body, Repeatable: true})
-	return err
+	return rsm.Command{Service: rsm.Membership, Body: body, Repeatable: true}, nil
 }

@@ -194,7 +194,11 @@ func (c *cluster) join(name string) error {
 }
 
 func (c *cluster) admit(claim *wire.Claim, probed ...rsm.Seat) error {
-	return ProposeClaim(context.Background(), c.conn, claim, probed)
+	command, err := ClaimCommand(claim, probed, time.Now())
+	if err == nil {
+		_, err = c.conn.Propose(context.Background(), command)
+	}
+	return err
 }
 
 func (c *cluster) latest() (rsm.Health, <-chan struct{}) {

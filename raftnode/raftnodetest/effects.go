@@ -78,6 +78,9 @@ type recorder struct {
 }
 
 func (r *recorder) record(host string, in history, applied trace.Applied) {
+	if applied.Before == applied.After { // The cluster keeps no digests yet.
+		return
+	}
 	key := application{in, applied.Stamp, applied.Before, xxhash.Sum64(applied.Command)}
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -15,47 +15,87 @@ const progressInterval = time.Second
 
 // Watch streams the changes under a prefix.
 func (s *Service) Watch(ctx context.Context, request []byte, send func([]byte) error) error {
-	var r wire.KVWatch
-	if err := rsm.Decode(request, "kv watch", &r); err != nil {
-		return err
-	}
-	if err := kvproto.ValidatePrefix(r.GetPrefix()); err != nil {
-		return err
-	}
-	w, sent, err := s.history.subscribe(string(r.GetPrefix()), r.After)
+	feed, err := s.OpenFeed(request)
 	if err != nil {
 		return err
 	}
-	defer s.history.unsubscribe(w)
-	if err := sendChanges(send, nil, sent); err != nil {
-		return err
-	}
-
+	defer feed.Close()
 	progress := time.NewTicker(progressInterval)
 	defer progress.Stop()
 	for ctx.Err() == nil {
-		changes, through, more, err := s.history.read(w)
-		if err == nil && (len(changes) > 0 || through > sent) {
-			err, sent = sendChanges(send, changes, through), through
-		}
-		if err != nil {
-			return err
-		}
-		if !more {
+		message, err := feed.Next()
+		if message != nil {
+			err = send(message)
+		} else if err == nil {
 			select {
-			case <-w.woken:
+			case <-feed.Woken():
 			case <-progress.C:
 			case <-ctx.Done():
 			}
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return ctx.Err()
 }
 
-func sendChanges(send func([]byte) error, changes []change, through uint64) error {
+// Feed yields the messages of one watch, and never blocks. It is for one goroutine.
+type Feed struct {
+	history *history
+	watcher *watcher
+	// sent is the revision through which the reader has every change. Opened says that it has had
+	// the first message, which tells it the revision that the watch starts after.
+	sent   uint64
+	opened bool
+}
+
+// OpenFeed starts the watch that request asks for. The caller must close the result.
+func (s *Service) OpenFeed(request []byte) (*Feed, error) {
+	var r wire.KVWatch
+	if err := rsm.Decode(request, "kv watch", &r); err != nil {
+		return nil, err
+	}
+	if err := kvproto.ValidatePrefix(r.GetPrefix()); err != nil {
+		return nil, err
+	}
+	w, start, err := s.history.subscribe(string(r.GetPrefix()), r.After)
+	if err != nil {
+		return nil, err
+	}
+	return &Feed{history: &s.history, watcher: w, sent: start}, nil
+}
+
+// Next returns the next message, or nil if there is none for now.
+func (f *Feed) Next() ([]byte, error) {
+	if !f.opened {
+		f.opened = true
+		return encodeChanges(nil, f.sent), nil
+	}
+	for {
+		switch changes, through, more, err := f.history.read(f.watcher); {
+		case err != nil:
+			return nil, err
+		case len(changes) > 0 || through > f.sent:
+			f.sent = through
+			return encodeChanges(changes, through), nil
+		case !more:
+			return nil, nil
+		}
+	}
+}
+
+// Woken returns a channel that has a value when a key under the prefix has changed, or the watch
+// has ended, since Next returned nil.
+func (f *Feed) Woken() <-chan struct{} { return f.watcher.woken }
+
+// Close ends the watch.
+func (f *Feed) Close() { f.history.unsubscribe(f.watcher) }
+
+func encodeChanges(changes []change, through uint64) []byte {
 	message := &wire.KVEvents{Events: make([]*wire.KVEvent, len(changes)), Through: through}
 	for i, c := range changes {
 		message.Events[i] = &wire.KVEvent{Key: c.key, Revision: c.revision, Record: c.record, EndedLease: uint64(c.endedLease)}
 	}
-	return send(rsm.Encode(message))
+	return rsm.Encode(message)
 }

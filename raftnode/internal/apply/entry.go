@@ -133,14 +133,15 @@ func (a *Applier) applyCommand(c *command, stamp rsm.Stamp, change *pb.ConfChang
 			return core.Outcome{}, fmt.Errorf("%v: change the configuration to %+v: %w", id, target, err)
 		}
 	}
-	if before := a.cursor.GetDigest(); a.protocol >= wire.DigestProtocol {
+	before := a.cursor.GetDigest()
+	if a.protocol >= wire.DigestProtocol {
 		a.cursor.Digest = a.tx.Digest(before, result, err)
-		if a.Trace != nil {
-			a.Trace(trace.Applied{
-				Service: id, Command: c.body, Stamp: stamp, Before: before, After: a.cursor.GetDigest(),
-				Writes: a.tx.Writes(), Result: result, Rejection: err,
-			})
-		}
+	}
+	if a.Trace != nil {
+		a.Trace(trace.Applied{
+			Service: id, Command: c.body, Stamp: stamp, Before: before, After: a.cursor.GetDigest(),
+			Writes: a.tx.Writes(), Result: result, Rejection: err,
+		})
 	}
 	if id == rsm.Core {
 		a.protocol = a.tx.Tx(rsm.Core).Versions().GetProtocol()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/raftnode/internal/raftconf"
 )
 
 // Effects is the output of [Core.Step], and is valid until the next step. The driver must
@@ -126,3 +127,15 @@ func (StartTasks) job()   {}
 func (StopTasks) job()    {}
 func (StepTask) job()     {}
 func (UpdateHealth) job() {}
+
+// SnapshotMessage returns the message to send with a snapshot, given Raft's request in
+// [Effects.SendSnapshots] and the state's last entry and configuration. The state may be newer than
+// the one that Raft asked for, but not of a later term, in which this node may not lead.
+func SnapshotMessage(request *pb.Message, last EntryID, config *pb.ConfState) (*pb.Message, error) {
+	if last.Term > request.GetTerm() {
+		return nil, rsm.ErrDeposed
+	}
+	return &pb.Message{
+		Type: request.Type, From: request.From, To: request.To, Term: request.Term, Snapshot: raftconf.Snapshot(last.Index, last.Term, config),
+	}, nil
+}

@@ -183,3 +183,6 @@ func Decode(from rsm.Seat, frames []*wire.Frame) (Received, error) {
 	}
 	return r, nil
 }
+
+// Messages returns the Raft messages among the frames, which the caller must not change.
+func (r Received) Messages() []*pb.Message { return r.messages }

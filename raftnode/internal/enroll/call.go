@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -56,7 +57,10 @@ func (e *Enroller) call(t *task, call fsm.Call) {
 			r.Versions, r.Err = view.Versions(), view.Err()
 		}
 	case fsm.ProposeClaim:
-		r.Err = membersvc.ProposeClaim(ctx, t.replica, request.Claim, request.Silent)
+		var command rsm.Command
+		if command, r.Err = membersvc.ClaimCommand(request.Claim, request.Silent, time.Now()); r.Err == nil {
+			_, r.Err = t.replica.Propose(ctx, command)
+		}
 	case fsm.StoreIdentity:
 		r.Err = store.SetIdentity(request.Identity)
 	case fsm.SetDataAside:

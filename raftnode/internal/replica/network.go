@@ -62,12 +62,11 @@ func (r *Replica) sendSnapshot(ctx context.Context, peers Peers, m *pb.Message) 
 	}
 	defer snapshot.Close()
 	applied := snapshot.Applied()
-	if applied.Term > m.GetTerm() {
-		return rsm.ErrDeposed
+	header, err := core.SnapshotMessage(m, core.EntryID{Index: applied.Index, Term: applied.Term}, applied.Conf)
+	if err != nil {
+		return err
 	}
-	message, err := proto.Marshal(&pb.Message{
-		Type: m.Type, From: m.From, To: m.To, Term: m.Term, Snapshot: raftconf.Snapshot(applied.Index, applied.Term, applied.Conf),
-	})
+	message, err := proto.Marshal(header)
 	if err != nil {
 		return err
 	}

@@ -58,13 +58,13 @@ type (
 		Index   uint64
 	}
 
-	// Applied reports what a command did. It is emitted only once the cluster's protocol version is
-	// one at which replicas keep digests. Its slices and Writes are valid only during the call.
+	// Applied reports what a command did. Its slices and Writes are valid only during the call.
 	Applied struct {
 		Service rsm.ServiceID
 		Command []byte
 		Stamp   rsm.Stamp
-		// Before and After are the replica's running digest before and after the command.
+		// Before and After are the replica's running digest before and after the command. They are
+		// equal until the cluster's protocol version is one at which replicas keep digests.
 		Before, After uint64
 		Writes        iter.Seq[rsm.Write]
 		Result        []byte

@@ -365,7 +365,10 @@ func (n *node) call(call fsm.Call) {
 		}
 	case fsm.ProposeClaim:
 		w.soon(func() {
-			reply(fsm.Result{Err: membersvc.ProposeClaim(w.t.Context(), n.cluster.log, request.Claim, request.Silent)})
+			command, err := membersvc.ClaimCommand(request.Claim, request.Silent, w.now)
+			w.must(err)
+			_, err = n.cluster.log.Propose(w.t.Context(), command)
+			reply(fsm.Result{Err: err})
 			w.broadcast(n.cluster, fsm.RosterChanged{})
 		})
 	case fsm.StoreIdentity:

@@ -1,0 +1,62 @@
+// Package handshake decides whether two nodes may exchange Raft messages. It does no I/O: package
+// transport uses it for real streams, and the simulator for its model of them.
+package handshake
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+
+	"github.com/quorate/quorate/internal/hostport"
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// ErrWrongSeat refuses a stream that is addressed to a seat (a Raft node ID) which this node does
+// not hold.
+var ErrWrongSeat = rsm.NewError("vacated", "the node at this address has no seat")
+
+// RemovedError refuses a peer whose seat (Raft node ID) was removed from the cluster. It does
+// not match [rsm.ErrRemoved], which would mean that this node was removed.
+type RemovedError struct{ Tombstone *wire.Tombstone }
+
+func (e RemovedError) Error() string {
+	return fmt.Sprintf("seat %d was dropped", e.Tombstone.GetSeat())
+}
+
+// Refusal returns the reply that refuses a stream for the given reason.
+func Refusal(err error) *wire.Reply {
+	reply := &wire.Reply{Refusal: rsm.EncodeError(err)}
+	if dropped, ok := errors.AsType[RemovedError](err); ok {
+		reply.Tombstone = dropped.Tombstone
+	}
+	return reply
+}
+
+// Check returns an error unless this node may exchange frames with another, given the
+// handshake messages of both. It checks whether the peer was removed before it checks whom the peer
+// meant to reach. So a removed peer learns of its removal even if the node that it dialled has
+// since been replaced.
+func Check(self, peer *wire.Hello, tombstone func(rsm.Seat) *wire.Tombstone) error {
+	ours, theirs := self.GetCluster(), peer.GetCluster()
+	switch {
+	case peer.GetProtocol() == 0:
+		return errors.New("the handshake has no protocol version")
+	case !bytes.Equal(ours.GetId(), theirs.GetId()):
+		return fmt.Errorf("%s belongs to cluster %q (%x), not to %q (%.16x)",
+			self.GetAddress(), ours.GetName(), ours.GetId(), theirs.GetName(), theirs.GetId())
+	case !ours.Same(theirs):
+		return fmt.Errorf("%s is in another epoch of the cluster (%d; the caller is in %d)",
+			self.GetAddress(), ours.GetEpoch().GetNumber(), theirs.GetEpoch().GetNumber())
+	case peer.GetSeat() == 0 || peer.GetNonce() == 0:
+		return errors.New("the handshake has no seat or no nonce")
+	}
+	if t := tombstone(rsm.Seat(peer.GetSeat())); t != nil {
+		return RemovedError{Tombstone: t}
+	}
+	if peer.GetRecipient() != self.GetSeat() || peer.GetSeat() == self.GetSeat() {
+		return rsm.Errorf(ErrWrongSeat, "%s has seat %d, not seat %d", self.GetAddress(), self.GetSeat(), peer.GetRecipient())
+	}
+	_, err := hostport.Parse(peer.GetAddress())
+	return err
+}
