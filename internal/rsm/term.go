@@ -78,8 +78,9 @@ type Progress struct {
 	// Answering means that the leader has heard from the seat in this term and within the
 	// last election timeout, and that no connection to it has failed since.
 	Answering bool
-	// CaughtUp means that the seat is receiving the log, needs no snapshot, and has stored
-	// and applied everything that was committed an election timeout ago.
+	// CaughtUp means that the seat is receiving the log, needs no snapshot, has stored
+	// everything that the leader had an election timeout ago, and has applied everything that was
+	// committed then. For the leader's own seat, only the storing counts.
 	CaughtUp bool
 	// Match is the last log index that the seat is known to have stored.
 	Match uint64

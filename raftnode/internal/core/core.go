@@ -18,7 +18,7 @@ type Core struct {
 	elections  elections
 	transfers  transfers
 	divergence divergence
-	commits    commitHistory
+	history    logHistory
 	// leader is nil unless this node leads.
 	leader *leader
 	// periods counts how many times this node has started the services' leader tasks. It is the
@@ -135,13 +135,18 @@ func (c *Core) expireTimers() {
 func (c *Core) tick() {
 	c.tickRaft()
 	c.handleReady()
-	c.commits.record(c.commit)
+	c.history.record(logMark{c.commit, c.lastIndex})
 	c.lag.tick(c.applied.Index, c.commit)
 	c.reads.tick()
 	c.transfers.tick()
 	c.divergence.tick()
 	c.out.Truncate = c.truncationPoint(c.leader)
 	switch {
+	case c.leader != nil && c.leader.mustStepDown():
+		c.Logger.Warn("stepping down: this node's writes are not getting through", "stored", c.leader.health.Seats[c.Seat].Match, "applied", c.applied.Index, "commit", c.commit)
+		c.stepDown()
+		c.handleReady()
+		c.elections.abstain()
 	case c.leader != nil:
 		c.leader.tick()
 	case c.leaderSeat != 0:

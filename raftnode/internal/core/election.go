@@ -36,6 +36,10 @@ func (e *elections) restartTimer() {
 	e.elapsed, e.timeout = 0, TicksPerTimeout+e.Rand.IntN(TicksPerTimeout)
 }
 
+// abstain gives the other voters two turns at an election before this node campaigns. A leader that
+// has stepped down may well have the longest log, and would often be elected again.
+func (e *elections) abstain() { e.timeout += 4 * TicksPerTimeout }
+
 func (e *elections) heardLeader() { e.elapsed = 0 }
 
 func (e *elections) leaderFound() { e.elapsed, e.leaderless, e.fastAt = 0, 0, time.Time{} }

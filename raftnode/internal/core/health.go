@@ -33,24 +33,30 @@ func (l *leader) follower(seat rsm.Seat) *follower {
 	return l.followers[seat]
 }
 
-// commitHistory has the commit index at each tick of the last election timeout.
-type commitHistory struct {
-	indexes [TicksPerTimeout]uint64
-	next    int
+// logHistory has how far the log had come at each tick of the last election timeout.
+type logHistory struct {
+	marks [TicksPerTimeout]logMark
+	next  int
 }
 
-func (h *commitHistory) record(commit uint64) {
-	h.indexes[h.next] = commit
-	h.next = (h.next + 1) % len(h.indexes)
+type logMark struct{ commit, lastIndex uint64 }
+
+func (h *logHistory) record(mark logMark) {
+	h.marks[h.next] = mark
+	h.next = (h.next + 1) % len(h.marks)
 }
 
-// oldest returns the commit index of an election timeout ago.
-func (h *commitHistory) oldest() uint64 { return h.indexes[h.next] }
+// oldest returns the mark of an election timeout ago.
+func (h *logHistory) oldest() logMark { return h.marks[h.next] }
 
 // observe returns the health of one seat.
 func (l *leader) observe(seat rsm.Seat, tracked tracker.Progress) rsm.Progress {
+	// A seat is measured against what was appended, and not only what was committed. If a majority
+	// of the disks hang, nothing commits.
+	due := l.history.oldest()
+	stored := tracked.Match >= min(due.lastIndex, l.lastIndex)
 	if seat == l.Seat {
-		return rsm.Progress{Answering: true, CaughtUp: true, Match: tracked.Match, Applied: l.applied.Index}
+		return rsm.Progress{Answering: true, CaughtUp: stored, Match: tracked.Match, Applied: l.applied.Index}
 	}
 	f := l.follower(seat)
 	p := rsm.Progress{Match: tracked.Match, Applied: f.applied, Silence: l.now.Sub(l.elected)}
@@ -58,7 +64,7 @@ func (l *leader) observe(seat rsm.Seat, tracked tracker.Progress) rsm.Progress {
 		p.Silence = l.now.Sub(f.heard)
 		p.Answering = !f.disconnected && p.Silence < l.ElectionTimeout
 	}
-	p.CaughtUp = tracked.State == tracker.StateReplicate && min(p.Match, p.Applied) >= max(l.commits.oldest(), 1)
+	p.CaughtUp = tracked.State == tracker.StateReplicate && stored && min(p.Match, p.Applied) >= max(due.commit, 1)
 	return p
 }
 

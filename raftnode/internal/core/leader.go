@@ -32,7 +32,7 @@ const (
 type leader struct {
 	*node
 	outbox  *outbox
-	commits *commitHistory
+	history *logHistory
 	elected time.Time
 
 	queue       proposalQueue
@@ -59,6 +59,7 @@ type leader struct {
 
 	transfer transfer
 	stall    stall
+	blockage blockage
 	tasks    tasks
 }
 
@@ -67,9 +68,9 @@ type stampedEntry struct {
 	stamp rsm.Time
 }
 
-func newLeader(n *node, o *outbox, commits *commitHistory) *leader {
+func newLeader(n *node, o *outbox, history *logHistory) *leader {
 	return &leader{
-		node: n, outbox: o, commits: commits, elected: n.now, healthStale: true, tasks: tasks{node: n},
+		node: n, outbox: o, history: history, elected: n.now, healthStale: true, tasks: tasks{node: n},
 		queue: proposalQueue{accepted: map[uint64]uint64{}}, followers: map[rsm.Seat]*follower{},
 	}
 }
@@ -131,6 +132,10 @@ func (l *leader) keepClockGoing() {
 	if due == 0 {
 		return // Nothing depends on the clock, so an idle cluster writes nothing.
 	}
+	if due <= l.lastStamp && l.appliedTime < l.lastStamp {
+		// An entry that is late enough is on its way to the applier. More would only lengthen its backlog.
+		due = rsm.Never
+	}
 	due = min(due, l.lastStamp.Add(l.ElectionTimeout/idleEntries))
 	if wait := max(due, l.lastStamp.Add(minEmptyEntryGap)).Sub(l.clock.Read(l.now)); wait > 0 {
 		l.emptyEntryAt = l.now.Add(wait)
@@ -164,6 +169,7 @@ func (l *leader) propose(batches []batch, change *pb.ConfChangeV2) {
 func (l *leader) tick() {
 	l.publishHealth(true)
 	l.tickStall()
+	l.tickBlockage()
 	for _, seat := range l.config.Seats() {
 		if f := l.follower(seat); f.snapshotFailed {
 			f.snapshotFailed = false

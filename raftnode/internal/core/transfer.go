@@ -1,7 +1,6 @@
 package core
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -127,33 +126,4 @@ func (l *leader) pursueTransfer() bool {
 	l.raft.TransferLeader(uint64(t.requested))
 	*t = transfer{started: t.requested}
 	return true
-}
-
-// stall counts the ticks for which the leader has applied nothing while another voter was ahead.
-//
-// Replicas group entries into transactions differently, so a voter that is blocked by the same
-// slow command may still be a little ahead. Ticks therefore count only once that voter has applied
-// everything that was committed when it was first seen to be ahead.
-type stall struct {
-	applied, commit uint64
-	ticks           int
-}
-
-// tickStall transfers leadership if this node's disk or applier has stalled. Its heartbeats
-// would otherwise keep a healthier node from being elected.
-func (l *leader) tickStall() {
-	s, best := &l.stall, l.bestTransferee()
-	if best == 0 || l.applied.Index != s.applied || l.health.Seats[best].Applied <= s.applied {
-		*s = stall{applied: l.applied.Index}
-		return
-	}
-	if s.commit = cmp.Or(s.commit, l.commit); l.health.Seats[best].Applied < s.commit {
-		return
-	}
-	if s.ticks++; s.ticks == TicksPerTimeout {
-		l.Logger.Warn("handing over: this node's disk or applier has stalled", "applied", s.applied, "commit", l.commit)
-	}
-	if s.ticks >= TicksPerTimeout {
-		l.requestTransfer(best)
-	}
 }

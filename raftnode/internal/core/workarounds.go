@@ -133,3 +133,13 @@ func (n *node) abortTransfer() { n.raft.TransferLeader(uint64(n.Seat)) }
 func (n *node) satisfiesRead(answer EntryID) bool {
 	return n.applied.Index >= answer.Index && n.applied.Term >= answer.Term
 }
+
+// stepDown makes a leader a follower in the same term, for which Raft has no call.
+//
+// Relies on: a check of the quorum marks every follower as silent, so a second one fails. RawNode
+// accepts a local message if it is from one of the storage threads.
+func (n *node) stepDown() {
+	for range 2 {
+		n.stepRaft(&pb.Message{Type: pb.MsgCheckQuorum.Enum(), From: new(raft.LocalApplyThread)})
+	}
+}

@@ -1,0 +1,64 @@
+package core
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/quorate/quorate/internal/rsm"
+)
+
+// A leader's heartbeats keep every other node from being elected. So one whose disk, applier or
+// links let no work through must give way by itself.
+
+// stepDownTicks is how long a leader may be stuck before it steps down. The others then elect a
+// leader within two election timeouts.
+const stepDownTicks = 5 * TicksPerTimeout / 2
+
+// stall counts the ticks for which the leader has applied nothing while another voter was ahead.
+//
+// Replicas group entries into transactions differently, so a voter that is blocked by the same
+// slow command may still be a little ahead. Ticks therefore count only once that voter has applied
+// everything that was committed when it was first seen to be ahead.
+type stall struct {
+	applied, commit uint64
+	ticks           int
+}
+
+// tickStall transfers leadership if this node's disk or applier has stalled. Its heartbeats
+// would otherwise keep a healthier node from being elected.
+func (l *leader) tickStall() {
+	s, best := &l.stall, l.bestTransferee()
+	if best == 0 || l.applied.Index != s.applied || l.health.Seats[best].Applied <= s.applied {
+		*s = stall{applied: l.applied.Index}
+		return
+	}
+	if s.commit = cmp.Or(s.commit, l.commit); l.health.Seats[best].Applied < s.commit {
+		return
+	}
+	if s.ticks++; s.ticks == TicksPerTimeout {
+		l.Logger.Warn("handing over: this node's disk or applier has stalled", "applied", s.applied, "commit", l.commit)
+	}
+	if s.ticks >= TicksPerTimeout {
+		l.requestTransfer(best)
+	}
+}
+
+// blockage counts the ticks for which the leader has had entries to commit, and has committed none.
+type blockage struct {
+	commit uint64
+	ticks  int
+}
+
+func (l *leader) tickBlockage() {
+	if l.blockage.ticks++; l.commit != l.blockage.commit || l.commit == l.lastIndex {
+		l.blockage = blockage{commit: l.commit}
+	}
+}
+
+// mustStepDown reports whether the leader has long been unable to commit, or to transfer the
+// leadership that it has stalled in. It cannot see whether the others are connected to each other,
+// so it stays only if they are too few to elect anyone.
+func (l *leader) mustStepDown() bool {
+	needed := func(voters []rsm.Seat) bool { return len(voters) < 3 && slices.Contains(voters, l.Seat) }
+	return max(l.blockage.ticks, l.stall.ticks) >= stepDownTicks && !needed(l.config.Voters) && !needed(l.config.Outgoing)
+}
