@@ -1,6 +1,7 @@
 package membersvc
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -20,7 +21,8 @@ const retriesPerTimeout = 20
 // date, so it may count on a voter that has just died. So when a change of voters or a leadership
 // transfer is first planned, this task records the commit index in the field mark. It withholds the
 // step until the seats that the step depends on have stored the entry at that index, as evidence
-// that they are still alive. It never alters any other step.
+// that they are still alive. It never alters any other step, and adds only the transfer of
+// [leader.handOverIfStuck].
 type leader struct {
 	rsm.Leadership
 	service *Service
@@ -41,6 +43,8 @@ type leader struct {
 	mark    uint64
 	// transfers counts the attempts to transfer leadership, so that each goes to a different voter.
 	transfers int
+	// stuckSince is when the planner became idle while this leader was to lose its vote, or zero.
+	stuckSince time.Time
 }
 
 func (l *leader) Step(now rsm.Moment, event rsm.TaskEvent) (rsm.TaskEffects, error) {
@@ -83,7 +87,7 @@ func (l *leader) backOff(now rsm.Moment, err error) {
 
 // next returns the request to make now, or nil.
 func (l *leader) next(now rsm.Moment, s *state) (*rsm.TaskRequest, error) {
-	p, config := s.plan(now.Health), s.configuration()
+	p, config := l.handOverIfStuck(s.plan(now.Health), now, s), s.configuration()
 	alive := l.updateMark(p, s, now.Health)
 	switch {
 	case p.idle():
@@ -107,6 +111,24 @@ func (l *leader) next(now rsm.Moment, s *state) (*rsm.TaskRequest, error) {
 		return &rsm.TaskRequest{Command: command}, err
 	}
 	return &rsm.TaskRequest{Command: command, Configuration: &target}, err
+}
+
+// stuckTimeouts is for how many election timeouts a leader that is to lose its vote waits for a
+// step to become possible, before it lets another voter try.
+const stuckTimeouts = 2
+
+// handOverIfStuck returns p, or else a leadership transfer if the planner has long been idle
+// although this leader is to lose its vote. The planner sees the seats only through this leader's
+// links, and the leader may be leaving just because those are bad.
+func (l *leader) handOverIfStuck(p step, now rsm.Moment, s *state) step {
+	if !p.idle() || len(s.running) == 0 || !slices.Contains(s.leaving(), l.Seat) {
+		l.stuckSince = time.Time{}
+		return p
+	}
+	if l.stuckSince = cmp.Or(l.stuckSince, now.Time); now.Time.Sub(l.stuckSince) >= stuckTimeouts*l.ElectionTimeout {
+		p.transferTo = subtract(passing(s.configuration().Voters, healthy(now.Health)), s.leaving())
+	}
+	return p
 }
 
 // updateMark sets l.mark to the commit index if p is a change of voters or a leadership transfer

@@ -83,11 +83,15 @@ func (m *member) removable(st *seat, h rsm.Health) bool {
 // goal keeps any of those as voters it returns only them, so that one transfer is enough.
 func (s *state) transferees(voters []rsm.Seat, h rsm.Health) []rsm.Seat {
 	able := passing(voters, healthy(h))
-	leaving := s.seatsWhere(func(m *member, st *seat) bool { return m.goal.role != voter || st != m.targetSeat() })
-	if kept := subtract(able, leaving); len(kept) > 0 {
+	if kept := subtract(able, s.leaving()); len(kept) > 0 {
 		return kept
 	}
 	return able
+}
+
+// leaving returns the seats that the goal gives no vote.
+func (s *state) leaving() []rsm.Seat {
+	return s.seatsWhere(func(m *member, st *seat) bool { return m.goal.role != voter || st != m.targetSeat() })
 }
 
 // move is a set of promotions and demotions that must be made together.
