@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
@@ -65,20 +66,26 @@ func (s *server) check() {
 	}
 	s.leaderlessSince, s.lastHadLeader = time.Time{}, s.now
 	s.editReport(func(r *Report) { r.Waiting = "" })
-	if s.upToDate {
+	// A claim that an earlier process made can be applied at any time, and put its old address back.
+	if s.upToDate = s.upToDate && !s.local.Roster.Judge(s.Claim()).Outdated; s.upToDate {
 		s.awaitChange(leaderChanged)
 		return
 	}
 	s.updateRoster(func() { s.awaitChange(leaderChanged) })
 }
 
-// awaitChange waits for the leader to change, or for the time to retry updateRoster.
+// awaitChange waits for the leader or the roster to change, or for the time to retry updateRoster.
 func (s *server) awaitChange(leaderChanged func() bool) {
 	if !s.upToDate {
 		s.sleep(s.config.ElectionTimeout, leaderChanged, s.check)
 		return
 	}
-	s.await(leaderChanged, func() {
+	rosterChanged := changed(&s.rosterChanges)
+	s.await(func() bool { return leaderChanged() || rosterChanged() }, func() {
+		if !leaderChanged() {
+			s.check()
+			return
+		}
 		s.lastHadLeader = s.now
 		s.sleep(s.retryPause(), nil, s.check) // Most elections end before a search could help.
 	})
@@ -236,8 +243,14 @@ func (CheckOnlyVoter) start(t *task) {
 
 // onlyVoter returns the roster's entry for this disk if it is the only voter, and otherwise nil.
 func (e *Enrollment) onlyVoter() *wire.Claim {
-	if all := e.voters(); len(all) == 1 && bytes.Equal(all[0].GetDisk(), e.local.Identity.Disk[:]) {
-		return all[0]
+	// This runs after every event, so it copies no other voter's entry.
+	roster := e.local.Roster
+	voters := slices.DeleteFunc(roster.Servers(), func(s *wire.Server) bool { return roster.Role(rsm.Seat(s.GetSeat())) != membership.Voter })
+	if len(voters) != 1 {
+		return nil
+	}
+	if only := roster.Claim(rsm.Seat(voters[0].GetSeat())); bytes.Equal(only.GetDisk(), e.local.Identity.Disk[:]) {
+		return only
 	}
 	return nil
 }
