@@ -1,241 +1,211 @@
 package sim
 
 import (
-	"context"
-	"errors"
-	"math/rand/v2"
-	"strings"
-	"sync/atomic"
-	"time"
+	"cmp"
+	"slices"
 
-	"github.com/quorate/quorate/raftnode"
-	"github.com/quorate/quorate/raftnode/raftnodetest"
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/raftnode/internal/core"
 )
 
-// host is what the schedule knows of a server.
-type host struct {
-	name    string
-	latency time.Duration
-	started bool
-	// node is nil while the host is known to be down.
-	node *raftnode.Node
-	// fault, if set, has been injected into its disk.
-	fault *diskFault
+// fault is a step that has struck.
+type fault struct {
+	step
+	dice
+	on, other *host
+	// impair, if set, records the fault's lasting effects on the hosts and the routes.
+	impair func()
 }
 
-var errDisk = errors.New("the simulated disk has failed")
+// faults has how each kind of fault strikes.
+var faults map[action]func(*world, *fault)
 
-// diskFault lets some operations succeed, and fails the next or all the rest.
-type diskFault struct {
-	left    atomic.Int64
-	lasting bool
-}
+func init() {
+	faults = map[action]func(*world, *fault){
+		"crash":     func(_ *world, f *fault) { f.stop(true, f.on) },
+		"kill":      func(_ *world, f *fault) { f.stop(false, f.on) },
+		"black out": func(w *world, f *fault) { f.stop(true, w.hosts...) },
+		"shut down": (*world).shutDown,
+		"pause":     func(_ *world, f *fault) { f.impair = func() { f.on.paused = true } },
 
-func (f *diskFault) operate(string) error {
-	if left := f.left.Add(-1); left == -1 || left < 0 && f.lasting {
-		return errDisk
+		"hang the disk":     func(_ *world, f *fault) { f.impair = func() { f.on.diskHung = true } },
+		"slow the disk":     func(_ *world, f *fault) { f.impair = func() { f.on.diskDelay = f.By } },
+		"fill the disk":     func(_ *world, f *fault) { f.impair = func() { f.on.diskFull = true } },
+		"stall the applier": func(_ *world, f *fault) { f.impair = func() { f.on.applierStalled = true } },
+		"wipe":              (*world).wipe,
+		"damage":            (*world).damage,
+
+		"isolate": func(w *world, f *fault) { w.onRoutes(f, f.touches, f.cut) },
+		"deafen":  func(w *world, f *fault) { w.onRoutes(f, func(_, to *host) bool { return to == f.on }, f.cut) },
+		"mute":    func(w *world, f *fault) { w.onRoutes(f, func(from, _ *host) bool { return from == f.on }, f.cut) },
+		"cut": func(w *world, f *fault) {
+			w.onRoutes(f, func(a, b *host) bool { return f.names(a) && f.names(b) }, f.cut)
+		},
+		"cut one way": func(w *world, f *fault) {
+			w.onRoutes(f, func(a, b *host) bool { return a == f.on && b == f.other }, f.cut)
+		},
+		"split": func(w *world, f *fault) {
+			w.onRoutes(f, func(a, b *host) bool { return f.names(a) != f.names(b) }, f.cut)
+		},
+		"delay": func(w *world, f *fault) { w.onRoutes(f, f.touches, func(r *route) { r.delay = f.By }) },
+		"narrow": func(w *world, f *fault) {
+			width := pick(f.dice, 8_000, 40_000)
+			w.onRoutes(f, f.touches, func(r *route) { r.bytesPerSecond = width })
+		},
+		"drop": func(w *world, f *fault) { w.onRoutes(f, f.touches, func(r *route) { r.dropped |= f.Messages.bit() }) },
+		"hold back": func(w *world, f *fault) {
+			w.onRoutes(f, f.touches, func(r *route) { r.held, r.heldFor = r.held|f.Messages.bit(), f.By })
+		},
+		"reset": func(w *world, f *fault) {
+			w.resetStreams(func(a, b *replica) bool { return f.touches(a.host, b.host) })
+		},
+
+		"move": func(w *world, f *fault) {
+			f.stop(f.oneIn(2), f.on)
+			f.on.address, f.on.moved = w.network.newAddress(), true
+		},
+		"swap addresses": func(_ *world, f *fault) {
+			f.stop(f.oneIn(2), f.on, f.other)
+			f.on.address, f.other.address = f.other.address, f.on.address
+			f.on.moved, f.other.moved = true, true
+		},
+		"start a twin": (*world).startTwin,
 	}
-	return nil
 }
 
-func (f *diskFault) struck() bool { return f != nil && f.left.Load() < 0 }
+func (w *world) inject(f *fault) {
+	if f.Do != "drop" && f.Do != "hold back" { // With no host, those two affect every route.
+		f.on = cmp.Or(f.on, w.hosts[0])
+	}
+	f.other = cmp.Or(f.other, w.hosts[0])
+	w.note("fault", "%s", f)
+	if faults[f.Do](w, f); f.impair != nil {
+		w.lasting = append(w.lasting, f)
+		if f.For > 0 {
+			w.after(nil, f.For, func() { w.lift(f) })
+		}
+	}
+	w.reconcile()
+	if f.Cuts == cutsRefuse {
+		w.resetStreams(func(from, to *replica) bool { return w.network.refuses(from.host, to.host) })
+	}
+}
 
-const maxDelay = 400 * ms
+func (f *fault) String() string {
+	text := string(f.Do)
+	if f.Messages != "" {
+		text += " " + string(f.Messages)
+	}
+	if f.on != nil {
+		text += ": " + f.on.name
+	}
+	if f.Other != "" {
+		text += ", " + f.other.name
+	}
+	return text
+}
 
-// take performs one step of the schedule.
-func (w *world) take(st step) {
-	w.inspectAll()
-	c, h := w.cluster, w.hosts[st.host]
-	switch st.action {
-	case crash, kill:
-		w.end(h, st.action == crash)
-	case shutDown:
-		w.shutDown(h, st.amount)
-	case powerCycle:
-		w.restart(h, true)
-	case blackout:
-		w.blackOut()
-	case wipe:
-		w.wipeHost(h)
-	case move:
-		c.Move(h.name)
-		w.restart(h, st.count%2 == 0)
-	case swap:
-		c.Swap(h.name, st.other)
-		w.end(h, st.count%2 == 0)
-		w.restart(w.hosts[st.other], st.count%3 == 0)
-		w.restart(h, false)
-	case failDisk:
-		w.plant(h, st.count%pick(w.random, 4, 12, 60))
-	case failStart:
-		if h.started {
-			w.end(h, st.count%2 == 0)
-			w.plant(h, st.count%250)
-			w.start(h)
+// lift ends a fault, unless the faults that were in force at the end of the story are to stay.
+func (w *world) lift(f *fault) {
+	if !w.ending {
+		w.note("fault", "ends: %s", f)
+		w.lasting = slices.DeleteFunc(w.lasting, func(g *fault) bool { return g == f })
+		w.reconcile()
+	}
+}
+
+// reconcile works out what the faults in force do to each host and route, and lets whatever they no
+// longer hold up go on.
+func (w *world) reconcile() {
+	for _, h := range w.hosts {
+		h.impairments = impairments{}
+	}
+	clear(w.network.routes[:])
+	for _, f := range w.lasting {
+		f.impair()
+	}
+	for _, h := range w.hosts {
+		if h.sound {
+			h.impairments = impairments{}
 		}
-	case slowDisk:
-		c.SlowDisk(h.name, st.amount)
-	case slowApply:
-		w.call(func(ctx context.Context, random *rand.Rand) { w.ledger.stall(ctx, random, h.name, st.amount) })
-	case flood:
-		for range 8 {
-			w.call(w.changes.putLarge)
-		}
-	case pause: // Everything but its clock stops, and later resumes.
-		c.SlowDisk(h.name, st.amount)
-		c.Isolate(h.name)
-		time.Sleep(st.amount)
-		w.heal()
-	case isolate:
-		c.Isolate(h.name)
-	case split:
-		c.Isolate(h.name, st.other, clientHost)
-	case cut:
-		c.Cut(h.name, st.other)
-	case deafen:
-		for _, other := range servers {
-			c.Cut(other, h.name)
-		}
-	case delay:
-		c.Delay(h.name, min(st.amount, maxDelay))
-	case disconnect:
-		c.Disconnect(h.name)
-	case killClient:
-		w.reconnect()
-	case cutClient:
-		c.Isolate(clientHost)
-	case heal:
-		w.heal()
-	case revive:
-		for _, name := range servers {
-			if h := w.hosts[name]; h.started && h.node == nil {
-				w.repair(h)
+	}
+	for _, h := range w.hosts {
+		h.catchUp()
+	}
+}
+
+func (f *fault) names(h *host) bool { return h == f.on || h == f.other }
+
+func (f *fault) touches(from, to *host) bool { return f.on == nil || from == f.on || to == f.on }
+
+func (f *fault) cut(r *route) { r.cut, r.cuts = true, f.Cuts }
+
+// onRoutes has a fault change the routes that it affects.
+func (w *world) onRoutes(f *fault, affects func(from, to *host) bool, change func(*route)) {
+	f.impair = func() {
+		for _, from := range w.hosts {
+			for _, to := range w.hosts {
+				if from != to && affects(from, to) && w.network.unreliable(from, to) {
+					change(w.network.route(from, to))
+				}
 			}
 		}
-	default:
-		w.operator.request(st)
 	}
 }
 
-// start starts a node, and immediately reads from it to check that it has lost no acknowledged
-// write.
-func (w *world) start(h *host) {
-	w.cluster.SlowDisk(h.name, h.latency)
-	node, err := w.cluster.TryStart(h.name, func(c *raftnode.Config) {
-		c.Name, c.Logger = pick(w.random, h.name, h.name, strings.ToUpper(h.name)), w.logger(h.name)
-		c.Env = w.env(h.name)
-		c.Founders, c.ClusterID, c.Seeds = w.schedule.founders, w.clusterID, []string{raftnodetest.Seed}
-		if len(c.Founders) == 1 && w.clusterID == "" {
-			c.Seeds = nil
+// stop kills the processes on some hosts, and keeps them down while the fault lasts.
+func (f *fault) stop(cutPower bool, hosts ...*host) {
+	for _, h := range hosts {
+		h.kill(cutPower)
+	}
+	f.impair = func() {
+		for _, h := range hosts {
+			h.down, h.off = true, h.off || cutPower
 		}
-	})
-	switch {
-	case err == nil:
-		h.node, h.started = node, true
-		if w.clusterID != "" {
-			w.call(func(ctx context.Context, _ *rand.Rand) { w.registers.readLatest(ctx, h.name, node) })
-			w.call(func(ctx context.Context, _ *rand.Rand) { w.ledger.read(ctx, h.name, node) })
-		}
-	case h.fault.struck() && errors.Is(err, errDisk):
-		w.note("%s did not start: %v", h.name, err)
-		w.reach(diskStoppedStart)
-	default:
-		w.t.Fatalf("start %s: %v", h.name, err)
 	}
 }
 
-// summon starts a server that has never run.
-func (w *world) summon(name string) {
-	if h := w.hosts[name]; !h.started {
-		w.start(h)
-	}
-}
-
-// end kills a host's node, or cuts its power.
-func (w *world) end(h *host, power bool) {
-	if !h.started {
+// shutDown has a node transfer its leadership, and then stop.
+func (w *world) shutDown(f *fault) {
+	r := f.on.replica()
+	if r == nil {
 		return
 	}
-	if h.node != nil {
-		w.wentDown(h.name, power)
-	}
-	if power {
-		w.cluster.Crash(h.name)
-	} else {
-		w.cluster.Kill(h.name)
-	}
-	w.cluster.FailDisk(h.name, nil)
-	h.node, h.fault = nil, nil
+	f.impair = func() { f.on.down = true }
+	r.call(func(id core.CallID) core.Event { return core.Resign{ID: id} }, func(core.Reply) {
+		w.after(&r.owner, 0, func() {
+			r.directory.state.flush()
+			r.process.exit(rsm.ErrClosed)
+			w.reconcile()
+		})
+	})
 }
 
-func (w *world) restart(h *host, power bool) {
-	if h.started {
-		w.end(h, power)
-		w.start(h)
-	}
-}
-
-func (w *world) shutDown(h *host, patience time.Duration) {
-	if h.node != nil {
-		ctx, cancel := context.WithTimeout(w.open, patience)
-		defer cancel()
-		_ = h.node.Shutdown(ctx) // It may well time out.
-		w.end(h, false)
+func (w *world) wipe(f *fault) {
+	if d := f.on.directory; w.members.mayLose(d) {
+		f.stop(f.oneIn(2), f.on)
+		d.lost, f.on.directory = true, nil
 	}
 }
 
-func (w *world) blackOut() {
-	for _, name := range servers {
-		w.end(w.hosts[name], true)
+// damage destroys part of a directory. Now and then it does so although that leaves no quorum, since
+// the directory must then be kept.
+func (w *world) damage(f *fault) {
+	d := f.on.directory
+	if d == nil || d.identity.Seat == 0 || d.damaged { // Package storage audits only a directory that has a seat.
+		return
 	}
-	for _, name := range shuffled(w.random, servers) {
-		if h := w.hosts[name]; h.started {
-			w.start(h)
-		}
-	}
-}
-
-func (w *world) wipeHost(h *host) {
-	if h.started && w.wipe(h.name) {
-		w.end(h, w.random.IntN(2) == 0)
-		w.cluster.Wipe(h.name)
-		w.start(h)
+	if w.members.mayLose(d) || w.raft.lastElected != nil && f.oneIn(20) {
+		f.stop(f.oneIn(2), f.on)
+		d.damage(f.dice)
+		d.essential = !slices.ContainsFunc(w.members.configsInUse(), func(c rsm.Configuration) bool { return isQuorum(c, w.members.intact) })
 	}
 }
 
-func (w *world) plant(h *host, after int) {
-	if h.started && h.fault == nil {
-		h.fault = &diskFault{lasting: w.random.IntN(2) == 0}
-		h.fault.left.Store(int64(after))
-		w.cluster.FailDisk(h.name, h.fault.operate)
-	}
-}
-
-// repair leaves a host running, on a healthy disk.
-func (w *world) repair(h *host) {
-	if h.node == nil || h.fault != nil {
-		w.restart(h, h.fault != nil && w.random.IntN(2) == 0)
-	}
-}
-
-func (w *world) heal() {
-	w.cluster.Heal()
-	for _, h := range w.hosts {
-		w.cluster.SlowDisk(h.name, h.latency)
-	}
-}
-
-// inspectAll checks that any node that has stopped did so because its disk failed, and that its
-// error says so.
-func (w *world) inspectAll() {
-	for _, h := range w.hosts {
-		if h.node == nil || h.node.Err() == nil {
-			continue
-		}
-		if err := h.node.Err(); !h.fault.struck() || !errors.Is(err, errDisk) {
-			w.violation("%s stopped: %v", h.name, err)
-		}
-		w.reach(diskStoppedNode)
-		h.node = nil
+// startTwin starts a spare host under the name of another, once in a run.
+func (w *world) startTwin(f *fault) {
+	spare := w.hosts[len(w.hosts)-1]
+	if !spare.deployed && f.on.deployed && f.on.directory != nil && !f.on.directory.damaged && w.raft.lastElected != nil {
+		spare.member, spare.deployed = f.on.member, true
 	}
 }

@@ -1,142 +1,90 @@
 package sim
 
 import (
-	"context"
 	"errors"
-	"math/rand/v2"
-	"sync"
+	"slices"
 	"time"
 
+	"github.com/quorate/quorate/internal/leaseproto"
+	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
 )
 
-const maxTTL = time.Second
-
-// leases holds leases and renews them unreliably. It checks that each ends exactly once, and not
-// early.
-type leases struct {
-	w *world
-
-	mu   sync.Mutex // Guards byID.
-	byID map[lease.ID]*life
+// leases returns a real manager on the caller's own clock.
+func (c *caller) leases() *lease.Manager {
+	return (*lease.Manager)(leaseproto.NewClient(c, c.now, nil))
 }
 
-// life is what is known of one lease.
-type life struct {
-	granted bool
-	// promised is the latest deadline that its holder was given.
-	promised time.Time
-	// gone is when it was first found to be over.
-	gone time.Time
-	// revision is that at which its keys were deleted.
-	revision uint64
-}
+func (c *caller) ttl() time.Duration { return max(c.By, lease.MinTTL) }
 
-func newLeases(w *world) *leases { return &leases{w: w, byID: map[lease.ID]*life{}} }
-
-func (l *leases) update(id lease.ID, f func(*life)) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.byID[id] == nil {
-		l.byID[id] = &life{}
+func (c *caller) grant() (lease.Lease, error) {
+	held, err := c.leases().Grant(c.ctx, c.ttl())
+	if c.report(err, "grant lease %v", held.ID); err == nil {
+		c.w.model.promised(held.ID, c.clock.reaches(held.Deadline))
 	}
-	f(l.byID[id])
+	return held, err
 }
 
-func (l *leases) granted(id lease.ID, deadline time.Time) {
-	l.update(id, func(life *life) {
-		if life.granted {
-			l.w.violation("lease %v was granted twice", id)
-		}
-		life.granted = true
-	})
-	l.promised(id, deadline)
+func (c *caller) renew(id lease.ID) (lease.Lease, error) {
+	held, err := c.leases().Renew(c.ctx, id)
+	if c.report(err, "renew lease %v", id); err == nil {
+		c.w.model.promised(id, c.clock.reaches(held.Deadline))
+	}
+	return held, err
 }
 
-func (l *leases) promised(id lease.ID, deadline time.Time) {
-	l.update(id, func(life *life) {
-		if deadline.After(life.promised) {
-			life.promised = deadline
-		}
-	})
-}
+// renewAny renews a lease that may or may not exist. Unlike most commands, a renewal is safe to
+// repeat with no idempotency key.
+func (c *caller) renewAny() { _, _ = c.renew(lease.ID(1 + c.IntN(len(c.w.model.leases)+1))) }
 
-// ended notes that a lease is over, and the revision of its end if that is known.
-func (l *leases) ended(id lease.ID, revision uint64) {
-	l.update(id, func(life *life) {
-		if life.gone.IsZero() {
-			life.gone = time.Now()
-		}
-		if min(revision, life.revision) != 0 && revision != life.revision {
-			l.w.violation("lease %v ended twice, at revisions %d and %d", id, life.revision, revision)
-		}
-		life.revision = max(life.revision, revision)
-	})
-}
-
-// hold grants a lease, attaches something to it, and renews it a few times, often at the last
-// moment. Then it lets the lease expire.
-func (l *leases) hold(ctx context.Context, random *rand.Rand) {
-	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
-	defer cancel()
-	_, p := l.w.anyProcess(random)
-	held, err := p.Leases().Grant(ctx, pick(random, 150*ms, 400*ms, maxTTL))
-	if l.w.mayHaveApplied(err); err != nil {
+// holdLease uses a lease a few times, often at the last moment, and then lets it expire or revokes it.
+func (c *caller) holdLease() {
+	held, err := c.grant()
+	if err != nil {
 		return
 	}
 	id := held.ID
-	l.granted(id, held.Deadline)
-	if random.IntN(2) == 0 {
-		_, err = l.w.changes.put(ctx, p, "held/"+id.String(), "held", kv.WithLease(id))
-	} else {
-		err = l.w.ledger.proposeThrough(ctx, p, "attach "+id.String())
-	}
-	for range random.IntN(4) {
-		if errors.Is(err, lease.ErrNotFound) || !sleep(ctx, time.Until(held.Deadline)+2*ms-upTo(random, pick(random, 8*ms, held.TTL))) {
-			break
+	for i := range 1 + c.IntN(4) {
+		if i > 0 {
+			c.sleep(c.clock.reaches(held.Deadline) - c.w.now + held.TTL/50 + 20*ms - c.upTo(pick(c.dice, 40*ms, held.TTL)))
 		}
-		_, p = l.w.anyProcess(random)
-		var renewed lease.Lease
-		if renewed, err = p.Leases().Renew(ctx, id); err == nil {
-			held = renewed
-			l.promised(id, held.Deadline)
-		} else if l.w.mayHaveApplied(err); errors.Is(err, lease.ErrNotFound) {
-			l.w.reach(renewalTooLate)
-		}
-	}
-	if errors.Is(err, lease.ErrNotFound) {
-		l.ended(id, 0)
-	}
-}
-
-// awaitExpiry checks that a healthy cluster soon ends the leases, which nobody
-// renews any more, and deletes their keys.
-func (l *leases) awaitExpiry() {
-	node := l.w.cluster.Node(l.w.operator.members[0])
-	for deadline := time.Now().Add(maxTTL + time.Second); node.Status().Leases > 0; time.Sleep(20 * ms) {
-		if time.Now().After(deadline) {
-			l.w.violation("%d leases are left, a second after the last should have ended", node.Status().Leases)
+		if c.w.ending {
 			return
 		}
-	}
-	entries, err := node.KV().List(l.w.open, "", kv.Stale())
-	if err != nil {
-		l.w.violation("list the keys: %v", err)
-	}
-	for _, entry := range entries {
-		if entry.Lease != 0 {
-			l.w.violation("%s has outlived lease %v", entry.Key, entry.Lease)
+		switch c.IntN(8) {
+		case 0, 1, 2:
+			_ = c.write(c.key(), []byte(c.name), kv.WithLease(id))
+		case 3:
+			c.tellLedger("attach " + id.String())
+		case 4:
+			c.lookUp(id)
+		default:
+			if renewed, err := c.renew(id); err == nil {
+				held = renewed
+			}
 		}
+	}
+	if c.oneIn(4) {
+		c.report(c.leases().Revoke(c.ctx, id), "revoke lease %v", id)
 	}
 }
 
-func (l *leases) check() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for id, life := range l.byID {
-		if !life.gone.IsZero() && life.gone.Before(life.promised) {
-			l.w.violation("lease %v was over at %v, and was promised until %v", id, life.gone.Sub(l.w.began), life.promised.Sub(l.w.began))
-		}
+func (c *caller) lookUp(id lease.ID) {
+	_, err := c.leases().Lookup(c.ctx, id)
+	c.report(err, "look up lease %v", id)
+	if (err == nil || errors.Is(err, lease.ErrNotFound)) && (err == nil) != c.w.model.leases[id-1].existsAt(c.readAt) {
+		c.w.violate(followsModel, "%s looks up lease %v at position %d, and gets the error %v", c.name, id, c.readAt, err)
 	}
+}
+
+// grantMany grants leases that expire together. Seldom, it grants enough to fill a page of the
+// service's table, since a restart loads older pages only later.
+func (c *caller) grantMany() {
+	n := 2 + c.IntN(8)
+	if c.oneIn(60) && len(c.w.model.leases) < leaseproto.MaxPerRequest {
+		n = leaseproto.MaxPerRequest
+	}
+	_, err := leaseproto.NewClient(c, c.now, nil).Propose(c.ctx, wire.LeaseCommand_KIND_GRANT, slices.Repeat([]uint64{leaseproto.ToMillis(c.ttl())}, n))
+	c.report(err, "grant %d leases", n)
 }

@@ -1,202 +1,133 @@
 package sim
 
 import (
-	"context"
-	"fmt"
-	"hash/crc32"
-	"math/rand/v2"
-	"strconv"
+	"encoding/binary"
 	"strings"
-	"sync"
-	"sync/atomic"
-	"time"
 
+	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/lease"
-	"github.com/quorate/quorate/raftnode"
+	"github.com/quorate/quorate/lease/leasesvc"
+	"github.com/quorate/quorate/raftnode/internal/machine"
 )
 
-// ledger checks a user's machine, which numbers its commands and keeps a running checksum of them.
-// Replicas that diverge are caught at their next command.
+// ledger is a user's machine, which counts its commands and the ends of the leases that it is
+// attached to. It runs on the real transactions of package machine.
 type ledger struct {
-	w    *world
-	next atomic.Int64 // Makes each command unique.
-	// stalls has the commands that have not yet delayed their host.
-	stalls sync.Map
-
-	mu      sync.Mutex // Guards what follows.
-	entries map[uint64]entry
-	numbers map[string]uint64 // By command.
-	// known is the highest number that any caller has been told.
-	known uint64
-	// notApplied has the commands whose callers were told so.
-	notApplied []string
+	rsm.Service
+	process *process
+	runner  *machine.Runner
+	// cached mirrors the count in the state. Load and the hooks keep it.
+	cached uint64
 }
 
-type entry struct {
-	command  string
-	checksum uint32
+var errAsAsked = &rsm.Rejection{Code: "as-asked"}
+
+func encodeCount(n uint64) []byte { return binary.AppendUvarint(nil, n) }
+
+func decodeCount(encoded []byte) uint64 {
+	n, _ := binary.Uvarint(encoded)
+	return n
 }
 
-func newLedger(w *world) *ledger {
-	return &ledger{w: w, entries: map[uint64]entry{}, numbers: map[string]uint64{}}
-}
-
-// machine is one node's instance of the ledger's machine.
-type machine struct {
-	*ledger
-	host string
-	// cached mirrors the number in the state. Hooks and Load update it.
-	cached  atomic.Uint64
-	leading atomic.Bool
-}
-
-func (l *ledger) newMachine(host string) raftnode.Machine { return &machine{ledger: l, host: host} }
-
-func numberIn(value []byte) uint64 {
-	number, _ := strconv.ParseUint(string(value), 10, 64)
-	return number
-}
-
-func head(v raftnode.View) uint64 {
-	value, _ := v.Get("head")
-	return numberIn(value)
-}
-
-func (m *machine) append(tx raftnode.Tx, command string) []byte {
-	number := head(tx) + 1
-	last, _ := tx.Get("checksum")
-	e := entry{command, crc32.ChecksumIEEE(fmt.Append(last, command, tx.Position(), tx.Time(), tx.Caller()))}
-	tx.Set("head", fmt.Append(nil, number))
-	tx.Set("checksum", fmt.Append(nil, e.checksum))
-	tx.AfterCommit(func() {
-		if last := m.cached.Swap(number); last+1 != number {
-			m.w.violation("the hook of command %d ran on %s after that of %d", number, m.host, last)
-		}
-		m.record(m.host, number, e)
+func newLedger(p *process, leases *leasesvc.Service) *ledger {
+	l := &ledger{process: p}
+	l.runner = machine.NewRunner(leases, func(tx *machine.Tx, _ lease.ID, _ string) error {
+		l.add(tx)
+		return nil
 	})
-	return fmt.Append(nil, number)
+	return l
 }
 
-func (m *machine) Apply(tx raftnode.Tx, command []byte) ([]byte, error) {
-	result := m.append(tx, string(command))
-	switch verb, rest, _ := strings.Cut(string(command), " "); verb {
-	case "refuse":
-		return nil, raftnode.Reject("refused", "as asked")
-	case "stall":
-		var (
-			host string
-			d    time.Duration
-		)
-		// Only once, or every restart would replay the stall.
-		if _, err := fmt.Sscan(rest, &host, &d); err == nil && host == m.host && m.stalls.CompareAndDelete(string(command), true) {
-			time.Sleep(d)
+func (l *ledger) add(tx *machine.Tx) []byte {
+	stored, _ := tx.Get("count")
+	count := decodeCount(stored) + 1
+	tx.Set("count", encodeCount(count))
+	tx.Set("last", binary.AppendUvarint(encodeCount(tx.Position()), uint64(tx.Time())))
+	tx.AfterCommit(func() {
+		if l.cached++; l.cached != count {
+			l.process.w.violate(followsModel, "the hook of the ledger's entry %d runs on %v in place of that of %d", count, l.process.host, l.cached)
 		}
-	case "attach":
-		id, _ := lease.ParseID(rest)
-		if err := tx.Attach(id, "ref"); err != nil {
-			return nil, raftnode.Reject("no-lease", "%v", err)
-		}
+	})
+	return encodeCount(count)
+}
+
+// bulk is enough to make the applier store an entry in parts.
+var bulk = make([]byte, 16<<20)
+
+func (l *ledger) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
+	verb, argument, _ := strings.Cut(string(command), " ")
+	if verb == "bulk" { // The value is deleted again, so it counts towards the size and is never copied.
+		tx.Set([]byte("bulk"), bulk)
+		tx.Delete([]byte("bulk"))
 	}
-	return result, nil
+	return l.runner.Apply(tx, func(tx *machine.Tx) ([]byte, error) {
+		result := l.add(tx) // A rejection must undo this.
+		switch verb {
+		case "refuse":
+			return nil, errAsAsked
+		case "attach":
+			id, _ := lease.ParseID(argument)
+			return result, tx.Attach(id, "ledger")
+		}
+		return result, nil
+	})
 }
 
-func (m *machine) LeaseEnded(tx raftnode.Tx, id lease.ID, _ string) error {
-	m.append(tx, fmt.Sprint("end of ", id))
-	tx.AfterCommit(func() { m.w.leases.ended(id, 0) })
+func (*ledger) Inspect([]byte) (rsm.Inspection, error) { return rsm.Inspection{}, nil }
+
+func (l *ledger) Load(view *rsm.View) error {
+	stored, _ := view.Get([]byte("count"))
+	l.cached = decodeCount(stored)
 	return nil
 }
 
-func (m *machine) Load(v raftnode.View) error {
-	m.cached.Store(head(v))
-	return nil
-}
-
-func (m *machine) Query(v raftnode.View, _ []byte) ([]byte, error) {
-	return fmt.Append(nil, head(v)), nil
-}
-
-func (m *machine) Lead(ctx context.Context, term raftnode.Term) error {
-	if m.leading.Swap(true) {
-		m.w.violation("two calls of Lead overlap on %s", m.host)
+func (l *ledger) Query(view *rsm.View, _ []byte) ([]byte, error) {
+	stored, _ := view.Get([]byte("count"))
+	if decodeCount(stored) != l.cached {
+		l.process.w.violate(followsModel, "the ledger on %v has %d entries, and its hooks have counted %d", l.process.host, decodeCount(stored), l.cached)
 	}
-	defer m.leading.Store(false)
-	_ = m.propose(fmt.Sprint("lead ", m.next.Add(1)), func(command []byte) ([]byte, error) { return term.Propose(ctx, command) })
-	<-ctx.Done()
-	return nil
+	return stored, nil
 }
 
-func (l *ledger) record(host string, number uint64, e entry) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if other, ok := l.entries[number]; ok && other != e {
-		l.w.violation("command %d is %+v on %s, and was %+v", number, e, host, other)
+// Lead keeps the cluster clock running, as package raftnode does for any machine.
+func (l *ledger) Lead(rsm.Leadership) []rsm.Task {
+	if l.process.w.settings.Idle {
+		return nil
 	}
-	if other, ok := l.numbers[e.command]; ok && other != number {
-		l.w.violation("%q was applied twice, as command %d and as %d", e.command, other, number)
-	}
-	l.entries[number], l.numbers[e.command] = e, number
+	return []rsm.Task{l}
 }
 
-// use makes one random call.
-func (l *ledger) use(ctx context.Context, random *rand.Rand) {
-	name, p := l.w.anyProcess(random)
-	if verb := pick(random, "read", "read", "add", "add", "add", "refuse"); verb != "read" {
-		_ = l.proposeThrough(ctx, p, fmt.Sprint(verb, " ", l.next.Add(1)))
-		return
-	}
-	l.read(ctx, name, p)
+func (*ledger) Step(rsm.Moment, rsm.TaskEvent) (rsm.TaskEffects, error) {
+	return rsm.TaskEffects{ClockDue: rsm.Never}, nil
 }
 
-// stall proposes a command that one host is slow to apply.
-func (l *ledger) stall(ctx context.Context, random *rand.Rand, host string, d time.Duration) {
-	_, p := l.w.anyProcess(random)
-	command := fmt.Sprintf("stall %s %d %d", host, d, l.next.Add(1))
-	l.stalls.Store(command, true)
-	_ = l.proposeThrough(ctx, p, command)
+func (c *caller) tellLedger(command string) {
+	_, err := c.Propose(c.ctx, rsm.MachineCommand([]byte(command), nil))
+	c.report(err, "propose %q", command)
 }
 
-func (l *ledger) read(ctx context.Context, name string, p process) {
-	floor := l.learn(0)
-	if answer, err := p.Query(ctx, nil); err == nil {
-		if l.learn(numberIn(answer)); numberIn(answer) < floor {
-			l.w.violation("%s read %s commands, after %d were known", name, answer, floor)
-		}
+func (c *caller) addToLedger() { c.tellLedger(pick(c.dice, "add", "add", "add", "refuse")) }
+
+// addBulk proposes several commands at once, so that they may share an entry.
+func (c *caller) addBulk() {
+	c.sticky = true
+	for range 3 {
+		c.fork(func(c *caller) { c.tellLedger(pick(c.dice, "add", "bulk")) })
 	}
 }
 
-func (l *ledger) proposeThrough(ctx context.Context, p process, command string) error {
-	return l.propose(command, func(command []byte) ([]byte, error) { return p.Propose(ctx, command) })
-}
-
-func (l *ledger) propose(command string, send func([]byte) ([]byte, error)) error {
-	floor := l.learn(0)
-	result, err := send([]byte(command))
-	number, applied := numberIn(result), l.w.mayHaveApplied(err)
-	l.learn(number)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !applied {
-		l.notApplied = append(l.notApplied, command)
-	} else if err == nil && (number <= floor || l.numbers[command] != number) {
-		l.w.violation("%q was acknowledged as command %d, after %d were known; it was applied as %d", command, number, floor, l.numbers[command])
+// addAsLeader proposes a command for one term only, as a machine's Lead does.
+func (c *caller) addAsLeader() {
+	if h := c.w.anyHost(c.dice, func(h *host) bool { return h.replica() != nil && h.replica().status.Period != 0 }); h != nil {
+		r := h.replica()
+		_, err := c.attempt(r, c.w.commands.newCall(rsm.MachineCommand([]byte("add"), nil)), r.status.Term)
+		c.report(err, "propose as the leader")
 	}
-	return err
 }
 
-// learn notes a number that a caller was told, and returns the highest.
-func (l *ledger) learn(number uint64) uint64 {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.known = max(l.known, number)
-	return l.known
-}
-
-func (l *ledger) check() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, command := range l.notApplied {
-		if number, ok := l.numbers[command]; ok {
-			l.w.violation("%q was said not to be applied, and is command %d", command, number)
-		}
+func (c *caller) readLedger() {
+	answer, err := c.Query(c.ctx, rsm.MachineQuery(nil, nil))
+	if c.report(err, "query"); err == nil && decodeCount(answer) != c.w.model.ledgerAt(c.readAt) {
+		c.w.violate(followsModel, "%s finds %d entries in the ledger at position %d", c.name, decodeCount(answer), c.readAt)
 	}
 }

@@ -1,160 +1,100 @@
 package sim
 
 import (
-	"context"
 	"errors"
-	"fmt"
-	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
-	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/membersvc"
 )
 
-// operator changes the membership, and checks the resulting roster.
+// operator is what the callers that change the membership have in common.
 type operator struct {
-	w     *world
-	asked int // How many requests have been made.
-	// members has the hosts in the roster, once it has settled.
-	members []string
-	// ids has each host's UUID. It belongs to the watcher.
-	ids map[string]uuid.UUID
+	// requests counts the requests, each of which has its number as its key.
+	requests int
+	// setPolicy says that a policy may be in force.
+	setPolicy bool
 }
 
-func newOperator(w *world) *operator { return &operator{w: w, ids: map[string]uuid.UUID{}} }
+func (o *operator) lastKey() string { return "request-" + strconv.Itoa(o.requests) }
 
-// request makes a step's request, sometimes twice, as an unsure caller would.
-func (o *operator) request(st step) {
-	o.asked++
-	key, earlier := fmt.Sprint("request-", o.asked), fmt.Sprint("request-", o.asked-1)
-	for range 1 + st.count%2 {
-		o.w.call(func(ctx context.Context, random *rand.Rand) {
-			name, p := o.w.anyProcess(random)
-			op, err := ask(ctx, p.Members(), st, key, earlier)
-			if errors.Is(err, membership.ErrKeyReused) {
-				o.w.violation("a repeat of %s was taken for another request: %v", key, err)
-			}
-			if op == nil {
-				return
-			}
-			status, err := op.Status(ctx)
-			if err == nil && status.State == membership.Running && status.WaitingFor == "" {
-				o.w.violation("%s does not say what %s is waiting for: %+v", name, key, status)
-			} else if errors.Is(err, membership.ErrUnknownOperation) {
-				o.w.violation("%s has forgotten %s: %v", name, key, err)
-			}
-		})
+func (o *operator) nextKey() membership.Option {
+	o.requests++
+	return membership.WithKey(o.lastKey())
+}
+
+func (c *caller) members() *membership.Manager { return membersvc.NewManager(c) }
+
+// subject returns one of the step's names, in either spelling.
+func (c *caller) subject(i int) string {
+	name := hostNames[0]
+	if i < len(c.Names) {
+		name = c.Names[i]
 	}
-	switch st.action {
-	case add, addLearner, replace:
-		o.w.summon(st.other)
-	case set:
-		for _, name := range slices.Concat(st.voters, st.learners) {
-			o.w.summon(name)
+	return pick(c.dice, name, name, strings.ToUpper(name))
+}
+
+// deploy starts the hosts that the step names.
+func (c *caller) deploy() {
+	for _, h := range c.w.hosts {
+		h.deployed = h.deployed || slices.Contains(c.Names, h.name)
+	}
+	c.w.reconcile()
+}
+
+// request asks for a change of members. An unsure operator asks twice.
+func (c *caller) request() {
+	// A spare that is started before the founding would have to answer before anyone founds.
+	if c.w.members.cluster == uuid.Nil {
+		return
+	}
+	m, key := c.members(), c.w.operator.nextKey()
+	if c.Do != "remove" && c.Do != "demote" && c.Do != "promote" {
+		c.deploy()
+	}
+	for range pick(c.dice, 1, 1, 1, 2) {
+		var err error
+		switch c.Do {
+		case "add":
+			_, err = m.Add(c.ctx, c.subject(0), key)
+		case "add a learner":
+			_, err = m.Add(c.ctx, c.subject(0), key, membership.AsLearner())
+		case "remove":
+			_, err = m.Remove(c.ctx, c.subject(0), key)
+		case "promote":
+			_, err = m.Promote(c.ctx, c.subject(0), key)
+		case "demote":
+			_, err = m.Demote(c.ctx, c.subject(0), key)
+		case "replace":
+			_, err = m.Replace(c.ctx, c.subject(0), c.subject(1), key)
+		default:
+			_, err = m.Set(c.ctx, c.Names, nil, key)
 		}
-	}
-}
-
-func ask(ctx context.Context, m *membership.Manager, st step, key, earlier string) (*membership.Operation, error) {
-	with := membership.WithKey(key)
-	switch st.action {
-	case addLearner:
-		return m.Add(ctx, st.other, with, membership.AsLearner())
-	case remove:
-		return m.Remove(ctx, st.host, with)
-	case promote:
-		return m.Promote(ctx, st.host, with)
-	case demote:
-		return m.Demote(ctx, strings.ToUpper(st.host), with)
-	case replace:
-		if st.host != st.other {
-			return m.Replace(ctx, st.host, st.other, with)
+		if c.report(err, "%s %v", c.Do, c.Names); errors.Is(err, membership.ErrKeyReused) {
+			c.w.violate(followsModel, "a repeat is taken for another request: %v", err)
 		}
-	case set:
-		return m.Set(ctx, st.voters, st.learners, with)
-	case cancel:
-		return m.Cancel(ctx, earlier)
-	case transfer:
-		return nil, m.Transfer(ctx, st.other)
-	}
-	return m.Add(ctx, st.other, with)
-}
-
-func (o *operator) setPolicy(policy membership.Policy) {
-	ctx, cancel := context.WithTimeout(o.w.open, time.Minute)
-	defer cancel()
-	if err := o.w.client.Load().Members().SetPolicy(ctx, policy); err != nil {
-		o.w.t.Fatal(err)
-	}
-}
-
-// watch checks that the roster never goes back to an earlier version, and that a host stays the
-// same member when its name is respelled, its address changes, its disk is wiped or it is added
-// back.
-func (o *operator) watch(ctx context.Context, random *rand.Rand) {
-	name, p := o.w.anyProcess(random)
-	var version uint64
-	for event, err := range p.Members().Watch(ctx) {
-		if err != nil {
+		if c.w.ending {
 			return
 		}
-		if event.Roster.Version < version {
-			o.w.violation("a watch through %s went from roster %d to %+v", name, version, event)
-		}
-		version = event.Roster.Version
-		for _, m := range event.Roster.Members {
-			if id, ok := o.ids[hostOf(m.Name)]; ok && id != m.ID {
-				o.w.violation("%s has the ID %s, and had %s", m.Name, m.ID, id)
-			}
-			o.ids[hostOf(m.Name)] = m.ID
-		}
 	}
 }
 
-// settled reports whether the members are the goal, at their own addresses, and
-// no operation is running.
-func (o *operator) settled(ctx context.Context) bool {
-	roster, rosterErr := o.w.client.Load().Members().List(ctx, membership.ServersOnly())
-	ops, opsErr := o.w.client.Load().Members().Operations(ctx)
-	if rosterErr != nil || opsErr != nil {
-		return false
-	}
-	in := func(state membership.State) bool {
-		return slices.ContainsFunc(ops, func(op membership.Status) bool { return op.State == state })
-	}
-	if in(membership.Superseded) {
-		o.w.reach(operationSuperseded)
-	}
-	o.members = nil
-	for _, target := range roster.Goal {
-		o.members = append(o.members, hostOf(target.Name))
-	}
-	return !roster.Joint && !in(membership.Running) &&
-		slices.EqualFunc(roster.Members, roster.Goal, func(m membership.Member, want membership.Target) bool {
-			return m.Name == want.Name && m.Role == want.Role && m.Healthy && !m.ChangingDisk &&
-				m.Address == o.w.cluster.Node(hostOf(m.Name)).Status().Address
-		})
+func (c *caller) cancel() {
+	key := c.w.operator.lastKey()
+	_, err := c.members().Cancel(c.ctx, key)
+	c.report(err, "cancel %s", key)
 }
 
-// finishWith makes a last request, which the final roster must match.
-func (o *operator) finishWith(voters []string) {
-	for _, name := range voters {
-		o.w.summon(name)
-	}
-	ctx, cancel := context.WithTimeout(o.w.open, time.Minute)
-	defer cancel()
-	op, err := o.w.client.Load().Members().Set(ctx, voters, nil)
-	if err == nil {
-		err = op.Wait(ctx)
-	}
-	if err != nil {
-		o.w.t.Fatalf("with all mended: %v", err)
-	}
-	o.w.await("the roster to settle", o.settled)
-	if !slices.Equal(o.members, sorted(voters)) {
-		o.w.violation("the members are %v, and the last request was for %v", o.members, voters)
-	}
+func (c *caller) transfer() {
+	c.report(c.members().Transfer(c.ctx, c.subject(0)), "transfer to %v", c.Names)
+}
+
+func (c *caller) setPolicy() {
+	policy := membership.Policy{Open: c.oneIn(3), Voters: pick(c.dice, 0, 1, 3, 3), DeadAfter: timeout, RemoveAfter: pick(c.dice, 0, 2*timeout)}
+	c.w.operator.setPolicy = true
+	c.report(c.members().SetPolicy(c.ctx, policy), "set the policy to %+v", policy)
 }

@@ -3,125 +3,151 @@ package sim
 import (
 	"flag"
 	"fmt"
+	"os"
 	"runtime"
 	"runtime/debug"
+	"slices"
+	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/quorate/quorate/internal/bubble"
-	"github.com/quorate/quorate/raftnode/raftnodetest"
 )
 
 var (
-	schedules = flag.Uint64("schedules", bubble.Size[uint64](30, 4), "how many schedules to run")
-	firstSeed = flag.Uint64("first", 1, "the seed of the first schedule")
-	onlySeed  = flag.Uint64("seed", 0, "run only the schedule with this seed")
-	keepGoing = flag.Bool("keep-going", false, "go on after a schedule has failed")
-	showDebug = flag.Bool("debug", false, "show the nodes' debug logs too when a schedule fails")
+	runs      = flag.Uint64("runs", bubble.Size[uint64](3000, 100), "how many seeds to run")
+	duration  = flag.Duration("for", 0, "run seeds for this long, in place of -runs")
+	firstSeed = flag.Uint64("first", 1, "the first seed")
+	onlySeed  = flag.Uint64("seed", 0, "run only this seed")
+	onlyStory = flag.String("story", "", "run only the story in this file")
+	showTrace = flag.Bool("trace", false, "with -seed or -story, print every message and write")
+	keepGoing = flag.Bool("keep-going", false, "list every seed that fails, and shrink none")
+	mayShrink = flag.Bool("shrink", true, "shrink a story that fails")
 )
 
-// path is a rare situation that the schedules are meant to reach.
-type path string
-
-const (
-	crashWhileJoint     path = "a voter went down in a joint configuration"
-	electedWhileJoint   path = "a leader was elected in a joint configuration"
-	snapshotToLaggard   path = "a snapshot went to a member that had fallen behind"
-	snapshotToSuccessor path = "a snapshot went to a successor"
-	batchLost           path = "commands were lost in flight and sent again"
-	logOverwritten      path = "a leader overwrote the end of another's log"
-	loneVoterCrashed    path = "an only voter lost power"
-	diskStoppedNode     path = "a disk fault stopped a node"
-	diskStoppedStart    path = "a disk fault stopped a start"
-	returnedAfresh      path = "a removed node came back"
-	unknownButApplied   path = "a write of unknown outcome was applied"
-	operationSuperseded path = "an operation was superseded"
-	renewalTooLate      path = "a renewal came too late"
-	holderFenced        path = "a lock's old holder was fenced"
-	// This one is not a goal. The schedules try to avoid it, but cannot always foresee it.
-	quorumWiped path = "lost disks left no quorum, so convergence was not checked"
-)
-
-// Each of these is reached by about a tenth of the schedules or more, so the
-// chance that enough of them miss one is below one in ten million.
-var aims = []path{
-	crashWhileJoint, electedWhileJoint, snapshotToLaggard, snapshotToSuccessor, batchLost, logOverwritten, loneVoterCrashed,
-	diskStoppedNode, diskStoppedStart, returnedAfresh, unknownButApplied, operationSuperseded, renewalTooLate, holderFenced,
+func TestMain(m *testing.M) {
+	// A run keeps almost nothing, so by default the collector would run all the time.
+	debug.SetGCPercent(800)
+	os.Exit(m.Run())
 }
 
-const enough = 200
-
-func TestClusterKeepsItsPromisesUnderRandomFaults(t *testing.T) {
-	defer debug.SetGCPercent(debug.SetGCPercent(800)) // The live heap is tiny, and each start allocates much.
-	first, count := *firstSeed, *schedules
-	if *onlySeed != 0 {
-		first, count = *onlySeed, 1
+func TestClusterKeepsItsPromises(t *testing.T) {
+	if s, chosen := chosenStory(t); chosen {
+		if v := run(s, narrator{t.Output(), *showTrace}).violation; v != nil {
+			t.Error(explain(s, v))
+		}
+		return
 	}
+	s := search(t)
+	t.Log(s)
+	if len(s.failed) > 0 {
+		first := slices.Min(s.failed)
+		story := drawStory(first)
+		v := run(story, narrator{}).violation
+		t.Fatalf("seed %d breaks %q, found after %v:\n%s", first, v.invariant, s.took.Round(100*ms), explain(story, v))
+	}
+	s.checkAims(t)
+}
+
+func chosenStory(t *testing.T) (s story, chosen bool) {
+	if *onlyStory == "" {
+		return drawStory(*onlySeed), *onlySeed != 0
+	}
+	s, err := readStory(*onlyStory)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s, true
+}
+
+// explain shrinks a story that fails, and returns it with an account of its run.
+func explain(s story, v *violation) string {
+	if !*mayShrink || *keepGoing || *showTrace {
+		return v.String()
+	}
+	s = shrink(s, func(s story) bool {
+		again := run(s, narrator{}).violation
+		return again != nil && again.invariant == v.invariant
+	})
+	var account strings.Builder
+	v = run(s, narrator{out: &account}).violation
+	return fmt.Sprintf("%v\n\nWhat happens:\n\n%s\nThe story, which is a test once it is saved in testdata/stories:\n\n%v", v, &account, s)
+}
+
+// summary adds up the results of many runs.
+type summary struct {
+	runs, events    int
+	reached         [milestoneCount]int
+	failed          []uint64
+	simulated, took time.Duration
+	threads         int
+}
+
+// search runs consecutive seeds, one on each processor, until one fails.
+func search(t *testing.T) *summary {
 	var (
-		group   errgroup.Group
-		ran     atomic.Uint64
-		mu      sync.Mutex
-		reached = map[path]int{}
+		s       = &summary{threads: runtime.GOMAXPROCS(0)}
+		began   = time.Now()
+		mu      sync.Mutex // Guards s and taken.
+		taken   uint64
+		workers sync.WaitGroup
 	)
-	group.SetLimit(runtime.GOMAXPROCS(0))
-	for seed := first; seed < first+count && (*keepGoing || !t.Failed()); seed++ {
-		group.Go(func() error {
-			t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-				ran.Add(1)
-				paths := simulate(t, seed)
-				mu.Lock()
-				defer mu.Unlock()
-				for p := range paths {
-					reached[p]++
+	next := func() (seed uint64, ok bool) {
+		mu.Lock()
+		defer mu.Unlock()
+		taken++
+		return *firstSeed + taken - 1, (*keepGoing || len(s.failed) == 0) && (*duration == 0 && taken <= *runs || time.Since(began) < *duration)
+	}
+	for range s.threads {
+		workers.Go(func() {
+			for seed, ok := next(); ok; seed, ok = next() {
+				r := run(drawStory(seed), narrator{})
+				if r.violation != nil && *keepGoing {
+					t.Logf("seed %d: %v", seed, r.violation)
 				}
-			})
-			return nil
+				mu.Lock()
+				s.add(seed, r)
+				mu.Unlock()
+			}
 		})
 	}
-	_ = group.Wait()
+	workers.Wait()
+	s.took = time.Since(began)
+	return s
+}
 
-	t.Logf("of %d schedules:", ran.Load())
-	for _, p := range append(aims, quorumWiped) {
-		t.Logf("%6d  %s", reached[p], p)
-		if p != quorumWiped && reached[p] == 0 && ran.Load() >= enough {
-			t.Errorf("never reached: %s", p)
+func (s *summary) add(seed uint64, r result) {
+	s.runs, s.events, s.simulated = s.runs+1, s.events+r.events, s.simulated+r.took
+	for m := range milestoneCount {
+		if r.reached.has(m) {
+			s.reached[m]++
 		}
 	}
-	// About one schedule in two hundred loses its quorum and need not converge. Many more would
-	// hide a stuck cluster.
-	if excused := reached[quorumWiped]; ran.Load() >= enough && 10*excused > int(ran.Load()) {
-		t.Errorf("in more than a tenth of the schedules, %s", quorumWiped)
+	if r.violation != nil {
+		s.failed = append(s.failed, seed)
 	}
 }
 
-// hung is the real time after which a schedule, which takes a fraction of a
-// second, is taken to be spinning or deadlocked.
-const hung = 5 * time.Minute
+func (s *summary) String() string {
+	var b strings.Builder
+	n := max(s.runs, 1)
+	fmt.Fprintf(&b, "%d runs in %v on %d threads (%.0f a second on each), of which %d failed; a run has %d events in %v on average; and in so many runs:",
+		s.runs, s.took.Round(100*ms), s.threads, float64(s.runs)/s.took.Seconds()/float64(s.threads), len(s.failed), s.events/n, (s.simulated / time.Duration(n)).Round(10*ms))
+	for m, aim := range aims {
+		fmt.Fprintf(&b, "\n%8d %6.2f%%  %s", s.reached[m], 100*float64(s.reached[m])/float64(n), aim.text)
+	}
+	return b.String()
+}
 
-// simulate plays one schedule, and returns the rare paths that it reached.
-func simulate(t *testing.T, seed uint64) (reached map[path]bool) {
-	s := newSchedule(seed)
-	defer time.AfterFunc(hung, func() {
-		debug.SetTraceback("all")
-		panic(fmt.Sprint("the clock has stopped in ", s))
-	}).Stop()
-
-	raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) {
-		w := newWorld(t, c, s)
-		defer func() {
-			w.close()
-			if reached = w.paths(); t.Failed() {
-				t.Log(s)
-				w.printLog(t.Output())
-			}
-		}()
-		w.found()
-		w.play()
-		w.conclude()
-	})
-	return reached
+// checkAims fails if the runs have stopped reaching some situation, or if many escape the check of liveness.
+func (s *summary) checkAims(t *testing.T) {
+	if s.runs < 3000 {
+		return
+	}
+	for m, aim := range aims {
+		if share := s.reached[m] * 10_000 / s.runs; share < aim.floor || aim.floor == 0 && share > 100 {
+			t.Errorf("in %d of %d runs, %s", s.reached[m], s.runs, aim.text)
+		}
+	}
 }

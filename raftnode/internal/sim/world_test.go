@@ -1,274 +1,210 @@
 package sim
 
 import (
-	"context"
-	"errors"
-	"math/rand/v2"
+	"cmp"
+	"fmt"
+	"runtime/debug"
 	"slices"
-	"strings"
-	"sync"
-	"sync/atomic"
-	"testing"
 	"time"
-
-	"github.com/quorate/quorate/lease"
-	"github.com/quorate/quorate/lease/kv"
-	"github.com/quorate/quorate/membership"
-	"github.com/quorate/quorate/raftnode"
-	"github.com/quorate/quorate/raftnode/client"
-	"github.com/quorate/quorate/raftnode/raftnodetest"
 )
 
-// process is a node or a client.
-type process interface {
-	KV() *kv.Manager
-	Leases() *lease.Manager
-	Members() *membership.Manager
-	Propose(context.Context, []byte, ...raftnode.ProposeOption) ([]byte, error)
-	Query(context.Context, []byte, ...raftnode.ReadOption) ([]byte, error)
-}
+// hostNames are in order of use: the founders first, and the last only for a twin.
+var hostNames = []string{"a", "b", "c", "d", "e", "f", "g"}
 
-// world is one run of a schedule. Only the test's goroutine takes steps and touches the hosts;
-// callers run concurrently.
+// world is one run of a story. Everything in it happens on one thread of control, in the order of
+// its agenda.
 type world struct {
-	*witness
-	cluster  *raftnodetest.Cluster
-	schedule schedule
-	random   *rand.Rand
+	story    story
+	settings settings
+	dice     dice
+	now      instant
+	agenda   agenda
+	hosts    []*host
+	network  network
+	callers  []*caller
 
-	hosts     map[string]*host
-	clusterID string // Empty until the founding.
-	client    atomic.Pointer[client.Client]
+	// waiting has the steps that wait for a moment, and lasting the faults that are in force.
+	waiting []step
+	lasting []*fault
+	// ending is set once the story's steps are over, and ended once the run is.
+	ending, ended bool
 
-	// Callers start no call once busy has ended. Watchers continue until open has ended.
-	busy, open        context.Context //nolint:containedctx // They are the phases of a schedule.
-	rest, stop        context.CancelFunc
-	callers, watchers sync.WaitGroup
+	raft     raftChecker
+	commands commandChecker
+	members  memberChecker
+	model    model
+	lock     lockChecker
+	operator operator
 
-	registers *registers
-	ledger    *ledger
-	changes   *changes
-	leases    *leases
-	lock      *referee
-	operator  *operator
+	narrator narrator
+	result   result
 }
 
-func newWorld(t *testing.T, c *raftnodetest.Cluster, s schedule) *world {
-	w := &world{witness: newWitness(t), cluster: c, schedule: s, random: rand.New(rand.NewPCG(s.seed, 1)), hosts: map[string]*host{}}
-	w.open, w.stop = context.WithCancel(context.Background())
-	w.busy, w.rest = context.WithCancel(w.open)
-	w.changes, w.leases, w.lock, w.operator = newChanges(w), newLeases(w), &referee{w: w}, newOperator(w)
-	w.registers, w.ledger = newRegisters(w), newLedger(w)
-	c.UseMachine(w.ledger.newMachine)
-	c.KeepLog(s.keep)
-	for _, name := range servers {
-		c.Address(name) // A host that does not exist cannot be cut off.
-		w.hosts[name] = &host{name: name, latency: upTo(w.random, s.latency)}
+// result is what a run found.
+type result struct {
+	// violation is nil if the run passed.
+	violation *violation
+	reached   milestones
+	// events and took are how many things happened, and in how much simulated time.
+	events int
+	took   instant
+}
+
+// violation is a broken promise. It ends the run.
+type violation struct {
+	// invariant names the promise, and is the same for every way of breaking it.
+	invariant, detail string
+	at                instant
+}
+
+func (v *violation) String() string {
+	return fmt.Sprintf("%s: at %v, %s", v.invariant, v.at.Round(time.Microsecond), v.detail)
+}
+
+func (w *world) violate(invariant, format string, args ...any) {
+	panic(&violation{invariant, fmt.Sprintf(format, args...), w.now})
+}
+
+// must fails the run on an error that nothing in the fault model can cause.
+func (w *world) must(err error) {
+	if err != nil {
+		w.violate("no unexpected error", "%v", err)
 	}
-	return w
 }
 
-func (w *world) close() {
-	w.stop()
-	w.callers.Wait()
-	w.watchers.Wait()
-	for _, name := range w.cluster.Running() {
-		w.cluster.Kill(name) // It is cheaper than a close, which flushes.
-	}
-}
-
-// fork returns a source of randomness for another goroutine.
-func (w *world) fork() *rand.Rand { return rand.New(rand.NewPCG(w.random.Uint64(), 0)) }
-
-// anyProcess returns the client or a node that is running.
-func (w *world) anyProcess(random *rand.Rand) (string, process) {
-	name := pick(random, append(w.cluster.Running(), clientHost)...)
-	if name == clientHost {
-		return name, w.client.Load()
-	}
-	return name, w.cluster.Node(name)
-}
-
-// call makes one call concurrently with the schedule, with a short or a long timeout.
-func (w *world) call(f func(context.Context, *rand.Rand)) {
-	random := w.fork()
-	w.callers.Go(func() {
-		ctx, cancel := context.WithTimeout(w.open, pick(random, 3*ms, 300*ms, 3*time.Second, 3*time.Second))
-		defer cancel()
-		f(ctx, random)
-	})
-}
-
-// repeat runs f again and again, with a pause, until ctx ends.
-func (w *world) repeat(ctx context.Context, group *sync.WaitGroup, pause time.Duration, f func(context.Context, *rand.Rand)) {
-	random := w.fork()
-	group.Go(func() {
-		for sleep(ctx, upTo(random, pause)) {
-			f(ctx, random)
+// run plays a story.
+func run(s story, n narrator) (r result) {
+	w := &world{story: s, settings: s.Settings, dice: newDice(s.Seed, 1), narrator: n}
+	w.raft, w.commands, w.members, w.model = newRaftChecker(w), newCommandChecker(w), newMemberChecker(w), newModel(w)
+	w.network.world = w
+	defer func() {
+		if p := recover(); p != nil {
+			w.result.violation = w.asViolation(p)
 		}
-	})
+		for _, c := range w.callers {
+			c.stop()
+		}
+		r, r.took = w.result, w.now
+	}()
+	for i, name := range hostNames {
+		w.hosts = append(w.hosts, w.newHost(i, name))
+	}
+	for _, st := range s.Steps {
+		w.after(nil, st.At, func() { w.arm(st) })
+	}
+	w.after(nil, s.Until, func() { w.spawn(step{Do: "check liveness"}, w.conclude) })
+	w.reconcile()
+	w.play()
+	return
 }
 
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
+// asViolation converts the value of a panic. It must be called while that panic's stack is intact.
+func (w *world) asViolation(p any) *violation {
+	if v, ok := p.(*violation); ok {
+		return v
 	}
-	return ctx.Err() == nil
+	return &violation{"no panic", fmt.Sprintf("%v\n%s", p, debug.Stack()), w.now}
 }
 
-// mayHaveApplied checks that a failed write's error states its outcome.
-func (w *world) mayHaveApplied(err error) bool {
-	notApplied := errors.Is(err, raftnode.ErrNotApplied)
-	if err != nil && notApplied == errors.Is(err, raftnode.ErrOutcomeUnknown) {
-		w.violation("a failed write must be either not applied or of unknown outcome: %v", err)
-	}
-	return !notApplied
-}
+// maxEvents is far more than any story needs.
+const maxEvents = 500_000
 
-// found founds the cluster, sometimes with a power loss during the founding.
-func (w *world) found() {
-	founders := w.schedule.founders
-	for _, name := range founders {
-		w.start(w.hosts[name])
-	}
-	if w.random.IntN(4) == 0 {
-		time.Sleep(upTo(w.random, 15*ms))
-		h := w.hosts[pick(w.random, founders...)]
-		w.end(h, true)
-		w.start(h)
-	}
-	w.cluster.Ready(founders...)
-	w.clusterID = w.cluster.Node(founders[0]).Status().ClusterID.String()
-	w.connect()
-	if w.schedule.policy {
-		w.operator.setPolicy(membership.Policy{Voters: 3, DeadAfter: time.Second})
-	}
-}
-
-// play takes the schedule's steps while callers of every kind are running.
 func (w *world) play() {
-	w.repeat(w.open, &w.watchers, 100*ms, w.changes.watch)
-	w.repeat(w.open, &w.watchers, 100*ms, w.operator.watch)
-	w.repeat(w.busy, &w.callers, 200*ms, w.leases.hold)
-	w.repeat(w.busy, &w.callers, 500*ms, w.lock.contend)
-	w.repeat(w.busy, &w.callers, 500*ms, w.lock.contend)
-
-	for _, st := range w.schedule.steps {
-		const gap = 300 * ms
-		for ; st.after > gap; st.after -= gap {
-			w.call(pick(w.random, w.registers.use, w.ledger.use))
-			time.Sleep(gap)
+	for !w.ended {
+		e := w.agenda.pop()
+		switch w.now = e.at; {
+		case e.owner != nil && e.owner.ended:
+		case e.owner != nil && e.owner.host.paused:
+			e.owner.host.backlog = append(e.owner.host.backlog, e)
+		default:
+			e.do()
 		}
-		time.Sleep(st.after)
-		if st.ambush {
-			select {
-			case <-w.joint.Changed():
-			case <-time.After(gap):
-			}
-		}
-		w.call(w.registers.use)
-		w.call(pick(w.random, w.registers.use, w.ledger.use))
-		time.Sleep(upTo(w.random, pick(w.random, 0, 2*ms, 2*ms+2*w.schedule.latency)))
-		if st.host == theLeader {
-			st.host = w.leader()
-		}
-		w.note("%v", st)
-		w.take(st)
-		if w.t.Failed() {
-			w.t.FailNow()
+		if w.result.events++; w.result.events == maxEvents {
+			w.violate("no busy loop", "%d events have happened", maxEvents)
 		}
 	}
 }
 
-// conclude removes every fault, and checks the cluster's final state.
-func (w *world) conclude() {
-	w.note("mend everything")
-	w.heal()
-	for _, name := range servers {
-		if h := w.hosts[name]; h.started {
-			w.repair(h)
-		}
-	}
-	w.rest()
-	if w.converge() {
-		w.registers.readAll()
-		if w.inspectClient(); w.schedule.observerTTL > 0 {
-			w.awaitObserver()
-		}
-		w.leases.awaitExpiry()
-	}
-	w.inspectAll()
-	if err := w.cluster.CompareStates(); err != nil {
-		w.violation("%v", err)
-	}
-	w.stop()
-	w.callers.Wait()
-	w.watchers.Wait()
+// after schedules an event.
+func (w *world) after(by *owner, d time.Duration, do func()) { w.agenda.push(w.now+max(d, 0), by, do) }
 
-	w.registers.check()
-	w.ledger.check()
-	w.changes.check()
-	w.leases.check()
-	w.lock.check()
-}
-
-// converge waits until the roster is what was last asked for, and every member
-// works. It reports false if lost disks have made that impossible.
-func (w *world) converge() bool {
-	time.Sleep(maxDelay) // What was on its way arrives.
-	w.callers.Wait()
-	if !w.await("a leader that takes writes", func(ctx context.Context) bool {
-		return w.client.Load().Members().SetPolicy(ctx, membership.Policy{}) == nil
-	}) {
-		return false
-	}
-	// A request whose caller gave up may still be on its way from a node. A write
-	// through that node comes after it.
-	for _, name := range w.cluster.Running() {
-		if !w.await(name+" to take a write, or say that it is no member", func(ctx context.Context) bool {
-			_, err := w.cluster.Node(name).KV().Put(ctx, "mended", nil)
-			return err == nil || errors.Is(err, raftnode.ErrNotMember) || errors.Is(err, raftnode.ErrRemoved)
-		}) {
-			return false
-		}
-	}
-	if !w.await("the roster to match the goal, and every operation to end", w.operator.settled) {
-		return false
-	}
-	if last := w.schedule.last; last != nil {
-		w.note("set %v", last)
-		w.operator.finishWith(last)
-	}
-	w.cluster.Ready(w.operator.members...)
-	return true
-}
-
-// await waits until holds is true, and reports false if it never can be.
-func (w *world) await(what string, holds func(context.Context) bool) bool {
-	w.t.Helper()
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(50 * ms) {
-		ctx, cancel := context.WithTimeout(w.open, 2*time.Second)
-		held := holds(ctx)
-		cancel()
-		w.inspectAll()
-		switch {
-		case held:
-			return true
-		case w.stranded():
-			w.reach(quorumWiped)
-			return false
-		case w.t.Failed() || time.Now().After(deadline):
-			for _, name := range w.cluster.Running() {
-				s := w.cluster.Node(name).Status()
-				w.t.Logf("%s: %s, term %d, leader %q, applied %d of %d, waiting for %q", name, s.State, s.Term, s.Leader, s.Applied, s.Commit, s.WaitingFor)
-			}
-			w.t.Fatalf("waited in vain for %s", what)
-		}
+// arm takes a step, or has it wait for its moment.
+func (w *world) arm(s step) {
+	if s.When == "" {
+		w.take(s, nil)
+	} else {
+		w.waiting = append(w.waiting, s)
 	}
 }
 
-// hostOf returns the host of the member with the given name.
-func hostOf(name string) string { return strings.ToLower(name) }
+// reach takes the first step that waits for a moment, which a host has just reached.
+func (w *world) reach(m moment, h *host) {
+	if i := slices.IndexFunc(w.waiting, func(s step) bool { return s.When == m }); i >= 0 {
+		s := w.waiting[i]
+		if w.waiting[i].Skip--; s.Skip > 0 {
+			return
+		}
+		w.waiting = slices.Delete(w.waiting, i, i+1)
+		// Half of them wait for about as long as a message or a write takes.
+		d := w.diceOf(s)
+		w.after(nil, pick(d, 0, d.upTo(2*max(w.settings.Network.Usual, w.settings.Disk.Usual, minLatency))), func() { w.take(s, h) })
+	}
+}
 
-func sorted(names []string) []string { return slices.Sorted(slices.Values(names)) }
+func (w *world) diceOf(s step) dice { return newDice(w.story.Seed, 1000+uint64(s.Seed)) }
+
+// take takes a step. It is the host that reached the step's moment, if it has one.
+func (w *world) take(s step, it *host) {
+	if w.ending {
+		return
+	}
+	if next := s; s.Times > 1 {
+		next.Times, next.Seed = s.Times-1, s.Seed+1
+		w.after(nil, s.Every, func() { w.arm(next) })
+	}
+	d := w.diceOf(s).fork()
+	on, other := w.resolve(s.On, it, d), w.resolve(s.Other, it, d)
+	if call := calls[s.Do]; call != nil {
+		w.spawn(s, call).server = on
+	} else {
+		w.inject(&fault{step: s, dice: d, on: on, other: other})
+	}
+}
+
+func (w *world) resolve(t target, it *host, d dice) *host {
+	leader := cmp.Or(w.raft.lastElected, w.hosts[0])
+	switch t {
+	case "":
+		return nil
+	case thatHost:
+		return it
+	case theLeader:
+		return leader
+	case aFollower:
+		return cmp.Or(w.anyHost(d, func(h *host) bool { return h != leader && h.replica() != nil }), leader)
+	}
+	return w.hosts[slices.Index(hostNames, string(t))]
+}
+
+// anyHost returns one of the hosts that fit, or nil.
+func (w *world) anyHost(d dice, fits func(*host) bool) *host {
+	if hosts := w.hostsThat(fits); len(hosts) > 0 {
+		return pick(d, hosts...)
+	}
+	return nil
+}
+
+func (w *world) hostsThat(fit func(*host) bool) []*host {
+	return slices.DeleteFunc(slices.Clone(w.hosts), func(h *host) bool { return !fit(h) })
+}
+
+// minLatency is the most that a message, a write or a transaction takes if its latency is not set.
+const minLatency = 100 * time.Microsecond
+
+// delay draws from a latency. The worst delays end with the story's steps.
+func (w *world) delay(d dice, l latency) time.Duration {
+	if !w.ending && d.oneIn(l.OneIn) {
+		return d.upTo(l.Worst)
+	}
+	return d.upTo(max(l.Usual, minLatency))
+}
