@@ -23,7 +23,7 @@ type host struct {
 	fault *diskFault
 }
 
-var errDisk = errors.New("the simulated disk has failed")
+var errDisk = errors.New("the test has failed this disk operation")
 
 // diskFault lets some operations succeed, and fails the next or all the rest.
 type diskFault struct {

@@ -101,8 +101,8 @@ func (l *leases) hold(ctx context.Context, random *rand.Rand) {
 		if renewed, err = p.Leases().Renew(ctx, id); err == nil {
 			held = renewed
 			l.promised(id, held.Deadline)
-		} else if l.w.mayHaveApplied(err); errors.Is(err, lease.ErrNotFound) {
-			l.w.reach(renewalTooLate)
+		} else {
+			l.w.mayHaveApplied(err)
 		}
 	}
 	if errors.Is(err, lease.ErrNotFound) {

@@ -122,17 +122,12 @@ func (o *operator) settled(ctx context.Context) bool {
 	if rosterErr != nil || opsErr != nil {
 		return false
 	}
-	in := func(state membership.State) bool {
-		return slices.ContainsFunc(ops, func(op membership.Status) bool { return op.State == state })
-	}
-	if in(membership.Superseded) {
-		o.w.reach(operationSuperseded)
-	}
+	running := slices.ContainsFunc(ops, func(op membership.Status) bool { return op.State == membership.Running })
 	o.members = nil
 	for _, target := range roster.Goal {
 		o.members = append(o.members, hostOf(target.Name))
 	}
-	return !roster.Joint && !in(membership.Running) &&
+	return !roster.Joint && !running &&
 		slices.EqualFunc(roster.Members, roster.Goal, func(m membership.Member, want membership.Target) bool {
 			return m.Name == want.Name && m.Role == want.Role && m.Healthy && !m.ChangingDisk &&
 				m.Address == o.w.cluster.Node(hostOf(m.Name)).Status().Address

@@ -18,9 +18,9 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/trace"
 )
 
-// witness receives every node's trace events. It checks the invariants that span nodes, and tells
-// the schedule the current leader and configuration. It also keeps the nodes' logger output, to
-// print after a failure.
+// witness receives every node's trace events. It tells the schedule the current leader and
+// configuration, and checks that each seat stays with its disk. It also keeps the nodes' logger
+// output, to print after a failure.
 type witness struct {
 	t     *testing.T
 	began time.Time
@@ -30,14 +30,14 @@ type witness struct {
 	mu      sync.Mutex // Guards what follows.
 	lines   []line
 	reached map[path]bool
-	leaders map[uint64]rsm.Seat // By term.
-	term    uint64              // The highest of them.
 	seats   map[rsm.Seat]*seat
-	// configurations has those that were seen at each index, and latest is the
-	// highest.
-	configurations map[uint64]rsm.Configuration
-	latest         uint64
-	wipes          map[string]int // By host.
+	// elected leads term, the highest that has had a leader.
+	elected rsm.Seat
+	term    uint64
+	// config is the configuration as of configIndex, the highest at which any node has reported one.
+	config      rsm.Configuration
+	configIndex uint64
+	wipes       map[string]int // By host.
 }
 
 // disk is a host's disk from one wipe to the next.
@@ -48,7 +48,6 @@ type disk struct {
 
 type seat struct {
 	disk   disk
-	reader *reader // Of the process that last ran it.
 	config rsm.Configuration
 }
 
@@ -58,10 +57,7 @@ type line struct {
 }
 
 func newWitness(t *testing.T) *witness {
-	return &witness{
-		t: t, began: time.Now(), reached: map[path]bool{}, leaders: map[uint64]rsm.Seat{}, seats: map[rsm.Seat]*seat{},
-		configurations: map[uint64]rsm.Configuration{}, wipes: map[string]int{},
-	}
+	return &witness{t: t, began: time.Now(), reached: map[path]bool{}, seats: map[rsm.Seat]*seat{}, wipes: map[string]int{}}
 }
 
 // violation fails the schedule.
@@ -70,7 +66,7 @@ func (w *witness) violation(format string, args ...any) {
 	w.t.Errorf("at %v: %s", time.Since(w.began), fmt.Sprintf(format, args...))
 }
 
-// note adds a line of the simulator's own to the log.
+// note adds a line of the test's own to the log.
 func (w *witness) note(format string, args ...any) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -122,11 +118,11 @@ func (r *reader) trace(event trace.Event) {
 	defer w.mu.Unlock()
 	switch e := event.(type) {
 	case trace.Elected:
-		w.elected(e.Seat, e.Term)
+		if e.Term > w.term {
+			w.elected, w.term = e.Seat, e.Term
+		}
 	case trace.Configured:
 		w.configured(r, e.Seat, e.Index, e.Configuration, e.BySnapshot)
-	case trace.Resent:
-		w.reached[batchLost] = true
 	case trace.Overwritten:
 		w.reached[logOverwritten] = true
 	case trace.ReplicaEnded:
@@ -165,16 +161,6 @@ func (h handler) Handle(_ context.Context, record slog.Record) error {
 	return nil
 }
 
-func (w *witness) elected(id rsm.Seat, term uint64) {
-	if other, ok := w.leaders[term]; ok {
-		w.violation("term %d has two leaders: seat %d and seat %d", term, other, id)
-	}
-	w.leaders[term], w.term = id, max(w.term, term)
-	if w.seats[id].config.Joint() {
-		w.reached[electedWhileJoint] = true
-	}
-}
-
 func (w *witness) configured(r *reader, id rsm.Seat, index uint64, config rsm.Configuration, bySnapshot bool) {
 	s := w.seats[id]
 	switch {
@@ -191,49 +177,31 @@ func (w *witness) configured(r *reader, id rsm.Seat, index uint64, config rsm.Co
 		w.reached[snapshotToLaggard] = true
 	case bySnapshot && r.disk.wipes > 0:
 		w.reached[snapshotToSuccessor] = true
-	case !bySnapshot && s.reader == r && !isOneStep(s.config, config):
-		w.violation("seat %d went from %+v straight to %+v", id, s.config, config)
 	}
-	w.seats[id] = &seat{r.disk, r, config}
-
-	if other, ok := w.configurations[index]; ok && (!slices.Equal(other.Voters, config.Voters) || !slices.Equal(other.Outgoing, config.Outgoing)) {
-		w.violation("at entry %d, seat %d has the configuration %+v and another %+v", index, id, config, other)
+	w.seats[id] = &seat{r.disk, config}
+	if index >= w.configIndex {
+		w.config, w.configIndex = config, index
 	}
-	w.configurations[index], w.latest = config, max(w.latest, index)
 	if config.Joint() {
 		w.joint.Notify()
 	}
-}
-
-// isOneStep reports whether voters change only by way of a joint configuration,
-// and are demoted before they are dropped.
-func isOneStep(from, to rsm.Configuration) bool {
-	kept := slices.Concat(to.Voters, to.Learners)
-	if slices.ContainsFunc(slices.Concat(from.Voters, from.Outgoing), func(s rsm.Seat) bool { return !slices.Contains(kept, s) }) {
-		return false
-	}
-	if to.Joint() {
-		return !from.Joint() && slices.Equal(to.Outgoing, from.Voters)
-	}
-	return slices.Equal(to.Voters, from.Voters)
 }
 
 // leader returns the host that was elected last.
 func (w *witness) leader() string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.seats[w.leaders[w.term]].disk.host
+	return w.seats[w.elected].disk.host
 }
 
 // wentDown records whether a host went down at one of the rare moments that the schedules aim for.
 func (w *witness) wentDown(host string, lostPower bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	config := w.configurations[w.latest]
-	voters := slices.Concat(config.Voters, config.Outgoing)
+	voters := slices.Concat(w.config.Voters, w.config.Outgoing)
 	switch {
 	case !slices.ContainsFunc(voters, func(id rsm.Seat) bool { return w.seats[id] != nil && w.seats[id].disk.host == host }):
-	case config.Joint():
+	case w.config.Joint():
 		w.reached[crashWhileJoint] = true
 	case len(voters) == 1 && lostPower:
 		w.reached[loneVoterCrashed] = true
@@ -245,7 +213,7 @@ func (w *witness) wipe(host string) (borne bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.wipes[host]++
-	if borne = w.survives(w.configurations[w.latest]); !borne {
+	if borne = w.survives(w.config); !borne {
 		w.wipes[host]--
 	}
 	return borne
@@ -269,8 +237,7 @@ func (w *witness) survives(config rsm.Configuration) bool {
 func (w *witness) stranded() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	latest := w.configurations[w.latest]
-	return !w.survives(latest) || slices.ContainsFunc(slices.Concat(latest.Voters, latest.Outgoing), func(id rsm.Seat) bool {
+	return !w.survives(w.config) || slices.ContainsFunc(slices.Concat(w.config.Voters, w.config.Outgoing), func(id rsm.Seat) bool {
 		return w.seats[id] != nil && !w.lost(id) && !w.survives(w.seats[id].config)
 	})
 }

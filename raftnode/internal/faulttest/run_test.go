@@ -24,23 +24,20 @@ var (
 	showDebug = flag.Bool("debug", false, "show the nodes' debug logs too when a schedule fails")
 )
 
-// path is a rare situation that the schedules are meant to reach.
+// path is a rare situation that the schedules are meant to reach, because it asks something of the
+// real storage, the transport or a driver.
 type path string
 
 const (
 	crashWhileJoint     path = "a voter went down in a joint configuration"
-	electedWhileJoint   path = "a leader was elected in a joint configuration"
 	snapshotToLaggard   path = "a snapshot went to a member that had fallen behind"
 	snapshotToSuccessor path = "a snapshot went to a successor"
-	batchLost           path = "commands were lost in flight and sent again"
 	logOverwritten      path = "a leader overwrote the end of another's log"
 	loneVoterCrashed    path = "an only voter lost power"
 	diskStoppedNode     path = "a disk fault stopped a node"
 	diskStoppedStart    path = "a disk fault stopped a start"
 	returnedAfresh      path = "a removed node came back"
 	unknownButApplied   path = "a write of unknown outcome was applied"
-	operationSuperseded path = "an operation was superseded"
-	renewalTooLate      path = "a renewal came too late"
 	holderFenced        path = "a lock's old holder was fenced"
 	// This one is not a goal. The schedules try to avoid it, but cannot always foresee it.
 	quorumWiped path = "lost disks left no quorum, so convergence was not checked"
@@ -49,13 +46,13 @@ const (
 // Each of these is reached by about a tenth of the schedules or more, so the
 // chance that enough of them miss one is below one in ten million.
 var aims = []path{
-	crashWhileJoint, electedWhileJoint, snapshotToLaggard, snapshotToSuccessor, batchLost, logOverwritten, loneVoterCrashed,
-	diskStoppedNode, diskStoppedStart, returnedAfresh, unknownButApplied, operationSuperseded, renewalTooLate, holderFenced,
+	crashWhileJoint, snapshotToLaggard, snapshotToSuccessor, logOverwritten, loneVoterCrashed,
+	diskStoppedNode, diskStoppedStart, returnedAfresh, unknownButApplied, holderFenced,
 }
 
 const enough = 200
 
-func TestClusterKeepsItsPromisesUnderRandomFaults(t *testing.T) {
+func TestWholeNodesKeepTheirPromisesUnderRandomFaults(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(800)) // The live heap is tiny, and each start allocates much.
 	first, count := *firstSeed, *schedules
 	if *onlySeed != 0 {
@@ -72,7 +69,7 @@ func TestClusterKeepsItsPromisesUnderRandomFaults(t *testing.T) {
 		group.Go(func() error {
 			t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 				ran.Add(1)
-				paths := simulate(t, seed)
+				paths := runSchedule(t, seed)
 				mu.Lock()
 				defer mu.Unlock()
 				for p := range paths {
@@ -102,8 +99,8 @@ func TestClusterKeepsItsPromisesUnderRandomFaults(t *testing.T) {
 // second, is taken to be spinning or deadlocked.
 const hung = 5 * time.Minute
 
-// simulate plays one schedule, and returns the rare paths that it reached.
-func simulate(t *testing.T, seed uint64) (reached map[path]bool) {
+// runSchedule plays one schedule, and returns the rare paths that it reached.
+func runSchedule(t *testing.T, seed uint64) (reached map[path]bool) {
 	s := newSchedule(seed)
 	defer time.AfterFunc(hung, func() {
 		debug.SetTraceback("all")
