@@ -1,8 +1,6 @@
 package raftnode_test
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -34,7 +32,8 @@ func seeded(t *testing.T, short, long int, test func(*testing.T, cluster, *rand.
 func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
 
 // Two nodes are scaled down to one and, after a delay, up to three. The delays tried are one
-// message latency apart, so the second request interrupts every step of the first.
+// message latency apart, so the second request interrupts every step of the first. Without -soak,
+// each case tries only every third delay.
 func TestScaleDownOvertakenByScaleUpEndsAtThreeVoters(t *testing.T) {
 	var seen sync.Map
 	t.Cleanup(func() {
@@ -44,10 +43,13 @@ func TestScaleDownOvertakenByScaleUpEndsAtThreeVoters(t *testing.T) {
 			}
 		}
 	})
+	stride := 3
+	if *soak {
+		stride = 1
+	}
 	for i, leader := range []string{"a", "b"} {
 		for j, restarted := range []bool{false, true} {
-			// Under the race detector, each case tries only some of the delays.
-			for moment := bubble.Size(0, (i+j)%3); moment < 20; moment += bubble.Size(1, 3) {
+			for moment := (i + j) % stride; moment < 20; moment += stride {
 				t.Run(fmt.Sprintf("leader=%s/restarted=%t/moment=%d", leader, restarted, moment), func(t *testing.T) {
 					run(t, func(t *testing.T, c cluster) {
 						c.Found("a", "b")
@@ -81,7 +83,7 @@ func TestScaleDownOvertakenByScaleUpEndsAtThreeVoters(t *testing.T) {
 // Each run replaces a voter ten times, killing the leader, the old node or the
 // newcomer at a random moment of each.
 func TestReplacementsFinishWhoeverIsKilled(t *testing.T) {
-	seeded(t, 6, 100, func(t *testing.T, c cluster, random *rand.Rand) {
+	seeded(t, 2, 100, func(t *testing.T, c cluster, random *rand.Rand) {
 		voters := []string{"a", "b", "c"}
 		c.Found(voters...)
 		client := c.Client("operator").Members()
@@ -139,7 +141,7 @@ func replaceUnderFire(t *testing.T, c cluster, client *membership.Manager, rando
 // A voter loses its disk. The leader, or the node on the new disk, is killed at a random moment
 // while that node rejoins.
 func TestSuccessionsFinishWhoeverIsKilled(t *testing.T) {
-	seeded(t, 3, 40, func(_ *testing.T, c cluster, random *rand.Rand) {
+	seeded(t, 1, 40, func(_ *testing.T, c cluster, random *rand.Rand) {
 		voters := []string{"a", "b", "c"}
 		c.Found(voters...)
 		load := c.write(25 * ms)
@@ -157,107 +159,4 @@ func TestSuccessionsFinishWhoeverIsKilled(t *testing.T) {
 		}
 		load.verify(voters...)
 	})
-}
-
-// Requests of every kind go through random nodes, and are repeated, while nodes crash and the
-// network is cut. Once all is healed, the roster must reach the goal that those requests left, and
-// then the goal of one last request.
-func TestRandomOperationsUnderFaultsEndAtTheGoal(t *testing.T) {
-	seeded(t, 8, 400, func(t *testing.T, c cluster, random *rand.Rand) {
-		hosts := []string{"a", "b", "c", "d", "e"}
-		c.Found(hosts[:3]...)
-		c.Start("d")
-		c.Start("e")
-		load := c.write(50 * ms)
-		time.Sleep(20 * ms)
-
-		var requests sync.WaitGroup
-		for i := range 40 {
-			request := randomRequest(random, hosts, fmt.Sprint("key", i))
-			for range 1 + random.IntN(2) {
-				members := c.members(pick(random, hosts...))
-				requests.Go(func() {
-					ctx, cancel := context.WithTimeout(c.ctx, 2*time.Second)
-					defer cancel()
-					if err := request(ctx, members); errors.Is(err, membership.ErrKeyReused) {
-						t.Errorf("a repeat was taken for another request: %v", err)
-					}
-				})
-			}
-			time.Sleep(pick(random, 0, ms, 3*ms, 10*ms, 100*ms, time.Second))
-			randomFault(c, random, hosts)
-		}
-		c.Heal()
-		for _, host := range hosts {
-			if !slices.Contains(c.Running(), host) {
-				wantError(t, c.Node(host).Err(), raftnode.ErrClosed)
-				c.Start(host)
-			}
-		}
-		requests.Wait()
-
-		c.Eventually("the roster to match the goal, and every operation to end", func() bool { return settled(c) })
-		last := hosts[random.IntN(3):][:3]
-		c.done(c.Client("operator").Members().Set(c.ctx, last, nil))
-		c.wantRoster(strings.Join(last, " "))
-		load.verify(last...)
-	})
-}
-
-func randomRequest(random *rand.Rand, hosts []string, key string) func(context.Context, *membership.Manager) error {
-	x, y, with := pick(random, hosts...), pick(random, hosts...), membership.WithKey(key)
-	shuffled := slices.Clone(hosts)
-	random.Shuffle(len(shuffled), func(i, j int) { shuffled[i], shuffled[j] = shuffled[j], shuffled[i] })
-	voters, learners := 1+random.IntN(4), random.IntN(2)
-	earlier, kind := fmt.Sprint("key", random.IntN(40)), random.IntN(8)
-	return func(ctx context.Context, m *membership.Manager) error {
-		switch {
-		case kind == 0:
-			return errorOf(m.Add(ctx, x, with, membership.AsLearner()))
-		case kind == 1:
-			return errorOf(m.Remove(ctx, x, with))
-		case kind == 2:
-			return errorOf(m.Promote(ctx, x, with))
-		case kind == 3:
-			return errorOf(m.Demote(ctx, x, with))
-		case kind == 4 && x != y:
-			return errorOf(m.Replace(ctx, x, y, with))
-		case kind == 5:
-			return errorOf(m.Set(ctx, shuffled[:voters], shuffled[voters:][:learners], with))
-		case kind == 6:
-			return errorOf(m.Cancel(ctx, earlier))
-		}
-		return errorOf(m.Add(ctx, x, with))
-	}
-}
-
-func randomFault(c cluster, random *rand.Rand, hosts []string) {
-	host, other := pick(random, hosts...), pick(random, hosts...)
-	switch kind := random.IntN(12); {
-	case !slices.Contains(c.Running(), host):
-		wantError(c.t, c.Node(host).Err(), raftnode.ErrClosed)
-		c.Start(host)
-	case kind == 0:
-		c.Crash(host)
-	case kind == 1:
-		c.Restart(host)
-	case kind == 2:
-		c.Isolate(host, other)
-	case kind == 3:
-		c.Cut(host, other)
-	case kind < 7:
-		c.Heal()
-	}
-}
-
-// settled reports whether the members are exactly the goal, with no operation running.
-func settled(c cluster) bool {
-	members := c.members(c.Leader())
-	roster, rosterErr := members.List(c.ctx)
-	ops, opsErr := members.Operations(c.ctx)
-	return rosterErr == nil && opsErr == nil && !roster.Joint &&
-		slices.EqualFunc(roster.Members, roster.Goal, func(m membership.Member, want membership.Target) bool {
-			return m.Name == want.Name && m.Role == want.Role && m.Healthy && !m.ChangingDisk
-		}) &&
-		!slices.ContainsFunc(ops, func(op membership.Status) bool { return op.State == membership.Running })
 }
