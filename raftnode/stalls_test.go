@@ -31,6 +31,47 @@ func TestLeaderWhoseDiskStallsIsReplaced(t *testing.T) {
 	})
 }
 
+// The leader can commit nothing, and its heartbeats would keep b from voting for c.
+func TestLeaderThatCanCommitNothingStepsDown(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		c.lead("a")
+		c.put("b", "k", "before")
+		c.StallDisk("a")
+		c.Cut("a", "c")
+		c.Cut("c", "a")
+		check(t, errorOf(c.Node("b").KV().Put(within(t, 5*time.Second), "k", []byte("after"))))
+		c.wantValue("c", "k", "after")
+	})
+}
+
+// Nothing commits, so neither follower is behind the commit index, and both answer heartbeats.
+func TestFollowersWhoseDisksHangAreNotReportedHealthy(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		c.lead("a")
+		c.put("a", "k", "before")
+		for _, host := range []string{"b", "c"} {
+			c.wantValue(host, "k", "before")
+			c.StallDisk(host)
+		}
+		// The checks must come before a steps down, since no member is healthy without a leader.
+		wantError(t, errorOf(c.Node("a").KV().Put(within(t, 2*time.Second), "k", nil)), raftnode.ErrOutcomeUnknown)
+
+		ctx := within(t, 100*ms)
+		roster, err := c.members("a").List(ctx)
+		check(t, err)
+		for _, m := range roster.Members {
+			if m.Healthy != (m.Name == "a") {
+				t.Errorf("only a can store a write, and the roster has %+v", m)
+			}
+		}
+		if safe, reason, err := c.members("a").CanStop(ctx, "a"); safe || err != nil {
+			t.Errorf("asked whether a can stop, it says %t: %s, %v", safe, reason, err)
+		}
+	})
+}
+
 func TestClientLeavesAServerWhoseDiskHasStalled(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
 		c.Found("a", "b", "c")
