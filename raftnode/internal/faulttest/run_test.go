@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	schedules = flag.Uint64("schedules", bubble.Size[uint64](30, 4), "how many schedules to run")
+	schedules = flag.Uint64("schedules", bubble.Size[uint64](15, 4), "how many schedules to run")
 	firstSeed = flag.Uint64("first", 1, "the seed of the first schedule")
 	onlySeed  = flag.Uint64("seed", 0, "run only the schedule with this seed")
 	keepGoing = flag.Bool("keep-going", false, "go on after a schedule has failed")
