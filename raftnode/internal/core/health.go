@@ -19,9 +19,11 @@ type follower struct {
 	// log.
 	heard time.Time
 	// disconnected says that a connection to the follower has failed since its last response.
-	disconnected   bool
-	applied        uint64
-	snapshotFailed bool
+	disconnected bool
+	applied      uint64
+	// snapshotFailed says that Raft has yet to be told of a snapshot's failure. Undelivered stays
+	// set until a snapshot succeeds.
+	snapshotFailed, undelivered bool
 }
 
 func (f *follower) responded(now time.Time) { f.heard, f.disconnected = now, false }

@@ -85,7 +85,9 @@ func (l *leader) advance(periods *uint64) {
 		return
 	}
 	if !l.ready {
-		l.ready, l.clock, l.lastStamp = true, newClock(l.appliedTime, l.now, l.ElectionTimeout), l.appliedTime
+		// No command gets the time zero, which in a command's KeyTime means that it is not set.
+		l.ready, l.lastStamp = true, max(l.appliedTime, 1)
+		l.clock = newClock(l.lastStamp, l.now, l.ElectionTimeout)
 	}
 	if l.tasks.period == 0 {
 		*periods++
@@ -200,7 +202,8 @@ func (l *leader) sendSnapshot(m *pb.Message) {
 // once. A failure is reported at the next tick, because Raft sends another snapshot as soon as it
 // hears of one.
 func (l *leader) snapshotSent(to rsm.Seat, err error) {
-	if l.follower(to).snapshotFailed = err != nil; err == nil {
+	f := l.follower(to)
+	if f.snapshotFailed, f.undelivered = err != nil, err != nil; err == nil {
 		l.raft.ReportSnapshot(uint64(to), raft.SnapshotFinish)
 	} else {
 		l.Logger.Debug("a snapshot was not delivered", "seat", to, "reason", err)

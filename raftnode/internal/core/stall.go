@@ -7,8 +7,8 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 )
 
-// A leader's heartbeats keep every other node from being elected. So one whose disk, applier or
-// links let no work through must give way by itself.
+// A leader's heartbeats keep every other node from being elected. So one through which no work gets
+// done must give way by itself.
 
 // stepDownTicks is how long a leader may be stuck before it steps down. The others then elect a
 // leader within two election timeouts.
@@ -56,9 +56,18 @@ func (l *leader) tickBlockage() {
 }
 
 // mustStepDown reports whether the leader has long been unable to commit, or to transfer the
-// leadership that it has stalled in. It cannot see whether the others are connected to each other,
-// so it stays only if they are too few to elect anyone.
+// leadership that it has stalled in, while the other voters might do better without it.
+//
+// A voter that is silent, or that this node's snapshots do not reach, may be connected to the others,
+// so it counts. Any other that does not store the log would hold up the next leader too. So a leader
+// stays if most disks are slow or hung, when nobody could be elected, and it goes on serving reads.
 func (l *leader) mustStepDown() bool {
-	needed := func(voters []rsm.Seat) bool { return len(voters) < 3 && slices.Contains(voters, l.Seat) }
-	return max(l.blockage.ticks, l.stall.ticks) >= stepDownTicks && !needed(l.config.Voters) && !needed(l.config.Outgoing)
+	able := func(voters []rsm.Seat) bool {
+		others := slices.DeleteFunc(slices.Clone(voters), func(seat rsm.Seat) bool {
+			p := l.health.Seats[seat]
+			return seat == l.Seat || p.Answering && !l.follower(seat).undelivered && p.Match < min(l.history.oldest().lastIndex, l.lastIndex)
+		})
+		return len(voters) == 0 || 2*len(others) > len(voters)
+	}
+	return max(l.blockage.ticks, l.stall.ticks) >= stepDownTicks && able(l.config.Voters) && able(l.config.Outgoing)
 }
