@@ -41,14 +41,21 @@ type leader struct {
 	// before a change of voters or a leadership transfer may rely on them.
 	planned step
 	mark    uint64
-	// transfers counts the attempts to transfer leadership, so that each goes to a different voter.
-	transfers int
+	// began is when this task was first stepped, and failedTransfers how many transfers this node had
+	// attempted by then on the same roster.
+	began           time.Time
+	failedTransfers int
 	// stuckSince is when the planner became idle while this leader was to lose its vote, or zero.
 	stuckSince time.Time
 }
 
 func (l *leader) Step(now rsm.Moment, event rsm.TaskEvent) (rsm.TaskEffects, error) {
 	s := l.service.working
+	if t := l.service.transfers; l.began.IsZero() {
+		if l.began = now.Time; t.version == s.version {
+			l.failedTransfers = t.attempts
+		}
+	}
 	switch e := event.(type) {
 	case rsm.StateChanged:
 		if s == l.seen { // Most commits do not concern membership.
@@ -82,6 +89,7 @@ func (l *leader) backOff(now rsm.Moment, err error) {
 	if err != nil {
 		l.service.log.Debug("a membership step will be tried again", "error", err)
 	}
+	l.stuckSince = time.Time{} // The policy gets its turn between two attempts to hand over.
 	l.busy, l.retryAt = false, now.Time.Add(l.ElectionTimeout/retriesPerTimeout)
 }
 
@@ -93,12 +101,7 @@ func (l *leader) next(now rsm.Moment, s *state) (*rsm.TaskRequest, error) {
 	case p.idle():
 		return l.followPolicy(now, s)
 	case len(p.transferTo) > 0:
-		to := passing(p.transferTo, alive)
-		if len(to) == 0 {
-			return nil, nil
-		}
-		l.transfers++
-		return &rsm.TaskRequest{TransferTo: to[(l.transfers-1)%len(to)]}, nil
+		return l.transfer(now, s, passing(p.transferTo, alive)), nil
 	}
 	e := s.edit(0)
 	e.advance(p, now.Time.Unix())
@@ -111,6 +114,32 @@ func (l *leader) next(now rsm.Moment, s *state) (*rsm.TaskRequest, error) {
 		return &rsm.TaskRequest{Command: command}, err
 	}
 	return &rsm.TaskRequest{Command: command, Configuration: &target}, err
+}
+
+// transfers counts a node's attempts to transfer leadership on one version of the roster.
+type transfers struct {
+	version  uint64
+	attempts int
+}
+
+// maxTransferPause is the most election timeouts for which a leader serves before it repeats a transfer.
+const maxTransferPause = 10
+
+// transfer returns a request to transfer leadership to one of the given voters, or nil.
+//
+// A voter that reaches the leader may not reach a majority. A transfer to it then costs an election,
+// which this node may win again. So the count of attempts outlasts the term. Each goes to the next
+// voter, and a leader that is elected again serves for a while first, for longer each time.
+func (l *leader) transfer(now rsm.Moment, s *state, to []rsm.Seat) *rsm.TaskRequest {
+	t := &l.service.transfers
+	if t.version != s.version {
+		*t, l.failedTransfers = transfers{version: s.version}, 0
+	}
+	if len(to) == 0 || now.Time.Sub(l.began) < time.Duration(min(l.failedTransfers, maxTransferPause))*l.ElectionTimeout {
+		return nil
+	}
+	t.attempts++
+	return &rsm.TaskRequest{TransferTo: to[(t.attempts-1)%len(to)]}
 }
 
 // stuckTimeouts is for how many election timeouts a leader that is to lose its vote waits for a

@@ -23,12 +23,13 @@ type Service struct {
 	log    *slog.Logger
 
 	// working is the latest state, with the open transaction's changes. Only the applier uses
-	// working, unpublished and leading.
+	// working, unpublished, leading and transfers.
 	working *state
 	// unpublished has the name keys of the observers that the open transaction may have changed.
 	unpublished map[string]bool
 	// leading is set while the leader's tasks run.
-	leading bool
+	leading   bool
+	transfers transfers
 
 	// changed is notified when a new state of the servers is published. anyChanged is notified then
 	// too, and also when a change of an observer has an event for watchers.
