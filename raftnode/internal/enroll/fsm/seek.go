@@ -51,10 +51,14 @@ func (r *seekRound) visit(f finding, next func()) {
 		next()
 	case id.Seat == 0 && seatIn(record, id.Disk) != 0:
 		r.acceptFounding(record)
-	case r.learnFrom(f):
+	case !r.learnFrom(f):
+		next()
+	case len(r.failures) == 0:
 		r.join(f, "", next)
 	default:
-		next()
+		// The last request may have taken long to fail, and this member may have gone since it was
+		// probed. Another probe finds that out much sooner than a request would.
+		r.try(Probe{Address: f.address}, r.probeTimeout(), next, func(Result) { r.join(f, "", next) })
 	}
 }
 

@@ -66,17 +66,23 @@ func (s *server) check() {
 	}
 	s.leaderlessSince, s.lastHadLeader = time.Time{}, s.now
 	s.editReport(func(r *Report) { r.Waiting = "" })
-	// A claim that an earlier process made can be applied at any time, and put its old address back.
-	if s.upToDate = s.upToDate && !s.local.Roster.Judge(s.Claim()).Outdated; s.upToDate {
+	if s.stillUpToDate() {
 		s.awaitChange(leaderChanged)
 		return
 	}
 	s.updateRoster(func() { s.awaitChange(leaderChanged) })
 }
 
+// stillUpToDate checks the roster again, and returns upToDate. A claim that an earlier process made
+// can be applied at any time, and put its old address back.
+func (s *server) stillUpToDate() bool {
+	s.upToDate = s.upToDate && !s.local.Roster.Judge(s.Claim()).Outdated
+	return s.upToDate
+}
+
 // awaitChange waits for the leader or the roster to change, or for the time to retry updateRoster.
 func (s *server) awaitChange(leaderChanged func() bool) {
-	if !s.upToDate {
+	if !s.stillUpToDate() {
 		s.sleep(s.config.ElectionTimeout, leaderChanged, s.check)
 		return
 	}
