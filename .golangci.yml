@@ -166,7 +166,7 @@ linters:
           list-mode: lax
           files:
             - "${base-path}/raftnode/internal/{core,enroll/fsm}/**"
-            - "${base-path}/internal/{lockfsm,sessionfsm}/**"
+            - "${base-path}/internal/{handshake,lockfsm,logmeta,sessionfsm}/**"
             - "!${base-path}/raftnode/internal/core/raftlogger.go" # slog takes a context.
             - "!$test"
           deny:
@@ -244,11 +244,13 @@ linters:
             - "${base-path}/internal/**"
             - "${base-path}/lease/**"
             - "${base-path}/membership/**"
-            - "!${base-path}/internal/wire/rpc/**"
+            - "!${base-path}/internal/{logmeta,wire/rpc}/**"
             - "!$test"
           deny:
-            - pkg: github.com/quorate/quorate/internal/wire/rpc
+            - pkg: github.com/quorate/quorate/internal/logmeta
               desc: &light the services link neither gRPC nor Raft
+            - pkg: github.com/quorate/quorate/internal/wire/rpc
+              desc: *light
             - pkg: go.etcd.io/raft
               desc: *light
             - pkg: google.golang.org/grpc

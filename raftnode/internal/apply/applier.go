@@ -50,6 +50,9 @@ type Config struct {
 	// outcomes are reported.
 	Origin     uint64
 	Leadership rsm.Leadership
+	// MaxKeys is how many idempotency keys are kept, which every replica must agree on. It is zero,
+	// for a million, except in the simulator.
+	MaxKeys uint64
 
 	// Report is given each event for the core, in order.
 	Report func(core.Event)

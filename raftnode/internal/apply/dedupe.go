@@ -36,7 +36,7 @@ var errForgotten = errors.New("the command was first sent too long ago for the c
 
 // dedupe applies a command by calling run. If the command's idempotency key has been used before,
 // it returns the stored outcome instead.
-func dedupe(own *rsm.Tx, cursor *wire.Cursor, c *command, run func() (core.Outcome, error)) (core.Outcome, error) {
+func dedupe(own *rsm.Tx, cursor *wire.Cursor, limit uint64, c *command, run func() (core.Outcome, error)) (core.Outcome, error) {
 	key := c.key
 	if len(key) == 0 {
 		return run()
@@ -73,12 +73,12 @@ func dedupe(own *rsm.Tx, cursor *wire.Cursor, c *command, run func() (core.Outco
 	own.Set(numberKey(cursor.GetNextKey()), append(binary.BigEndian.AppendUint64(nil, uint64(cursor.GetTime())), key...))
 	cursor.NextKey++
 	// Up to two keys are deleted for each that is added, so that the table can shrink.
-	return out, errors.Join(forgetOldest(own, cursor), forgetOldest(own, cursor))
+	return out, errors.Join(forgetOldest(own, cursor, limit), forgetOldest(own, cursor, limit))
 }
 
 // forgetOldest deletes the oldest key if the table is full or the key has expired.
-func forgetOldest(own *rsm.Tx, cursor *wire.Cursor) error {
-	full := cursor.GetNextKey()-cursor.GetFirstKey() > maxKeys
+func forgetOldest(own *rsm.Tx, cursor *wire.Cursor, limit uint64) error {
+	full := cursor.GetNextKey()-cursor.GetFirstKey() > limit
 	horizon := cursor.GetTime() - int64(keyLifetime)
 	// No key is older than KeyFloor, so that check saves most look-ups.
 	if !full && cursor.GetKeyFloor() > horizon {

@@ -19,7 +19,7 @@ func TestKeyOutlastsAMillionNewerOnesAndIsThenNeverAppliedAgain(t *testing.T) {
 	state, cursor, runs := &rsmtest.State{}, &wire.Cursor{Time: 1}, map[bool]int{}
 	tx := rsm.Begin(state)
 	send := func(key string, sent int64) error {
-		out, err := dedupe(tx.Tx(rsm.Core), cursor, &command{key: []byte(key), keyTime: sent}, func() (core.Outcome, error) {
+		out, err := dedupe(tx.Tx(rsm.Core), cursor, maxKeys, &command{key: []byte(key), keyTime: sent}, func() (core.Outcome, error) {
 			runs[key == "mine"]++
 			return core.Outcome{}, nil
 		})

@@ -17,7 +17,7 @@ func TestForgottenKeyIsOfUnknownOutcomeAndNeverAppliedTwice(t *testing.T) {
 	send := func(key string, sent, now time.Duration) error {
 		tx := rsm.Begin(state)
 		cursor.Time = int64(now)
-		out, err := dedupe(tx.Tx(rsm.Core), cursor, &command{key: []byte(key), keyTime: int64(sent)}, func() (core.Outcome, error) {
+		out, err := dedupe(tx.Tx(rsm.Core), cursor, maxKeys, &command{key: []byte(key), keyTime: int64(sent)}, func() (core.Outcome, error) {
 			runs++
 			return core.Outcome{}, nil
 		})

@@ -27,7 +27,7 @@ type applier struct {
 func (r *replica) loadApplier() {
 	var err error
 	r.apply, err = apply.New(apply.Config{
-		State: &r.directory.state, Services: r.process.services, Origin: r.origin,
+		State: &r.directory.state, Services: r.process.services, Origin: r.origin, MaxKeys: r.w.settings.KeepKeys,
 		Leadership: rsm.Leadership{Seat: r.seat, ElectionTimeout: timeout, Rand: r.host.dice.fork().Rand},
 		Report:     r.report, Now: r.applierTime, Stopping: func() bool { return false }, Logger: r.process.log, Trace: r.observe,
 	})
@@ -68,7 +68,12 @@ func (r *replica) applyJobs() {
 	if n > 1 && r.host.dice.oneIn(3) {
 		n = 1 + r.host.dice.IntN(n)
 	}
-	for _, job := range r.jobs[:n] {
+	for i, job := range r.jobs[:n] {
+		if _, installs := job.(core.Install); installs && (r.host.diskHung || r.host.diskFull) {
+			n, r.applyDue = i, true
+			r.host.onDisk(&r.owner, r.applyLater)
+			break
+		}
 		r.w.members.assigned(r, job)
 		r.w.must(r.apply.Do(job))
 	}

@@ -22,8 +22,8 @@ func init() {
 	calls = map[action]func(*caller){
 		"put": (*caller).put, "put large": (*caller).putLarge, "get": (*caller).get, "swap": (*caller).swap, "delete": (*caller).delete,
 		"list": (*caller).list, "watch": (*caller).watch,
-		"propose": (*caller).addToLedger, "propose bulk": (*caller).addBulk, "propose as leader": (*caller).addAsLeader, "query": (*caller).readLedger,
-		"renew": (*caller).renewAny, "hold a lease": (*caller).holdLease, "grant many": (*caller).grantMany, "lock": (*caller).contend,
+		"propose": (*caller).addToLedger, "propose once": (*caller).addOnce, "propose bulk": (*caller).addBulk, "propose as leader": (*caller).addAsLeader, "query": (*caller).readLedger,
+		"renew": (*caller).renewAny, "hold a lease": (*caller).holdLease, "grant many": (*caller).grantMany, "lock": (*caller).contend, "break the lock": (*caller).breakLock,
 		"transfer": (*caller).transfer, "set the policy": (*caller).setPolicy, "cancel": (*caller).cancel,
 	}
 	for _, request := range []action{"add", "add a learner", "remove", "promote", "demote", "replace", "set"} {
@@ -49,6 +49,8 @@ type caller struct {
 	sticky bool
 	// retries is how often a write of unknown outcome is sent again, as a remote client does.
 	retries int
+	// final marks the callers that check liveness, which go on after the story has ended.
+	final bool
 	// readAt is the position at which the last query was answered.
 	readAt uint64
 	// watchUntil is when a watch gives up.
@@ -82,15 +84,17 @@ func (w *world) spawn(s step, program func(*caller)) *caller {
 }
 
 // fork starts another caller in the same program, and so with the same clock.
-func (c *caller) fork(program func(*caller)) *caller {
+func (c *caller) fork(program func(*caller)) {
 	s := c.step
 	s.Seed = uint16(c.Uint32())
 	other := c.w.spawn(s, program)
-	if other.clock = c.clock; c.sticky {
+	if other.clock, other.final = c.clock, c.final; c.sticky {
 		other.server, other.sticky = c.server, true
 	}
-	return other
 }
+
+// finishing reports whether the caller should start nothing more.
+func (c *caller) finishing() bool { return c.w.ending && !c.final }
 
 func (c *caller) wake() { c.resume() }
 
@@ -186,8 +190,11 @@ func (c *caller) ask(r *replica, serve func(answer func(error)) (abandon func())
 // Propose implements [rsm.Conn].
 func (c *caller) Propose(_ context.Context, command rsm.Command) ([]byte, error) {
 	// The membership manager draws its idempotency keys from crypto/rand.
-	if command.Service == rsm.Membership && command.Key != "" || command.Key == "" && !command.Repeatable && c.retries > 0 {
+	if command.Service == rsm.Membership && command.Key != "" || command.Key == "" && !command.Repeatable && (c.retries > 0 || c.oneIn(4)) {
 		command.Key = c.w.commands.newKey()
+	}
+	if command.Key != "" && c.retries > 0 { // It may be sent more than once.
+		command.KeyTime = max(c.w.commands.time, 1)
 	}
 	call, uncertain := c.w.commands.newCall(command), false
 	for attempt := 0; ; attempt++ {

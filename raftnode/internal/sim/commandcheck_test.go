@@ -67,6 +67,7 @@ type attempt struct {
 type position struct {
 	attempt *attempt
 	entry   *entry
+	time    rsm.Time
 	// These are set once a replica has run the command. That never happens to a repeat.
 	applied, rejected bool
 	result            []byte
@@ -76,7 +77,7 @@ type position struct {
 type statePoint struct{ index, position uint64 }
 
 func newCommandChecker(w *world) commandChecker {
-	return commandChecker{w: w, attempts: map[attemptID]*attempt{}, keyed: map[string]*call{}, states: map[statePoint]uint64{}}
+	return commandChecker{w: w, attempts: map[attemptID]*attempt{}, keyed: map[string]*call{}, states: map[statePoint]uint64{}, time: 1, lead: 1}
 }
 
 // newCall returns the call for a command. Commands with the same idempotency key are one call.
@@ -153,7 +154,7 @@ func (c *commandChecker) place(a *attempt, e *entry) {
 	if a.call != nil {
 		c.lead = min(c.lead, time.Duration(c.time)-fasterBy(a.began, maxDrift))
 	}
-	a.positions, c.positions = append(a.positions, at), append(c.positions, position{attempt: a, entry: e})
+	a.positions, c.positions = append(a.positions, at), append(c.positions, position{attempt: a, entry: e, time: c.time})
 }
 
 // applied checks a command that a replica has just run, against the model if it is the first to.
@@ -179,7 +180,7 @@ func (c *commandChecker) applied(r *replica, e trace.Applied) {
 	}
 	c.w.model.apply(e, p.entry.seen)
 	if e.Service == rsm.Membership {
-		c.w.members.applied(r.process.members.Applying())
+		c.w.members.applied(e, r.process.members.Applying())
 	}
 }
 
@@ -208,6 +209,8 @@ func (c *commandChecker) answered(r *replica, a *attempt, reply core.Reply) {
 	case a.unknown:
 		if strings.Contains(err.Error(), "snapshot") {
 			w.count(outcomeHidden)
+		} else if strings.Contains(err.Error(), "too long ago") {
+			w.count(keyForgotten)
 		}
 	case err != nil && !rsm.IsRejection(err):
 		if a.refused = true; len(a.positions) > 0 {

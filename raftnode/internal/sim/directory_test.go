@@ -26,6 +26,8 @@ type directory struct {
 	// first. A power cut leaves any one of them.
 	synced   logImage
 	unsynced []logImage
+	// everApplied is the highest index that its state has had.
+	everApplied uint64
 	// writingSince is when the write under way began, or zero if there is none.
 	writingSince instant
 

@@ -15,6 +15,9 @@ func drawStory(seed uint64) story {
 	d := newDice(seed, 0)
 	s := story{Seed: seed, Settings: drawSettings(d)}
 	m := newMix(d, s.Settings)
+	if slices.Contains(m.leases, "lock") { // A contender relies on its put's idempotency key being kept.
+		s.Settings.KeepKeys = 0
+	}
 	if d.oneIn(8) {
 		s.Steps = append(s.Steps, m.fault(0, anyFaults)) // It may strike during the founding.
 	}
@@ -39,7 +42,7 @@ func drawStory(seed uint64) story {
 func drawSettings(d dice) settings {
 	s := settings{
 		Founders: pick(d, 1, 1, 2, 3, 3, 3, 3, 3, 3, 3, 4, 5), Upgrade: d.oneIn(12), Idle: !d.oneIn(3),
-		KeepEntries: pick(d, 0, 1, 1, 2, 4, 10), KeepNoMore: d.oneIn(2),
+		KeepEntries: pick(d, 0, 1, 1, 2, 4, 10), KeepNoMore: d.oneIn(2), KeepKeys: pick[uint64](d, 0, 0, 0, 1, 3),
 		ShortReads: d.oneIn(4), SlowCommands: d.oneIn(5), EagerReads: d.oneIn(3), Drift: !d.oneIn(4),
 		Network: drawLatency(d), Disk: drawLatency(d), Applier: drawLatency(d),
 		Loss: pick(d, 0, 0, 0, 0, 100, 20, 5), Duplicates: pick(d, 0, 0, 0, 0, 30, 4), Reordering: pick(d, 0, 0, 0, 0, 30, 4),

@@ -77,7 +77,9 @@ func (e *enroller) call(call fsm.Call) {
 	returned := false
 	reply := func(r fsm.Result) {
 		if r.Call = call.ID; !returned && e.tasks[call.Task] != nil {
-			returned = true
+			if returned = true; e.w.narrator.detailed {
+				e.w.note(e.host.name, "ends call %d, %T: %v", call.ID, call.Request, r.Err)
+			}
 			e.step(r)
 		}
 	}

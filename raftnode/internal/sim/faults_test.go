@@ -56,6 +56,7 @@ func init() {
 		"hold back": func(w *world, f *fault) {
 			w.onRoutes(f, f.touches, func(r *route) { r.held, r.heldFor = r.held|f.Messages.bit(), f.By })
 		},
+		"replay": func(_ *world, f *fault) { f.on.replay() },
 		"reset": func(w *world, f *fault) {
 			w.resetStreams(func(a, b *replica) bool { return f.touches(a.host, b.host) })
 		},
@@ -202,10 +203,12 @@ func (w *world) damage(f *fault) {
 	}
 }
 
-// startTwin starts a spare host under the name of another, once in a run.
+// startTwin starts a spare host under the name of another, once in a run. If some host has no seat
+// yet, it takes that one's name, so that the two ask for it together.
 func (w *world) startTwin(f *fault) {
 	spare := w.hosts[len(w.hosts)-1]
-	if !spare.deployed && f.on.deployed && f.on.directory != nil && !f.on.directory.damaged && w.raft.lastElected != nil {
-		spare.member, spare.deployed = f.on.member, true
+	original := cmp.Or(w.anyHost(f.dice, func(h *host) bool { return h.deployed && (h.directory == nil || h.directory.identity.Seat == 0) }), f.on)
+	if !spare.deployed && original.deployed && (original.directory == nil || !original.directory.damaged) && w.raft.lastElected != nil {
+		spare.member, spare.deployed = original.member, true
 	}
 }

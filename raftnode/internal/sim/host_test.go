@@ -32,6 +32,8 @@ type host struct {
 	resumed instant
 	// missed is when a request from or to this host last failed, or was slow enough to time out.
 	missed instant
+	// overheard has a sample of the messages that it has received.
+	overheard []delivery
 	// moved says that it has changed its address.
 	moved bool
 }

@@ -65,6 +65,11 @@ func (l *ledger) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 		switch verb {
 		case "refuse":
 			return nil, errAsAsked
+		case "once":
+			if _, found := tx.Get(argument); found {
+				return nil, errAsAsked
+			}
+			tx.Set(argument, nil)
 		case "attach":
 			id, _ := lease.ParseID(argument)
 			return result, tx.Attach(id, "ledger")
@@ -107,6 +112,12 @@ func (c *caller) tellLedger(command string) {
 }
 
 func (c *caller) addToLedger() { c.tellLedger(pick(c.dice, "add", "add", "add", "refuse")) }
+
+// addOnce proposes a command that is safe to repeat with no idempotency key, since a repeat is rejected.
+func (c *caller) addOnce() {
+	_, err := c.Propose(c.ctx, rsm.Command{Service: rsm.Machine, Body: []byte("once " + c.name), Repeatable: true})
+	c.report(err, "propose once")
+}
 
 // addBulk proposes several commands at once, so that they may share an entry.
 func (c *caller) addBulk() {

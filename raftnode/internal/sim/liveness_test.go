@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -23,11 +24,8 @@ const (
 // the links between them, or else every host. All other faults stay as they are, for good.
 func (w *world) conclude(c *caller) {
 	w.ending, w.waiting = true, nil
-	// No real network loses one kind of message for good, but some lose every large packet.
-	w.lasting = slices.DeleteFunc(w.lasting, func(f *fault) bool {
-		return f.Messages != "" && f.Messages != appendTraffic && f.Messages != snapshotTraffic
-	})
-	c.sticky, c.retries, c.For = false, 0, 0
+	w.lasting = slices.DeleteFunc(w.lasting, func(f *fault) bool { return !f.canStay() })
+	c.sticky, c.retries, c.For, c.final = false, 0, 0, true
 	if !w.settings.FaultsStay || w.raft.lastElected == nil {
 		w.repair(w.hosts...)
 	}
@@ -42,7 +40,15 @@ func (w *world) conclude(c *caller) {
 		c.awaitGoal()
 	}
 	c.checkMembers()
+	c.checkLeasesAndLock()
 	w.ended = true
+}
+
+// canStay reports whether a fault may last for good. No real network keeps losing one kind of
+// message from a stream. And a leader whose round trips take most of an election timeout stays the
+// leader, but finds nobody healthy enough for a change of members: that is a known limit.
+func (f *fault) canStay() bool {
+	return (f.Messages == "" || f.Messages == snapshotTraffic) && (f.Do != "delay" || f.By <= timeout/5)
 }
 
 func (w *world) repair(hosts ...*host) {
@@ -113,11 +119,14 @@ func (c *caller) repairOlderQuorums() (repaired bool) {
 }
 
 // keepTrying returns a condition that holds once an attempt has succeeded. While it is polled, it
-// starts an attempt every so often, through a sound host that knows a leader.
-func (c *caller) keepTrying(attempt func(*caller) error) func() bool {
+// starts an attempt every so often, through a sound host that knows a leader. If any hosts are
+// given, it uses only those.
+func (c *caller) keepTrying(attempt func(*caller) error, through ...*host) func() bool {
 	succeeded, next := false, c.w.now
 	return func() bool {
-		h := c.w.anyHost(c.dice, func(h *host) bool { return h.sound && h.replica() != nil && h.replica().status.Leader != 0 })
+		h := c.w.anyHost(c.dice, func(h *host) bool {
+			return h.sound && h.replica() != nil && h.replica().status.Leader != 0 && (through == nil || slices.Contains(through, h))
+		})
 		if !succeeded && h != nil && c.w.now >= next {
 			next = c.w.now + timeout/2
 			c.fork(func(c *caller) {
@@ -136,9 +145,13 @@ func (c *caller) switchPolicyOff() {
 	}
 }
 
-// keepOnlySoundHosts asks for the sound hosts to be the only members, and waits until they are. It
-// asks again if a request that was still on its way has changed the goal since.
+// keepOnlySoundHosts asks for the sound hosts, and perhaps a new one, to be the only members, and
+// waits until they are. It asks again if a request that was still on its way has changed the goal since.
 func (c *caller) keepOnlySoundHosts() {
+	if spare := c.w.hosts[len(c.w.hosts)-2]; !spare.deployed && c.oneIn(3) {
+		spare.deployed = true
+		c.w.repair(spare)
+	}
 	var names []string
 	for _, h := range c.w.hosts {
 		if h.sound && !slices.Contains(names, h.member) {
@@ -204,34 +217,64 @@ func (w *world) settled() (_ *membership.Roster, settled bool) {
 	})
 }
 
-// checkMembers checks that each member serves a write and a read, has answered every call, and
-// has the model's state. A sound host that is no member must know that.
+// checkMembers checks that each sound member serves a write and a read, answers every call that it
+// has taken, and has the model's state. A sound host that is no member must come to know that.
 func (c *caller) checkMembers() {
-	w := c.w
-	for _, h := range w.hosts {
-		if !h.sound || h.replica() == nil {
-			continue
-		}
-		c.await("every call on a member", changeBound, func() bool {
+	var waiting []func() bool
+	for _, h := range c.w.hostsThat(func(h *host) bool { return h.sound && h.replica() != nil }) {
+		served := c.keepTrying(func(c *caller) error {
+			_, err := c.read("last")
+			return cmp.Or(err, c.write("last", nil))
+		}, h)
+		waiting = append(waiting, func() bool {
 			r := h.replica()
-			return r == nil || len(r.calls)+len(r.readers) == 0 && r.status.Leader != 0 && r.directory.state.applied.Index > 0
+			return r == nil || served() && len(r.calls)+len(r.readers) == 0
 		})
 	}
-	if h := w.anyHost(c.dice, func(h *host) bool { return h.sound && h.replica() != nil }); h != nil {
-		served := false
-		c.fork(func(c *caller) {
-			c.server, c.sticky = h, true
-			_ = c.write("last", nil)
-			_, _ = c.read("last")
-			served = true
-		})
-		c.await("a write and a read on a member", writeBound, func() bool { return served })
-	}
-	for _, h := range w.hosts {
+	c.await("every call on a member", changeBound, func() bool {
+		waiting = slices.DeleteFunc(waiting, func(done func() bool) bool { return done() })
+		return len(waiting) == 0
+	})
+	for _, h := range c.w.hosts {
 		if r := h.replica(); r != nil {
-			w.model.audit(r)
+			c.w.model.audit(r)
 		}
 	}
+}
+
+// checkLeasesAndLock checks, in a story that has used them, that a cluster which has recovered ends
+// a lease promptly, and passes its lock from one waiter to the next.
+func (c *caller) checkLeasesAndLock() {
+	w := c.w
+	if len(w.model.leases) == 0 {
+		return
+	}
+	if held, err := c.grant(); err == nil {
+		l, term := w.model.leases[held.ID-1], w.raft.lastTerm
+		c.await("expiry", expiryBound, func() bool { return l.ended != 0 })
+		if late := w.commands.positions[l.ended-1].time.Sub(l.deadline); late > promptly && term == w.raft.lastTerm && w.settings.quick() {
+			w.violate("a lease ends promptly", "lease %v ends %v after its deadline", held.ID, late)
+		}
+	}
+	if len(w.lock.holders) > 0 {
+		c.By = writeBound
+		held, term := len(w.lock.holders), w.raft.lastTerm
+		c.fork((*caller).takeTurn)
+		c.fork((*caller).takeTurn)
+		// A request that was long on its way may yet remove the host that one of them uses.
+		version := w.members.version()
+		c.await("a lock", writeBound, func() bool {
+			return len(w.lock.holders) >= held+2 || term != w.raft.lastTerm || version != w.members.version()
+		})
+	}
+}
+
+// promptly is how late a lease may end, if nothing else is slow.
+const promptly = 100 * ms
+
+// quick reports whether the network, the disks and the processes usually take no more than a millisecond.
+func (s settings) quick() bool {
+	return max(s.Network.Usual, s.Disk.Usual, s.Applier.Usual, s.Scheduler.Usual) <= ms && !s.SlowCommands
 }
 
 func (w *world) describeHosts() string {

@@ -3,6 +3,8 @@ package sim
 import (
 	"cmp"
 	"errors"
+	"math"
+	"slices"
 	"strconv"
 	"time"
 
@@ -36,10 +38,13 @@ func (s *session) step(event sessionfsm.Event) {
 	if s.lost = cmp.Or(s.lost, effects.Lost); effects.Expired || effects.Lost != nil {
 		s.period++
 	}
+	if s.machine.State() == sessionfsm.Live && (effects.WakeAt.IsZero() || effects.WakeAt.After(s.machine.Deadline())) {
+		c.w.violate(leaseHolds, "the session of %s sets no timer for its deadline", c.name)
+	}
 	if s.lost == nil {
 		c.w.model.promised(s.id, c.clock.reaches(s.machine.Deadline()))
 	}
-	if effects.RenewWithin > 0 && !s.cutOff && !c.w.ending {
+	if effects.RenewWithin > 0 && !s.cutOff && !c.finishing() {
 		c.fork(func(c *caller) {
 			c.Do, c.For = "renew", effects.RenewWithin
 			_, err := c.renew(s.id)
@@ -66,28 +71,67 @@ type contender struct {
 	fence   kv.Fence
 	// period is the session's as of the last AwaitLive.
 	period int
+	// listedAt is the position at which it last read the queue.
+	listedAt uint64
 	// holding is set from the grant until the state machine or the caller ends the hold.
 	holding bool
 }
 
-// lockChecker has everyone who has been granted the lock.
-type lockChecker struct{ holders []*contender }
+// lockChecker checks who is granted the lock, and what is left in its queue.
+type lockChecker struct {
+	holders []*contender
+	// broken has the leases whose keys someone else has tried to take away. The lock promises less for those.
+	broken []lease.ID
+	// left has the keys of the contenders that believe they have left the queue.
+	left []string
+}
 
-// granted checks that no earlier holder still believes, by its own clock, that it has the lock.
+// granted checks that a new holder was first in the queue, and that no earlier holder still
+// believes, by its own clock, that it has the lock.
 func (l *lockChecker) granted(c *contender) {
+	queue := c.w.model.keysAt(lockPrefix, c.listedAt)
+	if len(queue) == 0 || slices.MinFunc(queue, func(a, b kv.Entry) int { return cmp.Compare(a.Revision, b.Revision) }).Revision != c.fence.Token {
+		c.w.violate(oneHolder, "%s is granted the lock with token %d, and the queue that it read was %v", c.name, c.fence.Token, queue)
+	}
 	if !c.session.liveSince(c.period) {
 		c.w.violate(oneHolder, "%s is granted the lock, and its session has lapsed since it read the queue", c.name)
 	}
 	for _, earlier := range l.holders {
-		if earlier.holding && earlier.session.liveSince(earlier.period) {
+		switch c.w.count(lockPassedOn); {
+		case slices.Contains(l.broken, earlier.session.id) || slices.Contains(l.broken, c.session.id):
+		case earlier.holding && earlier.session.liveSince(earlier.period):
 			c.w.violate(oneHolder, "%s is granted the lock, which %s holds on a live session", c.name, earlier.name)
-		}
-		if earlier.fence.Token >= c.fence.Token {
+		case earlier.fence.Token >= c.fence.Token:
 			c.w.violate(oneHolder, "%s is granted the lock with token %d, after token %d", c.name, c.fence.Token, earlier.fence.Token)
 		}
-		c.w.count(lockPassedOn)
 	}
 	l.holders = append(l.holders, c)
+}
+
+// checkQueue checks that nobody who has left the queue has a key in it. Such a key would keep the
+// lock from everyone else for as long as its session lived.
+func (l *lockChecker) checkQueue(w *world) {
+	for _, key := range l.left {
+		if _, found := w.model.keys[key]; found {
+			w.violate("a contender that gives up leaves the queue", "the key %s exists, and its contender has finished", key)
+		}
+	}
+}
+
+// breakLock deletes a key of the queue, or revokes its lease, as an operator might.
+func (c *caller) breakLock() {
+	queue := c.w.model.keysAt(lockPrefix, math.MaxUint64)
+	if len(queue) == 0 {
+		return
+	}
+	victim := pick(c.dice, queue...)
+	c.w.lock.broken = append(c.w.lock.broken, victim.Lease)
+	if c.oneIn(2) {
+		c.report(c.leases().Revoke(c.ctx, victim.Lease), "revoke lease %v", victim.Lease)
+	} else {
+		_, err := c.keys().Delete(c.ctx, victim.Key)
+		c.report(err, "delete %s", victim.Key)
+	}
 }
 
 // contend starts two callers that each take one turn at the lock.
@@ -110,8 +154,14 @@ func (c *caller) takeTurn() {
 
 	l := &contender{caller: c, session: s, fence: kv.Fence{Key: lockPrefix + strconv.Itoa(int(held.ID)) + "."}}
 	c.watchUntil = c.w.now + c.upTo(3*timeout)
+	if c.final {
+		c.watchUntil = c.w.now + writeBound
+	}
 	var next lockfsm.Effects
-	for l.machine, next = lockfsm.New(l.fence.Key, !c.oneIn(5)); next.Op != lockfsm.Exit && !c.w.ending; {
+	for l.machine, next = lockfsm.New(l.fence.Key, c.final || !c.oneIn(5)); next.Op != lockfsm.Exit; {
+		if c.finishing() {
+			return
+		}
 		switch next, err = l.call(next); {
 		case err == nil:
 		case s.lost != nil:
@@ -125,6 +175,10 @@ func (c *caller) takeTurn() {
 		default:
 			next = l.step(lockfsm.Failed{Err: err, SessionDeadline: s.machine.Deadline()})
 		}
+	}
+	if next.Err == nil {
+		c.w.lock.left = append(c.w.lock.left, l.fence.Key)
+		c.w.lock.checkQueue(c.w)
 	}
 }
 
@@ -171,7 +225,7 @@ func (l *contender) listQueue() (listed lockfsm.Listed, err error) {
 		if err != nil {
 			return listed, err
 		}
-		listed.AsOf = page.Revision
+		listed.AsOf, l.listedAt = page.Revision, l.readAt
 		for _, e := range page.Entries {
 			listed.Entries = append(listed.Entries, lockfsm.Entry{Key: e.Key, Revision: e.Revision})
 		}
@@ -202,6 +256,10 @@ func (l *contender) step(event lockfsm.Event) lockfsm.Effects {
 		l.report(nil, "lock, with token %d", l.fence.Token)
 		l.w.lock.granted(l)
 		l.holding, l.session.cutOff, l.watchUntil = true, l.oneIn(3), l.w.now+l.upTo(l.ttl())
+		if l.final {
+			l.session.cutOff, l.watchUntil = false, l.w.now+l.upTo(100*ms)
+			return effects
+		}
 		// This write may come long after the lock has passed on.
 		l.fork(func(c *caller) {
 			if c.sleep(c.upTo(c.ttl())); !c.w.ending {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -13,6 +14,7 @@ import (
 	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/core"
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
+	"github.com/quorate/quorate/raftnode/internal/trace"
 	"github.com/quorate/quorate/storage"
 )
 
@@ -39,6 +41,8 @@ type memberChecker struct {
 	roster *membersvc.RosterView
 	// proposed is the last configuration that a leader has proposed.
 	proposed rsm.Configuration
+	// requestedAt is the index of the last request that came while the roster matched the goal.
+	requestedAt uint64
 }
 
 func newMemberChecker(w *world) memberChecker {
@@ -94,8 +98,11 @@ func (c *memberChecker) seated(seat rsm.Seat, claim *wire.Claim) {
 }
 
 // applied checks the roster after a membership command, when the first replica applies that.
-func (c *memberChecker) applied(next membersvc.RosterView) {
-	if c.roster != nil && c.roster.Version() == next.Version() {
+func (c *memberChecker) applied(e trace.Applied, next membersvc.RosterView) {
+	if e.Rejection == nil {
+		c.checkCommand(e)
+	}
+	if c.version() == next.Version() {
 		c.roster = &next
 		return
 	}
@@ -124,9 +131,36 @@ func (c *memberChecker) applied(next membersvc.RosterView) {
 	c.roster = &next
 }
 
+// checkCommand checks a membership command that has taken effect, against the roster before it.
+func (c *memberChecker) checkCommand(e trace.Applied) {
+	command, old := &wire.MembershipCommand{}, c.roster
+	c.w.must(proto.Unmarshal(e.Command, command))
+	if command.GetRequest() != nil && (old == nil || len(old.Running(rsm.Health{})) == 0 &&
+		!slices.ContainsFunc(old.Servers(), func(s *wire.Server) bool { return old.WaitingFor(rsm.Seat(s.GetSeat())) != "" })) {
+		c.requestedAt = e.Stamp.Index
+	}
+	for _, id := range command.GetStep().GetProve() {
+		seat, configs := rsm.Seat(id), c.w.raft.configs
+		votes := slices.Contains(configs[len(configs)-1].Voters, seat)
+		if had := c.w.raft.config(c.seats[seat].everApplied); !slices.Contains(had.Seats(), seat) || votes && !slices.Contains(had.Voters, seat) {
+			c.w.violate("an operation is done only when its member knows its role", "seat %d counts as proven, and has applied only %+v", seat, had)
+		}
+	}
+	if admission := command.GetAdmission(); admission != nil && old != nil {
+		for _, holder := range old.Judge(admission.GetClaim()).Holders {
+			if !slices.Contains(admission.GetProbed(), holder.GetSeat()) {
+				c.w.violate(oneMember, "a new disk displaces seat %d, which nobody has found to be silent", holder.GetSeat())
+			}
+		}
+	}
+}
+
 // admitted checks a seat that has just been given out.
 func (c *memberChecker) admitted(seat rsm.Seat, servers []*wire.Server, roster membersvc.RosterView) {
 	d := c.seats[seat]
+	if d.host.process == nil && c.hasTwin(d.host) { // It was refused, and an earlier claim of its own has succeeded since.
+		c.w.after(nil, 0, c.w.reconcile)
+	}
 	for earlier, other := range c.seats {
 		if other == d && earlier != seat {
 			c.w.violate(oneDiskInSeat, "the disk of %v, which had a seat, is given seat %d", d.host, seat)
@@ -227,6 +261,14 @@ func (c *memberChecker) requested(r *replica, e core.TaskStepped) {
 	}) {
 		c.w.violate(safeChanges, "%v proposes %+v, which promotes an unhealthy seat or has no healthy quorum", r.host, to)
 	}
+	// Health can be out of date, but a seat that has stored the request was alive after it was made.
+	// A leader whose applier is behind may not have seen the request yet.
+	since := min(c.requestedAt, r.directory.state.applied.Index)
+	if to := c.proposed; to.Joint() && since == c.requestedAt && !isQuorum(to, func(seat rsm.Seat) bool {
+		return c.seats[seat].synced.holds(core.EntryID{Index: since, Term: c.w.raft.committed[since]})
+	}) {
+		c.w.violate(safeChanges, "%v proposes %+v, and no quorum of that has stored the request, in entry %d", r.host, to, since)
+	}
 }
 
 // published checks the leader's view of the seats against what has really happened.
@@ -246,6 +288,14 @@ func (c *memberChecker) published(r *replica, health rsm.Health) {
 			w.violate(trueHealth, "%v reports %v as healthy, which has been waiting for its disk for %v", r.host, d.host, w.now-since)
 		}
 	}
+}
+
+// version returns the roster's version, or zero if no membership command has been applied.
+func (c *memberChecker) version() uint64 {
+	if c.roster == nil {
+		return 0
+	}
+	return c.roster.Version()
 }
 
 func (c *memberChecker) hasTwin(h *host) bool {

@@ -256,6 +256,7 @@ func (m *mesh) receive(from *mesh, packets []packet) {
 	}
 	for _, p := range packets {
 		m.r.witness.received(w.now, sender.seat, p)
+		m.r.host.overhear(delivery{from, m.r.seat, p.frame})
 		m.r.post(p.received)
 	}
 }

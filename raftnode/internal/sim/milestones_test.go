@@ -15,6 +15,7 @@ const (
 	commandResent
 	outcomeHidden
 	repeatDeduplicated
+	keyForgotten
 	unknownButApplied
 	entryAppliedInParts
 	unsyncedWriteKept
@@ -43,32 +44,33 @@ var aims = [milestoneCount]struct {
 	text  string
 	floor int
 }{
-	snapshotInstalled:    {"a snapshot was installed", 1},
-	jointEntered:         {"a joint configuration was entered", 1},
-	leaseExpired:         {"a lease expired", 1},
-	leaderChanged:        {"a second leader was elected", 1},
-	electedWhileJoint:    {"a leader was elected in a joint configuration", 1},
-	downWhileJoint:       {"a voter went down in a joint configuration", 1},
-	logOverwritten:       {"a leader overwrote the end of another's log", 1},
-	commandResent:        {"a command was lost and sent again", 1},
-	outcomeHidden:        {"a snapshot hid the outcome of a command", 1},
-	repeatDeduplicated:   {"a repeat was answered from its idempotency key", 1},
-	unknownButApplied:    {"a write of unknown outcome was applied", 1},
-	entryAppliedInParts:  {"an entry was stored in parts", 1},
-	unsyncedWriteKept:    {"a power cut kept a write that was not synced", 1},
-	unsyncedWriteLost:    {"a power cut lost or tore a write", 1},
-	stateAheadOfLog:      {"a node started with its state ahead of its log", 1},
-	damageFound:          {"a node started on a damaged directory", 1},
-	diskFilled:           {"a full disk stopped a node", 1},
-	diskSucceeded:        {"a new disk took over a member", 1},
-	removedAndReadded:    {"a removed node came back", 1},
-	twinRefused:          {"a second node was refused a member's name", 1},
-	protocolRaised:       {"the cluster's protocol was raised", 1},
-	renewalTooLate:       {"a renewal came too late", 1},
-	lockPassedOn:         {"a lock had a second holder", 1},
-	holderFenced:         {"a former holder's write was fenced", 1},
-	watchResumed:         {"a watch resumed after an interruption", 1},
-	faultsStayed:         {"liveness was checked with faults still in force", 1},
+	snapshotInstalled:    {"a snapshot was installed", 1000},
+	jointEntered:         {"a joint configuration was entered", 1500},
+	leaseExpired:         {"a lease expired", 700},
+	leaderChanged:        {"a second leader was elected", 1500},
+	electedWhileJoint:    {"a leader was elected in a joint configuration", 100},
+	downWhileJoint:       {"a voter went down in a joint configuration", 40},
+	logOverwritten:       {"a leader overwrote the end of another's log", 200},
+	commandResent:        {"a command was lost and sent again", 1000},
+	outcomeHidden:        {"a snapshot hid the outcome of a command", 100},
+	repeatDeduplicated:   {"a repeat was answered from its idempotency key", 400},
+	keyForgotten:         {"a repeat came after its idempotency key was forgotten", 300},
+	unknownButApplied:    {"a write of unknown outcome was applied", 1000},
+	entryAppliedInParts:  {"an entry was stored in parts", 200},
+	unsyncedWriteKept:    {"a power cut kept a write that was not synced", 200},
+	unsyncedWriteLost:    {"a power cut lost or tore a write", 200},
+	stateAheadOfLog:      {"a node started with its state ahead of its log", 3},
+	damageFound:          {"a node started on a damaged directory", 100},
+	diskFilled:           {"a full disk stopped a node", 80},
+	diskSucceeded:        {"a new disk took over a member", 200},
+	removedAndReadded:    {"a removed node came back", 90},
+	twinRefused:          {"a second node was refused a member's name", 200},
+	protocolRaised:       {"the cluster's protocol was raised", 60},
+	renewalTooLate:       {"a renewal came too late", 300},
+	lockPassedOn:         {"a lock had a second holder", 100},
+	holderFenced:         {"a former holder's write was fenced", 50},
+	watchResumed:         {"a watch resumed after an interruption", 200},
+	faultsStayed:         {"liveness was checked with faults still in force", 900},
 	quorumLost:           {"lost disks left no quorum, so liveness was not checked", 0},
 	secondClusterExcused: {"a wiped founder with no seeds, which nobody could reach, founded again", 0},
 }

@@ -19,7 +19,7 @@ var (
 	hindering = []action{"hang the disk", "hang the disk", "slow the disk", "stall the applier", "stall the applier", "deafen", "cut", "pause", "delay", "drop", "hold back"}
 
 	anyRequests = []action{"add", "add a learner", "remove", "promote", "demote", "replace", "replace", "set", "set", "set", "cancel", "transfer", "set the policy"}
-	anyWrites   = []action{"put", "put", "put", "put large", "swap", "delete", "propose", "propose", "propose bulk", "propose as leader", "renew"}
+	anyWrites   = []action{"put", "put", "put", "put large", "swap", "delete", "propose", "propose", "propose bulk", "propose once", "propose once", "propose as leader", "renew"}
 	anyReads    = []action{"get", "get", "get", "list", "query", "watch", "watch"}
 	anyLeases   = []action{"hold a lease", "hold a lease", "grant many", "lock", "lock"}
 )
@@ -33,6 +33,8 @@ type mix struct {
 	faults, ambushes, churn, drags  []action
 	requests, writes, reads, leases []action
 	moments                         []moment
+	// replays has old messages arrive again just when a host is waiting for new ones.
+	replays bool
 	// favourite is the name that half of the requests are about, so that they contradict each other.
 	favourite string
 	// longest is how long a fault lasts at most, unless it lasts for good.
@@ -45,7 +47,7 @@ func newMix(d dice, s settings) mix {
 		faults: some(d, anyFaults, 0, 1, 1, 3), ambushes: some(d, anyFaults, 0, 1, 1, 2), churn: some(d, deposing, 0, 0, 1, 2), drags: some(d, hindering, 0, 0, 1, 1),
 		requests: some(d, anyRequests, 0, 0, 1, 2, 3), writes: some(d, anyWrites, 1, 1, 2), reads: some(d, anyReads, 0, 1, 1, 2), leases: some(d, anyLeases, 0, 0, 1),
 	}
-	m.favourite = pick(d, m.names()...)
+	m.favourite, m.replays = pick(d, m.names()...), d.oneIn(5)
 	// A step must not wait for a moment that nothing in its story leads to.
 	likely := []moment{writes, writes, acknowledges, commits, commits, forwards, answers}
 	add := func(possible bool, moments ...moment) {
@@ -100,6 +102,8 @@ func (m mix) episode(at, length time.Duration) (steps []step) {
 		m.ambush(add(m.ambushes, m.fault, 1, 1, 2, 4), at, m.moments)
 		if s := add(m.requests, m.call, 1); m.oneIn(4) {
 			m.ambush(s, at, []moment{proposesChange, proposesChange, entersJoint})
+		} else if len(s.Names) > 0 && m.oneIn(12) {
+			steps = append(steps, step{At: s.At + m.upTo(ms), Do: "start a twin", On: target(s.Names[0])})
 		}
 	}
 	if s := add(m.churn, m.fault, 1, 2, 4, 6); !m.oneIn(8) {
@@ -110,9 +114,14 @@ func (m mix) episode(at, length time.Duration) (steps []step) {
 	}
 	drag := add(m.drags, m.fault, 1)
 	drag.At, drag.On, drag.For = at, aFollower, ms+length+m.upTo(length/2).Truncate(ms)
+	if m.replays {
+		m.ambush(add([]action{"replay"}, m.fault, 4, 8), at, []moment{forwards, forwards, reads, reads, campaigns, isElected, startsReplica})
+	}
 	add(m.writes, m.call, 2, 4, 6, 10)
 	add(m.reads, m.call, 1, 2, 4, 8)
-	add(m.leases, m.call, 1, 1, 2)
+	if add(m.leases, m.call, 1, 1, 2).Do == "lock" && m.oneIn(3) {
+		add([]action{"break the lock"}, m.call, 2, 4)
+	}
 	if m.oneIn(3) {
 		m.ambush(add(slices.Concat(m.writes, m.reads), m.call, 1, 2, 4), at, m.moments)
 	}
@@ -133,6 +142,9 @@ func (m mix) fault(at time.Duration, kinds []action) step {
 	s := step{At: at, Do: pick(m.dice, kinds...), On: m.host(), Seed: uint16(m.Uint32())}
 	if !m.oneIn(10) {
 		s.For = ms + m.upTo(pick(m.dice, 20*ms, m.longest, m.longest)).Truncate(ms)
+	}
+	if s.Do == "replay" || s.Do == "reset" || s.Do == "start a twin" {
+		s.For = 0
 	}
 	s.Cuts = cutKindOf(s.Do, pick(m.dice, "", cutsDrop, cutsRefuse))
 	switch s.Do {

@@ -34,8 +34,9 @@ type model struct {
 	// leases has every lease that was granted, by ID from one. Live counts those that have not ended.
 	leases []*modelLease
 	live   int
-	// ledger has the position of each entry of the ledger.
+	// ledger has the position of each entry of the ledger, and once the names that it has taken.
 	ledger []uint64
+	once   []string
 	// unaudited says that a lease has ended since a replica's state was last compared with the model.
 	unaudited bool
 }
@@ -98,6 +99,7 @@ func (m *model) write(c *wire.KVCommand, stamp rsm.Stamp) error {
 		return lease.ErrNotFound
 	default:
 		m.keys[next.Key], m.changes = next, append(m.changes, kv.Event{Type: kv.EventPut, Entry: next})
+		m.w.lock.checkQueue(m.w)
 	}
 	return nil
 }
@@ -191,6 +193,11 @@ func (m *model) addToLedger(command string, stamp rsm.Stamp) ([]byte, error) {
 	switch verb, argument, _ := strings.Cut(command, " "); verb {
 	case "refuse":
 		return nil, errAsAsked
+	case "once":
+		if slices.Contains(m.once, argument) {
+			return nil, errAsAsked
+		}
+		m.once = append(m.once, argument)
 	case "attach":
 		id, _ := lease.ParseID(argument)
 		if m.status(id, stamp.Time) != wire.LeaseStatus_LEASE_STATUS_OK {
@@ -222,15 +229,20 @@ func sameEntry(a, b kv.Entry) bool {
 	return a.Key == b.Key && a.Revision == b.Revision && a.Lease == b.Lease && bytes.Equal(a.Value, b.Value)
 }
 
-// checkKeys checks a listing of a prefix that was read at a position.
-func (m *model) checkKeys(who, prefix string, position uint64, got []kv.Entry) {
-	var want []kv.Entry
+// keysAt returns the keys under a prefix as of a position, in order.
+func (m *model) keysAt(prefix string, position uint64) (keys []kv.Entry) {
 	for _, c := range m.changesIn(prefix, 0, position) {
-		if want = slices.DeleteFunc(want, func(e kv.Entry) bool { return e.Key == c.Key }); c.Type == kv.EventPut {
-			want = append(want, c.Entry)
+		if keys = slices.DeleteFunc(keys, func(e kv.Entry) bool { return e.Key == c.Key }); c.Type == kv.EventPut {
+			keys = append(keys, c.Entry)
 		}
 	}
-	slices.SortFunc(want, func(a, b kv.Entry) int { return strings.Compare(a.Key, b.Key) })
+	slices.SortFunc(keys, func(a, b kv.Entry) int { return strings.Compare(a.Key, b.Key) })
+	return keys
+}
+
+// checkKeys checks a listing of a prefix that was read at a position.
+func (m *model) checkKeys(who, prefix string, position uint64, got []kv.Entry) {
+	want := m.keysAt(prefix, position)
 	if !slices.EqualFunc(got, want, sameEntry) {
 		m.w.violate(followsModel, "%s finds %.30v under %q at position %d, and should find %.30v", who, got, prefix, position, want)
 	}

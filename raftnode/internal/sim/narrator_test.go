@@ -55,6 +55,9 @@ func (l logHandler) Handle(_ context.Context, record slog.Record) error {
 // text, which differs on purpose from one build to the next.
 func describeFrame(p packet) string {
 	text := strings.TrimPrefix(fmt.Sprintf("%T", p.frame.GetKind()), "*wire.Frame_")
+	if p.frame.GetKind() == nil {
+		text = "a greeting"
+	}
 	for _, m := range p.received.Messages() {
 		text = fmt.Sprintf("%v term=%d after=%d/%d entries=%d commit=%d reject=%t",
 			m.GetType(), m.GetTerm(), m.GetIndex(), m.GetLogTerm(), len(m.GetEntries()), m.GetCommit(), m.GetReject())

@@ -8,6 +8,7 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
 
@@ -180,4 +181,41 @@ func (n *network) connect(from *owner, address string, serve func(peer *process,
 // reachableSince reports whether every request from or to a host has been answered in time since an instant.
 func (n *network) reachableSince(h *host, since instant) bool {
 	return h.missed < since && !h.moved && !slices.ContainsFunc(n.hosts, func(other *host) bool { return other.paused || other.resumed >= since })
+}
+
+// delivery is a frame that a seat has received.
+type delivery struct {
+	from  *mesh
+	to    rsm.Seat
+	frame *wire.Frame
+}
+
+const maxOverheard = 24
+
+// overhear keeps a sample of a host's messages, in stories that replay them. It passes over most
+// of those that come with every heartbeat or entry.
+func (h *host) overhear(d delivery) {
+	if !h.w.replays {
+		return
+	}
+	kind := d.from.pack(d.frame).traffic()
+	if common := kind == heartbeatTraffic || kind == progressTraffic || kind == appendTraffic || kind == appendReplyTraffic; common && !h.dice.oneIn(20) {
+		return
+	}
+	if len(h.overheard) < maxOverheard {
+		h.overheard = append(h.overheard, d)
+	} else {
+		h.overheard[h.dice.IntN(maxOverheard)] = d
+	}
+}
+
+// replay delivers the sample again. A delay is seldom so long that a message arrives in just the
+// later term, round or process in which it could be mistaken for a new one.
+func (h *host) replay() {
+	r := h.replica()
+	for _, d := range h.overheard {
+		if r != nil && d.to == r.seat {
+			h.w.after(&r.owner, 0, func() { r.mesh.receive(d.from, []packet{d.from.pack(d.frame)}) })
+		}
+	}
 }

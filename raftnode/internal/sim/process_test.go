@@ -92,7 +92,7 @@ func (p *process) enrollmentConfig(claim *wire.Claim) fsm.Config {
 		Claim: claim, Seeds: []string{seed}, Founders: hostNames[:s.Founders], ElectionTimeout: timeout, Rand: p.host.dice.fork().Rand,
 		FixedAddress: founded, // This spares a lone founder its first wait for callers, in which nothing would happen.
 	}
-	if s.Founders == 1 && p.host.index == 0 && (!founded || s.Seedless) {
+	if s.Founders == 1 && p.host.index == 0 && (!founded || s.Seedless && p.host.directory.identity.ClusterID == uuid.Nil) {
 		config.Seeds = nil
 	}
 	return config

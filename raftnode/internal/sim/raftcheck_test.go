@@ -354,7 +354,7 @@ func (c *raftChecker) synced(d *directory, next logImage) {
 
 // stored takes the report of a transaction.
 func (c *raftChecker) stored(r *replica, a core.Applied) {
-	if a.Change == nil {
+	if r.directory.everApplied = max(r.directory.everApplied, a.Last.Index); a.Change == nil {
 		return
 	}
 	last, next := c.configs[len(c.configs)-1], *a.Configuration

@@ -36,7 +36,7 @@ func TestSeedGivesTheSameTraceInAnyProcess(t *testing.T) {
 		fmt.Println("trace:", here)
 		return
 	}
-	other := exec.CommandContext(t.Context(), os.Args[0], "-test.run", t.Name(), "-print-trace-hash") //nolint:gosec // It is this test's own binary.
+	other := exec.CommandContext(t.Context(), os.Args[0], "-test.run", t.Name(), "-print-trace-hash")
 	other.Env = append(os.Environ(), "GOMAXPROCS=1", "GOMEMLIMIT=16MiB", "TZ=Asia/Kathmandu", "GODEBUG=cpu.all=off")
 	output, err := other.CombinedOutput()
 	if err != nil || !bytes.Contains(output, []byte(here)) {

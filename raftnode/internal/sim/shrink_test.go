@@ -34,21 +34,20 @@ type shrinker struct {
 	improved bool
 }
 
-// try keeps a change to the best story, if that still fails. It reports whether it did.
-func (k *shrinker) try(change func(*story)) bool {
+// try keeps a change to the best story, if that still fails.
+func (k *shrinker) try(change func(*story)) {
 	s := k.best
 	s.Steps = slices.Clone(s.Steps)
 	if change(&s); reflect.DeepEqual(s, k.best) || s.validate() != nil {
-		return false
+		return
 	}
 	for i := uint64(0); i < k.seeds && k.runsLeft > 0; i, s.Seed = i+1, s.Seed+1 {
 		k.runsLeft--
 		if k.fails(s) {
 			k.best, k.improved = s, true
-			return true
+			return
 		}
 	}
-	return false
 }
 
 // dropSteps takes out runs of steps, from long ones down to single steps.

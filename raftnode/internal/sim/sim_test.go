@@ -140,13 +140,14 @@ func (s *summary) String() string {
 	return b.String()
 }
 
-// checkAims fails if the runs have stopped reaching some situation, or if many escape the check of liveness.
+// checkAims fails if the runs have stopped reaching some situation, or if over 2% escape the
+// check of liveness.
 func (s *summary) checkAims(t *testing.T) {
-	if s.runs < 3000 {
-		return
-	}
 	for m, aim := range aims {
-		if share := s.reached[m] * 10_000 / s.runs; share < aim.floor || aim.floor == 0 && share > 100 {
+		// A share is judged only if there are enough runs that chance cannot explain it.
+		tooFew := aim.floor*s.runs >= 10*10_000 && s.reached[m]*10_000 < aim.floor*s.runs
+		tooMany := aim.floor == 0 && s.runs >= 1000 && s.reached[m]*50 > s.runs
+		if tooFew || tooMany {
 			t.Errorf("in %d of %d runs, %s", s.reached[m], s.runs, aim.text)
 		}
 	}

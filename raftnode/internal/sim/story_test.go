@@ -33,8 +33,8 @@ type story struct {
 // settings are the conditions that hold for a whole run.
 type settings struct {
 	Founders int `yaml:"founders"`
-	// Seedless gives a lone founder no seeds, so only its peers' calls can lead it back to its
-	// cluster after it has lost its disk.
+	// Seedless gives a lone founder no seeds after it has lost its disk, so only its peers' calls
+	// can lead it back to its cluster.
 	Seedless bool `yaml:"seedless,omitempty"`
 	// Upgrade starts the founders at protocol 1. Each has the current protocol once it restarts.
 	Upgrade bool `yaml:"upgrade,omitempty"`
@@ -45,6 +45,8 @@ type settings struct {
 	// KeepNoMore, a leader keeps no more for a follower that needs them.
 	KeepEntries int  `yaml:"keep_entries,omitempty"`
 	KeepNoMore  bool `yaml:"keep_no_more,omitempty"`
+	// KeepKeys is how many idempotency keys the cluster remembers, or zero for the real limit.
+	KeepKeys uint64 `yaml:"keep_keys,omitempty"`
 	// ShortReads has a log return one entry at a time, as if each were large.
 	ShortReads bool `yaml:"short_reads,omitempty"`
 	// SlowCommands has commands take long enough for the applier to commit between entries.

@@ -26,6 +26,8 @@ type world struct {
 	// waiting has the steps that wait for a moment, and lasting the faults that are in force.
 	waiting []step
 	lasting []*fault
+	// replays says that some step delivers old messages again.
+	replays bool
 	// ending is set once the story's steps are over, and ended once the run is.
 	ending, ended bool
 
@@ -90,6 +92,7 @@ func run(s story, n narrator) (r result) {
 		w.hosts = append(w.hosts, w.newHost(i, name))
 	}
 	for _, st := range s.Steps {
+		w.replays = w.replays || st.Do == "replay"
 		w.after(nil, st.At, func() { w.arm(st) })
 	}
 	w.after(nil, s.Until, func() { w.spawn(step{Do: "check liveness"}, w.conclude) })
