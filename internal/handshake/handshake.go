@@ -54,8 +54,11 @@ func Check(self, peer *wire.Hello, tombstone func(rsm.Seat) *wire.Tombstone) err
 	if t := tombstone(rsm.Seat(peer.GetSeat())); t != nil {
 		return RemovedError{Tombstone: t}
 	}
-	if peer.GetRecipient() != self.GetSeat() || peer.GetSeat() == self.GetSeat() {
+	if peer.GetRecipient() != self.GetSeat() {
 		return rsm.Errorf(ErrWrongSeat, "%s has seat %d, not seat %d", self.GetAddress(), self.GetSeat(), peer.GetRecipient())
+	}
+	if peer.GetSeat() == self.GetSeat() {
+		return rsm.Errorf(ErrWrongSeat, "%s has seat %d, which the caller says is its own", self.GetAddress(), self.GetSeat())
 	}
 	_, err := hostport.Parse(peer.GetAddress())
 	return err

@@ -35,7 +35,7 @@ func (h HardState) ToStore(stored HardState, last, lastTerm uint64) HardState {
 func (h HardState) Recover(applied, appliedTerm, last uint64) HardState {
 	h.Commit = min(max(h.Commit, applied), last)
 	if h.Term < appliedTerm {
-		h.Term, h.Vote = appliedTerm, 0
+		h.Term, h.Vote = appliedTerm, 0 // The vote was for the older term.
 	}
 	return h
 }

@@ -17,8 +17,8 @@ import (
 type Meta struct {
 	// The log starts after the entry at Base, whose term was BaseTerm.
 	Base, BaseTerm uint64
-	// ends[i] is the running total of sizes up to entry base+1+i, and start is
-	// what the total was at base.
+	// ends[i] is the running total of sizes up to entry Base+1+i, and start is
+	// what the total was at Base.
 	start uint64
 	ends  []uint64
 	// runs has an element for each entry whose term differs from the previous entry's.

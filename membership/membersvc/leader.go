@@ -21,8 +21,10 @@ const retriesPerTimeout = 20
 // date, so it may count on a voter that has just died. So when a change of voters or a leadership
 // transfer is first planned, this task records the commit index in the field mark. It withholds the
 // step until the seats that the step depends on have stored the entry at that index, as evidence
-// that they are still alive. It never alters any other step, and adds only the transfer of
-// [leader.handOverIfStuck].
+// that they are still alive. It never alters any other step.
+//
+// It also adds a transfer when it is stuck ([leader.handOverIfStuck]), and delays one that has
+// failed before ([leader.transfer]). Neither needs a timer, since HealthChanged comes with every heartbeat.
 type leader struct {
 	rsm.Leadership
 	service *Service
@@ -41,20 +43,18 @@ type leader struct {
 	// before a change of voters or a leadership transfer may rely on them.
 	planned step
 	mark    uint64
-	// began is when this task was first stepped, and failedTransfers how many transfers this node had
+	// began is when this task was first stepped, and earlierAttempts how many transfers this node had
 	// attempted by then on the same roster.
 	began           time.Time
-	failedTransfers int
+	earlierAttempts int
 	// stuckSince is when the planner became idle while this leader was to lose its vote, or zero.
 	stuckSince time.Time
 }
 
 func (l *leader) Step(now rsm.Moment, event rsm.TaskEvent) (rsm.TaskEffects, error) {
 	s := l.service.working
-	if t := l.service.transfers; l.began.IsZero() {
-		if l.began = now.Time; t.version == s.version {
-			l.failedTransfers = t.attempts
-		}
+	if l.began.IsZero() {
+		l.begin(now, s)
 	}
 	switch e := event.(type) {
 	case rsm.StateChanged:
@@ -82,6 +82,13 @@ func (l *leader) Step(now rsm.Moment, event rsm.TaskEvent) (rsm.TaskEffects, err
 		l.busy = request != nil
 	}
 	return rsm.TaskEffects{Request: request, WakeAt: l.retryAt, WatchMatch: l.mark}, err
+}
+
+func (l *leader) begin(now rsm.Moment, s *state) {
+	l.began = now.Time
+	if t := l.service.transfers; t.version == s.version {
+		l.earlierAttempts = t.attempts
+	}
 }
 
 // backOff records that a request has ended, and delays the next one unless the state changes.
@@ -133,9 +140,9 @@ const maxTransferPause = 10
 func (l *leader) transfer(now rsm.Moment, s *state, to []rsm.Seat) *rsm.TaskRequest {
 	t := &l.service.transfers
 	if t.version != s.version {
-		*t, l.failedTransfers = transfers{version: s.version}, 0
+		*t, l.earlierAttempts = transfers{version: s.version}, 0
 	}
-	if len(to) == 0 || now.Time.Sub(l.began) < time.Duration(min(l.failedTransfers, maxTransferPause))*l.ElectionTimeout {
+	if len(to) == 0 || now.Time.Sub(l.began) < time.Duration(min(l.earlierAttempts, maxTransferPause))*l.ElectionTimeout {
 		return nil
 	}
 	t.attempts++

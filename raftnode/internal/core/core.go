@@ -135,7 +135,7 @@ func (c *Core) expireTimers() {
 func (c *Core) tick() {
 	c.tickRaft()
 	c.handleReady()
-	c.history.record(logMark{c.commit, c.lastIndex})
+	c.history.record(logMark{c.commit, c.lastIndex, c.writer.requested()})
 	c.lag.tick(c.applied.Index, c.commit)
 	c.reads.tick()
 	c.transfers.tick()

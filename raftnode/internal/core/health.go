@@ -41,7 +41,11 @@ type logHistory struct {
 	next  int
 }
 
-type logMark struct{ commit, lastIndex uint64 }
+type logMark struct {
+	commit, lastIndex uint64
+	// requested counts the requests that this node had made of its own log.
+	requested uint64
+}
 
 func (h *logHistory) record(mark logMark) {
 	h.marks[h.next] = mark
@@ -58,6 +62,8 @@ func (l *leader) observe(seat rsm.Seat, tracked tracker.Progress) rsm.Progress {
 	due := l.history.oldest()
 	stored := tracked.Match >= min(due.lastIndex, l.lastIndex)
 	if seat == l.Seat {
+		// A write of the commit index alone can hang too, and adds nothing to Match.
+		stored = stored && l.writer.done >= due.requested
 		return rsm.Progress{Answering: true, CaughtUp: stored, Match: tracked.Match, Applied: l.applied.Index}
 	}
 	f := l.follower(seat)

@@ -32,6 +32,7 @@ const (
 type leader struct {
 	*node
 	outbox  *outbox
+	writer  *logWriter
 	history *logHistory
 	elected time.Time
 
@@ -57,10 +58,10 @@ type leader struct {
 	health                 rsm.Health
 	healthStale, reportDue bool
 
-	transfer transfer
-	stall    stall
-	blockage blockage
-	tasks    tasks
+	transfer    transfer
+	applyStall  applyStall
+	commitStall commitStall
+	tasks       tasks
 }
 
 type stampedEntry struct {
@@ -68,9 +69,9 @@ type stampedEntry struct {
 	stamp rsm.Time
 }
 
-func newLeader(n *node, o *outbox, history *logHistory) *leader {
+func newLeader(n *node, o *outbox, w *logWriter, history *logHistory) *leader {
 	return &leader{
-		node: n, outbox: o, history: history, elected: n.now, healthStale: true, tasks: tasks{node: n},
+		node: n, outbox: o, writer: w, history: history, elected: n.now, healthStale: true, tasks: tasks{node: n},
 		queue: proposalQueue{accepted: map[uint64]uint64{}}, followers: map[rsm.Seat]*follower{},
 	}
 }
@@ -170,8 +171,8 @@ func (l *leader) propose(batches []batch, change *pb.ConfChangeV2) {
 
 func (l *leader) tick() {
 	l.publishHealth(true)
-	l.tickStall()
-	l.tickBlockage()
+	l.tickApplyStall()
+	l.tickCommitStall()
 	for _, seat := range l.config.Seats() {
 		if f := l.follower(seat); f.snapshotFailed {
 			f.snapshotFailed = false

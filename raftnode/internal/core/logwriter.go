@@ -74,8 +74,11 @@ func (w *logWriter) sendAfterSync(messages []*pb.Message) {
 // reached the returned value.
 func (w *logWriter) syncCommit() uint64 {
 	w.enqueue(writeRequest{syncCommit: true})
-	return w.done + uint64(len(w.queue))
+	return w.requested()
 }
+
+// requested counts the requests that have entered the queue.
+func (w *logWriter) requested() uint64 { return w.done + uint64(len(w.queue)) }
 
 func (w *logWriter) enqueue(r writeRequest) {
 	r.hardState = w.latest

@@ -83,7 +83,7 @@ func (c *Core) observe(soft *raft.SoftState, hard *pb.HardState) {
 	switch {
 	case c.role == raft.StateLeader:
 		c.Trace.Emit(trace.Elected{Seat: c.Seat, Term: c.term})
-		c.leader = newLeader(c.node, c.outbox, &c.history)
+		c.leader = newLeader(c.node, c.outbox, c.writer, &c.history)
 		c.lag.heard(c.commit)
 	case c.leaderSeat != 0:
 		c.send(c.leaderSeat, c.progressReport())

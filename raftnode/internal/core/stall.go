@@ -10,26 +10,26 @@ import (
 // A leader's heartbeats keep every other node from being elected. So one through which no work gets
 // done must give way by itself.
 
-// stepDownTicks is how long a leader may be stuck before it steps down. The others then elect a
-// leader within two election timeouts.
+// stepDownTicks is how long a leader may be stuck before it steps down. The others then usually
+// elect a leader within two election timeouts.
 const stepDownTicks = 5 * TicksPerTimeout / 2
 
-// stall counts the ticks for which the leader has applied nothing while another voter was ahead.
+// applyStall counts the ticks for which the leader has applied nothing while another voter was ahead.
 //
 // Replicas group entries into transactions differently, so a voter that is blocked by the same
 // slow command may still be a little ahead. Ticks therefore count only once that voter has applied
 // everything that was committed when it was first seen to be ahead.
-type stall struct {
+type applyStall struct {
 	applied, commit uint64
 	ticks           int
 }
 
-// tickStall transfers leadership if this node's disk or applier has stalled. Its heartbeats
+// tickApplyStall transfers leadership if this node's disk or applier has stalled. Its heartbeats
 // would otherwise keep a healthier node from being elected.
-func (l *leader) tickStall() {
-	s, best := &l.stall, l.bestTransferee()
+func (l *leader) tickApplyStall() {
+	s, best := &l.applyStall, l.bestTransferee()
 	if best == 0 || l.applied.Index != s.applied || l.health.Seats[best].Applied <= s.applied {
-		*s = stall{applied: l.applied.Index}
+		*s = applyStall{applied: l.applied.Index}
 		return
 	}
 	if s.commit = cmp.Or(s.commit, l.commit); l.health.Seats[best].Applied < s.commit {
@@ -43,31 +43,34 @@ func (l *leader) tickStall() {
 	}
 }
 
-// blockage counts the ticks for which the leader has had entries to commit, and has committed none.
-type blockage struct {
+// commitStall counts the ticks for which the leader has had entries to commit, and has committed none.
+type commitStall struct {
 	commit uint64
 	ticks  int
 }
 
-func (l *leader) tickBlockage() {
-	if l.blockage.ticks++; l.commit != l.blockage.commit || l.commit == l.lastIndex {
-		l.blockage = blockage{commit: l.commit}
+func (l *leader) tickCommitStall() {
+	if l.commitStall.ticks++; l.commit != l.commitStall.commit || l.commit == l.lastIndex {
+		l.commitStall = commitStall{commit: l.commit}
 	}
 }
 
-// mustStepDown reports whether the leader has long been unable to commit, or to transfer the
-// leadership that it has stalled in, while the other voters might do better without it.
-//
-// A voter that is silent, or that this node's snapshots do not reach, may be connected to the others,
-// so it counts. Any other that does not store the log would hold up the next leader too. So a leader
-// stays if most disks are slow or hung, when nobody could be elected, and it goes on serving reads.
+// mustStepDown reports whether the leader has committed nothing for stepDownTicks, or has been trying
+// that long to give up its leadership because it applies nothing, and the other voters could form a
+// quorum. If they could not, as when most disks are slow or hung, nobody else can be elected. The
+// leader then stays, and goes on serving reads.
 func (l *leader) mustStepDown() bool {
-	able := func(voters []rsm.Seat) bool {
-		others := slices.DeleteFunc(slices.Clone(voters), func(seat rsm.Seat) bool {
-			p := l.health.Seats[seat]
-			return seat == l.Seat || p.Answering && !l.follower(seat).undelivered && p.Match < min(l.history.oldest().lastIndex, l.lastIndex)
-		})
+	othersAreMajority := func(voters []rsm.Seat) bool {
+		others := slices.DeleteFunc(slices.Clone(voters), func(seat rsm.Seat) bool { return seat == l.Seat || l.cannotStore(seat) })
 		return len(voters) == 0 || 2*len(others) > len(voters)
 	}
-	return max(l.blockage.ticks, l.stall.ticks) >= stepDownTicks && able(l.config.Voters) && able(l.config.Outgoing)
+	return max(l.commitStall.ticks, l.applyStall.ticks) >= stepDownTicks && othersAreMajority(l.config.Voters) && othersAreMajority(l.config.Outgoing)
+}
+
+// cannotStore reports whether a seat would hold up any leader: it answers, and yet lacks entries
+// that were appended an election timeout ago. That is not known of a seat that is silent, or that
+// this node's snapshots do not reach, since it may be well connected to the others.
+func (l *leader) cannotStore(seat rsm.Seat) bool {
+	p := l.health.Seats[seat]
+	return p.Answering && !l.follower(seat).undelivered && p.Match < min(l.history.oldest().lastIndex, l.lastIndex)
 }

@@ -63,6 +63,9 @@ func (r *replica) applyJobs() {
 	if r.cold && (len(r.jobs) == 0 || r.host.dice.oneIn(2)) {
 		r.cold, err = r.apply.Warm()
 		r.w.must(err)
+		if n := r.process.leases.Counts().Unloaded; !r.cold && n != 0 {
+			r.w.violate(followsModel, "%v stops loading leases with %d to go, which it would never end", r.host, n)
+		}
 	}
 	n := len(r.jobs)
 	if n > 1 && r.host.dice.oneIn(3) {
@@ -79,7 +82,7 @@ func (r *replica) applyJobs() {
 	}
 	r.jobs = slices.Delete(r.jobs, 0, n)
 	r.w.must(r.apply.Flush())
-	r.witness.health = slices.Delete(r.witness.health, 0, max(len(r.witness.health)-1, 0))
+	r.record.health = slices.Delete(r.record.health, 0, max(len(r.record.health)-1, 0))
 	if roster := r.process.roster(); roster != r.lastRoster {
 		r.lastRoster = roster
 		r.host.soon(&r.owner, r.rosterChanged)

@@ -37,10 +37,10 @@ type commandChecker struct {
 	emptyEntries int
 	// states has the hash of the state at each point at which a replica has stored it.
 	states map[statePoint]uint64
-	// time is the cluster time of the last entry. Lead bounds how far the cluster clock can be ahead
+	// time is the cluster time of the last entry. MaxAhead bounds how far the cluster clock can be ahead
 	// of the fastest real clock, given the earliest that each command can have been stamped.
-	time rsm.Time
-	lead time.Duration
+	time     rsm.Time
+	maxAhead time.Duration
 }
 
 // call is a command, which its caller may attempt several times.
@@ -77,7 +77,7 @@ type position struct {
 type statePoint struct{ index, position uint64 }
 
 func newCommandChecker(w *world) commandChecker {
-	return commandChecker{w: w, attempts: map[attemptID]*attempt{}, keyed: map[string]*call{}, states: map[statePoint]uint64{}, time: 1, lead: 1}
+	return commandChecker{w: w, attempts: map[attemptID]*attempt{}, keyed: map[string]*call{}, states: map[statePoint]uint64{}, time: 1, maxAhead: 1}
 }
 
 // newCall returns the call for a command. Commands with the same idempotency key are one call.
@@ -133,7 +133,7 @@ func (c *commandChecker) checkTime(e *entry, t rsm.Time) {
 	switch {
 	case t < c.time || t.Sub(c.time) > timeout:
 		c.w.violate(clusterClock, "entry %d has the time %v, and the one before has %v", e.GetIndex(), time.Duration(t), time.Duration(c.time))
-	case time.Duration(t)-fasterBy(e.seen, maxDrift) > c.lead+time.Microsecond:
+	case time.Duration(t)-fasterBy(e.seen, maxDrift) > c.maxAhead+time.Microsecond:
 		c.w.violate(clusterClock, "entry %d has the time %v, which is later than any clock can have measured", e.GetIndex(), time.Duration(t))
 	}
 	c.time = t
@@ -152,7 +152,7 @@ func (c *commandChecker) place(a *attempt, e *entry) {
 		c.w.count(unknownButApplied)
 	}
 	if a.call != nil {
-		c.lead = min(c.lead, time.Duration(c.time)-fasterBy(a.began, maxDrift))
+		c.maxAhead = min(c.maxAhead, time.Duration(c.time)-fasterBy(a.began, maxDrift))
 	}
 	a.positions, c.positions = append(a.positions, at), append(c.positions, position{attempt: a, entry: e, time: c.time})
 }
@@ -218,7 +218,7 @@ func (c *commandChecker) answered(r *replica, a *attempt, reply core.Reply) {
 		}
 	default:
 		c.checkResult(r, a, reply)
-		w.reach(answers, r.host)
+		w.trigger(answers, r.host)
 	}
 }
 

@@ -9,8 +9,8 @@ import (
 	"github.com/google/uuid"
 )
 
-// dice is a source of choices. Each host and each step has its own, so that taking one step out of
-// a story changes few of the other choices.
+// dice is a source of choices. Each host has its own, and a step has those of its Seed. So taking
+// one step out of a story changes few of the other choices.
 type dice struct{ *rand.Rand }
 
 func newDice(seed, stream uint64) dice {

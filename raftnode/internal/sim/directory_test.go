@@ -49,8 +49,8 @@ type logImage struct {
 
 func (l logImage) last() uint64 { return l.base.Index + uint64(len(l.entries)) }
 
-// holds reports whether the log has an entry, or has been truncated past it.
-func (l logImage) holds(e core.EntryID) bool {
+// covers reports whether the log has an entry, or has been truncated past it.
+func (l logImage) covers(e core.EntryID) bool {
 	return e.Index <= l.base.Index || e.Index <= l.last() && l.entries[e.Index-l.base.Index-1].GetTerm() == e.Term
 }
 
@@ -161,7 +161,7 @@ func (d *directory) open() (damage error) {
 	}
 	switch found := verdict.Outcome == logaudit.Damaged; {
 	case found && !d.damaged:
-		w.violate("a crash is not taken for damage", "%v refuses a sound directory: %s", d.host, verdict.Reason)
+		w.violate("a crash is not taken for damage", "%v refuses an intact directory: %s", d.host, verdict.Reason)
 	case found:
 		w.count(damageFound)
 		return errors.New(verdict.Reason)

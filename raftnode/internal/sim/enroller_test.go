@@ -163,7 +163,7 @@ func (e *enroller) proposeClaim(request fsm.ProposeClaim, then func(fsm.Result))
 		then(fsm.Result{Err: errNoReplica})
 		return
 	}
-	e.w.reach(admits, e.host)
+	e.w.trigger(admits, e.host)
 	e.replica.propose(e.w.commands.newCall(command), 0, func(reply core.Reply) { then(fsm.Result{Err: reply.Err}) })
 }
 
@@ -171,7 +171,7 @@ func (e *enroller) proposeClaim(request fsm.ProposeClaim, then func(fsm.Result))
 // between or after.
 func (e *enroller) write(then func(fsm.Result), change func(*directory)) {
 	e.writes++
-	e.w.reach(storesIdentity, e.host)
+	e.w.trigger(storesIdentity, e.host)
 	e.host.onDisk(&e.owner, func() {
 		change(e.host.directory)
 		e.host.onDisk(&e.owner, func() {

@@ -13,74 +13,97 @@ type fault struct {
 	step
 	dice
 	on, other *host
-	// impair, if set, records the fault's lasting effects on the hosts and the routes.
+	// impair, if set, records the fault's lasting effects on the hosts and the routes. It runs again
+	// whenever any fault begins or ends, so it must only set fields, and draw no dice.
 	impair func()
 }
 
-// faults has how each kind of fault strikes.
-var faults map[action]func(*world, *fault)
+// faultKind is one kind of fault. To add one, list it in [faults], and in a list of mix_test.go.
+type faultKind struct {
+	// uses has the fields of a step that apply to it, besides its host.
+	uses   fieldSet
+	strike func(*world, *fault)
+}
+
+type fieldSet uint8
+
+const (
+	usesFor fieldSet = 1 << iota
+	usesOther
+	usesBy
+	usesCuts
+	// A fault that uses Messages affects every route if it has no host.
+	usesMessages
+)
+
+func (a action) uses(field fieldSet) bool { return faults[a].uses&field != 0 }
+
+// faults is filled in by init, since its functions refer back to it.
+var faults map[action]faultKind
 
 func init() {
-	faults = map[action]func(*world, *fault){
-		"crash":     func(_ *world, f *fault) { f.stop(true, f.on) },
-		"kill":      func(_ *world, f *fault) { f.stop(false, f.on) },
-		"black out": func(w *world, f *fault) { f.stop(true, w.hosts...) },
-		"shut down": (*world).shutDown,
-		"pause":     func(_ *world, f *fault) { f.impair = func() { f.on.paused = true } },
+	faults = map[action]faultKind{
+		"cut the power": {usesFor, func(_ *world, f *fault) { f.stop(true, f.on) }},
+		"black out":     {usesFor, func(w *world, f *fault) { f.stop(true, w.hosts...) }},
+		"kill":          {usesFor, func(_ *world, f *fault) { f.stop(false, f.on) }},
+		"shut down":     {usesFor, (*world).shutDown},
+		"pause":         {usesFor, func(_ *world, f *fault) { f.impair = func() { f.on.paused = true } }},
 
-		"hang the disk":     func(_ *world, f *fault) { f.impair = func() { f.on.diskHung = true } },
-		"slow the disk":     func(_ *world, f *fault) { f.impair = func() { f.on.diskDelay = f.By } },
-		"fill the disk":     func(_ *world, f *fault) { f.impair = func() { f.on.diskFull = true } },
-		"stall the applier": func(_ *world, f *fault) { f.impair = func() { f.on.applierStalled = true } },
-		"wipe":              (*world).wipe,
-		"damage":            (*world).damage,
+		"hang the disk":     {usesFor, func(_ *world, f *fault) { f.impair = func() { f.on.diskHung = true } }},
+		"slow the disk":     {usesFor | usesBy, func(_ *world, f *fault) { f.impair = func() { f.on.diskDelay = f.By } }},
+		"fill the disk":     {usesFor, func(_ *world, f *fault) { f.impair = func() { f.on.diskFull = true } }},
+		"stall the applier": {usesFor, func(_ *world, f *fault) { f.impair = func() { f.on.applierStalled = true } }},
+		"wipe":              {usesFor, (*world).wipe},
+		"damage":            {usesFor, (*world).damage},
 
-		"isolate": func(w *world, f *fault) { w.onRoutes(f, f.touches, f.cut) },
-		"deafen":  func(w *world, f *fault) { w.onRoutes(f, func(_, to *host) bool { return to == f.on }, f.cut) },
-		"mute":    func(w *world, f *fault) { w.onRoutes(f, func(from, _ *host) bool { return from == f.on }, f.cut) },
-		"cut": func(w *world, f *fault) {
+		// These cut all of a host's links, those that lead to it, or those that lead from it.
+		"isolate": {usesFor | usesCuts, func(w *world, f *fault) { w.onRoutes(f, f.touches, f.cut) }},
+		"deafen":  {usesFor | usesCuts, func(w *world, f *fault) { w.onRoutes(f, func(_, to *host) bool { return to == f.on }, f.cut) }},
+		"mute":    {usesFor | usesCuts, func(w *world, f *fault) { w.onRoutes(f, func(from, _ *host) bool { return from == f.on }, f.cut) }},
+		// These cut the links between two hosts, the link from one to the other, or the two from the rest.
+		"cut": {usesFor | usesCuts | usesOther, func(w *world, f *fault) {
 			w.onRoutes(f, func(a, b *host) bool { return f.names(a) && f.names(b) }, f.cut)
-		},
-		"cut one way": func(w *world, f *fault) {
+		}},
+		"cut one way": {usesFor | usesCuts | usesOther, func(w *world, f *fault) {
 			w.onRoutes(f, func(a, b *host) bool { return a == f.on && b == f.other }, f.cut)
-		},
-		"split": func(w *world, f *fault) {
+		}},
+		"split": {usesFor | usesCuts | usesOther, func(w *world, f *fault) {
 			w.onRoutes(f, func(a, b *host) bool { return f.names(a) != f.names(b) }, f.cut)
-		},
-		"delay": func(w *world, f *fault) { w.onRoutes(f, f.touches, func(r *route) { r.delay = f.By }) },
-		"narrow": func(w *world, f *fault) {
+		}},
+
+		"delay": {usesFor | usesBy, func(w *world, f *fault) { w.onRoutes(f, f.touches, func(r *route) { r.delay = f.By }) }},
+		"narrow": {usesFor, func(w *world, f *fault) {
 			width := pick(f.dice, 8_000, 40_000)
 			w.onRoutes(f, f.touches, func(r *route) { r.bytesPerSecond = width })
-		},
-		"drop": func(w *world, f *fault) { w.onRoutes(f, f.touches, func(r *route) { r.dropped |= f.Messages.bit() }) },
-		"hold back": func(w *world, f *fault) {
+		}},
+		"drop": {usesFor | usesMessages, func(w *world, f *fault) {
+			w.onRoutes(f, f.touches, func(r *route) { r.dropped |= f.Messages.bit() })
+		}},
+		"hold back": {usesFor | usesMessages | usesBy, func(w *world, f *fault) {
 			w.onRoutes(f, f.touches, func(r *route) { r.held, r.heldFor = r.held|f.Messages.bit(), f.By })
-		},
-		"replay": func(_ *world, f *fault) { f.on.replay() },
-		"reset": func(w *world, f *fault) {
+		}},
+		"reset": {0, func(w *world, f *fault) {
 			w.resetStreams(func(a, b *replica) bool { return f.touches(a.host, b.host) })
-		},
+		}},
+		"redeliver": {0, func(_ *world, f *fault) { f.on.redeliver() }},
 
-		"move": func(w *world, f *fault) {
+		"move": {usesFor, func(w *world, f *fault) {
 			f.stop(f.oneIn(2), f.on)
 			f.on.address, f.on.moved = w.network.newAddress(), true
-		},
-		"swap addresses": func(_ *world, f *fault) {
+		}},
+		"swap addresses": {usesFor | usesOther, func(_ *world, f *fault) {
 			f.stop(f.oneIn(2), f.on, f.other)
 			f.on.address, f.other.address = f.other.address, f.on.address
 			f.on.moved, f.other.moved = true, true
-		},
-		"start a twin": (*world).startTwin,
+		}},
+		"start a twin": {0, (*world).startTwin},
 	}
 }
 
 func (w *world) inject(f *fault) {
-	if f.Do != "drop" && f.Do != "hold back" { // With no host, those two affect every route.
-		f.on = cmp.Or(f.on, w.hosts[0])
-	}
-	f.other = cmp.Or(f.other, w.hosts[0])
 	w.note("fault", "%s", f)
-	if faults[f.Do](w, f); f.impair != nil {
+	faults[f.Do].strike(w, f)
+	if f.impair != nil {
 		w.lasting = append(w.lasting, f)
 		if f.For > 0 {
 			w.after(nil, f.For, func() { w.lift(f) })
@@ -126,7 +149,7 @@ func (w *world) reconcile() {
 		f.impair()
 	}
 	for _, h := range w.hosts {
-		if h.sound {
+		if h.repaired {
 			h.impairments = impairments{}
 		}
 	}
@@ -180,27 +203,6 @@ func (w *world) shutDown(f *fault) {
 			w.reconcile()
 		})
 	})
-}
-
-func (w *world) wipe(f *fault) {
-	if d := f.on.directory; w.members.mayLose(d) {
-		f.stop(f.oneIn(2), f.on)
-		d.lost, f.on.directory = true, nil
-	}
-}
-
-// damage destroys part of a directory. Now and then it does so although that leaves no quorum, since
-// the directory must then be kept.
-func (w *world) damage(f *fault) {
-	d := f.on.directory
-	if d == nil || d.identity.Seat == 0 || d.damaged { // Package storage audits only a directory that has a seat.
-		return
-	}
-	if w.members.mayLose(d) || w.raft.lastElected != nil && f.oneIn(20) {
-		f.stop(f.oneIn(2), f.on)
-		d.damage(f.dice)
-		d.essential = !slices.ContainsFunc(w.members.configsInUse(), func(c rsm.Configuration) bool { return isQuorum(c, w.members.intact) })
-	}
 }
 
 // startTwin starts a spare host under the name of another, once in a run. If some host has no seat

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// host is a machine, with one data directory and at most one process.
+// host is a computer, with one data directory and at most one process.
 type host struct {
 	w     *world
 	index int
@@ -24,16 +24,16 @@ type host struct {
 	directory *directory
 
 	impairments
-	// sound exempts the host from every fault, and so too its links to other sound hosts.
-	sound bool
+	// repaired exempts the host from every fault, and so too its links to other repaired hosts.
+	repaired bool
 	// backlog has the events that came due during a pause, and blocked those that wait for a hung disk.
 	backlog, blocked []event
 	// resumed is when the last pause ended.
 	resumed instant
 	// missed is when a request from or to this host last failed, or was slow enough to time out.
 	missed instant
-	// overheard has a sample of the messages that it has received.
-	overheard []delivery
+	// sample has a sample of the messages that it has received.
+	sample []delivery
 	// moved says that it has changed its address.
 	moved bool
 }
@@ -103,7 +103,7 @@ var errDiskFull = errors.New("the disk is full")
 
 // kill ends the host's process at once. With cutPower, the disk also loses part of what was not synced.
 func (h *host) kill(cutPower bool) {
-	if r := h.replica(); r != nil && r.witness.config.Joint() && r.witness.config.Votes(r.seat) {
+	if r := h.replica(); r != nil && r.record.config.Joint() && r.record.config.Votes(r.seat) {
 		h.w.count(downWhileJoint)
 	}
 	if h.process != nil {

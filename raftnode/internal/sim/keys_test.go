@@ -37,7 +37,11 @@ func (c *caller) delete() {
 func (c *caller) get() { _, _ = c.read(c.key()) }
 
 func (c *caller) read(key string) (kv.Entry, error) {
+	committed := len(c.w.commands.positions)
 	entry, err := c.keys().Get(c.ctx, key)
+	if (err == nil || errors.Is(err, kv.ErrNotFound)) && c.readAt < uint64(committed) {
+		c.w.violate(linearizability, "%s reads at position %d, and %d was committed before it began", c.name, c.readAt, committed)
+	}
 	switch c.report(err, "get %s", key); {
 	case err == nil:
 		c.w.model.checkKeys(c.name, key, c.readAt, []kv.Entry{entry})

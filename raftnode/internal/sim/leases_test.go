@@ -82,7 +82,7 @@ func (c *caller) lookUp(id lease.ID) {
 // service's table, since a restart loads older pages only later.
 func (c *caller) grantMany() {
 	n := 2 + c.IntN(8)
-	if c.oneIn(60) && len(c.w.model.leases) < leaseproto.MaxPerRequest {
+	if c.oneIn(30) && len(c.w.model.leases) < leaseproto.MaxPerRequest {
 		n = leaseproto.MaxPerRequest
 	}
 	_, err := leaseproto.NewClient(c, c.now, nil).Propose(c.ctx, wire.LeaseCommand_KIND_GRANT, slices.Repeat([]uint64{leaseproto.ToMillis(c.ttl())}, n))

@@ -11,7 +11,7 @@ import (
 	"github.com/quorate/quorate/membership"
 )
 
-// These bound how long a sound, connected majority may take, from when it became one.
+// These bound how long a repaired, connected majority may take, from when it became one.
 const (
 	writeBound = 15 * timeout
 	// changeBound is for a change of members, and for whatever else may have to wait for one.
@@ -23,7 +23,7 @@ const (
 // conclude checks liveness, once the story's steps are over. It repairs a majority of the voters and
 // the links between them, or else every host. All other faults stay as they are, for good.
 func (w *world) conclude(c *caller) {
-	w.ending, w.waiting = true, nil
+	w.ending, w.result.missed, w.waiting = true, w.waiting, nil
 	w.lasting = slices.DeleteFunc(w.lasting, func(f *fault) bool { return !f.canStay() })
 	c.sticky, c.retries, c.For, c.final = false, 0, 0, true
 	if !w.settings.FaultsStay || w.raft.lastElected == nil {
@@ -31,11 +31,11 @@ func (w *world) conclude(c *caller) {
 	}
 	c.await("writes", writeBound, c.keepTrying(func(c *caller) error { return c.write("last", []byte(c.name)) }))
 	c.await("expiry", expiryBound, func() bool { return w.model.live == 0 })
-	if slices.ContainsFunc(w.hosts, func(h *host) bool { return !h.sound }) {
-		if len(w.lasting) > 0 {
+	if slices.ContainsFunc(w.hosts, func(h *host) bool { return !h.repaired }) {
+		if w.impaired() {
 			w.count(faultsStayed)
 		}
-		c.keepOnlySoundHosts()
+		c.keepOnlyRepairedHosts()
 	} else {
 		c.awaitGoal()
 	}
@@ -44,9 +44,17 @@ func (w *world) conclude(c *caller) {
 	w.ended = true
 }
 
-// canStay reports whether a fault may last for good. No real network keeps losing one kind of
-// message from a stream. And a leader whose round trips take most of an election timeout stays the
-// leader, but finds nobody healthy enough for a change of members: that is a known limit.
+// impaired reports whether the faults in force affect any deployed host, or any route between two.
+func (w *world) impaired() bool {
+	deployed := w.hostsThat(func(h *host) bool { return h.deployed })
+	return slices.ContainsFunc(deployed, func(h *host) bool {
+		return h.impairments != impairments{} || slices.ContainsFunc(deployed, func(to *host) bool { return *w.network.route(h, to) != route{} })
+	})
+}
+
+// canStay reports whether a fault may last for good. No real network keeps losing or delaying
+// one kind of message on a stream, though snapshots have a connection of their own. The fault model
+// in docs/reliability.md leaves out a long delay that never ends.
 func (f *fault) canStay() bool {
 	return (f.Messages == "" || f.Messages == snapshotTraffic) && (f.Do != "delay" || f.By <= timeout/5)
 }
@@ -54,7 +62,12 @@ func (f *fault) canStay() bool {
 func (w *world) repair(hosts ...*host) {
 	w.note("repair", "%v", hosts)
 	for _, h := range hosts {
-		h.sound = true
+		h.repaired = true
+		if r := h.replica(); r != nil {
+			for _, p := range r.mesh.peers {
+				w.drained = max(w.drained, p.sentBy)
+			}
+		}
 	}
 	w.reconcile()
 }
@@ -63,19 +76,19 @@ func (w *world) repair(hosts ...*host) {
 // repair any. If lost disks leave no quorum, it ends the run.
 func (c *caller) repairQuorum(config rsm.Configuration) (repaired bool) {
 	w := c.w
-	sound := func(seat rsm.Seat) bool { return w.members.intact(seat) && w.members.seats[seat].host.sound }
+	usable := func(seat rsm.Seat) bool { return w.members.intact(seat) && w.members.seats[seat].host.repaired }
 	for _, half := range [][]rsm.Seat{config.Voters, config.Outgoing} {
-		if len(half) == 0 || isMajority(half, sound) {
+		if len(half) == 0 || isMajority(half, usable) {
 			continue
 		}
 		for _, seat := range shuffled(c.dice, half) {
-			if h := w.members.seats[seat].host; !isMajority(half, sound) && w.members.intact(seat) && !h.sound {
+			if h := w.members.seats[seat].host; !isMajority(half, usable) && w.members.intact(seat) && !h.repaired {
 				// A twin may hold the newer seat of the same member.
 				w.repair(w.hostsThat(func(other *host) bool { return other.member == h.member })...)
 				repaired = true
 			}
 		}
-		if !isMajority(half, sound) {
+		if !isMajority(half, usable) {
 			w.count(quorumLost)
 			w.ended = true
 			c.block()
@@ -85,7 +98,8 @@ func (c *caller) repairQuorum(config rsm.Configuration) (repaired bool) {
 }
 
 // await waits until a condition holds. The bound starts again whenever more hosts have to be
-// repaired, because a change of voters has left the sound ones without a quorum.
+// repaired, because a change of voters has left the repaired ones without a quorum, and whenever an
+// operator has had to act.
 func (c *caller) await(what string, bound time.Duration, holds func() bool) {
 	w := c.w
 	for began, pause := w.now, 5*ms; ; pause = min(2*pause, timeout/10) {
@@ -95,7 +109,10 @@ func (c *caller) await(what string, bound time.Duration, holds func() bool) {
 		if holds() {
 			return
 		}
-		if w.now-began > bound {
+		if w.now-began > 3*timeout && c.attend() {
+			began = w.now
+		}
+		if w.now-max(began, w.drained) > bound {
 			if !c.repairOlderQuorums() {
 				w.violate("liveness of "+what, "%v have passed in vain%s", bound, w.describeHosts())
 			}
@@ -105,27 +122,27 @@ func (c *caller) await(what string, bound time.Duration, holds func() bool) {
 	}
 }
 
-// repairOlderQuorums repairs a quorum of the configuration that each sound voter uses. Raft takes
+// repairOlderQuorums repairs a quorum of the configuration that each repaired voter uses. Raft takes
 // up a configuration when it applies it, so a voter that is behind may still need the votes of an older one.
 func (c *caller) repairOlderQuorums() (repaired bool) {
 	w := c.w
 	latest := w.raft.config(w.raft.commit())
 	for _, h := range w.hosts {
-		if r := h.replica(); r != nil && h.sound && latest.Votes(r.seat) && r.status.Leader == 0 {
-			repaired = c.repairQuorum(r.witness.config) || repaired
+		if r := h.replica(); r != nil && h.repaired && latest.Votes(r.seat) && r.status.Leader == 0 {
+			repaired = c.repairQuorum(r.record.config) || repaired
 		}
 	}
 	return repaired
 }
 
 // keepTrying returns a condition that holds once an attempt has succeeded. While it is polled, it
-// starts an attempt every so often, through a sound host that knows a leader. If any hosts are
+// starts an attempt every so often, through a repaired host that knows a leader. If any hosts are
 // given, it uses only those.
 func (c *caller) keepTrying(attempt func(*caller) error, through ...*host) func() bool {
 	succeeded, next := false, c.w.now
 	return func() bool {
 		h := c.w.anyHost(c.dice, func(h *host) bool {
-			return h.sound && h.replica() != nil && h.replica().status.Leader != 0 && (through == nil || slices.Contains(through, h))
+			return h.repaired && h.replica() != nil && h.replica().status.Leader != 0 && (through == nil || slices.Contains(through, h))
 		})
 		if !succeeded && h != nil && c.w.now >= next {
 			next = c.w.now + timeout/2
@@ -145,16 +162,16 @@ func (c *caller) switchPolicyOff() {
 	}
 }
 
-// keepOnlySoundHosts asks for the sound hosts, and perhaps a new one, to be the only members, and
+// keepOnlyRepairedHosts asks for the repaired hosts, and perhaps a new one, to be the only members, and
 // waits until they are. It asks again if a request that was still on its way has changed the goal since.
-func (c *caller) keepOnlySoundHosts() {
+func (c *caller) keepOnlyRepairedHosts() {
 	if spare := c.w.hosts[len(c.w.hosts)-2]; !spare.deployed && c.oneIn(3) {
 		spare.deployed = true
 		c.w.repair(spare)
 	}
 	var names []string
 	for _, h := range c.w.hosts {
-		if h.sound && !slices.Contains(names, h.member) {
+		if h.repaired && !slices.Contains(names, h.member) {
 			names = append(names, h.member)
 		}
 	}
@@ -167,7 +184,7 @@ func (c *caller) keepOnlySoundHosts() {
 			c.report(err, "set %v", names)
 			return err
 		}))
-		c.await("a change to the sound members", changeBound, func() bool {
+		c.await("a change to the repaired members", changeBound, func() bool {
 			roster, settled := c.w.settled()
 			asked := roster == nil || slices.EqualFunc(slices.DeleteFunc(roster.Goal, func(t membership.Target) bool { return t.Role == 0 }), names,
 				func(t membership.Target, name string) bool {
@@ -217,11 +234,11 @@ func (w *world) settled() (_ *membership.Roster, settled bool) {
 	})
 }
 
-// checkMembers checks that each sound member serves a write and a read, answers every call that it
-// has taken, and has the model's state. A sound host that is no member must come to know that.
+// checkMembers checks that each repaired member serves a write and a read, answers every call that it
+// has taken, and has the model's state. A repaired host that is no member must come to know that.
 func (c *caller) checkMembers() {
 	var waiting []func() bool
-	for _, h := range c.w.hostsThat(func(h *host) bool { return h.sound && h.replica() != nil }) {
+	for _, h := range c.w.hostsThat(func(h *host) bool { return h.repaired && h.replica() != nil }) {
 		served := c.keepTrying(func(c *caller) error {
 			_, err := c.read("last")
 			return cmp.Or(err, c.write("last", nil))
@@ -280,11 +297,11 @@ func (s settings) quick() bool {
 func (w *world) describeHosts() string {
 	var b strings.Builder
 	for _, h := range w.hostsThat(func(h *host) bool { return h.deployed }) {
-		fmt.Fprintf(&b, "\n  %v (sound: %t): ", h, h.sound)
+		fmt.Fprintf(&b, "\n  %v (repaired: %t): ", h, h.repaired)
 		switch p, r := h.process, h.replica(); {
 		case r != nil:
 			fmt.Fprintf(&b, "seat %d, term %d, leader %d, applied %d of %d, %d calls waiting, %+v",
-				r.seat, r.status.Term, r.status.Leader, r.directory.state.applied.Index, r.status.Commit, len(r.calls)+len(r.readers), r.witness.config)
+				r.seat, r.status.Term, r.status.Leader, r.directory.state.applied.Index, r.status.Commit, len(r.calls)+len(r.readers), r.record.config)
 			if r.status.Leader == r.seat {
 				for _, op := range p.roster().Running(p.health) {
 					fmt.Fprintf(&b, "\n    %s waits for %s", op.Request, op.WaitingFor)

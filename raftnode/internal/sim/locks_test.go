@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"math"
-	"slices"
 	"strconv"
 	"time"
 
@@ -14,10 +13,7 @@ import (
 	"github.com/quorate/quorate/lease/kv"
 )
 
-const (
-	oneHolder  = "one holder of a lock"
-	lockPrefix = "quorate/lock/m/"
-)
+const lockPrefix = "quorate/lock/m/"
 
 // session drives the state machine of package sessionfsm, as lease.Session does.
 type session struct {
@@ -30,6 +26,8 @@ type session struct {
 	lost   error
 	// cutOff keeps its renewals from being sent.
 	cutOff bool
+	// renewing says that the state machine is waiting for the outcome of a renewal.
+	renewing bool
 }
 
 func (s *session) step(event sessionfsm.Event) {
@@ -40,6 +38,10 @@ func (s *session) step(event sessionfsm.Event) {
 	}
 	if s.machine.State() == sessionfsm.Live && (effects.WakeAt.IsZero() || effects.WakeAt.After(s.machine.Deadline())) {
 		c.w.violate(leaseHolds, "the session of %s sets no timer for its deadline", c.name)
+	}
+	_, answered := event.(sessionfsm.RenewalDone)
+	if s.renewing = s.renewing && !answered || effects.RenewWithin > 0; s.lost == nil && !s.renewing && effects.WakeAt.IsZero() {
+		c.w.violate("a session keeps renewing", "the session of %s is not lost, and has no renewal under way and no timer", c.name)
 	}
 	if s.lost == nil {
 		c.w.model.promised(s.id, c.clock.reaches(s.machine.Deadline()))
@@ -75,47 +77,6 @@ type contender struct {
 	listedAt uint64
 	// holding is set from the grant until the state machine or the caller ends the hold.
 	holding bool
-}
-
-// lockChecker checks who is granted the lock, and what is left in its queue.
-type lockChecker struct {
-	holders []*contender
-	// broken has the leases whose keys someone else has tried to take away. The lock promises less for those.
-	broken []lease.ID
-	// left has the keys of the contenders that believe they have left the queue.
-	left []string
-}
-
-// granted checks that a new holder was first in the queue, and that no earlier holder still
-// believes, by its own clock, that it has the lock.
-func (l *lockChecker) granted(c *contender) {
-	queue := c.w.model.keysAt(lockPrefix, c.listedAt)
-	if len(queue) == 0 || slices.MinFunc(queue, func(a, b kv.Entry) int { return cmp.Compare(a.Revision, b.Revision) }).Revision != c.fence.Token {
-		c.w.violate(oneHolder, "%s is granted the lock with token %d, and the queue that it read was %v", c.name, c.fence.Token, queue)
-	}
-	if !c.session.liveSince(c.period) {
-		c.w.violate(oneHolder, "%s is granted the lock, and its session has lapsed since it read the queue", c.name)
-	}
-	for _, earlier := range l.holders {
-		switch c.w.count(lockPassedOn); {
-		case slices.Contains(l.broken, earlier.session.id) || slices.Contains(l.broken, c.session.id):
-		case earlier.holding && earlier.session.liveSince(earlier.period):
-			c.w.violate(oneHolder, "%s is granted the lock, which %s holds on a live session", c.name, earlier.name)
-		case earlier.fence.Token >= c.fence.Token:
-			c.w.violate(oneHolder, "%s is granted the lock with token %d, after token %d", c.name, c.fence.Token, earlier.fence.Token)
-		}
-	}
-	l.holders = append(l.holders, c)
-}
-
-// checkQueue checks that nobody who has left the queue has a key in it. Such a key would keep the
-// lock from everyone else for as long as its session lived.
-func (l *lockChecker) checkQueue(w *world) {
-	for _, key := range l.left {
-		if _, found := w.model.keys[key]; found {
-			w.violate("a contender that gives up leaves the queue", "the key %s exists, and its contender has finished", key)
-		}
-	}
 }
 
 // breakLock deletes a key of the queue, or revokes its lease, as an operator might.
@@ -251,6 +212,9 @@ func (l *contender) step(event lockfsm.Event) lockfsm.Effects {
 	if effects.End != nil {
 		l.report(effects.End, "the turn at the lock ends")
 		l.holding = false
+	}
+	if _, listed := event.(lockfsm.Listed); listed && l.holding {
+		l.w.lock.stillHolds(l)
 	}
 	if effects.Grant {
 		l.report(nil, "lock, with token %d", l.fence.Token)

@@ -23,7 +23,6 @@ const (
 	oneDiskInSeat = "a seat belongs to one disk"
 	oneMember     = "a name stays one member"
 	safeChanges   = "members change only in safe steps"
-	trueHealth    = "a healthy member can store a write"
 )
 
 // memberChecker checks who is in the cluster, on which disk, and how that changes.
@@ -43,10 +42,15 @@ type memberChecker struct {
 	proposed rsm.Configuration
 	// requestedAt is the index of the last request that came while the roster matched the goal.
 	requestedAt uint64
+	// operations has the running operations by key, and lastOperation is the number of the newest.
+	operations    map[string]operation
+	lastOperation uint64
 }
 
 func newMemberChecker(w *world) memberChecker {
-	return memberChecker{w: w, directories: map[uuid.UUID]*directory{}, seats: map[rsm.Seat]*directory{}, ids: map[string]uuid.UUID{}}
+	return memberChecker{
+		w: w, directories: map[uuid.UUID]*directory{}, seats: map[rsm.Seat]*directory{}, ids: map[string]uuid.UUID{}, operations: map[string]operation{},
+	}
 }
 
 // storing checks an identity as it becomes durable.
@@ -78,10 +82,11 @@ func (c *memberChecker) storing(d *directory, id storage.Identity) {
 func (c *memberChecker) couldNotKnow(p *process) bool {
 	w := c.w
 	listed := c.roster != nil && slices.ContainsFunc(c.roster.Servers(), func(s *wire.Server) bool { return s.GetAddress() == p.host.address })
-	informed := listed && p.dialled != 0 && p.dialled < p.started+timeout && w.network.reachableSince(p.host, p.dialled) &&
-		!slices.ContainsFunc(w.hosts, func(h *host) bool {
-			return h != p.host && h.deployed && (h.replica() == nil || h.process.started > p.started)
-		})
+	dialled := p.dialled != 0 && p.dialled < p.started+timeout
+	othersStayedUp := !slices.ContainsFunc(w.hosts, func(h *host) bool {
+		return h != p.host && h.deployed && (h.replica() == nil || h.process.started > p.started)
+	})
+	informed := listed && dialled && othersStayedUp && w.network.reachableSince(p.host, p.dialled)
 	return w.now-p.started > timeout && !informed
 }
 
@@ -100,7 +105,10 @@ func (c *memberChecker) seated(seat rsm.Seat, claim *wire.Claim) {
 // applied checks the roster after a membership command, when the first replica applies that.
 func (c *memberChecker) applied(e trace.Applied, next membersvc.RosterView) {
 	if e.Rejection == nil {
-		c.checkCommand(e)
+		command := &wire.MembershipCommand{}
+		c.w.must(proto.Unmarshal(e.Command, command))
+		c.checkCommand(command, e.Stamp.Index)
+		c.checkOperations(command, e.Result, next)
 	}
 	if c.version() == next.Version() {
 		c.roster = &next
@@ -132,12 +140,10 @@ func (c *memberChecker) applied(e trace.Applied, next membersvc.RosterView) {
 }
 
 // checkCommand checks a membership command that has taken effect, against the roster before it.
-func (c *memberChecker) checkCommand(e trace.Applied) {
-	command, old := &wire.MembershipCommand{}, c.roster
-	c.w.must(proto.Unmarshal(e.Command, command))
-	if command.GetRequest() != nil && (old == nil || len(old.Running(rsm.Health{})) == 0 &&
-		!slices.ContainsFunc(old.Servers(), func(s *wire.Server) bool { return old.WaitingFor(rsm.Seat(s.GetSeat())) != "" })) {
-		c.requestedAt = e.Stamp.Index
+func (c *memberChecker) checkCommand(command *wire.MembershipCommand, index uint64) {
+	old := c.roster
+	if command.GetRequest() != nil && (old == nil || atGoal(*old)) {
+		c.requestedAt = index
 	}
 	for _, id := range command.GetStep().GetProve() {
 		seat, configs := rsm.Seat(id), c.w.raft.configs
@@ -153,6 +159,11 @@ func (c *memberChecker) checkCommand(e trace.Applied) {
 			}
 		}
 	}
+}
+
+func atGoal(roster membersvc.RosterView) bool {
+	return len(roster.Running(rsm.Health{})) == 0 &&
+		!slices.ContainsFunc(roster.Servers(), func(s *wire.Server) bool { return roster.WaitingFor(rsm.Seat(s.GetSeat())) != "" })
 }
 
 // admitted checks a seat that has just been given out.
@@ -171,10 +182,15 @@ func (c *memberChecker) admitted(seat rsm.Seat, servers []*wire.Server, roster m
 		if s.GetSeat() >= uint64(seat) || old.host.member != d.host.member {
 			continue
 		}
-		c.w.count(diskSucceeded)
+		c.w.count(diskReplaced)
 		r, claimant := old.host.replica(), d.host.process
-		if r != nil && r.directory == old && claimant != nil && d.host.starts == 1 && roster.Role(r.seat) != 0 &&
-			r.process.started < claimant.started && c.w.network.reachableSince(old.host, claimant.started) {
+		if r == nil || r.directory != old || claimant == nil || d.host.starts > 1 { // The claim may be an earlier process's.
+			continue
+		}
+		if c.wantsNewDisk(d.host.member) {
+			continue
+		}
+		if ranThroughout := r.process.started < claimant.started; ranThroughout && roster.Role(r.seat) != 0 && c.w.network.reachableSince(old.host, claimant.started) {
 			c.w.violate(oneMember, "%v is given the name %q, under which %v is running", d.host, d.host.member, old.host)
 		}
 	}
@@ -196,17 +212,12 @@ func (c *memberChecker) evicted(r *replica) {
 
 // settingAside checks that a directory is given up only when it has been removed or is damaged.
 func (c *memberChecker) settingAside(d *directory) {
-	seat := rsm.Seat(d.identity.Seat)
-	for given, to := range c.seats { // Its process may never have learned of its seat.
-		if to == d {
-			seat = given
-		}
-	}
+	seat := c.seatOf(d)
 	switch {
 	case c.roster != nil && c.roster.Tombstone(seat) != nil:
 		c.w.count(removedAndReadded)
 	case !d.damaged || d.essential:
-		c.w.violate("no needed data is set aside", "%v sets aside the directory of seat %d, which is sound, or may have the last copy of some writes", d.host, seat)
+		c.w.violate("no needed data is set aside", "%v sets aside the directory of seat %d, which is intact, or may have the last copy of some writes", d.host, seat)
 	}
 }
 
@@ -238,9 +249,9 @@ func (c *memberChecker) reconfigured(r *replica, from, to rsm.Configuration) {
 func (*memberChecker) assigned(r *replica, job core.Job) {
 	switch job := job.(type) {
 	case core.StartTasks:
-		r.witness.health = append(r.witness.health, job.Health)
+		r.record.health = append(r.record.health, job.Health)
 	case core.UpdateHealth:
-		r.witness.health = append(r.witness.health, job.Health)
+		r.record.health = append(r.record.health, job.Health)
 	}
 }
 
@@ -248,45 +259,31 @@ func (*memberChecker) assigned(r *replica, job core.Job) {
 func (c *memberChecker) requested(r *replica, e core.TaskStepped) {
 	request := e.Effects.Request
 	if request != nil && e.Service == rsm.Leases {
-		c.w.reach(proposesExpiry, r.host)
+		c.w.trigger(proposesExpiry, r.host)
 	}
 	if request == nil || request.Configuration == nil {
 		return
 	}
 	c.proposed = *request.Configuration
-	c.w.reach(proposesChange, r.host)
-	if to := c.proposed; to.Joint() && !slices.ContainsFunc(r.witness.health, func(h rsm.Health) bool {
+	c.w.trigger(proposesChange, r.host)
+	to := c.proposed
+	if !to.Joint() {
+		return
+	}
+	allowedBy := func(h rsm.Health) bool {
 		healthy := func(seat rsm.Seat) bool { return h.Seats[seat].Answering && h.Seats[seat].CaughtUp }
-		return isQuorum(to, healthy) && !slices.ContainsFunc(to.Voters, func(s rsm.Seat) bool { return !healthy(s) && !slices.Contains(to.Outgoing, s) })
-	}) {
+		promotesUnhealthy := slices.ContainsFunc(to.Voters, func(s rsm.Seat) bool { return !healthy(s) && !slices.Contains(to.Outgoing, s) })
+		return isQuorum(to, healthy) && !promotesUnhealthy
+	}
+	if !slices.ContainsFunc(r.record.health, allowedBy) {
 		c.w.violate(safeChanges, "%v proposes %+v, which promotes an unhealthy seat or has no healthy quorum", r.host, to)
 	}
 	// Health can be out of date, but a seat that has stored the request was alive after it was made.
 	// A leader whose applier is behind may not have seen the request yet.
-	since := min(c.requestedAt, r.directory.state.applied.Index)
-	if to := c.proposed; to.Joint() && since == c.requestedAt && !isQuorum(to, func(seat rsm.Seat) bool {
-		return c.seats[seat].synced.holds(core.EntryID{Index: since, Term: c.w.raft.committed[since]})
+	if since := c.requestedAt; since <= r.directory.state.applied.Index && !isQuorum(to, func(seat rsm.Seat) bool {
+		return c.seats[seat].synced.covers(core.EntryID{Index: since, Term: c.w.raft.committed[since]})
 	}) {
 		c.w.violate(safeChanges, "%v proposes %+v, and no quorum of that has stored the request, in entry %d", r.host, to, since)
-	}
-}
-
-// published checks the leader's view of the seats against what has really happened.
-func (c *memberChecker) published(r *replica, health rsm.Health) {
-	w, t := c.w, &r.witness
-	// A leader needs an election timeout of its own ticks to notice, and each can be late.
-	patience := 2*timeout + core.TicksPerTimeout*w.settings.Scheduler.Worst
-	if w.now-max(t.electedAt, r.host.resumed) < patience {
-		return
-	}
-	for _, seat := range t.config.Seats() {
-		p, d := health.Seats[seat], c.seats[seat]
-		if p.Answering && seat != r.seat && w.now-t.heard[seat] > patience {
-			w.violate(trueHealth, "%v reports that %v answers, and has not heard from it for %v", r.host, d.host, w.now-t.heard[seat])
-		}
-		if since := d.writingSince; p.Answering && p.CaughtUp && since != 0 && w.now-since > patience {
-			w.violate(trueHealth, "%v reports %v as healthy, which has been waiting for its disk for %v", r.host, d.host, w.now-since)
-		}
 	}
 }
 
@@ -302,25 +299,12 @@ func (c *memberChecker) hasTwin(h *host) bool {
 	return slices.ContainsFunc(c.w.hosts, func(other *host) bool { return other != h && other.member == h.member })
 }
 
-// intact reports whether a seat's disk has been neither lost nor damaged.
-func (c *memberChecker) intact(seat rsm.Seat) bool {
-	return !c.seats[seat].lost && !c.seats[seat].damaged
-}
-
-// configsInUse returns the latest configuration, any that has been proposed since, and those of the
-// voters that are behind.
-func (c *memberChecker) configsInUse() []rsm.Configuration {
-	raft := &c.w.raft
-	configs := []rsm.Configuration{raft.config(raft.commit()), c.proposed}
-	for _, seat := range slices.Concat(configs[0].Voters, configs[0].Outgoing) {
-		configs = append(configs, raft.config(c.seats[seat].state.applied.Index))
+// seatOf returns the seat that was given to a directory, or zero. Its process may never have learned of it.
+func (c *memberChecker) seatOf(d *directory) rsm.Seat {
+	for seat, to := range c.seats {
+		if to == d {
+			return seat
+		}
 	}
-	return slices.DeleteFunc(configs, func(config rsm.Configuration) bool { return len(config.Voters) == 0 })
-}
-
-// mayLose reports whether the loss of a directory is within the fault model: it leaves a quorum.
-func (c *memberChecker) mayLose(d *directory) bool {
-	return d != nil && c.w.raft.lastElected != nil && !c.hasTwin(d.host) && !slices.ContainsFunc(c.configsInUse(), func(config rsm.Configuration) bool {
-		return !isQuorum(config, func(seat rsm.Seat) bool { return c.intact(seat) && c.seats[seat] != d })
-	})
+	return 0
 }

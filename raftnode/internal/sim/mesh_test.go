@@ -255,8 +255,8 @@ func (m *mesh) receive(from *mesh, packets []packet) {
 		return
 	}
 	for _, p := range packets {
-		m.r.witness.received(w.now, sender.seat, p)
-		m.r.host.overhear(delivery{from, m.r.seat, p.frame})
+		m.r.record.received(w.now, sender.seat, p)
+		m.r.host.addToSample(delivery{from, m.r.seat, p.frame})
 		m.r.post(p.received)
 	}
 }

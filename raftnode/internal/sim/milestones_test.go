@@ -23,7 +23,7 @@ const (
 	stateAheadOfLog
 	damageFound
 	diskFilled
-	diskSucceeded
+	diskReplaced
 	removedAndReadded
 	twinRefused
 	protocolRaised
@@ -62,15 +62,15 @@ var aims = [milestoneCount]struct {
 	stateAheadOfLog:      {"a node started with its state ahead of its log", 3},
 	damageFound:          {"a node started on a damaged directory", 100},
 	diskFilled:           {"a full disk stopped a node", 80},
-	diskSucceeded:        {"a new disk took over a member", 200},
-	removedAndReadded:    {"a removed node came back", 90},
+	diskReplaced:         {"a new disk took over a member", 200},
+	removedAndReadded:    {"a removed node set its data aside, to come back", 90},
 	twinRefused:          {"a second node was refused a member's name", 200},
 	protocolRaised:       {"the cluster's protocol was raised", 60},
-	renewalTooLate:       {"a renewal came too late", 300},
+	renewalTooLate:       {"a renewal came too late", 100},
 	lockPassedOn:         {"a lock had a second holder", 100},
 	holderFenced:         {"a former holder's write was fenced", 50},
 	watchResumed:         {"a watch resumed after an interruption", 200},
-	faultsStayed:         {"liveness was checked with faults still in force", 900},
+	faultsStayed:         {"liveness was checked with faults still in force", 700},
 	quorumLost:           {"lost disks left no quorum, so liveness was not checked", 0},
 	secondClusterExcused: {"a wiped founder with no seeds, which nobody could reach, founded again", 0},
 }

@@ -9,13 +9,13 @@ import (
 // The kinds of step that a mix is drawn from. One that is listed several times is drawn more often.
 var (
 	anyFaults = []action{
-		"crash", "crash", "crash", "kill", "kill", "shut down", "black out", "pause", "pause",
+		"cut the power", "cut the power", "cut the power", "kill", "kill", "shut down", "black out", "pause", "pause",
 		"wipe", "wipe", "damage", "damage", "hang the disk", "hang the disk", "slow the disk", "fill the disk", "stall the applier", "stall the applier",
 		"isolate", "isolate", "isolate", "split", "cut", "cut one way", "deafen", "mute", "delay", "narrow", "reset",
 		"drop", "drop", "hold back", "hold back", "hold back", "move", "swap addresses", "start a twin",
 	}
 	// deposing faults cause an election if they strike the leader, and hindering ones make a follower fall behind.
-	deposing  = []action{"isolate", "isolate", "isolate", "split", "split", "deafen", "kill", "kill", "crash", "shut down"}
+	deposing  = []action{"isolate", "isolate", "isolate", "split", "split", "deafen", "kill", "kill", "cut the power", "shut down"}
 	hindering = []action{"hang the disk", "hang the disk", "slow the disk", "stall the applier", "stall the applier", "deafen", "cut", "pause", "delay", "drop", "hold back"}
 
 	anyRequests = []action{"add", "add a learner", "remove", "promote", "demote", "replace", "replace", "set", "set", "set", "cancel", "transfer", "set the policy"}
@@ -28,13 +28,13 @@ var (
 type mix struct {
 	dice
 	founders int
-	// Faults strike at random times, and ambushes at one of the moments. Churn keeps deposing the
-	// leader, and a drag holds one follower back.
-	faults, ambushes, churn, drags  []action
-	requests, writes, reads, leases []action
-	moments                         []moment
-	// replays has old messages arrive again just when a host is waiting for new ones.
-	replays bool
+	// Faults strike at random times, and those in triggered at one of the moments. Those in onLeader
+	// strike one leader after another, and those in onFollower keep one follower behind.
+	faults, triggered, onLeader, onFollower []action
+	requests, writes, reads, leases         []action
+	moments                                 []moment
+	// redelivers has old messages arrive again just when a host is waiting for new ones.
+	redelivers bool
 	// favourite is the name that half of the requests are about, so that they contradict each other.
 	favourite string
 	// longest is how long a fault lasts at most, unless it lasts for good.
@@ -44,10 +44,10 @@ type mix struct {
 func newMix(d dice, s settings) mix {
 	m := mix{
 		dice: d, founders: s.Founders, longest: pick(d, 100*ms, 400*ms, 400*ms, 1500*ms, 2500*ms),
-		faults: some(d, anyFaults, 0, 1, 1, 3), ambushes: some(d, anyFaults, 0, 1, 1, 2), churn: some(d, deposing, 0, 0, 1, 2), drags: some(d, hindering, 0, 0, 1, 1),
+		faults: some(d, anyFaults, 0, 1, 1, 3), triggered: some(d, anyFaults, 0, 1, 1, 2), onLeader: some(d, deposing, 0, 0, 1, 2), onFollower: some(d, hindering, 0, 0, 1, 1),
 		requests: some(d, anyRequests, 0, 0, 1, 2, 3), writes: some(d, anyWrites, 1, 1, 2), reads: some(d, anyReads, 0, 1, 1, 2), leases: some(d, anyLeases, 0, 0, 1),
 	}
-	m.favourite, m.replays = pick(d, m.names()...), d.oneIn(5)
+	m.favourite, m.redelivers = pick(d, m.names()...), d.oneIn(5)
 	// A step must not wait for a moment that nothing in its story leads to.
 	likely := []moment{writes, writes, acknowledges, commits, commits, forwards, answers}
 	add := func(possible bool, moments ...moment) {
@@ -55,11 +55,11 @@ func newMix(d dice, s settings) mix {
 			likely = append(likely, moments...)
 		}
 	}
-	add(len(m.churn) > 0, campaigns, campaigns, votes, votes, isElected, isElected, isElected, startsReplica)
+	add(len(m.onLeader) > 0, campaigns, campaigns, votes, votes, isElected, isElected, isElected, startsReplica)
 	add(len(m.requests) > 0, proposesChange, proposesChange, proposesChange, commitsChange, commitsChange, commitsChange, entersJoint, entersJoint, leavesJoint, leavesJoint,
 		transfers, admits, storesIdentity, installs)
-	add(s.KeepEntries > 0 && len(m.drags)+len(m.churn) > 0, sendsSnapshot, sendsSnapshot, installs, installs, installs, truncatesTheLog)
-	add(slices.ContainsFunc(slices.Concat(m.faults, m.ambushes), needsClaim), admits, admits, storesIdentity, storesIdentity, startsReplica)
+	add(s.KeepEntries > 0 && len(m.onFollower)+len(m.onLeader) > 0, sendsSnapshot, sendsSnapshot, installs, installs, installs, truncatesTheLog)
+	add(slices.ContainsFunc(slices.Concat(m.faults, m.triggered), needsClaim), admits, admits, storesIdentity, storesIdentity, startsReplica)
 	add(len(m.reads) > 0, reads, reads)
 	add(len(m.leases) > 0, proposesExpiry, proposesExpiry)
 	m.moments = some(d, likely, 1, 2, 3)
@@ -99,23 +99,23 @@ func (m mix) episode(at, length time.Duration) (steps []step) {
 	}
 	for range pick(m.dice, 1, 1, 2) {
 		add(m.faults, m.fault, 1, 1, 2)
-		m.ambush(add(m.ambushes, m.fault, 1, 1, 2, 4), at, m.moments)
+		m.trigger(add(m.triggered, m.fault, 1, 1, 2, 4), at, m.moments)
 		if s := add(m.requests, m.call, 1); m.oneIn(4) {
-			m.ambush(s, at, []moment{proposesChange, proposesChange, entersJoint})
+			m.trigger(s, at, []moment{proposesChange, proposesChange, entersJoint})
 		} else if len(s.Names) > 0 && m.oneIn(12) {
 			steps = append(steps, step{At: s.At + m.upTo(ms), Do: "start a twin", On: target(s.Names[0])})
 		}
 	}
-	if s := add(m.churn, m.fault, 1, 2, 4, 6); !m.oneIn(8) {
+	if s := add(m.onLeader, m.fault, 1, 2, 4, 6); !m.oneIn(8) {
 		s.On, s.For = theLeader, ms+m.upTo(cmp.Or(2*s.Every, length)).Truncate(ms)
-		if s.Cuts != "" || m.oneIn(2) {
-			s.Cuts = cutKindOf(s.Do, cutsRefuse) // With any other kind, the election must wait for a timeout.
+		if (s.Cuts != "" || m.oneIn(2)) && s.Do.uses(usesCuts) {
+			s.Cuts = cutsRefuse // With any other kind, the election must wait for a timeout.
 		}
 	}
-	drag := add(m.drags, m.fault, 1)
-	drag.At, drag.On, drag.For = at, aFollower, ms+length+m.upTo(length/2).Truncate(ms)
-	if m.replays {
-		m.ambush(add([]action{"replay"}, m.fault, 4, 8), at, []moment{forwards, forwards, reads, reads, campaigns, isElected, startsReplica})
+	lag := add(m.onFollower, m.fault, 1)
+	lag.At, lag.On, lag.For = at, aFollower, ms+length+m.upTo(length/2).Truncate(ms)
+	if m.redelivers {
+		m.trigger(add([]action{"redeliver"}, m.fault, 4, 8), at, []moment{forwards, forwards, reads, reads, campaigns, isElected, startsReplica})
 	}
 	add(m.writes, m.call, 2, 4, 6, 10)
 	add(m.reads, m.call, 1, 2, 4, 8)
@@ -123,13 +123,13 @@ func (m mix) episode(at, length time.Duration) (steps []step) {
 		add([]action{"break the lock"}, m.call, 2, 4)
 	}
 	if m.oneIn(3) {
-		m.ambush(add(slices.Concat(m.writes, m.reads), m.call, 1, 2, 4), at, m.moments)
+		m.trigger(add(slices.Concat(m.writes, m.reads), m.call, 1, 2, 4), at, m.moments)
 	}
 	return steps
 }
 
-// ambush has a step wait for a moment, from the start of its episode.
-func (m mix) ambush(s *step, at time.Duration, moments []moment) {
+// trigger has a step wait for a moment, from the start of its episode.
+func (m mix) trigger(s *step, at time.Duration, moments []moment) {
 	s.At, s.Every, s.When, s.On = at, 0, pick(m.dice, moments...), pick(m.dice, thatHost, thatHost, s.On)
 	s.Skip = pick(m.dice, 0, 0, 0, 1, 1, 2)
 }
@@ -143,28 +143,22 @@ func (m mix) fault(at time.Duration, kinds []action) step {
 	if !m.oneIn(10) {
 		s.For = ms + m.upTo(pick(m.dice, 20*ms, m.longest, m.longest)).Truncate(ms)
 	}
-	if s.Do == "replay" || s.Do == "reset" || s.Do == "start a twin" {
+	if !s.Do.uses(usesFor) {
 		s.For = 0
 	}
-	s.Cuts = cutKindOf(s.Do, pick(m.dice, "", cutsDrop, cutsRefuse))
-	switch s.Do {
-	case "split", "cut", "cut one way", "swap addresses":
+	if cuts := pick(m.dice, "", cutsDrop, cutsRefuse); s.Do.uses(usesCuts) {
+		s.Cuts = cuts
+	}
+	if s.Do.uses(usesOther) {
 		s.Other = m.host()
-	case "drop", "hold back":
+	}
+	if s.Do.uses(usesMessages) {
 		s.Messages, s.On = pick(m.dice, traffics...), pick(m.dice, "", s.On)
 	}
-	if s.Do == "delay" || s.Do == "hold back" || s.Do == "slow the disk" {
+	if s.Do.uses(usesBy) {
 		s.By = ms + m.upTo(pick(m.dice, 100*ms, m.longest/2, 1500*ms)).Truncate(ms)
 	}
 	return s
-}
-
-// cutKindOf returns kind if the fault cuts links, and otherwise nothing.
-func cutKindOf(fault action, kind cutKind) cutKind {
-	if slices.Contains([]action{"isolate", "deafen", "mute", "split", "cut", "cut one way"}, fault) {
-		return kind
-	}
-	return ""
 }
 
 func (m mix) call(at time.Duration, kinds []action) step {
@@ -178,7 +172,7 @@ func (m mix) call(at time.Duration, kinds []action) step {
 	case "add", "add a learner", "remove", "promote", "demote", "transfer":
 		s.Names = names[:1]
 	case "replace":
-		s.Names = shuffled(m.dice, names[:2])
+		s.Names = shuffled(m.dice, []string{names[0], pick(m.dice, names[0], names[1], names[1], names[1])})
 	case "set":
 		s.Names = names[:1+m.IntN(min(len(names), 4))]
 	case "hold a lease", "grant many", "lock":

@@ -144,7 +144,7 @@ func (m *model) changeLeases(c *wire.LeaseCommand, stamp rsm.Stamp, stamped inst
 			}
 			if status == ok {
 				extend(m.leases[id-1])
-			} else {
+			} else if status != wire.LeaseStatus_LEASE_STATUS_UNKNOWN {
 				m.w.count(renewalTooLate)
 			}
 			result.Statuses, result.TtlMillis = append(result.Statuses, status), append(result.TtlMillis, uint64(ttl/ms))

@@ -8,7 +8,6 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
-	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
 
@@ -61,12 +60,12 @@ const (
 	progressTraffic    traffic = "progress reports"
 	transferTraffic    traffic = "transfers"
 	snapshotTraffic    traffic = "snapshots"
-	callTraffic        traffic = "probes and claims"
+	enrollTraffic      traffic = "probes and claims"
 )
 
 var traffics = []traffic{
 	voteRequestTraffic, voteTraffic, appendTraffic, appendReplyTraffic, heartbeatTraffic, readTraffic,
-	forwardTraffic, receiptTraffic, progressTraffic, transferTraffic, snapshotTraffic, callTraffic,
+	forwardTraffic, receiptTraffic, progressTraffic, transferTraffic, snapshotTraffic, enrollTraffic,
 }
 
 type trafficSet uint16
@@ -126,7 +125,7 @@ func (n *network) latency(from, to *host) time.Duration {
 }
 
 // unreliable reports whether messages between two hosts can be lost, repeated or reordered.
-func (n *network) unreliable(from, to *host) bool { return !from.sound || !to.sound }
+func (n *network) unreliable(from, to *host) bool { return !from.repaired || !to.repaired }
 
 func (n *network) loses(from, to *host) bool {
 	return n.unreliable(from, to) && from.dice.oneIn(n.settings.Loss)
@@ -155,8 +154,8 @@ func (n *network) connect(from *owner, address string, serve func(peer *process,
 		return
 	}
 	transmit := func(by *owner, arrive func()) {
-		lost := route.cut || route.dropped.has(callTraffic) || n.loses(from.host, to)
-		takes := n.latency(from.host, to) + route.holdFor(callTraffic)
+		lost := route.cut || route.dropped.has(enrollTraffic) || n.loses(from.host, to)
+		takes := n.latency(from.host, to) + route.holdFor(enrollTraffic)
 		if lost || takes > timeout/4 {
 			miss()
 		}
@@ -178,44 +177,8 @@ func (n *network) connect(from *owner, address string, serve func(peer *process,
 	})
 }
 
-// reachableSince reports whether every request from or to a host has been answered in time since an instant.
+// reachableSince reports whether every request from or to a host has been answered in time since an
+// instant. It is false if the host has ever moved, or if any host has been paused since.
 func (n *network) reachableSince(h *host, since instant) bool {
 	return h.missed < since && !h.moved && !slices.ContainsFunc(n.hosts, func(other *host) bool { return other.paused || other.resumed >= since })
-}
-
-// delivery is a frame that a seat has received.
-type delivery struct {
-	from  *mesh
-	to    rsm.Seat
-	frame *wire.Frame
-}
-
-const maxOverheard = 24
-
-// overhear keeps a sample of a host's messages, in stories that replay them. It passes over most
-// of those that come with every heartbeat or entry.
-func (h *host) overhear(d delivery) {
-	if !h.w.replays {
-		return
-	}
-	kind := d.from.pack(d.frame).traffic()
-	if common := kind == heartbeatTraffic || kind == progressTraffic || kind == appendTraffic || kind == appendReplyTraffic; common && !h.dice.oneIn(20) {
-		return
-	}
-	if len(h.overheard) < maxOverheard {
-		h.overheard = append(h.overheard, d)
-	} else {
-		h.overheard[h.dice.IntN(maxOverheard)] = d
-	}
-}
-
-// replay delivers the sample again. A delay is seldom so long that a message arrives in just the
-// later term, round or process in which it could be mistaken for a new one.
-func (h *host) replay() {
-	r := h.replica()
-	for _, d := range h.overheard {
-		if r != nil && d.to == r.seat {
-			h.w.after(&r.owner, 0, func() { r.mesh.receive(d.from, []packet{d.from.pack(d.frame)}) })
-		}
-	}
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/membership/membersvc"
 )
@@ -31,10 +33,7 @@ func (c *caller) members() *membership.Manager { return membersvc.NewManager(c) 
 
 // subject returns one of the step's names, in either spelling.
 func (c *caller) subject(i int) string {
-	name := hostNames[0]
-	if i < len(c.Names) {
-		name = c.Names[i]
-	}
+	name := c.Names[i]
 	return pick(c.dice, name, name, strings.ToUpper(name))
 }
 
@@ -55,6 +54,9 @@ func (c *caller) request() {
 	m, key := c.members(), c.w.operator.nextKey()
 	if c.Do != "remove" && c.Do != "demote" && c.Do != "promote" {
 		c.deploy()
+	}
+	if c.Do == "replace" && c.Names[0] == c.Names[1] {
+		c.w.after(nil, c.upTo(timeout/2), func() { c.w.take(step{Do: "wipe", On: target(c.Names[0]), For: ms, Seed: c.Seed}, nil) })
 	}
 	for range pick(c.dice, 1, 1, 1, 2) {
 		var err error
@@ -97,4 +99,48 @@ func (c *caller) setPolicy() {
 	policy := membership.Policy{Open: c.oneIn(3), Voters: pick(c.dice, 0, 1, 3, 3), DeadAfter: timeout, RemoveAfter: pick(c.dice, 0, 2*timeout)}
 	c.w.operator.setPolicy = true
 	c.report(c.members().SetPolicy(c.ctx, policy), "set the policy to %+v", policy)
+}
+
+// attend does one thing that the cluster rightly leaves to an operator, and reports whether there was any.
+func (c *caller) attend() bool {
+	w := c.w
+	for _, h := range w.hostsThat(func(h *host) bool { return h.repaired && h.directory != nil }) {
+		switch {
+		// A founder with no seeds and no disk may be at an address that is listed for another member.
+		case w.settings.Seedless && h.index == 0 && h.moved && h.directory.identity.Seat == 0:
+			w.note("repair", "%v is restarted with seeds", h)
+			w.settings.Seedless = false
+			h.kill(false)
+		// A Cancel has dropped the successor of a lost disk, and a dropped disk never displaces another.
+		case w.members.droppedForLostDisk(h):
+			w.note("repair", "%v is restarted on an empty directory", h)
+			h.kill(false)
+			h.directory.lost, h.directory = true, nil
+		default:
+			continue
+		}
+		w.reconcile()
+		return true
+	}
+	for _, key := range sortedKeys(w.members.operations) {
+		if w.leader() != nil && slices.ContainsFunc(hostNames, w.members.operations[key].renews) { // No new disk comes any more.
+			c.fork(func(c *caller) {
+				c.server = w.raft.lastElected
+				_, err := c.members().Cancel(c.ctx, key)
+				c.report(err, "cancel %s", key)
+			})
+			return true
+		}
+	}
+	return false
+}
+
+// droppedForLostDisk reports whether a host's seat was dropped, while an older seat of its member,
+// whose disk is gone, was kept.
+func (c *memberChecker) droppedForLostDisk(h *host) bool {
+	seat := c.seatOf(h.directory)
+	return seat != 0 && c.roster != nil && c.roster.Tombstone(seat) != nil && slices.ContainsFunc(c.roster.Servers(), func(s *wire.Server) bool {
+		older := rsm.Seat(s.GetSeat())
+		return strings.EqualFold(s.GetName(), h.member) && older < seat && !c.intact(older)
+	})
 }

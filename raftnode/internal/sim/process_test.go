@@ -45,8 +45,8 @@ type process struct {
 	replica  *replica
 }
 
-// seed is a DNS name for every host that is deployed.
-const seed = "cluster.test:7400"
+// seedAddress is a DNS name for every host that is deployed.
+const seedAddress = "cluster.test:7400"
 
 func (h *host) start() {
 	p := &process{owner: owner{host: h}, w: h.w, started: h.w.now, log: h.w.logger(h)}
@@ -89,7 +89,7 @@ func (p *process) buildServices(claim *wire.Claim) {
 func (p *process) enrollmentConfig(claim *wire.Claim) fsm.Config {
 	s, founded := p.w.settings, p.w.members.cluster != uuid.Nil
 	config := fsm.Config{
-		Claim: claim, Seeds: []string{seed}, Founders: hostNames[:s.Founders], ElectionTimeout: timeout, Rand: p.host.dice.fork().Rand,
+		Claim: claim, Seeds: []string{seedAddress}, Founders: hostNames[:s.Founders], ElectionTimeout: timeout, Rand: p.host.dice.fork().Rand,
 		FixedAddress: founded, // This spares a lone founder its first wait for callers, in which nothing would happen.
 	}
 	if s.Founders == 1 && p.host.index == 0 && (!founded || s.Seedless && p.host.directory.identity.ClusterID == uuid.Nil) {

@@ -66,8 +66,8 @@ type configAt struct {
 	rsm.Configuration
 }
 
-// witness is what the checks remember of one replica.
-type witness struct {
+// record is what the checks remember of one replica.
+type record struct {
 	// config is the configuration that Raft uses. Recent has those that it has used in this step.
 	config rsm.Configuration
 	recent []rsm.Configuration
@@ -76,14 +76,15 @@ type witness struct {
 	electedAt instant
 	// mayCampaign is the term for which it has asked for pre-votes, or has been told to campaign.
 	mayCampaign uint64
-	// heard has when a Raft message last arrived from each seat, and heardLeader when one from a
-	// leader of the highest term so far, leaderTerm, did.
+	// heard has when each seat last answered its append or heartbeat. HeardLeader is when it last
+	// got one of those from the leader of leaderTerm, the highest term of any.
 	heard       map[rsm.Seat]instant
 	heardLeader instant
 	leaderTerm  uint64
 	// toldGone says that this step has news of the end of a peer's process.
 	toldGone bool
-	// health has what its tasks have been given since the last one of the applier's previous batch.
+	// health has each Health that its tasks were given in the applier's present batch of jobs, and
+	// the last one before that.
 	health []rsm.Health
 }
 
@@ -126,7 +127,7 @@ func isMajority(seats []rsm.Seat, counts func(rsm.Seat) bool) bool {
 }
 
 // hasQuorum is isQuorum for any configuration that the replica has used in this step.
-func (t *witness) hasQuorum(counts func(rsm.Seat) bool) bool {
+func (t *record) hasQuorum(counts func(rsm.Seat) bool) bool {
 	return slices.ContainsFunc(t.recent, func(config rsm.Configuration) bool { return isQuorum(config, counts) })
 }
 
@@ -140,11 +141,11 @@ func (c *raftChecker) elected(r *replica, term uint64) {
 		w.violate(durability, "%v is elected in term %d, and its disk has %+v", r.host, term, log.hard)
 	}
 	c.voted(r, term, r.seat)
-	if !r.witness.hasQuorum(func(voter rsm.Seat) bool { return c.votes[ballot{voter, term}] == r.seat }) {
-		w.violate(electionSafety, "%v is elected in term %d without a quorum of %+v", r.host, term, r.witness.config)
+	if !r.record.hasQuorum(func(voter rsm.Seat) bool { return c.votes[ballot{voter, term}] == r.seat }) {
+		w.violate(electionSafety, "%v is elected in term %d without a quorum of %+v", r.host, term, r.record.config)
 	}
 	for _, earlier := range sortedKeys(c.leaders) {
-		if index := c.leaders[earlier].commit; earlier < term && !log.holds(core.EntryID{Index: index, Term: c.committed[index]}) {
+		if index := c.leaders[earlier].commit; earlier < term && !log.covers(core.EntryID{Index: index, Term: c.committed[index]}) {
 			w.violate(leaderCompleteness, "%v is elected in term %d, and lacks entry %d, which term %d committed", r.host, term, index, earlier)
 		}
 	}
@@ -155,14 +156,14 @@ func (c *raftChecker) elected(r *replica, term uint64) {
 	if len(c.leaders) > 0 {
 		w.count(leaderChanged)
 	}
-	if r.witness.config.Joint() {
+	if r.record.config.Joint() {
 		w.count(electedWhileJoint)
 	}
-	c.leaders[term], r.witness.led, r.witness.electedAt = l, term, w.now
+	c.leaders[term], r.record.led, r.record.electedAt = l, term, w.now
 	if term > c.lastTerm {
 		c.lastElected, c.lastTerm = r.host, term
 	}
-	w.reach(isElected, r.host)
+	w.trigger(isElected, r.host)
 }
 
 // entryAt returns the entry at an index of a leader's log. Any that it has appended is of its own term.
@@ -198,44 +199,46 @@ func (c *raftChecker) saw(h *host, previousTerm uint64, entries []*pb.Entry) {
 	}
 }
 
-// sending checks a frame against its sender's disk. It follows the table in docs/reliability.md.
+// sending checks a frame against its sender's disk. It covers the rows for Raft's messages in
+// the table in docs/reliability.md.
 func (c *raftChecker) sending(r *replica, to rsm.Seat, p packet) {
 	log := &r.directory.synced
 	if p.frame.GetForward() != nil {
-		c.w.reach(forwards, r.host)
+		c.w.trigger(forwards, r.host)
 	}
 	for _, m := range p.received.Messages() {
 		term, durable := m.GetTerm(), true
 		later, same := log.hard.Term > term, log.hard.Term == term
 		switch m.GetType() {
 		case pb.MsgPreVote:
-			r.witness.mayCampaign = max(r.witness.mayCampaign, term)
+			r.record.mayCampaign = max(r.record.mayCampaign, term)
 		case pb.MsgVote:
 			// The term's winner may have overwritten the log while the request waited for the disk.
 			overwritten := len(log.entries) > 0 && log.entries[len(log.entries)-1].GetTerm() == term
-			durable = later || same && log.hard.Vote == uint64(r.seat) && (overwritten || log.holds(core.EntryID{Index: m.GetIndex(), Term: m.GetLogTerm()}))
-			if term > r.witness.mayCampaign {
+			durable = later || same && log.hard.Vote == uint64(r.seat) && (overwritten || log.covers(core.EntryID{Index: m.GetIndex(), Term: m.GetLogTerm()}))
+			if term > r.record.mayCampaign {
 				c.w.violate(noNeedlessElection, "%v asks for votes in term %d without a pre-vote or a transfer", r.host, term)
 			}
 			c.voted(r, term, r.seat)
-			c.w.reach(campaigns, r.host)
+			c.w.trigger(campaigns, r.host)
 		case pb.MsgVoteResp:
 			if !m.GetReject() {
 				durable = later || same && log.hard.Vote == uint64(to)
 				c.voted(r, term, to)
-				c.w.reach(votes, r.host)
+				c.w.trigger(votes, r.host)
 			}
 		case pb.MsgAppResp:
 			if !m.GetReject() && m.GetIndex() > 0 && c.leaders[term] != nil && c.leaders[term].seat == to {
-				durable = later || same && log.holds(c.entryAt(term, m.GetIndex()))
-				c.w.reach(acknowledges, r.host)
+				durable = later || same && log.covers(c.entryAt(term, m.GetIndex()))
+				c.w.trigger(acknowledges, r.host)
 			}
 		case pb.MsgApp, pb.MsgHeartbeat, pb.MsgTimeoutNow:
 			if l := c.leaders[term]; l == nil || l.seat != r.seat {
 				c.w.violate(electionSafety, "%v sends %v in term %d, in which it was not elected", r.host, m.GetType(), term)
 			}
-			if c.saw(r.host, m.GetLogTerm(), m.GetEntries()); m.GetType() == pb.MsgTimeoutNow {
-				c.w.reach(transfers, r.host)
+			c.saw(r.host, m.GetLogTerm(), m.GetEntries())
+			if m.GetType() == pb.MsgTimeoutNow {
+				c.w.trigger(transfers, r.host)
 			}
 		default:
 		}
@@ -245,7 +248,7 @@ func (c *raftChecker) sending(r *replica, to rsm.Seat, p packet) {
 	}
 }
 
-func (t *witness) received(now instant, from rsm.Seat, p packet) {
+func (t *record) received(now instant, from rsm.Seat, p packet) {
 	for _, m := range p.received.Messages() {
 		if t.heard == nil {
 			t.heard = map[rsm.Seat]instant{}
@@ -266,7 +269,7 @@ func (t *witness) received(now instant, from rsm.Seat, p packet) {
 
 // stepping is called before each step of a core, and stepped after it.
 func (c *raftChecker) stepping(r *replica, events []core.Event) {
-	t := &r.witness
+	t := &r.record
 	t.recent = append(t.recent[:0], t.config)
 	t.toldGone = slices.ContainsFunc(events, func(e core.Event) bool {
 		d, ok := e.(core.Disconnected)
@@ -275,7 +278,7 @@ func (c *raftChecker) stepping(r *replica, events []core.Event) {
 }
 
 func (c *raftChecker) stepped(r *replica, effects *core.Effects) {
-	w, t, status := c.w, &r.witness, effects.Status
+	w, t, status := c.w, &r.record, effects.Status
 	if write := effects.Write; write != nil && len(write.Entries) > 0 {
 		if term, err := r.directory.log.Term(write.Entries[0].GetIndex() - 1); err == nil {
 			c.saw(r.host, term, write.Entries)
@@ -289,8 +292,11 @@ func (c *raftChecker) stepped(r *replica, effects *core.Effects) {
 			c.applying(r, job.Entries)
 		}
 	}
-	if old := r.status; old.Leader != 0 && old.Leader != r.seat && status.Leader == 0 && status.Term == old.Term &&
-		!t.toldGone && t.leaderTerm == old.Term && w.now-t.heardLeader < timeout/2 && w.now-r.host.resumed > timeout && w.settings.Scheduler.OneIn == 0 {
+	old := r.status
+	forgotLeader := old.Leader != 0 && old.Leader != r.seat && status.Leader == 0 && status.Term == old.Term
+	heardLately := t.leaderTerm == old.Term && w.now-t.heardLeader < timeout/2
+	mayBeLate := w.now-r.host.resumed <= timeout || w.settings.Scheduler.OneIn > 0 // It may not have handled that message yet.
+	if forgotLeader && heardLately && !mayBeLate && !t.toldGone {
 		w.violate(noNeedlessElection, "%v gives up on a leader that it heard %v ago", r.host, w.now-t.heardLeader)
 	}
 	if status.Suspended != nil {
@@ -303,15 +309,15 @@ func (c *raftChecker) stepped(r *replica, effects *core.Effects) {
 
 // advanceCommit is called when a replica is the first to commit an index.
 func (c *raftChecker) advanceCommit(r *replica, index uint64) {
-	w, term := c.w, r.witness.led
+	w, term := c.w, r.record.led
 	if term == 0 || c.entryAt(term, index).Term != term || c.entries[c.entryAt(term, index)] == nil {
 		w.violate(quorumCommit, "%v is the first to commit entry %d, which it did not append as the leader", r.host, index)
 	}
-	if !r.witness.hasQuorum(func(seat rsm.Seat) bool {
+	if !r.record.hasQuorum(func(seat rsm.Seat) bool {
 		d := w.members.seats[seat]
-		return d != nil && d.synced.holds(core.EntryID{Index: index, Term: term})
+		return d != nil && d.synced.covers(core.EntryID{Index: index, Term: term})
 	}) {
-		w.violate(quorumCommit, "%v commits entry %d, which is not synced on a quorum of %+v", r.host, index, r.witness.config)
+		w.violate(quorumCommit, "%v commits entry %d, which is not synced on a quorum of %+v", r.host, index, r.record.config)
 	}
 	if last := c.entryAt(term, c.commit()); last.Term != c.committed[last.Index] {
 		w.violate(leaderCompleteness, "%v commits a log that lacks the committed entry %d", r.host, last.Index)
@@ -319,12 +325,13 @@ func (c *raftChecker) advanceCommit(r *replica, index uint64) {
 	for next := c.commit() + 1; next <= index; next++ {
 		id := c.entryAt(term, next)
 		c.committed = append(c.committed, id.Term)
-		if w.commands.committed(c.entries[id]); c.entries[id].GetType() != pb.EntryNormal {
-			w.reach(commitsChange, r.host)
+		w.commands.committed(c.entries[id])
+		if c.entries[id].GetType() != pb.EntryNormal {
+			w.trigger(commitsChange, r.host)
 		}
 	}
 	c.leaders[term].commit = index
-	w.reach(commits, r.host)
+	w.trigger(commits, r.host)
 }
 
 // applying checks the entries that a core gives its applier.
@@ -334,7 +341,7 @@ func (c *raftChecker) applying(r *replica, entries []*pb.Entry) {
 		switch id := (core.EntryID{Index: e.GetIndex(), Term: e.GetTerm()}); {
 		case id.Index > c.commit() || c.committed[id.Index] != id.Term:
 			c.w.violate(stateMachineSafety, "%v applies the entry %+v, which is not committed", r.host, id)
-		case !log.holds(id):
+		case !log.covers(id):
 			c.w.violate(durability, "%v applies entry %d, which it has not synced", r.host, id.Index)
 		case e.GetType() != pb.EntryNormal && log.hard.Commit < id.Index:
 			c.w.violate(durability, "%v applies the change of configuration in entry %d, and its disk has %+v", r.host, id.Index, log.hard)
@@ -347,14 +354,15 @@ func (c *raftChecker) synced(d *directory, next logImage) {
 	switch old, hard := d.synced.hard, next.hard; {
 	case hard.Term < old.Term || hard.Term == old.Term && old.Vote != 0 && hard.Vote != old.Vote:
 		c.w.violate(electionSafety, "the disk of %v goes from %+v to %+v", d.host, old, hard)
-	case hard.Commit > c.commit() || !next.holds(core.EntryID{Index: hard.Commit, Term: c.committed[hard.Commit]}):
+	case hard.Commit > c.commit() || !next.covers(core.EntryID{Index: hard.Commit, Term: c.committed[hard.Commit]}):
 		c.w.violate(stateMachineSafety, "%v stores %d as its commit index, and does not have such a committed entry", d.host, hard.Commit)
 	}
 }
 
 // stored takes the report of a transaction.
 func (c *raftChecker) stored(r *replica, a core.Applied) {
-	if r.directory.everApplied = max(r.directory.everApplied, a.Last.Index); a.Change == nil {
+	r.directory.everApplied = max(r.directory.everApplied, a.Last.Index)
+	if a.Change == nil {
 		return
 	}
 	last, next := c.configs[len(c.configs)-1], *a.Configuration
@@ -364,9 +372,9 @@ func (c *raftChecker) stored(r *replica, a core.Applied) {
 		c.configs = append(c.configs, configAt{a.Last.Index, next})
 	}
 	if next.Joint() {
-		c.w.reach(entersJoint, r.host)
+		c.w.trigger(entersJoint, r.host)
 	} else if c.config(a.Last.Index - 1).Joint() {
-		c.w.reach(leavesJoint, r.host)
+		c.w.trigger(leavesJoint, r.host)
 	}
 }
 
@@ -375,5 +383,5 @@ func (c *raftChecker) configured(r *replica, e trace.Configured) {
 	if want := c.config(e.Index); !slices.Equal(e.Configuration.Voters, want.Voters) || !slices.Equal(e.Configuration.Outgoing, want.Outgoing) {
 		c.w.violate(stateMachineSafety, "Raft on %v uses %+v as of entry %d, where the log has %+v", r.host, e.Configuration, e.Index, want)
 	}
-	r.witness.config, r.witness.recent = e.Configuration, append(r.witness.recent, e.Configuration)
+	r.record.config, r.record.recent = e.Configuration, append(r.record.recent, e.Configuration)
 }

@@ -28,7 +28,7 @@ type replica struct {
 	mesh      *mesh
 	serving   fsm.TaskID
 	status    core.Status
-	witness   witness
+	record    record
 	applier
 
 	// inbox has the events for the next step, and stepDue says that one is scheduled.
@@ -46,9 +46,7 @@ type replica struct {
 	// watchers are polled after each transaction and change of status, until they report true.
 	watchers []func() bool
 
-	writing bool
-	// truncation is the index up to which to truncate once the write under way has ended, or zero.
-	truncation uint64
+	writing, truncating bool
 	// snapshots has the request for the snapshot that is being sent to each seat.
 	snapshots map[rsm.Seat]*pb.Message
 }
@@ -91,7 +89,7 @@ func (r *replica) run() {
 	r.host.soon(&r.owner, r.rosterChanged)
 	r.post(nil)
 	r.wakeApplier()
-	r.w.reach(startsReplica, r.host)
+	r.w.trigger(startsReplica, r.host)
 }
 
 // observe takes the core's and the applier's trace events.
@@ -144,7 +142,7 @@ func (r *replica) step() {
 	if effects.Write != nil {
 		r.write(effects.Write)
 	}
-	if effects.Truncate != 0 && r.truncation == 0 {
+	if effects.Truncate != 0 && !r.truncating {
 		r.truncate(effects.Truncate)
 	}
 	r.publish(effects.Status, effects.Health)
@@ -201,7 +199,7 @@ func (r *replica) write(write *core.Write) {
 	}
 	r.writing = true
 	r.directory.beginWrite(write)
-	r.w.reach(writes, r.host)
+	r.w.trigger(writes, r.host)
 	r.host.onDisk(&r.owner, func() {
 		if r.w.narrator.detailed {
 			r.w.note(r.host.name, "has synced")
@@ -215,11 +213,12 @@ func (r *replica) write(write *core.Write) {
 // truncate truncates the log once the disk has flushed the state, unless a write is under way then.
 // The core asks again at its next tick.
 func (r *replica) truncate(index uint64) {
-	r.truncation = index
+	r.truncating = true
 	r.host.onDisk(&r.owner, func() {
-		if r.truncation = 0; !r.writing {
+		r.truncating = false
+		if !r.writing {
 			r.directory.truncate(index)
-			r.w.reach(truncatesTheLog, r.host)
+			r.w.trigger(truncatesTheLog, r.host)
 		}
 	})
 }
@@ -284,7 +283,7 @@ func (r *replica) takeReaders() {
 			reader(reply.Err)
 		}
 	})
-	r.w.reach(reads, r.host)
+	r.w.trigger(reads, r.host)
 }
 
 // stop ends the replica in an orderly way, in which the core says what became of each proposal.

@@ -3,6 +3,7 @@ package sim
 import (
 	"reflect"
 	"slices"
+	"testing"
 )
 
 // shrink returns the simplest story that it can find for which fails is true, as it is for s.
@@ -80,5 +81,18 @@ func (k *shrinker) simplifySteps() {
 		k.try(func(s *story) { s.Steps[i].Cuts = "" })
 		k.try(func(s *story) { s.Steps[i].Seed = 0 })
 		k.try(func(s *story) { s.Steps[i].At = s.Steps[i].At.Truncate(100 * ms) })
+	}
+}
+
+func TestShrinkingKeepsOnlyWhatTheFailureNeeds(t *testing.T) {
+	// A rare situation stands in for a failure.
+	fails := func(s story) bool { return run(s, narrator{}).reached.has(damageFound) }
+	var s story
+	for seed := uint64(1); len(s.Steps) < 10 || !fails(s); seed++ {
+		s = drawStory(seed)
+	}
+	short := shrink(s, fails)
+	if !fails(short) || len(short.Steps) != 1 || short.Steps[0].Do != "damage" || short.Settings != (settings{Founders: short.Settings.Founders}) {
+		t.Errorf("a story of %d steps shrank to:\n%v", len(s.Steps), short)
 	}
 }

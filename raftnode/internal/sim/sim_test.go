@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -20,8 +21,8 @@ var (
 	duration  = flag.Duration("for", 0, "run seeds for this long, in place of -runs")
 	firstSeed = flag.Uint64("first", 1, "the first seed")
 	onlySeed  = flag.Uint64("seed", 0, "run only this seed")
-	onlyStory = flag.String("story", "", "run only the story in this file")
-	showTrace = flag.Bool("trace", false, "with -seed or -story, print every message and write")
+	onlyStory = flag.String("story", "", "run only the story in the file with this absolute path")
+	detailed  = flag.Bool("detail", false, "with -seed or -story, print every message and write")
 	keepGoing = flag.Bool("keep-going", false, "list every seed that fails, and shrink none")
 	mayShrink = flag.Bool("shrink", true, "shrink a story that fails")
 )
@@ -34,10 +35,17 @@ func TestMain(m *testing.M) {
 
 func TestClusterKeepsItsPromises(t *testing.T) {
 	if s, chosen := chosenStory(t); chosen {
-		if v := run(s, narrator{t.Output(), *showTrace}).violation; v != nil {
-			t.Error(explain(s, v))
+		r := run(s, narrator{t.Output(), *detailed})
+		if r.violation != nil {
+			t.Error(explain(s, r.violation))
+		}
+		for _, step := range r.missed {
+			t.Logf("%v: its moment did not come", step)
 		}
 		return
+	}
+	if *duration < 0 {
+		t.Fatalf("-for is %v, and must not be negative", *duration)
 	}
 	s := search(t)
 	t.Log(s)
@@ -54,7 +62,10 @@ func chosenStory(t *testing.T) (s story, chosen bool) {
 	if *onlyStory == "" {
 		return drawStory(*onlySeed), *onlySeed != 0
 	}
-	s, err := readStory(*onlyStory)
+	path, err := filepath.Abs(*onlyStory) // An error then shows that go test has changed the directory.
+	if err == nil {
+		s, err = readStory(path)
+	}
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -63,7 +74,7 @@ func chosenStory(t *testing.T) (s story, chosen bool) {
 
 // explain shrinks a story that fails, and returns it with an account of its run.
 func explain(s story, v *violation) string {
-	if !*mayShrink || *keepGoing || *showTrace {
+	if !*mayShrink || *keepGoing || *detailed {
 		return v.String()
 	}
 	s = shrink(s, func(s story) bool {
@@ -140,8 +151,8 @@ func (s *summary) String() string {
 	return b.String()
 }
 
-// checkAims fails if the runs have stopped reaching some situation, or if over 2% escape the
-// check of liveness.
+// checkAims fails if the runs have stopped reaching some situation, or if over 2% have any one
+// excuse from the check of liveness.
 func (s *summary) checkAims(t *testing.T) {
 	for m, aim := range aims {
 		// A share is judged only if there are enough runs that chance cannot explain it.

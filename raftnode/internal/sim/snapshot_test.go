@@ -31,7 +31,7 @@ func (r *replica) sendSnapshot(request *pb.Message) {
 		return
 	}
 	w.note(r.host.name, "sends %v a snapshot up to entry %d", peer.host, image.applied.Index)
-	w.reach(sendsSnapshot, r.host)
+	w.trigger(sendsSnapshot, r.host)
 	route := w.network.route(r.host, peer.host)
 	if route.cut || peer.host.paused || route.dropped.has(snapshotTraffic) || w.network.loses(r.host, peer.host) {
 		finish(r.host.dice.upTo(silenceTimeout), errNoAnswer)
@@ -93,6 +93,6 @@ func (s stagedSnapshot) Install() error {
 	}
 	r.directory.state = s.image
 	r.w.count(snapshotInstalled)
-	r.w.reach(installs, r.host)
+	r.w.trigger(installs, r.host)
 	return nil
 }

@@ -1,11 +1,8 @@
 package sim
 
 import (
-	"bytes"
 	"cmp"
-	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -20,7 +17,7 @@ const (
 )
 
 // story is everything that decides a run. It is written as YAML, so that a failure can be read,
-// edited and kept as a test. The zero value of each field is its mildest.
+// edited and kept as a test. A setting that is left out is off.
 type story struct {
 	// Seed decides every delay, loss and partial write, within the settings.
 	Seed     uint64   `yaml:"seed"`
@@ -102,7 +99,8 @@ type step struct {
 	// On is the host that a fault strikes, or that a call goes to. Other is a second host.
 	On    target `yaml:"host,omitempty"`
 	Other target `yaml:"other,omitempty"`
-	// For is how long a fault lasts, or a caller waits for an answer. Zero is no limit.
+	// For is how long a fault lasts, or a caller waits for an answer. Zero is no limit, so
+	// such a fault lasts until liveness is checked, and perhaps for good.
 	For time.Duration `yaml:"for,omitempty"`
 	// By is the delay that a fault adds, or the TTL of a lease.
 	By time.Duration `yaml:"by,omitempty"`
@@ -180,51 +178,6 @@ func toYAML[T story | step](value T) string {
 		panic(err)
 	}
 	return string(text)
-}
-
-// readStory reads a story from a file, and refuses one that names anything unknown.
-func readStory(path string) (s story, err error) {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return s, err
-	}
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	decoder.KnownFields(true)
-	if err = decoder.Decode(&s); err == nil {
-		err = s.validate()
-	}
-	if err != nil {
-		return s, fmt.Errorf("%s: %w", path, err)
-	}
-	return s, nil
-}
-
-func (s story) validate() error {
-	if n := s.Settings.Founders; n < 1 || n > len(hostNames) {
-		return fmt.Errorf("founders is %d, and must be from 1 to %d", n, len(hostNames))
-	}
-	for _, st := range s.Steps {
-		known := func(t target) bool {
-			return t == "" || t == theLeader || t == aFollower || t == thatHost && st.When != "" || slices.Contains(hostNames, string(t))
-		}
-		switch {
-		case faults[st.Do] == nil && calls[st.Do] == nil:
-			return fmt.Errorf("%v: do must be one of %q, or of %q", st, sortedKeys(faults), sortedKeys(calls))
-		case st.When != "" && !slices.Contains(moments, st.When):
-			return fmt.Errorf("%v: when must be one of %q", st, moments)
-		case st.Messages != "" && !slices.Contains(traffics, st.Messages):
-			return fmt.Errorf("%v: messages must be one of %q", st, traffics)
-		case st.Cuts != "" && st.Cuts != cutsDrop && st.Cuts != cutsRefuse:
-			return fmt.Errorf("%v: cuts must be %q or %q", st, cutsDrop, cutsRefuse)
-		case slices.ContainsFunc(st.Names, func(name string) bool { return !slices.Contains(hostNames, name) }):
-			return fmt.Errorf("%v: names must be among %q", st, hostNames)
-		case st.At > s.Until:
-			return fmt.Errorf("%v: it comes after until, which is %v, and would never be taken", st, s.Until)
-		case !known(st.On) || !known(st.Other):
-			return fmt.Errorf("%v: a host must be one of %q, %q, %q or, with when, %q", st, hostNames, theLeader, aFollower, thatHost)
-		}
-	}
-	return nil
 }
 
 func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }

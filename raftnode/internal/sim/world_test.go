@@ -26,10 +26,12 @@ type world struct {
 	// waiting has the steps that wait for a moment, and lasting the faults that are in force.
 	waiting []step
 	lasting []*fault
-	// replays says that some step delivers old messages again.
-	replays bool
+	// redelivers says that some step delivers old messages again.
+	redelivers bool
 	// ending is set once the story's steps are over, and ended once the run is.
 	ending, ended bool
+	// drained is when the repaired hosts will have sent what was waiting for a narrow link.
+	drained instant
 
 	raft     raftChecker
 	commands commandChecker
@@ -47,6 +49,8 @@ type result struct {
 	// violation is nil if the run passed.
 	violation *violation
 	reached   milestones
+	// missed has the steps that were still waiting for their moment when the story ended.
+	missed []step
 	// events and took are how many things happened, and in how much simulated time.
 	events int
 	took   instant
@@ -63,6 +67,8 @@ func (v *violation) String() string {
 	return fmt.Sprintf("%s: at %v, %s", v.invariant, v.at.Round(time.Microsecond), v.detail)
 }
 
+// violate ends the run. Shrinking keeps a story that breaks the same invariant, so that must not
+// name a host or a number.
 func (w *world) violate(invariant, format string, args ...any) {
 	panic(&violation{invariant, fmt.Sprintf(format, args...), w.now})
 }
@@ -92,7 +98,7 @@ func run(s story, n narrator) (r result) {
 		w.hosts = append(w.hosts, w.newHost(i, name))
 	}
 	for _, st := range s.Steps {
-		w.replays = w.replays || st.Do == "replay"
+		w.redelivers = w.redelivers || st.Do == "redeliver"
 		w.after(nil, st.At, func() { w.arm(st) })
 	}
 	w.after(nil, s.Until, func() { w.spawn(step{Do: "check liveness"}, w.conclude) })
@@ -140,8 +146,8 @@ func (w *world) arm(s step) {
 	}
 }
 
-// reach takes the first step that waits for a moment, which a host has just reached.
-func (w *world) reach(m moment, h *host) {
+// trigger takes the first step that waits for a moment, which a host has just reached.
+func (w *world) trigger(m moment, h *host) {
 	if i := slices.IndexFunc(w.waiting, func(s step) bool { return s.When == m }); i >= 0 {
 		s := w.waiting[i]
 		if w.waiting[i].Skip--; s.Skip > 0 {
@@ -156,8 +162,8 @@ func (w *world) reach(m moment, h *host) {
 
 func (w *world) diceOf(s step) dice { return newDice(w.story.Seed, 1000+uint64(s.Seed)) }
 
-// take takes a step. It is the host that reached the step's moment, if it has one.
-func (w *world) take(s step, it *host) {
+// take takes a step. If that has waited for a moment, reacher is the host that reached it.
+func (w *world) take(s step, reacher *host) {
 	if w.ending {
 		return
 	}
@@ -166,7 +172,7 @@ func (w *world) take(s step, it *host) {
 		w.after(nil, s.Every, func() { w.arm(next) })
 	}
 	d := w.diceOf(s).fork()
-	on, other := w.resolve(s.On, it, d), w.resolve(s.Other, it, d)
+	on, other := w.resolve(s.On, reacher, d), w.resolve(s.Other, reacher, d)
 	if call := calls[s.Do]; call != nil {
 		w.spawn(s, call).server = on
 	} else {
@@ -174,13 +180,13 @@ func (w *world) take(s step, it *host) {
 	}
 }
 
-func (w *world) resolve(t target, it *host, d dice) *host {
+func (w *world) resolve(t target, reacher *host, d dice) *host {
 	leader := cmp.Or(w.raft.lastElected, w.hosts[0])
 	switch t {
 	case "":
 		return nil
 	case thatHost:
-		return it
+		return reacher
 	case theLeader:
 		return leader
 	case aFollower:
