@@ -113,7 +113,7 @@ func (c *caller) await(what string, bound time.Duration, holds func() bool) {
 			began = w.now
 		}
 		if w.now-max(began, w.drained) > bound {
-			if !c.repairOlderQuorums() {
+			if !c.repairOlderQuorums() && !c.repairLeaderWithNoSuccessor() {
 				w.violate("liveness of "+what, "%v have passed in vain%s", bound, w.describeHosts())
 			}
 			began = w.now
@@ -133,6 +133,22 @@ func (c *caller) repairOlderQuorums() (repaired bool) {
 		}
 	}
 	return repaired
+}
+
+// repairLeaderWithNoSuccessor repairs the leader if every voter is to leave. It then has nobody to hand
+// over to, so a newcomer that reaches everyone but the leader cannot catch up.
+func (c *caller) repairLeaderWithNoSuccessor() (repaired bool) {
+	roster, _ := c.w.settled()
+	if roster == nil || c.w.raft.lastElected.repaired {
+		return false
+	}
+	for _, m := range roster.Members {
+		if m.Role == membership.Voter && slices.ContainsFunc(roster.Goal, func(t membership.Target) bool { return t.Name == m.Name && t.Role == m.Role }) {
+			return false
+		}
+	}
+	c.w.repair(c.w.raft.lastElected)
+	return true
 }
 
 // keepTrying returns a condition that holds once an attempt has succeeded. While it is polled, it

@@ -295,6 +295,13 @@ func (c *memberChecker) version() uint64 {
 	return c.roster.Version()
 }
 
+// listed reports whether the roster has a host's member at the host's address.
+func (c *memberChecker) listed(h *host) bool {
+	return c.roster != nil && slices.ContainsFunc(c.roster.Servers(), func(s *wire.Server) bool {
+		return s.GetAddress() == h.address && strings.EqualFold(s.GetName(), h.member)
+	})
+}
+
 func (c *memberChecker) hasTwin(h *host) bool {
 	return slices.ContainsFunc(c.w.hosts, func(other *host) bool { return other != h && other.member == h.member })
 }

@@ -106,8 +106,8 @@ func (c *caller) attend() bool {
 	w := c.w
 	for _, h := range w.hostsThat(func(h *host) bool { return h.repaired && h.directory != nil }) {
 		switch {
-		// A founder with no seeds and no disk may be at an address that is listed for another member.
-		case w.settings.Seedless && h.index == 0 && h.moved && h.directory.identity.Seat == 0:
+		// A founder with no seeds and no disk finds its way back only as a member, at its listed address.
+		case w.settings.Seedless && h.index == 0 && h.directory.identity.Seat == 0 && !w.members.listed(h):
 			w.note("repair", "%v is restarted with seeds", h)
 			w.settings.Seedless = false
 			h.kill(false)
