@@ -22,7 +22,7 @@ func (w *world) damage(f *fault) {
 	if d == nil || d.identity.Seat == 0 || d.damaged { // Package storage audits only a directory that has a seat.
 		return
 	}
-	if w.members.mayLose(d) || w.raft.lastElected != nil && f.oneIn(20) {
+	if w.members.mayLose(d) || w.raft.lastElected != nil && !w.members.hasTwin(f.on) && f.oneIn(20) {
 		f.stop(f.oneIn(2), f.on)
 		d.damage(f.dice)
 		d.essential = !slices.ContainsFunc(w.members.configsInUse(), func(c rsm.Configuration) bool { return isQuorum(c, w.members.intact) })
@@ -46,6 +46,7 @@ func (c *memberChecker) configsInUse() []rsm.Configuration {
 }
 
 // mayLose reports whether the loss of a directory is within the fault model: it leaves a quorum.
+// Twins keep their disks, since only an operator could say which of the two is then to have the name.
 func (c *memberChecker) mayLose(d *directory) bool {
 	return d != nil && c.w.raft.lastElected != nil && !c.hasTwin(d.host) && !slices.ContainsFunc(c.configsInUse(), func(config rsm.Configuration) bool {
 		return !isQuorum(config, func(seat rsm.Seat) bool { return c.intact(seat) && c.seats[seat] != d })
