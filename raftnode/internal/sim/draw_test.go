@@ -32,6 +32,9 @@ func drawStory(seed uint64) story {
 		s.Steps = append(s.Steps, m.episode(s.Until, length)...)
 		s.Until += length
 	}
+	if s.Settings.FaultsStay && d.oneIn(4) {
+		s.Steps = append(s.Steps, m.cripple(s.Until)...)
+	}
 	for i := range s.Steps {
 		s.Steps[i].At = min(s.Steps[i].At, s.Until).Truncate(100 * time.Microsecond)
 	}

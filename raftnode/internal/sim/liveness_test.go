@@ -9,6 +9,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode/internal/core"
 )
 
 // These bound how long a repaired, connected majority may take, from when it became one.
@@ -128,11 +129,20 @@ func (c *caller) repairOlderQuorums() (repaired bool) {
 	w := c.w
 	latest := w.raft.config(w.raft.commit())
 	for _, h := range w.hosts {
-		if r := h.replica(); r != nil && h.repaired && latest.Votes(r.seat) && r.status.Leader == 0 {
+		if r := h.replica(); r != nil && h.repaired && latest.Votes(r.seat) && r.status.Leader == 0 && !w.canLearnCommit(r) {
 			repaired = c.repairQuorum(r.record.config) || repaired
 		}
 	}
 	return repaired
+}
+
+// canLearnCommit reports whether a repaired host knows of a later commit, of an entry that r has.
+func (w *world) canLearnCommit(r *replica) bool {
+	return slices.ContainsFunc(w.hosts, func(h *host) bool {
+		o := h.replica()
+		return h.repaired && o != nil && o.status.Commit > r.status.Commit && r.record.config.Votes(o.seat) &&
+			r.directory.synced.covers(core.EntryID{Index: o.status.Commit, Term: w.raft.committed[o.status.Commit]})
+	})
 }
 
 // repairLeaderWithNoSuccessor repairs the leader if every voter is to leave. It then has nobody to hand

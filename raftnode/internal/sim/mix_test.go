@@ -17,6 +17,9 @@ var (
 	// deposing faults cause an election if they strike the leader, and hindering ones make a follower fall behind.
 	deposing  = []action{"isolate", "isolate", "isolate", "split", "split", "deafen", "kill", "kill", "cut the power", "shut down"}
 	hindering = []action{"hang the disk", "hang the disk", "slow the disk", "stall the applier", "stall the applier", "deafen", "cut", "pause", "delay", "drop", "hold back"}
+	// These leave a host running, and in touch with some others.
+	ofHost  = []action{"hang the disk", "hang the disk", "slow the disk", "stall the applier"}
+	ofLinks = []action{"cut", "cut", "cut one way", "split", "narrow", "delay"}
 
 	anyRequests = []action{"add", "add a learner", "remove", "promote", "demote", "replace", "replace", "set", "set", "set", "cancel", "transfer", "set the policy"}
 	anyWrites   = []action{"put", "put", "put", "put large", "swap", "delete", "propose", "propose", "propose bulk", "propose once", "propose once", "propose as leader", "renew"}
@@ -124,6 +127,19 @@ func (m mix) episode(at, length time.Duration) (steps []step) {
 	}
 	if m.oneIn(3) {
 		m.trigger(add(slices.Concat(m.writes, m.reads), m.call, 1, 2, 4), at, m.moments)
+	}
+	return steps
+}
+
+// cripple returns a few faults that stay on one host. It may cope with each alone, and not with all.
+func (m mix) cripple(at time.Duration) (steps []step) {
+	host := pick(m.dice, theLeader, theLeader, theLeader, target(hostNames[m.IntN(m.founders)]))
+	for _, kinds := range [][]action{ofHost, ofLinks, pick(m.dice, nil, ofHost, ofLinks)} {
+		if kinds != nil {
+			s := m.fault(at, kinds)
+			s.On, s.For = host, 0
+			steps = append(steps, s)
+		}
 	}
 	return steps
 }
