@@ -51,7 +51,10 @@ func (c *Core) Step(now time.Time, events ...Event) (*Effects, error) {
 	clear(c.out.Send)
 	clear(c.out.Jobs)
 	clear(c.out.Replies)
-	c.now, c.out = now, Effects{Send: c.out.Send[:0], Jobs: c.out.Jobs[:0], Replies: c.out.Replies[:0]}
+	c.now, c.out = now, Effects{
+		Send: c.out.Send[:0], Jobs: c.out.Jobs[:0], Replies: c.out.Replies[:0],
+		RoundTrips: c.out.RoundTrips[:0], Replications: c.out.Replications[:0], Queued: c.out.Queued[:0],
+	}
 	if c.nextTick.IsZero() {
 		c.nextTick = now.Add(c.heartbeat())
 		// After a founding or a restart of the whole cluster, there is no leader to wait for.
@@ -191,7 +194,7 @@ func (c *Core) routeProposals() {
 	}
 	for _, b := range c.outbox.take() {
 		if c.leader != nil {
-			c.leader.queue.add(b)
+			c.leader.queue.add(b, c.now)
 		} else {
 			c.send(c.leaderSeat, c.forwarder.wrap(b.bundle))
 		}

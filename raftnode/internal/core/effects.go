@@ -36,6 +36,17 @@ type Effects struct {
 	// Jobs is work for the applier, in order.
 	Jobs    []Job
 	Replies []Reply
+
+	// The rest are samples for the driver's metrics.
+
+	// RoundTrips has the times of pings, which wait for neither data nor a disk. The leader pings every
+	// seat twice in an election timeout, and the others ping the leader.
+	RoundTrips []RoundTrip
+	// Replications has, on the leader, the times from proposing an entry until a follower reported it
+	// as synced. Beyond a round trip, that is the time to send the entry, and the follower's sync.
+	Replications []RoundTrip
+	// Queued has, on the leader, how long each bundle of commands waited for its entry to be proposed.
+	Queued []time.Duration
 }
 
 // Status is a replica's Raft status: its leader, term and commit index, and whether it can serve.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"go.etcd.io/raft/v3"
+	pb "go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/quorate/quorate/internal/rsm"
@@ -24,9 +25,17 @@ type follower struct {
 	// snapshotFailed says that Raft has yet to be told of a snapshot's failure. Undelivered stays
 	// set until a snapshot succeeds.
 	snapshotFailed, undelivered bool
+	timed                       timedEntry
 }
 
-func (f *follower) responded(now time.Time) { f.heard, f.disconnected = now, false }
+// responded takes note of a follower's response to an append or a heartbeat.
+func (l *leader) responded(from rsm.Seat, m *pb.Message) {
+	f := l.follower(from)
+	f.heard, f.disconnected = l.now, false
+	if m.GetType() == pb.MsgAppResp && !m.GetReject() {
+		l.stopTiming(from, m.GetIndex())
+	}
+}
 
 func (l *leader) follower(seat rsm.Seat) *follower {
 	if l.followers[seat] == nil {

@@ -166,6 +166,7 @@ func (l *leader) propose(batches []batch, change *pb.ConfChangeV2) {
 	// Raft drops a proposal only on a node that does not lead or is transferring leadership,
 	// and neither can be so here. A dropped one would leave its proposers waiting for good.
 	l.fail(err)
+	l.startTiming(l.lastIndex+1, batches)
 	l.uncommitted = append(l.uncommitted, stampedEntry{l.lastIndex + 1, l.lastStamp})
 }
 

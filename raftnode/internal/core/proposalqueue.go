@@ -1,6 +1,8 @@
 package core
 
 import (
+	"time"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/rsm"
@@ -15,6 +17,8 @@ const maxQueuedBytes = 4 * MaxPendingBytes
 type batch struct {
 	bundle *wire.Bundle
 	bytes  int
+	// queued is when the batch entered the leader's queue.
+	queued time.Time
 	// configuration, if set, is the change that the bundle's only command makes.
 	configuration *rsm.Configuration
 }
@@ -35,7 +39,7 @@ type proposalQueue struct {
 
 // offer queues a bundle that a follower has forwarded, if it is the next in that follower's
 // sequence and the queue has room. Otherwise the bundle is dropped.
-func (q *proposalQueue) offer(forward *wire.Forward) {
+func (q *proposalQueue) offer(forward *wire.Forward, now time.Time) {
 	b := batch{bundle: forward.GetBundle()}
 	if b.bundle == nil || forward.GetNumber() != q.accepted[b.bundle.GetOrigin()]+1 || q.bytes >= maxQueuedBytes {
 		return
@@ -44,10 +48,13 @@ func (q *proposalQueue) offer(forward *wire.Forward) {
 	for _, c := range b.bundle.GetCommands() {
 		b.bytes += sizeOf(c)
 	}
-	q.add(b)
+	q.add(b, now)
 }
 
-func (q *proposalQueue) add(b batch) { q.batches, q.bytes = append(q.batches, b), q.bytes+b.bytes }
+func (q *proposalQueue) add(b batch, now time.Time) {
+	b.queued = now
+	q.batches, q.bytes = append(q.batches, b), q.bytes+b.bytes
+}
 
 // receipt answers a follower's inquiry with the number of the last bundle accepted from it.
 func (q *proposalQueue) receipt(inquiry *wire.Inquiry) *wire.Frame {

@@ -18,7 +18,7 @@ func (c *Core) receive(r Received) {
 			r.messages = r.messages[1:]
 		case *wire.Frame_Forward:
 			if c.leads(kind.Forward.GetTerm()) {
-				c.leader.queue.offer(kind.Forward)
+				c.leader.queue.offer(kind.Forward, c.now)
 			}
 		case *wire.Frame_Inquiry:
 			if c.leads(kind.Inquiry.GetTerm()) {
@@ -66,7 +66,7 @@ func (c *Core) receiveRaft(from rsm.Seat, m *pb.Message) {
 		}
 	case pb.MsgAppResp, pb.MsgHeartbeatResp:
 		if c.leads(m.GetTerm()) {
-			c.leader.follower(from).responded(c.now)
+			c.leader.responded(from, m)
 		}
 	default:
 	}
