@@ -113,6 +113,13 @@ type Config struct {
 	StopWhenRemoved bool
 
 	// Logger gets one line for each change of state. Nil means no logging.
+	//
+	// The node never waits for it: lines are queued, and another goroutine passes them on in
+	// order. If it blocks or falls 8 MiB behind, the oldest lines are dropped, as is a line on
+	// which it fails or panics. [Status] counts them, and Logger is told once it works again.
+	//
+	// Go ends a program that writes to a standard error whose reader has gone. To outlive
+	// that reader, handle SIGPIPE with package os/signal.
 	Logger *slog.Logger
 
 	// Listener, if set, is used in place of Listen. The node closes it, even

@@ -53,9 +53,10 @@ type Node struct {
 	close context.CancelCauseFunc
 	// peerFound is closed once a node with a damaged directory knows of another member.
 	peerFound chan struct{}
-	// The errors are set before done is closed.
-	done          chan struct{}
-	err, closeErr error
+	// released is closed once the node holds nothing and the errors are set, and done once its last
+	// lines have been logged too.
+	released, done chan struct{}
+	err, closeErr  error
 }
 
 // tap gives package admin access to the node's vitals, under a name that is not exported.
@@ -88,6 +89,11 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
+	defer func() {
+		if err != nil {
+			s.logQueue.Flush()
+		}
+	}()
 
 	// If the port is busy, no new directory is made. An existing one is still opened, because
 	// if the node was started twice, "the directory is in use" is the clearer error.
@@ -139,7 +145,7 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 	n := &Node{
 		settings: s, claim: claim, log: s.Logger.With("node", claim.GetName()), store: store, active: &activeSlot{},
 		network:   transport.Network{Dial: s.Dial, LookupHost: s.LookupHost, TLS: s.TLS, Insecure: s.Insecure},
-		peerFound: make(chan struct{}), done: make(chan struct{}),
+		peerFound: make(chan struct{}), released: make(chan struct{}), done: make(chan struct{}),
 	}
 	n.services = newServices(&adapter{machine: s.Machine, build: claim, log: n.log, node: n}, s.env.Services)
 	// This refuses a directory that needs a later protocol or machine than this build has.
@@ -151,7 +157,7 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 		ElectionTimeout: s.ElectionTimeout, Rand: s.env.NewRand(),
 	}, enroll.Parts{Store: store, Members: n.services.membership, Health: n.services.health.Latest, Network: n.network, Logger: n.log, Changed: &n.active.changed})
 
-	n.reporter = &reporter{claim: claim, tls: s.TLS, electionTimeout: s.ElectionTimeout, store: store, services: n.services, enroller: n.enroller, active: n.active, stopped: n.Err}
+	n.reporter = &reporter{claim: claim, tls: s.TLS, electionTimeout: s.ElectionTimeout, store: store, services: n.services, enroller: n.enroller, active: n.active, stopped: n.Err, logQueue: s.logQueue}
 	n.tap = n.reporter.vitals
 	n.clients = &clients{reporter: n.reporter}
 	tasks := newTasks()
@@ -185,6 +191,8 @@ func (n *Node) run(listener net.Listener) {
 	} else {
 		n.log.Error("stopped", "reason", n.err.Error())
 	}
+	close(n.released)
+	n.settings.logQueue.Flush()
 	close(n.done)
 }
 
@@ -238,11 +246,12 @@ var errShuttingDown = rsm.Errorf(ErrClosed, "the node is shutting down")
 //
 // Close never hangs. If the disk or the [Machine] hangs, Close returns after ten seconds
 // with an error that says which. The node finishes stopping, and closes Done, once the hung
-// call returns.
+// call returns. It waits at most five seconds for Config.Logger to take the last lines.
 func (n *Node) Close() error {
 	n.close(errNodeClosed)
 	select {
-	case <-n.done:
+	case <-n.released:
+		<-n.done
 		return n.closeErr
 	case <-time.After(closeTimeout):
 		if part, ok := n.services.runner.Running(); ok {

@@ -9,6 +9,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/spool"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/enroll"
@@ -29,6 +30,7 @@ type reporter struct {
 	enroller        *enroll.Enroller
 	active          *activeSlot
 	stopped         func() error
+	logQueue        *spool.Queue
 
 	meters replica.Meters
 	record vitals.Record
@@ -54,9 +56,12 @@ func (r *reporter) status() Status {
 		s.ID, _ = uuid.FromBytes(r.claim.GetId())
 	}
 	s.ClusterID, _ = uuid.FromBytes(cluster.GetId())
-	if warning := r.tls.Warning(); warning != "" {
-		s.Warning = strings.TrimPrefix(s.Warning+"; "+warning, "; ")
+	for _, warning := range []string{r.tls.Warning(), r.logQueue.Warning()} {
+		if warning != "" {
+			s.Warning = strings.TrimPrefix(s.Warning+"; "+warning, "; ")
+		}
 	}
+	s.DroppedLogLines = r.logQueue.Dropped()
 	for _, aside := range r.store.Asides() {
 		s.SetAside = append(s.SetAside, SetAside(aside))
 	}

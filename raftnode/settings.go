@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"math"
 	"net"
@@ -20,6 +19,7 @@ import (
 	"github.com/quorate/quorate/internal/hostport"
 	"github.com/quorate/quorate/internal/pathname"
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/spool"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/membership/membersvc"
@@ -43,6 +43,8 @@ type settings struct {
 	env           env.Env
 	id, clusterID uuid.UUID
 	founderKeys   []string
+	// logQueue holds the lines that are on their way to the program's Logger.
+	logQueue *spool.Queue
 	// fixedAddress says that the node's port was not picked at random.
 	fixedAddress bool
 	// These identify the user's machine. The version is zero if there is no machine.
@@ -95,9 +97,7 @@ func (c Config) check() (settings, error) {
 	if s.Memory != 0 && s.Memory < storage.MinMemory {
 		f.add("Memory", fmt.Errorf("%d bytes is less than the minimum, %d", s.Memory, storage.MinMemory))
 	}
-	if s.Logger == nil {
-		s.Logger = slog.New(slog.DiscardHandler)
-	}
+	s.Logger, s.logQueue = spool.Logger(s.Logger)
 	return s, f.err()
 }
 

@@ -52,8 +52,9 @@ type Status struct {
 	WaitingFor string
 	// Warning reports problems that do not stop the node from working: why the member list
 	// does not show the node's current name or address, any seed that was in another
-	// cluster when the node started, a certificate that is about to expire, or new
-	// certificate files that could not be loaded.
+	// cluster when the node started, a certificate that is about to expire, new
+	// certificate files that could not be loaded, a Logger that is blocked or failing, or a
+	// method or hook of the program that has not returned.
 	Warning string
 	// CertificateExpiry is when the node's certificate expires, or a CA in its chain if
 	// that is sooner. It is zero without TLS.
@@ -82,6 +83,9 @@ type Status struct {
 	// LastSlowApply describes the latest event that SlowApplies counted, for people to read: when
 	// it happened, and the service, kind, key or size, and proposer of its slowest command.
 	LastSlowApply string
+	// DroppedLogLines counts the lines that Config.Logger never got, because it was blocked, too
+	// slow or failing.
+	DroppedLogLines uint64
 	// SetAside lists the old data that the node moved aside before it rejoined. That data
 	// is kept until [Node.PurgeSetAside].
 	SetAside []SetAside
@@ -129,7 +133,7 @@ func (s Status) encode(cluster *wire.Cluster) *wire.NodeStatus {
 		Leader: s.Leader, Term: s.Term, Commit: s.Commit, Applied: s.Applied, Leases: uint64(s.Leases), SlowApplies: s.SlowApplies,
 		LastSlowApply: s.LastSlowApply,
 		LiveLeases:    uint64(s.LiveLeases), OverdueLeases: uint64(s.OverdueLeases),
-		UnloadedLeases: uint64(s.UnloadedLeases), ReapedLeases: s.ReapedLeases,
+		UnloadedLeases: uint64(s.UnloadedLeases), ReapedLeases: s.ReapedLeases, DroppedLogLines: s.DroppedLogLines,
 	}
 	if !s.CertificateExpiry.IsZero() {
 		encoded.CertificateExpiry = s.CertificateExpiry.Unix()

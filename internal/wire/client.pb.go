@@ -302,7 +302,8 @@ type NodeStatus struct {
 	UnloadedLeases uint64                 `protobuf:"varint,18,opt,name=unloaded_leases,json=unloadedLeases,proto3" json:"unloaded_leases,omitempty"`
 	LastSlowApply  string                 `protobuf:"bytes,19,opt,name=last_slow_apply,json=lastSlowApply,proto3" json:"last_slow_apply,omitempty"`
 	// In Unix seconds, or zero.
-	CertificateExpiry int64 `protobuf:"varint,20,opt,name=certificate_expiry,json=certificateExpiry,proto3" json:"certificate_expiry,omitempty"`
+	CertificateExpiry int64  `protobuf:"varint,20,opt,name=certificate_expiry,json=certificateExpiry,proto3" json:"certificate_expiry,omitempty"`
+	DroppedLogLines   uint64 `protobuf:"varint,25,opt,name=dropped_log_lines,json=droppedLogLines,proto3" json:"dropped_log_lines,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
 }
@@ -473,6 +474,13 @@ func (x *NodeStatus) GetLastSlowApply() string {
 func (x *NodeStatus) GetCertificateExpiry() int64 {
 	if x != nil {
 		return x.CertificateExpiry
+	}
+	return 0
+}
+
+func (x *NodeStatus) GetDroppedLogLines() uint64 {
+	if x != nil {
+		return x.DroppedLogLines
 	}
 	return 0
 }
@@ -733,7 +741,7 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\x06Answer\x12\x16\n" +
 	"\x06result\x18\x01 \x01(\fR\x06result\x12$\n" +
 	"\x05error\x18\x02 \x01(\v2\x0e.quorate.ErrorR\x05error\"\x0f\n" +
-	"\rStatusRequest\"\xfd\x04\n" +
+	"\rStatusRequest\"\xa9\x05\n" +
 	"\n" +
 	"NodeStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
@@ -758,7 +766,8 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\rreaped_leases\x18\x11 \x01(\x04R\freapedLeases\x12'\n" +
 	"\x0funloaded_leases\x18\x12 \x01(\x04R\x0eunloadedLeases\x12&\n" +
 	"\x0flast_slow_apply\x18\x13 \x01(\tR\rlastSlowApply\x12-\n" +
-	"\x12certificate_expiry\x18\x14 \x01(\x03R\x11certificateExpiry\"4\n" +
+	"\x12certificate_expiry\x18\x14 \x01(\x03R\x11certificateExpiry\x12*\n" +
+	"\x11dropped_log_lines\x18\x19 \x01(\x04R\x0fdroppedLogLines\"4\n" +
 	"\bSetAside\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"2\n" +

@@ -90,6 +90,9 @@ func nodeMetrics() []metric[reading] {
 				s.gauge(float64(r.CertificateExpiry.Unix()))
 			}
 		}),
+		define("log_lines_dropped_total", "Log lines that were dropped, because the log output was blocked, slow or failing.", func(r reading, s series) {
+			s.counter(r.DroppedLogLines)
+		}),
 		define("set_aside_bytes", "Size of the old data that the node has set aside.", func(r reading, s series) {
 			var bytes int64
 			for _, aside := range r.SetAside {

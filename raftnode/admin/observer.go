@@ -39,6 +39,9 @@ func NewObserverCollector(c *client.Client) prometheus.Collector {
 			}, "name", "cluster_name", "cluster_id"),
 			boolean("observer_ready", "Whether the observer is ready.", func(o observerReading) bool { return o.ready() == nil }),
 			boolean("observer_connected", "Whether the observer follows a server that has a leader.", func(o observerReading) bool { return !o.Stale }),
+			define("observer_log_lines_dropped_total", "Log lines that were dropped, because the log output was blocked, slow or failing.", func(o observerReading, s series) {
+				s.counter(o.DroppedLogLines)
+			}),
 		},
 	}
 }
@@ -67,7 +70,7 @@ func (o observerReading) ClusterUUID() string { return idText(o.ClusterID) }
 func (o observerReading) status() client.NodeStatus {
 	s := client.NodeStatus{
 		Name: o.Name, ID: o.ID, Cluster: o.Cluster, ClusterID: o.ClusterID, Epoch: o.Epoch,
-		State: "observer", WaitingFor: o.WaitingFor,
+		State: "observer", WaitingFor: o.WaitingFor, DroppedLogLines: o.DroppedLogLines,
 	}
 	if errors.Is(o.Stopped, client.ErrRemoved) {
 		s.State = client.Removed

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/quorate/quorate/internal/spool"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/lease/kv/kvsvc"
@@ -22,6 +23,8 @@ type Client struct {
 	kv      *kv.Manager
 	// observer is nil for a client without a name.
 	observer *observer
+	// logQueue holds the lines that are on their way to the program's Logger.
+	logQueue *spool.Queue
 }
 
 // Connect returns a client that looks for a server in the background. It does not wait for one, so
@@ -38,13 +41,15 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
+	var logQueue *spool.Queue
+	config.Logger, logQueue = spool.Logger(config.Logger)
 	memory, err := loadSaved(config)
 	if err != nil {
 		return nil, err
 	}
 	t := startTracker(context.WithoutCancel(ctx), config, memory)
 	conn := &remote{tracker: t}
-	c := &Client{tracker: t, conn: conn, members: membersvc.NewManager(conn), leases: leasesvc.NewManager(conn), kv: kvsvc.NewManager(conn)}
+	c := &Client{logQueue: logQueue, tracker: t, conn: conn, members: membersvc.NewManager(conn), leases: leasesvc.NewManager(conn), kv: kvsvc.NewManager(conn)}
 	if config.Name != "" {
 		startObserver(c, config.claim(), memory.GetId())
 	}
@@ -61,7 +66,8 @@ func (c *Client) Leases() *lease.Manager { return c.leases }
 func (c *Client) KV() *kv.Manager { return c.kv }
 
 // Close drops the client's connections, and fails the calls in flight and all later ones with
-// [ErrClosed]. It revokes no lease, and may be called more than once.
+// [ErrClosed]. It revokes no lease, and may be called more than once. It waits at most five
+// seconds for Config.Logger to take the last lines.
 //
 // An observer is listed as up until its lease expires, so that a restarted process can resume the
 // lease without a visible change. Use [Client.Leave] for an observer that is not coming back. After
@@ -72,6 +78,7 @@ func (c *Client) Close() error {
 		c.observer.release()
 	}
 	c.tracker.close()
+	c.logQueue.Flush()
 	return nil
 }
 

@@ -104,7 +104,8 @@ type Config struct {
 	Insecure bool
 
 	// Logger records when the client loses its server, or is slow to find one. Nil discards the
-	// messages.
+	// messages. The client never waits for it: lines are queued, and those that it does not take
+	// are dropped and counted in [Status].
 	Logger *slog.Logger
 
 	// Dial, if set, replaces TCP.
@@ -154,7 +155,6 @@ func (c Config) checked() (Config, error) {
 	}
 
 	c.Seeds, c.Cluster = seeds, strings.TrimSpace(c.Cluster)
-	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	if name := strings.TrimSpace(c.Name); c.Caller == "" {
 		c.Caller = strings.ToValidUTF8(name[:min(len(name), maxCallerBytes)], "")
 	}

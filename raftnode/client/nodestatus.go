@@ -66,6 +66,9 @@ type NodeStatus struct {
 	// LastSlowApply describes the latest log entry or commit that was slow to apply, for people to
 	// read.
 	LastSlowApply string `json:"last_slow_apply"`
+	// DroppedLogLines counts the lines that the node's log output never got, because it was blocked,
+	// too slow or failing.
+	DroppedLogLines uint64 `json:"dropped_log_lines"`
 	// SetAside lists the old data that the node has kept from before it last joined.
 	SetAside []SetAside `json:"set_aside"`
 }
@@ -185,7 +188,7 @@ func decodeStatus(w *wire.NodeStatus) NodeStatus {
 		Leader: w.GetLeader(), Term: w.GetTerm(), Commit: w.GetCommit(), Applied: w.GetApplied(),
 		Leases: int(w.GetLeases()), SlowApplies: w.GetSlowApplies(), LastSlowApply: w.GetLastSlowApply(),
 		LiveLeases: int(w.GetLiveLeases()), OverdueLeases: int(w.GetOverdueLeases()),
-		UnloadedLeases: int(w.GetUnloadedLeases()), ReapedLeases: w.GetReapedLeases(),
+		UnloadedLeases: int(w.GetUnloadedLeases()), ReapedLeases: w.GetReapedLeases(), DroppedLogLines: w.GetDroppedLogLines(),
 	}
 	if expiry := w.GetCertificateExpiry(); expiry != 0 {
 		s.CertificateExpiry = time.Unix(expiry, 0).UTC()

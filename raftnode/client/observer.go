@@ -364,6 +364,7 @@ func (c *Client) Leave(ctx context.Context) error {
 	if o == nil {
 		return errNotObserver
 	}
+	defer c.logQueue.Flush()
 	defer c.tracker.close()
 	if o.stopSession(); o.contested {
 		o.release()

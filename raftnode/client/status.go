@@ -33,6 +33,10 @@ type Status struct {
 	// WaitingFor says what keeps the client from being ready, if anything does.
 	// It is for people, and its wording may change.
 	WaitingFor string
+
+	// DroppedLogLines counts the lines that Config.Logger never got, because it was blocked, too
+	// slow or failing.
+	DroppedLogLines uint64
 }
 
 // Status returns what the client knows now. It never blocks. To ask a node about
@@ -45,7 +49,7 @@ func (c *Client) Status() Status {
 	s := Status{
 		Name: t.config.Name, TLS: t.config.TLS != nil,
 		Cluster: d.cluster.GetName(), ClusterID: clusterID(d.cluster), Epoch: d.cluster.GetEpoch().GetNumber(),
-		Servers: slices.Clone(d.servers), Version: d.version, Stale: true,
+		Servers: slices.Clone(d.servers), Version: d.version, Stale: true, DroppedLogLines: c.logQueue.Dropped(),
 	}
 	if c.observer != nil {
 		s.ID, _ = uuid.FromBytes(c.observer.admission.Load().GetId())

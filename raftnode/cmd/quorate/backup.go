@@ -50,8 +50,8 @@ A backup may take longer than --timeout, as long as it never stalls for that lon
 		case isTerminal(stdout):
 			return usagef("a backup is not for a terminal; name a file, or redirect standard output")
 		}
-		err := write(a.stdout)
-		return (&console{stdout: a.stderr, json: a.json}).printResult(backupReport(info), err)
+		err := write(a.output())
+		return (&console{stdout: a.stderr, json: a.json, interrupted: a.interrupted}).printResult(backupReport(info), err)
 	})
 	return cmd
 }

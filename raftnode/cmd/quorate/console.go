@@ -18,6 +18,8 @@ import (
 
 	"golang.org/x/term"
 	"golang.org/x/text/width"
+
+	"github.com/quorate/quorate/internal/spool"
 )
 
 // console writes to standard output and standard error. It escapes unprintable characters,
@@ -27,13 +29,17 @@ type console struct {
 
 	stdout io.Writer
 	json   bool
+	// interrupted is closed once the process has been asked to stop.
+	interrupted <-chan struct{}
 
 	// width returns the width of standard error in columns, or zero if it is not a terminal.
 	width func() int
 
-	mu     sync.Mutex // Guards stderr, to which the client's logger also writes, and live.
 	stderr io.Writer
-	live   string // The status line that stays below all messages on a terminal.
+
+	mu       sync.Mutex   // Guards the rest, since the client's logger also writes messages.
+	messages *spool.Queue // Made by the first message.
+	live     string       // The status line that stays below all messages on a terminal.
 }
 
 func widthOf(w io.Writer) func() int {
@@ -68,7 +74,7 @@ func (c *console) print(r report) error {
 			out.WriteString(escape(line) + "\n")
 		}
 	}
-	_, err := out.WriteTo(c.stdout)
+	_, err := c.output().Write(out.Bytes())
 	return err
 }
 
@@ -88,7 +94,7 @@ func (c *console) printRaw(data []byte) error {
 			data = []byte(literal(string(data)) + "\n")
 		}
 	}
-	_, err := c.stdout.Write(data)
+	_, err := c.output().Write(data)
 	return err
 }
 
@@ -101,8 +107,7 @@ func (c *console) tell(message string) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.eraseLive()
-	fmt.Fprint(c.stderr, strings.Join(lines, "\n  ")+"\n"+c.live)
+	c.writeMessage(c.eraseLive() + strings.Join(lines, "\n  ") + "\n" + c.live)
 }
 
 // escape replaces each unprintable character in text with its Go escape sequence.

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"syscall"
 
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
@@ -28,6 +29,8 @@ func exitCode(err error) int {
 		return child.code
 	}
 	switch {
+	case errors.Is(err, errOutputClosed):
+		return exitSignalBase + int(syscall.SIGPIPE)
 	case errors.As(err, new(usageError)):
 		return exitUsage
 	case errors.Is(err, raftnode.ErrOutcomeUnknown):

@@ -52,7 +52,9 @@ is removed, and with 1 if another process that has its name is answering.`,
 			if err := a.applyGlobalFlags(cmd, config); err != nil {
 				return err
 			}
-			config.Logger = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level})).With("observer", config.Name)
+			log, queue := a.logger(level)
+			defer queue.Flush()
+			config.Logger = log.With("observer", config.Name)
 			return o.run(cmd.Context())
 		},
 	}

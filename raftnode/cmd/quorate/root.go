@@ -48,7 +48,7 @@ type app struct {
 
 // run carries out one command line, and returns the exit code.
 func run(ctx context.Context, args []string, p process) int {
-	a := &app{console: console{stdout: p.stdout, stderr: p.stderr, width: widthOf(p.stderr)}, stdin: p.stdin, env: p.env}
+	a := &app{console: console{stdout: p.stdout, stderr: p.stderr, width: widthOf(p.stderr), interrupted: ctx.Done()}, stdin: p.stdin, env: p.env}
 	return a.execute(ctx, a.rootCommand(), args)
 }
 
@@ -74,7 +74,7 @@ func (a *app) execute(ctx context.Context, root *cobra.Command, args []string) i
 	if !begun {
 		err = usageError{err}
 	}
-	if child, ok := errors.AsType[childError](err); !ok || child.cause != nil {
+	if child, ok := errors.AsType[childError](err); (!ok || child.cause != nil) && !errors.Is(err, errOutputClosed) {
 		a.tell("quorate: " + err.Error())
 	}
 	code := exitCode(err)

@@ -56,7 +56,9 @@ a lost disk. With neither --seeds nor --founders, the node is a cluster of one.`
 				return err
 			}
 			config.Memory = int64(memoryMiB) << 20
-			config.Logger = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))
+			log, queue := a.logger(level)
+			defer queue.Flush()
+			config.Logger = log
 			return serve(cmd.Context(), config, purge, &site)
 		},
 	}

@@ -44,6 +44,7 @@ func (r statusReport) lines() []string {
 	f.addIf(!r.CertificateExpiry.IsZero(), "certificate", "valid until %s", r.CertificateExpiry.Format(time.RFC3339))
 	f.addIf(r.UnloadedLeases > 0, "loading", "%d leases to go; all are served meanwhile", r.UnloadedLeases)
 	f.addIf(r.SlowApplies > 0, "slow applies", "%d; the last at %s", r.SlowApplies, r.LastSlowApply)
+	f.addIf(r.DroppedLogLines > 0, "log output", "%d lines dropped", r.DroppedLogLines)
 	for _, aside := range r.SetAside {
 		f.addIf(true, "set aside", "%s (%d bytes; serve --purge-set-aside deletes it)", aside.Path, aside.Bytes)
 	}

@@ -69,18 +69,19 @@ func (c *console) setLive(text string) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.eraseLive()
+	erase := c.eraseLive()
 	// The text is clipped because a carriage return cannot erase a line that has wrapped.
 	c.live = clip(escape(text), width-1)
-	fmt.Fprint(c.stderr, c.live)
+	c.writeMessage(erase + c.live)
 }
 
-// eraseLive erases the terminal's status line by overwriting it with spaces. That needs no escape
-// code, so it works on any terminal. The caller holds mu.
-func (c *console) eraseLive() {
-	if c.live != "" {
-		fmt.Fprint(c.stderr, "\r"+strings.Repeat(" ", columns(c.live))+"\r")
+// eraseLive returns the text that erases the terminal's status line, by overwriting it with spaces.
+// That needs no escape code, so it works on any terminal. The caller holds mu.
+func (c *console) eraseLive() string {
+	if c.live == "" {
+		return ""
 	}
+	return "\r" + strings.Repeat(" ", columns(c.live)) + "\r"
 }
 
 // clip shortens text to at most width columns.
