@@ -3,6 +3,7 @@
 package kvproto
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 
@@ -50,6 +51,12 @@ func ValidateQuery(q *wire.KVQuery) error {
 		}
 		return ValidatePrefix(q.GetAfter())
 	case wire.KVQuery_KIND_LIST:
+		if key := q.GetPlaceOf(); len(key) > 0 && (len(q.GetKey()) == 0 || !bytes.Equal(QueueOf(key), q.GetKey())) {
+			return rsm.Errorf(rsm.ErrInvalid, "the key %s is not in the queue that is listed", Quote(string(key)))
+		}
+		if q.GetFront() > MaxPageEntries {
+			return rsm.Errorf(rsm.ErrLimit, "%d keys of a queue were asked for, and the limit is %d", q.GetFront(), MaxPageEntries)
+		}
 		return cmp.Or(ValidatePrefix(q.GetKey()), ValidatePrefix(q.GetAfter()))
 	default:
 		return rsm.UnknownForm("kv query")

@@ -1,6 +1,10 @@
 package lockfsm
 
-import "time"
+import (
+	"time"
+
+	"github.com/quorate/quorate/internal/wire"
+)
 
 // Op is a call that the driver makes for a [Contender].
 type Op uint8
@@ -16,7 +20,7 @@ const (
 	// Put puts the contender's key on the session's lease. The driver then reports [Enqueued].
 	// Every attempt must have the same idempotency key.
 	Put
-	// List reads every key in the lock's queue. The driver then reports [Listed].
+	// List reads the contender's key and the one just ahead of it. The driver then reports [Listed].
 	List
 	// Watch waits for a change to [Effects.Key] since [Effects.After], which the driver reports as
 	// [Succeeded]. Until then, each update that has no change is reported as [WatchConfirmed].
@@ -69,7 +73,8 @@ type (
 	Succeeded struct{}
 	// Enqueued has the revision at which the contender's key was put.
 	Enqueued struct{ Revision uint64 }
-	// Listed has the keys of the queue, in any order, and the revision of the listing.
+	// Listed has the keys that [List] asks for, and perhaps others of the queue, in any order. AsOf
+	// is the revision of the listing.
 	Listed struct {
 		Entries []Entry
 		AsOf    uint64
@@ -87,6 +92,15 @@ type (
 	// SessionLost reports that the contender's session is over. Err is the session's error.
 	SessionLost struct{ Err error }
 )
+
+// ListedFrom converts the answer to a [List], and passes its error through.
+func ListedFrom(page *wire.KVPage, err error) (Listed, error) {
+	listed := Listed{AsOf: page.GetRevision()}
+	for _, e := range page.GetEntries() {
+		listed.Entries = append(listed.Entries, Entry{string(e.GetKey()), e.GetRecord().GetRevision()})
+	}
+	return listed, err
+}
 
 func (Succeeded) event()      {}
 func (Enqueued) event()       {}

@@ -325,7 +325,16 @@ type KVQuery struct {
 	// The most entries that a page of a list may have. Zero leaves it to the server.
 	Limit uint32 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
 	// For KIND_LEASED.
-	Lease         uint64 `protobuf:"varint,5,opt,name=lease,proto3" json:"lease,omitempty"`
+	Lease uint64 `protobuf:"varint,5,opt,name=lease,proto3" json:"lease,omitempty"`
+	// Either of these narrows a list of the keys of one lock or election, which form a queue in the
+	// order of their revisions. The answer is not in key order.
+	//
+	// This asks for one key of the queue, if it exists, and the key just ahead of it. Their records
+	// have only revisions.
+	PlaceOf []byte `protobuf:"bytes,6,opt,name=place_of,json=placeOf,proto3" json:"place_of,omitempty"`
+	// This asks for the whole queue, first to last, if it has at most this many keys and fits in a
+	// page. Otherwise the answer is the first key, with more set.
+	Front         uint32 `protobuf:"varint,7,opt,name=front,proto3" json:"front,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -391,6 +400,20 @@ func (x *KVQuery) GetLimit() uint32 {
 func (x *KVQuery) GetLease() uint64 {
 	if x != nil {
 		return x.Lease
+	}
+	return 0
+}
+
+func (x *KVQuery) GetPlaceOf() []byte {
+	if x != nil {
+		return x.PlaceOf
+	}
+	return nil
+}
+
+func (x *KVQuery) GetFront() uint32 {
+	if x != nil {
+		return x.Front
 	}
 	return 0
 }
@@ -464,7 +487,10 @@ type KVWatch struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Prefix []byte                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
 	// The watch starts after this revision. If unset, it starts after the latest change.
-	After         *uint64 `protobuf:"varint,2,opt,name=after,proto3,oneof" json:"after,omitempty"`
+	After *uint64 `protobuf:"varint,2,opt,name=after,proto3,oneof" json:"after,omitempty"`
+	// The prefix is a key in the queue of a lock or an election, and the reader only waits for that
+	// key to change. It is sent no progress while it waits, and needs no history to resume.
+	Queued        bool `protobuf:"varint,3,opt,name=queued,proto3" json:"queued,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -511,6 +537,13 @@ func (x *KVWatch) GetAfter() uint64 {
 		return *x.After
 	}
 	return 0
+}
+
+func (x *KVWatch) GetQueued() bool {
+	if x != nil {
+		return x.Queued
+	}
+	return false
 }
 
 // KVEvents is a message of a watch. The first has no events.
@@ -829,13 +862,15 @@ const file_quorate_kv_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\x04R\x05token\"&\n" +
 	"\bKVResult\x12\x1a\n" +
-	"\brevision\x18\x01 \x01(\x04R\brevision\"\xd4\x01\n" +
+	"\brevision\x18\x01 \x01(\x04R\brevision\"\x85\x02\n" +
 	"\aKVQuery\x12)\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x15.quorate.KVQuery.KindR\x04kind\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12\x14\n" +
 	"\x05after\x18\x03 \x01(\fR\x05after\x12\x14\n" +
 	"\x05limit\x18\x04 \x01(\rR\x05limit\x12\x14\n" +
-	"\x05lease\x18\x05 \x01(\x04R\x05lease\"J\n" +
+	"\x05lease\x18\x05 \x01(\x04R\x05lease\x12\x19\n" +
+	"\bplace_of\x18\x06 \x01(\fR\aplaceOf\x12\x14\n" +
+	"\x05front\x18\a \x01(\rR\x05front\"J\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bKIND_GET\x10\x01\x12\r\n" +
@@ -844,10 +879,11 @@ const file_quorate_kv_proto_rawDesc = "" +
 	"\x06KVPage\x12*\n" +
 	"\aentries\x18\x01 \x03(\v2\x10.quorate.KVEntryR\aentries\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\x12\x1a\n" +
-	"\brevision\x18\x03 \x01(\x04R\brevision\"F\n" +
+	"\brevision\x18\x03 \x01(\x04R\brevision\"^\n" +
 	"\aKVWatch\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12\x19\n" +
-	"\x05after\x18\x02 \x01(\x04H\x00R\x05after\x88\x01\x01B\b\n" +
+	"\x05after\x18\x02 \x01(\x04H\x00R\x05after\x88\x01\x01\x12\x16\n" +
+	"\x06queued\x18\x03 \x01(\bR\x06queuedB\b\n" +
 	"\x06_after\"N\n" +
 	"\bKVEvents\x12(\n" +
 	"\x06events\x18\x01 \x03(\v2\x10.quorate.KVEventR\x06events\x12\x18\n" +

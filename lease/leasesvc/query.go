@@ -1,6 +1,7 @@
 package leasesvc
 
 import (
+	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/leaseproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -49,7 +50,7 @@ func answerLookup(view *rsm.View, ids []uint64, result *wire.LeaseResult) {
 
 // hasLocks reports whether a lease has a key under one of the prefixes that package lock uses.
 func hasLocks(view *rsm.View, id lease.ID) bool {
-	for _, prefix := range []string{"quorate/lock/", "quorate/election/"} {
+	for _, prefix := range kvproto.QueueRoots {
 		for range view.Prefix(attachmentKey(id, rsm.KV, []byte(prefix))) {
 			return true
 		}

@@ -145,13 +145,9 @@ func (c *contender) call(ctx context.Context, e lockfsm.Effects) (next lockfsm.E
 		c.fence.Token, err = c.keys.Put(ctx, c.fence.Key, c.value, kv.WithLease(c.session.ID()), kv.WithIdempotencyKey(c.id))
 		result = lockfsm.Enqueued{Revision: c.fence.Token}
 	case lockfsm.List:
-		var listed lockfsm.Listed
-		listed.AsOf, err = c.list(ctx, func(e kv.Entry) {
-			listed.Entries = append(listed.Entries, lockfsm.Entry{Key: e.Key, Revision: e.Revision})
-		})
-		result = listed
+		result, err = lockfsm.ListedFrom(c.client().Place(ctx, c.fence.Key))
 	case lockfsm.Watch:
-		for update, err := range c.keys.Watch(ctx, e.Key, kv.After(e.After)) {
+		for update, err := range c.watchKey(ctx, e.Key, e.After) {
 			if err != nil {
 				return next, err
 			}

@@ -71,18 +71,28 @@ func (cs candidates) leader() (first Leader) {
 	return first
 }
 
-func (e *Election) candidates(ctx context.Context) (cs candidates, asOf uint64, err error) {
+// maxFollowed is the most candidates that [Election.Watch] keeps track of. With more, it watches
+// only the leader's key, and asks who is next when that changes.
+const maxFollowed = 64
+
+// front returns all the candidates if there are at most limit. Otherwise it returns only the
+// leader, and sets partial.
+func (e *Election) front(ctx context.Context, limit int) (cs candidates, partial bool, asOf uint64, err error) {
 	if err := e.queue.validate(); err != nil {
-		return nil, 0, err
+		return nil, false, 0, err
 	}
+	page, err := e.queue.client().Front(ctx, e.queue.prefix(), limit)
 	cs = candidates{}
-	asOf, err = e.queue.list(ctx, func(entry kv.Entry) { cs[entry.Key] = entry })
-	return cs, asOf, err
+	for _, entry := range page.GetEntries() {
+		key, r := string(entry.GetKey()), entry.GetRecord()
+		cs[key] = kv.Entry{Key: key, Value: r.GetValue(), Revision: r.GetRevision(), Lease: lease.ID(r.GetLease())}
+	}
+	return cs, page.GetMore(), page.GetRevision(), err
 }
 
 // Leader returns the present leader, or [ErrNoLeader].
 func (e *Election) Leader(ctx context.Context) (Leader, error) {
-	cs, _, err := e.candidates(ctx)
+	cs, _, _, err := e.front(ctx, 1)
 	if err == nil && len(cs) == 0 {
 		err = ErrNoLeader
 	}
@@ -94,7 +104,8 @@ func (e *Election) Leader(ctx context.Context) (Leader, error) {
 
 // Watch yields the present leader, and then each change, until ctx ends or the
 // loop is left. While there is no candidate the Token is zero. A reader that falls
-// far behind skips to the present leader. An error is the last thing yielded.
+// far behind skips to the present leader. So does one that falls behind at all, while
+// there are over 64 candidates or their values exceed 3 MiB. An error is the last thing yielded.
 func (e *Election) Watch(ctx context.Context) iter.Seq2[Leader, error] {
 	return func(yield func(Leader, error) bool) {
 		var last *Leader
@@ -109,7 +120,7 @@ func (e *Election) Watch(ctx context.Context) iter.Seq2[Leader, error] {
 			return yield(l, nil)
 		}
 		err := e.follow(ctx, report)
-		for errors.Is(err, kv.ErrHistoryGone) {
+		for errors.Is(err, kv.ErrHistoryGone) || errors.Is(err, errReadAgain) {
 			err = e.follow(ctx, report)
 		}
 		if err != nil {
@@ -118,17 +129,29 @@ func (e *Election) Watch(ctx context.Context) iter.Seq2[Leader, error] {
 	}
 }
 
+// errReadAgain ends a call of follow that can no longer tell who leads from what it has read.
+var errReadAgain = errors.New("the candidates must be read again")
+
 // follow reports the leader after every update, until report returns false. It reports nothing
 // before the watch is open, since only an open watch can tell that contact with the cluster is
 // lost, and so set [Leader.Stale].
 func (e *Election) follow(ctx context.Context, report func(Leader) bool) error {
-	cs, asOf, err := e.candidates(ctx)
+	cs, partial, asOf, err := e.front(ctx, maxFollowed)
 	if err != nil {
 		return err
 	}
-	for update, err := range e.queue.keys.Watch(ctx, e.queue.prefix(), kv.After(asOf)) {
+	updates := e.queue.keys.Watch(ctx, e.queue.prefix(), kv.After(asOf))
+	if partial {
+		for key := range cs { // The leader's is the only one.
+			updates = e.queue.watchKey(ctx, key, asOf)
+		}
+	}
+	for update, err := range updates {
 		if err != nil {
 			return err
+		}
+		if len(update.Events) > 0 && (partial || len(cs) > maxFollowed) {
+			return errReadAgain
 		}
 		for _, event := range update.Events {
 			if event.Type == kv.EventPut {

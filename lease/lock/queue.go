@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"net/url"
 
+	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/lockfsm"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/lease/kv"
@@ -51,16 +53,10 @@ func (q queue) validate() error {
 // failed adds the queue's kind and name to an error.
 func (q queue) failed(err error) error { return fmt.Errorf("%s %.128q: %w", q.kind, q.name, err) }
 
-// list visits the queue's keys, and returns the revision at which the listing began.
-func (q queue) list(ctx context.Context, visit func(kv.Entry)) (asOf uint64, err error) {
-	for page, err := range q.keys.Pages(ctx, q.prefix()) {
-		if err != nil {
-			return 0, err
-		}
-		asOf = page.Revision
-		for _, entry := range page.Entries {
-			visit(entry)
-		}
-	}
-	return asOf, nil
+func (q queue) client() *kvproto.Client { return (*kvproto.Client)(q.keys) }
+
+// watchKey watches one key of the queue. Unlike an ordinary watch, it costs the server nothing
+// while other keys change.
+func (q queue) watchKey(ctx context.Context, key string, after uint64) iter.Seq2[kv.Update, error] {
+	return (*kv.Manager)(q.client().Queued()).Watch(ctx, key, kv.After(after))
 }

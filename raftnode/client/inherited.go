@@ -46,7 +46,7 @@ func (c *Client) InheritedKeys(ctx context.Context) ([]kv.Entry, error) {
 // resumed lease, as holders or as waiters. It must run only once those processes' sessions cannot
 // be live.
 func (o *observer) freeLocks(ctx context.Context, admission *wire.ObserverAdmission) error {
-	for _, prefix := range []string{"quorate/lock/", "quorate/election/"} {
+	for _, prefix := range kvproto.QueueRoots {
 		entries, err := o.keysBefore(ctx, admission, prefix)
 		if err != nil {
 			return err

@@ -22,6 +22,9 @@ func (s *Service) Watch(ctx context.Context, request []byte, send func([]byte) e
 	defer feed.Close()
 	progress := time.NewTicker(progressInterval)
 	defer progress.Stop()
+	if feed.queued {
+		progress.Stop()
+	}
 	for ctx.Err() == nil {
 		message, err := feed.Next()
 		if message != nil {
@@ -48,6 +51,7 @@ type Feed struct {
 	// the first message, which tells it the revision that the watch starts after.
 	sent   uint64
 	opened bool
+	queued bool // See [wire.KVWatch.Queued].
 }
 
 // OpenFeed starts the watch that request asks for. The caller must close the result.
@@ -59,11 +63,14 @@ func (s *Service) OpenFeed(request []byte) (*Feed, error) {
 	if err := kvproto.ValidatePrefix(r.GetPrefix()); err != nil {
 		return nil, err
 	}
+	if r.GetQueued() && r.After != nil {
+		r.After = new(s.queues.unchangedThrough(r.GetPrefix(), r.GetAfter()))
+	}
 	w, start, err := s.history.subscribe(string(r.GetPrefix()), r.After)
 	if err != nil {
 		return nil, err
 	}
-	return &Feed{history: &s.history, watcher: w, sent: start}, nil
+	return &Feed{history: &s.history, watcher: w, sent: start, queued: r.GetQueued()}, nil
 }
 
 // Next returns the next message, or nil if there is none for now.

@@ -32,7 +32,13 @@ func (s *Service) Query(view *rsm.View, query []byte) ([]byte, error) {
 	case wire.KVQuery_KIND_LEASED:
 		s.listLeased(view, &q, &page)
 	default:
-		list(view, &q, &page)
+		if len(q.GetPlaceOf()) > 0 {
+			s.queues.placeOf(q.GetPlaceOf(), &page)
+		} else if q.GetFront() == 0 {
+			list(view, &q, &page)
+		} else if err := s.queues.front(view, q.GetKey(), int(q.GetFront()), &page); err != nil {
+			return nil, err
+		}
 	}
 	return rsm.Encode(&page), view.Err()
 }

@@ -17,8 +17,9 @@ import (
 type Service struct {
 	leases  *leasesvc.Service
 	history history
+	queues  queues
 
-	// The rest belongs to the applier goroutine. Queries read only the state.
+	// The rest belongs to the applier goroutine.
 	leased  uint64   // How many keys have a lease, as of the running command.
 	changes []change // The changes of the open transaction.
 	undo    func()   // New creates it once,
@@ -57,6 +58,7 @@ func (s *Service) Load(view *rsm.View) error {
 	}
 	s.leased, s.changes = counters.GetLeased(), nil
 	s.history.reset(latestRevision(view))
+	s.queues.load(view)
 	return view.Err()
 }
 
@@ -64,6 +66,7 @@ func (s *Service) Load(view *rsm.View) error {
 func (s *Service) Committed(rsm.Time) {
 	if len(s.changes) > 0 {
 		s.history.publish(s.changes)
+		s.queues.update(s.changes)
 		clear(s.changes)
 		s.changes = s.changes[:0]
 	}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/lockfsm"
 	"github.com/quorate/quorate/internal/sessionfsm"
 	"github.com/quorate/quorate/lease"
@@ -181,22 +182,17 @@ func (l *contender) call(e lockfsm.Effects) (next lockfsm.Effects, err error) {
 	return l.step(result), nil
 }
 
-func (l *contender) listQueue() (listed lockfsm.Listed, err error) {
-	for page, err := range l.keys().Pages(l.ctx, lockPrefix) {
-		if err != nil {
-			return listed, err
-		}
-		listed.AsOf, l.listedAt = page.Revision, l.readAt
-		for _, e := range page.Entries {
-			listed.Entries = append(listed.Entries, lockfsm.Entry{Key: e.Key, Revision: e.Revision})
-		}
+func (l *contender) listQueue() (lockfsm.Listed, error) {
+	page, err := kvproto.NewClient(l.caller).Place(l.ctx, l.fence.Key)
+	if err == nil {
+		l.listedAt = l.readAt
 	}
-	return listed, nil
+	return lockfsm.ListedFrom(page, err)
 }
 
 // watchKey returns when the key changes, or the state machine asks for another call.
 func (l *contender) watchKey(e lockfsm.Effects) (next lockfsm.Effects, err error) {
-	for update, err := range l.keys().Watch(l.ctx, e.Key, kv.After(e.After)) {
+	for update, err := range (*kv.Manager)(kvproto.NewClient(l.caller).Queued()).Watch(l.ctx, e.Key, kv.After(e.After)) {
 		if err != nil || len(update.Events) > 0 {
 			return next, err
 		}
