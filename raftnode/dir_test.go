@@ -5,7 +5,11 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/client"
 )
@@ -46,4 +50,15 @@ func TestADirectoryThatAShellShouldHaveExpandedIsRefused(t *testing.T) {
 		check(t, err)
 		check(t, node.Close())
 	}
+}
+
+func TestIdleNodeStopsSoonAfterItsDirectoryIsDeleted(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
+		disk := vfs.NewMem()
+		node := startLone(t, disk, "/data")
+		check(t, disk.RemoveAll("/data"))
+		time.Sleep(2 * time.Second)
+		wantError(t, node.Err(), raftnode.ErrDamaged)
+		wantWords(t, node.Err().Error(), `"/data" was deleted`)
+	})
 }

@@ -81,15 +81,22 @@ func (n *Node) live(ctx context.Context) error {
 }
 
 // watchDisk returns the directory's first I/O error. Pebble works in the background, so one can
-// come at any time, and pebble retries a failed job without a pause until it is closed.
+// come at any time, and pebble retries a failed job without a pause until it is closed. It also
+// has the directory checked for lost files, which cause no I/O error while they are open.
 func (n *Node) watchDisk(ctx context.Context) error {
-	select {
-	case <-n.store.Failed():
-		return n.store.Err()
-	case <-ctx.Done():
-		return nil
+	for tick := time.Tick(fileCheckInterval); ; {
+		select {
+		case <-n.store.Failed():
+			return n.store.Err()
+		case <-tick:
+			_ = n.store.CheckFiles() // A failure closes Failed.
+		case <-ctx.Done():
+			return nil
+		}
 	}
 }
+
+const fileCheckInterval = time.Second
 
 // runReplica runs a replica on the directory's seat, and returns why it ended.
 func (n *Node) runReplica(ctx context.Context) error {

@@ -185,7 +185,7 @@ func (n *Node) run(listener net.Listener) {
 	_ = group.Wait() // The first error is the context's cause.
 	n.local.tasks.running.Wait()
 
-	n.err, n.closeErr = context.Cause(ctx), n.store.Close()
+	n.err, n.closeErr = context.Cause(ctx), errors.Join(n.store.CheckFiles(), n.store.Close())
 	if errors.Is(n.err, errNodeClosed) {
 		n.log.Info("stopped")
 	} else {

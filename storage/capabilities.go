@@ -3,6 +3,8 @@ package storage
 import (
 	"errors"
 	"io"
+	"io/fs"
+	"os"
 	"path/filepath"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -19,6 +21,8 @@ type capabilities struct {
 	lockDir func(dir string) (io.Closer, error)
 	// checkWritable tests, without writing, that path is writable or missing.
 	checkWritable func(path string) error
+	// identify, if set, describes a file in the form that [os.SameFile] needs.
+	identify func(path string) (fs.FileInfo, error)
 
 	// hardLinks and fileLocks let pebble call Link and Lock. They are optional because
 	// in a [vfs.MemFS] either call can deadlock with CrashClone.
@@ -53,7 +57,7 @@ type osFS struct{ vfs.FS }
 
 func (osFS) capabilities() capabilities {
 	return capabilities{
-		resolve: resolvePath, lockDir: flockDir, checkWritable: checkWritable,
+		resolve: resolvePath, lockDir: flockDir, checkWritable: checkWritable, identify: os.Stat,
 		hardLinks: true, fileLocks: true, pacing: true,
 	}
 }

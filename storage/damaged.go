@@ -33,7 +33,7 @@ func (s *Store) keepDamaged(id Identity, damage error) error {
 	}
 	log := &Log{guard: newCloseGuard(s.fault), fault: s.fault, state: state}
 	log.guard.close()
-	s.identity, s.data = id, &databases{guard: state.guard, log: log, state: state, damage: damage}
+	s.identity, s.data = id, &databases{guard: state.guard, log: log, state: state, files: s.newInventory(), damage: damage}
 	return nil
 }
 

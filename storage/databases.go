@@ -16,6 +16,7 @@ type databases struct {
 	guard *closeGuard
 	log   *Log
 	state *State
+	files *inventory
 	// damage, if set, is why the state is read-only and the log is closed.
 	damage error
 }
@@ -26,7 +27,12 @@ func (s *Store) openDatabases(pacer *pacer, verified *Log) (*databases, error) {
 	if err := s.fault.check(s.prepare()); err != nil {
 		return nil, err
 	}
-	disk, logDisk := newFailStopFS(s.disk, s.fault), newFailStopFS(s.disk, s.fault)
+	listed := inventoryFS{s.disk, s.newInventory()}
+	stateDir, logDir := s.path(currentName, stateName), s.path(currentName, logName)
+	if err := s.fault.check(errors.Join(listed.addExisting(stateDir), listed.addExisting(logDir))); err != nil {
+		return nil, err
+	}
+	disk, logDisk := newFailStopFS(listed, s.fault), newFailStopFS(listed, s.fault)
 	tuning, logTuning := stateOptions(disk, s.logger, s.budget), logOptions(logDisk, s.logger, s.budget)
 	if capabilitiesOf(s.disk).pacing {
 		pacer.attach(tuning, disk)
@@ -39,7 +45,7 @@ func (s *Store) openDatabases(pacer *pacer, verified *Log) (*databases, error) {
 	opening.Go(func() (err error) {
 		pacer.cancelCompactions.Store(true)
 		defer pacer.cancelCompactions.Store(false)
-		stateDB, err = openPebble(disk, s.path(currentName, stateName), tuning)
+		stateDB, err = openPebble(disk, stateDir, tuning)
 		return err
 	})
 	opening.Go(func() (err error) {
@@ -57,7 +63,10 @@ func (s *Store) openDatabases(pacer *pacer, verified *Log) (*databases, error) {
 		return nil, err
 	}
 
-	d := &databases{guard: newCloseGuard(s.fault)}
+	for _, dir := range []string{s.path(currentName), stateDir, logDir} {
+		listed.files.addDir(dir)
+	}
+	d := &databases{guard: newCloseGuard(s.fault), files: listed.files}
 	d.state = &State{
 		db: stateDB, guard: d.guard, fault: s.fault, pacer: pacer,
 		disk: s.disk, staging: s.path(currentName, stagingName),

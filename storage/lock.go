@@ -14,9 +14,9 @@ var errInUse = fmt.Errorf("%w by a running node; stop that node first, or use an
 // dirLock keeps other Stores out of a directory.
 type dirLock struct {
 	io.Closer
-	// created is the path of the lock file if taking the lock created that file, and otherwise
-	// empty.
-	created string
+	// file is the path of the lock file, if one is used. created says that taking the lock created it.
+	file    string
+	created bool
 }
 
 // lockDir locks the directory itself if the file system can, and otherwise a file in it. Locking
@@ -32,10 +32,7 @@ func lockDir(disk vfs.FS, dir string) (dirLock, error) {
 		return dirLock{}, err
 	}
 	held, err := lockFile(disk, path)
-	if found {
-		path = ""
-	}
-	return dirLock{held, path}, err
+	return dirLock{held, path, !found}, err
 }
 
 func lockFile(disk vfs.FS, path string) (io.Closer, error) {
@@ -54,7 +51,7 @@ func lockFile(disk vfs.FS, path string) (io.Closer, error) {
 // it.
 func (l dirLock) unlockAndRemove(disk vfs.FS) {
 	_ = l.Close()
-	if l.created != "" {
-		_ = disk.Remove(l.created)
+	if l.created {
+		_ = disk.Remove(l.file)
 	}
 }

@@ -3,6 +3,7 @@ package storage
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"sync"
 	"sync/atomic"
 
@@ -55,9 +56,11 @@ func (s *stickyError) check(err error) error {
 func (s *stickyError) set(err error) { _ = s.check(err) }
 
 func explain(err error) error {
-	switch {
+	switch missing, named := errors.AsType[*fs.PathError](err); {
 	case errors.Is(err, ErrDamaged):
 		return err
+	case named && isGone(missing):
+		return lostError{missing.Path, lostGone}
 	case pebble.IsCorruptionError(err):
 		return damaged("%w", err)
 	default:

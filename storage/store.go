@@ -43,7 +43,8 @@ func (s *Store) databases() *databases {
 	return s.data
 }
 
-// change runs op with s.changing held, unless the Store is closed or has failed.
+// change runs op with s.changing held, unless the Store is closed, has failed or has lost its
+// directory.
 func (s *Store) change(op func() error) error {
 	s.changing.lock()
 	defer s.changing.unlock()
@@ -52,6 +53,11 @@ func (s *Store) change(op func() error) error {
 	}
 	if s.closed {
 		return errClosed
+	}
+	if open := s.databases(); open != nil { // A [Stopped] directory has none.
+		if err := s.fault.check(open.files.checkOwnership()); err != nil {
+			return err
+		}
 	}
 	return op()
 }

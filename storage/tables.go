@@ -18,7 +18,8 @@ import (
 // every table. It ignores a failure to create the file: the damage is reported anyway, and the next
 // run will find it again.
 func (s *Store) requestRecheck(err error) {
-	if errors.Is(err, ErrDamaged) {
+	// After a lostError the path may lead to another directory, and any start finds a missing file.
+	if _, lost := errors.AsType[lostError](err); errors.Is(err, ErrDamaged) && !lost {
 		_ = replaceFile(s.disk, s.path(currentName, recheckName), "")
 	}
 }

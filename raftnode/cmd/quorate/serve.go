@@ -95,7 +95,7 @@ func withFlagNames(err error) error {
 }
 
 // serve runs a node. It returns nil when ctx ends, and the node's error if the node stops
-// first.
+// first or cannot close its directory.
 func serve(ctx context.Context, config raftnode.Config, purge bool, site *httpServer) error {
 	if err := site.listen(ctx); err != nil {
 		return err
@@ -124,8 +124,21 @@ func serve(ctx context.Context, config raftnode.Config, purge bool, site *httpSe
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 	defer cancel()
-	if err := node.Shutdown(ctx); err != nil {
+	err = node.Shutdown(ctx)
+	if failure := failureOf(node); failure != nil {
+		return failure
+	}
+	if err != nil {
 		config.Logger.Warn("the shutdown was not graceful", "reason", err.Error())
 	}
 	return nil
+}
+
+// failureOf returns what went wrong with a node that has been closed: a fault that stopped it
+// first, or a failure of its data directory while it closed.
+func failureOf(node *raftnode.Node) error {
+	if err := node.Err(); !errors.Is(err, raftnode.ErrClosed) {
+		return err
+	}
+	return node.Close()
 }

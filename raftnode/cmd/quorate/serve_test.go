@@ -5,6 +5,7 @@ package main
 import (
 	"fmt"
 	"net"
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -92,5 +93,20 @@ func TestServeTakesItsFlagsFromTheEnvironment(t *testing.T) {
 	node.signal(syscall.SIGTERM)
 	if log := node.exits(0).stderr.String(); log != "" {
 		t.Errorf("logged below the level:\n%s", log)
+	}
+}
+
+func TestNodeWhoseDirectoryIsDeletedFails(t *testing.T) {
+	t.Parallel()
+	for _, terminated := range []bool{false, true} {
+		c := newCluster(t)
+		node := spawn(t, "serve", "--dir", c.dir, "--listen", "127.0.0.1:0", "--election-timeout", "100ms").says("new leader")
+		if err := os.Rename(c.dir, c.dir+"-deleted"); err != nil {
+			t.Fatal(err)
+		}
+		if terminated {
+			node.signal(syscall.SIGTERM)
+		}
+		node.exits(exitFailed, "quorate: ", c.dir, "was deleted, moved or unmounted")
 	}
 }

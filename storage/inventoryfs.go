@@ -1,0 +1,111 @@
+package storage
+
+import (
+	"io"
+	"regexp"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// inventoryFS is a file system that keeps an [inventory] up to date with pebble's changes. It
+// refuses those changes once the data directory is not the one that was opened.
+type inventoryFS struct {
+	vfs.FS
+	files *inventory
+}
+
+func (d inventoryFS) Unwrap() vfs.FS { return d.FS }
+
+// pebbleFile matches the names of a database's files, and not those that other programs leave.
+var pebbleFile = regexp.MustCompile(`^(\d+\.(sst|log)|(MANIFEST|OPTIONS)-\d+|marker\.[a-z-]+\.\d+\.(MANIFEST-)?\d+)$`)
+
+// addExisting lists the files of the database in dir, which must not be open yet.
+func (d inventoryFS) addExisting(dir string) error {
+	names, err := d.List(dir)
+	for _, name := range names {
+		if pebbleFile.MatchString(name) {
+			d.files.add(d.PathJoin(dir, name))
+		}
+	}
+	if isGone(err) {
+		return nil // The database is new.
+	}
+	return err
+}
+
+// beforeChange forgets the paths that are about to be removed or replaced.
+func (d inventoryFS) beforeChange(paths ...string) error {
+	for _, path := range paths {
+		d.files.forget(path)
+	}
+	return d.files.checkOwnership()
+}
+
+func (d inventoryFS) writable(name string, open func() (vfs.File, error)) (vfs.File, error) {
+	if err := d.beforeChange(name); err != nil {
+		return nil, err
+	}
+	f, err := open()
+	if err != nil {
+		return nil, err
+	}
+	d.files.addOpen(name)
+	return inventoryFile{f, name, d.files}, nil
+}
+
+func (d inventoryFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	return d.writable(name, func() (vfs.File, error) { return d.FS.Create(name, category) })
+}
+
+func (d inventoryFS) OpenReadWrite(name string, category vfs.DiskWriteCategory, opts ...vfs.OpenOption) (vfs.File, error) {
+	return d.writable(name, func() (vfs.File, error) { return d.FS.OpenReadWrite(name, category, opts...) })
+}
+
+func (d inventoryFS) Lock(name string) (io.Closer, error) {
+	held, err := d.FS.Lock(name)
+	if err == nil {
+		d.files.addOpen(name)
+	}
+	return held, err
+}
+
+func (d inventoryFS) Link(oldname, newname string) error {
+	err := d.beforeChange()
+	if err == nil {
+		err = d.FS.Link(oldname, newname)
+	}
+	if err == nil {
+		d.files.add(newname)
+	}
+	return err
+}
+
+func (d inventoryFS) Rename(oldname, newname string) error {
+	err := d.beforeChange(oldname, newname)
+	if err == nil {
+		err = d.FS.Rename(oldname, newname)
+	}
+	if err == nil {
+		d.files.add(newname)
+	}
+	return err
+}
+
+func (d inventoryFS) Remove(name string) error {
+	if err := d.beforeChange(name); err != nil {
+		return err
+	}
+	return d.FS.Remove(name)
+}
+
+// inventoryFile is a file that an [inventoryFS] has opened for writing.
+type inventoryFile struct {
+	vfs.File
+	path  string
+	files *inventory
+}
+
+func (f inventoryFile) Close() error {
+	f.files.closed(f.path)
+	return f.File.Close()
+}
