@@ -207,10 +207,13 @@ linters:
           deny: *upwards
         vitals:
           list-mode: lax
-          files: ["${base-path}/raftnode/internal/vitals/**", "!$test"]
+          files: ["${base-path}/raftnode/internal/{verdict,vitals}/**", "!$test"]
           allow:
+            - github.com/quorate/quorate/internal/
             - github.com/quorate/quorate/membership$
+            - github.com/quorate/quorate/membership/membersvc$
             - github.com/quorate/quorate/raftnode/internal/replica$
+            - github.com/quorate/quorate/raftnode/internal/verdict$
           deny: *upwards
         admin:
           list-mode: lax
@@ -218,9 +221,11 @@ linters:
           allow:
             - github.com/quorate/quorate/internal/hostport$
             - github.com/quorate/quorate/membership$
+            - github.com/quorate/quorate/membership/membersvc$
             - github.com/quorate/quorate/raftnode$
             - github.com/quorate/quorate/raftnode/client$
             - github.com/quorate/quorate/raftnode/internal/replica$
+            - github.com/quorate/quorate/raftnode/internal/verdict$
             - github.com/quorate/quorate/raftnode/internal/vitals$
           deny: *upwards
         examples:

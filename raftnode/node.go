@@ -177,6 +177,7 @@ func (n *Node) run(listener net.Listener) {
 	group.Go(func() error { transport.WatchTLS(ctx, n.settings.TLS, n.log); return nil })
 	group.Go(func() error { return n.live(ctx) })
 	group.Go(func() error { return n.reporter.sample(ctx) })
+	group.Go(func() error { return n.reporter.watchSetAside(ctx) })
 	group.Go(func() error { return n.watchDisk(ctx) })
 	<-ctx.Done()
 	n.local.tasks.close(asClosed(context.Cause(ctx)))

@@ -52,6 +52,10 @@ func (r *reporter) status() Status {
 		State: now.state(), WaitingFor: now.waitingFor(ready), Warning: now.enrolment.Warnings(), CertificateExpiry: r.tls.Expiry(),
 		Term: now.raft.Term, Commit: now.raft.Commit, Applied: now.raft.Applied, SlowApplies: now.raft.SlowApplies, LastSlowApply: now.raft.LastSlowApply,
 	}
+	facts := r.facts(now)
+	v := facts.Verdict()
+	s.Verdict, s.Remedies = strings.ToValidUTF8(v.String(), "?"), v.Remedies
+	s.Latencies = vitals.Latencies(r.stages(now, facts.Servers))
 	if s.ID == uuid.Nil {
 		s.ID, _ = uuid.FromBytes(r.claim.GetId())
 	}

@@ -47,14 +47,19 @@ type Status struct {
 	Epoch uint64
 
 	State State
+	// Verdict names the most serious problem that the node knows of, in itself or in its
+	// cluster, or says that there is none. Remedies says what to do about it. Both are for
+	// people, and head the status page.
+	Verdict  string
+	Remedies []string
 	// WaitingFor says what keeps the node from being ready, and is empty if
 	// nothing does.
 	WaitingFor string
 	// Warning reports problems that do not stop the node from working: why the member list
-	// does not show the node's current name or address, any seed that was in another
-	// cluster when the node started, a certificate that is about to expire, new
+	// does not show the node's current name or address, any seed that is in another
+	// cluster, a certificate that is about to expire, new
 	// certificate files that could not be loaded, a Logger that is blocked or failing, or a
-	// method or hook of the program that has not returned.
+	// method or hook of the program that has not returned. Each ends with its cause.
 	Warning string
 	// CertificateExpiry is when the node's certificate expires, or a CA in its chain if
 	// that is sooner. It is zero without TLS.
@@ -86,6 +91,9 @@ type Status struct {
 	// DroppedLogLines counts the lines that Config.Logger never got, because it was blocked, too
 	// slow or failing.
 	DroppedLogLines uint64
+	// Latencies says how long each stage of a write has taken on this node in the last minute. A
+	// stage in which nothing happened is left out.
+	Latencies []Latency
 	// SetAside lists the old data that the node moved aside before it rejoined. That data
 	// is kept until [Node.PurgeSetAside].
 	SetAside []SetAside
@@ -99,6 +107,31 @@ type Status struct {
 //		Bytes int64
 //	}
 type SetAside = rsm.SetAside
+
+// Latency is a histogram of one stage of a write. docs/operations.md says how to read it.
+//
+//	type Latency struct {
+//		// Stage is "write" for the whole, or "admission", "queue", "sync", "round_trip",
+//		// "replication", "apply" or "commit". Of is the peer, or the service of an apply.
+//		Stage, Of string
+//		// Count is how many have ended. The quantiles and the maximum are rounded up to the end
+//		// of their bucket, so they can be up to twice too high.
+//		Count                                           uint64
+//		MeanSeconds, P50Seconds, P99Seconds, MaxSeconds float64
+//		// RunningSeconds is the age of one that has not ended yet, or zero.
+//		RunningSeconds float64
+//		// Buckets has the buckets that are not empty, shortest first.
+//		Buckets []LatencyBucket
+//	}
+type Latency = rsm.Latency
+
+// LatencyBucket counts the durations that were at most UpToSeconds, and over half of that:
+//
+//	type LatencyBucket struct {
+//		UpToSeconds float64
+//		Count       uint64
+//	}
+type LatencyBucket = rsm.LatencyBucket
 
 // Status returns the node's own view. It never blocks, and needs no quorum.
 func (n *Node) Status() Status { return n.reporter.status() }
@@ -131,8 +164,8 @@ func (s Status) encode(cluster *wire.Cluster) *wire.NodeStatus {
 	encoded := &wire.NodeStatus{
 		Name: s.Name, Address: s.Address, Cluster: cluster, State: string(s.State), WaitingFor: s.WaitingFor, Warning: s.Warning,
 		Leader: s.Leader, Term: s.Term, Commit: s.Commit, Applied: s.Applied, Leases: uint64(s.Leases), SlowApplies: s.SlowApplies,
-		LastSlowApply: s.LastSlowApply,
-		LiveLeases:    uint64(s.LiveLeases), OverdueLeases: uint64(s.OverdueLeases),
+		LastSlowApply: s.LastSlowApply, Verdict: s.Verdict, Remedies: s.Remedies,
+		LiveLeases: uint64(s.LiveLeases), OverdueLeases: uint64(s.OverdueLeases),
 		UnloadedLeases: uint64(s.UnloadedLeases), ReapedLeases: s.ReapedLeases, DroppedLogLines: s.DroppedLogLines,
 	}
 	if !s.CertificateExpiry.IsZero() {
@@ -140,6 +173,9 @@ func (s Status) encode(cluster *wire.Cluster) *wire.NodeStatus {
 	}
 	if s.ID != uuid.Nil {
 		encoded.Id = s.ID[:]
+	}
+	for _, l := range s.Latencies {
+		encoded.Latencies = append(encoded.Latencies, rsm.EncodeLatency(l))
 	}
 	for _, aside := range s.SetAside {
 		encoded.SetAside = append(encoded.SetAside, &wire.SetAside{Path: []byte(aside.Path), Bytes: aside.Bytes})

@@ -119,6 +119,17 @@ func (s *Store) Asides() []Aside {
 	return slices.Clone(s.asides)
 }
 
+// ForgetDeletedAsides drops from [Store.Asides] whatever somebody else has deleted or moved away.
+func (s *Store) ForgetDeletedAsides() {
+	for _, aside := range s.Asides() {
+		if found, err := exists(s.disk, aside.Path); !found && err == nil {
+			s.mu.Lock()
+			s.asides = slices.DeleteFunc(s.asides, func(listed Aside) bool { return listed == aside })
+			s.mu.Unlock()
+		}
+	}
+}
+
 // PurgeAsides deletes the data that has been set aside. If some cannot be deleted it returns an
 // error, and the Store stays usable.
 func (s *Store) PurgeAsides() error {

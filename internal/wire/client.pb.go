@@ -302,8 +302,11 @@ type NodeStatus struct {
 	UnloadedLeases uint64                 `protobuf:"varint,18,opt,name=unloaded_leases,json=unloadedLeases,proto3" json:"unloaded_leases,omitempty"`
 	LastSlowApply  string                 `protobuf:"bytes,19,opt,name=last_slow_apply,json=lastSlowApply,proto3" json:"last_slow_apply,omitempty"`
 	// In Unix seconds, or zero.
-	CertificateExpiry int64  `protobuf:"varint,20,opt,name=certificate_expiry,json=certificateExpiry,proto3" json:"certificate_expiry,omitempty"`
-	DroppedLogLines   uint64 `protobuf:"varint,25,opt,name=dropped_log_lines,json=droppedLogLines,proto3" json:"dropped_log_lines,omitempty"`
+	CertificateExpiry int64      `protobuf:"varint,20,opt,name=certificate_expiry,json=certificateExpiry,proto3" json:"certificate_expiry,omitempty"`
+	DroppedLogLines   uint64     `protobuf:"varint,25,opt,name=dropped_log_lines,json=droppedLogLines,proto3" json:"dropped_log_lines,omitempty"`
+	Verdict           string     `protobuf:"bytes,30,opt,name=verdict,proto3" json:"verdict,omitempty"`
+	Remedies          []string   `protobuf:"bytes,31,rep,name=remedies,proto3" json:"remedies,omitempty"`
+	Latencies         []*Latency `protobuf:"bytes,32,rep,name=latencies,proto3" json:"latencies,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
 }
@@ -485,6 +488,157 @@ func (x *NodeStatus) GetDroppedLogLines() uint64 {
 	return 0
 }
 
+func (x *NodeStatus) GetVerdict() string {
+	if x != nil {
+		return x.Verdict
+	}
+	return ""
+}
+
+func (x *NodeStatus) GetRemedies() []string {
+	if x != nil {
+		return x.Remedies
+	}
+	return nil
+}
+
+func (x *NodeStatus) GetLatencies() []*Latency {
+	if x != nil {
+		return x.Latencies
+	}
+	return nil
+}
+
+// Latency is how long one stage of a write has recently taken, as in raftnode.Latency.
+type Latency struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Stage          string                 `protobuf:"bytes,1,opt,name=stage,proto3" json:"stage,omitempty"`
+	Of             string                 `protobuf:"bytes,2,opt,name=of,proto3" json:"of,omitempty"`
+	MeanSeconds    float64                `protobuf:"fixed64,3,opt,name=mean_seconds,json=meanSeconds,proto3" json:"mean_seconds,omitempty"`
+	RunningSeconds float64                `protobuf:"fixed64,4,opt,name=running_seconds,json=runningSeconds,proto3" json:"running_seconds,omitempty"`
+	// Those that are not empty, shortest first.
+	Buckets       []*LatencyBucket `protobuf:"bytes,5,rep,name=buckets,proto3" json:"buckets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Latency) Reset() {
+	*x = Latency{}
+	mi := &file_quorate_client_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Latency) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Latency) ProtoMessage() {}
+
+func (x *Latency) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_client_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Latency.ProtoReflect.Descriptor instead.
+func (*Latency) Descriptor() ([]byte, []int) {
+	return file_quorate_client_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Latency) GetStage() string {
+	if x != nil {
+		return x.Stage
+	}
+	return ""
+}
+
+func (x *Latency) GetOf() string {
+	if x != nil {
+		return x.Of
+	}
+	return ""
+}
+
+func (x *Latency) GetMeanSeconds() float64 {
+	if x != nil {
+		return x.MeanSeconds
+	}
+	return 0
+}
+
+func (x *Latency) GetRunningSeconds() float64 {
+	if x != nil {
+		return x.RunningSeconds
+	}
+	return 0
+}
+
+func (x *Latency) GetBuckets() []*LatencyBucket {
+	if x != nil {
+		return x.Buckets
+	}
+	return nil
+}
+
+type LatencyBucket struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	UpToSeconds   float64                `protobuf:"fixed64,1,opt,name=up_to_seconds,json=upToSeconds,proto3" json:"up_to_seconds,omitempty"`
+	Count         uint64                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LatencyBucket) Reset() {
+	*x = LatencyBucket{}
+	mi := &file_quorate_client_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LatencyBucket) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LatencyBucket) ProtoMessage() {}
+
+func (x *LatencyBucket) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_client_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LatencyBucket.ProtoReflect.Descriptor instead.
+func (*LatencyBucket) Descriptor() ([]byte, []int) {
+	return file_quorate_client_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *LatencyBucket) GetUpToSeconds() float64 {
+	if x != nil {
+		return x.UpToSeconds
+	}
+	return 0
+}
+
+func (x *LatencyBucket) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
 // SetAside is a directory of old data that a node moved aside before it rejoined.
 type SetAside struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -496,7 +650,7 @@ type SetAside struct {
 
 func (x *SetAside) Reset() {
 	*x = SetAside{}
-	mi := &file_quorate_client_proto_msgTypes[6]
+	mi := &file_quorate_client_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -508,7 +662,7 @@ func (x *SetAside) String() string {
 func (*SetAside) ProtoMessage() {}
 
 func (x *SetAside) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[6]
+	mi := &file_quorate_client_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -521,7 +675,7 @@ func (x *SetAside) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetAside.ProtoReflect.Descriptor instead.
 func (*SetAside) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{6}
+	return file_quorate_client_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SetAside) GetPath() []byte {
@@ -549,7 +703,7 @@ type FollowRequest struct {
 
 func (x *FollowRequest) Reset() {
 	*x = FollowRequest{}
-	mi := &file_quorate_client_proto_msgTypes[7]
+	mi := &file_quorate_client_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -561,7 +715,7 @@ func (x *FollowRequest) String() string {
 func (*FollowRequest) ProtoMessage() {}
 
 func (x *FollowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[7]
+	mi := &file_quorate_client_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -574,7 +728,7 @@ func (x *FollowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowRequest.ProtoReflect.Descriptor instead.
 func (*FollowRequest) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{7}
+	return file_quorate_client_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *FollowRequest) GetMaxInterval() int64 {
@@ -616,7 +770,7 @@ type Beacon struct {
 
 func (x *Beacon) Reset() {
 	*x = Beacon{}
-	mi := &file_quorate_client_proto_msgTypes[8]
+	mi := &file_quorate_client_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -628,7 +782,7 @@ func (x *Beacon) String() string {
 func (*Beacon) ProtoMessage() {}
 
 func (x *Beacon) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[8]
+	mi := &file_quorate_client_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -641,7 +795,7 @@ func (x *Beacon) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Beacon.ProtoReflect.Descriptor instead.
 func (*Beacon) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{8}
+	return file_quorate_client_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Beacon) GetProtocol() uint32 {
@@ -741,7 +895,7 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\x06Answer\x12\x16\n" +
 	"\x06result\x18\x01 \x01(\fR\x06result\x12$\n" +
 	"\x05error\x18\x02 \x01(\v2\x0e.quorate.ErrorR\x05error\"\x0f\n" +
-	"\rStatusRequest\"\xa9\x05\n" +
+	"\rStatusRequest\"\x8f\x06\n" +
 	"\n" +
 	"NodeStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
@@ -767,7 +921,19 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\x0funloaded_leases\x18\x12 \x01(\x04R\x0eunloadedLeases\x12&\n" +
 	"\x0flast_slow_apply\x18\x13 \x01(\tR\rlastSlowApply\x12-\n" +
 	"\x12certificate_expiry\x18\x14 \x01(\x03R\x11certificateExpiry\x12*\n" +
-	"\x11dropped_log_lines\x18\x19 \x01(\x04R\x0fdroppedLogLines\"4\n" +
+	"\x11dropped_log_lines\x18\x19 \x01(\x04R\x0fdroppedLogLines\x12\x18\n" +
+	"\averdict\x18\x1e \x01(\tR\averdict\x12\x1a\n" +
+	"\bremedies\x18\x1f \x03(\tR\bremedies\x12.\n" +
+	"\tlatencies\x18  \x03(\v2\x10.quorate.LatencyR\tlatencies\"\xad\x01\n" +
+	"\aLatency\x12\x14\n" +
+	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x0e\n" +
+	"\x02of\x18\x02 \x01(\tR\x02of\x12!\n" +
+	"\fmean_seconds\x18\x03 \x01(\x01R\vmeanSeconds\x12'\n" +
+	"\x0frunning_seconds\x18\x04 \x01(\x01R\x0erunningSeconds\x120\n" +
+	"\abuckets\x18\x05 \x03(\v2\x16.quorate.LatencyBucketR\abuckets\"I\n" +
+	"\rLatencyBucket\x12\"\n" +
+	"\rup_to_seconds\x18\x01 \x01(\x01R\vupToSeconds\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\"4\n" +
 	"\bSetAside\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"2\n" +
@@ -799,7 +965,7 @@ func file_quorate_client_proto_rawDescGZIP() []byte {
 	return file_quorate_client_proto_rawDescData
 }
 
-var file_quorate_client_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_quorate_client_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_quorate_client_proto_goTypes = []any{
 	(*ProposeRequest)(nil),  // 0: quorate.ProposeRequest
 	(*ReadRequest)(nil),     // 1: quorate.ReadRequest
@@ -807,27 +973,31 @@ var file_quorate_client_proto_goTypes = []any{
 	(*Answer)(nil),          // 3: quorate.Answer
 	(*StatusRequest)(nil),   // 4: quorate.StatusRequest
 	(*NodeStatus)(nil),      // 5: quorate.NodeStatus
-	(*SetAside)(nil),        // 6: quorate.SetAside
-	(*FollowRequest)(nil),   // 7: quorate.FollowRequest
-	(*Beacon)(nil),          // 8: quorate.Beacon
-	(*Command)(nil),         // 9: quorate.Command
-	(*Error)(nil),           // 10: quorate.Error
-	(*Cluster)(nil),         // 11: quorate.Cluster
-	(*Server)(nil),          // 12: quorate.Server
+	(*Latency)(nil),         // 6: quorate.Latency
+	(*LatencyBucket)(nil),   // 7: quorate.LatencyBucket
+	(*SetAside)(nil),        // 8: quorate.SetAside
+	(*FollowRequest)(nil),   // 9: quorate.FollowRequest
+	(*Beacon)(nil),          // 10: quorate.Beacon
+	(*Command)(nil),         // 11: quorate.Command
+	(*Error)(nil),           // 12: quorate.Error
+	(*Cluster)(nil),         // 13: quorate.Cluster
+	(*Server)(nil),          // 14: quorate.Server
 }
 var file_quorate_client_proto_depIdxs = []int32{
-	9,  // 0: quorate.ProposeRequest.command:type_name -> quorate.Command
-	10, // 1: quorate.Answer.error:type_name -> quorate.Error
-	11, // 2: quorate.NodeStatus.cluster:type_name -> quorate.Cluster
-	6,  // 3: quorate.NodeStatus.set_aside:type_name -> quorate.SetAside
-	11, // 4: quorate.Beacon.cluster:type_name -> quorate.Cluster
-	10, // 5: quorate.Beacon.unfit:type_name -> quorate.Error
-	12, // 6: quorate.Beacon.servers:type_name -> quorate.Server
-	7,  // [7:7] is the sub-list for method output_type
-	7,  // [7:7] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	11, // 0: quorate.ProposeRequest.command:type_name -> quorate.Command
+	12, // 1: quorate.Answer.error:type_name -> quorate.Error
+	13, // 2: quorate.NodeStatus.cluster:type_name -> quorate.Cluster
+	8,  // 3: quorate.NodeStatus.set_aside:type_name -> quorate.SetAside
+	6,  // 4: quorate.NodeStatus.latencies:type_name -> quorate.Latency
+	7,  // 5: quorate.Latency.buckets:type_name -> quorate.LatencyBucket
+	13, // 6: quorate.Beacon.cluster:type_name -> quorate.Cluster
+	12, // 7: quorate.Beacon.unfit:type_name -> quorate.Error
+	14, // 8: quorate.Beacon.servers:type_name -> quorate.Server
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_quorate_client_proto_init() }
@@ -843,7 +1013,7 @@ func file_quorate_client_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quorate_client_proto_rawDesc), len(file_quorate_client_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

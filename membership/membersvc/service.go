@@ -39,7 +39,9 @@ type Service struct {
 	// history has the latest published states, with consecutive revisions. It is never empty.
 	history []*state
 	// outcomes has the operations that have ended, by key.
-	outcomes  map[string]*operation
+	outcomes map[string]*operation
+	// recent has the last few of them, in the order in which they ended. Its elements never change.
+	recent    []*operation
 	observers observerIndex
 }
 
@@ -69,7 +71,7 @@ func New(health rsm.HealthSource, leases *leasesvc.Service, log *slog.Logger) *S
 // Load implements [rsm.Service]. The state in view may be older than the service's, or empty.
 func (s *Service) Load(view *rsm.View) error {
 	loaded, outcomes := load(view)
-	index := loadObserverIndex(view)
+	index, recent := loadObserverIndex(view), loadRecent(view, loaded.lastOutcome, outcomes)
 	if err := view.Err(); err != nil {
 		return err
 	}
@@ -79,7 +81,7 @@ func (s *Service) Load(view *rsm.View) error {
 	for _, changed := range s.observers.changed {
 		changed.Notify()
 	}
-	s.history, s.outcomes, s.observers = []*state{loaded}, outcomes, index
+	s.history, s.outcomes, s.recent, s.observers = []*state{loaded}, outcomes, recent, index
 	s.mu.Unlock()
 	s.changed.Notify()
 	s.anyChanged.Notify()
@@ -133,6 +135,7 @@ func (s *Service) publish(old *state, e *edit, forgotten []string) {
 	}
 	for _, op := range e.ended {
 		s.outcomes[op.key] = op
+		s.recent = append(s.recent[max(len(s.recent)+1-maxRecent, 0):], op)
 	}
 	s.mu.Unlock()
 	s.changed.Notify()

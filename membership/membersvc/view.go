@@ -111,9 +111,9 @@ func (v RosterView) Tolerance(h rsm.Health) int {
 // Running returns the running operations, oldest first.
 func (v RosterView) Running(h rsm.Health) (running []membership.Status) {
 	for _, op := range v.state.running {
-		running = append(running, membership.Status{
-			Key: op.key, Request: op.request, By: op.by, Reason: op.reason, State: op.state, WaitingFor: v.state.blocker(op, h),
-		})
+		status := op.describe()
+		status.WaitingFor = v.state.blocker(op, h)
+		running = append(running, status)
 	}
 	return running
 }

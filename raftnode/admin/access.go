@@ -18,10 +18,12 @@ import (
 // behind the program's own authentication, or on a port that only operators can reach:
 //
 //	mux.Handle("/quorate/", requireLogin(admin.Unrestricted(admin.NewHandler(node))))
-func Unrestricted(h http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		h.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), unrestrictedKey{}, true)))
-	})
+func Unrestricted(h http.Handler) http.Handler { return unrestricted{h} }
+
+type unrestricted struct{ next http.Handler }
+
+func (u unrestricted) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	u.next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), unrestrictedKey{}, true)))
 }
 
 // unrestrictedKey marks the context of a request that has passed [Unrestricted].

@@ -75,7 +75,7 @@ func TestWhoMaySeeThePageAndTheStatus(t *testing.T) {
 	} {
 		for secured, want := range map[bool]int{true: test.withTLS, false: test.withoutTLS} {
 			for _, h := range handlers[secured] {
-				for path, want := range map[string]int{"/": want, "/status": want, "/a/prefix/": want, "/livez": 200, "/readyz": 200, "/metrics": 200} {
+				for path, want := range map[string]int{"/": want, "/status": want, "/livez": 200, "/readyz": 200, "/metrics": 200} {
 					if got := request(test.of(h), http.MethodGet, path).Code; got != want {
 						t.Errorf("with TLS %t, %s answers %+v with %d, not %d", secured, path, test.origin, got, want)
 					}

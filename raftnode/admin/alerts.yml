@@ -13,6 +13,30 @@ groups:
         annotations:
           summary: "No node of {{ $labels.job }} knows a leader, so nothing can be written."
 
+      # A leader that can commit nothing stays if no other could do better, as when most disks
+      # hang. This also fires if leaders come and go too fast for QuorateNoLeader.
+      - alert: QuorateNoHealthyMajority
+        expr: |
+          max by (job) (quorate_healthy_majority) == 0
+            and max by (job) (max_over_time(quorate_has_leader[1m])) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No majority of the voters of {{ $labels.job }} keeps up with a leader, so writes are slow or have stopped."
+
+      # A sync or an apply is counted in its histogram only once it has returned.
+      - alert: QuorateDiskHung
+        expr: quorate_fsync_running_seconds > 10
+        labels: {severity: critical}
+        annotations:
+          summary: "A write to the log of {{ $labels.instance }} has not returned for over 10 seconds."
+
+      - alert: QuorateApplyHung
+        expr: quorate_apply_running_seconds > 10
+        labels: {severity: critical}
+        annotations:
+          summary: "An apply or a commit on {{ $labels.instance }} has not returned for over 10 seconds."
+
       - alert: QuorateNoFailureTolerance
         expr: |
           max by (job) (quorate_failure_tolerance) == 0

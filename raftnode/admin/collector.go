@@ -1,12 +1,12 @@
 package admin
 
 import (
-	"context"
 	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/internal/vitals"
 )
@@ -17,39 +17,25 @@ import (
 func NewCollector(node *raftnode.Node) prometheus.Collector {
 	return collector[reading]{
 		read:    func() reading { return read(node) },
-		metrics: slices.Concat(nodeMetrics(), logMetrics(), onlyWithState(membershipMetrics()), onlyWithState(leaseMetrics())),
+		metrics: slices.Concat(nodeMetrics(), logMetrics(), latencyMetrics(), onlyWithState(membershipMetrics()), onlyWithState(leaseMetrics())),
 	}
 }
 
-// reading is a snapshot of a node's status, measurements and roster.
+// reading is a snapshot of a node's status and vitals. It comes from memory, so that a node whose
+// disk hangs can still say so.
 type reading struct {
 	raftnode.Status
 	vitals.Vitals
-	// Roster holds the voters and learners, and only the count of the observers.
-	Roster membership.Roster
-	// Stopped is why the node has stopped, if it has.
-	Stopped error
 }
 
-func read(node *raftnode.Node) reading {
-	r := reading{Status: node.Status(), Vitals: vitals.Of(node), Stopped: node.Err()}
-	if r.HasState {
-		// Listing the members fails only if the node has just lost its seat (its Raft node ID), and
-		// with it the replicated state.
-		ctx, cancel := context.WithTimeout(context.Background(), listTimeout)
-		defer cancel()
-		servers, err := node.Members().List(ctx, membership.Stale(), membership.ServersOnly())
-		r.Roster, r.HasState = servers, err == nil
-	}
-	return r
-}
+func read(node *raftnode.Node) reading { return reading{node.Status(), vitals.Of(node)} }
 
 // count returns how many members have a role.
 func (r reading) count(role membership.Role) (n int) {
 	if role == membership.Observer {
-		return r.Roster.Observers
+		return r.Observers
 	}
-	for _, m := range r.Roster.Members {
+	for _, m := range r.Servers {
 		if m.Role == role {
 			n++
 		}
@@ -111,12 +97,6 @@ func logMetrics() []metric[reading] {
 			return max(r.LeaderCommit, r.Commit) - r.Commit
 		}),
 		gauge("apply_lag_entries", "Entries that the node has committed and not applied.", func(r reading) uint64 { return r.Commit - r.Applied }),
-		define("fsync_duration_seconds", "Time to append to the log and sync it.", func(r reading, s series) {
-			s.histogram(&r.Meters.Fsync)
-		}),
-		define("proposal_duration_seconds", "Time from proposing a command on the node until it is applied or its caller gives up.", func(r reading, s series) {
-			s.histogram(&r.Meters.Proposal)
-		}),
 		define("proposals_abandoned_total", "Commands whose callers gave up before the outcome.", func(r reading, s series) {
 			s.counter(r.Meters.Abandoned.Load())
 		}),
@@ -129,6 +109,8 @@ func logMetrics() []metric[reading] {
 func membershipMetrics() []metric[reading] {
 	return []metric[reading]{
 		gauge("failure_tolerance", "How many more voters can fail and leave a healthy majority.", func(r reading) int { return r.Tolerance }),
+		boolean("healthy_majority", "Whether a majority of the voters answers the leader and keeps up with its log.", func(r reading) bool { return r.MajorityHealthy }),
+		gauge("observers_down", "Observers that have no lease.", func(r reading) int { return r.DownObservers }),
 		define("members", "Members of the cluster.", func(r reading, s series) {
 			for _, role := range []membership.Role{membership.Voter, membership.Learner, membership.Observer} {
 				s.gauge(float64(r.count(role)), role.String())
@@ -156,11 +138,11 @@ func membershipMetrics() []metric[reading] {
 }
 
 // membersIfLeader returns the voters and learners if this node is the leader, and otherwise nil.
-func (r reading) membersIfLeader() []membership.Member {
+func (r reading) membersIfLeader() []membersvc.Server {
 	if r.State != raftnode.Leader {
 		return nil
 	}
-	return r.Roster.Members
+	return r.Servers
 }
 
 func leaseMetrics() []metric[reading] {

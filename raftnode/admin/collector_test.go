@@ -224,6 +224,12 @@ func TestMetricsAlertsAndTheirManualAgree(t *testing.T) {
 	})
 	rules, manual := readFile(t, "alerts.yml"), readFile(t, "../../docs/operations.md")
 
+	var withPeer string
+	raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) {
+		c.Found("a", "b")
+		withPeer = answers(t, admin.NewHandler(c.Node("a")), "/metrics", 200)
+	})
+
 	series := matches(`(?m)^(quorate_\w+)`, exposed+observer)
 	for _, name := range matches(`(quorate_\w+)`, rules) {
 		if !slices.Contains(series, name) {
@@ -238,12 +244,13 @@ func TestMetricsAlertsAndTheirManualAgree(t *testing.T) {
 	alerts := matches(`- alert: (\w+)`, rules)
 	same("the tested alerts", matches(`alertname: (\w+)`, readFile(t, "testdata/alerts_test.yml")), alerts)
 	same("the documented alerts", matches("`(Quorate\\w+)`", manual), alerts)
-	same("the documented metrics", matches("`(quorate_\\w+)", manual), matches(`# TYPE (quorate_\w+)`, exposed+observer))
+	same("the documented metrics", matches("`(quorate_\\w+)", manual), matches(`# TYPE (quorate_\w+)`, exposed+withPeer+observer))
 
 	if *promtoolPath != "" {
 		promtool(t, "", "check", "rules", "--lint-fatal", "alerts.yml")
 		promtool(t, "", "test", "rules", "testdata/alerts_test.yml")
 		promtool(t, exposed, "check", "metrics")
+		promtool(t, withPeer, "check", "metrics")
 		promtool(t, observer, "check", "metrics")
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"path"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -20,9 +19,8 @@ import (
 // node is ready.
 const readyTimeout = 2 * time.Second
 
-// NewHandler returns a read-only handler for a node. It routes by the last element of the
-// path only, so it can be mounted under any prefix that ends in a slash, with or without
-// [http.StripPrefix]:
+// NewHandler returns a read-only handler for a node. It can be mounted under any prefix that
+// ends in a slash, with or without [http.StripPrefix]:
 //
 //	/         the status page
 //	/livez    200, until the node has stopped; then 503 and the reason
@@ -30,13 +28,15 @@ const readyTimeout = 2 * time.Second
 //	/status   the JSON of "quorate status --json"
 //	/metrics  those of [NewCollector], the Go runtime and the process
 //
+// Any other path gets 404. The handler learns its prefix from an [http.ServeMux] or from
+// StripPrefix. Behind another router that strips nothing, it goes by the path's last element.
+//
 // The probes and the metrics answer anyone. The package's documentation says who may
 // see the rest.
 func NewHandler(node *raftnode.Node) http.Handler {
-	observers := newObserverCache(node.Members())
 	access := accessPolicy(func() bool { return vitals.Of(node).TLS })
 	return routes{
-		"":        access.guard(page("node.html", func(r *http.Request) overview { return newOverview(r, node, observers) })),
+		"":        access.guard(page("node.html", func(r *http.Request) overview { return newOverview(r, node) })),
 		"livez":   access.probe("stopped", func(context.Context) error { return node.Err() }),
 		"readyz":  access.probe("not ready", func(ctx context.Context) error { return nodeReady(ctx, node) }),
 		"status":  access.guard(asJSON(func() json.Marshaler { return statusOf(node.Status()) })),
@@ -56,32 +56,6 @@ func nodeReady(ctx context.Context, node *raftnode.Node) error {
 	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
 	defer cancel()
 	return node.Ready(ctx)
-}
-
-// routes holds a handler for each last element of a path.
-type routes map[string]http.Handler
-
-func (rs routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	header := w.Header()
-	header.Set("Cache-Control", "no-store")
-	header.Set("X-Content-Type-Options", "nosniff")
-	header.Set("Content-Security-Policy", "default-src 'none'")
-
-	dir, last := path.Split(r.URL.Path)
-	// Treat "/readyz/" as "/readyz". Otherwise it would get the status page, which always
-	// returns 200, and the probe could never fail.
-	if base := path.Base(dir); last == "" && (base == "livez" || base == "readyz") {
-		last = base
-	}
-	switch handler := rs[last]; {
-	case handler == nil:
-		http.Error(w, "not found; there are /, /livez, /readyz, /status and /metrics", http.StatusNotFound)
-	case r.Method != http.MethodGet && r.Method != http.MethodHead:
-		header.Set("Allow", "GET, HEAD")
-		http.Error(w, "this is read-only; use the quorate command to change anything", http.StatusMethodNotAllowed)
-	default:
-		handler.ServeHTTP(w, r)
-	}
 }
 
 func asJSON(status func() json.Marshaler) http.HandlerFunc {

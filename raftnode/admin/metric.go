@@ -73,9 +73,13 @@ func (s series) counter(value uint64, labels ...string) {
 	s.send(prometheus.NewConstMetric(s.desc, prometheus.CounterValue, float64(value), labels...))
 }
 
-func (s series) histogram(h *replica.Histogram) {
-	count, sum, within := h.Read()
-	s.send(prometheus.NewConstHistogram(s.desc, count, sum, within))
+func (s series) histogram(c replica.Counts, labels ...string) {
+	within, count := make(map[float64]uint64, shownBuckets), uint64(0)
+	for i, n := range c.In[:shownBuckets] {
+		count += n
+		within[replica.Bound(i)] = count
+	}
+	s.send(prometheus.NewConstHistogram(s.desc, c.Total(), c.Seconds, within, labels...))
 }
 
 func (s series) send(m prometheus.Metric, err error) {

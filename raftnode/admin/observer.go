@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/quorate/quorate/raftnode/client"
+	"github.com/quorate/quorate/raftnode/internal/verdict"
 )
 
 // NewObserverHandler is [NewHandler] for an observer, or any other client. /readyz succeeds while
@@ -71,6 +72,7 @@ func (o observerReading) status() client.NodeStatus {
 	s := client.NodeStatus{
 		Name: o.Name, ID: o.ID, Cluster: o.Cluster, ClusterID: o.ClusterID, Epoch: o.Epoch,
 		State: "observer", WaitingFor: o.WaitingFor, DroppedLogLines: o.DroppedLogLines,
+		Verdict: o.Verdict().String(), Remedies: o.Verdict().Remedies,
 	}
 	if errors.Is(o.Stopped, client.ErrRemoved) {
 		s.State = client.Removed
@@ -81,12 +83,15 @@ func (o observerReading) status() client.NodeStatus {
 }
 
 // Verdict returns the page's headline: the observer's most serious problem, if it has one.
-func (o observerReading) Verdict() verdict {
+func (o observerReading) Verdict() verdict.Verdict {
 	switch {
 	case o.Stopped != nil:
-		return verdict{bad, "This observer has stopped", o.Stopped.Error()}
+		return verdict.Verdict{Tone: verdict.Bad, Headline: "This observer has stopped", Detail: o.Stopped.Error()}
 	case o.WaitingFor != "":
-		return verdict{warning, "This observer is not ready", "It is waiting for " + o.WaitingFor + "."}
+		return verdict.Verdict{
+			Tone: verdict.Warning, Headline: "This observer is not ready", Detail: "It is waiting for " + o.WaitingFor + ".",
+			Remedies: []string{"It keeps trying by itself. If this lasts, read `quorate status` of its servers, and check its network."},
+		}
 	}
-	return verdict{good, "Observing", "It follows the server at " + o.Server + ", which has a leader."}
+	return verdict.Verdict{Tone: verdict.Good, Headline: "Observing", Detail: "It follows the server at " + o.Server + ", which has a leader."}
 }

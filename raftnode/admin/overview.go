@@ -10,26 +10,11 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode"
+	"github.com/quorate/quorate/raftnode/internal/verdict"
 	"github.com/quorate/quorate/raftnode/internal/vitals"
 )
-
-// tone is a severity. Its value is a CSS class in style.css.
-type tone string
-
-const (
-	good    tone = "good"
-	busy    tone = "busy"
-	warning tone = "warning"
-	bad     tone = "bad"
-	unknown tone = "unknown"
-)
-
-// verdict is the summary at the top of a page.
-type verdict struct {
-	Tone             tone
-	Headline, Detail string
-}
 
 // maxOperations is how many running operations the page lists.
 const maxOperations = 20
@@ -41,52 +26,30 @@ type overview struct {
 	Directory observerPage
 }
 
-func newOverview(r *http.Request, node *raftnode.Node, observers *observerCache) overview {
+func newOverview(r *http.Request, node *raftnode.Node) overview {
 	o := overview{reading: read(node)}
 	if o.HasState {
-		listed, err := observers.list(r.Context())
-		o.Directory = pageOf(listed, r.URL.Query())
-		o.Directory.Err = err
+		o.Directory = pageOf(o.SearchObservers, r.URL.Query())
 	}
 	return o
 }
 
+// Verdict returns the page's headline, and the remedies.
+func (o overview) Verdict() verdict.Verdict { return o.Facts.Verdict() }
+
 // HasCluster reports whether the node knows of a cluster.
 func (o overview) HasCluster() bool { return o.ClusterID != uuid.Nil }
 
-// Verdict returns the page's headline: the most serious problem that the node knows of, if
-// any.
-func (o overview) Verdict() verdict {
-	var unhealthy []string
-	for _, m := range o.Roster.Members {
-		if !m.Healthy {
-			unhealthy = append(unhealthy, m.Name+" is "+o.server(m).Health)
-		}
-	}
-	waiting := "It is waiting for " + o.WaitingFor + "."
-	switch {
-	case o.Stopped != nil:
-		return verdict{bad, "This node has stopped", o.Stopped.Error()}
-	case o.State == raftnode.Removed:
-		return verdict{warning, "This node was removed", waiting}
-	case !o.HasState:
-		return verdict{busy, "This node has yet to join", waiting}
-	case o.Leader == "":
-		return verdict{bad, "No leader: this node cannot write", waiting}
-	case o.WaitingFor != "":
-		return verdict{warning, "This node is not ready", waiting}
-	case len(unhealthy) > 0:
-		return verdict{warning, "Working, with " + plural(len(unhealthy), "unhealthy member"), strings.Join(unhealthy, "; ") + "."}
-	case len(o.Operations) > 0:
-		return verdict{busy, "Healthy, with " + plural(len(o.Operations), "operation") + " running", "Every member answers and has caught up."}
-	}
-	return verdict{good, "Healthy", "Every member answers and has caught up, and the roster meets the goal."}
-}
+// QuorumLost reports whether no majority of the voters answers.
+func (o overview) QuorumLost() bool { return o.Quorum == verdict.Lost }
+
+// LiveObservers counts the observers that have a lease.
+func (o overview) LiveObservers() int { return o.Observers - o.DownObservers }
 
 // Voters returns each voter's health, as the CSS class with which the page colours it.
-func (o overview) Voters() []tone {
-	var tones []tone
-	for _, m := range o.Roster.Members {
+func (o overview) Voters() []verdict.Tone {
+	var tones []verdict.Tone
+	for _, m := range o.Servers {
 		if m.Role == membership.Voter {
 			tones = append(tones, o.server(m).Tone)
 		}
@@ -104,14 +67,14 @@ func (o overview) Learners() int { return o.count(membership.Learner) }
 // no zones are set, or during a joint configuration.
 func (o overview) vitalZones() []string {
 	healthy, in := 0, map[string]int{}
-	for _, m := range o.Roster.Members {
+	for _, m := range o.Servers {
 		if m.Role == membership.Voter && m.Healthy {
 			healthy++
 			in[m.Zone]++
 		}
 	}
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(in)), func(zone string) bool {
-		return zone == "" || o.Roster.Joint || healthy-in[zone] > o.count(membership.Voter)/2
+		return zone == "" || o.Joint || healthy-in[zone] > o.count(membership.Voter)/2
 	})
 }
 
@@ -129,10 +92,18 @@ type zone struct {
 	Vital bool
 }
 
+// Rows counts the zone's rows in the table. A server's tags have a row of their own.
+func (z zone) Rows() (n int) {
+	for _, s := range z.Servers {
+		n += 1 + min(len(s.Tags), 1)
+	}
+	return n
+}
+
 // server is a row in the table of members.
 type server struct {
 	membership.Member
-	Tone   tone
+	Tone   verdict.Tone
 	Health string
 	// Goal describes the change that is still pending for this member, if any.
 	Goal string
@@ -144,7 +115,7 @@ type server struct {
 // to add, and that have not joined yet.
 func (o overview) Zones() []zone {
 	byName, inRoster := map[string][]server{}, map[string]bool{}
-	for _, m := range o.Roster.Members {
+	for _, m := range o.Servers {
 		byName[m.Zone], inRoster[m.Name] = append(byName[m.Zone], o.server(m)), true
 	}
 	var zones []zone
@@ -156,10 +127,10 @@ func (o overview) Zones() []zone {
 		zones = append(zones, zone{title, byName[name], o.Tolerance > 0 && slices.Contains(o.vitalZones(), name)})
 	}
 	expected := zone{Name: "Expected"}
-	for _, target := range o.Roster.Goal {
+	for _, target := range o.Goal {
 		if !inRoster[target.Name] {
 			m := membership.Member{Name: target.Name}
-			expected.Servers = append(expected.Servers, server{Member: m, Tone: unknown, Health: "not joined", Goal: o.goal(m)})
+			expected.Servers = append(expected.Servers, server{Member: m, Tone: verdict.Unknown, Health: "not joined", Goal: o.goal(m)})
 		}
 	}
 	if len(expected.Servers) > 0 {
@@ -168,27 +139,18 @@ func (o overview) Zones() []zone {
 	return zones
 }
 
-func (o overview) server(m membership.Member) server {
-	s := server{Member: m, Goal: o.goal(m), Observed: o.Leader != ""}
-	switch {
-	case !s.Observed:
-		s.Tone, s.Health = unknown, "unknown"
-	case m.Healthy:
-		s.Tone, s.Health = good, "healthy"
-	case m.LastContact < o.ElectionTimeout:
-		s.Tone, s.Health = warning, "behind"
-	default:
-		s.Tone, s.Health = bad, "not answering"
-	}
+func (o overview) server(m membersvc.Server) server {
+	s := server{Member: m.Member, Goal: o.goal(m.Member), Observed: o.Leader != ""}
+	s.Tone, s.Health = o.HealthOf(m)
 	return s
 }
 
 func (o overview) goal(m membership.Member) string {
-	i := slices.IndexFunc(o.Roster.Goal, func(t membership.Target) bool { return t.Name == m.Name })
+	i := slices.IndexFunc(o.Goal, func(t membership.Target) bool { return t.Name == m.Name })
 	if i < 0 {
 		return ""
 	}
-	target := o.Roster.Goal[i]
+	target := o.Goal[i]
 	text := fmt.Sprint("becomes a ", target.Role)
 	switch {
 	case target.Role == m.Role && m.ChangingDisk:

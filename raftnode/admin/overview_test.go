@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/vitals"
 )
 
@@ -19,7 +20,7 @@ func TestAZoneIsVitalIfTheRestHoldNoHealthyMajority(t *testing.T) {
 	} {
 		var o overview
 		for i, zone := range slices.Concat(test.healthy, test.unhealthy) {
-			o.Roster.Members = append(o.Roster.Members, membership.Member{Role: membership.Voter, Zone: zone, Healthy: i < len(test.healthy)})
+			o.Servers = append(o.Servers, membersvc.Server{Member: membership.Member{Role: membership.Voter, Zone: zone, Healthy: i < len(test.healthy)}})
 		}
 		if got := o.vitalZones(); !slices.Equal(got, test.want) {
 			t.Errorf("%+v: the vital zones are %q", test, got)

@@ -8,10 +8,14 @@ import (
 	"fmt"
 	"html/template"
 	"net/http"
+	"regexp"
 	"time"
 
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
+
+	"github.com/quorate/quorate/raftnode/internal/verdict"
+	"github.com/quorate/quorate/raftnode/internal/vitals"
 )
 
 var (
@@ -27,11 +31,16 @@ var (
 // inline, so the page takes one request under any prefix. The Content-Security-Policy allows
 // only those two, by their hashes.
 func page[V any](name string, view func(*http.Request) V) http.HandlerFunc {
+	source, _ := markup.ReadFile("page/" + name) // ParseFS reports a missing file.
+	build := digest(style + script + string(source))
 	templates := template.Must(template.New(name).Funcs(template.FuncMap{
 		"style":    func() template.CSS { return template.CSS(style) }, //nolint:gosec // It is embedded.
 		"script":   func() template.JS { return template.JS(script) },  //nolint:gosec // It is embedded.
 		"number":   message.NewPrinter(language.English).Sprint,
-		"plural":   plural,
+		"plural":   verdict.Plural,
+		"spans":    spans,
+		"seconds":  vitals.FormatSeconds,
+		"build":    func() string { return build },
 		"duration": duration,
 		"now":      func() string { return time.Now().UTC().Format("15:04:05 UTC") },
 	}).ParseFS(markup, "page/frame.html", "page/"+name))
@@ -56,11 +65,20 @@ func digest(text string) string {
 	return "sha256-" + base64.StdEncoding.EncodeToString(sum[:])
 }
 
-func plural(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
+// span is a part of a sentence: plain text, or a command that the sentence has in backquotes.
+type span struct {
+	Text    string
+	Command bool
+}
+
+var commands = regexp.MustCompile("`quorate(?:[^`']|'[^']*'|\\\\')*`")
+
+func spans(sentence string) (all []span) {
+	done := 0
+	for _, at := range commands.FindAllStringIndex(sentence, -1) {
+		all, done = append(all, span{Text: sentence[done:at[0]]}, span{sentence[at[0]+1 : at[1]-1], true}), at[1]
 	}
-	return message.NewPrinter(language.English).Sprintf("%d %s", n, noun)
+	return append(all, span{Text: sentence[done:]})
 }
 
 // duration writes d in the one unit that suits it.

@@ -4,13 +4,12 @@ package admin_test
 
 import (
 	"context"
-	"html"
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -34,14 +33,20 @@ type visitor struct {
 	t       *testing.T
 	server  *httptest.Server
 	browser *chromium
+	// hung keeps the server from answering while it is locked.
+	hung sync.RWMutex
 }
 
 const prefix = "/under/a/prefix/"
 
 func visit(t *testing.T, h http.Handler) *visitor {
 	mux := http.NewServeMux()
-	mux.Handle(prefix, h)
 	v := &visitor{t: t, server: httptest.NewServer(mux)}
+	mux.HandleFunc(prefix, func(w http.ResponseWriter, r *http.Request) {
+		v.hung.RLock()
+		defer v.hung.RUnlock()
+		h.ServeHTTP(w, r)
+	})
 	t.Cleanup(v.server.Close)
 	if *chromiumPath != "" {
 		v.browser = startChromium(t)
@@ -50,13 +55,11 @@ func visit(t *testing.T, h http.Handler) *visitor {
 	return v
 }
 
-var elements = regexp.MustCompile(`(?s)<style>.*?</style>|<script>.*?</script>|<[^>]*>`)
-
 func (v *visitor) text() (text string) {
 	if v.browser != nil {
 		text = v.browser.evaluate("document.body.innerText")
 	} else {
-		text = html.UnescapeString(elements.ReplaceAllString(answers(v.t, v.server.Config.Handler, prefix, http.StatusOK), ""))
+		text = pageText(v.t, v.server.Config.Handler, prefix)
 	}
 	return strings.Join(strings.Fields(text), " ")
 }
@@ -82,6 +85,36 @@ func (v *visitor) sees(scene string, words ...string) {
 	}
 }
 
+// hang keeps the server from answering until the browser has noticed. It must do so while its first
+// request is still under way, and then show nothing as healthy.
+func (v *visitor) hang() {
+	v.t.Helper()
+	func() {
+		v.hung.Lock()
+		defer v.hung.Unlock()
+		v.sees("hung", "This process is not answering")
+		v.browser.expect(`underWay.signal.aborted`, "false")
+		v.browser.expect(`(document.title + document.body.innerText).includes("Healthy")`, "false")
+	}()
+	v.sees("resumed", "Healthy")
+	v.browser.expect(`document.title.split(" ")[0]`, "Healthy")
+}
+
+// fitsEveryWidth checks that nothing is cut short or needs scrolling, and that a phone shows each row's name and health
+// side by side.
+func (v *visitor) fitsEveryWidth(scene string) {
+	v.t.Helper()
+	const clipped = `[...document.querySelectorAll("html, .scroll, .tag")].filter(e => e.scrollWidth > e.clientWidth + 1).length`
+	b := v.browser
+	b.expect(clipped, "0")
+	b.resize(360)
+	b.expect(clipped, "0")
+	b.expect(`[...document.querySelectorAll("td.health")].map(e => [e, e.previousElementSibling].map(e => e.getBoundingClientRect()))
+		.filter(([health, name]) => health.right > 360 || name.left < 0 || health.top >= name.bottom).length`, "0")
+	b.photograph(scene + "-phone")
+	b.resize(1280)
+}
+
 // found starts a cluster on loopback, with a node for each name and zone.
 func found(t *testing.T, zones map[string]string) (nodes map[string]*raftnode.Node, seeds []string) {
 	var founders []string
@@ -94,7 +127,7 @@ func found(t *testing.T, zones map[string]string) (nodes map[string]*raftnode.No
 	nodes = map[string]*raftnode.Node{}
 	for name, listener := range listeners {
 		node, err := raftnode.Start(t.Context(), raftnode.Config{
-			Name: name, Zone: zones[name], Tags: map[string]string{"note": markupTag}, Dir: t.TempDir(),
+			Name: name, Zone: zones[name], Tags: map[string]string{"note": markupTag, "digest": strings.Repeat("0123456789abcdef", 8)}, Dir: t.TempDir(),
 			Listener: listener, Advertise: listener.Addr().String(), Seeds: seeds, Founders: founders, ElectionTimeout: 300 * time.Millisecond,
 		})
 		must(t, err)
@@ -119,14 +152,26 @@ func TestThePageFollowsABlockedReplaceAndALostQuorum(t *testing.T) {
 	v := visit(t, admin.NewHandler(nodes["a"]))
 	v.sees("healthy", "Healthy", "1 failure", "3 voters", "east", markupName, markupZone, "note="+markupTag)
 
+	if b := v.browser; b != nil {
+		v.hang()
+		// The table must go on changing while it is selected, and keep the selection.
+		b.evaluate(`getSelection().selectAllChildren(document.querySelector("#members td.code"))`)
+	}
+
 	must(t, nodes["b"].Close())
 	_, err := nodes["a"].Members().Replace(within(t), "b", "<d>", membership.WithKey("<ticket>"), membership.WithReason(markupTag+"!"))
 	must(t, err)
 	v.sees("blocked", "1 unhealthy member", "0 failures", "not answering", "<ticket>", markupTag+"!",
-		`Waiting for "<d>" to join`, "leaves, waiting for <d>", "joins as a voter")
+		`Waiting for "<d>" to join`, "leaves, waiting for <d>", "joins as a voter", "What to do")
+	if b := v.browser; b != nil {
+		b.expect(`document.querySelector("#members").innerText.includes("not answering")`, "true")
+		b.expect(`getSelection().toString().startsWith("127.0.0.1:")`, "true")
+		b.evaluate(`getSelection().empty()`)
+		v.fitsEveryWidth("blocked")
+	}
 
 	must(t, nodes[markupName].Close())
-	v.sees("leaderless", "No leader", "takes 2 of the 3 voters", "no answer from", "unknown", "<ticket>", markupName, markupZone)
+	v.sees("leaderless", "Quorum lost", "No leader", "takes 2 of the 3 voters", "no answer from", "unknown", "<ticket>", markupName, markupZone)
 
 	if b := v.browser; b != nil {
 		b.resize(390)
@@ -140,6 +185,7 @@ func TestThePageFollowsABlockedReplaceAndALostQuorum(t *testing.T) {
 	if v.browser != nil {
 		v.server.Close()
 		v.sees("gone", "This process is not answering", "This node has stopped")
+		v.browser.expect("document.title", "Not answering · a · quorate")
 	}
 }
 
@@ -161,6 +207,7 @@ func TestThePagesFollowObservers(t *testing.T) {
 	v := visit(t, admin.NewHandler(nodes["a"]))
 	v.sees("observers", "2 live of 2", "1–2 of 2", "web-1", markupName, "says="+markupTag)
 	if b := v.browser; b != nil {
+		v.fitsEveryWidth("observers")
 		b.evaluate(`document.querySelector("input").focus()`)
 		b.call("Input.insertText", object{"text": "WEB"}, nil)
 		v.sees("search", "2 live of 2", "1–1 of 1", "web-1")

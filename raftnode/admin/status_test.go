@@ -39,7 +39,7 @@ func fill(v reflect.Value) {
 func TestStatusSurvivesItsJSON(t *testing.T) {
 	var full raftnode.Status
 	fill(reflect.ValueOf(&full).Elem())
-	for _, status := range []raftnode.Status{full, {SetAside: []raftnode.SetAside{}}} {
+	for _, status := range []raftnode.Status{full, {SetAside: []raftnode.SetAside{}, Remedies: []string{}, Latencies: []raftnode.Latency{}}} {
 		encoded, err := json.Marshal(statusOf(status))
 		var decoded client.NodeStatus
 		if err == nil {

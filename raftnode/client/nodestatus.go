@@ -36,6 +36,10 @@ type NodeStatus struct {
 	Epoch     uint64    `json:"epoch"`
 
 	State State `json:"state"`
+	// Verdict names the most serious problem that the node knows of, or says that there is none,
+	// and Remedies says what to do. Both are for people. A node of v0.1.0 gives neither.
+	Verdict  string   `json:"verdict"`
+	Remedies []string `json:"remedies"`
 	// WaitingFor says what keeps the node from being ready, if anything does,
 	// and Warning what else an operator should know. Both are for people.
 	WaitingFor string `json:"waiting_for"`
@@ -69,6 +73,8 @@ type NodeStatus struct {
 	// DroppedLogLines counts the lines that the node's log output never got, because it was blocked,
 	// too slow or failing.
 	DroppedLogLines uint64 `json:"dropped_log_lines"`
+	// Latencies says how long each stage of a write has taken on the node in the last minute.
+	Latencies []Latency `json:"latencies"`
 	// SetAside lists the old data that the node has kept from before it last joined.
 	SetAside []SetAside `json:"set_aside"`
 }
@@ -81,6 +87,13 @@ type NodeStatus struct {
 //		Bytes int64
 //	}
 type SetAside = rsm.SetAside
+
+// Latency is a histogram of one stage of a write. It is the same type as raftnode.Latency, which
+// documents its fields.
+type Latency = rsm.Latency
+
+// LatencyBucket is the same type as raftnode.LatencyBucket.
+type LatencyBucket = rsm.LatencyBucket
 
 // State is a node's current role in its cluster, or says that it is waiting to join or was removed.
 // It is a string, and the same type as raftnode.State.
@@ -109,9 +122,10 @@ func (s *NodeStatus) asJSON() *statusJSON {
 	return &statusJSON{(*statusFields)(s), (*optionalID)(&s.ID), (*optionalID)(&s.ClusterID)}
 }
 
-// MarshalJSON writes a zero UUID as "", and an empty SetAside as [].
+// MarshalJSON writes a zero UUID as "", and an empty slice as [].
 func (s NodeStatus) MarshalJSON() ([]byte, error) {
-	s.SetAside = append([]SetAside{}, s.SetAside...)
+	s.SetAside, s.Remedies = append([]SetAside{}, s.SetAside...), append([]string{}, s.Remedies...)
+	s.Latencies = append([]Latency{}, s.Latencies...)
 	return json.Marshal(s.asJSON())
 }
 
@@ -184,7 +198,7 @@ func decodeStatus(w *wire.NodeStatus) NodeStatus {
 	s := NodeStatus{
 		Name: w.GetName(), ID: id, Address: w.GetAddress(),
 		Cluster: w.GetCluster().GetName(), ClusterID: clusterID(w.GetCluster()), Epoch: w.GetCluster().GetEpoch().GetNumber(),
-		State: State(w.GetState()), WaitingFor: w.GetWaitingFor(), Warning: w.GetWarning(),
+		State: State(w.GetState()), WaitingFor: w.GetWaitingFor(), Warning: w.GetWarning(), Verdict: w.GetVerdict(), Remedies: w.GetRemedies(),
 		Leader: w.GetLeader(), Term: w.GetTerm(), Commit: w.GetCommit(), Applied: w.GetApplied(),
 		Leases: int(w.GetLeases()), SlowApplies: w.GetSlowApplies(), LastSlowApply: w.GetLastSlowApply(),
 		LiveLeases: int(w.GetLiveLeases()), OverdueLeases: int(w.GetOverdueLeases()),
@@ -192,6 +206,9 @@ func decodeStatus(w *wire.NodeStatus) NodeStatus {
 	}
 	if expiry := w.GetCertificateExpiry(); expiry != 0 {
 		s.CertificateExpiry = time.Unix(expiry, 0).UTC()
+	}
+	for _, l := range w.GetLatencies() {
+		s.Latencies = append(s.Latencies, rsm.DecodeLatency(l))
 	}
 	for _, aside := range w.GetSetAside() {
 		s.SetAside = append(s.SetAside, SetAside{Path: string(aside.GetPath()), Bytes: aside.GetBytes()})

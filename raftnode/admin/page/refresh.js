@@ -1,49 +1,66 @@
 "use strict";
-// The server renders everything. This fetches the page again, and swaps in the
+// The server renders everything. This fetches the page again, and updates the
 // parts marked data-live, so no text of the cluster's is ever turned into markup here.
-const interval = 2000;
+const interval = 1000;
+// An answer that is this late marks the page as stale, though the request goes on.
+const overdue = 1500;
 const patience = 10000;
 const search = document.querySelector("input[name=q]");
-const shown = new Map();
+let answeredAt = Date.now();
 let timer;
 let underWay;
 
-function show(fresh) {
-  document.title = fresh.title;
-  const selection = getSelection();
-  for (const part of document.querySelectorAll("[data-live]")) {
-    const next = fresh.getElementById(part.id);
-    const markup = next.innerHTML;
-    // Leave a part alone while the user has text selected in it. The verdict is always updated.
-    const held = part.id !== "verdict" && !selection.isCollapsed && selection.containsNode(part, true);
-    if (held || markup === shown.get(part.id)) continue;
-    shown.set(part.id, markup);
-    const scrolled = part.querySelector(".scroll")?.scrollLeft;
-    part.replaceChildren(...next.childNodes);
-    if (scrolled) part.querySelector(".scroll")?.scrollTo(scrolled, 0);
-  }
+// update makes a node's children equal to those of next. It touches only what
+// differs, so a selection and a scroll position survive, and hold nothing back.
+function update(node, next) {
+  const wanted = [...next.childNodes];
+  while (node.childNodes.length > wanted.length) node.lastChild.remove();
+  wanted.forEach((want, i) => {
+    const have = node.childNodes[i];
+    if (!have) node.append(want);
+    else if (have.nodeName !== want.nodeName) have.replaceWith(want);
+    else if (have.nodeType !== Node.ELEMENT_NODE) {
+      if (have.data !== want.data) have.data = want.data;
+    } else {
+      for (const name of have.getAttributeNames()) if (!want.hasAttribute(name)) have.removeAttribute(name);
+      for (const { name, value } of want.attributes) if (have.getAttribute(name) !== value) have.setAttribute(name, value);
+      update(have, want);
+    }
+  });
 }
 
+function show(fresh) {
+  // Another build's page has other parts and styles. A proxy's has none of them.
+  if (fresh.body.dataset.build !== document.body.dataset.build) {
+    if (fresh.body.dataset.build) location.reload();
+    return markStale();
+  }
+  for (const part of document.querySelectorAll("[data-live]")) update(part, fresh.getElementById(part.id));
+  answeredAt = Date.now();
+  document.title = fresh.title;
+  document.getElementById("offline").hidden = true;
+}
+
+function markStale() {
+  document.title = document.body.dataset.staleTitle;
+  document.getElementById("answered").textContent = new Date(answeredAt).toISOString().slice(11, 19) + " UTC";
+  document.getElementById("offline").hidden = false;
+}
+
+// refresh also runs while the tab is hidden, because its title shows the verdict.
 async function refresh() {
   clearTimeout(timer);
   underWay?.abort();
-  if (document.hidden) return;
   const mine = (underWay = new AbortController());
-  const limit = setTimeout(() => mine.abort(), patience);
-  let answered = false;
+  const limits = [setTimeout(markStale, overdue), setTimeout(() => mine.abort(), patience)];
   try {
     const response = await fetch(location.origin + location.pathname + location.search, { signal: mine.signal });
-    if (response.ok) {
-      show(new DOMParser().parseFromString(await response.text(), "text/html"));
-      answered = true;
-    }
+    show(new DOMParser().parseFromString(await response.text(), "text/html"));
   } catch {
-    // A failed request shows the "offline" notice, below.
+    if (mine === underWay) markStale();
   }
-  clearTimeout(limit);
-  if (mine !== underWay) return;
-  document.getElementById("offline").hidden = answered;
-  timer = setTimeout(refresh, interval);
+  limits.forEach(clearTimeout);
+  if (mine === underWay) timer = setTimeout(refresh, interval);
 }
 
 search?.addEventListener("input", () => {
@@ -51,5 +68,11 @@ search?.addEventListener("input", () => {
   clearTimeout(timer);
   timer = setTimeout(refresh, 150);
 });
-document.addEventListener("visibilitychange", () => document.hidden || refresh());
+// A browser runs no timer in a tab that it has frozen, or while the machine sleeps.
+document.addEventListener("freeze", markStale);
+document.addEventListener("visibilitychange", () => {
+  if (document.hidden) return;
+  if (Date.now() - answeredAt > interval + overdue) markStale();
+  refresh();
+});
 timer = setTimeout(refresh, interval);

@@ -24,6 +24,40 @@ tests:
           - exp_labels: {job: lost, severity: critical}
             exp_annotations: {summary: "No node of lost knows a leader, so nothing can be written."}
 
+  - name: hung disks fire although there is a leader, and neither an election nor a lost quorum does
+    interval: 30s
+    input_series:
+      - {series: 'quorate_has_leader{job="hung", instance="a"}', values: 1x10}
+      - {series: 'quorate_healthy_majority{job="hung", instance="a"}', values: 1 0x9}
+      - {series: 'quorate_fsync_running_seconds{job="hung", instance="a"}', values: 0.002x10}
+      - {series: 'quorate_fsync_running_seconds{job="hung", instance="b"}', values: 0+30x10}
+      - {series: 'quorate_apply_running_seconds{job="hung", instance="a"}', values: 0.002x10}
+      - {series: 'quorate_apply_running_seconds{job="hung", instance="c"}', values: 0+30x10}
+      - {series: 'quorate_has_leader{job="flapping", instance="a"}', values: 1 0 1 0 1 0}
+      - {series: 'quorate_healthy_majority{job="flapping", instance="a"}', values: 0x10}
+      - {series: 'quorate_has_leader{job="election", instance="a"}', values: 1 1 1 1 0 1}
+      - {series: 'quorate_healthy_majority{job="election", instance="a"}', values: 1 1 1 1 0 1}
+      - {series: 'quorate_has_leader{job="lost", instance="a"}', values: 1 0x9}
+      - {series: 'quorate_healthy_majority{job="lost", instance="a"}', values: 1 0x9}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: QuorateNoHealthyMajority
+        exp_alerts:
+          - exp_labels: {job: hung, severity: critical}
+            exp_annotations: {summary: "No majority of the voters of hung keeps up with a leader, so writes are slow or have stopped."}
+          - exp_labels: {job: flapping, severity: critical}
+            exp_annotations: {summary: "No majority of the voters of flapping keeps up with a leader, so writes are slow or have stopped."}
+      - eval_time: 30s
+        alertname: QuorateDiskHung
+        exp_alerts:
+          - exp_labels: {job: hung, instance: b, severity: critical}
+            exp_annotations: {summary: "A write to the log of b has not returned for over 10 seconds."}
+      - eval_time: 30s
+        alertname: QuorateApplyHung
+        exp_alerts:
+          - exp_labels: {job: hung, instance: c, severity: critical}
+            exp_annotations: {summary: "An apply or a commit on c has not returned for over 10 seconds."}
+
   - name: a voter that stays down fires, and neither a restart nor a cluster of one does
     interval: 1m
     input_series:

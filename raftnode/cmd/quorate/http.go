@@ -64,8 +64,10 @@ func (w *httpServer) serve(handler http.Handler, credentials *auth.Credentials, 
 	if w.listener == nil {
 		return
 	}
+	root := http.NewServeMux() // Its pattern tells the handler that it has no prefix.
+	root.Handle("/", w.withAccess(handler))
 	w.server = &http.Server{
-		Handler: w.withAccess(handler), ReadTimeout: httpTimeout, WriteTimeout: httpTimeout, MaxHeaderBytes: 64 << 10,
+		Handler: root, ReadTimeout: httpTimeout, WriteTimeout: httpTimeout, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			return context.WithValue(ctx, connKey{}, conn)

@@ -70,6 +70,9 @@ type rosterReport struct {
 
 	// pending lists the requested changes of membership that have not taken effect yet.
 	pending []targetReport
+	// working says that a majority of the voters is healthy. If not, no lease can expire, so an
+	// observer that has one may have died.
+	working bool
 }
 
 type memberReport struct {
@@ -99,6 +102,15 @@ func newRosterReport(roster membership.Roster) rosterReport {
 		Members: each(roster.Members, func(m membership.Member) memberReport { return newMemberReport(m, roster.Leader) }),
 		Goal:    each(roster.Goal, newTargetReport),
 	}
+	margin := 0
+	for _, m := range r.Members {
+		if m.Role == membership.Voter && m.Healthy {
+			margin++
+		} else if m.Role == membership.Voter {
+			margin--
+		}
+	}
+	r.working = margin > 0 || roster.Joint && roster.Leader != "" // A joint roster does not say which majorities count.
 	for _, t := range r.Goal {
 		if !slices.ContainsFunc(r.Members, func(m memberReport) bool { return m.Name == t.Name && m.Role == t.Role }) {
 			r.pending = append(r.pending, t)
@@ -137,12 +149,14 @@ func duration(seconds float64) string {
 
 func (r rosterReport) lines() []string {
 	rows := [][]string{{"NAME", "ROLE", "HEALTH", "ADDRESS", "ZONE", "LAG", "CONTACT", "PROTOCOL", "ID"}}
-	for _, m := range r.Members {
+	members := slices.Clone(r.Members)
+	slices.SortStableFunc(members, func(a, b memberReport) int { return a.rank() - b.rank() })
+	for _, m := range members {
 		role, health, lag, contact := m.Role.String(), "unknown", "", ""
 		if m.Lag != nil {
 			health, lag, contact = m.health(), strconv.FormatUint(*m.Lag, 10), duration(*m.LastContactSeconds)
 		}
-		if m.Role == membership.Observer {
+		if m.Role == membership.Observer && (r.working || !m.Healthy) {
 			health = m.health()
 		}
 		if m.Name == r.Leader {
@@ -154,10 +168,7 @@ func (r rosterReport) lines() []string {
 		rows = append(rows, []string{m.Name, role, health, m.Address, m.Zone, lag, contact, strconv.Itoa(m.Protocol), m.ID})
 	}
 
-	var notes []string
-	if r.Leader == "" {
-		notes = append(notes, "The node that answered knows no leader.")
-	}
+	notes := r.troubles()
 	if r.Joint {
 		notes = append(notes, "A change of voters is in progress (joint configuration).")
 	}
@@ -168,6 +179,44 @@ func (r rosterReport) lines() []string {
 		notes = slices.Insert(notes, 0, "")
 	}
 	return append(table(rows), notes...)
+}
+
+// troubles says what is wrong with the listed members, and what to do.
+func (r rosterReport) troubles() (notes []string) {
+	var unhealthy []string
+	down := 0
+	for _, m := range r.Members {
+		if !m.Healthy && m.Role == membership.Observer {
+			down++
+		} else if !m.Healthy {
+			unhealthy = append(unhealthy, m.Name)
+		}
+	}
+	const more = ` "quorate status" says more.`
+	switch {
+	case r.Leader == "":
+		notes = append(notes, "The node that answered knows no leader. If that lasts, the quorum is lost: start the voters that are down."+more)
+	case !r.working:
+		notes = append(notes, "No majority of the voters is healthy: start those that are down, and check the disks of the others."+more)
+	case len(unhealthy) > 0:
+		notes = append(notes, "Unhealthy: "+strings.Join(unhealthy, ", ")+
+			`. Start each, or check its disk and network; if its machine is gone, "quorate replace OLD NEW".`+more)
+	}
+	if down > 0 {
+		notes = append(notes, fmt.Sprintf(`Observers down: %d. Start each, or drop it with "quorate remove NAME".`, down))
+	}
+	return notes
+}
+
+// rank orders the table: the servers, the observers that are down, and then the other observers.
+func (m memberReport) rank() int {
+	switch {
+	case m.Role != membership.Observer:
+		return 0
+	case !m.Healthy:
+		return 1
+	}
+	return 2
 }
 
 func (m memberReport) health() string {

@@ -47,7 +47,7 @@ func readWithStaleHint[T any](ctx context.Context, a *app, c *client.Client, sta
 	seen := a.fetchRosterIfSlow(ctx, c)
 	result, err := read()
 	if seen() != nil && err != nil {
-		err = fmt.Errorf("%w\nwithout a leader, try --stale", err)
+		err = fmt.Errorf("%w\nwithout a leader, try --stale; \"quorate status\" says what is wrong, and what to do", err)
 	}
 	return result, err
 }

@@ -3,12 +3,16 @@ package main
 import (
 	"cmp"
 	"context"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
 	"github.com/spf13/cobra"
 
 	"github.com/quorate/quorate/raftnode/client"
+	"github.com/quorate/quorate/raftnode/internal/vitals"
 )
 
 func (a *app) statusCommand() *cobra.Command {
@@ -36,6 +40,10 @@ func (r statusReport) lines() []string {
 	f.addIf(r.ClusterID == uuid.Nil, "cluster", "none yet")
 	f.addIf(r.ClusterID != uuid.Nil, "cluster", "%s (%s, epoch %d)", r.Cluster, r.ClusterID, r.Epoch)
 	f.add("state", string(r.State))
+	f.add("verdict", r.Verdict)
+	for _, remedy := range r.Remedies {
+		f.add("what to do", remedy)
+	}
 	f.add("waiting for", r.WaitingFor)
 	f.add("warning", r.Warning)
 	f.add("leader", cmp.Or(r.Leader, "none known"))
@@ -48,5 +56,18 @@ func (r statusReport) lines() []string {
 	for _, aside := range r.SetAside {
 		f.addIf(true, "set aside", "%s (%d bytes; serve --purge-set-aside deletes it)", aside.Path, aside.Bytes)
 	}
-	return table(f)
+	if len(r.Latencies) == 0 {
+		return table(f)
+	}
+	return slices.Concat(table(f), []string{""}, latencyTable(r.Latencies))
+}
+
+func latencyTable(latencies []client.Latency) []string {
+	rows := [][]string{{"LAST MINUTE", "COUNT", "MEAN", "P50 <=", "P99 <=", "MAX <=", "UNDER WAY"}}
+	for _, l := range latencies {
+		name := strings.TrimSpace(strings.ReplaceAll(l.Stage, "_", " ") + " " + l.Of)
+		times := each([]float64{l.MeanSeconds, l.P50Seconds, l.P99Seconds, l.MaxSeconds, l.RunningSeconds}, vitals.FormatSeconds)
+		rows = append(rows, append([]string{name, strconv.FormatUint(l.Count, 10)}, times...))
+	}
+	return table(rows)
 }

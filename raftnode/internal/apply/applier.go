@@ -62,6 +62,14 @@ type Config struct {
 	Stopping func() bool
 	Logger   *slog.Logger
 	Trace    trace.Func
+	// Meter may be nil.
+	Meter Meter
+}
+
+// Meter is told how long each command took to apply, and each transaction to commit.
+type Meter interface {
+	Applied(id rsm.ServiceID, took time.Duration)
+	Committed(took time.Duration)
 }
 
 // Applier applies committed entries to the state, several in each transaction. Only its Progress
@@ -238,7 +246,11 @@ func (a *Applier) commit() error {
 			committer.Committed(a.clock())
 		}
 	}
-	if took := a.Now().Sub(began); took >= SlowStep {
+	took := a.Now().Sub(began)
+	if a.Meter != nil {
+		a.Meter.Committed(took)
+	}
+	if took >= SlowStep {
 		a.reportSlow(fmt.Sprintf("the commit of entries %d to %d", previous.Index+1, a.applied.Index+min(a.cursor.GetAhead(), 1)), took, a.slow.costliest)
 	}
 	a.publishPosition()

@@ -97,6 +97,9 @@ func (a *Applier) applyCommands(index uint64, commands []command, change *pb.Con
 		}
 
 		took := a.Now().Sub(began) - spent
+		if a.Meter != nil {
+			a.Meter.Applied(rsm.ServiceOf(c.service), took)
+		}
 		if spent += took; took >= costliest.took {
 			costliest = cost{rsm.ServiceOf(c.service), c.body, stamp, took}
 		}

@@ -2,7 +2,6 @@ package replica
 
 import (
 	"errors"
-	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/raftnode/internal/apply"
@@ -39,10 +38,11 @@ func (r *Replica) runWriter(writes <-chan *core.Write) error {
 }
 
 func (r *Replica) write(w *core.Write) error {
+	r.config.Meters.beginSync()
+	defer r.config.Meters.endSync()
 	if w.Reset != nil {
 		return r.log.Reset(w.Reset.Index, w.Reset.Term, w.HardState)
 	}
-	defer r.config.Meters.Fsync.observeSince(time.Now())
 	r.config.Env.Trace.Emit(trace.Writing{Stopping: r.life.Done()})
 	return r.log.Append(w.HardState, w.Entries)
 }

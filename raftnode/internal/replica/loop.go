@@ -88,8 +88,8 @@ func (l *loop) step() (*core.Effects, error) {
 	clear(events)
 	if err == nil {
 		l.followLeadership(effects.Status)
+		l.config.Meters.stepped(effects)
 		l.status.publish(effects.Status)
-		l.config.Meters.sawLeader(effects.Status)
 	}
 	for _, reply := range effects.Replies {
 		l.calls.answer(l.pending[reply.ID], reply)

@@ -1,66 +1,120 @@
 package replica
 
 import (
-	"math/bits"
+	"cmp"
+	"maps"
+	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/raftnode/internal/core"
 )
 
 // Meters counts and times what a replica does. A node can keep one Meters for all the replicas that
 // it runs in turn. The zero value is ready, and any goroutine may read it.
 type Meters struct {
-	// Fsync times each write of the log, until it is on disk.
-	Fsync Histogram
 	// Proposal times each of this node's commands, from when it is
 	// proposed until its caller stops waiting.
 	Proposal Histogram
+	// Admission times the commands that had to wait for room among this node's pending writes.
+	Admission Histogram
+	// Queue is fed by [core.Effects.Queued].
+	Queue Histogram
+	// Fsync times each write of the log, until it is on disk.
+	Fsync Histogram
+	// Apply times each command's Apply, by service. Commit times the storing of each transaction of
+	// applied commands, with its hooks.
+	Apply  [rsm.Machine + 1]Histogram
+	Commit Histogram
 	// Abandoned counts the commands whose callers stopped waiting before the outcome was known.
 	Abandoned atomic.Uint64
 	// LeaderChanges counts the terms that were seen to have a leader, after the first.
 	LeaderChanges atomic.Uint64
 
-	ledTerm uint64 // The last term seen to have a leader. Only the loop uses it.
+	ledTerm  uint64 // The last term seen to have a leader. Only the loop uses it.
+	ledSince atomic.Pointer[time.Time]
+	// syncingSince is nil unless a write of the log is under way.
+	syncingSince atomic.Pointer[time.Time]
+
+	mu    sync.Mutex // Guards peers.
+	peers map[rsm.Seat]*PeerMeters
 }
 
-func (m *Meters) sawLeader(s core.Status) {
-	if s.Leader == 0 {
-		return
+// PeerMeters is fed by the RoundTrips and the Replications of [core.Effects] for one other seat.
+type PeerMeters struct{ RoundTrip, Replication Histogram }
+
+// Peer returns the meters of another seat.
+func (m *Meters) Peer(seat rsm.Seat) *PeerMeters {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.peers == nil {
+		m.peers = map[rsm.Seat]*PeerMeters{}
 	}
-	if m.ledTerm != 0 && m.ledTerm != s.Term {
-		m.LeaderChanges.Add(1)
+	if m.peers[seat] == nil {
+		m.peers[seat] = new(PeerMeters)
 	}
-	m.ledTerm = s.Term
+	return m.peers[seat]
 }
 
-// The buckets of a Histogram end at 125 µs, at twice that, and so on to 16 s.
-const (
-	firstBound = 125 * time.Microsecond
-	buckets    = 18
-)
-
-// Histogram counts durations by their magnitude. An observation is two atomic
-// additions, so the write path takes no lock for it.
-type Histogram struct {
-	counts [buckets + 1]atomic.Uint64 // The last counts durations above the highest bound.
-	micros atomic.Uint64              // The sum. In nanoseconds it could overflow within days.
-}
-
-func (h *Histogram) observe(d time.Duration) {
-	h.counts[min(bits.Len64(uint64(max(d-1, 0)/firstBound)), buckets)].Add(1)
-	h.micros.Add(uint64(max(d, 0).Round(time.Microsecond).Microseconds()))
-}
-
-func (h *Histogram) observeSince(start time.Time) { h.observe(time.Since(start)) }
-
-// Read returns the number of observations, their sum, and for each bound how
-// many were no longer than it. Times are in seconds.
-func (h *Histogram) Read() (count uint64, sum float64, within map[float64]uint64) {
-	within = make(map[float64]uint64, buckets)
-	for i := range buckets {
-		count += h.counts[i].Load()
-		within[float64(firstBound<<i)/float64(time.Second)] = count
+// Remember moves the start of [Histogram.Recent] to the keep-th latest call. It also drops the meters of
+// the seats for which gone is true.
+func (m *Meters) Remember(keep int, gone func(rsm.Seat) bool) {
+	all := []*Histogram{&m.Proposal, &m.Admission, &m.Queue, &m.Fsync, &m.Commit}
+	for id := rsm.Core; id <= rsm.Machine; id++ {
+		all = append(all, &m.Apply[id])
 	}
-	return count + h.counts[buckets].Load(), float64(h.micros.Load()) / 1e6, within
+	m.mu.Lock()
+	maps.DeleteFunc(m.peers, func(seat rsm.Seat, _ *PeerMeters) bool { return gone(seat) })
+	for _, peer := range m.peers {
+		all = append(all, &peer.RoundTrip, &peer.Replication)
+	}
+	m.mu.Unlock()
+	for _, h := range all {
+		h.remember(keep)
+	}
+}
+
+// LeaderSince returns when the latest term to have a leader was first seen to have one.
+func (m *Meters) LeaderSince() time.Time { return *cmp.Or(m.ledSince.Load(), &time.Time{}) }
+
+// Syncing returns how long the write of the log that is under way has taken, or zero.
+func (m *Meters) Syncing() time.Duration {
+	if since := m.syncingSince.Load(); since != nil {
+		return time.Since(*since)
+	}
+	return 0
+}
+
+func (m *Meters) beginSync() { m.syncingSince.Store(new(time.Now())) }
+func (m *Meters) endSync()   { m.Fsync.observeSince(*m.syncingSince.Swap(nil)) }
+
+// Applied implements [apply.Meter].
+func (m *Meters) Applied(id rsm.ServiceID, took time.Duration) {
+	if int(id) < len(m.Apply) {
+		m.Apply[id].observe(took)
+	}
+}
+
+// Committed implements [apply.Meter].
+func (m *Meters) Committed(took time.Duration) { m.Commit.observe(took) }
+
+// stepped takes in the effects of one step of the core.
+func (m *Meters) stepped(effects *core.Effects) {
+	for _, took := range effects.Queued {
+		m.Queue.observe(took)
+	}
+	for _, sample := range effects.RoundTrips {
+		m.Peer(sample.Seat).RoundTrip.observe(sample.Took)
+	}
+	for _, sample := range effects.Replications {
+		m.Peer(sample.Seat).Replication.observe(sample.Took)
+	}
+	if s := effects.Status; s.Leader != 0 && s.Term != m.ledTerm {
+		if m.ledTerm != 0 {
+			m.LeaderChanges.Add(1)
+		}
+		m.ledTerm = s.Term
+		m.ledSince.Store(new(time.Now()))
+	}
 }

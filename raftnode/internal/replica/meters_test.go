@@ -1,34 +1,48 @@
 package replica
 
 import (
+	"slices"
 	"testing"
 	"time"
+
+	"github.com/quorate/quorate/internal/rsm"
 )
 
-func TestADurationIsCountedWithinEveryBoundThatItDoesNotPass(t *testing.T) {
-	durations := []time.Duration{0, time.Hour}
-	for i := range buckets {
-		durations = append(durations, firstBound<<i-1, firstBound<<i, firstBound<<i+1)
+func TestADurationIsCountedInTheFirstBucketThatItDoesNotPass(t *testing.T) {
+	durations := []time.Duration{0, 300, 200 * 365 * 24 * time.Hour}
+	for i := range Buckets {
+		bound := unit << i >> belowUnit
+		durations = append(durations, bound-1, bound, bound+1)
 	}
 	for _, d := range durations {
 		var h Histogram
 		h.observe(d)
-		count, sum, within := h.Read()
-		if count != 1 || len(within) != buckets || (time.Duration(sum*1e9)-d).Abs() > time.Microsecond {
-			t.Fatalf("%v: a count of %d, a sum of %v s, %d bounds", d, count, sum, len(within))
+		c := h.Read()
+		if c.Total() != 1 || (time.Duration(c.Seconds*1e9)-d).Abs() > d/1000+1 {
+			t.Fatalf("%v: a count of %d, a sum of %v s", d, c.Total(), c.Seconds)
 		}
-		for bound, n := range within {
-			if (n == 1) != (float64(d)/1e9 <= bound) {
-				t.Errorf("%v is counted %d times within %v s", d, n, bound)
-			}
+		if i, s := slices.Index(c.In[:], 1), float64(d)/1e9; i > 0 && s <= Bound(i-1) || i < Buckets-1 && s > Bound(i) {
+			t.Errorf("%v is counted in the bucket that ends at %v s", d, Bound(i))
 		}
 	}
 }
 
-func BenchmarkTimingAProposal(b *testing.B) {
+func TestMetersForgetOldDurationsAndSeatsThatAreGone(t *testing.T) {
+	var m Meters
+	m.Peer(1).RoundTrip.observe(time.Second)
+	m.Peer(2).RoundTrip.observe(time.Second)
+	for _, want := range []uint64{1, 1, 0} {
+		m.Remember(3, func(seat rsm.Seat) bool { return seat == 2 })
+		if recent, all := m.Peer(1).RoundTrip.Recent(), m.Peer(1).RoundTrip.Read(); recent.Total() != want || all.Total() != 1 || len(m.peers) != 1 {
+			t.Fatalf("%d recent durations of %d, and %d peers; want %d of 1, and 1", recent.Total(), all.Total(), len(m.peers), want)
+		}
+	}
+}
+
+func BenchmarkObservingADuration(b *testing.B) {
 	var h Histogram
 	b.ReportAllocs()
 	for b.Loop() {
-		h.observeSince(time.Now())
+		h.observe(3 * time.Microsecond)
 	}
 }

@@ -64,6 +64,7 @@ func (r *Replica) awaitRoom(ctx context.Context, weight int64) error {
 	if err := r.calls.refused(); err != nil {
 		return err
 	}
+	defer r.config.Meters.Admission.observeSince(time.Now())
 	if r.calls.room.Acquire(ctx, weight) == nil {
 		return nil
 	}

@@ -84,7 +84,9 @@ func New(config Config) (*Replica, error) {
 	random := config.Env.NewRand()
 	origin, applied := random.Uint64(), r.state.Applied()
 	return r, r.contain("start", func() (err error) {
-		if r.applier, err = apply.New(applierConfig(config, origin, r.post, func() bool { return r.life.Err() != nil })); err != nil {
+		applying := applierConfig(config, origin, r.post, func() bool { return r.life.Err() != nil })
+		applying.Meter = config.Meters
+		if r.applier, err = apply.New(applying); err != nil {
 			return err
 		}
 		r.core, err = core.New(core.Config{

@@ -13,7 +13,8 @@ import (
 // Status is a replica's Raft status, and its applier's progress.
 type Status struct {
 	core.Status
-	Applied uint64
+	// Applied and AppliedTerm are the index and the term of the last entry applied.
+	Applied, AppliedTerm uint64
 	// Time is the cluster time of the last entry applied.
 	Time          rsm.Time
 	SlowApplies   uint64
@@ -25,7 +26,8 @@ func (r *Replica) Status() Status {
 	r.status.mu.Lock()
 	s, progress := Status{Status: r.status.latest}, &r.applier.Progress
 	r.status.mu.Unlock()
-	s.Applied = r.state.Applied().Index
+	applied := r.state.Applied()
+	s.Applied, s.AppliedTerm = applied.Index, applied.Term
 	s.Commit, s.Time, s.SlowApplies = max(s.Commit, s.Applied), rsm.Time(progress.Time.Load()), progress.SlowSteps.Load()
 	if last := progress.LastSlowStep.Load(); last != nil {
 		s.LastSlowApply = *last
@@ -112,8 +114,8 @@ func (b *statusBoard) publish(s core.Status) {
 // HealthBoard holds the latest [rsm.Health]. A node can keep one board for all the replicas that it
 // runs in turn. The zero value is ready.
 type HealthBoard struct {
-	health  atomic.Pointer[rsm.Health]
-	changed rsm.Signal
+	health, observed atomic.Pointer[rsm.Health]
+	changed          rsm.Signal
 }
 
 // Latest returns the latest health, and a channel that is closed when it changes. It is an
@@ -123,7 +125,13 @@ func (b *HealthBoard) Latest() (rsm.Health, <-chan struct{}) {
 	return *cmp.Or(b.health.Load(), &rsm.Health{}), changed
 }
 
+// LastObserved returns the latest health that came from a leader, who may since have been lost.
+func (b *HealthBoard) LastObserved() rsm.Health { return *cmp.Or(b.observed.Load(), &rsm.Health{}) }
+
 func (b *HealthBoard) publish(health rsm.Health) {
+	if health.Leader != 0 {
+		b.observed.Store(&health)
+	}
 	b.health.Store(&health)
 	b.changed.Notify()
 }

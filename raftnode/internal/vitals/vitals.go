@@ -6,28 +6,31 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/replica"
+	"github.com/quorate/quorate/raftnode/internal/verdict"
 )
 
 // Vitals is a node's current metrics, other than those in its Status. Reading them uses
 // neither the disk nor the network.
 type Vitals struct {
-	Meters          *replica.Meters
-	ElectionTimeout time.Duration
+	verdict.Facts
+	Meters *replica.Meters
+	Stages []Stage
 	// TLS says that the node uses mutual TLS.
 	TLS bool
 	// History holds the latest samples, oldest first.
 	History []Sample
 
-	// HasState says that the node has a seat and a copy of the cluster's state. If not, the
-	// fields that follow are zero.
-	HasState  bool
-	Tolerance int
+	// The fields that follow are zero unless the node has the cluster's state.
+
 	// Operations holds the membership operations that are running, oldest first.
 	Operations []Operation
 	// LeaderCommit is the commit index that the leader last reported.
 	LeaderCommit  uint64
 	RevokedLeases uint64
+	// SearchObservers is [membersvc.Service.SearchObservers].
+	SearchObservers func(text string) membersvc.ObserverMatches
 }
 
 // Operation is a membership operation that is running.

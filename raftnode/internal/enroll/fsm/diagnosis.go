@@ -13,8 +13,9 @@ const recoverAdvice = "if the lost disks cannot be brought back and leave no maj
 	"stop the survivors, and run Recover (quorate recover) on the one whose log is furthest ahead"
 
 // diagnose says what a node with no leader is waiting for, given which voters answered its survey.
-// In a joint configuration, voters holds both the old and the new set, so no single majority is quoted.
-func diagnose(self *wire.Standing, voters []*wire.Claim, joint bool, findings []finding) string {
+// It also reports whether those are too few to elect one. In a joint configuration, voters holds
+// both the old and the new set, so no single majority is counted.
+func diagnose(self *wire.Standing, voters []*wire.Claim, joint bool, findings []finding) (text string, tooFew bool) {
 	standings := []*wire.Standing{self}
 	for _, f := range findings {
 		if f.standing != nil {
@@ -37,9 +38,10 @@ func diagnose(self *wire.Standing, voters []*wire.Claim, joint bool, findings []
 	}
 
 	text, majority, lost := "a leader", len(voters)/2+1, len(wiped)+len(damaged)
+	tooFew = !joint && len(voters)-len(silent)-lost < majority && len(voters) > 0
 	if joint {
 		text += ", which in the middle of a change takes majorities of both the old voters and the new"
-	} else if len(voters)-len(silent)-lost < majority && len(voters) > 0 {
+	} else if tooFew {
 		text += fmt.Sprintf(", which takes %d of the %d voters", majority, len(voters))
 	}
 	if len(silent) > 0 {
@@ -54,5 +56,5 @@ func diagnose(self *wire.Standing, voters []*wire.Claim, joint bool, findings []
 	if lost > 0 && (joint || len(voters)-lost < majority) {
 		text += "; " + recoverAdvice
 	}
-	return text
+	return text, tooFew
 }

@@ -50,7 +50,10 @@ type (
 		// Warning says why it does not.
 		Settled bool
 		Warning string
-		// SeedWarning names the seeds that were in another cluster when [Serve] started.
+		// NoMajority is set while the node has no leader, and its last survey found no majority of the
+		// voters. It names those that are missing. Waiting does so only after an election timeout.
+		NoMajority string
+		// SeedWarning names the seeds that are in another cluster or epoch.
 		SeedWarning string
 	}
 )

@@ -40,15 +40,30 @@ func (Serve) start(t *task) {
 	(&server{task: t}).check()
 }
 
+// seedRecheck is the number of election timeouts between two probes of seeds that were suspect.
+const seedRecheck = 2
+
 // warnOfForeignSeeds warns of seeds that are members of another cluster. A member does not need
 // its seeds, so nothing else would show that it was started with the wrong directory or seeds.
-func (e *Enrollment) warnOfForeignSeeds(findings []finding) {
-	if foreign := e.foreignSeeds(findings); foreign != "" {
-		warning := fmt.Sprintf("this node's directory belongs to cluster %s, but when it started its seeds did not all agree%s; check the seeds and the directory",
-			describe(e.Cluster()), foreign)
-		e.editReport(func(r *Report) { r.SeedWarning = warning })
-		e.log(slog.LevelWarn, "a seed belongs to another cluster", "reason", warning)
+//
+// If the first survey finds any, the seeds are probed again for as long as the job runs, so that
+// the warning ends, and returns, with its cause. Those probes tell the seeds nothing of this node.
+func (t *task) warnOfForeignSeeds(findings []finding) {
+	if t.foreignSeeds(findings) != "" {
+		t.followForeignSeeds(findings)
 	}
+}
+
+func (t *task) followForeignSeeds(findings []finding) {
+	warning := t.foreignSeeds(findings)
+	if warning != "" {
+		warning = fmt.Sprintf("this node's directory belongs to cluster %s, but its seeds do not all agree%s; check the seeds and the directory",
+			describe(t.Cluster()), warning)
+	}
+	if t.editReport(func(r *Report) { r.SeedWarning = warning }) && warning != "" {
+		t.log(slog.LevelWarn, "a seed belongs to another cluster", "reason", warning)
+	}
+	t.sleep(seedRecheck*t.config.ElectionTimeout, nil, func() { t.probeAll(nil, t.config.Seeds, nil, skip, t.followForeignSeeds) })
 }
 
 // check starts each iteration of the [Serve] job. With no leader, it searches for the other
@@ -65,7 +80,7 @@ func (s *server) check() {
 		return
 	}
 	s.leaderlessSince, s.lastHadLeader = time.Time{}, s.now
-	s.editReport(func(r *Report) { r.Waiting = "" })
+	s.editReport(func(r *Report) { r.Waiting, r.NoMajority = "", "" })
 	if s.stillUpToDate() {
 		s.awaitChange(leaderChanged)
 		return
@@ -128,11 +143,17 @@ func (s *server) search(leaderChanged func() bool) {
 // explain reports why the node has no leader, once that has lasted an election timeout. It ends
 // the job if the node should move to a newer epoch, and otherwise calls then.
 func (s *server) explain(round *task, findings []finding, then func()) {
+	diagnosis, tooFew := diagnose(s.standing(), s.voters(), s.local.Roster.Joint(), findings)
+	s.editReport(func(r *Report) {
+		if r.NoMajority = ""; tooFew {
+			r.NoMajority = diagnosis
+		}
+	})
 	switch newer, epoch := newestEpoch(s.Cluster(), findings), s.local.Identity.Epoch; {
 	case !s.raft.CutOff && (!s.raft.Suspended || newer == nil):
 		then()
 	case newer == nil:
-		s.reportLeaderless(diagnose(s.standing(), s.voters(), s.local.Roster.Joint(), findings) + s.foreignSeeds(findings))
+		s.reportLeaderless(diagnosis + s.foreignSeeds(findings))
 		then()
 	default:
 		round.checkFollow(*newer, func(obstacle string) {
@@ -158,12 +179,13 @@ func (s *server) reportLeaderless(waiting string) {
 // updateRoster makes one attempt to bring the node's entry in the roster up to date.
 func (s *server) updateRoster(then func()) {
 	barriers := s.within(s.holdTime())
-	barriers.try(Barrier{}, s.holdTime(), then, func(Result) {
+	// If nameTaken is not nil, the other changes still go ahead under the old name.
+	var attempt func(nameTaken error)
+	attempt = func(nameTaken error) {
 		claim, roster, warning := s.Claim(), s.local.Roster, ""
 		listed := roster.Claim(rsm.Seat(s.local.Identity.Seat))
-		if err := roster.Judge(claim).Err; err != nil {
-			// If the new name is taken, the other changes still go ahead under the old name.
-			warning = fmt.Sprintf("this node keeps the name %q: %v", listed.GetName(), err)
+		if nameTaken != nil {
+			warning = fmt.Sprintf("this node keeps the name %q: %v", listed.GetName(), nameTaken)
 			claim.Name, claim.NameKey = listed.GetName(), listed.GetNameKey()
 		}
 		if !roster.Judge(claim).Outdated {
@@ -174,6 +196,8 @@ func (s *server) updateRoster(then func()) {
 			switch refusal := rsm.DecodeError(response.GetRefusal()); {
 			case errors.Is(refusal, transport.ErrClone):
 				s.fail(refusal)
+			case errors.Is(refusal, membership.ErrNameTaken) && nameTaken == nil: // By an observer, which the roster does not show.
+				attempt(refusal)
 			case response.GetWaiting() != "":
 				s.settle(claim, fmt.Sprintf("the roster keeps the address %s, because this node needs %s", listed.GetAddress(), response.GetWaiting()), then)
 			case response.GetSeat() == 0:
@@ -182,7 +206,8 @@ func (s *server) updateRoster(then func()) {
 				barriers.try(Barrier{}, s.holdTime(), then, func(Result) { s.settle(claim, warning, then) })
 			}
 		})
-	})
+	}
+	barriers.try(Barrier{}, s.holdTime(), then, func(Result) { attempt(s.local.Roster.Judge(s.Claim()).Err) })
 }
 
 // submit asks for the roster to be updated with claim, this node's own description. If its address
