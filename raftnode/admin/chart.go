@@ -22,7 +22,7 @@ type chart struct {
 }
 
 // draw charts value for each sample in history but the first. The value function also gets the
-// previous sample, so that it can compute a rate.
+// previous sample, so that it can compute a rate. It returns NaN where there is no value.
 func draw(title, unit string, history []vitals.Sample, value func(before, s vitals.Sample) float64) chart {
 	c := chart{Title: title, Unit: unit}
 	if len(history) < 3 {
@@ -31,10 +31,15 @@ func draw(title, unit string, history []vitals.Sample, value func(before, s vita
 	samples, values, peak := history[1:], []float64{}, 0.0
 	for i, s := range samples {
 		values = append(values, value(history[i], s))
+		if c.Latest = "–"; math.IsNaN(values[i]) {
+			values[i] = 0
+		} else {
+			c.Latest = figure(values[i])
+		}
 		peak = max(peak, values[i])
 	}
 	top, began := roundUp(peak), samples[0].At
-	c.Latest, c.Top, c.Span = figure(values[len(values)-1]), figure(top), samples[len(samples)-1].At.Sub(began)
+	c.Top, c.Span = figure(top), samples[len(samples)-1].At.Sub(began)
 	var points strings.Builder
 	for i, s := range samples {
 		fmt.Fprintf(&points, "%.1f,%.1f ", 100*s.At.Sub(began).Seconds()/c.Span.Seconds(), 100-100*values[i]/top)
@@ -47,7 +52,7 @@ func draw(title, unit string, history []vitals.Sample, value func(before, s vita
 func roundUp(v float64) float64 {
 	for scale := 1.0; ; scale *= 10 {
 		for _, step := range []float64{1, 2, 5} {
-			if step*scale >= v || math.IsNaN(v) {
+			if step*scale >= v {
 				return step * scale
 			}
 		}

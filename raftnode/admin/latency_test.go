@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/admin"
 	"github.com/quorate/quorate/raftnode/client"
@@ -75,5 +77,33 @@ func TestAClientLearnsWhichPeerIsSlowAndWhetherByDiskOrNetwork(t *testing.T) {
 		must(t, err)
 		must(t, op.Wait(t.Context()))
 		says(t, answers(t, admin.NewHandler(a), "/metrics", 200), `peer="c"`, `!peer="b"`)
+	})
+}
+
+// sleeper is a machine whose commands take 30 s to apply, and as long again in their hook.
+type sleeper struct{}
+
+func (sleeper) Apply(tx raftnode.Tx, _ []byte) ([]byte, error) {
+	time.Sleep(30 * time.Second)
+	tx.AfterCommit(func() { time.Sleep(30 * time.Second) })
+	return nil, nil
+}
+
+func TestAnApplyOrAHookThatHasNotReturnedIsShownWithItsAge(t *testing.T) {
+	raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) {
+		a := c.Start("a", func(config *raftnode.Config) { config.Machine, config.Seeds = sleeper{}, nil })
+		c.Ready("a")
+		var proposer errgroup.Group
+		proposer.Go(func() error { _, err := a.Propose(t.Context(), []byte("sleep")); return err })
+		for _, row := range []string{"Apply of machine slowest part", "Commit and hooks"} {
+			time.Sleep(20 * time.Second)
+			says(t, pageText(t, admin.NewHandler(a), "/"), row+" waiting for 20 s now")
+			reports(t, a, map[string]float64{"apply_running_seconds": 20})
+			time.Sleep(10 * time.Second)
+		}
+		must(t, proposer.Wait())
+		time.Sleep(time.Second)
+		reports(t, a, map[string]float64{"apply_running_seconds": 0, `apply_duration_seconds_sum{service="machine"}`: 30})
+		tells(t, a, "Healthy", "!has not returned")
 	})
 }

@@ -3,6 +3,7 @@ package admin
 import (
 	"fmt"
 	"maps"
+	"math"
 	"net/http"
 	"slices"
 	"strings"
@@ -177,7 +178,10 @@ func (o overview) Charts() []chart {
 			return float64(s.Proposals-before.Proposals) / s.At.Sub(before.At).Seconds()
 		}),
 		draw("Mean command latency", "ms", o.History, func(before, s vitals.Sample) float64 {
-			return 1000 * (s.ProposalSeconds - before.ProposalSeconds) / float64(max(s.Proposals-before.Proposals, 1))
+			if s.Proposals == before.Proposals {
+				return math.NaN() // Commands may be waiting, so this is not a latency of zero.
+			}
+			return 1000 * (s.ProposalSeconds - before.ProposalSeconds) / float64(s.Proposals-before.Proposals)
 		}),
 	}
 }

@@ -52,6 +52,16 @@ func TestChartsShowTheLastTenMinutes(t *testing.T) {
 	}
 }
 
+func TestNoLatencyIsShownWhileNoCommandEnds(t *testing.T) {
+	var o overview
+	for i, ended := range []uint64{0, 5, 5} {
+		o.History = append(o.History, vitals.Sample{At: time.Unix(int64(i), 0), Proposals: ended, ProposalSeconds: float64(ended)})
+	}
+	if got := o.Charts()[3]; got.Latest != "–" || got.Top != "1k" {
+		t.Errorf("the chart is %+v", got)
+	}
+}
+
 func TestFiguresHaveThreeDigitsAndNoExponent(t *testing.T) {
 	for v, want := range map[float64]string{0: "0", 0.00001: "0", 0.126: "0.13", 12.34: "12.3", 999: "999", 999.7: "1k", 999_800: "1M", 50e6: "50M"} {
 		if got := figure(v); got != want {

@@ -66,8 +66,10 @@ type Config struct {
 	Meter Meter
 }
 
-// Meter is told how long each command took to apply, and each transaction to commit.
+// Meter is told when each command's Apply and each transaction's commit begin, and how long they took.
 type Meter interface {
+	// Began gets the command's service, or zero for a commit.
+	Began(id rsm.ServiceID, at time.Time)
 	Applied(id rsm.ServiceID, took time.Duration)
 	Committed(took time.Duration)
 }
@@ -230,6 +232,9 @@ func (a *Applier) Flush() error {
 // proposer gets its answer only once the hooks have run.
 func (a *Applier) commit() error {
 	previous, began := a.State.Applied(), a.Now()
+	if a.Meter != nil {
+		a.Meter.Began(0, began)
+	}
 	cursor, err := proto.Marshal(a.cursor)
 	if err != nil {
 		return err

@@ -83,6 +83,9 @@ func (a *Applier) applyCommands(index uint64, commands []command, change *pb.Con
 			}
 			began = a.Now().Add(-spent) // The commit's time is not counted against any command.
 		}
+		if a.Meter != nil {
+			a.Meter.Began(rsm.ServiceOf(c.service), began.Add(spent))
+		}
 		a.cursor.Position++
 		a.cursor.Ahead++
 		stamp := rsm.Stamp{Index: index, Position: a.cursor.GetPosition(), Time: a.clock(), Proposer: c.proposer, Client: c.client, Guard: c.guard}

@@ -63,6 +63,7 @@ func (r *Replica) runTruncator(truncations <-chan uint64) error {
 // runApplier runs the jobs that the core assigns to the applier. Between jobs, it lets the services
 // go on loading their state into memory.
 func (r *Replica) runApplier(jobs *queue[core.Job]) error {
+	defer r.config.Meters.applierIdle()
 	for r.life.Err() == nil {
 		warming, err := r.applier.Warm()
 		if err == nil && !warming {

@@ -37,6 +37,13 @@ type Meters struct {
 	// syncingSince is nil unless a write of the log is under way.
 	syncingSince atomic.Pointer[time.Time]
 
+	// applier is the step that the applier last began. A commit follows every command, and clears it.
+	applier struct {
+		sync.Mutex
+		service rsm.ServiceID
+		since   time.Time
+	}
+
 	mu    sync.Mutex // Guards peers.
 	peers map[rsm.Seat]*PeerMeters
 }
@@ -89,6 +96,26 @@ func (m *Meters) Syncing() time.Duration {
 func (m *Meters) beginSync() { m.syncingSince.Store(new(time.Now())) }
 func (m *Meters) endSync()   { m.Fsync.observeSince(*m.syncingSince.Swap(nil)) }
 
+// Applying returns how long the applier's present step has taken, or zero. The service is that of
+// the command, or zero for a commit.
+func (m *Meters) Applying() (rsm.ServiceID, time.Duration) {
+	m.applier.Lock()
+	defer m.applier.Unlock()
+	if m.applier.since.IsZero() {
+		return 0, 0
+	}
+	return m.applier.service, time.Since(m.applier.since)
+}
+
+// Began implements [apply.Meter].
+func (m *Meters) Began(id rsm.ServiceID, at time.Time) {
+	m.applier.Lock()
+	m.applier.service, m.applier.since = id, at
+	m.applier.Unlock()
+}
+
+func (m *Meters) applierIdle() { m.Began(0, time.Time{}) }
+
 // Applied implements [apply.Meter].
 func (m *Meters) Applied(id rsm.ServiceID, took time.Duration) {
 	if int(id) < len(m.Apply) {
@@ -97,7 +124,10 @@ func (m *Meters) Applied(id rsm.ServiceID, took time.Duration) {
 }
 
 // Committed implements [apply.Meter].
-func (m *Meters) Committed(took time.Duration) { m.Commit.observe(took) }
+func (m *Meters) Committed(took time.Duration) {
+	m.Commit.observe(took)
+	m.applierIdle()
+}
 
 // stepped takes in the effects of one step of the core.
 func (m *Meters) stepped(effects *core.Effects) {

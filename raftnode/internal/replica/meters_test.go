@@ -39,10 +39,12 @@ func TestMetersForgetOldDurationsAndSeatsThatAreGone(t *testing.T) {
 	}
 }
 
-func BenchmarkObservingADuration(b *testing.B) {
-	var h Histogram
+func BenchmarkMeteringACommand(b *testing.B) {
+	var m Meters
+	began := time.Now()
 	b.ReportAllocs()
 	for b.Loop() {
-		h.observe(3 * time.Microsecond)
+		m.Began(rsm.KV, began.Add(time.Millisecond))
+		m.Applied(rsm.KV, 3*time.Microsecond)
 	}
 }

@@ -51,10 +51,12 @@ func Stages(m *replica.Meters, self rsm.Seat, servers []membersvc.Server, leads 
 		}
 		stages = append(stages, Stage{RoundTrip, s.Name, &peer.RoundTrip, silence}, Stage{Replication, s.Name, &peer.Replication, 0})
 	}
+	service, took := m.Applying()
+	running := map[rsm.ServiceID]time.Duration{service: took}
 	for id := rsm.Core; id <= rsm.Machine; id++ {
-		stages = append(stages, Stage{Apply, id.String(), &m.Apply[id], 0})
+		stages = append(stages, Stage{Apply, id.String(), &m.Apply[id], running[id]})
 	}
-	return append(stages, Stage{Commit, "", &m.Commit, 0})
+	return append(stages, Stage{Commit, "", &m.Commit, running[0]})
 }
 
 // Latencies summarises the last [Window] of each stage in which anything happened.
