@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/quorate/quorate/internal/descriptors"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
@@ -170,6 +171,7 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 // run owns every goroutine of the node, and releases all that the node holds.
 func (n *Node) run(listener net.Listener) {
 	n.log.Info("started", "dir", n.settings.Dir, "address", n.settings.Advertise)
+	unreserve := descriptors.Reserve()
 	remote := &host{conn: conn{reporter: n.reporter, backups: n.local.backups}, clients: n.clients}
 	server := transport.NewServer(listener, remote, transport.Access{TLS: n.settings.TLS, Authorize: n.settings.Authorize, Logger: n.log})
 	group, ctx := errgroup.WithContext(n.local.open)
@@ -187,6 +189,7 @@ func (n *Node) run(listener net.Listener) {
 	n.local.tasks.running.Wait()
 
 	n.err, n.closeErr = context.Cause(ctx), errors.Join(n.store.CheckFiles(), n.store.Close())
+	unreserve()
 	if errors.Is(n.err, errNodeClosed) {
 		n.log.Info("stopped")
 	} else {

@@ -8,6 +8,8 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/quorate/quorate/internal/descriptors"
 )
 
 // databases holds the two pebble databases: the Raft log, and the state that it is applied to. They
@@ -134,6 +136,10 @@ func openPebble(disk *failStopFS, dir string, o *pebble.Options) (db *pebble.DB,
 			db, err = nil, fault.check(damaged("database %q: %v", dir, r))
 		}
 	}()
+	// Pebble's own setting, MaxOpenFiles, cannot go below 64 tables.
+	o = o.Clone()
+	o.FileCache = pebble.NewFileCache(1, descriptors.OpenTables()) // Each shard costs a goroutine.
+	defer o.FileCache.Unref()
 	db, err = pebble.Open(dir, o)
 	// Some of pebble's errors for damage can be recognised only by their text.
 	says := func(words string) bool { return err != nil && strings.Contains(err.Error(), words) }

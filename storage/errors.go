@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/quorate/quorate/internal/descriptors"
 	"github.com/quorate/quorate/internal/rsm"
 )
 
@@ -18,8 +19,14 @@ var (
 
 var errClosed = fmt.Errorf("storage is %w", rsm.ErrClosed)
 
-// damaged returns an [ErrDamaged] error for a data directory, with advice for the operator.
+// damaged returns an [ErrDamaged] error for a data directory, with advice for the operator. If one of
+// args shows that a file could not be opened for want of a descriptor, it returns that instead.
 func damaged(format string, args ...any) error {
+	for _, arg := range args {
+		if err, ok := arg.(error); ok && descriptors.Explain(err) != nil {
+			return descriptors.Explain(err)
+		}
+	}
 	return fmt.Errorf("%w: %w; if the rest of the cluster has a leader, move the directory away and start the node again, "+
 		"so that it copies the data; if this is the only copy, restore a backup",
 		ErrDamaged, fmt.Errorf(format, args...))
@@ -40,5 +47,8 @@ func newerFormat(found, known uint64) error {
 }
 
 func unwritable(err error) error {
+	if shortage := descriptors.Explain(err); shortage != nil {
+		return shortage
+	}
 	return fmt.Errorf("cannot be written: %w; give this user write access to it, or choose another directory", err)
 }

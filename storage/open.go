@@ -10,6 +10,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/google/uuid"
+
+	"github.com/quorate/quorate/internal/descriptors"
 )
 
 // Options configures [Open]. The zero value is ready for use.
@@ -77,7 +79,7 @@ func withDir(dir string, err error) error {
 	if _, ok := errors.AsType[*dirError](err); ok {
 		return err
 	}
-	return &dirError{dir, err}
+	return &dirError{dir, cmp.Or(descriptors.Explain(err), err)}
 }
 
 // lockDirectory finds or creates the directory, and locks it.

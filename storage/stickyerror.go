@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/quorate/quorate/internal/descriptors"
 )
 
 // stickyError holds the first disk failure or damage in a data directory. It is never cleared:
@@ -59,6 +61,8 @@ func explain(err error) error {
 	switch missing, named := errors.AsType[*fs.PathError](err); {
 	case errors.Is(err, ErrDamaged):
 		return err
+	case descriptors.Explain(err) != nil:
+		return descriptors.Explain(err)
 	case named && isGone(missing):
 		return lostError{missing.Path, lostGone}
 	case pebble.IsCorruptionError(err):

@@ -49,7 +49,7 @@ func newBudget(memory int64) budget {
 }
 
 func commonOptions(disk *failStopFS, logger *slog.Logger) *pebble.Options {
-	o := &pebble.Options{
+	return &pebble.Options{
 		FS:                 disk,
 		FormatMajorVersion: pebbleFormat,
 		Logger:             pebbleLogger{logger, disk.fault},
@@ -67,9 +67,6 @@ func commonOptions(disk *failStopFS, logger *slog.Logger) *pebble.Options {
 		L0StopWritesThreshold: 1000,
 		MaxManifestFileSize:   4 << 20,
 	}
-	// A cache shard costs a goroutine, and there may be many nodes in a process.
-	o.Experimental.FileCacheShards = 1
-	return o
 }
 
 // logOptions returns pebble's options for the Raft log, whose data is written once, in order, and

@@ -25,7 +25,7 @@ type Access struct {
 	TLS *auth.Credentials
 	// Authorize, if set, can refuse a request that the role allows.
 	Authorize func(context.Context, auth.Request) error
-	// Logger records refusals. It is required if either of the other fields is set.
+	// Logger, if set, records refusals.
 	Logger *slog.Logger
 }
 

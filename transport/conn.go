@@ -102,6 +102,8 @@ func (c *Conn) failure(ctx context.Context, err error) error {
 		return rsm.Errorf(auth.ErrDenied, "%s", s.Message())
 	case plain != nil && plain.wantsTLS.Load():
 		return rsm.Errorf(errTLSMismatch, "connection to %s: it requires a certificate; set TLS (--certs)", c.address)
+	case s.Code() == turnedAway:
+		return rsm.Mark(rsm.Errorf(rsm.ErrInterrupted, "connection to %s: %s", c.address, s.Message()), rsm.ErrOverloaded)
 	case s.Code() == codes.ResourceExhausted:
 		return rsm.Errorf(rsm.ErrLimit, "%s: a message is limited to %d bytes: %s", c.address, maxMessageBytes, s.Message())
 	case errors.Is(err, io.EOF):

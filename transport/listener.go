@@ -3,11 +3,16 @@ package transport
 import (
 	"context"
 	"net"
+	"strings"
 	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
 
+	"github.com/quorate/quorate/internal/descriptors"
+	"github.com/quorate/quorate/internal/wire/rpc"
 	"github.com/quorate/quorate/transport/auth"
 )
 
@@ -25,6 +30,7 @@ func (l closingListener) Accept() (net.Conn, error) {
 		return nil, err
 	}
 	state := &connState{Addr: conn.RemoteAddr(), answers: semaphore.NewWeighted(maxAnswerBacklog)}
+	state.provisional, _ = conn.(*descriptors.Provisional)
 	return serverConn{conn, state, context.AfterFunc(l.open, func() { _ = conn.Close() })}, nil
 }
 
@@ -55,7 +61,26 @@ type connState struct {
 	caller           auth.Identity // Set by the TLS handshake, and zero without TLS.
 	watches, follows atomic.Int64
 	answers          *semaphore.Weighted // Bytes of answers that are being sent.
+	// provisional is set if the connection arrived while descriptors were short.
+	provisional *descriptors.Provisional
 }
+
+// admit turns a client's call away if its connection uses a descriptor that is reserved for storage
+// and peers, and keeps such a connection open if it is a peer's. A probe or an operator's request
+// for the status is over before the connection is closed.
+func (c *connState) admit(method string) error {
+	switch {
+	case c.provisional == nil, method == rpc.Peer_Probe_FullMethodName, method == rpc.Calls_Status_FullMethodName:
+	case strings.HasPrefix(method, "/"+rpc.Peer_ServiceDesc.ServiceName+"/"):
+		c.provisional.Keep()
+	default:
+		return status.Errorf(turnedAway, "it turns clients away: %v", c.provisional.Reason)
+	}
+	return nil
+}
+
+// turnedAway is the gRPC code of a call on a connection that the server will not keep.
+const turnedAway = codes.FailedPrecondition
 
 // connOf returns the state of the connection on which a handler's request arrived.
 func connOf(ctx context.Context) *connState {

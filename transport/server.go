@@ -1,10 +1,12 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"time"
 
@@ -13,6 +15,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
 
+	"github.com/quorate/quorate/internal/descriptors"
 	"github.com/quorate/quorate/internal/handshake"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -55,6 +58,7 @@ type Server struct {
 
 // NewServer returns a server that owns listener.
 func NewServer(listener net.Listener, host Host, access Access) *Server {
+	access.Logger = cmp.Or(access.Logger, slog.New(slog.DiscardHandler))
 	h := handlers{host: host, access: authorizer{access, &refusalLog{log: access.Logger}}, commands: semaphore.NewWeighted(maxServerBytes)}
 	options := []grpc.ServerOption{
 		grpc.MaxRecvMsgSize(maxMessageBytes),
@@ -68,9 +72,9 @@ func NewServer(listener net.Listener, host Host, access Access) *Server {
 		grpc.UnaryInterceptor(h.interceptCall),
 		grpc.StreamInterceptor(h.interceptStream),
 		// Clients and peers detect a dead connection themselves. These timeouts only free the
-		// resources of a caller that has vanished.
+		// resources of a caller that has vanished, or that makes no call.
 		grpc.ConnectionTimeout(20 * time.Second),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second, MaxConnectionIdle: time.Minute}),
 	}
 	if access.TLS != nil {
 		options = append(options, grpc.Creds(serverTLS{credentials.NewTLS(nil), h.access}))
@@ -79,7 +83,7 @@ func NewServer(listener net.Listener, host Host, access Access) *Server {
 	rpc.RegisterPeerServer(server, h)
 	rpc.RegisterCallsServer(server, h)
 	open, cancel := context.WithCancel(context.Background())
-	return &Server{closingListener{listener, open, cancel}, server}
+	return &Server{closingListener{descriptors.Guard(listener, access.Logger), open, cancel}, server}
 }
 
 // Serve accepts connections until Close, or until the listener fails.
@@ -112,6 +116,9 @@ func (h handlers) intercept(ctx context.Context, method string, handle func() er
 		}
 	}()
 	if err := h.access.checkMethod(ctx, method); err != nil {
+		return err
+	}
+	if err := connOf(ctx).admit(method); err != nil {
 		return err
 	}
 	return handle()

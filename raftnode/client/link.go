@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/quorate/quorate/internal/descriptors"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/transport"
@@ -52,6 +53,10 @@ func (l *link) listen(network transport.Network, p reconnectPolicy, onBeacon fun
 	watchdog := time.AfterFunc(answerTimeout, func() { l.end(errNoAnswer) })
 	defer func() { watchdog.Stop() }()
 
+	if err := descriptors.CheckDial(); err != nil {
+		l.end(err)
+		return
+	}
 	conn, err := network.Connect(l.life, l.address)
 	if err != nil {
 		l.end(err)

@@ -405,7 +405,7 @@ func (t *tracker) callErr(ctx context.Context) error {
 	defer t.mu.Unlock()
 	switch {
 	case t.active == nil:
-		return fmt.Errorf("%w, and no server can serve: %v", ended(ctx), &t.problems)
+		return t.problems.mark(fmt.Errorf("%w, and no server can serve: %v", ended(ctx), &t.problems))
 	case len(t.problems.list()) == 0:
 		return fmt.Errorf("%w while waiting on %s", ended(ctx), t.active.link.address)
 	}

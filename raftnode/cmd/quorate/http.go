@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/quorate/quorate/internal/descriptors"
 	"github.com/quorate/quorate/internal/hostport"
 	"github.com/quorate/quorate/raftnode/admin"
 	"github.com/quorate/quorate/transport/auth"
@@ -73,6 +74,8 @@ func (w *httpServer) serve(handler http.Handler, credentials *auth.Credentials, 
 			return context.WithValue(ctx, connKey{}, conn)
 		},
 	}
+	// When descriptors are short a request is still answered, but its connection is not kept.
+	w.listener = descriptors.Guard(w.listener, log)
 	if credentials != nil {
 		w.listener = dualListener{w.listener, credentials}
 		// The TLS handshake offers HTTP/2, but http.Server sees only the decrypted stream. So it
