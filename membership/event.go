@@ -1,7 +1,6 @@
 package membership
 
 import (
-	"cmp"
 	"context"
 	"iter"
 
@@ -61,18 +60,25 @@ func (m *Manager) Watch(ctx context.Context, options ...ReadOption) iter.Seq2[Ev
 				yield(Event{}, err)
 				return
 			}
-			// A batch with no position is a page of a roster that continues in the next batch.
+			var events []Event
 			for _, e := range batch.GetEvents() {
 				if kind := EventType(e.GetType()); kind == protocol.EventMoreRoster {
 					event.Roster.Members = append(event.Roster.Members, decodeRoster(e.GetRoster()).Members...)
 				} else {
 					event = Event{kind, decodeRoster(e.GetRoster()), decodeMember(e.GetMember())}
 				}
-				if batch.GetPosition() != nil && !yield(event, nil) {
+				events = append(events, event)
+			}
+			if batch.GetPosition() == nil {
+				continue // It is a page of a roster that continues in the next batch.
+			}
+			// Nothing here keeps the batch or a yielded event while the caller is in its loop.
+			position.Roster, event = batch.GetPosition(), Event{}
+			for i, next := range events {
+				if events[i] = (Event{}); !yield(next, nil) {
 					return
 				}
 			}
-			position.Roster = cmp.Or(batch.GetPosition(), position.Roster)
 		}
 	}
 }

@@ -22,8 +22,8 @@ var (
 	ErrInvalid = rsm.ErrInvalid
 	// ErrLimit means that a request exceeds one of the documented limits.
 	ErrLimit = rsm.ErrLimit
-	// ErrOverloaded means that a write's context ended while it was queued behind too many
-	// other writes. The error also matches the context's error. Send fewer writes at once.
+	// ErrOverloaded means that a call's context ended while it was queued behind too many
+	// others. The error also matches the context's error. Make fewer calls at once.
 	ErrOverloaded = rsm.ErrOverloaded
 	// ErrNotMember means that the node is waiting to be added to the cluster.
 	ErrNotMember = rsm.ErrNotMember

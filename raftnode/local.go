@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 
+	"github.com/quorate/quorate/internal/quota"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/transport"
 )
@@ -14,6 +15,9 @@ import (
 type local struct {
 	conn
 	tasks *tasks
+	// The node's own program has its own memory for answers, so neither it nor a client waits for
+	// the other.
+	accounts quota.Accounts
 
 	// These are for the calls that are forwarded to other members. Open is a context that ends with
 	// [Node.Close].
@@ -25,6 +29,10 @@ type local struct {
 func (c *local) Go(task func(context.Context)) error { return c.tasks.Go(task) }
 
 func (c *local) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
+	if command.Service == rsm.Machine {
+		command.Turn = &quota.Turn{Account: c.accounts.Results}
+		defer command.Turn.End()
+	}
 	result, err := c.conn.Propose(ctx, command)
 	// A node that asks for its own removal can lose its seat before it has applied the request.
 	if command.Repeatable && errors.Is(err, ErrRemoved) && errors.Is(err, ErrOutcomeUnknown) {
@@ -38,9 +46,24 @@ func (c *local) Propose(ctx context.Context, command rsm.Command) ([]byte, error
 	return result, err
 }
 
+func (c *local) Query(ctx context.Context, query rsm.Query) ([]byte, error) {
+	query.Turn = &quota.Turn{Account: c.accounts.Reads}
+	if query.Service == rsm.Machine {
+		query.Turn.Account = c.accounts.Queries
+	}
+	defer query.Turn.End()
+	return c.conn.Query(ctx, query)
+}
+
 func (c *local) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
-		err := relay(c.conn.Watch(ctx, watch), yield)
+		watch := watch
+		watch.Turn = &quota.Turn{Account: c.accounts.Events}
+		defer watch.Turn.End()
+		err := relay(c.conn.Watch(ctx, watch), func(event []byte, err error) bool {
+			watch.Turn.End() // The reader may never return.
+			return yield(event, err)
+		})
 		if watch.Anywhere && lostSeat(err) {
 			for ctx, member := range c.otherMembers(ctx) {
 				if err = relay(member.Watch(ctx, watch), yield); !lostSeat(err) && !errors.Is(err, ErrClosed) {

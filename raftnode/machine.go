@@ -86,9 +86,10 @@ type MachineQuerier interface {
 	// caller gets only its text and any [Rejection] in it. A panic is treated as such an
 	// error. Neither stops the node.
 	//
-	// It runs on the caller's goroutine, concurrently with Apply and other queries. Load
-	// waits until it has returned. It must not call the Node. Queries are not in the log,
-	// so they are never replayed.
+	// It runs on the caller's goroutine, concurrently with Apply and other queries, though
+	// with at most four of one client or of the node's own program. Load waits until it has
+	// returned. It must not call the Node. Queries are not in the log, so they are never
+	// replayed.
 	Query(v View, query []byte) (answer []byte, err error)
 }
 

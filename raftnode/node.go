@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/quorate/quorate/internal/descriptors"
+	"github.com/quorate/quorate/internal/quota"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
@@ -163,6 +164,7 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 	n.clients = &clients{reporter: n.reporter}
 	tasks := newTasks()
 	n.local = &local{conn: conn{reporter: n.reporter, backups: new(atomic.Int32), closing: tasks.stopped}, tasks: tasks, network: n.network}
+	n.local.accounts = quota.NewPools(rsm.MaxResultBytes).NewAccounts()
 	n.local.open, n.close = context.WithCancelCause(context.Background())
 	n.members, n.leases, n.keys = membersvc.NewManager(n.local), leasesvc.NewManager(n.local), kvsvc.NewManager(n.local)
 	return n, nil

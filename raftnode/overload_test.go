@@ -83,9 +83,9 @@ func TestTenTimesTheLoadBuildsABoundedBacklog(t *testing.T) {
 	})
 }
 
-// A write that was never refused was held by the server until the end.
+// A write that was never refused was proposed. One that only waited in the server is told so.
 func TestServerHoldsABoundedAmountForItsClients(t *testing.T) {
-	for _, test := range []struct{ clients, each, boundMiB int }{{1, 40, 16}, {6, 11, 64}} {
+	for _, test := range []struct{ clients, each, boundMiB int }{{1, 40, 16}, {6, 11, 32}} {
 		t.Run(fmt.Sprint("clients=", test.clients), func(t *testing.T) {
 			run(t, func(t *testing.T, c cluster) {
 				c.Found("a")

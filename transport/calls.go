@@ -5,12 +5,12 @@ import (
 	"context"
 	"errors"
 	"net"
-	"slices"
 	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/quorate/quorate/internal/quota"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/internal/wire/rpc"
@@ -48,10 +48,13 @@ type grpcError interface {
 
 func (h handlers) Propose(ctx context.Context, request *wire.ProposeRequest) (*wire.Answer, error) {
 	c := request.GetCommand()
-	if !h.commands.TryAcquire(weight(c.GetBody())) {
-		return answer(nil, errServerOverloaded), nil
+	room := h.commands
+	if !room.TryAcquire(weight(c.GetBody())) {
+		if room = h.renewals; !request.GetRepeatable() || !room.TryAcquire(weight(c.GetBody())) {
+			return h.noted(ctx, nil, errServerOverloaded), nil
+		}
 	}
-	defer h.commands.Release(weight(c.GetBody()))
+	defer room.Release(weight(c.GetBody()))
 	command := rsm.Command{
 		Service: rsm.ServiceOf(c.GetService()), Body: c.GetBody(), Repeatable: request.GetRepeatable(),
 		Key: string(c.GetKey()), KeyTime: rsm.Time(c.GetKeyTime()), Client: clientName(ctx, c.GetClient()),
@@ -59,16 +62,25 @@ func (h handlers) Propose(ctx context.Context, request *wire.ProposeRequest) (*w
 	if err := h.access.prepare(ctx, &command, c.GetGuard().GetObserver()); err != nil {
 		return answer(nil, rsm.NotApplied(err)), nil
 	}
+	if command.Service == rsm.Machine {
+		command.Turn = &quota.Turn{Account: connOf(ctx).results.account}
+		defer command.Turn.End()
+	}
 	result, err := h.host.Propose(ctx, command)
 	if denial, ok := errors.AsType[grpcError](err); ok && denial.GRPCStatus().Code() == codes.PermissionDenied {
 		return nil, denial
 	}
-	return answer(result, err), nil
+	return h.noted(ctx, result, err), nil
 }
 
-// Query sends its answer in pieces. gRPC queues a stream's first message whatever its size, and
-// only later ones wait for the network. With pieces, the handler blocks until most of a long answer
-// has been sent, so it can count the answer against maxAnswerBacklog meanwhile.
+// noted is like answer, and also logs that a call was refused for overload.
+func (h handlers) noted(ctx context.Context, result []byte, err error) *wire.Answer {
+	if errors.Is(err, rsm.ErrOverloaded) {
+		h.access.refusals.note("overloaded; a client must try again", connOf(ctx), err)
+	}
+	return answer(result, err)
+}
+
 func (h handlers) Query(r *wire.ReadRequest, stream rpc.Calls_QueryServer) error {
 	ctx := stream.Context()
 	query := rsm.Query{Service: rsm.ServiceOf(r.GetService()), Body: r.GetBody(), Stale: r.GetStale(), AtLeast: r.GetAtLeast()}
@@ -79,30 +91,23 @@ func (h handlers) Query(r *wire.ReadRequest, stream rpc.Calls_QueryServer) error
 	if err := h.access.check(ctx, access, query.Body); err != nil {
 		return err
 	}
+	conn, size := connOf(ctx), readWeight
+	if query.AtLeast > 0 {
+		size = callWeight // It may wait for long, and must leave room for other reads.
+	}
+	request := quota.Turn{Account: conn.requests}
+	if !request.Try(size + len(query.Body)) {
+		return stream.Send(h.noted(ctx, nil, errTooManyReads))
+	}
+	defer request.End()
+	out := &conn.reads
+	if query.Service == rsm.Machine {
+		out = &conn.queries
+	}
+	query.Turn = &quota.Turn{Account: out.account, Remote: true}
+	defer query.Turn.End()
 	result, err := h.access.query(ctx, h.host, query)
-	if size := int64(len(result)); size > answerPiece {
-		backlog := connOf(ctx).answers
-		if !backlog.TryAcquire(size) {
-			// Holding the answer while waiting would use the memory that maxAnswerBacklog is meant
-			// to limit. So reserve room for the largest possible answer, and then run the query
-			// again.
-			size = rsm.MaxAnswerBytes
-			if err := backlog.Acquire(ctx, size); err != nil {
-				return err
-			}
-			result, err = h.access.query(ctx, h.host, query)
-		}
-		defer backlog.Release(size)
-	}
-	if err != nil {
-		return stream.Send(answer(nil, err))
-	}
-	for piece := range slices.Chunk(result, answerPiece) {
-		if err := stream.Send(answer(piece, nil)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return stream.SendMsg(out.encode(h.noted(ctx, result, err)))
 }
 
 func (h handlers) Watch(r *wire.ReadRequest, stream rpc.Calls_WatchServer) error {
@@ -118,11 +123,16 @@ func (h handlers) Watch(r *wire.ReadRequest, stream rpc.Calls_WatchServer) error
 	if connOf(ctx).watches.Add(1) > maxWatches {
 		return stream.Send(answer(nil, errTooManyWatches))
 	}
-	for event, err := range h.host.Watch(ctx, rsm.Watch{Service: service, Body: r.GetBody()}) {
+	out := &connOf(ctx).events
+	turn := &quota.Turn{Account: out.account}
+	defer turn.End()
+	for event, err := range h.host.Watch(ctx, rsm.Watch{Service: service, Body: r.GetBody(), Turn: turn}) {
 		if denial := h.access.checkEvents(ctx, service, event); denial != nil {
 			return stream.Send(answer(nil, denial))
 		}
-		if err := stream.Send(answer(event, err)); err != nil {
+		message := out.encode(answer(event, err))
+		turn.End()
+		if err := stream.SendMsg(message); err != nil {
 			return err
 		}
 	}

@@ -16,7 +16,10 @@ var buffers = mem.NewTieredBufferPool(4<<10, 16<<10, 32<<10, 64<<10, 128<<10, 25
 func (codec) Name() string { return "proto" }
 
 func (codec) Marshal(v any) (mem.BufferSlice, error) {
-	m, _ := v.(proto.Message) // Only the generated stubs call the codec.
+	if message, ok := v.(encoded); ok {
+		return mem.BufferSlice(message), nil
+	}
+	m, _ := v.(proto.Message) // The generated stubs pass nothing else.
 	size, sized := proto.Size(m), proto.MarshalOptions{UseCachedSize: true}
 	if mem.IsBelowBufferPoolingThreshold(size) {
 		encoded, err := sized.Marshal(m)

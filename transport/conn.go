@@ -9,7 +9,6 @@ import (
 	"net"
 	"sync/atomic"
 
-	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
@@ -40,7 +39,10 @@ type Conn struct {
 	grpc    *grpc.ClientConn
 	peer    rpc.PeerClient
 	calls   rpc.CallsClient
-	room    *semaphore.Weighted // Bytes of commands in flight.
+	// received counts the bytes that were read from the socket.
+	received *atomic.Int64
+
+	commands, renewals, reads, polls lane
 }
 
 // Connect dials a node. The context bounds only the dialling and the TLS handshake.
@@ -49,6 +51,8 @@ func (n Network) Connect(ctx context.Context, address string) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	received := new(atomic.Int64)
+	socket = countingConn{socket, received}
 	if n.TLS == nil {
 		socket = &plainConn{Conn: socket}
 	} else if socket, err = n.secure(ctx, socket, address); err != nil {
@@ -76,8 +80,26 @@ func (n Network) Connect(ctx context.Context, address string) (*Conn, error) {
 	if err != nil {
 		return nil, errors.Join(err, socket.Close())
 	}
-	return &Conn{address, socket, client, rpc.NewPeerClient(client), rpc.NewCallsClient(client), semaphore.NewWeighted(maxConnBytes)}, nil
+	return &Conn{
+		address: address, socket: socket, grpc: client, peer: rpc.NewPeerClient(client), calls: rpc.NewCallsClient(client), received: received,
+		commands: newLane("writes", maxConnCommands), renewals: newLane("renewals", maxConnRenewals),
+		reads: newLane("reads", maxConnReads), polls: newLane("reads that wait for a position", maxConnPolls),
+	}, nil
 }
+
+type countingConn struct {
+	net.Conn
+	received *atomic.Int64
+}
+
+func (c countingConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.received.Add(int64(n))
+	return n, err
+}
+
+// Received returns how many bytes have arrived on the connection.
+func (c *Conn) Received() int64 { return c.received.Load() }
 
 // Close ends the connection and every call on it.
 func (c *Conn) Close() {
@@ -122,11 +144,14 @@ func (c *Conn) answer(ctx context.Context, a *wire.Answer, err error) ([]byte, e
 
 // Propose sends a command once.
 func (c *Conn) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
-	load := max(weight(command.Body), maxConnBytes/maxConnCommands)
-	if err := awaitRoom(ctx, c.room, load); err != nil {
-		return nil, err
+	lane := c.commands
+	if command.Repeatable {
+		lane = c.renewals
 	}
-	defer c.room.Release(load)
+	if err := lane.enter(ctx, command.Body); err != nil {
+		return nil, rsm.NotApplied(err)
+	}
+	defer lane.leave(command.Body)
 	a, err := c.calls.Propose(ctx, &wire.ProposeRequest{
 		Repeatable: command.Repeatable,
 		Command: &wire.Command{
@@ -157,12 +182,22 @@ func (c *Conn) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, err
 
 // Query sends a query, and joins the pieces of its answer.
 func (c *Conn) Query(ctx context.Context, query rsm.Query) (result []byte, _ error) {
+	lane := c.reads
+	if query.AtLeast > 0 {
+		lane = c.polls
+	}
+	if err := lane.enter(ctx, query.Body); err != nil {
+		return nil, err
+	}
+	defer lane.leave(query.Body)
 	request := &wire.ReadRequest{Service: uint32(query.Service), Body: query.Body, Stale: query.Stale, AtLeast: query.AtLeast}
 	for piece, err := range c.read(ctx, c.calls.Query, request) {
 		if err != nil {
 			return nil, err
 		}
-		if result = append(result, piece...); len(result) > maxMessageBytes {
+		if result == nil {
+			result = piece
+		} else if result = append(result, piece...); len(result) > maxMessageBytes {
 			return nil, rsm.Errorf(rsm.ErrLimit, "%s: an answer is limited to %d bytes", c.address, maxMessageBytes)
 		}
 	}

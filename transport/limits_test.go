@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"net"
 	"runtime"
 	"slices"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"time"
 	"weak"
 
+	"github.com/quorate/quorate/internal/quota"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
@@ -88,8 +90,14 @@ func TestCommandsWaitAtAFullConnectionAndAreRefusedByAFullServer(t *testing.T) {
 		}
 		late := p.connect(nil)
 		wantOverload(propose(late, time.Second), "the server is overloaded")
-		if n := arrived.Load(); n != maxServerBytes/size {
-			t.Errorf("%d commands reached the node, want %d", n, maxServerBytes/size)
+		callers.Go(func() {
+			if _, err := late.Propose(t.Context(), rsm.Command{Repeatable: true}); err != nil {
+				t.Errorf("a renewal at a full server gave %v", err)
+			}
+		})
+		synctest.Wait()
+		if n := arrived.Load(); n != maxServerBytes/size+1 {
+			t.Errorf("%d commands reached the node, want %d and a renewal", n, maxServerBytes/size)
 		}
 		close(finish)
 		callers.Wait()
@@ -126,8 +134,8 @@ func TestAnswersThatAreNotReadTakeBoundedMemoryAndTheNextWaitsItsTurn(t *testing
 		runtime.GC()
 		mu.Lock()
 		copies = slices.DeleteFunc(copies, func(p weak.Pointer[byte]) bool { return p.Value() == nil })
-		if held := len(copies) * len(value); held > maxAnswerBacklog || held < maxAnswerBacklog/2 {
-			t.Errorf("the server holds %d MiB of answers, and its bound is %d", held>>20, maxAnswerBacklog>>20)
+		if held := len(copies) * len(value); held > quota.ShareBytes || held < quota.ShareBytes/2 {
+			t.Errorf("the server holds %d MiB of answers, and its bound is %d", held>>20, quota.ShareBytes>>20)
 		}
 		mu.Unlock()
 
@@ -141,4 +149,97 @@ func TestAnswersThatAreNotReadTakeBoundedMemoryAndTheNextWaitsItsTurn(t *testing
 		giveUp()
 		reader.Wait()
 	})
+}
+
+// These callers read nothing, like a frozen process. A client of v0.1.0 does the same for a watch
+// whose loop has stalled.
+func TestConnectionsThatStopReadingAreClosedOnceOthersWait(t *testing.T) {
+	for _, test := range []struct {
+		name        string
+		stalled     int
+		wait, limit time.Duration
+	}{
+		{"a few hold up nobody", 3, 0, delayingStall + time.Second},
+		{"many fill the pool", 20, starvingStall + stallCheck, delayingStall + 2*time.Second},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			onPipes(t, func(t *testing.T, p *pipes) {
+				value := make([]byte, rsm.MaxAnswerBytes-pieceBytes)
+				p.serve(serverAddress, stubHost{query: func(rsm.Query) ([]byte, error) { return value, nil }}, Access{})
+				var stalled []*Conn
+				for range test.stalled {
+					conn := p.connect(nil)
+					for range 6 {
+						if _, err := conn.calls.Query(t.Context(), &wire.ReadRequest{}); err != nil {
+							t.Fatal(err)
+						}
+					}
+					synctest.Wait()
+					stalled = append(stalled, conn)
+				}
+				began := time.Now()
+				if _, err := p.connect(nil).Query(t.Context(), rsm.Query{}); err != nil || time.Since(began) > test.wait {
+					t.Fatalf("another caller's query gave %v after %v", err, time.Since(began))
+				}
+				time.Sleep(test.limit)
+				if _, err := stalled[0].Status(t.Context()); !errors.Is(err, rsm.ErrInterrupted) {
+					t.Fatalf("a stalled connection is still open: %v", err)
+				}
+			})
+		})
+	}
+}
+
+func TestResultIsDroppedOnlyWhenTooManyAreUnsent(t *testing.T) {
+	onPipes(t, func(t *testing.T, p *pipes) {
+		finish := make(chan struct{})
+		p.serve(serverAddress, stubHost{result: make([]byte, rsm.MaxResultBytes), propose: func(context.Context, rsm.Command) error {
+			<-finish
+			return nil
+		}}, Access{})
+		network := p.network(nil)
+		resume := make(chan struct{})
+		conn, err := Network{Insecure: true, Dial: func(ctx context.Context, address string) (net.Conn, error) {
+			socket, err := network.Dial(ctx, address)
+			return pausedConn{socket, finish, resume}, err
+		}}.Connect(t.Context(), serverAddress)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer conn.Close()
+		var callers sync.WaitGroup
+		var sent atomic.Int64
+		for range 100 {
+			callers.Go(func() {
+				if _, err := conn.Propose(t.Context(), rsm.Command{}); err == nil {
+					sent.Add(1)
+				} else if !errors.Is(err, rsm.ErrOverloaded) || !errors.Is(err, rsm.ErrOutcomeUnknown) {
+					t.Error(err)
+				}
+			})
+		}
+		synctest.Wait()
+		close(finish)
+		synctest.Wait()
+		close(resume)
+		callers.Wait()
+		if n := sent.Load(); n < quota.PoolBytes>>20-1 || n > 90 {
+			t.Errorf("the server kept %d results of 1 MiB", n)
+		}
+	})
+}
+
+// pausedConn reads nothing from when pause is closed until resume is.
+type pausedConn struct {
+	net.Conn
+	pause, resume chan struct{}
+}
+
+func (c pausedConn) Read(p []byte) (int, error) {
+	select {
+	case <-c.pause:
+		<-c.resume
+	default:
+	}
+	return c.Conn.Read(p)
 }

@@ -2,16 +2,17 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"net"
 	"strings"
 	"sync/atomic"
 
-	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	"github.com/quorate/quorate/internal/descriptors"
+	"github.com/quorate/quorate/internal/quota"
 	"github.com/quorate/quorate/internal/wire/rpc"
 	"github.com/quorate/quorate/transport/auth"
 )
@@ -22,6 +23,11 @@ type closingListener struct {
 	net.Listener
 	open   context.Context //nolint:containedctx // It is the listener's lifetime.
 	cancel context.CancelFunc
+
+	// The connections share the memory for answers, and for the reads that wait for it.
+	answers  quota.Pools
+	requests *quota.Pool
+	refusals *refusalLog
 }
 
 func (l closingListener) Accept() (net.Conn, error) {
@@ -29,10 +35,22 @@ func (l closingListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	state := &connState{Addr: conn.RemoteAddr(), answers: semaphore.NewWeighted(maxAnswerBacklog)}
+	state := &connState{Addr: conn.RemoteAddr(), requests: l.requests.NewAccount()}
 	state.provisional, _ = conn.(*descriptors.Provisional)
+	disconnect := func() {
+		l.refusals.note("closed a connection", state, errNotReading)
+		_ = conn.Close()
+	}
+	accounts := l.answers.NewAccounts()
+	for o, account := range map[*outlet]*quota.Account{
+		&state.reads: accounts.Reads, &state.queries: accounts.Queries, &state.events: accounts.Events, &state.results: accounts.Results,
+	} {
+		o.account, o.disconnect = account, disconnect
+	}
 	return serverConn{conn, state, context.AfterFunc(l.open, func() { _ = conn.Close() })}, nil
 }
+
+var errNotReading = errors.New("it has stopped reading its answers, and other calls are waiting for their memory")
 
 func (l closingListener) Close() error {
 	// The port is closed before the connections, so that a peer that redials is refused.
@@ -51,6 +69,9 @@ func (c serverConn) RemoteAddr() net.Addr { return c.state }
 
 func (c serverConn) Close() error {
 	c.unregister()
+	for _, o := range []*outlet{&c.state.reads, &c.state.queries, &c.state.events, &c.state.results} {
+		o.close()
+	}
 	return c.Conn.Close()
 }
 
@@ -60,7 +81,9 @@ type connState struct {
 	net.Addr
 	caller           auth.Identity // Set by the TLS handshake, and zero without TLS.
 	watches, follows atomic.Int64
-	answers          *semaphore.Weighted // Bytes of answers that are being sent.
+	requests         *quota.Account // The reads that are under way.
+	// There is an outlet for each of the [quota.Accounts].
+	reads, queries, events, results outlet
 	// provisional is set if the connection arrived while descriptors were short.
 	provisional *descriptors.Provisional
 }

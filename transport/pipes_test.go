@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/bubble"
+	"github.com/quorate/quorate/internal/quota"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/transport/auth"
@@ -94,6 +95,7 @@ func (p *pipes) connect(tls *auth.Credentials) *Conn {
 // body is the name of the action that it needs.
 type stubHost struct {
 	propose func(context.Context, rsm.Command) error
+	result  []byte
 	query   func(rsm.Query) ([]byte, error)
 	// A watch sends events, and then stays open.
 	events [][]byte
@@ -104,7 +106,7 @@ type stubService struct{ rsm.Service }
 func (stubService) QueryAccess(body []byte) rsm.Access { return rsm.Access{Action: rsm.Action(body)} }
 func (stubService) WatchAccess(body []byte) rsm.Access { return rsm.Access{Action: rsm.Action(body)} }
 
-func (stubService) Watch(context.Context, []byte, func([]byte) error) error { return nil }
+func (stubService) Watch(context.Context, []byte, *quota.Turn, func([]byte) error) error { return nil }
 
 func (stubHost) Services() rsm.Services {
 	return rsm.Services{rsm.Leases: stubService{}, rsm.KV: stubService{}}
@@ -112,12 +114,15 @@ func (stubHost) Services() rsm.Services {
 
 func (h stubHost) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
 	if h.propose != nil {
-		return nil, h.propose(ctx, command)
+		return h.result, h.propose(ctx, command)
 	}
 	return nil, command.Allow(rsm.Inspection{Access: rsm.Access{Action: rsm.Action(command.Body)}})
 }
 
-func (h stubHost) Query(_ context.Context, query rsm.Query) ([]byte, error) {
+func (h stubHost) Query(ctx context.Context, query rsm.Query) ([]byte, error) {
+	if err := query.Turn.Await(ctx, rsm.MaxAnswerBytes); err != nil {
+		return nil, rsm.Mark(err, rsm.ErrOverloaded)
+	}
 	if h.query != nil {
 		return h.query(query)
 	}

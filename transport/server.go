@@ -14,9 +14,11 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/descriptors"
 	"github.com/quorate/quorate/internal/handshake"
+	"github.com/quorate/quorate/internal/quota"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/internal/wire/rpc"
@@ -59,7 +61,10 @@ type Server struct {
 // NewServer returns a server that owns listener.
 func NewServer(listener net.Listener, host Host, access Access) *Server {
 	access.Logger = cmp.Or(access.Logger, slog.New(slog.DiscardHandler))
-	h := handlers{host: host, access: authorizer{access, &refusalLog{log: access.Logger}}, commands: semaphore.NewWeighted(maxServerBytes)}
+	h := handlers{
+		host: host, access: authorizer{access, &refusalLog{log: access.Logger}},
+		commands: semaphore.NewWeighted(maxServerBytes), renewals: semaphore.NewWeighted(maxRenewalBytes),
+	}
 	options := []grpc.ServerOption{
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxSendMsgSize(maxMessageBytes),
@@ -83,7 +88,10 @@ func NewServer(listener net.Listener, host Host, access Access) *Server {
 	rpc.RegisterPeerServer(server, h)
 	rpc.RegisterCallsServer(server, h)
 	open, cancel := context.WithCancel(context.Background())
-	return &Server{closingListener{descriptors.Guard(listener, access.Logger), open, cancel}, server}
+	return &Server{closingListener{
+		Listener: descriptors.Guard(listener, access.Logger), open: open, cancel: cancel,
+		answers: quota.NewPools(rsm.MaxResultBytes), requests: quota.NewPool("reads", 0), refusals: h.access.refusals,
+	}, server}
 }
 
 // Serve accepts connections until Close, or until the listener fails.
@@ -105,6 +113,7 @@ type handlers struct {
 	host     Host
 	access   authorizer
 	commands *semaphore.Weighted // Bytes of commands in flight, from all connections.
+	renewals *semaphore.Weighted // The same, for renewals that found no room in commands.
 }
 
 // intercept runs a handler if the caller may use its method. It turns a panic into an error, so
@@ -129,6 +138,14 @@ func (h handlers) interceptCall(ctx context.Context, request any, info *grpc.Una
 		reply, err = handle(ctx, request)
 		return err
 	})
+	if a, ok := reply.(*wire.Answer); ok && err == nil && proto.Size(a) > smallAnswer {
+		// Only a command's answer can be so large.
+		results := &connOf(ctx).results
+		if results.account.Overdrawn() {
+			return h.noted(ctx, nil, errResultDropped), nil
+		}
+		return results.encode(a), nil
+	}
 	return reply, err
 }
 

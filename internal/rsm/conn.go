@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 
+	"github.com/quorate/quorate/internal/quota"
 	"github.com/quorate/quorate/internal/wire"
 )
 
@@ -11,6 +12,7 @@ import (
 const (
 	MaxCommandBytes        = 4 << 20
 	MaxAnswerBytes         = 4 << 20
+	MaxResultBytes         = 1 << 20
 	MaxIdempotencyKeyBytes = 256
 )
 
@@ -42,6 +44,9 @@ type Command struct {
 
 	// Repeatable says that applying the command twice does no harm, so it
 	// may be sent again when its outcome is unknown, and needs no Key.
+	//
+	// Renewals are repeatable, and few other commands are. So such a command does not queue
+	// for memory behind the others.
 	Repeatable bool
 
 	// Urgent says that the command must not wait long on one server, as a lease's renewal must not.
@@ -70,6 +75,9 @@ type Command struct {
 	// only on a node with an Authorize hook.
 	Allow  func(Inspection) error
 	Permit func(Reference) error
+
+	// Turn, if set, is awaited before the command is proposed, for the memory of its result.
+	Turn *quota.Turn
 }
 
 // Query is a read.
@@ -81,6 +89,8 @@ type Query struct {
 	// AtLeast is the position of a command that the node must have applied before it
 	// answers.
 	AtLeast uint64
+	// Turn, if set, is awaited before the answer is built.
+	Turn *quota.Turn
 }
 
 // Watch is a request for a stream.
@@ -90,10 +100,12 @@ type Watch struct {
 	// Anywhere lets a node that has lost its seat forward the request to a member. A caller
 	// that removes its own node can then still learn the outcome.
 	Anywhere bool
+	// Turn, if set, is awaited before a message is built. Whoever set it ends it at each message.
+	Turn *quota.Turn
 }
 
 // Stream calls a service's Watch, and adapts it to the iterator that [Conn.Watch] returns.
-func Stream(ctx context.Context, service Service, request []byte) iter.Seq2[[]byte, error] {
+func Stream(ctx context.Context, service Service, watch Watch) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		watcher, ok := service.(Watcher)
 		if !ok {
@@ -101,7 +113,7 @@ func Stream(ctx context.Context, service Service, request []byte) iter.Seq2[[]by
 			return
 		}
 		reading := true
-		err := watcher.Watch(ctx, request, func(event []byte) error {
+		err := watcher.Watch(ctx, watch.Body, watch.Turn, func(event []byte) error {
 			if reading = reading && yield(event, nil); !reading {
 				return context.Canceled
 			}

@@ -30,6 +30,10 @@ var (
 	ErrNewerFormat = NewError("newer-format", "written in a newer format")
 )
 
+// ErrFellBehind ends a watch's stream whose reader did not keep up. It matches [ErrInterrupted], but
+// says nothing about the cluster.
+var ErrFellBehind = Errorf(ErrInterrupted, "the watch's reader fell behind")
+
 // ErrMachineFailed is matched by the error of a node that was stopped by a failure of the
 // user's machine. It has no code, so it is not sent to other processes.
 var ErrMachineFailed = errors.New("the machine failed")

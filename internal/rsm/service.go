@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"time"
+
+	"github.com/quorate/quorate/internal/quota"
 )
 
 // ServiceID names a service in log entries, and is the first byte of its keys in the state.
@@ -116,7 +118,10 @@ type Watcher interface {
 	// indefinitely on a slow reader, so it must not be called with a lock held. The replica catches
 	// up with the leader before the call. The replica cancels ctx if it is without a leader for
 	// long, and the caller then sees [ErrInterrupted].
-	Watch(ctx context.Context, request []byte, send func([]byte) error) error
+	//
+	// Before it builds a message that may be large, Watch awaits turn, which may be nil. Send ends
+	// the turn.
+	Watch(ctx context.Context, request []byte, turn *quota.Turn, send func([]byte) error) error
 
 	// WatchAccess returns the permission that a remote caller needs for a watch.
 	WatchAccess(request []byte) Access

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -101,7 +102,7 @@ func (r *reader) follow(ctx context.Context) error {
 		if !errors.Is(err, rsm.ErrInterrupted) || ctx.Err() != nil {
 			return err
 		}
-		if r.connected && !r.yield(Update{Revision: r.request.GetAfter(), Interrupted: err}, nil) {
+		if r.connected && !errors.Is(err, rsm.ErrFellBehind) && !r.yield(Update{Revision: r.request.GetAfter(), Interrupted: err}, nil) {
 			return nil
 		}
 	}
@@ -124,10 +125,16 @@ func (r *reader) stream(ctx context.Context) error {
 			for n < len(held) && held[n].Revision == held[0].Revision {
 				n++
 			}
-			if !r.deliver(held[0].Revision, held[:n:n]) {
+			// The events are moved out of held, so that they can be freed while the caller is still
+			// in its loop.
+			events := slices.Clone(held[:n])
+			clear(held[:n])
+			if held = held[n:]; len(held) == 0 {
+				held = nil
+			}
+			if !r.deliver(events[0].Revision, events) {
 				return nil
 			}
-			held = held[n:]
 		}
 		if (!r.connected || through > r.request.GetAfter()) && !r.deliver(through, nil) {
 			return nil

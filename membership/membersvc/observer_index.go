@@ -2,7 +2,9 @@ package membersvc
 
 import (
 	"cmp"
+	"maps"
 	"slices"
+	"sync"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -26,6 +28,21 @@ type observerIndex struct {
 	// changed has the signals that wake an observer's own watch stream when its record changes, by
 	// name key. A stream creates the signal, and the change deletes it.
 	changed map[string]*rsm.Signal
+	// sorted is what listing returns, until an observer changes.
+	sorted func() []observer
+}
+
+// listing returns a function that returns the observers in the order of their keys. Watchers share
+// the slice, and the first to call the function sorts it, without the service's mutex.
+func (x *observerIndex) listing() func() []observer {
+	if x.sorted == nil {
+		all := slices.Collect(maps.Values(x.byKey))
+		x.sorted = sync.OnceValue(func() []observer {
+			slices.SortFunc(all, func(a, b observer) int { return cmp.Compare(a.key(), b.key()) })
+			return all
+		})
+	}
+	return x.sorted
 }
 
 // observerChange is the replacement of one observer's record (was) by a new one (is). The old
@@ -74,6 +91,7 @@ func (s *Service) publishObserver(c observerChange) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	x := &s.observers
+	x.sorted = nil
 	if changed := x.changed[c.was.key()]; changed != nil {
 		changed.Notify()
 	}

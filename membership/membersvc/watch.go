@@ -3,13 +3,13 @@ package membersvc
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quorate/quorate/internal/quota"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
@@ -26,7 +26,7 @@ const (
 
 // Watch implements [rsm.Watcher]. It streams the changes of the roster, the status of one
 // operation, or the probes of one observer.
-func (s *Service) Watch(ctx context.Context, request []byte, send func([]byte) error) error {
+func (s *Service) Watch(ctx context.Context, request []byte, turn *quota.Turn, send func([]byte) error) error {
 	var w wire.MembershipWatch
 	if err := proto.Unmarshal(request, &w); err != nil {
 		return rsm.Errorf(rsm.ErrInvalid, "the membership watch does not decode: %w", err)
@@ -42,7 +42,7 @@ func (s *Service) Watch(ctx context.Context, request []byte, send func([]byte) e
 	case *wire.MembershipWatch_Operation:
 		return s.watchOperation(ctx, kind.Operation, sendMessage)
 	case *wire.MembershipWatch_Roster:
-		return s.watchRoster(ctx, &w, sendMessage)
+		return s.watchRoster(ctx, &w, turn, sendMessage)
 	case *wire.MembershipWatch_Observer:
 		return s.watchObserver(ctx, kind.Observer, sendMessage)
 	}
@@ -140,19 +140,23 @@ type feed struct {
 	events       []*wire.MembershipEvent
 }
 
-func (s *Service) watchRoster(ctx context.Context, w *wire.MembershipWatch, send func(proto.Message) error) error {
+func (s *Service) watchRoster(ctx context.Context, w *wire.MembershipWatch, turn *quota.Turn, send func(proto.Message) error) error {
 	f, signal := s.newFeed(w), &s.anyChanged
 	if f.serversOnly {
 		signal = &s.changed
 	}
+	awaitTurn := func() error { return turn.Await(ctx, pageBytes) }
 	for {
+		if err := awaitTurn(); err != nil {
+			return err
+		}
 		changed := signal.Changed()
 		health, observed := s.health()
 		var due time.Time
 		next, changes, inHistory := s.nextFor(f)
 		switch {
 		case !inHistory:
-			if err := s.sendRoster(f, health, send); err != nil {
+			if err := s.sendRoster(f, health, send, awaitTurn); err != nil {
 				return err
 			}
 		case next != nil:
@@ -171,6 +175,7 @@ func (s *Service) watchRoster(ctx context.Context, w *wire.MembershipWatch, send
 				return err
 			}
 		}
+		turn.End()
 		if (next != nil || len(changes) > 0) && ctx.Err() == nil {
 			continue
 		}
@@ -224,13 +229,13 @@ func (s *Service) nextFor(f *feed) (next *state, changes []observerChange, inHis
 }
 
 // sendRoster restarts a feed from the whole roster. It leaves the last page in f.events, to be
-// sent with the feed's position.
-func (s *Service) sendRoster(f *feed, h rsm.Health, send func(proto.Message) error) error {
+// sent with the feed's position. It calls awaitTurn before it builds each page but the first.
+func (s *Service) sendRoster(f *feed, h rsm.Health, send func(proto.Message) error, awaitTurn func() error) error {
 	s.mu.Lock()
 	latest, header := s.history[len(s.history)-1], s.observers.history[len(s.observers.history)-1].header
-	var all []observer
+	sorted := func() []observer { return nil }
 	if !f.serversOnly {
-		all = slices.Collect(maps.Values(s.observers.byKey))
+		sorted = s.observers.listing()
 	}
 	s.mu.Unlock()
 	if latest.version == 0 {
@@ -247,11 +252,13 @@ func (s *Service) sendRoster(f *feed, h rsm.Health, send func(proto.Message) err
 		f.healthy[protocol.UUID(m.GetId())] = m.GetHealthy()
 	}
 
-	slices.SortFunc(all, func(a, b observer) int { return cmp.Compare(a.key(), b.key()) })
 	page, size := &wire.MembershipEvent{Type: string(membership.EventRoster), Roster: roster}, 0
-	for _, o := range all {
+	for _, o := range sorted() {
 		if size >= pageBytes {
 			if err := send(&wire.MembershipEvents{Events: []*wire.MembershipEvent{page}}); err != nil {
+				return err
+			}
+			if err := awaitTurn(); err != nil {
 				return err
 			}
 			page, size = &wire.MembershipEvent{Type: protocol.EventMoreRoster, Roster: &wire.MembershipRoster{}}, 0

@@ -13,9 +13,9 @@ var (
 	ErrInvalid = rsm.ErrInvalid
 	// ErrLimit means that a request exceeds a limit, which the message names.
 	ErrLimit = rsm.ErrLimit
-	// ErrOverloaded means that a write failed after the connection or a server had no room for it.
-	// The error also matches the reason why the client stopped retrying, such as the end of the
-	// context. Send fewer writes at once.
+	// ErrOverloaded means that a call failed after the connection or a server had no room for it, or
+	// a server had no file descriptor for the client. The error also matches the reason why the client
+	// stopped retrying, such as the end of the context. Make fewer calls or connections at once.
 	ErrOverloaded = rsm.ErrOverloaded
 	// ErrClosed means that the client has stopped. See [Client.Err].
 	ErrClosed = rsm.ErrClosed

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/quorate/quorate/internal/descriptors"
@@ -51,7 +52,8 @@ type link struct {
 // beacons stop, onBeacon returns an error or the link is ended.
 func (l *link) listen(network transport.Network, p reconnectPolicy, onBeacon func(*transport.Conn, *wire.Beacon) error) {
 	watchdog := time.AfterFunc(answerTimeout, func() { l.end(errNoAnswer) })
-	defer func() { watchdog.Stop() }()
+	stop := func() { watchdog.Stop() }
+	defer func() { stop() }()
 
 	if err := descriptors.CheckDial(); err != nil {
 		l.end(err)
@@ -72,8 +74,42 @@ func (l *link) listen(network transport.Network, p reconnectPolicy, onBeacon fun
 			l.end(err)
 			return
 		}
-		watchdog.Stop()
-		watchdog = time.AfterFunc(3*p.interval(beacon), func() { l.end(errSilent) })
+		stop()
+		stop = l.expectBeacon(conn, 3*p.interval(beacon))
+	}
+}
+
+// minFlow is more than a connection receives between two beacons unless it carries answers.
+const minFlow = 16 << 10
+
+// expectBeacon ends the link unless stop is called within timeout. It waits for longer while answers
+// keep arriving, since the beacon may be queued behind them.
+func (l *link) expectBeacon(conn *transport.Conn, timeout time.Duration) (stop func()) {
+	var (
+		mu       sync.Mutex
+		timer    *time.Timer
+		stopped  bool
+		received = conn.Received()
+	)
+	mu.Lock()
+	defer mu.Unlock()
+	timer = time.AfterFunc(timeout, func() {
+		mu.Lock()
+		defer mu.Unlock()
+		switch now := conn.Received(); {
+		case stopped:
+		case now-received < minFlow:
+			l.end(errSilent)
+		default:
+			received = now
+			timer.Reset(timeout)
+		}
+	})
+	return func() {
+		mu.Lock()
+		defer mu.Unlock()
+		stopped = true
+		timer.Stop()
 	}
 }
 

@@ -22,6 +22,7 @@ type remote struct {
 	urgent bool
 	// watches counts the open watches. The client limits them only for an observer.
 	watches atomic.Int64
+	backlog backlog
 }
 
 // maxObserverWatches limits the watches that a program may open through an observer. It is one less
@@ -248,8 +249,9 @@ func (c *remote) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, e
 		bounded, release := rsm.Within(ctx, r.open)
 		defer release()
 		delivered := false
-		for event, err := range r.conn.Watch(bounded, watch) {
-			if err != nil {
+		open := func(ctx context.Context) iter.Seq2[[]byte, error] { return r.conn.Watch(ctx, watch) }
+		for event, err := range c.backlog.receive(bounded, open) {
+			if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 				err = c.watchEnded(ctx, r, err, delivered)
 				yield(nil, cmp.Or(c.tracker.movedSince(moves), err))
 				return
@@ -264,6 +266,8 @@ func (c *remote) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, e
 // watchEnded returns the error to give a watch's caller, after the watch's stream failed with err.
 func (c *remote) watchEnded(ctx context.Context, r route, err error, delivered bool) error {
 	switch {
+	case errors.Is(err, rsm.ErrFellBehind) && ctx.Err() == nil && r.open.Err() == nil:
+		return err
 	case ctx.Err() != nil || r.open.Err() != nil || errors.Is(err, context.DeadlineExceeded):
 	case delivered && errors.Is(err, rsm.ErrInterrupted):
 		// A healthy server may interrupt a stream, as after a snapshot.

@@ -155,7 +155,7 @@ func (l *Log) Query(_ context.Context, query rsm.Query) ([]byte, error) {
 func (l *Log) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, error] {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return rsm.Stream(ctx, l.services[watch.Service], watch.Body)
+	return rsm.Stream(ctx, l.services[watch.Service], watch)
 }
 
 // Transfer implements [rsm.Conn]. It always fails, since there is no other voter.

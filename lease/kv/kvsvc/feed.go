@@ -2,9 +2,11 @@ package kvsvc
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"github.com/quorate/quorate/internal/kvproto"
+	"github.com/quorate/quorate/internal/quota"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
@@ -14,7 +16,7 @@ import (
 const progressInterval = time.Second
 
 // Watch streams the changes under a prefix.
-func (s *Service) Watch(ctx context.Context, request []byte, send func([]byte) error) error {
+func (s *Service) Watch(ctx context.Context, request []byte, turn *quota.Turn, send func([]byte) error) error {
 	feed, err := s.OpenFeed(request)
 	if err != nil {
 		return err
@@ -25,11 +27,15 @@ func (s *Service) Watch(ctx context.Context, request []byte, send func([]byte) e
 	if feed.queued {
 		progress.Stop()
 	}
-	for ctx.Err() == nil {
-		message, err := feed.Next()
-		if message != nil {
+	for room := readBytes; ctx.Err() == nil; {
+		if err := turn.Await(ctx, room); err != nil {
+			return err
+		}
+		message, needs, err := feed.next(room)
+		if room = max(needs, readBytes); message != nil {
 			err = send(message)
-		} else if err == nil {
+		} else if err == nil && needs == 0 {
+			turn.End()
 			select {
 			case <-feed.Woken():
 			case <-progress.C:
@@ -75,19 +81,25 @@ func (s *Service) OpenFeed(request []byte) (*Feed, error) {
 
 // Next returns the next message, or nil if there is none for now.
 func (f *Feed) Next() ([]byte, error) {
+	message, _, err := f.next(math.MaxInt)
+	return message, err
+}
+
+// next is like Next, but if the message would need more than room bytes, it returns only how many.
+func (f *Feed) next(room int) (message []byte, needs int, _ error) {
 	if !f.opened {
 		f.opened = true
-		return encodeChanges(nil, f.sent), nil
+		return encodeChanges(nil, f.sent), 0, nil
 	}
 	for {
-		switch changes, through, more, err := f.history.read(f.watcher); {
+		switch b, err := f.history.read(f.watcher, room); {
 		case err != nil:
-			return nil, err
-		case len(changes) > 0 || through > f.sent:
-			f.sent = through
-			return encodeChanges(changes, through), nil
-		case !more:
-			return nil, nil
+			return nil, 0, err
+		case len(b.changes) > 0 || b.through > f.sent:
+			f.sent = b.through
+			return encodeChanges(b.changes, b.through), 0, nil
+		case !b.more:
+			return nil, b.needs, nil
 		}
 	}
 }

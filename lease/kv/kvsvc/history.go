@@ -17,11 +17,11 @@ const (
 	// changeOverhead is the memory of one change's slot in the ring, which may be half empty.
 	changeOverhead = 128
 
-	// One call of history.read stops after readChanges changes or readBytes bytes. readChanges
-	// bounds how long the applier can wait for the mutex, and readBytes the memory that a stalled
-	// watcher holds.
+	// One call of history.read looks at up to readChanges changes, and returns up to readBytes or
+	// a single larger change. readChanges bounds how long the applier can wait for the mutex, and
+	// readBytes the memory that a stalled watcher holds.
 	readChanges = 1024
-	readBytes   = 128 << 10
+	readBytes   = 32 << 10
 )
 
 // change is one put or delete, as it is kept for watchers. Its slices are the ones that Apply
@@ -144,27 +144,47 @@ var (
 	errTooSlow = rsm.Errorf(kv.ErrHistoryGone, "the watcher fell more than 8 MiB of changes behind: list the keys again")
 )
 
-// read returns w's next changes, and the revision through which w now has every change.
-// If more is false, w is woken when there are further changes.
-func (h *history) read(w *watcher) (changes []change, through uint64, more bool, err error) {
+// batch is what one call of history.read found.
+type batch struct {
+	changes []change
+	// through is the revision through which the watcher now has every change.
+	through uint64
+	// If more is false, the watcher is woken when there are further changes.
+	more bool
+	// needs, if not zero, is the size of the next change, for which there was no room.
+	needs int
+}
+
+// read returns w's next changes. Room, which is at least readBytes, is the most that a single change
+// may weigh.
+func (h *history) read(w *watcher, room int) (b batch, _ error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch {
 	case w.resets != h.resets:
-		return nil, 0, false, errReset
+		return b, errReset
 	case w.parked():
-		return nil, h.latest, false, nil
+		return batch{through: h.latest}, nil
 	case w.next < h.first:
-		return nil, 0, false, errTooSlow
+		return b, errTooSlow
 	}
-	for size, stop := 0, min(w.topic.end, w.next+readChanges); w.next < stop && size < readBytes; w.next++ {
-		if c := h.at(w.next); w.topic.covers(c.key) {
-			changes, size = append(changes, *c), size+c.weight()
+	for size, stop := 0, min(w.topic.end, w.next+readChanges); w.next < stop; w.next++ {
+		c := h.at(w.next)
+		if !w.topic.covers(c.key) {
+			continue
 		}
+		if size += c.weight(); len(b.changes) > 0 && size > readBytes {
+			break
+		} else if size > room {
+			return batch{needs: size}, nil
+		}
+		b.changes = append(b.changes, *c)
 	}
-	if w.next < w.topic.end {
-		return changes, h.at(w.next).revision - 1, true, nil
+	if b.more = w.next < w.topic.end; b.more {
+		b.through = h.at(w.next).revision - 1
+		return b, nil
 	}
 	w.park()
-	return changes, h.latest, false, nil
+	b.through = h.latest
+	return b, nil
 }

@@ -26,8 +26,8 @@ const (
 	// limits, so that the first callers in a backlog need not wait for all of it.
 	transactionBytes = 1 << 20
 	transactionTime  = 10 * time.Millisecond
-	// A transaction that reaches partBytes is committed after the current command, even in the
-	// middle of an entry.
+	// A transaction that reaches partBytes, with the results that wait for it, is committed after
+	// the current command, even in the middle of an entry.
 	partBytes = 16 << 20
 )
 
@@ -91,6 +91,8 @@ type Applier struct {
 	tx     *rsm.Transaction
 	began  time.Time // When the open transaction began. It is zero if there is none.
 	report core.Applied
+	// resultBytes is the size of the results in report.
+	resultBytes int
 
 	slow  slowSteps
 	tasks tasks
@@ -268,7 +270,7 @@ func (a *Applier) commit() error {
 func (a *Applier) sendReport() {
 	report := a.report
 	report.Last, report.Time = core.EntryID{Index: a.applied.Index, Term: a.applied.Term}, a.clock()
-	a.report = core.Applied{}
+	a.report, a.resultBytes = core.Applied{}, 0
 	a.Report(report)
 }
 

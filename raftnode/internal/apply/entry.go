@@ -77,7 +77,7 @@ func (a *Applier) applyCommands(index uint64, commands []command, change *pb.Con
 		if spent >= SlowStep && a.Stopping() {
 			return ErrStopping
 		}
-		if a.tx.Size() >= partBytes {
+		if a.tx.Size()+a.resultBytes >= partBytes {
 			if err := a.commitPart(); err != nil {
 				return err
 			}
@@ -96,6 +96,9 @@ func (a *Applier) applyCommands(index uint64, commands []command, change *pb.Con
 		a.report.Digests = append(a.report.Digests, core.CommandDigest{Digest: a.cursor.GetDigest(), Index: index, Ordinal: int(a.cursor.GetAhead() - 1)})
 		if c.origin == a.Origin {
 			out.Serial = c.serial
+			if a.resultBytes += len(out.Result); out.Err != nil {
+				a.resultBytes += len(out.Err.Error())
+			}
 			a.report.Outcomes = append(slices.Grow(a.report.Outcomes, len(commands)-i), out)
 		}
 

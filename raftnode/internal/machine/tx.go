@@ -15,7 +15,7 @@ import (
 const (
 	maxKeyBytes    = 4 << 10
 	maxValueBytes  = 1 << 20
-	maxResultBytes = 1 << 20
+	maxResultBytes = rsm.MaxResultBytes
 	// maxWrittenBytes bounds the keys, values and references of one command together.
 	maxWrittenBytes = 64 << 20
 )

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"context"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -34,6 +35,9 @@ type calls struct {
 	arrived chan struct{}
 	// room limits the total size of the proposals that the core has not finished with.
 	room *semaphore.Weighted
+	// turnstile lets only one ordinary proposal at a time wait for room, so that a renewal waits
+	// behind at most one.
+	turnstile *semaphore.Weighted
 	// waking counts the proposers that have been answered, and whose goroutines have not yet woken
 	// up and returned.
 	waking atomic.Int64
@@ -49,7 +53,19 @@ type calls struct {
 }
 
 func newCalls() *calls {
-	return &calls{arrived: make(chan struct{}, 1), room: semaphore.NewWeighted(core.MaxPendingBytes)}
+	return &calls{arrived: make(chan struct{}, 1), room: semaphore.NewWeighted(core.MaxPendingBytes), turnstile: semaphore.NewWeighted(1)}
+}
+
+// queueForRoom waits until it has acquired weight bytes of room. With first, it goes ahead of
+// the ordinary proposals that are waiting.
+func (q *calls) queueForRoom(ctx context.Context, weight int64, first bool) error {
+	if !first {
+		if err := q.turnstile.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer q.turnstile.Release(1)
+	}
+	return q.room.Acquire(ctx, weight)
 }
 
 // add gives a call an ID and queues it. A proposal, for which weight is above zero, fails if refuse

@@ -1,10 +1,12 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
 
+	"github.com/quorate/quorate/internal/quota"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/raftnode/internal/core"
@@ -22,7 +24,7 @@ func (r *Replica) Propose(ctx context.Context, command rsm.Command) ([]byte, err
 func (r *Replica) propose(ctx context.Context, c rsm.Command, event *core.Propose) ([]byte, error) {
 	defer r.config.Meters.Proposal.observeSince(time.Now())
 	weight := int64(len(c.Body) + commandOverhead)
-	if err := r.awaitRoom(ctx, weight); err != nil {
+	if err := r.awaitRoom(ctx, c, weight); err != nil {
 		return nil, rsm.NotApplied(err)
 	}
 	event.Repeatable, event.Command = c.Repeatable || c.Key != "", &wire.Command{
@@ -37,6 +39,11 @@ func (r *Replica) propose(ctx context.Context, c rsm.Command, event *core.Propos
 	defer r.calls.waking.Add(-1)
 	select {
 	case <-call.done: // A replica that stops answers every proposal.
+		if err := call.reply.Err; err == nil {
+			c.Turn.Observe(len(call.reply.Result))
+		} else if rsm.IsRejection(err) {
+			c.Turn.Observe(len(err.Error()))
+		}
 		return call.reply.Result, call.reply.Err
 	case <-ctx.Done():
 	}
@@ -53,11 +60,15 @@ func (r *Replica) propose(ctx context.Context, c rsm.Command, event *core.Propos
 	}
 }
 
-// awaitRoom reserves weight bytes of [core.MaxPendingBytes] for a proposal, and waits until that
-// many are free.
-func (r *Replica) awaitRoom(ctx context.Context, weight int64) error {
-	expired := ctx.Err() != nil
-	if !expired && r.calls.room.TryAcquire(weight) {
+// awaitRoom waits for a proposal's turn, and then reserves weight bytes of [core.MaxPendingBytes]
+// for it.
+func (r *Replica) awaitRoom(ctx context.Context, c rsm.Command, weight int64) error {
+	if ctx.Err() != nil {
+		r.config.Meters.Abandoned.Add(1)
+		return cmp.Or(r.calls.refused(), r.gaveUp(ctx))
+	}
+	hasTurn := c.Turn.Try(0)
+	if hasTurn && r.calls.room.TryAcquire(weight) {
 		return nil
 	}
 	// Drain may be what is waiting for the room, and then the proposal would be refused anyway.
@@ -65,14 +76,20 @@ func (r *Replica) awaitRoom(ctx context.Context, weight int64) error {
 		return err
 	}
 	defer r.config.Meters.Admission.observeSince(time.Now())
-	if r.calls.room.Acquire(ctx, weight) == nil {
-		return nil
+	if remote := c.Allow != nil; remote {
+		var cancel context.CancelFunc
+		ctx, cancel = quota.Remote(ctx)
+		defer cancel()
 	}
-	r.config.Meters.Abandoned.Add(1)
-	if expired {
-		return r.gaveUp(ctx)
+	if !hasTurn && c.Turn.Await(ctx, 0) != nil {
+		r.config.Meters.Abandoned.Add(1)
+		return rsm.Errorf(rsm.ErrOverloaded, "the node is overloaded, with too many writes under way whose results may be large: %w", r.gaveUp(ctx))
 	}
-	return rsm.Errorf(rsm.ErrOverloaded, "the node is overloaded, with %d MiB of writes under way: %w", core.MaxPendingBytes>>20, r.gaveUp(ctx))
+	if r.calls.queueForRoom(ctx, weight, c.Repeatable) != nil {
+		r.config.Meters.Abandoned.Add(1)
+		return rsm.Errorf(rsm.ErrOverloaded, "the node is overloaded, with %d MiB of writes under way: %w", core.MaxPendingBytes>>20, r.gaveUp(ctx))
+	}
+	return nil
 }
 
 // Await waits for ready to be closed. It fails if ctx ends first, or the replica stops or is

@@ -22,6 +22,9 @@ func (r *Replica) Query(ctx context.Context, query rsm.Query) ([]byte, error) {
 	if err := r.catchUp(ctx, query); err != nil {
 		return nil, err
 	}
+	if err := query.Turn.Await(ctx, rsm.MaxAnswerBytes); err != nil {
+		return nil, rsm.Mark(err, rsm.ErrOverloaded)
+	}
 	r.stateMu.RLock()
 	defer r.stateMu.RUnlock()
 	state, view, err := r.view(query.Service)
@@ -100,7 +103,7 @@ func (r *Replica) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, 
 		_, connected := r.status.contexts()
 		ctx, release := rsm.Within(ctx, connected)
 		defer release()
-		rsm.Stream(ctx, service, watch.Body)(yield)
+		rsm.Stream(ctx, service, watch)(yield)
 	}
 }
 
