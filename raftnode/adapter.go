@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime/debug"
 	"strings"
 	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/raftnode/internal/machine"
+	"github.com/quorate/quorate/raftnode/internal/monitor"
 	"github.com/quorate/quorate/raftnode/internal/versions"
 	"github.com/quorate/quorate/transport/auth"
 )
@@ -73,25 +73,17 @@ func (a *adapter) check(version uint32, command []byte) error {
 	if !ok {
 		return nil
 	}
-	if err := a.serve(machine.Check, func() error { return checker.Check(int(version), command) }); err != nil {
+	if err := a.serve(monitor.Check, func() error { return checker.Check(int(version), command) }); err != nil {
 		return rsm.Mark(err, ErrInvalid)
 	}
 	return nil
 }
 
-// serve runs a method of the machine that answers one caller and changes nothing. A panic in it
-// fails only that call. The returned error no longer matches any of this library's sentinel errors,
+// serve runs a method of the machine that answers one caller and changes nothing. Its failure fails
+// only that call. The returned error no longer matches any of this library's sentinel errors,
 // since a client might otherwise take it for a fault of the server.
-func (a *adapter) serve(part machine.Part, call func() error) (err error) {
-	a.runner.Enter(part)
-	defer a.runner.Leave(part)
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("the machine's %v panicked: %v", part, p)
-			a.log.Error("the machine panicked", "method", part.String(), "panic", fmt.Sprint(p), "stack", string(debug.Stack()))
-		}
-	}()
-	encoded := rsm.EncodeError(call())
+func (a *adapter) serve(part monitor.Part, call func() error) error {
+	encoded := rsm.EncodeError(a.runner.Serve(part, monitor.Subject{}, call))
 	if encoded != nil {
 		encoded.Codes = nil
 	}
@@ -102,8 +94,22 @@ func (a *adapter) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	if a.machine == nil {
 		return nil, errNoMachine
 	}
+	subject := a.subject(tx.Stamp(), command)
 	command = bytes.Clone(command) // The machine may keep it.
-	return a.runner.Apply(tx, func(tx *machine.Tx) ([]byte, error) { return a.machine.Apply(tx, command) })
+	return a.runner.ApplyAs(subject, tx, func(tx *machine.Tx) ([]byte, error) { return a.machine.Apply(tx, command) })
+}
+
+// subject describes a command before it is applied, because Describe may not be called while Apply
+// is blocked. A panic in Describe leaves the command undescribed: it may be one that Apply rejects.
+func (a *adapter) subject(stamp rsm.Stamp, command []byte) monitor.Subject {
+	s := monitor.Subject{Bytes: len(command), Index: stamp.Index, Proposer: stamp.Proposer}
+	if describer, ok := a.machine.(MachineDescriber); ok {
+		a.runner.Run(monitor.Describe, s, func() {
+			defer func() { _ = recover() }()
+			s.Detail = describer.Describe(bytes.Clone(command))
+		})
+	}
+	return s
 }
 
 func (a *adapter) Query(view *rsm.View, query []byte) (answer []byte, err error) {
@@ -113,7 +119,7 @@ func (a *adapter) Query(view *rsm.View, query []byte) (answer []byte, err error)
 	} else if !ok {
 		return nil, rsm.Errorf(ErrInvalid, "the machine answers no queries: it has no Query method")
 	}
-	err = a.serve(machine.Query, func() error {
+	err = a.serve(monitor.Query, func() error {
 		return machine.Look(view, func(v *machine.View) (err error) {
 			answer, err = querier.Query(v, query)
 			return err
@@ -134,7 +140,7 @@ func (a *adapter) Load(view *rsm.View) error {
 		return nil
 	}
 	return machine.Look(view, func(v *machine.View) (err error) {
-		a.runner.Run(machine.Load, func() { err = loader.Load(v) })
+		a.runner.Run(monitor.Load, monitor.Subject{}, func() { err = loader.Load(v) })
 		return machine.Failed(err)
 	})
 }
@@ -142,7 +148,7 @@ func (a *adapter) Load(view *rsm.View) error {
 func (a *adapter) describe(command []byte) string {
 	what := "command"
 	if describer, ok := a.machine.(MachineDescriber); ok {
-		a.runner.Run(machine.Describe, func() { what = describer.Describe(bytes.Clone(command)) })
+		a.runner.Run(monitor.Describe, monitor.Subject{}, func() { what = describer.Describe(bytes.Clone(command)) })
 	}
 	return strings.TrimSpace(fmt.Sprintf("%s %.200s", a.build.GetMachine(), what))
 }
@@ -176,18 +182,8 @@ func (a *adapter) RunLeader(ctx context.Context, t rsm.Term) error {
 			return nil
 		}
 	}
-	running, returned := context.WithCancel(context.WithoutCancel(ctx))
-	defer returned()
-	// Nothing else would reveal a Lead that ignores the end of its term.
-	defer context.AfterFunc(ctx, func() {
-		if rsm.Sleep(running, leadWarningDelay) {
-			a.log.Warn("the machine's Lead has not returned, though its context has ended; "+
-				"until it does, this node cannot run Lead again, install a snapshot or close", "waited", leadWarningDelay)
-		}
-	})()
-
 	var err error
-	a.runner.Run(machine.Lead, func() { err = leader.Lead(ctx, term{adapter: a, term: t}) })
+	a.runner.RunUntil(ctx, monitor.Lead, func() { err = leader.Lead(ctx, term{adapter: a, term: t}) })
 	// If there is no other voter to transfer leadership to, a node that is shutting down
 	// refuses proposals while it is still the leader. Lead may return that error too.
 	if errors.Is(err, ErrDeposed) || errors.Is(err, errShuttingDown) && a.node.clients.drainTime.Load() != nil {
@@ -195,9 +191,6 @@ func (a *adapter) RunLeader(ctx context.Context, t rsm.Term) error {
 	}
 	return machine.Failed(err)
 }
-
-// leadWarningDelay is how long Lead may keep running after its term before a warning is logged.
-const leadWarningDelay = 5 * time.Second
 
 // term implements [Term].
 type term struct {

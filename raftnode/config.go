@@ -96,7 +96,7 @@ type Config struct {
 	// Authorize, if set, is called for each request from the network that the caller's role
 	// allows, and refuses it by returning an error. The caller gets that error's text, and
 	// [auth.ErrDenied]. Authorize is called concurrently. It is not called for this
-	// program's own calls on the Node.
+	// program's own calls on the Node. A panic in it refuses the request.
 	//
 	// It is also called for each key that a request affects indirectly, for example by
 	// revoking the key's lease: see [auth.Request]. The text of such a refusal goes only to

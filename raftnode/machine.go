@@ -34,7 +34,7 @@ type Machine interface {
 	// what each command wrote and returned, and one that differs stops with [ErrDiverged].
 	//
 	// To refuse a command, return a [Rejection]: everything that the command did is undone,
-	// and the node keeps running. Any other error, or a panic, stops the node and is
+	// and the node keeps running. Any other error, a panic or runtime.Goexit stops the node and is
 	// reported by [Node.Err], because a replica that skipped a command would diverge from
 	// the others. The command stays in the log, so the node fails again at each restart
 	// until Apply is fixed.
@@ -43,6 +43,9 @@ type Machine interface {
 	// can run concurrently with them. A slow Apply delays writes and reads, but causes no
 	// election. After a crash, the node resumes from the last state that reached the disk,
 	// and applies the later commands again.
+	//
+	// A method or hook that has not returned after a second is named, with its command, in
+	// the log and in [Status].
 	Apply(tx Tx, command []byte) (result []byte, err error)
 }
 
@@ -73,7 +76,7 @@ type MachineChecker interface {
 	// runs. The proposer gets the error, which also matches [ErrInvalid]. A panic is
 	// treated as such an error.
 	//
-	// It runs on the caller's goroutine, on the node that proposes the command or received
+	// It runs while the caller waits, on the node that proposes the command or received
 	// it from a client, concurrently with every other method. It may run more than once for
 	// a command. It does not run when the log is replayed.
 	Check(version int, command []byte) error
@@ -86,7 +89,7 @@ type MachineQuerier interface {
 	// caller gets only its text and any [Rejection] in it. A panic is treated as such an
 	// error. Neither stops the node.
 	//
-	// It runs on the caller's goroutine, concurrently with Apply and other queries, though
+	// It runs while the caller waits, concurrently with Apply and other queries, though
 	// with at most four of one client or of the node's own program. Load waits until it has
 	// returned. It must not call the Node. Queries are not in the log, so they are never
 	// replayed.
@@ -181,9 +184,9 @@ type MachineVersioner interface {
 }
 
 // MachineDescriber is a [Machine] that can describe a command for people. The description
-// appears in the warning about a slow Apply, in [Status] and in an [ErrDiverged].
+// appears in the warning about a slow or blocked Apply, in [Status] and in an [ErrDiverged].
 type MachineDescriber interface {
 	// Describe returns a command's kind and subject, in a few words. It runs on
-	// Apply's goroutine, and a panic stops the node.
+	// Apply's goroutine, before each Apply, so it should be cheap. A panic may stop the node.
 	Describe(command []byte) string
 }

@@ -146,10 +146,12 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 	}
 	n := &Node{
 		settings: s, claim: claim, log: s.Logger.With("node", claim.GetName()), store: store, active: &activeSlot{},
-		network:   transport.Network{Dial: s.Dial, LookupHost: s.LookupHost, TLS: s.TLS, Insecure: s.Insecure},
 		peerFound: make(chan struct{}), released: make(chan struct{}), done: make(chan struct{}),
 	}
 	n.services = newServices(&adapter{machine: s.Machine, build: claim, log: n.log, node: n}, s.env.Services)
+	n.services.runner.Logger = n.log
+	n.settings.monitorHooks(&n.services.runner.Monitor)
+	n.network = transport.Network{Dial: n.settings.Dial, LookupHost: n.settings.LookupHost, TLS: s.TLS, Insecure: s.Insecure}
 	// This refuses a directory that needs a later protocol or machine than this build has.
 	if err := n.services.gate.Load(rsm.NewView(store.State(), rsm.Core, 0)); err != nil {
 		return nil, fmt.Errorf("start on %s: %w", s.Dir, err)
@@ -159,7 +161,7 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 		ElectionTimeout: s.ElectionTimeout, Rand: s.env.NewRand(),
 	}, enroll.Parts{Store: store, Members: n.services.membership, Health: n.services.health.Latest, Network: n.network, Logger: n.log, Changed: &n.active.changed})
 
-	n.reporter = &reporter{claim: claim, tls: s.TLS, electionTimeout: s.ElectionTimeout, store: store, services: n.services, enroller: n.enroller, active: n.active, stopped: n.Err, logQueue: s.logQueue}
+	n.reporter = &reporter{claim: claim, tls: s.TLS, electionTimeout: s.ElectionTimeout, store: store, services: n.services, enroller: n.enroller, active: n.active, stopped: n.Err, logQueue: s.logQueue, authorizes: s.Authorize != nil}
 	n.tap = n.reporter.vitals
 	n.clients = &clients{reporter: n.reporter}
 	tasks := newTasks()
@@ -176,7 +178,11 @@ func (n *Node) run(listener net.Listener) {
 	unreserve := descriptors.Reserve()
 	remote := &host{conn: conn{reporter: n.reporter, backups: n.local.backups}, clients: n.clients}
 	server := transport.NewServer(listener, remote, transport.Access{TLS: n.settings.TLS, Authorize: n.settings.Authorize, Logger: n.log})
-	group, ctx := errgroup.WithContext(n.local.open)
+	ctx, stop := context.WithCancelCause(n.local.open)
+	defer stop(nil)
+	n.services.runner.Exited = stop
+	stopWatching := n.services.runner.Watch() // It outlasts the rest, since a call may block the stop.
+	group, ctx := errgroup.WithContext(ctx)
 	group.Go(server.Serve)
 	group.Go(func() error { transport.WatchTLS(ctx, n.settings.TLS, n.log); return nil })
 	group.Go(func() error { return n.live(ctx) })
@@ -189,6 +195,7 @@ func (n *Node) run(listener net.Listener) {
 	server.Close()
 	_ = group.Wait() // The first error is the context's cause.
 	n.local.tasks.running.Wait()
+	stopWatching()
 
 	n.err, n.closeErr = context.Cause(ctx), errors.Join(n.store.CheckFiles(), n.store.Close())
 	unreserve()
@@ -250,7 +257,7 @@ var errShuttingDown = rsm.Errorf(ErrClosed, "the node is shutting down")
 // Close stops the node immediately, and returns once its goroutines have ended. No
 // acknowledged write is lost; writes in progress fail. It is safe to call more than once.
 //
-// Close never hangs. If the disk or the [Machine] hangs, Close returns after ten seconds
+// Close never hangs. If the disk, the [Machine] or a hook hangs, Close returns after ten seconds
 // with an error that says which. The node finishes stopping, and closes Done, once the hung
 // call returns. It waits at most five seconds for Config.Logger to take the last lines.
 func (n *Node) Close() error {
@@ -260,8 +267,8 @@ func (n *Node) Close() error {
 		<-n.done
 		return n.closeErr
 	case <-time.After(closeTimeout):
-		if part, ok := n.services.runner.Running(); ok {
-			return fmt.Errorf("close the node: the machine's %v has not returned after %v; %s stays locked until it does", part, closeTimeout, n.settings.Dir)
+		if calls := n.services.runner.Running(0); len(calls) > 0 {
+			return fmt.Errorf("close the node: %v; %s stays locked until it does", calls[0], n.settings.Dir)
 		}
 		return fmt.Errorf("close the node: the disk has not answered for %v; %s stays locked until it does", closeTimeout, n.settings.Dir)
 	}

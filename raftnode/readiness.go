@@ -21,6 +21,8 @@ type condition struct {
 
 	enrolment fsm.Report
 	removed   bool
+	// blocked describes the call into the user's machine that holds up the applier, if one does.
+	blocked string
 	// stopped is why the node has stopped, or nil.
 	stopped error
 }
@@ -46,11 +48,13 @@ func (s condition) waitingFor(n need) string {
 	case s.seat == 0 && s.stopped != nil && !s.removed:
 		return "a new start: " + s.stopped.Error()
 	case s.seat == 0:
-		return cmp.Or(s.enrolment.Waiting, "its data to load")
+		return cmp.Or(s.blocked, s.enrolment.Waiting, "its data to load")
 	case s.raft.Suspended != nil:
 		return "the replicas to agree: " + s.raft.Suspended.Error()
 	case s.raft.CutOff || s.raft.Leader == 0 && n != servedClient:
 		return cmp.Or(s.enrolment.Waiting, "a leader")
+	case s.blocked != "" && (n == ready || s.raft.Stalled):
+		return s.blocked
 	case s.raft.Applied == 0 && n == ready:
 		return "the leader to send a snapshot"
 	case s.raft.Stalled:

@@ -30,7 +30,9 @@ type reporter struct {
 	enroller        *enroll.Enroller
 	active          *activeSlot
 	stopped         func() error
-	logQueue        *spool.Queue
+	// authorizes says that the program has set Config.Authorize.
+	authorizes bool
+	logQueue   *spool.Queue
 
 	meters replica.Meters
 	record vitals.Record
@@ -38,6 +40,7 @@ type reporter struct {
 
 func (r *reporter) condition() condition {
 	s := condition{enrolment: r.enroller.Report(), removed: r.store.Identity().Tombstone != nil, stopped: r.stopped()}
+	s.blocked = awaitedByApplier(r.blockedCalls())
 	if a := r.active.Load(); a != nil {
 		s.seat, s.raft, s.roster = a.seat, a.replica.Status(), r.services.roster()
 	}
@@ -60,7 +63,11 @@ func (r *reporter) status() Status {
 		s.ID, _ = uuid.FromBytes(r.claim.GetId())
 	}
 	s.ClusterID, _ = uuid.FromBytes(cluster.GetId())
-	for _, warning := range []string{r.tls.Warning(), r.logQueue.Warning()} {
+	warnings := []string{r.tls.Warning(), r.logQueue.Warning()}
+	for _, call := range r.blockedCalls() {
+		warnings = append(warnings, call.String())
+	}
+	for _, warning := range warnings {
 		if warning != "" {
 			s.Warning = strings.TrimPrefix(s.Warning+"; "+warning, "; ")
 		}

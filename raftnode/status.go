@@ -10,6 +10,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/raftnode/internal/monitor"
 )
 
 // State is a node's role in its cluster, or the reason that it has none. It is a string.
@@ -146,8 +147,12 @@ func (n *Node) Ready(ctx context.Context) error {
 		if err := n.local.tasks.stopped(); err != nil {
 			return err
 		}
-		if a := n.active.Load(); a != nil && a.replica.Barrier(ctx) == nil && n.reporter.condition().waitingFor(ready) == "" {
-			return nil
+		if a := n.active.Load(); a != nil && a.replica.Barrier(ctx) == nil {
+			now := n.reporter.condition()
+			now.blocked = "" // The node has caught up, so any blocked command came after this call.
+			if now.waitingFor(ready) == "" {
+				return nil
+			}
 		}
 		select {
 		case <-changed:
@@ -157,7 +162,8 @@ func (n *Node) Ready(ctx context.Context) error {
 	if err := n.reporter.unwanted(); err != nil {
 		return fmt.Errorf("not ready: %w: %w", err, context.Cause(ctx))
 	}
-	return fmt.Errorf("not ready: waiting for %s: %w", cmp.Or(n.Status().WaitingFor, "the leader to answer"), context.Cause(ctx))
+	slow := awaitedByApplier(n.services.runner.Running(monitor.SlowAfter))
+	return fmt.Errorf("not ready: waiting for %s: %w", cmp.Or(slow, n.Status().WaitingFor, "the leader to answer"), context.Cause(ctx))
 }
 
 func (s Status) encode(cluster *wire.Cluster) *wire.NodeStatus {

@@ -117,6 +117,10 @@ func (t *Transaction) Flush(w Writer) error {
 	return t.overlay.flush(w)
 }
 
+// Hooks returns the AfterCommit hooks, in the order they were added, for a caller that runs them
+// itself.
+func (t *Transaction) Hooks() []func() { return t.hooks }
+
 // Committed runs the AfterCommit hooks, in the order they were added.
 func (t *Transaction) Committed() {
 	for _, hook := range t.hooks {

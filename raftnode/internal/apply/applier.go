@@ -247,7 +247,7 @@ func (a *Applier) commit() error {
 	}
 	a.Progress.Time.Store(a.cursor.GetTime())
 
-	a.tx.Committed()
+	inHooks, costliestHooks := a.runHooks()
 	for _, id := range a.order {
 		if committer, ok := a.Services[id].(rsm.Committer); ok {
 			committer.Committed(a.clock())
@@ -258,7 +258,11 @@ func (a *Applier) commit() error {
 		a.Meter.Committed(took)
 	}
 	if took >= SlowStep {
-		a.reportSlow(fmt.Sprintf("the commit of entries %d to %d", previous.Index+1, a.applied.Index+min(a.cursor.GetAhead(), 1)), took, a.slow.costliest)
+		step, costliest := fmt.Sprintf("the commit of entries %d to %d", previous.Index+1, a.applied.Index+min(a.cursor.GetAhead(), 1)), a.slow.costliest
+		if inHooks > took/2 {
+			step, took, costliest = "the AfterCommit hooks that followed "+step, inHooks, costliestHooks
+		}
+		a.reportSlow(step, took, costliest)
 	}
 	a.publishPosition()
 	a.tx.Reset()

@@ -109,6 +109,7 @@ func (a *Applier) applyCommands(index uint64, commands []command, change *pb.Con
 		if spent += took; took >= costliest.took {
 			costliest = cost{rsm.ServiceOf(c.service), c.body, stamp, took}
 		}
+		a.slow.noteHooks(len(a.tx.Hooks()), cost{service: rsm.ServiceOf(c.service), body: c.body, stamp: stamp})
 	}
 	if len(commands) > 0 && costliest.took >= a.slow.costliest.took {
 		a.slow.costliest = costliest

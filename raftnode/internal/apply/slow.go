@@ -21,6 +21,41 @@ type slowSteps struct {
 	// costliest is the command of the open transaction that took longest.
 	costliest cost
 	logged    time.Time
+	// hooked lists the commands of the open transaction that have added AfterCommit hooks.
+	hooked []hookedCommand
+}
+
+// hookedCommand is a command whose hooks are those of the transaction from the previous command's
+// end up to its own.
+type hookedCommand struct {
+	cost
+	end int
+}
+
+// noteHooks records that the transaction has the given number of hooks after a command.
+func (s *slowSteps) noteHooks(hooks int, command cost) {
+	if last := len(s.hooked) - 1; last < 0 && hooks > 0 || last >= 0 && hooks > s.hooked[last].end {
+		s.hooked = append(s.hooked, hookedCommand{command, hooks})
+	}
+}
+
+// runHooks runs the transaction's AfterCommit hooks. It returns how long they took, and the command
+// whose hooks took longest.
+func (a *Applier) runHooks() (spent time.Duration, costliest cost) {
+	hooks, next, began := a.tx.Hooks(), 0, a.Now()
+	a.slow.noteHooks(len(hooks), cost{}) // The first transaction of an epoch has hooks, and no command.
+	for _, command := range a.slow.hooked {
+		for ; next < command.end; next++ {
+			hooks[next]()
+		}
+		command.took = a.Now().Sub(began) - spent
+		if spent += command.took; command.took >= costliest.took {
+			costliest = command.cost
+		}
+	}
+	clear(a.slow.hooked)
+	a.slow.hooked = a.slow.hooked[:0]
+	return spent, costliest
 }
 
 // cost is how long a command took to apply. The zero value stands for no command.

@@ -36,7 +36,7 @@ func (l *leader) tickApplyStall() {
 		return
 	}
 	if s.ticks++; s.ticks == TicksPerTimeout {
-		l.Logger.Warn("handing over: this node's disk or applier has stalled", "applied", s.applied, "commit", l.commit)
+		l.Logger.Warn("handing over: this node is applying nothing, while another voter is", "applied", s.applied, "commit", l.commit)
 	}
 	if s.ticks >= TicksPerTimeout {
 		l.requestTransfer(best)

@@ -9,6 +9,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/leasesvc"
+	"github.com/quorate/quorate/raftnode/internal/monitor"
 )
 
 // Replicas must agree on these limits, so changing one requires a new protocol version.
@@ -31,6 +32,8 @@ type Tx struct {
 	View
 	tx     *rsm.Tx
 	runner *Runner
+	// subject is what the Tx's AfterCommit hooks are reported to run for.
+	subject monitor.Subject
 	// unlimited turns off the size limits. It is set for LeaseEnded, which cannot be
 	// rejected.
 	unlimited bool
@@ -43,7 +46,7 @@ type Tx struct {
 
 // Runner runs a machine's code in transactions.
 type Runner struct {
-	Monitor
+	monitor.Monitor
 	leases     *leasesvc.Service
 	attachable bool
 }
@@ -54,9 +57,10 @@ func NewRunner(leases *leasesvc.Service, ended func(tx *Tx, id lease.ID, ref str
 	r := &Runner{leases: leases, attachable: ended != nil}
 	if ended != nil {
 		leases.OnEnd(rsm.Machine, func(tx *rsm.Tx, id lease.ID, ref []byte) (err error) {
-			t := &Tx{View: View{view: &tx.View}, tx: tx, runner: r, unlimited: true}
+			t := r.newTx(tx, monitor.Subject{Note: "the reference", Detail: string(ref)})
+			t.unlimited = true
 			defer t.end()
-			r.Run(LeaseEnded, func() { err = ended(t, id, string(ref)) })
+			r.Run(monitor.LeaseEnded, t.subject, func() { err = ended(t, id, string(ref)) })
 			if _, rejected := errors.AsType[*rsm.Rejection](err); rejected {
 				err = errors.New("LeaseEnded cannot refuse, but said: " + err.Error())
 			}
@@ -66,11 +70,21 @@ func NewRunner(leases *leasesvc.Service, ended func(tx *Tx, id lease.ID, ref str
 	return r
 }
 
+func (r *Runner) newTx(tx *rsm.Tx, subject monitor.Subject) *Tx {
+	subject.Index, subject.Proposer = tx.Stamp().Index, tx.Stamp().Proposer
+	return &Tx{View: View{view: &tx.View}, tx: tx, runner: r, subject: subject}
+}
+
 // Apply runs one command, and returns the result and error for [rsm.Service]'s Apply.
-func (r *Runner) Apply(tx *rsm.Tx, apply func(*Tx) ([]byte, error)) (result []byte, err error) {
-	t := &Tx{View: View{view: &tx.View}, tx: tx, runner: r}
+func (r *Runner) Apply(tx *rsm.Tx, apply func(*Tx) ([]byte, error)) ([]byte, error) {
+	return r.ApplyAs(monitor.Subject{}, tx, apply)
+}
+
+// ApplyAs is Apply with a description of the command, for reports of a call that blocks or fails.
+func (r *Runner) ApplyAs(subject monitor.Subject, tx *rsm.Tx, apply func(*Tx) ([]byte, error)) (result []byte, err error) {
+	t := r.newTx(tx, subject)
 	defer t.end()
-	r.Run(Apply, func() { result, err = apply(t) })
+	r.Run(monitor.Apply, t.subject, func() { result, err = apply(t) })
 	if err == nil {
 		t.limit("the result", len(result), maxResultBytes)
 	}
@@ -143,7 +157,7 @@ func (t *Tx) Caller() string { return t.open().Stamp().Caller() }
 
 // AfterCommit implements raftnode.Tx.
 func (t *Tx) AfterCommit(hook func()) {
-	t.open().AfterCommit(func() { t.runner.Run(Hook, hook) })
+	t.open().AfterCommit(func() { t.runner.Run(monitor.AfterCommit, t.subject, hook) })
 }
 
 var errNoHook = errors.New("the machine cannot attach to a lease: it has no LeaseEnded method")
