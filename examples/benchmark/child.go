@@ -27,6 +27,7 @@ const (
 	asStateLearner
 	asServer
 	asFleet
+	asHeavyCaller
 )
 
 // childOrder tells a child process what to run.
@@ -37,8 +38,10 @@ type childOrder struct {
 
 	// These are for a node. Dir is also an idle cluster's root.
 	Name, Dir, Listen string
+	// Machine gives a server the machine largeResults.
+	Machine bool
 
-	// These are for a fleet of observers.
+	// These are for a fleet of observers. A heavy caller has a Count too, and its case as Name.
 	First, Count int
 	TTL          time.Duration
 
@@ -60,6 +63,7 @@ func runChildOrder(ctx context.Context, encoded string) error {
 	}
 	run := []func(context.Context, childOrder) error{
 		asIdleCluster: runIdler, asLeaseLearner: runLearner, asStateLearner: runStateLearner, asServer: runServer, asFleet: runFleet,
+		asHeavyCaller: runHeavyCaller,
 	}
 	return errors.Join(run[order.Role](ctx, order), stopProfile())
 }

@@ -21,6 +21,10 @@
 //
 //	go -C examples/benchmark run . observers
 //
+// Another asks too much of a cluster, in several ways (overload.go):
+//
+//	go -C examples/benchmark run . overload
+//
 // To see that disk and memory level off under a steady load, as soak.go describes:
 //
 //	go -C examples/benchmark run . soak
@@ -112,6 +116,7 @@ var commands = map[string]command{
 	"all":       newCommand(parseAllFlags, runAll),
 	"leases":    newCommand(parseLeaseFlags, runLeases),
 	"observers": newCommand(parseObserverFlags, runObservers),
+	"overload":  newCommand(parseOverloadFlags, runOverload),
 	"soak":      newCommand(parseSoakFlags, runSoak),
 	"state":     newCommand(parseStateFlags, runState),
 }
@@ -147,7 +152,7 @@ func parseFlags(args []string, usage io.Writer) (options, error) {
 	flags.StringVar(&opts.memProfile, "memprofile", "", "write a heap profile, taken before the last cluster stops, to `file`")
 	flags.BoolVar(&opts.markdown, "markdown", false, "print the table as Markdown")
 	flags.StringVar(&opts.chart, "chart", "", "also draw the rows as an SVG, in `file`")
-	if err := parseOnlyFlags(flags, args, usage, "the commands are all, leases, state, observers and soak, and come before any flag"); err != nil {
+	if err := parseOnlyFlags(flags, args, usage, "the commands are all, leases, state, observers, overload and soak, and come before any flag"); err != nil {
 		return opts, err
 	}
 

@@ -29,6 +29,9 @@ type childReport struct {
 	// Live is a server's heap and stacks after a collection, and Resident is what
 	// it had in all before that one. They cost CPU, and come only if asked for.
 	Live, Resident float64
+	// Peak is the most that a server has had resident, and Term its Raft term.
+	Peak float64
+	Term uint64
 	// Following counts a fleet's observers by the address of their server, and
 	// Jeopardies how many of their first sessions have ever ceased to be live.
 	Following  map[string]int
@@ -51,12 +54,17 @@ func answerQuestions(answer func(childQuestion) childReport) error {
 }
 
 func runServer(ctx context.Context, order childOrder) error {
-	n, err := raftnode.Start(ctx, raftnode.Config{Name: order.Name, Dir: order.Dir, Listen: order.Listen, Seeds: order.Seeds, Founders: founderNames})
+	config := raftnode.Config{Name: order.Name, Dir: order.Dir, Listen: order.Listen, Seeds: order.Seeds, Founders: founderNames}
+	if order.Machine {
+		config.Machine = largeResults{}
+	}
+	n, err := raftnode.Start(ctx, config)
 	if err != nil {
 		return err
 	}
 	if err = n.Ready(ctx); err == nil {
 		err = answerQuestions(func(q childQuestion) (r childReport) {
+			r.Peak, r.Term = peakResident(), n.Status().Term
 			if q.Memory {
 				r.Resident, r.Live = residentMemory("VmRSS"), liveHeap()
 				var stats runtime.MemStats
