@@ -53,7 +53,8 @@ type Member struct {
 	// Healthy says that a server answers the leader and has caught up. It is false
 	// for every server while there is no leader. An observer is healthy if it has a lease.
 	Healthy bool
-	// Lag is how many committed entries a server has yet to store.
+	// Lag is how many committed entries a server has yet to store. For one that has been down since
+	// before every other server last started, it counts only the entries since then.
 	Lag uint64
 	// LastContact is how long ago the leader last heard from a server. If the leader never has,
 	// LastContact is the time since the leader was elected.

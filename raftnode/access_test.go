@@ -39,6 +39,7 @@ var (
 // roles that may make it. A new one goes here, and in its service's Inspect or in transport/authorize.go.
 var openTo = map[string][]auth.Role{
 	"Peer/Stream":    peersOnly,
+	"Peer/Data":      peersOnly,
 	"Peer/Snapshot":  peersOnly,
 	"Peer/Probe":     peersOnly,
 	"Peer/Join":      peersOnly,

@@ -466,7 +466,7 @@ func TestLeasesKeepTheirTimeThroughAnOutageLongerThanTheirTTL(t *testing.T) {
 	})
 }
 
-func TestIdleClusterWithNoLeasesWritesNothing(t *testing.T) {
+func TestIdleClusterWithNoLeasesAppendsNothing(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
 		c.Found("a", "b", "c")
 		c.awaitEnd("a", c.grant("a", time.Second).ID)

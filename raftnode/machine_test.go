@@ -114,6 +114,7 @@ func TestAKeyedCommandAppliesOnceWhateverHappens(t *testing.T) {
 		c.lead("a")
 		key, refusedKey := raftnode.WithIdempotencyKey("first"), raftnode.WithIdempotencyKey("refused")
 		_, refusal := c.Node("b").Propose(c.ctx, []byte("refuse"), refusedKey)
+		c.put("c", "connected", "") // No connection can be opened once the links are cut.
 
 		// It commits, but its proposer never learns that.
 		c.Cut("a", "c")

@@ -55,10 +55,16 @@ func (s condition) waitingFor(n need) string {
 		return cmp.Or(s.enrolment.Waiting, "a leader")
 	case s.blocked != "" && (n == ready || s.raft.Stalled):
 		return s.blocked
+	case s.raft.Unheard:
+		return "the leader to hear it: the leader's messages arrive, but this node's own do not get through; check its connections out"
+	case s.raft.DiskStalled && (n == ready || s.raft.Stalled):
+		return "its disk: a write to the log has not returned for two election timeouts"
 	case s.raft.Applied == 0 && n == ready:
 		return "the leader to send a snapshot"
 	case s.raft.Stalled:
 		return "its disk, a snapshot or a slow command: it is behind, and applying nothing"
+	case n == ready && s.raft.CommitStalled:
+		return "a majority of the voters to store the log: nothing has committed for two election timeouts; check the disks and links of the unhealthy members"
 	case n == ready && s.roster.WaitingFor(s.seat) != "":
 		return s.roster.WaitingFor(s.seat)
 	case !s.enrolment.Settled:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -68,6 +69,76 @@ func TestFollowersWhoseDisksHangAreNotReportedHealthy(t *testing.T) {
 		}
 		if safe, reason, err := c.members("a").CanStop(ctx, "a"); safe || err != nil {
 			t.Errorf("asked whether a can stop, it says %t: %s, %v", safe, reason, err)
+		}
+	})
+}
+
+func TestDisksThatHangInAnIdleClusterAreNoticed(t *testing.T) {
+	for _, hung := range [][]string{{"a"}, {"b", "c"}} {
+		t.Run(strings.Join(hung, ""), func(t *testing.T) {
+			run(t, func(t *testing.T, c cluster) {
+				c.Found("a", "b", "c")
+				c.lead("a")
+				time.Sleep(time.Second)
+				var releases []func()
+				for _, host := range hung {
+					releases = append(releases, c.StallDisk(host))
+				}
+				time.Sleep(3200 * ms)
+				for _, m := range c.roster().Members {
+					waiting := c.Node(m.Name).Status().WaitingFor
+					if sound := !slices.Contains(hung, m.Name); m.Healthy != sound || strings.Contains(waiting, "its disk") == sound {
+						t.Errorf("the roster has %+v, which waits for %q", m, waiting)
+					}
+				}
+				for _, release := range releases {
+					release()
+				}
+				c.Ready("a", "b", "c")
+			})
+		})
+	}
+}
+
+func TestLeaderThatCommitsNothingIsNotReady(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		c.lead("a")
+		c.put("a", "k", "before")
+		c.StallDisk("b")
+		c.StallDisk("c")
+		err := errorOf(c.Node("a").KV().Put(within(t, 5*time.Second), "k", nil))
+		wantWords(t, fmt.Sprint(err), "a majority of the voters has not stored")
+		wantWords(t, c.Node("a").Status().WaitingFor, "a majority of the voters to store")
+		c.wantValue("a", "k", "before")
+	})
+}
+
+func TestStoppedMembersLagSurvivesAChangeOfLeader(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		c.lead("a")
+		for range 50 {
+			c.put("c", "k", "v")
+		}
+		time.Sleep(time.Second)
+		c.Kill("c")
+		for range 10 {
+			c.put("a", "k", "v")
+		}
+		for i, leader := range []string{"b", "a"} {
+			time.Sleep(time.Second)
+			c.lead(leader)
+			time.Sleep(time.Second)
+			if got, want := c.member("c").Lag, uint64(10+i+1); got != want { // Each leader adds an entry.
+				t.Errorf("under %s, the lag is %d, want %d", leader, got, want)
+			}
+		}
+		c.Restart("a")
+		c.Restart("b")
+		c.Ready("a", "b")
+		if got := c.member("c").Lag; got == 0 || got > 20 {
+			t.Errorf("after a restart of the others, the lag is %d", got)
 		}
 	})
 }

@@ -172,7 +172,8 @@ func (l *Log) publish(change func()) {
 
 // Append durably and atomically stores entries and hs. A nil or empty hs leaves the hard state
 // as it is. The entries must be consecutive and leave no gap; they replace any at or after
-// their first index. The log keeps a reference to them, and never changes them.
+// their first index. The log keeps a reference to them, and never changes them. An Append that
+// changes nothing is synced too, so that it tests the disk.
 //
 // The commit index may be past the end of the log. The stored commit index is then lowered, so
 // that after a restart it covers only entries that are known to be committed.
@@ -257,9 +258,6 @@ func (l *Log) sync(b *pebble.Batch, h logmeta.HardState, last, lastTerm uint64) 
 			return err
 		}
 		l.stored = h
-	}
-	if b.Empty() {
-		return nil
 	}
 	return l.commitNumbered(b, last)
 }

@@ -45,7 +45,7 @@ func (a authorizer) checkMethod(ctx context.Context, method string) error {
 	switch method {
 	case rpc.Calls_Propose_FullMethodName, rpc.Calls_Query_FullMethodName, rpc.Calls_Watch_FullMethodName:
 		return nil // The action depends on the request's body, so the handler calls check.
-	case rpc.Peer_Stream_FullMethodName, rpc.Peer_Snapshot_FullMethodName, rpc.Peer_Probe_FullMethodName, rpc.Peer_Join_FullMethodName:
+	case rpc.Peer_Stream_FullMethodName, rpc.Peer_Data_FullMethodName, rpc.Peer_Snapshot_FullMethodName, rpc.Peer_Probe_FullMethodName, rpc.Peer_Join_FullMethodName:
 		action = auth.Replicate
 	case rpc.Calls_Status_FullMethodName, rpc.Calls_Follow_FullMethodName:
 		action = auth.Connect

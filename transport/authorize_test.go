@@ -69,7 +69,7 @@ func TestEveryMethodNeedsItsRole(t *testing.T) {
 		byBody(func(body []byte) proto.Message { return &wire.ReadRequest{Service: uint32(rsm.Leases), Body: body} }),
 		request{&wire.ReadRequest{Service: 99, Body: []byte(auth.ReadKey)}, nobody})
 	table := map[string][]request{
-		"Stream": fixed(peers), "Snapshot": fixed(peers), "Probe": fixed(peers), "Join": fixed(peers),
+		"Stream": fixed(peers), "Data": fixed(peers), "Snapshot": fixed(peers), "Probe": fixed(peers), "Join": fixed(peers),
 		"Status": fixed(clients), "Follow": fixed(clients), "Transfer": fixed(operators), "Backup": fixed(operators),
 		"Query": reads, "Watch": reads,
 		"Propose": byBody(func(body []byte) proto.Message { return &wire.ProposeRequest{Command: &wire.Command{Body: body}} }),

@@ -154,12 +154,16 @@ func (h handlers) Status(context.Context, *wire.StatusRequest) (*wire.NodeStatus
 }
 
 func (h handlers) Follow(r *wire.FollowRequest, stream rpc.Calls_FollowServer) error {
-	follows := &connOf(stream.Context()).follows
+	conn := connOf(stream.Context())
+	follows := &conn.follows
 	defer follows.Add(-1)
 	if follows.Add(1) > maxWatches {
 		return stream.Send(&wire.Beacon{Unfit: rsm.EncodeError(errTooManyFollows)})
 	}
-	return h.host.Follow(stream.Context(), r, stream.Send)
+	return h.host.Follow(stream.Context(), r, func(beacon *wire.Beacon) error {
+		beacon.Received = conn.received.Load()
+		return stream.Send(beacon)
+	})
 }
 
 func (h handlers) Backup(_ *wire.BackupRequest, stream rpc.Calls_BackupServer) error {

@@ -36,11 +36,11 @@ const (
 type Conn struct {
 	address string
 	socket  net.Conn
+	meter   *meteredConn // The socket below any TLS.
 	grpc    *grpc.ClientConn
 	peer    rpc.PeerClient
 	calls   rpc.CallsClient
 	// received counts the bytes that were read from the socket.
-	received *atomic.Int64
 
 	commands, renewals, reads, polls lane
 }
@@ -51,11 +51,10 @@ func (n Network) Connect(ctx context.Context, address string) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	received := new(atomic.Int64)
-	socket = countingConn{socket, received}
+	meter := &meteredConn{Conn: socket}
 	if n.TLS == nil {
-		socket = &plainConn{Conn: socket}
-	} else if socket, err = n.secure(ctx, socket, address); err != nil {
+		socket = &plainConn{Conn: meter}
+	} else if socket, err = n.secure(ctx, meter, address); err != nil {
 		return nil, err
 	}
 	var dialled atomic.Bool
@@ -81,25 +80,11 @@ func (n Network) Connect(ctx context.Context, address string) (*Conn, error) {
 		return nil, errors.Join(err, socket.Close())
 	}
 	return &Conn{
-		address: address, socket: socket, grpc: client, peer: rpc.NewPeerClient(client), calls: rpc.NewCallsClient(client), received: received,
+		address: address, socket: socket, grpc: client, peer: rpc.NewPeerClient(client), calls: rpc.NewCallsClient(client), meter: meter,
 		commands: newLane("writes", maxConnCommands), renewals: newLane("renewals", maxConnRenewals),
 		reads: newLane("reads", maxConnReads), polls: newLane("reads that wait for a position", maxConnPolls),
 	}, nil
 }
-
-type countingConn struct {
-	net.Conn
-	received *atomic.Int64
-}
-
-func (c countingConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	c.received.Add(int64(n))
-	return n, err
-}
-
-// Received returns how many bytes have arrived on the connection.
-func (c *Conn) Received() int64 { return c.received.Load() }
 
 // Close ends the connection and every call on it.
 func (c *Conn) Close() {
@@ -249,14 +234,22 @@ func (c *Conn) Status(ctx context.Context) (*wire.NodeStatus, error) {
 
 // Follow yields the node's beacons, and then the error that ended the stream. A beacon is a
 // periodic message that says whether the node can serve clients, and where the other servers are.
+// The stream also ends if the beacons show that nothing gets through to the node.
 func (c *Conn) Follow(ctx context.Context, request *wire.FollowRequest) iter.Seq2[*wire.Beacon, error] {
 	return func(yield func(*wire.Beacon, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		stream, err := c.calls.Follow(ctx, request)
-		for err == nil {
+		for u := (uplink{}); err == nil; {
 			var beacon *wire.Beacon
-			if beacon, err = stream.Recv(); err == nil && !yield(beacon, nil) {
+			if beacon, err = stream.Recv(); err != nil {
+				break
+			}
+			if !yield(beacon, nil) {
+				return
+			}
+			if err := c.checkUplink(ctx, &u, beacon); err != nil {
+				yield(nil, err)
 				return
 			}
 		}

@@ -81,18 +81,16 @@ func (m *Mesh) remember(hello *wire.Hello, dialled string) (restarted bool) {
 	defer m.mu.Unlock()
 	c := m.peer(rsm.Seat(hello.GetSeat()))
 	restarted = c.nonce != 0 && c.nonce != hello.GetNonce()
-	if restarted && c.inbound != nil {
-		c.inbound(errors.New("another process has taken the seat"))
+	if restarted {
+		c.endInbound(errors.New("another process has taken the seat"))
 	}
-	c.nonce = hello.GetNonce()
+	c.nonce, c.oneStream = hello.GetNonce(), hello.GetProtocol() == 1
 	if dialled != "" {
 		c.announced = dialled
 		return restarted
 	}
 	c.learn(&c.announced, hello.GetAddress())
-	if c.link != nil {
-		c.link.calledBy(hello.GetNonce())
-	}
+	c.eachLink(func(l *link) { l.calledBy(hello.GetNonce()) })
 	return restarted
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -18,9 +19,39 @@ type inbound = grpc.BidiStreamingServer[wire.Parcel, wire.Reply]
 type streamKind int
 
 const (
-	frameStream streamKind = iota
+	controlStream streamKind = iota
+	dataStream
 	snapshotStream
+
+	// frameStreams is the number of kinds that carry frames.
+	frameStreams = snapshotStream
 )
+
+// incoming reads the parcels of a stream, and keeps count for the sender.
+type incoming struct {
+	stream  inbound
+	waiting atomic.Bool
+	parcels atomic.Uint64
+	// bytes is the connection's count at the last keepalive.
+	bytes uint64
+}
+
+func (in *incoming) next() (*wire.Parcel, error) {
+	in.waiting.Store(true)
+	defer in.waiting.Store(false)
+	defer in.parcels.Add(1)
+	return in.stream.Recv()
+}
+
+// keepalive returns the next keepalive. It says whether the reader has been waiting in vain, which is
+// a fault only if the sender knows of a parcel that is missing.
+func (in *incoming) keepalive() *wire.Reply {
+	last := in.bytes
+	if in.bytes = connOf(in.stream.Context()).received.Load(); in.bytes != last || !in.waiting.Load() {
+		return &wire.Reply{}
+	}
+	return &wire.Reply{Starved: true, Parcels: in.parcels.Load()}
+}
 
 var (
 	errReplaced = errors.New("a newer stream has replaced this one")
@@ -44,15 +75,15 @@ func (m *Mesh) accept(stream inbound, kind streamKind, hello *wire.Hello) error 
 	// A blocked Recv ends only when this handler returns. So another goroutine reads the stream,
 	// and Close waits for that goroutine.
 	m.mu.Lock()
-	slot, read := &m.peer(from).inbound, m.readFrames
-	if kind == snapshotStream {
-		slot, read = &m.snapshot, m.readSnapshot
+	in, slot, read := &incoming{stream: stream}, &m.snapshot, m.readSnapshot
+	if kind != snapshotStream {
+		slot, read = &m.peer(from).inbound[kind], m.readFrames
 	}
 	if *slot != nil {
 		(*slot)(errReplaced)
 	}
 	*slot = cancel
-	m.spawn(func() { cancel(read(ctx, from, stream)) })
+	m.spawn(func() { cancel(read(ctx, from, in)) })
 	m.mu.Unlock()
 
 	ticker := time.NewTicker(m.keepaliveInterval())
@@ -64,7 +95,7 @@ func (m *Mesh) accept(stream inbound, kind streamKind, hello *wire.Hello) error 
 			// seats, but misses one whose handshake was still in progress.
 			if tombstone := m.Tombstone(from); tombstone != nil {
 				cancel(handshake.RemovedError{Tombstone: tombstone})
-			} else if err := stream.Send(&wire.Reply{}); err != nil {
+			} else if err := stream.Send(in.keepalive()); err != nil {
 				return err
 			}
 		case <-ctx.Done():
@@ -76,9 +107,9 @@ func (m *Mesh) accept(stream inbound, kind streamKind, hello *wire.Hello) error 
 	}
 }
 
-func (m *Mesh) readFrames(ctx context.Context, from rsm.Seat, stream inbound) error {
+func (m *Mesh) readFrames(ctx context.Context, from rsm.Seat, in *incoming) error {
 	for ctx.Err() == nil {
-		parcel, err := stream.Recv()
+		parcel, err := in.next()
 		if err != nil {
 			return err
 		}
@@ -89,8 +120,8 @@ func (m *Mesh) readFrames(ctx context.Context, from rsm.Seat, stream inbound) er
 	return nil
 }
 
-func (m *Mesh) readSnapshot(ctx context.Context, from rsm.Seat, stream inbound) error {
-	parcel, err := stream.Recv()
+func (m *Mesh) readSnapshot(ctx context.Context, from rsm.Seat, in *incoming) error {
+	parcel, err := in.next()
 	if err != nil {
 		return err
 	}
@@ -98,7 +129,7 @@ func (m *Mesh) readSnapshot(ctx context.Context, from rsm.Seat, stream inbound) 
 		return errors.New("a snapshot must start with its Raft message")
 	}
 	state := &chunkReader{next: func() ([]byte, error) {
-		parcel, err := stream.Recv()
+		parcel, err := in.next()
 		return parcel.GetChunk(), err
 	}}
 	return cmp.Or(m.Receiver.ReceiveSnapshot(ctx, from, parcel.GetFrames()[0].GetRaft(), state), errFinished)

@@ -11,11 +11,12 @@ import (
 
 var errRedial = errors.New("the seat has a new address or a new process")
 
-// link sends frames to one seat. Its goroutine keeps a stream open and redials when the stream
+// link sends one kind of frames to one seat. Its goroutine keeps a stream open and redials when the stream
 // breaks. After each failure it drops the queued frames, and reports the seat as unreachable.
 type link struct {
 	mesh     *Mesh
 	to       rsm.Seat
+	kind     streamKind
 	stop     context.CancelFunc
 	queue    sendQueue
 	retryNow chan struct{} // Signalled to skip the next pause between attempts to connect.
@@ -26,13 +27,18 @@ type link struct {
 	abandon context.CancelCauseFunc // Ends the current attempt or stream.
 }
 
-// startLink returns a running link to a seat. The caller holds mu.
-func (m *Mesh) startLink(to rsm.Seat) *link {
+// link returns the link of a kind to a seat, and starts it if need be. The caller holds mu.
+func (m *Mesh) link(to rsm.Seat, kind streamKind) *link {
+	c := m.peer(to)
+	if l := c.links[kind]; l != nil {
+		return l
+	}
 	ctx, stop := context.WithCancel(m.ctx)
 	l := &link{
-		mesh: m, to: to, stop: stop, abandon: func(error) {},
+		mesh: m, to: to, kind: kind, stop: stop, abandon: func(error) {},
 		queue: sendQueue{pushed: make(chan struct{}, 1)}, retryNow: make(chan struct{}, 1),
 	}
+	c.links[kind] = l
 	m.spawn(func() { l.run(ctx) })
 	return l
 }
@@ -98,15 +104,20 @@ func (l *link) stream(ctx context.Context) (opened bool, err error) {
 		l.nonce, l.abandon = nonce, cancel
 	}
 	setNonce(0)
-	out, err := l.mesh.open(ctx, l.to, frameStream)
+	out, err := l.mesh.open(ctx, l.to, l.kind)
 	if err != nil {
 		return false, errors.Join(err, context.Cause(ctx))
 	}
 	setNonce(out.nonce)
 	defer setNonce(0)
+	if l.kind == controlStream {
+		l.mesh.prepareData(l.to)
+	}
 	return true, l.mesh.drive(ctx, out, func(ctx context.Context) (err error) {
 		for err == nil && l.queue.wait(ctx) {
-			err = out.stream.Send(&wire.Parcel{Frames: l.queue.take()})
+			if frames := l.queue.take(); len(frames) > 0 {
+				err = out.send(&wire.Parcel{Frames: frames})
+			}
 		}
 		return err
 	})

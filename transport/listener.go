@@ -67,6 +67,12 @@ type serverConn struct {
 
 func (c serverConn) RemoteAddr() net.Addr { return c.state }
 
+func (c serverConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.state.received.Add(uint64(n))
+	return n, err
+}
+
 func (c serverConn) Close() error {
 	c.unregister()
 	for _, o := range []*outlet{&c.state.reads, &c.state.queries, &c.state.events, &c.state.results} {
@@ -81,6 +87,7 @@ type connState struct {
 	net.Addr
 	caller           auth.Identity // Set by the TLS handshake, and zero without TLS.
 	watches, follows atomic.Int64
+	received         atomic.Uint64  // Bytes read from the socket.
 	requests         *quota.Account // The reads that are under way.
 	// There is an outlet for each of the [quota.Accounts].
 	reads, queries, events, results outlet

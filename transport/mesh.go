@@ -50,8 +50,9 @@ type MeshConfig struct {
 // Mesh manages the streams between this node and its peers. Each node is identified by its seat,
 // which is its Raft node ID.
 //
-// Each direction between two seats has its own stream, which the sender opens for its first frame.
-// A link goroutine owns each outbound stream and reads from a bounded queue, so Send never waits
+// Each direction between two seats has two streams, each on a connection of its own: one for data,
+// and one for control messages, such as heartbeats and votes. The sender opens them for its first
+// frame. A link goroutine owns each outbound stream and reads from a bounded queue, so Send never waits
 // for the network.
 type Mesh struct {
 	MeshConfig
@@ -69,11 +70,31 @@ type peerState struct {
 	// The seat's addresses, by source: announced is from its own handshake, listed is from the
 	// committed roster, and hint is from [Mesh.Greet].
 	announced, listed, hint string
-	// nonce identifies the process that was last admitted on the seat.
-	nonce uint64
+	// nonce identifies the process that was last admitted on the seat, and oneStream says that it is of
+	// protocol 1, which has no stream for data.
+	nonce     uint64
+	oneStream bool
 
-	link    *link
-	inbound context.CancelCauseFunc // Ends the stream that the seat has open to us.
+	// These are indexed by the kind of stream, and any element may be nil. Inbound ends the streams that
+	// the seat has open to us.
+	links   [frameStreams]*link
+	inbound [frameStreams]context.CancelCauseFunc
+}
+
+func (c *peerState) eachLink(do func(*link)) {
+	for _, l := range c.links {
+		if l != nil {
+			do(l)
+		}
+	}
+}
+
+func (c *peerState) endInbound(cause error) {
+	for _, end := range c.inbound {
+		if end != nil {
+			end(cause)
+		}
+	}
 }
 
 // addresses returns where to dial the seat, best first.
@@ -122,17 +143,37 @@ func (m *Mesh) peer(seat rsm.Seat) *peerState {
 	return c
 }
 
-// Send queues a frame, which must not change afterwards. It reports false if
-// the frame was dropped because the seat's queue is full.
-func (m *Mesh) Send(to rsm.Seat, frame *wire.Frame) bool {
+// Send queues a small frame, which must not change afterwards. It reports false if the frame was
+// dropped because the seat's queue is full.
+func (m *Mesh) Send(to rsm.Seat, frame *wire.Frame) bool { return m.send(to, frame, controlStream) }
+
+// SendData is like Send, for a frame of any size. It holds up only other data.
+func (m *Mesh) SendData(to rsm.Seat, frame *wire.Frame) bool { return m.send(to, frame, dataStream) }
+
+func (m *Mesh) send(to rsm.Seat, frame *wire.Frame, kind streamKind) bool {
 	m.mu.Lock()
-	c := m.peer(to)
-	if c.link == nil {
-		c.link = m.startLink(to)
+	c, stream := m.peer(to), kind
+	if c.oneStream {
+		stream = controlStream
 	}
-	l := c.link
+	if c.links[controlStream] == nil && !c.oneStream {
+		m.link(to, dataStream) // The two connect at the same time.
+	}
+	l := m.link(to, stream)
 	m.mu.Unlock()
-	return l.queue.push(frame)
+	return l.queue.push(frame, kind)
+}
+
+// prepareData opens the stream for data to a seat that is reachable again, so that the first append after an election, and the
+// first forwarded command, do not wait for a connection.
+func (m *Mesh) prepareData(to rsm.Seat) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if c := m.peers[to]; c != nil && !c.oneStream {
+		l := m.link(to, dataStream)
+		l.queue.wake()
+		rsm.Poke(l.retryNow)
+	}
 }
 
 // SetRoster records the addresses in the committed roster. It ends the streams of removed seats,
@@ -151,12 +192,8 @@ func (m *Mesh) SetRoster(servers []*wire.Server) {
 		if tombstone == nil {
 			continue
 		}
-		if c.inbound != nil {
-			c.inbound(handshake.RemovedError{Tombstone: tombstone})
-		}
-		if c.link != nil {
-			c.link.stop()
-		}
+		c.endInbound(handshake.RemovedError{Tombstone: tombstone})
+		c.eachLink(func(l *link) { l.stop() })
 		delete(m.peers, seat)
 	}
 }
@@ -180,8 +217,8 @@ func (m *Mesh) Greet(seat rsm.Seat, address string) {
 func (c *peerState) learn(field *string, address string) {
 	fresh := !slices.Contains(c.addresses(), address)
 	*field = address
-	if fresh && c.link != nil {
-		c.link.redial()
+	if fresh {
+		c.eachLink((*link).redial)
 	}
 }
 
@@ -198,7 +235,7 @@ func (m *Mesh) Known() []*wire.Server {
 	return servers
 }
 
-// The receiver of a stream sends an empty reply twice in each election timeout. The sender closes
-// a connection that has been silent for three election timeouts.
+// The receiver of a stream sends a keepalive twice in each election timeout. The sender closes a
+// connection if for three election timeouts it has had none, or none that shows its bytes arriving.
 func (m *Mesh) keepaliveInterval() time.Duration { return m.ElectionTimeout / 2 }
 func (m *Mesh) silenceTimeout() time.Duration    { return 3 * m.ElectionTimeout }

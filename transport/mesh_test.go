@@ -134,8 +134,8 @@ func TestFramesArriveInOrderAndTheHandshakeGivesTheWayBack(t *testing.T) {
 		a.expect(t, "z from 2")
 
 		time.Sleep(time.Minute)
-		if a.expect(t); p.dialCount() != 2 {
-			t.Errorf("%d dials; idle streams should stay open", p.dialCount())
+		if a.expect(t); p.dialCount() != 4 {
+			t.Errorf("%d dials; two idle streams each way should stay open", p.dialCount())
 		}
 	})
 }
@@ -287,5 +287,25 @@ func TestSnapshotArrivesWholeAndItsSenderLearnsTheResult(t *testing.T) {
 			}
 			b.expect(t, fmt.Sprintf("%s from 1 with %x", message, sha256.Sum256(state)))
 		}
+	})
+}
+
+func TestDataHoldsUpNoOtherFrameAndSharesTheStreamOfAnOldPeer(t *testing.T) {
+	onPipes(t, func(t *testing.T, p *pipes) {
+		a, b := p.start(1, "a"), p.start(2, "b")
+		old := p.start(3, "c", func(h *wire.Hello) { h.Protocol = 1 })
+		a.send(2, "b", "x")
+		a.send(3, "c", "x")
+		b.expect(t, "x from 1")
+		old.expect(t, "x from 1")
+		for seat, n := range map[rsm.Seat]*process{2: b, 3: old} {
+			n.blocked.Store(true)
+			a.mesh.SendData(seat, raftFrame("data"))
+			n.expect(t)
+			n.blocked.Store(false)
+			a.mesh.Send(seat, raftFrame("heartbeat"))
+		}
+		b.expect(t, "heartbeat from 1")
+		old.expect(t)
 	})
 }

@@ -21,9 +21,16 @@ type outbound struct {
 	conn   *Conn
 	stream grpc.BidiStreamingClient[wire.Parcel, wire.Reply]
 	nonce  uint64
+	// parcels counts the parcels after the hello, including the one that is being sent.
+	parcels atomic.Uint64
 }
 
-var errSilent = errors.New("the connection has gone silent")
+func (out *outbound) send(parcel *wire.Parcel) error {
+	out.parcels.Add(1)
+	return out.stream.Send(parcel)
+}
+
+var errSilent = errors.New("nothing gets through the connection")
 
 // open dials all of a seat's addresses at once, and returns the first stream whose handshake
 // succeeds.
@@ -80,8 +87,12 @@ func (m *Mesh) openAt(ctx context.Context, to rsm.Seat, kind streamKind, address
 
 func (m *Mesh) shakeHands(ctx context.Context, out *outbound, to rsm.Seat, kind streamKind) (err error) {
 	start := out.conn.peer.Stream
-	if kind == snapshotStream {
+	switch kind {
+	case dataStream:
+		start = out.conn.peer.Data
+	case snapshotStream:
 		start = out.conn.peer.Snapshot
+	case controlStream:
 	}
 	if out.stream, err = start(context.WithoutCancel(ctx)); err != nil {
 		return out.conn.failure(ctx, err)
@@ -127,7 +138,7 @@ func (m *Mesh) drive(ctx context.Context, out *outbound, write func(context.Cont
 			cancel(out.conn.failure(ctx, err))
 		case reply.GetRefusal() != nil:
 			cancel(m.refused(reply))
-		default:
+		case !reply.GetStarved() || reply.GetParcels() >= out.parcels.Load():
 			silence.Reset(m.silenceTimeout())
 		}
 	}
@@ -148,10 +159,10 @@ func (m *Mesh) SendSnapshot(ctx context.Context, to rsm.Seat, message []byte, st
 	}
 	return m.drive(ctx, out, func(context.Context) error {
 		first := &wire.Frame{Kind: &wire.Frame_Raft{Raft: message}}
-		if err := out.stream.Send(&wire.Parcel{Frames: []*wire.Frame{first}}); err != nil {
+		if err := out.send(&wire.Parcel{Frames: []*wire.Frame{first}}); err != nil {
 			return err
 		}
-		send := func(chunk []byte) error { return out.stream.Send(&wire.Parcel{Chunk: chunk}) }
+		send := func(chunk []byte) error { return out.send(&wire.Parcel{Chunk: chunk}) }
 		if _, err := state.WriteTo(chunkWriter(send)); err != nil {
 			return err
 		}

@@ -22,17 +22,16 @@ const (
 
 // sendQueue is the bounded queue of frames for one seat. It has many writers and one reader.
 //
-// Commands that are forwarded to the leader are queued behind all other frames, and so are
-// inquiries about those commands, which must not overtake them. The commands can be large, and on a
-// slow link they would delay heartbeat responses until the leader considered this node dead. Frames
-// of the same priority keep their order.
+// Data is queued behind all other frames, and frames of the same priority keep their order. That
+// matters only for a peer of protocol 1, which gets both on one stream.
 type sendQueue struct {
 	pushed chan struct{} // Has capacity one, and wakes the reader.
 
 	mu     sync.Mutex // Protects the fields below.
 	frames []queuedFrame
-	urgent int // The number of frames that are ahead of the forwarded commands.
+	urgent int // The number of frames that are ahead of the data.
 	bytes  int
+	woken  bool // See wake.
 }
 
 type queuedFrame struct {
@@ -41,7 +40,7 @@ type queuedFrame struct {
 }
 
 // push adds a frame. It reports false if the queue is full.
-func (q *sendQueue) push(frame *wire.Frame) bool {
+func (q *sendQueue) push(frame *wire.Frame, kind streamKind) bool {
 	size := proto.Size(frame)
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -49,7 +48,7 @@ func (q *sendQueue) push(frame *wire.Frame) bool {
 		return false
 	}
 	at := len(q.frames)
-	if frame.GetForward() == nil && frame.GetInquiry() == nil {
+	if kind == controlStream {
 		at, q.urgent = q.urgent, q.urgent+1
 	}
 	q.frames = slices.Insert(q.frames, at, queuedFrame{frame, size})
@@ -67,11 +66,19 @@ func (q *sendQueue) take() (frames []*wire.Frame) {
 		frames, size = append(frames, q.frames[i].frame), size+q.frames[i].size
 	}
 	q.frames = slices.Delete(q.frames, 0, len(frames))
-	q.urgent, q.bytes = max(0, q.urgent-len(frames)), q.bytes-size
+	q.urgent, q.bytes, q.woken = max(0, q.urgent-len(frames)), q.bytes-size, false
 	return frames
 }
 
-// wait blocks until the queue has a frame. It reports false if ctx ends first.
+// wake makes wait return, until the queue is next taken from or cleared.
+func (q *sendQueue) wake() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.woken = true
+	rsm.Poke(q.pushed)
+}
+
+// wait blocks until the queue has a frame or is woken. It reports false if ctx ends first.
 func (q *sendQueue) wait(ctx context.Context) bool {
 	for q.empty() {
 		select {
@@ -86,11 +93,11 @@ func (q *sendQueue) wait(ctx context.Context) bool {
 func (q *sendQueue) empty() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return len(q.frames) == 0
+	return len(q.frames) == 0 && !q.woken
 }
 
 func (q *sendQueue) clear() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.frames, q.urgent, q.bytes = nil, 0, 0
+	q.frames, q.urgent, q.bytes, q.woken = nil, 0, 0, false
 }

@@ -16,18 +16,22 @@ func raftFrame(body string) *wire.Frame {
 
 func newQueue() *sendQueue { return &sendQueue{pushed: make(chan struct{}, 1)} }
 
-func TestForwardedCommandsKeepTheirOrderBehindOtherFrames(t *testing.T) {
+func TestDataKeepsItsOrderBehindOtherFrames(t *testing.T) {
 	forward := func() *wire.Frame { return &wire.Frame{Kind: &wire.Frame_Forward{Forward: &wire.Forward{}}} }
 	first, second, inquiry := forward(), forward(), &wire.Frame{Kind: &wire.Frame_Inquiry{Inquiry: &wire.Inquiry{}}}
 	large, a, b := raftFrame(strings.Repeat("x", parcelBytes)), raftFrame("a"), raftFrame("b")
 	q := newQueue()
 	for _, frame := range []*wire.Frame{first, large, inquiry, a, second} {
-		q.push(frame)
+		kind := dataStream
+		if frame.GetRaft() != nil {
+			kind = controlStream
+		}
+		q.push(frame, kind)
 	}
 	if got := q.take(); !slices.Equal(got, []*wire.Frame{large}) {
 		t.Fatalf("the first parcel has %d frames; want only the one that fills it", len(got))
 	}
-	q.push(b)
+	q.push(b, controlStream)
 	if got, want := q.take(), []*wire.Frame{a, b, first, inquiry, second}; !slices.Equal(got, want) || !q.empty() {
 		t.Errorf("got %v, want %v", got, want)
 	}
@@ -38,7 +42,7 @@ func TestQueueIsBoundedInFramesAndInBytes(t *testing.T) {
 	for frame, fit := range map[*wire.Frame]int{raftFrame("x"): maxQueuedFrames, large: maxQueuedBytes / proto.Size(large)} {
 		q := newQueue()
 		fill := func() (n int) {
-			for n <= fit && q.push(frame) {
+			for n <= fit && q.push(frame, dataStream) {
 				n++
 			}
 			return n

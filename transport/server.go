@@ -153,7 +153,8 @@ func (h handlers) interceptStream(server any, stream grpc.ServerStream, info *gr
 	return h.intercept(stream.Context(), info.FullMethod, func() error { return handle(server, stream) })
 }
 
-func (h handlers) Stream(stream inbound) error   { return h.accept(stream, frameStream) }
+func (h handlers) Stream(stream inbound) error   { return h.accept(stream, controlStream) }
+func (h handlers) Data(stream inbound) error     { return h.accept(stream, dataStream) }
 func (h handlers) Snapshot(stream inbound) error { return h.accept(stream, snapshotStream) }
 
 func (h handlers) accept(stream inbound, kind streamKind) error {

@@ -80,10 +80,18 @@ type Progress struct {
 	Answering bool
 	// CaughtUp means that the seat is receiving the log, needs no snapshot, has stored
 	// everything that the leader had an election timeout ago, and has applied everything that was
-	// committed then. For the leader's own seat, only the storing counts.
+	// committed then. For the leader's own seat, only the storing counts. It is false while
+	// DiskStalled is true.
 	CaughtUp bool
+	// DiskStalled means that the seat answers, and that a write to its log has been under way for an
+	// election timeout.
+	DiskStalled bool
 	// Match is the last log index that the seat is known to have stored.
 	Match uint64
+	// StoredBefore stands in for Match until the seat has stored an entry in this term. It is how
+	// much of the committed log an earlier leader knew the seat to have. If this leader was never
+	// told, it is the commit index at its election. So it is an estimate, and only for display.
+	StoredBefore uint64
 	// Applied is the last log index that the seat has reported as applied. A seat reports with
 	// every heartbeat, and at once after a change of configuration.
 	Applied uint64

@@ -763,7 +763,9 @@ type Beacon struct {
 	Followers uint32 `protobuf:"varint,10,opt,name=followers,proto3" json:"followers,omitempty"`
 	// How long ago a client's command last succeeded on this server, in nanoseconds. Only a
 	// server with many clients sets it. Zero means unknown.
-	AnsweredAgo   int64 `protobuf:"varint,11,opt,name=answered_ago,json=answeredAgo,proto3" json:"answered_ago,omitempty"`
+	AnsweredAgo int64 `protobuf:"varint,11,opt,name=answered_ago,json=answeredAgo,proto3" json:"answered_ago,omitempty"`
+	// How many bytes the server has read from this connection.
+	Received      uint64 `protobuf:"varint,12,opt,name=received,proto3" json:"received,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -875,6 +877,13 @@ func (x *Beacon) GetAnsweredAgo() int64 {
 	return 0
 }
 
+func (x *Beacon) GetReceived() uint64 {
+	if x != nil {
+		return x.Received
+	}
+	return 0
+}
+
 var File_quorate_client_proto protoreflect.FileDescriptor
 
 const file_quorate_client_proto_rawDesc = "" +
@@ -938,7 +947,7 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"2\n" +
 	"\rFollowRequest\x12!\n" +
-	"\fmax_interval\x18\x01 \x01(\x03R\vmaxInterval\"\xf4\x02\n" +
+	"\fmax_interval\x18\x01 \x01(\x03R\vmaxInterval\"\x90\x03\n" +
 	"\x06Beacon\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12*\n" +
 	"\acluster\x18\x02 \x01(\v2\x10.quorate.ClusterR\acluster\x12$\n" +
@@ -951,7 +960,8 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\binterval\x18\t \x01(\x03R\binterval\x12\x1c\n" +
 	"\tfollowers\x18\n" +
 	" \x01(\rR\tfollowers\x12!\n" +
-	"\fanswered_ago\x18\v \x01(\x03R\vansweredAgoB0Z.github.com/quorate/quorate/internal/wireb\x06proto3"
+	"\fanswered_ago\x18\v \x01(\x03R\vansweredAgo\x12\x1a\n" +
+	"\breceived\x18\f \x01(\x04R\breceivedB0Z.github.com/quorate/quorate/internal/wireb\x06proto3"
 
 var (
 	file_quorate_client_proto_rawDescOnce sync.Once

@@ -173,14 +173,20 @@ func (x *Parcel) GetChunk() []byte {
 	return nil
 }
 
-// Reply is a message to the side that opened a stream. An empty one is a keepalive.
+// Reply is a message to the side that opened a stream. One with no hello or refusal is a
+// keepalive.
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Hello *Hello                 `protobuf:"bytes,1,opt,name=hello,proto3" json:"hello,omitempty"`
 	// Ends the stream.
 	Refusal *Error `protobuf:"bytes,2,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	// With a refusal: the opener's seat was dropped.
-	Tombstone     *Tombstone `protobuf:"bytes,3,opt,name=tombstone,proto3" json:"tombstone,omitempty"`
+	Tombstone *Tombstone `protobuf:"bytes,3,opt,name=tombstone,proto3" json:"tombstone,omitempty"`
+	// In a keepalive: the receiver has been waiting for the next parcel, and no byte has arrived
+	// since the last keepalive.
+	Starved bool `protobuf:"varint,4,opt,name=starved,proto3" json:"starved,omitempty"`
+	// With starved: how many parcels have arrived since the hello.
+	Parcels       uint64 `protobuf:"varint,5,opt,name=parcels,proto3" json:"parcels,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -236,6 +242,20 @@ func (x *Reply) GetTombstone() *Tombstone {
 	return nil
 }
 
+func (x *Reply) GetStarved() bool {
+	if x != nil {
+		return x.Starved
+	}
+	return false
+}
+
+func (x *Reply) GetParcels() uint64 {
+	if x != nil {
+		return x.Parcels
+	}
+	return 0
+}
+
 // Frame is one message between replicas. Any frame may be lost. A frame with no kind
 // announces that its sender has just started or has lost its leader.
 type Frame struct {
@@ -249,6 +269,8 @@ type Frame struct {
 	//	*Frame_Pulse
 	//	*Frame_Handover
 	//	*Frame_Digests
+	//	*Frame_Ping
+	//	*Frame_Pong
 	Kind          isFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -354,6 +376,24 @@ func (x *Frame) GetDigests() *Digests {
 	return nil
 }
 
+func (x *Frame) GetPing() *Ping {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Ping); ok {
+			return x.Ping
+		}
+	}
+	return nil
+}
+
+func (x *Frame) GetPong() *Ping {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Pong); ok {
+			return x.Pong
+		}
+	}
+	return nil
+}
+
 type isFrame_Kind interface {
 	isFrame_Kind()
 }
@@ -388,6 +428,15 @@ type Frame_Digests struct {
 	Digests *Digests `protobuf:"bytes,7,opt,name=digests,proto3,oneof"`
 }
 
+type Frame_Ping struct {
+	Ping *Ping `protobuf:"bytes,8,opt,name=ping,proto3,oneof"`
+}
+
+type Frame_Pong struct {
+	// Answers a ping, with that ping.
+	Pong *Ping `protobuf:"bytes,9,opt,name=pong,proto3,oneof"`
+}
+
 func (*Frame_Raft) isFrame_Kind() {}
 
 func (*Frame_Forward) isFrame_Kind() {}
@@ -401,6 +450,63 @@ func (*Frame_Pulse) isFrame_Kind() {}
 func (*Frame_Handover) isFrame_Kind() {}
 
 func (*Frame_Digests) isFrame_Kind() {}
+
+func (*Frame_Ping) isFrame_Kind() {}
+
+func (*Frame_Pong) isFrame_Kind() {}
+
+// Ping measures a round trip. Its fields mean something only to its sender.
+type Ping struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Origin        uint64                 `protobuf:"fixed64,1,opt,name=origin,proto3" json:"origin,omitempty"`
+	Sent          int64                  `protobuf:"varint,2,opt,name=sent,proto3" json:"sent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ping) Reset() {
+	*x = Ping{}
+	mi := &file_quorate_peer_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ping) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ping) ProtoMessage() {}
+
+func (x *Ping) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_peer_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ping.ProtoReflect.Descriptor instead.
+func (*Ping) Descriptor() ([]byte, []int) {
+	return file_quorate_peer_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Ping) GetOrigin() uint64 {
+	if x != nil {
+		return x.Origin
+	}
+	return 0
+}
+
+func (x *Ping) GetSent() int64 {
+	if x != nil {
+		return x.Sent
+	}
+	return 0
+}
 
 // Forward carries proposals from a node to the leader of the given term.
 type Forward struct {
@@ -416,7 +522,7 @@ type Forward struct {
 
 func (x *Forward) Reset() {
 	*x = Forward{}
-	mi := &file_quorate_peer_proto_msgTypes[4]
+	mi := &file_quorate_peer_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -428,7 +534,7 @@ func (x *Forward) String() string {
 func (*Forward) ProtoMessage() {}
 
 func (x *Forward) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[4]
+	mi := &file_quorate_peer_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -441,7 +547,7 @@ func (x *Forward) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forward.ProtoReflect.Descriptor instead.
 func (*Forward) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{4}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Forward) GetTerm() uint64 {
@@ -481,7 +587,7 @@ type Inquiry struct {
 
 func (x *Inquiry) Reset() {
 	*x = Inquiry{}
-	mi := &file_quorate_peer_proto_msgTypes[5]
+	mi := &file_quorate_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -493,7 +599,7 @@ func (x *Inquiry) String() string {
 func (*Inquiry) ProtoMessage() {}
 
 func (x *Inquiry) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[5]
+	mi := &file_quorate_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -506,7 +612,7 @@ func (x *Inquiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inquiry.ProtoReflect.Descriptor instead.
 func (*Inquiry) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{5}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Inquiry) GetTerm() uint64 {
@@ -548,7 +654,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_quorate_peer_proto_msgTypes[6]
+	mi := &file_quorate_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -560,7 +666,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[6]
+	mi := &file_quorate_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -573,7 +679,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{6}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Receipt) GetInquiry() *Inquiry {
@@ -602,14 +708,25 @@ type Pulse struct {
 	// From the leader only: its view of each seat's health.
 	Seats []*Observation `protobuf:"bytes,5,rep,name=seats,proto3" json:"seats,omitempty"`
 	// The sender's latest digest.
-	Digests       *Digests `protobuf:"bytes,6,opt,name=digests,proto3" json:"digests,omitempty"`
+	Digests *Digests `protobuf:"bytes,6,opt,name=digests,proto3" json:"digests,omitempty"`
+	// A write to the sender's log has been under way for an election timeout.
+	DiskStalled bool `protobuf:"varint,7,opt,name=disk_stalled,json=diskStalled,proto3" json:"disk_stalled,omitempty"`
+	// From the leader only: it has had entries to commit for two election timeouts, and has
+	// committed none.
+	CommitStalled bool `protobuf:"varint,8,opt,name=commit_stalled,json=commitStalled,proto3" json:"commit_stalled,omitempty"`
+	// The seats, other than the leader, that have lately answered the sender's ping.
+	Reached []uint64 `protobuf:"varint,9,rep,packed,name=reached,proto3" json:"reached,omitempty"`
+	// The sender led in this term, and no longer does.
+	SteppedDown bool `protobuf:"varint,10,opt,name=stepped_down,json=steppedDown,proto3" json:"stepped_down,omitempty"`
+	// The commands that the sender forwards are not getting through to the leader.
+	CannotForward bool `protobuf:"varint,11,opt,name=cannot_forward,json=cannotForward,proto3" json:"cannot_forward,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Pulse) Reset() {
 	*x = Pulse{}
-	mi := &file_quorate_peer_proto_msgTypes[7]
+	mi := &file_quorate_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -621,7 +738,7 @@ func (x *Pulse) String() string {
 func (*Pulse) ProtoMessage() {}
 
 func (x *Pulse) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[7]
+	mi := &file_quorate_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -634,7 +751,7 @@ func (x *Pulse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pulse.ProtoReflect.Descriptor instead.
 func (*Pulse) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{7}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Pulse) GetTerm() uint64 {
@@ -679,6 +796,41 @@ func (x *Pulse) GetDigests() *Digests {
 	return nil
 }
 
+func (x *Pulse) GetDiskStalled() bool {
+	if x != nil {
+		return x.DiskStalled
+	}
+	return false
+}
+
+func (x *Pulse) GetCommitStalled() bool {
+	if x != nil {
+		return x.CommitStalled
+	}
+	return false
+}
+
+func (x *Pulse) GetReached() []uint64 {
+	if x != nil {
+		return x.Reached
+	}
+	return nil
+}
+
+func (x *Pulse) GetSteppedDown() bool {
+	if x != nil {
+		return x.SteppedDown
+	}
+	return false
+}
+
+func (x *Pulse) GetCannotForward() bool {
+	if x != nil {
+		return x.CannotForward
+	}
+	return false
+}
+
 // Digests lists a replica's Cursor.digest after each of a run of consecutive commands.
 type Digests struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -695,7 +847,7 @@ type Digests struct {
 
 func (x *Digests) Reset() {
 	*x = Digests{}
-	mi := &file_quorate_peer_proto_msgTypes[8]
+	mi := &file_quorate_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -707,7 +859,7 @@ func (x *Digests) String() string {
 func (*Digests) ProtoMessage() {}
 
 func (x *Digests) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[8]
+	mi := &file_quorate_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -720,7 +872,7 @@ func (x *Digests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Digests.ProtoReflect.Descriptor instead.
 func (*Digests) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{8}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Digests) GetFirst() uint64 {
@@ -761,14 +913,16 @@ type Observation struct {
 	Match     uint64                 `protobuf:"varint,4,opt,name=match,proto3" json:"match,omitempty"`
 	Applied   uint64                 `protobuf:"varint,5,opt,name=applied,proto3" json:"applied,omitempty"`
 	// In nanoseconds.
-	Silence       int64 `protobuf:"varint,6,opt,name=silence,proto3" json:"silence,omitempty"`
+	Silence       int64  `protobuf:"varint,6,opt,name=silence,proto3" json:"silence,omitempty"`
+	DiskStalled   bool   `protobuf:"varint,7,opt,name=disk_stalled,json=diskStalled,proto3" json:"disk_stalled,omitempty"`
+	StoredBefore  uint64 `protobuf:"varint,8,opt,name=stored_before,json=storedBefore,proto3" json:"stored_before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Observation) Reset() {
 	*x = Observation{}
-	mi := &file_quorate_peer_proto_msgTypes[9]
+	mi := &file_quorate_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -780,7 +934,7 @@ func (x *Observation) String() string {
 func (*Observation) ProtoMessage() {}
 
 func (x *Observation) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[9]
+	mi := &file_quorate_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -793,7 +947,7 @@ func (x *Observation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Observation.ProtoReflect.Descriptor instead.
 func (*Observation) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{9}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Observation) GetSeat() uint64 {
@@ -838,6 +992,20 @@ func (x *Observation) GetSilence() int64 {
 	return 0
 }
 
+func (x *Observation) GetDiskStalled() bool {
+	if x != nil {
+		return x.DiskStalled
+	}
+	return false
+}
+
+func (x *Observation) GetStoredBefore() uint64 {
+	if x != nil {
+		return x.StoredBefore
+	}
+	return 0
+}
+
 // Handover is a leadership transfer request: it asks the leader of a term to transfer
 // leadership to a seat.
 type Handover struct {
@@ -850,7 +1018,7 @@ type Handover struct {
 
 func (x *Handover) Reset() {
 	*x = Handover{}
-	mi := &file_quorate_peer_proto_msgTypes[10]
+	mi := &file_quorate_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -862,7 +1030,7 @@ func (x *Handover) String() string {
 func (*Handover) ProtoMessage() {}
 
 func (x *Handover) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[10]
+	mi := &file_quorate_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -875,7 +1043,7 @@ func (x *Handover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Handover.ProtoReflect.Descriptor instead.
 func (*Handover) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{10}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Handover) GetTerm() uint64 {
@@ -921,7 +1089,7 @@ type Standing struct {
 
 func (x *Standing) Reset() {
 	*x = Standing{}
-	mi := &file_quorate_peer_proto_msgTypes[11]
+	mi := &file_quorate_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -933,7 +1101,7 @@ func (x *Standing) String() string {
 func (*Standing) ProtoMessage() {}
 
 func (x *Standing) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[11]
+	mi := &file_quorate_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -946,7 +1114,7 @@ func (x *Standing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Standing.ProtoReflect.Descriptor instead.
 func (*Standing) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{11}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Standing) GetClaim() *Claim {
@@ -1033,7 +1201,7 @@ type JoinRequest struct {
 
 func (x *JoinRequest) Reset() {
 	*x = JoinRequest{}
-	mi := &file_quorate_peer_proto_msgTypes[12]
+	mi := &file_quorate_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1045,7 +1213,7 @@ func (x *JoinRequest) String() string {
 func (*JoinRequest) ProtoMessage() {}
 
 func (x *JoinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[12]
+	mi := &file_quorate_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1058,7 +1226,7 @@ func (x *JoinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinRequest.ProtoReflect.Descriptor instead.
 func (*JoinRequest) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{12}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *JoinRequest) GetCluster() *Cluster {
@@ -1112,7 +1280,7 @@ type JoinResponse struct {
 
 func (x *JoinResponse) Reset() {
 	*x = JoinResponse{}
-	mi := &file_quorate_peer_proto_msgTypes[13]
+	mi := &file_quorate_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1124,7 +1292,7 @@ func (x *JoinResponse) String() string {
 func (*JoinResponse) ProtoMessage() {}
 
 func (x *JoinResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_peer_proto_msgTypes[13]
+	mi := &file_quorate_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1137,7 +1305,7 @@ func (x *JoinResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinResponse.ProtoReflect.Descriptor instead.
 func (*JoinResponse) Descriptor() ([]byte, []int) {
-	return file_quorate_peer_proto_rawDescGZIP(), []int{13}
+	return file_quorate_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *JoinResponse) GetSeat() uint64 {
@@ -1204,11 +1372,13 @@ const file_quorate_peer_proto_rawDesc = "" +
 	"\x06Parcel\x12$\n" +
 	"\x05hello\x18\x01 \x01(\v2\x0e.quorate.HelloR\x05hello\x12&\n" +
 	"\x06frames\x18\x02 \x03(\v2\x0e.quorate.FrameR\x06frames\x12\x14\n" +
-	"\x05chunk\x18\x03 \x01(\fR\x05chunk\"\x89\x01\n" +
+	"\x05chunk\x18\x03 \x01(\fR\x05chunk\"\xbd\x01\n" +
 	"\x05Reply\x12$\n" +
 	"\x05hello\x18\x01 \x01(\v2\x0e.quorate.HelloR\x05hello\x12(\n" +
 	"\arefusal\x18\x02 \x01(\v2\x0e.quorate.ErrorR\arefusal\x120\n" +
-	"\ttombstone\x18\x03 \x01(\v2\x12.quorate.TombstoneR\ttombstone\"\xb6\x02\n" +
+	"\ttombstone\x18\x03 \x01(\v2\x12.quorate.TombstoneR\ttombstone\x12\x18\n" +
+	"\astarved\x18\x04 \x01(\bR\astarved\x12\x18\n" +
+	"\aparcels\x18\x05 \x01(\x04R\aparcels\"\x80\x03\n" +
 	"\x05Frame\x12\x14\n" +
 	"\x04raft\x18\x01 \x01(\fH\x00R\x04raft\x12,\n" +
 	"\aforward\x18\x02 \x01(\v2\x10.quorate.ForwardH\x00R\aforward\x12,\n" +
@@ -1216,8 +1386,13 @@ const file_quorate_peer_proto_rawDesc = "" +
 	"\areceipt\x18\x04 \x01(\v2\x10.quorate.ReceiptH\x00R\areceipt\x12&\n" +
 	"\x05pulse\x18\x05 \x01(\v2\x0e.quorate.PulseH\x00R\x05pulse\x12/\n" +
 	"\bhandover\x18\x06 \x01(\v2\x11.quorate.HandoverH\x00R\bhandover\x12,\n" +
-	"\adigests\x18\a \x01(\v2\x10.quorate.DigestsH\x00R\adigestsB\x06\n" +
-	"\x04kind\"^\n" +
+	"\adigests\x18\a \x01(\v2\x10.quorate.DigestsH\x00R\adigests\x12#\n" +
+	"\x04ping\x18\b \x01(\v2\r.quorate.PingH\x00R\x04ping\x12#\n" +
+	"\x04pong\x18\t \x01(\v2\r.quorate.PingH\x00R\x04pongB\x06\n" +
+	"\x04kind\"2\n" +
+	"\x04Ping\x12\x16\n" +
+	"\x06origin\x18\x01 \x01(\x06R\x06origin\x12\x12\n" +
+	"\x04sent\x18\x02 \x01(\x03R\x04sent\"^\n" +
 	"\aForward\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12'\n" +
@@ -1229,26 +1404,34 @@ const file_quorate_peer_proto_rawDesc = "" +
 	"\x05round\x18\x04 \x01(\x04R\x05round\"K\n" +
 	"\aReceipt\x12*\n" +
 	"\ainquiry\x18\x01 \x01(\v2\x10.quorate.InquiryR\ainquiry\x12\x14\n" +
-	"\x05taken\x18\x02 \x01(\x04R\x05taken\"\xc8\x01\n" +
+	"\x05taken\x18\x02 \x01(\x04R\x05taken\"\xf6\x02\n" +
 	"\x05Pulse\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x18\n" +
 	"\aapplied\x18\x02 \x01(\x04R\aapplied\x12!\n" +
 	"\fapplied_term\x18\x03 \x01(\x04R\vappliedTerm\x12\x16\n" +
 	"\x06commit\x18\x04 \x01(\x04R\x06commit\x12*\n" +
 	"\x05seats\x18\x05 \x03(\v2\x14.quorate.ObservationR\x05seats\x12*\n" +
-	"\adigests\x18\x06 \x01(\v2\x10.quorate.DigestsR\adigests\"s\n" +
+	"\adigests\x18\x06 \x01(\v2\x10.quorate.DigestsR\adigests\x12!\n" +
+	"\fdisk_stalled\x18\a \x01(\bR\vdiskStalled\x12%\n" +
+	"\x0ecommit_stalled\x18\b \x01(\bR\rcommitStalled\x12\x18\n" +
+	"\areached\x18\t \x03(\x04R\areached\x12!\n" +
+	"\fstepped_down\x18\n" +
+	" \x01(\bR\vsteppedDown\x12%\n" +
+	"\x0ecannot_forward\x18\v \x01(\bR\rcannotForward\"s\n" +
 	"\aDigests\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x18\n" +
 	"\adigests\x18\x02 \x03(\x06R\adigests\x12\x1c\n" +
 	"\tconfirmed\x18\x03 \x01(\x04R\tconfirmed\x12\x1a\n" +
-	"\bdisputed\x18\x04 \x01(\bR\bdisputed\"\xa6\x01\n" +
+	"\bdisputed\x18\x04 \x01(\bR\bdisputed\"\xee\x01\n" +
 	"\vObservation\x12\x12\n" +
 	"\x04seat\x18\x01 \x01(\x04R\x04seat\x12\x1c\n" +
 	"\tanswering\x18\x02 \x01(\bR\tanswering\x12\x1b\n" +
 	"\tcaught_up\x18\x03 \x01(\bR\bcaughtUp\x12\x14\n" +
 	"\x05match\x18\x04 \x01(\x04R\x05match\x12\x18\n" +
 	"\aapplied\x18\x05 \x01(\x04R\aapplied\x12\x18\n" +
-	"\asilence\x18\x06 \x01(\x03R\asilence\".\n" +
+	"\asilence\x18\x06 \x01(\x03R\asilence\x12!\n" +
+	"\fdisk_stalled\x18\a \x01(\bR\vdiskStalled\x12#\n" +
+	"\rstored_before\x18\b \x01(\x04R\fstoredBefore\".\n" +
 	"\bHandover\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\x04R\x02to\"\xcc\x02\n" +
@@ -1290,61 +1473,64 @@ func file_quorate_peer_proto_rawDescGZIP() []byte {
 	return file_quorate_peer_proto_rawDescData
 }
 
-var file_quorate_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_quorate_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_quorate_peer_proto_goTypes = []any{
 	(*Hello)(nil),        // 0: quorate.Hello
 	(*Parcel)(nil),       // 1: quorate.Parcel
 	(*Reply)(nil),        // 2: quorate.Reply
 	(*Frame)(nil),        // 3: quorate.Frame
-	(*Forward)(nil),      // 4: quorate.Forward
-	(*Inquiry)(nil),      // 5: quorate.Inquiry
-	(*Receipt)(nil),      // 6: quorate.Receipt
-	(*Pulse)(nil),        // 7: quorate.Pulse
-	(*Digests)(nil),      // 8: quorate.Digests
-	(*Observation)(nil),  // 9: quorate.Observation
-	(*Handover)(nil),     // 10: quorate.Handover
-	(*Standing)(nil),     // 11: quorate.Standing
-	(*JoinRequest)(nil),  // 12: quorate.JoinRequest
-	(*JoinResponse)(nil), // 13: quorate.JoinResponse
-	(*Cluster)(nil),      // 14: quorate.Cluster
-	(*Error)(nil),        // 15: quorate.Error
-	(*Tombstone)(nil),    // 16: quorate.Tombstone
-	(*Bundle)(nil),       // 17: quorate.Bundle
-	(*Claim)(nil),        // 18: quorate.Claim
-	(*Server)(nil),       // 19: quorate.Server
-	(*Founding)(nil),     // 20: quorate.Founding
+	(*Ping)(nil),         // 4: quorate.Ping
+	(*Forward)(nil),      // 5: quorate.Forward
+	(*Inquiry)(nil),      // 6: quorate.Inquiry
+	(*Receipt)(nil),      // 7: quorate.Receipt
+	(*Pulse)(nil),        // 8: quorate.Pulse
+	(*Digests)(nil),      // 9: quorate.Digests
+	(*Observation)(nil),  // 10: quorate.Observation
+	(*Handover)(nil),     // 11: quorate.Handover
+	(*Standing)(nil),     // 12: quorate.Standing
+	(*JoinRequest)(nil),  // 13: quorate.JoinRequest
+	(*JoinResponse)(nil), // 14: quorate.JoinResponse
+	(*Cluster)(nil),      // 15: quorate.Cluster
+	(*Error)(nil),        // 16: quorate.Error
+	(*Tombstone)(nil),    // 17: quorate.Tombstone
+	(*Bundle)(nil),       // 18: quorate.Bundle
+	(*Claim)(nil),        // 19: quorate.Claim
+	(*Server)(nil),       // 20: quorate.Server
+	(*Founding)(nil),     // 21: quorate.Founding
 }
 var file_quorate_peer_proto_depIdxs = []int32{
-	14, // 0: quorate.Hello.cluster:type_name -> quorate.Cluster
+	15, // 0: quorate.Hello.cluster:type_name -> quorate.Cluster
 	0,  // 1: quorate.Parcel.hello:type_name -> quorate.Hello
 	3,  // 2: quorate.Parcel.frames:type_name -> quorate.Frame
 	0,  // 3: quorate.Reply.hello:type_name -> quorate.Hello
-	15, // 4: quorate.Reply.refusal:type_name -> quorate.Error
-	16, // 5: quorate.Reply.tombstone:type_name -> quorate.Tombstone
-	4,  // 6: quorate.Frame.forward:type_name -> quorate.Forward
-	5,  // 7: quorate.Frame.inquiry:type_name -> quorate.Inquiry
-	6,  // 8: quorate.Frame.receipt:type_name -> quorate.Receipt
-	7,  // 9: quorate.Frame.pulse:type_name -> quorate.Pulse
-	10, // 10: quorate.Frame.handover:type_name -> quorate.Handover
-	8,  // 11: quorate.Frame.digests:type_name -> quorate.Digests
-	17, // 12: quorate.Forward.bundle:type_name -> quorate.Bundle
-	5,  // 13: quorate.Receipt.inquiry:type_name -> quorate.Inquiry
-	9,  // 14: quorate.Pulse.seats:type_name -> quorate.Observation
-	8,  // 15: quorate.Pulse.digests:type_name -> quorate.Digests
-	18, // 16: quorate.Standing.claim:type_name -> quorate.Claim
-	14, // 17: quorate.Standing.cluster:type_name -> quorate.Cluster
-	19, // 18: quorate.Standing.servers:type_name -> quorate.Server
-	20, // 19: quorate.Standing.founding:type_name -> quorate.Founding
-	14, // 20: quorate.JoinRequest.cluster:type_name -> quorate.Cluster
-	18, // 21: quorate.JoinRequest.claim:type_name -> quorate.Claim
-	16, // 22: quorate.JoinResponse.tombstone:type_name -> quorate.Tombstone
-	15, // 23: quorate.JoinResponse.refusal:type_name -> quorate.Error
-	15, // 24: quorate.JoinResponse.failure:type_name -> quorate.Error
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	16, // 4: quorate.Reply.refusal:type_name -> quorate.Error
+	17, // 5: quorate.Reply.tombstone:type_name -> quorate.Tombstone
+	5,  // 6: quorate.Frame.forward:type_name -> quorate.Forward
+	6,  // 7: quorate.Frame.inquiry:type_name -> quorate.Inquiry
+	7,  // 8: quorate.Frame.receipt:type_name -> quorate.Receipt
+	8,  // 9: quorate.Frame.pulse:type_name -> quorate.Pulse
+	11, // 10: quorate.Frame.handover:type_name -> quorate.Handover
+	9,  // 11: quorate.Frame.digests:type_name -> quorate.Digests
+	4,  // 12: quorate.Frame.ping:type_name -> quorate.Ping
+	4,  // 13: quorate.Frame.pong:type_name -> quorate.Ping
+	18, // 14: quorate.Forward.bundle:type_name -> quorate.Bundle
+	6,  // 15: quorate.Receipt.inquiry:type_name -> quorate.Inquiry
+	10, // 16: quorate.Pulse.seats:type_name -> quorate.Observation
+	9,  // 17: quorate.Pulse.digests:type_name -> quorate.Digests
+	19, // 18: quorate.Standing.claim:type_name -> quorate.Claim
+	15, // 19: quorate.Standing.cluster:type_name -> quorate.Cluster
+	20, // 20: quorate.Standing.servers:type_name -> quorate.Server
+	21, // 21: quorate.Standing.founding:type_name -> quorate.Founding
+	15, // 22: quorate.JoinRequest.cluster:type_name -> quorate.Cluster
+	19, // 23: quorate.JoinRequest.claim:type_name -> quorate.Claim
+	17, // 24: quorate.JoinResponse.tombstone:type_name -> quorate.Tombstone
+	16, // 25: quorate.JoinResponse.refusal:type_name -> quorate.Error
+	16, // 26: quorate.JoinResponse.failure:type_name -> quorate.Error
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_quorate_peer_proto_init() }
@@ -1362,6 +1548,8 @@ func file_quorate_peer_proto_init() {
 		(*Frame_Pulse)(nil),
 		(*Frame_Handover)(nil),
 		(*Frame_Digests)(nil),
+		(*Frame_Ping)(nil),
+		(*Frame_Pong)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1369,7 +1557,7 @@ func file_quorate_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quorate_peer_proto_rawDesc), len(file_quorate_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

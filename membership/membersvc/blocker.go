@@ -78,6 +78,8 @@ func (m *member) nodeBlocker(h rsm.Health) string {
 		return ""
 	case !h.Seats[st.id].Answering:
 		return fmt.Sprintf("%s to answer at %q (start it, or replace or remove it)", name, st.address)
+	case h.Seats[st.id].DiskStalled:
+		return name + " to write to its disk, which has stalled (repair it, or replace or remove the member)"
 	case !h.Seats[st.id].CaughtUp:
 		return name + " to catch up with the log (if it does not, check its disk and its network)"
 	}

@@ -13,15 +13,19 @@ import (
 )
 
 var (
-	errSilent     = errors.New("it has stopped answering")
-	errNotNeeded  = errors.New("another server was chosen")
-	errNoIdentity = errors.New("it does not say which cluster it belongs to")
+	errSilent      = errors.New("it has stopped answering")
+	errNotNeeded   = errors.New("another server was chosen")
+	errNotReferred = errors.New("it is not in the cluster of the seed that lists it")
+	errNoIdentity  = errors.New("it does not say which cluster it belongs to")
 )
 
 // link is one connection to one server, and the latest beacon from it. A beacon is the server's
 // periodic report of whether it can serve, and of where the other servers are.
 type link struct {
 	address string
+	// referrer is set if the client has the address only from a seed that cannot serve. It is that seed's
+	// cluster and epoch, which this server must be in.
+	referrer *wire.Cluster
 	// life ends with the connection, and its cause says why.
 	life context.Context //nolint:containedctx // It is the link's lifetime, not a call's.
 	end  context.CancelCauseFunc
@@ -79,9 +83,6 @@ func (l *link) listen(network transport.Network, p reconnectPolicy, onBeacon fun
 	}
 }
 
-// minFlow is more than a connection receives between two beacons unless it carries answers.
-const minFlow = 16 << 10
-
 // expectBeacon ends the link unless stop is called within timeout. It waits for longer while answers
 // keep arriving, since the beacon may be queued behind them.
 func (l *link) expectBeacon(conn *transport.Conn, timeout time.Duration) (stop func()) {
@@ -98,7 +99,7 @@ func (l *link) expectBeacon(conn *transport.Conn, timeout time.Duration) (stop f
 		defer mu.Unlock()
 		switch now := conn.Received(); {
 		case stopped:
-		case now-received < minFlow:
+		case now-received < transport.MinFlow:
 			l.end(errSilent)
 		default:
 			received = now

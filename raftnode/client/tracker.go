@@ -160,10 +160,14 @@ func (t *tracker) startSearch(last *wire.Beacon, cause error) {
 }
 
 func (t *tracker) search(ctx context.Context, headStart time.Duration) {
-	dialer := staggeredDialer{network: t.network, work: &t.work, headStart: headStart, problems: &t.problems, try: t.follow}
+	dialer := staggeredDialer{network: t.network, work: &t.work, headStart: headStart, problems: &t.problems, try: func(address string, startNext func()) {
+		t.follow(address, nil, startNext)
+	}}
 	for pace := (backoff{}); ; {
 		seeds, servers := t.candidates()
 		dialer.round(ctx, seeds, servers)
+		cluster, referred := t.referrals()
+		dialer.stagger(ctx, referred, func(address string, startNext func()) { t.follow(address, cluster, startNext) })
 		t.mu.Lock()
 		failed := slices.Clone(t.failed)
 		if ctx.Err() == nil {
@@ -178,16 +182,32 @@ func (t *tracker) search(ctx context.Context, headStart time.Duration) {
 			t.mu.Lock()
 			t.failed = slices.DeleteFunc(t.failed, func(other string) bool { return other == address && ctx.Err() == nil })
 			t.mu.Unlock()
-			t.follow(address, startNext)
+			dialer.try(address, startNext)
 		})
 	}
 }
 
+// referrals returns the servers that a seed lists, and that seed's cluster, if the client has never
+// been served. So a seed that cannot serve still leads the client to those that can.
+func (t *tracker) referrals() (cluster *wire.Cluster, addresses []string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.view.cluster != nil || t.config.SeedsOnly {
+		return nil, nil
+	}
+	for _, l := range t.links {
+		if l.referrer == nil && len(l.servers) > 0 {
+			return l.beacon.GetCluster(), shuffled(validAddresses(l.servers))
+		}
+	}
+	return nil, nil
+}
+
 // follow connects to address and handles that server's beacons until the connection ends. It does
 // nothing if the client already has an active server or a connection to address, or address is in
-// t.failed.
-func (t *tracker) follow(address string, startNext func()) {
-	l := t.open(address)
+// t.failed. Referrer is as in [link].
+func (t *tracker) follow(address string, referrer *wire.Cluster, startNext func()) {
+	l := t.open(address, referrer)
 	if l == nil {
 		return
 	}
@@ -212,13 +232,13 @@ func (t *tracker) follow(address string, startNext func()) {
 	}
 }
 
-func (t *tracker) open(address string) *link {
+func (t *tracker) open(address string, referrer *wire.Cluster) *link {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if old := t.links[address]; t.active != nil || slices.Contains(t.failed, address) || old != nil && old.life.Err() == nil {
 		return nil
 	}
-	l := &link{address: address}
+	l := &link{address: address, referrer: referrer}
 	l.life, l.end = context.WithCancelCause(t.life)
 	t.links[address] = l
 	t.problems.notePending(address)
@@ -231,6 +251,9 @@ func (t *tracker) onBeacon(l *link, conn *transport.Conn, beacon *wire.Beacon) e
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	cluster, unfit := beacon.GetCluster(), rsm.DecodeError(beacon.GetUnfit())
+	if l.referrer != nil && !l.referrer.Same(cluster) {
+		return errNotReferred
+	}
 	eligible := unfit == nil && t.active == nil && l.drainTimer == nil && l.life.Err() == nil
 	if err := t.view.check(cluster); err != nil {
 		if !eligible || !t.triedAll || !t.view.shouldMoveTo(cluster, time.Since(t.unservedSince)) {

@@ -80,11 +80,11 @@ func TestServersAreLearntOnlyForwardsAndNeverAsNone(t *testing.T) {
 			inWorld(t, func(_ *testing.T, w *world) {
 				// The list comes only with the first beacon, while a is unfit.
 				a := w.serve("a", roster(5, "a", "b"), unfit(errLeaderless))
-				w.serve("b")
 				_, conn := w.connect(Config{}, "a")
 				synctest.Wait()
 				a.change(unfit(nil))
 				w.servedBy(conn, "a", time.Millisecond)
+				w.serve("b")
 				a.change(lie)
 				synctest.Wait()
 				a.kill()
@@ -92,6 +92,18 @@ func TestServersAreLearntOnlyForwardsAndNeverAsNone(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestSeedThatCannotServeLeadsOnlyToServersOfItsOwnCluster(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.serve("a", roster(5, "a", "b", "c"), unfit(errLeaderless))
+		w.serve("b", of(cluster("prod", 2, 1)))
+		_, conn := w.connect(Config{}, "a")
+		_, err := conn.Propose(w.within(time.Second), rsm.Command{})
+		requireWords(t, err, "b:7400 (it is not in the cluster of the seed that lists it)")
+		w.serve("c")
+		w.servedBy(conn, "c", longestPause)
+	})
 }
 
 func TestServersThatOnlyClaimToBeFitCutNoOneOff(t *testing.T) {

@@ -95,12 +95,7 @@ func (v *clusterView) learn(c *wire.Cluster, version uint64, servers []*wire.Ser
 	if !v.cluster.Same(c) || version == v.version {
 		return false
 	}
-	var addresses []string
-	for _, server := range servers {
-		if address, err := hostport.Parse(server.GetAddress()); err == nil {
-			addresses = append(addresses, address)
-		}
-	}
+	addresses := validAddresses(servers)
 	newer := version > v.version && len(addresses) > 0
 	if newer {
 		v.servers, addresses, v.version = addresses, v.servers, version
@@ -113,4 +108,13 @@ func (v *clusterView) learn(c *wire.Cluster, version uint64, servers []*wire.Ser
 	}
 	v.former = former
 	return newer
+}
+
+func validAddresses(servers []*wire.Server) (addresses []string) {
+	for _, server := range servers {
+		if address, err := hostport.Parse(server.GetAddress()); err == nil {
+			addresses = append(addresses, address)
+		}
+	}
+	return addresses
 }

@@ -27,9 +27,10 @@ var File_quorate_rpc_proto protoreflect.FileDescriptor
 
 const file_quorate_rpc_proto_rawDesc = "" +
 	"\n" +
-	"\x11quorate/rpc.proto\x12\aquorate\x1a\x14quorate/backup.proto\x1a\x14quorate/client.proto\x1a\x12quorate/peer.proto2\xca\x01\n" +
+	"\x11quorate/rpc.proto\x12\aquorate\x1a\x14quorate/backup.proto\x1a\x14quorate/client.proto\x1a\x12quorate/peer.proto2\xf7\x01\n" +
 	"\x04Peer\x12-\n" +
-	"\x06Stream\x12\x0f.quorate.Parcel\x1a\x0e.quorate.Reply(\x010\x01\x12/\n" +
+	"\x06Stream\x12\x0f.quorate.Parcel\x1a\x0e.quorate.Reply(\x010\x01\x12+\n" +
+	"\x04Data\x12\x0f.quorate.Parcel\x1a\x0e.quorate.Reply(\x010\x01\x12/\n" +
 	"\bSnapshot\x12\x0f.quorate.Parcel\x1a\x0e.quorate.Reply(\x010\x01\x12-\n" +
 	"\x05Probe\x12\x11.quorate.Standing\x1a\x11.quorate.Standing\x123\n" +
 	"\x04Join\x12\x14.quorate.JoinRequest\x1a\x15.quorate.JoinResponse2\xf8\x02\n" +
@@ -60,29 +61,31 @@ var file_quorate_rpc_proto_goTypes = []any{
 }
 var file_quorate_rpc_proto_depIdxs = []int32{
 	0,  // 0: quorate.Peer.Stream:input_type -> quorate.Parcel
-	0,  // 1: quorate.Peer.Snapshot:input_type -> quorate.Parcel
-	1,  // 2: quorate.Peer.Probe:input_type -> quorate.Standing
-	2,  // 3: quorate.Peer.Join:input_type -> quorate.JoinRequest
-	3,  // 4: quorate.Calls.Propose:input_type -> quorate.ProposeRequest
-	4,  // 5: quorate.Calls.Query:input_type -> quorate.ReadRequest
-	4,  // 6: quorate.Calls.Watch:input_type -> quorate.ReadRequest
-	5,  // 7: quorate.Calls.Transfer:input_type -> quorate.TransferRequest
-	6,  // 8: quorate.Calls.Status:input_type -> quorate.StatusRequest
-	7,  // 9: quorate.Calls.Follow:input_type -> quorate.FollowRequest
-	8,  // 10: quorate.Calls.Backup:input_type -> quorate.BackupRequest
-	9,  // 11: quorate.Peer.Stream:output_type -> quorate.Reply
-	9,  // 12: quorate.Peer.Snapshot:output_type -> quorate.Reply
-	1,  // 13: quorate.Peer.Probe:output_type -> quorate.Standing
-	10, // 14: quorate.Peer.Join:output_type -> quorate.JoinResponse
-	11, // 15: quorate.Calls.Propose:output_type -> quorate.Answer
-	11, // 16: quorate.Calls.Query:output_type -> quorate.Answer
-	11, // 17: quorate.Calls.Watch:output_type -> quorate.Answer
-	11, // 18: quorate.Calls.Transfer:output_type -> quorate.Answer
-	12, // 19: quorate.Calls.Status:output_type -> quorate.NodeStatus
-	13, // 20: quorate.Calls.Follow:output_type -> quorate.Beacon
-	11, // 21: quorate.Calls.Backup:output_type -> quorate.Answer
-	11, // [11:22] is the sub-list for method output_type
-	0,  // [0:11] is the sub-list for method input_type
+	0,  // 1: quorate.Peer.Data:input_type -> quorate.Parcel
+	0,  // 2: quorate.Peer.Snapshot:input_type -> quorate.Parcel
+	1,  // 3: quorate.Peer.Probe:input_type -> quorate.Standing
+	2,  // 4: quorate.Peer.Join:input_type -> quorate.JoinRequest
+	3,  // 5: quorate.Calls.Propose:input_type -> quorate.ProposeRequest
+	4,  // 6: quorate.Calls.Query:input_type -> quorate.ReadRequest
+	4,  // 7: quorate.Calls.Watch:input_type -> quorate.ReadRequest
+	5,  // 8: quorate.Calls.Transfer:input_type -> quorate.TransferRequest
+	6,  // 9: quorate.Calls.Status:input_type -> quorate.StatusRequest
+	7,  // 10: quorate.Calls.Follow:input_type -> quorate.FollowRequest
+	8,  // 11: quorate.Calls.Backup:input_type -> quorate.BackupRequest
+	9,  // 12: quorate.Peer.Stream:output_type -> quorate.Reply
+	9,  // 13: quorate.Peer.Data:output_type -> quorate.Reply
+	9,  // 14: quorate.Peer.Snapshot:output_type -> quorate.Reply
+	1,  // 15: quorate.Peer.Probe:output_type -> quorate.Standing
+	10, // 16: quorate.Peer.Join:output_type -> quorate.JoinResponse
+	11, // 17: quorate.Calls.Propose:output_type -> quorate.Answer
+	11, // 18: quorate.Calls.Query:output_type -> quorate.Answer
+	11, // 19: quorate.Calls.Watch:output_type -> quorate.Answer
+	11, // 20: quorate.Calls.Transfer:output_type -> quorate.Answer
+	12, // 21: quorate.Calls.Status:output_type -> quorate.NodeStatus
+	13, // 22: quorate.Calls.Follow:output_type -> quorate.Beacon
+	11, // 23: quorate.Calls.Backup:output_type -> quorate.Answer
+	12, // [12:24] is the sub-list for method output_type
+	0,  // [0:12] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name

@@ -23,6 +23,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	Peer_Stream_FullMethodName   = "/quorate.Peer/Stream"
+	Peer_Data_FullMethodName     = "/quorate.Peer/Data"
 	Peer_Snapshot_FullMethodName = "/quorate.Peer/Snapshot"
 	Peer_Probe_FullMethodName    = "/quorate.Peer/Probe"
 	Peer_Join_FullMethodName     = "/quorate.Peer/Join"
@@ -36,6 +37,9 @@ const (
 type PeerClient interface {
 	// Stream carries frames from one seat (a Raft node ID) to another.
 	Stream(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[wire.Parcel, wire.Reply], error)
+	// Data carries the frames that can be large, on a connection of its own. A node of protocol 1
+	// does not have it.
+	Data(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[wire.Parcel, wire.Reply], error)
 	// Snapshot carries one snapshot, on a connection of its own.
 	Snapshot(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[wire.Parcel, wire.Reply], error)
 	// Probe exchanges what two nodes know of a cluster, for discovery.
@@ -65,9 +69,22 @@ func (c *peerClient) Stream(ctx context.Context, opts ...grpc.CallOption) (grpc.
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Peer_StreamClient = grpc.BidiStreamingClient[wire.Parcel, wire.Reply]
 
+func (c *peerClient) Data(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[wire.Parcel, wire.Reply], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[1], Peer_Data_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[wire.Parcel, wire.Reply]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Peer_DataClient = grpc.BidiStreamingClient[wire.Parcel, wire.Reply]
+
 func (c *peerClient) Snapshot(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[wire.Parcel, wire.Reply], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[1], Peer_Snapshot_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[2], Peer_Snapshot_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -106,6 +123,9 @@ func (c *peerClient) Join(ctx context.Context, in *wire.JoinRequest, opts ...grp
 type PeerServer interface {
 	// Stream carries frames from one seat (a Raft node ID) to another.
 	Stream(grpc.BidiStreamingServer[wire.Parcel, wire.Reply]) error
+	// Data carries the frames that can be large, on a connection of its own. A node of protocol 1
+	// does not have it.
+	Data(grpc.BidiStreamingServer[wire.Parcel, wire.Reply]) error
 	// Snapshot carries one snapshot, on a connection of its own.
 	Snapshot(grpc.BidiStreamingServer[wire.Parcel, wire.Reply]) error
 	// Probe exchanges what two nodes know of a cluster, for discovery.
@@ -124,6 +144,9 @@ type UnimplementedPeerServer struct{}
 
 func (UnimplementedPeerServer) Stream(grpc.BidiStreamingServer[wire.Parcel, wire.Reply]) error {
 	return status.Error(codes.Unimplemented, "method Stream not implemented")
+}
+func (UnimplementedPeerServer) Data(grpc.BidiStreamingServer[wire.Parcel, wire.Reply]) error {
+	return status.Error(codes.Unimplemented, "method Data not implemented")
 }
 func (UnimplementedPeerServer) Snapshot(grpc.BidiStreamingServer[wire.Parcel, wire.Reply]) error {
 	return status.Error(codes.Unimplemented, "method Snapshot not implemented")
@@ -161,6 +184,13 @@ func _Peer_Stream_Handler(srv interface{}, stream grpc.ServerStream) error {
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Peer_StreamServer = grpc.BidiStreamingServer[wire.Parcel, wire.Reply]
+
+func _Peer_Data_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(PeerServer).Data(&grpc.GenericServerStream[wire.Parcel, wire.Reply]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Peer_DataServer = grpc.BidiStreamingServer[wire.Parcel, wire.Reply]
 
 func _Peer_Snapshot_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(PeerServer).Snapshot(&grpc.GenericServerStream[wire.Parcel, wire.Reply]{ServerStream: stream})
@@ -225,6 +255,12 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Stream",
 			Handler:       _Peer_Stream_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Data",
+			Handler:       _Peer_Data_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
 		},

@@ -18,7 +18,13 @@ type Core struct {
 	elections  elections
 	transfers  transfers
 	divergence divergence
+	pings      pings
 	history    logHistory
+	report     leaderReport
+	// lastSeats is the last view of the seats that this node has had from any leader.
+	lastSeats map[rsm.Seat]rsm.Progress
+	// ledTerm is the last term in which this node was elected.
+	ledTerm uint64
 	// leader is nil unless this node leads.
 	leader *leader
 	// periods counts how many times this node has started the services' leader tasks. It is the
@@ -36,6 +42,7 @@ func New(config Config) (*Core, error) {
 	c := &Core{
 		node: n, outbox: newOutbox(n), forwarder: forwarder{origin: n.Origin, term: n.term}, writer: newLogWriter(n),
 		reads: reads{node: n}, transfers: transfers{node: n}, divergence: newDivergence(n),
+		pings: pings{node: n, answered: map[rsm.Seat]time.Time{}},
 	}
 	c.applies = &applyQueue{node: n, writer: c.writer}
 	c.elections = elections{node: n, writer: c.writer}
@@ -140,13 +147,16 @@ func (c *Core) tick() {
 	c.handleReady()
 	c.history.record(logMark{c.commit, c.lastIndex, c.writer.requested()})
 	c.lag.tick(c.applied.Index, c.commit)
+	c.writer.tick()
+	c.forwarder.tick()
+	c.pings.tick(c.health())
 	c.reads.tick()
 	c.transfers.tick()
 	c.divergence.tick()
 	c.out.Truncate = c.truncationPoint(c.leader)
 	switch {
 	case c.leader != nil && c.leader.mustStepDown():
-		c.Logger.Warn("stepping down: this node's writes are not getting through", "stored", c.leader.health.Seats[c.Seat].Match, "applied", c.applied.Index, "commit", c.commit)
+		c.Logger.Warn("stepping down: writes are not getting through this node", "stored", c.leader.health.Seats[c.Seat].Match, "applied", c.applied.Index, "commit", c.commit)
 		c.stepDown()
 		c.handleReady()
 		c.elections.abstain()
@@ -155,7 +165,7 @@ func (c *Core) tick() {
 	case c.leaderSeat != 0:
 		c.send(c.leaderSeat, c.progressReport())
 		if inquiry := c.forwarder.inquiry(); inquiry != nil {
-			c.send(c.leaderSeat, inquiry)
+			c.sendData(c.leaderSeat, inquiry)
 		}
 	default:
 		c.broadcast(c.progressReport())
@@ -196,7 +206,7 @@ func (c *Core) routeProposals() {
 		if c.leader != nil {
 			c.leader.queue.add(b, c.now)
 		} else {
-			c.send(c.leaderSeat, c.forwarder.wrap(b.bundle))
+			c.sendData(c.leaderSeat, c.forwarder.wrap(b.bundle))
 		}
 	}
 }
@@ -208,9 +218,14 @@ func (c *Core) finishStep() {
 	if !c.inDoubt() {
 		c.reads.release()
 	}
+	diskStalled := c.writer.stalledFor(stalledTicks)
 	c.out.Status = Status{
 		Leader: c.leaderSeat, Term: c.term, Commit: c.commit,
-		CutOff: c.elections.cutOff(), Stalled: c.lag.stalled(), Suspended: c.suspended,
+		Trouble: Trouble{
+			CutOff: c.elections.cutOff(), Unheard: c.unheard(),
+			Stalled: c.lag.stalled(diskStalled), DiskStalled: diskStalled, CommitStalled: c.commitStalled(),
+		},
+		Suspended: c.suspended,
 	}
 	c.out.WakeAt = c.nextTick
 	c.wakeAt(c.elections.fastAt)

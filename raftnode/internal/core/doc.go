@@ -16,6 +16,7 @@
 //   - [applyQueue] hands committed entries and snapshots to the applier.
 //   - [reads] takes linearizable reads through ReadIndex.
 //   - [elections] decides when to campaign.
+//   - [pings] measures round trips, and finds the seats that only the leader cannot reach.
 //   - [divergence] compares this replica's digests with the others'.
 //
 // workarounds.go has every place that depends on a detail of etcd's Raft.

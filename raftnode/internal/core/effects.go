@@ -19,7 +19,8 @@ type Effects struct {
 	// WakeAt is the latest time at which to step the core again, with or without an event.
 	WakeAt time.Time
 
-	// Send has frames for other seats, in order. The network may lose any of them.
+	// Send has frames for other seats. Those with Data are in order, and so are the others. The network
+	// may lose any of them.
 	Send []Envelope
 	// SendSnapshots has Raft's requests to stream the state to a seat. The driver reports the end
 	// of each with [SnapshotSent], unless it has cancelled the stream. It cancels one when there is
@@ -40,7 +41,7 @@ type Effects struct {
 	// The rest are samples for the driver's metrics.
 
 	// RoundTrips has the times of pings, which wait for neither data nor a disk. The leader pings every
-	// seat twice in an election timeout, and the others ping the leader.
+	// seat twice in an election timeout, and the others ping the voters.
 	RoundTrips []RoundTrip
 	// Replications has, on the leader, the times from proposing an entry until a follower reported it
 	// as synced. Beyond a round trip, that is the time to send the entry, and the follower's sync.
@@ -54,11 +55,7 @@ type Status struct {
 	// Leader is zero while none is known.
 	Leader       rsm.Seat
 	Term, Commit uint64
-	// CutOff means that no leader has been known for an election timeout.
-	CutOff bool
-	// Stalled means that the replica is behind, and has applied nothing for two election
-	// timeouts.
-	Stalled bool
+	Trouble
 	// Suspended, if set, is why the replica refuses every call.
 	Suspended error
 
@@ -69,10 +66,30 @@ type Status struct {
 	Clock  Clock
 }
 
+// Trouble says what keeps a replica from serving. It is zero if nothing does.
+type Trouble struct {
+	// CutOff means that no leader has been known for an election timeout.
+	CutOff bool
+
+	// Each of the rest has lasted for two election timeouts.
+
+	// Unheard means that the replica hears a leader, which its own messages or commands do not reach.
+	Unheard bool
+	// Stalled means that the replica is behind, and applies nothing.
+	Stalled bool
+	// DiskStalled means that a write to the log has not returned.
+	DiskStalled bool
+	// CommitStalled means that the leader has entries to commit, and commits none.
+	CommitStalled bool
+}
+
 // Envelope is a frame and its recipient.
 type Envelope struct {
 	To    rsm.Seat
 	Frame *wire.Frame
+	// Data is set on appends and forwarded commands, which can be large, and on the frames that must
+	// stay behind those. No other frame may be kept waiting by them.
+	Data bool
 }
 
 // Write is one atomic, synced write to the log.

@@ -18,7 +18,23 @@ type forwarder struct {
 	// resent.
 	sent, round uint64
 	unacked     []*wire.Frame
+	// waited counts the ticks for which the oldest of those has been the oldest, and broken says that a
+	// connection to the leader has failed meanwhile.
+	waited int
+	broken bool
 }
+
+func (f *forwarder) tick() {
+	if len(f.unacked) > 0 {
+		f.waited++
+	}
+}
+
+func (f *forwarder) disconnected() { f.broken = len(f.unacked) > 0 }
+
+// undelivered reports whether bundles are not getting through. A long wait alone does not show that,
+// since the link may be narrow.
+func (f *forwarder) undelivered() bool { return f.broken && f.waited >= stalledTicks }
 
 // begin sets the current term. If it has changed, the unacknowledged bundles are dropped and the
 // numbering restarts.
@@ -51,6 +67,9 @@ func (f *forwarder) acknowledge(receipt *wire.Receipt) []*wire.Frame {
 	asked := receipt.GetInquiry()
 	if asked.GetOrigin() != f.origin || asked.GetTerm() != f.term {
 		return nil
+	}
+	if len(f.unacked) > 0 && f.unacked[0].GetForward().GetNumber() <= receipt.GetTaken() {
+		f.waited, f.broken = 0, false
 	}
 	f.unacked = slices.DeleteFunc(f.unacked, func(frame *wire.Frame) bool {
 		return frame.GetForward().GetNumber() <= receipt.GetTaken()

@@ -1,8 +1,6 @@
 package core
 
 import (
-	"maps"
-	"slices"
 	"time"
 
 	"go.etcd.io/raft/v3"
@@ -10,7 +8,6 @@ import (
 	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wire"
 )
 
 // follower is what a leader knows of another seat, beyond what Raft tracks.
@@ -21,18 +18,40 @@ type follower struct {
 	heard time.Time
 	// disconnected says that a connection to the follower has failed since its last response.
 	disconnected bool
-	applied      uint64
-	// snapshotFailed says that Raft has yet to be told of a snapshot's failure. Undelivered stays
-	// set until a snapshot succeeds.
-	snapshotFailed, undelivered bool
-	timed                       timedEntry
+	// These are from the follower's last progress report.
+	applied                    uint64
+	diskStalled, cannotForward bool
+	reached                    []uint64
+
+	// stored is the last entry that the follower has acknowledged to this leader. StoredBefore is as
+	// in [rsm.Progress].
+	stored, storedBefore uint64
+	// snapshotFailed says that Raft has yet to be told of a snapshot's failure.
+	snapshotFailed bool
+	// undelivered says that a connection or a snapshot has failed since the follower last stored
+	// anything new.
+	undelivered bool
+	sent        sentAppends
+	timed       timedEntry
+}
+
+// inherit estimates how much of the log each seat has, given the last leader's view of the seats.
+func (l *leader) inherit(last map[rsm.Seat]rsm.Progress) {
+	for _, seat := range l.config.Seats() {
+		f := l.follower(seat)
+		f.storedBefore = l.commit
+		if p, ok := last[seat]; ok {
+			f.storedBefore = min(max(p.Match, p.StoredBefore), l.commit)
+		}
+	}
 }
 
 // responded takes note of a follower's response to an append or a heartbeat.
 func (l *leader) responded(from rsm.Seat, m *pb.Message) {
 	f := l.follower(from)
 	f.heard, f.disconnected = l.now, false
-	if m.GetType() == pb.MsgAppResp && !m.GetReject() {
+	if m.GetType() == pb.MsgAppResp && !m.GetReject() && m.GetIndex() > f.stored {
+		f.stored, f.storedBefore, f.undelivered = m.GetIndex(), 0, false
 		l.stopTiming(from, m.GetIndex())
 	}
 }
@@ -71,17 +90,18 @@ func (l *leader) observe(seat rsm.Seat, tracked tracker.Progress) rsm.Progress {
 	due := l.history.oldest()
 	stored := tracked.Match >= min(due.lastIndex, l.lastIndex)
 	if seat == l.Seat {
-		// A write of the commit index alone can hang too, and adds nothing to Match.
-		stored = stored && l.writer.done >= due.requested
-		return rsm.Progress{Answering: true, CaughtUp: stored, Match: tracked.Match, Applied: l.applied.Index}
+		// A write with no entries can hang too, and adds nothing to Match.
+		stored = stored && l.writer.done >= due.requested && !l.writer.stalledFor(TicksPerTimeout)
+		return rsm.Progress{Answering: true, CaughtUp: stored, DiskStalled: l.writer.stalledFor(TicksPerTimeout), Match: tracked.Match, Applied: l.applied.Index}
 	}
 	f := l.follower(seat)
-	p := rsm.Progress{Match: tracked.Match, Applied: f.applied, Silence: l.now.Sub(l.elected)}
+	p := rsm.Progress{Match: tracked.Match, StoredBefore: f.storedBefore, Applied: f.applied, Silence: l.now.Sub(l.elected)}
 	if !f.heard.IsZero() {
 		p.Silence = l.now.Sub(f.heard)
 		p.Answering = !f.disconnected && p.Silence < l.ElectionTimeout
 	}
-	p.CaughtUp = tracked.State == tracker.StateReplicate && stored && min(p.Match, p.Applied) >= max(due.commit, 1)
+	p.DiskStalled = p.Answering && f.diskStalled
+	p.CaughtUp = tracked.State == tracker.StateReplicate && stored && !f.diskStalled && min(p.Match, p.Applied) >= max(due.commit, 1)
 	return p
 }
 
@@ -108,24 +128,4 @@ func (l *leader) publishHealth(tick bool) {
 	if l.tasks.period != 0 {
 		l.assign(UpdateHealth{health})
 	}
-}
-
-func encodeObservations(health rsm.Health) (observations []*wire.Observation) {
-	for _, seat := range slices.Sorted(maps.Keys(health.Seats)) {
-		p := health.Seats[seat]
-		observations = append(observations, &wire.Observation{
-			Seat: uint64(seat), Answering: p.Answering, CaughtUp: p.CaughtUp, Match: p.Match, Applied: p.Applied, Silence: int64(p.Silence),
-		})
-	}
-	return observations
-}
-
-func decodeObservations(leader rsm.Seat, report *wire.Pulse) *rsm.Health {
-	health := &rsm.Health{Leader: leader, Commit: report.GetCommit(), Seats: map[rsm.Seat]rsm.Progress{}}
-	for _, o := range report.GetSeats() {
-		health.Seats[rsm.Seat(o.GetSeat())] = rsm.Progress{
-			Answering: o.GetAnswering(), CaughtUp: o.GetCaughtUp(), Match: o.GetMatch(), Applied: o.GetApplied(), Silence: time.Duration(o.GetSilence()),
-		}
-	}
-	return health
 }

@@ -25,4 +25,8 @@ func (g *lag) tick(applied, commit uint64) {
 	}
 }
 
-func (g *lag) stalled() bool { return g.stuckTicks >= 2*TicksPerTimeout }
+// stalled reports whether the replica is behind and not catching up. If its disk has stalled, that
+// is clear as soon as it is behind.
+func (g *lag) stalled(diskStalled bool) bool {
+	return g.stuckTicks >= stalledTicks || diskStalled && g.stuckTicks > 0
+}

@@ -175,7 +175,8 @@ func (l *leader) tick() {
 	l.tickApplyStall()
 	l.tickCommitStall()
 	for _, seat := range l.config.Seats() {
-		if f := l.follower(seat); f.snapshotFailed {
+		f := l.follower(seat)
+		if f.sent.empty = (emptyAppend{}); f.snapshotFailed {
 			f.snapshotFailed = false
 			l.raft.ReportSnapshot(uint64(seat), raft.SnapshotFailure)
 		}

@@ -18,6 +18,8 @@ type writeRequest struct {
 	responses []*pb.Message
 	// syncCommit asks for the commit index to be written even if nothing else has changed.
 	syncCommit bool
+	// probe asks for a write even if nothing has changed.
+	probe bool
 
 	// A request with a snapshot has no entries. Last is the snapshot's last entry.
 	snapshot Snapshot
@@ -41,12 +43,30 @@ type logWriter struct {
 	active int
 	// done counts the requests that have left the queue.
 	done uint64
+
+	// writing says that the driver has a [Write]. Ticks counts the ticks since one began or ended.
+	writing bool
+	ticks   int
 }
 
 func newLogWriter(n *node) *logWriter {
 	hard := n.Log.HardState()
 	return &logWriter{node: n, latest: hard, synced: hard}
 }
+
+// tick probes the disk once it has been idle for an election timeout, by writing the hard state
+// again. A disk that has hung or failed then shows before the cluster depends on it. With no leader
+// there is no probe, which on a slow disk would delay a vote.
+func (w *logWriter) tick() {
+	if w.ticks++; w.ticks >= TicksPerTimeout && len(w.queue) == 0 && w.leaderSeat != 0 {
+		w.enqueue(writeRequest{probe: true})
+	}
+}
+
+// stalledFor reports whether one write has been under way for the given number of ticks.
+func (w *logWriter) stalledFor(ticks int) bool { return w.writing && w.ticks >= ticks }
+
+func (w *logWriter) begin(write *Write) { w.out.Write, w.writing, w.ticks = write, true, 0 }
 
 func (w *logWriter) overloaded() bool { return len(w.queue)-w.active > maxWriteBacklog }
 
@@ -92,7 +112,9 @@ func (w *logWriter) next() (finished bool) {
 		if snapshot := w.queue[0].snapshot; snapshot != nil {
 			w.active = 1
 			w.assign(Install{snapshot})
-		} else if w.out.Write = w.merge(); w.out.Write == nil {
+		} else if write := w.merge(); write != nil {
+			w.begin(write)
+		} else {
 			w.finish()
 			finished = true
 		}
@@ -103,7 +125,7 @@ func (w *logWriter) next() (finished bool) {
 // merge combines the queued requests, up to the first that has a snapshot, into one write, and
 // counts them in w.active. It returns nil if they change nothing that must be synced.
 func (w *logWriter) merge() *Write {
-	write, syncCommit := &Write{}, false
+	write, syncCommit, probe := &Write{}, false, false
 	for ; w.active < len(w.queue) && w.queue[w.active].snapshot == nil; w.active++ {
 		r := w.queue[w.active]
 		if len(r.entries) > 0 {
@@ -112,10 +134,10 @@ func (w *logWriter) merge() *Write {
 			write.Entries = slices.DeleteFunc(write.Entries, func(e *pb.Entry) bool { return e.GetIndex() >= r.entries[0].GetIndex() })
 			write.Entries = append(write.Entries, r.entries...)
 		}
-		write.HardState, syncCommit = r.hardState, syncCommit || r.syncCommit
+		write.HardState, syncCommit, probe = r.hardState, syncCommit || r.syncCommit, probe || r.probe
 	}
 	hard := write.HardState
-	if len(write.Entries) > 0 || hard.GetTerm() != w.synced.GetTerm() || hard.GetVote() != w.synced.GetVote() ||
+	if probe || len(write.Entries) > 0 || hard.GetTerm() != w.synced.GetTerm() || hard.GetVote() != w.synced.GetVote() ||
 		syncCommit && hard.GetCommit() != w.synced.GetCommit() {
 		return write
 	}
@@ -127,13 +149,13 @@ func (w *logWriter) merge() *Write {
 // empties the log when it is next opened.
 func (w *logWriter) installed() {
 	r := w.queue[0]
-	w.out.Write = &Write{HardState: r.hardState, Reset: &r.last}
+	w.begin(&Write{HardState: r.hardState, Reset: &r.last})
 }
 
 // written is called when the write under way has been synced. It finishes the requests that the
 // write covered.
 func (w *logWriter) written() {
-	w.synced = w.queue[w.active-1].hardState
+	w.synced, w.writing, w.ticks = w.queue[w.active-1].hardState, false, 0
 	w.finish()
 }
 

@@ -19,6 +19,9 @@ import (
 // TicksPerTimeout is the number of heartbeats in an election timeout.
 const TicksPerTimeout = 10
 
+// stalledTicks is how long work must have stood still before a replica reports [Trouble].
+const stalledTicks = 2 * TicksPerTimeout
+
 const (
 	maxMessageBytes  = 1 << 20
 	maxInflight      = 256
@@ -171,7 +174,11 @@ func (n *node) wakeAt(t time.Time) {
 func (n *node) due(t time.Time) bool { return !t.IsZero() && !n.now.Before(t) }
 
 func (n *node) send(to rsm.Seat, frame *wire.Frame) {
-	n.out.Send = append(n.out.Send, Envelope{to, frame})
+	n.out.Send = append(n.out.Send, Envelope{To: to, Frame: frame})
+}
+
+func (n *node) sendData(to rsm.Seat, frame *wire.Frame) {
+	n.out.Send = append(n.out.Send, Envelope{To: to, Frame: frame, Data: true})
 }
 
 func (n *node) sendRaft(m *pb.Message) {
@@ -180,7 +187,8 @@ func (n *node) sendRaft(m *pb.Message) {
 	}
 	encoded, err := proto.Marshal(m)
 	n.fail(err)
-	n.send(rsm.Seat(m.GetTo()), &wire.Frame{Kind: &wire.Frame_Raft{Raft: encoded}})
+	frame := &wire.Frame{Kind: &wire.Frame_Raft{Raft: encoded}}
+	n.out.Send = append(n.out.Send, Envelope{To: rsm.Seat(m.GetTo()), Frame: frame, Data: m.GetType() == pb.MsgApp})
 }
 
 // broadcast sends a frame to every other seat of the configuration.

@@ -37,6 +37,8 @@ func (c *Core) handleReady() bool {
 			if c.leads(m.GetTerm()) {
 				c.leader.sendSnapshot(m)
 			}
+		case m.GetType() == pb.MsgApp && c.leads(m.GetTerm()):
+			c.leader.sendAppend(m)
 		case mustAwaitSync(m):
 			held = append(held, m)
 		default:
@@ -70,6 +72,9 @@ func (c *Core) observe(soft *raft.SoftState, hard *pb.HardState) {
 	// have applied an entry of a later term.
 	if c.leader != nil {
 		c.leader.tasks.stop()
+		if len(c.leader.health.Seats) > 0 {
+			c.lastSeats = c.leader.health.Seats
+		}
 		c.leader = nil
 	}
 	if c.term != term {
@@ -79,11 +84,12 @@ func (c *Core) observe(soft *raft.SoftState, hard *pb.HardState) {
 	c.forwarder.begin(c.term)
 	c.reads.leaderChanged()
 	c.transfers.tick()
-	c.out.Health = &rsm.Health{Leader: c.leaderSeat}
+	c.out.Health, c.report = &rsm.Health{Leader: c.leaderSeat}, leaderReport{}
 	switch {
 	case c.role == raft.StateLeader:
 		c.Trace.Emit(trace.Elected{Seat: c.Seat, Term: c.term})
-		c.leader = newLeader(c.node, c.outbox, c.writer, &c.history)
+		c.leader, c.ledTerm = newLeader(c.node, c.outbox, c.writer, &c.history), c.term
+		c.leader.inherit(c.lastSeats)
 		c.lag.heard(c.commit)
 	case c.leaderSeat != 0:
 		c.send(c.leaderSeat, c.progressReport())

@@ -26,7 +26,7 @@ func (c *Core) receive(r Received) {
 			}
 		case *wire.Frame_Receipt:
 			for _, lost := range c.forwarder.acknowledge(kind.Receipt) {
-				c.send(r.from, lost)
+				c.sendData(r.from, lost)
 			}
 		case *wire.Frame_Pulse:
 			c.receiveProgress(r.from, kind.Pulse)
@@ -37,8 +37,13 @@ func (c *Core) receive(r Received) {
 			if c.leads(kind.Handover.GetTerm()) {
 				c.leader.requestTransfer(rsm.Seat(kind.Handover.GetTo()))
 			}
+		case *wire.Frame_Ping:
+			c.pings.answer(r.from, kind.Ping)
+		case *wire.Frame_Pong:
+			c.pings.receive(r.from, kind.Pong)
 		case nil: // A replica sends an empty frame when it connects.
 			if c.leader != nil {
+				c.leader.follower(r.from).sent.empty = emptyAppend{}
 				c.probeLearnerNow(r.from)
 			}
 		}
@@ -89,33 +94,19 @@ func (c *Core) disconnected(e Disconnected) {
 	c.raft.ReportUnreachable(uint64(e.Seat))
 	switch {
 	case c.leader != nil:
-		c.leader.follower(e.Seat).disconnected = true
-	case e.Gone && e.Seat == c.leaderSeat:
-		c.forgetLeader()
-		c.handleReady()
-		c.elections.beginFast(e.Seat)
+		f := c.leader.follower(e.Seat)
+		f.disconnected, f.undelivered = true, true
+	case e.Seat == c.leaderSeat:
+		if c.forwarder.disconnected(); e.Gone {
+			c.leaderGone()
+		}
 	}
 }
 
-// progressReport returns a frame with this replica's applied index, commit index and latest digest.
-// If this node leads, the frame also has the health of every seat.
-func (c *Core) progressReport() *wire.Frame {
-	report := &wire.Pulse{Term: c.term, Applied: c.applied.Index, AppliedTerm: c.applied.Term, Commit: c.commit, Digests: c.divergence.latest()}
-	if c.leader != nil {
-		report.Seats = encodeObservations(c.leader.health)
-	}
-	return &wire.Frame{Kind: &wire.Frame_Pulse{Pulse: report}}
-}
-
-func (c *Core) receiveProgress(from rsm.Seat, report *wire.Pulse) {
-	switch {
-	case c.leader != nil:
-		c.leader.follower(from).applied = report.GetApplied()
-	case c.leaderSeat == 0:
-		c.learnCommit(from, EntryID{report.GetApplied(), report.GetAppliedTerm()})
-		c.handleReady()
-	case from == c.leaderSeat && report.GetTerm() == c.term && len(report.GetSeats()) > 0:
-		c.lag.heard(report.GetCommit())
-		c.out.Health = decodeObservations(from, report)
-	}
+// leaderGone starts an election at once, because the leader is known to lead no longer.
+func (c *Core) leaderGone() {
+	lost := c.leaderSeat
+	c.forgetLeader()
+	c.handleReady()
+	c.elections.beginFast(lost)
 }

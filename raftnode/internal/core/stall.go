@@ -10,8 +10,8 @@ import (
 // A leader's heartbeats keep every other node from being elected. So one through which no work gets
 // done must give way by itself.
 
-// stepDownTicks is how long a leader may be stuck before it steps down. The others then usually
-// elect a leader within two election timeouts.
+// stepDownTicks is how long a leader may be stuck before it steps down. It then tells the others,
+// which campaign at once.
 const stepDownTicks = 5 * TicksPerTimeout / 2
 
 // applyStall counts the ticks for which the leader has applied nothing while another voter was ahead.
@@ -55,22 +55,48 @@ func (l *leader) tickCommitStall() {
 	}
 }
 
-// mustStepDown reports whether the leader has committed nothing for stepDownTicks, or has been trying
-// that long to give up its leadership because it applies nothing, and the other voters could form a
-// quorum. If they could not, as when most disks are slow or hung, nobody else can be elected. The
-// leader then stays, and goes on serving reads.
-func (l *leader) mustStepDown() bool {
-	othersAreMajority := func(voters []rsm.Seat) bool {
-		others := slices.DeleteFunc(slices.Clone(voters), func(seat rsm.Seat) bool { return seat == l.Seat || l.cannotStore(seat) })
-		return len(voters) == 0 || 2*len(others) > len(voters)
+// uncommittedTicks returns how long the leader has had entries to commit, and has committed none.
+func (l *leader) uncommittedTicks() int {
+	if l.commit != l.commitStall.commit {
+		return 0
 	}
-	return max(l.commitStall.ticks, l.applyStall.ticks) >= stepDownTicks && othersAreMajority(l.config.Voters) && othersAreMajority(l.config.Outgoing)
+	return l.commitStall.ticks
 }
 
-// cannotStore reports whether a seat would hold up any leader: it answers, and yet lacks entries
-// that were appended an election timeout ago. That is not known of a seat that is silent, or that
-// this node's snapshots do not reach, since it may be well connected to the others.
-func (l *leader) cannotStore(seat rsm.Seat) bool {
+// mustStepDown reports whether work is not getting through this leader, and might through another. If
+// the other voters could not form a quorum, as when most disks are hung or most links narrow, the leader
+// stays. It goes on serving reads, and does not interrupt what is on its way.
+func (l *leader) mustStepDown() bool {
+	stuck := l.uncommittedTicks() >= stepDownTicks || l.applyStall.ticks >= stepDownTicks && l.applied.Index == l.applyStall.applied
+	if stuck && l.othersAreQuorum(l.couldServeAnother) {
+		return true
+	}
+	cannotForward := func(seat rsm.Seat) bool { return l.health.Seats[seat].Answering && l.follower(seat).cannotForward }
+	return slices.ContainsFunc(l.config.Seats(), cannotForward) &&
+		l.othersAreQuorum(func(seat rsm.Seat) bool { return cannotForward(seat) || l.answersOnlyOthers(seat) })
+}
+
+// othersAreQuorum reports whether the seats that pass, without this one, are a quorum.
+func (l *leader) othersAreQuorum(pass func(rsm.Seat) bool) bool {
+	majority := func(voters []rsm.Seat) bool {
+		others := slices.DeleteFunc(slices.Clone(voters), func(seat rsm.Seat) bool { return seat == l.Seat || !pass(seat) })
+		return len(voters) == 0 || 2*len(others) > len(voters)
+	}
+	return majority(l.config.Voters) && majority(l.config.Outgoing)
+}
+
+// couldServeAnother reports whether a seat might store another leader's entries. One that answers
+// could, unless its disk has stalled, or it lacks entries that were appended an election timeout ago
+// and are still on their way.
+func (l *leader) couldServeAnother(seat rsm.Seat) bool {
 	p := l.health.Seats[seat]
-	return p.Answering && !l.follower(seat).undelivered && p.Match < min(l.history.oldest().lastIndex, l.lastIndex)
+	onTheirWay := p.Match < min(l.history.oldest().lastIndex, l.lastIndex) && !l.follower(seat).undelivered
+	return p.Answering && !p.DiskStalled && !onTheirWay || l.answersOnlyOthers(seat)
+}
+
+// answersOnlyOthers reports whether a seat answers some follower, and not this leader.
+func (l *leader) answersOnlyOthers(seat rsm.Seat) bool {
+	return !l.health.Seats[seat].Answering && slices.ContainsFunc(l.config.Seats(), func(other rsm.Seat) bool {
+		return l.health.Seats[other].Answering && slices.Contains(l.follower(other).reached, uint64(seat))
+	})
 }

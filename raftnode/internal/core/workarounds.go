@@ -6,6 +6,7 @@ import (
 
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
+	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/raftnode/internal/raftconf"
@@ -142,4 +143,15 @@ func (n *node) stepDown() {
 	for range 2 {
 		n.stepRaft(&pb.Message{Type: pb.MsgCheckQuorum.Enum(), From: new(raft.LocalApplyThread)})
 	}
+}
+
+// probes reports whether Raft is looking for the end of a follower's log, with one append at a time.
+//
+// Relies on: a probe without its entries finds that end as well. Once the follower has accepted one,
+// Raft sends all the entries that follow.
+func (n *node) probes(seat rsm.Seat) (probes bool) {
+	n.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
+		probes = probes || rsm.Seat(id) == seat && p.State == tracker.StateProbe
+	})
+	return probes
 }

@@ -20,12 +20,16 @@ type conn struct {
 	endpoint      *Endpoint
 	peer          *conn
 	local, remote addr
+	// caller is the end that dialled.
+	caller *conn
 
 	// inbound holds what the peer has sent, and buffered its size.
 	inbound  []segment
 	buffered int
 	closed   bool
 	reset    bool
+	// sentBy is when this end will have sent all that it has written, on a narrow link.
+	sentBy time.Time
 
 	readDeadline, writeDeadline time.Time
 	// changed is notified when inbound, closed or a deadline changes.
@@ -41,17 +45,30 @@ type segment struct {
 func newPair(caller, callee *Endpoint, from, to addr) (near, far *conn) {
 	near = &conn{endpoint: caller, local: from, remote: to}
 	far = &conn{endpoint: callee, local: to, remote: from, peer: near}
-	near.peer = far
+	near.peer, near.caller, far.caller = far, near, near
 	caller.conns[near], callee.conns[far] = struct{}{}, struct{}{}
 	return near, far
 }
 
 // send puts data on its way to the peer.
 func (c *conn) send(data []byte) {
-	p := c.peer
-	p.inbound = append(p.inbound, segment{data, time.Now().Add(c.endpoint.net.delay(c.endpoint, p.endpoint))})
+	n, p := c.endpoint.net, c.peer
+	if now := time.Now(); c.sentBy.Before(now) {
+		c.sentBy = now
+	}
+	if rate := n.defectsOf(c.endpoint, p.endpoint).BytesPerSecond; rate > 0 {
+		c.sentBy = c.sentBy.Add(time.Duration(len(data)) * time.Second / time.Duration(rate))
+	}
+	p.inbound = append(p.inbound, segment{data, c.sentBy.Add(n.delay(c.endpoint, p.endpoint))})
 	p.buffered += len(data)
 	p.changed.Notify()
+}
+
+// blocked reports whether a fault holds up the next segment for this end, which must have one.
+func (c *conn) blocked() bool {
+	n, from := c.endpoint.net, c.peer.endpoint
+	return !n.carries(from, c.endpoint) || n.defectsOf(c.caller.endpoint, c.caller.peer.endpoint).DropsOutgoing ||
+		len(c.inbound[0].data) > mtu && n.defectsOf(from, c.endpoint).DropsLarge
 }
 
 // wait releases the network's mutex until this end or the network changes, or the deadline passes.
@@ -79,7 +96,7 @@ func (c *conn) Read(p []byte) (int, error) {
 			return 0, syscall.ECONNRESET
 		case expired(c.readDeadline):
 			return 0, os.ErrDeadlineExceeded
-		case len(c.inbound) == 0 || !n.carries(c.peer.endpoint, c.endpoint):
+		case len(c.inbound) == 0 || c.blocked():
 			c.wait(c.readDeadline)
 		case c.peer.endpoint.rebooted:
 			return 0, syscall.ECONNRESET
@@ -95,7 +112,7 @@ func (c *conn) Read(p []byte) (int, error) {
 
 // take moves what has arrived into p.
 func (c *conn) take(p []byte) (n int) {
-	for n < len(p) && len(c.inbound) > 0 && c.inbound[0].data != nil && expired(c.inbound[0].arrives) {
+	for n < len(p) && len(c.inbound) > 0 && c.inbound[0].data != nil && expired(c.inbound[0].arrives) && !c.blocked() {
 		head := &c.inbound[0]
 		copied := copy(p[n:], head.data)
 		if n, head.data = n+copied, head.data[copied:]; len(head.data) == 0 {

@@ -29,7 +29,21 @@ type Network struct {
 	endpoints map[string]*Endpoint
 	cuts      map[route]bool
 	delays    map[route]time.Duration
+	defects   map[route]Defects
 }
+
+// Defects are faults that leave the traffic from one host to another partly working.
+type Defects struct {
+	// BytesPerSecond, if not zero, limits each connection.
+	BytesPerSecond int
+	// DropsLarge stops a connection at its first write of over [mtu] bytes, as a path with a small MTU does.
+	DropsLarge bool
+	// DropsOutgoing stops the connections that the first host opens, as a firewall does. Those that the
+	// other host opens work.
+	DropsOutgoing bool
+}
+
+const mtu = 1400
 
 // route is one direction between two hosts.
 type route struct{ from, to string }
@@ -56,7 +70,7 @@ func (n *Network) edit(change func()) {
 	defer n.mu.Unlock()
 	if n.endpoints == nil {
 		n.owners, n.endpoints = map[string]string{}, map[string]*Endpoint{}
-		n.cuts, n.delays = map[route]bool{}, map[route]time.Duration{}
+		n.heal()
 	}
 	change()
 	n.changed.Notify()
@@ -99,10 +113,19 @@ func (n *Network) Reset(host string) {
 	})
 }
 
-// Heal ends every cut and delay.
-func (n *Network) Heal() {
-	n.edit(func() { n.cuts, n.delays = map[route]bool{}, map[route]time.Duration{} })
+// Impair sets the defects of the traffic from one host to another.
+func (n *Network) Impair(from, to string, d Defects) {
+	n.edit(func() { n.defects[route{from, to}] = d })
 }
+
+// Heal ends every cut, delay and defect.
+func (n *Network) Heal() { n.edit(n.heal) }
+
+func (n *Network) heal() {
+	n.cuts, n.delays, n.defects = map[route]bool{}, map[route]time.Duration{}, map[route]Defects{}
+}
+
+func (n *Network) defectsOf(from, to *Endpoint) Defects { return n.defects[route{from.host, to.host}] }
 
 // carries reports whether the network currently delivers bytes from one process to another.
 func (n *Network) carries(from, to *Endpoint) bool {
@@ -146,7 +169,7 @@ func (e *Endpoint) Dial(ctx context.Context, address string) (net.Conn, error) {
 		switch {
 		case e.ended:
 			return fail(net.ErrClosed)
-		case target == nil || !n.carries(e, target) || !n.carries(target, e):
+		case target == nil || !n.carries(e, target) || !n.carries(target, e) || n.defectsOf(e, target).DropsOutgoing:
 			n.wait(ctx.Done(), time.Time{})
 		case !travelled:
 			travelled = n.wait(ctx.Done(), time.Now().Add(n.delay(e, target)+n.delay(target, e)))

@@ -141,6 +141,8 @@ func (g *group) deliveries(from, to rsm.Seat, frame *wire.Frame) int {
 	return g.copies(from, to, frame)
 }
 
+func (m *member) SendData(to rsm.Seat, frame *wire.Frame) bool { return m.Send(to, frame) }
+
 func (m *member) Send(to rsm.Seat, frame *wire.Frame) bool {
 	for range m.group.deliveries(m.config.Seat, to, frame) {
 		select {

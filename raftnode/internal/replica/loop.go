@@ -104,7 +104,11 @@ func (l *loop) step() (*core.Effects, error) {
 // health, and passes writes, jobs and truncations to their goroutines.
 func (l *loop) dispatch(effects *core.Effects) {
 	for _, e := range effects.Send {
-		if !l.peers.Send(e.To, e.Frame) && e.Frame.GetRaft() != nil {
+		send := Peers.Send
+		if e.Data {
+			send = Peers.SendData
+		}
+		if !send(l.peers, e.To, e.Frame) && e.Frame.GetRaft() != nil {
 			l.events = append(l.events, core.Dropped{Seat: e.To})
 		}
 	}

@@ -108,8 +108,15 @@ func (r *Replica) Await(ctx context.Context, ready <-chan struct{}) error {
 
 // gaveUp returns the error for a caller whose context has ended.
 func (r *Replica) gaveUp(ctx context.Context) error {
-	if r.Status().Leader == 0 {
+	switch s := r.Status(); {
+	case s.Leader == 0:
 		return fmt.Errorf("no leader is known; a majority of the voters must be running and connected: %w", context.Cause(ctx))
+	case s.Unheard:
+		return fmt.Errorf("this node's messages do not reach the leader: %w", context.Cause(ctx))
+	case s.DiskStalled:
+		return fmt.Errorf("this node's disk has stalled: %w", context.Cause(ctx))
+	case s.CommitStalled:
+		return fmt.Errorf("a majority of the voters has not stored the log: %w", context.Cause(ctx))
 	}
 	return context.Cause(ctx)
 }

@@ -43,8 +43,10 @@ type Config struct {
 
 // Peers sends to the other seats.
 type Peers interface {
-	// Send never blocks. It reports false if it dropped the frame.
+	// Send and SendData never block. They report false if they dropped the frame. SendData is for
+	// the frames that [core.Envelope] marks as data.
 	Send(to rsm.Seat, frame *wire.Frame) bool
+	SendData(to rsm.Seat, frame *wire.Frame) bool
 	SendSnapshot(ctx context.Context, to rsm.Seat, message []byte, state io.WriterTo) error
 }
 

@@ -41,7 +41,7 @@ func (r *Replica) Leader() (leader rsm.Seat, cutOff bool) {
 	return s.Leader, s.CutOff
 }
 
-// LeaderChanged returns a channel that is closed when Leader, CutOff, Stalled or Suspended next
+// LeaderChanged returns a channel that is closed when Leader, Trouble or Suspended next
 // changes in the [Status].
 func (r *Replica) LeaderChanged() <-chan struct{} { return r.status.changed.Changed() }
 
@@ -64,8 +64,8 @@ type statusBoard struct {
 }
 
 // periods has three nested contexts, with which callers wait for a change of status. Life ends when
-// the replica stops. Serving also ends when it is suspended. Connected also ends when it has known
-// no leader for an election timeout.
+// the replica stops. Serving also ends when it is suspended. Connected also ends when it has lost
+// touch with the leader, in either direction.
 type periods struct {
 	life, serving, connected context.Context //nolint:containedctx // They are only ever waited on.
 	suspend, cutOff          context.CancelCauseFunc
@@ -93,20 +93,21 @@ func (b *statusBoard) contexts() (serving, connected context.Context) {
 func (b *statusBoard) publish(s core.Status) {
 	old := b.latest
 	suspended, wasSuspended := s.Suspended != nil, old.Suspended != nil
+	lost, wasLost := s.CutOff || s.Unheard, old.CutOff || old.Unheard
 	if p := b.current.Load(); suspended {
 		p.suspend(s.Suspended)
 	} else if wasSuspended {
 		b.open(p.life)
-	} else if old.CutOff && !s.CutOff {
+	} else if wasLost && !lost {
 		b.connect(*p)
 	}
-	if s.CutOff {
+	if lost {
 		b.current.Load().cutOff(errCutOff)
 	}
 	b.mu.Lock()
 	b.latest = s
 	b.mu.Unlock()
-	if s.Leader != old.Leader || s.CutOff != old.CutOff || s.Stalled != old.Stalled || suspended != wasSuspended {
+	if s.Leader != old.Leader || s.Trouble != old.Trouble || suspended != wasSuspended {
 		b.changed.Notify()
 	}
 }

@@ -76,6 +76,7 @@ func init() {
 			width := pick(f.dice, 8_000, 40_000)
 			w.onRoutes(f, f.touches, func(r *route) { r.bytesPerSecond = width })
 		}},
+		"drop large packets": {usesFor, func(w *world, f *fault) { w.onRoutes(f, f.touches, func(r *route) { r.dropsLarge = true }) }},
 		"drop": {usesFor | usesMessages, func(w *world, f *fault) {
 			w.onRoutes(f, f.touches, func(r *route) { r.dropped |= f.Messages.bit() })
 		}},

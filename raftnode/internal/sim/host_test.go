@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"errors"
 	"time"
 )
@@ -30,6 +31,8 @@ type host struct {
 	backlog, blocked []event
 	// resumed is when the last pause ended.
 	resumed instant
+	// hungSince is when the disk hung, if it is hung.
+	hungSince instant
 	// missed is when a request from or to this host last failed, or was slow enough to time out.
 	missed instant
 	// sample has a sample of the messages that it has received.
@@ -126,7 +129,8 @@ func (h *host) catchUp() {
 		h.resumed = h.w.now
 		release(&h.backlog)
 	}
-	if !h.diskHung {
+	if h.hungSince = cmp.Or(h.hungSince, h.w.now); !h.diskHung {
+		h.hungSince = 0
 		release(&h.blocked)
 	}
 	if r := h.replica(); r != nil {

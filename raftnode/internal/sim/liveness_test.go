@@ -66,7 +66,7 @@ func (w *world) repair(hosts ...*host) {
 		h.repaired = true
 		if r := h.replica(); r != nil {
 			for _, p := range r.mesh.peers {
-				w.drained = max(w.drained, p.sentBy)
+				w.drained = max(w.drained, p.control.sentBy, p.data.sentBy)
 			}
 		}
 	}

@@ -17,7 +17,8 @@ import (
 )
 
 // mesh is a model of a replica's streams to the other seats, as package transport keeps them. The
-// check of a handshake is the real one.
+// check of a handshake is the real one. The two streams to a seat open and break together, unless only
+// large packets are lost.
 type mesh struct {
 	r     *replica
 	hello *wire.Hello
@@ -43,15 +44,23 @@ type peer struct {
 	// attempt numbers the attempts and streams, so that an earlier one's events are ignored.
 	attempt int
 	// suspect says that a timer will close the stream, if it is still silent then.
-	suspect bool
-	// sentBy is when the last frame will have been sent, and arrivesBy when it will have arrived.
-	sentBy, arrivesBy instant
+	suspect       bool
+	control, data lane
+	// clogged says that the stream for data has lost a packet, and carries nothing until it times out.
+	clogged bool
 }
+
+// lane is one of the two streams to a seat. SentBy is when its last frame will have been sent, and
+// arrivesBy when that will have arrived.
+type lane struct{ sentBy, arrivesBy instant }
 
 // packet is a frame, and the same frame as its recipient's event.
 type packet struct {
 	frame    *wire.Frame
 	received core.Received
+	// data is as in [core.Envelope].
+	data bool
+	sent instant
 }
 
 // silenceTimeout is how long a stream or an attempt to connect may be silent.
@@ -124,7 +133,7 @@ func (m *mesh) greet(seat rsm.Seat, address string) {
 	if seat != 0 && seat != m.r.seat && m.tombstone(seat) == nil {
 		p := m.peer(seat)
 		m.learn(p, &p.hint, address)
-		m.send(seat, &wire.Frame{})
+		m.send(core.Envelope{To: seat, Frame: &wire.Frame{}})
 		m.flush(p)
 	}
 }
@@ -132,12 +141,14 @@ func (m *mesh) greet(seat rsm.Seat, address string) {
 func (m *mesh) pack(frame *wire.Frame) packet {
 	received, err := core.Decode(m.r.seat, []*wire.Frame{frame})
 	m.r.w.must(err)
-	return packet{frame, received}
+	return packet{frame: frame, received: received}
 }
 
 // send queues a frame.
-func (m *mesh) send(to rsm.Seat, frame *wire.Frame) {
+func (m *mesh) send(e core.Envelope) {
+	to, frame := e.To, e.Frame
 	w, p, packet := m.r.w, m.peer(to), m.pack(frame)
+	packet.data, packet.sent = e.Data, w.now
 	w.raft.sending(m.r, to, packet)
 	if w.narrator.detailed {
 		w.note(m.r.host.name, "sends seat %d %s", to, describeFrame(packet))
@@ -210,14 +221,51 @@ func (m *mesh) transmit(p *peer) {
 	if p.queue = nil; w.network.unreliable(from, to.host) && (route.dropped|route.held != 0 || s.Loss+s.Duplicates+s.Reordering > 0) {
 		packets = slices.DeleteFunc(packets, func(packet packet) bool { return m.divert(packet, to, route) })
 	}
-	p.sentBy = max(p.sentBy, w.now)
-	if route.bytesPerSecond != 0 {
+	// The control frames are moved to the front, and both kinds keep their order.
+	slices.SortStableFunc(packets, func(a, b packet) int { return cmp.Compare(a.rank(), b.rank()) })
+	split, _ := slices.BinarySearchFunc(packets, 1, func(p packet, rank int) int { return cmp.Compare(p.rank(), rank) })
+	m.carry(&p.control, packets[:split], to)
+	if data := packets[split:]; !m.clogs(p, data) {
+		m.carry(&p.data, data, to)
+	}
+}
+
+func (p packet) rank() int {
+	if p.data {
+		return 1
+	}
+	return 0
+}
+
+func (m *mesh) carry(l *lane, packets []packet, to *replica) {
+	if len(packets) == 0 {
+		return
+	}
+	w, from := m.r.w, m.r.host
+	l.sentBy = max(l.sentBy, w.now)
+	if route := w.network.route(from, to.host); route.bytesPerSecond != 0 {
 		for _, packet := range packets {
-			p.sentBy += route.timeToSend(proto.Size(packet.frame))
+			l.sentBy += route.timeToSend(proto.Size(packet.frame))
 		}
 	}
-	p.arrivesBy = max(p.arrivesBy, p.sentBy+w.network.latency(from, to.host))
-	w.after(&to.owner, p.arrivesBy-w.now, func() { to.mesh.receive(m, packets) })
+	l.arrivesBy = max(l.arrivesBy, l.sentBy+w.network.latency(from, to.host))
+	w.after(&to.owner, l.arrivesBy-w.now, func() { to.mesh.receive(m, packets) })
+}
+
+// clogs reports whether data is lost on a route that drops large packets. Whatever has an entry or a
+// command counts as large.
+func (m *mesh) clogs(p *peer, data []packet) bool {
+	large := func(p packet) bool {
+		return p.frame.GetForward() != nil || p.frame.GetRaft() != nil && len(p.received.Messages()[0].GetEntries()) > 0
+	}
+	if !p.clogged && m.r.w.network.route(m.r.host, p.stream.host).dropsLarge && slices.ContainsFunc(data, large) {
+		p.clogged = true
+		m.later(p, silenceTimeout, func() {
+			p.clogged = false
+			m.r.post(core.Disconnected{Seat: p.seat})
+		})
+	}
+	return p.clogged
 }
 
 // divert may lose a packet, or send it or a copy apart from the others. It reports whether the
@@ -334,7 +382,7 @@ func (m *mesh) opened(p *peer, other *replica, address string) {
 	m.admit(other.mesh.hello)
 	p.attempt++
 	p.stream, p.dialling, p.pause, p.announced, m.servers = other, false, 0, address, nil
-	p.sentBy, p.arrivesBy = 0, 0
+	p.control, p.data, p.clogged = lane{}, lane{}, false
 	m.flush(p)
 }
 

@@ -11,7 +11,7 @@ var (
 	anyFaults = []action{
 		"cut the power", "cut the power", "cut the power", "kill", "kill", "shut down", "black out", "pause", "pause",
 		"wipe", "wipe", "damage", "damage", "hang the disk", "hang the disk", "slow the disk", "fill the disk", "stall the applier", "stall the applier",
-		"isolate", "isolate", "isolate", "split", "cut", "cut one way", "deafen", "mute", "delay", "narrow", "reset",
+		"isolate", "isolate", "isolate", "split", "cut", "cut one way", "deafen", "mute", "delay", "narrow", "drop large packets", "reset",
 		"drop", "drop", "hold back", "hold back", "hold back", "move", "swap addresses", "start a twin",
 	}
 	// deposing faults cause an election if they strike the leader, and hindering ones make a follower fall behind.
@@ -19,7 +19,7 @@ var (
 	hindering = []action{"hang the disk", "hang the disk", "slow the disk", "stall the applier", "stall the applier", "deafen", "cut", "pause", "delay", "drop", "hold back"}
 	// These leave a host running, and in touch with some others.
 	ofHost  = []action{"hang the disk", "hang the disk", "slow the disk", "stall the applier"}
-	ofLinks = []action{"cut", "cut", "cut one way", "split", "narrow", "delay"}
+	ofLinks = []action{"cut", "cut", "cut one way", "split", "narrow", "delay", "drop large packets"}
 
 	anyRequests = []action{"add", "add a learner", "remove", "promote", "demote", "replace", "replace", "set", "set", "set", "cancel", "transfer", "set the policy"}
 	anyWrites   = []action{"put", "put", "put", "put large", "swap", "delete", "propose", "propose", "propose bulk", "propose once", "propose once", "propose as leader", "renew"}

@@ -26,6 +26,8 @@ type route struct {
 	delay time.Duration
 	// bytesPerSecond is zero if the route is wide.
 	bytesPerSecond int
+	// dropsLarge is a path whose MTU is less than its ends believe.
+	dropsLarge bool
 	// Messages of some kinds are dropped, and some arrive late by heldFor.
 	dropped, held trafficSet
 	heldFor       time.Duration

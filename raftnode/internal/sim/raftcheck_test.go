@@ -81,6 +81,12 @@ type record struct {
 	heard       map[rsm.Seat]instant
 	heardLeader instant
 	leaderTerm  uint64
+	// reported has when each seat sent the last of its progress reports to arrive. SteppedDown is the
+	// last term whose leader has reported stepping down.
+	reported    map[rsm.Seat]instant
+	steppedDown uint64
+	// foundLeader is when its leader last changed.
+	foundLeader instant
 	// toldGone says that this step has news of the end of a peer's process.
 	toldGone bool
 	// health has each Health that its tasks were given in the applier's present batch of jobs, and
@@ -249,10 +255,16 @@ func (c *raftChecker) sending(r *replica, to rsm.Seat, p packet) {
 }
 
 func (t *record) received(now instant, from rsm.Seat, p packet) {
-	for _, m := range p.received.Messages() {
-		if t.heard == nil {
-			t.heard = map[rsm.Seat]instant{}
+	if t.heard == nil {
+		t.heard, t.reported = map[rsm.Seat]instant{}, map[rsm.Seat]instant{}
+	}
+	if report := p.frame.GetPulse(); report != nil {
+		t.reported[from] = p.sent
+		if report.GetSteppedDown() {
+			t.steppedDown = max(t.steppedDown, report.GetTerm())
 		}
+	}
+	for _, m := range p.received.Messages() {
 		switch m.GetType() {
 		case pb.MsgAppResp, pb.MsgHeartbeatResp:
 			t.heard[from] = now
@@ -293,10 +305,13 @@ func (c *raftChecker) stepped(r *replica, effects *core.Effects) {
 		}
 	}
 	old := r.status
+	if status.Leader != old.Leader {
+		t.foundLeader = w.now
+	}
 	forgotLeader := old.Leader != 0 && old.Leader != r.seat && status.Leader == 0 && status.Term == old.Term
 	heardLately := t.leaderTerm == old.Term && w.now-t.heardLeader < timeout/2
 	mayBeLate := w.now-r.host.resumed <= timeout || w.settings.Scheduler.OneIn > 0 // It may not have handled that message yet.
-	if forgotLeader && heardLately && !mayBeLate && !t.toldGone {
+	if forgotLeader && heardLately && !mayBeLate && !t.toldGone && t.steppedDown != old.Term {
 		w.violate(noNeedlessElection, "%v gives up on a leader that it heard %v ago", r.host, w.now-t.heardLeader)
 	}
 	if status.Suspended != nil {

@@ -135,7 +135,7 @@ func (r *replica) step() {
 		r.w.violate("a node stops only for a fault", "the replica on %v stopped: %v", r.host, err)
 	}
 	for _, e := range effects.Send {
-		r.mesh.send(e.To, e.Frame)
+		r.mesh.send(e)
 	}
 	r.w.raft.stepped(r, effects)
 	r.mesh.flushAll()

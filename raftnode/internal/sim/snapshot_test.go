@@ -33,7 +33,7 @@ func (r *replica) sendSnapshot(request *pb.Message) {
 	w.note(r.host.name, "sends %v a snapshot up to entry %d", peer.host, image.applied.Index)
 	w.trigger(sendsSnapshot, r.host)
 	route := w.network.route(r.host, peer.host)
-	if route.cut || peer.host.paused || route.dropped.has(snapshotTraffic) || w.network.loses(r.host, peer.host) {
+	if route.cut || route.dropsLarge || peer.host.paused || route.dropped.has(snapshotTraffic) || w.network.loses(r.host, peer.host) {
 		finish(r.host.dice.upTo(silenceTimeout), errNoAnswer)
 		return
 	}
