@@ -96,7 +96,7 @@ type Progress struct {
 	// every heartbeat, and at once after a change of configuration.
 	Applied uint64
 	// Silence is the time since the leader last heard from the seat. If it has not in this term, it
-	// is the time since the term began.
+	// is the time since the term began, or since the seat was added.
 	Silence time.Duration
 }
 

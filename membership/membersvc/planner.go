@@ -3,6 +3,7 @@ package membersvc
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/membership/internal/protocol"
@@ -72,11 +73,22 @@ func (m *member) removable(st *seat, h rsm.Health) bool {
 	case st.abandoned, !m.wanted() && len(m.goal.waits) == 0 && !m.votes():
 		return true
 	case st == m.current():
-		return false
+		return m.outlived(st, h)
 	}
 	// st belongs to a disk that m is moving away from. If it is a proven learner, it stays until
 	// the new disk's seat is proven or healthy.
 	return !st.proven || m.votes() || m.goal.role == voter || m.current().proven || healthy(h)(m.current().id)
+}
+
+// successorSilence is how long a successor may be silent while the disk that it was to succeed works.
+const successorSilence = 20 * time.Second
+
+// outlived reports whether m's current seat is a successor that has gone silent before taking over,
+// while the old seat is healthy again. If an operation has asked for the move, it waits instead.
+func (m *member) outlived(st *seat, h rsm.Health) bool {
+	old, p := &m.seats[0], h.Seats[st.id]
+	return old != st && !st.proven && m.goal.retire == 0 && !p.Answering && p.Silence >= successorSilence &&
+		healthy(h)(old.id) && !m.removable(old, h)
 }
 
 // transferees returns the voters to which leadership can be transferred: the healthy ones. If the

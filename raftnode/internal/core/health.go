@@ -16,6 +16,8 @@ type follower struct {
 	// messages do not count, because a seat that can send but not receive is not replicating the
 	// log.
 	heard time.Time
+	// known is when this leader first knew of the seat.
+	known time.Time
 	// disconnected says that a connection to the follower has failed since its last response.
 	disconnected bool
 	// These are from the follower's last progress report.
@@ -58,7 +60,7 @@ func (l *leader) responded(from rsm.Seat, m *pb.Message) {
 
 func (l *leader) follower(seat rsm.Seat) *follower {
 	if l.followers[seat] == nil {
-		l.followers[seat] = &follower{}
+		l.followers[seat] = &follower{known: l.now}
 	}
 	return l.followers[seat]
 }
@@ -95,7 +97,7 @@ func (l *leader) observe(seat rsm.Seat, tracked tracker.Progress) rsm.Progress {
 		return rsm.Progress{Answering: true, CaughtUp: stored, DiskStalled: l.writer.stalledFor(TicksPerTimeout), Match: tracked.Match, Applied: l.applied.Index}
 	}
 	f := l.follower(seat)
-	p := rsm.Progress{Match: tracked.Match, StoredBefore: f.storedBefore, Applied: f.applied, Silence: l.now.Sub(l.elected)}
+	p := rsm.Progress{Match: tracked.Match, StoredBefore: f.storedBefore, Applied: f.applied, Silence: l.now.Sub(f.known)}
 	if !f.heard.IsZero() {
 		p.Silence = l.now.Sub(f.heard)
 		p.Answering = !f.disconnected && p.Silence < l.ElectionTimeout
