@@ -15,6 +15,8 @@ import (
 // These bound how long a repaired, connected majority may take, from when it became one.
 const (
 	writeBound = 15 * timeout
+	// usualWriteBound may be exceeded now and then, since split votes can follow one another.
+	usualWriteBound = 5 * timeout
 	// changeBound is for a change of members, and for whatever else may have to wait for one.
 	changeBound = 40 * timeout
 	// expiryBound counts from the first write that succeeds, and includes the longest TTL.
@@ -30,7 +32,9 @@ func (w *world) conclude(c *caller) {
 	if !w.settings.FaultsStay || w.raft.lastElected == nil {
 		w.repair(w.hosts...)
 	}
-	c.await("writes", writeBound, c.keepTrying(func(c *caller) error { return c.write("last", []byte(c.name)) }))
+	if c.await("writes", writeBound, c.keepTrying(func(c *caller) error { return c.write("last", []byte(c.name)) })) > usualWriteBound {
+		w.count(slowRecovery)
+	}
 	c.await("expiry", expiryBound, func() bool { return w.model.live == 0 })
 	if slices.ContainsFunc(w.hosts, func(h *host) bool { return !h.repaired }) {
 		if w.impaired() {
@@ -98,17 +102,17 @@ func (c *caller) repairQuorum(config rsm.Configuration) (repaired bool) {
 	return repaired
 }
 
-// await waits until a condition holds. The bound starts again whenever more hosts have to be
+// await waits until a condition holds, and returns how much of the bound it used. The bound starts again whenever more hosts have to be
 // repaired, because a change of voters has left the repaired ones without a quorum, and whenever an
 // operator has had to act.
-func (c *caller) await(what string, bound time.Duration, holds func() bool) {
+func (c *caller) await(what string, bound time.Duration, holds func() bool) time.Duration {
 	w := c.w
 	for began, pause := w.now, 5*ms; ; pause = min(2*pause, timeout/10) {
 		if c.repairQuorum(w.raft.config(w.raft.commit())) {
 			began = w.now
 		}
 		if holds() {
-			return
+			return w.now - max(began, w.drained)
 		}
 		if w.now-began > 3*timeout && c.attend() {
 			began = w.now
