@@ -42,6 +42,9 @@ func ValidateCommand(c *wire.KVCommand) error {
 
 // ValidateQuery returns an error if a query is malformed or past a limit.
 func ValidateQuery(q *wire.KVQuery) error {
+	if q.GetKind() != wire.KVQuery_KIND_LIST && (len(q.GetPlaceOf()) > 0 || q.GetFront() > 0) {
+		return rsm.UnknownForm("kv query")
+	}
 	switch q.GetKind() {
 	case wire.KVQuery_KIND_GET:
 		return validateKey(q.GetKey())
