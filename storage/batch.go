@@ -30,6 +30,17 @@ type Batch struct {
 // NewBatch starts a batch, which must end in Commit or Discard.
 func (s *State) NewBatch() *Batch { return &Batch{state: s, batch: s.db.NewBatch()} }
 
+// NewBatchFor is like NewBatch, for a known number of writes whose keys and values have size bytes
+// in all. A large batch then takes its memory once, and not by repeated doubling.
+func (s *State) NewBatchFor(writes, size int) *Batch {
+	// Pebble frames a write with a kind and two lengths. It reuses the memory of small batches.
+	const framing, appliedRecord, reused = 11, 4 << 10, 1 << 20
+	if size += writes*framing + appliedRecord; size <= reused {
+		return s.NewBatch()
+	}
+	return &Batch{state: s, batch: s.db.NewBatchWithSize(min(size, maxBatchSize))}
+}
+
 // Set stores value under key. The two together are limited to 64 MiB.
 func (b *Batch) Set(key, value []byte) error {
 	if err := b.checkWrite(key, len(key)+len(value)); err != nil {
@@ -44,6 +55,14 @@ func (b *Batch) Delete(key []byte) error {
 		return err
 	}
 	return b.batch.Delete(key, nil)
+}
+
+// DeleteRange removes the keys in [lower, upper).
+func (b *Batch) DeleteRange(lower, upper []byte) error {
+	if err := b.checkWrite(lower, len(lower)+len(upper)); err != nil {
+		return err
+	}
+	return b.batch.DeleteRange(lower, upper, nil)
 }
 
 func (b *Batch) checkWrite(key []byte, size int) error {

@@ -13,21 +13,26 @@ import (
 const maxSearched = 16
 
 // Writes yields the final write to each key by the command most recently passed to Run,
-// newest first. A rejected command has none.
+// newest first. A rejected command has none. A deleted prefix counts as a key of its own.
 func (t *Transaction) Writes() iter.Seq[Write] {
 	return func(yield func(Write) bool) {
 		writes := t.overlay.writes[t.overlay.kept:]
-		var seen map[string]bool
+		var seen map[uint64]int // The index of the earliest write so far whose key has each hash.
 		if len(writes) > maxSearched {
-			seen = make(map[string]bool, len(writes))
+			seen = make(map[uint64]int, len(writes))
 		}
 		for i, w := range slices.Backward(writes) {
-			var overwritten bool
-			if seen == nil {
-				overwritten = slices.ContainsFunc(writes[i+1:], func(later Write) bool { return string(later.Key) == string(w.Key) })
-			} else {
-				overwritten, seen[string(w.Key)] = seen[string(w.Key)], true
+			later := writes[i+1:]
+			if seen != nil {
+				hash := xxhash.Sum64(w.Key)
+				if at, ok := seen[hash]; ok {
+					later = writes[at:]
+				} else {
+					later = nil
+				}
+				seen[hash] = i
 			}
+			overwritten := slices.ContainsFunc(later, func(l Write) bool { return l.Prefix == w.Prefix && string(l.Key) == string(w.Key) })
 			if !overwritten && !yield(w) {
 				return
 			}

@@ -76,6 +76,7 @@ type Summary struct {
 	// the caller's own.
 	Machine bool
 	others  hash.Hash
+	scratch []byte
 }
 
 // Add includes r in the summary.
@@ -88,7 +89,8 @@ func (s *Summary) Add(r Reference) {
 		if s.others == nil {
 			s.others = sha256.New()
 		}
-		s.others.Write(append(binary.AppendUvarint([]byte{byte(r.Service)}, uint64(len(r.Name))), r.Name...))
+		s.scratch = append(binary.AppendUvarint(append(s.scratch[:0], byte(r.Service)), uint64(len(r.Name))), r.Name...)
+		s.others.Write(s.scratch)
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"slices"
+
+	"github.com/cespare/xxhash/v2"
 )
 
 // overlay is a Reader that shows a transaction's writes on top of the state.
@@ -12,14 +14,18 @@ import (
 // needs and the sorted order that Scan needs are updated lazily.
 type overlay struct {
 	base   Reader
-	keys   []byte // Holds the key of every write.
+	keys   []byte // The chunk that holds the keys of the latest writes.
 	writes []Write
 	size   int
 	// kept is the number of writes made before the running command. A rollback keeps those.
 	kept int
 
-	// latest maps each key in writes[:indexed] to the index in writes of its last write.
-	latest  map[string]int
+	// prefixes holds the indexes of the writes that delete a prefix. There are few.
+	prefixes []int
+
+	// latest maps a hash to the index of the last write in writes[:indexed] whose key has it. The
+	// keys themselves would take as much memory again.
+	latest  map[uint64]int
 	indexed int
 	// order holds the indexes of writes[:len(order)], sorted by key and then by index.
 	order []int
@@ -30,6 +36,8 @@ type Write struct {
 	// Key starts with the service's ID.
 	Key, Value []byte
 	Deleted    bool
+	// Prefix, with Deleted, says that every key that starts with Key is deleted.
+	Prefix bool
 }
 
 const (
@@ -39,9 +47,12 @@ const (
 	// maxKeptWrites is the size of the largest overlay whose memory is reused for the next
 	// transaction.
 	maxKeptWrites = 8192
+	// Chunks of keys double in size up to maxChunk. A full chunk is never copied into a larger one,
+	// since its writes would keep both in memory.
+	maxChunk = 256 << 10
 )
 
-func newOverlay(base Reader) overlay { return overlay{base: base, latest: map[string]int{}} }
+func newOverlay(base Reader) overlay { return overlay{base: base, latest: map[uint64]int{}} }
 
 func (o *overlay) reset() {
 	if len(o.writes) > maxKeptWrites {
@@ -53,12 +64,28 @@ func (o *overlay) reset() {
 	*o = overlay{base: o.base, keys: o.keys[:0], writes: o.writes[:0], latest: o.latest, order: o.order[:0]}
 }
 
-func (o *overlay) put(service ServiceID, suffix []byte, w Write) {
+// copyKey returns a service's key as it is stored, in memory that lasts until the next reset.
+func (o *overlay) copyKey(service ServiceID, key []byte) []byte {
+	if cap(o.keys)-len(o.keys) <= len(key) {
+		o.keys = make([]byte, 0, max(1+len(key), min(2*cap(o.keys), maxChunk)))
+	}
 	start := len(o.keys)
-	o.keys = append(append(o.keys, byte(service)), suffix...)
-	w.Key = slices.Clip(o.keys[start:])
+	o.keys = append(append(o.keys, byte(service)), key...)
+	return slices.Clip(o.keys[start:])
+}
+
+func (o *overlay) put(w Write) {
+	if w.Prefix {
+		o.prefixes = append(o.prefixes, len(o.writes))
+	}
 	o.writes = append(o.writes, w)
 	o.size += len(w.Key) + len(w.Value)
+}
+
+// hidden reports whether a prefix of key was deleted after the write at the given index, which is
+// -1 for a key of the base.
+func (o *overlay) hidden(key []byte, at int) bool {
+	return slices.ContainsFunc(o.prefixes, func(p int) bool { return p > at && bytes.HasPrefix(key, o.writes[p].Key) })
 }
 
 func (o *overlay) checkpoint() { o.kept = len(o.writes) }
@@ -72,29 +99,49 @@ func (o *overlay) rollback() {
 	if len(o.order) > o.kept {
 		o.order = slices.DeleteFunc(o.order, func(at int) bool { return at >= o.kept })
 	}
+	o.prefixes = slices.DeleteFunc(o.prefixes, func(at int) bool { return at >= o.kept })
 	clear(o.writes[o.kept:])
 	o.writes = o.writes[:o.kept]
 }
 
 func (o *overlay) Get(key []byte) ([]byte, bool, error) {
-	if len(o.writes)-o.indexed > maxUnindexed {
-		for ; o.indexed < len(o.writes); o.indexed++ {
-			o.latest[string(o.writes[o.indexed].Key)] = o.indexed
-		}
-	}
-	for _, w := range slices.Backward(o.writes[o.indexed:]) {
-		if bytes.Equal(w.Key, key) {
-			return w.Value, !w.Deleted, nil
-		}
-	}
-	if at, ok := o.latest[string(key)]; ok {
+	switch at := o.lastWrite(key); {
+	case o.hidden(key, at):
+		return nil, false, nil
+	case at >= 0:
 		return o.writes[at].Value, !o.writes[at].Deleted, nil
 	}
 	return o.base.Get(key)
 }
 
+// lastWrite returns the index of the last write to key, or -1.
+func (o *overlay) lastWrite(key []byte) int {
+	if len(o.writes)-o.indexed > maxUnindexed {
+		for ; o.indexed < len(o.writes); o.indexed++ {
+			o.latest[xxhash.Sum64(o.writes[o.indexed].Key)] = o.indexed
+		}
+	}
+	if at := lastIndex(o.writes[o.indexed:], key); at >= 0 {
+		return o.indexed + at
+	}
+	if at, ok := o.latest[xxhash.Sum64(key)]; ok {
+		return lastIndex(o.writes[:at+1], key) // That is at, unless two keys have one hash.
+	}
+	return -1
+}
+
+func lastIndex(writes []Write, key []byte) int {
+	for at := len(writes) - 1; at >= 0; at-- {
+		if bytes.Equal(writes[at].Key, key) {
+			return at
+		}
+	}
+	return -1
+}
+
 func (o *overlay) Scan(lower, upper []byte, visit func(key, value []byte) bool) error {
-	own := o.between(lower, upper)
+	// Like own, before leaves out what visit writes.
+	own, before := o.between(lower, upper), overlay{writes: o.writes, prefixes: o.prefixes}
 	more := true
 	// next visits the first of the overlay's remaining writes, and removes it from own.
 	next := func() {
@@ -111,7 +158,7 @@ func (o *overlay) Scan(lower, upper []byte, visit func(key, value []byte) bool) 
 		case !more:
 		case len(own) > 0 && bytes.Equal(own[0].Key, key):
 			next()
-		default:
+		case !before.hidden(key, -1):
 			more = visit(key, value)
 		}
 		return more
@@ -152,9 +199,11 @@ func (o *overlay) compare(a, b int) int {
 	return cmp.Or(bytes.Compare(o.writes[a].Key, o.writes[b].Key), cmp.Compare(a, b))
 }
 
-// superseded reports whether ordered[i] is followed by a later write to the same key.
+// superseded reports whether ordered[i] is followed by a later write to the same key, or by the
+// deletion of a prefix of it.
 func (o *overlay) superseded(ordered []int, i int) bool {
-	return i+1 < len(ordered) && bytes.Equal(o.writes[ordered[i]].Key, o.writes[ordered[i+1]].Key)
+	key := o.writes[ordered[i]].Key
+	return i+1 < len(ordered) && bytes.Equal(key, o.writes[ordered[i+1]].Key) || o.hidden(key, ordered[i])
 }
 
 // sort extends o.order to cover every write. It sorts the writes that o.order lacks, and merges
@@ -181,11 +230,16 @@ func (o *overlay) sort() {
 }
 
 func (o *overlay) flush(to Writer) error {
+	for _, at := range o.prefixes {
+		if err := to.DeleteRange(o.writes[at].Key, PrefixEnd(o.writes[at].Key)); err != nil {
+			return err
+		}
+	}
 	o.sort()
 	for i, at := range o.order {
 		var err error
 		switch w := o.writes[at]; {
-		case o.superseded(o.order, i):
+		case w.Prefix, o.superseded(o.order, i):
 		case w.Deleted:
 			err = to.Delete(w.Key)
 		default:

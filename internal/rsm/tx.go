@@ -36,6 +36,7 @@ type Transaction struct {
 	overlay overlay
 	txs     map[ServiceID]*Tx
 	hooks   []func()
+	key     []byte // Tx.Get reuses it.
 
 	// These describe the running command.
 	stamp  Stamp
@@ -102,14 +103,19 @@ func (t *Transaction) Reconfigured() (Configuration, bool) {
 // Size returns about how many bytes the transaction has written.
 func (t *Transaction) Size() int { return t.overlay.size }
 
+// Len returns how many writes the transaction has made.
+func (t *Transaction) Len() int { return len(t.overlay.writes) }
+
 // Writer receives the writes of a transaction. It must copy the keys and values.
 type Writer interface {
 	Set(key, value []byte) error
 	Delete(key []byte) error
+	// DeleteRange deletes the keys in [lower, upper).
+	DeleteRange(lower, upper []byte) error
 }
 
-// Flush passes the last write to each key to w, in key order. It fails if the transaction
-// had a storage error.
+// Flush passes the deleted prefixes to w, and then the last write to each key, in key order. It
+// fails if the transaction had a storage error.
 func (t *Transaction) Flush(w Writer) error {
 	if t.source.err != nil {
 		return t.source.err
@@ -135,17 +141,39 @@ type Tx struct {
 	t *Transaction
 }
 
+// Get is [View.Get], with no allocation for the key.
+func (tx *Tx) Get(key []byte) (value []byte, found bool) {
+	tx.t.key = append(append(tx.t.key[:0], byte(tx.service)), key...)
+	value, found, err := tx.t.overlay.Get(tx.t.key)
+	tx.Fail(err)
+	return value, found
+}
+
 // Stamp returns the running command's place in the log.
 func (tx *Tx) Stamp() Stamp { return tx.t.stamp }
 
 // Set stores value under key. It keeps value, which must not change afterwards.
 func (tx *Tx) Set(key, value []byte) {
-	tx.t.overlay.put(tx.service, key, Write{Value: value})
+	tx.t.overlay.put(Write{Key: tx.t.overlay.copyKey(tx.service, key), Value: value})
 }
 
 // Delete removes key, if it is there.
 func (tx *Tx) Delete(key []byte) {
-	tx.t.overlay.put(tx.service, key, Write{Deleted: true})
+	tx.t.overlay.put(Write{Key: tx.t.overlay.copyKey(tx.service, key), Deleted: true})
+}
+
+// DeleteAndCopy is Delete, and returns a copy of key that the caller may keep but not change. The
+// transaction shares that copy instead of making its own.
+func (tx *Tx) DeleteAndCopy(key []byte) []byte {
+	stored := StoredKey(tx.service, key)
+	tx.t.overlay.put(Write{Key: stored, Deleted: true})
+	return stored[1:]
+}
+
+// DeletePrefix removes every key that starts with prefix, in one write. That write slows reads
+// until it is compacted away, so it is only for replacing a great many bytes of deletes.
+func (tx *Tx) DeletePrefix(prefix []byte) {
+	tx.t.overlay.put(Write{Key: tx.t.overlay.copyKey(tx.service, prefix), Deleted: true, Prefix: true})
 }
 
 // AfterCommit runs hook once the transaction has been written to the state, unless the

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -48,7 +49,10 @@ func TestTransactionsBehaveAsAMapFromWhichRejectedCommandsVanish(t *testing.T) {
 					tx.OnUndo(func() { undone = true })
 					for i := range rapid.IntRange(0, 60).Draw(t, "steps") {
 						key := keys.Draw(t, "key")
-						switch value := fmt.Sprint(command, i); rapid.IntRange(0, 5).Draw(t, "step") {
+						switch value := fmt.Sprint(command, i); rapid.IntRange(0, 6).Draw(t, "step") {
+						case 6:
+							tx.DeletePrefix([]byte(key))
+							maps.DeleteFunc(draft, func(k, _ string) bool { return strings.HasPrefix(k, key) })
 						case 0:
 							tx.Delete([]byte(key))
 							delete(draft, key)

@@ -4,7 +4,7 @@ import "iter"
 
 // Reader is an ordered key-value store as of one moment.
 type Reader interface {
-	// Get returns a value that the caller may keep.
+	// Get returns a value that the caller may keep. It does not keep key.
 	Get(key []byte) (value []byte, found bool, err error)
 	// Scan visits the keys in [lower, upper) in order, until visit returns
 	// false. Its arguments are valid only during the call.

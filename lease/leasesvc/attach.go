@@ -13,12 +13,16 @@ import (
 // maxRefBytes is the length of the longest reference, which is that of the longest key.
 const maxRefBytes = 4 << 10
 
+// maxSingleDeletes is how many bytes of an ending lease's attachments are deleted one by one. The
+// rest are deleted by their prefix. Replicas compare their writes, so they must agree on it.
+const maxSingleDeletes = 256 << 10
+
 // OnEnd sets a service's hook for the end of a lease. The hook is called for each reference that
 // the service attached to the lease, in order, in the transaction that ends the lease. OnEnd must
 // be called before the replica starts.
 //
 // The hook gets its own service's handle on the transaction, in which the lease has
-// already ended. It may keep ref. It cannot refuse: any error stops the node.
+// already ended. It must copy ref to keep it. It cannot refuse: any error stops the node.
 func (s *Service) OnEnd(service rsm.ServiceID, hook func(tx *rsm.Tx, id lease.ID, ref []byte) error) {
 	s.onEnd[service] = hook
 }
@@ -92,9 +96,12 @@ func (s *Service) end(tx *rsm.Tx, id lease.ID, r record) {
 	if r.owned {
 		tx.Delete(idKey(ownerSpace, id))
 	}
+	size := 0
 	scanAttachments(&tx.View, id, r, func(key, _ []byte) bool {
-		tx.Delete(key)
-		service, ref := rsm.ServiceID(key[idKeyBytes]), bytes.Clone(key[idKeyBytes+1:])
+		if size += len(key); size <= maxSingleDeletes {
+			tx.Delete(key)
+		}
+		service, ref := rsm.ServiceID(key[idKeyBytes]), key[idKeyBytes+1:]
 		if hook := s.onEnd[service]; hook == nil {
 			tx.Fail(fmt.Errorf("end lease %v: it holds a reference of %v, which this node does not run", id, service))
 		} else if err := hook(tx.As(service), id, ref); rsm.IsRejection(err) {
@@ -105,4 +112,7 @@ func (s *Service) end(tx *rsm.Tx, id lease.ID, r record) {
 		}
 		return tx.Err() == nil
 	})
+	if size > maxSingleDeletes {
+		tx.DeletePrefix(idKey(attachmentSpace, id))
+	}
 }

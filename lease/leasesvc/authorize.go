@@ -46,6 +46,10 @@ func (*Service) Affects(view *rsm.View, command, caller []byte) iter.Seq[rsm.Ref
 		if decodeCommand(command, &c) != nil {
 			return
 		}
+		// Without a guard, the state may have changed by the time that the command is applied.
+		if c.GetKind() == kindRevoke && len(c.GetIds()) > 1 && view.Versions().GetProtocol() >= rsm.GuardProtocol {
+			c.Ids = undeferred(view.Of(rsm.Leases), c.GetIds())
+		}
 		slices.Sort(c.GetIds())
 		for _, id := range slices.Compact(c.GetIds()) {
 			if !readAccess(view, lease.ID(id), caller).affected(c.GetKind() == kindRevoke, yield) {
@@ -53,6 +57,22 @@ func (*Service) Affects(view *rsm.View, command, caller []byte) iter.Seq[rsm.Ref
 			}
 		}
 	}
+}
+
+// undeferred returns the leases that [Service.revoke] would reach before it has spent its budget.
+// The caller sends the others again, so reading their attachments each time would be quadratic.
+func undeferred(view *rsm.View, ids []uint64) []uint64 {
+	var c codec
+	spent, ended := 0, map[uint64]bool{}
+	for i, id := range ids {
+		if spent >= attachmentBudget {
+			return ids[:i]
+		}
+		if !ended[id] {
+			ended[id], spent = true, spent+c.readRecord(view, lease.ID(id)).attachments
+		}
+	}
+	return ids
 }
 
 // AffectedByPut yields what a caller needs permission for to attach a key to a lease. For the

@@ -46,6 +46,25 @@ func TestOthersNeedPermissionToTakeMoreThanHalfOfALease(t *testing.T) {
 	}
 }
 
+func TestRevocationOfManyLeasesAffectsOnlyThoseThatItEnds(t *testing.T) {
+	r := newReplica(t)
+	var ids []lease.ID
+	for range 5 {
+		id := r.grantAs("")
+		r.as("", func(tx *rsm.Tx) error { _, err := r.attachStep(id, refs(60)...).Apply(tx); return err })
+		ids = append(ids, id, id)
+	}
+	command := commandOf(kindRevoke, ids...)
+	affected := func(protocol uint32) int {
+		must(t, r.log.State().Set(rsm.StoredKey(rsm.Core, []byte(rsm.VersionsKey)), rsm.Encode(&wire.Versions{Protocol: protocol})))
+		return len(slices.Collect(r.service.Affects(rsm.NewView(r.log.State(), rsm.Leases, 0), command, []byte("bob"))))
+	}
+	unguarded, guarded := affected(1), affected(rsm.GuardProtocol)
+	if r.apply(command); unguarded != 300 || guarded != 120 || len(r.ended) != guarded {
+		t.Errorf("%d references are affected without a guard and %d with one, and %d were released", unguarded, guarded, len(r.ended))
+	}
+}
+
 func TestOwnerIsStoredOnlyForACallerAndEndsWithItsLease(t *testing.T) {
 	r := newReplica(t)
 	wantOwners := func(want int) {

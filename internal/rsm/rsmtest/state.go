@@ -56,3 +56,10 @@ func (s *State) Delete(key []byte) error {
 	s.keys = nil
 	return nil
 }
+
+// DeleteRange implements [rsm.Writer].
+func (s *State) DeleteRange(lower, upper []byte) error {
+	maps.DeleteFunc(s.values, func(key string, _ []byte) bool { return string(lower) <= key && key < string(upper) })
+	s.keys = nil
+	return nil
+}

@@ -1,9 +1,6 @@
 package kvsvc
 
 import (
-	"encoding/binary"
-	"fmt"
-
 	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -24,6 +21,7 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 		return nil, err
 	}
 	key := c.GetKey()
+	from := s.leaseOf(tx, key)
 	var stored []byte
 	if c.GetKind() == wire.KVCommand_KIND_PUT {
 		s.record.Revision, s.record.Lease, s.record.Value = tx.Stamp().Position, c.GetLease(), c.GetValue()
@@ -34,7 +32,7 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	} else {
 		return nil, rsm.Reject(kv.ErrNotFound)
 	}
-	if err := s.relink(tx, key, lease.ID(c.GetLease())); err != nil {
+	if err := s.relink(tx, key, from, lease.ID(c.GetLease())); err != nil {
 		return nil, err
 	}
 	s.addChange(tx, change{key: key, record: stored})
@@ -90,64 +88,13 @@ func (s *Service) writeRevision(tx *rsm.Tx) []byte {
 
 // leaseEnded deletes a key that was attached to a lease.
 func (s *Service) leaseEnded(tx *rsm.Tx, id lease.ID, key []byte) error {
-	tx.Delete(s.stateKey(recordSpace, key))
+	key = tx.DeleteAndCopy(s.stateKey(recordSpace, key))[1:]
 	if n := len(s.changes); n == 0 || s.changes[n-1].revision != tx.Stamp().Position {
 		s.writeRevision(tx)
 	}
 	s.addChange(tx, change{key: key, endedLease: id})
 	s.writeLink(tx, key, id, 0)
 	return nil
-}
-
-// relink detaches key from its present lease, if any, and attaches it to another, unless that is zero.
-func (s *Service) relink(tx *rsm.Tx, key []byte, to lease.ID) error {
-	from := s.readLink(tx, key)
-	// Attach is called even if the key keeps its lease, because it checks that the lease is live.
-	if to != 0 {
-		if err := s.leases.Attach(tx, to, key); err != nil {
-			return err
-		}
-	}
-	if from == to {
-		return nil
-	}
-	if s.writeLink(tx, key, from, to); from == 0 {
-		return nil
-	}
-	return s.leases.Detach(tx, from, key)
-}
-
-func (s *Service) readLink(tx *rsm.Tx, key []byte) lease.ID {
-	if s.leased == 0 {
-		return 0
-	}
-	link, found := tx.Get(s.stateKey(linkSpace, key))
-	if len(link) == 8 {
-		return lease.ID(binary.BigEndian.Uint64(link))
-	} else if found {
-		tx.Fail(fmt.Errorf("the stored lease of key %s is damaged: %.64x", kvproto.Quote(string(key)), link))
-	}
-	return 0
-}
-
-// writeLink records that key has moved between two leases, one of which may be zero.
-func (s *Service) writeLink(tx *rsm.Tx, key []byte, from, to lease.ID) {
-	if to == 0 {
-		tx.Delete(s.stateKey(linkSpace, key))
-		s.setLeased(tx, s.leased-1)
-		return
-	}
-	tx.Set(s.stateKey(linkSpace, key), binary.BigEndian.AppendUint64(nil, uint64(to)))
-	if from == 0 {
-		s.setLeased(tx, s.leased+1)
-	}
-}
-
-func (s *Service) setLeased(tx *rsm.Tx, leased uint64) {
-	old := s.leased
-	s.leased = leased
-	tx.OnUndo(func() { s.leased = old })
-	tx.Set([]byte{counterSpace}, rsm.Encode(&wire.KVCounters{Leased: leased}))
 }
 
 // stateKey returns key with the prefix byte space in front, as it is stored in the state. The

@@ -15,12 +15,8 @@ import (
 //
 //	'c'        wire.KVCounters
 //	'k' key    wire.KVRecord
-//	'l' key    the key's lease, big-endian, if it has one
+//	'l' key    the key's lease, big-endian, if it has one: see link.go
 //	'r'        wire.KVResult, with the revision of the latest change
-//
-// A put must detach its key from the key's old lease, and reading the old record to find that lease
-// would double a put's cost. So each key's lease is also stored under 'l', which is a small range.
-// That range is not read at all while the counter under 'c' says that no key has a lease.
 const (
 	counterSpace  = 'c'
 	recordSpace   = 'k'

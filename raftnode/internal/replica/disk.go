@@ -14,7 +14,7 @@ import (
 type state struct{ *storage.State }
 
 func (s state) Commit(tx *rsm.Transaction, applied storage.Applied) error {
-	batch := s.NewBatch()
+	batch := s.NewBatchFor(tx.Len(), tx.Size())
 	defer batch.Discard()
 	if err := tx.Flush(batch); err != nil {
 		return err

@@ -63,7 +63,7 @@ func (s *state) Commit(tx *rsm.Transaction, applied storage.Applied) error {
 	return tx.Flush(s)
 }
 
-// Set and Delete are for Commit.
+// Set, Delete and DeleteRange are for Commit.
 func (s *state) Set(key, value []byte) error {
 	both := append(append(make([]byte, 0, len(key)+len(value)), key...), value...)
 	s.write(item{both[:len(key):len(key)], both[len(key):]})
@@ -72,6 +72,13 @@ func (s *state) Set(key, value []byte) error {
 
 func (s *state) Delete(key []byte) error {
 	s.write(item{key: bytes.Clone(key)})
+	return nil
+}
+
+func (s *state) DeleteRange(lower, upper []byte) error {
+	for i, _ := s.find(lower); i < len(s.items) && bytes.Compare(s.items[i].key, upper) < 0; {
+		s.write(item{key: s.items[i].key})
+	}
 	return nil
 }
 
