@@ -154,7 +154,9 @@ func (m *Manager) List(ctx context.Context, before ID) iter.Seq2[Lease, error] {
 
 // described returns the i'th lease in the answer to a query.
 func described(id ID, result *wire.LeaseResult, i int) Lease {
-	return Lease{ID: id, TTL: leaseproto.FromMillis(result.GetTtlMillis()[i]), Remaining: time.Duration(result.GetRemainingNanos()[i])}
+	ttl := leaseproto.FromMillis(result.GetTtlMillis()[i])
+	// A v0.1.0 server can report more than the TTL.
+	return Lease{ID: id, TTL: ttl, Remaining: min(time.Duration(result.GetRemainingNanos()[i]), ttl)}
 }
 
 // outcomeAt returns nil if the command took effect on the lease at the given index of its result,

@@ -70,7 +70,9 @@ func answerList(view *rsm.View, before lease.ID, result *wire.LeaseResult) {
 	})
 }
 
+// appendTimes adds a lease's TTL and the time that it has left. A view can show a commit a moment
+// before its time does, so a deadline may be more than a TTL after now.
 func appendTimes(result *wire.LeaseResult, r record, now rsm.Time) {
 	result.TtlMillis = append(result.TtlMillis, leaseproto.ToMillis(r.ttl))
-	result.RemainingNanos = append(result.RemainingNanos, max(0, int64(r.deadline-now)))
+	result.RemainingNanos = append(result.RemainingNanos, int64(min(max(r.deadline.Sub(now), 0), r.ttl)))
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/leaseproto"
@@ -30,6 +31,17 @@ func refs(n int) []string {
 func tryApply(s *Service, state rsm.Reader, command []byte) error {
 	_, err := rsm.Begin(state).Run(rsm.Leases, rsm.Stamp{}, func(tx *rsm.Tx) ([]byte, error) { return s.Apply(tx, command) })
 	return err
+}
+
+func TestRemainingIsAtMostTheTTLThoughAViewsTimeLagsItsState(t *testing.T) {
+	r := newReplica(t)
+	id := r.grantAs("")
+	query := rsm.Encode(&wire.LeaseQuery{Kind: wire.LeaseQuery_KIND_LOOKUP, Ids: []uint64{uint64(id)}})
+	answer, err := r.service.Query(rsm.NewView(r.log.State(), rsm.Leases, rsm.Time(-time.Second)), query)
+	var result wire.LeaseResult
+	if must(t, errors.Join(err, proto.Unmarshal(answer, &result))); time.Duration(result.GetRemainingNanos()[0]) != time.Hour {
+		t.Errorf("a lease of an hour has %v left", time.Duration(result.GetRemainingNanos()[0]))
+	}
 }
 
 func TestRenewalBeforeTheReapWins(t *testing.T) {
