@@ -18,6 +18,10 @@ var (
 	ErrIncompatible = rsm.ErrIncompatible
 	// ErrKeyReused means that an idempotency key was used for another command.
 	ErrKeyReused = rsm.ErrKeyReused
+	// ErrResultDropped means that a repeat under an idempotency key found that its command was
+	// applied, and that the result is no longer kept: see [WithIdempotencyKey]. Do not repeat it
+	// again. The error also matches [ErrOutcomeUnknown], so test for this one first.
+	ErrResultDropped = rsm.ErrResultDropped
 	// ErrDeposed means that a [Term] is over.
 	ErrDeposed = rsm.ErrDeposed
 )
@@ -32,6 +36,10 @@ type ProposeOption = rsm.ProposeOption
 //
 // The cluster remembers a key for an hour by the cluster clock (see [View.Time]), or until
 // a million newer keys have been used. An empty key means no key.
+//
+// It keeps every result of up to 256 bytes for that long, but only the latest 64 MiB of larger
+// ones. A repeat whose result is gone is not applied again, and fails with [ErrResultDropped]. A
+// repeat gets only the first 512 bytes of a rejection's code and message.
 func WithIdempotencyKey(key string) ProposeOption { return rsm.WithKey(key) }
 
 // ReadOption changes what [Node.Read] and [Node.Query] do. Package client has the

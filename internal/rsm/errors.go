@@ -17,6 +17,7 @@ var (
 	ErrInvalid        = NewError("invalid", "invalid request")
 	ErrLimit          = NewError("limit", "past a limit")
 	ErrKeyReused      = NewError("key-reused", "the key was already used for another request")
+	ErrResultDropped  = NewError("result-dropped", "the write was applied, and its result is no longer kept")
 	ErrClosed         = NewError("closed", "closed")
 	ErrNotMember      = NewError("not-member", "this node is not a member")
 	ErrRemoved        = NewError("removed", "removed from the cluster")

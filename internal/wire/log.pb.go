@@ -502,7 +502,12 @@ type Cursor struct {
 	Ahead uint64 `protobuf:"varint,6,opt,name=ahead,proto3" json:"ahead,omitempty"`
 	// A running digest of the writes and the result of every command since the
 	// cluster reached protocol 2, and zero before.
-	Digest        uint64 `protobuf:"fixed64,7,opt,name=digest,proto3" json:"digest,omitempty"`
+	Digest uint64 `protobuf:"fixed64,7,opt,name=digest,proto3" json:"digest,omitempty"`
+	// From protocol 2: the large results that are kept are numbered (dropped_result, last_result],
+	// and have result_bytes in all.
+	DroppedResult uint64 `protobuf:"varint,8,opt,name=dropped_result,json=droppedResult,proto3" json:"dropped_result,omitempty"`
+	LastResult    uint64 `protobuf:"varint,9,opt,name=last_result,json=lastResult,proto3" json:"last_result,omitempty"`
+	ResultBytes   uint64 `protobuf:"varint,10,opt,name=result_bytes,json=resultBytes,proto3" json:"result_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -586,6 +591,27 @@ func (x *Cursor) GetDigest() uint64 {
 	return 0
 }
 
+func (x *Cursor) GetDroppedResult() uint64 {
+	if x != nil {
+		return x.DroppedResult
+	}
+	return 0
+}
+
+func (x *Cursor) GetLastResult() uint64 {
+	if x != nil {
+		return x.LastResult
+	}
+	return 0
+}
+
+func (x *Cursor) GetResultBytes() uint64 {
+	if x != nil {
+		return x.ResultBytes
+	}
+	return 0
+}
+
 // Outcome is the stored result of a command that had an idempotency key.
 type Outcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -594,7 +620,9 @@ type Outcome struct {
 	Result    []byte `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
 	Rejection *Error `protobuf:"bytes,3,opt,name=rejection,proto3" json:"rejection,omitempty"`
 	// From protocol 2: the caller in the command's guard, or "node" for a node's own call.
-	Owner         []byte `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
+	Owner []byte `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
+	// From protocol 2: the number of the result, if that is large and so is stored apart.
+	ResultNumber  uint64 `protobuf:"varint,5,opt,name=result_number,json=resultNumber,proto3" json:"result_number,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -657,6 +685,13 @@ func (x *Outcome) GetOwner() []byte {
 	return nil
 }
 
+func (x *Outcome) GetResultNumber() uint64 {
+	if x != nil {
+		return x.ResultNumber
+	}
+	return 0
+}
+
 var File_quorate_log_proto protoreflect.FileDescriptor
 
 const file_quorate_log_proto_rawDesc = "" +
@@ -694,7 +729,7 @@ const file_quorate_log_proto_rawDesc = "" +
 	"\trejection\x18\x03 \x01(\v2\x12.quorate.RejectionR\trejection\"9\n" +
 	"\tRejection\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\fR\x04code\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\fR\amessage\"\xbb\x01\n" +
+	"\amessage\x18\x02 \x01(\fR\amessage\"\xa6\x02\n" +
 	"\x06Cursor\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x04R\bposition\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x12\x1b\n" +
@@ -702,12 +737,18 @@ const file_quorate_log_proto_rawDesc = "" +
 	"\bnext_key\x18\x04 \x01(\x04R\anextKey\x12\x1b\n" +
 	"\tkey_floor\x18\x05 \x01(\x03R\bkeyFloor\x12\x14\n" +
 	"\x05ahead\x18\x06 \x01(\x04R\x05ahead\x12\x16\n" +
-	"\x06digest\x18\a \x01(\x06R\x06digest\"}\n" +
+	"\x06digest\x18\a \x01(\x06R\x06digest\x12%\n" +
+	"\x0edropped_result\x18\b \x01(\x04R\rdroppedResult\x12\x1f\n" +
+	"\vlast_result\x18\t \x01(\x04R\n" +
+	"lastResult\x12!\n" +
+	"\fresult_bytes\x18\n" +
+	" \x01(\x04R\vresultBytes\"\xa2\x01\n" +
 	"\aOutcome\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\fR\x06digest\x12\x16\n" +
 	"\x06result\x18\x02 \x01(\fR\x06result\x12,\n" +
 	"\trejection\x18\x03 \x01(\v2\x0e.quorate.ErrorR\trejection\x12\x14\n" +
-	"\x05owner\x18\x04 \x01(\fR\x05ownerB0Z.github.com/quorate/quorate/internal/wireb\x06proto3"
+	"\x05owner\x18\x04 \x01(\fR\x05owner\x12#\n" +
+	"\rresult_number\x18\x05 \x01(\x04R\fresultNumberB0Z.github.com/quorate/quorate/internal/wireb\x06proto3"
 
 var (
 	file_quorate_log_proto_rawDescOnce sync.Once

@@ -14,6 +14,10 @@ var (
 	ErrIncompatible = rsm.ErrIncompatible
 	// ErrKeyReused means that an idempotency key was used for another command.
 	ErrKeyReused = rsm.ErrKeyReused
+	// ErrResultDropped means that a repeat under an idempotency key found that its command was
+	// applied, and that the result is no longer kept: see [WithIdempotencyKey]. Do not repeat it
+	// again. The error also matches [ErrOutcomeUnknown], so test for this one first.
+	ErrResultDropped = rsm.ErrResultDropped
 )
 
 // Rejection is the error with which the cluster's state machine refuses a command or a query. It is
@@ -35,6 +39,10 @@ type ProposeOption = rsm.ProposeOption
 // after [ErrOutcomeUnknown], or by another process. The command is applied once, and every repeat
 // gets the first result or [Rejection]. The cluster keeps a key for an hour by the cluster clock,
 // or until there are a million newer keys. An empty key has no effect.
+//
+// It keeps every result of up to 256 bytes for that long, but only the latest 64 MiB of larger
+// ones. A repeat whose result is gone is not applied again, and fails with [ErrResultDropped]. A
+// repeat gets only the first 512 bytes of a rejection's code and message.
 func WithIdempotencyKey(key string) ProposeOption { return rsm.WithKey(key) }
 
 // ReadOption changes what [Client.Query] does.

@@ -47,15 +47,14 @@ func dedupe(own *rsm.Tx, cursor *wire.Cursor, limit uint64, c *command, run func
 	digest := hash.Sum(nil)[:digestBytes]
 
 	key, owner := placeOutcome(own, c, digest)
-	if encoded, found := own.Get(outcomeKey(key)); found {
-		stored := &wire.Outcome{}
-		if err := proto.Unmarshal(encoded, stored); err != nil {
-			return core.Outcome{}, fmt.Errorf("the outcome under idempotency key %q: %w", key, err)
-		}
-		if !bytes.Equal(stored.GetDigest(), digest) {
-			return core.Outcome{Err: rsm.Rejectf(rsm.ErrKeyReused, "the key %q was already used for another command", c.key)}, nil
-		}
-		return core.Outcome{Result: stored.GetResult(), Err: rsm.DecodeError(stored.GetRejection())}, nil
+	switch stored, err := readOutcome(own, key); {
+	case err != nil:
+		return core.Outcome{}, err
+	case stored == nil:
+	case !bytes.Equal(stored.GetDigest(), digest):
+		return core.Outcome{Err: rsm.Rejectf(rsm.ErrKeyReused, "the key %q was already used for another command", c.key)}, nil
+	default:
+		return replay(own, cursor, stored)
 	}
 	if t := c.keyTime; t != 0 && t < cursor.GetKeyFloor() {
 		return core.Outcome{Err: rsm.Mark(errForgotten, rsm.ErrOutcomeUnknown)}, nil
@@ -65,7 +64,11 @@ func dedupe(own *rsm.Tx, cursor *wire.Cursor, limit uint64, c *command, run func
 	if err != nil || errors.Is(out.Err, rsm.ErrGuardStale) {
 		return out, err
 	}
-	encoded, err := proto.Marshal(&wire.Outcome{Digest: digest, Result: out.Result, Rejection: rsm.EncodeError(out.Err), Owner: owner})
+	outcome := &wire.Outcome{Digest: digest, Result: out.Result, Rejection: rsm.EncodeError(out.Err), Owner: owner}
+	if err := boundOutcome(own, cursor, outcome); err != nil {
+		return out, err
+	}
+	encoded, err := proto.Marshal(outcome)
 	if err != nil {
 		return out, err
 	}
@@ -74,6 +77,17 @@ func dedupe(own *rsm.Tx, cursor *wire.Cursor, limit uint64, c *command, run func
 	cursor.NextKey++
 	// Up to two keys are deleted for each that is added, so that the table can shrink.
 	return out, errors.Join(forgetOldest(own, cursor, limit), forgetOldest(own, cursor, limit))
+}
+
+// readOutcome returns the outcome that is stored under an idempotency key, or nil.
+func readOutcome(own *rsm.Tx, key []byte) (stored *wire.Outcome, err error) {
+	if encoded, found := own.Get(outcomeKey(key)); found {
+		stored = &wire.Outcome{}
+		if err := proto.Unmarshal(encoded, stored); err != nil {
+			return nil, fmt.Errorf("the outcome under idempotency key %q: %w", key, err)
+		}
+	}
+	return stored, nil
 }
 
 // forgetOldest deletes the oldest key if the table is full or the key has expired.
@@ -91,6 +105,9 @@ func forgetOldest(own *rsm.Tx, cursor *wire.Cursor, limit uint64) error {
 	stamp := int64(binary.BigEndian.Uint64(record))
 	if !full && stamp >= horizon {
 		return nil
+	}
+	if err := dropResultOf(own, cursor, record[timeBytes:]); err != nil {
+		return err
 	}
 	own.Delete(outcomeKey(record[timeBytes:]))
 	own.Delete(numberKey(cursor.GetFirstKey()))
