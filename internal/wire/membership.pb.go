@@ -102,6 +102,7 @@ type MembershipCommand struct {
 	//	*MembershipCommand_Policy
 	//	*MembershipCommand_PolicySwap
 	//	*MembershipCommand_Admission
+	//	*MembershipCommand_Refusal
 	//	*MembershipCommand_Step
 	//	*MembershipCommand_Advice
 	//	*MembershipCommand_Pruning
@@ -193,6 +194,15 @@ func (x *MembershipCommand) GetAdmission() *MembershipAdmission {
 	return nil
 }
 
+func (x *MembershipCommand) GetRefusal() *MembershipRefusal {
+	if x != nil {
+		if x, ok := x.Kind.(*MembershipCommand_Refusal); ok {
+			return x.Refusal
+		}
+	}
+	return nil
+}
+
 func (x *MembershipCommand) GetStep() *MembershipStep {
 	if x != nil {
 		if x, ok := x.Kind.(*MembershipCommand_Step); ok {
@@ -256,6 +266,11 @@ type MembershipCommand_Admission struct {
 	Admission *MembershipAdmission `protobuf:"bytes,4,opt,name=admission,proto3,oneof"`
 }
 
+type MembershipCommand_Refusal struct {
+	// So does this, which needs protocol 2.
+	Refusal *MembershipRefusal `protobuf:"bytes,10,opt,name=refusal,proto3,oneof"`
+}
+
 type MembershipCommand_Step struct {
 	// These come from the leader.
 	Step *MembershipStep `protobuf:"bytes,5,opt,name=step,proto3,oneof"`
@@ -283,6 +298,8 @@ func (*MembershipCommand_Policy) isMembershipCommand_Kind() {}
 func (*MembershipCommand_PolicySwap) isMembershipCommand_Kind() {}
 
 func (*MembershipCommand_Admission) isMembershipCommand_Kind() {}
+
+func (*MembershipCommand_Refusal) isMembershipCommand_Kind() {}
 
 func (*MembershipCommand_Step) isMembershipCommand_Kind() {}
 
@@ -617,6 +634,67 @@ func (x *MembershipAdmission) GetUnixTime() int64 {
 	return 0
 }
 
+// MembershipRefusal says why a node was not given a seat. It is also stored, under the name's key.
+type MembershipRefusal struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	NameKey       string                 `protobuf:"bytes,1,opt,name=name_key,json=nameKey,proto3" json:"name_key,omitempty"`
+	Reason        string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	UnixTime      int64                  `protobuf:"varint,3,opt,name=unix_time,json=unixTime,proto3" json:"unix_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MembershipRefusal) Reset() {
+	*x = MembershipRefusal{}
+	mi := &file_quorate_membership_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MembershipRefusal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MembershipRefusal) ProtoMessage() {}
+
+func (x *MembershipRefusal) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_membership_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MembershipRefusal.ProtoReflect.Descriptor instead.
+func (*MembershipRefusal) Descriptor() ([]byte, []int) {
+	return file_quorate_membership_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *MembershipRefusal) GetNameKey() string {
+	if x != nil {
+		return x.NameKey
+	}
+	return ""
+}
+
+func (x *MembershipRefusal) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *MembershipRefusal) GetUnixTime() int64 {
+	if x != nil {
+		return x.UnixTime
+	}
+	return 0
+}
+
 // MembershipStep is one change that the leader's planner makes to move the roster towards
 // the goal. The lists hold seats.
 type MembershipStep struct {
@@ -639,7 +717,7 @@ type MembershipStep struct {
 
 func (x *MembershipStep) Reset() {
 	*x = MembershipStep{}
-	mi := &file_quorate_membership_proto_msgTypes[6]
+	mi := &file_quorate_membership_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -651,7 +729,7 @@ func (x *MembershipStep) String() string {
 func (*MembershipStep) ProtoMessage() {}
 
 func (x *MembershipStep) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[6]
+	mi := &file_quorate_membership_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -664,7 +742,7 @@ func (x *MembershipStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipStep.ProtoReflect.Descriptor instead.
 func (*MembershipStep) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{6}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *MembershipStep) GetVersion() uint64 {
@@ -742,7 +820,7 @@ type MembershipAdvice struct {
 
 func (x *MembershipAdvice) Reset() {
 	*x = MembershipAdvice{}
-	mi := &file_quorate_membership_proto_msgTypes[7]
+	mi := &file_quorate_membership_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -754,7 +832,7 @@ func (x *MembershipAdvice) String() string {
 func (*MembershipAdvice) ProtoMessage() {}
 
 func (x *MembershipAdvice) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[7]
+	mi := &file_quorate_membership_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -767,7 +845,7 @@ func (x *MembershipAdvice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipAdvice.ProtoReflect.Descriptor instead.
 func (*MembershipAdvice) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{7}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *MembershipAdvice) GetRevision() uint64 {
@@ -803,7 +881,7 @@ type MembershipQuery struct {
 
 func (x *MembershipQuery) Reset() {
 	*x = MembershipQuery{}
-	mi := &file_quorate_membership_proto_msgTypes[8]
+	mi := &file_quorate_membership_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -815,7 +893,7 @@ func (x *MembershipQuery) String() string {
 func (*MembershipQuery) ProtoMessage() {}
 
 func (x *MembershipQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[8]
+	mi := &file_quorate_membership_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -828,7 +906,7 @@ func (x *MembershipQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipQuery.ProtoReflect.Descriptor instead.
 func (*MembershipQuery) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{8}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *MembershipQuery) GetKind() isMembershipQuery_Kind {
@@ -979,7 +1057,7 @@ type MembershipRefs struct {
 
 func (x *MembershipRefs) Reset() {
 	*x = MembershipRefs{}
-	mi := &file_quorate_membership_proto_msgTypes[9]
+	mi := &file_quorate_membership_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -991,7 +1069,7 @@ func (x *MembershipRefs) String() string {
 func (*MembershipRefs) ProtoMessage() {}
 
 func (x *MembershipRefs) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[9]
+	mi := &file_quorate_membership_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1004,7 +1082,7 @@ func (x *MembershipRefs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipRefs.ProtoReflect.Descriptor instead.
 func (*MembershipRefs) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{9}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *MembershipRefs) GetMembers() []*MembershipRef {
@@ -1025,7 +1103,7 @@ type MembershipSafety struct {
 
 func (x *MembershipSafety) Reset() {
 	*x = MembershipSafety{}
-	mi := &file_quorate_membership_proto_msgTypes[10]
+	mi := &file_quorate_membership_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1037,7 +1115,7 @@ func (x *MembershipSafety) String() string {
 func (*MembershipSafety) ProtoMessage() {}
 
 func (x *MembershipSafety) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[10]
+	mi := &file_quorate_membership_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1050,7 +1128,7 @@ func (x *MembershipSafety) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipSafety.ProtoReflect.Descriptor instead.
 func (*MembershipSafety) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{10}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *MembershipSafety) GetSafe() bool {
@@ -1085,7 +1163,7 @@ type MembershipStatus struct {
 
 func (x *MembershipStatus) Reset() {
 	*x = MembershipStatus{}
-	mi := &file_quorate_membership_proto_msgTypes[11]
+	mi := &file_quorate_membership_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1097,7 +1175,7 @@ func (x *MembershipStatus) String() string {
 func (*MembershipStatus) ProtoMessage() {}
 
 func (x *MembershipStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[11]
+	mi := &file_quorate_membership_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1110,7 +1188,7 @@ func (x *MembershipStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipStatus.ProtoReflect.Descriptor instead.
 func (*MembershipStatus) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{11}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *MembershipStatus) GetKey() string {
@@ -1186,7 +1264,7 @@ type MembershipStatuses struct {
 
 func (x *MembershipStatuses) Reset() {
 	*x = MembershipStatuses{}
-	mi := &file_quorate_membership_proto_msgTypes[12]
+	mi := &file_quorate_membership_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1198,7 +1276,7 @@ func (x *MembershipStatuses) String() string {
 func (*MembershipStatuses) ProtoMessage() {}
 
 func (x *MembershipStatuses) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[12]
+	mi := &file_quorate_membership_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1211,7 +1289,7 @@ func (x *MembershipStatuses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipStatuses.ProtoReflect.Descriptor instead.
 func (*MembershipStatuses) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{12}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *MembershipStatuses) GetStatuses() []*MembershipStatus {
@@ -1245,7 +1323,7 @@ type MembershipRoster struct {
 
 func (x *MembershipRoster) Reset() {
 	*x = MembershipRoster{}
-	mi := &file_quorate_membership_proto_msgTypes[13]
+	mi := &file_quorate_membership_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1257,7 +1335,7 @@ func (x *MembershipRoster) String() string {
 func (*MembershipRoster) ProtoMessage() {}
 
 func (x *MembershipRoster) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[13]
+	mi := &file_quorate_membership_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1270,7 +1348,7 @@ func (x *MembershipRoster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipRoster.ProtoReflect.Descriptor instead.
 func (*MembershipRoster) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{13}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *MembershipRoster) GetVersion() uint64 {
@@ -1342,7 +1420,7 @@ type MembershipMember struct {
 
 func (x *MembershipMember) Reset() {
 	*x = MembershipMember{}
-	mi := &file_quorate_membership_proto_msgTypes[14]
+	mi := &file_quorate_membership_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1354,7 +1432,7 @@ func (x *MembershipMember) String() string {
 func (*MembershipMember) ProtoMessage() {}
 
 func (x *MembershipMember) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[14]
+	mi := &file_quorate_membership_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1367,7 +1445,7 @@ func (x *MembershipMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipMember.ProtoReflect.Descriptor instead.
 func (*MembershipMember) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{14}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *MembershipMember) GetName() string {
@@ -1466,7 +1544,7 @@ type MembershipTarget struct {
 
 func (x *MembershipTarget) Reset() {
 	*x = MembershipTarget{}
-	mi := &file_quorate_membership_proto_msgTypes[15]
+	mi := &file_quorate_membership_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1478,7 +1556,7 @@ func (x *MembershipTarget) String() string {
 func (*MembershipTarget) ProtoMessage() {}
 
 func (x *MembershipTarget) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[15]
+	mi := &file_quorate_membership_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1491,7 +1569,7 @@ func (x *MembershipTarget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipTarget.ProtoReflect.Descriptor instead.
 func (*MembershipTarget) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{15}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *MembershipTarget) GetName() string {
@@ -1531,7 +1609,7 @@ type MembershipWatch struct {
 
 func (x *MembershipWatch) Reset() {
 	*x = MembershipWatch{}
-	mi := &file_quorate_membership_proto_msgTypes[16]
+	mi := &file_quorate_membership_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1543,7 +1621,7 @@ func (x *MembershipWatch) String() string {
 func (*MembershipWatch) ProtoMessage() {}
 
 func (x *MembershipWatch) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[16]
+	mi := &file_quorate_membership_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1556,7 +1634,7 @@ func (x *MembershipWatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipWatch.ProtoReflect.Descriptor instead.
 func (*MembershipWatch) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{16}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *MembershipWatch) GetKind() isMembershipWatch_Kind {
@@ -1643,7 +1721,7 @@ type MembershipPosition struct {
 
 func (x *MembershipPosition) Reset() {
 	*x = MembershipPosition{}
-	mi := &file_quorate_membership_proto_msgTypes[17]
+	mi := &file_quorate_membership_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1655,7 +1733,7 @@ func (x *MembershipPosition) String() string {
 func (*MembershipPosition) ProtoMessage() {}
 
 func (x *MembershipPosition) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[17]
+	mi := &file_quorate_membership_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1668,7 +1746,7 @@ func (x *MembershipPosition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipPosition.ProtoReflect.Descriptor instead.
 func (*MembershipPosition) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{17}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *MembershipPosition) GetRevision() uint64 {
@@ -1724,7 +1802,7 @@ type MembershipEvents struct {
 
 func (x *MembershipEvents) Reset() {
 	*x = MembershipEvents{}
-	mi := &file_quorate_membership_proto_msgTypes[18]
+	mi := &file_quorate_membership_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1736,7 +1814,7 @@ func (x *MembershipEvents) String() string {
 func (*MembershipEvents) ProtoMessage() {}
 
 func (x *MembershipEvents) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[18]
+	mi := &file_quorate_membership_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1749,7 +1827,7 @@ func (x *MembershipEvents) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipEvents.ProtoReflect.Descriptor instead.
 func (*MembershipEvents) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{18}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *MembershipEvents) GetEvents() []*MembershipEvent {
@@ -1778,7 +1856,7 @@ type MembershipEvent struct {
 
 func (x *MembershipEvent) Reset() {
 	*x = MembershipEvent{}
-	mi := &file_quorate_membership_proto_msgTypes[19]
+	mi := &file_quorate_membership_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1790,7 +1868,7 @@ func (x *MembershipEvent) String() string {
 func (*MembershipEvent) ProtoMessage() {}
 
 func (x *MembershipEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[19]
+	mi := &file_quorate_membership_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1803,7 +1881,7 @@ func (x *MembershipEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipEvent.ProtoReflect.Descriptor instead.
 func (*MembershipEvent) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{19}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *MembershipEvent) GetType() string {
@@ -1843,7 +1921,7 @@ type MembershipHeader struct {
 
 func (x *MembershipHeader) Reset() {
 	*x = MembershipHeader{}
-	mi := &file_quorate_membership_proto_msgTypes[20]
+	mi := &file_quorate_membership_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1855,7 +1933,7 @@ func (x *MembershipHeader) String() string {
 func (*MembershipHeader) ProtoMessage() {}
 
 func (x *MembershipHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[20]
+	mi := &file_quorate_membership_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1868,7 +1946,7 @@ func (x *MembershipHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipHeader.ProtoReflect.Descriptor instead.
 func (*MembershipHeader) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{20}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *MembershipHeader) GetVersion() uint64 {
@@ -1932,7 +2010,7 @@ type MembershipMemberRecord struct {
 
 func (x *MembershipMemberRecord) Reset() {
 	*x = MembershipMemberRecord{}
-	mi := &file_quorate_membership_proto_msgTypes[21]
+	mi := &file_quorate_membership_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1944,7 +2022,7 @@ func (x *MembershipMemberRecord) String() string {
 func (*MembershipMemberRecord) ProtoMessage() {}
 
 func (x *MembershipMemberRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[21]
+	mi := &file_quorate_membership_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1957,7 +2035,7 @@ func (x *MembershipMemberRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipMemberRecord.ProtoReflect.Descriptor instead.
 func (*MembershipMemberRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{21}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *MembershipMemberRecord) GetId() []byte {
@@ -1998,7 +2076,7 @@ type MembershipSeatRecord struct {
 
 func (x *MembershipSeatRecord) Reset() {
 	*x = MembershipSeatRecord{}
-	mi := &file_quorate_membership_proto_msgTypes[22]
+	mi := &file_quorate_membership_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2010,7 +2088,7 @@ func (x *MembershipSeatRecord) String() string {
 func (*MembershipSeatRecord) ProtoMessage() {}
 
 func (x *MembershipSeatRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[22]
+	mi := &file_quorate_membership_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2023,7 +2101,7 @@ func (x *MembershipSeatRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipSeatRecord.ProtoReflect.Descriptor instead.
 func (*MembershipSeatRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{22}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *MembershipSeatRecord) GetSeat() uint64 {
@@ -2140,7 +2218,7 @@ type MembershipGoalRecord struct {
 
 func (x *MembershipGoalRecord) Reset() {
 	*x = MembershipGoalRecord{}
-	mi := &file_quorate_membership_proto_msgTypes[23]
+	mi := &file_quorate_membership_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2152,7 +2230,7 @@ func (x *MembershipGoalRecord) String() string {
 func (*MembershipGoalRecord) ProtoMessage() {}
 
 func (x *MembershipGoalRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[23]
+	mi := &file_quorate_membership_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2165,7 +2243,7 @@ func (x *MembershipGoalRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipGoalRecord.ProtoReflect.Descriptor instead.
 func (*MembershipGoalRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{23}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *MembershipGoalRecord) GetName() string {
@@ -2264,7 +2342,7 @@ type MembershipOperationRecord struct {
 
 func (x *MembershipOperationRecord) Reset() {
 	*x = MembershipOperationRecord{}
-	mi := &file_quorate_membership_proto_msgTypes[24]
+	mi := &file_quorate_membership_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2276,7 +2354,7 @@ func (x *MembershipOperationRecord) String() string {
 func (*MembershipOperationRecord) ProtoMessage() {}
 
 func (x *MembershipOperationRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[24]
+	mi := &file_quorate_membership_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2289,7 +2367,7 @@ func (x *MembershipOperationRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipOperationRecord.ProtoReflect.Descriptor instead.
 func (*MembershipOperationRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{24}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *MembershipOperationRecord) GetNumber() uint64 {
@@ -2374,7 +2452,7 @@ type MembershipWantRecord struct {
 
 func (x *MembershipWantRecord) Reset() {
 	*x = MembershipWantRecord{}
-	mi := &file_quorate_membership_proto_msgTypes[25]
+	mi := &file_quorate_membership_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2386,7 +2464,7 @@ func (x *MembershipWantRecord) String() string {
 func (*MembershipWantRecord) ProtoMessage() {}
 
 func (x *MembershipWantRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[25]
+	mi := &file_quorate_membership_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2399,7 +2477,7 @@ func (x *MembershipWantRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipWantRecord.ProtoReflect.Descriptor instead.
 func (*MembershipWantRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{25}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *MembershipWantRecord) GetNameKey() string {
@@ -2435,7 +2513,7 @@ type MembershipTombstoneRecord struct {
 
 func (x *MembershipTombstoneRecord) Reset() {
 	*x = MembershipTombstoneRecord{}
-	mi := &file_quorate_membership_proto_msgTypes[26]
+	mi := &file_quorate_membership_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2447,7 +2525,7 @@ func (x *MembershipTombstoneRecord) String() string {
 func (*MembershipTombstoneRecord) ProtoMessage() {}
 
 func (x *MembershipTombstoneRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[26]
+	mi := &file_quorate_membership_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2460,7 +2538,7 @@ func (x *MembershipTombstoneRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipTombstoneRecord.ProtoReflect.Descriptor instead.
 func (*MembershipTombstoneRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{26}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *MembershipTombstoneRecord) GetTombstone() *Tombstone {
@@ -2481,14 +2559,16 @@ var File_quorate_membership_proto protoreflect.FileDescriptor
 
 const file_quorate_membership_proto_rawDesc = "" +
 	"\n" +
-	"\x18quorate/membership.proto\x12\aquorate\x1a\x16quorate/identity.proto\x1a\x16quorate/observer.proto\"\xf4\x03\n" +
+	"\x18quorate/membership.proto\x12\aquorate\x1a\x16quorate/identity.proto\x1a\x16quorate/observer.proto\"\xac\x04\n" +
 	"\x11MembershipCommand\x126\n" +
 	"\arequest\x18\x01 \x01(\v2\x1a.quorate.MembershipRequestH\x00R\arequest\x12\x18\n" +
 	"\x06cancel\x18\x02 \x01(\tH\x00R\x06cancel\x123\n" +
 	"\x06policy\x18\x03 \x01(\v2\x19.quorate.MembershipPolicyH\x00R\x06policy\x12@\n" +
 	"\vpolicy_swap\x18\t \x01(\v2\x1d.quorate.MembershipPolicySwapH\x00R\n" +
 	"policySwap\x12<\n" +
-	"\tadmission\x18\x04 \x01(\v2\x1c.quorate.MembershipAdmissionH\x00R\tadmission\x12-\n" +
+	"\tadmission\x18\x04 \x01(\v2\x1c.quorate.MembershipAdmissionH\x00R\tadmission\x126\n" +
+	"\arefusal\x18\n" +
+	" \x01(\v2\x1a.quorate.MembershipRefusalH\x00R\arefusal\x12-\n" +
 	"\x04step\x18\x05 \x01(\v2\x17.quorate.MembershipStepH\x00R\x04step\x123\n" +
 	"\x06advice\x18\x06 \x01(\v2\x19.quorate.MembershipAdviceH\x00R\x06advice\x124\n" +
 	"\apruning\x18\b \x01(\v2\x18.quorate.ObserverPruningH\x00R\apruning\x126\n" +
@@ -2528,6 +2608,10 @@ const file_quorate_membership_proto_rawDesc = "" +
 	"\x13MembershipAdmission\x12$\n" +
 	"\x05claim\x18\x01 \x01(\v2\x0e.quorate.ClaimR\x05claim\x12\x16\n" +
 	"\x06probed\x18\x02 \x03(\x04R\x06probed\x12\x1b\n" +
+	"\tunix_time\x18\x03 \x01(\x03R\bunixTime\"c\n" +
+	"\x11MembershipRefusal\x12\x19\n" +
+	"\bname_key\x18\x01 \x01(\tR\anameKey\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1b\n" +
 	"\tunix_time\x18\x03 \x01(\x03R\bunixTime\"\xe7\x01\n" +
 	"\x0eMembershipStep\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x1a\n" +
@@ -2691,7 +2775,7 @@ func file_quorate_membership_proto_rawDescGZIP() []byte {
 }
 
 var file_quorate_membership_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_quorate_membership_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_quorate_membership_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_quorate_membership_proto_goTypes = []any{
 	(MembershipRequest_Kind)(0),       // 0: quorate.MembershipRequest.Kind
 	(*MembershipCommand)(nil),         // 1: quorate.MembershipCommand
@@ -2700,75 +2784,77 @@ var file_quorate_membership_proto_goTypes = []any{
 	(*MembershipPolicy)(nil),          // 4: quorate.MembershipPolicy
 	(*MembershipPolicySwap)(nil),      // 5: quorate.MembershipPolicySwap
 	(*MembershipAdmission)(nil),       // 6: quorate.MembershipAdmission
-	(*MembershipStep)(nil),            // 7: quorate.MembershipStep
-	(*MembershipAdvice)(nil),          // 8: quorate.MembershipAdvice
-	(*MembershipQuery)(nil),           // 9: quorate.MembershipQuery
-	(*MembershipRefs)(nil),            // 10: quorate.MembershipRefs
-	(*MembershipSafety)(nil),          // 11: quorate.MembershipSafety
-	(*MembershipStatus)(nil),          // 12: quorate.MembershipStatus
-	(*MembershipStatuses)(nil),        // 13: quorate.MembershipStatuses
-	(*MembershipRoster)(nil),          // 14: quorate.MembershipRoster
-	(*MembershipMember)(nil),          // 15: quorate.MembershipMember
-	(*MembershipTarget)(nil),          // 16: quorate.MembershipTarget
-	(*MembershipWatch)(nil),           // 17: quorate.MembershipWatch
-	(*MembershipPosition)(nil),        // 18: quorate.MembershipPosition
-	(*MembershipEvents)(nil),          // 19: quorate.MembershipEvents
-	(*MembershipEvent)(nil),           // 20: quorate.MembershipEvent
-	(*MembershipHeader)(nil),          // 21: quorate.MembershipHeader
-	(*MembershipMemberRecord)(nil),    // 22: quorate.MembershipMemberRecord
-	(*MembershipSeatRecord)(nil),      // 23: quorate.MembershipSeatRecord
-	(*MembershipGoalRecord)(nil),      // 24: quorate.MembershipGoalRecord
-	(*MembershipOperationRecord)(nil), // 25: quorate.MembershipOperationRecord
-	(*MembershipWantRecord)(nil),      // 26: quorate.MembershipWantRecord
-	(*MembershipTombstoneRecord)(nil), // 27: quorate.MembershipTombstoneRecord
-	(*ObserverPruning)(nil),           // 28: quorate.ObserverPruning
-	(*ObserverCommand)(nil),           // 29: quorate.ObserverCommand
-	(*Claim)(nil),                     // 30: quorate.Claim
-	(*Tag)(nil),                       // 31: quorate.Tag
-	(*ObserverProcess)(nil),           // 32: quorate.ObserverProcess
-	(*Tombstone)(nil),                 // 33: quorate.Tombstone
+	(*MembershipRefusal)(nil),         // 7: quorate.MembershipRefusal
+	(*MembershipStep)(nil),            // 8: quorate.MembershipStep
+	(*MembershipAdvice)(nil),          // 9: quorate.MembershipAdvice
+	(*MembershipQuery)(nil),           // 10: quorate.MembershipQuery
+	(*MembershipRefs)(nil),            // 11: quorate.MembershipRefs
+	(*MembershipSafety)(nil),          // 12: quorate.MembershipSafety
+	(*MembershipStatus)(nil),          // 13: quorate.MembershipStatus
+	(*MembershipStatuses)(nil),        // 14: quorate.MembershipStatuses
+	(*MembershipRoster)(nil),          // 15: quorate.MembershipRoster
+	(*MembershipMember)(nil),          // 16: quorate.MembershipMember
+	(*MembershipTarget)(nil),          // 17: quorate.MembershipTarget
+	(*MembershipWatch)(nil),           // 18: quorate.MembershipWatch
+	(*MembershipPosition)(nil),        // 19: quorate.MembershipPosition
+	(*MembershipEvents)(nil),          // 20: quorate.MembershipEvents
+	(*MembershipEvent)(nil),           // 21: quorate.MembershipEvent
+	(*MembershipHeader)(nil),          // 22: quorate.MembershipHeader
+	(*MembershipMemberRecord)(nil),    // 23: quorate.MembershipMemberRecord
+	(*MembershipSeatRecord)(nil),      // 24: quorate.MembershipSeatRecord
+	(*MembershipGoalRecord)(nil),      // 25: quorate.MembershipGoalRecord
+	(*MembershipOperationRecord)(nil), // 26: quorate.MembershipOperationRecord
+	(*MembershipWantRecord)(nil),      // 27: quorate.MembershipWantRecord
+	(*MembershipTombstoneRecord)(nil), // 28: quorate.MembershipTombstoneRecord
+	(*ObserverPruning)(nil),           // 29: quorate.ObserverPruning
+	(*ObserverCommand)(nil),           // 30: quorate.ObserverCommand
+	(*Claim)(nil),                     // 31: quorate.Claim
+	(*Tag)(nil),                       // 32: quorate.Tag
+	(*ObserverProcess)(nil),           // 33: quorate.ObserverProcess
+	(*Tombstone)(nil),                 // 34: quorate.Tombstone
 }
 var file_quorate_membership_proto_depIdxs = []int32{
 	2,  // 0: quorate.MembershipCommand.request:type_name -> quorate.MembershipRequest
 	4,  // 1: quorate.MembershipCommand.policy:type_name -> quorate.MembershipPolicy
 	5,  // 2: quorate.MembershipCommand.policy_swap:type_name -> quorate.MembershipPolicySwap
 	6,  // 3: quorate.MembershipCommand.admission:type_name -> quorate.MembershipAdmission
-	7,  // 4: quorate.MembershipCommand.step:type_name -> quorate.MembershipStep
-	8,  // 5: quorate.MembershipCommand.advice:type_name -> quorate.MembershipAdvice
-	28, // 6: quorate.MembershipCommand.pruning:type_name -> quorate.ObserverPruning
-	29, // 7: quorate.MembershipCommand.observer:type_name -> quorate.ObserverCommand
-	0,  // 8: quorate.MembershipRequest.kind:type_name -> quorate.MembershipRequest.Kind
-	3,  // 9: quorate.MembershipRequest.members:type_name -> quorate.MembershipRef
-	3,  // 10: quorate.MembershipRequest.learners:type_name -> quorate.MembershipRef
-	4,  // 11: quorate.MembershipPolicySwap.expected:type_name -> quorate.MembershipPolicy
-	4,  // 12: quorate.MembershipPolicySwap.replacement:type_name -> quorate.MembershipPolicy
-	30, // 13: quorate.MembershipAdmission.claim:type_name -> quorate.Claim
-	2,  // 14: quorate.MembershipAdvice.request:type_name -> quorate.MembershipRequest
-	2,  // 15: quorate.MembershipQuery.dry_run:type_name -> quorate.MembershipRequest
-	10, // 16: quorate.MembershipQuery.can_stop:type_name -> quorate.MembershipRefs
-	3,  // 17: quorate.MembershipQuery.voter:type_name -> quorate.MembershipRef
-	3,  // 18: quorate.MembershipRefs.members:type_name -> quorate.MembershipRef
-	12, // 19: quorate.MembershipStatuses.statuses:type_name -> quorate.MembershipStatus
-	15, // 20: quorate.MembershipRoster.members:type_name -> quorate.MembershipMember
-	16, // 21: quorate.MembershipRoster.goal:type_name -> quorate.MembershipTarget
-	31, // 22: quorate.MembershipMember.tags:type_name -> quorate.Tag
-	18, // 23: quorate.MembershipWatch.roster:type_name -> quorate.MembershipPosition
-	32, // 24: quorate.MembershipWatch.observer:type_name -> quorate.ObserverProcess
-	20, // 25: quorate.MembershipEvents.events:type_name -> quorate.MembershipEvent
-	18, // 26: quorate.MembershipEvents.position:type_name -> quorate.MembershipPosition
-	14, // 27: quorate.MembershipEvent.roster:type_name -> quorate.MembershipRoster
-	15, // 28: quorate.MembershipEvent.member:type_name -> quorate.MembershipMember
-	4,  // 29: quorate.MembershipHeader.policy:type_name -> quorate.MembershipPolicy
-	23, // 30: quorate.MembershipMemberRecord.seats:type_name -> quorate.MembershipSeatRecord
-	31, // 31: quorate.MembershipSeatRecord.tags:type_name -> quorate.Tag
-	0,  // 32: quorate.MembershipOperationRecord.kind:type_name -> quorate.MembershipRequest.Kind
-	26, // 33: quorate.MembershipOperationRecord.wants:type_name -> quorate.MembershipWantRecord
-	33, // 34: quorate.MembershipTombstoneRecord.tombstone:type_name -> quorate.Tombstone
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	7,  // 4: quorate.MembershipCommand.refusal:type_name -> quorate.MembershipRefusal
+	8,  // 5: quorate.MembershipCommand.step:type_name -> quorate.MembershipStep
+	9,  // 6: quorate.MembershipCommand.advice:type_name -> quorate.MembershipAdvice
+	29, // 7: quorate.MembershipCommand.pruning:type_name -> quorate.ObserverPruning
+	30, // 8: quorate.MembershipCommand.observer:type_name -> quorate.ObserverCommand
+	0,  // 9: quorate.MembershipRequest.kind:type_name -> quorate.MembershipRequest.Kind
+	3,  // 10: quorate.MembershipRequest.members:type_name -> quorate.MembershipRef
+	3,  // 11: quorate.MembershipRequest.learners:type_name -> quorate.MembershipRef
+	4,  // 12: quorate.MembershipPolicySwap.expected:type_name -> quorate.MembershipPolicy
+	4,  // 13: quorate.MembershipPolicySwap.replacement:type_name -> quorate.MembershipPolicy
+	31, // 14: quorate.MembershipAdmission.claim:type_name -> quorate.Claim
+	2,  // 15: quorate.MembershipAdvice.request:type_name -> quorate.MembershipRequest
+	2,  // 16: quorate.MembershipQuery.dry_run:type_name -> quorate.MembershipRequest
+	11, // 17: quorate.MembershipQuery.can_stop:type_name -> quorate.MembershipRefs
+	3,  // 18: quorate.MembershipQuery.voter:type_name -> quorate.MembershipRef
+	3,  // 19: quorate.MembershipRefs.members:type_name -> quorate.MembershipRef
+	13, // 20: quorate.MembershipStatuses.statuses:type_name -> quorate.MembershipStatus
+	16, // 21: quorate.MembershipRoster.members:type_name -> quorate.MembershipMember
+	17, // 22: quorate.MembershipRoster.goal:type_name -> quorate.MembershipTarget
+	32, // 23: quorate.MembershipMember.tags:type_name -> quorate.Tag
+	19, // 24: quorate.MembershipWatch.roster:type_name -> quorate.MembershipPosition
+	33, // 25: quorate.MembershipWatch.observer:type_name -> quorate.ObserverProcess
+	21, // 26: quorate.MembershipEvents.events:type_name -> quorate.MembershipEvent
+	19, // 27: quorate.MembershipEvents.position:type_name -> quorate.MembershipPosition
+	15, // 28: quorate.MembershipEvent.roster:type_name -> quorate.MembershipRoster
+	16, // 29: quorate.MembershipEvent.member:type_name -> quorate.MembershipMember
+	4,  // 30: quorate.MembershipHeader.policy:type_name -> quorate.MembershipPolicy
+	24, // 31: quorate.MembershipMemberRecord.seats:type_name -> quorate.MembershipSeatRecord
+	32, // 32: quorate.MembershipSeatRecord.tags:type_name -> quorate.Tag
+	0,  // 33: quorate.MembershipOperationRecord.kind:type_name -> quorate.MembershipRequest.Kind
+	27, // 34: quorate.MembershipOperationRecord.wants:type_name -> quorate.MembershipWantRecord
+	34, // 35: quorate.MembershipTombstoneRecord.tombstone:type_name -> quorate.Tombstone
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_quorate_membership_proto_init() }
@@ -2784,12 +2870,13 @@ func file_quorate_membership_proto_init() {
 		(*MembershipCommand_Policy)(nil),
 		(*MembershipCommand_PolicySwap)(nil),
 		(*MembershipCommand_Admission)(nil),
+		(*MembershipCommand_Refusal)(nil),
 		(*MembershipCommand_Step)(nil),
 		(*MembershipCommand_Advice)(nil),
 		(*MembershipCommand_Pruning)(nil),
 		(*MembershipCommand_Observer)(nil),
 	}
-	file_quorate_membership_proto_msgTypes[8].OneofWrappers = []any{
+	file_quorate_membership_proto_msgTypes[9].OneofWrappers = []any{
 		(*MembershipQuery_Roster)(nil),
 		(*MembershipQuery_EveryoneAfter)(nil),
 		(*MembershipQuery_Operation)(nil),
@@ -2799,7 +2886,7 @@ func file_quorate_membership_proto_init() {
 		(*MembershipQuery_CanStop)(nil),
 		(*MembershipQuery_Voter)(nil),
 	}
-	file_quorate_membership_proto_msgTypes[16].OneofWrappers = []any{
+	file_quorate_membership_proto_msgTypes[17].OneofWrappers = []any{
 		(*MembershipWatch_Operation)(nil),
 		(*MembershipWatch_Roster)(nil),
 		(*MembershipWatch_Observer)(nil),
@@ -2810,7 +2897,7 @@ func file_quorate_membership_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quorate_membership_proto_rawDesc), len(file_quorate_membership_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   27,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1194,7 +1194,10 @@ type JoinRequest struct {
 	Nonce   uint64                 `protobuf:"fixed64,3,opt,name=nonce,proto3" json:"nonce,omitempty"`
 	// The waiting text of the last response. If that would be unchanged, the member delays
 	// its response for a while (a long poll).
-	Waiting       string `protobuf:"bytes,4,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	Waiting string `protobuf:"bytes,4,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	// The seat that the claimant's directory has or had, if any. By it a member knows a removed
+	// directory whose tombstone it no longer keeps.
+	Seat          uint64 `protobuf:"varint,5,opt,name=seat,proto3" json:"seat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1255,6 +1258,13 @@ func (x *JoinRequest) GetWaiting() string {
 		return x.Waiting
 	}
 	return ""
+}
+
+func (x *JoinRequest) GetSeat() uint64 {
+	if x != nil {
+		return x.Seat
+	}
+	return 0
 }
 
 type JoinResponse struct {
@@ -1446,12 +1456,13 @@ const file_quorate_peer_proto_rawDesc = "" +
 	"\bobstacle\x18\b \x01(\tR\bobstacle\x12\x18\n" +
 	"\aapplied\x18\t \x01(\x04R\aapplied\x12\x18\n" +
 	"\adamaged\x18\n" +
-	" \x01(\bR\adamaged\"\x8f\x01\n" +
+	" \x01(\bR\adamaged\"\xa3\x01\n" +
 	"\vJoinRequest\x12*\n" +
 	"\acluster\x18\x01 \x01(\v2\x10.quorate.ClusterR\acluster\x12$\n" +
 	"\x05claim\x18\x02 \x01(\v2\x0e.quorate.ClaimR\x05claim\x12\x14\n" +
 	"\x05nonce\x18\x03 \x01(\x06R\x05nonce\x12\x18\n" +
-	"\awaiting\x18\x04 \x01(\tR\awaiting\"\xea\x01\n" +
+	"\awaiting\x18\x04 \x01(\tR\awaiting\x12\x12\n" +
+	"\x04seat\x18\x05 \x01(\x04R\x04seat\"\xea\x01\n" +
 	"\fJoinResponse\x12\x12\n" +
 	"\x04seat\x18\x01 \x01(\x04R\x04seat\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\fR\x02id\x120\n" +

@@ -75,6 +75,8 @@ func (s *Service) applyToServers(tx *rsm.Tx, c *wire.MembershipCommand) (proto.M
 			return nil, nil // The claim matches the roster already.
 		}
 		refusal = cmp.Or(refusal, observers{&tx.View}.checkNoClash(e.state))
+	case *wire.MembershipCommand_Refusal:
+		e.recordRefusal(kind.Refusal)
 	case *wire.MembershipCommand_Step:
 		if refusal = old.checkCurrent(kind.Step); refusal == nil {
 			e.advance(decodeStep(kind.Step), kind.Step.GetUnixTime())

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
@@ -37,7 +38,7 @@ func (s *state) blocker(op *operation, h rsm.Health) string {
 		}
 		for _, key := range append([]string{w.key}, s.member(w.key).goal.waits...) {
 			m := s.member(key)
-			if text := cmp.Or(m.nodeBlocker(h), s.quorumBlocker(m, held, h)); text != "" && !slices.Contains(texts, text) {
+			if text := cmp.Or(m.nodeBlocker(h, s.refusal(key)), s.quorumBlocker(m, held, h)); text != "" && !slices.Contains(texts, text) {
 				texts = append(texts, text)
 			}
 		}
@@ -65,11 +66,14 @@ func (s *state) noQuorum(h rsm.Health) string {
 }
 
 // nodeBlocker says what m's own node must do before m can have its target role, or returns "".
-func (m *member) nodeBlocker(h rsm.Health) string {
+// Refusal is the last refusal of a node with m's name, if any.
+func (m *member) nodeBlocker(h rsm.Health, refusal *wire.MembershipRefusal) string {
 	st, name := m.targetSeat(), quote(m.name)
 	switch {
 	case !m.wanted():
 		return ""
+	case st == nil && refusal != nil:
+		return name + " to be admitted (" + describeRefusal(refusal) + ")"
 	case st == nil && m.seated():
 		return "another disk to claim " + name + " (start a node of that name on an empty directory, or cancel)"
 	case st == nil:

@@ -70,6 +70,15 @@ func (v RosterView) Judge(c *wire.Claim) Verdict {
 	return s.blankVerdict(c)
 }
 
+// JudgeRequest is Judge for the claim in a request to join. The request names the seat that its
+// directory has had, so a removed directory is known even if its tombstone is no longer kept.
+func (v RosterView) JudgeRequest(r *wire.JoinRequest) Verdict {
+	if t := v.Tombstone(rsm.Seat(r.GetSeat())); t != nil {
+		return v.state.droppedVerdict(r.GetClaim(), t)
+	}
+	return v.Judge(r.GetClaim())
+}
+
 // seatedVerdict judges a claim from a disk that already has a seat: st, of the member m.
 func (s *state) seatedVerdict(c *wire.Claim, m *member, st *seat) Verdict {
 	if id := protocol.UUID(c.GetId()); c.GetIdFixed() && id != m.id {
@@ -197,6 +206,7 @@ func (e *edit) addSeat(m *member, c *wire.Claim, unixTime int64) rsm.Seat {
 	if !m.seated() {
 		m.id = e.chooseID(c)
 	}
+	e.clearRefusal(c.GetNameKey())
 	e.lastSeat++
 	m.seats = append(m.seats, seat{id: e.lastSeat, disk: protocol.UUID(c.GetDisk())})
 	// An earlier pending seat is not in Raft's configuration, so it can be dropped at once. That

@@ -12,8 +12,8 @@ import (
 )
 
 // edit is the next state while a command builds it. Its members are copies, and may be changed in
-// place. Its operations and tombstones are shared with the previous state, and must be replaced
-// instead. If a method fails, the caller discards the edit.
+// place. Its operations, tombstones and refusals are shared with the previous state, and must be
+// replaced instead. If a method fails, the caller discards the edit.
 type edit struct {
 	*state
 	// ended holds the operations that the command ended, in order.
@@ -62,6 +62,7 @@ func (e *edit) removeSeat(m *member, id rsm.Seat, unixTime int64) {
 	m.seats = slices.Delete(m.seats, at, at+1)
 	if !m.seated() {
 		m.id, m.seats = uuid.Nil, nil
+		e.clearRefusal(m.key) // It was for a name that was taken.
 	}
 }
 

@@ -147,6 +147,7 @@ func (d *draft) inheritedRole(old, replacement *member) membership.Role {
 func (d *draft) retire(m *member) {
 	if m.goal.retire == 0 && m.seated() {
 		m.goal.retire, m.goal.retiredBy, m.goal.edited = m.seats[0].id, d.op.number, d.revision
+		d.clearRefusal(m.key) // A new disk may have been refused because the name was taken.
 		d.changed = true
 	}
 	d.op.wants[len(d.op.wants)-1].retire = m.goal.retire

@@ -38,8 +38,8 @@ const (
 )
 
 // Inspect implements [rsm.Service]. It refuses a command that is malformed or past a limit. Some
-// commands get no Access, so that only members can send them: a claim for a seat, the planner's
-// step, the policy's request, and the pruning of observers.
+// commands get no Access, so that only members can send them: a claim for a seat or its refusal, the
+// planner's step, the policy's request, and the pruning of observers.
 func (s *Service) Inspect(command []byte) (in rsm.Inspection, err error) {
 	var c wire.MembershipCommand
 	if err = rsm.Decode(command, "membership command", &c); err == nil {
@@ -69,6 +69,8 @@ func (s *Service) Inspect(command []byte) (in rsm.Inspection, err error) {
 		}
 	case *wire.MembershipCommand_Admission:
 		what = "admit " + quote(kind.Admission.GetClaim().GetName())
+	case *wire.MembershipCommand_Refusal:
+		what, in.Protocol = "record the refusal of "+quote(kind.Refusal.GetNameKey()), RefusalProtocol
 	case *wire.MembershipCommand_Advice:
 		what = protocol.Describe(kind.Advice.GetRequest())
 	case *wire.MembershipCommand_Step:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -90,6 +91,7 @@ type silentSeats map[rsm.Seat]bool
 
 // update logs each member that has become silent, or that is answering again.
 func (a silentSeats) update(log *slog.Logger, s *state, h rsm.Health, electionTimeout time.Duration) {
+	maps.DeleteFunc(a, func(seat rsm.Seat, _ bool) bool { m, _ := s.seat(seat); return m == nil })
 	for m, st := range s.seats() {
 		p, observed := h.Seats[st.id]
 		// A member that is joining or leaving is not logged. Its operation's WaitingFor reports its

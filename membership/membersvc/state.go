@@ -34,6 +34,8 @@ type state struct {
 	members    []*member    // Sorted by key.
 	running    []*operation // Sorted by number.
 	tombstones []tombstone  // Sorted by seat.
+	// refusals are sorted by name key, and shared between states.
+	refusals []*wire.MembershipRefusal
 }
 
 // Short names for the roles, which this package uses throughout.
@@ -114,14 +116,6 @@ type succession struct {
 	// operation that asks for it. Both are zero if none does.
 	retire    rsm.Seat
 	retiredBy uint64
-}
-
-// tombstone records a dropped seat. It is never deleted, so that a node learns of its removal
-// however long it was down.
-type tombstone struct {
-	*wire.Tombstone
-	// role is what the member was before it was asked to leave.
-	role membership.Role
 }
 
 // find returns the first item that matches, or nil.
@@ -210,27 +204,6 @@ func (s *state) configuration() rsm.Configuration {
 // wanted returns how many names have the given role in the goal.
 func (s *state) wanted(role membership.Role) int {
 	return count(s.members, func(m *member) bool { return m.goal.role == role })
-}
-
-func (s *state) searchTombstone(id rsm.Seat) (int, bool) {
-	return slices.BinarySearchFunc(s.tombstones, id, func(t tombstone, id rsm.Seat) int {
-		return cmp.Compare(rsm.Seat(t.GetSeat()), id)
-	})
-}
-
-// lastTombstone returns the newest tombstone that matches, or nil.
-func (s *state) lastTombstone(match func(*tombstone) bool) *tombstone {
-	for i := len(s.tombstones) - 1; i >= 0; i-- {
-		if t := &s.tombstones[i]; match(t) {
-			return t
-		}
-	}
-	return nil
-}
-
-// tombstoneOf returns the newest tombstone with the given name key, or nil.
-func (s *state) tombstoneOf(key string) *tombstone {
-	return s.lastTombstone(func(t *tombstone) bool { return t.GetNameKey() == key })
 }
 
 // seated reports whether the member has a seat. The member may be nil.

@@ -23,6 +23,7 @@ const (
 	memberPrefix    = "m" // Then the name's key.
 	operationPrefix = "o" // Then the operation's key.
 	outcomePrefix   = "e" // Then n. The value is the key of the nth operation to have ended.
+	refusalPrefix   = "r" // Then the name's key.
 	tombstonePrefix = "t" // Then the seat.
 )
 
@@ -31,7 +32,7 @@ func numbered(prefix string, n uint64) []byte {
 }
 
 // save writes the records in which e differs from old. To stay within maxOutcomes it deletes the
-// oldest ended operations, and returns their keys.
+// oldest ended operations, and returns their keys. It also trims the tombstones.
 func save(tx *rsm.Tx, old *state, e *edit) (forgotten []string) {
 	before, after := old.records(), e.records()
 	for _, op := range e.running {
@@ -52,11 +53,10 @@ func save(tx *rsm.Tx, old *state, e *edit) (forgotten []string) {
 		}
 	}
 	if len(e.tombstones) > len(old.tombstones) {
-		for _, t := range e.tombstones {
-			if _, ok := old.searchTombstone(rsm.Seat(t.GetSeat())); !ok {
-				after[string(numbered(tombstonePrefix, t.GetSeat()))] = &wire.MembershipTombstoneRecord{Tombstone: t.Tombstone, Role: uint32(t.role)}
-			}
+		if tx.Versions().GetProtocol() >= boundedProtocol {
+			e.trimTombstones(old)
 		}
+		e.saveTombstones(tx, old)
 	}
 
 	for _, key := range slices.Sorted(maps.Keys(before)) {
@@ -72,12 +72,15 @@ func save(tx *rsm.Tx, old *state, e *edit) (forgotten []string) {
 	return forgotten
 }
 
-// records returns the header and the records of the roster and the goal, by key.
+// records returns the header and the records of the roster, the goal and the refusals, by key.
 func (s *state) records() map[string]proto.Message {
 	records := map[string]proto.Message{headerPrefix: &wire.MembershipHeader{
 		Version: s.version, Revision: s.revision, Index: s.index, LastSeat: uint64(s.lastSeat),
 		LastOperation: s.lastOperation, LastOutcome: s.lastOutcome, Policy: s.policy.Encode(),
 	}}
+	for _, r := range s.refusals {
+		records[refusalPrefix+r.GetNameKey()] = r
+	}
 	for _, m := range s.members {
 		g := m.goal
 		records[goalPrefix+m.key] = &wire.MembershipGoalRecord{
@@ -146,6 +149,9 @@ func load(view *rsm.View) (*state, map[string]*operation) {
 	slices.SortFunc(e.running, byNumber)
 	for _, r := range scan[wire.MembershipTombstoneRecord](view, tombstonePrefix) {
 		e.tombstones = append(e.tombstones, tombstone{r.GetTombstone(), membership.Role(r.GetRole())})
+	}
+	for _, r := range scan[wire.MembershipRefusal](view, refusalPrefix) {
+		e.refusals = append(e.refusals, r)
 	}
 	return e.state, outcomes
 }

@@ -47,10 +47,14 @@ func (v RosterView) Claim(seat rsm.Seat) *wire.Claim {
 	})
 }
 
-// Tombstone returns the record of a dropped seat, or nil.
+// Tombstone returns the record of a dropped seat, and nil for any other seat. If the record is no
+// longer kept, it has only the seat.
 func (v RosterView) Tombstone(seat rsm.Seat) *wire.Tombstone {
 	if i, ok := v.state.searchTombstone(seat); ok {
 		return proto.CloneOf(v.state.tombstones[i].Tombstone)
+	}
+	if m, _ := v.state.seat(seat); m == nil && seat != 0 && seat <= v.state.lastSeat {
+		return &wire.Tombstone{Seat: uint64(seat)}
 	}
 	return nil
 }
@@ -120,6 +124,10 @@ func (v RosterView) Running(h rsm.Health) (running []membership.Status) {
 
 // RemovalError returns an [rsm.ErrRemoved] that says who dropped a seat, when and why.
 func RemovalError(t *wire.Tombstone) error {
+	if t.GetName() == "" {
+		return rsm.Errorf(rsm.ErrRemoved, "this directory's seat, %d, was removed from the cluster or taken over by another disk, "+
+			"too many removals ago to say when or why", t.GetSeat())
+	}
 	text := fmt.Sprintf("%q was removed from the cluster", t.GetName())
 	if t.GetSucceeded() {
 		text = fmt.Sprintf("another disk took this one's place as %q", t.GetName())

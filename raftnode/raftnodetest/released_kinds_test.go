@@ -31,6 +31,8 @@ var neverStored = strings.Fields(`
 var unheld = map[protoreflect.FullName]protoreflect.FieldNumber{
 	// They stay zero for the first hour of a cluster.
 	"quorate.Cursor.first_key": 3, "quorate.Cursor.key_floor": 5,
+	// It takes that hour, or 64 MiB of results.
+	"quorate.Cursor.dropped_result": 8,
 	// It takes an entry that writes 16 MiB.
 	"quorate.Cursor.ahead": 6,
 	// They are set only while a seat is being removed.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -201,6 +202,11 @@ func (s story) changeMembers() {
 	sure(m.Cancel(ctx, "cancelled"))
 	sure(m.Replace(ctx, "B", "z", key("running"), membership.WithReason("too small")))
 	sure(m.Replace(ctx, "a", "a", key("new disk")))
+
+	s.Start("stranger", placed("stranger"), func(config *raftnode.Config) { config.Name = "d" })
+	if err := s.Stopped("stranger"); !errors.Is(err, membership.ErrNameTaken) {
+		s.t.Fatalf("a second node on a member's name: %v", err)
+	}
 }
 
 func (s story) observe(dir string) {
@@ -258,6 +264,10 @@ func (s story) store() {
 	sure(remote.KV().Put(ctx, "remote", []byte("from a client")))
 	sure(remote.Leases().Renew(ctx, long.ID))
 	sure(node.Propose(ctx, []byte("atlas"), raftnode.WithIdempotencyKey("shelve once")))
+	// The result of this is large, with a status for each lease.
+	if _, err := remote.Leases().RevokeMany(ctx, slices.Repeat([]lease.ID{revoked.ID}, 300)); !errors.Is(err, lease.ErrNotFound) {
+		s.t.Fatalf("a second revocation: %v", err)
+	}
 	if _, err := node.Propose(ctx, []byte("atlas"), raftnode.WithIdempotencyKey("refuse once")); !errors.Is(err, raftnode.ErrNotApplied) {
 		s.t.Fatalf("a second atlas: %v", err)
 	}

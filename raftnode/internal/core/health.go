@@ -1,6 +1,7 @@
 package core
 
 import (
+	"maps"
 	"time"
 
 	"go.etcd.io/raft/v3"
@@ -126,6 +127,7 @@ func (l *leader) publishHealth(tick bool) {
 	l.raft.WithProgress(func(id uint64, _ raft.ProgressType, tracked tracker.Progress) {
 		health.Seats[rsm.Seat(id)] = l.observe(rsm.Seat(id), tracked)
 	})
+	maps.DeleteFunc(l.followers, func(seat rsm.Seat, _ *follower) bool { _, tracked := health.Seats[seat]; return !tracked })
 	l.health, l.healthStale, l.reportDue, l.out.Health = health, false, l.reportDue || report, &health
 	if l.tasks.period != 0 {
 		l.assign(UpdateHealth{health})

@@ -58,7 +58,7 @@ func (e *Enroller) call(t *task, call fsm.Call) {
 		}
 	case fsm.ProposeClaim:
 		var command rsm.Command
-		if command, r.Err = membersvc.ClaimCommand(request.Claim, request.Silent, time.Now()); r.Err == nil {
+		if command, r.Err = request.Command(time.Now()); r.Err == nil {
 			_, r.Err = t.replica.Propose(ctx, command)
 		}
 	case fsm.StoreIdentity:

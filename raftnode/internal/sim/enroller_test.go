@@ -7,7 +7,6 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/core"
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 )
@@ -158,7 +157,7 @@ func (e *enroller) barrier(then func(fsm.Result)) {
 }
 
 func (e *enroller) proposeClaim(request fsm.ProposeClaim, then func(fsm.Result)) {
-	command, err := membersvc.ClaimCommand(request.Claim, request.Silent, e.host.now())
+	command, err := request.Command(e.host.now())
 	if e.w.must(err); e.replica == nil {
 		then(fsm.Result{Err: errNoReplica})
 		return

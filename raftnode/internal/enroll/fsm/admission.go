@@ -39,13 +39,30 @@ type admission struct {
 	reply   func(*wire.JoinResponse)
 	// holdUntil is when the member stops waiting for the roster to change, and answers.
 	holdUntil time.Time
+	// protocol is the cluster's. It is zero until the member has caught up with the log.
+	protocol uint32
 }
 
 // undecided tells the claimant to try again, or to try another member. Err says what it is waiting for.
 func (a *admission) undecided(err error) { a.reply(&wire.JoinResponse{Failure: rsm.EncodeError(err)}) }
 
 // refuse tells the claimant to stop.
-func (a *admission) refuse(err error) { a.reply(&wire.JoinResponse{Refusal: rsm.EncodeError(err)}) }
+func (a *admission) refuse(err error) {
+	a.turnAway(rsm.Reason(err), &wire.JoinResponse{Refusal: rsm.EncodeError(err)})
+}
+
+// turnAway replies with a response that gives the claimant no seat. If that is a newcomer, it first
+// tries to record the reason in the log. A newcomer may keep asking, so the reason must not vary
+// from one attempt to the next.
+func (a *admission) turnAway(reason string, response *wire.JoinResponse) {
+	roster := a.local.Roster
+	seated := roster.Claim(rsm.Seat(a.request.GetSeat())) != nil
+	if seated || a.protocol < membersvc.RefusalProtocol || roster.Refusal(a.claim) == reason {
+		a.reply(response)
+		return
+	}
+	a.call(ProposeClaim{Claim: a.claim, Refusal: reason}, a.holdTime(), func(Result) { a.reply(response) })
+}
 
 // answerClaim validates a claim, and catches up with the log so that the roster is current.
 func (t *task) answerClaim(request *wire.JoinRequest, reply func(*wire.JoinResponse)) {
@@ -78,6 +95,7 @@ func (a *admission) noLeader() {
 
 // checkVersions refuses a claimant whose build could not apply the cluster's log.
 func (a *admission) checkVersions(r Result) {
+	a.protocol = r.Versions.GetProtocol()
 	if err := rsm.CheckBuild(r.Versions, a.claim); err != nil {
 		a.refuse(err)
 		return
@@ -100,7 +118,7 @@ func (a *admission) evaluate() {
 			}
 		})
 	}
-	verdict := roster.Judge(a.claim)
+	verdict := roster.JudgeRequest(a.request)
 	response := &wire.JoinResponse{Tombstone: verdict.Tombstone, Wanted: verdict.Wanted, Waiting: waitingForSeat + verdict.Waiting}
 	switch {
 	case verdict.Err != nil:
@@ -174,7 +192,8 @@ func (a *admission) probeSeats(seats []rsm.Seat, running func(finding), silent f
 func (a *admission) checkAddress(seat rsm.Seat, usable func()) {
 	address := a.claim.GetAddress()
 	unusable := func(format string, args ...any) {
-		a.reply(&wire.JoinResponse{Waiting: "an Advertise address that the cluster can use: " + fmt.Sprintf(format, args...)})
+		a.turnAway(fmt.Sprintf("the cluster cannot reach it at its Advertise address, %s, and its own status says why", address),
+			&wire.JoinResponse{Waiting: "an Advertise address that the cluster can use: " + fmt.Sprintf(format, args...)})
 	}
 	if hostport.IsLoopback(address) && slices.ContainsFunc(a.local.Roster.Servers(), func(s *wire.Server) bool {
 		return rsm.Seat(s.GetSeat()) != seat && !hostport.IsLoopback(s.GetAddress())
@@ -210,7 +229,7 @@ func (a *admission) propose(holders []rsm.Seat, applied func()) {
 		case !a.now.Before(a.limit): // The deadline may have cut the probes short.
 			a.undecided(errNotCommitted)
 		default:
-			a.call(ProposeClaim{a.claim, holders}, a.claimTimeout(), func(r Result) {
+			a.call(ProposeClaim{Claim: a.claim, Silent: holders}, a.claimTimeout(), func(r Result) {
 				switch {
 				case errors.Is(r.Err, membership.ErrNameTaken): // A clash with an observer's name is only found in Apply.
 					a.refuse(r.Err)

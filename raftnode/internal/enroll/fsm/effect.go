@@ -6,6 +6,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/storage"
 )
 
@@ -93,10 +94,12 @@ type (
 	// Barrier waits until the replica has applied every entry that was committed before it.
 	// It then sets [Result.Versions] to the cluster's protocol and machine versions.
 	Barrier struct{}
-	// ProposeClaim proposes a claim. Silent lists the seats that were found not to answer.
+	// ProposeClaim proposes a claim. Silent lists the seats that were found not to answer. If
+	// Refusal is set, it proposes only the record that the claim was refused for that reason.
 	ProposeClaim struct {
-		Claim  *wire.Claim
-		Silent []rsm.Seat
+		Claim   *wire.Claim
+		Silent  []rsm.Seat
+		Refusal string
 	}
 	// StoreIdentity durably replaces the directory's identity.
 	StoreIdentity struct{ Identity storage.Identity }
@@ -116,3 +119,11 @@ func (ProposeClaim) request()  {}
 func (StoreIdentity) request() {}
 func (SetDataAside) request()  {}
 func (Yield) request()         {}
+
+// Command returns the command to propose, given the time on the wall clock.
+func (p ProposeClaim) Command(now time.Time) (rsm.Command, error) {
+	if p.Refusal != "" {
+		return membersvc.RefusalCommand(p.Claim, p.Refusal, now)
+	}
+	return membersvc.ClaimCommand(p.Claim, p.Silent, now)
+}

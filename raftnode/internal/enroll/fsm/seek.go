@@ -90,7 +90,7 @@ func (e *Enrollment) learnFrom(f finding) (ask bool) {
 // holdTime.
 func (r *seekRound) join(member finding, waiting string, next func()) {
 	asked, cluster := r.now, member.standing.GetCluster()
-	request := &wire.JoinRequest{Cluster: cluster, Claim: r.Claim(), Nonce: r.nonce, Waiting: waiting}
+	request := &wire.JoinRequest{Cluster: cluster, Claim: r.Claim(), Seat: r.local.Identity.Seat, Nonce: r.nonce, Waiting: waiting}
 	r.call(Join{member.address, request}, r.joinTimeout(), func(result Result) {
 		switch response := result.Response; {
 		case result.Err != nil:
@@ -221,7 +221,7 @@ func (job Removed) start(t *task) {
 
 func (t *task) askIfAddedAgain(no func()) {
 	t.surveyMembers(func(f finding, next func()) {
-		t.call(Join{f.address, &wire.JoinRequest{Cluster: t.Cluster(), Claim: t.Claim(), Nonce: t.nonce}}, t.joinTimeout(), func(r Result) {
+		t.call(Join{f.address, &wire.JoinRequest{Cluster: t.Cluster(), Claim: t.Claim(), Seat: t.local.Identity.Seat, Nonce: t.nonce}}, t.joinTimeout(), func(r Result) {
 			switch {
 			case r.Response.GetWanted():
 				t.setAside(addedAgain, t.succeed)

@@ -215,7 +215,7 @@ func (s *server) updateRoster(then func()) {
 // handle it, to check the new address by dialling it. Only if none answers, and this node is the
 // only voter, does it dial itself. The response is nil if no member decided.
 func (s *server) submit(claim *wire.Claim, moved bool, then func(*wire.JoinResponse)) {
-	request := &wire.JoinRequest{Cluster: s.Cluster(), Claim: claim, Nonce: s.nonce}
+	request := &wire.JoinRequest{Cluster: s.Cluster(), Claim: claim, Seat: s.local.Identity.Seat, Nonce: s.nonce}
 	if !moved {
 		s.answerClaim(request, then)
 		return

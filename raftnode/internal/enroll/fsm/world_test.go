@@ -365,7 +365,7 @@ func (n *node) call(call fsm.Call) {
 		}
 	case fsm.ProposeClaim:
 		w.soon(func() {
-			command, err := membersvc.ClaimCommand(request.Claim, request.Silent, w.now)
+			command, err := request.Command(w.now)
 			w.must(err)
 			_, err = n.cluster.log.Propose(w.t.Context(), command)
 			reply(fsm.Result{Err: err})
