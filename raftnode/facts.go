@@ -11,7 +11,7 @@ import (
 func (r *reporter) facts(now condition) verdict.Facts {
 	f := verdict.Facts{
 		WaitingFor: now.waitingFor(ready), HasState: now.hasState(), Behind: now.raft.Stalled, Diverged: now.raft.Suspended != nil,
-		Removed: now.state() == Removed, Stopped: now.stopped,
+		Self: now.seat, Warning: r.warnings(now), Removed: now.state() == Removed, Stopped: now.stopped,
 	}
 	if !f.HasState {
 		return f

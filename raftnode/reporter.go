@@ -3,6 +3,7 @@ package raftnode
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -52,26 +53,17 @@ func (r *reporter) status() Status {
 	s := Status{
 		Name: r.claim.GetName(), Address: r.claim.GetAddress(), ID: r.store.Identity().Member,
 		Cluster: cluster.GetName(), Epoch: cluster.GetEpoch().GetNumber(),
-		State: now.state(), WaitingFor: now.waitingFor(ready), Warning: now.enrolment.Warnings(), CertificateExpiry: r.tls.Expiry(),
+		State: now.state(), WaitingFor: now.waitingFor(ready), CertificateExpiry: r.tls.Expiry(),
 		Term: now.raft.Term, Commit: now.raft.Commit, Applied: now.raft.Applied, SlowApplies: now.raft.SlowApplies, LastSlowApply: now.raft.LastSlowApply,
 	}
 	facts := r.facts(now)
 	v := facts.Verdict()
-	s.Verdict, s.Remedies = strings.ToValidUTF8(v.String(), "?"), v.Remedies
+	s.Verdict, s.Remedies, s.Warning = strings.ToValidUTF8(v.String(), "?"), v.Remedies, facts.Warning
 	s.Latencies = vitals.Latencies(r.stages(now, facts.Servers))
 	if s.ID == uuid.Nil {
 		s.ID, _ = uuid.FromBytes(r.claim.GetId())
 	}
 	s.ClusterID, _ = uuid.FromBytes(cluster.GetId())
-	warnings := []string{r.tls.Warning(), r.logQueue.Warning()}
-	for _, call := range r.blockedCalls() {
-		warnings = append(warnings, call.String())
-	}
-	for _, warning := range warnings {
-		if warning != "" {
-			s.Warning = strings.TrimPrefix(s.Warning+"; "+warning, "; ")
-		}
-	}
 	s.DroppedLogLines = r.logQueue.Dropped()
 	for _, aside := range r.store.Asides() {
 		s.SetAside = append(s.SetAside, SetAside(aside))
@@ -83,6 +75,15 @@ func (r *reporter) status() Status {
 		s.UnloadedLeases, s.ReapedLeases = leases.Unloaded, leases.Reaped
 	}
 	return s
+}
+
+// warnings returns [Status.Warning]. Each part is read from its cause, so it ends with that.
+func (r *reporter) warnings(now condition) string {
+	all := []string{now.enrolment.Warnings(), r.tls.Warning(), r.logQueue.Warning()}
+	for _, call := range r.blockedCalls() {
+		all = append(all, call.String())
+	}
+	return strings.Join(slices.DeleteFunc(all, func(warning string) bool { return warning == "" }), "; ")
 }
 
 // unwanted returns the error for a call on a node that the cluster has removed or has not

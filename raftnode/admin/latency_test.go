@@ -67,6 +67,7 @@ func TestAClientLearnsWhichPeerIsSlowAndWhetherByDiskOrNetwork(t *testing.T) {
 		must(t, err)
 		median := func(stage, of string) float64 { return latencyOf(status.Latencies, stage, of).P50Seconds }
 		if median("replication", "b") != 0.256 || median("replication", "c") != 0.064 ||
+			median("round_trip", "b") > 0.002 || median("round_trip", "c") != 0.064 ||
 			latencyOf(status.Latencies, "apply", "kv").Count != 20 || latencyOf(status.Latencies, "queue", "").Count < 20 {
 			t.Errorf("%s has the latencies %+v", status.Name, status.Latencies)
 		}
@@ -98,6 +99,7 @@ func TestAnApplyOrAHookThatHasNotReturnedIsShownWithItsAge(t *testing.T) {
 		for _, row := range []string{"Apply of machine slowest part", "Commit and hooks"} {
 			time.Sleep(20 * time.Second)
 			says(t, pageText(t, admin.NewHandler(a), "/"), row+" waiting for 20 s now")
+			tells(t, a, "This node is not ready", "the machine's")
 			reports(t, a, map[string]float64{"apply_running_seconds": 20})
 			time.Sleep(10 * time.Second)
 		}

@@ -3,6 +3,7 @@ package admin_test
 import (
 	"context"
 	"html"
+	"log/slog"
 	"net/http"
 	"regexp"
 	"slices"
@@ -112,17 +113,19 @@ func TestHungDisksOfAMajorityShowInTheVerdictAndTheMetrics(t *testing.T) {
 		c.Found("a", "b", "c")
 		leader, hung := c.Node(c.Leader()), followers(c)
 		releases := []func(){c.StallDisk(hung[0]), c.StallDisk(hung[1])}
-		ctx, cancel := context.WithTimeout(t.Context(), 15*time.Second)
+		time.Sleep(3 * time.Second)
+		tells(t, leader, "No healthy majority") // Nobody has tried to write.
+		ctx, cancel := context.WithTimeout(t.Context(), 12*time.Second)
 		defer cancel()
 		if _, err := leader.KV().Put(ctx, "k", nil); err == nil {
 			t.Fatal("a write went through")
 		}
 		for _, name := range c.Running() {
-			tells(t, c.Node(name), "No healthy majority", "disk")
+			tells(t, c.Node(name), "No healthy majority", "the disk of "+hung[0]+" is stalled", "Repair the disk of "+hung[1])
 			reports(t, c.Node(name), map[string]float64{"healthy_majority": 0, "has_leader": 1})
 		}
 		says(t, pageText(t, admin.NewHandler(c.Node(hung[0])), "/"), "Sync of the log slowest part waiting for 1")
-		if running := scrape(t, c.Node(hung[0]))["fsync_running_seconds"]; running < 14 {
+		if running := scrape(t, c.Node(hung[0]))["fsync_running_seconds"]; running < 12 {
 			t.Errorf("the sync has been running for %v s", running)
 		}
 
@@ -131,6 +134,38 @@ func TestHungDisksOfAMajorityShowInTheVerdictAndTheMetrics(t *testing.T) {
 		time.Sleep(3 * time.Second)
 		tells(t, leader, "Healthy", "!No healthy majority")
 		reports(t, c.Node(hung[0]), map[string]float64{"healthy_majority": 1, "fsync_running_seconds": 0})
+	})
+}
+
+func TestANodeThatTheLeaderCannotHearIsNotToldToStartItself(t *testing.T) {
+	raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) {
+		c.Found("a", "b", "c")
+		mute := followers(c)[0]
+		c.Cut(mute, c.Leader())
+		c.Cut(mute, followers(c)[1])
+		time.Sleep(3 * time.Second)
+		tells(t, c.Node(mute), "!Healthy", "!Start "+mute)
+	})
+}
+
+// blockedWriter is a log output that takes nothing until it is closed.
+type blockedWriter chan struct{}
+
+func (w blockedWriter) Write(p []byte) (int, error) { <-w; return len(p), nil }
+
+func TestAWarningIsInTheVerdictUntilItsCauseEnds(t *testing.T) {
+	raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) {
+		output := make(blockedWriter)
+		a := c.Start("a", func(config *raftnode.Config) {
+			config.Logger, config.Seeds = slog.New(slog.NewTextHandler(output, nil)), nil
+		})
+		c.Ready("a")
+		time.Sleep(10 * time.Second)
+		text, warning := pageText(t, admin.NewHandler(a), "/"), a.Status().Warning
+		close(output)
+		says(t, text, "Healthy, with a warning", warning)
+		time.Sleep(time.Second)
+		tells(t, a, "Healthy", "!warning")
 	})
 }
 

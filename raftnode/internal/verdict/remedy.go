@@ -30,7 +30,7 @@ func (f Facts) quorumRemedies() []string {
 func (f Facts) majorityRemedies() (remedies []string) {
 	for _, s := range f.unhealthy() {
 		if s.Role == membership.Voter {
-			remedies = append(remedies, repair(s))
+			remedies = append(remedies, f.repair(s))
 		}
 	}
 	return append(remedies, "Do not stop a healthy voter. No member can be replaced until a majority is healthy.")
@@ -48,7 +48,7 @@ func (f Facts) memberRemedies() (remedies []string) {
 		if slices.ContainsFunc(f.Goal, func(t membership.Target) bool { return t.Name == s.Name && t.Role == 0 }) {
 			removal = " Or let the operation that removes it finish; `quorate ops` says what that needs."
 		}
-		remedies = append(remedies, repair(s)+removal)
+		remedies = append(remedies, f.repair(s)+removal)
 	}
 	if f.Tolerance == 0 && slices.ContainsFunc(unhealthy, func(s membersvc.Server) bool { return s.Role == membership.Voter }) {
 		remedies = append(remedies, "Do not stop another voter meanwhile: one more failure would lose the quorum.")
@@ -60,10 +60,15 @@ func (f Facts) memberRemedies() (remedies []string) {
 }
 
 // repair says how to make a server healthy again.
-func repair(s membersvc.Server) string {
-	if s.Progress.Answering {
-		return fmt.Sprintf("Unless %s is still catching up after a start, check whether its disk hangs or is slow: `quorate status --seeds %s` shows its syncs and applies.",
+func (f Facts) repair(s membersvc.Server) string {
+	switch {
+	case s.Progress.DiskStalled:
+		return fmt.Sprintf("Repair the disk of %s. It resumes by itself once the write returns.", s.Name)
+	case s.Progress.Answering:
+		return fmt.Sprintf("Unless %s is still catching up after a start, check its disk and its network: `quorate status --seeds %s` shows its syncs and applies.",
 			s.Name, shellWord(s.Address))
+	case s.Seat == f.Self:
+		return "The leader does not hear this node. Check its connections out, such as its firewall and its DNS."
 	}
 	return fmt.Sprintf("Start %s, or repair the network to %s. If its disk is lost, start it on an empty directory.", s.Name, s.Address)
 }

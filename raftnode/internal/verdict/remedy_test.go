@@ -13,7 +13,7 @@ func TestASuggestedCommandTakesAnyNameForOneArgument(t *testing.T) {
 		"app-1": "`quorate remove app-1`", "a b": "`quorate remove 'a b'`", "$(x)'s": "`quorate remove '$(x)'\\''s'`", "--all": "`quorate remove -- --all`",
 	} {
 		f := Facts{HasState: true, Leader: "l", Quorum: Healthy}
-		f.Servers = []membersvc.Server{{Member: membership.Member{Name: name}}}
+		f.Servers = []membersvc.Server{{Seat: 2, Member: membership.Member{Name: name}}}
 		if got := f.Verdict().Remedies[0]; !strings.Contains(got, want) {
 			t.Errorf("%q lacks %q", got, want)
 		}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
 
+	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/membership/membersvc"
 )
@@ -58,8 +59,10 @@ const (
 type Facts struct {
 	membersvc.Summary
 	Quorum Quorum
-	// Leader is the leader's name, or empty. WaitingFor is what keeps the node from being ready.
-	Leader, WaitingFor string
+	// Self is the node's own seat.
+	Self rsm.Seat
+	// These are as in the node's status.
+	Leader, WaitingFor, Warning string
 	// HasState says that the node has a copy of the cluster's state. If not, the Summary is empty.
 	HasState bool
 	// Behind says that the copy is not advancing although the cluster's is, and Diverged that it
@@ -74,6 +77,8 @@ type Facts struct {
 // can expire, so an observer that has died still seems to be live.
 func (f Facts) Current() bool { return f.Quorum == Healthy && !f.Behind && !f.Diverged }
 
+const diskStalled = "disk stalled"
+
 // HealthOf describes a server's health in a word or two.
 func (f Facts) HealthOf(s membersvc.Server) (Tone, string) {
 	switch {
@@ -81,6 +86,8 @@ func (f Facts) HealthOf(s membersvc.Server) (Tone, string) {
 		return Unknown, "unknown"
 	case s.Healthy:
 		return Good, "healthy"
+	case s.Progress.DiskStalled:
+		return Bad, diskStalled
 	case s.Progress.Answering:
 		return Warning, "behind"
 	}
@@ -113,6 +120,8 @@ func (f Facts) Verdict() Verdict {
 		return Verdict{Warning, "This node is not ready", strings.TrimSpace(waiting + " " + f.troubles()), f.memberRemedies()}
 	case f.troubles() != "":
 		return Verdict{Warning, "Working, with " + f.countTroubles(), f.troubles(), f.memberRemedies()}
+	case f.Warning != "":
+		return Verdict{Warning, "Healthy, with a warning", "Every member answers and has caught up.", nil}
 	case f.Running > 0:
 		return Verdict{Busy, "Healthy, with " + Plural(f.Running, "operation") + " running", "Every member answers and has caught up.", nil}
 	}
@@ -131,8 +140,11 @@ func (f Facts) unhealthy() []membersvc.Server {
 func (f Facts) troubles() string {
 	var all []string
 	for _, s := range f.unhealthy() {
-		_, health := f.HealthOf(s)
-		all = append(all, s.Name+" is "+health)
+		if _, health := f.HealthOf(s); health == diskStalled {
+			all = append(all, "the disk of "+s.Name+" is stalled, and has not finished a write for an election timeout")
+		} else {
+			all = append(all, s.Name+" is "+health)
+		}
 	}
 	if f.DownObservers > 0 {
 		all = append(all, printer.Sprintf("%d of %s down", f.DownObservers, Plural(f.Observers, "observer")))
