@@ -20,6 +20,8 @@ const (
 	stalledAfter = 2 * time.Second
 	// flushTimeout is the longest that Flush waits for a slow log.
 	flushTimeout = 5 * time.Second
+	// warnAfterDrop is the longest that a dropped line is cause for a warning.
+	warnAfterDrop = 10 * time.Second
 )
 
 // Queue runs writes to a log one at a time, in the order in which they were added. It is safe for
@@ -39,6 +41,7 @@ type Queue struct {
 	since time.Time
 	// unreported counts the dropped lines that the log has not been told of.
 	dropped, unreported uint64
+	lastDropped         time.Time
 }
 
 type line struct {
@@ -90,6 +93,7 @@ func (q *Queue) countDropped(l line) {
 	if !l.optional {
 		q.dropped++
 		q.unreported++
+		q.lastDropped = time.Now()
 	}
 }
 
@@ -181,7 +185,8 @@ func (q *Queue) Warning() string {
 	if took := q.stalledFor(); took > 0 {
 		return fmt.Sprintf("the log output has been blocked for %v; check its reader, or the program's Logger", took.Round(time.Second))
 	}
-	if q.unreported > 0 {
+	// Only the next line can show that the log works again, and a healthy node may log none.
+	if q.unreported > 0 && time.Since(q.lastDropped) < warnAfterDrop {
 		return "the log output is losing lines; check its reader, or the program's Logger"
 	}
 	return ""

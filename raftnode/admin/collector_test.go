@@ -104,12 +104,14 @@ func TestMetricsTimeTheDiskAndShowLag(t *testing.T) {
 				must(t, err)
 			}
 		}
+		put() // An idle node would also sync, to probe its disk.
+		time.Sleep(100 * time.Millisecond)
 		before := scrape(t, leader)
 		for _, name := range c.Running() {
 			c.SlowDisk(name, 20*time.Millisecond)
 		}
 		put()
-		time.Sleep(time.Second)
+		time.Sleep(100 * time.Millisecond)
 		after := scrape(t, leader)
 		for _, name := range []string{"fsync", "proposal"} {
 			grown := func(bound string) float64 {

@@ -1,10 +1,14 @@
 package admin
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"strings"
 
+	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/internal/replica"
 	"github.com/quorate/quorate/raftnode/internal/vitals"
@@ -58,7 +62,7 @@ func (r reading) running(stage vitals.StageName) (seconds float64) {
 type latencyRow struct {
 	raftnode.Latency
 	Title string
-	// Slowest marks the part of a write that takes longest.
+	// Slowest marks the part that holds writes up most.
 	Slowest bool
 	// Bars draws the histogram as an SVG path, in a box that is shownBuckets wide and 1 high.
 	Bars string
@@ -71,20 +75,55 @@ var stageTitles = map[vitals.StageName]string{
 
 // LatencyRows returns the table of latencies.
 func (o overview) LatencyRows() []latencyRow {
-	rows, slowest, longest := make([]latencyRow, len(o.Latencies)), -1, 0.0
+	rows, slowest, longest, peer := make([]latencyRow, len(o.Latencies)), -1, 0.0, o.awaitedPeer()
 	for i, l := range o.Latencies {
 		stage := vitals.StageName(l.Stage)
 		rows[i] = latencyRow{Latency: l, Title: stageTitles[stage], Bars: bars(l)}
 		// Commands wait for room and in the queue because an earlier entry is slow in another stage.
-		cause := stage != vitals.Write && stage != vitals.Admission && stage != vitals.Queue
-		if took := max(l.MeanSeconds, l.P99Seconds/2, l.RunningSeconds); cause && took > longest {
-			slowest, longest = i, took
+		cause := stage == vitals.Sync || stage == vitals.Apply || stage == vitals.Commit || ofPeer(l, peer)
+		if cause && weight(l) > longest {
+			slowest, longest = i, weight(l)
 		}
 	}
 	if slowest >= 0 {
 		rows[slowest].Slowest = true
 	}
 	return rows
+}
+
+// weight is the figure by which stages are compared: the p99, unless a wait under way is longer.
+func weight(l raftnode.Latency) float64 { return max(l.MeanSeconds, l.P99Seconds/2, l.RunningSeconds) }
+
+func ofPeer(l raftnode.Latency, name string) bool {
+	return l.Of == name && (l.Stage == string(vitals.RoundTrip) || l.Stage == string(vitals.Replication))
+}
+
+// awaitedPeer returns the peer for which this node's writes wait. For a follower that is the leader.
+// For the leader it is the voter that completes the quickest majority, so a slower one is not blamed.
+func (o overview) awaitedPeer() string {
+	if o.State != raftnode.Leader {
+		return o.Leader
+	}
+	took := map[string]float64{}
+	for _, s := range o.Servers {
+		if s.Role != membership.Voter || s.Seat == o.Self {
+			continue
+		}
+		took[s.Name] = 0
+		for _, l := range o.Latencies {
+			if ofPeer(l, s.Name) {
+				took[s.Name] = max(took[s.Name], weight(l))
+			}
+		}
+		if !s.Healthy {
+			took[s.Name] = math.Inf(1) // A stalled disk gives no samples.
+		}
+	}
+	if len(took) == 0 {
+		return ""
+	}
+	peers := slices.SortedFunc(maps.Keys(took), func(a, b string) int { return cmp.Or(cmp.Compare(took[a], took[b]), cmp.Compare(a, b)) })
+	return peers[(len(peers)-1)/2]
 }
 
 func bars(l raftnode.Latency) string {

@@ -71,7 +71,7 @@ func TestAClientLearnsWhichPeerIsSlowAndWhetherByDiskOrNetwork(t *testing.T) {
 			latencyOf(status.Latencies, "apply", "kv").Count != 20 || latencyOf(status.Latencies, "queue", "").Count < 20 {
 			t.Errorf("%s has the latencies %+v", status.Name, status.Latencies)
 		}
-		says(t, pageText(t, admin.NewHandler(a), "/"), "Replication to b slowest part")
+		says(t, pageText(t, admin.NewHandler(a), "/"), "c slowest part") // No write waits for b.
 		reports(t, a, map[string]float64{`apply_duration_seconds_count{service="kv"}`: 20})
 
 		op, err := a.Members().Remove(t.Context(), "b")
