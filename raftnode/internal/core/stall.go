@@ -72,8 +72,10 @@ func (l *leader) mustStepDown() bool {
 		return true
 	}
 	cannotForward := func(seat rsm.Seat) bool { return l.health.Seats[seat].Answering && l.follower(seat).cannotForward }
-	return slices.ContainsFunc(l.config.Seats(), cannotForward) &&
-		l.othersAreQuorum(func(seat rsm.Seat) bool { return cannotForward(seat) || l.answersOnlyOthers(seat) })
+	return slices.ContainsFunc(l.config.Seats(), cannotForward) && l.othersAreQuorum(func(seat rsm.Seat) bool {
+		p := l.health.Seats[seat]
+		return cannotForward(seat) || (!p.Answering || !p.CaughtUp) && l.couldServeAnother(seat)
+	})
 }
 
 // othersAreQuorum reports whether the seats that pass, without this one, are a quorum.

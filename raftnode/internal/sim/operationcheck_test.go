@@ -38,7 +38,9 @@ func (c *memberChecker) checkOperations(command *wire.MembershipCommand, result 
 		c.w.must(proto.Unmarshal(result, status))
 		if status.GetNumber() > c.lastOperation { // It is not a repeat.
 			op := operation{request: request}
-			if seats := seatsOf(roster, request.GetMembers()[0]); len(seats) == 1 && roster.Role(seats[0]) != 0 {
+			first := request.GetMembers()[0]
+			repeats := op.renews(first.GetNameKey()) && c.wantsNewDisk(first.GetNameKey()) // It asks for the same move.
+			if seats := seatsOf(roster, first); len(seats) == 1 && roster.Role(seats[0]) != 0 && !repeats {
 				op.held = seats[0]
 			}
 			c.lastOperation, c.operations[status.GetKey()] = status.GetNumber(), op
