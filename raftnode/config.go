@@ -47,7 +47,8 @@ type Config struct {
 
 	// Founders names the first voters. They found (bootstrap) a cluster once all of them
 	// are running with empty directories and the same list, and every seed has answered
-	// that it knows of no cluster. Once a cluster exists, Founders is ignored.
+	// that it knows of no cluster. Once a cluster exists, Founders is ignored. Until
+	// then, [Start] refuses an element that is evidently a whole list, such as "a b c".
 	//
 	// A node that has Seeds and is not a founder never founds a cluster. It joins one as
 	// soon as its name has been added there. A node with neither Seeds nor Founders founds

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/google/uuid"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/quorate/quorate/internal/descriptors"
@@ -97,6 +98,13 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 		}
 	}()
 
+	// A first start is refused before it makes a directory. Any other is checked by newNode.
+	if s.env.FS == nil && isEmptyDir(s.Dir) {
+		if err := s.checkFoundersAsTyped(""); err != nil {
+			return nil, err
+		}
+	}
+
 	// If the port is busy, no new directory is made. An existing one is still opened, because
 	// if the node was started twice, "the directory is in use" is the clearer error.
 	var busy error
@@ -141,6 +149,9 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 		return nil, err
 	}
 	claim, err := s.claim(store.Identity().Name)
+	if err == nil && store.Identity().ClusterID == uuid.Nil {
+		err = s.checkFoundersAsTyped(store.Identity().Name)
+	}
 	if err != nil {
 		return nil, err
 	}

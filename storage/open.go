@@ -12,6 +12,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/quorate/quorate/internal/descriptors"
+	"github.com/quorate/quorate/internal/pathname"
 )
 
 // Options configures [Open]. The zero value is ready for use.
@@ -139,7 +140,7 @@ func locate(disk vfs.FS, dir string) (string, error) {
 		err = disk.MkdirAll(dir, dirMode)
 	}
 	if err != nil {
-		return "", unwritable(err)
+		return "", pathname.Explain(dir, unwritable(err))
 	}
 	return capabilitiesOf(disk).resolve(dir)
 }

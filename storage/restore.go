@@ -24,7 +24,7 @@ func Restore(dir string, o Options, r io.Reader, id Identity) (err error) {
 	}
 	created := missingDirs(s.disk, dir)
 	defer func() {
-		if err != nil {
+		if err != nil && s.dir != "" { // Otherwise nothing was created, and a "missing" path may be a dangling link.
 			for _, path := range created {
 				_ = s.disk.Remove(path) // It fails if the directory has anything in it.
 			}

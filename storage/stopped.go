@@ -1,6 +1,10 @@
 package storage
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/quorate/quorate/internal/pathname"
+)
 
 // Stopped is a data directory that no node has open, as [Examine] found it.
 type Stopped struct {
@@ -47,7 +51,7 @@ func lockStopped(dir string, o Options) (*Store, error) {
 		return nil, err
 	}
 	if found, err := exists(s.disk, dir); !found && err == nil {
-		return nil, withDir(dir, errors.New("it does not exist; name the directory that a node was run on"))
+		return nil, withDir(dir, pathname.Explain(dir, errors.New("it does not exist; name the directory that a node was run on")))
 	}
 	if err := s.lockDirectory(dir); err != nil {
 		return nil, withDir(dir, err)

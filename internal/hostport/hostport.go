@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+	"unicode"
 )
 
 // defaultPort is the port of an address that names none.
@@ -38,6 +39,9 @@ func Parse(s string) (string, error) {
 // and port 0 are allowed.
 func ParseListen(s string) (string, error) {
 	host, port, err := splitAddress(s)
+	if err == nil && isPort(host) {
+		err = fmt.Errorf("%s is not a host; write HOST:PORT, such as 127.0.0.1:%s", host, port)
+	}
 	if err != nil {
 		return "", fmt.Errorf("address %q: %w", s, err)
 	}
@@ -56,6 +60,16 @@ func splitAddress(s string) (host, port string, err error) {
 	switch _, err := netip.ParseAddr(s); {
 	case s == "":
 		return "", "", errors.New("it is empty; write HOST:PORT")
+	case strings.ContainsAny(s, "\"'`“”‘’"):
+		return "", "", errors.New("an address cannot contain quotation marks; leave them out")
+	case strings.ContainsAny(s, ",;") || strings.ContainsFunc(s, unicode.IsSpace):
+		return "", "", errors.New("an address cannot contain a space, comma or semicolon; write one HOST:PORT, and give any other separately")
+	case strings.Count(s, "[") != strings.Count(s, "]"):
+		return "", "", errors.New("it has an unmatched bracket; a list takes none, and IPv6 is written [HOST]:PORT")
+	case isPort(s):
+		return "", "", fmt.Errorf("this is a port with no host; write HOST:PORT, such as 127.0.0.1:%s", s)
+	case err != nil && strings.Contains(s, ".") && strings.Trim(s, "0123456789.") == "":
+		return "", "", errors.New("this is not an IP address; write four numbers up to 255 with no leading zeros, and a colon before any port")
 	case err == nil || !strings.Contains(s, ":"):
 		s = net.JoinHostPort(s, defaultPort)
 	case strings.HasSuffix(s, "]"):
@@ -89,6 +103,11 @@ func cleanHost(host string) (string, error) {
 		}
 	}
 	return host, nil
+}
+
+func isPort(s string) bool {
+	_, err := strconv.ParseUint(s, 10, 16)
+	return err == nil
 }
 
 func isWildcard(host string) bool {

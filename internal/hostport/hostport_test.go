@@ -18,6 +18,7 @@ func TestAddressesAreReadAsPeopleTypeThem(t *testing.T) {
 	for typed, why := range map[string]string{
 		"": "empty", "https://host:2379/v3": "such as host:2379", "grpc://": "URL", "host:": "port", "host:http": "port",
 		"host:65536": "port", "host:0": "port 0", "0.0.0.0": "wildcard", ":7400": "wildcard", "[::]:1": "wildcard",
+		"7400": "port with no host", "10.0.0.7.7400": "not an IP", "010.0.0.7": "leading zeros", "a:1,b:2": "comma", `"a:1"`: "quotation", "[a:1": "bracket",
 		"a:b:c": "IPv6", "a b": "cannot contain", "a,b": "cannot contain", "a\x1b": "cannot contain", strings.Repeat("a", 254): "longer",
 	} {
 		if _, err := Parse(typed); err == nil || !strings.Contains(err.Error(), why) {

@@ -14,6 +14,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quorate/quorate/internal/pathname"
 	"github.com/quorate/quorate/internal/wire"
 )
 
@@ -30,7 +31,7 @@ func loadSaved(config Config) (*wire.ClientMemory, error) {
 		return nil, nil
 	}
 	if err := os.MkdirAll(config.Dir, 0o700); err != nil {
-		return nil, fmt.Errorf("make the client's directory: %w", err)
+		return nil, fmt.Errorf("make the client's directory: %w", pathname.Explain(config.Dir, err))
 	}
 	path := filepath.Join(config.Dir, memoryFile)
 	memory, err := readMemory(path)

@@ -76,6 +76,13 @@ func (a *app) backUp(ctx context.Context, c *client.Client, to io.Writer) (clien
 func saveBackup(path string, write func(io.Writer) error) error {
 	switch info, err := os.Stat(path); {
 	case errors.Is(err, fs.ErrNotExist):
+		// The backup must not replace a link to a volume that is not mounted.
+		if explained := pathname.Explain(path, err); !errors.Is(explained, fs.ErrNotExist) {
+			return explained
+		}
+		if !exists(filepath.Dir(path)) {
+			return fmt.Errorf("the directory %q does not exist", filepath.Dir(path))
+		}
 	case err != nil:
 		return err
 	case info.Mode().IsRegular():

@@ -18,6 +18,7 @@ import (
 	"github.com/rogpeppe/go-internal/lockedfile"
 	"github.com/spf13/cobra"
 
+	"github.com/quorate/quorate/internal/pathname"
 	"github.com/quorate/quorate/internal/pki"
 	"github.com/quorate/quorate/transport/auth"
 )
@@ -121,7 +122,7 @@ func (o certsRequest) check() error {
 func (o certsRequest) lock() (unlock func(), err error) {
 	if !o.renew {
 		if err := os.MkdirAll(o.dir, 0o750); err != nil {
-			return nil, err
+			return nil, pathname.Explain(o.dir, err)
 		}
 	}
 	unlock, err = lockedfile.MutexAt(filepath.Join(o.dir, ".lock")).Lock()
@@ -213,7 +214,7 @@ func (o certsRequest) authority() (ca pki.Pair, r certificateReport, err error) 
 	certPath, keyPath := filepath.Join(o.dir, "ca.crt"), filepath.Join(o.dir, "ca.key")
 	fresh := !exists(certPath) && !exists(keyPath)
 	if fresh && o.renew {
-		return ca, r, fmt.Errorf("%s has no ca.crt and ca.key to renew with; put them back, or leave out --renew to make a CA", o.dir)
+		return ca, r, pathname.Explain(o.dir, fmt.Errorf("%s has no ca.crt and ca.key to renew with; put them back, or leave out --renew to make a CA", o.dir))
 	}
 	if fresh {
 		// The random suffix lets an error message distinguish an old CA from its replacement.

@@ -7,7 +7,6 @@ import (
 	"regexp"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -90,7 +89,7 @@ func (e environment) checkDryRun(cmd *cobra.Command) error {
 	if !present || cmd.Flags().Lookup("dry-run") != nil || changesNothing(cmd) {
 		return nil
 	}
-	if wanted, err := strconv.ParseBool(strings.TrimSpace(text)); err == nil && !wanted {
+	if wanted, err := parseSwitch(text); err == nil && !wanted {
 		return nil
 	}
 	return fmt.Errorf("%s is %.64q, and %q has no dry run; to run it for real, unset the variable or set it to false", variable, text, cmd.CommandPath())

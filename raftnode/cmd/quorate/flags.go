@@ -8,10 +8,10 @@ import (
 )
 
 // splitList reads lists as people type them: space around the commas, empty
-// items and repeats are all dropped.
+// items and repeats are all dropped. A line break or a tab, which no item can have, counts as a comma.
 func splitList(texts ...string) []string {
 	var items []string
-	for item := range strings.SplitSeq(strings.Join(texts, ","), ",") {
+	for item := range strings.FieldsFuncSeq(strings.Join(texts, ","), func(r rune) bool { return strings.ContainsRune(",\n\r\t", r) }) {
 		if item = strings.TrimSpace(item); item != "" && !slices.Contains(items, item) {
 			items = append(items, item)
 		}

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -25,7 +24,7 @@ func (a *app) grantCommand() *cobra.Command {
 		Use:   "grant TTL",
 		Short: "Create a lease",
 		Long: `Create a lease that ends after TTL unless it is renewed. A TTL is a number of
-seconds or a duration such as 500ms or 1h30m, from 100ms to 366 days.`,
+seconds or a duration such as 500ms, 1h30m or 30d, from 100ms to 366 days.`,
 		Example: `  quorate lease grant 10
   id=$(quorate lease grant 5m --json | jq -r .id)`,
 		Args: takes(1, 1),
@@ -67,15 +66,11 @@ func revoke(m *lease.Manager, ctx context.Context, id lease.ID) (lease.Lease, er
 	return l, m.Revoke(ctx, id)
 }
 
-// parseTTL reads a Go duration, or a bare number of seconds.
+// parseTTL reads a duration, or a bare number of seconds.
 func parseTTL(text string) (time.Duration, error) {
-	typed := strings.TrimSpace(text)
-	if strings.Trim(typed, "0123456789.") == "" {
-		typed += "s"
-	}
-	ttl, err := time.ParseDuration(typed)
+	ttl, err := parseDuration(text, time.Second)
 	if err != nil {
-		return 0, usagef("%.64q is not a TTL; write a number of seconds, or a duration such as 500ms, 10s or 1h30m", text)
+		return 0, usagef("%.64q is not a TTL: %w", text, err)
 	}
 	return ttl, nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/quorate/quorate/internal/namelist"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode/client"
 )
@@ -298,6 +299,9 @@ anyone from stopping another member.`,
 		},
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
 			safe, reason, err := c.Members().CanStop(ctx, splitList(args...)...)
+			if errors.Is(err, membership.ErrUnknownMember) && slices.ContainsFunc(splitList(args...), func(name string) bool { return namelist.Parts(name) != nil }) {
+				err = fmt.Errorf("%w\nseparate several names with commas, and leave out quotation marks and brackets", err)
+			}
 			if err == nil && (safe || a.json) {
 				err = a.print(safetyReport{safe, reason})
 			}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -8,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/quorate/quorate/internal/pathname"
 )
 
 // progressInterval is the time between progress messages. It is long enough that a short
@@ -76,7 +79,7 @@ func (a *app) readBackup(path, work string, use func(io.Reader) error) error {
 	if path != "-" {
 		file, err := os.Open(path)
 		if err != nil {
-			return err
+			return cmp.Or(pathname.Check(path), pathname.Explain(path, err))
 		}
 		defer file.Close()
 		if info, err := file.Stat(); err == nil && info.IsDir() {

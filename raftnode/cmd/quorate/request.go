@@ -1,11 +1,8 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"net"
-	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -52,33 +49,6 @@ func (a *app) operationCommand(cmd *cobra.Command, submit submitter) *cobra.Comm
 	return cmd
 }
 
-// refuseAddresses fails if an address was given as the name of a new member. The cluster
-// would treat it as a name, and wait for a node of that name.
-func refuseAddresses(ctx context.Context, m *membership.Manager, names ...string) error {
-	for _, name := range names {
-		if !isAddress(name) {
-			continue
-		}
-		roster, err := m.List(ctx)
-		if err != nil {
-			return err
-		}
-		name = properName(roster, name)
-		if !slices.ContainsFunc(roster.Members, func(member membership.Member) bool { return member.Name == name }) {
-			return usagef("%q is an address, and operations take names: give the node's --name; it finds the cluster through its own --seeds", name)
-		}
-	}
-	return nil
-}
-
-// isAddress reports whether text is clearly a URL or a HOST:PORT. A name such as "db:2" is
-// not.
-func isAddress(text string) bool {
-	host, port, _ := net.SplitHostPort(strings.TrimSpace(text))
-	number, err := strconv.ParseUint(port, 10, 16)
-	return strings.Contains(text, "://") || err == nil && (number >= 1024 || net.ParseIP(host) != nil)
-}
-
 func (a *app) addCommand() *cobra.Command {
 	var learner bool
 	cmd := a.operationCommand(&cobra.Command{
@@ -90,7 +60,7 @@ before or after. It gets a vote only once it has caught up.`,
   quorate add standby-1 --learner --key ticket-4711`,
 		Args: takes(1, 1),
 	}, func(ctx context.Context, m *membership.Manager, args []string, options []membership.Option) (*membership.Operation, error) {
-		if err := refuseAddresses(ctx, m, args[0]); err != nil {
+		if err := a.checkNewcomer(ctx, m, args[0]); err != nil {
 			return nil, err
 		}
 		if learner {
@@ -122,7 +92,7 @@ If both are the same name, another disk takes that member's place.`,
   quorate replace app-1 app-3 --timeout 10m`,
 		Args: takes(2, 2),
 	}, func(ctx context.Context, m *membership.Manager, args []string, options []membership.Option) (*membership.Operation, error) {
-		if err := refuseAddresses(ctx, m, args[1]); err != nil {
+		if err := a.checkNewcomer(ctx, m, args[1]); err != nil {
 			return nil, err
 		}
 		return m.Replace(ctx, args[0], args[1], options...)
@@ -146,7 +116,7 @@ every learner does.`,
 			return nil
 		},
 	}, func(ctx context.Context, m *membership.Manager, _ []string, options []membership.Option) (*membership.Operation, error) {
-		if err := refuseAddresses(ctx, m, slices.Concat(voters, learners)...); err != nil {
+		if err := cmp.Or(a.checkList(ctx, m, voters), a.checkList(ctx, m, learners)); err != nil {
 			return nil, err
 		}
 		return m.Set(ctx, voters, learners, options...)

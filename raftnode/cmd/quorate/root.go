@@ -97,9 +97,6 @@ func (a *app) configure(cmd *cobra.Command, flagNames []string) (err error) {
 	if err := a.env.checkDryRun(cmd); err != nil {
 		return err
 	}
-	if a.timeout < 0 {
-		return errors.New("--timeout cannot be negative; 0 means no limit")
-	}
 	a.expect.name = a.cluster
 	if a.clusterID != "" {
 		if a.expect.id, err = membership.ParseID(a.clusterID); err != nil {

@@ -1,11 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
+	"unicode"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -101,10 +105,42 @@ func cleanText(flag, kind, text string) ([]string, error) {
 		return []string{text}, pathname.Check(text)
 	case flag == "tag":
 		return splitTags(trimmed), checkLiteral(trimmed)
+	case flag == "seeds": // Unlike a name, an address has no space or semicolon.
+		seeds := strings.FieldsFunc(trimmed, func(r rune) bool { return r == ',' || r == ';' || unicode.IsSpace(r) })
+		return []string{strings.Join(seeds, ",")}, checkLiteral(append(seeds, trimmed)...)
 	case kind == "list":
 		return []string{trimmed}, checkLiteral(append(splitList(trimmed), trimmed)...)
 	}
-	return []string{trimmed}, checkLiteral(trimmed)
+	canonical, err := canonicalText(flag, kind, trimmed)
+	return []string{canonical}, cmp.Or(checkLiteral(trimmed), err)
+}
+
+var (
+	// countBits has the size of each kind of flag that takes a whole number.
+	countBits = map[string]int{"uint16": 16, "int": 31, "uint32": 32, "uint64": 64}
+	// bareUnits has the unit of a lone number, for the flags where it is conventional. For any other
+	// duration, a wrong guess could remove members or stall elections.
+	bareUnits = map[string]time.Duration{"ttl": time.Second, "timeout": time.Second}
+)
+
+// canonicalText returns a number, a duration, a switch or a level in the form that pflag reads as it
+// was meant. It returns any other text unchanged.
+func canonicalText(flag, kind, text string) (string, error) {
+	switch {
+	case countBits[kind] != 0:
+		n, err := parseCount(text, countBits[kind])
+		return strconv.FormatUint(n, 10), err
+	case kind == "duration":
+		d, err := parseDuration(text, bareUnits[flag])
+		return d.String(), err
+	case kind == "bool":
+		on, err := parseSwitch(text)
+		return strconv.FormatBool(on), err
+	case flag == "log-level":
+		level, err := parseLevel(text)
+		return level.String(), err
+	}
+	return text, nil
 }
 
 // checkLiteral refuses a text that is in quotation marks, or starts with an unexpanded $VARIABLE.

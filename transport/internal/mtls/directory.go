@@ -10,8 +10,10 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
+	"github.com/quorate/quorate/internal/pathname"
 	"github.com/quorate/quorate/internal/rsm"
 )
 
@@ -40,6 +42,8 @@ func Load(dir string) (*Credentials, error) {
 	found, err := readFiles(path)
 	if err == nil {
 		err = c.use(found)
+	} else if mistyped := pathname.Check(dir); mistyped != nil {
+		err = mistyped
 	}
 	if err != nil {
 		return nil, fmt.Errorf("certificates in %s: %w", dir, err)
@@ -50,11 +54,15 @@ func Load(dir string) (*Credentials, error) {
 func readFiles(dir string) (files, error) {
 	var texts [3]string
 	for i, name := range []string{caFile, certFile, keyFile} {
-		data, err := os.ReadFile(filepath.Join(dir, name))
-		if errors.Is(err, fs.ErrNotExist) {
-			return files{}, fmt.Errorf("%s is missing; the directory needs %s, %s and %s", name, caFile, certFile, keyFile)
-		} else if err != nil {
-			return files{}, err
+		path := filepath.Join(dir, name)
+		data, err := os.ReadFile(path)
+		if errors.Is(err, syscall.ENOTDIR) {
+			err = fmt.Errorf("it is not a directory; name the one that has %s, %s and %s", caFile, certFile, keyFile)
+		} else if errors.Is(err, fs.ErrNotExist) {
+			err = fmt.Errorf("%s is missing; the directory needs %s, %s and %s", name, caFile, certFile, keyFile)
+		}
+		if err != nil {
+			return files{}, pathname.Explain(path, err)
 		}
 		texts[i] = string(data)
 	}

@@ -62,6 +62,9 @@ func TestFilesAreReadAsEditorsAndShellsLeaveThem(t *testing.T) {
 	for name, edit := range map[string]func(string) string{
 		"CRLF":               lines("\r\n"),
 		"CR":                 lines("\r"),
+		"one line":           lines(""),
+		"spaces for breaks":  lines(" "),
+		"escaped breaks":     func(s string) string { return `"` + lines(`\r\n`)(s) + `"` },
 		"indented":           lines(" \n    "),
 		"blank lines":        lines("\n\n"),
 		"UTF-16":             utf16(unicode.LittleEndian),
@@ -95,6 +98,7 @@ func TestUnusableFilesAreRefusedByNameAndCause(t *testing.T) {
 	}{
 		{caFile, is(" \n"), "ca.crt: it is empty"},
 		{caFile, is(string(pkitest.Bundle(pkitest.NewCA(t, "other")))), `signed by "ca", which is not among the trusted CAs`},
+		{caFile, func(s string) string { return "# " + strings.ReplaceAll(s, "\n", "") }, "ca.crt: a PEM block"},
 		{certFile, is(string(leaf.Certificate.Raw)), "it must be PEM, not DER"},
 		{certFile, func(s string) string { return base64.StdEncoding.EncodeToString([]byte(s)) }, "base64 -d"},
 		{certFile, is(string(otherKey)), `tls.crt: it holds a "PRIVATE KEY", and no certificate`},

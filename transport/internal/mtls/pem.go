@@ -70,6 +70,8 @@ func parseCertificates(text string) ([]*x509.Certificate, error) {
 	return certificates, nil
 }
 
+var errPassphrase = errors.New("the key has a passphrase; remove it with: openssl pkey -in FILE")
+
 // checkKey explains why text holds no usable private key, if it does not.
 func checkKey(text string) error {
 	blocks, err := parsePEM(text)
@@ -78,7 +80,7 @@ func checkKey(text string) error {
 	}
 	for _, block := range blocks {
 		if block.Type == "ENCRYPTED PRIVATE KEY" || strings.Contains(block.Headers["Proc-Type"], "ENCRYPTED") {
-			return errors.New("the key has a passphrase; remove it with: openssl pkey -in FILE")
+			return errPassphrase
 		}
 		if strings.HasSuffix(block.Type, "PRIVATE KEY") {
 			return nil
@@ -101,6 +103,8 @@ func parsePEM(text string) ([]*pem.Block, error) {
 	}
 	lastLine := string(rest[bytes.LastIndexByte(rest, '\n')+1:])
 	switch {
+	case len(blocks) < begun && strings.Contains(text, "4,ENCRYPTED"): // Its headers have lost their line breaks.
+		return nil, errPassphrase
 	case len(blocks) < max(begun, ended), lastLine != "" && strings.HasPrefix(begin, lastLine):
 		return nil, errors.New("a PEM block is cut short or damaged; the file may be half written")
 	case len(blocks) > 0:
