@@ -77,7 +77,7 @@ func parseDuration(text string, bare time.Duration) (total time.Duration, _ erro
 		unit, known := cmp.Or(durationUnits[word], durationUnits[strings.TrimSuffix(word, "s")]), true
 		switch alone := term[0] == text; {
 		case alone && term[2] == "M":
-			return 0, fmt.Errorf("M could be minutes or months; write %sm, or a number of days such as 30d", term[1])
+			return 0, fmt.Errorf("the unit M could be minutes or months; write %sm, or a number of days such as 30d", term[1])
 		case alone && word == "" && bare == 0 && number != 0:
 			return 0, fmt.Errorf("it needs a unit, as in %[1]sms, %[1]ss, %[1]sm or %[1]sh", term[1])
 		case alone && word == "":

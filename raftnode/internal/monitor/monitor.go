@@ -4,7 +4,6 @@
 package monitor
 
 import (
-	"container/list"
 	"context"
 	"fmt"
 	"log/slog"
@@ -16,9 +15,9 @@ import (
 )
 
 const (
-	// SlowAfter is how long a call may take before it counts as slow, and BlockedAfter before it is
-	// reported while it still runs.
-	SlowAfter    = 100 * time.Millisecond
+	// SlowAfter is how long a call may take before it counts as slow.
+	SlowAfter = 100 * time.Millisecond
+	// BlockedAfter is how long it may take before it is reported while it still runs.
 	BlockedAfter = time.Second
 	// slowLogGap is the least time between two warnings that one part was slow.
 	slowLogGap = 10 * time.Second
@@ -34,11 +33,14 @@ type Monitor struct {
 	Exited func(error)
 
 	mu sync.Mutex // It guards the rest.
-	// running has each part's calls, as *entry, oldest first.
-	running    [parts]list.List
+	// running has each part's calls. Every command passes through it, so a call allocates nothing: it
+	// takes a free slot, and gives it back.
+	running    [parts][]entry
+	free       [parts][]int
 	loggedSlow [parts]time.Time
 }
 
+// entry is a slot for a call. It is zero while the slot is free.
 type entry struct {
 	subject Subject
 	began   time.Time
@@ -46,28 +48,31 @@ type entry struct {
 	logged bool
 }
 
-func entryOf(e *list.Element) *entry { return e.Value.(*entry) } //nolint:errcheck // The lists hold nothing else.
+func (e *entry) call(p Part) Call { return Call{p, e.subject, time.Since(e.began)} }
 
-func (m *Monitor) enter(p Part, subject Subject) *list.Element {
-	e := &entry{subject: subject, began: time.Now()}
+func (m *Monitor) enter(p Part, subject Subject) (slot int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.running[p].PushBack(e)
+	if last := len(m.free[p]) - 1; last >= 0 {
+		slot, m.free[p] = m.free[p][last], m.free[p][:last]
+	} else {
+		slot, m.running[p] = len(m.running[p]), append(m.running[p], entry{})
+	}
+	m.running[p][slot] = entry{subject: subject, began: time.Now()}
+	return slot
 }
 
-func (m *Monitor) leave(p Part, element *list.Element) {
-	e := entryOf(element)
-	call := Call{p, e.subject, time.Since(e.began)}
+func (m *Monitor) leave(p Part, slot int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.running[p].Remove(element)
-	switch {
+	switch e := &m.running[p][slot]; {
 	case e.logged:
-		m.log(slog.LevelInfo, "has returned", call)
-	case call.Took >= SlowAfter && p.warnsIfSlow() && time.Since(m.loggedSlow[p]) >= slowLogGap:
+		m.log(slog.LevelInfo, "has returned", e.call(p))
+	case p.warnsIfSlow() && time.Since(e.began) >= SlowAfter && time.Since(m.loggedSlow[p]) >= slowLogGap:
 		m.loggedSlow[p] = time.Now()
-		m.log(slog.LevelWarn, "was slow", call)
+		m.log(slog.LevelWarn, "was slow", e.call(p))
 	}
+	m.running[p][slot], m.free[p] = entry{}, append(m.free[p], slot)
 }
 
 func (m *Monitor) log(level slog.Level, what string, call Call) {
@@ -87,8 +92,8 @@ func (m *Monitor) Running(atLeast time.Duration) (calls []Call) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for p := range parts {
-		if call, _ := m.oldest(p, atLeast); call != nil {
-			calls = append(calls, *call)
+		if e := m.oldest(p, atLeast); e != nil {
+			calls = append(calls, e.call(p))
 		}
 	}
 	return calls
@@ -96,16 +101,14 @@ func (m *Monitor) Running(atLeast time.Duration) (calls []Call) {
 
 // oldest returns a part's oldest call, or nil if none has run for the given time. The caller holds
 // mu.
-func (m *Monitor) oldest(p Part, atLeast time.Duration) (*Call, *entry) {
-	front := m.running[p].Front()
-	if front == nil {
-		return nil, nil
+func (m *Monitor) oldest(p Part, atLeast time.Duration) (oldest *entry) {
+	latest := time.Now().Add(-atLeast)
+	for i := range m.running[p] {
+		if e := &m.running[p][i]; !e.began.IsZero() && !e.began.After(latest) && (oldest == nil || e.began.Before(oldest.began)) {
+			oldest = e
+		}
 	}
-	e := entryOf(front)
-	if took := time.Since(e.began); took >= atLeast {
-		return &Call{p, e.subject, took}, e
-	}
-	return nil, nil
+	return oldest
 }
 
 // Watch logs each blocked call once, until stop is called.
@@ -128,9 +131,9 @@ func (m *Monitor) logBlocked() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for p := range parts {
-		if call, e := m.oldest(p, BlockedAfter); call != nil && !e.logged {
+		if e := m.oldest(p, BlockedAfter); e != nil && !e.logged {
 			e.logged = true
-			m.log(slog.LevelWarn, "has not returned", *call)
+			m.log(slog.LevelWarn, "has not returned", e.call(p))
 		}
 	}
 }
@@ -165,7 +168,7 @@ func (m *Monitor) guard(p Part, subject Subject, call func()) {
 
 // enterAfter counts a call as running from when ctx ends, until leave is called.
 func (m *Monitor) enterAfter(ctx context.Context, p Part) (leave func()) {
-	entered := make(chan *list.Element, 1)
+	entered := make(chan int, 1)
 	stop := context.AfterFunc(ctx, func() { entered <- m.enter(p, Subject{Note: "a call whose context has ended"}) })
 	return func() {
 		if !stop() {
