@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/quorate/quorate/internal/descriptors"
 )
 
 // capabilities is what a file system can do beyond the part of [vfs.FS] that this
@@ -53,7 +55,28 @@ func capabilitiesOf(disk vfs.FS) capabilities {
 // Unwrap calls reaches it.
 func OSFS() vfs.FS { return osFS{vfs.Default} }
 
+// osFS takes descriptors from clients' connections if the process has no others left.
 type osFS struct{ vfs.FS }
+
+func (d osFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	return descriptors.Reclaiming(func() (vfs.File, error) { return d.FS.Create(name, category) })
+}
+
+func (d osFS) Open(name string, opts ...vfs.OpenOption) (vfs.File, error) {
+	return descriptors.Reclaiming(func() (vfs.File, error) { return d.FS.Open(name, opts...) })
+}
+
+func (d osFS) OpenReadWrite(name string, category vfs.DiskWriteCategory, opts ...vfs.OpenOption) (vfs.File, error) {
+	return descriptors.Reclaiming(func() (vfs.File, error) { return d.FS.OpenReadWrite(name, category, opts...) })
+}
+
+func (d osFS) OpenDir(name string) (vfs.File, error) {
+	return descriptors.Reclaiming(func() (vfs.File, error) { return d.FS.OpenDir(name) })
+}
+
+func (d osFS) List(dir string) ([]string, error) {
+	return descriptors.Reclaiming(func() ([]string, error) { return d.FS.List(dir) })
+}
 
 func (osFS) capabilities() capabilities {
 	return capabilities{

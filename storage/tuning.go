@@ -11,6 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/sstable"
 
+	"github.com/quorate/quorate/internal/descriptors"
 	"github.com/quorate/quorate/internal/rsm"
 )
 
@@ -84,8 +85,9 @@ func logOptions(disk *failStopFS, logger *slog.Logger, b budget) *pebble.Options
 	}
 	o.TargetFileSizes[0] = 2 * b.logMemtable
 	// This compacts about every 16 flushes, so many entries are truncated before a compaction
-	// would copy them. The cost is the disk space of that many tables.
-	o.L0CompactionThreshold = 32
+	// would copy them. The cost is the disk space of that many tables. A compaction opens them all at
+	// once, so it comes sooner if the process has few file descriptors.
+	o.L0CompactionThreshold = min(32, 2*descriptors.OpenTables())
 	o.LBaseMaxBytes = 4 << 30
 	o.Experimental.ReadSamplingMultiplier = -1
 	// Flush soon after a truncation of the log. It frees no disk space until it is flushed, and an
@@ -114,7 +116,7 @@ func stateOptions(disk *failStopFS, logger *slog.Logger, b budget) *pebble.Optio
 		Compression: func() *sstable.CompressionProfile { return sstable.SnappyCompression },
 	}
 	o.TargetFileSizes[0] = 4 << 20
-	o.L0CompactionThreshold = stateL0Threshold
+	o.L0CompactionThreshold = min(stateL0Threshold, 2*descriptors.OpenTables())
 	// Pebble can queue an ingestion like a memtable, but that is durable only with a WAL, and
 	// the state has none.
 	o.Experimental.DisableIngestAsFlushable = func() bool { return true }

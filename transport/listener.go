@@ -36,7 +36,7 @@ func (l closingListener) Accept() (net.Conn, error) {
 		return nil, err
 	}
 	state := &connState{Addr: conn.RemoteAddr(), requests: l.requests.NewAccount()}
-	state.provisional, _ = conn.(*descriptors.Provisional)
+	state.socket, _ = conn.(*descriptors.Conn)
 	disconnect := func() {
 		l.refusals.note("closed a connection", state, errNotReading)
 		_ = conn.Close()
@@ -91,20 +91,19 @@ type connState struct {
 	requests         *quota.Account // The reads that are under way.
 	// There is an outlet for each of the [quota.Accounts].
 	reads, queries, events, results outlet
-	// provisional is set if the connection arrived while descriptors were short.
-	provisional *descriptors.Provisional
+	socket                          *descriptors.Conn
 }
 
 // admit turns a client's call away if its connection uses a descriptor that is reserved for storage
-// and peers, and keeps such a connection open if it is a peer's. A probe or an operator's request
+// and peers, and keeps a peer's connection open. A probe or an operator's request
 // for the status is over before the connection is closed.
 func (c *connState) admit(method string) error {
 	switch {
-	case c.provisional == nil, method == rpc.Peer_Probe_FullMethodName, method == rpc.Calls_Status_FullMethodName:
+	case method == rpc.Peer_Probe_FullMethodName, method == rpc.Calls_Status_FullMethodName:
 	case strings.HasPrefix(method, "/"+rpc.Peer_ServiceDesc.ServiceName+"/"):
-		c.provisional.Keep()
-	default:
-		return status.Errorf(turnedAway, "it turns clients away: %v", c.provisional.Reason)
+		c.socket.Keep()
+	case c.socket.Shortage != nil:
+		return status.Errorf(turnedAway, "it turns clients away: %v", c.socket.Shortage)
 	}
 	return nil
 }

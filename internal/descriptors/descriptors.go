@@ -4,7 +4,8 @@
 // The limit applies to the whole process, so the count must include other nodes, the HTTP port and
 // whatever else the program has opened. The kernel keeps that count: it always gives out the lowest
 // free number. So a client may keep a connection only while the lowest free number is below a
-// threshold, and the numbers from there to the limit are a reserve that no client ever holds.
+// threshold, and the numbers from there to the limit are a reserve that no client ever holds. If
+// that proves too small, [Reclaiming] closes clients' connections.
 package descriptors
 
 import (
@@ -30,7 +31,7 @@ func Reserve() (release func()) {
 // OpenTables returns how many table files one of a node's two databases may keep open.
 func OpenTables() int { return openTables(limit()) }
 
-func openTables(limit int) int { return min(max(limit/32, 4), 1000) }
+func openTables(limit int) int { return min(max(limit/32-4, 4), 1000) }
 
 // provisionalSlots returns how many provisional connections one [Listener] may have.
 func provisionalSlots(limit int) int { return min(max(limit/32, 4), 256) }

@@ -1,6 +1,7 @@
 package descriptors
 
 import (
+	"container/list"
 	"log/slog"
 	"net"
 	"slices"
@@ -10,10 +11,12 @@ import (
 )
 
 const (
-	// When every slot for a provisional connection is taken, the oldest connection is closed to make
-	// room. It is first given silentGrace to send something, and then spokenGrace to make a request.
+	// When every slot for a provisional connection is taken, the oldest one whose grace is over is
+	// closed to make room. It has silentGrace to begin sending, idleGrace for each later step, and
+	// totalGrace in all. These are short because a peer may be waiting to be accepted.
 	silentGrace = 20 * time.Millisecond
-	spokenGrace = time.Second
+	idleGrace   = 100 * time.Millisecond
+	totalGrace  = time.Second
 	// provisionalLife is when a provisional connection is closed even if no other needs its slot.
 	provisionalLife = 10 * time.Second
 
@@ -23,7 +26,7 @@ const (
 // Listener accepts connections without letting them use up the process's descriptors.
 //
 // Peers and clients share a port, and only a request tells them apart. So a connection that arrives
-// when only the reserve is left is still accepted, as a [Provisional] one. There are few of those
+// when only the reserve is left is still accepted, as a provisional one. There are few of those
 // at a time, and each is soon closed unless the server keeps it.
 type Listener struct {
 	net.Listener
@@ -32,39 +35,45 @@ type Listener struct {
 	shortage func() error
 	slots    func() int
 
-	mu          sync.Mutex     // Guards what follows.
-	provisional []*Provisional // Oldest first.
-	warned      time.Time
+	mu          sync.Mutex           // Guards what follows.
+	provisional []*Conn              // Oldest first.
+	warned      map[string]time.Time // When each message was last logged.
 }
 
 // Guard returns a Listener that accepts from inner, and logs shortages.
 func Guard(inner net.Listener, log *slog.Logger) *Listener {
-	return &Listener{Listener: inner, log: log, shortage: shortage, slots: func() int { return provisionalSlots(limit()) }}
+	return &Listener{
+		Listener: inner, log: log, warned: map[string]time.Time{},
+		shortage: shortage, slots: func() int { return provisionalSlots(limit()) },
+	}
 }
 
-// Accept returns the next connection, which is a [*Provisional] during a shortage.
+// Accept returns the next connection, which is a [*Conn].
 func (l *Listener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
+	socket, err := Reclaiming(l.Listener.Accept)
 	if err != nil {
 		if explained := Explain(err); explained != nil {
-			l.warn(explained)
+			l.warn("cannot accept connections", explained)
 		}
 		return nil, err
 	}
-	reason := l.shortage()
-	if reason == nil {
-		return conn, nil
+	c := &Conn{Conn: socket, Shortage: l.shortage(), listener: l}
+	if c.Shortage != nil {
+		l.warn("turning clients away", c.Shortage)
+		for !l.makeRoom() {
+			time.Sleep(silentGrace / 4)
+		}
 	}
-	l.warn(reason)
-	for !l.makeRoom() {
-		time.Sleep(silentGrace / 4)
-	}
-	p := &Provisional{Conn: conn, Reason: reason, listener: l, accepted: time.Now()}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	p.expiry = time.AfterFunc(provisionalLife, func() { _ = p.Close() })
-	l.provisional = append(l.provisional, p)
-	return p, nil
+	if c.Shortage != nil {
+		c.accepted, c.expiry = time.Now(), time.AfterFunc(provisionalLife, func() { _ = c.Close() })
+		l.provisional = append(l.provisional, c)
+	}
+	reclaimable.Lock()
+	defer reclaimable.Unlock()
+	c.place = reclaimable.PushBack(c)
+	return c, nil
 }
 
 // makeRoom reports whether there is a slot for another provisional connection. If all are taken, it
@@ -72,7 +81,7 @@ func (l *Listener) Accept() (net.Conn, error) {
 func (l *Listener) makeRoom() bool {
 	l.mu.Lock()
 	full := len(l.provisional) >= l.slots()
-	i := slices.IndexFunc(l.provisional, (*Provisional).overdue)
+	i := slices.IndexFunc(l.provisional, (*Conn).overdue)
 	if !full || i < 0 {
 		l.mu.Unlock()
 		return !full
@@ -83,54 +92,66 @@ func (l *Listener) makeRoom() bool {
 	return true
 }
 
-func (l *Listener) warn(reason error) {
+func (l *Listener) warn(message string, reason error) {
 	l.mu.Lock()
-	due := time.Since(l.warned) >= warningPeriod
+	due := time.Since(l.warned[message]) >= warningPeriod
 	if due {
-		l.warned = time.Now()
+		l.warned[message] = time.Now()
 	}
 	l.mu.Unlock()
 	if due {
-		l.log.Warn("turning clients away", "address", l.Addr().String(), "reason", reason.Error())
+		l.log.Warn(message, "address", l.Addr().String(), "reason", reason.Error())
 	}
 }
 
-// Provisional is a connection that uses a descriptor of the reserve.
-type Provisional struct {
+// Conn is a connection that a [Listener] has accepted.
+type Conn struct {
 	net.Conn
-	// Reason names the limit, for a client that is turned away.
-	Reason error
+	// Shortage is set if the connection is provisional. It names the limit, for a client that is
+	// turned away.
+	Shortage error
 
 	listener *Listener
+	place    *list.Element // In reclaimable.
+
+	// These are for a provisional connection.
 	accepted time.Time
-	spoke    atomic.Bool
+	heard    atomic.Pointer[time.Time]
 	expiry   *time.Timer // The listener's mutex guards it.
 }
 
-func (p *Provisional) overdue() bool {
-	age := time.Since(p.accepted)
-	return age >= spokenGrace || age >= silentGrace && !p.spoke.Load()
+func (c *Conn) overdue() bool {
+	age := time.Since(c.accepted)
+	if heard := c.heard.Load(); heard != nil {
+		return age >= totalGrace || time.Since(*heard) >= idleGrace
+	}
+	return age >= silentGrace
 }
 
-// Keep lets the connection stay open for as long as it likes. It is for a peer's.
-func (p *Provisional) Keep() {
-	l := p.listener
+// Keep says that the connection is a peer's, and must never be closed to free its descriptor.
+func (c *Conn) Keep() {
+	l := c.listener
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	p.expiry.Stop()
-	l.provisional = slices.DeleteFunc(l.provisional, func(other *Provisional) bool { return other == p })
+	if c.Shortage != nil {
+		c.expiry.Stop()
+		l.provisional = slices.DeleteFunc(l.provisional, func(other *Conn) bool { return other == c })
+	}
+	reclaimable.Lock()
+	defer reclaimable.Unlock()
+	reclaimable.Remove(c.place)
 }
 
-func (p *Provisional) Read(b []byte) (int, error) {
-	n, err := p.Conn.Read(b)
-	if n > 0 {
-		p.spoke.Store(true)
+func (c *Conn) Read(b []byte) (int, error) {
+	n, err := c.Conn.Read(b)
+	if c.Shortage != nil && n > 0 {
+		c.heard.Store(new(time.Now()))
 	}
 	return n, err
 }
 
-// Close closes the connection, and frees its slot.
-func (p *Provisional) Close() error {
-	defer p.Keep()
-	return p.Conn.Close()
+// Close closes the connection, and makes its listener forget it.
+func (c *Conn) Close() error {
+	defer c.Keep()
+	return c.Conn.Close()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
@@ -12,6 +13,9 @@ import (
 const (
 	// maxBacklog bounds the messages that all of a client's watches have received and not yet read.
 	maxBacklog = 16 << 20
+	// Once all the clients of a process hold maxProcessBacklog, each may hold only minBacklog.
+	maxProcessBacklog = 64 << 20
+	minBacklog        = 2 << 20
 	// A watch that has maxWatchBacklog unread receives no more. If it then reads nothing for
 	// readTimeout, its stream is ended.
 	maxWatchBacklog = 1 << 20
@@ -21,6 +25,9 @@ const (
 	// messageOverhead is added to each message's size.
 	messageOverhead = 64
 )
+
+// processBacklog is the sum of all backlogs' bytes.
+var processBacklog atomic.Int64
 
 // backlog holds the unread messages of a client's watches. The zero value is ready.
 //
@@ -106,16 +113,21 @@ func (b *backlog) add(in *inbox, message []byte) {
 	}
 	b.inboxes[in] = struct{}{}
 	in.messages = append(in.messages, message)
-	in.bytes += len(message) + messageOverhead
-	b.bytes += len(message) + messageOverhead
+	b.count(in, len(message)+messageOverhead)
 	rsm.Poke(in.arrived)
-	for b.bytes > maxBacklog {
+	for b.bytes > maxBacklog || b.bytes > minBacklog && processBacklog.Load() > maxProcessBacklog {
 		slowest := b.slowest()
 		if slowest == nil {
-			return // The readers are all waiting, and are about to take their messages.
+			return // Whoever holds much is waiting, and is about to take it.
 		}
 		b.drop(slowest)
 	}
+}
+
+func (b *backlog) count(in *inbox, bytes int) {
+	in.bytes += bytes
+	b.bytes += bytes
+	processBacklog.Add(int64(bytes))
 }
 
 // slowest returns the inbox whose reader has been busy for longest, of those that hold much.
@@ -131,8 +143,8 @@ func (b *backlog) slowest() (slowest *inbox) {
 // drop discards an inbox's messages, and ends its stream. The caller holds the mutex.
 func (b *backlog) drop(in *inbox) {
 	delete(b.inboxes, in)
-	b.bytes -= in.bytes
-	in.messages, in.bytes, in.ended, in.err = nil, 0, true, rsm.ErrFellBehind
+	b.count(in, -in.bytes)
+	in.messages, in.ended, in.err = nil, true, rsm.ErrFellBehind
 	in.stop()
 }
 
@@ -165,8 +177,7 @@ func (b *backlog) take(in *inbox) (message []byte, ok bool, err error) {
 	}
 	message, in.messages[0] = in.messages[0], nil
 	in.messages = in.messages[1:]
-	in.bytes -= len(message) + messageOverhead
-	b.bytes -= len(message) + messageOverhead
+	b.count(in, -len(message)-messageOverhead)
 	b.reads++
 	in.busySince = b.reads
 	rsm.Poke(in.taken)

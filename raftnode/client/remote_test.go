@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/transport"
 )
 
 func requireVerdict(t *testing.T, err, want error) {
@@ -221,6 +222,23 @@ func TestWatchPassesOnTheClustersRefusal(t *testing.T) {
 		_, conn := w.connect(Config{}, "a")
 		if err := watchUntil(w.within(time.Second), conn, "b", nil); !errors.Is(err, ErrInvalid) {
 			t.Error(err)
+		}
+	})
+}
+
+// On a slow link, a beacon can be queued behind megabytes of answers.
+func TestServerWhoseAnswersKeepArrivingIsNotTakenForSilent(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		a := w.serve("a", func(f *fake) { f.name = strings.Repeat("a", transport.MinFlow) })
+		_, conn := w.connect(Config{}, "a")
+		w.servedBy(conn, a.name, time.Second)
+		a.change(silent)
+		for range 10 {
+			time.Sleep(fakeElectionTimeout)
+			w.servedBy(conn, a.name, time.Millisecond)
+		}
+		if n := w.dialCount(); n != 1 {
+			t.Fatalf("%d dials", n)
 		}
 	})
 }
