@@ -21,6 +21,10 @@
 //
 //	go -C examples/benchmark run . observers
 //
+// Another takes locks, revocations, stored results and blank disks at ten times their size (growth.go):
+//
+//	go -C examples/benchmark run . growth
+//
 // Another asks too much of a cluster, in several ways (overload.go):
 //
 //	go -C examples/benchmark run . overload
@@ -114,6 +118,7 @@ type command func(args []string) (work func(context.Context) error, err error)
 // commands holds the commands by name. Without a name, the program measures the rows.
 var commands = map[string]command{
 	"all":       newCommand(parseAllFlags, runAll),
+	"growth":    newCommand(parseGrowthFlags, runRows),
 	"leases":    newCommand(parseLeaseFlags, runLeases),
 	"observers": newCommand(parseObserverFlags, runObservers),
 	"overload":  newCommand(parseOverloadFlags, runOverload),
@@ -152,7 +157,7 @@ func parseFlags(args []string, usage io.Writer) (options, error) {
 	flags.StringVar(&opts.memProfile, "memprofile", "", "write a heap profile, taken before the last cluster stops, to `file`")
 	flags.BoolVar(&opts.markdown, "markdown", false, "print the table as Markdown")
 	flags.StringVar(&opts.chart, "chart", "", "also draw the rows as an SVG, in `file`")
-	if err := parseOnlyFlags(flags, args, usage, "the commands are all, leases, state, observers, overload and soak, and come before any flag"); err != nil {
+	if err := parseOnlyFlags(flags, args, usage, "the commands are all, leases, state, observers, growth, overload and soak, and come before any flag"); err != nil {
 		return opts, err
 	}
 
