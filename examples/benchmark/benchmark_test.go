@@ -75,7 +75,7 @@ func checkTurn(t *testing.T, turn turn, opts options) {
 		switch f.unit {
 		case seconds:
 			wrong = values[i] <= 0
-		case byteCount, coreShare:
+		case byteCount, fewBytes, coreShare:
 			wrong = values[i] <= 0 && runtime.GOOS == "linux"
 		case incidents:
 			wrong = values[i] != 0 && f.target.bound == none && turn.system.name == subject

@@ -32,13 +32,13 @@ func growthRows(shrink int) (all []row) {
 		}
 	}
 	add("lock", "%d contenders for one lock", []int{50, 5000, 50_000}, contend,
-		figure{name: "CPU to join, each", unit: seconds}, figure{name: "memory, each", unit: byteCount}, figure{name: "hand-over", unit: seconds})
+		figure{name: "CPU to join, each", unit: seconds}, figure{name: "memory, each", unit: fewBytes}, figure{name: "hand-over", unit: seconds})
 	add("revoke", "revoking %d keys of 4 KiB", []int{10_000, 100_000}, revokeLongKeys,
 		figure{name: "peak memory gained", unit: byteCount}, figure{name: "longest write", unit: seconds})
 	add("results", "%d idempotent results of 1 MiB", []int{250, 2500}, storeResults,
 		figure{name: "peak memory gained", unit: byteCount}, figure{name: "state", unit: byteCount})
 	add("blank", "%d restarts on a blank disk", []int{100, 1000}, restartBlank,
-		figure{name: "rejoining", unit: seconds}, figure{name: "state", unit: byteCount})
+		figure{name: "rejoining", unit: seconds}, figure{name: "state", unit: fewBytes})
 	return all
 }
 

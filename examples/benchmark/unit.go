@@ -13,6 +13,7 @@ const (
 	seconds
 	incidents // These are added up, since a median would hide a rare one.
 	byteCount
+	fewBytes // A byteCount that is shown in KiB.
 	coreShare
 )
 
@@ -40,6 +41,8 @@ func (u unit) format(v float64) string {
 		return fmt.Sprintf("%.0f", v)
 	case u == byteCount:
 		return showBytes(v)
+	case u == fewBytes:
+		return fmt.Sprintf("%.1f KiB", v/1024)
 	case u == coreShare:
 		return fmt.Sprintf("%.2f%%", 100*v)
 	case v >= 1:
