@@ -49,7 +49,7 @@ func (c *Client) Place(ctx context.Context, key string) (*wire.KVPage, error) {
 // Front returns all the entries of a queue, first to last, if there are at most limit and they fit
 // in a page. Otherwise it returns only the first, and sets More.
 func (c *Client) Front(ctx context.Context, prefix string, limit int) (*wire.KVPage, error) {
-	query := &wire.KVQuery{Kind: wire.KVQuery_KIND_LIST, Key: []byte(prefix), Front: uint32(limit)} //nolint:gosec // It is a small constant.
+	query := &wire.KVQuery{Kind: wire.KVQuery_KIND_LIST, Key: []byte(prefix), Front: uint32(limit)}
 	page, err := c.Query(ctx, query, false)
 	for errors.Is(err, ErrQueueMoved) {
 		page, err = c.Query(ctx, query, false)

@@ -78,8 +78,10 @@ func (w *world) campaign(n int, elections ...*lock.Election) <-chan *lock.Leader
 func (w *world) observe(election *lock.Election) *atomic.Pointer[lock.Leader] {
 	var seen atomic.Pointer[lock.Leader]
 	go func() {
-		for leader := range election.Watch(w.t.Context()) {
-			seen.Store(&leader)
+		for leader, err := range election.Watch(w.t.Context()) {
+			if err == nil {
+				seen.Store(&leader)
+			}
 		}
 	}()
 	synctest.Wait()
