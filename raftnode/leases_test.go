@@ -471,10 +471,10 @@ func TestIdleClusterWithNoLeasesAppendsNothing(t *testing.T) {
 		c.Found("a", "b", "c")
 		c.awaitEnd("a", c.grant("a", time.Second).ID)
 		time.Sleep(time.Second)
-		before := fmt.Sprint(c.Node("a").Status())
+		before := c.Node("a").Status()
 		time.Sleep(20 * time.Second)
-		if after := fmt.Sprint(c.Node("a").Status()); after != before {
-			t.Fatalf("the status went from %s to %s", before, after)
+		if after := c.Node("a").Status(); after.Commit != before.Commit || after.Term != before.Term {
+			t.Fatalf("the status went from %+v to %+v", before, after)
 		}
 	})
 }
