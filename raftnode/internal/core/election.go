@@ -23,6 +23,9 @@ type elections struct {
 	elapsed, timeout int
 	// leaderless counts the ticks for which no leader has been known.
 	leaderless int
+	// The node does not campaign for abstainTicks more of those, unless the commit index moves from abstainCommit.
+	abstainTicks  int
+	abstainCommit uint64
 
 	// During a fast election, which does not wait for the election timeout, fastAt is the time of
 	// the next campaign. No such campaign starts after fastUntil.
@@ -37,8 +40,11 @@ func (e *elections) restartTimer() {
 }
 
 // abstain gives the other voters two turns at an election before this node campaigns. A leader that
-// has stepped down may well have the longest log, and would often be elected again.
-func (e *elections) abstain() { e.timeout += 4 * TicksPerTimeout }
+// has stepped down may well have the longest log, and would often be elected again. It abstains until
+// some leader has committed an entry, or two such nodes could keep electing each other.
+func (e *elections) abstain() { e.abstainTicks, e.abstainCommit = 4*TicksPerTimeout, e.commit }
+
+func (e *elections) abstains() bool { return e.abstainTicks > 0 && e.commit == e.abstainCommit }
 
 func (e *elections) heardLeader() { e.elapsed = 0 }
 
@@ -47,6 +53,7 @@ func (e *elections) leaderFound() { e.elapsed, e.leaderless, e.fastAt = 0, 0, ti
 func (e *elections) tick() {
 	if e.leaderSeat == 0 {
 		e.leaderless++
+		e.abstainTicks--
 	}
 	if e.syncingOwnVote() {
 		return
@@ -68,7 +75,7 @@ func (e *elections) syncingOwnVote() bool {
 }
 
 func (e *elections) campaign() {
-	if e.config.Votes(e.Seat) && !e.syncingOwnVote() {
+	if e.config.Votes(e.Seat) && !e.syncingOwnVote() && !e.abstains() {
 		_ = e.raft.Campaign() // It cannot fail.
 	}
 }

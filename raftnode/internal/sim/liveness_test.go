@@ -35,7 +35,9 @@ func (w *world) conclude(c *caller) {
 	if c.await("writes", writeBound, c.keepTrying(func(c *caller) error { return c.write("last", []byte(c.name)) })) > usualWriteBound {
 		w.count(slowRecovery)
 	}
-	c.await("expiry", expiryBound, func() bool { return w.model.live == 0 })
+	// A renewal with no deadline is repeated for as long as snapshots hide its outcome from a slow node.
+	renewedStill := w.now + expiryBound - timeout
+	c.await("expiry", expiryBound, func() bool { return w.model.live == 0 || w.now > renewedStill && !w.model.anyLeaseDue() })
 	if slices.ContainsFunc(w.hosts, func(h *host) bool { return !h.repaired }) {
 		if w.impaired() {
 			w.count(faultsStayed)
@@ -149,15 +151,15 @@ func (w *world) canLearnCommit(r *replica) bool {
 	})
 }
 
-// repairLeaderWithNoSuccessor repairs the leader if every voter is to leave. It then has nobody to hand
-// over to, so a newcomer that reaches everyone but the leader cannot catch up.
+// repairLeaderWithNoSuccessor repairs the leader if every voter that it finds healthy is to leave. It then
+// has nobody to hand over to, so a member that reaches everyone but the leader cannot catch up.
 func (c *caller) repairLeaderWithNoSuccessor() (repaired bool) {
 	roster, _ := c.w.settled()
 	if roster == nil || c.w.raft.lastElected.repaired {
 		return false
 	}
 	for _, m := range roster.Members {
-		if m.Role == membership.Voter && slices.ContainsFunc(roster.Goal, func(t membership.Target) bool { return t.Name == m.Name && t.Role == m.Role }) {
+		if m.Role == membership.Voter && m.Healthy && slices.ContainsFunc(roster.Goal, func(t membership.Target) bool { return t.Name == m.Name && t.Role == m.Role }) {
 			return false
 		}
 	}

@@ -182,6 +182,16 @@ func (m *model) endLease(id lease.ID, position uint64) {
 	}
 }
 
+// anyLeaseDue reports whether a lease has outlived its last renewal.
+func (m *model) anyLeaseDue() bool {
+	for _, l := range m.leases {
+		if l.ended == 0 && l.safeUntil <= m.w.now {
+			return true
+		}
+	}
+	return false
+}
+
 // promised checks a deadline that the holder of a lease was given, by the holder's own clock.
 func (m *model) promised(id lease.ID, deadline instant) {
 	if l := m.leases[id-1]; deadline > l.safeUntil {

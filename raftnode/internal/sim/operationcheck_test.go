@@ -31,6 +31,14 @@ func (c *memberChecker) wantsNewDisk(name string) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(c.operations)), func(op operation) bool { return op.renews(name) })
 }
 
+// isBeingReplaced reports whether a Replace of a member is running. A second one may then ask for the
+// same move, or replace the newcomer that has taken the member's vote.
+func (c *memberChecker) isBeingReplaced(member *wire.MembershipRef) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(c.operations)), func(op operation) bool {
+		return op.request.GetKind() == wire.MembershipRequest_REPLACE && op.request.GetMembers()[0].GetNameKey() == member.GetNameKey()
+	})
+}
+
 // checkOperations follows the running operations through a command, and checks those that it finishes.
 func (c *memberChecker) checkOperations(command *wire.MembershipCommand, result []byte, roster membersvc.RosterView) {
 	if request := command.GetRequest(); request != nil {
@@ -39,8 +47,7 @@ func (c *memberChecker) checkOperations(command *wire.MembershipCommand, result 
 		if status.GetNumber() > c.lastOperation { // It is not a repeat.
 			op := operation{request: request}
 			first := request.GetMembers()[0]
-			repeats := op.renews(first.GetNameKey()) && c.wantsNewDisk(first.GetNameKey()) // It asks for the same move.
-			if seats := seatsOf(roster, first); len(seats) == 1 && roster.Role(seats[0]) != 0 && !repeats {
+			if seats := seatsOf(roster, first); len(seats) == 1 && roster.Role(seats[0]) != 0 && !c.isBeingReplaced(first) {
 				op.held = seats[0]
 			}
 			c.lastOperation, c.operations[status.GetKey()] = status.GetNumber(), op
