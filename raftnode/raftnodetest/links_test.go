@@ -46,8 +46,8 @@ func (l links) impair(d memnet.Defects, names ...string) {
 	}
 }
 
-func (l links) client(name, seed string) *client.Client {
-	return l.Client(name, func(config *client.Config) { config.Seeds = []string{l.Address(seed)} })
+func (l links) clientOfB(name string) *client.Client {
+	return l.Client(name, func(config *client.Config) { config.Seeds = []string{l.Address("b")} })
 }
 
 func (l links) put(store *kv.Manager, size int, limit time.Duration) {
@@ -75,7 +75,7 @@ var narrow = memnet.Defects{BytesPerSecond: 200_000}
 func TestLargePutOverNarrowLinksCausesNoElection(t *testing.T) {
 	runLinks(t, threeHosts, func(t *testing.T, l links) {
 		defer l.wantOneTerm()()
-		store := l.client("client", "b").KV()
+		store := l.clientOfB("client").KV()
 		l.impair(narrow, "a", "b", "c")
 		l.put(l.Node("a").KV(), kv.MaxValueBytes, 6*time.Second)
 		l.put(l.Node("b").KV(), kv.MaxValueBytes, 12*time.Second)
@@ -136,14 +136,14 @@ func TestClientLeavesAFollowerThatTheLeaderDoesNotHear(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			runLinks(t, threeHosts, func(t *testing.T, l links) {
 				defer l.wantOneTerm()()
-				store := l.client("client", "b").KV()
+				store := l.clientOfB("client").KV()
 				l.net.Impair("b", "a", defects)
 				l.net.Impair("b", "c", defects)
 				l.put(store, 4<<10, fiveTimeouts)
 				if waiting := l.Node("b").Status().WaitingFor; !strings.Contains(waiting, "the leader to hear it") {
 					t.Errorf("b is waiting for %q", waiting)
 				}
-				l.put(l.client("late", "b").KV(), 4<<10, time.Second)
+				l.put(l.clientOfB("late").KV(), 4<<10, time.Second)
 
 				l.Heal()
 				l.Ready("b")
@@ -155,7 +155,7 @@ func TestClientLeavesAFollowerThatTheLeaderDoesNotHear(t *testing.T) {
 
 func TestClientLeavesAServerThatGetsNothingFromIt(t *testing.T) {
 	runLinks(t, threeHosts, func(_ *testing.T, l links) {
-		store := l.client("client", "b").KV()
+		store := l.clientOfB("client").KV()
 		l.put(store, 1, time.Second)
 		l.Cut("client", "b")
 		l.put(store, 1, fiveTimeouts)
