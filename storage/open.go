@@ -122,7 +122,8 @@ func (s *Store) open(dir string, o Options) (err error) {
 		return err
 	}
 	err = s.start(id)
-	if o.KeepDamaged && id.Seat != 0 && errors.Is(err, ErrDamaged) {
+	// A path that vanishes during the start may only be a mount that is away, and says nothing of the data.
+	if o.KeepDamaged && id.Seat != 0 && errors.Is(err, ErrDamaged) && !errors.As(err, new(lostError)) {
 		return s.keepDamaged(id, withDir(dir, err))
 	}
 	return err

@@ -107,7 +107,7 @@ func (h handlers) Query(r *wire.ReadRequest, stream rpc.Calls_QueryServer) error
 	query.Turn = &quota.Turn{Account: out.account, Remote: true}
 	defer query.Turn.End()
 	result, err := h.access.query(ctx, h.host, query)
-	return stream.SendMsg(out.encode(h.noted(ctx, result, err)))
+	return out.send(stream, h.noted(ctx, result, err), query.Turn)
 }
 
 func (h handlers) Watch(r *wire.ReadRequest, stream rpc.Calls_WatchServer) error {
@@ -130,9 +130,7 @@ func (h handlers) Watch(r *wire.ReadRequest, stream rpc.Calls_WatchServer) error
 		if denial := h.access.checkEvents(ctx, service, event); denial != nil {
 			return stream.Send(answer(nil, denial))
 		}
-		message := out.encode(answer(event, err))
-		turn.End()
-		if err := stream.SendMsg(message); err != nil {
+		if err := out.send(stream, answer(event, err), turn); err != nil {
 			return err
 		}
 	}

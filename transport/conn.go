@@ -42,7 +42,7 @@ type Conn struct {
 	calls   rpc.CallsClient
 	// received counts the bytes that were read from the socket.
 
-	commands, renewals, reads, polls lane
+	commands, renewals, reads, queries, polls lane
 }
 
 // Connect dials a node. The context bounds only the dialling and the TLS handshake.
@@ -82,7 +82,8 @@ func (n Network) Connect(ctx context.Context, address string) (*Conn, error) {
 	return &Conn{
 		address: address, socket: socket, grpc: client, peer: rpc.NewPeerClient(client), calls: rpc.NewCallsClient(client), meter: meter,
 		commands: newLane("writes", maxConnCommands), renewals: newLane("renewals", maxConnRenewals),
-		reads: newLane("reads", maxConnReads), polls: newLane("reads that wait for a position", maxConnPolls),
+		reads: newLane("reads", maxConnReads), queries: newLane("queries", maxConnReads),
+		polls: newLane("reads that wait for a position", maxConnPolls),
 	}, nil
 }
 
@@ -170,6 +171,8 @@ func (c *Conn) Query(ctx context.Context, query rsm.Query) (result []byte, _ err
 	lane := c.reads
 	if query.AtLeast > 0 {
 		lane = c.polls
+	} else if query.Service == rsm.Machine {
+		lane = c.queries
 	}
 	if err := lane.enter(ctx, query.Body); err != nil {
 		return nil, err

@@ -31,6 +31,7 @@ func (a authorizer) query(ctx context.Context, host Host, query rsm.Query) ([]by
 		if err != nil {
 			return nil, err
 		}
+		query.Turn.Shrink(len(result)) // The hook may be slow, or read keys itself.
 		q, page := &wire.KVQuery{}, &wire.KVPage{}
 		switch {
 		case proto.Unmarshal(query.Body, q) == nil && q.GetKind() == wire.KVQuery_KIND_GET:

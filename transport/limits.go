@@ -20,11 +20,12 @@ const (
 	// maxCalls bounds one connection's calls in flight, including watches. It is above the sum of the
 	// limits below, so calls of one kind leave room for the others, and wait in a [lane] and not in
 	// gRPC. A command that times out in a lane is known not to have been sent.
-	maxCalls = 8000
+	maxCalls = 8500
 
 	// maxConnBytes bounds the total size of the requests that a [Conn] has in flight in one lane.
 	maxConnBytes = 16 << 20
-	// These bound the number of requests in each lane. Polls are queries that wait for a position.
+	// These bound the number of requests in each lane. Polls are queries that wait for a position. A
+	// machine's other queries have a lane like that of the reads.
 	maxConnCommands = 3000
 	maxConnRenewals = 500
 	maxConnReads    = 256

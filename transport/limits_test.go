@@ -243,3 +243,25 @@ func (c pausedConn) Read(p []byte) (int, error) {
 	}
 	return c.Conn.Read(p)
 }
+
+func TestSlowQueriesOfAMachineHoldUpNoOtherRead(t *testing.T) {
+	onPipes(t, func(t *testing.T, p *pipes) {
+		p.serve(serverAddress, stubHost{query: func(q rsm.Query) ([]byte, error) {
+			if q.Service == rsm.Machine {
+				time.Sleep(time.Second)
+			}
+			return nil, nil
+		}}, Access{})
+		conn := p.connect(nil)
+		var queries sync.WaitGroup
+		defer queries.Wait()
+		for range maxConnReads + 1 {
+			queries.Go(func() { _, _ = conn.Query(t.Context(), rsm.Query{Service: rsm.Machine}) })
+		}
+		synctest.Wait()
+		began := time.Now()
+		if _, err := conn.Query(t.Context(), rsm.Query{Service: rsm.KV}); err != nil || time.Since(began) > 0 {
+			t.Errorf("a read of keys took %v: %v", time.Since(began), err)
+		}
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -21,7 +22,7 @@ const (
 	answerOverhead = 512
 
 	// A connection that takes none of its answers is closed after starvingStall if other callers get
-	// no turn meanwhile, and after delayingStall if any call is waiting.
+	// no turn meanwhile, and after delayingStall if any of theirs is waiting.
 	stallCheck    = 500 * time.Millisecond
 	starvingStall = time.Second
 	delayingStall = 5 * time.Second
@@ -50,8 +51,8 @@ type outlet struct {
 type encoded mem.BufferSlice
 
 // encode returns an answer for gRPC to send, and charges the account until gRPC has freed it. It
-// does not copy the result.
-func (o *outlet) encode(a *wire.Answer) encoded {
+// does not copy the result. Release undoes the charge at once.
+func (o *outlet) encode(a *wire.Answer) (message encoded, release func()) {
 	const resultField = 1
 	head, body := []byte(nil), a.GetResult()
 	if a.GetError() != nil {
@@ -61,19 +62,30 @@ func (o *outlet) encode(a *wire.Answer) encoded {
 	}
 	size, pieces := len(body)+answerOverhead, new(atomic.Int32)
 	o.charge(size)
+	release = sync.OnceFunc(func() { o.charge(-size) })
 	freed := func() {
 		if o.moved.Store(true); pieces.Add(-1) == 0 {
-			o.charge(-size)
+			release()
 		}
 	}
-	var message encoded
 	for _, data := range slices.AppendSeq([][]byte{head}, slices.Chunk(body, pieceBytes)) {
 		if len(data) > 0 {
 			message = append(message, &piece{SliceBuffer: data, freed: freed})
 		}
 	}
 	pieces.Store(int32(len(message)))
-	return message
+	return message, release
+}
+
+// send sends an answer on a stream. It ends the turn in which the answer was built, before it can block.
+func (o *outlet) send(stream grpc.ServerStream, a *wire.Answer, turn *quota.Turn) error {
+	message, release := o.encode(a)
+	turn.End()
+	err := stream.SendMsg(message)
+	if stream.Context().Err() != nil {
+		release() // gRPC never frees a message that is queued just after its stream is cancelled.
+	}
+	return err
 }
 
 func (o *outlet) charge(bytes int) {

@@ -144,7 +144,7 @@ func (h handlers) interceptCall(ctx context.Context, request any, info *grpc.Una
 		if results.account.Overdrawn() {
 			return h.noted(ctx, nil, errResultDropped), nil
 		}
-		return results.encode(a), nil
+		reply, _ = results.encode(a)
 	}
 	return reply, err
 }

@@ -130,15 +130,19 @@ func (a *Account) Overdrawn() bool {
 	return a.held >= PoolBytes || a.pool.used >= 2*PoolBytes
 }
 
-// Obstructs reports whether the bytes that the account holds may be delaying some call, and whether
-// they may be starving another account that has no other call under way.
+// Obstructs reports whether the bytes that the account holds may be delaying another account's call,
+// and whether they may be starving one that has no other call under way.
 func (a *Account) Obstructs() (delays, starves bool) {
 	a.pool.mu.Lock()
 	defer a.pool.mu.Unlock()
 	for e := a.pool.waiting.Front(); e != nil; e = e.Next() {
-		if other, _ := e.Value.(*Account); other != a && other.light() {
+		switch other, _ := e.Value.(*Account); {
+		case other == a:
+		case other.light():
 			return true, true
+		default:
+			delays = !a.light()
 		}
 	}
-	return a.pool.waiting.Len() > 0 && !a.light(), false
+	return delays, false
 }

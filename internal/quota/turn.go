@@ -72,6 +72,14 @@ func (t *Turn) End() {
 	}
 }
 
+// Shrink frees what the turn holds beyond the real size of its answer.
+func (t *Turn) Shrink(bytes int) {
+	if t != nil && t.held > bytes {
+		t.Account.Charge(bytes - t.held)
+		t.held = bytes
+	}
+}
+
 // Observe tells the pool the real size of an answer. Its estimate rises to a larger size at once,
 // and falls gradually.
 func (t *Turn) Observe(bytes int) {

@@ -92,6 +92,8 @@ type reader struct {
 	yield   func(Update, error) bool
 	// connected says that the present stream has yielded something.
 	connected bool
+	// live says that the last update was not an interruption, so the caller takes its view to be current.
+	live bool
 }
 
 // follow reads the watch's stream, and opens a new one each time that it is interrupted.
@@ -102,8 +104,10 @@ func (r *reader) follow(ctx context.Context) error {
 		if !errors.Is(err, rsm.ErrInterrupted) || ctx.Err() != nil {
 			return err
 		}
-		if r.connected && !errors.Is(err, rsm.ErrFellBehind) && !r.yield(Update{Revision: r.request.GetAfter(), Interrupted: err}, nil) {
-			return nil
+		if r.live && !errors.Is(err, rsm.ErrFellBehind) {
+			if r.live = false; !r.yield(Update{Revision: r.request.GetAfter(), Interrupted: err}, nil) {
+				return nil
+			}
 		}
 	}
 }
@@ -144,7 +148,7 @@ func (r *reader) stream(ctx context.Context) error {
 }
 
 func (r *reader) deliver(revision uint64, events []Event) (reading bool) {
-	r.request.After, r.connected = &revision, true
+	r.request.After, r.connected, r.live = &revision, true, true
 	return r.yield(Update{Revision: revision, Events: events}, nil)
 }
 

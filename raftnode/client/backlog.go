@@ -16,7 +16,7 @@ const (
 	// Once all the clients of a process hold maxProcessBacklog, each may hold only minBacklog.
 	maxProcessBacklog = 64 << 20
 	minBacklog        = 2 << 20
-	// A watch that has maxWatchBacklog unread receives no more. If it then reads nothing for
+	// A watch that has maxWatchBacklog unread receives one more message. If it then reads nothing for
 	// readTimeout, its stream is ended.
 	maxWatchBacklog = 1 << 20
 	readTimeout     = 250 * time.Millisecond
@@ -89,7 +89,8 @@ func (b *backlog) fill(ctx context.Context, in *inbox, stream iter.Seq2[[]byte, 
 		if err != nil {
 			return err
 		}
-		for b.add(in, message); b.full(in); {
+		wasFull := b.full(in) // One large message alone does not end the stream.
+		for b.add(in, message); wasFull && b.full(in); {
 			select {
 			case <-in.taken:
 			case <-ctx.Done():
