@@ -75,6 +75,8 @@ var narrow = memnet.Defects{BytesPerSecond: 200_000}
 func TestLargePutOverNarrowLinksCausesNoElection(t *testing.T) {
 	runLinks(t, threeHosts, func(t *testing.T, l links) {
 		defer l.wantOneTerm()()
+		l.Disconnect("a") // A failure that is over must not count against the leader.
+		time.Sleep(time.Second)
 		store := l.clientOfB("client").KV()
 		l.impair(narrow, "a", "b", "c")
 		l.put(l.Node("a").KV(), kv.MaxValueBytes, 6*time.Second)
@@ -112,6 +114,17 @@ func TestLeaderWaitsForANarrowLinkIfTheOtherVotersAreDown(t *testing.T) {
 		l.Kill("e")
 		l.impair(narrow, "c")
 		l.put(l.Node("a").KV(), kv.MaxValueBytes, 6*time.Second)
+	})
+}
+
+func TestLeaderWhoseDiskHangsDoesNotWaitForANarrowLink(t *testing.T) {
+	runLinks(t, threeHosts, func(_ *testing.T, l links) {
+		l.net.Impair("a", "c", narrow)
+		for range 2 {
+			l.put(l.Node("a").KV(), kv.MaxValueBytes, time.Second)
+		}
+		l.StallDisk("a")
+		l.put(l.Node("b").KV(), 1, fiveTimeouts)
 	})
 }
 

@@ -32,7 +32,7 @@ type follower struct {
 	// snapshotFailed says that Raft has yet to be told of a snapshot's failure.
 	snapshotFailed bool
 	// undelivered says that a connection or a snapshot has failed since the follower last stored
-	// anything new.
+	// anything new, or had the whole log.
 	undelivered bool
 	sent        sentAppends
 	timed       timedEntry

@@ -176,6 +176,9 @@ func (l *leader) tick() {
 	l.tickCommitStall()
 	for _, seat := range l.config.Seats() {
 		f := l.follower(seat)
+		if p := l.health.Seats[seat]; p.Answering && p.Match == l.lastIndex {
+			f.undelivered = false
+		}
 		if f.sent.empty = (emptyAppend{}); f.snapshotFailed {
 			f.snapshotFailed = false
 			l.raft.ReportSnapshot(uint64(seat), raft.SnapshotFailure)

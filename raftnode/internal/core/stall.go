@@ -89,10 +89,10 @@ func (l *leader) othersAreQuorum(pass func(rsm.Seat) bool) bool {
 
 // couldServeAnother reports whether a seat might store another leader's entries. One that answers
 // could, unless its disk has stalled, or it lacks entries that were appended an election timeout ago
-// and are still on their way.
+// and are still on their way. A leader whose own disk has stalled does not wait for those.
 func (l *leader) couldServeAnother(seat rsm.Seat) bool {
 	p := l.health.Seats[seat]
-	onTheirWay := p.Match < min(l.history.oldest().lastIndex, l.lastIndex) && !l.follower(seat).undelivered
+	onTheirWay := p.Match < min(l.history.oldest().lastIndex, l.lastIndex) && !l.follower(seat).undelivered && !l.writer.stalledFor(stalledTicks)
 	return p.Answering && !p.DiskStalled && !onTheirWay || l.answersOnlyOthers(seat)
 }
 

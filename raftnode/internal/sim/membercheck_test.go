@@ -42,6 +42,8 @@ type memberChecker struct {
 	proposed rsm.Configuration
 	// requestedAt is the index of the last request that came while the roster matched the goal.
 	requestedAt uint64
+	// requestPending says that another request has come since, and no step.
+	requestPending bool
 	// operations has the running operations by key, and lastOperation is the number of the newest.
 	operations    map[string]operation
 	lastOperation uint64
@@ -142,7 +144,14 @@ func (c *memberChecker) applied(e trace.Applied, next membersvc.RosterView) {
 // checkCommand checks a membership command that has taken effect, against the roster before it.
 func (c *memberChecker) checkCommand(command *wire.MembershipCommand, index uint64) {
 	old := c.roster
-	if command.GetRequest() != nil && (old == nil || atGoal(*old)) {
+	// A request that is undone and made again may look to the leader as if it had stood all along.
+	switch {
+	case command.GetStep() != nil:
+		c.requestPending = false
+	case command.GetRequest() == nil:
+	case old != nil && !atGoal(*old):
+		c.requestPending = true
+	case !c.requestPending:
 		c.requestedAt = index
 	}
 	for _, id := range command.GetStep().GetProve() {

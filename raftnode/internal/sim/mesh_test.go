@@ -368,11 +368,12 @@ func (p *process) accept(hello *wire.Hello) (*replica, error) {
 	return r, nil
 }
 
-// admit records the process on a seat, and tells the core if an earlier one has ended.
+// admit records the process on a seat, and if it replaces another, tells the core and ends that one's stream.
 func (m *mesh) admit(hello *wire.Hello) *peer {
 	p := m.peer(rsm.Seat(hello.GetSeat()))
 	if p.nonce != 0 && p.nonce != hello.GetNonce() {
 		m.r.post(core.Disconnected{Seat: p.seat, Gone: true})
+		m.r.w.resetStreams(func(from, to *replica) bool { return to == m.r && from.mesh.hello.GetNonce() == p.nonce })
 	}
 	p.nonce = hello.GetNonce()
 	return p
