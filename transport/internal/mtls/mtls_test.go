@@ -193,14 +193,15 @@ func TestChangedFilesAreLoadedOnlyOnceTheyStopChanging(t *testing.T) {
 // dial makes creds call a server on loopback, which makes its handshake with serve.
 func dial(t *testing.T, creds *Credentials, serve func(net.Conn)) (net.Conn, error) {
 	listener, done := must(net.Listen("tcp", "127.0.0.1:0")), make(chan struct{})
+	defer listener.Close()
+	socket := must(net.Dial("tcp", listener.Addr().String()))
+	accepted := must(listener.Accept())
 	go func() {
 		defer close(done)
-		socket := must(listener.Accept())
-		defer socket.Close()
-		serve(socket)
+		defer accepted.Close()
+		serve(accepted)
 	}()
-	socket := must(net.Dial("tcp", listener.Addr().String()))
-	t.Cleanup(func() { _, _ = socket.Close(), listener.Close(); <-done })
+	t.Cleanup(func() { _ = socket.Close(); <-done })
 	conn, _, err := creds.Handshake(t.Context(), socket, ServerSide, "moved.test")
 	return conn, err
 }
