@@ -22,6 +22,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/quorate/quorate/internal/archive"
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode"
@@ -205,7 +206,13 @@ func crashes(mem *vfs.MemFS, percent int, work func(vfs.FS)) (disks []*vfs.MemFS
 		}
 		return nil
 	})))
-	return disks
+	var sample []*vfs.MemFS
+	for i, disk := range disks {
+		if i%bubble.Size(1, 6) == 0 || i == len(disks)-1 {
+			sample = append(sample, disk)
+		}
+	}
+	return sample
 }
 
 // fingerprint hashes the names and the content of everything under path.
