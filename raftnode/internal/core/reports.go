@@ -26,7 +26,7 @@ func (c *Core) progressReport() *wire.Frame {
 		report.Seats, report.CommitStalled = encodeObservations(c.leader.health), c.commitStalled()
 	} else {
 		report.Reached, report.SteppedDown = c.pings.reached(), c.ledTerm == c.term && c.term != 0
-		report.CannotForward = c.forwarder.undelivered()
+		report.CannotForward = c.cannotForward()
 	}
 	return &wire.Frame{Kind: &wire.Frame_Pulse{Pulse: report}}
 }
@@ -61,6 +61,12 @@ func (c *Core) health() rsm.Health {
 
 func (c *Core) commitStalled() bool {
 	return c.report.commitStalled || c.leader != nil && c.leader.uncommittedTicks() >= stalledTicks
+}
+
+// cannotForward reports whether this node's commands are not reaching the leader. They may be lost on
+// the way, or held back until the node has caught up, by entries that do not arrive.
+func (c *Core) cannotForward() bool {
+	return c.forwarder.undelivered() || len(c.outbox.queued) > 0 && c.lastIndex < c.lag.latest && c.lag.stalled(false)
 }
 
 // unheard reports whether this node hears a leader that its own messages or commands do not reach.

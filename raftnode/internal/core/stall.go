@@ -74,7 +74,7 @@ func (l *leader) mustStepDown() bool {
 	cannotForward := func(seat rsm.Seat) bool { return l.health.Seats[seat].Answering && l.follower(seat).cannotForward }
 	return slices.ContainsFunc(l.config.Seats(), cannotForward) && l.othersAreQuorum(func(seat rsm.Seat) bool {
 		p := l.health.Seats[seat]
-		return cannotForward(seat) || (!p.Answering || !p.CaughtUp) && l.couldServeAnother(seat)
+		return (cannotForward(seat) || !p.Answering || !p.CaughtUp) && l.couldServeAnother(seat)
 	})
 }
 
