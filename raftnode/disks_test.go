@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/raftnodetest"
@@ -152,7 +153,7 @@ func TestDiskThatFailsAtAnyOperationStopsTheNodeAndLosesNothing(t *testing.T) {
 	for name, s := range stories {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			operations, stride := s.tell(t, 0, false), int64(31)
+			operations, stride := s.tell(t, 0, false), int64(bubble.Size(31, 157))
 			if *soak {
 				stride = 1
 			}
