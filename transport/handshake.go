@@ -82,7 +82,7 @@ func (m *Mesh) remember(hello *wire.Hello, dialled string) (restarted bool) {
 	c := m.peer(rsm.Seat(hello.GetSeat()))
 	restarted = c.nonce != 0 && c.nonce != hello.GetNonce()
 	if restarted {
-		c.endInbound(errors.New("another process has taken the seat"))
+		c.endInbound(errSeatTaken)
 	}
 	c.nonce, c.oneStream = hello.GetNonce(), hello.GetProtocol() == 1
 	if dialled != "" {

@@ -54,8 +54,9 @@ func (in *incoming) keepalive() *wire.Reply {
 }
 
 var (
-	errReplaced = errors.New("a newer stream has replaced this one")
-	errFinished = errors.New("finished")
+	errReplaced  = errors.New("a newer stream has replaced this one")
+	errSeatTaken = errors.New("another process has taken the seat")
+	errFinished  = errors.New("finished")
 )
 
 // accept serves a stream that opened with hello, until it ends.
@@ -75,6 +76,12 @@ func (m *Mesh) accept(stream inbound, kind streamKind, hello *wire.Hello) error 
 	// A blocked Recv ends only when this handler returns. So another goroutine reads the stream,
 	// and Close waits for that goroutine.
 	m.mu.Lock()
+	if m.peer(from).nonce != hello.GetNonce() {
+		// Another process was admitted on the seat while the reply was being sent. If that was an
+		// earlier one, whose handshake came late, only a new handshake corrects the seat's address.
+		m.mu.Unlock()
+		return stream.Send(handshake.Refusal(errSeatTaken))
+	}
 	in, slot, read := &incoming{stream: stream}, &m.snapshot, m.readSnapshot
 	if kind != snapshotStream {
 		slot, read = &m.peer(from).inbound[kind], m.readFrames

@@ -208,6 +208,40 @@ func TestCloneIsRefusedOnlyWhileTheOriginalAnswers(t *testing.T) {
 	})
 }
 
+// interruptedStream is an inbound stream that calls a function while its first reply is being sent.
+type interruptedStream struct {
+	inbound
+	ctx       context.Context
+	meanwhile func()
+	replies   []*wire.Reply
+}
+
+func (s *interruptedStream) Context() context.Context { return s.ctx }
+
+func (s *interruptedStream) Recv() (*wire.Parcel, error) { return nil, io.EOF }
+
+func (s *interruptedStream) Send(reply *wire.Reply) error {
+	if s.replies = append(s.replies, reply); len(s.replies) == 1 {
+		s.meanwhile()
+	}
+	return nil
+}
+
+func TestLateHandshakeOfAnEarlierProcessEndsAStreamThatIsStillOpening(t *testing.T) {
+	onPipes(t, func(t *testing.T, p *pipes) {
+		a, earlier, later := p.start(1, "a"), p.start(2, "old"), p.start(2, "new")
+		earlier.stop()
+		later.stop()
+		stream := &interruptedStream{ctx: t.Context(), meanwhile: func() { a.mesh.remember(earlier.mesh.hello(1), "") }}
+		if err := a.mesh.accept(stream, controlStream, later.mesh.hello(1)); err != nil {
+			t.Fatal(err)
+		}
+		if err := rsm.DecodeError(stream.replies[1].GetRefusal()); err.Error() != errSeatTaken.Error() {
+			t.Errorf("the stream ended with %q, want %q", err, errSeatTaken)
+		}
+	})
+}
+
 func TestLinkReportsAStoppedProcessAndReconnectsForTheNextFrame(t *testing.T) {
 	onPipes(t, func(t *testing.T, p *pipes) {
 		a, b := p.start(1, "a"), p.start(2, "b")

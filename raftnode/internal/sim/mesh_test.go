@@ -330,6 +330,9 @@ func (m *mesh) dial(p *peer) {
 					m.r.process.removed(tombstone)
 				case err != nil || handshake.Check(m.hello, other.mesh.helloTo(m.r.seat), m.tombstone) != nil:
 					failed(errors.Is(err, handshake.ErrWrongSeat))
+				case other.mesh.peer(m.r.seat).nonce != m.hello.GetNonce():
+					// A late handshake of an earlier process has ended this stream while it was opening.
+					failed(false)
 				default:
 					m.opened(p, other, address)
 				}
