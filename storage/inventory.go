@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -58,8 +59,15 @@ type listing struct {
 	// opened identifies the file, while the Store has it open. Some file systems give a file a new
 	// inode number once nobody has it open.
 	opened fs.FileInfo
-	// size is the most that the file has been seen to hold. No listed file ever shrinks.
-	size int64
+	// size is the most that the file is known to have held. No listed file ever shrinks.
+	size atomic.Int64
+}
+
+// reached notes that the file has held size bytes.
+func (l *listing) reached(size int64) {
+	for known := l.size.Load(); known < size && !l.size.CompareAndSwap(known, size); {
+		known = l.size.Load()
+	}
 }
 
 // newInventory returns an inventory of the data directory itself, and its lock file if it has one.
@@ -72,30 +80,35 @@ func (s *Store) newInventory() *inventory {
 	return v
 }
 
-func (v *inventory) describeOpen(path string) *listing {
-	if v.identify == nil {
-		return &listing{}
+// put lists a path as it is now. Open says that the Store has it open.
+func (v *inventory) put(in map[string]*listing, path string, open bool) *listing {
+	l := &listing{}
+	if v.identify != nil {
+		if info, err := v.identify(path); err == nil { // If the file is gone already, the next check says so.
+			l.reached(info.Size())
+			if open {
+				l.opened = info
+			}
+		}
 	}
-	info, _ := v.identify(path) // If the file is gone already, the next check says so.
-	return &listing{opened: info}
-}
-
-func (v *inventory) set(in map[string]*listing, path string, l *listing) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	in[path] = l
+	return l
 }
 
-func (v *inventory) addDir(path string)  { v.set(v.dirs, path, v.describeOpen(path)) }
-func (v *inventory) addOpen(path string) { v.set(v.files, path, v.describeOpen(path)) }
-func (v *inventory) add(path string)     { v.set(v.files, path, &listing{}) }
+func (v *inventory) addDir(path string)           { v.put(v.dirs, path, true) }
+func (v *inventory) addOpen(path string) *listing { return v.put(v.files, path, true) }
+func (v *inventory) add(path string)              { v.put(v.files, path, false) }
 
 // closed notes that the Store no longer has a file open.
 func (v *inventory) closed(path string) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.files[path] != nil {
-		v.files[path] = &listing{}
+		l := &listing{}
+		l.reached(v.files[path].size.Load())
+		v.files[path] = l
 	}
 }
 
@@ -132,21 +145,9 @@ func (v *inventory) checkOwnership() error {
 	return v.checkDirs()
 }
 
-// checkFiles returns a [lostError] for a file that is missing, replaced or cut short. Calls must not
-// overlap.
+// checkFiles returns a [lostError] for a file that is missing, replaced or cut short.
 func (v *inventory) checkFiles() error {
-	// There may be thousands of tables, so one that its directory lists is not examined further.
-	files, listed := v.copyOf(v.files), map[string][]string{}
-	for path, l := range files {
-		if dir := v.disk.PathDir(path); isTable(path) {
-			if _, done := listed[dir]; !done {
-				listed[dir], _ = v.disk.List(dir)
-				slices.Sort(listed[dir])
-			}
-			if _, found := slices.BinarySearch(listed[dir], v.disk.PathBase(path)); found {
-				continue
-			}
-		}
+	for path, l := range v.copyOf(v.files) {
 		if how := v.compare(path, l); how != "" && v.stillLists(path, l) {
 			return lostError{path, how}
 		}
@@ -167,6 +168,7 @@ func (v *inventory) compare(path string, l *listing) (how string) {
 		info fs.FileInfo
 		err  error
 	)
+	least := l.size.Load() // It is read first, because a write may be under way.
 	if l.opened != nil {
 		info, err = v.identify(path)
 	} else {
@@ -179,17 +181,17 @@ func (v *inventory) compare(path string, l *listing) (how string) {
 	case l.opened != nil && !os.SameFile(l.opened, info):
 		return lostReplaced
 	case info.IsDir():
-	case info.Size() < l.size:
+	case info.Size() < least:
 		return lostTruncated
 	default:
-		l.size = info.Size()
+		l.reached(info.Size())
 	}
 	return ""
 }
 
 // CheckFiles fails the Store if its directory, or a file that it needs, has been deleted, moved,
 // replaced or cut short. It returns that failure, which matches [ErrDamaged]. It returns nil if the
-// Store had already failed, or is closed. It takes a few dozen system calls.
+// Store had already failed, or is closed. It takes one system call for each file.
 func (s *Store) CheckFiles() error {
 	s.changing.lock()
 	defer s.changing.unlock()

@@ -25,7 +25,6 @@ func storeWithTables(t *testing.T, disk vfs.FS, dir string) *Store {
 	check(t, s.Log().Append(hard(2, 1, 2), nil))
 	check(t, commit(s.State(), at(2, 1), map[string]string{"b": "2"}))
 	check(t, s.State().Flush())
-	check(t, s.CheckFiles())
 	return s
 }
 
@@ -71,6 +70,7 @@ func TestChangesToRealFilesAreFound(t *testing.T) {
 	replace := func(path string) error {
 		return errors.Join(os.Rename(path, path+".old"), os.WriteFile(path, make([]byte, 1<<20), 0o600))
 	}
+	empty := func(path string) error { return os.Truncate(path, 0) }
 	for _, test := range []struct {
 		pattern, how string
 		change       func(path string) error
@@ -79,7 +79,11 @@ func TestChangesToRealFilesAreFound(t *testing.T) {
 		{"", lostGone, func(path string) error { return os.Rename(path, path+".old") }},
 		{"current/state/LOCK", lostGone, os.Remove},
 		{"current/log/*.log", lostReplaced, replace},
-		{"current/log/*.log", lostTruncated, func(path string) error { return os.Truncate(path, 0) }},
+		{"current/log/*.log", lostTruncated, empty},
+		{"current/log/*.sst", lostTruncated, empty},
+		{"current/state/*.sst", lostTruncated, empty},
+		{"current/state/MANIFEST-*", lostTruncated, empty},
+		{"current/" + syncedName, lostTruncated, empty},
 		{identityName, lostAltered, replace},
 	} {
 		t.Run(test.pattern+" "+test.how, func(t *testing.T) {
@@ -91,6 +95,17 @@ func TestChangesToRealFilesAreFound(t *testing.T) {
 			check(t, test.change(path))
 			expectLost(t, s, path, test.how)
 		})
+	}
+}
+
+func TestWriteDoesNotHideThatItsFileWasCutShort(t *testing.T) {
+	dir := t.TempDir()
+	s := storeWithTables(t, OSFS(), dir)
+	check(t, s.CheckFiles())
+	wals, _ := filepath.Glob(filepath.Join(dir, "current/log/*.log"))
+	check(t, os.Truncate(wals[len(wals)-1], 8))
+	if err := s.Log().Append(nil, entries(3, 3, 1, 10)); !errors.Is(err, ErrDamaged) || !strings.Contains(err.Error(), lostTruncated) {
+		t.Fatalf("the next write gives: %v", err)
 	}
 }
 

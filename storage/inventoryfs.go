@@ -1,6 +1,8 @@
 package storage
 
 import (
+	"bytes"
+	"errors"
 	"io"
 	"regexp"
 
@@ -49,8 +51,7 @@ func (d inventoryFS) writable(name string, open func() (vfs.File, error)) (vfs.F
 	if err != nil {
 		return nil, err
 	}
-	d.files.addOpen(name)
-	return inventoryFile{f, name, d.files}, nil
+	return &inventoryFile{File: f, path: name, files: d.files, listed: d.files.addOpen(name)}, nil
 }
 
 func (d inventoryFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
@@ -98,14 +99,51 @@ func (d inventoryFS) Remove(name string) error {
 	return d.FS.Remove(name)
 }
 
-// inventoryFile is a file that an [inventoryFS] has opened for writing.
+// inventoryFile is a file that an [inventoryFS] has opened for writing. It keeps its listing's size
+// up to date. Calls of Write must not overlap.
 type inventoryFile struct {
 	vfs.File
-	path  string
-	files *inventory
+	path   string
+	files  *inventory
+	listed *listing
+
+	// written is the offset of the next Write. DataEnd is the offset just after the last byte written
+	// that was not zero, or 0 if there is none.
+	written, dataEnd int64
+	readBack         [1]byte
 }
 
-func (f inventoryFile) Close() error {
+// Write fails if the file has been cut short since the last Write. No later check of the size could
+// find that, because a write past the end restores the size, and fills the gap with zeros.
+func (f *inventoryFile) Write(p []byte) (int, error) {
+	earlier := f.dataEnd
+	if data := bytes.TrimRight(p, "\x00"); len(data) > 0 {
+		f.dataEnd = f.written + int64(len(data))
+	}
+	n, err := f.File.Write(p)
+	f.written += int64(n)
+	f.listed.reached(f.written)
+	if err == nil && earlier > 0 && f.listed.opened != nil && f.lostByteAt(earlier-1) {
+		err = lostError{f.path, lostTruncated}
+	}
+	return n, err
+}
+
+// lostByteAt reports whether the file has a zero at offset, or ends before it.
+func (f *inventoryFile) lostByteAt(offset int64) bool {
+	_, err := f.ReadAt(f.readBack[:], offset)
+	return errors.Is(err, io.EOF) || err == nil && f.readBack[0] == 0
+}
+
+func (f *inventoryFile) WriteAt(p []byte, offset int64) (int, error) {
+	n, err := f.File.WriteAt(p, offset)
+	if n > 0 {
+		f.listed.reached(offset + int64(n))
+	}
+	return n, err
+}
+
+func (f *inventoryFile) Close() error {
 	f.files.closed(f.path)
 	return f.File.Close()
 }
