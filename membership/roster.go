@@ -59,6 +59,9 @@ type Member struct {
 	// LastContact is how long ago the leader last heard from a server. If the leader never has,
 	// LastContact is the time since the leader was elected.
 	LastContact time.Duration
+	// LagIsLowerBound and LastContactIsLowerBound mark those two cases, in which the true figure may
+	// be far greater.
+	LagIsLowerBound, LastContactIsLowerBound bool
 }
 
 // Target is the goal for one name.
@@ -87,6 +90,7 @@ func decodeMember(w *wire.MembershipMember) Member {
 		Name: w.GetName(), ID: protocol.UUID(w.GetId()), Role: Role(w.GetRole()), Address: w.GetAddress(), Zone: w.GetZone(),
 		Protocol: int(w.GetProtocol()), ChangingDisk: w.GetChangingDisk(), Lease: lease.ID(w.GetLease()),
 		Healthy: w.GetHealthy(), Lag: w.GetLag(), LastContact: time.Duration(w.GetLastContact()),
+		LagIsLowerBound: w.GetLagIsLowerBound(), LastContactIsLowerBound: w.GetLastContactIsLowerBound(),
 	}
 	if len(w.GetTags()) > 0 {
 		m.Tags = make(map[string]string, len(w.GetTags()))

@@ -114,6 +114,36 @@ func TestLeaderThatCommitsNothingIsNotReady(t *testing.T) {
 	})
 }
 
+func TestWaitsBehindHungFollowersAreShownUnderWay(t *testing.T) {
+	run(t, func(t *testing.T, c cluster) {
+		c.Found("a", "b", "c")
+		c.lead("a")
+		underWay := func() (stages []string) {
+			for _, l := range c.Node("a").Status().Latencies {
+				if l.RunningSeconds > 0.5 {
+					stages = append(stages, l.Stage+l.Of)
+				}
+			}
+			return stages
+		}
+		releases := []func(){c.StallDisk("b"), c.StallDisk("c")}
+		for range 3 { // The third waits for an entry.
+			go func() { _, _ = c.Node("a").KV().Put(t.Context(), "k", nil) }()
+			time.Sleep(time.Second)
+		}
+		if got := underWay(); !slices.Equal(got, []string{"write", "queue", "replicationb", "replicationc"}) {
+			t.Errorf("under way: %q", got)
+		}
+		for _, release := range releases {
+			release()
+		}
+		time.Sleep(2 * time.Second)
+		if got := underWay(); got != nil {
+			t.Errorf("still under way: %q", got)
+		}
+	})
+}
+
 func TestStoppedMembersLagSurvivesAChangeOfLeader(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
 		c.Found("a", "b", "c")
@@ -133,12 +163,25 @@ func TestStoppedMembersLagSurvivesAChangeOfLeader(t *testing.T) {
 			if got, want := c.member("c").Lag, uint64(10+i+1); got != want { // Each leader adds an entry.
 				t.Errorf("under %s, the lag is %d, want %d", leader, got, want)
 			}
+			if m := c.member("c"); m.LagIsLowerBound || !m.LastContactIsLowerBound {
+				t.Errorf("under %s, only the contact should be a lower bound: %+v", leader, m)
+			}
 		}
 		c.Restart("a")
 		c.Restart("b")
 		c.Ready("a", "b")
 		if got := c.member("c").Lag; got == 0 || got > 20 {
 			t.Errorf("after a restart of the others, the lag is %d", got)
+		}
+		for _, leader := range []string{"a", "b"} {
+			time.Sleep(time.Second)
+			c.lead(leader)
+			time.Sleep(time.Second)
+			for _, m := range c.roster().Members {
+				if down := m.Name == "c"; m.LagIsLowerBound != down || m.LastContactIsLowerBound != down {
+					t.Errorf("after a restart of the others, under %s: %+v", leader, m)
+				}
+			}
 		}
 	})
 }

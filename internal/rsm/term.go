@@ -92,12 +92,17 @@ type Progress struct {
 	// much of the committed log an earlier leader knew the seat to have. If this leader was never
 	// told, it is the commit index at its election. So it is an estimate, and only for display.
 	StoredBefore uint64
+	// StoredUnknown says that StoredBefore is such a commit index, so the seat may have far less.
+	StoredUnknown bool
 	// Applied is the last log index that the seat has reported as applied. A seat reports with
 	// every heartbeat, and at once after a change of configuration.
 	Applied uint64
 	// Silence is the time since the leader last heard from the seat. If it has not in this term, it
 	// is the time since the term began, or since the seat was added.
 	Silence time.Duration
+	// Unacknowledged is how long the seat has lacked entries and acknowledged none. Only the leader
+	// itself has it.
+	Unacknowledged time.Duration
 }
 
 // HealthSource returns the latest Health, and a channel that is closed when a

@@ -1401,21 +1401,23 @@ func (x *MembershipRoster) GetMoreAfter() string {
 }
 
 type MembershipMember struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Id            []byte                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
-	Role          uint32                 `protobuf:"varint,3,opt,name=role,proto3" json:"role,omitempty"`
-	Address       string                 `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
-	Zone          string                 `protobuf:"bytes,5,opt,name=zone,proto3" json:"zone,omitempty"`
-	Tags          []*Tag                 `protobuf:"bytes,6,rep,name=tags,proto3" json:"tags,omitempty"`
-	Protocol      uint32                 `protobuf:"varint,7,opt,name=protocol,proto3" json:"protocol,omitempty"`
-	ChangingDisk  bool                   `protobuf:"varint,8,opt,name=changing_disk,json=changingDisk,proto3" json:"changing_disk,omitempty"`
-	Healthy       bool                   `protobuf:"varint,9,opt,name=healthy,proto3" json:"healthy,omitempty"`
-	Lag           uint64                 `protobuf:"varint,10,opt,name=lag,proto3" json:"lag,omitempty"`
-	LastContact   int64                  `protobuf:"varint,11,opt,name=last_contact,json=lastContact,proto3" json:"last_contact,omitempty"`
-	Lease         uint64                 `protobuf:"varint,12,opt,name=lease,proto3" json:"lease,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state                   protoimpl.MessageState `protogen:"open.v1"`
+	Name                    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Id                      []byte                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Role                    uint32                 `protobuf:"varint,3,opt,name=role,proto3" json:"role,omitempty"`
+	Address                 string                 `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
+	Zone                    string                 `protobuf:"bytes,5,opt,name=zone,proto3" json:"zone,omitempty"`
+	Tags                    []*Tag                 `protobuf:"bytes,6,rep,name=tags,proto3" json:"tags,omitempty"`
+	Protocol                uint32                 `protobuf:"varint,7,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	ChangingDisk            bool                   `protobuf:"varint,8,opt,name=changing_disk,json=changingDisk,proto3" json:"changing_disk,omitempty"`
+	Healthy                 bool                   `protobuf:"varint,9,opt,name=healthy,proto3" json:"healthy,omitempty"`
+	Lag                     uint64                 `protobuf:"varint,10,opt,name=lag,proto3" json:"lag,omitempty"`
+	LastContact             int64                  `protobuf:"varint,11,opt,name=last_contact,json=lastContact,proto3" json:"last_contact,omitempty"`
+	Lease                   uint64                 `protobuf:"varint,12,opt,name=lease,proto3" json:"lease,omitempty"`
+	LagIsLowerBound         bool                   `protobuf:"varint,17,opt,name=lag_is_lower_bound,json=lagIsLowerBound,proto3" json:"lag_is_lower_bound,omitempty"`
+	LastContactIsLowerBound bool                   `protobuf:"varint,18,opt,name=last_contact_is_lower_bound,json=lastContactIsLowerBound,proto3" json:"last_contact_is_lower_bound,omitempty"`
+	unknownFields           protoimpl.UnknownFields
+	sizeCache               protoimpl.SizeCache
 }
 
 func (x *MembershipMember) Reset() {
@@ -1530,6 +1532,20 @@ func (x *MembershipMember) GetLease() uint64 {
 		return x.Lease
 	}
 	return 0
+}
+
+func (x *MembershipMember) GetLagIsLowerBound() bool {
+	if x != nil {
+		return x.LagIsLowerBound
+	}
+	return false
+}
+
+func (x *MembershipMember) GetLastContactIsLowerBound() bool {
+	if x != nil {
+		return x.LastContactIsLowerBound
+	}
+	return false
 }
 
 // MembershipTarget is one name's entry in the goal.
@@ -2663,7 +2679,7 @@ const file_quorate_membership_proto_rawDesc = "" +
 	"\x04goal\x18\x05 \x03(\v2\x19.quorate.MembershipTargetR\x04goal\x12\x1c\n" +
 	"\tobservers\x18\x06 \x01(\x04R\tobservers\x12\x1d\n" +
 	"\n" +
-	"more_after\x18\a \x01(\tR\tmoreAfter\"\xc0\x02\n" +
+	"more_after\x18\a \x01(\tR\tmoreAfter\"\xab\x03\n" +
 	"\x10MembershipMember\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\fR\x02id\x12\x12\n" +
@@ -2677,7 +2693,9 @@ const file_quorate_membership_proto_rawDesc = "" +
 	"\x03lag\x18\n" +
 	" \x01(\x04R\x03lag\x12!\n" +
 	"\flast_contact\x18\v \x01(\x03R\vlastContact\x12\x14\n" +
-	"\x05lease\x18\f \x01(\x04R\x05lease\"P\n" +
+	"\x05lease\x18\f \x01(\x04R\x05lease\x12+\n" +
+	"\x12lag_is_lower_bound\x18\x11 \x01(\bR\x0flagIsLowerBound\x12<\n" +
+	"\x1blast_contact_is_lower_bound\x18\x12 \x01(\bR\x17lastContactIsLowerBound\"P\n" +
 	"\x10MembershipTarget\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\rR\x04role\x12\x14\n" +

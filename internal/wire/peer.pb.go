@@ -916,6 +916,7 @@ type Observation struct {
 	Silence       int64  `protobuf:"varint,6,opt,name=silence,proto3" json:"silence,omitempty"`
 	DiskStalled   bool   `protobuf:"varint,7,opt,name=disk_stalled,json=diskStalled,proto3" json:"disk_stalled,omitempty"`
 	StoredBefore  uint64 `protobuf:"varint,8,opt,name=stored_before,json=storedBefore,proto3" json:"stored_before,omitempty"`
+	StoredUnknown bool   `protobuf:"varint,11,opt,name=stored_unknown,json=storedUnknown,proto3" json:"stored_unknown,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1004,6 +1005,13 @@ func (x *Observation) GetStoredBefore() uint64 {
 		return x.StoredBefore
 	}
 	return 0
+}
+
+func (x *Observation) GetStoredUnknown() bool {
+	if x != nil {
+		return x.StoredUnknown
+	}
+	return false
 }
 
 // Handover is a leadership transfer request: it asks the leader of a term to transfer
@@ -1432,7 +1440,7 @@ const file_quorate_peer_proto_rawDesc = "" +
 	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x18\n" +
 	"\adigests\x18\x02 \x03(\x06R\adigests\x12\x1c\n" +
 	"\tconfirmed\x18\x03 \x01(\x04R\tconfirmed\x12\x1a\n" +
-	"\bdisputed\x18\x04 \x01(\bR\bdisputed\"\xee\x01\n" +
+	"\bdisputed\x18\x04 \x01(\bR\bdisputed\"\x95\x02\n" +
 	"\vObservation\x12\x12\n" +
 	"\x04seat\x18\x01 \x01(\x04R\x04seat\x12\x1c\n" +
 	"\tanswering\x18\x02 \x01(\bR\tanswering\x12\x1b\n" +
@@ -1441,7 +1449,8 @@ const file_quorate_peer_proto_rawDesc = "" +
 	"\aapplied\x18\x05 \x01(\x04R\aapplied\x12\x18\n" +
 	"\asilence\x18\x06 \x01(\x03R\asilence\x12!\n" +
 	"\fdisk_stalled\x18\a \x01(\bR\vdiskStalled\x12#\n" +
-	"\rstored_before\x18\b \x01(\x04R\fstoredBefore\".\n" +
+	"\rstored_before\x18\b \x01(\x04R\fstoredBefore\x12%\n" +
+	"\x0estored_unknown\x18\v \x01(\bR\rstoredUnknown\".\n" +
 	"\bHandover\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\x04R\x02to\"\xcc\x02\n" +

@@ -79,6 +79,7 @@ func listed(w *wire.MembershipMember) membership.Member {
 		Name: w.GetName(), ID: protocol.UUID(w.GetId()), Role: membership.Role(w.GetRole()), ChangingDisk: w.GetChangingDisk(),
 		Address: w.GetAddress(), Zone: w.GetZone(), Tags: map[string]string{},
 		Healthy: w.GetHealthy(), Lag: w.GetLag(), LastContact: time.Duration(w.GetLastContact()),
+		LagIsLowerBound: w.GetLagIsLowerBound(), LastContactIsLowerBound: w.GetLastContactIsLowerBound(),
 	}
 	for _, tag := range w.GetTags() {
 		m.Tags[tag.GetKey()] = tag.GetValue()

@@ -179,6 +179,7 @@ func (m *member) encode(h rsm.Health) *wire.MembershipMember {
 	id := m.activeSeat().id
 	if p, ok := h.Seats[id]; ok {
 		w.Healthy, w.Lag, w.LastContact = healthy(h)(id), h.Commit-min(max(p.Match, p.StoredBefore), h.Commit), int64(p.Silence)
+		w.LagIsLowerBound, w.LastContactIsLowerBound = p.StoredUnknown, !p.Answering && p.Match == 0 // Match starts at zero in each term.
 	}
 	return w
 }

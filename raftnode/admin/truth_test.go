@@ -105,6 +105,7 @@ func TestAnOrdinaryChangeOfLeaderIsNotReportedAsALostQuorum(t *testing.T) {
 			}
 		}
 		tells(t, c.Node(c.Leader()), "Working, with 1 unhealthy member")
+		says(t, pageText(t, admin.NewHandler(c.Node(c.Leader())), "/"), "≥ 1")
 	})
 }
 

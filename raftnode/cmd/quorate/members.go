@@ -77,18 +77,20 @@ type rosterReport struct {
 }
 
 type memberReport struct {
-	Name               string            `json:"name"`
-	ID                 string            `json:"id"`
-	Role               membership.Role   `json:"role"`
-	Address            string            `json:"address"`
-	Healthy            bool              `json:"healthy"`
-	Lag                *uint64           `json:"lag"`
-	LastContactSeconds *float64          `json:"last_contact_seconds"`
-	Zone               string            `json:"zone"`
-	Tags               map[string]string `json:"tags"`
-	Protocol           int               `json:"protocol"`
-	ChangingDisk       bool              `json:"changing_disk"`
-	Lease              string            `json:"lease,omitempty"`
+	Name                    string            `json:"name"`
+	ID                      string            `json:"id"`
+	Role                    membership.Role   `json:"role"`
+	Address                 string            `json:"address"`
+	Healthy                 bool              `json:"healthy"`
+	Lag                     *uint64           `json:"lag"`
+	LastContactSeconds      *float64          `json:"last_contact_seconds"`
+	LagIsLowerBound         bool              `json:"lag_is_lower_bound"`
+	LastContactIsLowerBound bool              `json:"last_contact_is_lower_bound"`
+	Zone                    string            `json:"zone"`
+	Tags                    map[string]string `json:"tags"`
+	Protocol                int               `json:"protocol"`
+	ChangingDisk            bool              `json:"changing_disk"`
+	Lease                   string            `json:"lease,omitempty"`
 }
 
 type targetReport struct {
@@ -130,6 +132,7 @@ func newMemberReport(m membership.Member, leader string) memberReport {
 	}
 	if leader != "" && m.Role != membership.Observer { // Only a leader measures lag and contact.
 		r.Lag, r.LastContactSeconds = new(m.Lag), new(seconds(m.LastContact))
+		r.LagIsLowerBound, r.LastContactIsLowerBound = m.LagIsLowerBound, m.LastContactIsLowerBound
 	}
 	maps.Copy(r.Tags, m.Tags)
 	return r
@@ -148,6 +151,14 @@ func duration(seconds float64) string {
 	return time.Duration(seconds * float64(time.Second)).Round(time.Millisecond).String()
 }
 
+// atLeast marks a figure that is only a lower bound.
+func atLeast(lowerBound bool, figure string) string {
+	if lowerBound {
+		return ">=" + figure
+	}
+	return figure
+}
+
 func (r rosterReport) lines() []string {
 	rows := [][]string{{"NAME", "ROLE", "HEALTH", "ADDRESS", "ZONE", "LAG", "CONTACT", "PROTOCOL", "ID"}}
 	members := slices.Clone(r.Members)
@@ -155,7 +166,8 @@ func (r rosterReport) lines() []string {
 	for _, m := range members {
 		role, health, lag, contact := m.Role.String(), "unknown", "", ""
 		if m.Lag != nil {
-			health, lag, contact = m.health(), strconv.FormatUint(*m.Lag, 10), duration(*m.LastContactSeconds)
+			health, lag = m.health(), atLeast(m.LagIsLowerBound, strconv.FormatUint(*m.Lag, 10))
+			contact = atLeast(m.LastContactIsLowerBound, duration(*m.LastContactSeconds))
 		}
 		if m.Role == membership.Observer && (r.working || !m.Healthy) {
 			health = m.health()

@@ -235,6 +235,7 @@ func (c *Core) finishStep() {
 			c.broadcast(c.progressReport())
 		}
 		c.out.Status.Period, c.out.Status.Clock = l.tasks.period, l.clock
+		c.out.QueuedSince = l.queuedSince()
 		l.setTimers()
 	}
 }

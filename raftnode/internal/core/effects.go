@@ -48,6 +48,8 @@ type Effects struct {
 	Replications []RoundTrip
 	// Queued has, on the leader, how long each bundle of commands waited for its entry to be proposed.
 	Queued []time.Duration
+	// QueuedSince is when the oldest bundle that still waits began to, or zero.
+	QueuedSince time.Time
 }
 
 // Status is a replica's Raft status: its leader, term and commit index, and whether it can serve.

@@ -26,9 +26,13 @@ type follower struct {
 	diskStalled, cannotForward bool
 	reached                    []uint64
 
-	// stored is the last entry that the follower has acknowledged to this leader. StoredBefore is as
-	// in [rsm.Progress].
+	// stored is the last entry that the follower has acknowledged to this leader. StoredBefore and
+	// storedUnknown are as in [rsm.Progress].
 	stored, storedBefore uint64
+	storedUnknown        bool
+	// awaited is since when the follower has lacked entries and acknowledged none. It is zero while
+	// the follower has the whole log.
+	awaited time.Time
 	// snapshotFailed says that Raft has yet to be told of a snapshot's failure.
 	snapshotFailed bool
 	// undelivered says that a connection or a snapshot has failed since the follower last stored
@@ -42,9 +46,9 @@ type follower struct {
 func (l *leader) inherit(last map[rsm.Seat]rsm.Progress) {
 	for _, seat := range l.config.Seats() {
 		f := l.follower(seat)
-		f.storedBefore = l.commit
+		f.storedBefore, f.storedUnknown = l.commit, true
 		if p, ok := last[seat]; ok {
-			f.storedBefore = min(max(p.Match, p.StoredBefore), l.commit)
+			f.storedBefore, f.storedUnknown = min(max(p.Match, p.StoredBefore), l.commit), p.StoredUnknown
 		}
 	}
 }
@@ -54,14 +58,14 @@ func (l *leader) responded(from rsm.Seat, m *pb.Message) {
 	f := l.follower(from)
 	f.heard, f.disconnected = l.now, false
 	if m.GetType() == pb.MsgAppResp && !m.GetReject() && m.GetIndex() > f.stored {
-		f.stored, f.storedBefore, f.undelivered = m.GetIndex(), 0, false
+		f.stored, f.storedBefore, f.storedUnknown, f.undelivered = m.GetIndex(), 0, false, false
 		l.stopTiming(from, m.GetIndex())
 	}
 }
 
 func (l *leader) follower(seat rsm.Seat) *follower {
 	if l.followers[seat] == nil {
-		l.followers[seat] = &follower{known: l.now}
+		l.followers[seat] = &follower{known: l.now, awaited: l.now}
 	}
 	return l.followers[seat]
 }
@@ -98,7 +102,10 @@ func (l *leader) observe(seat rsm.Seat, tracked tracker.Progress) rsm.Progress {
 		return rsm.Progress{Answering: true, CaughtUp: stored, DiskStalled: l.writer.stalledFor(TicksPerTimeout), Match: tracked.Match, Applied: l.applied.Index}
 	}
 	f := l.follower(seat)
-	p := rsm.Progress{Match: tracked.Match, StoredBefore: f.storedBefore, Applied: f.applied, Silence: l.now.Sub(f.known)}
+	p := rsm.Progress{Match: tracked.Match, StoredBefore: f.storedBefore, StoredUnknown: f.storedUnknown, Applied: f.applied, Silence: l.now.Sub(f.known)}
+	if !f.awaited.IsZero() {
+		p.Unacknowledged = l.now.Sub(f.awaited)
+	}
 	if !f.heard.IsZero() {
 		p.Silence = l.now.Sub(f.heard)
 		p.Answering = !f.disconnected && p.Silence < l.ElectionTimeout

@@ -25,6 +25,9 @@ func (l *leader) startTiming(index uint64, batches []batch) {
 		l.out.Queued = append(l.out.Queued, l.now.Sub(b.queued))
 	}
 	for seat, f := range l.followers {
+		if f.awaited.IsZero() {
+			f.awaited = l.now
+		}
 		if !l.health.Seats[seat].Answering {
 			f.timed = timedEntry{}
 		} else if f.timed.index == 0 {
@@ -35,8 +38,20 @@ func (l *leader) startTiming(index uint64, batches []batch) {
 
 // stopTiming is called when a follower has stored the log up to an index.
 func (l *leader) stopTiming(seat rsm.Seat, index uint64) {
-	if f := l.follower(seat); f.timed.index != 0 && f.timed.index <= index {
+	f := l.follower(seat)
+	if f.awaited = l.now; index >= l.lastIndex {
+		f.awaited = time.Time{}
+	}
+	if f.timed.index != 0 && f.timed.index <= index {
 		l.out.Replications = append(l.out.Replications, RoundTrip{seat, l.now.Sub(f.timed.proposed)})
 		f.timed = timedEntry{}
 	}
+}
+
+// queuedSince returns when the oldest bundle in the leader's queue entered it, or zero.
+func (l *leader) queuedSince() time.Time {
+	if len(l.queue.batches) == 0 {
+		return time.Time{}
+	}
+	return l.queue.batches[0].queued
 }

@@ -79,7 +79,7 @@ func encodeObservations(health rsm.Health) (observations []*wire.Observation) {
 		p := health.Seats[seat]
 		observations = append(observations, &wire.Observation{
 			Seat: uint64(seat), Answering: p.Answering, CaughtUp: p.CaughtUp, DiskStalled: p.DiskStalled,
-			Match: p.Match, StoredBefore: p.StoredBefore, Applied: p.Applied, Silence: int64(p.Silence),
+			Match: p.Match, StoredBefore: p.StoredBefore, StoredUnknown: p.StoredUnknown, Applied: p.Applied, Silence: int64(p.Silence),
 		})
 	}
 	return observations
@@ -90,7 +90,8 @@ func decodeObservations(leader rsm.Seat, report *wire.Pulse) *rsm.Health {
 	for _, o := range report.GetSeats() {
 		health.Seats[rsm.Seat(o.GetSeat())] = rsm.Progress{
 			Answering: o.GetAnswering(), CaughtUp: o.GetCaughtUp(), DiskStalled: o.GetDiskStalled(),
-			Match: o.GetMatch(), StoredBefore: o.GetStoredBefore(), Applied: o.GetApplied(), Silence: time.Duration(o.GetSilence()),
+			Match: o.GetMatch(), StoredBefore: o.GetStoredBefore(), StoredUnknown: o.GetStoredUnknown(),
+			Applied: o.GetApplied(), Silence: time.Duration(o.GetSilence()),
 		}
 	}
 	return health

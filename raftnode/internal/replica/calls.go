@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -24,9 +25,12 @@ type call struct {
 	// the call is a proposal.
 	weight int64
 
-	done     chan struct{} // It is closed once reply is set.
-	reply    core.Reply
-	answered bool // Only the loop uses this.
+	done  chan struct{} // It is closed once reply is set.
+	reply core.Reply
+
+	// Only the loop uses these. Taken is when it took a proposal from the queue.
+	answered bool
+	taken    time.Time
 }
 
 // calls queues callers' requests for the goroutine that steps the core.

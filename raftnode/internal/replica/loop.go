@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
@@ -21,6 +22,8 @@ type loop struct {
 	events []core.Event
 	// pending has the calls that the core has been given, and has not finished with.
 	pending map[core.CallID]*call
+	// proposals has the proposals in the order of their arrival, from the oldest unanswered one on.
+	proposals []*call
 
 	// These pass work to the log writer, the applier, the truncator and runLeaders, in that order.
 	writes      chan *core.Write
@@ -97,7 +100,20 @@ func (l *loop) step() (*core.Effects, error) {
 			delete(l.pending, reply.ID)
 		}
 	}
+	l.timeOldestProposal()
 	return effects, err
+}
+
+// timeOldestProposal tells the meters since when the oldest unanswered proposal has waited.
+func (l *loop) timeOldestProposal() {
+	oldest, since := slices.IndexFunc(l.proposals, func(c *call) bool { return !c.answered }), time.Time{}
+	if oldest < 0 {
+		oldest = len(l.proposals)
+	} else {
+		since = l.proposals[oldest].taken
+	}
+	l.proposals = slices.Delete(l.proposals, 0, oldest)
+	l.config.Meters.proposing.set(since)
 }
 
 // dispatch carries out the effects that step has not: it sends frames and snapshots, publishes
@@ -132,7 +148,11 @@ func (l *loop) dispatch(effects *core.Effects) {
 
 // takeCalls adds the calls that have arrived to the next step.
 func (l *loop) takeCalls() {
+	now := time.Now()
 	for _, c := range l.calls.take() {
+		if c.weight > 0 {
+			c.taken, l.proposals = now, append(l.proposals, c)
+		}
 		if _, abandons := c.event.(core.Abandon); !abandons {
 			l.pending[c.id] = c
 		}
@@ -164,4 +184,6 @@ func (l *loop) stop(cause error) {
 	for _, c := range l.calls.take() {
 		l.calls.fail(c, rsm.NotApplied(cause))
 	}
+	l.timeOldestProposal()
+	l.config.Meters.queueing.set(time.Time{})
 }

@@ -34,8 +34,8 @@ type Meters struct {
 
 	ledTerm  uint64 // The last term seen to have a leader. Only the loop uses it.
 	ledSince atomic.Pointer[time.Time]
-	// syncingSince is nil unless a write of the log is under way.
-	syncingSince atomic.Pointer[time.Time]
+	// These are when the oldest wait that is under way in each stage began.
+	proposing, queueing, syncing stopwatch
 
 	// applier is the step that the applier last began. A commit follows every command, and clears it.
 	applier struct {
@@ -46,6 +46,25 @@ type Meters struct {
 
 	mu    sync.Mutex // Guards peers.
 	peers map[rsm.Seat]*PeerMeters
+}
+
+// stopwatch holds the start of a wait. One goroutine sets it, and any may read it.
+type stopwatch struct{ since atomic.Pointer[time.Time] }
+
+// set records when the wait began. Zero means that there is none.
+func (w *stopwatch) set(since time.Time) {
+	if since.IsZero() {
+		w.since.Store(nil)
+	} else if old := w.since.Load(); old == nil || !old.Equal(since) {
+		w.since.Store(new(since))
+	}
+}
+
+func (w *stopwatch) elapsed() time.Duration {
+	if since := w.since.Load(); since != nil {
+		return time.Since(*since)
+	}
+	return 0
 }
 
 // PeerMeters is fed by the RoundTrips and the Replications of [core.Effects] for one other seat.
@@ -85,16 +104,21 @@ func (m *Meters) Remember(keep int, gone func(rsm.Seat) bool) {
 // LeaderSince returns when the latest term to have a leader was first seen to have one.
 func (m *Meters) LeaderSince() time.Time { return *cmp.Or(m.ledSince.Load(), &time.Time{}) }
 
-// Syncing returns how long the write of the log that is under way has taken, or zero.
-func (m *Meters) Syncing() time.Duration {
-	if since := m.syncingSince.Load(); since != nil {
-		return time.Since(*since)
-	}
-	return 0
-}
+// Proposing returns the age of the oldest command that the core has, and whose caller still waits, or zero.
+func (m *Meters) Proposing() time.Duration { return m.proposing.elapsed() }
 
-func (m *Meters) beginSync() { m.syncingSince.Store(new(time.Now())) }
-func (m *Meters) endSync()   { m.Fsync.observeSince(*m.syncingSince.Swap(nil)) }
+// Queueing returns how long the oldest bundle in the leader's queue has waited, or zero.
+func (m *Meters) Queueing() time.Duration { return m.queueing.elapsed() }
+
+// Syncing returns how long the write of the log that is under way has taken, or zero.
+func (m *Meters) Syncing() time.Duration { return m.syncing.elapsed() }
+
+func (m *Meters) beginSync() { m.syncing.set(time.Now()) }
+
+func (m *Meters) endSync() {
+	m.Fsync.observe(m.syncing.elapsed())
+	m.syncing.set(time.Time{})
+}
 
 // Applying returns how long the applier's present step has taken, or zero. The service is that of
 // the command, or zero for a commit.
@@ -131,6 +155,7 @@ func (m *Meters) Committed(took time.Duration) {
 
 // stepped takes in the effects of one step of the core.
 func (m *Meters) stepped(effects *core.Effects) {
+	m.queueing.set(effects.QueuedSince)
 	for _, took := range effects.Queued {
 		m.Queue.observe(took)
 	}

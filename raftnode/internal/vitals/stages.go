@@ -40,16 +40,18 @@ type Stage struct {
 
 // Stages lists the histograms of the node that has the seat self, in the order of a write's path.
 func Stages(m *replica.Meters, self rsm.Seat, servers []membersvc.Server, leads bool) []Stage {
-	stages := []Stage{{Write, "", &m.Proposal, 0}, {Admission, "", &m.Admission, 0}, {Queue, "", &m.Queue, 0}, {Sync, "", &m.Fsync, m.Syncing()}}
+	stages := []Stage{
+		{Write, "", &m.Proposal, m.Proposing()}, {Admission, "", &m.Admission, 0}, {Queue, "", &m.Queue, m.Queueing()}, {Sync, "", &m.Fsync, m.Syncing()},
+	}
 	for _, s := range servers {
 		if s.Seat == self {
 			continue
 		}
-		peer, silence := m.Peer(s.Seat), time.Duration(0)
+		peer, silence, unacknowledged := m.Peer(s.Seat), time.Duration(0), s.Progress.Unacknowledged
 		if leads && !s.Progress.Answering {
-			silence = s.Progress.Silence
+			silence, unacknowledged = s.Progress.Silence, 0
 		}
-		stages = append(stages, Stage{RoundTrip, s.Name, &peer.RoundTrip, silence}, Stage{Replication, s.Name, &peer.Replication, 0})
+		stages = append(stages, Stage{RoundTrip, s.Name, &peer.RoundTrip, silence}, Stage{Replication, s.Name, &peer.Replication, unacknowledged})
 	}
 	service, took := m.Applying()
 	running := map[rsm.ServiceID]time.Duration{service: took}
