@@ -21,6 +21,8 @@ type condition struct {
 
 	enrolment fsm.Report
 	removed   bool
+	// unanswered says that there is a leader, and that no majority of the voters answers it.
+	unanswered bool
 	// blocked describes the call into the user's machine that holds up the applier, if one does.
 	blocked string
 	// stopped is why the node has stopped, or nil.
@@ -63,6 +65,8 @@ func (s condition) waitingFor(n need) string {
 		return "the leader to send a snapshot"
 	case s.raft.Stalled:
 		return "its disk, a snapshot or a slow command: it is behind, and applying nothing"
+	case n == ready && s.unanswered:
+		return "a majority of the voters to answer the leader"
 	case n == ready && s.raft.CommitStalled:
 		return "a majority of the voters to store the log: nothing has committed for two election timeouts; check the disks and links of the unhealthy members"
 	case n == ready && s.roster.WaitingFor(s.seat) != "":

@@ -44,6 +44,7 @@ func (r *reporter) condition() condition {
 	s.blocked = awaitedByApplier(r.blockedCalls())
 	if a := r.active.Load(); a != nil {
 		s.seat, s.raft, s.roster = a.seat, a.replica.Status(), r.services.roster()
+		s.unanswered = r.unanswered(s)
 	}
 	return s
 }
@@ -78,8 +79,11 @@ func (r *reporter) status() Status {
 }
 
 // warnings returns [Status.Warning]. Each part is read from its cause, so it ends with that.
-func (r *reporter) warnings(now condition) string {
+func (r *reporter) warnings(now condition, shortage error) string {
 	all := []string{now.enrolment.Warnings(), r.tls.Warning(), r.logQueue.Warning()}
+	if shortage != nil {
+		all = append(all, "new clients are turned away: "+shortage.Error())
+	}
 	for _, call := range r.blockedCalls() {
 		all = append(all, call.String())
 	}

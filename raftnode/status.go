@@ -59,8 +59,9 @@ type Status struct {
 	// Warning reports problems that do not stop the node from working: why the member list
 	// does not show the node's current name or address, any seed that is in another
 	// cluster, a certificate that is about to expire, new
-	// certificate files that could not be loaded, a Logger that is blocked or failing, or a
-	// method or hook of the program that has not returned. Each ends with its cause.
+	// certificate files that could not be loaded, a Logger that is blocked or failing, a
+	// shortage of file descriptors, or a method or hook of the program that has not returned.
+	// Each ends with its cause.
 	Warning string
 	// CertificateExpiry is when the node's certificate expires, or a CA in its chain if
 	// that is sooner. It is zero without TLS.
@@ -149,7 +150,8 @@ func (n *Node) Ready(ctx context.Context) error {
 		}
 		if a := n.active.Load(); a != nil && a.replica.Barrier(ctx) == nil {
 			now := n.reporter.condition()
-			now.blocked = "" // The node has caught up, so any blocked command came after this call.
+			// The node has caught up, so a majority has answered, and any blocked command came after this call.
+			now.blocked, now.unanswered = "", false
 			if now.waitingFor(ready) == "" {
 				return nil
 			}

@@ -43,9 +43,9 @@ func threshold(limit, nodes int) int {
 	return limit - min(limit/2, max(nodes, 1)*(2*openTables(limit)+2*provisionalSlots(limit)+others))
 }
 
-// shortage returns an [rsm.ErrOverloaded] that names the limit if only the reserve is left, and
+// Shortage returns an [rsm.ErrOverloaded] that names the limit if only the reserve is left, and
 // otherwise nil.
-func shortage() error {
+func Shortage() error {
 	limit := limit()
 	reserved := threshold(limit, int(nodes.Load()))
 	if lowestFree() < reserved {
@@ -62,7 +62,7 @@ func CheckDial() error {
 	if nodes.Load() == 0 {
 		return nil
 	}
-	if err := shortage(); err != nil {
+	if err := Shortage(); err != nil {
 		return fmt.Errorf("not dialled, because this client shares a process with a node: %w", err)
 	}
 	return nil

@@ -44,7 +44,7 @@ type Listener struct {
 func Guard(inner net.Listener, log *slog.Logger) *Listener {
 	return &Listener{
 		Listener: inner, log: log, warned: map[string]time.Time{},
-		shortage: shortage, slots: func() int { return provisionalSlots(limit()) },
+		shortage: Shortage, slots: func() int { return provisionalSlots(limit()) },
 	}
 }
 
@@ -129,7 +129,10 @@ func (c *Conn) overdue() bool {
 }
 
 // Keep says that the connection is a peer's, and must never be closed to free its descriptor.
-func (c *Conn) Keep() {
+func (c *Conn) Keep() { c.forget() }
+
+// forget takes the connection off the lists of those that may be closed to free a descriptor.
+func (c *Conn) forget() {
 	l := c.listener
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -152,6 +155,6 @@ func (c *Conn) Read(b []byte) (int, error) {
 
 // Close closes the connection, and makes its listener forget it.
 func (c *Conn) Close() error {
-	defer c.Keep()
+	defer c.forget()
 	return c.Conn.Close()
 }

@@ -61,6 +61,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is not ready; its status says why."
 
+      # At the limit, a node takes a new client whenever another has left.
+      - alert: QuorateRefusingClients
+        expr: max_over_time(quorate_refusing_clients[5m]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is short of file descriptors, and turns new clients away."
+
       - alert: QuorateLeaderFlapping
         expr: max by (job) (increase(quorate_leader_changes_total[15m])) > 5
         labels: {severity: warning}

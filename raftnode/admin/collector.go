@@ -67,6 +67,7 @@ func nodeMetrics() []metric[reading] {
 			}
 		}, "state"),
 		boolean("ready", "Whether the node is ready.", func(r reading) bool { return r.Stopped == nil && r.WaitingFor == "" }),
+		boolean("refusing_clients", "Whether the node turns new clients away for want of file descriptors.", func(r reading) bool { return r.RefusesClients }),
 		boolean("has_leader", "Whether the node knows a leader.", func(r reading) bool { return r.Leader != "" }),
 		define("leader_changes_total", "Leaders that the node has seen elected, after its first.", func(r reading, s series) {
 			s.counter(r.Meters.LeaderChanges.Load())

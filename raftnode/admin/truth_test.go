@@ -81,6 +81,7 @@ func TestALostQuorumIsReportedAtOnceAndWithoutAGap(t *testing.T) {
 				}
 				time.Sleep(test.within)
 				tells(t, c.Node(survivor), "Quorum lost", "Start ", "quorate recover", "!quorate replace")
+				reports(t, c.Node(survivor), map[string]float64{"ready": 0})
 				for range 80 {
 					time.Sleep(50 * time.Millisecond)
 					says(t, c.Node(survivor).Status().Verdict, "Quorum lost")
@@ -205,7 +206,7 @@ func TestDownObserversComeFirstAndNoneIsLiveWithoutAQuorum(t *testing.T) {
 		c.KillObserver("web-2")
 		time.Sleep(3 * time.Second)
 		h := admin.NewHandler(c.Node("a"))
-		tells(t, c.Node("a"), "Working, with 1 observer down")
+		tells(t, c.Node("a"), "Working, with 1 of 2 observers down")
 		says(t, pageText(t, h, "/"), "Tags web-2 down", "web-1 live")
 		says(t, pageText(t, h, "/?q=Down"), "web-2", "!web-1")
 		reports(t, c.Node("a"), map[string]float64{"observers_down": 1})

@@ -187,3 +187,16 @@ tests:
         exp_alerts:
           - exp_labels: {instance: hour, severity: critical}
             exp_annotations: {summary: "The certificate of hour expires within a day, or has expired."}
+
+  - name: turning clients away warns until five minutes after it has ended
+    interval: 1m
+    input_series:
+      - {series: 'quorate_refusing_clients{instance="a"}', values: 0 1 0x9}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: QuorateRefusingClients
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "a is short of file descriptors, and turns new clients away."}
+      - eval_time: 7m
+        alertname: QuorateRefusingClients

@@ -34,6 +34,7 @@ func TestLeakedConnectionsTakeNoDescriptorFromStorageOrPeers(t *testing.T) {
 	if err := early.Ready(ctx); err != nil {
 		t.Fatal(err)
 	}
+	var leaked []net.Conn
 	for range 150 {
 		for _, address := range []string{c.seeds("a"), page} {
 			silent, err := net.Dial("tcp", address)
@@ -41,6 +42,7 @@ func TestLeakedConnectionsTakeNoDescriptorFromStorageOrPeers(t *testing.T) {
 				t.Fatal(err)
 			}
 			defer silent.Close()
+			leaked = append(leaked, silent)
 		}
 	}
 	a.says("turning clients away", "limit of 256 open files")
@@ -65,9 +67,16 @@ func TestLeakedConnectionsTakeNoDescriptorFromStorageOrPeers(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if name := c.status("a").Name; name != "a" {
-		t.Fatalf("the status is that of %q", name)
-	}
+	eventually(t, "the status to name the limit", func() bool {
+		for range 8 { // These take the descriptors of any files that have been closed since.
+			if silent, err := net.Dial("tcp", page); err == nil {
+				t.Cleanup(func() { _ = silent.Close() })
+				leaked = append(leaked, silent)
+			}
+		}
+		s := c.status("a")
+		return strings.Contains(s.Warning, "limit of 256 open files") && strings.Contains(s.Verdict, "turns new clients away")
+	})
 	probe, err := http.Get("http://" + page + "/readyz")
 	if err != nil {
 		t.Fatal(err)
@@ -76,4 +85,9 @@ func TestLeakedConnectionsTakeNoDescriptorFromStorageOrPeers(t *testing.T) {
 	if body, _ := io.ReadAll(probe.Body); len(body) == 0 {
 		t.Fatalf("the probe got %s, with no body", probe.Status)
 	}
+
+	for _, conn := range leaked {
+		_ = conn.Close()
+	}
+	eventually(t, "the warning to end", func() bool { return c.status("a").Warning == "" })
 }

@@ -40,7 +40,7 @@ func (r statusReport) lines() []string {
 	f.addIf(r.ClusterID == uuid.Nil, "cluster", "none yet")
 	f.addIf(r.ClusterID != uuid.Nil, "cluster", "%s (%s, epoch %d)", r.Cluster, r.ClusterID, r.Epoch)
 	f.add("state", string(r.State))
-	f.add("verdict", r.Verdict)
+	f.add("verdict", strings.Replace(r.Verdict, " It is waiting for "+r.WaitingFor+".", "", 1)) // That has a line of its own.
 	for _, remedy := range r.Remedies {
 		f.add("what to do", remedy)
 	}

@@ -69,6 +69,8 @@ type Facts struct {
 	// may differ from the other replicas.
 	Behind, Diverged bool
 	Removed          bool
+	// RefusesClients says that the process is too short of file descriptors to take a new client.
+	RefusesClients bool
 	// Stopped is why the node has stopped, or nil.
 	Stopped error
 }
@@ -118,8 +120,12 @@ func (f Facts) Verdict() Verdict {
 		return Verdict{Busy, "A new leader is taking over", f.Leader + " has yet to learn the members' health.", nil}
 	case f.WaitingFor != "":
 		return Verdict{Warning, "This node is not ready", strings.TrimSpace(waiting + " " + f.troubles()), f.memberRemedies()}
-	case f.troubles() != "":
-		return Verdict{Warning, "Working, with " + f.countTroubles(), f.troubles(), f.memberRemedies()}
+	case f.RefusesClients:
+		return Verdict{Warning, "This node turns new clients away", strings.TrimSpace("It is short of file descriptors. " + f.troubles()), f.memberRemedies()}
+	case len(f.unhealthy()) > 0:
+		return Verdict{Warning, "Working, with " + Plural(len(f.unhealthy()), "unhealthy member"), f.troubles(), f.memberRemedies()}
+	case f.DownObservers > 0:
+		return Verdict{Warning, "Working, with " + f.observersDown(), "Every voter and learner answers and has caught up.", f.memberRemedies()}
 	case f.Warning != "":
 		return Verdict{Warning, "Healthy, with a warning", "Every member answers and has caught up.", nil}
 	case f.Running > 0:
@@ -147,7 +153,7 @@ func (f Facts) troubles() string {
 		}
 	}
 	if f.DownObservers > 0 {
-		all = append(all, printer.Sprintf("%d of %s down", f.DownObservers, Plural(f.Observers, "observer")))
+		all = append(all, f.observersDown())
 	}
 	if len(all) == 0 {
 		return ""
@@ -155,15 +161,8 @@ func (f Facts) troubles() string {
 	return strings.Join(all, "; ") + "."
 }
 
-func (f Facts) countTroubles() string {
-	members, observers := Plural(len(f.unhealthy()), "unhealthy member"), Plural(f.DownObservers, "observer")+" down"
-	switch {
-	case f.DownObservers == 0:
-		return members
-	case len(f.unhealthy()) == 0:
-		return observers
-	}
-	return members + " and " + observers
+func (f Facts) observersDown() string {
+	return printer.Sprintf("%d of %s down", f.DownObservers, Plural(f.Observers, "observer"))
 }
 
 var printer = message.NewPrinter(language.English)
