@@ -75,13 +75,13 @@ func (m *member) nodeBlocker(h rsm.Health, refusal *wire.MembershipRefusal) stri
 	case st == nil && refusal != nil:
 		return name + " to be admitted (" + describeRefusal(refusal) + ")"
 	case st == nil && m.seated():
-		return "another disk to claim " + name + " (start a node of that name on an empty directory, or cancel)"
+		return "another disk to claim " + name + " (start a node of that name on an empty directory, or cancel; if one runs, read its own status)"
 	case st == nil:
-		return name + " to join (start a node of that name with this cluster's seeds, or cancel)"
+		return name + " to join (start a node of that name, or cancel; if one runs, read its own status: its cluster name, certificate or seeds may be wrong)"
 	case st.role == none, st.proven && st.role == m.goal.role, st.role == voter && m.goal.role == learner:
 		return ""
 	case !h.Seats[st.id].Answering:
-		return fmt.Sprintf("%s to answer at %q (start it, or replace or remove it)", name, st.address)
+		return fmt.Sprintf("%s to answer at %q (start it, or replace or remove it; if it runs, read its own status)", name, st.address)
 	case h.Seats[st.id].DiskStalled:
 		return name + " to write to its disk, which has stalled (repair it, or replace or remove the member)"
 	case !h.Seats[st.id].CaughtUp:

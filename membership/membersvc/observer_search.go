@@ -29,24 +29,25 @@ func (m ObserverMatches) Members(i, j int) (members []membership.Member) {
 	return members
 }
 
-// SearchObservers finds the observers that have text in their name, their zone or a tag (written
-// key=value), or at the start of their ID. Case, accents and Unicode forms make no difference. If
-// the first word of text is "down" or "live", it also finds those in that state that match the rest.
+// SearchObservers finds the observers that match every word of text, in any order. A word matches
+// part of a name, a zone or a tag (written key=value), or the start of an ID; "down" and "live" match
+// that state. Case, accents and Unicode forms make no difference.
 // Like [Service.Summary], it reads only memory.
 func (s *Service) SearchObservers(text string) ObserverMatches {
 	s.mu.Lock()
 	all := slices.AppendSeq(make([]observer, 0, len(s.observers.byKey)), maps.Values(s.observers.byKey))
 	s.mu.Unlock()
 
-	sought := strings.TrimSuffix(strings.TrimSpace(searchForm(text)), ".") // As in a name's key.
-	if id, err := membership.ParseID(text); err == nil && slices.ContainsFunc(all, func(o observer) bool { return o.id() == id }) {
-		sought = id.String()
+	words := strings.Fields(searchForm(text))
+	for i, word := range words {
+		words[i] = strings.TrimSuffix(word, ".") // As in a name's key.
+		if id, err := membership.ParseID(word); err == nil && slices.ContainsFunc(all, func(o observer) bool { return o.id() == id }) {
+			words[i] = id.String()
+		}
 	}
-	state, rest, _ := strings.Cut(sought, " ")
-	found := slices.DeleteFunc(all, func(o observer) bool {
-		inState := state == "down" && !o.up() || state == "live" && o.up()
-		return !o.mentions(sought) && (!inState || !o.mentions(strings.TrimSpace(rest)))
-	})
+	// The whole text is also sought as it is, so "down" finds a live observer named "download".
+	phrase := strings.Join(words, " ")
+	found := slices.DeleteFunc(all, func(o observer) bool { return !o.matchesAll(words) && !o.mentions(phrase) })
 	slices.SortFunc(found, func(a, b observer) int {
 		switch {
 		case a.up() == b.up():
@@ -57,6 +58,15 @@ func (s *Service) SearchObservers(text string) ObserverMatches {
 		return -1
 	})
 	return ObserverMatches{found}
+}
+
+func (o observer) matchesAll(words []string) bool {
+	return !slices.ContainsFunc(words, func(word string) bool {
+		if word == "down" || word == "live" {
+			return o.up() != (word == "live")
+		}
+		return !o.mentions(word)
+	})
 }
 
 // mentions reports whether text, which is in its [searchForm], is part of the observer's description.

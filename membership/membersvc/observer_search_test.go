@@ -28,6 +28,7 @@ func TestSearchIgnoresCaseAccentsAndFormsAndListsDownObserversFirst(t *testing.T
 		"web": "web-2 ＷＥＢ-1", "web-1.": "ＷＥＢ-1", "we\u200bb-2": "web-2", "lodz": "download", "izmir": "İzmir", "οδός": "İzmir",
 		"\u1112\u1161\u11ab": "한국", "하": "", "\xff": "",
 		"DOWN": "web-2 download", "down web": "web-2", "live web": "ＷＥＢ-1",
+		"web  down": "web-2", "download lodz": "download", "lodz live load": "download", "lodz down": "", "izmir lodz": "", id + " web": "web-2",
 		id[:8]: "web-2", "{" + strings.ToUpper(id) + "}": "web-2", strings.ReplaceAll(id, "-", ""): "web-2",
 	} {
 		var names []string
