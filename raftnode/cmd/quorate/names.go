@@ -1,15 +1,18 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/quorate/quorate/internal/namelist"
 	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/raftnode"
 )
 
 // Almost any text is a valid name, and the cluster waits for ever for a newcomer whose name was
@@ -24,8 +27,15 @@ func (a *app) checkNewcomer(ctx context.Context, m *membership.Manager, name str
 // checkList checks a list of names. A newcomer's name may have spaces only if the list has commas
 // too, and no word of that name is a member's.
 func (a *app) checkList(ctx context.Context, m *membership.Manager, names []string) error {
+	if len(names) == 1 && strings.Trim(names[0], "0123456789") == "" {
+		roster, err := m.List(ctx)
+		if err == nil && !isKnown(roster, names[0]) {
+			err = usagef("%q would be a name, and no member has it; list the names, or give a number of voters to \"quorate policy --voters\"", names[0])
+		}
+		return err
+	}
 	return a.checkNames(ctx, m, names, func(name string, known func(string) bool) bool {
-		return len(names) == 1 || namelist.Punctuated(name) || slices.ContainsFunc(namelist.Parts(name), known)
+		return len(names) == 1 || namelist.Evident(name) || slices.ContainsFunc(namelist.Parts(name), known)
 	})
 }
 
@@ -50,6 +60,23 @@ func (a *app) checkNames(ctx context.Context, m *membership.Manager, names []str
 			return usagef("%s\nno member has that name; if a newcomer has, give it to \"quorate add\" first", namelist.Advice(name))
 		default:
 			a.tell(fmt.Sprintf("quorate: %q is taken as the name of one member", name))
+		}
+	}
+	return nil
+}
+
+// checkFounders refuses a first start with a founder such as "b c", which [raftnode.Start] accepts
+// because a program's list is not typed. Such a name passes if the node's own is like it, or if the
+// seeds confirm the number of founders.
+func checkFounders(config raftnode.Config) error {
+	entries, _ := os.ReadDir(config.Dir)
+	counted := len(config.Seeds) == len(config.Founders) && slices.Contains(config.Seeds, cmp.Or(config.Advertise, config.Listen))
+	if len(entries) > 0 || config.ClusterID != "" || counted || namelist.Parts(config.Name) != nil {
+		return nil
+	}
+	for _, name := range config.Founders {
+		if namelist.Parts(name) != nil && !namelist.Evident(name) && !isAddress(name) && !strings.Contains(name, "=") { // Start explains those.
+			return usagef("--founders: %s\nif it is one name, give one seed for each founder, this node included", namelist.Advice(name))
 		}
 	}
 	return nil

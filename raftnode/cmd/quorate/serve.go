@@ -97,6 +97,9 @@ func withFlagNames(err error) error {
 // serve runs a node. It returns nil when ctx ends, and the node's error if the node stops
 // first or cannot close its directory.
 func serve(ctx context.Context, config raftnode.Config, purge bool, site *httpServer) error {
+	if err := checkFounders(config); err != nil {
+		return err
+	}
 	if err := site.listen(ctx); err != nil {
 		return err
 	}

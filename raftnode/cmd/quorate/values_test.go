@@ -3,11 +3,14 @@
 package main
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/quorate/quorate/raftnode"
 )
 
 func TestValuesAreReadAsTheyWereMeantOrRefusedWithTheCause(t *testing.T) {
@@ -34,7 +37,7 @@ func TestMistypedListIsRefusedAndAnOddNameThatIsStoredStillWorks(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	c.founders = []string{"a"}
-	for _, founders := range []string{"a b c", "a;b;c", "[a,b,c]", "a,b;c", "“a,b,c”", "a=127.0.0.1:7401", c.seeds("a")} {
+	for _, founders := range []string{"a b c", "a;b;c", "[a,b,c]", "a,b;c", "“a,b,c”", "a=127.0.0.1:7401", c.seeds("a"), "a,b c", "a,b:c", "a,b,n-${N}"} {
 		dir := filepath.Join(c.dir, "new")
 		c.run("serve", "--dir", dir, "--name", "a", "--listen", c.seeds("a"), "--founders", founders).refused("--founders", "names")
 		if exists(dir) {
@@ -44,19 +47,32 @@ func TestMistypedListIsRefusedAndAnOddNameThatIsStoredStillWorks(t *testing.T) {
 	c.run("serve", "--dir", c.dir, "--listen", "7400").refused("--listen", "port with no host")
 
 	c.serve("a")
-	for _, voters := range []string{"a b c", "a;b;c", "a|b", `["a","b"]`, "[a]", "“a,b”", "b,a c", `"a,b`} {
+	for _, voters := range []string{"a b c", "a;b;c", "a|b", `["a","b"]`, "[a]", "“a,b”", "b,a c", `"a,b`, `a\nb\nc`, "a:b:c"} {
 		c.run("set", "--voters", voters, "--dry-run").exits(exitUsage, "separate names with commas")
 	}
 	c.run("set", "--voters", "a", "--learners", "d e", "--dry-run").exits(exitUsage, "separate names with commas")
+	c.run("set", "--voters", "a,b,node-${N}", "--dry-run").exits(exitUsage, "not expanded")
+	c.run("set", "--voters", "3", "--dry-run").exits(exitUsage, "policy --voters")
 	c.run("add", `"d"`, "--dry-run").exits(exitUsage, "quotation marks")
 	c.run("can-stop", "a b").exits(exitNotFound, "with commas")
 	c.ok("set", "--voters", "a,rack 2", "--dry-run").says("taken as the name of one member")
 	c.ok("add", "d; e", "--learner", "--no-wait").says("taken as the name of one member")
 	c.ok("set", "--voters", "a", "--learners", "D; E", "--dry-run")
+	c.ok("add", "3", "--learner", "--no-wait")
+	c.ok("set", "--voters", "a", "--learners", "3", "--dry-run")
 
 	c.nodes["a"].signal(syscall.SIGTERM)
 	c.nodes["a"].exits(0)
 	c.serve("a", "--founders", "a b c") // A member ignores its founders.
+}
+
+func TestFounderWithASpaceIsAcceptedIfSomethingConfirmsIt(t *testing.T) {
+	for _, config := range []raftnode.Config{{Name: "rack 1"}, {ClusterID: "set"}, {Listen: "h:1", Seeds: []string{"h:1", "h:2"}}, {Dir: "."}} {
+		config.Founders = []string{cmp.Or(config.Name, "a"), "rack 2"}
+		if err := checkFounders(config); err != nil {
+			t.Errorf("%+v: %v", config, err)
+		}
+	}
 }
 
 func TestDanglingLinkIsNamedAndKept(t *testing.T) {
