@@ -159,8 +159,8 @@ func TestConnectionsThatStopReadingAreClosedOnceOthersWait(t *testing.T) {
 		stalled     int
 		wait, limit time.Duration
 	}{
-		{"a few hold up nobody", 3, 0, delayingStall + time.Second},
-		{"many fill the pool", 20, starvingStall + stallCheck, delayingStall + 2*time.Second},
+		{"a few hold up nobody", 3, 0, longStall + time.Second},
+		{"many fill the pool", 20, shortStall + stallCheck, longStall + 2*time.Second},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			onPipes(t, func(t *testing.T, p *pipes) {

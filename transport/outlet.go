@@ -21,11 +21,11 @@ const (
 	// answerOverhead is what gRPC keeps for each queued message, besides its bytes.
 	answerOverhead = 512
 
-	// A connection that takes none of its answers is closed after starvingStall if other callers get
-	// no turn meanwhile, and after delayingStall if any of theirs is waiting.
-	stallCheck    = 500 * time.Millisecond
-	starvingStall = time.Second
-	delayingStall = 5 * time.Second
+	// A connection that takes none of its answers is closed: after shortStall if that keeps another
+	// connection from being served at all, and after longStall if another's call only has to wait.
+	stallCheck = 500 * time.Millisecond
+	shortStall = time.Second
+	longStall  = 5 * time.Second
 )
 
 // outlet counts one connection's unsent answers of one kind against its account.
@@ -115,10 +115,10 @@ func (o *outlet) check() {
 	stalled := o.stalled
 	o.checker.Reset(stallCheck)
 	o.mu.Unlock()
-	if stalled < starvingStall {
+	if stalled < shortStall {
 		return
 	}
-	if delays, starves := o.account.Obstructs(); starves || delays && stalled >= delayingStall {
+	if delays, excludes := o.account.Obstructs(); excludes || delays && stalled >= longStall {
 		o.disconnect()
 	}
 }

@@ -68,8 +68,8 @@ func (c *Contender) Step(now time.Time, event Event) (effects Effects) {
 		effects = c.succeeded()
 	case Enqueued:
 		c.phase, c.token, effects.Op = waiting, e.Revision, AwaitLive
-	case Listed:
-		effects = c.listed(e)
+	case Placed:
+		effects = c.placed(e)
 	case WatchConfirmed:
 		// Being first in the queue is not enough to get the lock, since a key still exists for a
 		// moment after its lease's deadline. The session must also have been live since before the
@@ -103,13 +103,13 @@ func (c *Contender) succeeded() Effects {
 	case op == Watch && c.phase == waiting:
 		return Effects{Op: AwaitLive}
 	}
-	return Effects{Op: List}
+	return Effects{Op: Place}
 }
 
 // listed handles a listing of the lock's queue. Normally the contender then watches the key just
 // ahead of its own, or its own if that is first. A new key always joins the back of the queue, so
 // even a listing in several pages misses no key that is ahead.
-func (c *Contender) listed(e Listed) Effects {
+func (c *Contender) placed(e Placed) Effects {
 	var ahead Entry
 	present := false
 	for _, entry := range e.Entries {
@@ -153,7 +153,7 @@ func (c *Contender) failed(now time.Time, e Failed) Effects {
 	case op == Watch:
 		// A watch can be refused when it reconnects, if the connection has reached its
 		// limit meanwhile. The holder then polls until it can watch again.
-		return Effects{Op: List, At: now.Add(pollInterval)}
+		return Effects{Op: Place, At: now.Add(pollInterval)}
 	}
 	// The holder is told that it has lost the lock, so its key must be deleted: otherwise the key
 	// would stay for as long as the session is renewed. The delete waits for the session's

@@ -24,10 +24,10 @@ func answers(op Op) []Event {
 	successes := map[Op][]Event{
 		AwaitLive: {Succeeded{}}, Wait: {Succeeded{}}, Delete: {Succeeded{}},
 		Put:   {Enqueued{own.Revision}},
-		List:  {Listed{Entries: []Entry{behind, own}}, Listed{Entries: []Entry{own, ahead}}, Listed{Entries: []Entry{behind}}},
+		Place: {Placed{Entries: []Entry{behind, own}}, Placed{Entries: []Entry{own, ahead}}, Placed{Entries: []Entry{behind}}},
 		Watch: {Succeeded{}, WatchConfirmed{true}, WatchConfirmed{false}},
 	}
-	if op == Put || op == List || op == Watch || op == Delete {
+	if op == Put || op == Place || op == Watch || op == Delete {
 		for _, err := range []error{rsm.ErrLimit, rsm.ErrClosed, rsm.ErrOutcomeUnknown, kvproto.ErrHistoryGone} {
 			events = append(events, Failed{Err: err, SessionDeadline: time.Unix(9, 0)})
 		}
@@ -50,7 +50,7 @@ func TestContenderKeepsItsPromisesWhateverItsCallsReturn(t *testing.T) {
 				keyMayExist, mayRelease = keyMayExist && op != Delete, mayRelease || op == Wait
 			case Enqueued:
 				keyMayExist = true
-			case Listed:
+			case Placed:
 				first = len(e.Entries) == 2 && e.Entries[0].Key == "behind"
 			case Failed:
 				keyMayExist = keyMayExist || op == Put && errors.Is(e.Err, rsm.ErrOutcomeUnknown)

@@ -20,8 +20,8 @@ const (
 	// Put puts the contender's key on the session's lease. The driver then reports [Enqueued].
 	// Every attempt must have the same idempotency key.
 	Put
-	// List reads the contender's key and the one just ahead of it. The driver then reports [Listed].
-	List
+	// Place reads the contender's key and the one just ahead of it. The driver then reports [Placed].
+	Place
 	// Watch waits for a change to [Effects.Key] since [Effects.After], which the driver reports as
 	// [Succeeded]. Until then, each update that has no change is reported as [WatchConfirmed].
 	Watch
@@ -73,9 +73,9 @@ type (
 	Succeeded struct{}
 	// Enqueued has the revision at which the contender's key was put.
 	Enqueued struct{ Revision uint64 }
-	// Listed has the keys that [List] asks for, and perhaps others of the queue, in any order. AsOf
+	// Placed has the keys that [Place] asks for, and perhaps others of the queue, in any order. AsOf
 	// is the revision of the listing.
-	Listed struct {
+	Placed struct {
 		Entries []Entry
 		AsOf    uint64
 	}
@@ -93,18 +93,18 @@ type (
 	SessionLost struct{ Err error }
 )
 
-// ListedFrom converts the answer to a [List], and passes its error through.
-func ListedFrom(page *wire.KVPage, err error) (Listed, error) {
-	listed := Listed{AsOf: page.GetRevision()}
+// PlacedFrom converts the answer to a [Place], and passes its error through.
+func PlacedFrom(page *wire.KVPage, err error) (Placed, error) {
+	placed := Placed{AsOf: page.GetRevision()}
 	for _, e := range page.GetEntries() {
-		listed.Entries = append(listed.Entries, Entry{string(e.GetKey()), e.GetRecord().GetRevision()})
+		placed.Entries = append(listed.Entries, Entry{string(e.GetKey()), e.GetRecord().GetRevision()})
 	}
-	return listed, err
+	return placed, err
 }
 
 func (Succeeded) event()      {}
 func (Enqueued) event()       {}
-func (Listed) event()         {}
+func (Placed) event()         {}
 func (WatchConfirmed) event() {}
 func (Failed) event()         {}
 func (Withdrawn) event()      {}

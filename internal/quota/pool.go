@@ -131,8 +131,8 @@ func (a *Account) Overdrawn() bool {
 }
 
 // Obstructs reports whether the bytes that the account holds may be delaying another account's call,
-// and whether they may be starving one that has no other call under way.
-func (a *Account) Obstructs() (delays, starves bool) {
+// and whether they may be keeping another account from being served at all.
+func (a *Account) Obstructs() (delays, excludes bool) {
 	a.pool.mu.Lock()
 	defer a.pool.mu.Unlock()
 	for e := a.pool.waiting.Front(); e != nil; e = e.Next() {

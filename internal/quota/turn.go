@@ -15,8 +15,8 @@ type Turn struct {
 	held   int
 }
 
-// Await ends the turn, and then waits until the call may use the given number of bytes. It fails
-// only if ctx ends while it waits.
+// Await frees any bytes that t still holds, and then waits until the call may use the given number.
+// It fails only if ctx ends while it waits.
 func (t *Turn) Await(ctx context.Context, bytes int) error {
 	if t.Try(bytes) {
 		return nil

@@ -48,13 +48,17 @@ type heldContext struct {
 	end             context.CancelCauseFunc
 }
 
+// checkDeadline ends the parent, and so h, if the session's deadline has passed. The parent's Done
+// does that, and its result is not needed.
+func (h *heldContext) checkDeadline() { h.live.Done() }
+
 func (h *heldContext) Done() <-chan struct{} {
-	h.live.Done()
+	h.checkDeadline()
 	return h.Context.Done()
 }
 
 func (h *heldContext) Err() error {
-	h.live.Done()
+	h.checkDeadline()
 	return h.Context.Err()
 }
 
@@ -144,8 +148,8 @@ func (c *contender) call(ctx context.Context, e lockfsm.Effects) (next lockfsm.E
 	case lockfsm.Put:
 		c.fence.Token, err = c.keys.Put(ctx, c.fence.Key, c.value, kv.WithLease(c.session.ID()), kv.WithIdempotencyKey(c.id))
 		result = lockfsm.Enqueued{Revision: c.fence.Token}
-	case lockfsm.List:
-		result, err = lockfsm.ListedFrom(c.client().Place(ctx, c.fence.Key))
+	case lockfsm.Place:
+		result, err = lockfsm.PlacedFrom(c.client().Place(ctx, c.fence.Key))
 	case lockfsm.Watch:
 		for update, err := range c.watchKey(ctx, e.Key, e.After) {
 			if err != nil {

@@ -111,7 +111,7 @@ func (m *Monitor) oldest(p Part, atLeast time.Duration) (oldest *entry) {
 	return oldest
 }
 
-// Watch logs each blocked call once, until stop is called.
+// Watch logs each part's oldest call, once, if it is blocked. It does so until stop is called.
 func (m *Monitor) Watch() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var watching sync.WaitGroup

@@ -161,7 +161,7 @@ func (l *contender) call(e lockfsm.Effects) (next lockfsm.Effects, err error) {
 	case lockfsm.Put:
 		l.fence.Token, err = l.keys().Put(l.ctx, l.fence.Key, nil, kv.WithLease(l.session.id), kv.WithIdempotencyKey(l.fence.Key))
 		result = lockfsm.Enqueued{Revision: l.fence.Token}
-	case lockfsm.List:
+	case lockfsm.Place:
 		result, err = l.listQueue()
 	case lockfsm.Watch:
 		if next, err = l.watchKey(e); next.Op != lockfsm.Continue {
@@ -182,12 +182,12 @@ func (l *contender) call(e lockfsm.Effects) (next lockfsm.Effects, err error) {
 	return l.step(result), nil
 }
 
-func (l *contender) listQueue() (lockfsm.Listed, error) {
+func (l *contender) listQueue() (lockfsm.Placed, error) {
 	page, err := kvproto.NewClient(l.caller).Place(l.ctx, l.fence.Key)
 	if err == nil {
 		l.listedAt = l.readAt
 	}
-	return lockfsm.ListedFrom(page, err)
+	return lockfsm.PlacedFrom(page, err)
 }
 
 // watchKey returns when the key changes, or the state machine asks for another call.
@@ -209,7 +209,7 @@ func (l *contender) step(event lockfsm.Event) lockfsm.Effects {
 		l.report(effects.End, "the turn at the lock ends")
 		l.holding = false
 	}
-	if _, listed := event.(lockfsm.Listed); listed && l.holding {
+	if _, listed := event.(lockfsm.Placed); listed && l.holding {
 		l.w.lock.stillHolds(l)
 	}
 	if effects.Grant {
