@@ -31,7 +31,10 @@ func growthRows(shrink int) (all []row) {
 			all = append(all, row{fmt.Sprint(name, "-", size), fmt.Sprintf(title, scaled), m, figures})
 		}
 	}
-	add("lock", "%d contenders for one lock", []int{50, 5000, 50_000}, contend,
+	locking := func(ctx context.Context, c *quorateCluster, n int) ([]float64, error) {
+		return contend(ctx, c, n, 5000/shrink)
+	}
+	add("lock", "%d contenders for one lock", []int{50, 5000, 50_000}, locking,
 		figure{name: "CPU to join, each", unit: seconds}, figure{name: "memory, each", unit: fewBytes}, figure{name: "hand-over", unit: seconds})
 	add("revoke", "revoking %d keys of 4 KiB", []int{10_000, 100_000}, revokeLongKeys,
 		figure{name: "peak memory gained", unit: byteCount}, figure{name: "longest write", unit: seconds})

@@ -20,8 +20,13 @@ import (
 // contend has n callers, spread over the nodes, ask for one lock at once. It returns the CPU and the
 // memory that each has taken once all are waiting. It then times hand-overs, with each holder
 // joining the queue again, and checks that the tokens grow.
-func contend(ctx context.Context, c *quorateCluster, n int) ([]float64, error) {
+//
+// A few callers take too little to tell from an idle cluster. So if n is under atLeast, that many
+// callers ask for several locks, n for each.
+func contend(ctx context.Context, c *quorateCluster, n, atLeast int) ([]float64, error) {
 	const perSession, handOvers = 50, 200
+	locks := max(atLeast/n, 1)
+	total := locks * n
 	if _, err := establish(ctx, c); err != nil {
 		return nil, err
 	}
@@ -31,25 +36,31 @@ func contend(ctx context.Context, c *quorateCluster, n int) ([]float64, error) {
 		stop()
 		_ = contenders.Wait() // Each ends with the context's error.
 	}()
-	holds, memory, cpu := make(chan *lock.Hold, n), settledMemory(), usedCPU()
-	for first := 0; first < n; first += perSession {
+	holdsOf := make([]chan *lock.Hold, locks)
+	for i := range holdsOf {
+		holdsOf[i] = make(chan *lock.Hold, n)
+	}
+	holds, memory, cpu := holdsOf[0], settledMemory(), usedCPU()
+	for first := 0; first < total; first += perSession {
 		at := c.nodes[first/perSession%len(founders)]
 		session, err := at.Leases().NewSession(ctx, time.Hour)
 		if err != nil {
 			return nil, err
 		}
-		for range min(perSession, n-first) {
-			contenders.Go(func() error { return keepLocking(ctx, lock.NewMutex(at.KV(), "contended"), session, holds) })
+		for i := first; i < min(first+perSession, total); i++ {
+			contenders.Go(func() error {
+				return keepLocking(ctx, lock.NewMutex(at.KV(), strconv.Itoa(i%locks)), session, holdsOf[i%locks])
+			})
 		}
 	}
 	idle, err := awaitQuiet(ctx)
 	if err != nil {
 		return nil, err
 	}
-	figures := []float64{(usedCPU() - cpu - idle).Seconds() / float64(n), max(settledMemory()-memory, 0) / float64(n)}
+	figures := []float64{(usedCPU() - cpu - idle).Seconds() / float64(total), max(settledMemory()-memory, 0) / float64(total)}
 	if err := until(ctx, "every contender is in the queue", func() (bool, error) {
 		queue, err := c.nodes[0].KV().List(ctx, "quorate/lock/")
-		return len(queue) == n, err
+		return len(queue) == total, err
 	}); err != nil {
 		return nil, err
 	}
