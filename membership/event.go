@@ -19,7 +19,7 @@ const (
 	EventJoined EventType = "joined"
 	EventLeft   EventType = "left"
 	// EventChanged says that Event.Member has a different role, name, address,
-	// zone, tags, protocol, disk or lease. Its ID is the same.
+	// zone, tags, build, versions, disk or lease. Its ID is the same.
 	EventChanged EventType = "changed"
 	// EventHealth says that a server's health has changed, and has stayed that way for half a
 	// second. For an observer, it says that the observer's lease ended or that the observer
@@ -35,8 +35,8 @@ const (
 // Event is a change of the roster.
 type Event struct {
 	Type EventType
-	// Roster always has its Version, Joint and Leader. It has Members and Observers
-	// only in an EventRoster, and Goal only in that and in an EventGoal.
+	// Roster always has its Version, Joint and Leader. It has Goal only in an EventRoster and
+	// an EventGoal, and the rest only in an EventRoster. No event reports a raise of the cluster's versions.
 	Roster Roster
 	// Member is the member that the event is about, if any.
 	Member Member

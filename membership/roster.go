@@ -1,10 +1,12 @@
 package membership
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/quorate/quorate/internal/buildinfo"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/membership/internal/protocol"
@@ -28,6 +30,13 @@ type Roster struct {
 	// Observers counts the observers, those that are down included, whether or
 	// not they are in Members.
 	Observers int
+
+	// Protocol, Machine and MachineVersion are the versions that the cluster runs, and that every
+	// server must support. MachineVersion is zero if the cluster has no machine. All three are zero
+	// if the answering server runs v0.1.0, whose cluster is at protocol 1.
+	Protocol       int
+	Machine        string
+	MachineVersion int
 }
 
 // Member is one machine.
@@ -41,10 +50,18 @@ type Member struct {
 	Address string
 	Zone    string
 	Tags    map[string]string
-	// Protocol is the protocol version of the member's build.
+	// Build is the version of the member's program (see raftnode.Config.Build), and Library the
+	// version of quorate in it. Both are for people, and are empty for a member that runs v0.1.0.
+	// A member that is down keeps the build and the versions that it last reported.
+	Build, Library string
+	// Protocol is the highest protocol version that the member's build supports.
 	Protocol int
+	// Machine is the name of a server's state machine, and MachineVersion the highest version of it
+	// that the build supports, or zero if it has none. They are known only if Roster.Protocol is.
+	Machine        string
+	MachineVersion int
 	// ChangingDisk says that the member is moving to a new disk (data directory). Address, Zone,
-	// Tags and Protocol are those of the node on the new disk. A voter's health is that of
+	// Tags, the build and its versions are those of the node on the new disk. A voter's health is that of
 	// whichever disk holds its vote.
 	ChangingDisk bool
 	// Lease is the lease that keeps an observer up, or zero while it is down.
@@ -76,6 +93,8 @@ type Target struct {
 
 func decodeRoster(w *wire.MembershipRoster) Roster {
 	r := Roster{Version: w.GetVersion(), Joint: w.GetJoint(), Leader: w.GetLeader(), Observers: int(w.GetObservers())}
+	v := w.GetVersions()
+	r.Protocol, r.Machine, r.MachineVersion = int(v.GetProtocol()), v.GetMachine(), int(v.GetMachineVersion())
 	for _, m := range w.GetMembers() {
 		r.Members = append(r.Members, decodeMember(m))
 	}
@@ -86,16 +105,19 @@ func decodeRoster(w *wire.MembershipRoster) Roster {
 }
 
 func decodeMember(w *wire.MembershipMember) Member {
+	tags, build := buildinfo.Split(w.GetTags()) // A server of protocol 1 does not separate them.
 	m := Member{
 		Name: w.GetName(), ID: protocol.UUID(w.GetId()), Role: Role(w.GetRole()), Address: w.GetAddress(), Zone: w.GetZone(),
 		Protocol: int(w.GetProtocol()), ChangingDisk: w.GetChangingDisk(), Lease: lease.ID(w.GetLease()),
+		Build: cmp.Or(w.GetBuild(), build.Program), Library: cmp.Or(w.GetLibrary(), build.Library),
+		Machine: w.GetMachine(), MachineVersion: int(w.GetMachineVersion()),
 		Healthy: w.GetHealthy(), Lag: w.GetLag(), LastContact: time.Duration(w.GetLastContact()),
 		LagIsLowerBound: w.GetLagIsLowerBound(), LastContactIsLowerBound: w.GetLastContactIsLowerBound(),
 	}
-	if len(w.GetTags()) > 0 {
-		m.Tags = make(map[string]string, len(w.GetTags()))
+	if len(tags) > 0 {
+		m.Tags = make(map[string]string, len(tags))
 	}
-	for _, tag := range w.GetTags() {
+	for _, tag := range tags {
 		m.Tags[tag.GetKey()] = tag.GetValue()
 	}
 	return m

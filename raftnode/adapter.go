@@ -67,7 +67,7 @@ func (a *adapter) checkLatest(ctx context.Context, barrier func(context.Context)
 
 func (a *adapter) check(version uint32, command []byte) error {
 	if version == 0 {
-		return rsm.Errorf(ErrIncompatible, "the cluster was founded with no machine; once every member has this one, call RaiseVersion")
+		return rsm.Errorf(ErrIncompatible, "the cluster was founded with no machine; once every member has this one, call RaiseVersion or run \"quorate raise-version\"")
 	}
 	checker, ok := a.machine.(MachineChecker)
 	if !ok {

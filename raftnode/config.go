@@ -81,6 +81,14 @@ type Config struct {
 	// Tags are labels that are listed with the member. They are limited to 4 KiB in total.
 	Tags map[string]string
 
+	// Build is the version of this program, in one line of up to 128 bytes. It is listed with
+	// the member, so that operators can follow an upgrade. The default is the version of the
+	// main module that the go command recorded, which is "(devel)" outside version control.
+	//
+	// The build is stored with the Tags, under the reserved keys "quorate/build" and
+	// "quorate/library". It is left out if they leave it no room.
+	Build string
+
 	// ElectionTimeout is how long a follower waits to hear from the leader before it may
 	// start an election. The heartbeat interval is a tenth of it. It should be the same on
 	// all nodes, and at least ten round trips. The default is one second.

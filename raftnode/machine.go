@@ -175,8 +175,8 @@ type Term interface {
 // The cluster stores both, and starts at the lowest version among its founders. It refuses,
 // with [ErrIncompatible], a node that has a different machine, no machine, or a lower
 // version. It admits a node with a higher version, which must behave like the version that
-// [View.Version] returns. That version changes only when [Node.RaiseVersion] is called, and
-// until then an upgrade can be rolled back.
+// [View.Version] returns. That version changes only when it is raised, by [Node.RaiseVersion], a
+// client or "quorate raise-version". Until then an upgrade can be rolled back.
 type MachineVersioner interface {
 	// Version returns the machine's name, which never changes, and the highest
 	// version that this build supports, from 1. [Start] calls it once.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"net"
 	"os"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/quorate/quorate/internal/buildinfo"
 	"github.com/quorate/quorate/internal/hostport"
 	"github.com/quorate/quorate/internal/pathname"
 	"github.com/quorate/quorate/internal/rsm"
@@ -126,6 +126,8 @@ func (s *settings) checkIdentity(f *configErrors) {
 	f.add("Cluster", checkClusterName(s.Cluster))
 	f.add("Zone", checkInClaim(settings{Config: Config{Zone: s.Zone}}))
 	f.add("Tags", checkInClaim(settings{Config: Config{Tags: s.Tags}}))
+	f.add("Tags", buildinfo.CheckTags(s.Tags))
+	f.add("Build", buildinfo.Check(s.Build))
 }
 
 // checkInClaim validates the one field that is set in s, such as Zone or Tags. The membership
@@ -264,12 +266,10 @@ func (s settings) claim(stored string) (*wire.Claim, error) {
 	claim := &wire.Claim{
 		Name: name.String(), NameKey: name.Key(), Address: s.Advertise, Zone: strings.TrimSpace(s.Zone),
 		Protocol: cmp.Or(s.env.Protocol, wire.Protocol), Machine: s.machineName, MachineVersion: s.machineVersion,
+		Tags: buildinfo.Tags(s.Tags, buildinfo.Own(s.Build)),
 	}
 	if s.id != uuid.Nil {
 		claim.Id, claim.IdFixed = s.id[:], true
-	}
-	for _, key := range slices.Sorted(maps.Keys(s.Tags)) {
-		claim.Tags = append(claim.Tags, &wire.Tag{Key: key, Value: s.Tags[key]})
 	}
 	return claim, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/quorate/quorate/internal/buildinfo"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/vitals"
@@ -13,6 +14,7 @@ import (
 func (r *reporter) vitals() vitals.Vitals {
 	now := r.condition()
 	v := vitals.Vitals{Facts: r.facts(now), Meters: &r.meters, TLS: r.tls != nil, History: r.record.History()}
+	_, v.Build = buildinfo.Split(r.claim.GetTags())
 	v.Stages = r.stages(now, v.Servers)
 	if v.HasState {
 		health, _ := r.services.health.Latest()

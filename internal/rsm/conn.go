@@ -16,6 +16,9 @@ const (
 	MaxIdempotencyKeyBytes = 256
 )
 
+// MaxTagBytes limits the keys and values of one member's tags, in total.
+const MaxTagBytes = 4 << 10
+
 // Conn connects a Manager to its service, on this node or across the network. Its methods
 // are safe for concurrent use, and wait for a leader until their context ends.
 type Conn interface {

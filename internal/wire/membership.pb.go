@@ -1316,7 +1316,9 @@ type MembershipRoster struct {
 	// The total number of observers.
 	Observers uint64 `protobuf:"varint,6,opt,name=observers,proto3" json:"observers,omitempty"`
 	// Set if more members follow, to the key of the last name here.
-	MoreAfter     string `protobuf:"bytes,7,opt,name=more_after,json=moreAfter,proto3" json:"more_after,omitempty"`
+	MoreAfter string `protobuf:"bytes,7,opt,name=more_after,json=moreAfter,proto3" json:"more_after,omitempty"`
+	// The cluster's. A server of protocol 1 leaves them out.
+	Versions      *Versions `protobuf:"bytes,8,opt,name=versions,proto3" json:"versions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1400,6 +1402,13 @@ func (x *MembershipRoster) GetMoreAfter() string {
 	return ""
 }
 
+func (x *MembershipRoster) GetVersions() *Versions {
+	if x != nil {
+		return x.Versions
+	}
+	return nil
+}
+
 type MembershipMember struct {
 	state                   protoimpl.MessageState `protogen:"open.v1"`
 	Name                    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1416,8 +1425,13 @@ type MembershipMember struct {
 	Lease                   uint64                 `protobuf:"varint,12,opt,name=lease,proto3" json:"lease,omitempty"`
 	LagIsLowerBound         bool                   `protobuf:"varint,17,opt,name=lag_is_lower_bound,json=lagIsLowerBound,proto3" json:"lag_is_lower_bound,omitempty"`
 	LastContactIsLowerBound bool                   `protobuf:"varint,18,opt,name=last_contact_is_lower_bound,json=lastContactIsLowerBound,proto3" json:"last_contact_is_lower_bound,omitempty"`
-	unknownFields           protoimpl.UnknownFields
-	sizeCache               protoimpl.SizeCache
+	// A server of protocol 1 sets none of these, and leaves the first two among the tags.
+	Build          string `protobuf:"bytes,13,opt,name=build,proto3" json:"build,omitempty"`
+	Library        string `protobuf:"bytes,14,opt,name=library,proto3" json:"library,omitempty"`
+	Machine        string `protobuf:"bytes,15,opt,name=machine,proto3" json:"machine,omitempty"`
+	MachineVersion uint32 `protobuf:"varint,16,opt,name=machine_version,json=machineVersion,proto3" json:"machine_version,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *MembershipMember) Reset() {
@@ -1546,6 +1560,34 @@ func (x *MembershipMember) GetLastContactIsLowerBound() bool {
 		return x.LastContactIsLowerBound
 	}
 	return false
+}
+
+func (x *MembershipMember) GetBuild() string {
+	if x != nil {
+		return x.Build
+	}
+	return ""
+}
+
+func (x *MembershipMember) GetLibrary() string {
+	if x != nil {
+		return x.Library
+	}
+	return ""
+}
+
+func (x *MembershipMember) GetMachine() string {
+	if x != nil {
+		return x.Machine
+	}
+	return ""
+}
+
+func (x *MembershipMember) GetMachineVersion() uint32 {
+	if x != nil {
+		return x.MachineVersion
+	}
+	return 0
 }
 
 // MembershipTarget is one name's entry in the goal.
@@ -2575,7 +2617,7 @@ var File_quorate_membership_proto protoreflect.FileDescriptor
 
 const file_quorate_membership_proto_rawDesc = "" +
 	"\n" +
-	"\x18quorate/membership.proto\x12\aquorate\x1a\x16quorate/identity.proto\x1a\x16quorate/observer.proto\"\xac\x04\n" +
+	"\x18quorate/membership.proto\x12\aquorate\x1a\x16quorate/identity.proto\x1a\x16quorate/observer.proto\x1a\x16quorate/versions.proto\"\xac\x04\n" +
 	"\x11MembershipCommand\x126\n" +
 	"\arequest\x18\x01 \x01(\v2\x1a.quorate.MembershipRequestH\x00R\arequest\x12\x18\n" +
 	"\x06cancel\x18\x02 \x01(\tH\x00R\x06cancel\x123\n" +
@@ -2670,7 +2712,7 @@ const file_quorate_membership_proto_rawDesc = "" +
 	"\aeffects\x18\t \x03(\tR\aeffects\"_\n" +
 	"\x12MembershipStatuses\x125\n" +
 	"\bstatuses\x18\x01 \x03(\v2\x19.quorate.MembershipStatusR\bstatuses\x12\x12\n" +
-	"\x04more\x18\x02 \x01(\bR\x04more\"\xfb\x01\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\"\xaa\x02\n" +
 	"\x10MembershipRoster\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x14\n" +
 	"\x05joint\x18\x02 \x01(\bR\x05joint\x12\x16\n" +
@@ -2679,7 +2721,8 @@ const file_quorate_membership_proto_rawDesc = "" +
 	"\x04goal\x18\x05 \x03(\v2\x19.quorate.MembershipTargetR\x04goal\x12\x1c\n" +
 	"\tobservers\x18\x06 \x01(\x04R\tobservers\x12\x1d\n" +
 	"\n" +
-	"more_after\x18\a \x01(\tR\tmoreAfter\"\xab\x03\n" +
+	"more_after\x18\a \x01(\tR\tmoreAfter\x12-\n" +
+	"\bversions\x18\b \x01(\v2\x11.quorate.VersionsR\bversions\"\x9e\x04\n" +
 	"\x10MembershipMember\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\fR\x02id\x12\x12\n" +
@@ -2695,7 +2738,11 @@ const file_quorate_membership_proto_rawDesc = "" +
 	"\flast_contact\x18\v \x01(\x03R\vlastContact\x12\x14\n" +
 	"\x05lease\x18\f \x01(\x04R\x05lease\x12+\n" +
 	"\x12lag_is_lower_bound\x18\x11 \x01(\bR\x0flagIsLowerBound\x12<\n" +
-	"\x1blast_contact_is_lower_bound\x18\x12 \x01(\bR\x17lastContactIsLowerBound\"P\n" +
+	"\x1blast_contact_is_lower_bound\x18\x12 \x01(\bR\x17lastContactIsLowerBound\x12\x14\n" +
+	"\x05build\x18\r \x01(\tR\x05build\x12\x18\n" +
+	"\alibrary\x18\x0e \x01(\tR\alibrary\x12\x18\n" +
+	"\amachine\x18\x0f \x01(\tR\amachine\x12'\n" +
+	"\x0fmachine_version\x18\x10 \x01(\rR\x0emachineVersion\"P\n" +
 	"\x10MembershipTarget\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\rR\x04role\x12\x14\n" +
@@ -2827,9 +2874,10 @@ var file_quorate_membership_proto_goTypes = []any{
 	(*ObserverPruning)(nil),           // 29: quorate.ObserverPruning
 	(*ObserverCommand)(nil),           // 30: quorate.ObserverCommand
 	(*Claim)(nil),                     // 31: quorate.Claim
-	(*Tag)(nil),                       // 32: quorate.Tag
-	(*ObserverProcess)(nil),           // 33: quorate.ObserverProcess
-	(*Tombstone)(nil),                 // 34: quorate.Tombstone
+	(*Versions)(nil),                  // 32: quorate.Versions
+	(*Tag)(nil),                       // 33: quorate.Tag
+	(*ObserverProcess)(nil),           // 34: quorate.ObserverProcess
+	(*Tombstone)(nil),                 // 35: quorate.Tombstone
 }
 var file_quorate_membership_proto_depIdxs = []int32{
 	2,  // 0: quorate.MembershipCommand.request:type_name -> quorate.MembershipRequest
@@ -2855,24 +2903,25 @@ var file_quorate_membership_proto_depIdxs = []int32{
 	13, // 20: quorate.MembershipStatuses.statuses:type_name -> quorate.MembershipStatus
 	16, // 21: quorate.MembershipRoster.members:type_name -> quorate.MembershipMember
 	17, // 22: quorate.MembershipRoster.goal:type_name -> quorate.MembershipTarget
-	32, // 23: quorate.MembershipMember.tags:type_name -> quorate.Tag
-	19, // 24: quorate.MembershipWatch.roster:type_name -> quorate.MembershipPosition
-	33, // 25: quorate.MembershipWatch.observer:type_name -> quorate.ObserverProcess
-	21, // 26: quorate.MembershipEvents.events:type_name -> quorate.MembershipEvent
-	19, // 27: quorate.MembershipEvents.position:type_name -> quorate.MembershipPosition
-	15, // 28: quorate.MembershipEvent.roster:type_name -> quorate.MembershipRoster
-	16, // 29: quorate.MembershipEvent.member:type_name -> quorate.MembershipMember
-	4,  // 30: quorate.MembershipHeader.policy:type_name -> quorate.MembershipPolicy
-	24, // 31: quorate.MembershipMemberRecord.seats:type_name -> quorate.MembershipSeatRecord
-	32, // 32: quorate.MembershipSeatRecord.tags:type_name -> quorate.Tag
-	0,  // 33: quorate.MembershipOperationRecord.kind:type_name -> quorate.MembershipRequest.Kind
-	27, // 34: quorate.MembershipOperationRecord.wants:type_name -> quorate.MembershipWantRecord
-	34, // 35: quorate.MembershipTombstoneRecord.tombstone:type_name -> quorate.Tombstone
-	36, // [36:36] is the sub-list for method output_type
-	36, // [36:36] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	32, // 23: quorate.MembershipRoster.versions:type_name -> quorate.Versions
+	33, // 24: quorate.MembershipMember.tags:type_name -> quorate.Tag
+	19, // 25: quorate.MembershipWatch.roster:type_name -> quorate.MembershipPosition
+	34, // 26: quorate.MembershipWatch.observer:type_name -> quorate.ObserverProcess
+	21, // 27: quorate.MembershipEvents.events:type_name -> quorate.MembershipEvent
+	19, // 28: quorate.MembershipEvents.position:type_name -> quorate.MembershipPosition
+	15, // 29: quorate.MembershipEvent.roster:type_name -> quorate.MembershipRoster
+	16, // 30: quorate.MembershipEvent.member:type_name -> quorate.MembershipMember
+	4,  // 31: quorate.MembershipHeader.policy:type_name -> quorate.MembershipPolicy
+	24, // 32: quorate.MembershipMemberRecord.seats:type_name -> quorate.MembershipSeatRecord
+	33, // 33: quorate.MembershipSeatRecord.tags:type_name -> quorate.Tag
+	0,  // 34: quorate.MembershipOperationRecord.kind:type_name -> quorate.MembershipRequest.Kind
+	27, // 35: quorate.MembershipOperationRecord.wants:type_name -> quorate.MembershipWantRecord
+	35, // 36: quorate.MembershipTombstoneRecord.tombstone:type_name -> quorate.Tombstone
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_quorate_membership_proto_init() }
@@ -2882,6 +2931,7 @@ func file_quorate_membership_proto_init() {
 	}
 	file_quorate_identity_proto_init()
 	file_quorate_observer_proto_init()
+	file_quorate_versions_proto_init()
 	file_quorate_membership_proto_msgTypes[0].OneofWrappers = []any{
 		(*MembershipCommand_Request)(nil),
 		(*MembershipCommand_Cancel)(nil),

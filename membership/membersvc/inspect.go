@@ -28,7 +28,6 @@ const (
 	maxZoneBytes    = 253
 	maxMachineBytes = 253
 	maxAddressBytes = 512
-	maxTagBytes     = 4 << 10
 
 	// maxRunning is the number of running operations beyond which a new one is refused, if it would
 	// leave the goal as it is. Operations that change the goal are exempt: the size of the goal
@@ -185,8 +184,8 @@ func checkTags(tags []*wire.Tag) error {
 	for _, tag := range tags {
 		size += len(tag.GetKey()) + len(tag.GetValue())
 	}
-	if size > maxTagBytes {
-		return rsm.Errorf(rsm.ErrLimit, "the tags take %d bytes; the limit is %d a member", size, maxTagBytes)
+	if size > rsm.MaxTagBytes {
+		return rsm.Errorf(rsm.ErrLimit, "the tags take %d bytes; the limit is %d a member", size, rsm.MaxTagBytes)
 	}
 	for i, tag := range tags {
 		if tag.GetKey() == "" {
@@ -195,7 +194,7 @@ func checkTags(tags []*wire.Tag) error {
 		if i > 0 && tags[i-1].GetKey() >= tag.GetKey() {
 			return rsm.Errorf(rsm.ErrInvalid, "the tag %q is repeated or out of order", tag.GetKey())
 		}
-		err := cmp.Or(protocol.CheckLine("the tag key", tag.GetKey(), maxTagBytes), protocol.CheckText("the tag value", tag.GetValue(), maxTagBytes))
+		err := cmp.Or(protocol.CheckLine("the tag key", tag.GetKey(), rsm.MaxTagBytes), protocol.CheckText("the tag value", tag.GetValue(), rsm.MaxTagBytes))
 		if err != nil {
 			return err
 		}

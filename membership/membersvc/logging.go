@@ -78,6 +78,9 @@ func difference(was, is *member) string {
 	note(a.GetAddress() != b.GetAddress(), "was at %s", a.GetAddress())
 	note(a.GetZone() != b.GetZone(), "moved from zone %q to %q", a.GetZone(), b.GetZone())
 	note(!slices.EqualFunc(a.GetTags(), b.GetTags(), sameTag), "has other tags")
+	note(a.GetBuild() != b.GetBuild(), "went from build %q to %q", a.GetBuild(), b.GetBuild())
+	note(a.GetLibrary() != b.GetLibrary() && b.GetLibrary() != b.GetBuild(), "went from quorate %q to %q", a.GetLibrary(), b.GetLibrary())
+	note(a.GetMachine() != b.GetMachine() || a.GetMachineVersion() != b.GetMachineVersion(), "now has %s", rsm.DescribeMachine(b.GetMachine(), b.GetMachineVersion()))
 	note(a.GetProtocol() != b.GetProtocol(), "went from protocol %d to %d", a.GetProtocol(), b.GetProtocol())
 	return strings.Join(parts, "; ")
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/text/cases"
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/quorate/quorate/internal/buildinfo"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
 )
@@ -30,8 +31,8 @@ func (m ObserverMatches) Members(i, j int) (members []membership.Member) {
 }
 
 // SearchObservers finds the observers that match every word of text, in any order. A word matches
-// part of a name, a zone or a tag (written key=value), or the start of an ID; "down" and "live" match
-// that state. Case, accents and Unicode forms make no difference.
+// part of a name, a zone, a build or a tag (written key=value), or the start of an ID; "down" and
+// "live" match that state. Case, accents and Unicode forms make no difference.
 // Like [Service.Summary], it reads only memory.
 func (s *Service) SearchObservers(text string) ObserverMatches {
 	s.mu.Lock()
@@ -73,8 +74,12 @@ func (o observer) matchesAll(words []string) bool {
 func (o observer) mentions(text string) bool {
 	in := func(s string) bool { return strings.Contains(searchForm(s), text) }
 	inTag := func(tag *wire.Tag) bool { return in(tag.GetKey() + "=" + tag.GetValue()) }
+	if text == "" {
+		return true
+	}
+	tags, build := buildinfo.Split(o.GetClaim().GetTags())
 	// Text shorter than 8 bytes would match some IDs by chance.
-	return text == "" || in(o.name()) || in(o.GetClaim().GetZone()) || slices.ContainsFunc(o.GetClaim().GetTags(), inTag) ||
+	return in(o.name()) || in(o.GetClaim().GetZone()) || in(build.Program) || slices.ContainsFunc(tags, inTag) ||
 		len(text) >= 8 && strings.HasPrefix(o.id().String(), text)
 }
 

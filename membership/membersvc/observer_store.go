@@ -6,6 +6,7 @@ import (
 	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quorate/quorate/internal/buildinfo"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
@@ -48,9 +49,10 @@ func (o observer) pruneAt() rsm.Time { return rsm.Time(o.GetDownAt() + o.GetPrun
 // encode returns the observer as callers see it.
 func (o observer) encode() *wire.MembershipMember {
 	c := o.GetClaim()
+	tags, build := buildinfo.Split(c.GetTags())
 	return &wire.MembershipMember{
-		Name: c.GetName(), Id: c.GetId(), Role: uint32(membership.Observer), Zone: c.GetZone(), Tags: c.GetTags(),
-		Protocol: c.GetProtocol(), Healthy: o.up(), Lease: o.GetLease(),
+		Name: c.GetName(), Id: c.GetId(), Role: uint32(membership.Observer), Zone: c.GetZone(), Tags: tags,
+		Build: build.Program, Library: build.Library, Protocol: c.GetProtocol(), Healthy: o.up(), Lease: o.GetLease(),
 	}
 }
 

@@ -163,7 +163,7 @@ func TestPastTheLimitNewObserversAreRefusedAndTheRestServed(t *testing.T) {
 	c.started(c.Remove(t.Context(), "first"))
 	c.observer(newJoin("late"))
 
-	big := newJoin("big", &wire.Tag{Key: "k", Value: strings.Repeat("v", maxTagBytes)})
+	big := newJoin("big", &wire.Tag{Key: "k", Value: strings.Repeat("v", rsm.MaxTagBytes)})
 	if err := rsmtest.CheckRemote(c.service, encoded(t, joinCommand(big))); !errors.Is(err, rsm.ErrLimit) {
 		t.Fatalf("too many tags: %v", err)
 	}
@@ -262,7 +262,7 @@ func (m *measured) Watch(ctx context.Context, w rsm.Watch) iter.Seq2[[]byte, err
 func TestLargeRosterComesInPagesAndWhole(t *testing.T) {
 	const n = 1000
 	c, ctx := newCluster(t, "z"), t.Context()
-	c.addObservers(n, &wire.Tag{Key: "k", Value: strings.Repeat("v", maxTagBytes-1)})
+	c.addObservers(n, &wire.Tag{Key: "k", Value: strings.Repeat("v", rsm.MaxTagBytes-1)})
 	limit := 1
 	conn := &measured{Conn: c.log, breakAfter: func() int { limit *= 2; return limit }}
 	listed, err := NewManager(conn).List(ctx)

@@ -33,11 +33,11 @@ func (s *Service) answer(q *wire.MembershipQuery, o observers) (proto.Message, e
 	health, _ := s.health()
 	switch kind := q.GetKind().(type) {
 	case *wire.MembershipQuery_Roster:
-		return applied.roster(health, &wire.ObserverHeader{Count: o.header().GetCount()}), nil
+		return applied.roster(health, &wire.ObserverHeader{Count: o.header().GetCount()}, s.versions.Load()), nil
 	case *wire.MembershipQuery_EveryoneAfter:
 		roster := &wire.MembershipRoster{}
 		if kind.EveryoneAfter == "" {
-			roster = applied.roster(health, o.header())
+			roster = applied.roster(health, o.header(), s.versions.Load())
 		}
 		o.page(roster, kind.EveryoneAfter)
 		return roster, nil

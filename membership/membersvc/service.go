@@ -5,8 +5,10 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease/leasesvc"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/membership/internal/protocol"
@@ -34,6 +36,9 @@ type Service struct {
 	// changed is notified when a new state of the servers is published. anyChanged is notified then
 	// too, and also when a change of an observer has an event for watchers.
 	changed, anyChanged rsm.Signal
+
+	// versions is a copy of the cluster's, which another service owns.
+	versions atomic.Pointer[wire.Versions]
 
 	mu sync.Mutex // Guards the rest. Only the applier writes them, so it may read without the lock.
 	// history has the latest published states, with consecutive revisions. It is never empty.
@@ -101,6 +106,9 @@ func (s *Service) Roster() (RosterView, <-chan struct{}) {
 	defer s.mu.Unlock()
 	return RosterView{s.history[len(s.history)-1]}, changed
 }
+
+// ShowVersions sets the cluster's versions, as rosters and summaries report them.
+func (s *Service) ShowVersions(versions *wire.Versions) { s.versions.Store(versions) }
 
 // Applying returns the roster as the command being applied sees it, with the changes of the open
 // transaction. Only the applier may call it.

@@ -18,6 +18,8 @@ type Summary struct {
 	Servers []Server
 	Goal    []membership.Target
 	Joint   bool
+	// Versions are the cluster's.
+	Versions *wire.Versions
 	// MajorityAnswers and MajorityHealthy say whether the voters that answer the leader, and
 	// those that have also caught up, are a quorum.
 	MajorityAnswers, MajorityHealthy bool
@@ -42,7 +44,7 @@ type Server struct {
 func (s *Service) Summary(h rsm.Health) Summary {
 	s.mu.Lock()
 	applied, recent := s.history[len(s.history)-1], s.recent
-	sum := Summary{Observers: len(s.observers.byKey), DownObservers: len(s.observers.down)}
+	sum := Summary{Observers: len(s.observers.byKey), DownObservers: len(s.observers.down), Versions: s.versions.Load()}
 	s.mu.Unlock()
 
 	view := RosterView{applied}
@@ -77,7 +79,8 @@ func (op *operation) describe() membership.Status {
 func listed(w *wire.MembershipMember) membership.Member {
 	m := membership.Member{
 		Name: w.GetName(), ID: protocol.UUID(w.GetId()), Role: membership.Role(w.GetRole()), ChangingDisk: w.GetChangingDisk(),
-		Address: w.GetAddress(), Zone: w.GetZone(), Tags: map[string]string{},
+		Address: w.GetAddress(), Zone: w.GetZone(), Tags: map[string]string{}, Build: w.GetBuild(), Library: w.GetLibrary(),
+		Protocol: int(w.GetProtocol()), Machine: w.GetMachine(), MachineVersion: int(w.GetMachineVersion()),
 		Healthy: w.GetHealthy(), Lag: w.GetLag(), LastContact: time.Duration(w.GetLastContact()),
 		LagIsLowerBound: w.GetLagIsLowerBound(), LastContactIsLowerBound: w.GetLastContactIsLowerBound(),
 	}

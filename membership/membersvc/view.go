@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quorate/quorate/internal/buildinfo"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
@@ -143,9 +144,10 @@ func RemovalError(t *wire.Tombstone) error {
 }
 
 // roster returns the servers and the goal. Of the observers, it includes only the count and version in header.
-func (s *state) roster(h rsm.Health, header *wire.ObserverHeader) *wire.MembershipRoster {
+func (s *state) roster(h rsm.Health, header *wire.ObserverHeader, versions *wire.Versions) *wire.MembershipRoster {
 	r := &wire.MembershipRoster{
 		Version: s.version + header.GetVersion(), Joint: s.joint(), Leader: s.nameOf(h.Leader), Goal: s.targets(), Observers: header.GetCount(),
+		Versions: versions,
 	}
 	for _, m := range s.members {
 		if m.seated() {
@@ -169,9 +171,11 @@ func (s *state) targets() []*wire.MembershipTarget {
 // encode returns the description of m that the API returns. The member must have a seat.
 func (m *member) encode(h rsm.Health) *wire.MembershipMember {
 	st := m.current()
+	tags, build := buildinfo.Split(st.tags)
 	w := &wire.MembershipMember{
 		Name: m.name, Id: m.id[:], Role: uint32(learner), ChangingDisk: len(m.seats) > 1,
-		Address: st.address, Zone: st.zone, Tags: st.tags, Protocol: st.protocol,
+		Address: st.address, Zone: st.zone, Tags: tags, Build: build.Program, Library: build.Library,
+		Protocol: st.protocol, Machine: st.machine, MachineVersion: st.machineVersion,
 	}
 	if slices.ContainsFunc(m.seats, func(st seat) bool { return st.holds() == voter }) {
 		w.Role = uint32(voter)

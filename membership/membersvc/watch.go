@@ -244,7 +244,7 @@ func (s *Service) sendRoster(f *feed, h rsm.Health, send func(proto.Message) err
 	if f.serversOnly {
 		header = &wire.ObserverHeader{Count: header.GetCount()}
 	}
-	roster := latest.roster(h, header)
+	roster := latest.roster(h, header, s.versions.Load())
 	f.sent, f.observers, f.leader = latest, header, roster.GetLeader()
 	clear(f.healthy)
 	clear(f.differsSince)

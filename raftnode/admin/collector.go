@@ -17,7 +17,7 @@ import (
 func NewCollector(node *raftnode.Node) prometheus.Collector {
 	return collector[reading]{
 		read:    func() reading { return read(node) },
-		metrics: slices.Concat(nodeMetrics(), logMetrics(), latencyMetrics(), onlyWithState(membershipMetrics()), onlyWithState(leaseMetrics())),
+		metrics: slices.Concat(nodeMetrics(), logMetrics(), latencyMetrics(), onlyWithState(slices.Concat(membershipMetrics(), versionMetrics(), leaseMetrics()))),
 	}
 }
 
@@ -61,6 +61,9 @@ func nodeMetrics() []metric[reading] {
 		define("node_info", "Always 1. The labels name the node and its cluster.", func(r reading, s series) {
 			s.gauge(1, r.Name, r.Cluster, idText(r.ClusterID))
 		}, "name", "cluster_name", "cluster_id"),
+		define("build_info", "Always 1. The labels have the versions of the node's program, and of quorate in it.", func(r reading, s series) {
+			s.gauge(1, r.Build.Program, r.Build.Library)
+		}, "build_version", "library_version"),
 		define("state", "1 for the state that the node is in, and 0 for the others.", func(r reading, s series) {
 			for _, state := range []raftnode.State{raftnode.Waiting, raftnode.Learner, raftnode.Follower, raftnode.Leader, raftnode.Removed} {
 				s.flag(r.State == state, string(state))

@@ -36,7 +36,7 @@ const readyTimeout = 2 * time.Second
 func NewHandler(node *raftnode.Node) http.Handler {
 	access := accessPolicy(func() bool { return vitals.Of(node).TLS })
 	return routes{
-		"":        access.guard(page("node.html", func(r *http.Request) overview { return newOverview(r, node) })),
+		"":        access.guard(page("node.html", func(r *http.Request) overview { return newOverview(r, read(node)) })),
 		"livez":   access.probe("stopped", func(context.Context) error { return node.Err() }),
 		"readyz":  access.probe("not ready", func(ctx context.Context) error { return nodeReady(ctx, node) }),
 		"status":  access.guard(asJSON(func() json.Marshaler { return statusOf(node.Status()) })),

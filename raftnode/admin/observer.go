@@ -38,6 +38,9 @@ func NewObserverCollector(c *client.Client) prometheus.Collector {
 			define("observer_info", "Always 1. The labels name the observer and its cluster.", func(o observerReading, s series) {
 				s.gauge(1, o.Name, o.Cluster, o.ClusterUUID())
 			}, "name", "cluster_name", "cluster_id"),
+			define("observer_build_info", "Always 1. The labels have the versions of the observer's program, and of quorate in it.", func(o observerReading, s series) {
+				s.gauge(1, o.Build, o.Library)
+			}, "build_version", "library_version"),
 			boolean("observer_ready", "Whether the observer is ready.", func(o observerReading) bool { return o.ready() == nil }),
 			boolean("observer_connected", "Whether the observer follows a server that has a leader.", func(o observerReading) bool { return !o.Stale }),
 			define("observer_log_lines_dropped_total", "Log lines that were dropped, because the log output was blocked, slow or failing.", func(o observerReading, s series) {

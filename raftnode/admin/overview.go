@@ -12,7 +12,6 @@ import (
 
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/membership/membersvc"
-	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/internal/verdict"
 	"github.com/quorate/quorate/raftnode/internal/vitals"
 )
@@ -27,8 +26,8 @@ type overview struct {
 	Directory observerPage
 }
 
-func newOverview(r *http.Request, node *raftnode.Node) overview {
-	o := overview{reading: read(node)}
+func newOverview(r *http.Request, now reading) overview {
+	o := overview{reading: now}
 	if o.HasState {
 		o.Directory = pageOf(o.SearchObservers, r.URL.Query())
 	}

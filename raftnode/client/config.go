@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/quorate/quorate/internal/buildinfo"
 	"github.com/quorate/quorate/internal/hostport"
 	"github.com/quorate/quorate/internal/pathname"
 	"github.com/quorate/quorate/internal/rsm"
@@ -90,6 +90,10 @@ type Config struct {
 	// The default is an hour.
 	PruneAfter time.Duration
 
+	// Build is the version of this program, which is listed with an observer. It is as in
+	// raftnode.Config.
+	Build string
+
 	// Caller names the client, in up to 128 bytes of text. The cluster records it with each
 	// membership operation, and shows it to a member that the operation removed. It is not
 	// verified, so with TLS the certificate's name is recorded instead. An observer's default is
@@ -150,7 +154,7 @@ func (c Config) checked() (Config, error) {
 			problems = append(problems, errors.New("set ClusterID (--cluster-id) or FollowNewCluster (--follow-new-cluster), not both"))
 		}
 	}
-	if err := errors.Join(append(problems, c.checkObserver())...); err != nil {
+	if err := errors.Join(append(problems, buildinfo.Check(c.Build), c.checkObserver())...); err != nil {
 		return Config{}, rsm.Mark(err, ErrInvalid)
 	}
 
@@ -190,7 +194,7 @@ func (c Config) checkObserver() error {
 	if c.PruneAfter < 0 || c.PruneAfter > lease.MaxTTL {
 		pruneAfter = fmt.Errorf("an observer cannot be pruned after %v: choose a time of up to 366 days", c.PruneAfter)
 	}
-	return errors.Join(name, id, zone, tags, ttl, pruneAfter)
+	return errors.Join(name, id, zone, tags, buildinfo.CheckTags(c.Tags), ttl, pruneAfter)
 }
 
 // claim returns the description of the observer that is sent when it joins. The Config must be
@@ -202,9 +206,7 @@ func (c Config) claim() *wire.Claim {
 	if id, err := membership.ParseID(c.ID); err == nil {
 		claim.Id, claim.IdFixed = id[:], true
 	}
-	for _, key := range slices.Sorted(maps.Keys(c.Tags)) {
-		claim.Tags = append(claim.Tags, &wire.Tag{Key: key, Value: c.Tags[key]})
-	}
+	claim.Tags = buildinfo.Tags(c.Tags, buildinfo.Own(c.Build))
 	return claim
 }
 

@@ -58,3 +58,22 @@ func ExampleClient_Session() {
 		<-session.Done() // It was away for longer than its TTL, and is joining again.
 	}
 }
+
+// The last step of a rolling upgrade starts the machine's new version. It fails, and names them,
+// while any servers lack that version.
+func ExampleClient_RaiseVersion() {
+	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	defer cancel()
+	c, err := client.Connect(ctx, client.Config{Seeds: []string{"localhost:7400"}})
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer c.Close()
+
+	if err := c.RaiseVersion(ctx, 2); errors.Is(err, client.ErrIncompatible) {
+		log.Print("the rollout is not over: ", err)
+	} else if err != nil {
+		log.Print(err)
+	}
+}

@@ -2,8 +2,12 @@ package client
 
 import (
 	"context"
+	"fmt"
+	"math"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/membership"
 )
 
 // These errors say why a command for the cluster's state machine failed. They are the same values
@@ -69,4 +73,49 @@ func (c *Client) Propose(ctx context.Context, command []byte, options ...Propose
 // unless an option says otherwise.
 func (c *Client) Query(ctx context.Context, query []byte, options ...ReadOption) (answer []byte, err error) {
 	return c.conn.Query(ctx, rsm.MachineQuery(query, options))
+}
+
+// RaiseVersion makes the cluster run at least the given version of its state machine, as
+// raftnode.Node.RaiseVersion does. From then on older builds are refused, so this cannot be undone.
+// It is safe to repeat, and a version below the cluster's changes nothing.
+//
+// It fails with [ErrIncompatible] while any voter or learner, running or not, last reported a lower
+// version. The error names those members. The caller needs the actions auth.ReadMembers and
+// auth.ChangeMembers, and so with TLS an operator's certificate.
+func (c *Client) RaiseVersion(ctx context.Context, version int) error {
+	command, err := c.raiseCommand(ctx, version)
+	if err != nil {
+		err = rsm.NotApplied(err)
+	} else {
+		_, err = c.conn.Propose(ctx, command)
+	}
+	if err != nil {
+		return fmt.Errorf("raise the version to %d: %w", version, err)
+	}
+	return nil
+}
+
+// raiseCommand takes the machine's name from the servers, so that a cluster which has none yet
+// adopts theirs. When the command is applied, it is checked against every server.
+func (c *Client) raiseCommand(ctx context.Context, version int) (none rsm.Command, _ error) {
+	if version < 1 || version > math.MaxInt32 {
+		return none, rsm.Errorf(ErrInvalid, "a version is between 1 and %d", math.MaxInt32)
+	}
+	roster, err := c.members.List(ctx, membership.ServersOnly())
+	if err != nil {
+		return none, err
+	}
+	name, highest := "", 0
+	for _, m := range roster.Members {
+		name, highest = max(name, m.Machine), max(highest, m.MachineVersion)
+	}
+	switch {
+	case roster.Protocol == 0:
+		return none, rsm.Errorf(ErrIncompatible, "the server that answered runs quorate v0.1.0, which takes this only from its own program; upgrade it first")
+	case highest == 0:
+		return none, rsm.Errorf(ErrInvalid, "no member has a state machine; the protocol's version is raised automatically")
+	}
+	// The name was decoded from a string field, so it is valid UTF-8.
+	body := rsm.Encode(&wire.Versions{Machine: name, MachineVersion: uint32(version)})
+	return rsm.Command{Service: rsm.Core, Body: body, Repeatable: true}, nil
 }

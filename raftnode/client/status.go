@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"github.com/google/uuid"
+
+	"github.com/quorate/quorate/internal/buildinfo"
 )
 
 // Status is what a client knows about itself and its cluster without asking a server. Most fields
@@ -15,6 +17,8 @@ type Status struct {
 	ID uuid.UUID
 	// TLS says that the client uses mutual TLS.
 	TLS bool
+	// Build is the version of this program, and Library the version of quorate in it.
+	Build, Library string
 
 	Cluster   string
 	ClusterID uuid.UUID
@@ -46,8 +50,9 @@ func (c *Client) Status() Status {
 	t.mu.Lock()
 	d, served := t.view, t.active
 	t.mu.Unlock()
+	build := buildinfo.Own(t.config.Build)
 	s := Status{
-		Name: t.config.Name, TLS: t.config.TLS != nil,
+		Name: t.config.Name, TLS: t.config.TLS != nil, Build: build.Program, Library: build.Library,
 		Cluster: d.cluster.GetName(), ClusterID: clusterID(d.cluster), Epoch: d.cluster.GetEpoch().GetNumber(),
 		Servers: slices.Clone(d.servers), Version: d.version, Stale: true, DroppedLogLines: c.logQueue.Dropped(),
 	}

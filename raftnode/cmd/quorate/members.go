@@ -13,8 +13,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quorate/quorate/internal/namelist"
+	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode/client"
+	"github.com/quorate/quorate/raftnode/internal/verdict"
 )
 
 func (a *app) membersCommand() *cobra.Command {
@@ -24,7 +26,7 @@ func (a *app) membersCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "members",
-		Short: "List the members, with their roles and health",
+		Short: "List the members, with their roles, health and versions",
 		Example: `  quorate members
   quorate members --role voter --json
   quorate members --stale   # works without a quorum`,
@@ -68,7 +70,16 @@ type rosterReport struct {
 	Leader  string         `json:"leader"`
 	Members []memberReport `json:"members"`
 	Goal    []targetReport `json:"goal"`
+	// Protocol, Machine and MachineVersion are the cluster's. MachineVersion is nil if the server
+	// that answered does not report it.
+	Protocol       int    `json:"protocol"`
+	Machine        string `json:"machine"`
+	MachineVersion *int   `json:"machine_version"`
+	// HeldBackBy names the servers that lack a version which another has.
+	HeldBackBy []string `json:"held_back_by"`
 
+	// upgrade says which versions the cluster runs, and how far an upgrade has come.
+	upgrade []string
 	// pending lists the requested changes of membership that have not taken effect yet.
 	pending []targetReport
 	// working says that a majority of the voters is healthy. If not, no lease can expire, so an
@@ -88,7 +99,11 @@ type memberReport struct {
 	LastContactIsLowerBound bool              `json:"last_contact_is_lower_bound"`
 	Zone                    string            `json:"zone"`
 	Tags                    map[string]string `json:"tags"`
+	Build                   string            `json:"build"`
+	Library                 string            `json:"library"`
 	Protocol                int               `json:"protocol"`
+	Machine                 string            `json:"machine"`
+	MachineVersion          int               `json:"machine_version"`
 	ChangingDisk            bool              `json:"changing_disk"`
 	Lease                   string            `json:"lease,omitempty"`
 }
@@ -105,6 +120,7 @@ func newRosterReport(roster membership.Roster) rosterReport {
 		Members: each(roster.Members, func(m membership.Member) memberReport { return newMemberReport(m, roster.Leader) }),
 		Goal:    each(roster.Goal, newTargetReport),
 	}
+	r.addVersions(roster)
 	margin := 0
 	for _, m := range r.Members {
 		if m.Role == membership.Voter && m.Healthy {
@@ -122,10 +138,24 @@ func newRosterReport(roster membership.Roster) rosterReport {
 	return r
 }
 
+func (r *rosterReport) addVersions(roster membership.Roster) {
+	cluster := &wire.Versions{Protocol: uint32(roster.Protocol), Machine: roster.Machine, MachineVersion: uint32(roster.MachineVersion)}
+	running := "The cluster runs protocol 1. The server that answered runs v0.1.0, and does not report the machine's versions."
+	if r.Protocol = max(roster.Protocol, 1); roster.Protocol != 0 {
+		r.Machine, r.MachineVersion, running = roster.Machine, &roster.MachineVersion, verdict.DescribeVersions(cluster)
+	}
+	upgrade := verdict.UpgradeOf(cluster, roster.Members)
+	r.HeldBackBy, r.upgrade = append([]string{}, upgrade.Behind...), append([]string{running}, upgrade.Notes...)
+	if upgrade.Command != "" {
+		r.upgrade = append(r.upgrade, "  "+upgrade.Command)
+	}
+}
+
 func newMemberReport(m membership.Member, leader string) memberReport {
 	r := memberReport{
 		Name: m.Name, ID: m.ID.String(), Role: m.Role, Address: m.Address, Healthy: m.Healthy,
-		Zone: m.Zone, Tags: map[string]string{}, Protocol: m.Protocol, ChangingDisk: m.ChangingDisk,
+		Zone: m.Zone, Tags: map[string]string{}, ChangingDisk: m.ChangingDisk,
+		Build: m.Build, Library: m.Library, Protocol: m.Protocol, Machine: m.Machine, MachineVersion: m.MachineVersion,
 	}
 	if m.Lease != 0 {
 		r.Lease = m.Lease.String()
@@ -160,7 +190,7 @@ func atLeast(lowerBound bool, figure string) string {
 }
 
 func (r rosterReport) lines() []string {
-	rows := [][]string{{"NAME", "ROLE", "HEALTH", "ADDRESS", "ZONE", "LAG", "CONTACT", "PROTOCOL", "ID"}}
+	rows := [][]string{{"NAME", "ROLE", "HEALTH", "ADDRESS", "ZONE", "LAG", "CONTACT", "BUILD", "PROTOCOL", "MACHINE", "ID"}}
 	members := slices.Clone(r.Members)
 	slices.SortStableFunc(members, func(a, b memberReport) int { return a.rank() - b.rank() })
 	for _, m := range members {
@@ -178,7 +208,11 @@ func (r rosterReport) lines() []string {
 		if m.ChangingDisk {
 			role += ", changing disk"
 		}
-		rows = append(rows, []string{m.Name, role, health, m.Address, m.Zone, lag, contact, strconv.Itoa(m.Protocol), m.ID})
+		machine := ""
+		if m.MachineVersion > 0 {
+			machine = strconv.Itoa(m.MachineVersion)
+		}
+		rows = append(rows, []string{m.Name, role, health, m.Address, m.Zone, lag, contact, m.Build, strconv.Itoa(m.Protocol), machine, m.ID})
 	}
 
 	notes := r.troubles()
@@ -188,10 +222,7 @@ func (r rosterReport) lines() []string {
 	if len(r.pending) > 0 {
 		notes = append(notes, "Still to come: "+describeGoal(r.pending)+`. "quorate ops" says why.`)
 	}
-	if len(notes) > 0 {
-		notes = slices.Insert(notes, 0, "")
-	}
-	return append(table(rows), notes...)
+	return slices.Concat(table(rows), []string{""}, notes, r.upgrade)
 }
 
 // troubles says what is wrong with the listed members, and what to do.

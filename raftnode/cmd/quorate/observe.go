@@ -29,7 +29,7 @@ type observeOptions struct {
 
 func (a *app) observeCommand() *cobra.Command {
 	var (
-		o      = observeOptions{config: client.Config{Tags: map[string]string{}}, registered: tags{}}
+		o      = observeOptions{config: client.Config{Tags: map[string]string{}, Build: version}, registered: tags{}}
 		config = &o.config
 		level  slog.Level
 	)

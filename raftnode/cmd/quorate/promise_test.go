@@ -24,7 +24,7 @@ var printed = map[string][]report{
 	"inspect": {inspectReport{}}, "lease grant": {leaseReport{}}, "list": {entriesReport{}}, "members": {rosterReport{}},
 	"op": {operationReport{}}, "ops": {operationsReport{}}, "policy": {policyReport{}}, "put": {revisionReport{}},
 	"restore": {epochReport{}}, "recover --salvage": {salvageReport{}}, "status": {statusReport{}}, "transfer": {leaderReport{}}, "version": {versionReport{}},
-	"watch keys": {keyEventReport{}, watchStateReport{}}, "watch members": {eventReport{}},
+	"raise-version": {raiseReport{}}, "watch keys": {keyEventReport{}, watchStateReport{}}, "watch members": {eventReport{}},
 }
 
 func TestTheCommandKeepsItsPromise(t *testing.T) {

@@ -167,7 +167,8 @@ lease, member or operation; 4 this node or observer was removed.`
 			root.AddCommand(cmd)
 		}
 	}
-	section("Nodes:", a.serveCommand(), a.observeCommand(), a.statusCommand(), a.membersCommand(), a.watchCommand(), a.canStopCommand(), a.transferCommand())
+	section("Nodes:", a.serveCommand(), a.observeCommand(), a.statusCommand(), a.membersCommand(), a.watchCommand(), a.canStopCommand(), a.transferCommand(),
+		a.raiseVersionCommand())
 	section("Membership:", a.addCommand(), a.replaceCommand(),
 		a.memberCommand("remove", "Remove a member, running or not", `app-3 --reason "rack 4 is being retired"`, (*membership.Manager).Remove),
 		a.memberCommand("promote", "Make a learner a voter", "standby-1", (*membership.Manager).Promote),

@@ -19,7 +19,7 @@ const shutdownTimeout = 10 * time.Second
 
 func (a *app) serveCommand() *cobra.Command {
 	var (
-		config    = raftnode.Config{Tags: map[string]string{}}
+		config    = raftnode.Config{Tags: map[string]string{}, Build: version}
 		founders  list
 		level     slog.Level
 		memoryMiB uint32

@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/quorate/quorate/internal/buildinfo"
 	"github.com/quorate/quorate/internal/wire"
 )
 
@@ -229,6 +230,24 @@ func TestAReleasedClusterUpgradesNodeByNodeUnderWrites(t *testing.T) {
 		old.spawn("members", "--role", "voter").exits(0).prints(fmt.Sprintf(`{"members": [{"protocol": %d}, {"protocol": %[1]d}, {"protocol": %[1]d}]}`, protocol))
 	}
 	protocols(1)
+	// shows requires what the new command lists through each node, whichever build that node runs.
+	shows := func(protocol int, behind string, builds ...*script) {
+		t.Helper()
+		members := each(builds, func(s *script) string {
+			if s == old {
+				return `{"build": "", "library": "", "protocol": 1}`
+			}
+			return fmt.Sprintf(`{"build": %q, "library": %q, "protocol": %d}`, buildinfo.Own("").Program, buildinfo.Own("").Library, wire.Protocol)
+		})
+		for _, name := range c.founders {
+			listed := c.ok("members", "--role", "voter", "--seeds", c.seeds(name)).
+				prints(fmt.Sprintf(`{"protocol": %d, "held_back_by": [%s], "members": [%s]}`, protocol, behind, strings.Join(members, ",")))
+			if strings.Contains(listed.stdout.String(), "quorate/") {
+				t.Errorf("%s lists a build among the tags: %s", name, &listed.stdout)
+			}
+		}
+	}
+	shows(1, "", old, old, old)
 
 	// These two are of the old build, and must keep their leases throughout.
 	observer := old.spawn("observe", "--name", "web", "--register", "observed=yes").says("msg=registered")
@@ -250,17 +269,26 @@ func TestAReleasedClusterUpgradesNodeByNodeUnderWrites(t *testing.T) {
 
 	u.restart("a", current)
 	u.restart("b", current)
+	shows(1, `"c"`, current, current, old)
+	c.plain("members", "--seeds", c.seeds("a")).shows("The cluster runs protocol 1, and no machine.", "A raise to protocol 2 is held back by c.")
+	c.run("raise-version", "2", "--seeds", c.seeds("c")).exits(exitFailed, "v0.1.0", "not applied")
 	// Node c still runs the old build, which cannot apply a policy change made by the new
 	// command. A change made by the old command works.
 	c.run("policy", "--dead-after", "1h", "--seeds", c.seeds("b")).exits(exitFailed, `"c" has protocol 1`, "not applied")
 	c.run("policy", "--dead-after", "1h", "--seeds", c.seeds("c")).exits(exitFailed, "upgrade this node", "not applied")
 	old.spawn("policy", "--remove-after", "2h").exits(0)
 	u.restart("a", old)
+	shows(1, `"a", "c"`, old, current, old)
 	u.restart("a", current)
 	u.restart("c", current)
 	protocols(wire.Protocol)
 
 	c.ok("policy", "--dead-after", "1h").prints(`{"dead_after_seconds": 3600, "remove_after_seconds": 7200}`)
+	shows(wire.Protocol, "", current, current, current)
+	c.ok("members", "--role", "observer").prints(`{"members": [{"name": "web", "build": "", "protocol": 1}]}`)
+	if listed := old.do("members"); strings.Contains(listed, "quorate/") {
+		t.Errorf("the old command lists a build among the tags: %s", listed)
+	}
 	u.restart("b", current)
 	stop()
 

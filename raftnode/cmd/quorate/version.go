@@ -3,12 +3,16 @@ package main
 import (
 	"fmt"
 	"runtime"
-	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
+	"github.com/quorate/quorate/internal/buildinfo"
 	"github.com/quorate/quorate/internal/wire"
 )
+
+// version replaces the version that the go command recorded, if it is set with
+// -ldflags "-X main.version=...". A build from outside version control has no other.
+var version string
 
 func (a *app) versionCommand() *cobra.Command {
 	return &cobra.Command{
@@ -17,11 +21,7 @@ func (a *app) versionCommand() *cobra.Command {
 		Example: "  quorate version --json",
 		Args:    takes(0, 0),
 		RunE: func(*cobra.Command, []string) error {
-			r := versionReport{Version: "(devel)", Protocol: wire.Protocol, Go: runtime.Version()}
-			if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-				r.Version = info.Main.Version
-			}
-			return a.print(r)
+			return a.print(versionReport{Version: buildinfo.Own(version).Program, Protocol: wire.Protocol, Go: runtime.Version()})
 		},
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership/membersvc"
+	"github.com/quorate/quorate/transport/auth"
 )
 
 // Gate is the service that owns the cluster's versions. It runs as [rsm.Core],
@@ -47,6 +48,7 @@ func (g *Gate) Changed() <-chan struct{} { return g.changed.Changed() }
 
 func (g *Gate) publish(versions *wire.Versions) {
 	g.applied.Store(versions)
+	g.members.ShowVersions(versions)
 	g.changed.Notify()
 }
 
@@ -77,10 +79,17 @@ func (g *Gate) Load(view *rsm.View) error {
 	return nil
 }
 
-// Inspect describes the command that raises the versions. It sets no Access, so no remote caller
-// may send that command.
-func (*Gate) Inspect([]byte) (rsm.Inspection, error) {
-	return rsm.Inspection{Describe: func() string { return "raise the versions" }}, nil
+// Inspect describes the command that raises the versions. A remote caller may raise only the
+// machine's version. That decides which builds may be members, so it needs the permission to change
+// membership. A new action would pass every Authorize hook that lists what it refuses.
+func (*Gate) Inspect(command []byte) (rsm.Inspection, error) {
+	in := rsm.Inspection{Describe: func() string { return "raise the versions" }}
+	var asked wire.Versions
+	err := rsm.Decode(command, "request to raise the versions", &asked)
+	if err == nil && asked.GetProtocol() == 0 && asked.GetMachineVersion() > 0 {
+		in.Access.Action = auth.ChangeMembers
+	}
+	return in, err
 }
 
 // QueryAccess allows no query.

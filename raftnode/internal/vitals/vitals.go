@@ -5,6 +5,7 @@ package vitals
 import (
 	"time"
 
+	"github.com/quorate/quorate/internal/buildinfo"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/replica"
@@ -19,6 +20,8 @@ type Vitals struct {
 	Stages []Stage
 	// TLS says that the node uses mutual TLS.
 	TLS bool
+	// Build is this process's.
+	Build buildinfo.Info
 	// History holds the latest samples, oldest first.
 	History []Sample
 
