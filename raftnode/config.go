@@ -102,6 +102,16 @@ type Config struct {
 	// must have the role [auth.Peer]. See [auth.Load].
 	TLS *auth.Credentials
 
+	// MixedTLS, with TLS, is for moving a running cluster from plaintext to TLS, or back. The
+	// node accepts both on its port. It dials with TLS, and falls back to plaintext only for a
+	// node that does not speak TLS at all. It is no more secure than a node without TLS: a
+	// plaintext caller has no role, and is limited only by Authorize. So it too needs Insecure
+	// beyond loopback.
+	//
+	// Restart each node with TLS and MixedTLS, and then each client with TLS. Once
+	// [Status].TLSMigration says that it is safe, restart each node without MixedTLS and Insecure.
+	MixedTLS bool
+
 	// Authorize, if set, is called for each request from the network that the caller's role
 	// allows, and refuses it by returning an error. The caller gets that error's text, and
 	// [auth.ErrDenied]. Authorize is called concurrently. It is not called for this

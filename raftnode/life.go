@@ -108,6 +108,7 @@ func (n *Node) runReplica(ctx context.Context) error {
 	defer leave(nil)
 	mesh := transport.NewMesh(transport.MeshConfig{
 		Network: n.network, Self: n.enroller.Hello(), ElectionTimeout: n.settings.ElectionTimeout, Logger: n.log, Receiver: r,
+		Plaintext: n.reporter.plaintext,
 		Tombstone: func(seat rsm.Seat) *wire.Tombstone { return n.services.roster().Tombstone(seat) },
 		Evicted: func(tombstone *wire.Tombstone, err error) {
 			if tombstone != nil {

@@ -162,7 +162,7 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 	n.services = newServices(&adapter{machine: s.Machine, build: claim, log: n.log, node: n}, s.env.Services)
 	n.services.runner.Logger = n.log
 	n.settings.monitorHooks(&n.services.runner.Monitor)
-	n.network = transport.Network{Dial: n.settings.Dial, LookupHost: n.settings.LookupHost, TLS: s.TLS, Insecure: s.Insecure}
+	n.network = transport.Network{Dial: n.settings.Dial, LookupHost: n.settings.LookupHost, TLS: s.TLS, MixedTLS: s.MixedTLS, Insecure: s.Insecure}
 	// This refuses a directory that needs a later protocol or machine than this build has.
 	if err := n.services.gate.Load(rsm.NewView(store.State(), rsm.Core, 0)); err != nil {
 		return nil, fmt.Errorf("start on %s: %w", s.Dir, err)
@@ -173,6 +173,9 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 	}, enroll.Parts{Store: store, Members: n.services.membership, Health: n.services.health.Latest, Network: n.network, Logger: n.log, Changed: &n.active.changed})
 
 	n.reporter = &reporter{claim: claim, tls: s.TLS, electionTimeout: s.ElectionTimeout, store: store, services: n.services, enroller: n.enroller, active: n.active, stopped: n.Err, logQueue: s.logQueue, authorizes: s.Authorize != nil}
+	if s.MixedTLS {
+		n.reporter.plaintext = transport.NewPlaintextCallers()
+	}
 	n.tap = n.reporter.vitals
 	n.clients = &clients{reporter: n.reporter}
 	tasks := newTasks()
@@ -186,9 +189,12 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 // run owns every goroutine of the node, and releases all that the node holds.
 func (n *Node) run(listener net.Listener) {
 	n.log.Info("started", "dir", n.settings.Dir, "address", n.settings.Advertise)
+	if n.settings.MixedTLS {
+		n.log.Warn(mixedTLSWarning)
+	}
 	unreserve := descriptors.Reserve()
 	remote := &host{conn: conn{reporter: n.reporter, backups: n.local.backups}, clients: n.clients}
-	server := transport.NewServer(listener, remote, transport.Access{TLS: n.settings.TLS, Authorize: n.settings.Authorize, Logger: n.log})
+	server := transport.NewServer(listener, remote, transport.Access{TLS: n.settings.TLS, Plaintext: n.reporter.plaintext, Authorize: n.settings.Authorize, Logger: n.log})
 	ctx, stop := context.WithCancelCause(n.local.open)
 	defer stop(nil)
 	n.services.runner.Exited = stop

@@ -18,6 +18,7 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/replica"
 	"github.com/quorate/quorate/raftnode/internal/vitals"
 	"github.com/quorate/quorate/storage"
+	"github.com/quorate/quorate/transport"
 	"github.com/quorate/quorate/transport/auth"
 )
 
@@ -25,6 +26,7 @@ import (
 type reporter struct {
 	claim           *wire.Claim
 	tls             *auth.Credentials
+	plaintext       *transport.PlaintextCallers // It is nil without Config.MixedTLS.
 	electionTimeout time.Duration
 	store           *storage.Store
 	services        *services
@@ -66,6 +68,7 @@ func (r *reporter) status() Status {
 	}
 	s.ClusterID, _ = uuid.FromBytes(cluster.GetId())
 	s.DroppedLogLines = r.logQueue.Dropped()
+	s.TLSMigration = r.tlsMigration()
 	for _, aside := range r.store.Asides() {
 		s.SetAside = append(s.SetAside, SetAside(aside))
 	}
@@ -84,6 +87,7 @@ func (r *reporter) warnings(now condition, shortage error) string {
 	if shortage != nil {
 		all = append(all, "new clients are turned away: "+shortage.Error())
 	}
+	all = append(all, r.tlsWarnings()...)
 	for _, call := range r.blockedCalls() {
 		all = append(all, call.String())
 	}

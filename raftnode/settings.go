@@ -141,15 +141,28 @@ func checkInClaim(s settings) error {
 }
 
 func (s *settings) checkTLS(f *configErrors) {
-	if s.TLS != nil && s.Insecure {
-		f.add("TLS", errors.New("set TLS (--certs) or Insecure (--insecure), not both"))
+	if s.TLS != nil && s.Insecure && !s.MixedTLS {
+		f.add("TLS", errors.New("set TLS (--certs) or Insecure (--insecure), not both, "+
+			"unless MixedTLS (--mixed-tls) is set to move a running cluster to TLS"))
+	}
+	if s.TLS == nil && s.MixedTLS {
+		f.add("MixedTLS", errors.New("it needs certificates; set TLS (--certs) too"))
 	}
 	if own := s.TLS.Identity(); own.Certificate != nil && own.Role != auth.Peer {
 		f.add("TLS", fmt.Errorf("the certificate of %q has the role %s, and a server needs the role %s", own.Name, own.Role, auth.Peer))
 	}
 }
 
-func (s *settings) loopbackOnly() bool { return s.TLS == nil && !s.Insecure }
+func (s *settings) loopbackOnly() bool { return (s.TLS == nil || s.MixedTLS) && !s.Insecure }
+
+// beyondLoopback returns the error for an address that loopbackOnly rules out.
+func (s *settings) beyondLoopback(address string) error {
+	if s.MixedTLS {
+		return rsm.Errorf(transport.ErrPlaintext, "address %q: MixedTLS (--mixed-tls) accepts plaintext, which is only for loopback; "+
+			"keep Insecure (--insecure) for as long as it is set", address)
+	}
+	return fmt.Errorf("address %q: %w", address, transport.ErrPlaintext)
+}
 
 func checkClusterName(name string) error {
 	if len(name) > maxClusterNameBytes || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
@@ -163,7 +176,7 @@ func (s *settings) checkAddresses(f *configErrors) {
 	reachable := func(field, text string) string {
 		address, err := hostport.Parse(text)
 		if err == nil && s.loopbackOnly() && !mayBeLoopback(address) {
-			err = fmt.Errorf("address %q: %w", text, transport.ErrPlaintext)
+			err = s.beyondLoopback(text)
 		}
 		f.add(field, err)
 		return address
@@ -200,7 +213,7 @@ func (s *settings) checkAddresses(f *configErrors) {
 		return
 	}
 	if s.loopbackOnly() && !hostport.IsLoopback(s.Listen) {
-		f.add(field, fmt.Errorf("address %q: %w", s.Listen, transport.ErrPlaintext))
+		f.add(field, s.beyondLoopback(s.Listen))
 	}
 	if _, err := hostport.Parse(withPort(s.Listen, "1")); err != nil && !advertised {
 		f.add("Advertise", fmt.Errorf("the node listens on %q, which others cannot dial; "+

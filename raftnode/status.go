@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/quorate/quorate/internal/mixedtls"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/raftnode/internal/monitor"
@@ -58,14 +59,17 @@ type Status struct {
 	WaitingFor string
 	// Warning reports problems that do not stop the node from working: why the member list
 	// does not show the node's current name or address, any seed that is in another
-	// cluster, a certificate that is about to expire, new
-	// certificate files that could not be loaded, a Logger that is blocked or failing, a
-	// shortage of file descriptors, or a method or hook of the program that has not returned.
+	// cluster, Config.MixedTLS, a peer that disagrees about TLS, a certificate that is about
+	// to expire, new certificate files that could not be loaded, a Logger that is blocked or
+	// failing, a shortage of file descriptors, or a method or hook of the program that has not returned.
 	// Each ends with its cause.
 	Warning string
 	// CertificateExpiry is when the node's certificate expires, or a CA in its chain if
 	// that is sooner. It is zero without TLS.
 	CertificateExpiry time.Time
+	// TLSMigration says who in the whole cluster still uses plaintext. It is nil unless this node,
+	// or another that it has heard from, has Config.MixedTLS.
+	TLSMigration *TLSMigration
 
 	// Leader is the leader's name, or empty while none is known.
 	Leader string
@@ -176,6 +180,7 @@ func (s Status) encode(cluster *wire.Cluster) *wire.NodeStatus {
 		LiveLeases: uint64(s.LiveLeases), OverdueLeases: uint64(s.OverdueLeases),
 		UnloadedLeases: uint64(s.UnloadedLeases), ReapedLeases: s.ReapedLeases, DroppedLogLines: s.DroppedLogLines,
 	}
+	encoded.TlsMigration = mixedtls.Encode(s.TLSMigration)
 	if !s.CertificateExpiry.IsZero() {
 		encoded.CertificateExpiry = s.CertificateExpiry.Unix()
 	}

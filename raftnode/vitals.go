@@ -16,6 +16,9 @@ func (r *reporter) vitals() vitals.Vitals {
 	v := vitals.Vitals{Facts: r.facts(now), Meters: &r.meters, TLS: r.tls != nil, History: r.record.History()}
 	_, v.Build = buildinfo.Split(r.claim.GetTags())
 	v.Stages = r.stages(now, v.Servers)
+	if own := r.plaintext.Report(); own != nil {
+		v.MixedTLS, v.PlaintextConnections, v.PlaintextQuiet = true, int(own.GetConnections()), time.Duration(own.GetQuiet())
+	}
 	if v.HasState {
 		health, _ := r.services.health.Latest()
 		v.Operations, v.SearchObservers = r.record.Aged(now.roster.Running(health)), r.services.membership.SearchObservers

@@ -23,6 +23,9 @@ type Access struct {
 	// TLS, if set, requires a certificate from every caller, and limits the caller to what the
 	// certificate's role allows.
 	TLS *auth.Credentials
+	// Plaintext, if set with TLS, also admits callers that do not speak TLS, and records them. They
+	// have no role, so as on a server without TLS only Authorize limits them.
+	Plaintext *PlaintextCallers
 	// Authorize, if set, can refuse a request that the role allows.
 	Authorize func(context.Context, auth.Request) error
 	// Logger, if set, records refusals.
@@ -77,10 +80,11 @@ func (a authorizer) check(ctx context.Context, access rsm.Access, body []byte) e
 // decide returns why a request is denied, or nil. The Authorize hook is asked only about a request
 // that the caller's role allows.
 func (a Access) decide(ctx context.Context, r auth.Request) error {
+	plaintext := a.TLS == nil || a.Plaintext != nil && r.Caller.Certificate == nil
 	switch {
 	case r.Action == "":
 		return errors.New("this node does not accept that kind of request from the network; it may need an upgrade")
-	case a.TLS != nil && !r.Caller.Role.Allows(r.Action):
+	case !plaintext && !r.Caller.Role.Allows(r.Action):
 		needed := auth.Operator
 		if !needed.Allows(r.Action) {
 			needed = auth.Peer

@@ -253,7 +253,7 @@ func TestStatusDescribesNoCommandOnANodeWithAHook(t *testing.T) {
 	for want, access := range map[string]Access{"took 1s; put of a secret key": {}, "took 1s": {Authorize: hideSecrets}} {
 		onPipes(t, func(t *testing.T, p *pipes) {
 			p.serve(serverAddress, stubHost{}, access)
-			if s, err := p.connect(nil).Status(t.Context()); s.GetLastSlowApply() != want {
+			if s, err := p.connect(nil).Status(t.Context(), ""); s.GetLastSlowApply() != want {
 				t.Errorf("got %v, %v; want %q", s, err, want)
 			}
 		})

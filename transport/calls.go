@@ -10,10 +10,12 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/quorate/quorate/internal/mixedtls"
 	"github.com/quorate/quorate/internal/quota"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/internal/wire/rpc"
+	"github.com/quorate/quorate/transport/auth"
 )
 
 // This file has the handlers of clients' calls. [Conn] has the other end of each.
@@ -48,6 +50,7 @@ type grpcError interface {
 
 func (h handlers) Propose(ctx context.Context, request *wire.ProposeRequest) (*wire.Answer, error) {
 	c := request.GetCommand()
+	h.access.Plaintext.note(ctx, mixedtls.Client, c.GetClient()) // A client of v0.1.0 gives its name nowhere else.
 	room := h.commands
 	if !room.TryAcquire(weight(c.GetBody())) {
 		if room = h.renewals; !request.GetRepeatable() || !room.TryAcquire(weight(c.GetBody())) {
@@ -141,8 +144,14 @@ func (h handlers) Transfer(ctx context.Context, r *wire.TransferRequest) (*wire.
 	return answer(nil, h.host.Transfer(ctx, rsm.Seat(r.GetTo()))), nil
 }
 
-func (h handlers) Status(context.Context, *wire.StatusRequest) (*wire.NodeStatus, error) {
+func (h handlers) Status(ctx context.Context, r *wire.StatusRequest) (*wire.NodeStatus, error) {
+	h.access.Plaintext.note(ctx, mixedtls.Client, r.GetCaller())
 	s := h.host.Status()
+	// The callers include observers, whose names and addresses are part of the roster.
+	if p := s.GetTlsMigration().GetPlaintext(); len(p.GetCallers()) > 0 &&
+		h.access.decide(ctx, auth.Request{Caller: connOf(ctx).caller, Action: auth.ReadMembers}) != nil {
+		p.Callers, p.More = nil, true
+	}
 	if h.access.Authorize != nil {
 		// In LastSlowApply, the text after the semicolon describes a command, and may name a key
 		// that the caller must not see. The node logs it in full.
@@ -153,6 +162,11 @@ func (h handlers) Status(context.Context, *wire.StatusRequest) (*wire.NodeStatus
 
 func (h handlers) Follow(r *wire.FollowRequest, stream rpc.Calls_FollowServer) error {
 	conn := connOf(stream.Context())
+	if r.GetObserver() != "" {
+		h.access.Plaintext.note(stream.Context(), mixedtls.Observer, r.GetObserver())
+	} else {
+		h.access.Plaintext.note(stream.Context(), mixedtls.Client, r.GetCaller())
+	}
 	follows := &conn.follows
 	defer follows.Add(-1)
 	if follows.Add(1) > maxWatches {

@@ -54,7 +54,11 @@ func (n Network) Connect(ctx context.Context, address string) (*Conn, error) {
 	meter := &meteredConn{Conn: socket}
 	if n.TLS == nil {
 		socket = &plainConn{Conn: meter}
-	} else if socket, err = n.secure(ctx, meter, address); err != nil {
+	} else if socket, err = n.secure(ctx, meter, address); n.MixedTLS && errors.Is(err, errNoTLS) {
+		// No other failure falls back, so a bad certificate at either end is never downgraded.
+		n.TLS = nil
+		return n.Connect(ctx, address)
+	} else if err != nil {
 		return nil, err
 	}
 	var dialled atomic.Bool
@@ -229,9 +233,9 @@ func (c *Conn) Backup(ctx context.Context) (io.Reader, error) {
 	}}, nil
 }
 
-// Status asks the node for its status.
-func (c *Conn) Status(ctx context.Context) (*wire.NodeStatus, error) {
-	s, err := c.calls.Status(ctx, &wire.StatusRequest{})
+// Status asks the node for its status. Caller is the client's name, and may be empty.
+func (c *Conn) Status(ctx context.Context, caller string) (*wire.NodeStatus, error) {
+	s, err := c.calls.Status(ctx, &wire.StatusRequest{Caller: caller})
 	return s, c.failure(ctx, err)
 }
 

@@ -10,6 +10,6 @@
 //
 // A replica never receives a frame that comes from another cluster or epoch, from a seat that was
 // removed, or from a second process on a seat whose first process still answers, nor one that was
-// addressed to another seat. Delivery is not guaranteed: any frame may be lost. With TLS, no
+// addressed to another seat. Delivery is not guaranteed: any frame may be lost. Over TLS, no
 // request is served unless the caller's role allows it.
 package transport

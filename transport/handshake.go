@@ -30,7 +30,7 @@ func isGone(err error) bool { return isRefused(err) || errors.Is(err, handshake.
 // hello returns the handshake message that opens a stream to the given seat.
 func (m *Mesh) hello(to rsm.Seat) *wire.Hello {
 	hello := proto.CloneOf(m.Self)
-	hello.Recipient = uint64(to)
+	hello.Recipient, hello.MixedTls = uint64(to), m.Plaintext != nil
 	return hello
 }
 
@@ -84,7 +84,7 @@ func (m *Mesh) remember(hello *wire.Hello, dialled string) (restarted bool) {
 	if restarted {
 		c.endInbound(errSeatTaken)
 	}
-	c.nonce, c.oneStream = hello.GetNonce(), hello.GetProtocol() == 1
+	c.nonce, c.oneStream, c.mixedTLS = hello.GetNonce(), hello.GetProtocol() == 1, hello.GetMixedTls()
 	if dialled != "" {
 		c.announced = dialled
 		return restarted

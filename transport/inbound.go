@@ -69,7 +69,7 @@ func (m *Mesh) accept(stream inbound, kind streamKind, hello *wire.Hello) error 
 		return stream.Send(handshake.Refusal(err))
 	}
 	from := rsm.Seat(hello.GetSeat())
-	if err := stream.Send(&wire.Reply{Hello: m.hello(from)}); err != nil {
+	if err := stream.Send(m.withPlaintext(kind, &wire.Reply{Hello: m.hello(from)})); err != nil {
 		return err
 	}
 
@@ -102,7 +102,7 @@ func (m *Mesh) accept(stream inbound, kind streamKind, hello *wire.Hello) error 
 			// seats, but misses one whose handshake was still in progress.
 			if tombstone := m.Tombstone(from); tombstone != nil {
 				cancel(handshake.RemovedError{Tombstone: tombstone})
-			} else if err := stream.Send(in.keepalive()); err != nil {
+			} else if err := stream.Send(m.withPlaintext(kind, in.keepalive())); err != nil {
 				return err
 			}
 		case <-ctx.Done():

@@ -182,7 +182,7 @@ func TestConnectionsThatStopReadingAreClosedOnceOthersWait(t *testing.T) {
 					t.Fatalf("another caller's query gave %v after %v", err, time.Since(began))
 				}
 				time.Sleep(test.limit)
-				if _, err := stalled[0].Status(t.Context()); !errors.Is(err, rsm.ErrInterrupted) {
+				if _, err := stalled[0].Status(t.Context(), ""); !errors.Is(err, rsm.ErrInterrupted) {
 					t.Fatalf("a stalled connection is still open: %v", err)
 				}
 			})

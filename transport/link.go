@@ -23,7 +23,8 @@ type link struct {
 
 	// The mesh's mutex protects the fields below.
 
-	nonce   uint64                  // Identifies the process at the other end. It is zero with no stream.
+	out     *outbound               // The open stream, or nil.
+	failure error                   // Why the last attempt or stream ended, if none has opened since.
 	abandon context.CancelCauseFunc // Ends the current attempt or stream.
 }
 
@@ -46,7 +47,7 @@ func (m *Mesh) link(to rsm.Seat, kind streamKind) *link {
 // redial restarts an attempt to connect, because there is a new address to try. It leaves an open
 // stream alone. The caller holds the mesh's mutex.
 func (l *link) redial() {
-	if l.nonce == 0 {
+	if l.out == nil {
 		l.abandon(errRedial)
 		rsm.Poke(l.retryNow)
 	}
@@ -56,7 +57,7 @@ func (l *link) redial() {
 // node. If the link's own stream leads to a different process, that one is dead even if the
 // connection still looks open, so the link redials. The caller holds the mesh's mutex.
 func (l *link) calledBy(nonce uint64) {
-	if l.nonce != 0 && l.nonce != nonce {
+	if l.out != nil && l.out.nonce != nonce {
 		l.abandon(errRedial)
 	}
 	rsm.Poke(l.retryNow)
@@ -71,6 +72,9 @@ func (l *link) run(ctx context.Context) {
 		if ctx.Err() != nil || errors.Is(err, errRedial) {
 			continue
 		}
+		l.mesh.mu.Lock()
+		l.failure = err
+		l.mesh.mu.Unlock()
 		l.queue.clear()
 		l.mesh.Receiver.Unreachable(l.to, isGone(err))
 		if err != nil && err.Error() != reported {
@@ -98,18 +102,20 @@ func (l *link) run(ctx context.Context) {
 func (l *link) stream(ctx context.Context) (opened bool, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	setNonce := func(nonce uint64) {
+	setStream := func(out *outbound) {
 		l.mesh.mu.Lock()
 		defer l.mesh.mu.Unlock()
-		l.nonce, l.abandon = nonce, cancel
+		if l.out, l.abandon = out, cancel; out != nil {
+			l.failure = nil
+		}
 	}
-	setNonce(0)
+	setStream(nil)
 	out, err := l.mesh.open(ctx, l.to, l.kind)
 	if err != nil {
 		return false, errors.Join(err, context.Cause(ctx))
 	}
-	setNonce(out.nonce)
-	defer setNonce(0)
+	setStream(out)
+	defer setStream(nil)
 	if l.kind == controlStream {
 		l.mesh.prepareData(l.to)
 	}

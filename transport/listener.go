@@ -28,6 +28,8 @@ type closingListener struct {
 	answers  quota.Pools
 	requests *quota.Pool
 	refusals *refusalLog
+
+	plaintext *PlaintextCallers
 }
 
 func (l closingListener) Accept() (net.Conn, error) {
@@ -47,7 +49,7 @@ func (l closingListener) Accept() (net.Conn, error) {
 	} {
 		o.account, o.disconnect = account, disconnect
 	}
-	return serverConn{conn, state, context.AfterFunc(l.open, func() { _ = conn.Close() })}, nil
+	return serverConn{conn, state, l.plaintext, context.AfterFunc(l.open, func() { _ = conn.Close() })}, nil
 }
 
 var errNotReading = errors.New("it has stopped reading its answers, and other calls are waiting for their memory")
@@ -62,6 +64,7 @@ func (l closingListener) Close() error {
 type serverConn struct {
 	net.Conn
 	state      *connState
+	plaintext  *PlaintextCallers
 	unregister func() bool
 }
 
@@ -75,6 +78,7 @@ func (c serverConn) Read(p []byte) (int, error) {
 
 func (c serverConn) Close() error {
 	c.unregister()
+	c.plaintext.closed(c.state)
 	for _, o := range []*outlet{&c.state.reads, &c.state.queries, &c.state.events, &c.state.results} {
 		o.close()
 	}
@@ -92,6 +96,7 @@ type connState struct {
 	// There is an outlet for each of the [quota.Accounts].
 	reads, queries, events, results outlet
 	socket                          *descriptors.Conn
+	plaintext                       plaintextState
 }
 
 // admit turns a client's call away if its connection uses a descriptor that is reserved for storage
@@ -100,12 +105,16 @@ type connState struct {
 func (c *connState) admit(method string) error {
 	switch {
 	case method == rpc.Peer_Probe_FullMethodName, method == rpc.Calls_Status_FullMethodName:
-	case strings.HasPrefix(method, "/"+rpc.Peer_ServiceDesc.ServiceName+"/"):
+	case isPeerMethod(method):
 		c.socket.Keep()
 	case c.socket.Shortage != nil:
 		return status.Errorf(turnedAway, "it turns clients away: %v", c.socket.Shortage)
 	}
 	return nil
+}
+
+func isPeerMethod(method string) bool {
+	return strings.HasPrefix(method, "/"+rpc.Peer_ServiceDesc.ServiceName+"/")
 }
 
 // turnedAway is the gRPC code of a call on a connection that the server will not keep.

@@ -36,6 +36,8 @@ type MeshConfig struct {
 	ElectionTimeout time.Duration
 	Logger          *slog.Logger
 	Receiver        Receiver
+	// Plaintext is as in [Access]. The mesh reports it to the other seats.
+	Plaintext *PlaintextCallers
 
 	// Tombstone returns the record of a seat's removal from the cluster, and nil for any other
 	// seat. The mesh refuses removed seats. It admits a seat that this node has never heard of,
@@ -74,6 +76,8 @@ type peerState struct {
 	// protocol 1, which has no stream for data.
 	nonce     uint64
 	oneStream bool
+	// mixedTLS says that that process accepts both TLS and plaintext.
+	mixedTLS bool
 
 	// These are indexed by the kind of stream, and any element may be nil. Inbound ends the streams that
 	// the seat has open to us.
@@ -114,6 +118,7 @@ func distinct(addresses ...string) (all []string) {
 func NewMesh(config MeshConfig) *Mesh {
 	m := &Mesh{MeshConfig: config, peers: map[rsm.Seat]*peerState{}}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
+	m.wg.Go(m.keepTLSKnown)
 	return m
 }
 

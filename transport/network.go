@@ -30,6 +30,8 @@ type Network struct {
 	LookupHost func(ctx context.Context, host string) ([]string, error)
 	// TLS, if set, secures every connection, and allows any address.
 	TLS *auth.Credentials
+	// MixedTLS, with TLS, falls back to plaintext for a server that does not speak TLS at all.
+	MixedTLS bool
 	// Insecure allows plaintext beyond loopback.
 	Insecure bool
 }

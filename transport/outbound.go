@@ -23,6 +23,8 @@ type outbound struct {
 	nonce  uint64
 	// parcels counts the parcels after the hello, including the one that is being sent.
 	parcels atomic.Uint64
+	// plaintext is the peer's latest report, or nil if it sends none.
+	plaintext atomic.Pointer[wire.PlaintextReport]
 }
 
 func (out *outbound) send(parcel *wire.Parcel) error {
@@ -109,6 +111,7 @@ func (m *Mesh) shakeHands(ctx context.Context, out *outbound, to rsm.Seat, kind 
 		return fmt.Errorf("%s answered for seat %d, not seat %d", out.conn.address, reply.GetHello().GetSeat(), to)
 	}
 	out.nonce = reply.GetHello().GetNonce()
+	out.plaintext.Store(reply.GetPlaintext())
 	return m.admit(ctx, reply.GetHello(), out.conn.address)
 }
 
@@ -131,7 +134,11 @@ func (m *Mesh) drive(ctx context.Context, out *outbound, write func(context.Cont
 		}
 	})
 	for ctx.Err() == nil {
-		switch reply, err := out.stream.Recv(); {
+		reply, err := out.stream.Recv()
+		if report := reply.GetPlaintext(); report != nil {
+			out.plaintext.Store(report)
+		}
+		switch {
 		case errors.Is(err, io.EOF):
 			cancel(errFinished)
 		case err != nil:

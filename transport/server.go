@@ -18,6 +18,7 @@ import (
 
 	"github.com/quorate/quorate/internal/descriptors"
 	"github.com/quorate/quorate/internal/handshake"
+	"github.com/quorate/quorate/internal/mixedtls"
 	"github.com/quorate/quorate/internal/quota"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -91,6 +92,7 @@ func NewServer(listener net.Listener, host Host, access Access) *Server {
 	return &Server{closingListener{
 		Listener: descriptors.Guard(listener, access.Logger), open: open, cancel: cancel,
 		answers: quota.NewPools(rsm.MaxResultBytes), requests: quota.NewPool("reads", 0), refusals: h.access.refusals,
+		plaintext: access.Plaintext,
 	}, server}
 }
 
@@ -130,6 +132,10 @@ func (h handlers) intercept(ctx context.Context, method string, handle func() er
 	if err := connOf(ctx).admit(method); err != nil {
 		return err
 	}
+	// The handlers of the other methods record the caller, once its first message has named it.
+	if !isPeerMethod(method) && method != rpc.Calls_Follow_FullMethodName {
+		h.access.Plaintext.note(ctx, mixedtls.Client, "")
+	}
 	return handle()
 }
 
@@ -162,6 +168,7 @@ func (h handlers) accept(stream inbound, kind streamKind) error {
 	if err != nil {
 		return err
 	}
+	h.access.Plaintext.note(stream.Context(), mixedtls.Server, first.GetHello().GetAddress())
 	mesh := h.host.Mesh()
 	if hello := first.GetHello(); mesh == nil || !mesh.Self.GetCluster().Same(hello.GetCluster()) {
 		// The stream will be refused. The node is still told of the caller, which may be a member
@@ -174,10 +181,12 @@ func (h handlers) accept(stream inbound, kind streamKind) error {
 	return mesh.accept(stream, kind, first.GetHello())
 }
 
-func (h handlers) Probe(_ context.Context, asker *wire.Standing) (*wire.Standing, error) {
+func (h handlers) Probe(ctx context.Context, asker *wire.Standing) (*wire.Standing, error) {
+	h.access.Plaintext.note(ctx, mixedtls.Server, asker.GetClaim().GetName())
 	return h.host.Probe(asker), nil
 }
 
 func (h handlers) Join(ctx context.Context, request *wire.JoinRequest) (*wire.JoinResponse, error) {
+	h.access.Plaintext.note(ctx, mixedtls.Server, request.GetClaim().GetName())
 	return h.host.Join(ctx, request), nil
 }

@@ -24,7 +24,7 @@ func TestPanicInAHandlerFailsOnlyItsCall(t *testing.T) {
 		if _, err := conn.Query(t.Context(), rsm.Query{}); err == nil || !strings.Contains(err.Error(), "in a stream") {
 			t.Errorf("the query gave %v", err)
 		}
-		if _, err := conn.Status(t.Context()); err != nil {
+		if _, err := conn.Status(t.Context(), ""); err != nil {
 			t.Error(err)
 		}
 	})
@@ -50,13 +50,13 @@ func TestConnNeverRedials(t *testing.T) {
 	onPipes(t, func(t *testing.T, p *pipes) {
 		stop := p.serve(serverAddress, stubHost{}, Access{})
 		conn := p.connect(nil)
-		if _, err := conn.Status(t.Context()); err != nil {
+		if _, err := conn.Status(t.Context(), ""); err != nil {
 			t.Fatal(err)
 		}
 		stop()
 		p.serve(serverAddress, stubHost{}, Access{})
 		time.Sleep(time.Minute)
-		if _, err := conn.Status(t.Context()); !errors.Is(err, rsm.ErrInterrupted) || p.dialCount() != 1 {
+		if _, err := conn.Status(t.Context(), ""); !errors.Is(err, rsm.ErrInterrupted) || p.dialCount() != 1 {
 			t.Errorf("a call after the server's restart gave %v, with %d dials in all", err, p.dialCount())
 		}
 	})

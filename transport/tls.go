@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/transport/auth"
@@ -22,6 +23,13 @@ import (
 // errTLSMismatch marks a TLS failure that is caused by configuration. Unlike a broken connection,
 // it is reported to the user in full.
 var errTLSMismatch = rsm.NewError("tls", "the two ends do not agree on TLS")
+
+// errNoTLS means that a server answered a TLS handshake with something other than TLS.
+var errNoTLS = errors.New("it does not speak TLS; give certificates to both ends or to neither, " +
+	"and to move a running cluster to TLS, first restart every node with MixedTLS (--mixed-tls)")
+
+// tlsHandshake is the first byte that a TLS client sends. HTTP/2 starts with a letter.
+const tlsHandshake = 0x16
 
 // tlsAlert is the TLS record for the fatal alert "unexpected message". A server with TLS sends it
 // in reply to plaintext, so that the caller can tell its user that a certificate is needed.
@@ -59,13 +67,13 @@ func (c peekedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
 
 func explainHandshake(address string, err error) error {
 	broken, alert := interruption(err)
-	switch {
+	switch header, _ := errors.AsType[tls.RecordHeaderError](err); {
 	case broken:
 		return rsm.Errorf(rsm.ErrInterrupted, "connection to %s: it was closed during the TLS handshake", address)
 	case alert != nil:
 		err = fmt.Errorf("it refuses our certificate (%w)", alert)
-	case errors.As(err, new(tls.RecordHeaderError)):
-		err = errors.New("it does not speak TLS; give certificates to both ends, or to neither")
+	case header.Conn != nil: // It is set only for the first record.
+		err = errNoTLS
 	}
 	return rsm.Errorf(errTLSMismatch, "connection to %s: %w", address, err)
 }
@@ -121,6 +129,16 @@ type serverTLS struct {
 
 func (s serverTLS) ServerHandshake(socket net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	// gRPC has set a deadline, and closing the listener closes the socket.
+	if s.Plaintext != nil {
+		peeked := peekedConn{socket, bufio.NewReaderSize(socket, 16)}
+		first, err := peeked.reader.Peek(1)
+		if err != nil {
+			return nil, nil, err
+		}
+		if socket = peeked; first[0] != tlsHandshake {
+			return insecure.NewCredentials().ServerHandshake(socket)
+		}
+	}
 	conn, caller, err := AcceptTLS(s.TLS, socket)
 	if err == nil {
 		state, _ := socket.RemoteAddr().(*connState)

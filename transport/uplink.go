@@ -44,7 +44,7 @@ func (c *Conn) checkUplink(ctx context.Context, u *uplink, beacon *wire.Beacon) 
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	read := c.meter.read.Load()
-	if _, err := c.Status(ctx); err != nil && pastDeadline(ctx) && c.meter.read.Load()-read < MinFlow {
+	if _, err := c.Status(ctx, ""); err != nil && pastDeadline(ctx) && c.meter.read.Load()-read < MinFlow {
 		return rsm.Errorf(rsm.ErrInterrupted, "connection to %s: its beacons arrive, but it gets nothing that is sent to it", c.address)
 	}
 	u.written, u.suspect = c.meter.written.Load(), time.Time{}

@@ -244,7 +244,9 @@ func (x *Answer) GetError() *Error {
 }
 
 type StatusRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name that the client gives itself, as in client.Config.Caller.
+	Caller        string `protobuf:"bytes,1,opt,name=caller,proto3" json:"caller,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -279,6 +281,13 @@ func (*StatusRequest) Descriptor() ([]byte, []int) {
 	return file_quorate_client_proto_rawDescGZIP(), []int{4}
 }
 
+func (x *StatusRequest) GetCaller() string {
+	if x != nil {
+		return x.Caller
+	}
+	return ""
+}
+
 // NodeStatus is a node's view of itself. The Go type raftnode.Status documents the fields.
 type NodeStatus struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
@@ -302,11 +311,12 @@ type NodeStatus struct {
 	UnloadedLeases uint64                 `protobuf:"varint,18,opt,name=unloaded_leases,json=unloadedLeases,proto3" json:"unloaded_leases,omitempty"`
 	LastSlowApply  string                 `protobuf:"bytes,19,opt,name=last_slow_apply,json=lastSlowApply,proto3" json:"last_slow_apply,omitempty"`
 	// In Unix seconds, or zero.
-	CertificateExpiry int64      `protobuf:"varint,20,opt,name=certificate_expiry,json=certificateExpiry,proto3" json:"certificate_expiry,omitempty"`
-	DroppedLogLines   uint64     `protobuf:"varint,25,opt,name=dropped_log_lines,json=droppedLogLines,proto3" json:"dropped_log_lines,omitempty"`
-	Verdict           string     `protobuf:"bytes,30,opt,name=verdict,proto3" json:"verdict,omitempty"`
-	Remedies          []string   `protobuf:"bytes,31,rep,name=remedies,proto3" json:"remedies,omitempty"`
-	Latencies         []*Latency `protobuf:"bytes,32,rep,name=latencies,proto3" json:"latencies,omitempty"`
+	CertificateExpiry int64         `protobuf:"varint,20,opt,name=certificate_expiry,json=certificateExpiry,proto3" json:"certificate_expiry,omitempty"`
+	DroppedLogLines   uint64        `protobuf:"varint,25,opt,name=dropped_log_lines,json=droppedLogLines,proto3" json:"dropped_log_lines,omitempty"`
+	Verdict           string        `protobuf:"bytes,30,opt,name=verdict,proto3" json:"verdict,omitempty"`
+	Remedies          []string      `protobuf:"bytes,31,rep,name=remedies,proto3" json:"remedies,omitempty"`
+	Latencies         []*Latency    `protobuf:"bytes,32,rep,name=latencies,proto3" json:"latencies,omitempty"`
+	TlsMigration      *TLSMigration `protobuf:"bytes,40,opt,name=tls_migration,json=tlsMigration,proto3" json:"tls_migration,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
 }
@@ -509,6 +519,297 @@ func (x *NodeStatus) GetLatencies() []*Latency {
 	return nil
 }
 
+func (x *NodeStatus) GetTlsMigration() *TLSMigration {
+	if x != nil {
+		return x.TlsMigration
+	}
+	return nil
+}
+
+// TLSMigration is how far a cluster has moved from plaintext to TLS, as in raftnode.TLSMigration.
+type TLSMigration struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	WaitingFor string                 `protobuf:"bytes,1,opt,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
+	Nodes      []*TLSNode             `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// The nodes' reports, merged.
+	Plaintext     *PlaintextReport `protobuf:"bytes,3,opt,name=plaintext,proto3" json:"plaintext,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TLSMigration) Reset() {
+	*x = TLSMigration{}
+	mi := &file_quorate_client_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TLSMigration) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TLSMigration) ProtoMessage() {}
+
+func (x *TLSMigration) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_client_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TLSMigration.ProtoReflect.Descriptor instead.
+func (*TLSMigration) Descriptor() ([]byte, []int) {
+	return file_quorate_client_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *TLSMigration) GetWaitingFor() string {
+	if x != nil {
+		return x.WaitingFor
+	}
+	return ""
+}
+
+func (x *TLSMigration) GetNodes() []*TLSNode {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *TLSMigration) GetPlaintext() *PlaintextReport {
+	if x != nil {
+		return x.Plaintext
+	}
+	return nil
+}
+
+type TLSNode struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Accepts       string                 `protobuf:"bytes,2,opt,name=accepts,proto3" json:"accepts,omitempty"`
+	Problem       string                 `protobuf:"bytes,3,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TLSNode) Reset() {
+	*x = TLSNode{}
+	mi := &file_quorate_client_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TLSNode) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TLSNode) ProtoMessage() {}
+
+func (x *TLSNode) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_client_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TLSNode.ProtoReflect.Descriptor instead.
+func (*TLSNode) Descriptor() ([]byte, []int) {
+	return file_quorate_client_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *TLSNode) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *TLSNode) GetAccepts() string {
+	if x != nil {
+		return x.Accepts
+	}
+	return ""
+}
+
+func (x *TLSNode) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+// PlaintextReport says who calls a node that accepts both TLS and plaintext, in plaintext.
+type PlaintextReport struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those that are connected come first, and then those that were seen last.
+	Callers []*PlaintextCaller `protobuf:"bytes,1,rep,name=callers,proto3" json:"callers,omitempty"`
+	// Some callers were left out.
+	More bool `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
+	// How many plaintext connections are open.
+	Connections uint32 `protobuf:"varint,3,opt,name=connections,proto3" json:"connections,omitempty"`
+	// How long the node has run with none open, in nanoseconds.
+	Quiet int64 `protobuf:"varint,4,opt,name=quiet,proto3" json:"quiet,omitempty"`
+	// Why the node and one of its peers refuse each other, if they do.
+	Refusal       string `protobuf:"bytes,5,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlaintextReport) Reset() {
+	*x = PlaintextReport{}
+	mi := &file_quorate_client_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlaintextReport) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlaintextReport) ProtoMessage() {}
+
+func (x *PlaintextReport) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_client_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlaintextReport.ProtoReflect.Descriptor instead.
+func (*PlaintextReport) Descriptor() ([]byte, []int) {
+	return file_quorate_client_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *PlaintextReport) GetCallers() []*PlaintextCaller {
+	if x != nil {
+		return x.Callers
+	}
+	return nil
+}
+
+func (x *PlaintextReport) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+func (x *PlaintextReport) GetConnections() uint32 {
+	if x != nil {
+		return x.Connections
+	}
+	return 0
+}
+
+func (x *PlaintextReport) GetQuiet() int64 {
+	if x != nil {
+		return x.Quiet
+	}
+	return 0
+}
+
+func (x *PlaintextReport) GetRefusal() string {
+	if x != nil {
+		return x.Refusal
+	}
+	return ""
+}
+
+type PlaintextCaller struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "server", "observer" or "client".
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// As the caller gave it. A server may give its advertised address instead.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Where its connection came from.
+	Address   string `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
+	Connected bool   `protobuf:"varint,4,opt,name=connected,proto3" json:"connected,omitempty"`
+	// How long ago its last connection closed, in nanoseconds.
+	Idle          int64 `protobuf:"varint,5,opt,name=idle,proto3" json:"idle,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlaintextCaller) Reset() {
+	*x = PlaintextCaller{}
+	mi := &file_quorate_client_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlaintextCaller) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlaintextCaller) ProtoMessage() {}
+
+func (x *PlaintextCaller) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_client_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlaintextCaller.ProtoReflect.Descriptor instead.
+func (*PlaintextCaller) Descriptor() ([]byte, []int) {
+	return file_quorate_client_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *PlaintextCaller) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *PlaintextCaller) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PlaintextCaller) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *PlaintextCaller) GetConnected() bool {
+	if x != nil {
+		return x.Connected
+	}
+	return false
+}
+
+func (x *PlaintextCaller) GetIdle() int64 {
+	if x != nil {
+		return x.Idle
+	}
+	return 0
+}
+
 // Latency is how long one stage of a write has recently taken, as in raftnode.Latency.
 type Latency struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
@@ -524,7 +825,7 @@ type Latency struct {
 
 func (x *Latency) Reset() {
 	*x = Latency{}
-	mi := &file_quorate_client_proto_msgTypes[6]
+	mi := &file_quorate_client_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -536,7 +837,7 @@ func (x *Latency) String() string {
 func (*Latency) ProtoMessage() {}
 
 func (x *Latency) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[6]
+	mi := &file_quorate_client_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -549,7 +850,7 @@ func (x *Latency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Latency.ProtoReflect.Descriptor instead.
 func (*Latency) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{6}
+	return file_quorate_client_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Latency) GetStage() string {
@@ -597,7 +898,7 @@ type LatencyBucket struct {
 
 func (x *LatencyBucket) Reset() {
 	*x = LatencyBucket{}
-	mi := &file_quorate_client_proto_msgTypes[7]
+	mi := &file_quorate_client_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -609,7 +910,7 @@ func (x *LatencyBucket) String() string {
 func (*LatencyBucket) ProtoMessage() {}
 
 func (x *LatencyBucket) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[7]
+	mi := &file_quorate_client_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -622,7 +923,7 @@ func (x *LatencyBucket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LatencyBucket.ProtoReflect.Descriptor instead.
 func (*LatencyBucket) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{7}
+	return file_quorate_client_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *LatencyBucket) GetUpToSeconds() float64 {
@@ -650,7 +951,7 @@ type SetAside struct {
 
 func (x *SetAside) Reset() {
 	*x = SetAside{}
-	mi := &file_quorate_client_proto_msgTypes[8]
+	mi := &file_quorate_client_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -662,7 +963,7 @@ func (x *SetAside) String() string {
 func (*SetAside) ProtoMessage() {}
 
 func (x *SetAside) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[8]
+	mi := &file_quorate_client_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -675,7 +976,7 @@ func (x *SetAside) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetAside.ProtoReflect.Descriptor instead.
 func (*SetAside) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{8}
+	return file_quorate_client_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SetAside) GetPath() []byte {
@@ -696,14 +997,17 @@ type FollowRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The longest interval between beacons that the client accepts from a server with many
 	// clients, in nanoseconds.
-	MaxInterval   int64 `protobuf:"varint,1,opt,name=max_interval,json=maxInterval,proto3" json:"max_interval,omitempty"`
+	MaxInterval int64 `protobuf:"varint,1,opt,name=max_interval,json=maxInterval,proto3" json:"max_interval,omitempty"`
+	// The client's Config.Caller, and its Config.Name if it is an observer. Neither is verified.
+	Caller        string `protobuf:"bytes,8,opt,name=caller,proto3" json:"caller,omitempty"`
+	Observer      string `protobuf:"bytes,9,opt,name=observer,proto3" json:"observer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FollowRequest) Reset() {
 	*x = FollowRequest{}
-	mi := &file_quorate_client_proto_msgTypes[9]
+	mi := &file_quorate_client_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -715,7 +1019,7 @@ func (x *FollowRequest) String() string {
 func (*FollowRequest) ProtoMessage() {}
 
 func (x *FollowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[9]
+	mi := &file_quorate_client_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -728,7 +1032,7 @@ func (x *FollowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowRequest.ProtoReflect.Descriptor instead.
 func (*FollowRequest) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{9}
+	return file_quorate_client_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *FollowRequest) GetMaxInterval() int64 {
@@ -736,6 +1040,20 @@ func (x *FollowRequest) GetMaxInterval() int64 {
 		return x.MaxInterval
 	}
 	return 0
+}
+
+func (x *FollowRequest) GetCaller() string {
+	if x != nil {
+		return x.Caller
+	}
+	return ""
+}
+
+func (x *FollowRequest) GetObserver() string {
+	if x != nil {
+		return x.Observer
+	}
+	return ""
 }
 
 // Beacon is a server's heartbeat to a connected client. One is sent on connecting, whenever
@@ -772,7 +1090,7 @@ type Beacon struct {
 
 func (x *Beacon) Reset() {
 	*x = Beacon{}
-	mi := &file_quorate_client_proto_msgTypes[10]
+	mi := &file_quorate_client_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -784,7 +1102,7 @@ func (x *Beacon) String() string {
 func (*Beacon) ProtoMessage() {}
 
 func (x *Beacon) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[10]
+	mi := &file_quorate_client_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -797,7 +1115,7 @@ func (x *Beacon) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Beacon.ProtoReflect.Descriptor instead.
 func (*Beacon) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{10}
+	return file_quorate_client_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Beacon) GetProtocol() uint32 {
@@ -903,8 +1221,9 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\x02to\x18\x01 \x01(\x04R\x02to\"F\n" +
 	"\x06Answer\x12\x16\n" +
 	"\x06result\x18\x01 \x01(\fR\x06result\x12$\n" +
-	"\x05error\x18\x02 \x01(\v2\x0e.quorate.ErrorR\x05error\"\x0f\n" +
-	"\rStatusRequest\"\x8f\x06\n" +
+	"\x05error\x18\x02 \x01(\v2\x0e.quorate.ErrorR\x05error\"'\n" +
+	"\rStatusRequest\x12\x16\n" +
+	"\x06caller\x18\x01 \x01(\tR\x06caller\"\xcb\x06\n" +
 	"\n" +
 	"NodeStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
@@ -933,7 +1252,29 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\x11dropped_log_lines\x18\x19 \x01(\x04R\x0fdroppedLogLines\x12\x18\n" +
 	"\averdict\x18\x1e \x01(\tR\averdict\x12\x1a\n" +
 	"\bremedies\x18\x1f \x03(\tR\bremedies\x12.\n" +
-	"\tlatencies\x18  \x03(\v2\x10.quorate.LatencyR\tlatencies\"\xad\x01\n" +
+	"\tlatencies\x18  \x03(\v2\x10.quorate.LatencyR\tlatencies\x12:\n" +
+	"\rtls_migration\x18( \x01(\v2\x15.quorate.TLSMigrationR\ftlsMigration\"\x8f\x01\n" +
+	"\fTLSMigration\x12\x1f\n" +
+	"\vwaiting_for\x18\x01 \x01(\tR\n" +
+	"waitingFor\x12&\n" +
+	"\x05nodes\x18\x02 \x03(\v2\x10.quorate.TLSNodeR\x05nodes\x126\n" +
+	"\tplaintext\x18\x03 \x01(\v2\x18.quorate.PlaintextReportR\tplaintext\"Q\n" +
+	"\aTLSNode\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aaccepts\x18\x02 \x01(\tR\aaccepts\x12\x18\n" +
+	"\aproblem\x18\x03 \x01(\tR\aproblem\"\xab\x01\n" +
+	"\x0fPlaintextReport\x122\n" +
+	"\acallers\x18\x01 \x03(\v2\x18.quorate.PlaintextCallerR\acallers\x12\x12\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\x12 \n" +
+	"\vconnections\x18\x03 \x01(\rR\vconnections\x12\x14\n" +
+	"\x05quiet\x18\x04 \x01(\x03R\x05quiet\x12\x18\n" +
+	"\arefusal\x18\x05 \x01(\tR\arefusal\"\x85\x01\n" +
+	"\x0fPlaintextCaller\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
+	"\aaddress\x18\x03 \x01(\tR\aaddress\x12\x1c\n" +
+	"\tconnected\x18\x04 \x01(\bR\tconnected\x12\x12\n" +
+	"\x04idle\x18\x05 \x01(\x03R\x04idle\"\xad\x01\n" +
 	"\aLatency\x12\x14\n" +
 	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x0e\n" +
 	"\x02of\x18\x02 \x01(\tR\x02of\x12!\n" +
@@ -945,9 +1286,11 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\"4\n" +
 	"\bSetAside\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x14\n" +
-	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"2\n" +
+	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"f\n" +
 	"\rFollowRequest\x12!\n" +
-	"\fmax_interval\x18\x01 \x01(\x03R\vmaxInterval\"\x90\x03\n" +
+	"\fmax_interval\x18\x01 \x01(\x03R\vmaxInterval\x12\x16\n" +
+	"\x06caller\x18\b \x01(\tR\x06caller\x12\x1a\n" +
+	"\bobserver\x18\t \x01(\tR\bobserver\"\x90\x03\n" +
 	"\x06Beacon\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12*\n" +
 	"\acluster\x18\x02 \x01(\v2\x10.quorate.ClusterR\acluster\x12$\n" +
@@ -975,7 +1318,7 @@ func file_quorate_client_proto_rawDescGZIP() []byte {
 	return file_quorate_client_proto_rawDescData
 }
 
-var file_quorate_client_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_quorate_client_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_quorate_client_proto_goTypes = []any{
 	(*ProposeRequest)(nil),  // 0: quorate.ProposeRequest
 	(*ReadRequest)(nil),     // 1: quorate.ReadRequest
@@ -983,31 +1326,39 @@ var file_quorate_client_proto_goTypes = []any{
 	(*Answer)(nil),          // 3: quorate.Answer
 	(*StatusRequest)(nil),   // 4: quorate.StatusRequest
 	(*NodeStatus)(nil),      // 5: quorate.NodeStatus
-	(*Latency)(nil),         // 6: quorate.Latency
-	(*LatencyBucket)(nil),   // 7: quorate.LatencyBucket
-	(*SetAside)(nil),        // 8: quorate.SetAside
-	(*FollowRequest)(nil),   // 9: quorate.FollowRequest
-	(*Beacon)(nil),          // 10: quorate.Beacon
-	(*Command)(nil),         // 11: quorate.Command
-	(*Error)(nil),           // 12: quorate.Error
-	(*Cluster)(nil),         // 13: quorate.Cluster
-	(*Server)(nil),          // 14: quorate.Server
+	(*TLSMigration)(nil),    // 6: quorate.TLSMigration
+	(*TLSNode)(nil),         // 7: quorate.TLSNode
+	(*PlaintextReport)(nil), // 8: quorate.PlaintextReport
+	(*PlaintextCaller)(nil), // 9: quorate.PlaintextCaller
+	(*Latency)(nil),         // 10: quorate.Latency
+	(*LatencyBucket)(nil),   // 11: quorate.LatencyBucket
+	(*SetAside)(nil),        // 12: quorate.SetAside
+	(*FollowRequest)(nil),   // 13: quorate.FollowRequest
+	(*Beacon)(nil),          // 14: quorate.Beacon
+	(*Command)(nil),         // 15: quorate.Command
+	(*Error)(nil),           // 16: quorate.Error
+	(*Cluster)(nil),         // 17: quorate.Cluster
+	(*Server)(nil),          // 18: quorate.Server
 }
 var file_quorate_client_proto_depIdxs = []int32{
-	11, // 0: quorate.ProposeRequest.command:type_name -> quorate.Command
-	12, // 1: quorate.Answer.error:type_name -> quorate.Error
-	13, // 2: quorate.NodeStatus.cluster:type_name -> quorate.Cluster
-	8,  // 3: quorate.NodeStatus.set_aside:type_name -> quorate.SetAside
-	6,  // 4: quorate.NodeStatus.latencies:type_name -> quorate.Latency
-	7,  // 5: quorate.Latency.buckets:type_name -> quorate.LatencyBucket
-	13, // 6: quorate.Beacon.cluster:type_name -> quorate.Cluster
-	12, // 7: quorate.Beacon.unfit:type_name -> quorate.Error
-	14, // 8: quorate.Beacon.servers:type_name -> quorate.Server
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	15, // 0: quorate.ProposeRequest.command:type_name -> quorate.Command
+	16, // 1: quorate.Answer.error:type_name -> quorate.Error
+	17, // 2: quorate.NodeStatus.cluster:type_name -> quorate.Cluster
+	12, // 3: quorate.NodeStatus.set_aside:type_name -> quorate.SetAside
+	10, // 4: quorate.NodeStatus.latencies:type_name -> quorate.Latency
+	6,  // 5: quorate.NodeStatus.tls_migration:type_name -> quorate.TLSMigration
+	7,  // 6: quorate.TLSMigration.nodes:type_name -> quorate.TLSNode
+	8,  // 7: quorate.TLSMigration.plaintext:type_name -> quorate.PlaintextReport
+	9,  // 8: quorate.PlaintextReport.callers:type_name -> quorate.PlaintextCaller
+	11, // 9: quorate.Latency.buckets:type_name -> quorate.LatencyBucket
+	17, // 10: quorate.Beacon.cluster:type_name -> quorate.Cluster
+	16, // 11: quorate.Beacon.unfit:type_name -> quorate.Error
+	18, // 12: quorate.Beacon.servers:type_name -> quorate.Server
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_quorate_client_proto_init() }
@@ -1023,7 +1374,7 @@ func file_quorate_client_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quorate_client_proto_rawDesc), len(file_quorate_client_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

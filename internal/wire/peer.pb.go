@@ -34,7 +34,9 @@ type Hello struct {
 	// The seat that the sender means to reach.
 	Recipient uint64 `protobuf:"varint,5,opt,name=recipient,proto3" json:"recipient,omitempty"`
 	// A random number that the sender's process chose when it started.
-	Nonce         uint64 `protobuf:"fixed64,6,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	Nonce uint64 `protobuf:"fixed64,6,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	// The sender accepts both TLS and plaintext.
+	MixedTls      bool `protobuf:"varint,12,opt,name=mixed_tls,json=mixedTls,proto3" json:"mixed_tls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -109,6 +111,13 @@ func (x *Hello) GetNonce() uint64 {
 		return x.Nonce
 	}
 	return 0
+}
+
+func (x *Hello) GetMixedTls() bool {
+	if x != nil {
+		return x.MixedTls
+	}
+	return false
 }
 
 // Parcel is a message from the side that opened a stream. The first holds only a hello. On
@@ -186,7 +195,10 @@ type Reply struct {
 	// since the last keepalive.
 	Starved bool `protobuf:"varint,4,opt,name=starved,proto3" json:"starved,omitempty"`
 	// With starved: how many parcels have arrived since the hello.
-	Parcels       uint64 `protobuf:"varint,5,opt,name=parcels,proto3" json:"parcels,omitempty"`
+	Parcels uint64 `protobuf:"varint,5,opt,name=parcels,proto3" json:"parcels,omitempty"`
+	// From a node that accepts both TLS and plaintext, with the hello and each keepalive of a control
+	// stream.
+	Plaintext     *PlaintextReport `protobuf:"bytes,6,opt,name=plaintext,proto3" json:"plaintext,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -254,6 +266,13 @@ func (x *Reply) GetParcels() uint64 {
 		return x.Parcels
 	}
 	return 0
+}
+
+func (x *Reply) GetPlaintext() *PlaintextReport {
+	if x != nil {
+		return x.Plaintext
+	}
+	return nil
 }
 
 // Frame is one message between replicas. Any frame may be lost. A frame with no kind
@@ -1379,24 +1398,26 @@ var File_quorate_peer_proto protoreflect.FileDescriptor
 
 const file_quorate_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x12quorate/peer.proto\x12\aquorate\x1a\x16quorate/identity.proto\x1a\x11quorate/log.proto\"\xb1\x01\n" +
+	"\x12quorate/peer.proto\x12\aquorate\x1a\x14quorate/client.proto\x1a\x16quorate/identity.proto\x1a\x11quorate/log.proto\"\xce\x01\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12*\n" +
 	"\acluster\x18\x02 \x01(\v2\x10.quorate.ClusterR\acluster\x12\x12\n" +
 	"\x04seat\x18\x03 \x01(\x04R\x04seat\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x1c\n" +
 	"\trecipient\x18\x05 \x01(\x04R\trecipient\x12\x14\n" +
-	"\x05nonce\x18\x06 \x01(\x06R\x05nonce\"l\n" +
+	"\x05nonce\x18\x06 \x01(\x06R\x05nonce\x12\x1b\n" +
+	"\tmixed_tls\x18\f \x01(\bR\bmixedTls\"l\n" +
 	"\x06Parcel\x12$\n" +
 	"\x05hello\x18\x01 \x01(\v2\x0e.quorate.HelloR\x05hello\x12&\n" +
 	"\x06frames\x18\x02 \x03(\v2\x0e.quorate.FrameR\x06frames\x12\x14\n" +
-	"\x05chunk\x18\x03 \x01(\fR\x05chunk\"\xbd\x01\n" +
+	"\x05chunk\x18\x03 \x01(\fR\x05chunk\"\xf5\x01\n" +
 	"\x05Reply\x12$\n" +
 	"\x05hello\x18\x01 \x01(\v2\x0e.quorate.HelloR\x05hello\x12(\n" +
 	"\arefusal\x18\x02 \x01(\v2\x0e.quorate.ErrorR\arefusal\x120\n" +
 	"\ttombstone\x18\x03 \x01(\v2\x12.quorate.TombstoneR\ttombstone\x12\x18\n" +
 	"\astarved\x18\x04 \x01(\bR\astarved\x12\x18\n" +
-	"\aparcels\x18\x05 \x01(\x04R\aparcels\"\x80\x03\n" +
+	"\aparcels\x18\x05 \x01(\x04R\aparcels\x126\n" +
+	"\tplaintext\x18\x06 \x01(\v2\x18.quorate.PlaintextReportR\tplaintext\"\x80\x03\n" +
 	"\x05Frame\x12\x14\n" +
 	"\x04raft\x18\x01 \x01(\fH\x00R\x04raft\x12,\n" +
 	"\aforward\x18\x02 \x01(\v2\x10.quorate.ForwardH\x00R\aforward\x12,\n" +
@@ -1495,28 +1516,29 @@ func file_quorate_peer_proto_rawDescGZIP() []byte {
 
 var file_quorate_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_quorate_peer_proto_goTypes = []any{
-	(*Hello)(nil),        // 0: quorate.Hello
-	(*Parcel)(nil),       // 1: quorate.Parcel
-	(*Reply)(nil),        // 2: quorate.Reply
-	(*Frame)(nil),        // 3: quorate.Frame
-	(*Ping)(nil),         // 4: quorate.Ping
-	(*Forward)(nil),      // 5: quorate.Forward
-	(*Inquiry)(nil),      // 6: quorate.Inquiry
-	(*Receipt)(nil),      // 7: quorate.Receipt
-	(*Pulse)(nil),        // 8: quorate.Pulse
-	(*Digests)(nil),      // 9: quorate.Digests
-	(*Observation)(nil),  // 10: quorate.Observation
-	(*Handover)(nil),     // 11: quorate.Handover
-	(*Standing)(nil),     // 12: quorate.Standing
-	(*JoinRequest)(nil),  // 13: quorate.JoinRequest
-	(*JoinResponse)(nil), // 14: quorate.JoinResponse
-	(*Cluster)(nil),      // 15: quorate.Cluster
-	(*Error)(nil),        // 16: quorate.Error
-	(*Tombstone)(nil),    // 17: quorate.Tombstone
-	(*Bundle)(nil),       // 18: quorate.Bundle
-	(*Claim)(nil),        // 19: quorate.Claim
-	(*Server)(nil),       // 20: quorate.Server
-	(*Founding)(nil),     // 21: quorate.Founding
+	(*Hello)(nil),           // 0: quorate.Hello
+	(*Parcel)(nil),          // 1: quorate.Parcel
+	(*Reply)(nil),           // 2: quorate.Reply
+	(*Frame)(nil),           // 3: quorate.Frame
+	(*Ping)(nil),            // 4: quorate.Ping
+	(*Forward)(nil),         // 5: quorate.Forward
+	(*Inquiry)(nil),         // 6: quorate.Inquiry
+	(*Receipt)(nil),         // 7: quorate.Receipt
+	(*Pulse)(nil),           // 8: quorate.Pulse
+	(*Digests)(nil),         // 9: quorate.Digests
+	(*Observation)(nil),     // 10: quorate.Observation
+	(*Handover)(nil),        // 11: quorate.Handover
+	(*Standing)(nil),        // 12: quorate.Standing
+	(*JoinRequest)(nil),     // 13: quorate.JoinRequest
+	(*JoinResponse)(nil),    // 14: quorate.JoinResponse
+	(*Cluster)(nil),         // 15: quorate.Cluster
+	(*Error)(nil),           // 16: quorate.Error
+	(*Tombstone)(nil),       // 17: quorate.Tombstone
+	(*PlaintextReport)(nil), // 18: quorate.PlaintextReport
+	(*Bundle)(nil),          // 19: quorate.Bundle
+	(*Claim)(nil),           // 20: quorate.Claim
+	(*Server)(nil),          // 21: quorate.Server
+	(*Founding)(nil),        // 22: quorate.Founding
 }
 var file_quorate_peer_proto_depIdxs = []int32{
 	15, // 0: quorate.Hello.cluster:type_name -> quorate.Cluster
@@ -1525,32 +1547,33 @@ var file_quorate_peer_proto_depIdxs = []int32{
 	0,  // 3: quorate.Reply.hello:type_name -> quorate.Hello
 	16, // 4: quorate.Reply.refusal:type_name -> quorate.Error
 	17, // 5: quorate.Reply.tombstone:type_name -> quorate.Tombstone
-	5,  // 6: quorate.Frame.forward:type_name -> quorate.Forward
-	6,  // 7: quorate.Frame.inquiry:type_name -> quorate.Inquiry
-	7,  // 8: quorate.Frame.receipt:type_name -> quorate.Receipt
-	8,  // 9: quorate.Frame.pulse:type_name -> quorate.Pulse
-	11, // 10: quorate.Frame.handover:type_name -> quorate.Handover
-	9,  // 11: quorate.Frame.digests:type_name -> quorate.Digests
-	4,  // 12: quorate.Frame.ping:type_name -> quorate.Ping
-	4,  // 13: quorate.Frame.pong:type_name -> quorate.Ping
-	18, // 14: quorate.Forward.bundle:type_name -> quorate.Bundle
-	6,  // 15: quorate.Receipt.inquiry:type_name -> quorate.Inquiry
-	10, // 16: quorate.Pulse.seats:type_name -> quorate.Observation
-	9,  // 17: quorate.Pulse.digests:type_name -> quorate.Digests
-	19, // 18: quorate.Standing.claim:type_name -> quorate.Claim
-	15, // 19: quorate.Standing.cluster:type_name -> quorate.Cluster
-	20, // 20: quorate.Standing.servers:type_name -> quorate.Server
-	21, // 21: quorate.Standing.founding:type_name -> quorate.Founding
-	15, // 22: quorate.JoinRequest.cluster:type_name -> quorate.Cluster
-	19, // 23: quorate.JoinRequest.claim:type_name -> quorate.Claim
-	17, // 24: quorate.JoinResponse.tombstone:type_name -> quorate.Tombstone
-	16, // 25: quorate.JoinResponse.refusal:type_name -> quorate.Error
-	16, // 26: quorate.JoinResponse.failure:type_name -> quorate.Error
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	18, // 6: quorate.Reply.plaintext:type_name -> quorate.PlaintextReport
+	5,  // 7: quorate.Frame.forward:type_name -> quorate.Forward
+	6,  // 8: quorate.Frame.inquiry:type_name -> quorate.Inquiry
+	7,  // 9: quorate.Frame.receipt:type_name -> quorate.Receipt
+	8,  // 10: quorate.Frame.pulse:type_name -> quorate.Pulse
+	11, // 11: quorate.Frame.handover:type_name -> quorate.Handover
+	9,  // 12: quorate.Frame.digests:type_name -> quorate.Digests
+	4,  // 13: quorate.Frame.ping:type_name -> quorate.Ping
+	4,  // 14: quorate.Frame.pong:type_name -> quorate.Ping
+	19, // 15: quorate.Forward.bundle:type_name -> quorate.Bundle
+	6,  // 16: quorate.Receipt.inquiry:type_name -> quorate.Inquiry
+	10, // 17: quorate.Pulse.seats:type_name -> quorate.Observation
+	9,  // 18: quorate.Pulse.digests:type_name -> quorate.Digests
+	20, // 19: quorate.Standing.claim:type_name -> quorate.Claim
+	15, // 20: quorate.Standing.cluster:type_name -> quorate.Cluster
+	21, // 21: quorate.Standing.servers:type_name -> quorate.Server
+	22, // 22: quorate.Standing.founding:type_name -> quorate.Founding
+	15, // 23: quorate.JoinRequest.cluster:type_name -> quorate.Cluster
+	20, // 24: quorate.JoinRequest.claim:type_name -> quorate.Claim
+	17, // 25: quorate.JoinResponse.tombstone:type_name -> quorate.Tombstone
+	16, // 26: quorate.JoinResponse.refusal:type_name -> quorate.Error
+	16, // 27: quorate.JoinResponse.failure:type_name -> quorate.Error
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_quorate_peer_proto_init() }
@@ -1558,6 +1581,7 @@ func file_quorate_peer_proto_init() {
 	if File_quorate_peer_proto != nil {
 		return
 	}
+	file_quorate_client_proto_init()
 	file_quorate_identity_proto_init()
 	file_quorate_log_proto_init()
 	file_quorate_peer_proto_msgTypes[3].OneofWrappers = []any{

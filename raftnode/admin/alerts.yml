@@ -126,6 +126,13 @@ groups:
         annotations:
           summary: "The certificate of {{ $labels.instance }} expires within a day, or has expired."
 
+      - alert: QuorateMixedTLS
+        expr: quorate_mixed_tls == 1
+        for: 24h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has accepted plaintext beside TLS for over a day."
+
       - alert: QuorateObserverNotReady
         expr: quorate_observer_ready == 0
         for: 5m

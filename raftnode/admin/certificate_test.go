@@ -31,9 +31,9 @@ func nearlyExpiredCredentials(t *testing.T) (credentials *auth.Credentials, expi
 }
 
 // startWithCertificate starts a cluster of one, whose certificate is near its end.
-func startWithCertificate(t *testing.T) (*raftnode.Node, time.Time) {
+func startWithCertificate(t *testing.T, mixed bool) (*raftnode.Node, time.Time) {
 	credentials, expiry := nearlyExpiredCredentials(t)
-	node, err := raftnode.Start(t.Context(), raftnode.Config{Name: "a", Dir: t.TempDir(), Listen: "127.0.0.1:0", TLS: credentials})
+	node, err := raftnode.Start(t.Context(), raftnode.Config{Name: "a", Dir: t.TempDir(), Listen: "127.0.0.1:0", TLS: credentials, MixedTLS: mixed})
 	must(t, err)
 	t.Cleanup(func() { must(t, node.Close()) })
 	return node, expiry
@@ -41,7 +41,7 @@ func startWithCertificate(t *testing.T) (*raftnode.Node, time.Time) {
 
 func TestACertificateNearItsEndShowsEverywhere(t *testing.T) {
 	t.Parallel()
-	node, expiry := startWithCertificate(t)
+	node, expiry := startWithCertificate(t, false)
 	reports(t, node, map[string]float64{"certificate_expiry_timestamp_seconds": float64(expiry.Unix())})
 	h := onThisHost.of(admin.NewHandler(node))
 	answers(t, h, "/status", 200, `"certificate_expiry":"`+expiry.UTC().Format(time.RFC3339), `"warning":"the certificate expires at`)

@@ -80,6 +80,17 @@ func nodeMetrics() []metric[reading] {
 				s.gauge(float64(r.CertificateExpiry.Unix()))
 			}
 		}),
+		boolean("mixed_tls", "Whether the node accepts plaintext beside TLS.", func(r reading) bool { return r.MixedTLS }),
+		define("plaintext_connections", "Plaintext connections that are open to a node with mixed TLS.", func(r reading, s series) {
+			if r.MixedTLS {
+				s.gauge(float64(r.PlaintextConnections))
+			}
+		}),
+		define("plaintext_quiet_seconds", "How long a node with mixed TLS has had no plaintext connection.", func(r reading, s series) {
+			if r.MixedTLS {
+				s.gauge(r.PlaintextQuiet.Seconds())
+			}
+		}),
 		define("log_lines_dropped_total", "Log lines that were dropped, because the log output was blocked, slow or failing.", func(r reading, s series) {
 			s.counter(r.DroppedLogLines)
 		}),

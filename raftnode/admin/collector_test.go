@@ -214,7 +214,7 @@ func readFile(t *testing.T, name string) string {
 
 func TestMetricsAlertsAndTheirManualAgree(t *testing.T) {
 	t.Parallel()
-	node, _ := startWithCertificate(t)
+	node, _ := startWithCertificate(t, true)
 	cl, err := client.Connect(t.Context(), client.Config{Seeds: []string{node.Status().Address}})
 	must(t, err)
 	must(t, cl.Close())

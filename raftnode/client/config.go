@@ -95,13 +95,14 @@ type Config struct {
 	Build string
 
 	// Caller names the client, in up to 128 bytes of text. The cluster records it with each
-	// membership operation, and shows it to a member that the operation removed. It is not
-	// verified, so with TLS the certificate's name is recorded instead. An observer's default is
-	// its name.
+	// membership operation, and shows it to a member that the operation removed. A node's status
+	// lists a client that still uses plaintext under it. It is not verified, so with TLS the
+	// certificate's name is recorded instead. An observer's default is its name.
 	Caller string
 
 	// TLS turns on mutual TLS. The role of its certificate sets what the
 	// client may do; the rest fails with [auth.ErrDenied]. See [auth.Load].
+	// A client with TLS never falls back to plaintext.
 	TLS *auth.Credentials
 
 	// Insecure allows plaintext beyond loopback.

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"time"
 
@@ -54,7 +55,7 @@ type link struct {
 
 // listen dials, and passes each beacon to onBeacon. It returns when the connection fails, the
 // beacons stop, onBeacon returns an error or the link is ended.
-func (l *link) listen(network transport.Network, p reconnectPolicy, onBeacon func(*transport.Conn, *wire.Beacon) error) {
+func (l *link) listen(network transport.Network, config *Config, p reconnectPolicy, onBeacon func(*transport.Conn, *wire.Beacon) error) {
 	watchdog := time.AfterFunc(answerTimeout, func() { l.end(errNoAnswer) })
 	stop := func() { watchdog.Stop() }
 	defer func() { stop() }()
@@ -70,7 +71,8 @@ func (l *link) listen(network transport.Network, p reconnectPolicy, onBeacon fun
 	}
 	defer conn.Close()
 	watchdog.Reset(p.firstBeaconTimeout())
-	for beacon, err := range conn.Follow(l.life, &wire.FollowRequest{MaxInterval: int64(p.maxInterval())}) {
+	request := &wire.FollowRequest{MaxInterval: int64(p.maxInterval()), Caller: config.Caller, Observer: strings.TrimSpace(config.Name)}
+	for beacon, err := range conn.Follow(l.life, request) {
 		if err == nil {
 			err = onBeacon(conn, beacon)
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/quorate/quorate/internal/mixedtls"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
@@ -47,6 +48,9 @@ type NodeStatus struct {
 	// CertificateExpiry is when the node's certificate runs out. It is zero, and
 	// left out of the JSON, without TLS.
 	CertificateExpiry time.Time `json:"certificate_expiry,omitzero"`
+	// TLSMigration says who in the whole cluster still uses plaintext. It is nil, and left out of the
+	// JSON, unless some node accepts both plaintext and TLS.
+	TLSMigration *TLSMigration `json:"tls_migration,omitempty"`
 
 	// Leader is the leader's name, or empty if the node knows none.
 	Leader string `json:"leader"`
@@ -94,6 +98,16 @@ type Latency = rsm.Latency
 
 // LatencyBucket is the same type as raftnode.LatencyBucket.
 type LatencyBucket = rsm.LatencyBucket
+
+// TLSMigration is how far a cluster has moved from plaintext to TLS. It is the same type as
+// raftnode.TLSMigration, which documents its fields.
+type TLSMigration = mixedtls.Migration
+
+// TLSNode is the same type as raftnode.TLSNode.
+type TLSNode = mixedtls.Node
+
+// PlaintextCaller is the same type as raftnode.PlaintextCaller.
+type PlaintextCaller = mixedtls.Caller
 
 // State is a node's current role in its cluster, or says that it is waiting to join or was removed.
 // It is a string, and the same type as raftnode.State.
@@ -189,7 +203,7 @@ func (t *tracker) askStatus(ctx context.Context, address string) (*wire.NodeStat
 		return nil, err
 	}
 	defer conn.Close()
-	status, err := conn.Status(ctx)
+	status, err := conn.Status(ctx, t.config.Caller)
 	return status, cmp.Or(err, t.known().check(status.GetCluster()))
 }
 
@@ -204,6 +218,7 @@ func decodeStatus(w *wire.NodeStatus) NodeStatus {
 		LiveLeases: int(w.GetLiveLeases()), OverdueLeases: int(w.GetOverdueLeases()),
 		UnloadedLeases: int(w.GetUnloadedLeases()), ReapedLeases: w.GetReapedLeases(), DroppedLogLines: w.GetDroppedLogLines(),
 	}
+	s.TLSMigration = mixedtls.Decode(w.GetTlsMigration())
 	if expiry := w.GetCertificateExpiry(); expiry != 0 {
 		s.CertificateExpiry = time.Unix(expiry, 0).UTC()
 	}

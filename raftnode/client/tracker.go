@@ -211,7 +211,7 @@ func (t *tracker) follow(address string, referrer *wire.Cluster, startNext func(
 	if l == nil {
 		return
 	}
-	l.listen(t.network, t.policy, func(conn *transport.Conn, beacon *wire.Beacon) error {
+	l.listen(t.network, &t.config, t.policy, func(conn *transport.Conn, beacon *wire.Beacon) error {
 		defer startNext()
 		return t.onBeacon(l, conn, beacon)
 	})

@@ -12,8 +12,8 @@ var ErrDenied = rsm.ErrDenied
 // observer that the call could delete, keep alive or reveal. For example, revoking a lease needs
 // [WriteKey] for every key attached to it.
 type Request struct {
-	// Caller is from the caller's verified certificate. It is zero on a node
-	// without TLS.
+	// Caller is from the caller's verified certificate. It is zero for a caller that uses
+	// plaintext, to a node without TLS or with Config.MixedTLS.
 	Caller Identity
 	Action Action
 	// Key is the key of [ReadKey] and [WriteKey], and the prefix of [ReadPrefix]. For [Observe] it

@@ -200,3 +200,15 @@ tests:
             exp_annotations: {summary: "a is short of file descriptors, and turns new clients away."}
       - eval_time: 7m
         alertname: QuorateRefusingClients
+
+  - name: a node that is left with mixed TLS fires after a day
+    interval: 5m
+    input_series:
+      - {series: 'quorate_mixed_tls{instance="left"}', values: 1x300}
+      - {series: 'quorate_mixed_tls{instance="moved"}', values: 1x100 0x199}
+    alert_rule_test:
+      - eval_time: 24h10m
+        alertname: QuorateMixedTLS
+        exp_alerts:
+          - exp_labels: {instance: left, severity: warning}
+            exp_annotations: {summary: "left has accepted plaintext beside TLS for over a day."}

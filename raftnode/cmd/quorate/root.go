@@ -249,6 +249,10 @@ func (a *app) applyGlobalFlags(cmd *cobra.Command, config *client.Config) (err e
 		a.seeds = list{defaultAddress}
 	}
 	config.Seeds, config.Cluster, config.ClusterID, config.Insecure, config.Caller = a.seeds, a.cluster, a.clusterID, a.insecure, caller()
+	// In the environment of a node with mixed TLS, QUORATE_INSECURE is meant for that node.
+	if mixed, _ := parseSwitch(a.env[variableOf("mixed-tls")]); mixed && a.certs != "" {
+		config.Insecure = false
+	}
 	config.TLS, err = a.credentials()
 	return err
 }

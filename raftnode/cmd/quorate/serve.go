@@ -75,6 +75,7 @@ a lost disk. With neither --seeds nor --founders, the node is a cluster of one.`
 	flags.DurationVar(&config.ElectionTimeout, "election-timeout", time.Second, "how long a follower waits to hear from the leader before it starts an election")
 	flags.Uint32Var(&memoryMiB, "memory-mib", 0, "`N` MiB for the storage engine's caches and buffers (default 128)")
 	flags.BoolVar(&config.StopWhenRemoved, "stop-when-removed", false, "exit with 4 when removed, rather than wait to be added again")
+	flags.BoolVar(&config.MixedTLS, "mixed-tls", false, "with --certs, accept plaintext too, while a running cluster moves to TLS")
 	flags.BoolVar(&purge, "purge-set-aside", false, "at the start, delete the old data that status lists as set aside")
 	site.addFlag(flags)
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "log from this `LEVEL` up: debug, info, warn or error")
@@ -89,7 +90,7 @@ func withFlagNames(err error) error {
 		"\nCluster:", "\n--cluster:", "\nClusterID:", "\n--cluster-id:", "\nFounders:", "\n--founders:", "\nNewCluster:", "\n--new-cluster:",
 		"\nListen:", "\n--listen:", "\nAdvertise:", "\n--advertise:", "\nSeeds:", "\n--seeds:",
 		"\nElectionTimeout:", "\n--election-timeout:", "\nMemory:", "\n--memory-mib:", "\nTLS:", "\n--certs:",
-		"TLS (--certs)", "--certs",
+		"\nMixedTLS:", "\n--mixed-tls:", "MixedTLS (--mixed-tls)", "--mixed-tls", "TLS (--certs)", "--certs",
 		"set Advertise (--advertise)", "set --advertise", "Insecure (--insecure)", "--insecure", "set Name:", "set --name:",
 	).Replace(err.Error()))
 }

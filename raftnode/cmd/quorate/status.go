@@ -56,10 +56,35 @@ func (r statusReport) lines() []string {
 	for _, aside := range r.SetAside {
 		f.addIf(true, "set aside", "%s (%d bytes; serve --purge-set-aside deletes it)", aside.Path, aside.Bytes)
 	}
-	if len(r.Latencies) == 0 {
-		return table(f)
+	var tables []string
+	if m := r.TLSMigration; m != nil {
+		f.add("move to TLS", m.Summary())
+		tables = migrationTables(m)
 	}
-	return slices.Concat(table(f), []string{""}, latencyTable(r.Latencies))
+	if len(r.Latencies) > 0 {
+		tables = slices.Concat(tables, []string{""}, latencyTable(r.Latencies))
+	}
+	return append(table(f), tables...)
+}
+
+// migrationTables lists what each node accepts, and who calls in plaintext. An empty line comes
+// before each table.
+func migrationTables(m *client.TLSMigration) []string {
+	nodes, callers := [][]string{{"NODE", "ACCEPTS", "PROBLEM"}}, [][]string{{"PLAINTEXT CALLER", "KIND", "FROM", "SEEN"}}
+	for _, n := range m.Nodes {
+		nodes = append(nodes, []string{n.Name, n.Accepts, n.Problem})
+	}
+	for _, c := range m.Callers {
+		callers = append(callers, []string{c.Name, c.Kind, c.Address, c.Seen()})
+	}
+	lines := append([]string{""}, table(nodes)...)
+	if len(m.Callers) > 0 {
+		lines = slices.Concat(lines, []string{""}, table(callers))
+	}
+	if m.MoreCallers {
+		lines = append(lines, "There are more plaintext callers than are listed.")
+	}
+	return lines
 }
 
 func latencyTable(latencies []client.Latency) []string {

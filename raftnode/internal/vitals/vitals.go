@@ -22,6 +22,11 @@ type Vitals struct {
 	TLS bool
 	// Build is this process's.
 	Build buildinfo.Info
+	// MixedTLS says that it accepts plaintext too. If so, PlaintextConnections are open now, and none
+	// has been for PlaintextQuiet.
+	MixedTLS             bool
+	PlaintextConnections int
+	PlaintextQuiet       time.Duration
 	// History holds the latest samples, oldest first.
 	History []Sample
 
