@@ -207,7 +207,7 @@ linters:
           deny: *upwards
         vitals:
           list-mode: lax
-          files: ["${base-path}/raftnode/internal/{verdict,vitals}/**", "!$test"]
+          files: ["${base-path}/raftnode/internal/{balance,verdict,vitals}/**", "!$test"]
           allow:
             - github.com/quorate/quorate/internal/
             - github.com/quorate/quorate/membership$

@@ -56,6 +56,7 @@ var openTo = map[string][]auth.Role{
 	"Calls/Propose membership pruning":     noRole,
 	"Calls/Propose membership admission":   noRole,
 	"Calls/Propose membership refusal":     noRole,
+	"Calls/Propose membership departure":   noRole,
 	"Calls/Propose membership step":        noRole,
 	"Calls/Propose membership advice":      noRole,
 	"Calls/Propose lease KIND_GRANT":       everyRole,

@@ -4,12 +4,16 @@ import (
 	"context"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/membership/membersvc"
+	"github.com/quorate/quorate/raftnode/internal/balance"
 )
 
 const (
@@ -38,15 +42,39 @@ type clients struct {
 	drainTime atomic.Pointer[time.Duration]
 	// answered is when a client's command last succeeded.
 	answered atomic.Pointer[time.Time]
+
+	mu       sync.Mutex // It guards balancer.
+	balancer balance.Balancer[moveRequests]
+}
+
+// announceDeparture tells the cluster that this node is about to disconnect its observers, so that
+// their leases are extended while they move. It does so even if the node has none, since its stop may
+// interrupt the other servers. It gives up if the node cannot commit.
+func (c *clients) announceDeparture(ctx context.Context) {
+	a := c.active.Load()
+	if a == nil || c.services.membership.ObserversUp() == 0 || c.condition().waitingFor(servedClient) != "" ||
+		c.services.gate.Applied().GetProtocol() < membersvc.GraceProtocol {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, drainLimit(ctx))
+	defer cancel()
+	ctx, release := rsm.Within(ctx, a.replica.Connected())
+	defer release()
+	_, _ = a.replica.Propose(ctx, membersvc.DepartureCommand()) // The shutdown goes on in any case.
+}
+
+// drainLimit returns how long one stage of a shutdown may take.
+func drainLimit(ctx context.Context) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok {
+		return max(min(maxDrainTime, time.Until(deadline)/2), 0)
+	}
+	return maxDrainTime
 }
 
 // beginDraining starts telling the clients to move to other servers, over at most half the
 // time that ctx has left. It returns the time by which the last will have been told.
 func (c *clients) beginDraining(ctx context.Context) time.Time {
-	d := min(time.Duration(max(c.count.Load()-fewClients, 0))*drainSpacing, maxDrainTime)
-	if deadline, ok := ctx.Deadline(); ok {
-		d = max(min(d, time.Until(deadline)/2), 0)
-	}
+	d := min(time.Duration(max(c.count.Load()-fewClients, 0))*drainSpacing, drainLimit(ctx))
 	c.drainTime.Store(&d)
 	c.active.changed.Notify()
 	return time.Now().Add(d)
@@ -63,7 +91,12 @@ func (c *clients) serve(ctx context.Context, request *wire.FollowRequest, send f
 		told     []string  // The addresses in the last roster that was sent.
 		leaveAt  time.Time // When to tell this observer to move to another server.
 		observer = request.GetMaxInterval() > 0
+		asked    = make(moveRequests, 1)
+		move     bool
 	)
+	if observer && !request.GetMoved() {
+		defer c.countObserver(asked, request.GetMovable())()
+	}
 	for due := true; ; {
 		changed, drainTime := c.active.changed.Changed(), c.drainTime.Load()
 		if drainTime != nil && observer && last != nil && leaveAt.IsZero() {
@@ -82,6 +115,7 @@ func (c *clients) serve(ctx context.Context, request *wire.FollowRequest, send f
 				told = addresses
 			}
 			beacon.Interval, beacon.Followers = int64(interval), uint32(count)
+			beacon.Move, beacon.HasRoom = move, last == nil && request.GetMovable() && c.hasRoom()
 			if at := c.answered.Load(); busy && at != nil {
 				beacon.AnsweredAgo = max(int64(time.Since(*at)), 1)
 			}
@@ -95,9 +129,11 @@ func (c *clients) serve(ctx context.Context, request *wire.FollowRequest, send f
 		}
 		select {
 		case <-changed:
-			due = false
+			due, move = false, false
 		case <-timer.C:
-			due = true
+			due, move = true, false
+		case <-asked:
+			due, move = true, true
 		case <-ctx.Done():
 			return nil
 		}

@@ -206,6 +206,7 @@ func (n *Node) run(listener net.Listener) {
 	group.Go(func() error { return n.reporter.sample(ctx) })
 	group.Go(func() error { return n.reporter.watchSetAside(ctx) })
 	group.Go(func() error { return n.watchDisk(ctx) })
+	group.Go(func() error { n.clients.rebalance(ctx); return nil })
 	<-ctx.Done()
 	n.local.tasks.close(asClosed(context.Cause(ctx)))
 	n.active.changed.Notify()
@@ -255,8 +256,10 @@ func (n *Node) Err() error {
 // ends first, the node is still closed, and the error says so.
 //
 // A node that serves many observers first moves them to other servers, a few hundred per
-// second. That takes at most 20 seconds, and at most half the time that ctx has left.
+// second. That takes at most 20 seconds, and at most half the time that ctx has left. The
+// cluster extends the leases of those that need longer, so that none is marked down.
 func (n *Node) Shutdown(ctx context.Context) error {
+	n.clients.announceDeparture(ctx)
 	moved := n.clients.beginDraining(ctx)
 	var err error
 	if a := n.active.Load(); a != nil {

@@ -11,6 +11,7 @@ import (
 	"iter"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/quorate/quorate/lease"
@@ -26,6 +27,7 @@ type observerOptions struct {
 	sizes           []int // Smallest first.
 	fleet, changes  int
 	ttl, duration   time.Duration
+	spread          time.Duration
 	dir, cpuProfile string
 }
 
@@ -36,13 +38,14 @@ func parseObserverFlags(args []string, usage io.Writer) (opts observerOptions, e
 	flags.IntVar(&opts.changes, "changes", 100, "how many times one more observer joins and leaves")
 	flags.DurationVar(&opts.ttl, "ttl", 10*time.Second, "the TTL of the observers' leases")
 	flags.DurationVar(&opts.duration, "duration", 10*time.Second, "how long to measure the CPU of a cluster at rest")
+	flags.DurationVar(&opts.spread, "spread", 3*time.Minute, "how long to wait for the observers to spread out evenly")
 	flags.StringVar(&opts.dir, "dir", os.TempDir(), "where to keep data")
 	flags.StringVar(&opts.cpuProfile, "cpuprofile", "", "write a CPU profile of each process that stops gracefully, to `prefix`.NAME.N")
 	if err := parseOnlyFlags(flags, args, usage, "choose with -sizes"); err != nil {
 		return opts, err
 	}
-	if min(opts.fleet, opts.changes) < 1 || opts.duration <= 0 || opts.ttl < lease.MinTTL {
-		return opts, errors.New("-fleet, -changes and -duration must be above zero, and -ttl 100ms or more")
+	if min(opts.fleet, opts.changes) < 1 || min(opts.duration, opts.spread) <= 0 || opts.ttl < lease.MinTTL {
+		return opts, errors.New("-fleet, -changes, -duration and -spread must be above zero, and -ttl 100ms or more")
 	}
 	opts.sizes, err = parseSizes(*sizeList, 1)
 	return opts, err
@@ -92,7 +95,7 @@ func runObservers(ctx context.Context, opts observerOptions, out, progress io.Wr
 }
 
 func (c *observerCluster) measure(ctx context.Context, place site) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute+c.opts.duration+3*c.opts.ttl)
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute+c.opts.duration+2*c.opts.spread+3*c.opts.ttl)
 	defer cancel()
 	c.site = place
 	defer func() {
@@ -219,16 +222,12 @@ func (c *observerCluster) joinAndRest(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	fleets, err := askAll(c.fleets, childQuestion{})
+	following, err := c.following(founders)
 	if err != nil {
 		return err
 	}
 	for i, n := range founders {
-		following := 0
-		for _, fleet := range fleets {
-			following += fleet.Following[c.address(n)]
-		}
-		c.showServer(n, following, (after[i].CPU-before[i].CPU).Seconds()/rested.Seconds(), empty[i], full[i])
+		c.showServer(n, following[i], (after[i].CPU-before[i].CPU).Seconds()/rested.Seconds(), empty[i], full[i])
 	}
 	c.result("CPU an observer, on all servers", fmt.Sprintf("%.0f µs/s", c.seen.cpuEach*1e6), c.against(c.seen.cpuEach, c.first.cpuEach, 1.5))
 	c.result("live memory, likewise", showKiB(c.seen.memoryEach), c.against(c.seen.memoryEach, c.first.memoryEach, 1.5))
@@ -287,11 +286,20 @@ func (c *observerCluster) countDown(ctx context.Context, what string) error {
 }
 
 // countDownAfterTTL waits until every lease has been renewed or has run out, and counts the latter.
+// The cluster may be extending the lease of an observer that is not ready, so it waits for those too.
 func (c *observerCluster) countDownAfterTTL(ctx context.Context, what string) error {
-	if err := pause(ctx, c.opts.ttl*6/5); err != nil {
-		return err
+	for wait := c.opts.ttl * 6 / 5; ; wait = c.opts.ttl / 10 {
+		if err := pause(ctx, wait); err != nil {
+			return err
+		}
+		fleets, err := askAll(c.fleets, childQuestion{})
+		if err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(fleets, func(r childReport) bool { return r.Waiting > 0 }) {
+			return c.countDown(ctx, what)
+		}
 	}
-	return c.countDown(ctx, what)
 }
 
 // changeOne times one more observer from its Connect until it has joined and left, while a
@@ -348,7 +356,49 @@ func (c *observerCluster) restartAll(ctx context.Context) error {
 		}
 	}
 	c.result("a rolling restart of all three", showTime(time.Since(began)))
+	if err := c.awaitSpread(ctx, founders); err != nil {
+		return err
+	}
 	return c.countDownAfterTTL(ctx, "marked down by that")
+}
+
+// awaitSpread reports how many observers each server has now, and again once none has 5% more than
+// an equal share, or -spread has passed.
+func (c *observerCluster) awaitSpread(ctx context.Context, servers []node) error {
+	began, share := time.Now(), (c.seen.size+len(servers)-1)/len(servers)
+	for first := true; ; first = false {
+		following, err := c.following(servers)
+		if err != nil {
+			return err
+		}
+		var counts []string
+		served := 0
+		for _, n := range following {
+			counts, served = append(counts, grouped(n)), served+n
+		}
+		if first {
+			c.result("observers on each server then", strings.Join(counts, " / "))
+		}
+		if even := served == c.seen.size && slices.Max(following) <= share+share/20; even || time.Since(began) >= c.opts.spread {
+			c.result("and "+showTime(time.Since(began))+" later", strings.Join(counts, " / "), c.verdict("within 5% of even", even))
+			return nil
+		}
+		if err := pause(ctx, min(time.Second, c.opts.spread)); err != nil {
+			return err
+		}
+	}
+}
+
+// following returns how many observers each of the servers serves.
+func (c *observerCluster) following(servers []node) ([]int, error) {
+	fleets, err := askAll(c.fleets, childQuestion{})
+	counts := make([]int, len(servers))
+	for _, fleet := range fleets {
+		for i, n := range servers {
+			counts[i] += fleet.Following[c.address(n)]
+		}
+	}
+	return counts, err
 }
 
 // replaceVoter times the request, the start of the newcomer's process, its snapshot
@@ -366,5 +416,8 @@ func (c *observerCluster) replaceVoter(ctx context.Context) error {
 	}
 	c.seen.swap = time.Since(began)
 	c.result("a voter is replaced", showTime(c.seen.swap), c.against(c.seen.swap.Seconds(), c.first.swap.Seconds(), 0))
+	if err := c.awaitSpread(ctx, []node{1, 2, newcomer}); err != nil {
+		return err
+	}
 	return c.countDownAfterTTL(ctx, "marked down by that")
 }

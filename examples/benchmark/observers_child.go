@@ -36,6 +36,8 @@ type childReport struct {
 	// Jeopardies how many of their first sessions have ever ceased to be live.
 	Following  map[string]int
 	Jeopardies int
+	// Waiting counts a fleet's observers that are not ready.
+	Waiting int
 }
 
 // answerQuestions reports until the end of standard input.
@@ -52,6 +54,9 @@ func answerQuestions(answer func(childQuestion) childReport) error {
 		}
 	}
 }
+
+// shutdownTimeout is the time that Kubernetes gives a pod to stop.
+const shutdownTimeout = 30 * time.Second
 
 func runServer(ctx context.Context, order childOrder) error {
 	config := raftnode.Config{Name: order.Name, Dir: order.Dir, Listen: order.Listen, Seeds: order.Seeds, Founders: founderNames}
@@ -74,6 +79,8 @@ func runServer(ctx context.Context, order childOrder) error {
 			return r
 		})
 	}
+	ctx, cancel := context.WithTimeout(ctx, shutdownTimeout)
+	defer cancel()
 	return errors.Join(err, n.Shutdown(ctx))
 }
 
@@ -110,7 +117,10 @@ func runFleet(ctx context.Context, order childOrder) error {
 	return answerQuestions(func(childQuestion) childReport {
 		r := childReport{Following: map[string]int{}, Jeopardies: int(jeopardies.Load())}
 		for _, o := range observers {
-			r.Following[o.Status().Server]++
+			status := o.Status()
+			if r.Following[status.Server]++; status.WaitingFor != "" {
+				r.Waiting++
+			}
 		}
 		return r
 	})

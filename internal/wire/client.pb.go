@@ -999,8 +999,13 @@ type FollowRequest struct {
 	// clients, in nanoseconds.
 	MaxInterval int64 `protobuf:"varint,1,opt,name=max_interval,json=maxInterval,proto3" json:"max_interval,omitempty"`
 	// The client's Config.Caller, and its Config.Name if it is an observer. Neither is verified.
-	Caller        string `protobuf:"bytes,8,opt,name=caller,proto3" json:"caller,omitempty"`
-	Observer      string `protobuf:"bytes,9,opt,name=observer,proto3" json:"observer,omitempty"`
+	Caller   string `protobuf:"bytes,2,opt,name=caller,proto3" json:"caller,omitempty"`
+	Observer string `protobuf:"bytes,3,opt,name=observer,proto3" json:"observer,omitempty"`
+	// The client is an observer that may be asked to move to another server.
+	Movable bool `protobuf:"varint,4,opt,name=movable,proto3" json:"movable,omitempty"`
+	// The client is an observer that has moved to another server, and keeps this connection
+	// only for the calls and watches that it began on it.
+	Moved         bool `protobuf:"varint,5,opt,name=moved,proto3" json:"moved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1056,6 +1061,20 @@ func (x *FollowRequest) GetObserver() string {
 	return ""
 }
 
+func (x *FollowRequest) GetMovable() bool {
+	if x != nil {
+		return x.Movable
+	}
+	return false
+}
+
+func (x *FollowRequest) GetMoved() bool {
+	if x != nil {
+		return x.Moved
+	}
+	return false
+}
+
 // Beacon is a server's heartbeat to a connected client. One is sent on connecting, whenever
 // something other than the time changes, and otherwise at an interval.
 type Beacon struct {
@@ -1083,7 +1102,13 @@ type Beacon struct {
 	// server with many clients sets it. Zero means unknown.
 	AnsweredAgo int64 `protobuf:"varint,11,opt,name=answered_ago,json=answeredAgo,proto3" json:"answered_ago,omitempty"`
 	// How many bytes the server has read from this connection.
-	Received      uint64 `protobuf:"varint,12,opt,name=received,proto3" json:"received,omitempty"`
+	Received uint64 `protobuf:"varint,12,opt,name=received,proto3" json:"received,omitempty"`
+	// The server has more than its share of the observers, and asks this one to look for a
+	// server with room. It goes on serving the observer if there is none.
+	Move bool `protobuf:"varint,13,opt,name=move,proto3" json:"move,omitempty"`
+	// In the first beacon to a movable observer: the server has no more than its share, with
+	// this one counted.
+	HasRoom       bool `protobuf:"varint,14,opt,name=has_room,json=hasRoom,proto3" json:"has_room,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1202,6 +1227,20 @@ func (x *Beacon) GetReceived() uint64 {
 	return 0
 }
 
+func (x *Beacon) GetMove() bool {
+	if x != nil {
+		return x.Move
+	}
+	return false
+}
+
+func (x *Beacon) GetHasRoom() bool {
+	if x != nil {
+		return x.HasRoom
+	}
+	return false
+}
+
 var File_quorate_client_proto protoreflect.FileDescriptor
 
 const file_quorate_client_proto_rawDesc = "" +
@@ -1286,11 +1325,13 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\"4\n" +
 	"\bSetAside\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x14\n" +
-	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"f\n" +
+	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"\x96\x01\n" +
 	"\rFollowRequest\x12!\n" +
 	"\fmax_interval\x18\x01 \x01(\x03R\vmaxInterval\x12\x16\n" +
-	"\x06caller\x18\b \x01(\tR\x06caller\x12\x1a\n" +
-	"\bobserver\x18\t \x01(\tR\bobserver\"\x90\x03\n" +
+	"\x06caller\x18\x02 \x01(\tR\x06caller\x12\x1a\n" +
+	"\bobserver\x18\x03 \x01(\tR\bobserver\x12\x18\n" +
+	"\amovable\x18\x04 \x01(\bR\amovable\x12\x14\n" +
+	"\x05moved\x18\x05 \x01(\bR\x05moved\"\xbf\x03\n" +
 	"\x06Beacon\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12*\n" +
 	"\acluster\x18\x02 \x01(\v2\x10.quorate.ClusterR\acluster\x12$\n" +
@@ -1304,7 +1345,9 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\tfollowers\x18\n" +
 	" \x01(\rR\tfollowers\x12!\n" +
 	"\fanswered_ago\x18\v \x01(\x03R\vansweredAgo\x12\x1a\n" +
-	"\breceived\x18\f \x01(\x04R\breceivedB0Z.github.com/quorate/quorate/internal/wireb\x06proto3"
+	"\breceived\x18\f \x01(\x04R\breceived\x12\x12\n" +
+	"\x04move\x18\r \x01(\bR\x04move\x12\x19\n" +
+	"\bhas_room\x18\x0e \x01(\bR\ahasRoomB0Z.github.com/quorate/quorate/internal/wireb\x06proto3"
 
 var (
 	file_quorate_client_proto_rawDescOnce sync.Once

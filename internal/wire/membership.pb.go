@@ -103,6 +103,7 @@ type MembershipCommand struct {
 	//	*MembershipCommand_PolicySwap
 	//	*MembershipCommand_Admission
 	//	*MembershipCommand_Refusal
+	//	*MembershipCommand_Departure
 	//	*MembershipCommand_Step
 	//	*MembershipCommand_Advice
 	//	*MembershipCommand_Pruning
@@ -203,6 +204,15 @@ func (x *MembershipCommand) GetRefusal() *MembershipRefusal {
 	return nil
 }
 
+func (x *MembershipCommand) GetDeparture() *ServerDeparture {
+	if x != nil {
+		if x, ok := x.Kind.(*MembershipCommand_Departure); ok {
+			return x.Departure
+		}
+	}
+	return nil
+}
+
 func (x *MembershipCommand) GetStep() *MembershipStep {
 	if x != nil {
 		if x, ok := x.Kind.(*MembershipCommand_Step); ok {
@@ -271,6 +281,11 @@ type MembershipCommand_Refusal struct {
 	Refusal *MembershipRefusal `protobuf:"bytes,10,opt,name=refusal,proto3,oneof"`
 }
 
+type MembershipCommand_Departure struct {
+	// So does this, when it begins to shut down. It needs protocol 2.
+	Departure *ServerDeparture `protobuf:"bytes,15,opt,name=departure,proto3,oneof"`
+}
+
 type MembershipCommand_Step struct {
 	// These come from the leader.
 	Step *MembershipStep `protobuf:"bytes,5,opt,name=step,proto3,oneof"`
@@ -300,6 +315,8 @@ func (*MembershipCommand_PolicySwap) isMembershipCommand_Kind() {}
 func (*MembershipCommand_Admission) isMembershipCommand_Kind() {}
 
 func (*MembershipCommand_Refusal) isMembershipCommand_Kind() {}
+
+func (*MembershipCommand_Departure) isMembershipCommand_Kind() {}
 
 func (*MembershipCommand_Step) isMembershipCommand_Kind() {}
 
@@ -2617,7 +2634,7 @@ var File_quorate_membership_proto protoreflect.FileDescriptor
 
 const file_quorate_membership_proto_rawDesc = "" +
 	"\n" +
-	"\x18quorate/membership.proto\x12\aquorate\x1a\x16quorate/identity.proto\x1a\x16quorate/observer.proto\x1a\x16quorate/versions.proto\"\xac\x04\n" +
+	"\x18quorate/membership.proto\x12\aquorate\x1a\x16quorate/identity.proto\x1a\x16quorate/observer.proto\x1a\x16quorate/versions.proto\"\xe6\x04\n" +
 	"\x11MembershipCommand\x126\n" +
 	"\arequest\x18\x01 \x01(\v2\x1a.quorate.MembershipRequestH\x00R\arequest\x12\x18\n" +
 	"\x06cancel\x18\x02 \x01(\tH\x00R\x06cancel\x123\n" +
@@ -2626,7 +2643,8 @@ const file_quorate_membership_proto_rawDesc = "" +
 	"policySwap\x12<\n" +
 	"\tadmission\x18\x04 \x01(\v2\x1c.quorate.MembershipAdmissionH\x00R\tadmission\x126\n" +
 	"\arefusal\x18\n" +
-	" \x01(\v2\x1a.quorate.MembershipRefusalH\x00R\arefusal\x12-\n" +
+	" \x01(\v2\x1a.quorate.MembershipRefusalH\x00R\arefusal\x128\n" +
+	"\tdeparture\x18\x0f \x01(\v2\x18.quorate.ServerDepartureH\x00R\tdeparture\x12-\n" +
 	"\x04step\x18\x05 \x01(\v2\x17.quorate.MembershipStepH\x00R\x04step\x123\n" +
 	"\x06advice\x18\x06 \x01(\v2\x19.quorate.MembershipAdviceH\x00R\x06advice\x124\n" +
 	"\apruning\x18\b \x01(\v2\x18.quorate.ObserverPruningH\x00R\apruning\x126\n" +
@@ -2871,13 +2889,14 @@ var file_quorate_membership_proto_goTypes = []any{
 	(*MembershipOperationRecord)(nil), // 26: quorate.MembershipOperationRecord
 	(*MembershipWantRecord)(nil),      // 27: quorate.MembershipWantRecord
 	(*MembershipTombstoneRecord)(nil), // 28: quorate.MembershipTombstoneRecord
-	(*ObserverPruning)(nil),           // 29: quorate.ObserverPruning
-	(*ObserverCommand)(nil),           // 30: quorate.ObserverCommand
-	(*Claim)(nil),                     // 31: quorate.Claim
-	(*Versions)(nil),                  // 32: quorate.Versions
-	(*Tag)(nil),                       // 33: quorate.Tag
-	(*ObserverProcess)(nil),           // 34: quorate.ObserverProcess
-	(*Tombstone)(nil),                 // 35: quorate.Tombstone
+	(*ServerDeparture)(nil),           // 29: quorate.ServerDeparture
+	(*ObserverPruning)(nil),           // 30: quorate.ObserverPruning
+	(*ObserverCommand)(nil),           // 31: quorate.ObserverCommand
+	(*Claim)(nil),                     // 32: quorate.Claim
+	(*Versions)(nil),                  // 33: quorate.Versions
+	(*Tag)(nil),                       // 34: quorate.Tag
+	(*ObserverProcess)(nil),           // 35: quorate.ObserverProcess
+	(*Tombstone)(nil),                 // 36: quorate.Tombstone
 }
 var file_quorate_membership_proto_depIdxs = []int32{
 	2,  // 0: quorate.MembershipCommand.request:type_name -> quorate.MembershipRequest
@@ -2885,43 +2904,44 @@ var file_quorate_membership_proto_depIdxs = []int32{
 	5,  // 2: quorate.MembershipCommand.policy_swap:type_name -> quorate.MembershipPolicySwap
 	6,  // 3: quorate.MembershipCommand.admission:type_name -> quorate.MembershipAdmission
 	7,  // 4: quorate.MembershipCommand.refusal:type_name -> quorate.MembershipRefusal
-	8,  // 5: quorate.MembershipCommand.step:type_name -> quorate.MembershipStep
-	9,  // 6: quorate.MembershipCommand.advice:type_name -> quorate.MembershipAdvice
-	29, // 7: quorate.MembershipCommand.pruning:type_name -> quorate.ObserverPruning
-	30, // 8: quorate.MembershipCommand.observer:type_name -> quorate.ObserverCommand
-	0,  // 9: quorate.MembershipRequest.kind:type_name -> quorate.MembershipRequest.Kind
-	3,  // 10: quorate.MembershipRequest.members:type_name -> quorate.MembershipRef
-	3,  // 11: quorate.MembershipRequest.learners:type_name -> quorate.MembershipRef
-	4,  // 12: quorate.MembershipPolicySwap.expected:type_name -> quorate.MembershipPolicy
-	4,  // 13: quorate.MembershipPolicySwap.replacement:type_name -> quorate.MembershipPolicy
-	31, // 14: quorate.MembershipAdmission.claim:type_name -> quorate.Claim
-	2,  // 15: quorate.MembershipAdvice.request:type_name -> quorate.MembershipRequest
-	2,  // 16: quorate.MembershipQuery.dry_run:type_name -> quorate.MembershipRequest
-	11, // 17: quorate.MembershipQuery.can_stop:type_name -> quorate.MembershipRefs
-	3,  // 18: quorate.MembershipQuery.voter:type_name -> quorate.MembershipRef
-	3,  // 19: quorate.MembershipRefs.members:type_name -> quorate.MembershipRef
-	13, // 20: quorate.MembershipStatuses.statuses:type_name -> quorate.MembershipStatus
-	16, // 21: quorate.MembershipRoster.members:type_name -> quorate.MembershipMember
-	17, // 22: quorate.MembershipRoster.goal:type_name -> quorate.MembershipTarget
-	32, // 23: quorate.MembershipRoster.versions:type_name -> quorate.Versions
-	33, // 24: quorate.MembershipMember.tags:type_name -> quorate.Tag
-	19, // 25: quorate.MembershipWatch.roster:type_name -> quorate.MembershipPosition
-	34, // 26: quorate.MembershipWatch.observer:type_name -> quorate.ObserverProcess
-	21, // 27: quorate.MembershipEvents.events:type_name -> quorate.MembershipEvent
-	19, // 28: quorate.MembershipEvents.position:type_name -> quorate.MembershipPosition
-	15, // 29: quorate.MembershipEvent.roster:type_name -> quorate.MembershipRoster
-	16, // 30: quorate.MembershipEvent.member:type_name -> quorate.MembershipMember
-	4,  // 31: quorate.MembershipHeader.policy:type_name -> quorate.MembershipPolicy
-	24, // 32: quorate.MembershipMemberRecord.seats:type_name -> quorate.MembershipSeatRecord
-	33, // 33: quorate.MembershipSeatRecord.tags:type_name -> quorate.Tag
-	0,  // 34: quorate.MembershipOperationRecord.kind:type_name -> quorate.MembershipRequest.Kind
-	27, // 35: quorate.MembershipOperationRecord.wants:type_name -> quorate.MembershipWantRecord
-	35, // 36: quorate.MembershipTombstoneRecord.tombstone:type_name -> quorate.Tombstone
-	37, // [37:37] is the sub-list for method output_type
-	37, // [37:37] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	29, // 5: quorate.MembershipCommand.departure:type_name -> quorate.ServerDeparture
+	8,  // 6: quorate.MembershipCommand.step:type_name -> quorate.MembershipStep
+	9,  // 7: quorate.MembershipCommand.advice:type_name -> quorate.MembershipAdvice
+	30, // 8: quorate.MembershipCommand.pruning:type_name -> quorate.ObserverPruning
+	31, // 9: quorate.MembershipCommand.observer:type_name -> quorate.ObserverCommand
+	0,  // 10: quorate.MembershipRequest.kind:type_name -> quorate.MembershipRequest.Kind
+	3,  // 11: quorate.MembershipRequest.members:type_name -> quorate.MembershipRef
+	3,  // 12: quorate.MembershipRequest.learners:type_name -> quorate.MembershipRef
+	4,  // 13: quorate.MembershipPolicySwap.expected:type_name -> quorate.MembershipPolicy
+	4,  // 14: quorate.MembershipPolicySwap.replacement:type_name -> quorate.MembershipPolicy
+	32, // 15: quorate.MembershipAdmission.claim:type_name -> quorate.Claim
+	2,  // 16: quorate.MembershipAdvice.request:type_name -> quorate.MembershipRequest
+	2,  // 17: quorate.MembershipQuery.dry_run:type_name -> quorate.MembershipRequest
+	11, // 18: quorate.MembershipQuery.can_stop:type_name -> quorate.MembershipRefs
+	3,  // 19: quorate.MembershipQuery.voter:type_name -> quorate.MembershipRef
+	3,  // 20: quorate.MembershipRefs.members:type_name -> quorate.MembershipRef
+	13, // 21: quorate.MembershipStatuses.statuses:type_name -> quorate.MembershipStatus
+	16, // 22: quorate.MembershipRoster.members:type_name -> quorate.MembershipMember
+	17, // 23: quorate.MembershipRoster.goal:type_name -> quorate.MembershipTarget
+	33, // 24: quorate.MembershipRoster.versions:type_name -> quorate.Versions
+	34, // 25: quorate.MembershipMember.tags:type_name -> quorate.Tag
+	19, // 26: quorate.MembershipWatch.roster:type_name -> quorate.MembershipPosition
+	35, // 27: quorate.MembershipWatch.observer:type_name -> quorate.ObserverProcess
+	21, // 28: quorate.MembershipEvents.events:type_name -> quorate.MembershipEvent
+	19, // 29: quorate.MembershipEvents.position:type_name -> quorate.MembershipPosition
+	15, // 30: quorate.MembershipEvent.roster:type_name -> quorate.MembershipRoster
+	16, // 31: quorate.MembershipEvent.member:type_name -> quorate.MembershipMember
+	4,  // 32: quorate.MembershipHeader.policy:type_name -> quorate.MembershipPolicy
+	24, // 33: quorate.MembershipMemberRecord.seats:type_name -> quorate.MembershipSeatRecord
+	34, // 34: quorate.MembershipSeatRecord.tags:type_name -> quorate.Tag
+	0,  // 35: quorate.MembershipOperationRecord.kind:type_name -> quorate.MembershipRequest.Kind
+	27, // 36: quorate.MembershipOperationRecord.wants:type_name -> quorate.MembershipWantRecord
+	36, // 37: quorate.MembershipTombstoneRecord.tombstone:type_name -> quorate.Tombstone
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_quorate_membership_proto_init() }
@@ -2939,6 +2959,7 @@ func file_quorate_membership_proto_init() {
 		(*MembershipCommand_PolicySwap)(nil),
 		(*MembershipCommand_Admission)(nil),
 		(*MembershipCommand_Refusal)(nil),
+		(*MembershipCommand_Departure)(nil),
 		(*MembershipCommand_Step)(nil),
 		(*MembershipCommand_Advice)(nil),
 		(*MembershipCommand_Pruning)(nil),

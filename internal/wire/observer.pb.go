@@ -779,11 +779,14 @@ type ObserverRecord struct {
 	Handovers []*ObserverHandover `protobuf:"bytes,10,rep,name=handovers,proto3" json:"handovers,omitempty"`
 	// From protocol 2: the deadline that the holder's last renewal gave the lease, in cluster
 	// time. It is set only if another process that wants the name has renewed the lease since
-	// then.
+	// then, or the cluster has extended it.
 	HolderDeadline int64 `protobuf:"varint,11,opt,name=holder_deadline,json=holderDeadline,proto3" json:"holder_deadline,omitempty"`
 	// From protocol 2: the position since which the keys that the observer's processes
 	// put on this lease are marked by_observer. It is zero if they are not marked.
-	MarkedSince   uint64 `protobuf:"varint,12,opt,name=marked_since,json=markedSince,proto3" json:"marked_since,omitempty"`
+	MarkedSince uint64 `protobuf:"varint,12,opt,name=marked_since,json=markedSince,proto3" json:"marked_since,omitempty"`
+	// From protocol 2: set while the cluster extends the lease, to the departed_at that it
+	// found when it began to. holder_deadline is then set too.
+	ExtendedFor   int64 `protobuf:"varint,13,opt,name=extended_for,json=extendedFor,proto3" json:"extended_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -902,6 +905,106 @@ func (x *ObserverRecord) GetMarkedSince() uint64 {
 	return 0
 }
 
+func (x *ObserverRecord) GetExtendedFor() int64 {
+	if x != nil {
+		return x.ExtendedFor
+	}
+	return 0
+}
+
+// ServerDeparture says that a server is about to disconnect its observers.
+type ServerDeparture struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServerDeparture) Reset() {
+	*x = ServerDeparture{}
+	mi := &file_quorate_observer_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServerDeparture) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServerDeparture) ProtoMessage() {}
+
+func (x *ServerDeparture) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_observer_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServerDeparture.ProtoReflect.Descriptor instead.
+func (*ServerDeparture) Descriptor() ([]byte, []int) {
+	return file_quorate_observer_proto_rawDescGZIP(), []int{11}
+}
+
+// ObserverGrace is the one record of how long observers' leases are extended. Its times
+// are cluster times.
+type ObserverGrace struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When a server last began to shut down, or was removed.
+	DepartedAt int64 `protobuf:"varint,1,opt,name=departed_at,json=departedAt,proto3" json:"departed_at,omitempty"`
+	// When an observer last came back from such a departure after its own deadline.
+	ReturnedAt    int64 `protobuf:"varint,2,opt,name=returned_at,json=returnedAt,proto3" json:"returned_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ObserverGrace) Reset() {
+	*x = ObserverGrace{}
+	mi := &file_quorate_observer_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ObserverGrace) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ObserverGrace) ProtoMessage() {}
+
+func (x *ObserverGrace) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_observer_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ObserverGrace.ProtoReflect.Descriptor instead.
+func (*ObserverGrace) Descriptor() ([]byte, []int) {
+	return file_quorate_observer_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ObserverGrace) GetDepartedAt() int64 {
+	if x != nil {
+		return x.DepartedAt
+	}
+	return 0
+}
+
+func (x *ObserverGrace) GetReturnedAt() int64 {
+	if x != nil {
+		return x.ReturnedAt
+	}
+	return 0
+}
+
 // ObserverHeader is the one record about all observers.
 type ObserverHeader struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -916,7 +1019,7 @@ type ObserverHeader struct {
 
 func (x *ObserverHeader) Reset() {
 	*x = ObserverHeader{}
-	mi := &file_quorate_observer_proto_msgTypes[11]
+	mi := &file_quorate_observer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -928,7 +1031,7 @@ func (x *ObserverHeader) String() string {
 func (*ObserverHeader) ProtoMessage() {}
 
 func (x *ObserverHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_observer_proto_msgTypes[11]
+	mi := &file_quorate_observer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -941,7 +1044,7 @@ func (x *ObserverHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObserverHeader.ProtoReflect.Descriptor instead.
 func (*ObserverHeader) Descriptor() ([]byte, []int) {
-	return file_quorate_observer_proto_rawDescGZIP(), []int{11}
+	return file_quorate_observer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ObserverHeader) GetCount() uint64 {
@@ -979,7 +1082,7 @@ type ObserverTombstone struct {
 
 func (x *ObserverTombstone) Reset() {
 	*x = ObserverTombstone{}
-	mi := &file_quorate_observer_proto_msgTypes[12]
+	mi := &file_quorate_observer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -991,7 +1094,7 @@ func (x *ObserverTombstone) String() string {
 func (*ObserverTombstone) ProtoMessage() {}
 
 func (x *ObserverTombstone) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_observer_proto_msgTypes[12]
+	mi := &file_quorate_observer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1004,7 +1107,7 @@ func (x *ObserverTombstone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObserverTombstone.ProtoReflect.Descriptor instead.
 func (*ObserverTombstone) Descriptor() ([]byte, []int) {
-	return file_quorate_observer_proto_rawDescGZIP(), []int{12}
+	return file_quorate_observer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ObserverTombstone) GetName() string {
@@ -1059,7 +1162,7 @@ type ClientMemory struct {
 
 func (x *ClientMemory) Reset() {
 	*x = ClientMemory{}
-	mi := &file_quorate_observer_proto_msgTypes[13]
+	mi := &file_quorate_observer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1071,7 +1174,7 @@ func (x *ClientMemory) String() string {
 func (*ClientMemory) ProtoMessage() {}
 
 func (x *ClientMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_observer_proto_msgTypes[13]
+	mi := &file_quorate_observer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1084,7 +1187,7 @@ func (x *ClientMemory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClientMemory.ProtoReflect.Descriptor instead.
 func (*ClientMemory) Descriptor() ([]byte, []int) {
-	return file_quorate_observer_proto_rawDescGZIP(), []int{13}
+	return file_quorate_observer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ClientMemory) GetCluster() *Cluster {
@@ -1175,7 +1278,7 @@ const file_quorate_observer_proto_rawDesc = "" +
 	"\x05probe\x18\x01 \x01(\x04R\x05probe\"L\n" +
 	"\x0fObserverPruning\x12\x1b\n" +
 	"\tname_keys\x18\x01 \x03(\tR\bnameKeys\x12\x1c\n" +
-	"\tpositions\x18\x02 \x03(\x04R\tpositions\"\x8d\x03\n" +
+	"\tpositions\x18\x02 \x03(\x04R\tpositions\"\xb0\x03\n" +
 	"\x0eObserverRecord\x12$\n" +
 	"\x05claim\x18\x01 \x01(\v2\x0e.quorate.ClaimR\x05claim\x12\x16\n" +
 	"\x06caller\x18\x02 \x01(\tR\x06caller\x12\x14\n" +
@@ -1190,7 +1293,14 @@ const file_quorate_observer_proto_rawDesc = "" +
 	"\thandovers\x18\n" +
 	" \x03(\v2\x19.quorate.ObserverHandoverR\thandovers\x12'\n" +
 	"\x0fholder_deadline\x18\v \x01(\x03R\x0eholderDeadline\x12!\n" +
-	"\fmarked_since\x18\f \x01(\x04R\vmarkedSince\"\\\n" +
+	"\fmarked_since\x18\f \x01(\x04R\vmarkedSince\x12!\n" +
+	"\fextended_for\x18\r \x01(\x03R\vextendedFor\"\x11\n" +
+	"\x0fServerDeparture\"Q\n" +
+	"\rObserverGrace\x12\x1f\n" +
+	"\vdeparted_at\x18\x01 \x01(\x03R\n" +
+	"departedAt\x12\x1f\n" +
+	"\vreturned_at\x18\x02 \x01(\x03R\n" +
+	"returnedAt\"\\\n" +
 	"\x0eObserverHeader\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x04R\x05count\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x1a\n" +
@@ -1220,7 +1330,7 @@ func file_quorate_observer_proto_rawDescGZIP() []byte {
 	return file_quorate_observer_proto_rawDescData
 }
 
-var file_quorate_observer_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_quorate_observer_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_quorate_observer_proto_goTypes = []any{
 	(*ObserverCommand)(nil),   // 0: quorate.ObserverCommand
 	(*ObserverProcess)(nil),   // 1: quorate.ObserverProcess
@@ -1233,11 +1343,13 @@ var file_quorate_observer_proto_goTypes = []any{
 	(*ObserverCall)(nil),      // 8: quorate.ObserverCall
 	(*ObserverPruning)(nil),   // 9: quorate.ObserverPruning
 	(*ObserverRecord)(nil),    // 10: quorate.ObserverRecord
-	(*ObserverHeader)(nil),    // 11: quorate.ObserverHeader
-	(*ObserverTombstone)(nil), // 12: quorate.ObserverTombstone
-	(*ClientMemory)(nil),      // 13: quorate.ClientMemory
-	(*Claim)(nil),             // 14: quorate.Claim
-	(*Cluster)(nil),           // 15: quorate.Cluster
+	(*ServerDeparture)(nil),   // 11: quorate.ServerDeparture
+	(*ObserverGrace)(nil),     // 12: quorate.ObserverGrace
+	(*ObserverHeader)(nil),    // 13: quorate.ObserverHeader
+	(*ObserverTombstone)(nil), // 14: quorate.ObserverTombstone
+	(*ClientMemory)(nil),      // 15: quorate.ClientMemory
+	(*Claim)(nil),             // 16: quorate.Claim
+	(*Cluster)(nil),           // 17: quorate.Cluster
 }
 var file_quorate_observer_proto_depIdxs = []int32{
 	2,  // 0: quorate.ObserverCommand.join:type_name -> quorate.ObserverJoin
@@ -1245,14 +1357,14 @@ var file_quorate_observer_proto_depIdxs = []int32{
 	1,  // 2: quorate.ObserverCommand.release:type_name -> quorate.ObserverProcess
 	1,  // 3: quorate.ObserverCommand.leave:type_name -> quorate.ObserverProcess
 	1,  // 4: quorate.ObserverCommand.renew:type_name -> quorate.ObserverProcess
-	14, // 5: quorate.ObserverJoin.claim:type_name -> quorate.Claim
+	16, // 5: quorate.ObserverJoin.claim:type_name -> quorate.Claim
 	3,  // 6: quorate.ObserverJoin.probe:type_name -> quorate.ObserverProbe
 	3,  // 7: quorate.ObserverAdmission.probe:type_name -> quorate.ObserverProbe
 	5,  // 8: quorate.ObserverAdmission.handovers:type_name -> quorate.ObserverHandover
 	1,  // 9: quorate.ObserverReply.process:type_name -> quorate.ObserverProcess
-	14, // 10: quorate.ObserverRecord.claim:type_name -> quorate.Claim
+	16, // 10: quorate.ObserverRecord.claim:type_name -> quorate.Claim
 	5,  // 11: quorate.ObserverRecord.handovers:type_name -> quorate.ObserverHandover
-	15, // 12: quorate.ClientMemory.cluster:type_name -> quorate.Cluster
+	17, // 12: quorate.ClientMemory.cluster:type_name -> quorate.Cluster
 	13, // [13:13] is the sub-list for method output_type
 	13, // [13:13] is the sub-list for method input_type
 	13, // [13:13] is the sub-list for extension type_name
@@ -1279,7 +1391,7 @@ func file_quorate_observer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quorate_observer_proto_rawDesc), len(file_quorate_observer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -68,7 +68,7 @@ func (s *Service) grant(tx *rsm.Tx, ttlMillis []uint64) (uint64, error) {
 }
 
 func (s *Service) renew(tx *rsm.Tx, id lease.ID) (record, wire.LeaseStatus) {
-	r, status := s.read(tx, id)
+	r, status := s.readOrExtend(tx, id)
 	if status == statusOK {
 		r.deadline = tx.Now().Add(r.ttl)
 		s.write(tx, id, r)
@@ -100,7 +100,7 @@ func (s *Service) revoke(tx *rsm.Tx, ids []uint64, statuses []wire.LeaseStatus) 
 func (s *Service) reap(tx *rsm.Tx, ids []uint64) {
 	spent := 0
 	for _, id := range ids {
-		if r, status := s.read(tx, lease.ID(id)); status == statusOverdue {
+		if r, status := s.readOrExtend(tx, lease.ID(id)); status == statusOverdue {
 			s.end(tx, lease.ID(id), r)
 			s.overlay.counters.reaped++ // Undoing the end restores this too.
 			if spent += r.attachments; spent >= attachmentBudget {

@@ -39,7 +39,7 @@ func (s *Service) Attach(tx *rsm.Tx, id lease.ID, ref []byte) error {
 		return rsm.Rejectf(rsm.ErrLimit,
 			"attach to lease %v: the reference has %d bytes, and the limit is 4 KiB", id, len(ref))
 	}
-	r, status := s.read(tx, id)
+	r, status := s.readOrExtend(tx, id)
 	if err := leaseproto.StatusError(status); err != nil {
 		return rsm.Reject(fmt.Errorf("attach to lease %v: %w", id, err))
 	}

@@ -33,6 +33,7 @@ const (
 // The ID of every lease in the table is in exactly one place: the wheel, the backlog,
 // or the reaper's batch in flight. That holds on followers too, so a new leader has
 // nothing to rebuild. The ID of an ended lease stays where it is until it fires or is swept.
+// So does that of a lease that was extended while in the backlog: reaping it has no effect.
 type index struct {
 	table   table
 	wheel   wheel

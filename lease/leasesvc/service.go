@@ -35,7 +35,9 @@ type Service struct {
 	command wire.LeaseCommand
 	result  wire.LeaseResult
 
-	onEnd map[rsm.ServiceID]func(*rsm.Tx, lease.ID, []byte) error // Fixed before the replica starts.
+	// These are fixed before the replica starts.
+	onEnd     map[rsm.ServiceID]func(*rsm.Tx, lease.ID, []byte) error
+	onOverdue OverdueHook
 
 	counts   atomic.Pointer[Counts]
 	throttle throttle

@@ -156,10 +156,15 @@ func (t *table) setPage(n pageNumber, p page) {
 	t.peak = max(t.peak, len(t.pages))
 }
 
-// update replaces the record of a lease that the table has.
+// update replaces the record of a lease that the table has. An overdue lease that gets a new deadline
+// has been extended, and no longer counts as overdue.
 func (t *table) update(id lease.ID, r record) {
 	c := t.find(id)
 	mark := c.packed & overdueFlag
+	if mark != 0 && r.deadline != c.deadline {
+		mark = 0
+		t.overdue--
+	}
 	*c = newCell(id, r)
 	c.packed |= mark
 }

@@ -59,8 +59,15 @@ func (m *tableModel) update(*rapid.T) {
 	for _, id := range m.live {
 		switch m.random.IntN(4) {
 		case 0:
-			m.want[id] = randomRecord(m.random)
-			m.table.update(id, m.want[id])
+			r := randomRecord(m.random)
+			if m.random.IntN(2) == 0 {
+				r.deadline = m.want[id].deadline
+			}
+			if r.deadline != m.want[id].deadline {
+				delete(m.overdue, id)
+			}
+			m.want[id] = r
+			m.table.update(id, r)
 		case 1:
 			m.overdue[id] = true
 			m.table.markOverdue(id)

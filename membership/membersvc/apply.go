@@ -35,6 +35,8 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 		result, err = s.observersIn(tx).apply(kind.Observer)
 	case *wire.MembershipCommand_Pruning:
 		s.observersIn(tx).prune(kind.Pruning)
+	case *wire.MembershipCommand_Departure:
+		s.observersIn(tx).serverDeparted()
 	default:
 		result, err = s.applyToServers(tx, &c)
 	}
@@ -46,7 +48,7 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 
 func callerOf(tx *rsm.Tx) string { return strings.ToValidUTF8(tx.Stamp().Caller(), "?") }
 
-// applyToServers runs any command other than an observer's or a pruning. Such a command concerns
+// applyToServers runs any command that is not about observers. Such a command concerns
 // the servers, the goal or the policy, and so builds a new [state].
 func (s *Service) applyToServers(tx *rsm.Tx, c *wire.MembershipCommand) (proto.Message, error) {
 	old := s.working
@@ -80,6 +82,9 @@ func (s *Service) applyToServers(tx *rsm.Tx, c *wire.MembershipCommand) (proto.M
 	case *wire.MembershipCommand_Step:
 		if refusal = old.checkCurrent(kind.Step); refusal == nil {
 			e.advance(decodeStep(kind.Step), kind.Step.GetUnixTime())
+			if len(kind.Step.GetDrop()) > 0 {
+				s.observersIn(tx).serverDeparted()
+			}
 		}
 	default:
 		return nil, errUnknownKind

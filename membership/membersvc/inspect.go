@@ -38,7 +38,7 @@ const (
 
 // Inspect implements [rsm.Service]. It refuses a command that is malformed or past a limit. Some
 // commands get no Access, so that only members can send them: a claim for a seat or its refusal, the
-// planner's step, the policy's request, and the pruning of observers.
+// planner's step, the policy's request, a server's shutdown, and the pruning of observers.
 func (s *Service) Inspect(command []byte) (in rsm.Inspection, err error) {
 	var c wire.MembershipCommand
 	if err = rsm.Decode(command, "membership command", &c); err == nil {
@@ -70,6 +70,8 @@ func (s *Service) Inspect(command []byte) (in rsm.Inspection, err error) {
 		what = "admit " + quote(kind.Admission.GetClaim().GetName())
 	case *wire.MembershipCommand_Refusal:
 		what, in.Protocol = "record the refusal of "+quote(kind.Refusal.GetNameKey()), RefusalProtocol
+	case *wire.MembershipCommand_Departure:
+		what, in.Protocol = "record a server's shutdown", GraceProtocol
 	case *wire.MembershipCommand_Advice:
 		what = protocol.Describe(kind.Advice.GetRequest())
 	case *wire.MembershipCommand_Step:

@@ -49,12 +49,14 @@ func (o *observerTx) renew(holder observer) (*wire.ObserverRenewal, error) {
 	if ttl == 0 {
 		return nil, err
 	}
-	if holder.GetHolderDeadline() != 0 {
+	// The record is read again, since an overdue lease is extended before it is renewed.
+	if holder = o.current(holder.key()); holder.GetHolderDeadline() != 0 {
 		// The holder itself has renewed, so its deadline is the lease's again and need not be
 		// stored separately.
 		is := holder.copied()
-		is.HolderDeadline = 0
+		is.HolderDeadline, is.ExtendedFor = 0, 0
 		o.replace(holder, is)
+		o.setGrace(o.service.grace.afterRenewal(holder, ttl, o.tx.Now()))
 	}
 	return &wire.ObserverRenewal{Lease: holder.GetLease(), TtlMillis: uint64(ttl.Milliseconds())}, nil
 }

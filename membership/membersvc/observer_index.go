@@ -115,6 +115,13 @@ func (s *Service) publishObserver(c observerChange) {
 	}
 }
 
+// ObserversUp returns how many observers have a lease, as of the last commit.
+func (s *Service) ObserversUp() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.observers.byKey) - len(s.observers.down)
+}
+
 // liveObserver returns the record of the observer that process p runs, and a channel that is closed
 // when the record changes. The channel is nil unless p holds the observer's name on a live lease.
 func (s *Service) liveObserver(p *wire.ObserverProcess) (observer, <-chan struct{}) {

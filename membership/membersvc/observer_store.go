@@ -18,6 +18,7 @@ import (
 // key is never a UUID, so tombstones by name and tombstones by UUID can share a prefix.
 const (
 	observerHeaderKey       = "c"
+	observerGraceKey        = "d"
 	observerPrefix          = "v" // Then the name's key.
 	observerIDPrefix        = "u" // Then the UUID, as text. The value is the name's key.
 	observerTombstonePrefix = "x" // Then the name's key, or the UUID as text.

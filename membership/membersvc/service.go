@@ -25,8 +25,9 @@ type Service struct {
 	log    *slog.Logger
 
 	// working is the latest state, with the open transaction's changes. Only the applier uses
-	// working, unpublished, leading and transfers.
+	// working, grace, unpublished, leading and transfers.
 	working *state
+	grace   grace
 	// unpublished has the name keys of the observers that the open transaction may have changed.
 	unpublished map[string]bool
 	// leading is set while the leader's tasks run.
@@ -70,6 +71,7 @@ func New(health rsm.HealthSource, leases *leasesvc.Service, log *slog.Logger) *S
 		working: empty, unpublished: map[string]bool{}, history: []*state{empty}, outcomes: map[string]*operation{}, observers: newObserverIndex(nil),
 	}
 	leases.OnEnd(rsm.Membership, s.leaseEnded)
+	leases.OnOverdue(s.leaseOverdue)
 	return s
 }
 
@@ -77,10 +79,11 @@ func New(health rsm.HealthSource, leases *leasesvc.Service, log *slog.Logger) *S
 func (s *Service) Load(view *rsm.View) error {
 	loaded, outcomes := load(view)
 	index, recent := loadObserverIndex(view), loadRecent(view, loaded.lastOutcome, outcomes)
+	g := loadGrace(view)
 	if err := view.Err(); err != nil {
 		return err
 	}
-	s.working, s.leading = loaded, false
+	s.working, s.grace, s.leading = loaded, g, false
 	clear(s.unpublished)
 	s.mu.Lock()
 	for _, changed := range s.observers.changed {

@@ -113,6 +113,14 @@ func (v RosterView) Tolerance(h rsm.Health) int {
 	return spare(config.Voters)
 }
 
+// Serving returns the seats that observers should be spread over: those that answer the leader, and
+// that are not about to be dropped.
+func (v RosterView) Serving(h rsm.Health) []rsm.Seat {
+	return v.state.seatsWhere(func(m *member, st *seat) bool {
+		return h.Seats[st.id].Answering && st == m.current() && (m.wanted() || len(m.goal.waits) > 0)
+	})
+}
+
 // Running returns the running operations, oldest first.
 func (v RosterView) Running(h rsm.Health) (running []membership.Status) {
 	for _, op := range v.state.running {

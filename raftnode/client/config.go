@@ -52,7 +52,8 @@ type Config struct {
 	ClusterID string
 
 	// SeedsOnly makes the client dial only its seeds, and not the servers that it learns of. Set
-	// it if the servers are behind a load balancer.
+	// it if the servers are behind a load balancer. Such an observer is never moved to even out the
+	// servers' load.
 	SeedsOnly bool
 
 	// FollowNewCluster lets the client move to a different cluster of the same name, once its own

@@ -11,6 +11,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/transport"
 )
 
 var errDisplaced = rsm.Errorf(lease.ErrNotFound, "the observer's lease has ended, or another process has its name")
@@ -44,6 +45,16 @@ func (h holderLeases) Propose(ctx context.Context, command rsm.Command) ([]byte,
 	return proto.Marshal(&wire.LeaseResult{
 		Statuses: []wire.LeaseStatus{wire.LeaseStatus_LEASE_STATUS_OK}, TtlMillis: []uint64{result.GetTtlMillis()},
 	})
+}
+
+// renewOn renews the observer's lease through the given connection, and does not retry.
+func (o *observer) renewOn(ctx context.Context, conn *transport.Conn) error {
+	renew := &wire.ObserverCommand{Kind: &wire.ObserverCommand_Renew{Renew: o.process}}
+	body, err := proto.Marshal(&wire.MembershipCommand{Kind: &wire.MembershipCommand_Observer{Observer: renew}})
+	if err == nil {
+		_, err = conn.Propose(ctx, rsm.Command{Service: rsm.Membership, Body: body, Repeatable: true, Client: o.tracker.config.Caller})
+	}
+	return err
 }
 
 // holderKeys is the connection that an observer's key manager uses. It makes each put on the

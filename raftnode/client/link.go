@@ -16,6 +16,7 @@ import (
 var (
 	errSilent      = errors.New("it has stopped answering")
 	errNotNeeded   = errors.New("another server was chosen")
+	errMoved       = rsm.Errorf(rsm.ErrInterrupted, "the observer has moved to a server with fewer observers")
 	errNotReferred = errors.New("it is not in the cluster of the seed that lists it")
 	errNoIdentity  = errors.New("it does not say which cluster it belongs to")
 )
@@ -30,6 +31,9 @@ type link struct {
 	// life ends with the connection, and its cause says why.
 	life context.Context //nolint:containedctx // It is the link's lifetime, not a call's.
 	end  context.CancelCauseFunc
+	// current ends with life, or earlier if the observer moves to a server with fewer observers.
+	current   context.Context //nolint:containedctx // It is a part of the link's lifetime.
+	markMoved context.CancelCauseFunc
 
 	// The tracker's mutex protects the fields below.
 
@@ -51,6 +55,18 @@ type link struct {
 	// drainTimer ends the link when it fires. It is set once the server is shutting down, to give
 	// the calls in flight time to finish.
 	drainTimer *time.Timer
+	// users counts the calls and watches in progress on the link.
+	users int
+	// retired is set once the observer has moved to a server with fewer observers. It is the route of
+	// the link's remaining users, and the link ends with the last of them.
+	retired *activeConn
+}
+
+func newLink(ctx context.Context, address string, referrer *wire.Cluster) *link {
+	l := &link{address: address, referrer: referrer}
+	l.life, l.end = context.WithCancelCause(ctx)
+	l.current, l.markMoved = context.WithCancelCause(l.life)
+	return l
 }
 
 // listen dials, and passes each beacon to onBeacon. It returns when the connection fails, the
@@ -71,18 +87,26 @@ func (l *link) listen(network transport.Network, config *Config, p reconnectPoli
 	}
 	defer conn.Close()
 	watchdog.Reset(p.firstBeaconTimeout())
-	request := &wire.FollowRequest{MaxInterval: int64(p.maxInterval()), Caller: config.Caller, Observer: strings.TrimSpace(config.Name)}
-	for beacon, err := range conn.Follow(l.life, request) {
-		if err == nil {
-			err = onBeacon(conn, beacon)
+	follow := func(ctx context.Context, request *wire.FollowRequest) error {
+		request.MaxInterval, request.Caller, request.Observer = int64(p.maxInterval()), config.Caller, strings.TrimSpace(config.Name)
+		for beacon, err := range conn.Follow(ctx, request) {
+			if err == nil {
+				err = onBeacon(conn, beacon)
+			}
+			if err != nil {
+				return err
+			}
+			stop()
+			stop = l.expectBeacon(conn, 3*p.interval(beacon))
 		}
-		if err != nil {
-			l.end(err)
-			return
-		}
-		stop()
-		stop = l.expectBeacon(conn, 3*p.interval(beacon))
+		return nil
 	}
+	err = follow(l.current, &wire.FollowRequest{Movable: p.movable})
+	if errors.Is(err, errMoved) && l.life.Err() == nil {
+		// The link's remaining users still depend on beacons to notice that the server has failed.
+		err = follow(l.life, &wire.FollowRequest{Moved: true})
+	}
+	l.end(err)
 }
 
 // expectBeacon ends the link unless stop is called within timeout. It waits for longer while answers

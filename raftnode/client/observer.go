@@ -85,6 +85,9 @@ func startObserver(c *Client, claim *wire.Claim, remembered []byte) {
 	}
 	ctx, stop := context.WithCancel(t.life)
 	o.stop = stop
+	if t.policy.movable {
+		t.work.Go(func() { t.rebalance(ctx, o.renewOn) })
+	}
 	t.work.Go(func() {
 		defer close(o.done)
 		if err := o.run(ctx); ctx.Err() == nil {

@@ -26,14 +26,18 @@ const (
 // other servers.
 //
 // In the methods, clients is the number of clients that a server reports in its beacons.
-type reconnectPolicy struct{ ttl time.Duration }
+type reconnectPolicy struct {
+	ttl time.Duration
+	// movable says that a server with too many observers may ask this one to move.
+	movable bool
+}
 
 func (c Config) policy() reconnectPolicy {
 	if c.Name == "" {
 		return reconnectPolicy{}
 	}
 	// The delays grow with the TTL only up to the default TTL.
-	return reconnectPolicy{min(c.TTL, defaultTTL)}
+	return reconnectPolicy{ttl: min(c.TTL, defaultTTL), movable: !c.SeedsOnly}
 }
 
 // order returns the seeds in the order in which to try them.
@@ -102,6 +106,15 @@ func (p reconnectPolicy) delay(last *wire.Beacon, cause error, slack float64) ti
 	}
 	window := p.reconnectWindow(last)
 	return time.Duration(slack*float64(window)) + rand.N(window/2+1) //nolint:gosec // Jitter need not be unpredictable.
+}
+
+// trialTimeout returns how soon a server must answer a renewal for an observer to move to it from one
+// that works. The lease's TTL is that of the last renewal, since a resumed lease keeps its own.
+func (p reconnectPolicy) trialTimeout(last *renewal) time.Duration {
+	if last == nil {
+		return p.ttl / 10
+	}
+	return min(p.ttl, last.ttl) / 10
 }
 
 // renewal records when an observer sent its latest successful renewal, and the lease's TTL.

@@ -42,8 +42,8 @@ func (c *remote) call(ctx context.Context, stale bool, attempt func(context.Cont
 		moves    = c.tracker.moves.Load()
 	)
 	for first := true; ; first = false {
-		r, err := c.tracker.route(ctx, stale)
-		if err = cmp.Or(err, c.tracker.movedSince(moves)); err != nil && overload != nil {
+		r, done, err := c.tracker.use(ctx, stale, moves)
+		if err != nil && overload != nil {
 			// The ErrOverloaded error is included as text and not wrapped. It also matches
 			// ErrNotApplied, which is true of that one attempt and may not be of the whole call.
 			return rsm.Errorf(ErrOverloaded, "%w; an attempt failed with %q", err, overload.Error())
@@ -54,6 +54,7 @@ func (c *remote) call(ctx context.Context, stale bool, attempt func(context.Cont
 		err = attempt(bounded, r)
 		cutShort := bounded.Err() != nil
 		release()
+		done()
 
 		switch {
 		case err == nil || rsm.IsRejection(err):
@@ -239,11 +240,17 @@ func (c *remote) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, e
 			return
 		}
 		moves := c.tracker.moves.Load()
-		r, err := c.tracker.route(ctx, false)
-		if err = cmp.Or(err, c.tracker.movedSince(moves)); err != nil {
+		r, done, err := c.tracker.use(ctx, false, moves)
+		if err != nil {
 			yield(nil, err)
 			return
 		}
+		if c.urgent {
+			// An observer's own watch loses nothing by starting again, so it moves with the observer.
+			done()
+			r.open, done = rsm.Within(r.open, r.link.current)
+		}
+		defer done()
 		// A watch does not finish by itself, so it leaves a server as soon as that starts to shut
 		// down.
 		bounded, release := rsm.Within(ctx, r.open)

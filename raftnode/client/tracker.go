@@ -31,7 +31,8 @@ const (
 // candidate in turn, and keeps every link that answers, even if its server cannot serve yet. So
 // the client learns at once when one of them finds a leader. The first link whose beacon says that
 // it can serve becomes the active connection, and the others are closed. When the active
-// connection ends, a new search starts.
+// connection ends, a new search starts. An observer also changes its active connection without a
+// search, when its server asks it to: see [tracker.rebalance].
 //
 // Every link and every search has a goroutine, which the work field tracks. Those goroutines, and
 // those of the client's callers, change the tracker's state under mu, and never block while they
@@ -47,6 +48,8 @@ type tracker struct {
 	problems problems
 	// unsaved is signalled when there may be something new to save in Config.Dir.
 	unsaved chan struct{}
+	// askedToMove is signalled when the active server asks an observer to move.
+	askedToMove chan struct{}
 	// memberID is an observer's UUID, to be saved.
 	memberID atomic.Pointer[[]byte]
 	// renewal is an observer's latest renewal, which sets how soon it reconnects.
@@ -86,6 +89,22 @@ type activeConn struct {
 	stopNewCalls, abortCalls context.CancelCauseFunc
 }
 
+// stop ends the connection's watches. Its calls are aborted too, unless its server is shutting down
+// gracefully and will finish them. The caller holds the tracker's mutex.
+func (a *activeConn) stop(cause error) {
+	if a.open.Err() != nil {
+		return
+	}
+	a.stopNewCalls(cause)
+	if l := a.link; errors.Is(cause, rsm.ErrClosed) {
+		// Give the calls in flight two election timeouts to finish, since the server may need one
+		// just to transfer its leadership.
+		l.drainTimer = time.AfterFunc(2*electionTimeout(l.beacon), func() { l.end(cause) })
+	} else {
+		a.abortCalls(cause)
+	}
+}
+
 func startTracker(ctx context.Context, config Config, memory *wire.ClientMemory) *tracker {
 	t := &tracker{
 		config:  config,
@@ -95,8 +114,8 @@ func startTracker(ctx context.Context, config Config, memory *wire.ClientMemory)
 			name: config.Cluster, id: config.pinnedID(), followNew: config.FollowNewCluster, cluster: memory.GetCluster(),
 			electionTimeout: time.Duration(memory.GetElectionTimeout()), servers: memory.GetServers(), version: memory.GetVersion(),
 		},
-		unsaved: make(chan struct{}, 1),
-		links:   map[string]*link{},
+		unsaved: make(chan struct{}, 1), askedToMove: make(chan struct{}, 1),
+		links: map[string]*link{},
 	}
 	t.memberID.Store(new(memory.GetId()))
 	t.life, t.stop = context.WithCancelCause(ctx)
@@ -215,7 +234,11 @@ func (t *tracker) follow(address string, referrer *wire.Cluster, startNext func(
 		defer startNext()
 		return t.onBeacon(l, conn, beacon)
 	})
+	t.forget(l)
+}
 
+// forget cleans up after a link whose connection has ended.
+func (t *tracker) forget(l *link) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if l.drainTimer != nil {
@@ -223,12 +246,12 @@ func (t *tracker) follow(address string, referrer *wire.Cluster, startNext func(
 	}
 	cause := context.Cause(l.life)
 	t.deactivate(l, cause)
-	if t.links[address] != l {
+	if t.links[l.address] != l {
 		return
 	}
-	delete(t.links, address)
+	delete(t.links, l.address)
 	if !errors.Is(cause, errNotNeeded) {
-		t.problems.note(address, cause)
+		t.problems.note(l.address, cause)
 	}
 }
 
@@ -238,8 +261,7 @@ func (t *tracker) open(address string, referrer *wire.Cluster) *link {
 	if old := t.links[address]; t.active != nil || slices.Contains(t.failed, address) || old != nil && old.life.Err() == nil {
 		return nil
 	}
-	l := &link{address: address, referrer: referrer}
-	l.life, l.end = context.WithCancelCause(t.life)
+	l := newLink(t.life, address, referrer)
 	t.links[address] = l
 	t.problems.notePending(address)
 	return l
@@ -254,7 +276,7 @@ func (t *tracker) onBeacon(l *link, conn *transport.Conn, beacon *wire.Beacon) e
 	if l.referrer != nil && !l.referrer.Same(cluster) {
 		return errNotReferred
 	}
-	eligible := unfit == nil && t.active == nil && l.drainTimer == nil && l.life.Err() == nil
+	eligible := unfit == nil && t.active == nil && l.drainTimer == nil && l.current.Err() == nil
 	if err := t.view.check(cluster); err != nil {
 		if !eligible || !t.triedAll || !t.view.shouldMoveTo(cluster, time.Since(t.unservedSince)) {
 			return err
@@ -273,11 +295,15 @@ func (t *tracker) onBeacon(l *link, conn *transport.Conn, beacon *wire.Beacon) e
 	}
 
 	switch {
+	case unfit != nil && l.retired != nil:
+		l.retired.stop(unfit)
 	case unfit != nil:
 		t.deactivate(l, unfit)
 		t.problems.note(l.address, unfit)
 	case eligible:
 		t.activate(l)
+	case beacon.GetMove() && l.retired == nil:
+		rsm.Poke(t.askedToMove)
 	}
 	if t.view.learn(cluster, beacon.GetVersion(), l.servers) {
 		rsm.Poke(t.unsaved)
@@ -327,22 +353,14 @@ func (t *tracker) activate(l *link) {
 	t.config.Logger.Debug("following a server", "address", l.address)
 }
 
-// deactivate starts a search if l is the active connection. The calls on l are aborted, unless its
-// server is shutting down gracefully and will finish them.
+// deactivate stops using l and starts a search, if l is the active connection.
 func (t *tracker) deactivate(l *link, cause error) {
 	old := t.active
 	if old == nil || old.link != l || t.life.Err() != nil {
 		return
 	}
 	t.active, t.prevClients = nil, l.clients
-	old.stopNewCalls(cause)
-	if errors.Is(cause, rsm.ErrClosed) && l.life.Err() == nil {
-		// Give the calls in flight two election timeouts to finish, since the server may need one
-		// just to transfer its leadership.
-		l.drainTimer = time.AfterFunc(2*electionTimeout(l.beacon), func() { l.end(cause) })
-	} else {
-		old.abortCalls(cause)
-	}
+	old.stop(cause)
 	if time.Since(old.began) >= forgetFailuresAfter {
 		t.failed = nil
 	}

@@ -31,7 +31,7 @@ var recordMessages = map[string]proto.Message{
 	"membership m": &wire.MembershipMemberRecord{}, "membership o": &wire.MembershipOperationRecord{},
 	"membership t": &wire.MembershipTombstoneRecord{}, "membership c": &wire.ObserverHeader{},
 	"membership v": &wire.ObserverRecord{}, "membership x": &wire.ObserverTombstone{},
-	"membership r": &wire.MembershipRefusal{},
+	"membership r": &wire.MembershipRefusal{}, "membership d": &wire.ObserverGrace{},
 
 	"lease a": &wire.LeaseAttachment{}, "lease c": &wire.LeaseCounters{}, "lease l": &wire.LeaseRecord{},
 

@@ -232,9 +232,17 @@ func (s story) observe(dir string) {
 
 	start("down", time.Second, time.Hour)
 	start("pruned", time.Second, time.Millisecond)
+	late := start("late", time.Second, time.Hour)
 	time.Sleep(time.Second / 2) // They renew.
 	s.KillObserver("down")
 	s.KillObserver("pruned")
+	s.Isolate("late")
+	s.Stop("d") // The three leases are extended.
+	s.Start("d")
+	time.Sleep(2 * time.Second)
+	s.Heal()
+	s.check(late.Ready(ctx))
+	s.check(late.Leave(ctx))
 	s.Eventually("an observer to be pruned", func() bool { return sure(m.List(ctx)).Observers == 3 })
 }
 

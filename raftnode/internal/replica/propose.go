@@ -151,8 +151,7 @@ func (r *Replica) Resign(ctx context.Context) {
 // replica that is cut off from the leader.
 func (r *Replica) Drain(ctx context.Context, cause error) error {
 	r.calls.refuse(cause)
-	_, connected := r.status.contexts()
-	bounded, release := rsm.Within(ctx, connected)
+	bounded, release := rsm.Within(ctx, r.Connected())
 	defer release()
 	if r.calls.room.Acquire(bounded, core.MaxPendingBytes) == nil {
 		r.calls.room.Release(core.MaxPendingBytes)

@@ -52,6 +52,12 @@ func (r *Replica) Serving() context.Context {
 	return serving
 }
 
+// Connected is like [Replica.Serving], and also ends when the replica loses touch with the leader.
+func (r *Replica) Connected() context.Context {
+	_, connected := r.status.contexts()
+	return connected
+}
+
 var errCutOff = rsm.Errorf(rsm.ErrInterrupted, "this node has lost touch with the leader")
 
 // statusBoard publishes the core's status to other goroutines.
