@@ -124,6 +124,14 @@ func ExampleManager_SetPolicy() {
 	}
 }
 
+func ExampleManager_SetPolicy_leader() {
+	// Lead from the east, or else from the west. The tie-breaker leads only while no other voter can.
+	err := members.SetPolicy(ctx, membership.Policy{LeaderZones: "east, west", LastResort: "tiebreaker"})
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
 func ExampleManager_UpdatePolicy() {
 	// The other rules stay as they are, even if someone changes them at the same time.
 	_, err := members.UpdatePolicy(ctx, func(p *membership.Policy) { p.Open = false })

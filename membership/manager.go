@@ -165,7 +165,8 @@ func (m *Manager) List(ctx context.Context, options ...ReadOption) (Roster, erro
 }
 
 // Transfer transfers leadership to the named voter, and returns once that voter leads.
-// It succeeds if the voter is already the leader.
+// It succeeds if the voter is already the leader. If the [Policy] prefers another voter,
+// leadership returns there after the policy's usual wait.
 func (m *Manager) Transfer(ctx context.Context, name string) error {
 	refs, err := parseRefs(name)
 	if err != nil {
@@ -202,6 +203,11 @@ func (m *Manager) Policy(ctx context.Context, options ...ReadOption) (Policy, er
 
 // SetPolicy replaces every rule of the cluster's policy. Operations that the old
 // policy started keep running. To change only some rules, use [Manager.UpdatePolicy].
+//
+// A rule for the leader is refused while any voter or learner runs a release older than
+// v0.2.0. So is a name ([ErrUnknownMember]) or a zone that is new to the policy and matches
+// no server, unless one that has yet to join might: that is, the policy is Open, or the goal
+// has that name or, for a zone, any newcomer.
 func (m *Manager) SetPolicy(ctx context.Context, policy Policy) error {
 	if err := protocol.Policy(policy).Check(); err != nil {
 		return rsm.NotApplied(err)

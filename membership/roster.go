@@ -22,6 +22,8 @@ type Roster struct {
 	Joint bool
 	// Leader is the leader's name, or "" if the answering node knows none.
 	Leader string
+	// Placement is as of the read. [Manager.Watch] reports no change of it.
+	Placement Placement
 	// Members holds the servers and then the observers. Both groups, and Goal, are
 	// sorted by [Name.Key].
 	Members []Member
@@ -95,6 +97,7 @@ func decodeRoster(w *wire.MembershipRoster) Roster {
 	r := Roster{Version: w.GetVersion(), Joint: w.GetJoint(), Leader: w.GetLeader(), Observers: int(w.GetObservers())}
 	v := w.GetVersions()
 	r.Protocol, r.Machine, r.MachineVersion = int(v.GetProtocol()), v.GetMachine(), int(v.GetMachineVersion())
+	r.Placement = Placement{Preferred: w.GetPreferred(), LastResort: w.GetLastResort(), Unmet: w.GetUnmet()}
 	for _, m := range w.GetMembers() {
 		r.Members = append(r.Members, decodeMember(m))
 	}

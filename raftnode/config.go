@@ -75,7 +75,7 @@ type Config struct {
 	Machine Machine
 
 	// Zone names the node's failure domain. The membership policy spreads the
-	// voters over zones.
+	// voters over zones, and can prefer some for the leader.
 	Zone string
 
 	// Tags are labels that are listed with the member. They are limited to 4 KiB in total.

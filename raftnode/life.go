@@ -170,7 +170,8 @@ func (n *Node) replicaConfig() replica.Config {
 	return replica.Config{
 		Seat: rsm.Seat(n.store.Identity().Seat), Name: n.claim.GetName(), Store: n.store, Services: n.services.all,
 		ElectionTimeout: n.settings.ElectionTimeout, Health: &n.services.health, Meters: &n.reporter.meters, Logger: n.log, Env: n.settings.env,
-		NameOf: func(seat rsm.Seat) string { return n.services.roster().Claim(seat).GetName() },
+		NameOf:     func(seat rsm.Seat) string { return n.services.roster().Claim(seat).GetName() },
+		Priorities: func() rsm.Priorities { return n.services.roster().Priorities() },
 	}
 }
 

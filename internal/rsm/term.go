@@ -1,6 +1,7 @@
 package rsm
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -54,12 +55,43 @@ func (c Configuration) Votes(seat Seat) bool {
 	return slices.Contains(c.Voters, seat) || slices.Contains(c.Outgoing, seat)
 }
 
+// Quorum reports whether the seats that pass are a majority of the voters, and of the outgoing voters
+// too if c is joint.
+func (c Configuration) Quorum(pass func(Seat) bool) bool {
+	majority := func(voters []Seat) bool {
+		passed := 0
+		for _, seat := range voters {
+			if pass(seat) {
+				passed++
+			}
+		}
+		return 2*passed > len(voters)
+	}
+	return majority(c.Voters) && (!c.Joint() || majority(c.Outgoing))
+}
+
 // Equal reports whether c and d are the same.
 func (c Configuration) Equal(d Configuration) bool {
 	return slices.Equal(c.Voters, d.Voters) &&
 		slices.Equal(c.Outgoing, d.Outgoing) &&
 		slices.Equal(c.Learners, d.Learners)
 }
+
+// Priority says how much the membership policy wants a seat to lead. It is zero for a seat that the
+// policy does not mention, and the highest for the one that it prefers most.
+type Priority int
+
+// LastResort is the lowest priority: that of a seat which should lead only if no other can.
+const LastResort Priority = -1
+
+// Priorities has the priority of each seat.
+type Priorities map[Seat]Priority
+
+// Compare orders seats by priority, the highest first.
+func (p Priorities) Compare(a, b Seat) int { return cmp.Compare(p[b], p[a]) }
+
+// IsLastResort reports whether a seat has the priority [LastResort].
+func (p Priorities) IsLastResort(seat Seat) bool { return p[seat] == LastResort }
 
 // Health is what the leader observes of the seats. Followers get a copy with every
 // heartbeat. A Health is immutable once published.
@@ -86,6 +118,11 @@ type Progress struct {
 	// DiskStalled means that the seat answers, and that a write to its log has been under way for an
 	// election timeout.
 	DiskStalled bool
+	// Stopping means that the seat's node is shutting down, so it should not be given leadership.
+	Stopping bool
+	// Unreached counts the other voters that answer the leader, and have not answered this voter's
+	// pings lately. They would not hear it if it led.
+	Unreached int
 	// Match is the last log index that the seat is known to have stored.
 	Match uint64
 	// StoredBefore stands in for Match until the seat has stored an entry in this term. It is how

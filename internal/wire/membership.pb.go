@@ -107,6 +107,7 @@ type MembershipCommand struct {
 	//	*MembershipCommand_Step
 	//	*MembershipCommand_Advice
 	//	*MembershipCommand_Pruning
+	//	*MembershipCommand_Handovers
 	//	*MembershipCommand_Observer
 	Kind          isMembershipCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
@@ -240,6 +241,15 @@ func (x *MembershipCommand) GetPruning() *ObserverPruning {
 	return nil
 }
 
+func (x *MembershipCommand) GetHandovers() *MembershipHandovers {
+	if x != nil {
+		if x, ok := x.Kind.(*MembershipCommand_Handovers); ok {
+			return x.Handovers
+		}
+	}
+	return nil
+}
+
 func (x *MembershipCommand) GetObserver() *ObserverCommand {
 	if x != nil {
 		if x, ok := x.Kind.(*MembershipCommand_Observer); ok {
@@ -299,6 +309,11 @@ type MembershipCommand_Pruning struct {
 	Pruning *ObserverPruning `protobuf:"bytes,8,opt,name=pruning,proto3,oneof"`
 }
 
+type MembershipCommand_Handovers struct {
+	// So does this, which needs protocol 2.
+	Handovers *MembershipHandovers `protobuf:"bytes,11,opt,name=handovers,proto3,oneof"`
+}
+
 type MembershipCommand_Observer struct {
 	// This comes from an observer.
 	Observer *ObserverCommand `protobuf:"bytes,7,opt,name=observer,proto3,oneof"`
@@ -323,6 +338,8 @@ func (*MembershipCommand_Step) isMembershipCommand_Kind() {}
 func (*MembershipCommand_Advice) isMembershipCommand_Kind() {}
 
 func (*MembershipCommand_Pruning) isMembershipCommand_Kind() {}
+
+func (*MembershipCommand_Handovers) isMembershipCommand_Kind() {}
 
 func (*MembershipCommand_Observer) isMembershipCommand_Kind() {}
 
@@ -471,8 +488,12 @@ type MembershipPolicy struct {
 	Open   bool                   `protobuf:"varint,1,opt,name=open,proto3" json:"open,omitempty"`
 	Voters uint32                 `protobuf:"varint,2,opt,name=voters,proto3" json:"voters,omitempty"`
 	// In nanoseconds.
-	DeadAfter     int64 `protobuf:"varint,3,opt,name=dead_after,json=deadAfter,proto3" json:"dead_after,omitempty"`
-	RemoveAfter   int64 `protobuf:"varint,4,opt,name=remove_after,json=removeAfter,proto3" json:"remove_after,omitempty"`
+	DeadAfter   int64 `protobuf:"varint,3,opt,name=dead_after,json=deadAfter,proto3" json:"dead_after,omitempty"`
+	RemoveAfter int64 `protobuf:"varint,4,opt,name=remove_after,json=removeAfter,proto3" json:"remove_after,omitempty"`
+	// Lists with commas between their items. They need protocol 2.
+	LeaderMembers string `protobuf:"bytes,5,opt,name=leader_members,json=leaderMembers,proto3" json:"leader_members,omitempty"`
+	LeaderZones   string `protobuf:"bytes,6,opt,name=leader_zones,json=leaderZones,proto3" json:"leader_zones,omitempty"`
+	LastResort    string `protobuf:"bytes,7,opt,name=last_resort,json=lastResort,proto3" json:"last_resort,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -535,6 +556,80 @@ func (x *MembershipPolicy) GetRemoveAfter() int64 {
 	return 0
 }
 
+func (x *MembershipPolicy) GetLeaderMembers() string {
+	if x != nil {
+		return x.LeaderMembers
+	}
+	return ""
+}
+
+func (x *MembershipPolicy) GetLeaderZones() string {
+	if x != nil {
+		return x.LeaderZones
+	}
+	return ""
+}
+
+func (x *MembershipPolicy) GetLastResort() string {
+	if x != nil {
+		return x.LastResort
+	}
+	return ""
+}
+
+// MembershipHandovers sets the count of that name in a seat's record.
+type MembershipHandovers struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Seat          uint64                 `protobuf:"varint,1,opt,name=seat,proto3" json:"seat,omitempty"`
+	Count         uint32                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MembershipHandovers) Reset() {
+	*x = MembershipHandovers{}
+	mi := &file_quorate_membership_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MembershipHandovers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MembershipHandovers) ProtoMessage() {}
+
+func (x *MembershipHandovers) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_membership_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MembershipHandovers.ProtoReflect.Descriptor instead.
+func (*MembershipHandovers) Descriptor() ([]byte, []int) {
+	return file_quorate_membership_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *MembershipHandovers) GetSeat() uint64 {
+	if x != nil {
+		return x.Seat
+	}
+	return 0
+}
+
+func (x *MembershipHandovers) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
 // MembershipPolicySwap is a compare-and-swap: it stores the replacement only if the
 // policy equals the expected one.
 type MembershipPolicySwap struct {
@@ -547,7 +642,7 @@ type MembershipPolicySwap struct {
 
 func (x *MembershipPolicySwap) Reset() {
 	*x = MembershipPolicySwap{}
-	mi := &file_quorate_membership_proto_msgTypes[4]
+	mi := &file_quorate_membership_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -559,7 +654,7 @@ func (x *MembershipPolicySwap) String() string {
 func (*MembershipPolicySwap) ProtoMessage() {}
 
 func (x *MembershipPolicySwap) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[4]
+	mi := &file_quorate_membership_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -572,7 +667,7 @@ func (x *MembershipPolicySwap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipPolicySwap.ProtoReflect.Descriptor instead.
 func (*MembershipPolicySwap) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{4}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *MembershipPolicySwap) GetExpected() *MembershipPolicy {
@@ -602,7 +697,7 @@ type MembershipAdmission struct {
 
 func (x *MembershipAdmission) Reset() {
 	*x = MembershipAdmission{}
-	mi := &file_quorate_membership_proto_msgTypes[5]
+	mi := &file_quorate_membership_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -614,7 +709,7 @@ func (x *MembershipAdmission) String() string {
 func (*MembershipAdmission) ProtoMessage() {}
 
 func (x *MembershipAdmission) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[5]
+	mi := &file_quorate_membership_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -627,7 +722,7 @@ func (x *MembershipAdmission) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipAdmission.ProtoReflect.Descriptor instead.
 func (*MembershipAdmission) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{5}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *MembershipAdmission) GetClaim() *Claim {
@@ -663,7 +758,7 @@ type MembershipRefusal struct {
 
 func (x *MembershipRefusal) Reset() {
 	*x = MembershipRefusal{}
-	mi := &file_quorate_membership_proto_msgTypes[6]
+	mi := &file_quorate_membership_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -675,7 +770,7 @@ func (x *MembershipRefusal) String() string {
 func (*MembershipRefusal) ProtoMessage() {}
 
 func (x *MembershipRefusal) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[6]
+	mi := &file_quorate_membership_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -688,7 +783,7 @@ func (x *MembershipRefusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipRefusal.ProtoReflect.Descriptor instead.
 func (*MembershipRefusal) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{6}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *MembershipRefusal) GetNameKey() string {
@@ -734,7 +829,7 @@ type MembershipStep struct {
 
 func (x *MembershipStep) Reset() {
 	*x = MembershipStep{}
-	mi := &file_quorate_membership_proto_msgTypes[7]
+	mi := &file_quorate_membership_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -746,7 +841,7 @@ func (x *MembershipStep) String() string {
 func (*MembershipStep) ProtoMessage() {}
 
 func (x *MembershipStep) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[7]
+	mi := &file_quorate_membership_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -759,7 +854,7 @@ func (x *MembershipStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipStep.ProtoReflect.Descriptor instead.
 func (*MembershipStep) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{7}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *MembershipStep) GetVersion() uint64 {
@@ -837,7 +932,7 @@ type MembershipAdvice struct {
 
 func (x *MembershipAdvice) Reset() {
 	*x = MembershipAdvice{}
-	mi := &file_quorate_membership_proto_msgTypes[8]
+	mi := &file_quorate_membership_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -849,7 +944,7 @@ func (x *MembershipAdvice) String() string {
 func (*MembershipAdvice) ProtoMessage() {}
 
 func (x *MembershipAdvice) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[8]
+	mi := &file_quorate_membership_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -862,7 +957,7 @@ func (x *MembershipAdvice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipAdvice.ProtoReflect.Descriptor instead.
 func (*MembershipAdvice) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{8}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *MembershipAdvice) GetRevision() uint64 {
@@ -898,7 +993,7 @@ type MembershipQuery struct {
 
 func (x *MembershipQuery) Reset() {
 	*x = MembershipQuery{}
-	mi := &file_quorate_membership_proto_msgTypes[9]
+	mi := &file_quorate_membership_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -910,7 +1005,7 @@ func (x *MembershipQuery) String() string {
 func (*MembershipQuery) ProtoMessage() {}
 
 func (x *MembershipQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[9]
+	mi := &file_quorate_membership_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -923,7 +1018,7 @@ func (x *MembershipQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipQuery.ProtoReflect.Descriptor instead.
 func (*MembershipQuery) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{9}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *MembershipQuery) GetKind() isMembershipQuery_Kind {
@@ -1074,7 +1169,7 @@ type MembershipRefs struct {
 
 func (x *MembershipRefs) Reset() {
 	*x = MembershipRefs{}
-	mi := &file_quorate_membership_proto_msgTypes[10]
+	mi := &file_quorate_membership_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1086,7 +1181,7 @@ func (x *MembershipRefs) String() string {
 func (*MembershipRefs) ProtoMessage() {}
 
 func (x *MembershipRefs) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[10]
+	mi := &file_quorate_membership_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1099,7 +1194,7 @@ func (x *MembershipRefs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipRefs.ProtoReflect.Descriptor instead.
 func (*MembershipRefs) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{10}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *MembershipRefs) GetMembers() []*MembershipRef {
@@ -1120,7 +1215,7 @@ type MembershipSafety struct {
 
 func (x *MembershipSafety) Reset() {
 	*x = MembershipSafety{}
-	mi := &file_quorate_membership_proto_msgTypes[11]
+	mi := &file_quorate_membership_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1132,7 +1227,7 @@ func (x *MembershipSafety) String() string {
 func (*MembershipSafety) ProtoMessage() {}
 
 func (x *MembershipSafety) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[11]
+	mi := &file_quorate_membership_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1145,7 +1240,7 @@ func (x *MembershipSafety) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipSafety.ProtoReflect.Descriptor instead.
 func (*MembershipSafety) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{11}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *MembershipSafety) GetSafe() bool {
@@ -1180,7 +1275,7 @@ type MembershipStatus struct {
 
 func (x *MembershipStatus) Reset() {
 	*x = MembershipStatus{}
-	mi := &file_quorate_membership_proto_msgTypes[12]
+	mi := &file_quorate_membership_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1192,7 +1287,7 @@ func (x *MembershipStatus) String() string {
 func (*MembershipStatus) ProtoMessage() {}
 
 func (x *MembershipStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[12]
+	mi := &file_quorate_membership_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1205,7 +1300,7 @@ func (x *MembershipStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipStatus.ProtoReflect.Descriptor instead.
 func (*MembershipStatus) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{12}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *MembershipStatus) GetKey() string {
@@ -1281,7 +1376,7 @@ type MembershipStatuses struct {
 
 func (x *MembershipStatuses) Reset() {
 	*x = MembershipStatuses{}
-	mi := &file_quorate_membership_proto_msgTypes[13]
+	mi := &file_quorate_membership_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1293,7 +1388,7 @@ func (x *MembershipStatuses) String() string {
 func (*MembershipStatuses) ProtoMessage() {}
 
 func (x *MembershipStatuses) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[13]
+	mi := &file_quorate_membership_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1306,7 +1401,7 @@ func (x *MembershipStatuses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipStatuses.ProtoReflect.Descriptor instead.
 func (*MembershipStatuses) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{13}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *MembershipStatuses) GetStatuses() []*MembershipStatus {
@@ -1335,14 +1430,18 @@ type MembershipRoster struct {
 	// Set if more members follow, to the key of the last name here.
 	MoreAfter string `protobuf:"bytes,7,opt,name=more_after,json=moreAfter,proto3" json:"more_after,omitempty"`
 	// The cluster's. A server of protocol 1 leaves them out.
-	Versions      *Versions `protobuf:"bytes,8,opt,name=versions,proto3" json:"versions,omitempty"`
+	Versions *Versions `protobuf:"bytes,8,opt,name=versions,proto3" json:"versions,omitempty"`
+	// As in membership.Placement.
+	Preferred     []string `protobuf:"bytes,12,rep,name=preferred,proto3" json:"preferred,omitempty"`
+	LastResort    []string `protobuf:"bytes,13,rep,name=last_resort,json=lastResort,proto3" json:"last_resort,omitempty"`
+	Unmet         string   `protobuf:"bytes,14,opt,name=unmet,proto3" json:"unmet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MembershipRoster) Reset() {
 	*x = MembershipRoster{}
-	mi := &file_quorate_membership_proto_msgTypes[14]
+	mi := &file_quorate_membership_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1354,7 +1453,7 @@ func (x *MembershipRoster) String() string {
 func (*MembershipRoster) ProtoMessage() {}
 
 func (x *MembershipRoster) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[14]
+	mi := &file_quorate_membership_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1367,7 +1466,7 @@ func (x *MembershipRoster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipRoster.ProtoReflect.Descriptor instead.
 func (*MembershipRoster) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{14}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *MembershipRoster) GetVersion() uint64 {
@@ -1426,6 +1525,27 @@ func (x *MembershipRoster) GetVersions() *Versions {
 	return nil
 }
 
+func (x *MembershipRoster) GetPreferred() []string {
+	if x != nil {
+		return x.Preferred
+	}
+	return nil
+}
+
+func (x *MembershipRoster) GetLastResort() []string {
+	if x != nil {
+		return x.LastResort
+	}
+	return nil
+}
+
+func (x *MembershipRoster) GetUnmet() string {
+	if x != nil {
+		return x.Unmet
+	}
+	return ""
+}
+
 type MembershipMember struct {
 	state                   protoimpl.MessageState `protogen:"open.v1"`
 	Name                    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1453,7 +1573,7 @@ type MembershipMember struct {
 
 func (x *MembershipMember) Reset() {
 	*x = MembershipMember{}
-	mi := &file_quorate_membership_proto_msgTypes[15]
+	mi := &file_quorate_membership_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1465,7 +1585,7 @@ func (x *MembershipMember) String() string {
 func (*MembershipMember) ProtoMessage() {}
 
 func (x *MembershipMember) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[15]
+	mi := &file_quorate_membership_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1478,7 +1598,7 @@ func (x *MembershipMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipMember.ProtoReflect.Descriptor instead.
 func (*MembershipMember) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{15}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *MembershipMember) GetName() string {
@@ -1619,7 +1739,7 @@ type MembershipTarget struct {
 
 func (x *MembershipTarget) Reset() {
 	*x = MembershipTarget{}
-	mi := &file_quorate_membership_proto_msgTypes[16]
+	mi := &file_quorate_membership_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1631,7 +1751,7 @@ func (x *MembershipTarget) String() string {
 func (*MembershipTarget) ProtoMessage() {}
 
 func (x *MembershipTarget) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[16]
+	mi := &file_quorate_membership_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1644,7 +1764,7 @@ func (x *MembershipTarget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipTarget.ProtoReflect.Descriptor instead.
 func (*MembershipTarget) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{16}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *MembershipTarget) GetName() string {
@@ -1684,7 +1804,7 @@ type MembershipWatch struct {
 
 func (x *MembershipWatch) Reset() {
 	*x = MembershipWatch{}
-	mi := &file_quorate_membership_proto_msgTypes[17]
+	mi := &file_quorate_membership_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1696,7 +1816,7 @@ func (x *MembershipWatch) String() string {
 func (*MembershipWatch) ProtoMessage() {}
 
 func (x *MembershipWatch) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[17]
+	mi := &file_quorate_membership_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1709,7 +1829,7 @@ func (x *MembershipWatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipWatch.ProtoReflect.Descriptor instead.
 func (*MembershipWatch) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{17}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *MembershipWatch) GetKind() isMembershipWatch_Kind {
@@ -1796,7 +1916,7 @@ type MembershipPosition struct {
 
 func (x *MembershipPosition) Reset() {
 	*x = MembershipPosition{}
-	mi := &file_quorate_membership_proto_msgTypes[18]
+	mi := &file_quorate_membership_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1808,7 +1928,7 @@ func (x *MembershipPosition) String() string {
 func (*MembershipPosition) ProtoMessage() {}
 
 func (x *MembershipPosition) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[18]
+	mi := &file_quorate_membership_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1821,7 +1941,7 @@ func (x *MembershipPosition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipPosition.ProtoReflect.Descriptor instead.
 func (*MembershipPosition) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{18}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *MembershipPosition) GetRevision() uint64 {
@@ -1877,7 +1997,7 @@ type MembershipEvents struct {
 
 func (x *MembershipEvents) Reset() {
 	*x = MembershipEvents{}
-	mi := &file_quorate_membership_proto_msgTypes[19]
+	mi := &file_quorate_membership_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1889,7 +2009,7 @@ func (x *MembershipEvents) String() string {
 func (*MembershipEvents) ProtoMessage() {}
 
 func (x *MembershipEvents) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[19]
+	mi := &file_quorate_membership_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1902,7 +2022,7 @@ func (x *MembershipEvents) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipEvents.ProtoReflect.Descriptor instead.
 func (*MembershipEvents) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{19}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *MembershipEvents) GetEvents() []*MembershipEvent {
@@ -1931,7 +2051,7 @@ type MembershipEvent struct {
 
 func (x *MembershipEvent) Reset() {
 	*x = MembershipEvent{}
-	mi := &file_quorate_membership_proto_msgTypes[20]
+	mi := &file_quorate_membership_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1943,7 +2063,7 @@ func (x *MembershipEvent) String() string {
 func (*MembershipEvent) ProtoMessage() {}
 
 func (x *MembershipEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[20]
+	mi := &file_quorate_membership_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1956,7 +2076,7 @@ func (x *MembershipEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipEvent.ProtoReflect.Descriptor instead.
 func (*MembershipEvent) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{20}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *MembershipEvent) GetType() string {
@@ -1996,7 +2116,7 @@ type MembershipHeader struct {
 
 func (x *MembershipHeader) Reset() {
 	*x = MembershipHeader{}
-	mi := &file_quorate_membership_proto_msgTypes[21]
+	mi := &file_quorate_membership_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2008,7 +2128,7 @@ func (x *MembershipHeader) String() string {
 func (*MembershipHeader) ProtoMessage() {}
 
 func (x *MembershipHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[21]
+	mi := &file_quorate_membership_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2021,7 +2141,7 @@ func (x *MembershipHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipHeader.ProtoReflect.Descriptor instead.
 func (*MembershipHeader) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{21}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *MembershipHeader) GetVersion() uint64 {
@@ -2085,7 +2205,7 @@ type MembershipMemberRecord struct {
 
 func (x *MembershipMemberRecord) Reset() {
 	*x = MembershipMemberRecord{}
-	mi := &file_quorate_membership_proto_msgTypes[22]
+	mi := &file_quorate_membership_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2097,7 +2217,7 @@ func (x *MembershipMemberRecord) String() string {
 func (*MembershipMemberRecord) ProtoMessage() {}
 
 func (x *MembershipMemberRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[22]
+	mi := &file_quorate_membership_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2110,7 +2230,7 @@ func (x *MembershipMemberRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipMemberRecord.ProtoReflect.Descriptor instead.
 func (*MembershipMemberRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{22}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *MembershipMemberRecord) GetId() []byte {
@@ -2145,13 +2265,15 @@ type MembershipSeatRecord struct {
 	Abandoned      bool   `protobuf:"varint,11,opt,name=abandoned,proto3" json:"abandoned,omitempty"`
 	Machine        string `protobuf:"bytes,12,opt,name=machine,proto3" json:"machine,omitempty"`
 	MachineVersion uint32 `protobuf:"varint,13,opt,name=machine_version,json=machineVersion,proto3" json:"machine_version,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// How often the policy has transferred leadership to the seat, or tried to, since it last kept it.
+	Handovers     uint32 `protobuf:"varint,16,opt,name=handovers,proto3" json:"handovers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MembershipSeatRecord) Reset() {
 	*x = MembershipSeatRecord{}
-	mi := &file_quorate_membership_proto_msgTypes[23]
+	mi := &file_quorate_membership_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2163,7 +2285,7 @@ func (x *MembershipSeatRecord) String() string {
 func (*MembershipSeatRecord) ProtoMessage() {}
 
 func (x *MembershipSeatRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[23]
+	mi := &file_quorate_membership_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2176,7 +2298,7 @@ func (x *MembershipSeatRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipSeatRecord.ProtoReflect.Descriptor instead.
 func (*MembershipSeatRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{23}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *MembershipSeatRecord) GetSeat() uint64 {
@@ -2270,6 +2392,13 @@ func (x *MembershipSeatRecord) GetMachineVersion() uint32 {
 	return 0
 }
 
+func (x *MembershipSeatRecord) GetHandovers() uint32 {
+	if x != nil {
+		return x.Handovers
+	}
+	return 0
+}
+
 // MembershipGoalRecord is stored under the name's key.
 type MembershipGoalRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2293,7 +2422,7 @@ type MembershipGoalRecord struct {
 
 func (x *MembershipGoalRecord) Reset() {
 	*x = MembershipGoalRecord{}
-	mi := &file_quorate_membership_proto_msgTypes[24]
+	mi := &file_quorate_membership_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2305,7 +2434,7 @@ func (x *MembershipGoalRecord) String() string {
 func (*MembershipGoalRecord) ProtoMessage() {}
 
 func (x *MembershipGoalRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[24]
+	mi := &file_quorate_membership_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2318,7 +2447,7 @@ func (x *MembershipGoalRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipGoalRecord.ProtoReflect.Descriptor instead.
 func (*MembershipGoalRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{24}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *MembershipGoalRecord) GetName() string {
@@ -2417,7 +2546,7 @@ type MembershipOperationRecord struct {
 
 func (x *MembershipOperationRecord) Reset() {
 	*x = MembershipOperationRecord{}
-	mi := &file_quorate_membership_proto_msgTypes[25]
+	mi := &file_quorate_membership_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2429,7 +2558,7 @@ func (x *MembershipOperationRecord) String() string {
 func (*MembershipOperationRecord) ProtoMessage() {}
 
 func (x *MembershipOperationRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[25]
+	mi := &file_quorate_membership_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2442,7 +2571,7 @@ func (x *MembershipOperationRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipOperationRecord.ProtoReflect.Descriptor instead.
 func (*MembershipOperationRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{25}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *MembershipOperationRecord) GetNumber() uint64 {
@@ -2527,7 +2656,7 @@ type MembershipWantRecord struct {
 
 func (x *MembershipWantRecord) Reset() {
 	*x = MembershipWantRecord{}
-	mi := &file_quorate_membership_proto_msgTypes[26]
+	mi := &file_quorate_membership_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2539,7 +2668,7 @@ func (x *MembershipWantRecord) String() string {
 func (*MembershipWantRecord) ProtoMessage() {}
 
 func (x *MembershipWantRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[26]
+	mi := &file_quorate_membership_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2552,7 +2681,7 @@ func (x *MembershipWantRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipWantRecord.ProtoReflect.Descriptor instead.
 func (*MembershipWantRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{26}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *MembershipWantRecord) GetNameKey() string {
@@ -2588,7 +2717,7 @@ type MembershipTombstoneRecord struct {
 
 func (x *MembershipTombstoneRecord) Reset() {
 	*x = MembershipTombstoneRecord{}
-	mi := &file_quorate_membership_proto_msgTypes[27]
+	mi := &file_quorate_membership_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2600,7 +2729,7 @@ func (x *MembershipTombstoneRecord) String() string {
 func (*MembershipTombstoneRecord) ProtoMessage() {}
 
 func (x *MembershipTombstoneRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_membership_proto_msgTypes[27]
+	mi := &file_quorate_membership_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2613,7 +2742,7 @@ func (x *MembershipTombstoneRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MembershipTombstoneRecord.ProtoReflect.Descriptor instead.
 func (*MembershipTombstoneRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_membership_proto_rawDescGZIP(), []int{27}
+	return file_quorate_membership_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *MembershipTombstoneRecord) GetTombstone() *Tombstone {
@@ -2634,7 +2763,7 @@ var File_quorate_membership_proto protoreflect.FileDescriptor
 
 const file_quorate_membership_proto_rawDesc = "" +
 	"\n" +
-	"\x18quorate/membership.proto\x12\aquorate\x1a\x16quorate/identity.proto\x1a\x16quorate/observer.proto\x1a\x16quorate/versions.proto\"\xe6\x04\n" +
+	"\x18quorate/membership.proto\x12\aquorate\x1a\x16quorate/identity.proto\x1a\x16quorate/observer.proto\x1a\x16quorate/versions.proto\"\xa4\x05\n" +
 	"\x11MembershipCommand\x126\n" +
 	"\arequest\x18\x01 \x01(\v2\x1a.quorate.MembershipRequestH\x00R\arequest\x12\x18\n" +
 	"\x06cancel\x18\x02 \x01(\tH\x00R\x06cancel\x123\n" +
@@ -2647,7 +2776,8 @@ const file_quorate_membership_proto_rawDesc = "" +
 	"\tdeparture\x18\x0f \x01(\v2\x18.quorate.ServerDepartureH\x00R\tdeparture\x12-\n" +
 	"\x04step\x18\x05 \x01(\v2\x17.quorate.MembershipStepH\x00R\x04step\x123\n" +
 	"\x06advice\x18\x06 \x01(\v2\x19.quorate.MembershipAdviceH\x00R\x06advice\x124\n" +
-	"\apruning\x18\b \x01(\v2\x18.quorate.ObserverPruningH\x00R\apruning\x126\n" +
+	"\apruning\x18\b \x01(\v2\x18.quorate.ObserverPruningH\x00R\apruning\x12<\n" +
+	"\thandovers\x18\v \x01(\v2\x1c.quorate.MembershipHandoversH\x00R\thandovers\x126\n" +
 	"\bobserver\x18\a \x01(\v2\x18.quorate.ObserverCommandH\x00R\bobserverB\x06\n" +
 	"\x04kind\"\xd4\x02\n" +
 	"\x11MembershipRequest\x123\n" +
@@ -2671,13 +2801,20 @@ const file_quorate_membership_proto_rawDesc = "" +
 	"\rMembershipRef\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x19\n" +
-	"\bname_key\x18\x03 \x01(\tR\anameKey\"\x80\x01\n" +
+	"\bname_key\x18\x03 \x01(\tR\anameKey\"\xeb\x01\n" +
 	"\x10MembershipPolicy\x12\x12\n" +
 	"\x04open\x18\x01 \x01(\bR\x04open\x12\x16\n" +
 	"\x06voters\x18\x02 \x01(\rR\x06voters\x12\x1d\n" +
 	"\n" +
 	"dead_after\x18\x03 \x01(\x03R\tdeadAfter\x12!\n" +
-	"\fremove_after\x18\x04 \x01(\x03R\vremoveAfter\"\x8a\x01\n" +
+	"\fremove_after\x18\x04 \x01(\x03R\vremoveAfter\x12%\n" +
+	"\x0eleader_members\x18\x05 \x01(\tR\rleaderMembers\x12!\n" +
+	"\fleader_zones\x18\x06 \x01(\tR\vleaderZones\x12\x1f\n" +
+	"\vlast_resort\x18\a \x01(\tR\n" +
+	"lastResort\"?\n" +
+	"\x13MembershipHandovers\x12\x12\n" +
+	"\x04seat\x18\x01 \x01(\x04R\x04seat\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\"\x8a\x01\n" +
 	"\x14MembershipPolicySwap\x125\n" +
 	"\bexpected\x18\x01 \x01(\v2\x19.quorate.MembershipPolicyR\bexpected\x12;\n" +
 	"\vreplacement\x18\x02 \x01(\v2\x19.quorate.MembershipPolicyR\vreplacement\"p\n" +
@@ -2730,7 +2867,7 @@ const file_quorate_membership_proto_rawDesc = "" +
 	"\aeffects\x18\t \x03(\tR\aeffects\"_\n" +
 	"\x12MembershipStatuses\x125\n" +
 	"\bstatuses\x18\x01 \x03(\v2\x19.quorate.MembershipStatusR\bstatuses\x12\x12\n" +
-	"\x04more\x18\x02 \x01(\bR\x04more\"\xaa\x02\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\"\xff\x02\n" +
 	"\x10MembershipRoster\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x14\n" +
 	"\x05joint\x18\x02 \x01(\bR\x05joint\x12\x16\n" +
@@ -2740,7 +2877,11 @@ const file_quorate_membership_proto_rawDesc = "" +
 	"\tobservers\x18\x06 \x01(\x04R\tobservers\x12\x1d\n" +
 	"\n" +
 	"more_after\x18\a \x01(\tR\tmoreAfter\x12-\n" +
-	"\bversions\x18\b \x01(\v2\x11.quorate.VersionsR\bversions\"\x9e\x04\n" +
+	"\bversions\x18\b \x01(\v2\x11.quorate.VersionsR\bversions\x12\x1c\n" +
+	"\tpreferred\x18\f \x03(\tR\tpreferred\x12\x1f\n" +
+	"\vlast_resort\x18\r \x03(\tR\n" +
+	"lastResort\x12\x14\n" +
+	"\x05unmet\x18\x0e \x01(\tR\x05unmet\"\x9e\x04\n" +
 	"\x10MembershipMember\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\fR\x02id\x12\x12\n" +
@@ -2795,7 +2936,7 @@ const file_quorate_membership_proto_rawDesc = "" +
 	"\x06policy\x18\a \x01(\v2\x19.quorate.MembershipPolicyR\x06policy\"]\n" +
 	"\x16MembershipMemberRecord\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x123\n" +
-	"\x05seats\x18\x02 \x03(\v2\x1d.quorate.MembershipSeatRecordR\x05seats\"\xe9\x02\n" +
+	"\x05seats\x18\x02 \x03(\v2\x1d.quorate.MembershipSeatRecordR\x05seats\"\x87\x03\n" +
 	"\x14MembershipSeatRecord\x12\x12\n" +
 	"\x04seat\x18\x01 \x01(\x04R\x04seat\x12\x12\n" +
 	"\x04disk\x18\x02 \x01(\fR\x04disk\x12\x18\n" +
@@ -2810,7 +2951,8 @@ const file_quorate_membership_proto_rawDesc = "" +
 	" \x01(\bR\x06proven\x12\x1c\n" +
 	"\tabandoned\x18\v \x01(\bR\tabandoned\x12\x18\n" +
 	"\amachine\x18\f \x01(\tR\amachine\x12'\n" +
-	"\x0fmachine_version\x18\r \x01(\rR\x0emachineVersion\"\x96\x02\n" +
+	"\x0fmachine_version\x18\r \x01(\rR\x0emachineVersion\x12\x1c\n" +
+	"\thandovers\x18\x10 \x01(\rR\thandovers\"\x96\x02\n" +
 	"\x14MembershipGoalRecord\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\rR\x04role\x12\x14\n" +
@@ -2858,90 +3000,92 @@ func file_quorate_membership_proto_rawDescGZIP() []byte {
 }
 
 var file_quorate_membership_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_quorate_membership_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_quorate_membership_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_quorate_membership_proto_goTypes = []any{
 	(MembershipRequest_Kind)(0),       // 0: quorate.MembershipRequest.Kind
 	(*MembershipCommand)(nil),         // 1: quorate.MembershipCommand
 	(*MembershipRequest)(nil),         // 2: quorate.MembershipRequest
 	(*MembershipRef)(nil),             // 3: quorate.MembershipRef
 	(*MembershipPolicy)(nil),          // 4: quorate.MembershipPolicy
-	(*MembershipPolicySwap)(nil),      // 5: quorate.MembershipPolicySwap
-	(*MembershipAdmission)(nil),       // 6: quorate.MembershipAdmission
-	(*MembershipRefusal)(nil),         // 7: quorate.MembershipRefusal
-	(*MembershipStep)(nil),            // 8: quorate.MembershipStep
-	(*MembershipAdvice)(nil),          // 9: quorate.MembershipAdvice
-	(*MembershipQuery)(nil),           // 10: quorate.MembershipQuery
-	(*MembershipRefs)(nil),            // 11: quorate.MembershipRefs
-	(*MembershipSafety)(nil),          // 12: quorate.MembershipSafety
-	(*MembershipStatus)(nil),          // 13: quorate.MembershipStatus
-	(*MembershipStatuses)(nil),        // 14: quorate.MembershipStatuses
-	(*MembershipRoster)(nil),          // 15: quorate.MembershipRoster
-	(*MembershipMember)(nil),          // 16: quorate.MembershipMember
-	(*MembershipTarget)(nil),          // 17: quorate.MembershipTarget
-	(*MembershipWatch)(nil),           // 18: quorate.MembershipWatch
-	(*MembershipPosition)(nil),        // 19: quorate.MembershipPosition
-	(*MembershipEvents)(nil),          // 20: quorate.MembershipEvents
-	(*MembershipEvent)(nil),           // 21: quorate.MembershipEvent
-	(*MembershipHeader)(nil),          // 22: quorate.MembershipHeader
-	(*MembershipMemberRecord)(nil),    // 23: quorate.MembershipMemberRecord
-	(*MembershipSeatRecord)(nil),      // 24: quorate.MembershipSeatRecord
-	(*MembershipGoalRecord)(nil),      // 25: quorate.MembershipGoalRecord
-	(*MembershipOperationRecord)(nil), // 26: quorate.MembershipOperationRecord
-	(*MembershipWantRecord)(nil),      // 27: quorate.MembershipWantRecord
-	(*MembershipTombstoneRecord)(nil), // 28: quorate.MembershipTombstoneRecord
-	(*ServerDeparture)(nil),           // 29: quorate.ServerDeparture
-	(*ObserverPruning)(nil),           // 30: quorate.ObserverPruning
-	(*ObserverCommand)(nil),           // 31: quorate.ObserverCommand
-	(*Claim)(nil),                     // 32: quorate.Claim
-	(*Versions)(nil),                  // 33: quorate.Versions
-	(*Tag)(nil),                       // 34: quorate.Tag
-	(*ObserverProcess)(nil),           // 35: quorate.ObserverProcess
-	(*Tombstone)(nil),                 // 36: quorate.Tombstone
+	(*MembershipHandovers)(nil),       // 5: quorate.MembershipHandovers
+	(*MembershipPolicySwap)(nil),      // 6: quorate.MembershipPolicySwap
+	(*MembershipAdmission)(nil),       // 7: quorate.MembershipAdmission
+	(*MembershipRefusal)(nil),         // 8: quorate.MembershipRefusal
+	(*MembershipStep)(nil),            // 9: quorate.MembershipStep
+	(*MembershipAdvice)(nil),          // 10: quorate.MembershipAdvice
+	(*MembershipQuery)(nil),           // 11: quorate.MembershipQuery
+	(*MembershipRefs)(nil),            // 12: quorate.MembershipRefs
+	(*MembershipSafety)(nil),          // 13: quorate.MembershipSafety
+	(*MembershipStatus)(nil),          // 14: quorate.MembershipStatus
+	(*MembershipStatuses)(nil),        // 15: quorate.MembershipStatuses
+	(*MembershipRoster)(nil),          // 16: quorate.MembershipRoster
+	(*MembershipMember)(nil),          // 17: quorate.MembershipMember
+	(*MembershipTarget)(nil),          // 18: quorate.MembershipTarget
+	(*MembershipWatch)(nil),           // 19: quorate.MembershipWatch
+	(*MembershipPosition)(nil),        // 20: quorate.MembershipPosition
+	(*MembershipEvents)(nil),          // 21: quorate.MembershipEvents
+	(*MembershipEvent)(nil),           // 22: quorate.MembershipEvent
+	(*MembershipHeader)(nil),          // 23: quorate.MembershipHeader
+	(*MembershipMemberRecord)(nil),    // 24: quorate.MembershipMemberRecord
+	(*MembershipSeatRecord)(nil),      // 25: quorate.MembershipSeatRecord
+	(*MembershipGoalRecord)(nil),      // 26: quorate.MembershipGoalRecord
+	(*MembershipOperationRecord)(nil), // 27: quorate.MembershipOperationRecord
+	(*MembershipWantRecord)(nil),      // 28: quorate.MembershipWantRecord
+	(*MembershipTombstoneRecord)(nil), // 29: quorate.MembershipTombstoneRecord
+	(*ServerDeparture)(nil),           // 30: quorate.ServerDeparture
+	(*ObserverPruning)(nil),           // 31: quorate.ObserverPruning
+	(*ObserverCommand)(nil),           // 32: quorate.ObserverCommand
+	(*Claim)(nil),                     // 33: quorate.Claim
+	(*Versions)(nil),                  // 34: quorate.Versions
+	(*Tag)(nil),                       // 35: quorate.Tag
+	(*ObserverProcess)(nil),           // 36: quorate.ObserverProcess
+	(*Tombstone)(nil),                 // 37: quorate.Tombstone
 }
 var file_quorate_membership_proto_depIdxs = []int32{
 	2,  // 0: quorate.MembershipCommand.request:type_name -> quorate.MembershipRequest
 	4,  // 1: quorate.MembershipCommand.policy:type_name -> quorate.MembershipPolicy
-	5,  // 2: quorate.MembershipCommand.policy_swap:type_name -> quorate.MembershipPolicySwap
-	6,  // 3: quorate.MembershipCommand.admission:type_name -> quorate.MembershipAdmission
-	7,  // 4: quorate.MembershipCommand.refusal:type_name -> quorate.MembershipRefusal
-	29, // 5: quorate.MembershipCommand.departure:type_name -> quorate.ServerDeparture
-	8,  // 6: quorate.MembershipCommand.step:type_name -> quorate.MembershipStep
-	9,  // 7: quorate.MembershipCommand.advice:type_name -> quorate.MembershipAdvice
-	30, // 8: quorate.MembershipCommand.pruning:type_name -> quorate.ObserverPruning
-	31, // 9: quorate.MembershipCommand.observer:type_name -> quorate.ObserverCommand
-	0,  // 10: quorate.MembershipRequest.kind:type_name -> quorate.MembershipRequest.Kind
-	3,  // 11: quorate.MembershipRequest.members:type_name -> quorate.MembershipRef
-	3,  // 12: quorate.MembershipRequest.learners:type_name -> quorate.MembershipRef
-	4,  // 13: quorate.MembershipPolicySwap.expected:type_name -> quorate.MembershipPolicy
-	4,  // 14: quorate.MembershipPolicySwap.replacement:type_name -> quorate.MembershipPolicy
-	32, // 15: quorate.MembershipAdmission.claim:type_name -> quorate.Claim
-	2,  // 16: quorate.MembershipAdvice.request:type_name -> quorate.MembershipRequest
-	2,  // 17: quorate.MembershipQuery.dry_run:type_name -> quorate.MembershipRequest
-	11, // 18: quorate.MembershipQuery.can_stop:type_name -> quorate.MembershipRefs
-	3,  // 19: quorate.MembershipQuery.voter:type_name -> quorate.MembershipRef
-	3,  // 20: quorate.MembershipRefs.members:type_name -> quorate.MembershipRef
-	13, // 21: quorate.MembershipStatuses.statuses:type_name -> quorate.MembershipStatus
-	16, // 22: quorate.MembershipRoster.members:type_name -> quorate.MembershipMember
-	17, // 23: quorate.MembershipRoster.goal:type_name -> quorate.MembershipTarget
-	33, // 24: quorate.MembershipRoster.versions:type_name -> quorate.Versions
-	34, // 25: quorate.MembershipMember.tags:type_name -> quorate.Tag
-	19, // 26: quorate.MembershipWatch.roster:type_name -> quorate.MembershipPosition
-	35, // 27: quorate.MembershipWatch.observer:type_name -> quorate.ObserverProcess
-	21, // 28: quorate.MembershipEvents.events:type_name -> quorate.MembershipEvent
-	19, // 29: quorate.MembershipEvents.position:type_name -> quorate.MembershipPosition
-	15, // 30: quorate.MembershipEvent.roster:type_name -> quorate.MembershipRoster
-	16, // 31: quorate.MembershipEvent.member:type_name -> quorate.MembershipMember
-	4,  // 32: quorate.MembershipHeader.policy:type_name -> quorate.MembershipPolicy
-	24, // 33: quorate.MembershipMemberRecord.seats:type_name -> quorate.MembershipSeatRecord
-	34, // 34: quorate.MembershipSeatRecord.tags:type_name -> quorate.Tag
-	0,  // 35: quorate.MembershipOperationRecord.kind:type_name -> quorate.MembershipRequest.Kind
-	27, // 36: quorate.MembershipOperationRecord.wants:type_name -> quorate.MembershipWantRecord
-	36, // 37: quorate.MembershipTombstoneRecord.tombstone:type_name -> quorate.Tombstone
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	6,  // 2: quorate.MembershipCommand.policy_swap:type_name -> quorate.MembershipPolicySwap
+	7,  // 3: quorate.MembershipCommand.admission:type_name -> quorate.MembershipAdmission
+	8,  // 4: quorate.MembershipCommand.refusal:type_name -> quorate.MembershipRefusal
+	30, // 5: quorate.MembershipCommand.departure:type_name -> quorate.ServerDeparture
+	9,  // 6: quorate.MembershipCommand.step:type_name -> quorate.MembershipStep
+	10, // 7: quorate.MembershipCommand.advice:type_name -> quorate.MembershipAdvice
+	31, // 8: quorate.MembershipCommand.pruning:type_name -> quorate.ObserverPruning
+	5,  // 9: quorate.MembershipCommand.handovers:type_name -> quorate.MembershipHandovers
+	32, // 10: quorate.MembershipCommand.observer:type_name -> quorate.ObserverCommand
+	0,  // 11: quorate.MembershipRequest.kind:type_name -> quorate.MembershipRequest.Kind
+	3,  // 12: quorate.MembershipRequest.members:type_name -> quorate.MembershipRef
+	3,  // 13: quorate.MembershipRequest.learners:type_name -> quorate.MembershipRef
+	4,  // 14: quorate.MembershipPolicySwap.expected:type_name -> quorate.MembershipPolicy
+	4,  // 15: quorate.MembershipPolicySwap.replacement:type_name -> quorate.MembershipPolicy
+	33, // 16: quorate.MembershipAdmission.claim:type_name -> quorate.Claim
+	2,  // 17: quorate.MembershipAdvice.request:type_name -> quorate.MembershipRequest
+	2,  // 18: quorate.MembershipQuery.dry_run:type_name -> quorate.MembershipRequest
+	12, // 19: quorate.MembershipQuery.can_stop:type_name -> quorate.MembershipRefs
+	3,  // 20: quorate.MembershipQuery.voter:type_name -> quorate.MembershipRef
+	3,  // 21: quorate.MembershipRefs.members:type_name -> quorate.MembershipRef
+	14, // 22: quorate.MembershipStatuses.statuses:type_name -> quorate.MembershipStatus
+	17, // 23: quorate.MembershipRoster.members:type_name -> quorate.MembershipMember
+	18, // 24: quorate.MembershipRoster.goal:type_name -> quorate.MembershipTarget
+	34, // 25: quorate.MembershipRoster.versions:type_name -> quorate.Versions
+	35, // 26: quorate.MembershipMember.tags:type_name -> quorate.Tag
+	20, // 27: quorate.MembershipWatch.roster:type_name -> quorate.MembershipPosition
+	36, // 28: quorate.MembershipWatch.observer:type_name -> quorate.ObserverProcess
+	22, // 29: quorate.MembershipEvents.events:type_name -> quorate.MembershipEvent
+	20, // 30: quorate.MembershipEvents.position:type_name -> quorate.MembershipPosition
+	16, // 31: quorate.MembershipEvent.roster:type_name -> quorate.MembershipRoster
+	17, // 32: quorate.MembershipEvent.member:type_name -> quorate.MembershipMember
+	4,  // 33: quorate.MembershipHeader.policy:type_name -> quorate.MembershipPolicy
+	25, // 34: quorate.MembershipMemberRecord.seats:type_name -> quorate.MembershipSeatRecord
+	35, // 35: quorate.MembershipSeatRecord.tags:type_name -> quorate.Tag
+	0,  // 36: quorate.MembershipOperationRecord.kind:type_name -> quorate.MembershipRequest.Kind
+	28, // 37: quorate.MembershipOperationRecord.wants:type_name -> quorate.MembershipWantRecord
+	37, // 38: quorate.MembershipTombstoneRecord.tombstone:type_name -> quorate.Tombstone
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_quorate_membership_proto_init() }
@@ -2963,9 +3107,10 @@ func file_quorate_membership_proto_init() {
 		(*MembershipCommand_Step)(nil),
 		(*MembershipCommand_Advice)(nil),
 		(*MembershipCommand_Pruning)(nil),
+		(*MembershipCommand_Handovers)(nil),
 		(*MembershipCommand_Observer)(nil),
 	}
-	file_quorate_membership_proto_msgTypes[9].OneofWrappers = []any{
+	file_quorate_membership_proto_msgTypes[10].OneofWrappers = []any{
 		(*MembershipQuery_Roster)(nil),
 		(*MembershipQuery_EveryoneAfter)(nil),
 		(*MembershipQuery_Operation)(nil),
@@ -2975,7 +3120,7 @@ func file_quorate_membership_proto_init() {
 		(*MembershipQuery_CanStop)(nil),
 		(*MembershipQuery_Voter)(nil),
 	}
-	file_quorate_membership_proto_msgTypes[17].OneofWrappers = []any{
+	file_quorate_membership_proto_msgTypes[18].OneofWrappers = []any{
 		(*MembershipWatch_Operation)(nil),
 		(*MembershipWatch_Roster)(nil),
 		(*MembershipWatch_Observer)(nil),
@@ -2986,7 +3131,7 @@ func file_quorate_membership_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quorate_membership_proto_rawDesc), len(file_quorate_membership_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   28,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

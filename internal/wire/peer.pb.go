@@ -739,6 +739,8 @@ type Pulse struct {
 	SteppedDown bool `protobuf:"varint,10,opt,name=stepped_down,json=steppedDown,proto3" json:"stepped_down,omitempty"`
 	// The commands that the sender forwards are not getting through to the leader.
 	CannotForward bool `protobuf:"varint,11,opt,name=cannot_forward,json=cannotForward,proto3" json:"cannot_forward,omitempty"`
+	// The sender's node is shutting down.
+	Stopping      bool `protobuf:"varint,12,opt,name=stopping,proto3" json:"stopping,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -850,6 +852,13 @@ func (x *Pulse) GetCannotForward() bool {
 	return false
 }
 
+func (x *Pulse) GetStopping() bool {
+	if x != nil {
+		return x.Stopping
+	}
+	return false
+}
+
 // Digests lists a replica's Cursor.digest after each of a run of consecutive commands.
 type Digests struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -936,6 +945,8 @@ type Observation struct {
 	DiskStalled   bool   `protobuf:"varint,7,opt,name=disk_stalled,json=diskStalled,proto3" json:"disk_stalled,omitempty"`
 	StoredBefore  uint64 `protobuf:"varint,8,opt,name=stored_before,json=storedBefore,proto3" json:"stored_before,omitempty"`
 	StoredUnknown bool   `protobuf:"varint,11,opt,name=stored_unknown,json=storedUnknown,proto3" json:"stored_unknown,omitempty"`
+	Stopping      bool   `protobuf:"varint,9,opt,name=stopping,proto3" json:"stopping,omitempty"`
+	Unreached     uint32 `protobuf:"varint,10,opt,name=unreached,proto3" json:"unreached,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1031,6 +1042,20 @@ func (x *Observation) GetStoredUnknown() bool {
 		return x.StoredUnknown
 	}
 	return false
+}
+
+func (x *Observation) GetStopping() bool {
+	if x != nil {
+		return x.Stopping
+	}
+	return false
+}
+
+func (x *Observation) GetUnreached() uint32 {
+	if x != nil {
+		return x.Unreached
+	}
+	return 0
 }
 
 // Handover is a leadership transfer request: it asks the leader of a term to transfer
@@ -1443,7 +1468,7 @@ const file_quorate_peer_proto_rawDesc = "" +
 	"\x05round\x18\x04 \x01(\x04R\x05round\"K\n" +
 	"\aReceipt\x12*\n" +
 	"\ainquiry\x18\x01 \x01(\v2\x10.quorate.InquiryR\ainquiry\x12\x14\n" +
-	"\x05taken\x18\x02 \x01(\x04R\x05taken\"\xf6\x02\n" +
+	"\x05taken\x18\x02 \x01(\x04R\x05taken\"\x92\x03\n" +
 	"\x05Pulse\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x18\n" +
 	"\aapplied\x18\x02 \x01(\x04R\aapplied\x12!\n" +
@@ -1456,12 +1481,13 @@ const file_quorate_peer_proto_rawDesc = "" +
 	"\areached\x18\t \x03(\x04R\areached\x12!\n" +
 	"\fstepped_down\x18\n" +
 	" \x01(\bR\vsteppedDown\x12%\n" +
-	"\x0ecannot_forward\x18\v \x01(\bR\rcannotForward\"s\n" +
+	"\x0ecannot_forward\x18\v \x01(\bR\rcannotForward\x12\x1a\n" +
+	"\bstopping\x18\f \x01(\bR\bstopping\"s\n" +
 	"\aDigests\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x18\n" +
 	"\adigests\x18\x02 \x03(\x06R\adigests\x12\x1c\n" +
 	"\tconfirmed\x18\x03 \x01(\x04R\tconfirmed\x12\x1a\n" +
-	"\bdisputed\x18\x04 \x01(\bR\bdisputed\"\x95\x02\n" +
+	"\bdisputed\x18\x04 \x01(\bR\bdisputed\"\xcf\x02\n" +
 	"\vObservation\x12\x12\n" +
 	"\x04seat\x18\x01 \x01(\x04R\x04seat\x12\x1c\n" +
 	"\tanswering\x18\x02 \x01(\bR\tanswering\x12\x1b\n" +
@@ -1471,7 +1497,10 @@ const file_quorate_peer_proto_rawDesc = "" +
 	"\asilence\x18\x06 \x01(\x03R\asilence\x12!\n" +
 	"\fdisk_stalled\x18\a \x01(\bR\vdiskStalled\x12#\n" +
 	"\rstored_before\x18\b \x01(\x04R\fstoredBefore\x12%\n" +
-	"\x0estored_unknown\x18\v \x01(\bR\rstoredUnknown\".\n" +
+	"\x0estored_unknown\x18\v \x01(\bR\rstoredUnknown\x12\x1a\n" +
+	"\bstopping\x18\t \x01(\bR\bstopping\x12\x1c\n" +
+	"\tunreached\x18\n" +
+	" \x01(\rR\tunreached\".\n" +
 	"\bHandover\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\x04R\x02to\"\xcc\x02\n" +

@@ -65,12 +65,16 @@ func (s *Service) applyToServers(tx *rsm.Tx, c *wire.MembershipCommand) (proto.M
 		}
 		refusal = rsm.Errorf(errStale, "membership has changed since the policy made this request")
 	case *wire.MembershipCommand_Policy:
-		e.policy = protocol.DecodePolicy(kind.Policy)
+		e.setPolicy(protocol.DecodePolicy(kind.Policy))
 	case *wire.MembershipCommand_PolicySwap:
 		if old.policy != protocol.DecodePolicy(kind.PolicySwap.GetExpected()) {
 			refusal = protocol.ErrPolicyChanged
 		}
-		e.policy = protocol.DecodePolicy(kind.PolicySwap.GetReplacement())
+		e.setPolicy(protocol.DecodePolicy(kind.PolicySwap.GetReplacement()))
+	case *wire.MembershipCommand_Handovers:
+		if _, st := e.seat(rsm.Seat(kind.Handovers.GetSeat())); st != nil {
+			st.handovers = kind.Handovers.GetCount()
+		}
 	case *wire.MembershipCommand_Admission:
 		refusal = cmp.Or(rsm.CheckBuild(tx.Versions(), kind.Admission.GetClaim()), e.applyClaim(kind.Admission))
 		if refusal == nil && e.version == old.version {

@@ -307,7 +307,7 @@ func (c *cluster) carryOut(r *rsm.TaskRequest) error {
 		return nil
 	}
 	target, words := *cmp.Or(r.Configuration, &from), c.tell(r.Command)
-	if fault := unsafeChange(from, target, health); fault != "" {
+	if fault := unsafeChange(from, target, health, c.state().priorities()); fault != "" {
 		c.t.Errorf("%s, from %+v to %+v under %+v: %s", words, from, target, health, fault)
 	}
 	if _, err := c.conn.Propose(context.Background(), rsm.Command{Service: rsm.Membership, Body: r.Command}); err != nil {
@@ -355,7 +355,7 @@ func (c conn) Transfer(_ context.Context, to rsm.Seat) error {
 
 // unsafeChange says which rule a change of configuration breaks, or "". It is
 // the tests' own statement of the rules, and shares no code with the planner.
-func unsafeChange(from, to rsm.Configuration, h rsm.Health) string {
+func unsafeChange(from, to rsm.Configuration, h rsm.Health, priorities rsm.Priorities) string {
 	most := func(seats []rsm.Seat, caughtUp bool) bool {
 		n := 0
 		for _, id := range seats {
@@ -390,7 +390,7 @@ func unsafeChange(from, to rsm.Configuration, h rsm.Health) string {
 		if !stays && (!well || !slices.Contains(from.Learners, id)) {
 			return "a seat gets a vote without being a healthy learner"
 		}
-		if stays && well && !slices.Contains(to.Voters, h.Leader) {
+		if stays && well && priorities[id] != rsm.LastResort && !slices.Contains(to.Voters, h.Leader) {
 			return "the leader should have transferred leadership first"
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/internal/protocol"
 )
 
 // edit is the next state while a command builds it. Its members are copies, and may be changed in
@@ -42,6 +43,16 @@ func (e *edit) enter(key, name string) *member {
 		e.members = slices.Insert(e.members, i, &member{key: key, name: name})
 	}
 	return e.members[i]
+}
+
+// setPolicy replaces the policy. A new preference for the leader ends the back-off of the old one.
+func (e *edit) setPolicy(p protocol.Policy) {
+	if p.LeaderMembers != e.policy.LeaderMembers || p.LeaderZones != e.policy.LeaderZones || p.LastResort != e.policy.LastResort {
+		for _, st := range e.seats() {
+			st.handovers = 0
+		}
+	}
+	e.policy = p
 }
 
 // removeSeat drops one of m's seats and adds its tombstone.

@@ -2,6 +2,7 @@ package membersvc
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"time"
@@ -38,7 +39,7 @@ const (
 
 // Inspect implements [rsm.Service]. It refuses a command that is malformed or past a limit. Some
 // commands get no Access, so that only members can send them: a claim for a seat or its refusal, the
-// planner's step, the policy's request, a server's shutdown, and the pruning of observers.
+// planner's step, the policy's request and its count of transfers, a server's shutdown, and the pruning of observers.
 func (s *Service) Inspect(command []byte) (in rsm.Inspection, err error) {
 	var c wire.MembershipCommand
 	if err = rsm.Decode(command, "membership command", &c); err == nil {
@@ -54,9 +55,9 @@ func (s *Service) Inspect(command []byte) (in rsm.Inspection, err error) {
 	case *wire.MembershipCommand_Cancel:
 		what, in.Access, err = "cancel "+quote(kind.Cancel), change, protocol.CheckKey(kind.Cancel)
 	case *wire.MembershipCommand_Policy:
-		what, in.Access, err = "set the policy", change, protocol.DecodePolicy(kind.Policy).Check()
+		what, in.Access, err = "set the policy", change, s.inspectPolicy(&in, kind.Policy)
 	case *wire.MembershipCommand_PolicySwap:
-		what, in.Access, err = "set the policy", change, protocol.DecodePolicy(kind.PolicySwap.GetReplacement()).Check()
+		what, in.Access, err = "set the policy", change, s.inspectPolicy(&in, kind.PolicySwap.GetReplacement())
 		in.Protocol = 2
 	case *wire.MembershipCommand_Observer:
 		in.Access.Action = auth.Observe
@@ -76,11 +77,30 @@ func (s *Service) Inspect(command []byte) (in rsm.Inspection, err error) {
 		what = protocol.Describe(kind.Advice.GetRequest())
 	case *wire.MembershipCommand_Step:
 		what = fmt.Sprintf("step from roster version %d", kind.Step.GetVersion())
+	case *wire.MembershipCommand_Handovers:
+		what, in.Protocol = fmt.Sprintf("count the transfers to seat %d", kind.Handovers.GetSeat()), preferenceProtocol
 	case *wire.MembershipCommand_Pruning:
 		what = fmt.Sprintf("prune %d observers", len(kind.Pruning.GetNameKeys()))
 	}
 	in.Describe = func() string { return what }
 	return in, err
+}
+
+// inspectPolicy validates a policy, and adds to in what its preference for the leader needs.
+func (s *Service) inspectPolicy(in *rsm.Inspection, w *wire.MembershipPolicy) error {
+	policy := protocol.DecodePolicy(w)
+	if err := policy.Check(); err != nil || policy.LeaderMembers+policy.LeaderZones+policy.LastResort == "" {
+		return err
+	}
+	in.Protocol = preferenceProtocol
+	in.Check = func(ctx context.Context, barrier func(context.Context) error) error {
+		if err := barrier(ctx); err != nil {
+			return err
+		}
+		applied, _ := s.Roster()
+		return applied.state.checkMatches(policy)
+	}
+	return checkPreference(policy)
 }
 
 // refuseUnknownField extends the check in [rsm.Decode] to nested messages. A field from a newer

@@ -24,11 +24,13 @@ const retriesPerTimeout = 20
 // that they are still alive. It never alters any other step.
 //
 // It also adds a transfer when it is stuck ([leader.handOverIfStuck]), and delays one that has
-// failed before ([leader.transfer]). Neither needs a timer, since HealthChanged comes with every heartbeat.
+// failed before ([leader.transfer]). With nothing else to do, it moves leadership to where the policy
+// prefers it ([placer]). None of these needs a timer, since HealthChanged comes with every heartbeat.
 type leader struct {
 	rsm.Leadership
 	service *Service
 	silent  silentSeats
+	placer  placer
 
 	// seen is the membership state as of the previous call of Step.
 	seen *state
@@ -73,6 +75,7 @@ func (l *leader) Step(now rsm.Moment, event rsm.TaskEvent) (rsm.TaskEffects, err
 		l.retryAt = time.Time{}
 	}
 	l.silent.update(l.service.log, s, now.Health, l.ElectionTimeout)
+	l.placer.observe(now)
 
 	var request *rsm.TaskRequest
 	var err error
@@ -95,6 +98,7 @@ func (l *leader) begin(now rsm.Moment, s *state) {
 func (l *leader) backOff(now rsm.Moment, err error) {
 	if err != nil {
 		l.service.log.Debug("a membership step will be tried again", "error", err)
+		l.placer.target = 0
 	}
 	l.stuckSince = time.Time{} // The policy gets its turn between two attempts to hand over.
 	l.busy, l.retryAt = false, now.Time.Add(l.ElectionTimeout/retriesPerTimeout)
@@ -106,14 +110,20 @@ func (l *leader) next(now rsm.Moment, s *state) (*rsm.TaskRequest, error) {
 	alive := l.updateMark(p, s, now.Health)
 	switch {
 	case p.idle():
-		return l.followPolicy(now, s)
+		if len(s.running) == 0 {
+			l.service.transfers = transfers{} // Whatever they were for is over.
+		}
+		if request, err := l.followPolicy(now, s); request != nil || err != nil {
+			return request, err
+		}
+		return l.followPreference(now, s)
 	case len(p.transferTo) > 0:
-		return l.transfer(now, s, passing(p.transferTo, alive)), nil
+		return l.transfer(now, s, p.transferTo, alive), nil
 	}
 	e := s.edit(0)
 	e.advance(p, now.Time.Unix())
 	target := e.configuration()
-	if p.changesVoters() && (!quorate(target, alive) || len(failing(p.promote, alive)) > 0) {
+	if p.changesVoters() && (!target.Quorum(alive) || len(failing(p.promote, alive)) > 0) {
 		return nil, nil
 	}
 	command, err := proto.Marshal(&wire.MembershipCommand{Kind: &wire.MembershipCommand_Step{Step: p.encode(s, now.Time.Unix())}})
@@ -132,16 +142,19 @@ type transfers struct {
 // maxTransferPause is the most election timeouts for which a leader serves before it repeats a transfer.
 const maxTransferPause = 10
 
-// transfer returns a request to transfer leadership to one of the given voters, or nil.
+// transfer returns a request to transfer leadership to one of the given voters that is alive, or nil.
+// The first attempt is only to those of the highest priority.
 //
 // A voter that reaches the leader may not reach a majority. A transfer to it then costs an election,
 // which this node may win again. So the count of attempts outlasts the term. Each goes to the next
 // voter, and a leader that is elected again serves for a while first, for longer each time.
-func (l *leader) transfer(now rsm.Moment, s *state, to []rsm.Seat) *rsm.TaskRequest {
+func (l *leader) transfer(now rsm.Moment, s *state, to []rsm.Seat, alive seatTest) *rsm.TaskRequest {
 	t := &l.service.transfers
 	if t.version != s.version {
 		*t, l.earlierAttempts = transfers{version: s.version}, 0
 	}
+	priorities := s.priorities()
+	to = passing(to, func(id rsm.Seat) bool { return alive(id) && (t.attempts > 0 || priorities[id] == priorities[to[0]]) })
 	if len(to) == 0 || now.Time.Sub(l.began) < time.Duration(min(l.earlierAttempts, maxTransferPause))*l.ElectionTimeout {
 		return nil
 	}
@@ -162,7 +175,7 @@ func (l *leader) handOverIfStuck(p step, now rsm.Moment, s *state) step {
 		return p
 	}
 	if l.stuckSince = cmp.Or(l.stuckSince, now.Time); now.Time.Sub(l.stuckSince) >= stuckTimeouts*l.ElectionTimeout {
-		p.transferTo = subtract(passing(s.configuration().Voters, healthy(now.Health)), s.leaving())
+		p.transferTo = failing(subtract(s.transferees(s.configuration().Voters, now.Health), s.leaving()), s.priorities().IsLastResort)
 	}
 	return p
 }

@@ -40,7 +40,8 @@ func (s *Service) logEdit(old *state, e *edit) {
 	}
 	if e.policy != old.policy {
 		s.log.Info("membership policy changed", "open", e.policy.Open, "voters", e.policy.Voters,
-			"dead_after", e.policy.DeadAfter, "remove_after", e.policy.RemoveAfter)
+			"dead_after", e.policy.DeadAfter, "remove_after", e.policy.RemoveAfter,
+			"leader_members", e.policy.LeaderMembers, "leader_zones", e.policy.LeaderZones, "last_resort", e.policy.LastResort)
 	}
 }
 

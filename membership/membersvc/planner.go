@@ -17,7 +17,8 @@ import (
 //  2. Every change of voters is one explicit joint change, entered only when
 //     both halves have a healthy majority.
 //  3. A leader that is to lose its vote transfers leadership first. If no
-//     healthy voter stays, it does so inside the joint configuration.
+//     healthy voter stays, it does so inside the joint configuration. So it does
+//     if only voters of last resort stay, and the change brings a better one.
 //  4. A voter's seat is dropped only after it has been demoted and the joint
 //     configuration has been left.
 
@@ -25,7 +26,7 @@ import (
 // can be done towards it.
 func (s *state) plan(h rsm.Health) step {
 	config := s.configuration()
-	if h.Leader == 0 || !quorate(config, answering(h)) {
+	if h.Leader == 0 || !config.Quorum(answering(h)) {
 		return step{}
 	}
 	next := step{prove: s.proofs(h)}
@@ -45,6 +46,9 @@ func (s *state) plan(h rsm.Health) step {
 
 	chosen, _ := s.choose(h)
 	to := s.transferees(subtract(config.Voters, chosen.demote), h)
+	if lastResort := s.priorities().IsLastResort; len(failing(to, lastResort)) == 0 && len(failing(chosen.promote, lastResort)) > 0 {
+		to = nil
+	}
 	switch {
 	case !slices.Contains(chosen.demote, h.Leader) || len(to) == 0:
 		next.promote, next.demote = chosen.promote, chosen.demote
@@ -91,10 +95,11 @@ func (m *member) outlived(st *seat, h rsm.Health) bool {
 		healthy(h)(old.id) && !m.removable(old, h)
 }
 
-// transferees returns the voters to which leadership can be transferred: the healthy ones. If the
-// goal keeps any of those as voters it returns only them, so that one transfer is enough.
+// transferees returns the voters to which leadership can be transferred: the healthy ones, in order of
+// priority. If the goal keeps any of those as voters it returns only them, so that one transfer is enough.
 func (s *state) transferees(voters []rsm.Seat, h rsm.Health) []rsm.Seat {
 	able := passing(voters, healthy(h))
+	slices.SortStableFunc(able, s.priorities().Compare)
 	if kept := subtract(able, s.leaving()); len(kept) > 0 {
 		return kept
 	}

@@ -227,7 +227,7 @@ func (w *sweep) eachHealth(h rsm.Health, seats []rsm.Seat, check func()) {
 func (w *sweep) check(s *state, h rsm.Health, p step, from, to rsm.Configuration) string {
 	switch {
 	case p.idle():
-		if quorate(from, answering(h)) {
+		if from.Quorum(answering(h)) {
 			w.idlePlans++
 			return unexplained(s, h)
 		}
@@ -258,7 +258,7 @@ func (w *sweep) check(s *state, h rsm.Health, p step, from, to rsm.Configuration
 			return "a member loses a vote that the goal gives it"
 		}
 	}
-	return unsafeChange(from, to, h)
+	return unsafeChange(from, to, h, nil)
 }
 
 // unexplained reports a name that is not as the goal asks, though the planner

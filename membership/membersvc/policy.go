@@ -19,7 +19,7 @@ const fewestVoters = 3
 // the request's Key. A member's silence is ignored while it is shorter than grace, because a new
 // leader has not yet heard from every member.
 func (s *state) advise(h rsm.Health, grace time.Duration) *wire.MembershipRequest {
-	if s.policy == (protocol.Policy{}) || s.joint() || !quorate(s.configuration(), answering(h)) {
+	if s.policy == (protocol.Policy{}) || s.joint() || !s.configuration().Quorum(answering(h)) {
 		return nil
 	}
 	onlyPolicyRuns := !slices.ContainsFunc(s.running, func(op *operation) bool { return !op.byPolicy })
@@ -63,6 +63,10 @@ type eligible struct {
 	*member
 	zone                 string
 	dead, healthy, leads bool
+	// priority is the member's priority as the leader. StandIn says that the policy gave it its vote,
+	// while the other voters are the callers' choice.
+	priority rsm.Priority
+	standIn  bool
 }
 
 // reassignment returns the request that changes the goal's voters to those that the policy picks,
@@ -74,7 +78,7 @@ func (s *state) reassignment(h rsm.Health, grace time.Duration) *wire.Membership
 	}
 	var pool []*member
 	var able []eligible
-	voting := 0
+	voting, priorities := 0, s.priorities()
 	for _, m := range s.members {
 		// The policy does not reverse a change of vote that a caller asked for.
 		if !m.wanted() || !m.seated() || m.votes() != (m.goal.role == voter) && !m.goal.byPolicy {
@@ -85,6 +89,11 @@ func (s *state) reassignment(h rsm.Health, grace time.Duration) *wire.Membership
 		c := eligible{member: m, dead: m.silentFor(s.policy.DeadAfter, h, grace), healthy: healthy(h)(st.id), leads: st.id == h.Leader}
 		if s.policy.Voters != 0 {
 			c.zone = st.zone
+		} else {
+			c.standIn = m.votes() && m.goal.byPolicy
+		}
+		if c.priority = priorities[st.id]; s.policy.Voters == 0 && !m.votes() && !m.goal.byPolicy {
+			c.priority = rsm.LastResort // A caller made it a learner, and the preference does not reverse that.
 		}
 		if m.votes() {
 			voting++
@@ -114,11 +123,17 @@ func (s *state) reassignment(h rsm.Health, grace time.Duration) *wire.Membership
 }
 
 // pickVoters picks up to n voters, one at a time. It prefers members that are not dead, then the
-// zone with the fewest picks, then whichever member needs the least change.
+// zone with the fewest picks, then whichever member needs the least change. The first pick goes by
+// priority before that, so that the member which should lead has a vote.
 func pickVoters(able []eligible, n int) (chosen []*member) {
 	inZone, rank := map[string]int{}, map[bool]int{true: 0, false: 1}
 	cost := func(c eligible) []int {
-		return []int{rank[!c.dead], inZone[c.zone], rank[c.goal.role == voter], rank[c.votes()], rank[c.healthy], rank[c.leads]}
+		if len(chosen) > 0 {
+			c.priority = 0
+		}
+		return []int{
+			rank[!c.dead], -int(c.priority), inZone[c.zone], rank[c.goal.role == voter], rank[c.votes()], rank[c.healthy], rank[!c.standIn], rank[c.leads],
+		}
 	}
 	for len(chosen) < n && len(able) > 0 {
 		best := slices.MinFunc(able, func(a, b eligible) int { return slices.Compare(cost(a), cost(b)) })

@@ -196,7 +196,7 @@ func (s *state) canStop(refs []*wire.MembershipRef, h rsm.Health) (*wire.Members
 	if unhealthy := failing(voters, healthy(h)); len(unhealthy) > 0 {
 		reason += "; not healthy now: " + s.seatNames(unhealthy)
 	}
-	return &wire.MembershipSafety{Safe: quorate(config, remains), Reason: reason}, nil
+	return &wire.MembershipSafety{Safe: config.Quorum(remains), Reason: reason}, nil
 }
 
 // findVoter returns the seat that holds a member's vote.

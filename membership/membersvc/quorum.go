@@ -23,11 +23,6 @@ func margin(seats []rsm.Seat, pass seatTest) int { return 2*count(seats, pass) -
 
 func majority(seats []rsm.Seat, pass seatTest) bool { return margin(seats, pass) > 0 }
 
-// quorate reports whether the seats that pass are a quorum of c.
-func quorate(c rsm.Configuration, pass seatTest) bool {
-	return majority(c.Voters, pass) && (!c.Joint() || majority(c.Outgoing, pass))
-}
-
 // subtract returns a copy of seats without those in drop.
 func subtract(seats, drop []rsm.Seat) []rsm.Seat {
 	return failing(seats, func(id rsm.Seat) bool { return slices.Contains(drop, id) })

@@ -76,6 +76,9 @@ type seat struct {
 	// abandoned is set on a new disk's seat if the member's move to that disk was cancelled. The
 	// seat is then dropped.
 	abandoned bool
+	// handovers counts the times that the policy has transferred leadership to the seat, or tried to,
+	// since it last kept it. See [state.holdDown].
+	handovers uint32
 }
 
 // details is the part of a seat that its node can update by sending another claim.

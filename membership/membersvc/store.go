@@ -95,7 +95,7 @@ func (s *state) records() map[string]proto.Message {
 			r.Seats = append(r.Seats, &wire.MembershipSeatRecord{
 				Seat: uint64(st.id), Disk: st.disk[:], Address: st.address, Zone: st.zone, Tags: st.tags, Protocol: st.protocol,
 				Machine: st.machine, MachineVersion: st.machineVersion,
-				Role: uint32(st.role), Outgoing: st.outgoing, Since: st.since, Proven: st.proven, Abandoned: st.abandoned,
+				Role: uint32(st.role), Outgoing: st.outgoing, Since: st.since, Proven: st.proven, Abandoned: st.abandoned, Handovers: st.handovers,
 			})
 		}
 		records[memberPrefix+m.key] = r
@@ -136,6 +136,7 @@ func load(view *rsm.View) (*state, map[string]*operation) {
 				id: rsm.Seat(r.GetSeat()), disk: protocol.UUID(r.GetDisk()),
 				details: details{r.GetAddress(), r.GetZone(), r.GetTags(), r.GetProtocol(), r.GetMachine(), r.GetMachineVersion()},
 				role:    membership.Role(r.GetRole()), outgoing: r.GetOutgoing(), since: r.GetSince(), proven: r.GetProven(), abandoned: r.GetAbandoned(),
+				handovers: r.GetHandovers(),
 			})
 		}
 	}

@@ -15,9 +15,10 @@ const maxRecent = 5
 
 // Summary is the membership as a node's own status shows it.
 type Summary struct {
-	Servers []Server
-	Goal    []membership.Target
-	Joint   bool
+	Servers   []Server
+	Goal      []membership.Target
+	Joint     bool
+	Placement membership.Placement
 	// Versions are the cluster's.
 	Versions *wire.Versions
 	// MajorityAnswers and MajorityHealthy say whether the voters that answer the leader, and
@@ -48,8 +49,9 @@ func (s *Service) Summary(h rsm.Health) Summary {
 	s.mu.Unlock()
 
 	view := RosterView{applied}
+	sum.Placement = applied.placement(h)
 	sum.Joint, sum.Running, sum.Tolerance = applied.joint(), len(applied.running), view.Tolerance(h)
-	sum.MajorityAnswers, sum.MajorityHealthy = view.MajorityAnswers(h), quorate(applied.configuration(), healthy(h))
+	sum.MajorityAnswers, sum.MajorityHealthy = view.MajorityAnswers(h), applied.configuration().Quorum(healthy(h))
 	for _, m := range applied.members {
 		if m.seated() {
 			id := m.activeSeat().id
@@ -67,7 +69,7 @@ func (s *Service) Summary(h rsm.Health) Summary {
 
 // MajorityAnswers reports whether the voters that answer the leader are a quorum.
 func (v RosterView) MajorityAnswers(h rsm.Health) bool {
-	return quorate(v.state.configuration(), answering(h))
+	return v.state.configuration().Quorum(answering(h))
 }
 
 // describe returns the operation's status, apart from what it is waiting for.

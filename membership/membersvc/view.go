@@ -121,6 +121,9 @@ func (v RosterView) Serving(h rsm.Health) []rsm.Seat {
 	})
 }
 
+// Priorities returns the priority that the policy gives each seat, or nil if it has no preference.
+func (v RosterView) Priorities() rsm.Priorities { return v.state.priorities() }
+
 // Running returns the running operations, oldest first.
 func (v RosterView) Running(h rsm.Health) (running []membership.Status) {
 	for _, op := range v.state.running {
@@ -157,6 +160,8 @@ func (s *state) roster(h rsm.Health, header *wire.ObserverHeader, versions *wire
 		Version: s.version + header.GetVersion(), Joint: s.joint(), Leader: s.nameOf(h.Leader), Goal: s.targets(), Observers: header.GetCount(),
 		Versions: versions,
 	}
+	placement := s.placement(h)
+	r.Preferred, r.LastResort, r.Unmet = placement.Preferred, placement.LastResort, placement.Unmet
 	for _, m := range s.members {
 		if m.seated() {
 			r.Members = append(r.Members, m.encode(h))

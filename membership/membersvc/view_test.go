@@ -22,7 +22,7 @@ func TestToleranceIsTheMostFailuresThatCanNeverCostTheQuorum(t *testing.T) {
 		}
 		fatal := seats // The fewest failures that leave no quorum.
 		for failed := range uint(1) << seats {
-			if !quorate(s.configuration(), func(id rsm.Seat) bool { return failed&(1<<(id-1)) == 0 && healthy(h)(id) }) {
+			if !s.configuration().Quorum(func(id rsm.Seat) bool { return failed&(1<<(id-1)) == 0 && healthy(h)(id) }) {
 				fatal = min(fatal, bits.OnesCount(failed))
 			}
 		}

@@ -43,7 +43,7 @@ func (t *tracker) tryMove(ctx context.Context, from *link, address string, renew
 	l, moved := newLink(t.life, address, nil), make(chan struct{})
 	t.work.Go(func() {
 		first := true
-		l.listen(t.network, t.config, t.policy, func(conn *transport.Conn, beacon *wire.Beacon) error {
+		l.listen(t.network, &t.config, t.policy, func(conn *transport.Conn, beacon *wire.Beacon) error {
 			if first {
 				first = false
 				if !t.suits(ctx, conn, beacon, renew) || !t.switchLinks(from, l, conn, beacon) {

@@ -189,7 +189,12 @@ func (s story) changeMembers() {
 	s.Start("d")
 	s.Ready("d")
 	s.wait(m.Set(ctx, []string{"a", "B", "d"}, nil, key("set")))
-	s.check(m.SetPolicy(ctx, membership.Policy{Open: true, Voters: 2, DeadAfter: time.Minute, RemoveAfter: 24 * time.Hour}))
+	policy := membership.Policy{LeaderMembers: "a", LeaderZones: "west", LastResort: "d"}
+	s.check(m.SetPolicy(ctx, policy))
+	s.check(m.Transfer(ctx, "B"))
+	s.Eventually("leadership to return", func() bool { return s.Leader() == "a" })
+	policy.Open, policy.Voters, policy.DeadAfter, policy.RemoveAfter = true, 2, time.Minute, 24*time.Hour
+	s.check(m.SetPolicy(ctx, policy))
 	sure(m.UpdatePolicy(ctx, func(p *membership.Policy) { p.DeadAfter = time.Hour }))
 	s.Eventually("the policy to demote d", func() bool {
 		ops := sure(m.Operations(ctx))

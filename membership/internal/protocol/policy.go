@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -10,10 +11,14 @@ import (
 
 // Policy has the fields of membership.Policy, which documents them. Each converts to the other.
 type Policy struct {
-	Open                   bool
-	Voters                 int
-	DeadAfter, RemoveAfter time.Duration
+	Open                                   bool
+	Voters                                 int
+	DeadAfter, RemoveAfter                 time.Duration
+	LeaderMembers, LeaderZones, LastResort string
 }
+
+// maxListBytes limits each of a policy's lists.
+const maxListBytes = 4 << 10
 
 // Check refuses a policy that is past a limit or contradicts itself.
 func (p Policy) Check() error {
@@ -26,13 +31,18 @@ func (p Policy) Check() error {
 		return rsm.Errorf(rsm.ErrInvalid, "the policy would remove a member after %v, before it counts as dead at %v; "+
 			"make RemoveAfter at least as long as DeadAfter", p.RemoveAfter, p.DeadAfter)
 	}
-	return nil
+	return cmp.Or(
+		CheckText("the list of preferred members", p.LeaderMembers, maxListBytes),
+		CheckText("the list of preferred zones", p.LeaderZones, maxListBytes),
+		CheckText("the list of last resorts", p.LastResort, maxListBytes),
+	)
 }
 
 // Encode returns the policy as it is sent and stored.
 func (p Policy) Encode() *wire.MembershipPolicy {
 	return &wire.MembershipPolicy{
 		Open: p.Open, Voters: uint32(p.Voters), DeadAfter: int64(p.DeadAfter), RemoveAfter: int64(p.RemoveAfter),
+		LeaderMembers: p.LeaderMembers, LeaderZones: p.LeaderZones, LastResort: p.LastResort,
 	}
 }
 
@@ -41,6 +51,7 @@ func DecodePolicy(w *wire.MembershipPolicy) Policy {
 	return Policy{
 		Open: w.GetOpen(), Voters: int(min(w.GetVoters(), math.MaxInt32)),
 		DeadAfter: time.Duration(w.GetDeadAfter()), RemoveAfter: time.Duration(w.GetRemoveAfter()),
+		LeaderMembers: w.GetLeaderMembers(), LeaderZones: w.GetLeaderZones(), LastResort: w.GetLastResort(),
 	}
 }
 

@@ -92,6 +92,7 @@ func (c *Core) handle(event Event) {
 	case Transfer:
 		c.transfers.add(transferCall{id: e.ID, to: e.To})
 	case Resign:
+		c.transfers.resigned = true
 		c.transfers.add(transferCall{id: e.ID, resign: true, deadline: c.now.Add(c.ElectionTimeout)})
 	case InstallSnapshot:
 		c.applies.offer(&e)

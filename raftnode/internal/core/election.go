@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -26,6 +27,10 @@ type elections struct {
 	// The node does not campaign for abstainTicks more of those, unless the commit index moves from abstainCommit.
 	abstainTicks  int
 	abstainCommit uint64
+	// lastLeader is the last leader that was known. Behind has the voters that have since asked for a
+	// pre-vote with a log that is behind this node's.
+	lastLeader rsm.Seat
+	behind     []rsm.Seat
 
 	// During a fast election, which does not wait for the election timeout, fastAt is the time of
 	// the next campaign. No such campaign starts after fastUntil.
@@ -46,9 +51,43 @@ func (e *elections) abstain() { e.abstainTicks, e.abstainCommit = 4*TicksPerTime
 
 func (e *elections) abstains() bool { return e.abstainTicks > 0 && e.commit == e.abstainCommit }
 
+// lastResortTicks is how long a voter of last resort leaves an election to the others, at most.
+const lastResortTicks = 3 * TicksPerTimeout
+
+// yields reports whether this node is a voter of last resort, and another may yet be elected. None can
+// if all of them need this node's vote, and their logs are behind its own.
+func (e *elections) yields() bool {
+	priorities := e.Priorities()
+	if !priorities.IsLastResort(e.Seat) || e.leaderless >= lastResortTicks {
+		return false
+	}
+	others := slices.DeleteFunc(e.config.Seats(), func(seat rsm.Seat) bool { return !e.config.Votes(seat) || priorities.IsLastResort(seat) })
+	if len(e.behind) == 0 {
+		return len(others) > 0
+	}
+	return slices.ContainsFunc(others, func(seat rsm.Seat) bool { return seat != e.lastLeader && !slices.Contains(e.behind, seat) }) ||
+		e.config.Quorum(func(seat rsm.Seat) bool { return seat != e.lastLeader && seat != e.Seat })
+}
+
+// askedForPreVote takes note of a candidate whose log is behind this node's. A voter of last resort
+// campaigns at once if that shows that no other can be elected.
+func (e *elections) askedForPreVote(by rsm.Seat, last EntryID) {
+	term, err := e.Log.Term(e.lastIndex) // It fails while the last entry is not synced.
+	if err != nil || e.leaderSeat != 0 || slices.Contains(e.behind, by) || cmp.Or(cmp.Compare(last.Term, term), cmp.Compare(last.Index, e.lastIndex)) >= 0 {
+		return
+	}
+	yielded := e.yields()
+	if e.behind = append(e.behind, by); yielded && !e.yields() {
+		e.beginFast(e.lastLeader)
+	}
+}
+
 func (e *elections) heardLeader() { e.elapsed = 0 }
 
-func (e *elections) leaderFound() { e.elapsed, e.leaderless, e.fastAt = 0, 0, time.Time{} }
+func (e *elections) leaderFound() {
+	e.elapsed, e.leaderless, e.fastAt = 0, 0, time.Time{}
+	e.lastLeader, e.behind = e.leaderSeat, nil
+}
 
 func (e *elections) tick() {
 	if e.leaderSeat == 0 {
@@ -75,17 +114,18 @@ func (e *elections) syncingOwnVote() bool {
 }
 
 func (e *elections) campaign() {
-	if e.config.Votes(e.Seat) && !e.syncingOwnVote() && !e.abstains() {
+	if e.config.Votes(e.Seat) && !e.syncingOwnVote() && !e.abstains() && !e.yields() {
 		_ = e.raft.Campaign() // It cannot fail.
 	}
 }
 
 // beginFast schedules a campaign without waiting for the election timeout. Lost is the leader that
-// is gone, or zero. The other voters campaign in the order of their seats, a little apart, so the
-// first is usually elected before the second begins.
+// is gone, or zero. The other voters campaign in the order of their priorities and seats, a little
+// apart, so the first is usually elected before the second begins.
 func (e *elections) beginFast(lost rsm.Seat) {
 	slot := 0
 	voters := slices.DeleteFunc(e.config.Seats(), func(seat rsm.Seat) bool { return seat == lost || !e.config.Votes(seat) })
+	slices.SortStableFunc(voters, e.Priorities().Compare)
 	if len(voters) > 1 {
 		// Even the first voter in the order waits briefly, for the others to notice that the leader
 		// is gone.

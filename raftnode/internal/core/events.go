@@ -44,9 +44,9 @@ type (
 		To rsm.Seat
 	}
 
-	// Resign asks a leader to transfer leadership to the responding voter that has applied the
-	// most. It is answered once another node leads, if there is no voter to transfer to, or after
-	// an election timeout.
+	// Resign says that the node is shutting down, and asks a leader to transfer leadership to the
+	// most suitable voter. It is answered once another node leads, if there is no voter to transfer
+	// to, or after an election timeout.
 	Resign struct{ ID CallID }
 
 	// InstallSnapshot offers a snapshot that a leader has sent. It is answered once Raft has

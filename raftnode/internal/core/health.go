@@ -2,6 +2,7 @@ package core
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	"go.etcd.io/raft/v3"
@@ -22,9 +23,9 @@ type follower struct {
 	// disconnected says that a connection to the follower has failed since its last response.
 	disconnected bool
 	// These are from the follower's last progress report.
-	applied                    uint64
-	diskStalled, cannotForward bool
-	reached                    []uint64
+	applied                              uint64
+	diskStalled, cannotForward, stopping bool
+	reached                              []uint64
 
 	// stored is the last entry that the follower has acknowledged to this leader. StoredBefore and
 	// storedUnknown are as in [rsm.Progress].
@@ -70,6 +71,16 @@ func (l *leader) follower(seat rsm.Seat) *follower {
 	return l.followers[seat]
 }
 
+// unreached returns [rsm.Progress.Unreached] for a follower, given the health of all seats.
+func (l *leader) unreached(seat rsm.Seat, health rsm.Health) (n int) {
+	for _, other := range l.config.Voters {
+		if other != seat && other != l.Seat && health.Seats[other].Answering && !slices.Contains(l.follower(seat).reached, uint64(other)) {
+			n++
+		}
+	}
+	return n
+}
+
 // logHistory has how far the log had come at each tick of the last election timeout.
 type logHistory struct {
 	marks [TicksPerTimeout]logMark
@@ -102,7 +113,7 @@ func (l *leader) observe(seat rsm.Seat, tracked tracker.Progress) rsm.Progress {
 		return rsm.Progress{Answering: true, CaughtUp: stored, DiskStalled: l.writer.stalledFor(TicksPerTimeout), Match: tracked.Match, Applied: l.applied.Index}
 	}
 	f := l.follower(seat)
-	p := rsm.Progress{Match: tracked.Match, StoredBefore: f.storedBefore, StoredUnknown: f.storedUnknown, Applied: f.applied, Silence: l.now.Sub(f.known)}
+	p := rsm.Progress{Stopping: f.stopping, Match: tracked.Match, StoredBefore: f.storedBefore, StoredUnknown: f.storedUnknown, Applied: f.applied, Silence: l.now.Sub(f.known)}
 	if !f.awaited.IsZero() {
 		p.Unacknowledged = l.now.Sub(f.awaited)
 	}
@@ -134,6 +145,12 @@ func (l *leader) publishHealth(tick bool) {
 	l.raft.WithProgress(func(id uint64, _ raft.ProgressType, tracked tracker.Progress) {
 		health.Seats[rsm.Seat(id)] = l.observe(rsm.Seat(id), tracked)
 	})
+	for _, seat := range l.config.Voters {
+		if p := health.Seats[seat]; p.Answering && seat != l.Seat {
+			p.Unreached = l.unreached(seat, health)
+			health.Seats[seat] = p
+		}
+	}
 	maps.DeleteFunc(l.followers, func(seat rsm.Seat, _ *follower) bool { _, tracked := health.Seats[seat]; return !tracked })
 	l.health, l.healthStale, l.reportDue, l.out.Health = health, false, l.reportDue || report, &health
 	if l.tasks.period != 0 {

@@ -53,8 +53,12 @@ type Config struct {
 	// NameOf returns the name of the member that has a seat, for error messages, or "" if it is
 	// unknown.
 	NameOf func(rsm.Seat) string
-	Logger *slog.Logger
-	Trace  trace.Func
+	// Priorities returns which seats should lead, as of the applied state, in a map that the caller may
+	// change. The core follows it in elections and when a leader gives way. Moving leadership from a
+	// leader that works is left to the membership service.
+	Priorities func() rsm.Priorities
+	Logger     *slog.Logger
+	Trace      trace.Func
 }
 
 // Log reads the synced part of the Raft log. Its first four methods are those of [raft.Storage].

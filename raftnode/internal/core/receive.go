@@ -73,6 +73,8 @@ func (c *Core) receiveRaft(from rsm.Seat, m *pb.Message) {
 		if c.leads(m.GetTerm()) {
 			c.leader.responded(from, m)
 		}
+	case pb.MsgPreVote:
+		c.elections.askedForPreVote(from, EntryID{m.GetIndex(), m.GetLogTerm()})
 	default:
 	}
 	// While the disk is stalled, drop the messages whose responses would queue behind its writes,

@@ -20,7 +20,7 @@ type leaderReport struct {
 func (c *Core) progressReport() *wire.Frame {
 	report := &wire.Pulse{
 		Term: c.term, Applied: c.applied.Index, AppliedTerm: c.applied.Term, Commit: c.commit, Digests: c.divergence.latest(),
-		DiskStalled: c.writer.stalledFor(TicksPerTimeout),
+		DiskStalled: c.writer.stalledFor(TicksPerTimeout), Stopping: c.transfers.resigned,
 	}
 	if c.leader != nil {
 		report.Seats, report.CommitStalled = encodeObservations(c.leader.health), c.commitStalled()
@@ -35,7 +35,7 @@ func (c *Core) receiveProgress(from rsm.Seat, report *wire.Pulse) {
 	switch {
 	case c.leader != nil:
 		f := c.leader.follower(from)
-		f.applied, f.reached = report.GetApplied(), report.GetReached()
+		f.applied, f.reached, f.stopping = report.GetApplied(), report.GetReached(), report.GetStopping()
 		f.diskStalled, f.cannotForward = report.GetDiskStalled(), report.GetCannotForward() && report.GetTerm() == c.term
 	case c.leaderSeat == 0:
 		c.learnCommit(from, EntryID{report.GetApplied(), report.GetAppliedTerm()})
@@ -78,7 +78,7 @@ func encodeObservations(health rsm.Health) (observations []*wire.Observation) {
 	for _, seat := range slices.Sorted(maps.Keys(health.Seats)) {
 		p := health.Seats[seat]
 		observations = append(observations, &wire.Observation{
-			Seat: uint64(seat), Answering: p.Answering, CaughtUp: p.CaughtUp, DiskStalled: p.DiskStalled,
+			Seat: uint64(seat), Answering: p.Answering, CaughtUp: p.CaughtUp, DiskStalled: p.DiskStalled, Stopping: p.Stopping, Unreached: uint32(p.Unreached),
 			Match: p.Match, StoredBefore: p.StoredBefore, StoredUnknown: p.StoredUnknown, Applied: p.Applied, Silence: int64(p.Silence),
 		})
 	}
@@ -89,7 +89,7 @@ func decodeObservations(leader rsm.Seat, report *wire.Pulse) *rsm.Health {
 	health := &rsm.Health{Leader: leader, Commit: report.GetCommit(), Seats: map[rsm.Seat]rsm.Progress{}}
 	for _, o := range report.GetSeats() {
 		health.Seats[rsm.Seat(o.GetSeat())] = rsm.Progress{
-			Answering: o.GetAnswering(), CaughtUp: o.GetCaughtUp(), DiskStalled: o.GetDiskStalled(),
+			Answering: o.GetAnswering(), CaughtUp: o.GetCaughtUp(), DiskStalled: o.GetDiskStalled(), Stopping: o.GetStopping(), Unreached: int(o.GetUnreached()),
 			Match: o.GetMatch(), StoredBefore: o.GetStoredBefore(), StoredUnknown: o.GetStoredUnknown(),
 			Applied: o.GetApplied(), Silence: time.Duration(o.GetSilence()),
 		}

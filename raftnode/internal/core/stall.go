@@ -2,6 +2,7 @@ package core
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/quorate/quorate/internal/rsm"
@@ -27,7 +28,10 @@ type applyStall struct {
 // tickApplyStall transfers leadership if this node's disk or applier has stalled. Its heartbeats
 // would otherwise keep a healthier node from being elected.
 func (l *leader) tickApplyStall() {
-	s, best := &l.applyStall, l.bestTransferee()
+	// Being preferred counts for nothing here, or two preferred voters that stall could take turns.
+	priorities := l.Priorities()
+	maps.DeleteFunc(priorities, func(_ rsm.Seat, p rsm.Priority) bool { return p != rsm.LastResort })
+	s, best := &l.applyStall, l.bestTransferee(priorities)
 	if best == 0 || l.applied.Index != s.applied || l.health.Seats[best].Applied <= s.applied {
 		*s = applyStall{applied: l.applied.Index}
 		return
@@ -67,33 +71,36 @@ func (l *leader) uncommittedTicks() int {
 // the other voters could not form a quorum, as when most disks are hung or most links narrow, the leader
 // stays. It goes on serving reads, and does not interrupt what is on its way.
 func (l *leader) mustStepDown() bool {
-	stuck := l.uncommittedTicks() >= stepDownTicks || l.applyStall.ticks >= stepDownTicks && l.applied.Index == l.applyStall.applied
-	if stuck && l.othersAreQuorum(l.couldServeAnother) {
-		return true
-	}
-	cannotForward := func(seat rsm.Seat) bool { return l.health.Seats[seat].Answering && l.follower(seat).cannotForward }
-	return slices.ContainsFunc(l.config.Seats(), cannotForward) && l.othersAreQuorum(func(seat rsm.Seat) bool {
+	return l.stuck() && l.config.Quorum(l.couldServeAnother) || l.failsAQuorum()
+}
+
+// stuck reports whether the leader has committed nothing, or applied nothing, for too long.
+func (l *leader) stuck() bool {
+	return l.uncommittedTicks() >= stepDownTicks || l.applyStall.ticks >= stepDownTicks && l.applied.Index == l.applyStall.applied
+}
+
+// failsAQuorum reports whether some seat's commands do not reach the leader, and the voters that the
+// leader does not serve could elect another.
+func (l *leader) failsAQuorum() bool {
+	return slices.ContainsFunc(l.config.Seats(), l.cannotForward) && l.config.Quorum(func(seat rsm.Seat) bool {
 		p := l.health.Seats[seat]
-		return (cannotForward(seat) || !p.Answering || !p.CaughtUp) && l.couldServeAnother(seat)
+		served := p.Answering && p.CaughtUp && !l.cannotForward(seat)
+		return !served && l.couldServeAnother(seat)
 	})
 }
 
-// othersAreQuorum reports whether the seats that pass, without this one, are a quorum.
-func (l *leader) othersAreQuorum(pass func(rsm.Seat) bool) bool {
-	majority := func(voters []rsm.Seat) bool {
-		others := slices.DeleteFunc(slices.Clone(voters), func(seat rsm.Seat) bool { return seat == l.Seat || !pass(seat) })
-		return len(voters) == 0 || 2*len(others) > len(voters)
-	}
-	return majority(l.config.Voters) && majority(l.config.Outgoing)
+// cannotForward reports whether a seat answers, and says that its commands do not reach the leader.
+func (l *leader) cannotForward(seat rsm.Seat) bool {
+	return l.health.Seats[seat].Answering && l.follower(seat).cannotForward
 }
 
-// couldServeAnother reports whether a seat might store another leader's entries. One that answers
+// couldServeAnother reports whether a follower might store another leader's entries. One that answers
 // could, unless its disk has stalled, or it lacks entries that were appended an election timeout ago
 // and are still on their way. A leader whose own disk has stalled does not wait for those.
 func (l *leader) couldServeAnother(seat rsm.Seat) bool {
 	p := l.health.Seats[seat]
 	onTheirWay := p.Match < min(l.history.oldest().lastIndex, l.lastIndex) && !l.follower(seat).undelivered && !l.writer.stalledFor(stalledTicks)
-	return p.Answering && !p.DiskStalled && !onTheirWay || l.answersOnlyOthers(seat)
+	return seat != l.Seat && (p.Answering && !p.DiskStalled && !onTheirWay || l.answersOnlyOthers(seat))
 }
 
 // answersOnlyOthers reports whether a seat answers some follower, and not this leader.

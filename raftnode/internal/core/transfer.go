@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -17,6 +18,8 @@ type transfers struct {
 	// asked says that the waiting transfers have been requested from the leader since the last
 	// tick.
 	asked bool
+	// resigned says that there has been a [Resign], so the node is shutting down.
+	resigned bool
 }
 
 type transferCall struct {
@@ -45,7 +48,7 @@ func (t *transfers) pursue(l *leader) {
 	waiting := t.calls[:0]
 	for _, call := range t.calls {
 		if call.resign && l != nil {
-			call.to, call.led = l.bestTransferee(), true
+			call.to, call.led = l.bestTransferee(l.Priorities()), true
 		}
 		switch {
 		case t.done(call, l):
@@ -86,14 +89,20 @@ type transfer struct {
 	started rsm.Seat
 }
 
-// bestTransferee returns the other voter that is responding and has applied the most, or zero.
-func (l *leader) bestTransferee() (best rsm.Seat) {
-	for _, seat := range l.config.Voters {
-		if p := l.health.Seats[seat]; seat != l.Seat && p.Answering && (best == 0 || p.Applied > l.health.Seats[best].Applied) {
-			best = seat
-		}
+// bestTransferee returns the best of the other voters that answer, or zero. Those that can take over
+// now come first, then those of the highest priority, and then the one that has applied the most.
+func (l *leader) bestTransferee(priorities rsm.Priorities) rsm.Seat {
+	seats := l.health.Seats
+	voters := slices.DeleteFunc(slices.Clone(l.config.Voters), func(seat rsm.Seat) bool { return seat == l.Seat || !seats[seat].Answering })
+	if able := slices.DeleteFunc(slices.Clone(voters), func(seat rsm.Seat) bool { return !seats[seat].CaughtUp || seats[seat].Stopping }); len(able) > 0 {
+		voters = able
 	}
-	return best
+	if len(voters) == 0 {
+		return 0
+	}
+	return slices.MinFunc(voters, func(a, b rsm.Seat) int {
+		return cmp.Or(priorities.Compare(a, b), cmp.Compare(seats[b].Applied, seats[a].Applied))
+	})
 }
 
 func (l *leader) requestTransfer(to rsm.Seat) {

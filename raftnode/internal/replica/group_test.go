@@ -74,7 +74,7 @@ func newGroupKeeping(t *testing.T, config rsm.Configuration, retention core.Rete
 		m.Replica, err = New(Config{
 			Seat: seat, Name: fmt.Sprint("node", seat), Store: store, Services: map[rsm.ServiceID]rsm.Service{counterID: m.counter},
 			ElectionTimeout: time.Second, Env: env.Env{Retention: retention, Trace: m.slowDown}, Meters: &Meters{},
-			Health: &HealthBoard{}, Logger: slog.New(slog.NewTextHandler(&m.counter.log, nil)),
+			Priorities: func() rsm.Priorities { return nil }, Health: &HealthBoard{}, Logger: slog.New(slog.NewTextHandler(&m.counter.log, nil)),
 		})
 		must(t, err)
 		g.members[seat] = m

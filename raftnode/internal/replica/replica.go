@@ -33,6 +33,8 @@ type Config struct {
 	// NameOf returns the name of the member that has a seat, for error messages, or "" if it is
 	// unknown.
 	NameOf func(rsm.Seat) string
+	// Priorities is as in [core.Config].
+	Priorities func() rsm.Priorities
 	// Health is where the replica publishes what the leader observes.
 	Health *HealthBoard
 	// Meters is where the replica counts and times its work.
@@ -95,7 +97,7 @@ func New(config Config) (*Replica, error) {
 			Seat: config.Seat, Name: config.Name, Origin: origin, ElectionTimeout: config.ElectionTimeout,
 			Retention: cmp.Or(config.Env.Retention, core.DefaultRetention), Log: r.log,
 			Applied: core.EntryID{Index: applied.Index, Term: applied.Term}, Configuration: raftconf.FromConfState(applied.Conf), Cursor: r.applier.Cursor(),
-			Rand: random, NameOf: config.NameOf, Logger: config.Logger, Trace: config.Env.Trace,
+			Rand: random, NameOf: config.NameOf, Priorities: config.Priorities, Logger: config.Logger, Trace: config.Env.Trace,
 		})
 		r.status.latest.Term, r.status.latest.Commit = r.log.HardState().GetTerm(), r.log.HardState().GetCommit()
 		return err

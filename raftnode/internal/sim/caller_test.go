@@ -21,7 +21,7 @@ func init() {
 		"list": (*caller).list, "watch": (*caller).watch,
 		"propose": (*caller).addToLedger, "propose once": (*caller).addOnce, "propose bulk": (*caller).addBulk, "propose as leader": (*caller).addAsLeader, "query": (*caller).readLedger,
 		"renew": (*caller).renewAny, "hold a lease": (*caller).holdLease, "grant many": (*caller).grantMany, "lock": (*caller).contend, "break the lock": (*caller).breakLock,
-		"transfer": (*caller).transfer, "set the policy": (*caller).setPolicy, "cancel": (*caller).cancel,
+		"transfer": (*caller).transfer, "set the policy": (*caller).setPolicy, "prefer a leader": (*caller).preferLeader, "cancel": (*caller).cancel,
 	}
 	for _, request := range []action{"add", "add a learner", "remove", "promote", "demote", "replace", "set"} {
 		calls[request] = (*caller).request

@@ -27,6 +27,9 @@ func drawStory(seed uint64) story {
 		s.Steps = append(s.Steps, pick(d, step{At: s.Until, Do: "set", Names: names}, step{At: s.Until, Do: "add a learner", Names: names[len(names)-1:]}))
 		s.Until *= 4
 	}
+	if d.oneIn(8) {
+		s.Steps = append(s.Steps, m.call(s.Until, []action{"prefer a leader"}))
+	}
 	for range pick(d, 1, 2, 2, 3, 3, 4, 6) {
 		length := pick(d, 100*ms, 300*ms, 600*ms, m.longest, m.longest)
 		s.Steps = append(s.Steps, m.episode(s.Until, length)...)

@@ -48,6 +48,7 @@ func (w *world) conclude(c *caller) {
 	}
 	c.checkMembers()
 	c.checkLeasesAndLock()
+	c.checkPlacement()
 	w.ended = true
 }
 

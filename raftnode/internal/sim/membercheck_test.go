@@ -27,7 +27,9 @@ const (
 
 // memberChecker checks who is in the cluster, on which disk, and how that changes.
 type memberChecker struct {
-	w *world
+	// policies counts the changes of policy.
+	policies int
+	w        *world
 	// cluster is the ID that the first founder stored.
 	cluster uuid.UUID
 	// directories has every directory that has existed, by its disk ID, and seats that of each seat
@@ -144,6 +146,9 @@ func (c *memberChecker) applied(e trace.Applied, next membersvc.RosterView) {
 // checkCommand checks a membership command that has taken effect, against the roster before it.
 func (c *memberChecker) checkCommand(command *wire.MembershipCommand, index uint64) {
 	old := c.roster
+	if command.GetPolicy() != nil || command.GetPolicySwap() != nil {
+		c.policies++
+	}
 	// A request that is undone and made again may look to the leader as if it had stood all along.
 	switch {
 	case command.GetStep() != nil:

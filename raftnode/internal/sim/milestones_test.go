@@ -32,6 +32,7 @@ const (
 	holderFenced
 	watchResumed
 	faultsStayed
+	leaderPlaced
 	// The rest are not aims. In each, the run ends early and liveness is not checked.
 	slowRecovery
 	quorumLost
@@ -72,6 +73,7 @@ var aims = [milestoneCount]struct {
 	holderFenced:         {"a former holder's write was fenced", 50},
 	watchResumed:         {"a watch resumed after an interruption", 200},
 	faultsStayed:         {"liveness was checked with faults still in force", 700},
+	leaderPlaced:         {"leadership came to rest on a preferred member", 30},
 	slowRecovery:         {"the first write after the repair took over five election timeouts", 0},
 	quorumLost:           {"lost disks left no quorum, so liveness was not checked", 0},
 	secondClusterExcused: {"a wiped founder with no seeds, which nobody could reach, founded again", 0},

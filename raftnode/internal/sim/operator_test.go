@@ -20,6 +20,9 @@ type operator struct {
 	requests int
 	// setPolicy says that a policy may be in force.
 	setPolicy bool
+	// prefers says that a preference for the leader has been asked for. If the policy has no other
+	// rule, that stays in force while liveness is checked.
+	prefers bool
 }
 
 func (o *operator) lastKey() string { return "request-" + strconv.Itoa(o.requests) }

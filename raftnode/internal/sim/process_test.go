@@ -69,7 +69,7 @@ func (p *process) claim() *wire.Claim {
 	h := p.host
 	name, err := membership.ParseName(pick(h.dice, h.member, h.member, h.member, strings.ToUpper(h.member)))
 	p.w.must(err)
-	claim := &wire.Claim{Name: name.String(), NameKey: name.Key(), Address: h.address, Protocol: wire.Protocol, Machine: "ledger", MachineVersion: 1}
+	claim := &wire.Claim{Name: name.String(), NameKey: name.Key(), Address: h.address, Zone: h.zone(), Protocol: wire.Protocol, Machine: "ledger", MachineVersion: 1}
 	if p.w.settings.Upgrade && h.index < p.w.settings.Founders && h.starts == 1 {
 		claim.Protocol = 1
 	}

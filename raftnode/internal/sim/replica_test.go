@@ -75,6 +75,7 @@ func newReplica(p *process) *replica {
 		Seat: r.seat, Name: h.member, Origin: r.origin, ElectionTimeout: timeout, Retention: retention, Log: &d.log,
 		Applied: core.EntryID{Index: applied.Index, Term: applied.Term}, Configuration: raftconf.FromConfState(applied.Conf), Cursor: r.apply.Cursor(),
 		Rand: h.dice.fork().Rand, NameOf: func(seat rsm.Seat) string { return p.roster().Claim(seat).GetName() }, Logger: p.log, Trace: r.observe,
+		Priorities: func() rsm.Priorities { return p.roster().Priorities() },
 	})
 	p.w.must(err)
 	return r
