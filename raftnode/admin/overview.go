@@ -107,6 +107,8 @@ type server struct {
 	Health string
 	// Goal describes the change that is still pending for this member, if any.
 	Goal string
+	// Preference says how the policy wants this member to lead, if it says anything.
+	Preference string
 	// Observed is set if there is a leader, which is what measures a member's health and lag.
 	Observed bool
 }
@@ -142,6 +144,11 @@ func (o overview) Zones() []zone {
 func (o overview) server(m membersvc.Server) server {
 	s := server{Member: m.Member, Goal: o.goal(m.Member), Observed: o.Leader != ""}
 	s.Tone, s.Health = o.HealthOf(m)
+	if slices.Contains(o.Placement.Preferred, m.Name) {
+		s.Preference = "preferred"
+	} else if slices.Contains(o.Placement.LastResort, m.Name) {
+		s.Preference = "last resort"
+	}
 	return s
 }
 

@@ -255,3 +255,17 @@ func TestAnUnknownPathIsNotFoundHoweverTheHandlerIsMounted(t *testing.T) {
 		answers(t, otherRouter, "/any/prefix/nope", 404)
 	})
 }
+
+func TestThePageSaysWhyThePreferredMemberDoesNotLead(t *testing.T) {
+	raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) {
+		c.Found("a", "b")
+		leader, preferred := c.Leader(), followers(c)[0]
+		if err := c.Node(leader).Members().SetPolicy(t.Context(), membership.Policy{LeaderMembers: preferred}); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(time.Second)
+		tells(t, c.Node(leader), "policy for the leader is not met", `"`+preferred+`" must first stay healthy for 5 election timeouts`)
+		time.Sleep(5 * time.Second)
+		says(t, pageText(t, admin.NewHandler(c.Node(leader)), "/"), "leader preferred", "!is not met")
+	})
+}

@@ -65,11 +65,12 @@ func parseRole(text string) (role membership.Role, err error) {
 }
 
 type rosterReport struct {
-	Version uint64         `json:"version"`
-	Joint   bool           `json:"joint"`
-	Leader  string         `json:"leader"`
-	Members []memberReport `json:"members"`
-	Goal    []targetReport `json:"goal"`
+	Version   uint64          `json:"version"`
+	Joint     bool            `json:"joint"`
+	Leader    string          `json:"leader"`
+	Members   []memberReport  `json:"members"`
+	Goal      []targetReport  `json:"goal"`
+	Placement placementReport `json:"placement"`
 	// Protocol, Machine and MachineVersion are the cluster's. MachineVersion is nil if the server
 	// that answered does not report it.
 	Protocol       int    `json:"protocol"`
@@ -85,6 +86,12 @@ type rosterReport struct {
 	// working says that a majority of the voters is healthy. If not, no lease can expire, so an
 	// observer that has one may have died.
 	working bool
+}
+
+type placementReport struct {
+	Preferred  []string `json:"preferred"`
+	LastResort []string `json:"last_resort"`
+	Unmet      string   `json:"unmet"`
 }
 
 type memberReport struct {
@@ -121,6 +128,7 @@ func newRosterReport(roster membership.Roster) rosterReport {
 		Goal:    each(roster.Goal, newTargetReport),
 	}
 	r.addVersions(roster)
+	r.Placement = placementReport{append([]string{}, roster.Placement.Preferred...), append([]string{}, roster.Placement.LastResort...), roster.Placement.Unmet}
 	margin := 0
 	for _, m := range r.Members {
 		if m.Role == membership.Voter && m.Healthy {
@@ -205,6 +213,11 @@ func (r rosterReport) lines() []string {
 		if m.Name == r.Leader {
 			role, contact = role+", leader", ""
 		}
+		if slices.Contains(r.Placement.Preferred, m.Name) {
+			role += ", preferred"
+		} else if slices.Contains(r.Placement.LastResort, m.Name) {
+			role += ", last resort"
+		}
 		if m.ChangingDisk {
 			role += ", changing disk"
 		}
@@ -216,6 +229,9 @@ func (r rosterReport) lines() []string {
 	}
 
 	notes := r.troubles()
+	if r.Placement.Unmet != "" {
+		notes = append(notes, r.Placement.Unmet)
+	}
 	if r.Joint {
 		notes = append(notes, "A change of voters is in progress (joint configuration).")
 	}
@@ -302,9 +318,13 @@ func (a *app) transferCommand() *cobra.Command {
 				return err
 			}
 			// The leadership transfer has succeeded. The roster is read only to print the name as
-			// the cluster spells it.
+			// the cluster spells it, and to say if the policy will undo the transfer.
 			roster, _ := c.Members().List(ctx, membership.Stale(), membership.ServersOnly())
-			return a.print(leaderReport{properName(roster, args[0])})
+			name := properName(roster, args[0])
+			if p := roster.Placement; slices.Contains(p.LastResort, name) || len(p.Preferred) > 0 && p.Preferred[0] != name {
+				a.tell(`quorate: the policy may move leadership to a voter that it prefers; see "quorate policy"`)
+			}
+			return a.print(leaderReport{name})
 		}),
 	}
 }

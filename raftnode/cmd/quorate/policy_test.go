@@ -24,3 +24,21 @@ func TestConcurrentChangesOfDifferentRulesAllTakeEffect(t *testing.T) {
 			open, round, round*60, round*3600))
 	}
 }
+
+func TestLeaderPreferenceIsSetShownAndSwitchedOff(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, "a")
+	c.run("policy", "--last-resort", "b").exits(3, `"b" is not a voter or a learner`)
+	c.run("policy", "--leader-zones", "east").exits(1, `no voter or learner is in the zone "east"`)
+	c.run("policy", "--leader-members", " ").exits(2, "or none to switch the rule off")
+	c.run("policy", "--leader-members", ",").exits(2, "or none to switch the rule off")
+	c.ok("policy", "--leader-members", " A ,").prints(`{"open": false, "leader_members": ["A"], "leader_zones": [], "last_resort": []}`)
+	c.plain("members").shows("voter, leader, preferred")
+
+	c.ok("policy", "--open", "--leader-members", "None", "--last-resort", "a", "--leader-zones", "east", "--leader-zones", "west").
+		prints(`{"leader_members": [], "leader_zones": ["east", "west"], "last_resort": ["a"]}`)
+	c.ok("members").prints(`{"placement": {"preferred": [], "last_resort": ["a"]}}`)
+	c.plain("members").shows("voter, leader, last resort", `the zone "east", which has no voter`)
+	c.run("transfer", "A").exits(0, "the policy may move leadership")
+	c.plain("status").shows("the policy for the leader is not met", `the zone "west"`)
+}

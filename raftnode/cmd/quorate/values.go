@@ -21,18 +21,21 @@ import (
 // the advice to print if its value is empty. An empty value usually comes from an unset
 // shell variable, so it is refused.
 var neverEmpty = map[string]string{
-	"seeds":        "give addresses, or leave it out",
-	"listen":       "give HOST:PORT, or leave it out for " + defaultAddress,
-	"certs":        "give a directory, or leave it out for plaintext",
-	"cluster":      "give the cluster's name, or leave it out to accept any",
-	"cluster-id":   "give the ID that status shows, or leave it out to accept any",
-	"dry-run":      "give true or false",
-	"lease":        "that is not a lease ID; give one, or leave it out for a key that never expires",
-	"after":        "give a revision, or leave it out to start from now",
-	"voters":       "give a value, or leave it out",
-	"open":         "give true or false",
-	"dead-after":   "give a duration, or 0 to switch the rule off",
-	"remove-after": "give a duration, or 0 to switch the rule off",
+	"seeds":          "give addresses, or leave it out",
+	"listen":         "give HOST:PORT, or leave it out for " + defaultAddress,
+	"certs":          "give a directory, or leave it out for plaintext",
+	"cluster":        "give the cluster's name, or leave it out to accept any",
+	"cluster-id":     "give the ID that status shows, or leave it out to accept any",
+	"dry-run":        "give true or false",
+	"lease":          "that is not a lease ID; give one, or leave it out for a key that never expires",
+	"after":          "give a revision, or leave it out to start from now",
+	"voters":         "give a value, or leave it out",
+	"open":           "give true or false",
+	"dead-after":     "give a duration, or 0 to switch the rule off",
+	"remove-after":   "give a duration, or 0 to switch the rule off",
+	"leader-members": "give names, or none to switch the rule off",
+	"leader-zones":   "give zones, or none to switch the rule off",
+	"last-resort":    "give names, or none to switch the rule off",
 }
 
 var (

@@ -123,9 +123,11 @@ func (f Facts) Verdict() Verdict {
 	case f.RefusesClients:
 		return Verdict{Warning, "This node turns new clients away", strings.TrimSpace("It is short of file descriptors. " + f.troubles()), f.memberRemedies()}
 	case len(f.unhealthy()) > 0:
-		return Verdict{Warning, "Working, with " + Plural(len(f.unhealthy()), "unhealthy member"), f.troubles(), f.memberRemedies()}
+		return Verdict{Warning, "Working, with " + Plural(len(f.unhealthy()), "unhealthy member"), strings.TrimSpace(f.troubles() + " " + f.Placement.Unmet), f.memberRemedies()}
 	case f.DownObservers > 0:
 		return Verdict{Warning, "Working, with " + f.observersDown(), "Every voter and learner answers and has caught up.", f.memberRemedies()}
+	case f.Placement.Unmet != "":
+		return Verdict{Warning, "Healthy, but the policy for the leader is not met", f.Placement.Unmet, nil}
 	case f.Warning != "":
 		return Verdict{Warning, "Healthy, with a warning", "Every member answers and has caught up.", nil}
 	case f.Running > 0:
