@@ -153,6 +153,6 @@ type Config struct {
 	LookupHost func(ctx context.Context, host string) ([]string, error)
 
 	// Env replaces the node's file system and source of randomness, and traces what it does.
-	// Package raftnodetest sets it. Programs leave it nil.
+	// Packages raftnodetest and statefulset set it. Programs leave it nil.
 	Env *env.Env
 }

@@ -141,6 +141,9 @@ func (n *Node) runReplica(ctx context.Context) error {
 // founder's first start. It fails if the seat has been removed, or the directory is an old copy.
 func (n *Node) loadReplica(ctx context.Context) (*replica.Replica, error) {
 	record, err := fsm.Founding(n.store.Identity())
+	if err == nil && record != nil && n.store.State().Applied().Index == 0 {
+		err = n.enroller.Run(ctx, fsm.AwaitRecord{}).Err
+	}
 	if err == nil && record != nil {
 		err = replica.Found(n.store, rsm.Membership, func(tx *rsm.Tx) error {
 			return errors.Join(versions.Found(tx, record), n.services.membership.Found(tx, record))

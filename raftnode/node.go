@@ -169,13 +169,14 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 	}
 	n.enroller = enroll.New(fsm.Config{
 		Claim: claim, Seeds: s.Seeds, Founders: s.founderKeys, ClusterName: s.Cluster, ClusterID: s.clusterID, FixedAddress: s.fixedAddress,
-		ElectionTimeout: s.ElectionTimeout, Rand: s.env.NewRand(),
+		ElectionTimeout: s.ElectionTimeout, Rand: s.env.NewRand(), Supervised: s.env.Supervisor != nil,
 	}, enroll.Parts{Store: store, Members: n.services.membership, Health: n.services.health.Latest, Network: n.network, Logger: n.log, Changed: &n.active.changed})
 
 	n.reporter = &reporter{claim: claim, tls: s.TLS, electionTimeout: s.ElectionTimeout, store: store, services: n.services, enroller: n.enroller, active: n.active, stopped: n.Err, logQueue: s.logQueue, authorizes: s.Authorize != nil}
 	if s.MixedTLS {
 		n.reporter.plaintext = transport.NewPlaintextCallers()
 	}
+	n.reporter.supervisor = s.env.Supervisor
 	n.tap = n.reporter.vitals
 	n.clients = &clients{reporter: n.reporter}
 	tasks := newTasks()
@@ -207,6 +208,9 @@ func (n *Node) run(listener net.Listener) {
 	group.Go(func() error { return n.reporter.watchSetAside(ctx) })
 	group.Go(func() error { return n.watchDisk(ctx) })
 	group.Go(func() error { n.clients.rebalance(ctx); return nil })
+	if s := n.settings.env.Supervisor; s != nil {
+		group.Go(func() error { return s.Run(ctx, n.supervised()) })
+	}
 	<-ctx.Done()
 	n.local.tasks.close(asClosed(context.Cause(ctx)))
 	n.active.changed.Notify()
@@ -258,7 +262,24 @@ func (n *Node) Err() error {
 // A node that serves many observers first moves them to other servers, a few hundred per
 // second. That takes at most 20 seconds, and at most half the time that ctx has left. The
 // cluster extends the leases of those that need longer, so that none is marked down.
+//
+// A node that package statefulset started first waits until its cluster can do without it.
 func (n *Node) Shutdown(ctx context.Context) error {
+	s := n.settings.env.Supervisor
+	if s == nil {
+		return n.shutdown(ctx)
+	}
+	err := s.AwaitStop(ctx, n.supervised())
+	ctx, cancel := context.WithTimeout(ctx, supervisedShutdownTimeout)
+	defer cancel()
+	return errors.Join(err, n.shutdown(ctx))
+}
+
+// supervisedShutdownTimeout limits a shutdown once the supervisor has allowed it. The caller's context
+// does not, since it has to allow for a wait of minutes.
+const supervisedShutdownTimeout = 20 * time.Second
+
+func (n *Node) shutdown(ctx context.Context) error {
 	n.clients.announceDeparture(ctx)
 	moved := n.clients.beginDraining(ctx)
 	var err error

@@ -16,6 +16,7 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/enroll"
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 	"github.com/quorate/quorate/raftnode/internal/replica"
+	"github.com/quorate/quorate/raftnode/internal/supervisor"
 	"github.com/quorate/quorate/raftnode/internal/vitals"
 	"github.com/quorate/quorate/storage"
 	"github.com/quorate/quorate/transport"
@@ -36,6 +37,7 @@ type reporter struct {
 	// authorizes says that the program has set Config.Authorize.
 	authorizes bool
 	logQueue   *spool.Queue
+	supervisor supervisor.Supervisor // It may be nil.
 
 	meters replica.Meters
 	record vitals.Record
@@ -88,6 +90,9 @@ func (r *reporter) warnings(now condition, shortage error) string {
 		all = append(all, "new clients are turned away: "+shortage.Error())
 	}
 	all = append(all, r.tlsWarnings()...)
+	if r.supervisor != nil {
+		all = append(all, r.supervisor.Warning())
+	}
 	for _, call := range r.blockedCalls() {
 		all = append(all, call.String())
 	}

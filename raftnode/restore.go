@@ -35,7 +35,8 @@ var ErrNewEpoch = rsm.ErrNewEpoch
 // RestoreConfig says where to restore a backup, and as which cluster. Exactly one of
 // SameCluster and NewCluster must be set.
 type RestoreConfig struct {
-	// Dir is the data directory to make. It must be empty or missing.
+	// Dir is the data directory to make. It must be empty or missing, or be that of a node which
+	// has never been in a cluster.
 	Dir string
 	// Name is the name of the node that will use the directory. It need not be a member in
 	// the backup. If it is, it keeps its UUID.

@@ -31,11 +31,7 @@ func (s *Store) SetAside() error {
 			return err
 		}
 		id := s.Identity()
-		// In a damaged data directory, current/ itself may be missing.
-		if err := s.fault.check(errors.Join(s.disk.MkdirAll(s.path(currentName), dirMode), syncDir(s.disk, s.dir))); err != nil {
-			return err
-		}
-		if err := s.fault.check(writeIdentity(s.disk, s.path(currentName), id)); err != nil {
+		if err := s.markCurrent(id); err != nil {
 			return err
 		}
 		// This write is the commit point. After it, the identity in current/ has a different
@@ -49,6 +45,16 @@ func (s *Store) SetAside() error {
 		}
 		return s.fault.check(s.start(id))
 	})
+}
+
+// markCurrent stores in current/ the identity that its data belongs to, before the directory gets
+// another.
+func (s *Store) markCurrent(id Identity) error {
+	// In a damaged data directory, current/ itself may be missing.
+	if err := s.fault.check(errors.Join(s.disk.MkdirAll(s.path(currentName), dirMode), syncDir(s.disk, s.dir))); err != nil {
+		return err
+	}
+	return s.fault.check(writeIdentity(s.disk, s.path(currentName), id))
 }
 
 // finishSetAside moves the old data aside, if a [Store.SetAside] has stored the new identity id and
@@ -132,10 +138,26 @@ func (s *Store) ForgetDeletedAsides() {
 
 // PurgeAsides deletes the data that has been set aside. If some cannot be deleted it returns an
 // error, and the Store stays usable.
-func (s *Store) PurgeAsides() error {
+func (s *Store) PurgeAsides() error { return s.purge(s.Asides) }
+
+// PurgeRemovedAsides is like [Store.PurgeAsides], for only the data of seats that were removed from
+// the directory's present epoch. Such data holds no acknowledged write that the cluster lacks.
+func (s *Store) PurgeRemovedAsides() error {
+	now := s.Identity()
+	removed := slices.DeleteFunc(s.Asides(), func(aside Aside) bool {
+		old, _, _ := readIdentity(s.disk, aside.Path) // Data whose identity cannot be read is kept.
+		return old.Tombstone == nil || old.ClusterID != now.ClusterID || old.Epoch != now.Epoch || old.EpochSalt != now.EpochSalt
+	})
+	if len(removed) == 0 {
+		return nil
+	}
+	return s.purge(func() []Aside { return removed })
+}
+
+func (s *Store) purge(asides func() []Aside) error {
 	return s.change(func() error {
 		var stuck error
-		for _, aside := range s.Asides() {
+		for _, aside := range asides() {
 			if err := s.disk.RemoveAll(aside.Path); err != nil {
 				stuck = fmt.Errorf("delete the data set aside in %q: %w", aside.Path, err)
 			}

@@ -7,12 +7,14 @@ import (
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/google/uuid"
 
 	"github.com/quorate/quorate/internal/logmeta"
 )
 
 // Restore makes dir, which must be empty or missing, a data directory whose state is the
-// snapshot that r holds. Its identity is id, with a new Disk and with EpochPending set.
+// snapshot that r holds. Its identity is id, with a new Disk and with EpochPending set. The
+// directory of a node that has never been in a cluster counts as empty, and is set aside.
 //
 // After a failure or a crash, dir is either fully restored or can be used as an empty
 // directory. Restore refuses a directory that is in use ([ErrInUse]) or holds anything
@@ -34,7 +36,9 @@ func Restore(dir string, o Options, r io.Reader, id Identity) (err error) {
 		return withDir(dir, err)
 	}
 	defer s.lock.unlockAndRemove(s.disk)
-	if err := s.checkEmpty(); err != nil {
+	old, found, _ := readIdentity(s.disk, s.dir) // If it cannot be read, checkEmpty refuses the directory.
+	blank := found && old.ClusterID == uuid.Nil && old.Seat == 0
+	if err := s.checkEmpty(blank); err != nil {
 		return withDir(dir, err)
 	}
 
@@ -42,6 +46,11 @@ func Restore(dir string, o Options, r io.Reader, id Identity) (err error) {
 	if err != nil {
 		_ = s.disk.RemoveAll(s.path(restoringName)) // If this fails, the next Restore or Open removes it.
 		return err
+	}
+	if blank {
+		if err := s.markCurrent(old); err != nil {
+			return err
+		}
 	}
 	// This write is the commit point. After a crash, whoever opens the directory next finishes
 	// the restore.
@@ -67,14 +76,15 @@ func missingDirs(disk vfs.FS, dir string) (missing []string) {
 }
 
 // checkEmpty refuses a directory that holds anything but lost+found, a lock file or the
-// remains of an interrupted restore.
-func (s *Store) checkEmpty() error {
+// remains of an interrupted restore. If blank is set, it allows an identity and its data too.
+func (s *Store) checkEmpty(blank bool) error {
 	names, err := s.disk.List(s.dir)
 	if err != nil {
 		return err
 	}
 	names = slices.DeleteFunc(names, func(name string) bool {
-		return slices.Contains([]string{"lost+found", lockName, restoringName, identityName + draftSuffix}, name)
+		return slices.Contains([]string{"lost+found", lockName, restoringName, identityName + draftSuffix}, name) ||
+			blank && (name == identityName || name == currentName)
 	})
 	if len(names) == 0 {
 		return s.checkAccess()
@@ -126,7 +136,7 @@ func (s *Store) finishRestore() error {
 	if err := syncDir(s.disk, s.dir); err != nil {
 		return err
 	}
-	// If current/ holds the old identity, a salvage has put it there to mark the data that it
+	// If current/ holds the old identity, a salvage or a restore has put it there to mark the data that it
 	// replaces. Move that data aside.
 	old, found, err := readIdentity(s.disk, s.path(currentName))
 	if found && id.EpochPending && old.Disk != id.Disk {

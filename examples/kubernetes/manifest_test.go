@@ -1,4 +1,5 @@
-// Package kubernetes_test checks that quorate.yaml does what its README says.
+// Package kubernetes_test checks that quorate.yaml does what its README says. Most of the tests
+// need a real control plane, and run only with -kubernetes.
 package kubernetes_test
 
 import (
@@ -21,7 +22,6 @@ type object struct {
 		ClusterIP                string `yaml:"clusterIP"`
 		PublishNotReadyAddresses bool   `yaml:"publishNotReadyAddresses"`
 
-		Replicas            int
 		ServiceName         string `yaml:"serviceName"`
 		PodManagementPolicy string `yaml:"podManagementPolicy"`
 		Template            struct{ Spec podSpec }
@@ -37,43 +37,11 @@ type object struct {
 }
 
 type podSpec struct {
-	Containers []container
-	Volumes    []struct {
-		Name   string
+	Volumes []struct {
 		Secret struct {
 			Name string `yaml:"secretName"`
 		}
 	}
-}
-
-type container struct {
-	Args []string
-	Env  []struct {
-		Name, Value string
-		From        struct {
-			Field struct {
-				Path string `yaml:"fieldPath"`
-			} `yaml:"fieldRef"`
-			ConfigMap struct {
-				Key      string
-				Optional bool
-			} `yaml:"configMapKeyRef"`
-		} `yaml:"valueFrom"`
-	}
-	Ports []struct {
-		Name   string
-		Number int `yaml:"containerPort"`
-	}
-	Liveness  probe `yaml:"livenessProbe"`
-	Readiness probe `yaml:"readinessProbe"`
-	Mounts    []struct {
-		Name string
-		Path string `yaml:"mountPath"`
-	} `yaml:"volumeMounts"`
-}
-
-type probe struct {
-	Get struct{ Path, Port string } `yaml:"httpGet"`
 }
 
 func check(t *testing.T, err error) {

@@ -1,5 +1,32 @@
-# Three quorate servers with mutual TLS. Every pod has the same configuration, for
-# its first start, a restart, a lost volume and a later join. See README.md.
+# A quorate cluster with mutual TLS, whose members follow the StatefulSet's replicas.
+# See README.md.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: quorate
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: quorate
+rules:
+  # The number of replicas.
+  - {apiGroups: [apps], resources: [statefulsets], resourceNames: [quorate], verbs: [get]}
+  # The record of the cluster's ID. It is immutable once it is written.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [quorate-cluster-id], verbs: [get, create, patch]}
+  # The pods' addresses and grace periods.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  # What "kubectl describe" shows.
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: quorate
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: quorate}
+subjects:
+  - {kind: ServiceAccount, name: quorate}
+---
 apiVersion: v1
 kind: Service
 metadata:
@@ -22,7 +49,7 @@ metadata:
 spec:
   serviceName: quorate
   replicas: 3
-  # If pods started one at a time, the first would wait for founders that are never started.
+  # If pods started one at a time, the first would wait for others that are never started.
   podManagementPolicy: Parallel
   selector:
     matchLabels:
@@ -32,9 +59,10 @@ spec:
       labels:
         app.kubernetes.io/name: quorate
     spec:
-      # The pods find each other by DNS, and need no variables for other services.
+      serviceAccountName: quorate
+      # A pod that the quorum needs puts off its stop for this long, less five seconds.
+      terminationGracePeriodSeconds: 300
       enableServiceLinks: false
-      automountServiceAccountToken: false
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -58,8 +86,7 @@ spec:
             - --name=$(POD_NAME)
             # With no port this is 7400, and right for IPv4 and IPv6 alike.
             - --listen=$(POD_IP)
-            # These stay as they are when the set is scaled.
-            - --founders=quorate-0,quorate-1,quorate-2
+            - --statefulset=quorate
             - --http=:7480
           env:
             - name: POD_NAME
@@ -69,8 +96,6 @@ spec:
             # As variables, these also serve "kubectl exec quorate-0 -- quorate ...".
             - {name: QUORATE_SEEDS, value: quorate}
             - {name: QUORATE_CERTS, value: /etc/quorate}
-            - name: QUORATE_CLUSTER_ID
-              valueFrom: {configMapKeyRef: {name: quorate, key: cluster-id, optional: true}}
           ports:
             - {name: quorate, containerPort: 7400}
             - {name: http, containerPort: 7480}
@@ -79,7 +104,7 @@ spec:
             httpGet: {path: /livez, port: http}
             timeoutSeconds: 5
             failureThreshold: 6
-          # Ready means caught up, so a rolling update never takes down a second voter.
+          # Ready means caught up. The disruption budget and a rolling update go by it.
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2

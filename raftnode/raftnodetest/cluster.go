@@ -230,7 +230,7 @@ func (c *Cluster) TryStart(name string, edits ...func(*raftnode.Config)) (*raftn
 			}
 		}
 	}
-	parts.Random, wired.Env = env.Of(config.Env).Random, &parts
+	parts.Random, parts.Supervisor, wired.Env = env.Of(config.Env).Random, env.Of(config.Env).Supervisor, &parts
 	node, err := raftnode.Start(context.Background(), wired)
 
 	c.mu.Lock()

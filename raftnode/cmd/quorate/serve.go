@@ -11,6 +11,7 @@ import (
 
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/admin"
+	"github.com/quorate/quorate/raftnode/statefulset"
 )
 
 // shutdownTimeout limits a graceful shutdown, so that it ends well before a service manager
@@ -24,6 +25,7 @@ func (a *app) serveCommand() *cobra.Command {
 		level     slog.Level
 		memoryMiB uint32
 		purge     bool
+		set       string
 		site      httpServer
 	)
 	cmd := &cobra.Command{
@@ -32,7 +34,10 @@ func (a *app) serveCommand() *cobra.Command {
 		Long: `Run a node until SIGTERM or SIGINT, logging to standard error.
 
 The same flags are right for every start: the first, a restart, and the one after
-a lost disk. With neither --seeds nor --founders, the node is a cluster of one.`,
+a lost disk. With neither --seeds nor --founders, the node is a cluster of one.
+
+With --statefulset, the members follow that StatefulSet's replicas, and on SIGTERM
+the node waits, within its pod's grace period, until the cluster can do without it.`,
 		Example: `  # One of three founders.
   quorate serve --dir data/a --name a --listen 127.0.0.1:7401 --founders a,b,c \
     --seeds 127.0.0.1:7401,127.0.0.1:7402,127.0.0.1:7403
@@ -49,6 +54,9 @@ a lost disk. With neither --seeds nor --founders, the node is a cluster of one.`
 			if cmd.Flags().Changed("founders") && len(founders) == 0 && len(a.seeds) == 0 {
 				return usagef("--founders is empty, and there are no seeds; give names, or leave it out for a cluster of one")
 			}
+			if cmd.Flags().Changed("statefulset") && strings.TrimSpace(set) == "" {
+				return usagef("--statefulset is empty; give the StatefulSet's name, or leave it out")
+			}
 			config.Seeds, config.Founders, config.Insecure = a.seeds, founders, a.insecure
 			config.Cluster, config.ClusterID = a.cluster, a.clusterID
 			var err error
@@ -59,7 +67,7 @@ a lost disk. With neither --seeds nor --founders, the node is a cluster of one.`
 			log, queue := a.logger(level)
 			defer queue.Flush()
 			config.Logger = log
-			return serve(cmd.Context(), config, purge, &site)
+			return serve(cmd.Context(), config, set, purge, &site)
 		},
 	}
 	flags := cmd.Flags()
@@ -68,6 +76,7 @@ a lost disk. With neither --seeds nor --founders, the node is a cluster of one.`
 	flags.StringVar(&config.Listen, "listen", defaultAddress, "serve peers and clients at `HOST:PORT`")
 	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST:PORT` at which others reach the node (default: where it listens)")
 	flags.Var(&founders, "founders", "the first voters, as `NAME,...`; ignored once the cluster exists")
+	flags.StringVar(&set, "statefulset", "", "run as a pod of the Kubernetes StatefulSet `NAME`, whose pods are the members")
 	flags.StringVar(&a.clusterID, "cluster-id", "", "join only the cluster with this `ID`, and never found one")
 	flags.StringVar(&config.ID, "id", "", "the member's `UUID` (default: generated when it first joins)")
 	flags.StringVar(&config.Zone, "zone", "", "the node's failure domain, as a `ZONE` name")
@@ -88,7 +97,7 @@ func withFlagNames(err error) error {
 	return errors.New(strings.NewReplacer(
 		"\nDir:", "\n--dir:", "\nName:", "\n--name:", "\nID:", "\n--id:", "\nZone:", "\n--zone:", "\nTags:", "\n--tag:",
 		"\nCluster:", "\n--cluster:", "\nClusterID:", "\n--cluster-id:", "\nFounders:", "\n--founders:", "\nNewCluster:", "\n--new-cluster:",
-		"\nListen:", "\n--listen:", "\nAdvertise:", "\n--advertise:", "\nSeeds:", "\n--seeds:",
+		"\nStatefulSet:", "\n--statefulset:", "\nListen:", "\n--listen:", "\nAdvertise:", "\n--advertise:", "\nSeeds:", "\n--seeds:",
 		"\nElectionTimeout:", "\n--election-timeout:", "\nMemory:", "\n--memory-mib:", "\nTLS:", "\n--certs:",
 		"\nMixedTLS:", "\n--mixed-tls:", "MixedTLS (--mixed-tls)", "--mixed-tls", "TLS (--certs)", "--certs",
 		"set Advertise (--advertise)", "set --advertise", "Insecure (--insecure)", "--insecure", "set Name:", "set --name:",
@@ -96,8 +105,8 @@ func withFlagNames(err error) error {
 }
 
 // serve runs a node. It returns nil when ctx ends, and the node's error if the node stops
-// first or cannot close its directory.
-func serve(ctx context.Context, config raftnode.Config, purge bool, site *httpServer) error {
+// first or cannot close its directory. Set is the name of the StatefulSet to follow, if any.
+func serve(ctx context.Context, config raftnode.Config, set string, purge bool, site *httpServer) error {
 	if err := checkFounders(config); err != nil {
 		return err
 	}
@@ -105,7 +114,7 @@ func serve(ctx context.Context, config raftnode.Config, purge bool, site *httpSe
 		return err
 	}
 	defer site.close()
-	node, err := raftnode.Start(ctx, config)
+	node, err := start(ctx, config, set)
 	switch {
 	case errors.Is(err, raftnode.ErrInvalid):
 		return usageError{withFlagNames(err)}
@@ -126,8 +135,12 @@ func serve(ctx context.Context, config raftnode.Config, purge bool, site *httpSe
 		return errors.Join(node.Err(), node.Close())
 	case <-ctx.Done():
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
-	defer cancel()
+	ctx = context.WithoutCancel(ctx)
+	if set == "" { // A pod's shutdown is limited by its grace period.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, shutdownTimeout)
+		defer cancel()
+	}
 	err = node.Shutdown(ctx)
 	if failure := failureOf(node); failure != nil {
 		return failure
@@ -136,6 +149,13 @@ func serve(ctx context.Context, config raftnode.Config, purge bool, site *httpSe
 		config.Logger.Warn("the shutdown was not graceful", "reason", err.Error())
 	}
 	return nil
+}
+
+func start(ctx context.Context, config raftnode.Config, set string) (*raftnode.Node, error) {
+	if set == "" {
+		return raftnode.Start(ctx, config)
+	}
+	return statefulset.Start(ctx, set, config)
 }
 
 // failureOf returns what went wrong with a node that has been closed: a fault that stopped it

@@ -230,6 +230,9 @@ func (e *Enroller) FindMembers(ctx context.Context) iter.Seq[string] {
 // Remember records servers' addresses, so that the node can find them after it loses its seat.
 func (e *Enroller) Remember(servers []*wire.Server) { e.step(fsm.Learned{Servers: servers}) }
 
+// Direct passes on a supervisor's directions.
+func (e *Enroller) Direct(directions fsm.Directions) { e.step(directions) }
+
 // Report returns the node's progress towards a seat and a leader.
 func (e *Enroller) Report() fsm.Report { return read(e, e.fsm.Report) }
 

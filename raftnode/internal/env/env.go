@@ -11,6 +11,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/raftnode/internal/core"
+	"github.com/quorate/quorate/raftnode/internal/supervisor"
 	"github.com/quorate/quorate/raftnode/internal/trace"
 )
 
@@ -25,6 +26,8 @@ type Env struct {
 	Trace  trace.Func
 	// Retention says how much of the log is kept. A small one makes snapshots common.
 	Retention core.Retention
+	// Supervisor, if set, ties the node to its scheduler. Unlike the rest, it is not only for tests.
+	Supervisor supervisor.Supervisor
 
 	// Protocol, if set, makes the node claim to be a build with that protocol, and Services
 	// adds services to those of this build.

@@ -19,7 +19,8 @@ func (CheckNotAlone) start(t *task) {
 	known := t.local.Roster.Servers()
 	t.addServers(known)
 	record, _ := Founding(t.local.Identity)
-	if founders := len(record.GetFounders()); len(known) > 1 || len(known) == 0 && (founders > 1 || founders == 0 && len(t.config.Seeds) > 0) {
+	founders, canSearch := len(record.GetFounders()), len(t.config.Seeds) > 0 || t.config.Supervised
+	if len(known) > 1 || len(known) == 0 && (founders > 1 || founders == 0 && canSearch) {
 		t.succeed()
 		return
 	}

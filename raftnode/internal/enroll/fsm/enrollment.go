@@ -21,6 +21,8 @@ type Config struct {
 	// ClusterName and ClusterID, if set, restrict which cluster the node may belong to.
 	ClusterName string
 	ClusterID   uuid.UUID
+	// Supervised means that the node gets [Directions], and founds no cluster without them.
+	Supervised bool
 	// FixedAddress means that the port was not picked at random, so an earlier process
 	// may have had the same address.
 	FixedAddress    bool
@@ -56,6 +58,7 @@ type Enrollment struct {
 	// lastHadLeader is when [Serve] last saw that the node had a leader. A suspension clears it.
 	lastHadLeader time.Time
 
+	directions Directions
 	// contacts holds the addresses that a survey probes in addition to the seeds.
 	contacts map[string]contact
 	// surveyDue makes the next survey start without the usual pause. It is set when that survey may
@@ -105,6 +108,8 @@ func (e *Enrollment) Step(now time.Time, local Local, event Event) []Effect {
 		e.resume(event, func(w waiter) bool { return w.call == event.Call })
 	case Probed:
 		e.probed(event.By)
+	case Directions:
+		e.direct(event)
 	case Learned:
 		e.addServers(event.Servers)
 	case LeaderChanged:

@@ -26,6 +26,8 @@ type blankNode struct {
 	// listening means that the node has only just started. If it was in a cluster before it lost
 	// its disk, that cluster's members may not have dialled it yet.
 	listening bool
+	// recorded means that the cluster will have a record: see [Directions].
+	recorded bool
 }
 
 // mayFound reports whether the node's configuration lets it found a cluster.
@@ -109,6 +111,9 @@ func (b blankNode) disagreement(others []finding) string {
 // seedObstacle returns a reason not to found the cluster if a seed has not answered, or if a lone
 // founder's seeds lead only back to itself. Otherwise it returns "".
 func (b blankNode) seedObstacle(others []finding) string {
+	if b.recorded {
+		return ""
+	}
 	if silent := b.silentSeeds(); silent != "" {
 		return "every seed to answer, before a cluster is founded" + silent
 	}

@@ -27,13 +27,13 @@ func (e *Enrollment) Claim() *wire.Claim {
 
 // Cluster returns what the node knows of its cluster, which may be only a name, or nothing.
 func (e *Enrollment) Cluster() *wire.Cluster {
-	switch id := e.local.Identity; {
+	switch id, required := e.local.Identity, e.requiredCluster(); {
 	case id.ClusterID != uuid.Nil:
 		return &wire.Cluster{Id: id.ClusterID[:], Name: id.ClusterName, Epoch: &wire.Epoch{Number: id.Epoch, Salt: id.EpochSalt}}
 	case e.joining != nil:
 		return e.joining
-	case e.config.ClusterID != uuid.Nil:
-		return &wire.Cluster{Id: e.config.ClusterID[:], Name: e.config.ClusterName}
+	case required != uuid.Nil:
+		return &wire.Cluster{Id: required[:], Name: e.config.ClusterName}
 	}
 	return &wire.Cluster{Name: e.config.ClusterName}
 }

@@ -29,7 +29,7 @@ func (t *task) watchForFirstCluster() {
 		watch.await(func() bool { return t.onlyVoter() == nil }, watch.stop)
 		if record, _ := Founding(t.local.Identity); t.local.Identity.Epoch > 1 {
 			watch.watchOlderEpochs()
-		} else if len(record.GetFounders()) == 1 && t.config.ClusterID == uuid.Nil { // A configured ID says which cluster is intended.
+		} else if len(record.GetFounders()) == 1 && t.config.ClusterID == uuid.Nil && !t.config.Supervised { // A configured or recorded ID says which cluster is intended.
 			watch.watchCallers()
 		}
 	})

@@ -73,7 +73,7 @@ func (e *Enrollment) learnFrom(f finding) (ask bool) {
 	if f.seed && cluster.Known() {
 		e.seedCluster = cluster.GetId()
 	}
-	pinned := cmp.Or(e.local.Identity.ClusterID, e.config.ClusterID) != uuid.Nil
+	pinned := cmp.Or(e.local.Identity.ClusterID, e.requiredCluster()) != uuid.Nil
 	if !pinned && cluster.Known() && !bytes.Equal(cluster.GetId(), e.seedCluster) {
 		return false
 	}
@@ -124,7 +124,12 @@ func (r *seekRound) conclude(findings []finding) {
 		return
 	}
 	b := blankNode{self: r.standing(), seeds: r.config.Seeds, findings: findings, listening: r.listenLeft() > 0}
-	if b.self.GetCluster().Known() || !b.mayFound() {
+	if r.config.Supervised {
+		// The record prevents a second cluster. A seed need not answer, and a cluster that dials
+		// this address may only have had a member here before the scheduler reused it.
+		b.recorded, b.listening = true, false
+	}
+	if b.self.GetCluster().Known() || !b.mayFound() || b.recorded {
 		r.foundOrWait(b)
 		return
 	}
@@ -153,6 +158,12 @@ func (r *seekRound) foundOrWait(b blankNode) {
 		r.reportWaiting(slices.Min(r.failures), false)
 	case cluster.Known() || foreign != "":
 		r.obstacle = fmt.Sprintf("a member of cluster %s to answer%s%s", describe(cluster), b.silentSeeds(), foreign)
+		if r.directions.IfLost != "" {
+			r.obstacle += "; " + r.directions.IfLost
+		}
+		r.reportWaiting(r.obstacle, false)
+	case r.config.Supervised && len(r.config.Founders) == 0:
+		r.obstacle = cmp.Or(r.directions.Obstacle, "the record of the cluster's ID to be read")
 		r.reportWaiting(r.obstacle, false)
 	case r.addressInUse != "":
 		r.reportWaiting(r.addressInUse, false)
@@ -244,7 +255,8 @@ func (e *Enrollment) mayBelongTo(cluster *wire.Cluster) bool {
 	if e.local.Identity.ClusterID != uuid.Nil {
 		return e.Cluster().Same(cluster)
 	}
-	return e.nameMatches(cluster) && (e.config.ClusterID == uuid.Nil || bytes.Equal(cluster.GetId(), e.config.ClusterID[:]))
+	required := e.requiredCluster()
+	return e.nameMatches(cluster) && (required == uuid.Nil || bytes.Equal(cluster.GetId(), required[:]))
 }
 
 // nameMatches reports whether a cluster has the name in the node's directory or configuration, if either has one.
