@@ -70,7 +70,7 @@ func withCostlyMachine(t *testing.T, test func(*testing.T, cluster, *costly, mac
 		t.Run(kind, func(t *testing.T) {
 			run(t, func(t *testing.T, c cluster) {
 				m := &costly{}
-				c.Start("a", func(config *raftnode.Config) { config.Machine, config.Seeds, config.Founders = m, nil, nil })
+				c.Start("a", largeMemory, func(config *raftnode.Config) { config.Machine, config.Seeds, config.Founders = m, nil, nil })
 				c.Ready("a")
 				if kind == "node" {
 					test(t, c, m, c.Node("a"))
@@ -159,7 +159,7 @@ func TestUnexpectedlyLargeResultsAreHandedOverInParts(t *testing.T) {
 
 func TestRenewalDoesNotQueueBehindWritesThatWaitForRoom(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
-		c.Found("a")
+		c.foundLarge("a")
 		held := c.grant("a", time.Minute)
 		c.SlowDisk("a", 100*ms)
 		ctx, stop := context.WithCancel(c.ctx)

@@ -29,6 +29,10 @@ func seeded(t *testing.T, short, long int, test func(*testing.T, cluster, *rand.
 	}
 }
 
+// variants returns the cases of a test, or under the race detector only the first. It is for cases
+// that differ in their input, and run the same goroutines.
+func variants[T any](cases ...T) []T { return cases[:bubble.Size(len(cases), 1)] }
+
 func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
 
 // Two nodes are scaled down to one and, after a delay, up to three. The delays tried are one
@@ -49,6 +53,9 @@ func TestScaleDownOvertakenByScaleUpEndsAtThreeVoters(t *testing.T) {
 	}
 	for i, leader := range []string{"a", "b"} {
 		for j, restarted := range []bool{false, true} {
+			if j != bubble.Size(j, i) {
+				continue
+			}
 			for moment := (i + j) % stride; moment < 20; moment += stride {
 				t.Run(fmt.Sprintf("leader=%s/restarted=%t/moment=%d", leader, restarted, moment), func(t *testing.T) {
 					run(t, func(t *testing.T, c cluster) {
@@ -88,7 +95,7 @@ func TestReplacementsFinishWhoeverIsKilled(t *testing.T) {
 		c.Found(voters...)
 		client := c.Client("operator").Members()
 		load := c.write(25 * ms)
-		for round := range 10 {
+		for round := range bubble.Size(10, 4) {
 			i := random.IntN(len(voters))
 			old, newcomer := voters[i], fmt.Sprint("n", round)
 			replaceUnderFire(t, c, client, random, old, newcomer)
@@ -145,7 +152,7 @@ func TestSuccessionsFinishWhoeverIsKilled(t *testing.T) {
 		voters := []string{"a", "b", "c"}
 		c.Found(voters...)
 		load := c.write(25 * ms)
-		for range 5 {
+		for range bubble.Size(5, 2) {
 			leader, wiped := c.Leader(), pick(random, voters...)
 			c.Wipe(wiped)
 			c.Start(wiped)

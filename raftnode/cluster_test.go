@@ -98,6 +98,22 @@ func (c cluster) blocked(op *membership.Operation, words ...string) {
 	wantWords(c.t, c.status(op).WaitingFor, words...)
 }
 
+// foundLarge is Found for a test that writes many MiB. With the kit's small memory budget, it would
+// spend most of its time in flushes and compactions.
+func (c cluster) foundLarge(hosts ...string) {
+	c.t.Helper()
+	for _, host := range hosts {
+		c.Start(host, founders(hosts...), largeMemory, func(config *raftnode.Config) {
+			if len(hosts) == 1 {
+				config.Seeds = nil
+			}
+		})
+	}
+	c.Ready(hosts...)
+}
+
+func largeMemory(config *raftnode.Config) { config.Memory = 64 << 20 }
+
 // join starts new hosts and makes them voters.
 func (c cluster) join(hosts ...string) {
 	c.t.Helper()
@@ -159,7 +175,12 @@ func (c cluster) wantRoster(want string) {
 
 func (c cluster) awaitRoster(want string) {
 	c.t.Helper()
-	c.Eventually("the roster to be "+want, func() bool { return sketch(c.roster()) == want })
+	began := time.Now()
+	c.Eventually("the roster to be "+want, func() bool {
+		// Each poll costs two linearizable reads, so a long wait polls less often.
+		time.Sleep(time.Since(began) / 50)
+		return sketch(c.roster()) == want
+	})
 }
 
 // awaitWaiting waits until the WaitingFor in a node's status contains words.

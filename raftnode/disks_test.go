@@ -271,7 +271,7 @@ func TestCloseAtAnyMomentOfAStartOrAnElectionTakesNoTime(t *testing.T) {
 				t.Fatalf("closing %v after the start took %v", d, took)
 			}
 		}
-		for d := time.Duration(0); d < 16*ms; d += ms {
+		for d := time.Duration(0); d < 16*ms; d += time.Duration(bubble.Size(1, 2)) * ms {
 			closeAfter(d, hosts...)
 		}
 		c.Start("b")

@@ -75,7 +75,7 @@ func TestReplicaThatDiffersFromTheMajorityStopsAndNamesTheCommand(t *testing.T) 
 		"code":   func(_ raftnode.Tx, side string) ([]byte, error) { return nil, raftnode.Reject(side, "no") },
 	}
 	for what, flip := range flips {
-		for _, leader := range []string{"a", "c"} {
+		for _, leader := range variants("c", "a") {
 			t.Run(what+" with leader "+leader, func(t *testing.T) {
 				run(t, func(t *testing.T, c cluster) {
 					c.useBiased(flip, map[string]string{"c": "tails"})
@@ -197,7 +197,7 @@ func TestWithNoMajorityEveryReplicaSaysSoAndOneCanBeRecovered(t *testing.T) {
 
 func TestDivergedReplicasFollowTheRecoveredOneFromTheirOldDirectories(t *testing.T) {
 	// The others start before the new epoch begins, just after, or long after.
-	for _, delay := range []time.Duration{0, 3 * time.Second, time.Minute} {
+	for _, delay := range []time.Duration{0, 3 * time.Second, pastEveryTimeout} {
 		t.Run(delay.String(), func(t *testing.T) {
 			run(t, func(t *testing.T, c cluster) {
 				c.useBiased(writeSide, map[string]string{"b": "tails", "c": "edge"})

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/lease/lock"
@@ -54,6 +55,9 @@ func (c cluster) wantNoKey(host, key string) {
 	_, err := c.Node(host).KV().Get(c.ctx, key)
 	wantError(c.t, err, kv.ErrNotFound)
 }
+
+// pastEveryTimeout outlasts the longest wait between epochs, which is ten election timeouts.
+var pastEveryTimeout = time.Duration(bubble.Size(30, 12)) * time.Second
 
 var sameCluster = raftnode.RestoreConfig{SameCluster: true}
 
@@ -246,7 +250,7 @@ func TestOldVoterDoesNoHarmAndKeepsItsDataUntilItIsAdded(t *testing.T) {
 		writes := c.write(100*time.Millisecond, "a")
 		c.Start("b")
 		c.awaitWaiting("b", "restored or recovered", "new epoch", `add "b"`)
-		time.Sleep(30 * time.Second)
+		time.Sleep(pastEveryTimeout)
 		if s := c.Node("b").Status(); s.Epoch != 1 || len(s.SetAside) > 0 {
 			t.Fatalf("b is %+v", s)
 		}
@@ -279,7 +283,7 @@ var mistakes = map[string]func(c cluster) (host string){
 // outage takes c down for longer than any timeout, which leaves b with no leader.
 func (c cluster) outage() {
 	c.Stop("c")
-	time.Sleep(30 * time.Second)
+	time.Sleep(pastEveryTimeout)
 	c.Start("c")
 }
 
@@ -348,7 +352,7 @@ func TestRecoveredNodeRemembersAcrossARestartThatTheOldEpochWorked(t *testing.T)
 		time.Sleep(3 * time.Second)
 		c.Crash("a")
 		c.Start("a")
-		time.Sleep(30 * time.Second)
+		time.Sleep(pastEveryTimeout)
 		c.awaitWaiting("a", "has had a leader")
 		c.Start("c")
 		c.wantLivingCluster()

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode"
@@ -63,7 +64,8 @@ func TestFleetNeverFollowsABadAddressAndRecoversFromALostQuorum(t *testing.T) {
 		edits := func(i int) []func(*client.Config) {
 			return []func(*client.Config){c.clientSeeds(voters[i%4]), clientDir(fmt.Sprint(root, "/", i))}
 		}
-		f := c.observeMany(60, edits)
+		n := bubble.Size(60, 12)
+		f := c.observeMany(n, edits)
 		leases := c.observerLeases()
 		await := func(what string, holds func(client.Status) bool) {
 			t.Helper()
@@ -84,7 +86,7 @@ func TestFleetNeverFollowsABadAddressAndRecoversFromALostQuorum(t *testing.T) {
 
 		c.Kill("c")
 		await("every view to be stale", func(v client.Status) bool { return v.Stale })
-		for i := range 20 {
+		for i := range n / 3 {
 			host := fmt.Sprint("agent-", i)
 			c.KillObserver(host)
 			f[host] = c.Observer(host, edits(i)...)
@@ -93,14 +95,14 @@ func TestFleetNeverFollowsABadAddressAndRecoversFromALostQuorum(t *testing.T) {
 		await("every view to stay stale", func(v client.Status) bool { return v.Stale })
 
 		c.Start("c")
-		await("all sixty to recover", served)
+		await("all to recover", served)
 		c.Kill("d")
 		c.Start("d", advertising(""))
 		c.Ready("d")
 		c.Eventually("d to vote again", func() bool { return strings.HasPrefix(sketch(c.roster()), "a b c d (agent-") })
-		await("all sixty to be served", served)
+		await("all to be served", served)
 		for name, id := range c.observerLeases() {
-			if id != leases[name] || len(leases) != 60 {
+			if id != leases[name] || len(leases) != n {
 				t.Errorf("%s went from lease %v to %v", name, leases[name], id)
 			}
 		}

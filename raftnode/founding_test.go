@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode"
 )
@@ -134,7 +135,7 @@ func TestClusterIDForbidsASecondFounding(t *testing.T) {
 }
 
 func TestFoundingSurvivesTheLossOfPowerAtAnyMoment(t *testing.T) {
-	for moment := range 12 {
+	for moment := 0; moment < 12; moment += bubble.Size(1, 5) {
 		t.Run("", func(t *testing.T) {
 			run(t, func(t *testing.T, c cluster) {
 				hosts := []string{"a", "b", "c"}

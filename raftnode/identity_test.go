@@ -21,7 +21,7 @@ func advertising(address string) func(*raftnode.Config) {
 }
 
 func TestWipedVoterReturnsAsSuccessor(t *testing.T) {
-	for _, wiped := range []string{"a", "b", "d"} { // The first founder, another, and one that joined.
+	for _, wiped := range variants("a", "b", "d") { // The first founder, another, and one that joined.
 		t.Run(wiped, func(t *testing.T) {
 			run(t, func(t *testing.T, c cluster) {
 				c.Found("a", "b", "c")
@@ -101,7 +101,7 @@ func TestSecondNodeOnARunningMembersNameIsRefused(t *testing.T) {
 }
 
 func TestCopyOfARunningVoterIsRefusedAndTheOriginalNoticesNothing(t *testing.T) {
-	for _, original := range []string{"a", "b"} { // The leader, and a follower.
+	for _, original := range variants("a", "b") { // The leader, and a follower.
 		for _, ownAddress := range []bool{true, false} {
 			t.Run("", func(t *testing.T) {
 				run(t, func(t *testing.T, c cluster) {
@@ -234,7 +234,7 @@ func TestClusterFormsAgainWhenEveryAddressHasChanged(t *testing.T) {
 		"to new ones":   func(c cluster) { c.Move("a"); c.Move("b"); c.Move("c") },
 		"to each other": func(c cluster) { c.Swap("a", "b"); c.Swap("b", "c") },
 	} {
-		for _, oneSeed := range []bool{false, true} {
+		for _, oneSeed := range variants(true, false) {
 			t.Run(name, func(t *testing.T) {
 				run(t, func(t *testing.T, c cluster) {
 					hosts := []string{"a", "b", "c"}

@@ -135,7 +135,7 @@ func TestLeaseLivesWhileRenewedAndTakesItsKeysWhenItEnds(t *testing.T) {
 
 func TestHundredThousandLeasesDueTogetherAreReapedWithoutSlowingWrites(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
-		c.Found("a", "b", "c")
+		c.foundLarge("a", "b", "c")
 		c.lead("a")
 		count := bubble.Size(100_000, 10_000)
 		began, term := time.Now(), c.Node("a").Status().Term
@@ -413,7 +413,7 @@ func TestLeasesAndTheirCountsSurviveACrashAndASnapshot(t *testing.T) {
 // A node reads its leases back newest first, while the oldest are being revoked.
 // This runs on real time, since fake time stands still until the reading is over.
 func TestNodeThatIsStillLoadingLeasesAppliesEntriesAlike(t *testing.T) {
-	const n = 100_000
+	n := bubble.Size(100_000, 20_000)
 	ctx := within(t, time.Minute)
 	start := func(config raftnode.Config) *raftnode.Node {
 		node, err := raftnode.Start(ctx, config)

@@ -11,7 +11,8 @@ import (
 )
 
 func TestLockPastAClientsLimitOfWatchesFailsAndLeavesNothingTaken(t *testing.T) {
-	for kind, limit := range map[string]int{"client": 1000, "observer": 999} {
+	for _, kind := range variants("observer", "client") {
+		limit := map[string]int{"client": 1000, "observer": 999}[kind]
 		t.Run(kind, func(t *testing.T) {
 			run(t, func(t *testing.T, c cluster) {
 				c.Found("a")

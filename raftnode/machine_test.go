@@ -441,7 +441,8 @@ func (m laggard) Apply(tx raftnode.Tx, command []byte) ([]byte, error) {
 
 func TestCommandsDoNotPileUpBehindASlowApply(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
-		c.foundTallies(nil, "a")
+		c.UseMachine(tallyAt("tally", 1))
+		c.foundLarge("a")
 		go func() { _, _ = c.Node("a").Propose(c.ctx, []byte("sleep 20000")) }()
 		time.Sleep(ms)
 

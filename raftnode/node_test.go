@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"runtime"
 	"testing"
 	"time"
 
@@ -22,7 +23,13 @@ import (
 
 // The tests in this file use real directories and loopback.
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// Most tests have a few MiB of live heap, so the collector would run almost constantly. This
+	// spaces its cycles out. Unlike a higher GOGC, it does not multiply the heaps of the large tests.
+	ballast := make([]byte, 32<<20)
+	defer runtime.KeepAlive(ballast)
+	goleak.VerifyTestMain(m)
+}
 
 func start(t *testing.T, config raftnode.Config) *raftnode.Node {
 	t.Helper()

@@ -56,7 +56,7 @@ func (f *flood) put(ctx context.Context, store *kv.Manager) {
 
 func TestTenTimesTheLoadBuildsABoundedBacklog(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
-		c.Found("a")
+		c.foundLarge("a")
 		c.SlowDisk("a", 260*ms)
 		store, f := c.Node("a").KV(), &flood{t: t, value: make([]byte, 512<<10)}
 		const offered = 300
@@ -88,7 +88,7 @@ func TestServerHoldsABoundedAmountForItsClients(t *testing.T) {
 	for _, test := range []struct{ clients, each, boundMiB int }{{1, 40, 16}, {6, 11, 32}} {
 		t.Run(fmt.Sprint("clients=", test.clients), func(t *testing.T) {
 			run(t, func(t *testing.T, c cluster) {
-				c.Found("a")
+				c.foundLarge("a")
 				var stores []*kv.Manager
 				for i := range test.clients {
 					stores = append(stores, c.Client(fmt.Sprint("client", i)).KV())

@@ -20,7 +20,7 @@ func TestRepeatWhoseResultWasDroppedSaysThatItWasApplied(t *testing.T) {
 	const commands = 65
 	run(t, func(t *testing.T, c cluster) {
 		c.UseMachine(func(string) raftnode.Machine { return verbose{} })
-		c.Found("a")
+		c.foundLarge("a")
 		for i := range commands {
 			check(t, errorOf(c.Node("a").Propose(c.ctx, nil, raftnode.WithIdempotencyKey(strconv.Itoa(i)))))
 		}

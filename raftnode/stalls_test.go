@@ -240,7 +240,7 @@ func TestEitherEndOfASnapshotCanBeClosedAndStartedAgain(t *testing.T) {
 
 func TestSlowLinkIsNotBuriedInCopiesOfForwardedCommands(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
-		c.Found("a", "b", "c")
+		c.foundLarge("a", "b", "c")
 		c.lead("a")
 		c.Delay("b", 50*ms)
 		c.put("b", "small", "")

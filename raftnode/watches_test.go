@@ -170,7 +170,7 @@ func TestWatchingClientFollowsARollingRestart(t *testing.T) {
 
 func TestWatcherThatNeverReadsSlowsNoOneAndIsToldWhenItDoes(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
-		c.Found("a")
+		c.foundLarge("a")
 		cl := c.Client("client")
 		stalled, reading := []keyWatch{c.watchKeys(c.Node("a"), "k"), c.watchKeys(cl, "k")}, c.watchKeys(cl, "k")
 		var written []uint64

@@ -222,17 +222,18 @@ func TestNewcomerCatchesUpOnALogThatWasCutBeforeItsAdmission(t *testing.T) {
 
 func TestLearnerCatchesUpThoughItsSnapshotOutlastsTheLog(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
-		c.Found("a", "b", "c")
+		c.KeepLog(20)
+		c.foundLarge("a", "b", "c")
 		for i := range 12 {
 			c.put("a", fmt.Sprint("big/", i), strings.Repeat("x", kv.MaxValueBytes/2))
 		}
-		load := c.write(5*ms, "a")
+		load := c.write(25*ms, "a")
 		c.Start("d")
 		c.Delay("d", 100*ms)
 
 		began := time.Now()
 		c.done(c.members("a").Add(c.ctx, "d"))
-		// The kit truncates the log after 200 entries, which is a second of writes.
+		// The log is truncated after 40 entries, which is a second of writes.
 		if took := time.Since(began); took < 2*time.Second || took > 15*time.Second {
 			t.Fatalf("catching up took %v of fake time; one snapshot takes a few seconds", took)
 		}

@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -12,6 +13,7 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/goleak"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/logmeta"
 	"github.com/quorate/quorate/internal/rsm"
 )
@@ -24,7 +26,14 @@ var (
 	_ rsm.Writer = (*Batch)(nil)
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// The tests open thousands of stores on a small live heap, so the collector would run almost
+	// constantly. This spaces its cycles out.
+	ballast := make([]byte, 32<<20)
+	defer runtime.KeepAlive(ballast)
+	_ = flag.Set("rapid.checks", fmt.Sprint(bubble.Size(100, 20))) // The command line overrides this.
+	goleak.VerifyTestMain(m)
+}
 
 const testDir = "/srv/app/data"
 

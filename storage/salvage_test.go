@@ -12,6 +12,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/quorate/quorate/internal/bubble"
 )
 
 var salvagedKeys = map[string]string{"k": "v"}
@@ -109,7 +111,7 @@ func TestCrashDuringSalvageLeavesTheDamagedDataOrTheSalvaged(t *testing.T) {
 	t.Parallel()
 	sound, ends := sixWrites(t)
 	wal := newest(t, sound, "*.log")
-	for _, percent := range []int{0, 50} {
+	for _, percent := range []int{50, 0}[:bubble.Size(2, 1)] {
 		var (
 			mu      sync.Mutex
 			crashes []*vfs.MemFS

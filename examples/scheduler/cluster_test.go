@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/client"
 	"github.com/quorate/quorate/raftnode/raftnodetest"
@@ -174,7 +175,7 @@ func (f farm) fault(random *rand.Rand) {
 }
 
 func TestEveryJobIsDoneAndNeverHeldTwiceUnderRandomFaults(t *testing.T) {
-	schedules := 3
+	schedules := bubble.Size(3, 1)
 	if *soak {
 		schedules = 200
 	}

@@ -27,6 +27,7 @@ func certsIn(t *testing.T, dir string, args ...string) *invocation {
 }
 
 func TestCertsSecureAClusterByRole(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	as := func(holder string) string { return "--certs=" + filepath.Join(dir, holder) }
 	c := newCluster(t)

@@ -13,6 +13,7 @@ import (
 )
 
 func TestKeysAndLeases(t *testing.T) {
+	t.Parallel()
 	c := newCluster(t, "a")
 	c.ok("list", "").prints(`[]`)
 	c.ok("put", "k", "<v> é").prints(`{"revision": 1}`)
@@ -41,6 +42,7 @@ func TestKeysAndLeases(t *testing.T) {
 }
 
 func TestClustersBytesAreNeitherMangledNorLetLoose(t *testing.T) {
+	t.Parallel()
 	c := newCluster(t, "a")
 	const hostile = "\x1b[2J\a\r\n\x7f\u009b\u202e\U000e0001"
 	c.ok("put", "text"+hostile, hostile)
@@ -95,6 +97,7 @@ func TestMembersAndLeadership(t *testing.T) {
 }
 
 func TestOperationsFromRequestToOutcome(t *testing.T) {
+	t.Parallel()
 	c := newCluster(t, "a")
 	c.ok("ops").prints(`[]`)
 	c.ok("replace", "a", "b", "--dry-run").prints(`{"state": "running", "dry_run": true, "effects": ["<string>", "<string>"]}`)
@@ -136,6 +139,7 @@ func TestOperationsFromRequestToOutcome(t *testing.T) {
 }
 
 func TestAddressIsRefusedAsANewcomersName(t *testing.T) {
+	t.Parallel()
 	c := newCluster(t, "a:7400")
 	for _, line := range []string{"add 127.0.0.1:7404", "add http://x", "replace a:7400 localhost:7404", "set --voters a:7400,[::1]:9"} {
 		c.run(strings.Fields(line)...).exits(exitUsage, "operations take names").prints("")
@@ -145,6 +149,7 @@ func TestAddressIsRefusedAsANewcomersName(t *testing.T) {
 }
 
 func TestDryRunIsRefusedInTheSameWords(t *testing.T) {
+	t.Parallel()
 	c := newCluster(t, "a")
 	c.ok("members")
 	dry, wet := c.run("remove", "a", "--dry-run").exits(exitFailed), c.run("remove", "a").exits(exitFailed)
@@ -163,6 +168,7 @@ func TestNoHintIsGivenWhereNoServerAnswers(t *testing.T) {
 }
 
 func TestPolicyChangesOnlyTheRulesThatAreGiven(t *testing.T) {
+	t.Parallel()
 	c := newCluster(t, "a")
 	c.ok("policy").prints(`{"open": false, "voters": 0, "dead_after_seconds": 0, "remove_after_seconds": 0}`)
 	c.ok("policy", "--open", "--voters", "3", "--dead-after", "5m")
@@ -173,6 +179,7 @@ func TestPolicyChangesOnlyTheRulesThatAreGiven(t *testing.T) {
 }
 
 func TestWatchPrintsEachChangeAndOutlivesItsServer(t *testing.T) {
+	t.Parallel()
 	c := newCluster(t, "a")
 	watch := spawn(t, "watch", "members", "--json", "--seeds", c.seeds("a")).shows(`"type":"roster"`)
 	plain := c.run("watch", "members", "--json=false").shows("NAME")

@@ -10,6 +10,7 @@ import (
 )
 
 func TestTabCompletesMembersAndRunningOperations(t *testing.T) {
+	t.Parallel()
 	c := newCluster(t, "app-0")
 	c.ok("add", "app-1", "--key", "ticket-7", "--no-wait")
 	c.ok("add", "app-2", "--key", "t$(reboot)", "--no-wait")

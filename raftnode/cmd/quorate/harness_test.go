@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"io"
 	mathrand "math/rand/v2"
@@ -14,6 +15,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -22,6 +24,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/raftnode/client"
 )
 
@@ -35,6 +38,9 @@ const keepStdin = "keep-stdin"
 func TestMain(m *testing.M) {
 	superviseIfAsked()
 	if os.Getenv("BE_QUORATE") == "" {
+		// The tests mostly wait on real time, so a small machine runs more of them at once than it
+		// has cores. A -parallel on the command line overrides this.
+		_ = flag.Set("test.parallel", fmt.Sprint(max(runtime.GOMAXPROCS(0), bubble.Size(6, 3))))
 		os.Exit(m.Run())
 	}
 	if os.Getenv("BE_QUORATE") != keepStdin {

@@ -37,6 +37,7 @@ func TestRemovingTheNodeThatIsAsked(t *testing.T) {
 }
 
 func TestSeedsThatCannotServeArePassedOver(t *testing.T) {
+	t.Parallel()
 	c, other := newCluster(t, "a"), newCluster(t, "x")
 	c.serve("waiting")
 	hung, err := net.Listen("tcp", "127.0.0.1:0") // The kernel accepts, and nobody reads.
@@ -70,6 +71,7 @@ func TestWithoutAQuorumOnlyStaleReadsAndStatusAnswer(t *testing.T) {
 }
 
 func TestDirectoryOrPortInUseIsRefused(t *testing.T) {
+	t.Parallel()
 	c := newCluster(t, "a")
 	c.ok("put", "k", "v")
 	dir := filepath.Join(c.dir, "a")

@@ -61,10 +61,10 @@ func must(t *testing.T, err error) {
 // newGroup starts replicas in the given configuration, inside a synctest bubble,
 // and makes seat 1 the leader.
 func newGroup(t *testing.T, config rsm.Configuration) *group {
-	return newGroupKeeping(t, config, core.DefaultRetention)
+	return newGroupWith(t, config, core.DefaultRetention, time.Second)
 }
 
-func newGroupKeeping(t *testing.T, config rsm.Configuration, retention core.Retention) *group {
+func newGroupWith(t *testing.T, config rsm.Configuration, retention core.Retention, electionTimeout time.Duration) *group {
 	g := &group{t: t, members: map[rsm.Seat]*member{}}
 	for _, seat := range config.Seats() {
 		store, err := storage.Open("/data", storage.Options{FS: vfs.NewMem(), Memory: storage.MinMemory})
@@ -73,7 +73,7 @@ func newGroupKeeping(t *testing.T, config rsm.Configuration, retention core.Rete
 		m := &member{group: g, counter: &counter{terms: make(chan rsm.Term, 100)}, mail: make(chan delivery, 10_000)}
 		m.Replica, err = New(Config{
 			Seat: seat, Name: fmt.Sprint("node", seat), Store: store, Services: map[rsm.ServiceID]rsm.Service{counterID: m.counter},
-			ElectionTimeout: time.Second, Env: env.Env{Retention: retention, Trace: m.slowDown}, Meters: &Meters{},
+			ElectionTimeout: electionTimeout, Env: env.Env{Retention: retention, Trace: m.slowDown}, Meters: &Meters{},
 			Priorities: func() rsm.Priorities { return nil }, Health: &HealthBoard{}, Logger: slog.New(slog.NewTextHandler(&m.counter.log, nil)),
 		})
 		must(t, err)
@@ -83,7 +83,7 @@ func newGroupKeeping(t *testing.T, config rsm.Configuration, retention core.Rete
 		m.start()
 	}
 	must(t, g.members[1].Transfer(t.Context(), 1))
-	time.Sleep(time.Second)
+	time.Sleep(electionTimeout)
 	return g
 }
 

@@ -99,7 +99,7 @@ func TestCommandsApplyOnceThroughLossRepeatsAndFailovers(t *testing.T) {
 
 func TestKeyedCommandHiddenBySnapshotGetsItsStoredResult(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
-		g := newGroupKeeping(t, three, core.Retention{Entries: 10, Bytes: 1 << 20, MaxBytes: 1 << 20})
+		g := newGroupWith(t, three, core.Retention{Entries: 10, Bytes: 1 << 20, MaxBytes: 1 << 20}, time.Second)
 		g.filter(func(_, to rsm.Seat, _ *wire.Frame) int { return unless(to == 2) })
 		var wg sync.WaitGroup
 		wg.Go(func() {
@@ -126,7 +126,7 @@ func TestKeyedCommandHiddenBySnapshotGetsItsStoredResult(t *testing.T) {
 
 func TestRejectedCopyOfACommandThatWasSentTwiceIsOfUnknownOutcome(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
-		g := newGroupKeeping(t, three, core.Retention{Entries: 10, Bytes: 1 << 20, MaxBytes: 1 << 20})
+		g := newGroupWith(t, three, core.Retention{Entries: 10, Bytes: 1 << 20, MaxBytes: 1 << 20}, time.Second)
 		g.filter(func(_, to rsm.Seat, _ *wire.Frame) int { return unless(to == 2) })
 		failed := make(chan error)
 		go func() {
@@ -287,7 +287,8 @@ func TestChangeThatRaftCouldNotMakeIsRefusedBeforeTheLog(t *testing.T) {
 
 func TestCommandSentAgainAfterASnapshotIsNotAppliedOnceItsKeyIsForgotten(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
-		g := newGroupKeeping(t, three, core.Retention{Entries: 10, Bytes: 1 << 20, MaxBytes: 1 << 20})
+		const electionTimeout = 30 * time.Second // A key is kept for an hour, which is then few heartbeats.
+		g := newGroupWith(t, three, core.Retention{Entries: 10, Bytes: 1 << 20, MaxBytes: 1 << 20}, electionTimeout)
 		g.filter(func(_, to rsm.Seat, _ *wire.Frame) int { return unless(to == 2) })
 		failed := make(chan error)
 		go func() {
@@ -295,9 +296,9 @@ func TestCommandSentAgainAfterASnapshotIsNotAppliedOnceItsKeyIsForgotten(t *test
 			failed <- err
 		}()
 		// Each entry moves the cluster clock by at most an election timeout.
-		others := int(time.Hour/time.Second) + 10
+		others := int(time.Hour/electionTimeout) + 10
 		for i := range others {
-			time.Sleep(time.Second)
+			time.Sleep(electionTimeout)
 			_, err := g.members[1].send("add", strconv.Itoa(i))
 			must(t, err)
 		}
