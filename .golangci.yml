@@ -148,6 +148,7 @@ linters:
             - github.com/quorate/quorate/raftnode/internal/core$
             - github.com/quorate/quorate/raftnode/internal/env$
             - github.com/quorate/quorate/raftnode/internal/raftconf$
+            - github.com/quorate/quorate/raftnode/internal/supervisor$ # The environment holds one.
             - github.com/quorate/quorate/raftnode/internal/trace$
             - github.com/quorate/quorate/storage$
           deny: *upwards
@@ -228,6 +229,19 @@ linters:
             - github.com/quorate/quorate/raftnode/internal/verdict$
             - github.com/quorate/quorate/raftnode/internal/vitals$
           deny: *upwards
+        supervisors:
+          list-mode: lax
+          files: ["${base-path}/raftnode/{internal/supervisor,statefulset}/**", "!$test"]
+          allow:
+            - github.com/quorate/quorate/internal/rsm$
+            - github.com/quorate/quorate/lease$
+            - github.com/quorate/quorate/lease/kv$
+            - github.com/quorate/quorate/membership$
+            - github.com/quorate/quorate/raftnode$
+            - github.com/quorate/quorate/raftnode/internal/enroll/fsm$
+            - github.com/quorate/quorate/raftnode/internal/env$
+            - github.com/quorate/quorate/raftnode/internal/supervisor$
+          deny: *upwards
         examples:
           list-mode: lax
           files: ["${base-path}/examples/**", "!$test"]
@@ -272,6 +286,12 @@ linters:
           deny:
             - pkg: github.com/cockroachdb/pebble
               desc: neither the services nor the client link pebble
+        no-kubernetes:
+          list-mode: lax
+          files: ["$all", "!${base-path}/raftnode/statefulset/**", "!$test"]
+          deny:
+            - pkg: k8s.io/
+              desc: only raftnode/statefulset imports Kubernetes
         no-prometheus:
           list-mode: lax
           files: ["$all", "!${base-path}/raftnode/admin/**", "!$test"]

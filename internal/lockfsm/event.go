@@ -97,7 +97,7 @@ type (
 func PlacedFrom(page *wire.KVPage, err error) (Placed, error) {
 	placed := Placed{AsOf: page.GetRevision()}
 	for _, e := range page.GetEntries() {
-		placed.Entries = append(listed.Entries, Entry{string(e.GetKey()), e.GetRecord().GetRevision()})
+		placed.Entries = append(placed.Entries, Entry{string(e.GetKey()), e.GetRecord().GetRevision()})
 	}
 	return placed, err
 }
