@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/dynamicpb"
 
@@ -57,6 +58,7 @@ var openTo = map[string][]auth.Role{
 	"Calls/Propose membership admission":   noRole,
 	"Calls/Propose membership refusal":     noRole,
 	"Calls/Propose membership departure":   noRole,
+	"Calls/Propose membership handovers":   noRole,
 	"Calls/Propose membership step":        noRole,
 	"Calls/Propose membership advice":      noRole,
 	"Calls/Propose lease KIND_GRANT":       everyRole,
@@ -189,7 +191,7 @@ func (c rawCall) try(ctx context.Context, conn *grpc.ClientConn) (codes.Code, er
 	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, c.path)
 	if err == nil {
 		_, _ = stream.SendMsg(c.message), stream.CloseSend() // RecvMsg has the reason for a failure.
-		if err = stream.RecvMsg(&wire.StatusRequest{}); errors.Is(err, io.EOF) {
+		if err = stream.RecvMsg(&emptypb.Empty{}); errors.Is(err, io.EOF) {
 			err = nil
 		}
 	}

@@ -283,6 +283,32 @@ func TestCrashDuringRestoreLeavesNothingOrEverything(t *testing.T) {
 	})
 }
 
+func TestRestoreOverANodeThatNeverJoinedSurvivesACrash(t *testing.T) {
+	backup := furnish(t, startLone(t, vfs.NewMem(), loneDir))
+	eachCrash(t, func(t *testing.T, percent int) {
+		mem, endpoint := vfs.NewCrashableMem(), new(memnet.Network).Attach("a", "127.0.0.1")
+		waiting, err := raftnode.Start(t.Context(), raftnode.Config{Env: &env.Env{FS: mem},
+			Name: "a", Dir: loneDir, Memory: storage.MinMemory, Listener: endpoint.Listen("7400"), Dial: endpoint.Dial, Seeds: []string{"127.0.0.1:7401"},
+		})
+		check(t, err)
+		check(t, waiting.Close())
+
+		repeated := 0
+		disks := crashes(mem, percent, func(disk vfs.FS) { check(t, restoreLone(t, disk, backup)) })
+		for i, disk := range disks {
+			if err := restoreLone(t, disk, backup); err == nil {
+				repeated++
+			} else {
+				wantError(t, err, raftnode.ErrDirNotEmpty)
+			}
+			wantOutcome(t, fmt.Sprintf("after crash %d of %d and another restore", i, len(disks)), disk, "new")
+		}
+		if repeated == 0 || repeated == len(disks) {
+			t.Fatalf("%d of %d crashes came before the restore took effect", repeated, len(disks))
+		}
+	})
+}
+
 func TestCrashDuringRecoveryLeavesTheOldEpochOrTheNew(t *testing.T) {
 	eachCrash(t, func(t *testing.T, percent int) {
 		// After a loss of power, the keys and the operation are only in the log.

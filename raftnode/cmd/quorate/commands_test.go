@@ -175,7 +175,7 @@ func TestPolicyChangesOnlyTheRulesThatAreGiven(t *testing.T) {
 	c.ok("policy", "--open=false", "--remove-after", "1h")
 	c.run("policy", "--voters", "10").exits(exitFailed, "limit")
 	c.ok("policy").prints(`{"open": false, "voters": 3, "dead_after_seconds": 300, "remove_after_seconds": 3600}`)
-	c.plain("policy").shows("dead after    5m0s")
+	c.plain("policy").shows("dead after      5m0s")
 }
 
 func TestWatchPrintsEachChangeAndOutlivesItsServer(t *testing.T) {

@@ -46,7 +46,7 @@ func TestTheCommandShowsAndRaisesTheVersionOfAProgramsMachine(t *testing.T) {
 	c.ok("members", "--role", "learner").prints(`{"protocol": 2, "machine": "shop", "machine_version": 1, "held_back_by": ["a"],
 		"members": [{"build": "shop\u202e 2", "library": "<string>", "protocol": 2, "machine": "shop", "machine_version": 2}]}`)
 	c.plain("members").shows(`shop\u202e 1  2         1`, `runs protocol 2, and the machine "shop" at version 1`, "held back by a.")
-	c.run("raise-version", "2").exits(exitFailed, `"a" has the machine "shop" at version 1`, "not applied").prints("")
+	c.run("raise-version", "2").exits(exitFailed, `"a" has the machine "shop" at version 1`, "upgrade or remove").prints("")
 
 	must(a.Close())
 	must(start("a", 2).Ready(t.Context()))
