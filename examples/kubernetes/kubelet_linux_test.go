@@ -79,7 +79,9 @@ type pod struct {
 // run follows the namespace's pods until the test ends.
 func (k *kubelet) run() {
 	ctx, stop := context.WithCancel(context.Background())
-	events, err := k.send(ctx, http.MethodGet, k.path+"/pods?watch=1", "")
+	// With no version, the watch would wait for the API server's cache to reach etcd's latest revision,
+	// which etcd 3.4 does not report while no pod changes.
+	events, err := k.send(ctx, http.MethodGet, k.path+"/pods?watch=1&resourceVersion=0", "")
 	check(k.t, err)
 	var running sync.WaitGroup
 	running.Go(func() {
