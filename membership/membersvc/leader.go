@@ -168,14 +168,14 @@ const stuckTimeouts = 2
 
 // handOverIfStuck returns p, or else a leadership transfer if the planner has long been idle
 // although this leader is to lose its vote. The planner sees the seats only through this leader's
-// links, and the leader may be leaving just because those are bad.
+// links, and the leader may be leaving just because those are bad. So even a last resort will do.
 func (l *leader) handOverIfStuck(p step, now rsm.Moment, s *state) step {
 	if !p.idle() || len(s.running) == 0 || !slices.Contains(s.leaving(), l.Seat) {
 		l.stuckSince = time.Time{}
 		return p
 	}
 	if l.stuckSince = cmp.Or(l.stuckSince, now.Time); now.Time.Sub(l.stuckSince) >= stuckTimeouts*l.ElectionTimeout {
-		p.transferTo = failing(subtract(s.transferees(s.configuration().Voters, now.Health), s.leaving()), s.priorities().IsLastResort)
+		p.transferTo = subtract(s.transferees(s.configuration().Voters, now.Health), s.leaving())
 	}
 	return p
 }

@@ -63,6 +63,9 @@ func (l *leader) transferToTarget(h rsm.Health, s *state) *rsm.TaskRequest {
 		return nil
 	}
 	l.placer.target = 0
+	if _, st := s.seat(to); st.handovers == 0 { // A change of the lists has reset the count.
+		return nil
+	}
 	l.service.log.Info("transferring leadership to a voter that the policy prefers", "name", s.nameOf(to))
 	return &rsm.TaskRequest{TransferTo: to}
 }

@@ -59,7 +59,9 @@ func (l *leader) responded(from rsm.Seat, m *pb.Message) {
 	f := l.follower(from)
 	f.heard, f.disconnected = l.now, false
 	if m.GetType() == pb.MsgAppResp && !m.GetReject() && m.GetIndex() > f.stored {
-		f.stored, f.storedBefore, f.storedUnknown, f.undelivered = m.GetIndex(), 0, false, false
+		// The first acknowledgement may only answer a probe, and so does not show that entries arrive.
+		f.undelivered = f.undelivered && f.stored == 0
+		f.stored, f.storedBefore, f.storedUnknown = m.GetIndex(), 0, false
 		l.stopTiming(from, m.GetIndex())
 	}
 }

@@ -136,7 +136,7 @@ func (c *caller) repairOlderQuorums() (repaired bool) {
 	w := c.w
 	latest := w.raft.config(w.raft.commit())
 	for _, h := range w.hosts {
-		if r := h.replica(); r != nil && h.repaired && latest.Votes(r.seat) && r.status.Leader == 0 && !w.canLearnCommit(r) {
+		if r := h.replica(); r != nil && h.repaired && latest.Votes(r.seat) && (r.status.Leader == 0 || r.status.Leader == r.seat) && !w.canLearnCommit(r) {
 			repaired = c.repairQuorum(r.record.config) || repaired
 		}
 	}

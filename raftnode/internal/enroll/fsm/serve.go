@@ -126,14 +126,19 @@ func (s *server) search(leaderChanged func() bool) {
 
 	s.addServers(s.local.Peers)
 	answered := map[uint64]bool{}
-	round.surveyMembers(func(f finding, next func()) {
-		answered[f.standing.GetSeat()] = true
-		for _, server := range f.standing.GetServers() {
-			if !answered[server.GetSeat()] {
-				s.emit(Greet{rsm.Seat(server.GetSeat()), server.GetAddress()})
+	round.survey(func(f finding, next func()) {
+		// A node that has been removed has no seat, and may still know where the members are.
+		if f.standing != nil && s.Cluster().Same(f.standing.GetCluster()) {
+			answered[f.standing.GetSeat()] = true
+			for _, server := range f.standing.GetServers() {
+				if server.GetSeat() != 0 && !answered[server.GetSeat()] {
+					s.emit(Greet{rsm.Seat(server.GetSeat()), server.GetAddress()})
+				}
 			}
 		}
-		s.emit(Greet{rsm.Seat(f.standing.GetSeat()), f.address})
+		if f.memberOf(s.Cluster()) {
+			s.emit(Greet{rsm.Seat(f.standing.GetSeat()), f.address})
+		}
 		next()
 	}, func(findings []finding) {
 		s.explain(round, findings, func() { round.sleep(s.retryPause(), nil, restart) })
