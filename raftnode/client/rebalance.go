@@ -100,11 +100,11 @@ func (l *link) endIfUnused() {
 }
 
 // use is like [tracker.route], and keeps the route's link open through a move to another server
-// until done is called. Moves is as in [tracker.movedSince].
-func (t *tracker) use(ctx context.Context, stale bool, moves int64) (r route, done func(), err error) {
+// until done is called. Changes is as in [tracker.clusterChangedSince].
+func (t *tracker) use(ctx context.Context, stale bool, changes int64) (r route, done func(), err error) {
 	for retired := true; retired; {
 		r, err = t.route(ctx, stale)
-		if err = cmp.Or(err, t.movedSince(moves)); err != nil {
+		if err = cmp.Or(err, t.clusterChangedSince(changes)); err != nil {
 			return route{}, nil, err
 		}
 		t.mu.Lock()

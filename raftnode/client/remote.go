@@ -39,10 +39,10 @@ func (c *remote) call(ctx context.Context, stale bool, attempt func(context.Cont
 	var (
 		pace     backoff
 		overload error // The latest ErrOverloaded that an attempt returned.
-		moves    = c.tracker.moves.Load()
+		changes  = c.tracker.clusterChanges.Load()
 	)
 	for first := true; ; first = false {
-		r, done, err := c.tracker.use(ctx, stale, moves)
+		r, done, err := c.tracker.use(ctx, stale, changes)
 		if err != nil && overload != nil {
 			// The ErrOverloaded error is included as text and not wrapped. It also matches
 			// ErrNotApplied, which is true of that one attempt and may not be of the whole call.
@@ -239,8 +239,8 @@ func (c *remote) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, e
 				"an observer is limited to %d watches besides its own; end some, or watch a common prefix", maxObserverWatches))
 			return
 		}
-		moves := c.tracker.moves.Load()
-		r, done, err := c.tracker.use(ctx, false, moves)
+		changes := c.tracker.clusterChanges.Load()
+		r, done, err := c.tracker.use(ctx, false, changes)
 		if err != nil {
 			yield(nil, err)
 			return
@@ -260,7 +260,7 @@ func (c *remote) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, e
 		for event, err := range c.backlog.receive(bounded, open) {
 			if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 				err = c.watchEnded(ctx, r, err, delivered)
-				yield(nil, cmp.Or(c.tracker.movedSince(moves), err))
+				yield(nil, cmp.Or(c.tracker.clusterChangedSince(changes), err))
 				return
 			}
 			if delivered = true; !yield(event, nil) {

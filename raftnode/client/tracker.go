@@ -54,8 +54,8 @@ type tracker struct {
 	memberID atomic.Pointer[[]byte]
 	// renewal is an observer's latest renewal, which sets how soon it reconnects.
 	renewal atomic.Pointer[renewal]
-	// moves counts the times that the client has moved to a different cluster.
-	moves atomic.Int64
+	// clusterChanges counts the times that the client has moved to a different cluster.
+	clusterChanges atomic.Int64
 
 	mu        sync.Mutex
 	view      clusterView
@@ -320,17 +320,17 @@ func (t *tracker) leaveEpoch(next *wire.Cluster) {
 		return // The old epoch was only loaded from Config.Dir, so it has no sessions.
 	}
 	if t.view.foreign(next) {
-		t.moves.Add(1)
+		t.clusterChanges.Add(1)
 	}
 	t.endEpoch(ErrNewEpoch)
 	t.epoch, t.endEpoch = context.WithCancelCause(t.life)
 }
 
-// movedSince returns an error if the client has moved to a different cluster since t.moves had the
-// given value. A call must not continue there, because lease IDs and revisions would mean something
-// else.
-func (t *tracker) movedSince(moves int64) error {
-	if t.moves.Load() != moves {
+// clusterChangedSince returns an error if the client has moved to a different cluster since
+// t.clusterChanges had the given value. A call must not continue there, because lease IDs and revisions
+// would mean something else.
+func (t *tracker) clusterChangedSince(changes int64) error {
+	if t.clusterChanges.Load() != changes {
 		return rsm.Errorf(ErrNewEpoch, "the client has moved to a new cluster since the call began")
 	}
 	return nil

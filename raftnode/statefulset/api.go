@@ -67,7 +67,7 @@ func (a *api) readPods(ctx context.Context, set statefulSet) ([]podObject, error
 	if err != nil {
 		return nil, fmt.Errorf("list the pods: %w", err)
 	}
-	return slices.DeleteFunc(list.Items, func(p podObject) bool { return !set.names(p.Metadata.Name) }), nil
+	return slices.DeleteFunc(list.Items, func(p podObject) bool { return !set.isPodName(p.Metadata.Name) }), nil
 }
 
 // readRecord returns the recorded ID of the cluster, or zero if there is no record.

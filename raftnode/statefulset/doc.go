@@ -1,12 +1,12 @@
 // Package statefulset runs a node as a pod of a Kubernetes StatefulSet, so that "kubectl scale" is
 // all that it takes to change the cluster's members. Call [Start] in place of [raftnode.Start].
 //
-// The pods found the cluster, and record its ID in the ConfigMap NAME-cluster-id before it takes a
-// write. While that exists they found no other, even if every volume is lost.
+// The first pods create the cluster, and record its ID in the ConfigMap NAME-cluster-id before it
+// takes a write. While that exists they create no other, even if every volume is lost.
 //
-// The members follow spec.replicas. Nine pods vote, or as many as the membership policy says, and up
-// to 32 more are learners. Members that are not named like the set's pods are left alone. Zero
-// replicas changes no member.
+// The members follow spec.replicas. Every pod votes, up to nine or the membership policy's Voters.
+// The next 32 are learners, and any more stay out. Members that are not named like the set's pods are
+// left alone. Zero replicas changes no member.
 //
 // [raftnode.Node.Shutdown] first waits until the cluster can do without the node. A pod that was
 // scaled away waits to be removed. Any other waits while stopping would take the quorum, unless

@@ -68,8 +68,9 @@ func (t *topic) done(now time.Time, n notice) {
 	}
 }
 
-// board has a pod's topics.
-type board struct{ change, advice, self, selfOnPod topic }
+// topics has what a pod posts about: a change of members, advice to the operator, and what the pod
+// itself is waiting for, once on the set and once on the pod.
+type topics struct{ change, advice, self, selfOnPod topic }
 
 // announce posts the notices that are due. Those about this pod go to the pod as well as to the set.
 func (r *runner) announce(ctx context.Context, set statefulSet, s *situation) {
@@ -91,8 +92,8 @@ func (r *runner) announce(ctx context.Context, set statefulSet, s *situation) {
 		}
 	}
 	whole := reference{APIVersion: "apps/v1", Kind: "StatefulSet", Name: set.name, UID: set.uid}
-	post(&r.board.change, whole, s.change)
-	post(&r.board.advice, whole, advice)
-	post(&r.board.self, whole, self)
-	post(&r.board.selfOnPod, pod, self)
+	post(&r.topics.change, whole, s.change)
+	post(&r.topics.advice, whole, advice)
+	post(&r.topics.self, whole, self)
+	post(&r.topics.selfOnPod, pod, self)
 }

@@ -95,7 +95,7 @@ func (w *world) RoundTrip(r *http.Request) (*http.Response, error) {
 // start starts pods, which have no seeds.
 func (w *world) start(names ...string) {
 	for _, name := range names {
-		f := newFollower(&api{client: &http.Client{Transport: w}, server: &url.URL{Scheme: "https", Host: "api"}, namespace: "n", name: "q"}, name)
+		f := newPodSupervisor(&api{client: &http.Client{Transport: w}, server: &url.URL{Scheme: "https", Host: "api"}, namespace: "n", name: "q"}, name)
 		w.Start(name, func(c *raftnode.Config) { c.Seeds, c.Founders, c.Env = nil, nil, &env.Env{Supervisor: f} })
 		p := podObject{Metadata: metadata{Name: name, UID: name}}
 		p.Status.PodIP, _, _ = net.SplitHostPort(w.Address(name))

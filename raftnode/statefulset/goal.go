@@ -12,7 +12,7 @@ import (
 // goal is the members that a set calls for.
 type goal struct {
 	voters, learners []string
-	// asked says that the cluster has this goal already, or one that is as good.
+	// asked says that the cluster has this goal already, or one that is as good, so no request is needed.
 	asked bool
 	// leftOut counts the pods that are past the cluster's limits.
 	leftOut int
@@ -25,8 +25,8 @@ func wantedGoal(set statefulSet, roster membership.Roster, policy membership.Pol
 	roles := map[string]membership.Role{} // Of the pods that are in the present goal.
 	for _, t := range roster.Goal {
 		switch {
-		case t.Role == 0:
-		case set.names(t.Name):
+		case t.Role == 0: // It is to leave.
+		case set.isPodName(t.Name):
 			roles[key(t.Name)] = t.Role
 		case t.Role == membership.Voter:
 			g.voters = append(g.voters, t.Name)
@@ -34,10 +34,12 @@ func wantedGoal(set statefulSet, roster membership.Roster, policy membership.Pol
 			g.learners = append(g.learners, t.Name)
 		}
 	}
+	// So far g has the members that are not pods. The pods get the votes and the places that are left.
 	votes := max(cmp.Or(policy.Voters, maxVoters)-len(g.voters), 0)
 	pods := set.pods(votes + maxLearners - len(g.learners))
 	votes, g.leftOut = min(votes, len(pods)), set.replicas-len(pods)
 
+	// The votes go first to pods that are meant to vote already, then to voters, then to healthy pods.
 	members := map[string]membership.Member{}
 	for _, m := range roster.Members {
 		members[key(m.Name)] = m
@@ -71,6 +73,7 @@ func reached(roster membership.Roster) bool {
 	})
 }
 
+// presentGoal returns the goal that the cluster has now.
 func presentGoal(roster membership.Roster) (g goal) {
 	for _, t := range roster.Goal {
 		switch t.Role {

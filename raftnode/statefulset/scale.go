@@ -9,10 +9,10 @@ import (
 	"github.com/quorate/quorate/membership"
 )
 
-// act asks the cluster for the members that the set calls for, unless that has been done. It
+// reconcile asks the cluster for the members that the set calls for, unless that has been done. It
 // compares the two as they are now, so a request that comes late, from a pod with an older reading,
 // is reversed in the next round of any pod.
-func (r *runner) act(ctx context.Context, set statefulSet, s *situation) {
+func (r *runner) reconcile(ctx context.Context, set statefulSet, s *situation) {
 	ctx, cancel := r.clusterContext(ctx)
 	defer cancel()
 	c, members := r.node.Condition(), r.node.Members
@@ -22,7 +22,7 @@ func (r *runner) act(ctx context.Context, set statefulSet, s *situation) {
 			s.advice = append(s.advice, advice)
 		}
 	}
-	if !c.HasLeader || c.Cluster != r.recorded || set.stopped() {
+	if !c.HasLeader || c.Cluster != r.recorded || set.wantsNoPods() {
 		return
 	}
 	// If these fail, the node's status says why, and the next round tries again.

@@ -23,8 +23,9 @@ type statefulSet struct {
 	deleted bool
 	// first is the lowest ordinal.
 	first, replicas int
-	grace           time.Duration
-	// These are settings that do not suit a cluster: see [statefulSet.advice].
+	// grace is the template's terminationGracePeriodSeconds.
+	grace time.Duration
+	// These are settings that do not suit a Raft cluster: see [statefulSet.advice].
 	ordered, deletesVolumes bool
 }
 
@@ -42,8 +43,8 @@ func (s statefulSet) ordinal(name string) (n int, isPod bool) {
 	return n, isPod && n >= 0 && strconv.Itoa(n) == digits
 }
 
-// names reports whether a pod of the set could have the name, at some number of replicas.
-func (s statefulSet) names(name string) bool {
+// isPodName reports whether a pod of the set could have the name, at some number of replicas.
+func (s statefulSet) isPodName(name string) bool {
 	_, isPod := s.ordinal(name)
 	return isPod
 }
@@ -54,12 +55,12 @@ func (s statefulSet) wants(name string) bool {
 	return isPod && !s.deleted && n >= s.first && n < s.first+s.replicas
 }
 
-// stopped reports whether the set is to have no pod at all. The members then stay as they are.
-func (s statefulSet) stopped() bool { return s.deleted || s.replicas == 0 }
+// wantsNoPods reports whether the set is to have no pod at all. The members then stay as they are.
+func (s statefulSet) wantsNoPods() bool { return s.deleted || s.replicas == 0 }
 
 // pods returns the names of the pods that the set is to have, lowest ordinal first, up to a limit.
 func (s statefulSet) pods(limit int) (names []string) {
-	for n := 0; !s.stopped() && n < min(s.replicas, limit); n++ {
+	for n := 0; !s.wantsNoPods() && n < min(s.replicas, limit); n++ {
 		names = append(names, fmt.Sprint(s.name, "-", s.first+n))
 	}
 	return names
@@ -90,7 +91,7 @@ func (s statefulSet) strandedVoters(roster membership.Roster) string {
 			stranded, first, last = append(stranded, m.Name), min(first, n), max(last, n)
 		}
 	}
-	if len(stranded) == 0 || s.stopped() {
+	if len(stranded) == 0 || s.wantsNoPods() {
 		return ""
 	}
 	remedy := fmt.Sprintf("scale to %d replicas", last-first+1)

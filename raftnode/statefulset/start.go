@@ -23,8 +23,8 @@ import (
 // The pods learn each other's IP addresses from the API, so all must advertise the same port. Also
 // give the set's headless service as a seed, so that they find each other while the API is away.
 //
-// On SIGTERM, call the node's Shutdown with a context that has no deadline. It returns within the
-// pod's grace period, and the node serves as usual while it waits.
+// On SIGTERM, call the node's Shutdown with a context that has no deadline. The node serves as usual
+// until the cluster can do without it, or until five seconds of the pod's grace period are left.
 //
 // The node stops with [raftnode.ErrForeignDir] if it starts on a directory of another cluster than
 // the one that is recorded.
@@ -33,7 +33,7 @@ func Start(ctx context.Context, name string, config raftnode.Config) (*raftnode.
 		host, _ := os.Hostname()
 		config.Name, _, _ = strings.Cut(host, ".") // A pod may have its full domain name as its host name.
 	}
-	f, err := prepare(key(name), key(config.Name), config)
+	s, err := prepare(key(name), key(config.Name), config)
 	if err != nil {
 		if config.Listener != nil {
 			_ = config.Listener.Close()
@@ -41,12 +41,12 @@ func Start(ctx context.Context, name string, config raftnode.Config) (*raftnode.
 		return nil, rsm.Errorf(raftnode.ErrInvalid, "invalid configuration:\n%w", err)
 	}
 	supervised := env.Of(config.Env)
-	supervised.Supervisor = f
+	supervised.Supervisor = s
 	config.Env = &supervised
 	return raftnode.Start(ctx, config)
 }
 
-func prepare(name, pod string, config raftnode.Config) (*follower, error) {
+func prepare(name, pod string, config raftnode.Config) (*podSupervisor, error) {
 	if _, isPod := (statefulSet{name: name}).ordinal(pod); !isPod {
 		return nil, fmt.Errorf("StatefulSet: this node is named %.64q, but the pods of a StatefulSet named %.64q are %.64q and so on; "+
 			"give the set's name alone, and name the node after its pod", pod, name, name+"-0")
@@ -61,7 +61,7 @@ func prepare(name, pod string, config raftnode.Config) (*follower, error) {
 	if err != nil {
 		return nil, fmt.Errorf("StatefulSet: find the Kubernetes API: %w", err)
 	}
-	return newFollower(api, pod), nil
+	return newPodSupervisor(api, pod), nil
 }
 
 func findAPI(name string) (*api, error) {

@@ -24,24 +24,25 @@ const (
 	queueTTL    = time.Minute
 )
 
-// stopMargin is the most that a pod keeps of its grace period for the shutdown itself.
+// stopMargin is how much of its grace period a pod keeps for the shutdown itself, or a quarter if
+// that is less.
 const stopMargin = 5 * time.Second
 
 // AwaitStop implements [supervisor.Supervisor].
-func (f *follower) AwaitStop(ctx context.Context, node supervisor.Node) error {
+func (p *podSupervisor) AwaitStop(ctx context.Context, node supervisor.Node) error {
 	var began time.Time
-	f.with(func() {
-		f.stopping = cmp.Or(f.stopping, time.Now())
-		began = f.stopping
+	p.with(func() {
+		p.stopping = cmp.Or(p.stopping, time.Now())
+		began = p.stopping
 	})
-	defer f.with(func() { f.stopBlocker = "" })
-	rsm.Poke(f.wake)
+	defer p.with(func() { p.stopBlocker = "" })
+	rsm.Poke(p.wake)
 
-	w, logged := &stopWatch{pod: f.pod, node: node, answered: began}, ""
+	w, logged := &stopWatch{pod: p.pod, node: node, answered: began}, ""
 	for node.Condition().Seated {
 		s := w.look(ctx)
 		var v view
-		f.with(func() { v = f.view })
+		p.with(func() { v = p.view })
 		if s.waited = time.Since(began); !v.setAt.Before(began) {
 			s.set = &v.set
 		}
@@ -58,7 +59,7 @@ func (f *follower) AwaitStop(ctx context.Context, node supervisor.Node) error {
 			logged = blocker
 			node.Logger.Warn("not stopping yet", "waiting_for", blocker)
 		}
-		f.with(func() { f.stopBlocker = blocker })
+		p.with(func() { p.stopBlocker = blocker })
 		rsm.Sleep(ctx, min(node.ElectionTimeout/10, 100*time.Millisecond))
 	}
 	return nil
@@ -72,10 +73,11 @@ type stopWatch struct {
 	answered time.Time
 }
 
-func (w *stopWatch) look(ctx context.Context) stopper {
+// look returns the parts of a [stopState] that come from the cluster.
+func (w *stopWatch) look(ctx context.Context) stopState {
 	ctx, cancel := context.WithTimeout(ctx, max(w.node.ElectionTimeout, time.Second))
 	defer cancel()
-	s := stopper{name: w.pod, electionTimeout: w.node.ElectionTimeout}
+	s := stopState{name: w.pod, electionTimeout: w.node.ElectionTimeout}
 	// The queue is read first. A pod that has left it by then is in the roster as it is now.
 	queue, err := w.joinQueue(ctx)
 	if s.queue = queue; err == nil {

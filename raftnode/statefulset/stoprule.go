@@ -14,8 +14,8 @@ import (
 // restart may be the remedy.
 const noQuorumPatience = 5
 
-// stopper is what a pod that has a seat, and has been told to stop, knows at one moment.
-type stopper struct {
+// stopState is what a pod that has a seat, and has been told to stop, knows at one moment.
+type stopState struct {
 	name            string
 	electionTimeout time.Duration
 	// waited is the time since it was told.
@@ -32,11 +32,11 @@ type stopper struct {
 }
 
 // blocker returns what the pod should wait for, or "" if it should stop now.
-func (s stopper) blocker() string {
+func (s stopState) blocker() string {
 	switch {
 	case s.set == nil && s.waited < 2*busyInterval:
 		return "the Kubernetes API to say whether it was scaled away"
-	case s.set != nil && s.set.stopped():
+	case s.set != nil && s.set.wantsNoPods():
 		return ""
 	case s.set != nil && !s.set.wants(s.name):
 		return s.removalBlocker()
@@ -50,7 +50,7 @@ func (s stopper) blocker() string {
 
 // removalBlocker is for a pod that will not come back. It stays until its seat is dropped: before
 // that, a learner could yet be promoted, and the other voters could yet need a demoted one's vote.
-func (s stopper) removalBlocker() string {
+func (s stopState) removalBlocker() string {
 	if s.unanswered > 0 {
 		return "a leader, to remove it from the cluster"
 	}
@@ -60,9 +60,10 @@ func (s stopper) removalBlocker() string {
 	return "its removal from the cluster"
 }
 
-// quorumBlocker is for a pod that may come back.
-func (s stopper) quorumBlocker() string {
-	// The next voters are those of the change that the leader could make at any moment.
+// quorumBlocker is for a pod that may come back. It waits while the others would have no majority.
+func (s stopState) quorumBlocker() string {
+	// The pod must leave a majority of the present voters, and of the next: those of the change that
+	// the leader could make at any moment.
 	voters := s.voters()
 	var next []string
 	for _, m := range s.roster.Members {
@@ -82,11 +83,12 @@ func (s stopper) quorumBlocker() string {
 	case s.waited < s.electionTimeout/2:
 		return "the other voters to answer"
 	}
+	// A voter is missing if it is not up, or is ahead of this pod in the queue and so may stop first.
 	ahead := s.queue[:max(slices.Index(s.queue, s.name), 0)]
 	for _, group := range [][]string{voters, next} {
 		missing := slices.DeleteFunc(slices.Clone(group), func(name string) bool { return name == s.name || s.up(name) && !slices.Contains(ahead, name) })
 		switch left := len(group) - len(missing) - 1; {
-		case !slices.Contains(group, s.name) || 2*left > len(group):
+		case !slices.Contains(group, s.name) || 2*left > len(group): // This group can do without the pod.
 		case len(missing) > 0:
 			return fmt.Sprintf("%s to be back and healthy, since the voters %s would have no majority", strings.Join(missing, ", "), strings.Join(group, ", "))
 		case s.set == nil:
@@ -98,7 +100,7 @@ func (s stopper) quorumBlocker() string {
 	return ""
 }
 
-func (s stopper) voters() (names []string) {
+func (s stopState) voters() (names []string) {
 	for _, m := range s.roster.Members {
 		if m.Role == membership.Voter {
 			names = append(names, key(m.Name))
@@ -107,7 +109,7 @@ func (s stopper) voters() (names []string) {
 	return names
 }
 
-func (s stopper) target(name string) membership.Target {
+func (s stopState) target(name string) membership.Target {
 	for _, t := range s.roster.Goal {
 		if key(t.Name) == key(name) {
 			return t
@@ -118,7 +120,7 @@ func (s stopper) target(name string) membership.Target {
 
 // up reports whether a member is healthy, and has been heard from since this pod was told to stop.
 // Health alone can be an election timeout old.
-func (s stopper) up(name string) bool {
+func (s stopState) up(name string) bool {
 	return slices.ContainsFunc(s.roster.Members, func(m membership.Member) bool {
 		return key(m.Name) == name && m.Healthy && m.LastContact <= s.electionTimeout/4
 	})

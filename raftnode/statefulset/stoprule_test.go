@@ -35,7 +35,7 @@ func TestBlockerOfPodOne(t *testing.T) {
 		{"the same with a vote", 1, "q-0 q-1:xw", "q-1", 0, "its removal"},
 		{"zero replicas", 0, "q-0:d q-1 q-2", "q-1", 0, ""},
 	} {
-		s := stopper{name: "q-1", electionTimeout: time.Second, waited: time.Minute, unanswered: c.unanswered, roster: rosterOf(c.roster), queue: strings.Fields(c.queue)}
+		s := stopState{name: "q-1", electionTimeout: time.Second, waited: time.Minute, unanswered: c.unanswered, roster: rosterOf(c.roster), queue: strings.Fields(c.queue)}
 		if c.replicas != noAPI {
 			s.set = &statefulSet{name: "q", replicas: c.replicas}
 		}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/google/uuid"
@@ -16,72 +15,31 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/supervisor"
 )
 
-// A pod reads the API this often if it leads, is not ready or is stopping, and otherwise idly.
+// A pod reads the API every busyInterval if it leads, is not ready or is stopping, and otherwise
+// every idleInterval.
 const (
 	busyInterval = time.Second
 	idleInterval = 5 * time.Second
 )
 
-// follower is the supervisor of one pod's node. Every pod's follower does the same work, which is
-// safe to repeat, so one pod that reaches the API is enough. Run makes all the requests, in rounds.
-// AwaitStop runs beside it, and uses what the last round has read.
-type follower struct {
-	api *api
-	pod string
-	// wake starts the next round early.
-	wake chan struct{}
-
-	mu   sync.Mutex // Guards the fields below.
-	view view
-	// stopping is when AwaitStop was first called, and stopBlocker what it is waiting for.
-	stopping    time.Time
-	stopBlocker string
-	warning     string
-}
-
-// view is what the follower last read of the set and of its own pod.
-type view struct {
-	set statefulSet
-	// setAt is when the request for the set began. It is zero if the last one failed.
-	setAt time.Time
-	pod   metadata
-}
-
-func newFollower(api *api, pod string) *follower {
-	return &follower{api: api, pod: pod, wake: make(chan struct{}, 1)}
-}
-
-// with runs access under the mutex.
-func (f *follower) with(access func()) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	access()
-}
-
-// Warning implements [supervisor.Supervisor].
-func (f *follower) Warning() (warning string) {
-	f.with(func() { warning = f.warning })
-	return warning
-}
-
-// runner is the state of [follower.Run].
+// runner is the state of [podSupervisor.Run].
 type runner struct {
-	*follower
+	*podSupervisor
 	node supervisor.Node
-	// recorded is the last ID that was read from the record. Confirmed says that the record has had
-	// the directory's ID.
+	// The record is the ConfigMap that holds the cluster's ID. Recorded is what it last held, or zero.
+	// Confirmed says that it has matched the data directory's ID at some time in this run.
 	recorded  uuid.UUID
 	confirmed bool
-	// tidied says that [runner.tidy] has succeeded since the node last became ready.
-	tidied bool
+	// cleanedUp says that [runner.cleanUp] has succeeded since the node last became ready.
+	cleanedUp bool
 	// failing says that the last round had an error from the API.
 	failing bool
-	board   board
+	topics  topics
 }
 
 // Run implements [supervisor.Supervisor].
-func (f *follower) Run(ctx context.Context, node supervisor.Node) error {
-	r := &runner{follower: f, node: node}
+func (p *podSupervisor) Run(ctx context.Context, node supervisor.Node) error {
+	r := &runner{podSupervisor: p, node: node}
 	for ctx.Err() == nil {
 		if err := r.round(ctx); err != nil {
 			return err
@@ -107,7 +65,7 @@ func (r *runner) pause(ctx context.Context) {
 		switch {
 		case c.Cluster != uuid.Nil && r.recorded == uuid.Nil && !r.failing:
 			return
-		case c.Leads || c.WaitingFor != "" || r.isStopping() || !r.tidied:
+		case c.Leads || c.WaitingFor != "" || r.isStopping() || !r.cleanedUp:
 			interval = busyInterval
 		}
 		if time.Since(began) >= interval {
@@ -116,22 +74,17 @@ func (r *runner) pause(ctx context.Context) {
 	}
 }
 
-func (f *follower) isStopping() (is bool) {
-	f.with(func() { is = !f.stopping.IsZero() })
-	return is
-}
-
 // round reads the API, acts on what it has read, and reports. It fails only if the node must stop.
 func (r *runner) round(ctx context.Context) error {
 	c := r.node.Condition()
-	r.tidy(ctx, c)
+	r.cleanUp(ctx, c)
 	var s situation
 	set, err := r.read(ctx, c, &s)
 	if err != nil {
 		return err
 	}
 	if set.uid != "" {
-		r.act(ctx, set, &s)
+		r.reconcile(ctx, set, &s)
 		r.announce(ctx, set, &s)
 	}
 	if ctx.Err() == nil {
@@ -150,6 +103,7 @@ type situation struct {
 	change notice
 }
 
+// check keeps err if it is the round's first failure, and reports whether it is nil.
 func (s *situation) check(err error) (ok bool) {
 	if s.failure == nil {
 		s.failure = err
@@ -157,8 +111,9 @@ func (s *situation) check(err error) (ok bool) {
 	return err == nil
 }
 
-// read reads the record, the pods and the set, and directs the node. The set that it returns has no
-// UID if it could not be read, or does not exist.
+// read reads the set, the record and the pods, and tells the node which cluster to join or found.
+// The set that it returns has no UID if it could not be read, or does not exist. It fails only if the
+// node has started on a directory of another cluster than the recorded one.
 func (r *runner) read(ctx context.Context, c supervisor.Condition, s *situation) (statefulSet, error) {
 	began := time.Now()
 	set, err := r.api.readSet(ctx)
@@ -229,14 +184,15 @@ func (r *runner) readAddresses(ctx context.Context, set statefulSet) (addresses 
 	return addresses, err
 }
 
-// tidy removes what earlier runs of this pod have left, once the node is ready.
-func (r *runner) tidy(ctx context.Context, c supervisor.Condition) {
+// cleanUp deletes, once the node is ready, what earlier runs of this pod have left: its key in the
+// queue of stopping pods, and the data from before it was scaled away.
+func (r *runner) cleanUp(ctx context.Context, c supervisor.Condition) {
 	if c.WaitingFor != "" {
-		r.tidied = false
-	} else if !r.tidied {
+		r.cleanedUp = false
+	} else if !r.cleanedUp {
 		ctx, cancel := r.clusterContext(ctx)
 		defer cancel()
-		r.tidied = r.leaveQueue(ctx) == nil
+		r.cleanedUp = r.leaveQueue(ctx) == nil
 		if err := r.node.PurgeRemoved(); err != nil {
 			r.node.Logger.Warn("the data from before this pod was scaled away is not all deleted", "reason", err.Error())
 		}
