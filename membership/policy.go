@@ -22,18 +22,20 @@ type Policy struct {
 
 	// LeaderMembers and LeaderZones say where the leader should be: on the first of
 	// these members that is a healthy voter, or else in the first of these zones that
-	// has one. Each is a list with commas between its items, such as "east, west".
+	// has one. Each is a list with commas between its items, such as "east, west", in
+	// any letter case. An item whose member has left stays, and [Placement] reports it.
 	//
 	// Leadership moves to a preferred voter once that has been healthy for five
 	// election timeouts. The wait doubles with each such move, up to 320 timeouts,
-	// and starts again once the voter has led for that long or the lists change.
+	// and is reset once the voter has led for that long or the lists change.
 	LeaderMembers, LeaderZones string
 	// LastResort lists, in the same way, the members that vote but lead only while no
 	// other can, even if they are in one of LeaderZones.
 	LastResort string
 }
 
-// Placement is what the [Policy] means for where the leader is.
+// Placement lists the servers that the [Policy]'s rules for the leader select, and says whether
+// those rules are met.
 type Placement struct {
 	// Preferred has the servers that LeaderMembers and LeaderZones select, the most
 	// preferred first. LastResort has those that LastResort selects.

@@ -38,8 +38,8 @@ func Key(kind, name, address string) CallerKey {
 	return CallerKey{kind, name, host}
 }
 
-// Assess merges the findings about every voter and learner. Member is false if the node that has
-// them is not a member, and so knows only of itself.
+// Assess merges one node's findings about every voter and learner. If that node is not a member, it
+// knows only of itself, and the result is never safe.
 func Assess(findings []Finding, member bool) *Migration {
 	m := &Migration{Callers: []Caller{}}
 	var quiet []int

@@ -27,6 +27,8 @@ const (
 // how long thousands will take. So it extends the leases for as long as late observers keep coming
 // back. It extends those of all observers, since the reconnections delay the renewals on the other
 // servers too. The holders are not told, so each still counts from its own last renewal.
+//
+// DepartedAt is the time of the last departure, and returnedAt that of the last late renewal.
 type grace struct{ departedAt, returnedAt rsm.Time }
 
 // end returns the time until which a lease with the given TTL is extended.
@@ -37,8 +39,8 @@ func (g grace) end(ttl time.Duration) rsm.Time {
 	return max(g.departedAt, g.returnedAt).Add(ttl + gracePeriod)
 }
 
-// endFor returns the time until which the lease of an observer that has ExtendedFor set is extended.
-// Later departures do not count, so that a series of restarts cannot keep a dead observer up.
+// endFor is like [grace.end], for an observer whose lease was extended for the departure at its
+// ExtendedFor. Later departures do not count, so that a series of restarts cannot keep a dead observer up.
 func (g grace) endFor(o observer, ttl time.Duration) rsm.Time {
 	g.departedAt = rsm.Time(o.GetExtendedFor())
 	return min(g.end(ttl), rsm.Time(o.GetHolderDeadline()).Add(maxExtension))
@@ -82,8 +84,8 @@ func (o *observerTx) serverDeparted() {
 	}
 }
 
-// leaseOverdue is the lease service's hook. It extends the lease of an observer during the grace
-// period, unless its process has said that it stopped.
+// leaseOverdue is the lease service's hook. It returns the time until which an overdue lease is
+// extended, or zero. Only an observer's is, during the grace period, and not once it has been closed.
 func (s *Service) leaseOverdue(tx *rsm.Tx, id lease.ID, deadline rsm.Time, ttl time.Duration) rsm.Time {
 	if s.grace.end(ttl) <= tx.Now() {
 		return 0

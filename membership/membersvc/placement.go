@@ -28,6 +28,7 @@ const (
 	provenLeadership = firstHoldDown << maxDoublings
 )
 
+// maxDoublings is how often a hold-down can double.
 const maxDoublings = 6
 
 // betterLeader returns the voter to which leadership should be transferred now, or nil. HealthyFor
@@ -43,7 +44,7 @@ func (s *state) betterLeader(h rsm.Health, healthyFor func(rsm.Seat) int) *seat 
 }
 
 // outranking returns the seats whose priority is above the leader's, the highest first. Among equals,
-// those that have lost leadership less often come first.
+// those with fewer counted transfers come first.
 func (s *state) outranking(leader rsm.Seat, priorities rsm.Priorities) []rsm.Seat {
 	ids := s.seatsWhere(func(m *member, st *seat) bool { return st == m.activeSeat() && priorities[st.id] > priorities[leader] })
 	handovers := func(id rsm.Seat) uint32 { _, st := s.seat(id); return st.handovers }
@@ -140,11 +141,14 @@ func (s *state) whyNotLeading(h rsm.Health, priorities rsm.Priorities) (reasons 
 		m, st := s.seat(id)
 		reason := s.obstacle(id, h, priorities)
 		if reason == "" {
-			reason = fmt.Sprintf("must first stay healthy for %d election timeouts", s.holdDown(st, h, priorities))
+			reason = "must first stay healthy for an election timeout"
+			if n := s.holdDown(st, h, priorities); n > 1 {
+				reason = fmt.Sprintf("must first stay healthy for %d election timeouts", n)
+			}
 			if s.newcomerIsCatchingUp(h) {
 				reason += ", while a newcomer catches up"
 			} else if st.handovers > 0 {
-				reason += ", since it did not keep leadership the last time"
+				reason += ", a wait that doubles with each transfer to it"
 			}
 		}
 		if m.votes() || priorities[id] > 0 { // Nobody expects an ordinary learner to lead.

@@ -35,6 +35,7 @@ func (p *placer) observe(now rsm.Moment) {
 }
 
 // followPreference returns the request that the policy's preference for the leader calls for now, or nil.
+// A transfer takes two requests: one that counts it, and then the transfer itself.
 func (l *leader) followPreference(now rsm.Moment, s *state) (*rsm.TaskRequest, error) {
 	p, h := &l.placer, now.Health
 	timeoutsSince := func(t time.Time) int { return int(now.Time.Sub(cmp.Or(t, now.Time)) / l.ElectionTimeout) }
@@ -70,6 +71,7 @@ func (l *leader) transferToTarget(h rsm.Health, s *state) *rsm.TaskRequest {
 	return &rsm.TaskRequest{TransferTo: to}
 }
 
+// countHandovers returns the request that sets a seat's count of transfers to n.
 func countHandovers(id rsm.Seat, n uint32) (*rsm.TaskRequest, error) {
 	handovers := &wire.MembershipHandovers{Seat: uint64(id), Count: n}
 	command, err := proto.Marshal(&wire.MembershipCommand{Kind: &wire.MembershipCommand_Handovers{Handovers: handovers}})

@@ -59,8 +59,8 @@ func ExampleClient_Session() {
 	}
 }
 
-// The last step of a rolling upgrade starts the machine's new version. It fails, and names them,
-// while any servers lack that version.
+// The last step of a rolling upgrade raises the machine's version. It fails while any server lacks
+// that version, and the error names those servers.
 func ExampleClient_RaiseVersion() {
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()

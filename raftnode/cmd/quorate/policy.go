@@ -33,9 +33,9 @@ as they are. Zero, "none" for a list, or --open=false switches a rule off.`,
 	flags.IntVar(&given.Voters, "voters", 0, "keep `N` voters, spread over zones, and the rest as learners")
 	flags.DurationVar(&given.DeadAfter, "dead-after", 0, "give a learner the vote of a voter that is silent for this long")
 	flags.DurationVar(&given.RemoveAfter, "remove-after", 0, "remove a member that is silent for this long")
-	flags.Var(&members, "leader-members", "have the first of these `NAMES` that is healthy lead")
-	flags.Var(&zones, "leader-zones", "or else a voter in the first of these `ZONES` that has a healthy one")
-	flags.Var(&lastResort, "last-resort", "have these `NAMES` lead only while no other voter can")
+	flags.Var(&members, "leader-members", "prefer these `NAMES` as leader, in order")
+	flags.Var(&zones, "leader-zones", "prefer a leader in these `ZONES`, in order, after --leader-members")
+	flags.Var(&lastResort, "last-resort", "let these `NAMES` lead only while no other voter can")
 
 	cmd.RunE = a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
 		policy, err := c.Members().UpdatePolicy(ctx, func(policy *membership.Policy) {

@@ -15,13 +15,13 @@ import (
 func (a *app) raiseVersionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "raise-version VERSION",
-		Short: "Start a new version of the program's state machine, for good",
+		Short: "Raise the version of the program's state machine, for good",
 		Long: `Make the cluster run at least this version of its program's state machine. It is
 the last step of an upgrade, and cannot be undone: older builds are refused from
 then on. It is safe to repeat.
 
-It fails, and names them, while any voters or learners lack the version, even
-those that are down. "quorate members" shows each one's version.`,
+It fails while any voter or learner lacks the version, even one that is down.
+The error names those members, and "quorate members" shows their versions.`,
 		Example: "  quorate raise-version 2",
 		Args: func(cmd *cobra.Command, args []string) error {
 			err := takes(1, 1)(cmd, args)
