@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/raftnode/internal/replica"
@@ -43,6 +44,9 @@ func (c conn) inspect(command rsm.Command) (inspection rsm.Inspection, err error
 	if err == nil {
 		inspection, err = service.Inspect(command.Body)
 	}
+	if fence := command.Guard.GetFence(); fence != nil {
+		inspection.Protocol, err = max(inspection.Protocol, rsm.GuardProtocol), cmp.Or(err, kvproto.ValidateFence(fence))
+	}
 	if command.Allow == nil {
 		return inspection, err
 	}
@@ -78,8 +82,11 @@ func (c conn) admit(ctx context.Context, r *replica.Replica, in rsm.Inspection) 
 // are followed by an attempt on a linearizable read.
 //
 // Until the cluster is at [rsm.GuardProtocol], the guard is left off and every read is linearizable.
+// A command with a fence is not admitted until then.
 func (c conn) proposeGuarded(ctx context.Context, r *replica.Replica, command rsm.Command) ([]byte, error) {
-	guarded := func() bool { return c.services.gate.Applied().GetProtocol() >= rsm.GuardProtocol }
+	guarded := func() bool {
+		return command.Guard.GetFence() != nil || c.services.gate.Applied().GetProtocol() >= rsm.GuardProtocol
+	}
 	for stale := guarded(); ; stale = false {
 		attempt := command
 		if command.Permit != nil {
@@ -117,5 +124,8 @@ func authorizeAffected(service rsm.Service, view *rsm.View, command rsm.Command)
 		}
 		summary.Add(r)
 	}
-	return &wire.Guard{Caller: caller, References: summary.References(), Machine: summary.Machine, Observer: command.Guard.GetObserver()}, nil
+	return &wire.Guard{
+		Caller: caller, References: summary.References(), Machine: summary.Machine,
+		Observer: command.Guard.GetObserver(), Fence: command.Guard.GetFence(),
+	}, nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/raftnode/internal/machine"
 	"github.com/quorate/quorate/raftnode/internal/versions"
 )
@@ -41,6 +42,18 @@ type ProposeOption = rsm.ProposeOption
 // ones. A repeat whose result is gone is not applied again, and fails with [ErrResultDropped]. A
 // repeat gets only the first 512 bytes of a rejection's code and message.
 func WithIdempotencyKey(key string) ProposeOption { return rsm.WithKey(key) }
+
+// WithFence applies the command only if fence, from a lock or an election, still holds. Otherwise
+// the command fails with [kv.ErrFenced] and [ErrNotApplied], and the machine never sees it. The
+// fence is checked in the log, just before Apply, so the check is valid however long the proposer
+// was paused.
+//
+// The fence is not part of the command that an idempotency key names. A repeat of a command that was
+// applied gets its result, whatever its fence. A command that was fenced leaves the key unused. So
+// the next holder can repeat its predecessor's command, which is applied once in all.
+//
+// Until every member runs v0.2.0 or later, the command fails with [ErrIncompatible].
+func WithFence(fence kv.Fence) ProposeOption { return rsm.WithFence(fence.Key, fence.Token) }
 
 // ReadOption changes what [Node.Read] and [Node.Query] do. Package client has the
 // same type.

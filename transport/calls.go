@@ -65,6 +65,9 @@ func (h handlers) Propose(ctx context.Context, request *wire.ProposeRequest) (*w
 	if err := h.access.prepare(ctx, &command, c.GetGuard().GetObserver()); err != nil {
 		return answer(nil, rsm.NotApplied(err)), nil
 	}
+	if fence := c.GetGuard().GetFence(); fence != nil {
+		h.access.addFence(ctx, &command, fence)
+	}
 	if command.Service == rsm.Machine {
 		command.Turn = &quota.Turn{Account: connOf(ctx).results.account}
 		defer command.Turn.End()

@@ -142,7 +142,11 @@ func (c *Conn) Propose(ctx context.Context, command rsm.Command) ([]byte, error)
 		return nil, rsm.NotApplied(err)
 	}
 	defer lane.leave(command.Body)
-	a, err := c.calls.Propose(ctx, &wire.ProposeRequest{
+	send := c.calls.Propose
+	if command.Guard.GetFence() != nil {
+		send = c.proposeFenced
+	}
+	a, err := send(ctx, &wire.ProposeRequest{
 		Repeatable: command.Repeatable,
 		Command: &wire.Command{
 			Service: uint32(command.Service), Body: command.Body, Client: command.Client,

@@ -34,10 +34,7 @@ func ValidateCommand(c *wire.KVCommand) error {
 	if c.GetKind() == wire.KVCommand_KIND_DELETE && (len(c.GetValue()) > 0 || c.GetLease() != 0) {
 		return rsm.Errorf(rsm.ErrInvalid, "a delete takes no value and no lease")
 	}
-	if fence := c.GetFence(); fence != nil && (fence.GetToken() == 0 || validateKey(fence.GetKey()) != nil) {
-		return rsm.Errorf(rsm.ErrInvalid, "the fence needs a key of 1 byte to 4 KiB and a token: take it from the lock that is held")
-	}
-	return validateKey(c.GetKey())
+	return cmp.Or(ValidateFence(c.GetFence()), validateKey(c.GetKey()))
 }
 
 // ValidateQuery returns an error if a query is malformed or past a limit.

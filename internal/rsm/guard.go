@@ -110,6 +110,9 @@ func CheckGuard(tx *Tx, services map[ServiceID]Service, command []byte) error {
 	if guard == nil {
 		return nil
 	}
+	if err := checkFence(tx, services[KV], guard.GetFence()); err != nil {
+		return err
+	}
 	if checker, ok := services[Membership].(HolderChecker); ok && guard.GetObserver() != nil {
 		if err := checker.CheckHolder(tx.As(Membership), guard.GetObserver()); err != nil {
 			return err

@@ -149,7 +149,7 @@ type Command struct {
 	Key     []byte `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
 	KeyTime int64  `protobuf:"varint,5,opt,name=key_time,json=keyTime,proto3" json:"key_time,omitempty"`
 	Client  string `protobuf:"bytes,6,opt,name=client,proto3" json:"client,omitempty"`
-	// From protocol 2. A client may set only its observer.
+	// From protocol 2. A client may set only its observer and its fence.
 	Guard         *Guard `protobuf:"bytes,7,opt,name=guard,proto3" json:"guard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -234,9 +234,8 @@ func (x *Command) GetGuard() *Guard {
 	return nil
 }
 
-// Guard holds the conditions that must still be true when a remote caller's command is
-// applied. It is outside the command's body so that all attempts at one write have the same
-// body.
+// Guard holds the conditions that must still be true when a command is applied. It is
+// outside the command's body so that all attempts at one write have the same body.
 type Guard struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A hash that identifies the caller. It is set if the serving node has an Authorize
@@ -248,7 +247,9 @@ type Guard struct {
 	// Whether the command may affect references that the user's machine attached.
 	Machine bool `protobuf:"varint,3,opt,name=machine,proto3" json:"machine,omitempty"`
 	// If set, this process must still hold its name on this lease.
-	Observer      *ObserverHolder `protobuf:"bytes,4,opt,name=observer,proto3" json:"observer,omitempty"`
+	Observer *ObserverHolder `protobuf:"bytes,4,opt,name=observer,proto3" json:"observer,omitempty"`
+	// If set, this key must still be at this revision.
+	Fence         *KVFence `protobuf:"bytes,5,opt,name=fence,proto3" json:"fence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -307,6 +308,13 @@ func (x *Guard) GetMachine() bool {
 func (x *Guard) GetObserver() *ObserverHolder {
 	if x != nil {
 		return x.Observer
+	}
+	return nil
+}
+
+func (x *Guard) GetFence() *KVFence {
+	if x != nil {
+		return x.Fence
 	}
 	return nil
 }
@@ -696,7 +704,7 @@ var File_quorate_log_proto protoreflect.FileDescriptor
 
 const file_quorate_log_proto_rawDesc = "" +
 	"\n" +
-	"\x11quorate/log.proto\x12\aquorate\"F\n" +
+	"\x11quorate/log.proto\x12\aquorate\x1a\x10quorate/kv.proto\"F\n" +
 	"\x05Entry\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12)\n" +
 	"\abundles\x18\x02 \x03(\v2\x0f.quorate.BundleR\abundles\"j\n" +
@@ -711,14 +719,15 @@ const file_quorate_log_proto_rawDesc = "" +
 	"\x03key\x18\x04 \x01(\fR\x03key\x12\x19\n" +
 	"\bkey_time\x18\x05 \x01(\x03R\akeyTime\x12\x16\n" +
 	"\x06client\x18\x06 \x01(\tR\x06client\x12$\n" +
-	"\x05guard\x18\a \x01(\v2\x0e.quorate.GuardR\x05guard\"\x8e\x01\n" +
+	"\x05guard\x18\a \x01(\v2\x0e.quorate.GuardR\x05guard\"\xb6\x01\n" +
 	"\x05Guard\x12\x16\n" +
 	"\x06caller\x18\x01 \x01(\fR\x06caller\x12\x1e\n" +
 	"\n" +
 	"references\x18\x02 \x01(\fR\n" +
 	"references\x12\x18\n" +
 	"\amachine\x18\x03 \x01(\bR\amachine\x123\n" +
-	"\bobserver\x18\x04 \x01(\v2\x17.quorate.ObserverHolderR\bobserver\"W\n" +
+	"\bobserver\x18\x04 \x01(\v2\x17.quorate.ObserverHolderR\bobserver\x12&\n" +
+	"\x05fence\x18\x05 \x01(\v2\x10.quorate.KVFenceR\x05fence\"W\n" +
 	"\x0eObserverHolder\x12\x19\n" +
 	"\bname_key\x18\x01 \x01(\tR\anameKey\x12\x14\n" +
 	"\x05nonce\x18\x02 \x01(\fR\x05nonce\x12\x14\n" +
@@ -773,19 +782,21 @@ var file_quorate_log_proto_goTypes = []any{
 	(*Rejection)(nil),      // 6: quorate.Rejection
 	(*Cursor)(nil),         // 7: quorate.Cursor
 	(*Outcome)(nil),        // 8: quorate.Outcome
+	(*KVFence)(nil),        // 9: quorate.KVFence
 }
 var file_quorate_log_proto_depIdxs = []int32{
 	1, // 0: quorate.Entry.bundles:type_name -> quorate.Bundle
 	2, // 1: quorate.Bundle.commands:type_name -> quorate.Command
 	3, // 2: quorate.Command.guard:type_name -> quorate.Guard
 	4, // 3: quorate.Guard.observer:type_name -> quorate.ObserverHolder
-	6, // 4: quorate.Error.rejection:type_name -> quorate.Rejection
-	5, // 5: quorate.Outcome.rejection:type_name -> quorate.Error
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	9, // 4: quorate.Guard.fence:type_name -> quorate.KVFence
+	6, // 5: quorate.Error.rejection:type_name -> quorate.Rejection
+	5, // 6: quorate.Outcome.rejection:type_name -> quorate.Error
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_quorate_log_proto_init() }
@@ -793,6 +804,7 @@ func file_quorate_log_proto_init() {
 	if File_quorate_log_proto != nil {
 		return
 	}
+	file_quorate_kv_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

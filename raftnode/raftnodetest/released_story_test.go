@@ -276,7 +276,7 @@ func (s story) store() {
 	s.check(node.RaiseVersion(ctx, 2))
 	sure(remote.KV().Put(ctx, "remote", []byte("from a client")))
 	sure(remote.Leases().Renew(ctx, long.ID))
-	sure(node.Propose(ctx, []byte("atlas"), raftnode.WithIdempotencyKey("shelve once")))
+	sure(node.Propose(ctx, []byte("atlas"), raftnode.WithIdempotencyKey("shelve once"), raftnode.WithFence(hold.Fence())))
 	// The result of this is large, with a status for each lease.
 	if _, err := remote.Leases().RevokeMany(ctx, slices.Repeat([]lease.ID{revoked.ID}, 300)); !errors.Is(err, lease.ErrNotFound) {
 		s.t.Fatalf("a second revocation: %v", err)

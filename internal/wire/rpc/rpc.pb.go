@@ -33,9 +33,10 @@ const file_quorate_rpc_proto_rawDesc = "" +
 	"\x04Data\x12\x0f.quorate.Parcel\x1a\x0e.quorate.Reply(\x010\x01\x12/\n" +
 	"\bSnapshot\x12\x0f.quorate.Parcel\x1a\x0e.quorate.Reply(\x010\x01\x12-\n" +
 	"\x05Probe\x12\x11.quorate.Standing\x1a\x11.quorate.Standing\x123\n" +
-	"\x04Join\x12\x14.quorate.JoinRequest\x1a\x15.quorate.JoinResponse2\xf8\x02\n" +
+	"\x04Join\x12\x14.quorate.JoinRequest\x1a\x15.quorate.JoinResponse2\xb3\x03\n" +
 	"\x05Calls\x123\n" +
-	"\aPropose\x12\x17.quorate.ProposeRequest\x1a\x0f.quorate.Answer\x120\n" +
+	"\aPropose\x12\x17.quorate.ProposeRequest\x1a\x0f.quorate.Answer\x129\n" +
+	"\rProposeFenced\x12\x17.quorate.ProposeRequest\x1a\x0f.quorate.Answer\x120\n" +
 	"\x05Query\x12\x14.quorate.ReadRequest\x1a\x0f.quorate.Answer0\x01\x120\n" +
 	"\x05Watch\x12\x14.quorate.ReadRequest\x1a\x0f.quorate.Answer0\x01\x125\n" +
 	"\bTransfer\x12\x18.quorate.TransferRequest\x1a\x0f.quorate.Answer\x125\n" +
@@ -66,26 +67,28 @@ var file_quorate_rpc_proto_depIdxs = []int32{
 	1,  // 3: quorate.Peer.Probe:input_type -> quorate.Standing
 	2,  // 4: quorate.Peer.Join:input_type -> quorate.JoinRequest
 	3,  // 5: quorate.Calls.Propose:input_type -> quorate.ProposeRequest
-	4,  // 6: quorate.Calls.Query:input_type -> quorate.ReadRequest
-	4,  // 7: quorate.Calls.Watch:input_type -> quorate.ReadRequest
-	5,  // 8: quorate.Calls.Transfer:input_type -> quorate.TransferRequest
-	6,  // 9: quorate.Calls.Status:input_type -> quorate.StatusRequest
-	7,  // 10: quorate.Calls.Follow:input_type -> quorate.FollowRequest
-	8,  // 11: quorate.Calls.Backup:input_type -> quorate.BackupRequest
-	9,  // 12: quorate.Peer.Stream:output_type -> quorate.Reply
-	9,  // 13: quorate.Peer.Data:output_type -> quorate.Reply
-	9,  // 14: quorate.Peer.Snapshot:output_type -> quorate.Reply
-	1,  // 15: quorate.Peer.Probe:output_type -> quorate.Standing
-	10, // 16: quorate.Peer.Join:output_type -> quorate.JoinResponse
-	11, // 17: quorate.Calls.Propose:output_type -> quorate.Answer
-	11, // 18: quorate.Calls.Query:output_type -> quorate.Answer
-	11, // 19: quorate.Calls.Watch:output_type -> quorate.Answer
-	11, // 20: quorate.Calls.Transfer:output_type -> quorate.Answer
-	12, // 21: quorate.Calls.Status:output_type -> quorate.NodeStatus
-	13, // 22: quorate.Calls.Follow:output_type -> quorate.Beacon
-	11, // 23: quorate.Calls.Backup:output_type -> quorate.Answer
-	12, // [12:24] is the sub-list for method output_type
-	0,  // [0:12] is the sub-list for method input_type
+	3,  // 6: quorate.Calls.ProposeFenced:input_type -> quorate.ProposeRequest
+	4,  // 7: quorate.Calls.Query:input_type -> quorate.ReadRequest
+	4,  // 8: quorate.Calls.Watch:input_type -> quorate.ReadRequest
+	5,  // 9: quorate.Calls.Transfer:input_type -> quorate.TransferRequest
+	6,  // 10: quorate.Calls.Status:input_type -> quorate.StatusRequest
+	7,  // 11: quorate.Calls.Follow:input_type -> quorate.FollowRequest
+	8,  // 12: quorate.Calls.Backup:input_type -> quorate.BackupRequest
+	9,  // 13: quorate.Peer.Stream:output_type -> quorate.Reply
+	9,  // 14: quorate.Peer.Data:output_type -> quorate.Reply
+	9,  // 15: quorate.Peer.Snapshot:output_type -> quorate.Reply
+	1,  // 16: quorate.Peer.Probe:output_type -> quorate.Standing
+	10, // 17: quorate.Peer.Join:output_type -> quorate.JoinResponse
+	11, // 18: quorate.Calls.Propose:output_type -> quorate.Answer
+	11, // 19: quorate.Calls.ProposeFenced:output_type -> quorate.Answer
+	11, // 20: quorate.Calls.Query:output_type -> quorate.Answer
+	11, // 21: quorate.Calls.Watch:output_type -> quorate.Answer
+	11, // 22: quorate.Calls.Transfer:output_type -> quorate.Answer
+	12, // 23: quorate.Calls.Status:output_type -> quorate.NodeStatus
+	13, // 24: quorate.Calls.Follow:output_type -> quorate.Beacon
+	11, // 25: quorate.Calls.Backup:output_type -> quorate.Answer
+	13, // [13:26] is the sub-list for method output_type
+	0,  // [0:13] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name

@@ -275,13 +275,14 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 }
 
 const (
-	Calls_Propose_FullMethodName  = "/quorate.Calls/Propose"
-	Calls_Query_FullMethodName    = "/quorate.Calls/Query"
-	Calls_Watch_FullMethodName    = "/quorate.Calls/Watch"
-	Calls_Transfer_FullMethodName = "/quorate.Calls/Transfer"
-	Calls_Status_FullMethodName   = "/quorate.Calls/Status"
-	Calls_Follow_FullMethodName   = "/quorate.Calls/Follow"
-	Calls_Backup_FullMethodName   = "/quorate.Calls/Backup"
+	Calls_Propose_FullMethodName       = "/quorate.Calls/Propose"
+	Calls_ProposeFenced_FullMethodName = "/quorate.Calls/ProposeFenced"
+	Calls_Query_FullMethodName         = "/quorate.Calls/Query"
+	Calls_Watch_FullMethodName         = "/quorate.Calls/Watch"
+	Calls_Transfer_FullMethodName      = "/quorate.Calls/Transfer"
+	Calls_Status_FullMethodName        = "/quorate.Calls/Status"
+	Calls_Follow_FullMethodName        = "/quorate.Calls/Follow"
+	Calls_Backup_FullMethodName        = "/quorate.Calls/Backup"
 )
 
 // CallsClient is the client API for Calls service.
@@ -291,6 +292,9 @@ const (
 // Calls is for clients.
 type CallsClient interface {
 	Propose(ctx context.Context, in *wire.ProposeRequest, opts ...grpc.CallOption) (*wire.Answer, error)
+	// ProposeFenced is Propose for a command whose guard has a fence. A node of protocol 1 would
+	// ignore the guard. It does not have this method, and so refuses the command.
+	ProposeFenced(ctx context.Context, in *wire.ProposeRequest, opts ...grpc.CallOption) (*wire.Answer, error)
 	// Query streams one result, split into pieces.
 	Query(ctx context.Context, in *wire.ReadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Answer], error)
 	Watch(ctx context.Context, in *wire.ReadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Answer], error)
@@ -316,6 +320,16 @@ func (c *callsClient) Propose(ctx context.Context, in *wire.ProposeRequest, opts
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(wire.Answer)
 	err := c.cc.Invoke(ctx, Calls_Propose_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *callsClient) ProposeFenced(ctx context.Context, in *wire.ProposeRequest, opts ...grpc.CallOption) (*wire.Answer, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(wire.Answer)
+	err := c.cc.Invoke(ctx, Calls_ProposeFenced_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -425,6 +439,9 @@ type Calls_BackupClient = grpc.ServerStreamingClient[wire.Answer]
 // Calls is for clients.
 type CallsServer interface {
 	Propose(context.Context, *wire.ProposeRequest) (*wire.Answer, error)
+	// ProposeFenced is Propose for a command whose guard has a fence. A node of protocol 1 would
+	// ignore the guard. It does not have this method, and so refuses the command.
+	ProposeFenced(context.Context, *wire.ProposeRequest) (*wire.Answer, error)
 	// Query streams one result, split into pieces.
 	Query(*wire.ReadRequest, grpc.ServerStreamingServer[wire.Answer]) error
 	Watch(*wire.ReadRequest, grpc.ServerStreamingServer[wire.Answer]) error
@@ -448,6 +465,9 @@ type UnimplementedCallsServer struct{}
 
 func (UnimplementedCallsServer) Propose(context.Context, *wire.ProposeRequest) (*wire.Answer, error) {
 	return nil, status.Error(codes.Unimplemented, "method Propose not implemented")
+}
+func (UnimplementedCallsServer) ProposeFenced(context.Context, *wire.ProposeRequest) (*wire.Answer, error) {
+	return nil, status.Error(codes.Unimplemented, "method ProposeFenced not implemented")
 }
 func (UnimplementedCallsServer) Query(*wire.ReadRequest, grpc.ServerStreamingServer[wire.Answer]) error {
 	return status.Error(codes.Unimplemented, "method Query not implemented")
@@ -502,6 +522,24 @@ func _Calls_Propose_Handler(srv interface{}, ctx context.Context, dec func(inter
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(CallsServer).Propose(ctx, req.(*wire.ProposeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Calls_ProposeFenced_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(wire.ProposeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CallsServer).ProposeFenced(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Calls_ProposeFenced_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CallsServer).ProposeFenced(ctx, req.(*wire.ProposeRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -596,6 +634,10 @@ var Calls_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Propose",
 			Handler:    _Calls_Propose_Handler,
+		},
+		{
+			MethodName: "ProposeFenced",
+			Handler:    _Calls_ProposeFenced_Handler,
 		},
 		{
 			MethodName: "Transfer",

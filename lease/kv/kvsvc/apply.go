@@ -43,9 +43,8 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 // reads nothing. It checks the fencing token before the revision, because a caller retries after
 // ErrConflict, and one that has lost its lock should not.
 func (s *Service) checkConditions(tx *rsm.Tx, c *wire.KVCommand) error {
-	if fence := c.GetFence(); fence != nil && s.revisionOf(tx, fence.GetKey()) != fence.GetToken() {
-		return rsm.Rejectf(kv.ErrFenced, "the fencing token %d is out of date: its lock, %s, is no longer held",
-			fence.GetToken(), kvproto.Quote(string(fence.GetKey())))
+	if err := s.CheckFence(tx, c.GetFence()); err != nil {
+		return err
 	}
 	if c.IfRevision == nil {
 		return nil

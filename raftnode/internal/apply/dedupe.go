@@ -61,7 +61,7 @@ func dedupe(own *rsm.Tx, cursor *wire.Cursor, limit uint64, c *command, run func
 	}
 
 	out, err := run()
-	if err != nil || errors.Is(out.Err, rsm.ErrGuardStale) {
+	if err != nil || rsm.LeavesKeyUnused(out.Err) {
 		return out, err
 	}
 	outcome := &wire.Outcome{Digest: digest, Result: out.Result, Rejection: rsm.EncodeError(out.Err), Owner: owner}

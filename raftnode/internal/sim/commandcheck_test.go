@@ -13,6 +13,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/raftnode/internal/core"
 	"github.com/quorate/quorate/raftnode/internal/trace"
 )
@@ -69,9 +70,9 @@ type position struct {
 	entry   *entry
 	time    rsm.Time
 	// These are set once a replica has run the command. That never happens to a repeat.
-	applied, rejected bool
-	result            []byte
-	digest            uint64
+	applied, rejected, fenced bool
+	result                    []byte
+	digest                    uint64
 }
 
 type statePoint struct{ index, position uint64 }
@@ -172,8 +173,11 @@ func (c *commandChecker) applied(r *replica, e trace.Applied) {
 		return
 	}
 	p.applied, p.rejected, p.result, p.digest = true, e.Rejection != nil, bytes.Clone(e.Result), e.After
+	p.fenced = e.Service == rsm.Machine && errors.Is(e.Rejection, kv.ErrFenced)
 	if call := p.attempt.call; call != nil {
-		if len(call.applied) > 0 && (!call.command.Repeatable || call.command.Key != "") {
+		// A command that was fenced leaves its idempotency key unused, so each repeat is fenced anew.
+		fencedAgain := p.fenced && !slices.ContainsFunc(call.applied, func(at uint64) bool { return !c.positions[at-1].fenced })
+		if len(call.applied) > 0 && !fencedAgain && (!call.command.Repeatable || call.command.Key != "") {
 			c.w.violate(atMostOnce, "the command at position %d is applied again at %d", call.applied[0], at)
 		}
 		call.applied = append(call.applied, at)

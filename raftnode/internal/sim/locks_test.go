@@ -224,6 +224,7 @@ func (l *contender) step(event lockfsm.Event) lockfsm.Effects {
 		l.fork(func(c *caller) {
 			if c.sleep(c.upTo(c.ttl())); !c.w.ending {
 				_ = c.write("guarded", []byte(c.name), kv.WithFence(l.fence))
+				c.addFenced(l.fence)
 			}
 		})
 	}

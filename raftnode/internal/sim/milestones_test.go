@@ -30,6 +30,7 @@ const (
 	renewalTooLate
 	lockPassedOn
 	holderFenced
+	proposalFenced
 	watchResumed
 	faultsStayed
 	leaderPlaced
@@ -71,6 +72,7 @@ var aims = [milestoneCount]struct {
 	renewalTooLate:       {"a renewal came too late", 100},
 	lockPassedOn:         {"a lock had a second holder", 100},
 	holderFenced:         {"a former holder's write was fenced", 50},
+	proposalFenced:       {"a former holder's proposal was fenced", 40},
 	watchResumed:         {"a watch resumed after an interruption", 200},
 	faultsStayed:         {"liveness was checked with faults still in force", 700},
 	leaderPlaced:         {"leadership came to rest on a preferred member", 30},

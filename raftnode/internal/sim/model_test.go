@@ -200,6 +200,9 @@ func (m *model) promised(id lease.ID, deadline instant) {
 }
 
 func (m *model) addToLedger(command string, stamp rsm.Stamp) ([]byte, error) {
+	if m.fences(stamp) {
+		return nil, kv.ErrFenced
+	}
 	switch verb, argument, _ := strings.Cut(command, " "); verb {
 	case "refuse":
 		return nil, errAsAsked

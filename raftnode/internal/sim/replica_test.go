@@ -251,7 +251,7 @@ func (r *replica) propose(c *call, term uint64, then func(core.Reply)) core.Call
 	return r.call(func(id core.CallID) core.Event {
 		return &core.Propose{
 			ID: id, Term: term, Repeatable: command.Repeatable || command.Key != "",
-			Command: &wire.Command{Service: uint32(command.Service), Body: command.Body, Key: []byte(command.Key), KeyTime: int64(command.KeyTime)},
+			Command: &wire.Command{Service: uint32(command.Service), Body: command.Body, Key: []byte(command.Key), KeyTime: int64(command.KeyTime), Guard: command.Guard},
 		}
 	}, func(reply core.Reply) {
 		if !attempt.answered { // An abandoned call gets a second reply, which its caller never sees.
