@@ -40,6 +40,7 @@ type Cluster struct {
 	mu        sync.Mutex // Guards what follows, and the hosts.
 	hosts     map[string]*host
 	dns       map[string][]string
+	isolated  [][]string                    // The groups of hosts that Isolate has cut off since the last Heal.
 	addresses int                           // How many IP addresses have been given out.
 	keep      int                           // See KeepLog.
 	factory   func(string) raftnode.Machine // Makes the machines of hosts that are created later.
@@ -66,6 +67,8 @@ type host struct {
 	// accounted says that the test has already been told why the host's last node stopped, by
 	// Stopped or by a failure.
 	accounted bool
+	// process is the node or client that was started last.
+	process *process
 	// killClient ends the client that was last started on the host.
 	killClient func()
 }
@@ -136,6 +139,9 @@ func (c *Cluster) host(name string) *host {
 			Name: name, Dir: dataDir, Seeds: []string{Seed}, Memory: memory, Insecure: true, Logger: c.log,
 		}}
 		c.hosts[name] = h
+		for _, group := range c.isolated {
+			eachLink(group, name, c.Cut)
+		}
 	}
 	return h
 }
@@ -210,19 +216,24 @@ func (c *Cluster) TryStart(name string, edits ...func(*raftnode.Config)) (*raftn
 		store  *storage.Store
 		skewed uint64 // The last entry that was delayed.
 	)
+	running := &process{endpoint: endpoint}
 	parts.Trace = func(event trace.Event) {
 		env.Of(config.Env).Trace.Emit(event)
 		switch e := event.(type) {
 		case trace.StoreOpened:
 			store = e.Store
+		case trace.Stepping:
+			running.awaitResume(e.Stopping)
 		case trace.Writing:
 			disk.slowDown(e)
+			running.awaitResume(e.Stopping)
 		case trace.Applying:
 			// On fake time, all replicas would otherwise read the same time.Now in Apply.
 			if e.Service == rsm.Machine && e.Index != skewed && skew > 0 {
 				skewed = e.Index
 				time.Sleep(skew)
 			}
+			running.awaitResume(nil)
 		case trace.Applied:
 			if e.Service == rsm.Machine {
 				c.effects.record(name, historyOf(store.Identity()), e)
@@ -237,6 +248,7 @@ func (c *Cluster) TryStart(name string, edits ...func(*raftnode.Config)) (*raftn
 	defer c.mu.Unlock()
 	if err == nil {
 		h.config, h.node, h.store, h.endpoint, h.instance, h.accounted = config, node, store, endpoint, made, false
+		h.process = running
 	}
 	return node, err
 }
@@ -313,7 +325,7 @@ func (c *Cluster) Leader() (name string) {
 	c.t.Helper()
 	c.Eventually("a leader", func() bool {
 		for _, name = range c.Running() {
-			if node := c.Node(name); node.Status().State == raftnode.Leader {
+			if node := c.Node(name); node.Status().State == raftnode.Leader && !c.process(name).paused() {
 				ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 				_, err := node.Members().Policy(ctx)
 				cancel()
@@ -360,6 +372,7 @@ func (c *Cluster) Client(name string, edits ...func(*client.Config)) *client.Cli
 	c.t.Cleanup(func() { _ = cl.Close() })
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.hosts[name].process = &process{endpoint: endpoint}
 	c.hosts[name].killClient = func() { endpoint.Kill(); _ = cl.Close() }
 	return cl
 }

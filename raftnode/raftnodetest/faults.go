@@ -12,7 +12,9 @@ func (c *Cluster) Stop(name string) {
 	c.t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	defer cancel()
-	if err := c.Node(name).Shutdown(ctx); err != nil {
+	node := c.Node(name)
+	c.Resume(name)
+	if err := node.Shutdown(ctx); err != nil {
 		c.t.Errorf("shut %s down: %v", name, err)
 	}
 }
@@ -40,6 +42,7 @@ func (c *Cluster) end(name string, power bool) {
 		h.endpoint.Kill()
 	}
 	h.disk.freeze()
+	h.process.resume()
 	// The node's disk and network are gone, so Close has no effect outside it, and may
 	// fail.
 	_ = node.Close()
@@ -111,10 +114,15 @@ func (c *Cluster) setDisk(name string, d *disk) {
 	c.host(name).disk = d
 }
 
-// Isolate partitions the given hosts from all other existing hosts, but not from each
-// other. Connections are not refused or reset: traffic just stops, until [Cluster.Heal].
+// Isolate partitions the given hosts from all others, including those that are made later, but not
+// from each other. Connections are not refused or reset: traffic just stops, until [Cluster.Heal].
 func (c *Cluster) Isolate(names ...string) {
-	c.eachLink(names, c.Cut)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.isolated = append(c.isolated, slices.Clone(names))
+	for other := range c.hosts {
+		eachLink(names, other, c.Cut)
+	}
 }
 
 // Cut stops the traffic from one host to another, in that direction only.
@@ -123,25 +131,32 @@ func (c *Cluster) Cut(from, to string) { c.net.Cut(from, to, true) }
 // Delay adds a latency, in each direction, between a host and all other existing hosts. It
 // also limits bandwidth, to 256 KiB per delay.
 func (c *Cluster) Delay(name string, delay time.Duration) {
-	c.eachLink([]string{name}, func(from, to string) { c.net.Delay(from, to, delay) })
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for other := range c.hosts {
+		eachLink([]string{name}, other, func(from, to string) { c.net.Delay(from, to, delay) })
+	}
 }
 
 // Disconnect resets a host's connections. Data in flight on them is lost.
 func (c *Cluster) Disconnect(name string) { c.net.Reset(name) }
 
-// Heal ends every cut and delay.
-func (c *Cluster) Heal() { c.net.Heal() }
-
-// eachLink calls do for both directions between each of the named hosts and every other host.
-func (c *Cluster) eachLink(names []string, do func(from, to string)) {
+// Heal ends every partition, cut and delay. It does not resume a paused process.
+func (c *Cluster) Heal() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for other := range c.hosts {
-		for _, name := range names {
-			if !slices.Contains(names, other) {
-				do(name, other)
-				do(other, name)
-			}
-		}
+	c.isolated = nil
+	c.net.Heal()
+}
+
+// eachLink calls do for both directions between each host of a group and another host, unless that
+// is in the group too.
+func eachLink(group []string, other string, do func(from, to string)) {
+	if slices.Contains(group, other) {
+		return
+	}
+	for _, name := range group {
+		do(name, other)
+		do(other, name)
 	}
 }

@@ -41,8 +41,12 @@ var threeHosts = []string{"a", "b", "c"}
 
 // impair gives defects to both directions of every link of the named hosts.
 func (l links) impair(d memnet.Defects, names ...string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	for _, name := range names {
-		l.eachLink([]string{name}, func(from, to string) { l.net.Impair(from, to, d) })
+		for other := range l.hosts {
+			eachLink([]string{name}, other, func(from, to string) { l.net.Impair(from, to, d) })
+		}
 	}
 }
 

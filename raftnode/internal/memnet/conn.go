@@ -52,6 +52,10 @@ func newPair(caller, callee *Endpoint, from, to addr) (near, far *conn) {
 
 // send puts data on its way to the peer.
 func (c *conn) send(data []byte) {
+	if e := c.endpoint; e.paused {
+		e.held = append(e.held, heldWrite{c, data})
+		return
+	}
 	n, p := c.endpoint.net, c.peer
 	if now := time.Now(); c.sentBy.Before(now) {
 		c.sentBy = now
@@ -92,6 +96,8 @@ func (c *conn) Read(p []byte) (int, error) {
 		switch {
 		case c.closed:
 			return 0, net.ErrClosed
+		case c.endpoint.paused && !expired(c.readDeadline):
+			c.wait(c.readDeadline)
 		case c.reset:
 			return 0, syscall.ECONNRESET
 		case expired(c.readDeadline):
@@ -143,7 +149,7 @@ func (c *conn) Write(p []byte) (int, error) {
 		case c.peer.buffered < window:
 			c.send(bytes.Clone(p))
 			return len(p), nil
-		case c.peer.closed && n.carries(c.peer.endpoint, c.endpoint):
+		case c.peer.closed && !c.peer.endpoint.paused && n.carries(c.peer.endpoint, c.endpoint):
 			return 0, syscall.ECONNRESET
 		default:
 			c.wait(c.writeDeadline)

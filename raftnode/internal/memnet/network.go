@@ -62,6 +62,9 @@ type Endpoint struct {
 	// ended means that the process has ended, and poweredOff that its host is down too. rebooted
 	// means that the host has come back since, and has lost the data that it had not delivered.
 	ended, poweredOff, rebooted bool
+	// held has the writes since the process was paused.
+	paused bool
+	held   []heldWrite
 }
 
 // edit changes the network under its mutex, and wakes everything that waits on it.
@@ -144,6 +147,7 @@ func (e *Endpoint) PowerOff() { e.net.edit(func() { e.end(true) }) }
 
 func (e *Endpoint) end(powerOff bool) {
 	e.ended, e.poweredOff = true, e.poweredOff || powerOff
+	e.unpause(false)
 	for c := range e.conns {
 		c.close()
 	}
@@ -169,7 +173,7 @@ func (e *Endpoint) Dial(ctx context.Context, address string) (net.Conn, error) {
 		switch {
 		case e.ended:
 			return fail(net.ErrClosed)
-		case target == nil || !n.carries(e, target) || !n.carries(target, e) || n.defectsOf(e, target).DropsOutgoing:
+		case e.paused || target == nil || !n.carries(e, target) || !n.carries(target, e) || n.defectsOf(e, target).DropsOutgoing:
 			n.wait(ctx.Done(), time.Time{})
 		case !travelled:
 			travelled = n.wait(ctx.Done(), time.Now().Add(n.delay(e, target)+n.delay(target, e)))

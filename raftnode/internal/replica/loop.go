@@ -7,6 +7,7 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/raftnode/internal/core"
+	"github.com/quorate/quorate/raftnode/internal/trace"
 )
 
 // maxBurst is the most events that the loop takes from its inbox for one step.
@@ -64,6 +65,7 @@ func (l *loop) run() error {
 				l.calls.awaitAnswered()
 			}
 		}
+		l.config.Env.Trace.Emit(trace.Stepping{Stopping: l.life.Done()})
 		// Whatever else is waiting shares this step, and so one round of messages.
 		for range min(len(l.inbox), maxBurst) {
 			l.events = append(l.events, <-l.inbox)

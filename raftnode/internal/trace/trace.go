@@ -49,6 +49,9 @@ type (
 	// Overwritten reports that a leader has replaced this replica's log from an index on.
 	Overwritten struct{ Index uint64 }
 
+	// Stepping precedes each step of the core. Stopping is closed when the replica stops.
+	Stepping struct{ Stopping <-chan struct{} }
+
 	// Writing precedes each synced write to the log. Stopping is closed when the replica stops.
 	Writing struct{ Stopping <-chan struct{} }
 
@@ -80,6 +83,7 @@ func (Elected) event()      {}
 func (Configured) event()   {}
 func (Resent) event()       {}
 func (Overwritten) event()  {}
+func (Stepping) event()     {}
 func (Writing) event()      {}
 func (Applying) event()     {}
 func (Applied) event()      {}
