@@ -4,7 +4,8 @@ import "time"
 
 // Policy lets the cluster manage its own membership. It starts ordinary
 // operations, and does not change the voters while an operation from any other
-// caller is running. Each rule works without the others, and the zero Policy does nothing.
+// caller is running, unless that only adds a learner. Each rule works without the others, and the
+// zero Policy does nothing.
 type Policy struct {
 	// Open admits any node that can connect, as a learner. It never readmits
 	// a data directory that was removed.

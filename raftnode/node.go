@@ -269,8 +269,11 @@ func (n *Node) Shutdown(ctx context.Context) error {
 	if s == nil {
 		return n.shutdown(ctx)
 	}
-	err := s.AwaitStop(ctx, n.supervised())
-	ctx, cancel := context.WithTimeout(ctx, supervisedShutdownTimeout)
+	deadline, err := s.AwaitStop(ctx, n.supervised())
+	if latest := time.Now().Add(supervisedShutdownTimeout); deadline.IsZero() || deadline.After(latest) {
+		deadline = latest
+	}
+	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	return errors.Join(err, n.shutdown(ctx))
 }

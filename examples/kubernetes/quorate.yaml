@@ -60,6 +60,7 @@ spec:
         app.kubernetes.io/name: quorate
     spec:
       serviceAccountName: quorate
+      automountServiceAccountToken: true
       # A pod that the quorum needs puts off its stop for this long, less five seconds.
       terminationGracePeriodSeconds: 300
       enableServiceLinks: false

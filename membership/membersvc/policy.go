@@ -22,7 +22,7 @@ func (s *state) advise(h rsm.Health, grace time.Duration) *wire.MembershipReques
 	if s.policy == (protocol.Policy{}) || s.joint() || !s.configuration().Quorum(answering(h)) {
 		return nil
 	}
-	onlyPolicyRuns := !slices.ContainsFunc(s.running, func(op *operation) bool { return !op.byPolicy })
+	onlyPolicyRuns := !slices.ContainsFunc(s.running, func(op *operation) bool { return !op.byPolicy && !s.onlyAddsLearner(op) })
 	if onlyPolicyRuns {
 		if r := s.reassignment(h, grace); r != nil {
 			return r
@@ -41,6 +41,14 @@ func (s *state) advise(h rsm.Health, grace time.Duration) *wire.MembershipReques
 		}
 	}
 	return nil
+}
+
+// onlyAddsLearner reports whether op adds a learner that has yet to arrive. No change of voters can
+// conflict with that, and it runs for as long as the newcomer stays away.
+func (s *state) onlyAddsLearner(op *operation) bool {
+	return op.kind == wire.MembershipRequest_ADD_LEARNER && !slices.ContainsFunc(op.wants, func(w want) bool {
+		return w.role != learner || s.member(w.key).arrived(learner)
+	})
 }
 
 // askedFor reports whether m is the subject of a running operation that a caller started, as

@@ -47,9 +47,11 @@ func TestWantedGoal(t *testing.T) {
 		{"past nine", "q-0", 0, 10, 0, "voters q-0, q-1, q-2, q-3, q-4, q-5, q-6, q-7, q-8; learners q-9", false},
 		{"the policy's choice stands", "q-0:l q-1 q-2:l", 0, 3, 2, "voters q-0, q-1; learners q-2", true},
 		{"a vote goes to a healthy learner", "q-0:ld q-1:l q-2 q-3", 0, 3, 2, "voters q-1, q-2; learners q-0", false},
-		{"others stay, and count", "q-0 q-01 q-x:l far:x", 0, 3, 3, "voters q-0, q-01, q-1; learners q-2, q-x", false},
+		{"others stay, and count", "q-0 q-01 q-1:l q-2:l q-x:l far:x", 0, 3, 3, "voters q-0, q-01, q-1; learners q-2, q-x", true},
+		{"newcomers are left to the policy to promote", "q-0", 0, 3, 3, "voters q-0; learners q-1, q-2", true},
+		{"another pod's hurried goal stands", "q-0:ld q-1 q-2:x", 0, 2, 0, "voters q-0, q-1", true},
 	} {
-		g := wantedGoal(statefulSet{name: "q", first: c.first, replicas: c.replicas}, rosterOf(c.roster), membership.Policy{Voters: c.voters})
+		g := wantedGoal(statefulSet{name: "q", first: c.first, replicas: c.replicas}, rosterOf(c.roster), membership.Policy{Voters: c.voters}, false)
 		if g.String() != c.want || g.asked != c.asked {
 			t.Errorf("%s: the goal is %v, and asked is %t", c.name, g, g.asked)
 		}

@@ -34,7 +34,9 @@ type runner struct {
 	cleanedUp bool
 	// failing says that the last round had an error from the API.
 	failing bool
-	topics  topics
+	// leavingSince is since when this pod has seen voters that were scaled away, or zero.
+	leavingSince time.Time
+	topics       topics
 }
 
 // Run implements [supervisor.Supervisor].

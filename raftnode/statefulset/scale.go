@@ -1,9 +1,12 @@
 package statefulset
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/membership"
@@ -34,12 +37,15 @@ func (r *runner) reconcile(ctx context.Context, set statefulSet, s *situation) {
 	if err != nil {
 		return
 	}
-	g := wantedGoal(set, roster, policy)
+	if r.leavingSince = cmp.Or(r.leavingSince, time.Now()); len(set.unwantedVoters(roster)) == 0 {
+		r.leavingSince = time.Time{}
+	}
+	g := wantedGoal(set, roster, policy, !r.leavingSince.IsZero() && time.Since(r.leavingSince) >= set.grace/2)
 	if g.leftOut > 0 {
 		s.advice = append(s.advice, fmt.Sprintf("the cluster is at its limit of %d learners, so the last %d pods stay out of it", maxLearners, g.leftOut))
 	}
 	switch {
-	case !g.asked:
+	case !g.asked || len(g.unasked) > 0:
 		r.ask(ctx, set, g, s)
 	case !c.Leads:
 	case reached(roster):
@@ -50,8 +56,19 @@ func (r *runner) reconcile(ctx context.Context, set statefulSet, s *situation) {
 }
 
 func (r *runner) ask(ctx context.Context, set statefulSet, g goal, s *situation) {
-	reason := fmt.Sprintf("StatefulSet %s has %d replicas", set.name, set.replicas)
-	switch _, err := r.node.Members.Set(ctx, g.voters, g.learners, membership.WithReason(reason)); {
+	reason, late := membership.WithReason(fmt.Sprintf("StatefulSet %s has %d replicas", set.name, set.replicas)), g.unasked
+	var err error
+	if !g.asked {
+		late = g.late
+		learners := slices.DeleteFunc(slices.Clone(g.learners), func(name string) bool { return slices.Contains(late, name) })
+		_, err = r.node.Members.Set(ctx, g.voters, learners, reason)
+	}
+	for _, name := range late {
+		if err == nil {
+			_, err = r.node.Members.Add(ctx, name, membership.AsLearner(), reason)
+		}
+	}
+	switch {
 	case err == nil:
 		s.change = notice{scaling, fmt.Sprintf("%d replicas call for %v", set.replicas, g)}
 	case rsm.IsRejection(err):

@@ -82,14 +82,22 @@ func (s statefulSet) advice() (all []string) {
 	return all
 }
 
+// unwantedVoters returns the voters that were scaled away.
+func (s statefulSet) unwantedVoters(roster membership.Roster) (names []string) {
+	for _, m := range roster.Members {
+		if m.Role == membership.Voter && s.isPodName(m.Name) && !s.wants(m.Name) {
+			names = append(names, m.Name)
+		}
+	}
+	return names
+}
+
 // strandedVoters says what to do if a cluster with no leader has voters that the set has no pod for.
 func (s statefulSet) strandedVoters(roster membership.Roster) string {
-	var stranded []string
-	first, last := s.first, s.first+s.replicas-1
-	for _, m := range roster.Members {
-		if n, isPod := s.ordinal(m.Name); isPod && m.Role == membership.Voter && !s.wants(m.Name) {
-			stranded, first, last = append(stranded, m.Name), min(first, n), max(last, n)
-		}
+	stranded, first, last := s.unwantedVoters(roster), s.first, s.first+s.replicas-1
+	for _, name := range stranded {
+		n, _ := s.ordinal(name)
+		first, last = min(first, n), max(last, n)
 	}
 	if len(stranded) == 0 || s.wantsNoPods() {
 		return ""

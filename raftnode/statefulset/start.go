@@ -56,7 +56,7 @@ func prepare(name, pod string, config raftnode.Config) (*podSupervisor, error) {
 	}
 	api, err := findAPI(name)
 	if clientcmd.IsEmptyConfig(err) {
-		err = errors.New("run in a pod with automountServiceAccountToken: true, or set KUBECONFIG to a file that exists")
+		err = errors.New("run in a pod with automountServiceAccountToken: true, or set KUBECONFIG to a file that exists and has a current-context")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("StatefulSet: find the Kubernetes API: %w", err)

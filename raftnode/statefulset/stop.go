@@ -25,19 +25,35 @@ const (
 )
 
 // stopMargin is how much of its grace period a pod keeps for the shutdown itself, or a quarter if
-// that is less.
+// that is less. The last third of it is for closing the directory.
 const stopMargin = 5 * time.Second
 
+func margin(grace time.Duration) time.Duration { return min(stopMargin, grace/4) }
+
+// grace returns the pod's grace period. It is zero if it is unknown, and the kubelet then ends the wait.
+func (v view) grace() time.Duration {
+	return cmp.Or(seconds(v.pod.DeletionGracePeriodSeconds), v.set.grace)
+}
+
 // AwaitStop implements [supervisor.Supervisor].
-func (p *podSupervisor) AwaitStop(ctx context.Context, node supervisor.Node) error {
+func (p *podSupervisor) AwaitStop(ctx context.Context, node supervisor.Node) (deadline time.Time, err error) {
 	var began time.Time
 	p.with(func() {
 		p.stopping = cmp.Or(p.stopping, time.Now())
 		began = p.stopping
 	})
-	defer p.with(func() { p.stopBlocker = "" })
 	rsm.Poke(p.wake)
+	err = p.awaitTurn(ctx, node, began)
+	p.with(func() {
+		if grace := p.view.grace(); grace > 0 {
+			deadline = began.Add(grace - margin(grace)/3)
+		}
+		p.stopBlocker = ""
+	})
+	return deadline, err
+}
 
+func (p *podSupervisor) awaitTurn(ctx context.Context, node supervisor.Node, began time.Time) error {
 	w, logged := &stopWatch{pod: p.pod, node: node, answered: began}, ""
 	for node.Condition().Seated {
 		s := w.look(ctx)
@@ -46,14 +62,13 @@ func (p *podSupervisor) AwaitStop(ctx context.Context, node supervisor.Node) err
 		if s.waited = time.Since(began); !v.setAt.Before(began) {
 			s.set = &v.set
 		}
-		blocker := s.blocker()
-		grace := cmp.Or(seconds(v.pod.DeletionGracePeriodSeconds), v.set.grace) // If it is unknown, the kubelet ends the wait.
+		blocker, grace := s.blocker(), v.grace()
 		switch {
 		case blocker == "":
 			return nil
 		case ctx.Err() != nil:
 			return fmt.Errorf("the node stopped while it was waiting for %s: %w", blocker, context.Cause(ctx))
-		case grace > 0 && s.waited >= grace-min(stopMargin, grace/4):
+		case grace > 0 && s.waited >= grace-margin(grace):
 			return fmt.Errorf("the pod's grace period of %v is ending, so the node stopped while it was waiting for %s", grace, blocker)
 		case blocker != logged && s.waited >= firstGap:
 			logged = blocker
@@ -75,18 +90,24 @@ type stopWatch struct {
 
 // look returns the parts of a [stopState] that come from the cluster.
 func (w *stopWatch) look(ctx context.Context) stopState {
-	ctx, cancel := context.WithTimeout(ctx, max(w.node.ElectionTimeout, time.Second))
+	limit := max(w.node.ElectionTimeout, time.Second)
+	asking, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	s := stopState{name: w.pod, electionTimeout: w.node.ElectionTimeout}
 	// The queue is read first. A pod that has left it by then is in the roster as it is now.
-	queue, err := w.joinQueue(ctx)
+	queue, err := w.joinQueue(asking)
 	if s.queue = queue; err == nil {
-		s.roster, err = w.node.Members.List(ctx, membership.ServersOnly())
+		s.roster, err = w.node.Members.List(asking, membership.ServersOnly())
 	}
 	if err == nil {
 		w.answered = time.Now()
-	} else {
-		s.unanswered = max(time.Since(w.answered), 1)
+		return s
+	}
+	s.unanswered = max(time.Since(w.answered), 1)
+	if c := w.node.Condition(); c.HasLeader && !c.CutOff {
+		ctx, cancel := context.WithTimeout(ctx, limit)
+		defer cancel()
+		s.roster, _ = w.node.Members.List(ctx, membership.ServersOnly(), membership.Stale()) // Without it, nobody is healthy.
 	}
 	return s
 }

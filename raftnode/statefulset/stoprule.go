@@ -10,8 +10,8 @@ import (
 )
 
 // noQuorumPatience is the number of election timeouts for which a pod that is to come back waits
-// for a cluster that does not answer. After that there is no quorum left for it to keep, and the
-// restart may be the remedy.
+// for a cluster that does not answer. If it is not healthy after that, there is no quorum left for it
+// to keep, and the restart may be the remedy. If it is, the cluster is only slow, or refuses the key.
 const noQuorumPatience = 5
 
 // stopState is what a pod that has a seat, and has been told to stop, knows at one moment.
@@ -24,6 +24,7 @@ type stopState struct {
 	set *statefulSet
 
 	// unanswered is how long the cluster has failed to answer. If it is zero, the rest is current.
+	// Otherwise the roster is this node's own copy, and is empty if the node has no leader.
 	unanswered time.Duration
 	roster     membership.Roster
 	// queue lists the pods that are stopping or have just stopped, this one included, in the order in
@@ -40,10 +41,10 @@ func (s stopState) blocker() string {
 		return ""
 	case s.set != nil && !s.set.wants(s.name):
 		return s.removalBlocker()
-	case s.unanswered >= noQuorumPatience*s.electionTimeout:
+	case s.unanswered > 0 && s.unanswered < noQuorumPatience*s.electionTimeout:
+		return "a leader to answer"
+	case s.unanswered > 0 && !slices.ContainsFunc(s.roster.Members, func(m membership.Member) bool { return key(m.Name) == s.name && m.Healthy }):
 		return ""
-	case s.unanswered > 0:
-		return "a leader"
 	}
 	return s.quorumBlocker()
 }

@@ -174,3 +174,39 @@ func TestZeroReplicasStopsEveryPodAtOnceAndTooFewNameTheRemedy(t *testing.T) {
 		w.awaitEvent("wants no pod for the voters q-1, q-2; scale to 3 replicas")
 	})
 }
+
+func TestPodThatCannotTakeItsTurnStillKeepsTheQuorum(t *testing.T) {
+	run(t, 3, func(t *testing.T, w *world) {
+		w.found(three...)
+		if err := w.Node("q-1").Members().Transfer(t.Context(), "q-1"); err != nil {
+			t.Fatal(err)
+		}
+		w.Crash("q-0")
+		w.Delay("q-2", 200*time.Millisecond) // Its requests time out, and the cluster works.
+		stopped := w.terminate("q-2")
+		w.wantRunning(15*time.Second, 2)
+		if err := w.put("q-1"); err != nil {
+			t.Fatal(err)
+		}
+		w.start("q-0")
+		w.awaitStop(stopped)
+	})
+}
+
+func TestShutdownEndsWithinTheGracePeriodWhateverIsUnderWay(t *testing.T) {
+	run(t, 3, func(t *testing.T, w *world) {
+		w.found(three...)
+		w.Observer("o")
+		if err := w.Node("q-1").Members().Transfer(t.Context(), "q-1"); err != nil {
+			t.Fatal(err)
+		}
+		w.Crash("q-0")
+		began, stopped := time.Now(), w.terminate("q-1")
+		time.Sleep(grace - stopMargin - time.Second/2)
+		defer w.StallDisk("q-2")()
+		go func() { _, _ = w.Node("q-1").KV().Put(t.Context(), "k", nil) }()
+		if err := <-stopped; time.Since(began) >= grace {
+			t.Errorf("it stopped after %v, with %v", time.Since(began), err)
+		}
+	})
+}

@@ -20,8 +20,9 @@ type Supervisor interface {
 	// Run returns when ctx ends. If it returns an error before that, the node stops with it.
 	Run(ctx context.Context, node Node) error
 	// AwaitStop is the first step of a graceful shutdown, and returns once the node should stop.
-	// The error says what it was still waiting for. It may be called at any time, and repeatedly.
-	AwaitStop(ctx context.Context, node Node) error
+	// The rest of the shutdown must end by the deadline, unless that is zero. The error says what it
+	// was still waiting for. It may be called at any time, and repeatedly.
+	AwaitStop(ctx context.Context, node Node) (deadline time.Time, err error)
 	// Warning is shown in the node's status. It must not block.
 	Warning() string
 }
