@@ -31,6 +31,8 @@ const grace = 30 * time.Second
 type world struct {
 	t *testing.T
 	*raftnodetest.Cluster
+	// template edits the configuration of each pod that starts.
+	template func(*raftnode.Config)
 
 	mu       sync.Mutex // Guards the fields below.
 	replicas int
@@ -39,10 +41,14 @@ type world struct {
 	events   []string
 	// forbidden lists the HTTP methods that are refused.
 	forbidden []string
+	// immutable is the record's, and misrouted says that a proxy answers the requests for it.
+	immutable, misrouted bool
 }
 
 func run(t *testing.T, replicas int, test func(t *testing.T, w *world)) {
-	raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) { test(t, &world{t: t, Cluster: c, replicas: replicas}) })
+	raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) {
+		test(t, &world{t: t, Cluster: c, template: func(*raftnode.Config) {}, replicas: replicas})
+	})
 }
 
 func (w *world) with(access func()) {
@@ -67,6 +73,8 @@ func (w *world) RoundTrip(r *http.Request) (*http.Response, error) {
 	switch request := r.Method + " " + path.Base(r.URL.Path); {
 	case slices.Contains(w.forbidden, r.Method):
 		http.Error(answer, `{"message": "forbidden\u001b"}`, http.StatusForbidden)
+	case w.misrouted && strings.HasSuffix(request, "q-cluster-id"):
+		http.NotFound(answer, r)
 	case request == "GET q":
 		fmt.Fprintf(answer, `{"metadata": {"uid": "1"}, "spec": {"replicas": %d, "podManagementPolicy": "Parallel",
 			"template": {"spec": {"terminationGracePeriodSeconds": %v}}}}`, w.replicas, grace.Seconds())
@@ -76,10 +84,10 @@ func (w *world) RoundTrip(r *http.Request) (*http.Response, error) {
 		http.Error(answer, `{"message": "not found"}`, http.StatusNotFound)
 	case request == "GET q-cluster-id":
 		fmt.Fprintf(answer, `{"data": {"cluster-id": %q}}`, w.record)
-	case request == "PATCH q-cluster-id" && w.record == "":
+	case request == "PATCH q-cluster-id" && (w.record == "" || !w.immutable):
 		var o configMapObject
 		_ = json.Unmarshal(body, &o)
-		w.record = o.Data[recordKey]
+		w.record, w.immutable = o.Data[recordKey], o.Immutable
 		fmt.Fprint(answer, "{}")
 	case request == "POST events":
 		var e eventObject
@@ -92,11 +100,15 @@ func (w *world) RoundTrip(r *http.Request) (*http.Response, error) {
 	return answer.Result(), nil
 }
 
+func (w *world) api() *api {
+	return &api{client: &http.Client{Transport: w}, server: &url.URL{Scheme: "https", Host: "api"}, namespace: "n", name: "q"}
+}
+
 // start starts pods, which have no seeds.
 func (w *world) start(names ...string) {
 	for _, name := range names {
-		f := newPodSupervisor(&api{client: &http.Client{Transport: w}, server: &url.URL{Scheme: "https", Host: "api"}, namespace: "n", name: "q"}, name)
-		w.Start(name, func(c *raftnode.Config) { c.Seeds, c.Founders, c.Env = nil, nil, &env.Env{Supervisor: f} })
+		f := newPodSupervisor(w.api(), name)
+		w.Start(name, func(c *raftnode.Config) { c.Seeds, c.Founders, c.Env = nil, nil, &env.Env{Supervisor: f} }, w.template)
 		p := podObject{Metadata: metadata{Name: name, UID: name}}
 		p.Status.PodIP, _, _ = net.SplitHostPort(w.Address(name))
 		w.with(func() { w.pods = append(w.pods, p) })

@@ -9,7 +9,7 @@ import (
 
 // rosterOf reads a list of members. Each is a name and then, after a colon, letters for how it
 // differs from a healthy voter that is to stay: a learner (l), down (d), to vote (v), to leave (x),
-// waiting for a newcomer (w).
+// waiting for a newcomer (w), in only one half of a joint configuration (j).
 func rosterOf(text string) (roster membership.Roster) {
 	for entry := range strings.FieldsSeq(text) {
 		name, marks, _ := strings.Cut(entry, ":")
@@ -26,6 +26,7 @@ func rosterOf(text string) (roster membership.Roster) {
 		if strings.Contains(marks, "w") {
 			target.After = []string{"newcomer"}
 		}
+		roster.Joint = roster.Joint || strings.Contains(marks, "j")
 		roster.Members, roster.Goal = append(roster.Members, m), append(roster.Goal, target)
 	}
 	return roster

@@ -49,14 +49,14 @@ func (r *runner) reconcile(ctx context.Context, set statefulSet, s *situation) {
 		r.ask(ctx, set, g, s)
 	case !c.Leads:
 	case reached(roster):
-		s.change = notice{scaled, fmt.Sprintf("the members follow %d replicas: %v", set.replicas, presentGoal(roster))}
+		s.change = notice{scaled, fmt.Sprintf("the members follow %s: %v", set.size(), presentGoal(roster))}
 	default:
 		s.change = r.blockers(ctx)
 	}
 }
 
 func (r *runner) ask(ctx context.Context, set statefulSet, g goal, s *situation) {
-	reason, late := membership.WithReason(fmt.Sprintf("StatefulSet %s has %d replicas", set.name, set.replicas)), g.unasked
+	reason, late := membership.WithReason(fmt.Sprintf("StatefulSet %s has %s", set.name, set.size())), g.unasked
 	var err error
 	if !g.asked {
 		late = g.late
@@ -70,7 +70,7 @@ func (r *runner) ask(ctx context.Context, set statefulSet, g goal, s *situation)
 	}
 	switch {
 	case err == nil:
-		s.change = notice{scaling, fmt.Sprintf("%d replicas call for %v", set.replicas, g)}
+		s.change = notice{scaling, fmt.Sprintf("the goal for %s is %v", set.size(), g)}
 	case rsm.IsRejection(err):
 		s.advice = append(s.advice, fmt.Sprintf("the cluster refuses %v: %v", g, err))
 	}

@@ -82,6 +82,14 @@ func (s statefulSet) advice() (all []string) {
 	return all
 }
 
+// size returns the number of replicas, for people.
+func (s statefulSet) size() string {
+	if s.replicas == 1 {
+		return "1 replica"
+	}
+	return fmt.Sprint(s.replicas, " replicas")
+}
+
 // unwantedVoters returns the voters that were scaled away.
 func (s statefulSet) unwantedVoters(roster membership.Roster) (names []string) {
 	for _, m := range roster.Members {

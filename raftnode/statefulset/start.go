@@ -47,6 +47,9 @@ func Start(ctx context.Context, name string, config raftnode.Config) (*raftnode.
 }
 
 func prepare(name, pod string, config raftnode.Config) (*podSupervisor, error) {
+	if len(rest.IsValidPathSegmentName(name)) > 0 {
+		return nil, fmt.Errorf("StatefulSet: %.64q cannot be a name in Kubernetes; give the set's name alone, with no kind or namespace", name)
+	}
 	if _, isPod := (statefulSet{name: name}).ordinal(pod); !isPod {
 		return nil, fmt.Errorf("StatefulSet: this node is named %.64q, but the pods of a StatefulSet named %.64q are %.64q and so on; "+
 			"give the set's name alone, and name the node after its pod", pod, name, name+"-0")

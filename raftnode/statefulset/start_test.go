@@ -22,6 +22,7 @@ func TestStartNamesWhatIsWrongAndMakesNoDirectory(t *testing.T) {
 		want   string
 	}{
 		{"sts/q", raftnode.Config{Name: "q-0"}, "give the set's name alone"},
+		{"../q", raftnode.Config{Name: "../q-0"}, "cannot be a name"},
 		{"q", raftnode.Config{Name: "q-a"}, `this node is named "q-a"`},
 		{"q", raftnode.Config{Name: "q-0", Founders: []string{"q-0"}}, "Founders: leave them out"},
 		{" Q ", raftnode.Config{Name: "q-0"}, "set KUBECONFIG"},

@@ -21,6 +21,7 @@ func TestBlockerOfPodOne(t *testing.T) {
 		{"and another is ahead", 5, "q-0:d q-1 q-2 q-3 q-4", "q-4 q-1", 0, "q-0, q-4 to be back"},
 		{"another is behind", 3, "q-0 q-1 q-2", "q-1 q-2", 0, ""},
 		{"the next voters would have no majority", 3, "q-0:d q-1 q-2 q-3:x q-4:x", "q-1", 0, "q-0 to be back"},
+		{"a joint configuration", 5, "q-0 q-1 q-2 q-3:j q-4:j", "q-1", 0, "a change of voters"},
 		{"a learner", 3, "q-0 q-1:l q-2:d", "q-1", 0, ""},
 		{"one of two", 2, "q-0 q-1", "q-1", 0, ""},
 		{"one of two, with a third about to vote", 3, "q-0 q-1 q-2:lv", "q-1", 0, "a change of voters"},

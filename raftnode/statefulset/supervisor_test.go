@@ -70,6 +70,26 @@ func TestLossOfEveryVolumeFoundsNoClusterUntilTheRecordIsDeleted(t *testing.T) {
 	})
 }
 
+func TestRecordThatCannotBeReadIsNotTakenForNone(t *testing.T) {
+	run(t, 1, func(t *testing.T, w *world) {
+		w.record, w.misrouted = uuid.NewString(), true
+		w.start("q-0")
+		if w.put("q-0") == nil || w.Node("q-0").Status().ClusterID != uuid.Nil {
+			t.Errorf("the status is %+v", w.Node("q-0").Status())
+		}
+	})
+}
+
+func TestOnlyTheFirstIDIsRecorded(t *testing.T) {
+	w, first := &world{t: t}, uuid.New()
+	if err := w.api().writeRecord(t.Context(), first); err != nil {
+		t.Fatal(err)
+	}
+	if err := w.api().writeRecord(t.Context(), uuid.New()); err == nil || w.recorded() != first.String() {
+		t.Errorf("the record went from %s to %s: %v", first, w.recorded(), err)
+	}
+}
+
 func TestClusterThatExistsIsRecordedAndKeepsItsOtherMembers(t *testing.T) {
 	run(t, 2, func(t *testing.T, w *world) {
 		w.Found("q-0", "q-1", "q-2", "tiebreaker")
@@ -155,6 +175,19 @@ func TestPodsThatAreStoppedTogetherTakeTurns(t *testing.T) {
 			w.wantRunning(2*time.Second, 2)
 			w.start(name)
 		}
+	})
+}
+
+func TestPodThatWasToldFirstStopsFirst(t *testing.T) {
+	run(t, 3, func(t *testing.T, w *world) {
+		w.found(three...)
+		first := w.terminate("q-2")
+		time.Sleep(100 * time.Millisecond)
+		second := w.terminate("q-0")
+		w.awaitStop(first)
+		w.wantRunning(2*time.Second, 2)
+		w.start("q-2")
+		w.awaitStop(second)
 	})
 }
 
