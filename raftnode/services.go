@@ -36,7 +36,7 @@ func newServices(m *adapter, extra rsm.Services) *services {
 	}
 	s.runner = machine.NewRunner(s.leases, ended)
 	m.gate, m.runner = s.gate, s.runner
-	s.all = rsm.Services{rsm.Core: s.gate, rsm.Membership: s.membership, rsm.Leases: s.leases, rsm.KV: kvsvc.New(s.leases), rsm.Machine: m}
+	s.all = rsm.Services{rsm.Core: coreService{s.gate}, rsm.Membership: s.membership, rsm.Leases: s.leases, rsm.KV: kvsvc.New(s.leases), rsm.Machine: m}
 	maps.Copy(s.all, extra)
 	return s
 }

@@ -113,6 +113,9 @@ func (h handlers) Query(r *wire.ReadRequest, stream rpc.Calls_QueryServer) error
 	query.Turn = &quota.Turn{Account: out.account, Remote: true}
 	defer query.Turn.End()
 	result, err := h.access.query(ctx, h.host, query)
+	if denial := h.access.checkLeaseKeys(ctx, query, result); denial != nil {
+		result, err = nil, denial
+	}
 	return out.send(stream, h.noted(ctx, result, err), query.Turn)
 }
 

@@ -12,8 +12,7 @@ import (
 	"github.com/quorate/quorate/transport/auth"
 )
 
-// This file asks the Authorize hook about each key in the key service's answers. It is the only
-// place where the transport decodes a service's messages.
+// This file asks the Authorize hook about each key in the key service's answers.
 
 var errUndecodable = errors.New("the answer cannot be authorized, because it does not decode")
 

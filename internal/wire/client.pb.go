@@ -145,6 +145,165 @@ func (x *ReadRequest) GetAtLeast() uint64 {
 	return 0
 }
 
+// MachineKeysQuery asks the core service for a page of the keys of the user's machine.
+type MachineKeysQuery struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Prefix []byte                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	// The page has no key below this one.
+	From          []byte `protobuf:"bytes,2,opt,name=from,proto3" json:"from,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MachineKeysQuery) Reset() {
+	*x = MachineKeysQuery{}
+	mi := &file_quorate_client_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MachineKeysQuery) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MachineKeysQuery) ProtoMessage() {}
+
+func (x *MachineKeysQuery) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_client_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MachineKeysQuery.ProtoReflect.Descriptor instead.
+func (*MachineKeysQuery) Descriptor() ([]byte, []int) {
+	return file_quorate_client_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *MachineKeysQuery) GetPrefix() []byte {
+	if x != nil {
+		return x.Prefix
+	}
+	return nil
+}
+
+func (x *MachineKeysQuery) GetFrom() []byte {
+	if x != nil {
+		return x.From
+	}
+	return nil
+}
+
+type MachineKeysPage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In key order.
+	Keys          []*MachineKey `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
+	More          bool          `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MachineKeysPage) Reset() {
+	*x = MachineKeysPage{}
+	mi := &file_quorate_client_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MachineKeysPage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MachineKeysPage) ProtoMessage() {}
+
+func (x *MachineKeysPage) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_client_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MachineKeysPage.ProtoReflect.Descriptor instead.
+func (*MachineKeysPage) Descriptor() ([]byte, []int) {
+	return file_quorate_client_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *MachineKeysPage) GetKeys() []*MachineKey {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *MachineKeysPage) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+type MachineKey struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Value         []byte                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MachineKey) Reset() {
+	*x = MachineKey{}
+	mi := &file_quorate_client_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MachineKey) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MachineKey) ProtoMessage() {}
+
+func (x *MachineKey) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_client_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MachineKey.ProtoReflect.Descriptor instead.
+func (*MachineKey) Descriptor() ([]byte, []int) {
+	return file_quorate_client_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *MachineKey) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *MachineKey) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
 type TransferRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	To            uint64                 `protobuf:"varint,1,opt,name=to,proto3" json:"to,omitempty"`
@@ -154,7 +313,7 @@ type TransferRequest struct {
 
 func (x *TransferRequest) Reset() {
 	*x = TransferRequest{}
-	mi := &file_quorate_client_proto_msgTypes[2]
+	mi := &file_quorate_client_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -166,7 +325,7 @@ func (x *TransferRequest) String() string {
 func (*TransferRequest) ProtoMessage() {}
 
 func (x *TransferRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[2]
+	mi := &file_quorate_client_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -179,7 +338,7 @@ func (x *TransferRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferRequest.ProtoReflect.Descriptor instead.
 func (*TransferRequest) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{2}
+	return file_quorate_client_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *TransferRequest) GetTo() uint64 {
@@ -201,7 +360,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_quorate_client_proto_msgTypes[3]
+	mi := &file_quorate_client_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -213,7 +372,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[3]
+	mi := &file_quorate_client_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -226,7 +385,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{3}
+	return file_quorate_client_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Answer) GetResult() []byte {
@@ -253,7 +412,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_quorate_client_proto_msgTypes[4]
+	mi := &file_quorate_client_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -265,7 +424,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[4]
+	mi := &file_quorate_client_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -278,7 +437,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{4}
+	return file_quorate_client_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *StatusRequest) GetCaller() string {
@@ -323,7 +482,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_quorate_client_proto_msgTypes[5]
+	mi := &file_quorate_client_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -335,7 +494,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[5]
+	mi := &file_quorate_client_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -348,7 +507,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{5}
+	return file_quorate_client_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *NodeStatus) GetName() string {
@@ -539,7 +698,7 @@ type TLSMigration struct {
 
 func (x *TLSMigration) Reset() {
 	*x = TLSMigration{}
-	mi := &file_quorate_client_proto_msgTypes[6]
+	mi := &file_quorate_client_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -551,7 +710,7 @@ func (x *TLSMigration) String() string {
 func (*TLSMigration) ProtoMessage() {}
 
 func (x *TLSMigration) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[6]
+	mi := &file_quorate_client_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -564,7 +723,7 @@ func (x *TLSMigration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TLSMigration.ProtoReflect.Descriptor instead.
 func (*TLSMigration) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{6}
+	return file_quorate_client_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *TLSMigration) GetWaitingFor() string {
@@ -599,7 +758,7 @@ type TLSNode struct {
 
 func (x *TLSNode) Reset() {
 	*x = TLSNode{}
-	mi := &file_quorate_client_proto_msgTypes[7]
+	mi := &file_quorate_client_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -611,7 +770,7 @@ func (x *TLSNode) String() string {
 func (*TLSNode) ProtoMessage() {}
 
 func (x *TLSNode) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[7]
+	mi := &file_quorate_client_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -624,7 +783,7 @@ func (x *TLSNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TLSNode.ProtoReflect.Descriptor instead.
 func (*TLSNode) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{7}
+	return file_quorate_client_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TLSNode) GetName() string {
@@ -667,7 +826,7 @@ type PlaintextReport struct {
 
 func (x *PlaintextReport) Reset() {
 	*x = PlaintextReport{}
-	mi := &file_quorate_client_proto_msgTypes[8]
+	mi := &file_quorate_client_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -679,7 +838,7 @@ func (x *PlaintextReport) String() string {
 func (*PlaintextReport) ProtoMessage() {}
 
 func (x *PlaintextReport) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[8]
+	mi := &file_quorate_client_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -692,7 +851,7 @@ func (x *PlaintextReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlaintextReport.ProtoReflect.Descriptor instead.
 func (*PlaintextReport) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{8}
+	return file_quorate_client_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PlaintextReport) GetCallers() []*PlaintextCaller {
@@ -747,7 +906,7 @@ type PlaintextCaller struct {
 
 func (x *PlaintextCaller) Reset() {
 	*x = PlaintextCaller{}
-	mi := &file_quorate_client_proto_msgTypes[9]
+	mi := &file_quorate_client_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -759,7 +918,7 @@ func (x *PlaintextCaller) String() string {
 func (*PlaintextCaller) ProtoMessage() {}
 
 func (x *PlaintextCaller) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[9]
+	mi := &file_quorate_client_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -772,7 +931,7 @@ func (x *PlaintextCaller) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlaintextCaller.ProtoReflect.Descriptor instead.
 func (*PlaintextCaller) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{9}
+	return file_quorate_client_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PlaintextCaller) GetKind() string {
@@ -825,7 +984,7 @@ type Latency struct {
 
 func (x *Latency) Reset() {
 	*x = Latency{}
-	mi := &file_quorate_client_proto_msgTypes[10]
+	mi := &file_quorate_client_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -837,7 +996,7 @@ func (x *Latency) String() string {
 func (*Latency) ProtoMessage() {}
 
 func (x *Latency) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[10]
+	mi := &file_quorate_client_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -850,7 +1009,7 @@ func (x *Latency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Latency.ProtoReflect.Descriptor instead.
 func (*Latency) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{10}
+	return file_quorate_client_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Latency) GetStage() string {
@@ -898,7 +1057,7 @@ type LatencyBucket struct {
 
 func (x *LatencyBucket) Reset() {
 	*x = LatencyBucket{}
-	mi := &file_quorate_client_proto_msgTypes[11]
+	mi := &file_quorate_client_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -910,7 +1069,7 @@ func (x *LatencyBucket) String() string {
 func (*LatencyBucket) ProtoMessage() {}
 
 func (x *LatencyBucket) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[11]
+	mi := &file_quorate_client_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -923,7 +1082,7 @@ func (x *LatencyBucket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LatencyBucket.ProtoReflect.Descriptor instead.
 func (*LatencyBucket) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{11}
+	return file_quorate_client_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *LatencyBucket) GetUpToSeconds() float64 {
@@ -951,7 +1110,7 @@ type SetAside struct {
 
 func (x *SetAside) Reset() {
 	*x = SetAside{}
-	mi := &file_quorate_client_proto_msgTypes[12]
+	mi := &file_quorate_client_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +1122,7 @@ func (x *SetAside) String() string {
 func (*SetAside) ProtoMessage() {}
 
 func (x *SetAside) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[12]
+	mi := &file_quorate_client_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +1135,7 @@ func (x *SetAside) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetAside.ProtoReflect.Descriptor instead.
 func (*SetAside) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{12}
+	return file_quorate_client_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SetAside) GetPath() []byte {
@@ -1012,7 +1171,7 @@ type FollowRequest struct {
 
 func (x *FollowRequest) Reset() {
 	*x = FollowRequest{}
-	mi := &file_quorate_client_proto_msgTypes[13]
+	mi := &file_quorate_client_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1024,7 +1183,7 @@ func (x *FollowRequest) String() string {
 func (*FollowRequest) ProtoMessage() {}
 
 func (x *FollowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[13]
+	mi := &file_quorate_client_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1037,7 +1196,7 @@ func (x *FollowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowRequest.ProtoReflect.Descriptor instead.
 func (*FollowRequest) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{13}
+	return file_quorate_client_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *FollowRequest) GetMaxInterval() int64 {
@@ -1115,7 +1274,7 @@ type Beacon struct {
 
 func (x *Beacon) Reset() {
 	*x = Beacon{}
-	mi := &file_quorate_client_proto_msgTypes[14]
+	mi := &file_quorate_client_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1127,7 +1286,7 @@ func (x *Beacon) String() string {
 func (*Beacon) ProtoMessage() {}
 
 func (x *Beacon) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[14]
+	mi := &file_quorate_client_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1140,7 +1299,7 @@ func (x *Beacon) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Beacon.ProtoReflect.Descriptor instead.
 func (*Beacon) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{14}
+	return file_quorate_client_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Beacon) GetProtocol() uint32 {
@@ -1255,7 +1414,17 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\aservice\x18\x01 \x01(\rR\aservice\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x14\n" +
 	"\x05stale\x18\x03 \x01(\bR\x05stale\x12\x19\n" +
-	"\bat_least\x18\x04 \x01(\x04R\aatLeast\"!\n" +
+	"\bat_least\x18\x04 \x01(\x04R\aatLeast\">\n" +
+	"\x10MachineKeysQuery\x12\x16\n" +
+	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12\x12\n" +
+	"\x04from\x18\x02 \x01(\fR\x04from\"N\n" +
+	"\x0fMachineKeysPage\x12'\n" +
+	"\x04keys\x18\x01 \x03(\v2\x13.quorate.MachineKeyR\x04keys\x12\x12\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\"4\n" +
+	"\n" +
+	"MachineKey\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"!\n" +
 	"\x0fTransferRequest\x12\x0e\n" +
 	"\x02to\x18\x01 \x01(\x04R\x02to\"F\n" +
 	"\x06Answer\x12\x16\n" +
@@ -1361,47 +1530,51 @@ func file_quorate_client_proto_rawDescGZIP() []byte {
 	return file_quorate_client_proto_rawDescData
 }
 
-var file_quorate_client_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_quorate_client_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_quorate_client_proto_goTypes = []any{
-	(*ProposeRequest)(nil),  // 0: quorate.ProposeRequest
-	(*ReadRequest)(nil),     // 1: quorate.ReadRequest
-	(*TransferRequest)(nil), // 2: quorate.TransferRequest
-	(*Answer)(nil),          // 3: quorate.Answer
-	(*StatusRequest)(nil),   // 4: quorate.StatusRequest
-	(*NodeStatus)(nil),      // 5: quorate.NodeStatus
-	(*TLSMigration)(nil),    // 6: quorate.TLSMigration
-	(*TLSNode)(nil),         // 7: quorate.TLSNode
-	(*PlaintextReport)(nil), // 8: quorate.PlaintextReport
-	(*PlaintextCaller)(nil), // 9: quorate.PlaintextCaller
-	(*Latency)(nil),         // 10: quorate.Latency
-	(*LatencyBucket)(nil),   // 11: quorate.LatencyBucket
-	(*SetAside)(nil),        // 12: quorate.SetAside
-	(*FollowRequest)(nil),   // 13: quorate.FollowRequest
-	(*Beacon)(nil),          // 14: quorate.Beacon
-	(*Command)(nil),         // 15: quorate.Command
-	(*Error)(nil),           // 16: quorate.Error
-	(*Cluster)(nil),         // 17: quorate.Cluster
-	(*Server)(nil),          // 18: quorate.Server
+	(*ProposeRequest)(nil),   // 0: quorate.ProposeRequest
+	(*ReadRequest)(nil),      // 1: quorate.ReadRequest
+	(*MachineKeysQuery)(nil), // 2: quorate.MachineKeysQuery
+	(*MachineKeysPage)(nil),  // 3: quorate.MachineKeysPage
+	(*MachineKey)(nil),       // 4: quorate.MachineKey
+	(*TransferRequest)(nil),  // 5: quorate.TransferRequest
+	(*Answer)(nil),           // 6: quorate.Answer
+	(*StatusRequest)(nil),    // 7: quorate.StatusRequest
+	(*NodeStatus)(nil),       // 8: quorate.NodeStatus
+	(*TLSMigration)(nil),     // 9: quorate.TLSMigration
+	(*TLSNode)(nil),          // 10: quorate.TLSNode
+	(*PlaintextReport)(nil),  // 11: quorate.PlaintextReport
+	(*PlaintextCaller)(nil),  // 12: quorate.PlaintextCaller
+	(*Latency)(nil),          // 13: quorate.Latency
+	(*LatencyBucket)(nil),    // 14: quorate.LatencyBucket
+	(*SetAside)(nil),         // 15: quorate.SetAside
+	(*FollowRequest)(nil),    // 16: quorate.FollowRequest
+	(*Beacon)(nil),           // 17: quorate.Beacon
+	(*Command)(nil),          // 18: quorate.Command
+	(*Error)(nil),            // 19: quorate.Error
+	(*Cluster)(nil),          // 20: quorate.Cluster
+	(*Server)(nil),           // 21: quorate.Server
 }
 var file_quorate_client_proto_depIdxs = []int32{
-	15, // 0: quorate.ProposeRequest.command:type_name -> quorate.Command
-	16, // 1: quorate.Answer.error:type_name -> quorate.Error
-	17, // 2: quorate.NodeStatus.cluster:type_name -> quorate.Cluster
-	12, // 3: quorate.NodeStatus.set_aside:type_name -> quorate.SetAside
-	10, // 4: quorate.NodeStatus.latencies:type_name -> quorate.Latency
-	6,  // 5: quorate.NodeStatus.tls_migration:type_name -> quorate.TLSMigration
-	7,  // 6: quorate.TLSMigration.nodes:type_name -> quorate.TLSNode
-	8,  // 7: quorate.TLSMigration.plaintext:type_name -> quorate.PlaintextReport
-	9,  // 8: quorate.PlaintextReport.callers:type_name -> quorate.PlaintextCaller
-	11, // 9: quorate.Latency.buckets:type_name -> quorate.LatencyBucket
-	17, // 10: quorate.Beacon.cluster:type_name -> quorate.Cluster
-	16, // 11: quorate.Beacon.unfit:type_name -> quorate.Error
-	18, // 12: quorate.Beacon.servers:type_name -> quorate.Server
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	18, // 0: quorate.ProposeRequest.command:type_name -> quorate.Command
+	4,  // 1: quorate.MachineKeysPage.keys:type_name -> quorate.MachineKey
+	19, // 2: quorate.Answer.error:type_name -> quorate.Error
+	20, // 3: quorate.NodeStatus.cluster:type_name -> quorate.Cluster
+	15, // 4: quorate.NodeStatus.set_aside:type_name -> quorate.SetAside
+	13, // 5: quorate.NodeStatus.latencies:type_name -> quorate.Latency
+	9,  // 6: quorate.NodeStatus.tls_migration:type_name -> quorate.TLSMigration
+	10, // 7: quorate.TLSMigration.nodes:type_name -> quorate.TLSNode
+	11, // 8: quorate.TLSMigration.plaintext:type_name -> quorate.PlaintextReport
+	12, // 9: quorate.PlaintextReport.callers:type_name -> quorate.PlaintextCaller
+	14, // 10: quorate.Latency.buckets:type_name -> quorate.LatencyBucket
+	20, // 11: quorate.Beacon.cluster:type_name -> quorate.Cluster
+	19, // 12: quorate.Beacon.unfit:type_name -> quorate.Error
+	21, // 13: quorate.Beacon.servers:type_name -> quorate.Server
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_quorate_client_proto_init() }
@@ -1417,7 +1590,7 @@ func file_quorate_client_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quorate_client_proto_rawDesc), len(file_quorate_client_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -157,6 +157,8 @@ const (
 	LeaseQuery_KIND_LOOKUP LeaseQuery_Kind = 1
 	// Describes a page of leases, newest first.
 	LeaseQuery_KIND_LIST LeaseQuery_Kind = 2
+	// Describes the one lease in ids, and lists a page of its keys. From protocol 2.
+	LeaseQuery_KIND_KEYS LeaseQuery_Kind = 3
 )
 
 // Enum value maps for LeaseQuery_Kind.
@@ -165,11 +167,13 @@ var (
 		0: "KIND_UNSPECIFIED",
 		1: "KIND_LOOKUP",
 		2: "KIND_LIST",
+		3: "KIND_KEYS",
 	}
 	LeaseQuery_Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED": 0,
 		"KIND_LOOKUP":      1,
 		"KIND_LIST":        2,
+		"KIND_KEYS":        3,
 	}
 )
 
@@ -276,8 +280,10 @@ type LeaseResult struct {
 	// For a listing: the IDs in this page, in the order of the other lists, and whether more
 	// leases follow. For a look-up: the IDs of the leases that are not overdue and have the
 	// key of a lock or an election attached.
-	Ids           []uint64 `protobuf:"varint,5,rep,packed,name=ids,proto3" json:"ids,omitempty"`
-	More          bool     `protobuf:"varint,6,opt,name=more,proto3" json:"more,omitempty"`
+	Ids  []uint64 `protobuf:"varint,5,rep,packed,name=ids,proto3" json:"ids,omitempty"`
+	More bool     `protobuf:"varint,6,opt,name=more,proto3" json:"more,omitempty"`
+	// A page of the keys on a lease, in order. More is set if others follow.
+	Keys          [][]byte `protobuf:"bytes,7,rep,name=keys,proto3" json:"keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -354,13 +360,22 @@ func (x *LeaseResult) GetMore() bool {
 	return false
 }
 
+func (x *LeaseResult) GetKeys() [][]byte {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
 // LeaseQuery is a read.
 type LeaseQuery struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Kind  LeaseQuery_Kind        `protobuf:"varint,1,opt,name=kind,proto3,enum=quorate.LeaseQuery_Kind" json:"kind,omitempty"`
 	Ids   []uint64               `protobuf:"varint,2,rep,packed,name=ids,proto3" json:"ids,omitempty"`
 	// If not zero, a listing has only IDs below this one.
-	Before        uint64 `protobuf:"varint,3,opt,name=before,proto3" json:"before,omitempty"`
+	Before uint64 `protobuf:"varint,3,opt,name=before,proto3" json:"before,omitempty"`
+	// A page of keys has only those above this one.
+	After         []byte `protobuf:"bytes,4,opt,name=after,proto3" json:"after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -414,6 +429,13 @@ func (x *LeaseQuery) GetBefore() uint64 {
 		return x.Before
 	}
 	return 0
+}
+
+func (x *LeaseQuery) GetAfter() []byte {
+	if x != nil {
+		return x.After
+	}
+	return nil
 }
 
 // LeaseRecord is one lease in the state.
@@ -635,7 +657,7 @@ const file_quorate_lease_proto_rawDesc = "" +
 	"KIND_RENEW\x10\x02\x12\x0f\n" +
 	"\vKIND_REVOKE\x10\x03\x12\r\n" +
 	"\tKIND_REAP\x10\x04\x12\r\n" +
-	"\tKIND_TICK\x10\x05\"\xc8\x01\n" +
+	"\tKIND_TICK\x10\x05\"\xdc\x01\n" +
 	"\vLeaseResult\x12\x19\n" +
 	"\bfirst_id\x18\x01 \x01(\x04R\afirstId\x120\n" +
 	"\bstatuses\x18\x02 \x03(\x0e2\x14.quorate.LeaseStatusR\bstatuses\x12\x1d\n" +
@@ -643,16 +665,19 @@ const file_quorate_lease_proto_rawDesc = "" +
 	"ttl_millis\x18\x03 \x03(\x04R\tttlMillis\x12'\n" +
 	"\x0fremaining_nanos\x18\x04 \x03(\x03R\x0eremainingNanos\x12\x10\n" +
 	"\x03ids\x18\x05 \x03(\x04R\x03ids\x12\x12\n" +
-	"\x04more\x18\x06 \x01(\bR\x04more\"\xa2\x01\n" +
+	"\x04more\x18\x06 \x01(\bR\x04more\x12\x12\n" +
+	"\x04keys\x18\a \x03(\fR\x04keys\"\xc7\x01\n" +
 	"\n" +
 	"LeaseQuery\x12,\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x18.quorate.LeaseQuery.KindR\x04kind\x12\x10\n" +
 	"\x03ids\x18\x02 \x03(\x04R\x03ids\x12\x16\n" +
-	"\x06before\x18\x03 \x01(\x04R\x06before\"<\n" +
+	"\x06before\x18\x03 \x01(\x04R\x06before\x12\x14\n" +
+	"\x05after\x18\x04 \x01(\fR\x05after\"K\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vKIND_LOOKUP\x10\x01\x12\r\n" +
-	"\tKIND_LIST\x10\x02\"\x80\x01\n" +
+	"\tKIND_LIST\x10\x02\x12\r\n" +
+	"\tKIND_KEYS\x10\x03\"\x80\x01\n" +
 	"\vLeaseRecord\x12\x1d\n" +
 	"\n" +
 	"ttl_millis\x18\x01 \x01(\x04R\tttlMillis\x12\x1a\n" +

@@ -88,10 +88,12 @@ func (s *Service) Inspect(command []byte) (rsm.Inspection, error) {
 	return in, validate(&c)
 }
 
+var queryKinds = []wire.LeaseQuery_Kind{wire.LeaseQuery_KIND_LOOKUP, wire.LeaseQuery_KIND_LIST, wire.LeaseQuery_KIND_KEYS}
+
 // QueryAccess implements [rsm.Service].
 func (*Service) QueryAccess(query []byte) rsm.Access {
 	var q wire.LeaseQuery
-	if proto.Unmarshal(query, &q) != nil || q.GetKind() != wire.LeaseQuery_KIND_LOOKUP && q.GetKind() != wire.LeaseQuery_KIND_LIST {
+	if proto.Unmarshal(query, &q) != nil || !slices.Contains(queryKinds, q.GetKind()) {
 		return rsm.Access{}
 	}
 	return rsm.Access{Action: auth.ReadLeases}

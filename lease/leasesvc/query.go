@@ -11,7 +11,10 @@ import (
 // listPage is how many leases one page of a listing holds. That is under 100 KiB.
 const listPage = 4096
 
-// Query looks leases up in the state, or lists them.
+// keysPageBytes bounds the keys in one page of a lease's keys.
+const keysPageBytes = 3 << 20
+
+// Query looks leases up in the state, or lists them or the keys on one.
 func (*Service) Query(view *rsm.View, query []byte) ([]byte, error) {
 	var q wire.LeaseQuery
 	if err := rsm.Decode(query, "lease query", &q); err != nil {
@@ -19,6 +22,11 @@ func (*Service) Query(view *rsm.View, query []byte) ([]byte, error) {
 	}
 	var result wire.LeaseResult
 	switch {
+	case q.GetKind() == wire.LeaseQuery_KIND_KEYS && q.GetBefore() == 0 && len(q.GetIds()) == 1:
+		answerLookup(view, q.GetIds(), &result)
+		answerKeys(view, lease.ID(q.GetIds()[0]), string(q.GetAfter()), &result)
+	case len(q.GetAfter()) > 0:
+		return nil, rsm.UnknownForm("lease query")
 	case q.GetKind() == wire.LeaseQuery_KIND_LOOKUP && q.GetBefore() == 0:
 		if err := validateLength(len(q.GetIds())); err != nil {
 			return nil, err
@@ -68,6 +76,20 @@ func answerList(view *rsm.View, before lease.ID, result *wire.LeaseResult) {
 		appendTimes(result, r, view.Now())
 		return true
 	})
+}
+
+func answerKeys(view *rsm.View, id lease.ID, after string, result *wire.LeaseResult) {
+	size := 0
+	for a := range readAccess(view, id, nil).attachments {
+		if a.Service != rsm.KV || a.Name <= after {
+			continue
+		}
+		if size += len(a.Name); size > keysPageBytes {
+			result.More = true
+			return
+		}
+		result.Keys = append(result.Keys, []byte(a.Name))
+	}
 }
 
 // appendTimes adds a lease's TTL and the time that it has left. A view can show a commit a moment

@@ -77,3 +77,22 @@ func ExampleClient_RaiseVersion() {
 		log.Print(err)
 	}
 }
+
+// An operator's tool prints what the cluster's machine has stored under a prefix.
+func ExampleClient_MachineKeys() {
+	ctx := context.Background()
+	c, err := client.Connect(ctx, client.Config{Seeds: []string{"localhost:7400"}})
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer c.Close()
+
+	for k, err := range c.MachineKeys(ctx, "job/") {
+		if err != nil {
+			log.Print(err)
+			return
+		}
+		log.Printf("%q is %q", k.Key, k.Value)
+	}
+}

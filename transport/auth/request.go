@@ -37,7 +37,8 @@ const (
 	ReadMembers Action = "read membership"
 	// Observe is joining as an observer, keeping its name, and leaving.
 	Observe Action = "be an observer"
-	// ReadLeases is looking leases up, and listing them.
+	// ReadLeases is looking leases up, and listing them. Listing the keys on a lease also needs
+	// [ReadPrefix] for each of those keys.
 	ReadLeases Action = "read leases"
 	// WriteLeases is granting, renewing and revoking leases.
 	WriteLeases Action = "write leases"
@@ -60,7 +61,7 @@ const (
 	ChangeMembers Action = "change membership"
 	// Transfer is moving the leadership.
 	Transfer Action = "transfer leadership"
-	// Backup is reading the whole state.
+	// Backup is reading the whole state, or any of the machine's keys without its Query method.
 	Backup Action = "take a backup"
 )
 

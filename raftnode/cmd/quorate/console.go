@@ -62,13 +62,11 @@ type report interface {
 func (c *console) print(r report) error {
 	var out bytes.Buffer
 	if c.json {
-		var encoded strings.Builder
-		encoder := json.NewEncoder(&encoded)
-		encoder.SetEscapeHTML(false)
-		if err := encoder.Encode(r); err != nil {
+		line, err := jsonLine(r)
+		if err != nil {
 			return err
 		}
-		out.WriteString(escapeJSON(encoded.String()))
+		out.WriteString(line)
 	} else {
 		for _, line := range r.lines() {
 			out.WriteString(escape(line) + "\n")
@@ -76,6 +74,15 @@ func (c *console) print(r report) error {
 	}
 	_, err := c.output().Write(out.Bytes())
 	return err
+}
+
+// jsonLine returns a report as one line of JSON, with its line break.
+func jsonLine(r report) (string, error) {
+	var encoded strings.Builder
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(r)
+	return escapeJSON(encoded.String()), err
 }
 
 // printResult prints r if err is nil, and otherwise returns err.

@@ -69,6 +69,7 @@ func (e environment) fill(flags *pflag.FlagSet) error {
 // is added later, is assumed to change something.
 var readOnlyCommands = []string{
 	"status", "members", "watch members", "watch keys", "can-stop", "op", "ops", "get", "list", "lease show", "inspect", "version",
+	"lease list", "lease keys", "machine list", "machine get", "machine query",
 }
 
 // changesNothing reports whether cmd, with the flags that it has been given, only reads.
@@ -95,10 +96,9 @@ func (e environment) checkDryRun(cmd *cobra.Command) error {
 	return fmt.Errorf("%s is %.64q, and %q has no dry run; to run it for real, unset the variable or set it to false", variable, text, cmd.CommandPath())
 }
 
-// setByOthers matches the QUORATE_ environment variables that are not settings: QUORATE_FENCE,
-// which "quorate lock" sets for its command, and those that Kubernetes sets in every pod for a
-// service named quorate-*.
-var setByOthers = regexp.MustCompile(`^QUORATE_FENCE$|_SERVICE_(HOST|PORT(_\w+)?)$|_PORT(_\d+_(TCP|UDP|SCTP)(_\w+)?)?$`)
+// setByOthers matches the QUORATE_ environment variables that are not settings: those that
+// Kubernetes sets in every pod for a service named quorate-*.
+var setByOthers = regexp.MustCompile(`_SERVICE_(HOST|PORT(_\w+)?)$|_PORT(_\d+_(TCP|UDP|SCTP)(_\w+)?)?$`)
 
 // checkNames examines the QUORATE_ variables that match none of the given flags. It returns
 // an error for those that look like a misspelt flag. It returns the names of the others,

@@ -175,7 +175,8 @@ func TestADoubtfulSettingFoundsNothingAndWritesNothing(t *testing.T) {
 
 func TestEveryCommandObeysOrRefusesADryRun(t *testing.T) {
 	t.Parallel()
-	readers := strings.Split("status,members,watch members,watch keys,can-stop,op,ops,policy,get,list,lease show,inspect,version", ",")
+	readers := strings.Split("status,members,watch members,watch keys,can-stop,op,ops,policy,get,list,lease show,inspect,version"+
+		",lease list,lease keys,machine list,machine get,machine query", ",")
 	for _, cmd := range leaves(new(app).rootCommand()) {
 		want := "refused"
 		if cmd.Flags().Lookup("dry-run") != nil {

@@ -2,11 +2,14 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
+
+	"github.com/quorate/quorate/internal/pathname"
 )
 
 // isTerminal reports whether file is a character device other than the null device. It is
@@ -18,6 +21,24 @@ func isTerminal(file *os.File) bool {
 	}
 	null, err := os.Stat(os.DevNull)
 	return err != nil || !os.SameFile(info, null)
+}
+
+// readInput returns the named file, or all of source for "-". What names the content, for the error
+// if it has more than limit bytes.
+func readInput(name string, source io.Reader, what string, limit int) ([]byte, error) {
+	if name != "-" {
+		file, err := os.Open(name)
+		if err != nil {
+			return nil, pathname.Explain(name, err)
+		}
+		defer file.Close()
+		source = file
+	}
+	data, err := io.ReadAll(io.LimitReader(source, int64(limit)+1))
+	if len(data) > limit {
+		return nil, fmt.Errorf("the %s in %q is past the limit of %d bytes", what, name, limit)
+	}
+	return data, err
 }
 
 // writeAtomically replaces the file at path with the output of write, and syncs it. If anything

@@ -3,15 +3,12 @@ package main
 import (
 	"context"
 	"fmt"
-	"io"
-	"os"
 	"strconv"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
-	"github.com/quorate/quorate/internal/pathname"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/raftnode/client"
@@ -38,7 +35,7 @@ func (a *app) putCommand() *cobra.Command {
 			case file == "":
 				value = []byte(args[1])
 			default:
-				value, err = readValue(file, a.stdin)
+				value, err = readInput(file, a.stdin, "value", kv.MaxValueBytes)
 			}
 			return err
 		},
@@ -50,22 +47,6 @@ func (a *app) putCommand() *cobra.Command {
 	cmd.Flags().Var(parsed[lease.ID]{&id, parseLeaseID}, "lease", "delete the key when the lease with this `ID` ends")
 	cmd.Flags().StringVar(&file, "value-file", "", "take the value from `FILE`, or with - from standard input")
 	return cmd
-}
-
-func readValue(name string, source io.Reader) ([]byte, error) {
-	if name != "-" {
-		file, err := os.Open(name)
-		if err != nil {
-			return nil, pathname.Explain(name, err)
-		}
-		defer file.Close()
-		source = file
-	}
-	value, err := io.ReadAll(io.LimitReader(source, kv.MaxValueBytes+1))
-	if len(value) > kv.MaxValueBytes {
-		return nil, fmt.Errorf("the value in %q is past the limit of %d bytes", name, kv.MaxValueBytes)
-	}
-	return value, err
 }
 
 func (a *app) delCommand() *cobra.Command {

@@ -12,10 +12,12 @@ import (
 )
 
 func (a *app) leaseCommand() *cobra.Command {
-	return group("lease", "Grant, renew, show and revoke leases",
+	return group("lease", "Grant, renew, show, list and revoke leases",
 		a.grantCommand(),
 		a.leaseIDCommand("renew", "Start a lease's TTL again", (*lease.Manager).Renew),
 		a.leaseIDCommand("show", "Show how long a lease has left", (*lease.Manager).Lookup),
+		a.leaseListCommand(),
+		a.leaseKeysCommand(),
 		a.leaseIDCommand("revoke", "End a lease now, and delete its keys", revoke))
 }
 

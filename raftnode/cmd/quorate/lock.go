@@ -34,7 +34,8 @@ func (a *app) lockCommand() *cobra.Command {
 		Long: `Wait for a lock, run a command with the fencing token in QUORATE_FENCE, and release
 the lock. The exit code is the command's, and signals are forwarded to it. Whatever
 it leaves running is killed first: on Linux all its descendants, and elsewhere its
-process group.
+process group. QUORATE_FENCE_KEY has the holder's key, so a "quorate machine
+propose" that the command runs is refused once the lock has passed on.
 
 If the lock may have been lost, the command gets SIGTERM, and then SIGKILL before
 another process could hold it; the exit code is then 1. On Linux that holds even
@@ -111,7 +112,7 @@ func (l *lockOptions) runHolding(ctx context.Context, hold *lock.Hold, session *
 		return fmt.Errorf("the lock came into doubt before the command began: %s", err.Error())
 	}
 	cmd := exec.Command(args[0], args[1:]...) //nolint:gosec // Running the caller's command is the purpose of lock.
-	cmd.Env = append(os.Environ(), fmt.Sprint("QUORATE_FENCE=", hold.Fence().Token))
+	cmd.Env = append(os.Environ(), fmt.Sprint("QUORATE_FENCE=", hold.Fence().Token), "QUORATE_FENCE_KEY="+hold.Fence().Key)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = l.stdin, l.stdout, l.stderr
 	if l.json { // Standard output is then for JSON alone.
 		cmd.Stdout = l.stderr

@@ -25,6 +25,8 @@ var printed = map[string][]report{
 	"op": {operationReport{}}, "ops": {operationsReport{}}, "policy": {policyReport{}}, "put": {revisionReport{}},
 	"restore": {epochReport{}}, "recover --salvage": {salvageReport{}}, "status": {statusReport{}}, "transfer": {leaderReport{}}, "version": {versionReport{}},
 	"raise-version": {raiseReport{}}, "watch keys": {keyEventReport{}, watchStateReport{}}, "watch members": {eventReport{}},
+	"lease list": {leasesReport{}}, "lease keys": {leaseKeysReport{}},
+	"machine get": {machineKeyReport{}}, "machine list": {machineKeysReport{}}, "machine propose": {resultReport{}, rejectionReport{}},
 }
 
 func TestTheCommandKeepsItsPromise(t *testing.T) {

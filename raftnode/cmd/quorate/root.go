@@ -175,6 +175,7 @@ lease, member or operation; 4 this node or observer was removed.`
 		a.memberCommand("demote", "Make a voter a learner", "app-2", (*membership.Manager).Demote),
 		a.setCommand(), a.opCommand(), a.opsCommand(), a.cancelCommand(), a.policyCommand())
 	section("Keys and leases:", a.putCommand(), a.getCommand(), a.delCommand(), a.listCommand(), a.leaseCommand(), a.lockCommand())
+	section("A program's state machine:", a.machineCommand())
 	section("Backup and recovery:", a.backupCommand(), a.restoreCommand(), a.recoverCommand(), a.inspectCommand())
 	root.AddCommand(a.certsCommand(), a.versionCommand())
 	return root

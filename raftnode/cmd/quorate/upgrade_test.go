@@ -248,6 +248,9 @@ func TestAReleasedClusterUpgradesNodeByNodeUnderWrites(t *testing.T) {
 		}
 	}
 	shows(1, "", old, old, old)
+	c.run("machine", "propose", "x", "--fence", "1", "--fence-key", "k").exits(exitFailed, "cannot check a command's fence", "not applied")
+	c.run("lease", "keys", "1").exits(exitFailed, "upgrade")
+	c.run("machine", "list").exits(exitFailed, "upgrade")
 
 	// These two are of the old build, and must keep their leases throughout.
 	observer := old.spawn("observe", "--name", "web", "--register", "observed=yes").says("msg=registered")

@@ -29,6 +29,9 @@ var neverEmpty = map[string]string{
 	"dry-run":        "give true or false",
 	"lease":          "that is not a lease ID; give one, or leave it out for a key that never expires",
 	"after":          "give a revision, or leave it out to start from now",
+	"fence":          "give a lock's fencing token, or leave it out",
+	"fence-key":      "give the key of the lock's holder, or leave it out",
+	"from-backup":    "give a file, or leave it out to ask the cluster",
 	"voters":         "give a value, or leave it out",
 	"open":           "give true or false",
 	"dead-after":     "give a duration, or 0 to switch the rule off",
@@ -40,7 +43,7 @@ var neverEmpty = map[string]string{
 
 var (
 	// pathFlags name a file or a directory.
-	pathFlags = []string{"dir", "certs", "value-file"}
+	pathFlags = []string{"dir", "certs", "value-file", "body-file", "from-backup"}
 	// unexpanded matches a value that starts with a reference to a variable.
 	unexpanded = regexp.MustCompile(`^\$[A-Za-z_{(]`)
 )
