@@ -141,12 +141,13 @@ linters:
           deny: *upwards
         replica: # It knows no service by name.
           list-mode: lax
-          files: ["${base-path}/raftnode/internal/{apply,core,env,raftconf,replica,trace}/**", "!$test"]
+          files: ["${base-path}/raftnode/internal/{apply,core,env,outside,raftconf,replica,trace}/**", "!$test"]
           allow:
             - github.com/quorate/quorate/internal/
             - github.com/quorate/quorate/raftnode/internal/apply$
             - github.com/quorate/quorate/raftnode/internal/core$
             - github.com/quorate/quorate/raftnode/internal/env$
+            - github.com/quorate/quorate/raftnode/internal/outside$
             - github.com/quorate/quorate/raftnode/internal/raftconf$
             - github.com/quorate/quorate/raftnode/internal/supervisor$ # The environment holds one.
             - github.com/quorate/quorate/raftnode/internal/trace$

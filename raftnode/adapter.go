@@ -13,6 +13,7 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/raftnode/internal/machine"
 	"github.com/quorate/quorate/raftnode/internal/monitor"
+	"github.com/quorate/quorate/raftnode/internal/outside"
 	"github.com/quorate/quorate/raftnode/internal/versions"
 	"github.com/quorate/quorate/transport/auth"
 )
@@ -26,6 +27,7 @@ type adapter struct {
 	build  *wire.Claim
 	gate   *versions.Gate
 	runner *machine.Runner
+	keeper *outside.Keeper
 	log    *slog.Logger
 	// node is what [Term.Node] returns.
 	node *Node
@@ -69,7 +71,7 @@ func (a *adapter) check(version uint32, command []byte) error {
 	if version == 0 {
 		return rsm.Errorf(ErrIncompatible, "the cluster was founded with no machine; once every member has this one, call RaiseVersion or run \"quorate raise-version\"")
 	}
-	checker, ok := a.machine.(MachineChecker)
+	checker, ok := machine.As[MachineChecker](a.machine)
 	if !ok {
 		return nil
 	}
@@ -94,6 +96,9 @@ func (a *adapter) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	if a.machine == nil {
 		return nil, errNoMachine
 	}
+	if a.keeper.Form != outside.InLibrary {
+		return a.keeper.Apply(tx, command)
+	}
 	subject := a.subject(tx.Stamp(), command)
 	command = bytes.Clone(command) // The machine may keep it.
 	return a.runner.ApplyAs(subject, tx, func(tx *machine.Tx) ([]byte, error) { return a.machine.Apply(tx, command) })
@@ -103,7 +108,7 @@ func (a *adapter) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 // is blocked. A panic in Describe leaves the command undescribed: it may be one that Apply rejects.
 func (a *adapter) subject(stamp rsm.Stamp, command []byte) monitor.Subject {
 	s := monitor.Subject{Bytes: len(command), Index: stamp.Index, Proposer: stamp.Proposer}
-	if describer, ok := a.machine.(MachineDescriber); ok {
+	if describer, ok := machine.As[MachineDescriber](a.machine); ok {
 		a.runner.Run(monitor.Describe, s, func() {
 			defer func() { _ = recover() }()
 			s.Detail = describer.Describe(bytes.Clone(command))
@@ -113,7 +118,7 @@ func (a *adapter) subject(stamp rsm.Stamp, command []byte) monitor.Subject {
 }
 
 func (a *adapter) Query(view *rsm.View, query []byte) (answer []byte, err error) {
-	querier, ok := a.machine.(MachineQuerier)
+	querier, ok := machine.As[MachineQuerier](a.machine)
 	if a.machine == nil {
 		return nil, errNoMachine
 	} else if !ok {
@@ -147,7 +152,7 @@ func (a *adapter) Load(view *rsm.View) error {
 
 func (a *adapter) describe(command []byte) string {
 	what := "command"
-	if describer, ok := a.machine.(MachineDescriber); ok {
+	if describer, ok := machine.As[MachineDescriber](a.machine); ok {
 		a.runner.Run(monitor.Describe, monitor.Subject{}, func() { what = describer.Describe(bytes.Clone(command)) })
 	}
 	return strings.TrimSpace(fmt.Sprintf("%s %.200s", a.build.GetMachine(), what))
@@ -169,7 +174,7 @@ func (keepClockRunning) Step(rsm.Moment, rsm.TaskEvent) (rsm.TaskEffects, error)
 }
 
 func (a *adapter) RunLeader(ctx context.Context, t rsm.Term) error {
-	leader, ok := a.machine.(MachineLeader)
+	leader, ok := machine.As[MachineLeader](a.machine)
 	if !ok {
 		return nil
 	}

@@ -24,7 +24,7 @@ const maxBackups = 4
 type BackupInfo = rsm.BackupInfo
 
 // Backup writes the cluster's whole state to w, for [Restore]: its keys, its leases, its
-// member list and its machine's keys, all as of one moment. The backup includes every write
+// member list and its machine's state, all as of one moment. The backup includes every write
 // that was acknowledged before the call, so it needs a quorum.
 //
 // Any member can take a backup, and keeps serving meanwhile. The backup is streamed in

@@ -15,6 +15,9 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/lease/kv/kvsvc"
+	"github.com/quorate/quorate/raftnode/internal/machine"
+	"github.com/quorate/quorate/raftnode/internal/monitor"
+	"github.com/quorate/quorate/raftnode/internal/outside"
 	"github.com/quorate/quorate/storage"
 )
 
@@ -31,8 +34,8 @@ type ImportConfig struct {
 	// Keys go to the key-value store, with no lease and at revision 1.
 	Keys iter.Seq2[KeyValue, error]
 
-	// Machine is the machine that the cluster will run, if any. Import uses only its name
-	// and version.
+	// Machine is the machine that the cluster will run, if any. Import uses its name and version.
+	// If it is from [InMemory] or [InDatabase], Import also takes a snapshot of its present state.
 	Machine Machine
 	// MachineKeys are the machine's state, as if it had set them in a [Tx].
 	MachineKeys iter.Seq2[KeyValue, error]
@@ -49,6 +52,9 @@ func Import(ctx context.Context, w io.Writer, config ImportConfig) (BackupInfo, 
 	var f configErrors
 	if s.checkMachine(&f); config.Machine == nil && config.MachineKeys != nil {
 		f.add("Machine", errors.New("it must be set, since MachineKeys is"))
+	}
+	if machine.OutsideOf(config.Machine).Form != outside.InLibrary && config.MachineKeys != nil {
+		f.add("MachineKeys", errors.New("a machine whose state is outside the library has none"))
 	}
 	if err := f.err(); err != nil {
 		return BackupInfo{}, fmt.Errorf("import: %w", err)
@@ -76,6 +82,13 @@ func (s imported) WriteTo(to io.Writer) (int64, error) {
 		}
 		if more, err := importKeys(rsm.KV, s.config.Keys, kvsvc.Imported, visit); !more {
 			return err
+		}
+		if methods := machine.OutsideOf(s.config.Machine); methods.Form != outside.InLibrary {
+			image, err := outside.Import(methods.Form, methods.Monitored(new(monitor.Monitor), nil))
+			if err != nil {
+				return err
+			}
+			return image.Records(context.Background())(visit)
 		}
 		_, err = importKeys(rsm.Machine, s.config.MachineKeys, importedByMachine, visit)
 		return err

@@ -152,7 +152,7 @@ func (n *Node) loadReplica(ctx context.Context) (*replica.Replica, error) {
 	if err != nil {
 		return nil, fmt.Errorf("found the cluster: %w", err)
 	}
-	r, err := replica.New(n.replicaConfig())
+	r, err := replica.New(ctx, n.replicaConfig())
 	if err != nil {
 		return nil, err
 	}
@@ -171,7 +171,7 @@ func (n *Node) loadReplica(ctx context.Context) (*replica.Replica, error) {
 
 func (n *Node) replicaConfig() replica.Config {
 	return replica.Config{
-		Seat: rsm.Seat(n.store.Identity().Seat), Name: n.claim.GetName(), Store: n.store, Services: n.services.all,
+		Seat: rsm.Seat(n.store.Identity().Seat), Name: n.claim.GetName(), Store: n.store, Services: n.services.all, Outside: n.services.keeper,
 		ElectionTimeout: n.settings.ElectionTimeout, Health: &n.services.health, Meters: &n.reporter.meters, Logger: n.log, Env: n.settings.env,
 		NameOf:     func(seat rsm.Seat) string { return n.services.roster().Claim(seat).GetName() },
 		Priorities: func() rsm.Priorities { return n.services.roster().Priorities() },

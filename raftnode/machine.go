@@ -14,7 +14,7 @@ import (
 //
 // It keeps its state in the [Tx], so there is no snapshot or restore code to write. The
 // state is sent to new members and included in backups automatically, and may be larger
-// than memory.
+// than memory. To keep the state elsewhere, see [InMemory] and [InDatabase].
 //
 // Apply is all that a Machine needs. It may also be a [MachineChecker],
 // [MachineQuerier], [MachineLoader], [MachineLeaseHolder], [MachineLeader],

@@ -1,12 +1,14 @@
 package raftnode
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +27,7 @@ import (
 	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/enroll"
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
+	"github.com/quorate/quorate/raftnode/internal/outside"
 	"github.com/quorate/quorate/raftnode/internal/trace"
 	"github.com/quorate/quorate/raftnode/internal/vitals"
 	"github.com/quorate/quorate/storage"
@@ -115,7 +118,7 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 	}
 	store, err := storage.Open(s.Dir, storage.Options{
 		FS: s.env.FS, Logger: s.Logger, Memory: s.Memory, Accept: s.accept, KeepDamaged: true,
-		Series: append(leasesvc.Series(), kvsvc.Series()...), // Prefixes whose keys are added and deleted in order.
+		Series: slices.Concat(leasesvc.Series(), kvsvc.Series(), outside.Series()), // Prefixes whose keys are added and deleted in order.
 	})
 	if err != nil {
 		return nil, err
@@ -159,12 +162,12 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 		settings: s, claim: claim, log: s.Logger.With("node", claim.GetName()), store: store, active: &activeSlot{},
 		peerFound: make(chan struct{}), released: make(chan struct{}), done: make(chan struct{}),
 	}
-	n.services = newServices(&adapter{machine: s.Machine, build: claim, log: n.log, node: n}, s.env.Services)
+	n.services = newServices(&adapter{machine: s.Machine, build: claim, log: n.log, node: n}, s.env)
 	n.services.runner.Logger = n.log
 	n.settings.monitorHooks(&n.services.runner.Monitor)
 	n.network = transport.Network{Dial: n.settings.Dial, LookupHost: n.settings.LookupHost, TLS: s.TLS, MixedTLS: s.MixedTLS, Insecure: s.Insecure}
 	// This refuses a directory that needs a later protocol or machine than this build has.
-	if err := n.services.gate.Load(rsm.NewView(store.State(), rsm.Core, 0)); err != nil {
+	if err := cmp.Or(n.services.gate.Load(rsm.NewView(store.State(), rsm.Core, 0)), n.services.keeper.Check(store.State())); err != nil {
 		return nil, fmt.Errorf("start on %s: %w", s.Dir, err)
 	}
 	n.enroller = enroll.New(fsm.Config{

@@ -20,8 +20,9 @@ var (
 	// ErrKeyReused means that an idempotency key was used for another command.
 	ErrKeyReused = rsm.ErrKeyReused
 	// ErrResultDropped means that a repeat under an idempotency key found that its command was
-	// applied, and that the result is no longer kept: see [WithIdempotencyKey]. Do not repeat it
-	// again. The error also matches [ErrOutcomeUnknown], so test for this one first.
+	// applied, and that the result is no longer kept: see [WithIdempotencyKey], [InDatabase] and
+	// [MemoryMachine]. Do not repeat it again.
+	// The error also matches [ErrOutcomeUnknown], so test for this one first.
 	ErrResultDropped = rsm.ErrResultDropped
 	// ErrDeposed means that a [Term] is over.
 	ErrDeposed = rsm.ErrDeposed

@@ -1,6 +1,7 @@
 package raftnode
 
 import (
+	"cmp"
 	"maps"
 
 	"github.com/quorate/quorate/internal/rsm"
@@ -8,7 +9,10 @@ import (
 	"github.com/quorate/quorate/lease/kv/kvsvc"
 	"github.com/quorate/quorate/lease/leasesvc"
 	"github.com/quorate/quorate/membership/membersvc"
+	"github.com/quorate/quorate/raftnode/internal/core"
+	"github.com/quorate/quorate/raftnode/internal/env"
 	"github.com/quorate/quorate/raftnode/internal/machine"
+	"github.com/quorate/quorate/raftnode/internal/outside"
 	"github.com/quorate/quorate/raftnode/internal/replica"
 	"github.com/quorate/quorate/raftnode/internal/versions"
 )
@@ -22,11 +26,12 @@ type services struct {
 	leases     *leasesvc.Service
 	gate       *versions.Gate
 	runner     *machine.Runner
+	keeper     *outside.Keeper
 }
 
 // newServices builds the services, with m as the user's machine. Tests add or replace
-// services through extra.
-func newServices(m *adapter, extra rsm.Services) *services {
+// services through e.
+func newServices(m *adapter, e env.Env) *services {
 	s := &services{leases: leasesvc.New()}
 	s.membership = membersvc.New(s.health.Latest, s.leases, m.log)
 	s.gate = versions.NewGate(m.build, s.membership, m.log)
@@ -35,9 +40,13 @@ func newServices(m *adapter, extra rsm.Services) *services {
 		ended = func(tx *machine.Tx, id lease.ID, ref string) error { return holder.LeaseEnded(tx, id, ref) }
 	}
 	s.runner = machine.NewRunner(s.leases, ended)
-	m.gate, m.runner = s.gate, s.runner
+	methods, keep := machine.OutsideOf(m.machine), cmp.Or(e.Retention, core.DefaultRetention)
+	s.keeper = outside.New(outside.Config{
+		Form: methods.Form, Machine: methods.Monitored(&s.runner.Monitor, m.subject), Commands: keep.Entries, Bytes: keep.Bytes, Logger: m.log,
+	})
+	m.gate, m.runner, m.keeper = s.gate, s.runner, s.keeper
 	s.all = rsm.Services{rsm.Core: coreService{s.gate}, rsm.Membership: s.membership, rsm.Leases: s.leases, rsm.KV: kvsvc.New(s.leases), rsm.Machine: m}
-	maps.Copy(s.all, extra)
+	maps.Copy(s.all, e.Services)
 	return s
 }
 

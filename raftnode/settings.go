@@ -24,6 +24,8 @@ import (
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/env"
+	"github.com/quorate/quorate/raftnode/internal/machine"
+	"github.com/quorate/quorate/raftnode/internal/outside"
 	"github.com/quorate/quorate/storage"
 	"github.com/quorate/quorate/transport"
 	"github.com/quorate/quorate/transport/auth"
@@ -292,8 +294,11 @@ func (s *settings) checkMachine(f *configErrors) {
 	if s.Machine == nil {
 		return
 	}
+	if o := machine.OutsideOf(s.Machine); o.Form != outside.InLibrary && o.Program == nil {
+		f.add("Machine", errors.New("InMemory or InDatabase was given nil"))
+	}
 	name, version := "", 1
-	if versioner, ok := s.Machine.(MachineVersioner); ok {
+	if versioner, ok := machine.As[MachineVersioner](s.Machine); ok {
 		name, version = versioner.Version()
 	}
 	if version < 1 || version > math.MaxInt32 {

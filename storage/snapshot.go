@@ -41,6 +41,11 @@ func (s *Snapshot) WriteTo(to io.Writer) (int64, error) {
 	return WriteSnapshot(to, s.applied, func(visit func(key, value []byte) bool) error { return s.view.Scan(nil, nil, visit) })
 }
 
+// Scan is like [State.Scan].
+func (s *Snapshot) Scan(lower, upper []byte, visit func(key, value []byte) bool) error {
+	return s.view.Scan(lower, upper, visit)
+}
+
 // Close releases the Snapshot. It may be repeated.
 func (s *Snapshot) Close() { s.view.Close() }
 

@@ -50,13 +50,21 @@ func streamSource(r io.Reader) snapshotSource {
 	return func() (Applied, Records, error) { return ReadSnapshot(r) }
 }
 
-func (s *State) stage(source snapshotSource) (*Staged, error) {
+func (s *State) newStaged() (*Staged, error) {
 	if err := s.guard.enter(); err != nil {
 		return nil, err
 	}
+	defer s.guard.leave()
 	st := &Staged{state: s, name: uuid.NewString()}
 	s.guard.track(st)
-	s.guard.leave()
+	return st, nil
+}
+
+func (s *State) stage(source snapshotSource) (*Staged, error) {
+	st, err := s.newStaged()
+	if err != nil {
+		return nil, err
+	}
 	if err := st.receive(source); err != nil {
 		st.Discard()
 		return nil, err

@@ -14,6 +14,12 @@ const (
 	VersionsKey = "v" // A [wire.Versions].
 )
 
+// The prefixes of the records in [Core]'s key space that hold the results for idempotency keys.
+const (
+	OutcomePrefix = "k"
+	ResultPrefix  = "r"
+)
+
 // Cursor returns the record of how much of the log has been applied. In a [Tx] the record is out of
 // date: use [Tx.Stamp].
 func (v *View) Cursor() *wire.Cursor { return readCore(v, CursorKey, &wire.Cursor{}) }

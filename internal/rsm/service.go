@@ -22,6 +22,10 @@ const (
 	Machine    ServiceID = 5 // The user's state machine.
 )
 
+// Outside is not a service. It is the first byte of the records that one replica keeps for a machine
+// whose state is outside the library. It must stay above every service's number.
+const Outside ServiceID = 240
+
 // ServiceOf converts a number from a protobuf message. One that is out of range becomes
 // zero, which no service has.
 func ServiceOf(n uint32) ServiceID {

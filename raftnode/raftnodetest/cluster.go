@@ -17,7 +17,9 @@ import (
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/client"
 	"github.com/quorate/quorate/raftnode/internal/env"
+	"github.com/quorate/quorate/raftnode/internal/machine"
 	"github.com/quorate/quorate/raftnode/internal/memnet"
+	"github.com/quorate/quorate/raftnode/internal/outside"
 	"github.com/quorate/quorate/raftnode/internal/trace"
 	"github.com/quorate/quorate/storage"
 )
@@ -64,6 +66,7 @@ type host struct {
 	store    *storage.Store
 	endpoint *memnet.Endpoint
 	instance *instance
+	form     outside.Form
 	// accounted says that the test has already been told why the host's last node stopped, by
 	// Stopped or by a failure.
 	accounted bool
@@ -81,7 +84,8 @@ type host struct {
 // Run also checks that Apply does not depend on the machine's in-memory fields. Once the
 // nodes are closed, it takes one of their machines and a new one from the same factory.
 // Each applies the last few commands to a copy of the state, with no hooks run. If the
-// effects differ, the test fails.
+// effects differ, the test fails. For [raftnode.InMemory], the new machine is restored from a
+// snapshot of the other, so this finds what a snapshot leaves out. It is skipped for a database.
 func Run(t *testing.T, test func(t *testing.T, c *Cluster)) {
 	t.Helper()
 	bubble.Run(t, func(t *testing.T) {
@@ -249,6 +253,7 @@ func (c *Cluster) TryStart(name string, edits ...func(*raftnode.Config)) (*raftn
 	if err == nil {
 		h.config, h.node, h.store, h.endpoint, h.instance, h.accounted = config, node, store, endpoint, made, false
 		h.process = running
+		h.form = machine.OutsideOf(wired.Machine).Form
 	}
 	return node, err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/raftnode/internal/outside"
 	"github.com/quorate/quorate/storage"
 )
 
@@ -31,6 +32,7 @@ type replicaState struct {
 	host string
 	progress
 	state *storage.State
+	form  outside.Form
 }
 
 // progress says how far a replica has applied the log of one cluster and epoch. Entries is its
@@ -51,7 +53,8 @@ type progress struct {
 // It also names the first key in which two running replicas differ, though they have
 // applied the same entries. They are given up to ten seconds to catch up with each other. A
 // node's state is not compared if the node has stopped, is not a member, has not reached
-// the same entry as another, or is alone in its cluster or epoch.
+// the same entry as another, or is alone in its cluster or epoch. Of a machine whose state is
+// outside the library, only the results are compared.
 func (c *Cluster) CompareStates() error {
 	inStates := c.compareRunning()
 	return errors.Join(c.effects.report(), inStates)
@@ -85,7 +88,7 @@ func (c *Cluster) replicaStates() (replicas []replicaState) {
 		if id := h.store.Identity(); id.Seat != 0 && id.Tombstone == nil {
 			state := h.store.State()
 			ahead := rsm.NewView(state, rsm.Core, 0).Cursor().GetAhead()
-			replicas = append(replicas, replicaState{name, progress{historyOf(id), state.Applied().Index, ahead}, state})
+			replicas = append(replicas, replicaState{name, progress{historyOf(id), state.Applied().Index, ahead}, state, h.form})
 		}
 	}
 	return replicas
@@ -117,7 +120,9 @@ func compare(a, b replicaState) error {
 func (r replicaState) records() (map[string]string, error) {
 	records := map[string]string{}
 	return records, r.state.Scan(nil, []byte{math.MaxUint8}, func(key, value []byte) bool {
-		records[string(key)] = string(value)
+		if part, shared := outside.Shared(r.form, key, value); shared {
+			records[string(key)] = string(part)
+		}
 		return true
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/raftnode/internal/outside"
 	"github.com/quorate/quorate/raftnode/internal/trace"
 )
 
@@ -81,14 +82,19 @@ func (r *recorder) record(host string, in history, applied trace.Applied) {
 	if applied.Before == applied.After { // The cluster keeps no digests yet.
 		return
 	}
+	if errors.Is(applied.Rejection, outside.ErrResultLost) {
+		return
+	}
+	// The digest does not cover a database's results.
+	digest := applied.After ^ xxhash.Sum64String(codeOf(applied.Rejection)) + xxhash.Sum64(applied.Result)
 	key := application{in, applied.Stamp, applied.Before, xxhash.Sum64(applied.Command)}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	first, seen := r.first[key]
-	if seen && (first.digest == applied.After || r.difference != nil) {
+	if seen && (first.digest == digest || r.difference != nil) {
 		return
 	}
-	now := effectsOf(applied.After, applied.Writes, applied.Result, applied.Rejection)
+	now := effectsOf(digest, applied.Writes, applied.Result, applied.Rejection)
 	if !seen {
 		r.first[key] = firstApplied{host, now}
 		return
@@ -98,6 +104,10 @@ func (r *recorder) record(host string, in history, applied trace.Applied) {
 	}
 	r.difference = fmt.Errorf("the machine's command %.200q, at position %d, had different effects: %s",
 		applied.Command, applied.Stamp.Position, contrast(first.host, host, first.effects, now))
+}
+
+func codeOf(rejection error) string {
+	return string(rsm.EncodeError(rejection).GetRejection().GetCode())
 }
 
 // report returns the first difference, unless the test has been told of one.

@@ -2,6 +2,7 @@ package raftnodetest
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/quorate/quorate/lease/leasesvc"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/internal/machine"
+	"github.com/quorate/quorate/raftnode/internal/outside"
 	"github.com/quorate/quorate/storage"
 )
 
@@ -36,7 +38,7 @@ func (c *Cluster) checkMemory(hosts []string) error {
 	for _, name := range hosts {
 		h := c.hosts[name]
 		used := h.instance
-		if used.factory == nil || len(used.recent) == 0 || h.store.Err() != nil {
+		if used.factory == nil || len(used.recent) == 0 || h.store.Err() != nil || h.form == outside.InDatabase {
 			continue
 		}
 		var state rsmtest.State
@@ -46,16 +48,36 @@ func (c *Cluster) checkMemory(hosts []string) error {
 		if err != nil {
 			continue // The test has damaged this disk.
 		}
-		before, after := tryCommands(used.machine, false, &state, used.recent), tryCommands(used.factory(name), true, &state, used.recent)
+		fresh, described := used.factory(name), "a new one"
+		if h.form == outside.InMemory {
+			if err := copyState(used.machine, fresh); err != nil {
+				continue // The test has made a hook fail.
+			}
+			described = "one that was restored from its snapshot"
+		}
+		before, after := tryCommands(used.machine, false, &state, used.recent), tryCommands(fresh, true, &state, used.recent)
 		for i := range min(len(before), len(after)) {
 			if before[i].digest != after[i].digest {
 				return fmt.Errorf("given the same state and the command %.200q, %s", used.recent[i],
-					contrast("the machine that ran on "+name, "a new one", before[i], after[i]))
+					contrast("the machine that ran on "+name, described, before[i], after[i]))
 			}
 		}
 		return nil
 	}
 	return nil
+}
+
+// copyState restores one machine from a snapshot of another. Both have their state in memory.
+func copyState(from, to raftnode.Machine) error {
+	var image bytes.Buffer
+	snapshot, err := unmonitored(machine.OutsideOf(from)).Snapshot()
+	if err == nil {
+		err = snapshot.Persist(context.Background(), &image)
+	}
+	if err != nil {
+		return err
+	}
+	return machine.OutsideOf(to).Restore(&image)
 }
 
 // tryCommands returns the effects of applying commands on top of a state, which it does not
@@ -77,9 +99,12 @@ func tryCommands(m raftnode.Machine, load bool, state rsm.Reader, commands [][]b
 	for _, command := range commands {
 		stamp.Position++
 		result, err := tx.Run(rsm.Machine, stamp, func(tx *rsm.Tx) ([]byte, error) {
+			if methods := machine.OutsideOf(m); methods.Form != outside.InLibrary {
+				return applyOutside(methods, tx, command)
+			}
 			return runner.Apply(tx, func(tx *machine.Tx) ([]byte, error) { return m.Apply(tx, bytes.Clone(command)) })
 		})
-		if err != nil && !rsm.IsRejection(err) {
+		if err != nil && !outside.IsOutcome(err) {
 			break
 		}
 		all = append(all, effectsOf(tx.Digest(0, result, err), tx.Writes(), result, err))

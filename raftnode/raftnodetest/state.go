@@ -17,6 +17,8 @@ import (
 	"github.com/quorate/quorate/lease/leasesvc"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/internal/machine"
+	"github.com/quorate/quorate/raftnode/internal/monitor"
+	"github.com/quorate/quorate/raftnode/internal/outside"
 )
 
 // State runs a machine on a map, with no cluster, disk or goroutine, for table
@@ -47,7 +49,7 @@ func NewState(t testing.TB, m raftnode.Machine) *State {
 	s.must(s.leases.Load(rsm.NewView(&s.values, rsm.Leases, 0)))
 
 	version := 1
-	if versioner, ok := m.(raftnode.MachineVersioner); ok {
+	if versioner, ok := machine.As[raftnode.MachineVersioner](m); ok {
 		_, version = versioner.Version()
 	}
 	s.SetVersion(version)
@@ -75,12 +77,24 @@ func (s *State) SetVersion(version int) {
 // one, and then its Apply. The error is from Check, or is a [raftnode.Rejection].
 func (s *State) Apply(command []byte) (result []byte, err error) {
 	s.t.Helper()
-	if checker, ok := s.machine.(raftnode.MachineChecker); ok {
+	if checker, ok := machine.As[raftnode.MachineChecker](s.machine); ok {
 		if err := s.Read(func(v raftnode.View) error { return checker.Check(v.Version(), command) }); err != nil {
 			return nil, rsm.NotApplied(rsm.Mark(err, rsm.ErrInvalid))
 		}
 	}
+	if methods := machine.OutsideOf(s.machine); methods.Form != outside.InLibrary {
+		return s.commit(rsm.Machine, func(tx *rsm.Tx) ([]byte, error) { return applyOutside(methods, tx, command) })
+	}
 	return s.run(func(tx *machine.Tx) ([]byte, error) { return s.machine.Apply(tx, bytes.Clone(command)) })
+}
+
+// applyOutside gives a command to a machine whose state is outside the library.
+func applyOutside(methods machine.Outside, tx *rsm.Tx, command []byte) ([]byte, error) {
+	return unmonitored(methods).Apply(outside.Command{Stamp: tx.Stamp(), Version: tx.Versions().GetMachineVersion(), Data: command})
+}
+
+func unmonitored(methods machine.Outside) outside.Machine {
+	return methods.Monitored(new(monitor.Monitor), func(rsm.Stamp, []byte) monitor.Subject { return monitor.Subject{} })
 }
 
 // Update runs a function as if it were a command, to set a case up or to test a
@@ -147,7 +161,7 @@ func (s *State) commit(service rsm.ServiceID, apply func(*rsm.Tx) ([]byte, error
 	s.stamp.Proposer = s.Caller
 	tx := rsm.Begin(&s.values)
 	result, err := tx.Run(service, s.stamp, apply)
-	if err != nil && !rsm.IsRejection(err) {
+	if err != nil && !outside.IsOutcome(err) {
 		s.t.Fatalf("this would stop the node: %v", err)
 	}
 	s.must(tx.Flush(&s.values))

@@ -16,6 +16,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/raftnode/internal/core"
+	"github.com/quorate/quorate/raftnode/internal/outside"
 	"github.com/quorate/quorate/raftnode/internal/raftconf"
 	"github.com/quorate/quorate/raftnode/internal/trace"
 	"github.com/quorate/quorate/storage"
@@ -46,6 +47,8 @@ type State interface {
 type Config struct {
 	State    State
 	Services rsm.Services
+	// Outside, if set, is the keeper through which the machine's service applies its commands.
+	Outside *outside.Keeper
 	// Origin identifies the commands that this replica proposed, as in [core.Config]. Only their
 	// outcomes are reported.
 	Origin     uint64
@@ -124,14 +127,15 @@ var cursorKey = []byte(rsm.CursorKey)
 // New loads the services from the state.
 func New(config Config) (*Applier, error) {
 	a := &Applier{Config: config, order: slices.Sorted(maps.Keys(config.Services)), tx: rsm.Begin(config.State)}
-	return a, a.load()
+	return a, a.load(false)
 }
 
 // Cursor returns the position, the time and the digest of the last command applied.
 func (a *Applier) Cursor() *wire.Cursor { return proto.CloneOf(a.cursor) }
 
-// load rebuilds the applier's and the services' memory from the state.
-func (a *Applier) load() error {
+// load rebuilds the applier's and the services' memory from the state. Installed says that
+// a snapshot has just replaced it.
+func (a *Applier) load(installed bool) error {
 	a.applied, a.cursor, a.cold = a.State.Applied(), &wire.Cursor{}, nil
 	own := rsm.NewView(a.State, rsm.Core, 0)
 	encoded, _ := own.Get(cursorKey)
@@ -142,6 +146,11 @@ func (a *Applier) load() error {
 	a.Progress.Time.Store(a.cursor.GetTime())
 
 	for _, id := range a.order {
+		if id == rsm.Machine && a.Outside != nil {
+			if err := a.Outside.Load(a.applied.Index == 0, installed); err != nil {
+				return fmt.Errorf("load %v: %w", id, err)
+			}
+		}
 		view := rsm.NewView(a.State, id, a.clock())
 		if err := errors.Join(a.Services[id].Load(view), view.Err()); err != nil {
 			return fmt.Errorf("load %v: %w", id, err)
@@ -286,7 +295,7 @@ func (a *Applier) install(snapshot core.Snapshot) error {
 		err = snapshot.Install()
 	}
 	if err == nil {
-		err = a.load()
+		err = a.load(true)
 	}
 	if err != nil {
 		return fmt.Errorf("install a snapshot: %w", err)

@@ -25,7 +25,7 @@ const (
 	digestBytes = 16
 	timeBytes   = 8
 
-	outcomePrefix = "k"
+	outcomePrefix = rsm.OutcomePrefix
 	numberPrefix  = "n"
 )
 

@@ -27,7 +27,7 @@ const (
 	maxResultBytes   = 64 << 20
 	maxRejectionText = 512
 
-	resultPrefix = "r"
+	resultPrefix = rsm.ResultPrefix
 )
 
 func resultKey(n uint64) []byte { return binary.BigEndian.AppendUint64([]byte(resultPrefix), n) }

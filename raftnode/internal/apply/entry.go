@@ -13,6 +13,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/raftnode/internal/core"
+	"github.com/quorate/quorate/raftnode/internal/outside"
 	"github.com/quorate/quorate/raftnode/internal/raftconf"
 	"github.com/quorate/quorate/raftnode/internal/trace"
 )
@@ -136,7 +137,7 @@ func (a *Applier) applyCommand(c *command, stamp rsm.Stamp, change *pb.ConfChang
 		}
 		return service.Apply(tx, c.body)
 	})
-	if err != nil && !rsm.IsRejection(err) {
+	if err != nil && !outside.IsOutcome(err) {
 		return core.Outcome{}, fmt.Errorf("%v: %w", id, err)
 	}
 	if target, ok := a.tx.Reconfigured(); ok {
@@ -146,7 +147,7 @@ func (a *Applier) applyCommand(c *command, stamp rsm.Stamp, change *pb.ConfChang
 	}
 	before := a.cursor.GetDigest()
 	if a.protocol >= wire.DigestProtocol {
-		a.cursor.Digest = a.tx.Digest(before, result, err)
+		a.cursor.Digest = a.digest(stamp.Position, result, err)
 	}
 	if a.Trace != nil {
 		a.Trace(trace.Applied{
@@ -157,7 +158,20 @@ func (a *Applier) applyCommand(c *command, stamp rsm.Stamp, change *pb.ConfChang
 	if id == rsm.Core {
 		a.protocol = a.tx.Tx(rsm.Core).Versions().GetProtocol()
 	}
+	if id == rsm.Machine && a.Outside != nil {
+		if err := a.Outside.Journal(a.tx, c.origin == a.Origin); err != nil {
+			return core.Outcome{}, err
+		}
+	}
 	return core.Outcome{Result: result, Err: err}, nil
+}
+
+// digest returns the running digest, with the command that has just run.
+func (a *Applier) digest(position uint64, result []byte, rejection error) uint64 {
+	if a.Outside != nil && a.Outside.MayLoseResult(position) {
+		result, rejection = nil, nil
+	}
+	return a.tx.Digest(a.cursor.GetDigest(), result, rejection)
 }
 
 // reconfigure adds the entry's change of configuration to the transaction. It fails unless the

@@ -16,7 +16,11 @@ const (
 	LeaseEnded
 	AfterCommit
 	Describe
+	Sync
+	Snapshot
+	Restore
 	Load
+	Persist
 	Lead
 	Query
 	Check
@@ -27,7 +31,7 @@ const (
 )
 
 func (p Part) String() string {
-	name := [parts]string{"Apply", "LeaseEnded", "AfterCommit hook", "Describe", "Load", "Lead", "Query", "Check", "Authorize", "Dial", "LookupHost"}[p]
+	name := [parts]string{"Apply", "LeaseEnded", "AfterCommit hook", "Describe", "Sync", "Snapshot", "Restore", "Load", "Persist", "Lead", "Query", "Check", "Authorize", "Dial", "LookupHost"}[p]
 	if p >= Authorize {
 		return "the program's " + name + " hook"
 	}
@@ -38,8 +42,8 @@ func (p Part) String() string {
 func (p Part) OnApplier() bool { return p <= Load }
 
 // warnsIfSlow is false for Apply and AfterCommit, which the applier reports with their command, and
-// for Load, whose time grows with the state.
-func (p Part) warnsIfSlow() bool { return p != Apply && p != AfterCommit && p != Load }
+// for Load and Restore, whose time grows with the state.
+func (p Part) warnsIfSlow() bool { return p != Apply && p != AfterCommit && p != Load && p != Restore }
 
 // Subject says what a part was called for. Any field may be empty.
 type Subject struct {

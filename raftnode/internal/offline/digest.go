@@ -2,6 +2,7 @@ package offline
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/binary"
 	"hash"
 
@@ -9,12 +10,40 @@ import (
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/raftnode/internal/outside"
 )
 
 // storedOutcome is the key prefix of the results that are stored for idempotency keys.
-var storedOutcome = []byte{byte(rsm.Core), 'k'}
+var storedOutcome = rsm.StoredKey(rsm.Core, []byte(rsm.OutcomePrefix))
 
-// hashRecord adds one of a state's records to [Inspection.Digest].
+// stateDigest computes [Inspection.Digest]. What it covers depends on the form of the machine, which
+// is among the last records, so it keeps a sum for a database and one for any other form.
+type stateDigest struct {
+	form            outside.Form
+	usual, database hash.Hash
+}
+
+func newStateDigest() *stateDigest { return &stateDigest{usual: sha256.New(), database: sha256.New()} }
+
+func (d *stateDigest) add(key, value []byte) {
+	if form, found := outside.FormIn(key, value); found {
+		d.form = form
+	}
+	if part, shared := outside.Shared(outside.InLibrary, key, value); shared {
+		hashRecord(d.usual, key, part)
+	}
+	if part, shared := outside.Shared(outside.InDatabase, key, value); shared {
+		hashRecord(d.database, key, part)
+	}
+}
+
+func (d *stateDigest) sum() []byte {
+	if d.form == outside.InDatabase {
+		return d.database.Sum(nil)
+	}
+	return d.usual.Sum(nil)
+}
+
 func hashRecord(sum hash.Hash, key, value []byte) {
 	if bytes.HasPrefix(key, storedOutcome) {
 		value = withoutWording(value)

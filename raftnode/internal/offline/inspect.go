@@ -3,7 +3,6 @@ package offline
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -90,9 +89,9 @@ func InspectBackup(ctx context.Context, backup io.Reader) (Inspection, error) {
 // keeps only membership's records and the versions in memory.
 func (in *Inspection) survey(ctx context.Context, records storage.Records) error {
 	kept := rsm.Begin(noState{})
-	digest, cursor := sha256.New(), new(wire.Cursor)
+	digest, cursor := newStateDigest(), new(wire.Cursor)
 	err := records(func(stored, value []byte) bool {
-		hashRecord(digest, stored, value)
+		digest.add(stored, value)
 		switch service, key := rsm.ServiceID(stored[0]), stored[1:]; {
 		case service == rsm.Membership, service == rsm.Core && string(key) == rsm.VersionsKey:
 			kept.Tx(service).Set(key, slices.Clone(value))
@@ -111,7 +110,7 @@ func (in *Inspection) survey(ctx context.Context, records storage.Records) error
 		return err
 	}
 	if cursor.GetAhead() == 0 { // Otherwise the state holds part of an entry.
-		in.Digest = fmt.Sprintf("%x", digest.Sum(nil))
+		in.Digest = fmt.Sprintf("%x", digest.sum())
 	}
 
 	members, view := membersvc.New(nil, leasesvc.New(), nil), &kept.Tx(rsm.Membership).View

@@ -6,6 +6,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/raftnode/internal/apply"
 	"github.com/quorate/quorate/raftnode/internal/core"
+	"github.com/quorate/quorate/raftnode/internal/outside"
 	"github.com/quorate/quorate/raftnode/internal/trace"
 	"github.com/quorate/quorate/storage"
 )
@@ -64,18 +65,21 @@ func (r *Replica) runTruncator(truncations <-chan uint64) error {
 // go on loading their state into memory.
 func (r *Replica) runApplier(jobs *queue[core.Job]) error {
 	defer r.config.Meters.applierIdle()
+	defer r.images.stop()
 	for r.life.Err() == nil {
 		warming, err := r.applier.Warm()
 		if err == nil && !warming {
 			select {
 			case <-jobs.ready:
+			case do := <-r.interludes:
+				err = do()
 			case <-r.life.Done():
 			}
 		}
 		if err == nil {
 			err = r.doJobs(jobs.drain())
 		}
-		if err != nil && !errors.Is(err, apply.ErrStopping) {
+		if err != nil && !errors.Is(err, apply.ErrStopping) && !errors.Is(err, outside.ErrStopping) {
 			return err
 		}
 	}
@@ -92,11 +96,15 @@ func (r *Replica) doJobs(jobs []core.Job) error {
 			return err
 		}
 	}
-	return r.applier.Flush()
+	if err := r.applier.Flush(); err != nil {
+		return err
+	}
+	return r.trimJournal()
 }
 
-// doExclusively does a job while neither the machine's Lead nor any query is running.
+// doExclusively does a job while neither the machine's Lead, its Persist nor any query is running.
 func (r *Replica) doExclusively(job core.Job) error {
+	r.images.stop()
 	select {
 	case r.leading <- struct{}{}:
 		defer func() { <-r.leading }()

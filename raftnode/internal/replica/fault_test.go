@@ -30,7 +30,7 @@ func TestPanicOfRaftAtAFailedDiskIsReportedAsThatFailure(t *testing.T) {
 	must(t, err)
 	defer store.Close()
 	must(t, Found(store, counterID, func(tx *rsm.Tx) error { return tx.Reconfigure(three) }))
-	r, err := New(Config{Seat: 1, Store: store, ElectionTimeout: time.Second, Health: &HealthBoard{}, Logger: slog.New(slog.DiscardHandler)})
+	r, err := New(t.Context(), Config{Seat: 1, Store: store, ElectionTimeout: time.Second, Health: &HealthBoard{}, Logger: slog.New(slog.DiscardHandler)})
 	must(t, err)
 
 	failed.Store(true)

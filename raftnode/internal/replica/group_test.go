@@ -71,7 +71,7 @@ func newGroupWith(t *testing.T, config rsm.Configuration, retention core.Retenti
 		must(t, err)
 		must(t, Found(store, counterID, func(tx *rsm.Tx) error { return tx.Reconfigure(config) }))
 		m := &member{group: g, counter: &counter{terms: make(chan rsm.Term, 100)}, mail: make(chan delivery, 10_000)}
-		m.Replica, err = New(Config{
+		m.Replica, err = New(context.Background(), Config{
 			Seat: seat, Name: fmt.Sprint("node", seat), Store: store, Services: map[rsm.ServiceID]rsm.Service{counterID: m.counter},
 			ElectionTimeout: electionTimeout, Env: env.Env{Retention: retention, Trace: m.slowDown}, Meters: &Meters{},
 			Priorities: func() rsm.Priorities { return nil }, Health: &HealthBoard{}, Logger: slog.New(slog.NewTextHandler(&m.counter.log, nil)),

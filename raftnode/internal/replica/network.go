@@ -56,7 +56,7 @@ func (l *loop) startSnapshot(m *pb.Message) {
 
 // sendSnapshot sends the state as it is now, which may be newer than the one that Raft asked for.
 func (r *Replica) sendSnapshot(ctx context.Context, peers Peers, m *pb.Message) error {
-	snapshot, err := r.state.Snapshot()
+	snapshot, err := r.snapshot(ctx)
 	if err != nil {
 		return err
 	}

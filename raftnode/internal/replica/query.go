@@ -109,9 +109,9 @@ func (r *Replica) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, 
 
 // Snapshot returns a state that has everything that was committed before the call. The caller
 // closes it.
-func (r *Replica) Snapshot(ctx context.Context) (*storage.Snapshot, error) {
+func (r *Replica) Snapshot(ctx context.Context) (*Snapshot, error) {
 	if err := r.Barrier(ctx); err != nil {
 		return nil, err
 	}
-	return r.state.Snapshot()
+	return r.snapshot(ctx)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/apply"
 	"github.com/quorate/quorate/raftnode/internal/core"
 	"github.com/quorate/quorate/raftnode/internal/env"
+	"github.com/quorate/quorate/raftnode/internal/outside"
 	"github.com/quorate/quorate/raftnode/internal/raftconf"
 	"github.com/quorate/quorate/storage"
 )
@@ -30,6 +31,8 @@ type Config struct {
 	Store           *storage.Store
 	Services        rsm.Services
 	ElectionTimeout time.Duration
+	// Outside, if set, is as in [apply.Config].
+	Outside *outside.Keeper
 	// NameOf returns the name of the member that has a seat, for error messages, or "" if it is
 	// unknown.
 	NameOf func(rsm.Seat) string
@@ -71,20 +74,26 @@ type Replica struct {
 	leading chan struct{}
 	stateMu sync.RWMutex
 
+	// interludes carries work that the applier's goroutine does between two transactions.
+	interludes chan func() error
+	images     imageWriters
+
 	// life ends when the replica stops, and its cause is the error that callers get.
 	life   context.Context //nolint:containedctx // It is only ever waited on.
 	end    context.CancelCauseFunc
 	status statusBoard
 }
 
-// New loads the services from the store. The replica does nothing until Run.
-func New(config Config) (*Replica, error) {
+// New loads the services from the store. The replica does nothing until Run. Ctx applies only to the
+// loading.
+func New(ctx context.Context, config Config) (*Replica, error) {
 	r := &Replica{
 		config: config, log: config.Store.Log(), state: config.Store.State(),
-		inbox: make(chan core.Event, 128), calls: newCalls(), leading: make(chan struct{}, 1),
+		inbox: make(chan core.Event, 128), calls: newCalls(), leading: make(chan struct{}, 1), interludes: make(chan func() error),
 	}
 	r.life, r.end = context.WithCancelCause(context.Background())
 	r.status.open(r.life)
+	defer context.AfterFunc(ctx, func() { r.end(rsm.Mark(context.Cause(ctx), rsm.ErrClosed)) })()
 	random := config.Env.NewRand()
 	origin, applied := random.Uint64(), r.state.Applied()
 	return r, r.contain("start", func() (err error) {
@@ -105,8 +114,11 @@ func New(config Config) (*Replica, error) {
 }
 
 func applierConfig(config Config, origin uint64, report func(core.Event), stopping func() bool) apply.Config {
+	if config.Outside != nil {
+		config.Outside.Use(state{config.Store.State()}, stopping)
+	}
 	return apply.Config{
-		State: state{config.Store.State()}, Services: config.Services, Origin: origin,
+		State: state{config.Store.State()}, Services: config.Services, Outside: config.Outside, Origin: origin,
 		Leadership: rsm.Leadership{Seat: config.Seat, ElectionTimeout: config.ElectionTimeout, Rand: config.Env.NewRand()},
 		Report:     report, Now: time.Now, Stopping: stopping, Logger: config.Logger, Trace: config.Env.Trace,
 	}

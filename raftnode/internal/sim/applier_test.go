@@ -2,6 +2,7 @@ package sim
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/apply"
 	"github.com/quorate/quorate/raftnode/internal/core"
+	"github.com/quorate/quorate/raftnode/internal/outside"
 )
 
 // applier is the part of a replica that runs the real applier, at a pace of its own.
@@ -22,12 +24,17 @@ type applier struct {
 	busyUntil instant
 	// lastRoster is the roster that the rest of the process was last told of.
 	lastRoster membersvc.RosterView
+	// image is the snapshot of an outside ledger that was last begun, unless it was abandoned.
+	image *outside.Image
 }
 
 func (r *replica) loadApplier() {
+	if keeper := r.process.keeper; keeper != nil {
+		keeper.Use(outsideStore{&r.directory.state}, func() bool { return false })
+	}
 	var err error
 	r.apply, err = apply.New(apply.Config{
-		State: &r.directory.state, Services: r.process.services, Origin: r.origin, MaxKeys: r.w.settings.KeepKeys,
+		State: &r.directory.state, Services: r.process.services, Outside: r.process.keeper, Origin: r.origin, MaxKeys: r.w.settings.KeepKeys,
 		Leadership: rsm.Leadership{Seat: r.seat, ElectionTimeout: timeout, Rand: r.host.dice.fork().Rand},
 		Report:     r.report, Now: r.applierTime, Stopping: func() bool { return false }, Logger: r.process.log, Trace: r.observe,
 	})
@@ -78,10 +85,20 @@ func (r *replica) applyJobs() {
 			break
 		}
 		r.w.members.assigned(r, job)
-		r.w.must(r.apply.Do(job))
+		if _, installs := job.(core.Install); installs {
+			r.image = nil
+		}
+		err := r.apply.Do(job)
+		if errors.Is(err, errHookFailed) {
+			r.process.exit(err)
+			r.w.after(nil, r.host.dice.upTo(100*ms), r.w.reconcile)
+			return
+		}
+		r.w.must(err)
 	}
 	r.jobs = slices.Delete(r.jobs, 0, n)
 	r.w.must(r.apply.Flush())
+	r.trimJournal()
 	r.record.health = slices.Delete(r.record.health, 0, max(len(r.record.health)-1, 0))
 	if roster := r.process.roster(); roster != r.lastRoster {
 		r.lastRoster = roster

@@ -15,6 +15,7 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/raftnode/internal/core"
+	"github.com/quorate/quorate/raftnode/internal/outside"
 	"github.com/quorate/quorate/raftnode/internal/trace"
 )
 
@@ -166,8 +167,12 @@ func (c *commandChecker) applied(r *replica, e trace.Applied) {
 		c.w.violate(stateMachineSafety, "%v gives position %d to a command of entry %d", r.host, at, e.Stamp.Index)
 	}
 	p := &c.positions[at-1]
+	lost := errors.Is(e.Rejection, outside.ErrResultLost)
+	if lost && (!p.applied || c.w.settings.form() != outside.InDatabase) {
+		c.w.violate(outsideState, "%v skips the command at position %d, which its ledger cannot have", r.host, at)
+	}
 	if p.applied {
-		if p.rejected != (e.Rejection != nil) || !bytes.Equal(p.result, e.Result) || p.digest != e.After {
+		if !lost && (p.rejected != (e.Rejection != nil) || !bytes.Equal(p.result, e.Result)) || p.digest != e.After {
 			c.w.violate(stateMachineSafety, "the %v command at position %d has other effects on %v than it first had", e.Service, at, r.host)
 		}
 		return
@@ -190,7 +195,7 @@ func (c *commandChecker) applied(r *replica, e trace.Applied) {
 
 // stored checks a replica's whole state after a transaction or a snapshot.
 func (c *commandChecker) stored(r *replica, a core.Applied) {
-	point, sum := statePoint{a.Last.Index, r.position()}, r.directory.state.sum
+	point, sum := statePoint{a.Last.Index, r.position()}, r.directory.state.sharedSum(c.w.settings.form())
 	if first, known := c.states[point]; known && first != sum {
 		c.w.violate(stateMachineSafety, "the state of %v as of entry %d differs from another's", r.host, point.index)
 	}
@@ -210,6 +215,10 @@ func (c *commandChecker) answered(r *replica, a *attempt, reply core.Reply) {
 	switch notApplied := errors.Is(err, rsm.ErrNotApplied); {
 	case err != nil && notApplied == a.unknown:
 		w.violate(trueOutcomes, "%v does not say whether a command may have been applied: %v", r.host, err)
+	case errors.Is(err, rsm.ErrResultDropped):
+		if w.count(resultLost); len(a.call.applied) == 0 {
+			w.violate(trueOutcomes, "%v says of a command that has not been run: %v", r.host, err)
+		}
 	case a.unknown:
 		if strings.Contains(err.Error(), "snapshot") {
 			w.count(outcomeHidden)

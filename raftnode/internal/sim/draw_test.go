@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -17,6 +18,10 @@ func drawStory(seed uint64) story {
 	m := newMix(d, s.Settings)
 	if slices.Contains(m.leases, "lock") { // A contender relies on its put's idempotency key being kept.
 		s.Settings.KeepKeys = 0
+	}
+	// These have dice of their own, so that they change nothing else in a seed's story.
+	if d := newDice(seed, 1); slices.ContainsFunc(m.writes, usesLedger) && d.oneIn(2) {
+		s.Settings.Outside, s.Settings.KeepCommands, s.Settings.HookFailures = pick(d, "memory", "database"), pick(d, 0, 1, 2, 5), pick(d, 0, 3, 8)
 	}
 	if d.oneIn(8) {
 		s.Steps = append(s.Steps, m.fault(0, anyFaults)) // It may strike during the founding.
@@ -44,6 +49,8 @@ func drawStory(seed uint64) story {
 	slices.SortStableFunc(s.Steps, func(a, b step) int { return cmp.Compare(a.At, b.At) })
 	return s
 }
+
+func usesLedger(call action) bool { return strings.HasPrefix(string(call), "propose") }
 
 func drawSettings(d dice) settings {
 	s := settings{

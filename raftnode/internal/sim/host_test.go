@@ -23,6 +23,7 @@ type host struct {
 	process  *process
 	// directory is nil until the first start, and after the disk is lost.
 	directory *directory
+	database  database
 
 	impairments
 	// repaired exempts the host from every fault, and so too its links to other repaired hosts.

@@ -111,7 +111,13 @@ func (c *caller) tellLedger(command string) {
 	c.report(err, "propose %q", command)
 }
 
-func (c *caller) addToLedger() { c.tellLedger(pick(c.dice, "add", "add", "add", "refuse")) }
+func (c *caller) addToLedger() {
+	if command := pick(c.dice, "add", "add", "add", "refuse"); c.w.settings.Outside == "database" && c.w.settings.KeepKeys == 0 {
+		c.repeatLater(command)
+	} else {
+		c.tellLedger(command)
+	}
+}
 
 // addOnce proposes a command that is safe to repeat with no idempotency key, since a repeat is rejected.
 func (c *caller) addOnce() {

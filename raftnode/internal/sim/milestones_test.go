@@ -34,6 +34,11 @@ const (
 	watchResumed
 	faultsStayed
 	leaderPlaced
+	imageSaved
+	journalReplayed
+	databaseAhead
+	resultLost
+	restoreInterrupted
 	// The rest are not aims. In each, the run ends early and liveness is not checked.
 	slowRecovery
 	quorumLost
@@ -76,6 +81,11 @@ var aims = [milestoneCount]struct {
 	watchResumed:         {"a watch resumed after an interruption", 200},
 	faultsStayed:         {"liveness was checked with faults still in force", 700},
 	leaderPlaced:         {"leadership came to rest on a preferred member", 30},
+	imageSaved:           {"a machine in memory had its snapshot stored", 1},
+	journalReplayed:      {"outside state was behind the library's, and caught up from the journal", 1},
+	databaseAhead:        {"a database was ahead of the library's state", 1},
+	resultLost:           {"a repeat was told that its result was lost", 1},
+	restoreInterrupted:   {"a node stopped in the middle of restoring outside state", 1},
 	slowRecovery:         {"the first write after the repair took over five election timeouts", 0},
 	quorumLost:           {"lost disks left no quorum, so liveness was not checked", 0},
 	secondClusterExcused: {"a wiped founder with no seeds, which nobody could reach, founded again", 0},

@@ -212,6 +212,9 @@ func (m *model) addToLedger(command string, stamp rsm.Stamp) ([]byte, error) {
 		}
 		m.once = append(m.once, argument)
 	case "attach":
+		if m.w.settings.Outside != "" { // Such a ledger has no leases.
+			break
+		}
 		id, _ := lease.ParseID(argument)
 		if m.status(id, stamp.Time) != wire.LeaseStatus_LEASE_STATUS_OK {
 			return nil, lease.ErrNotFound

@@ -18,6 +18,7 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/apply"
 	"github.com/quorate/quorate/raftnode/internal/core"
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
+	"github.com/quorate/quorate/raftnode/internal/outside"
 	"github.com/quorate/quorate/raftnode/internal/raftconf"
 	"github.com/quorate/quorate/raftnode/internal/versions"
 	"github.com/quorate/quorate/storage"
@@ -39,6 +40,8 @@ type process struct {
 	leases   *leasesvc.Service
 	keys     *kvsvc.Service
 	health   rsm.Health
+	// keeper is nil unless the ledger's state is outside the library.
+	keeper *outside.Keeper
 
 	// enroller is nil until the directory is open, and the process takes no connection before that.
 	enroller *enroller
@@ -80,9 +83,14 @@ func (p *process) buildServices(claim *wire.Claim) {
 	leases := leasesvc.New()
 	p.members = membersvc.New(func() (rsm.Health, <-chan struct{}) { return p.health, nil }, leases, p.log)
 	p.leases, p.keys = leases, kvsvc.New(leases)
+	ledger := newLedger(p, leases)
 	p.services = rsm.Services{
 		rsm.Core: versions.NewGate(claim, p.members, p.log), rsm.Membership: p.members, rsm.Leases: leases, rsm.KV: p.keys,
-		rsm.Machine: newLedger(p, leases),
+		rsm.Machine: ledger,
+	}
+	if p.w.settings.Outside != "" {
+		l := newOutsideLedger(ledger)
+		p.services[rsm.Machine], p.keeper = l, l.keeper
 	}
 }
 
@@ -139,6 +147,7 @@ func (p *process) writeFirstState() {
 		p.loadReplica()
 		return
 	}
+	p.host.database = database{} // A node that founds a cluster refuses a database that has been used.
 	first, err := apply.Found(&d.state, rsm.Membership, func(tx *rsm.Tx) error {
 		return errors.Join(versions.Found(tx, record), p.members.Found(tx, record))
 	})
@@ -182,7 +191,7 @@ func (p *process) exit(cause error) {
 	h := p.host
 	p.w.note(h.name, "stops: %v", cause)
 	switch {
-	case errors.Is(cause, errDiskFull), errors.Is(cause, rsm.ErrClosed), p.damage != nil && errors.Is(cause, p.damage):
+	case errors.Is(cause, errDiskFull), errors.Is(cause, errHookFailed), errors.Is(cause, rsm.ErrClosed), p.damage != nil && errors.Is(cause, p.damage):
 	case errors.Is(cause, membership.ErrNameTaken) && p.w.members.hasTwin(h):
 		p.w.count(twinRefused)
 	case errors.Is(cause, rsm.ErrIncompatible) && p.enroller.fsm.Claim().GetProtocol() < wire.Protocol:
@@ -203,6 +212,9 @@ func (p *process) end() {
 	}
 	if d := p.host.directory; d != nil {
 		d.state.loseUnflushed(p.host.dice)
+	}
+	if p.keeper != nil {
+		p.host.database.loseUnsynced(p.host.dice)
 	}
 	p.ended, p.host.process = true, nil
 }

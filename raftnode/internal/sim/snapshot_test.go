@@ -14,7 +14,8 @@ import (
 
 // sendSnapshot streams the state as it is now, on a connection of its own.
 func (r *replica) sendSnapshot(request *pb.Message) {
-	w, to, image := r.w, rsm.Seat(request.GetTo()), r.directory.state.snapshot()
+	w, to := r.w, rsm.Seat(request.GetTo())
+	image, exportErr := r.export()
 	r.snapshots[to] = request
 	finish := func(after time.Duration, err error) {
 		w.after(&r.owner, after, func() {
@@ -26,7 +27,7 @@ func (r *replica) sendSnapshot(request *pb.Message) {
 	}
 	message, err := core.SnapshotMessage(request, core.EntryID{Index: image.applied.Index, Term: image.applied.Term}, image.applied.Conf)
 	peer := r.mesh.peer(to).stream
-	if err != nil || peer == nil || peer.ended {
+	if err = cmp.Or(exportErr, err); err != nil || peer == nil || peer.ended {
 		finish(minLatency, cmp.Or(err, errRefused))
 		return
 	}

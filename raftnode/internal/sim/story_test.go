@@ -44,6 +44,12 @@ type settings struct {
 	KeepNoMore  bool `yaml:"keep_no_more,omitempty"`
 	// KeepKeys is how many idempotency keys the cluster remembers, or zero for the real limit.
 	KeepKeys uint64 `yaml:"keep_keys,omitempty"`
+	// Outside keeps the ledger's state in "memory" or in a "database". KeepCommands is then the length
+	// at which its journal is trimmed, or zero for never, and one in HookFailures of its snapshots and
+	// restores fails.
+	Outside      string `yaml:"outside,omitempty"`
+	KeepCommands int    `yaml:"keep_commands,omitempty"`
+	HookFailures int    `yaml:"fail_one_hook_in,omitempty"`
 	// ShortReads has a log return one entry at a time, as if each were large.
 	ShortReads bool `yaml:"short_reads,omitempty"`
 	// SlowCommands has commands take long enough for the applier to commit between entries.
