@@ -10,8 +10,6 @@ import (
 	"strings"
 
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/raftnode/internal/machine"
-	"github.com/quorate/quorate/raftnode/internal/monitor"
 	"github.com/quorate/quorate/raftnode/internal/outside"
 )
 
@@ -63,28 +61,22 @@ var errHookFailed = errors.New("the simulator has made a hook fail")
 func newOutsideLedger(inside *ledger) *outsideLedger {
 	p := inside.process
 	l := &outsideLedger{ledger: inside, database: &database{}}
-	methods := machine.Outside{Form: p.w.settings.form(), Run: l.run, Restore: l.restore, Sync: l.sync}
-	if methods.Form == outside.InDatabase {
+	form := p.w.settings.form()
+	if form == outside.InDatabase {
 		l.database = &p.host.database
 	}
-	l.keeper = outside.New(outside.Config{
-		Form: methods.Form, Commands: cmp.Or(p.w.settings.KeepCommands, 1<<20), Bytes: 1 << 30, Logger: p.log,
-		Machine: unmonitored{methods.Monitored(new(monitor.Monitor), func(rsm.Stamp, []byte) monitor.Subject { return monitor.Subject{} }), l},
-	})
+	l.keeper = outside.New(outside.Config{Form: form, Machine: ledgerMachine{l}, Commands: cmp.Or(p.w.settings.KeepCommands, 1<<20), Bytes: 1 << 30, Logger: p.log})
 	return l
 }
 
-// unmonitored takes snapshots without the goroutine in which the monitor would.
-type unmonitored struct {
-	outside.Machine
-	l *outsideLedger
-}
+// ledgerMachine is the program's side of an outside ledger. It is an [outside.Machine].
+type ledgerMachine struct{ *outsideLedger }
 
-func (m unmonitored) Snapshot() (outside.Snapshot, error) {
-	if m.l.fails() {
+func (l ledgerMachine) Snapshot() (outside.Snapshot, error) {
+	if l.fails() {
 		return nil, errHookFailed
 	}
-	return ledgerSnapshot{m.l.rows, m.l.fails()}, nil
+	return ledgerSnapshot{l.rows, l.fails()}, nil
 }
 
 // fails reports whether a hook should fail. The first snapshot may not, since that would stop the node.
@@ -102,7 +94,7 @@ func (l *outsideLedger) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	return result, err
 }
 
-func (l *outsideLedger) run(c outside.Command) ([]byte, error) {
+func (l ledgerMachine) Apply(c outside.Command) ([]byte, error) {
 	p, next := l.process, row{Position: c.Position}
 	if c.Position <= l.rows.position() {
 		p.w.violate(outsideState, "the ledger on %v is at position %d, and is given the command at %d", p.host, l.rows.position(), c.Position)
@@ -115,17 +107,17 @@ func (l *outsideLedger) run(c outside.Command) ([]byte, error) {
 	}
 	switch verb, argument, _ := strings.Cut(string(c.Data), " "); verb {
 	case "refuse":
-		return nil, errAsAsked
+		return nil, rsm.Reject(errAsAsked)
 	case "once":
 		if next.Once = argument; slices.ContainsFunc(l.rows, func(r row) bool { return r.Once == argument }) {
-			return nil, errAsAsked
+			return nil, rsm.Reject(errAsAsked)
 		}
 	}
 	l.rows = append(l.rows, next)
 	return encodeCount(uint64(len(l.rows))), nil
 }
 
-func (l *outsideLedger) sync() (uint64, error) {
+func (l ledgerMachine) Sync() (uint64, error) {
 	l.synced = len(l.rows)
 	return l.rows.position(), nil
 }
@@ -143,9 +135,9 @@ func (s ledgerSnapshot) Persist(_ context.Context, w io.Writer) error {
 	return json.NewEncoder(w).Encode(s.rows)
 }
 
-// restore is neither atomic nor durable. If it fails, it leaves a database that has a plausible
+// Restore is neither atomic nor durable. If it fails, it leaves a database that has a plausible
 // position and lacks its other rows.
-func (l *outsideLedger) restore(from io.Reader) error {
+func (l ledgerMachine) Restore(from io.Reader) error {
 	p := l.process
 	var restored rows
 	if err := json.NewDecoder(from).Decode(&restored); err != nil {
@@ -179,7 +171,10 @@ func (l *outsideLedger) Query(view *rsm.View, _ []byte) ([]byte, error) {
 func (c *caller) repeatLater(body string) {
 	command := rsm.Command{Service: rsm.Machine, Body: []byte(body), Key: c.w.commands.newKey()}
 	c.w.commands.newCall(command)
-	for n := 0; n < 3 && !c.finishing(); n++ {
+	for n := 0; n < 4 && !c.finishing(); n++ {
+		if h := c.w.anyHost(c.dice, func(h *host) bool { return h.starts > 1 && h.replica() != nil }); h != nil {
+			c.server, c.sticky = h, true
+		}
 		_, err := c.Propose(c.ctx, command)
 		c.report(err, "propose %q under %s", body, command.Key)
 		c.sleep(c.upTo(timeout))
