@@ -17,7 +17,8 @@ func InMemory(m MemoryMachine) Machine { return newOutside(outside.InMemory, m, 
 
 // InDatabase returns the [Config.Machine] for a machine that keeps its state in a database of the
 // program's own. Each node needs its own database, which must be empty when a cluster is founded. A node
-// that joins or is restored replaces whatever its database holds.
+// that joins or is restored replaces whatever its database holds, and sets no copy aside. The node's data
+// directory needs room for one snapshot while it does. See examples/sqlite.
 //
 // After a crash, the database may be behind the node's state or ahead of it. If it is behind, the node
 // applies the missing commands again: it keeps each until Sync has covered it. If it is ahead, the node

@@ -390,6 +390,13 @@ func TestADatabaseThatIsAheadGetsNothingTwiceAndLosesOnlyResults(t *testing.T) {
 		time.Sleep(3 * time.Second) // The digests are compared.
 		c.wantResult(c.Node("b"), "line", "2")
 		c.wantLines(2, "a", "b", "c")
+
+		c.lead("c")
+		time.Sleep(50 * ms)
+		check(t, errors.Join(c.Node("a").Close(), c.Node("b").Close()))
+		if a, b := orPanic(c.Inspect("a")), orPanic(c.Inspect("b")); a.Digest != b.Digest || a.Digest == "" {
+			t.Errorf("the digests are %q at entry %d, and %q at entry %d", a.Digest, a.Applied, b.Digest, b.Applied)
+		}
 	})
 }
 
