@@ -19,6 +19,9 @@ func (c conn) Propose(ctx context.Context, command rsm.Command) ([]byte, error) 
 	if err != nil {
 		return nil, rsm.NotApplied(err)
 	}
+	if !inspection.LargeResult && command.Service != rsm.Machine {
+		command.Turn = nil
+	}
 	r, err := c.replica(ctx)
 	if err == nil {
 		err = c.admit(ctx, r, inspection)

@@ -29,10 +29,8 @@ type local struct {
 func (c *local) Go(task func(context.Context)) error { return c.tasks.Go(task) }
 
 func (c *local) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
-	if command.Service == rsm.Machine {
-		command.Turn = &quota.Turn{Account: c.accounts.Results}
-		defer command.Turn.End()
-	}
+	command.Turn = &quota.Turn{Account: c.accounts.Results}
+	defer command.Turn.End()
 	result, err := c.conn.Propose(ctx, command)
 	// A node that asks for its own removal can lose its seat before it has applied the request.
 	if command.Repeatable && errors.Is(err, ErrRemoved) && errors.Is(err, ErrOutcomeUnknown) {

@@ -155,12 +155,21 @@ func get(db *pebble.DB, key []byte) (value []byte, found bool, err error) {
 // until visit returns false. A nil upper means no bound. The slices that visit
 // gets are valid only during the call.
 func (s *State) Scan(lower, upper []byte, visit func(key, value []byte) bool) error {
+	return s.scan(lower, upper, forward, visit)
+}
+
+// ScanBack is Scan in reverse order.
+func (s *State) ScanBack(lower, upper []byte, visit func(key, value []byte) bool) error {
+	return s.scan(lower, upper, backward, visit)
+}
+
+func (s *State) scan(lower, upper []byte, d direction, visit func(key, value []byte) bool) error {
 	c, err := s.guard.newIter(func() (*pebble.Iterator, error) { return s.db.NewIter(bounds(lower, upper)) })
 	if err != nil {
 		return err
 	}
 	defer c.close()
-	return c.scan(visit)
+	return c.scan(d, visit)
 }
 
 // Flush makes everything that has been committed durable.

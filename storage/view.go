@@ -36,6 +36,23 @@ func (v *View) Get(key []byte) (value []byte, found bool, err error) {
 
 // Scan is like [State.Scan]. The visitor may use the View.
 func (v *View) Scan(lower, upper []byte, visit func(key, value []byte) bool) error {
+	return v.scan(lower, upper, forward, visit)
+}
+
+// ScanBack is Scan in reverse order.
+func (v *View) ScanBack(lower, upper []byte, visit func(key, value []byte) bool) error {
+	return v.scan(lower, upper, backward, visit)
+}
+
+// direction is how an iterator makes its first move, and each later one.
+type direction struct{ first, next func(*pebble.Iterator) bool }
+
+var (
+	forward  = direction{(*pebble.Iterator).First, (*pebble.Iterator).Next}
+	backward = direction{(*pebble.Iterator).Last, (*pebble.Iterator).Prev}
+)
+
+func (v *View) scan(lower, upper []byte, d direction, visit func(key, value []byte) bool) error {
 	c, err := v.iter.guard.newIter(func() (*pebble.Iterator, error) {
 		v.iter.mu.Lock()
 		defer v.iter.mu.Unlock()
@@ -48,7 +65,7 @@ func (v *View) Scan(lower, upper []byte, visit func(key, value []byte) bool) err
 		return err
 	}
 	defer c.close()
-	return c.scan(visit)
+	return c.scan(d, visit)
 }
 
 // Close releases the View. It may be repeated.
@@ -114,9 +131,9 @@ func (c *guardedIter) use(step func(*pebble.Iterator) error) error {
 
 // scan passes copies of each key and value to visit, since the Store may close the iterator
 // and free its memory while visit runs.
-func (c *guardedIter) scan(visit func(key, value []byte) bool) error {
+func (c *guardedIter) scan(d direction, visit func(key, value []byte) bool) error {
 	var key, value []byte
-	move, more := (*pebble.Iterator).First, false
+	move, more := d.first, false
 	step := func(it *pebble.Iterator) error {
 		if more = move(it); !more {
 			return it.Error()
@@ -125,7 +142,7 @@ func (c *guardedIter) scan(visit func(key, value []byte) bool) error {
 		key, value = append(key[:0], it.Key()...), append(value[:0], v...)
 		return err
 	}
-	for ; ; move = (*pebble.Iterator).Next {
+	for ; ; move = d.next {
 		if err := c.use(step); err != nil || !more || !visit(key, value) {
 			return err
 		}

@@ -74,6 +74,11 @@ func (a authorizer) check(ctx context.Context, access rsm.Access, body []byte) e
 		a.refusals.note("a request was denied", connOf(ctx), err)
 		return status.Error(codes.PermissionDenied, err.Error())
 	}
+	for _, also := range access.Also {
+		if err := a.check(ctx, also, body); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

@@ -68,10 +68,8 @@ func (h handlers) Propose(ctx context.Context, request *wire.ProposeRequest) (*w
 	if fence := c.GetGuard().GetFence(); fence != nil {
 		h.access.addFence(ctx, &command, fence)
 	}
-	if command.Service == rsm.Machine {
-		command.Turn = &quota.Turn{Account: connOf(ctx).results.account}
-		defer command.Turn.End()
-	}
+	command.Turn = &quota.Turn{Account: connOf(ctx).results.account}
+	defer command.Turn.End()
 	result, err := h.host.Propose(ctx, command)
 	if denial, ok := errors.AsType[grpcError](err); ok && denial.GRPCStatus().Code() == codes.PermissionDenied {
 		return nil, denial

@@ -77,10 +77,12 @@ func (a authorizer) prepare(ctx context.Context, command *rsm.Command, holder *w
 	}
 	command.Guard = &wire.Guard{Caller: callerHash(connOf(ctx).caller), Observer: holder}
 	command.Permit = func(r rsm.Reference) error {
-		switch r.Service {
-		case rsm.KV:
-			return a.require(ctx, auth.WriteKey, r.Name, "that is on the lease")
-		case rsm.Membership:
+		switch {
+		case r.Service == rsm.KV && r.Read:
+			return a.require(ctx, auth.ReadKey, r.Name, "that is in the range")
+		case r.Service == rsm.KV:
+			return a.require(ctx, auth.WriteKey, r.Name, "that is on the lease, or in the range")
+		case r.Service == rsm.Membership:
 			return a.require(ctx, auth.Observe, r.Name, "that the request would affect")
 		}
 		return a.require(ctx, auth.Propose, "", "to the machine, which has a reference on the lease")

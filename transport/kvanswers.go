@@ -1,12 +1,14 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/transport/auth"
@@ -33,7 +35,12 @@ func (a authorizer) query(ctx context.Context, host Host, query rsm.Query) ([]by
 		query.Turn.Shrink(len(result)) // The hook may be slow, or read keys itself.
 		q, page := &wire.KVQuery{}, &wire.KVPage{}
 		switch {
-		case proto.Unmarshal(query.Body, q) == nil && q.GetKind() == wire.KVQuery_KIND_GET:
+		case proto.Unmarshal(query.Body, q) == nil && q.GetKind() == wire.KVQuery_KIND_GET, q.GetKind() == wire.KVQuery_KIND_HISTORY:
+			return result, nil
+		case q.GetKind() == wire.KVQuery_KIND_TXN:
+			if err := a.checkTxn(ctx, host, query, q.GetTxn(), result); err != nil {
+				return nil, err
+			}
 			return result, nil
 		case proto.Unmarshal(result, page) != nil:
 			return nil, errUndecodable
@@ -55,6 +62,63 @@ func (a authorizer) query(ctx context.Context, host Host, query rsm.Query) ([]by
 		if query.Body, err = proto.Marshal(q); err != nil {
 			return nil, err
 		}
+	}
+}
+
+// checkTxn returns an error if a read-only transaction has returned, counted or compared a key that the
+// Authorize hook does not let the caller read. The keys that it names have been authorized already.
+func (a authorizer) checkTxn(ctx context.Context, host Host, query rsm.Query, txn *wire.KVTxn, answer []byte) error {
+	var result wire.KVResult
+	if proto.Unmarshal(answer, &result) != nil {
+		return errUndecodable
+	}
+	var err error
+	// checkRange lists the keys that the answer depends on, and does not show.
+	checkRange := func(keys *wire.KVRange, revision uint64) {
+		if err == nil && !kvproto.IsSingle(keys) {
+			err = a.checkRange(ctx, host, query, &wire.KVOp{Kind: wire.KVOp_KIND_RANGE, Keys: keys, KeysOnly: true, Revision: cmp.Or(revision, result.GetRevision())})
+		}
+	}
+	var check func(*wire.KVTxn, *wire.KVOutcome)
+	check = func(txn *wire.KVTxn, outcome *wire.KVOutcome) {
+		for _, condition := range txn.GetConditions() {
+			checkRange(condition.GetKeys(), 0)
+		}
+		for i, op := range kvproto.Branch(txn, outcome.GetSucceeded()) {
+			switch own := outcome.GetOutcomes()[i]; {
+			case op.GetKind() == wire.KVOp_KIND_TXN:
+				check(op.GetTxn(), own)
+			case op.GetKind() == wire.KVOp_KIND_COUNT:
+				checkRange(op.GetKeys(), op.GetRevision())
+			case err == nil && !kvproto.IsSingle(op.GetKeys()):
+				err = requireReadable(ctx, a, own.GetEntries())
+			}
+		}
+	}
+	check(txn, result.GetOutcome())
+	return err
+}
+
+// checkRange runs a range read to its end, and returns an error if it finds a key that the caller may
+// not read.
+func (a authorizer) checkRange(ctx context.Context, host Host, query rsm.Query, read *wire.KVOp) error {
+	query.Stale = true // This node has applied the revision.
+	for {
+		query.Body = rsm.Encode(&wire.KVQuery{Kind: wire.KVQuery_KIND_TXN, Txn: &wire.KVTxn{Then: []*wire.KVOp{read}}, Paged: true})
+		answer, err := host.Query(ctx, query)
+		if err != nil {
+			return err
+		}
+		query.Turn.Shrink(len(answer))
+		var result wire.KVResult
+		if proto.Unmarshal(answer, &result) != nil {
+			return errUndecodable
+		}
+		page := result.GetOutcome().GetOutcomes()[0]
+		if err := requireReadable(ctx, a, page.GetEntries()); err != nil || !page.GetMore() {
+			return err
+		}
+		read.Keys = kvproto.Rest(read.GetKeys(), page.GetEntries()[len(page.GetEntries())-1].GetKey(), false)
 	}
 }
 

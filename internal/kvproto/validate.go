@@ -6,6 +6,8 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"math"
+	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -19,8 +21,9 @@ const (
 
 // Package kv publishes and documents these errors.
 var (
-	ErrNotFound    = rsm.NewError("kv-not-found", "no such key")
-	ErrHistoryGone = rsm.NewError("kv-history-gone", "the changes since that revision are no longer kept")
+	ErrNotFound       = rsm.NewError("kv-not-found", "no such key")
+	ErrHistoryGone    = rsm.NewError("kv-history-gone", "the changes since that revision are no longer kept")
+	ErrFutureRevision = rsm.NewError("kv-future-revision", "no change has that revision yet")
 )
 
 // MaxPageEntries is the most entries that one page of a listing has.
@@ -28,23 +31,68 @@ const MaxPageEntries = 10_000
 
 // ValidateCommand returns an error if a command is malformed or past a limit.
 func ValidateCommand(c *wire.KVCommand) error {
-	if n := len(c.GetValue()); n > MaxValueBytes {
-		return rsm.Errorf(rsm.ErrLimit, "the value has %d bytes, and the limit is 1 MiB: split it over several keys", n)
+	if err := validateValue(c.GetValue()); err != nil {
+		return err
 	}
 	if c.GetKind() == wire.KVCommand_KIND_DELETE && (len(c.GetValue()) > 0 || c.GetLease() != 0) {
 		return rsm.Errorf(rsm.ErrInvalid, "a delete takes no value and no lease")
 	}
-	return cmp.Or(ValidateFence(c.GetFence()), validateKey(c.GetKey()))
+	if err := ValidateFence(c.GetFence()); err != nil {
+		return err
+	}
+	isTxn, isTrim := c.GetKind() == wire.KVCommand_KIND_TXN, c.GetKind() == wire.KVCommand_KIND_TRIM
+	switch {
+	case isTxn != (c.GetTxn() != nil) || isTrim != (c.GetTrim() != nil):
+		return rsm.UnknownForm("kv command")
+	case !isTxn && !isTrim:
+		return ValidateKey(c.GetKey())
+	case len(c.GetKey())+len(c.GetValue()) > 0 || c.GetLease() != 0 || c.IfRevision != nil:
+		return rsm.Errorf(rsm.ErrInvalid, "WithLease, IfRevision and IfAbsent are only for Put and Delete: a transaction has conditions and leases of its own")
+	case isTrim:
+		return validateRetention(c.GetTrim().GetRetention())
+	}
+	return validateTxn(c.GetTxn())
+}
+
+// The least that a retention may keep.
+const (
+	MinRetentionAge   = time.Second
+	MinRetentionBytes = 4 << 10
+)
+
+func validateRetention(r *wire.KVRetention) error {
+	if age := r.GetAgeMillis(); age != 0 && (age < MinRetentionAge.Milliseconds() || age > time.Duration(math.MaxInt64).Milliseconds()) {
+		return rsm.Errorf(rsm.ErrInvalid, "the history cannot be kept for %d ms: give at least a second, or zero for the default", age)
+	}
+	if n := int64(r.GetBytes()); n != 0 && n < MinRetentionBytes {
+		return rsm.Errorf(rsm.ErrInvalid, "the history cannot be limited to %d bytes: give at least 4 KiB, or zero for the default", n)
+	}
+	return nil
+}
+
+func validateValue(value []byte) error {
+	if len(value) > MaxValueBytes {
+		return rsm.Errorf(rsm.ErrLimit, "the value has %d bytes, and the limit is 1 MiB: split it over several keys", len(value))
+	}
+	return nil
 }
 
 // ValidateQuery returns an error if a query is malformed or past a limit.
 func ValidateQuery(q *wire.KVQuery) error {
-	if q.GetKind() != wire.KVQuery_KIND_LIST && (len(q.GetPlaceOf()) > 0 || q.GetFront() > 0) {
+	ofQueue := len(q.GetPlaceOf()) > 0 || q.GetFront() > 0
+	if ofQueue && (q.GetKind() != wire.KVQuery_KIND_LIST || q.GetRevision() != 0) || (q.GetKind() == wire.KVQuery_KIND_TXN) != (q.GetTxn() != nil) {
 		return rsm.UnknownForm("kv query")
 	}
 	switch q.GetKind() {
+	case wire.KVQuery_KIND_HISTORY:
+		return nil
+	case wire.KVQuery_KIND_TXN:
+		if Writes(q.GetTxn()) || q.GetPaged() && Lone(q.GetTxn()).GetKind() != wire.KVOp_KIND_RANGE {
+			return rsm.UnknownForm("kv query")
+		}
+		return validateTxn(q.GetTxn())
 	case wire.KVQuery_KIND_GET:
-		return validateKey(q.GetKey())
+		return ValidateKey(q.GetKey())
 	case wire.KVQuery_KIND_LEASED:
 		if q.GetLease() == 0 || len(q.GetKey()) > 0 {
 			return rsm.Errorf(rsm.ErrInvalid, "a query for the keys on a lease takes that lease, and no prefix")
@@ -71,7 +119,8 @@ func ValidatePrefix(prefix []byte) error {
 	return nil
 }
 
-func validateKey(key []byte) error {
+// ValidateKey returns an error if a key is empty or too long.
+func ValidateKey(key []byte) error {
 	switch {
 	case len(key) == 0:
 		return rsm.Errorf(rsm.ErrInvalid, "the key is empty: a key has from 1 byte to 4 KiB")

@@ -13,7 +13,7 @@ type Accounts struct {
 	Reads   *Account // Keys, leases and members.
 	Queries *Account // The user's machine, which may be slow to answer.
 	Events  *Account // The messages of watches.
-	Results *Account // The results of the machine's commands.
+	Results *Account // The results of the machine's commands, and of transactions.
 }
 
 // NewAccounts returns the accounts of a new caller.

@@ -108,7 +108,7 @@ type Watch struct {
 }
 
 // Stream calls a service's Watch, and adapts it to the iterator that [Conn.Watch] returns.
-func Stream(ctx context.Context, service Service, watch Watch) iter.Seq2[[]byte, error] {
+func Stream(ctx context.Context, service Service, read ReadState, watch Watch) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		watcher, ok := service.(Watcher)
 		if !ok {
@@ -116,7 +116,7 @@ func Stream(ctx context.Context, service Service, watch Watch) iter.Seq2[[]byte,
 			return
 		}
 		reading := true
-		err := watcher.Watch(ctx, watch.Body, watch.Turn, func(event []byte) error {
+		err := watcher.Watch(ctx, watch.Body, read, watch.Turn, func(event []byte) error {
 			if reading = reading && yield(event, nil); !reading {
 				return context.Canceled
 			}

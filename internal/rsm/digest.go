@@ -13,7 +13,7 @@ import (
 const maxSearched = 16
 
 // Writes yields the final write to each key by the command most recently passed to Run,
-// newest first. A rejected command has none. A deleted prefix counts as a key of its own.
+// newest first. A rejected command has none. A deleted range counts as a key of its own.
 func (t *Transaction) Writes() iter.Seq[Write] {
 	return func(yield func(Write) bool) {
 		writes := t.overlay.writes[t.overlay.kept:]
@@ -32,7 +32,7 @@ func (t *Transaction) Writes() iter.Seq[Write] {
 				}
 				seen[hash] = i
 			}
-			overwritten := slices.ContainsFunc(later, func(l Write) bool { return l.Prefix == w.Prefix && string(l.Key) == string(w.Key) })
+			overwritten := slices.ContainsFunc(later, func(l Write) bool { return string(l.End) == string(w.End) && string(l.Key) == string(w.Key) })
 			if !overwritten && !yield(w) {
 				return
 			}
@@ -50,7 +50,9 @@ func (t *Transaction) Writes() iter.Seq[Write] {
 func (t *Transaction) Digest(previous uint64, result []byte, rejection error) uint64 {
 	var writes uint64
 	for w := range t.Writes() {
-		if w.Deleted {
+		if w.End != nil {
+			writes += hashOf(xxhash.Sum64(w.Key), xxhash.Sum64(w.End), 0)
+		} else if w.Deleted {
 			writes += hashOf(xxhash.Sum64(w.Key))
 		} else {
 			writes += hashOf(xxhash.Sum64(w.Key), xxhash.Sum64(w.Value))

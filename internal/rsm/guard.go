@@ -43,11 +43,13 @@ type Reference struct {
 	// Own is true if the caller itself attached this reference to its lease. It is also true if the
 	// user's state machine attached it to the lease of an observer that the caller runs.
 	Own bool
+	// Read is true for a key that the command only reads.
+	Read bool
 }
 
 // Affecter is a Service with commands that affect more than they name.
 type Affecter interface {
-	// Affects yields everything that command could delete, keep alive or take over. Caller
+	// Affects yields everything that command could read, delete, keep alive or take over. Caller
 	// identifies the command's sender, as in [wire.Guard]. Affects must read only its arguments,
 	// because it is called both concurrently with Apply and on Apply's goroutine.
 	Affects(view *View, command, caller []byte) iter.Seq[Reference]
@@ -89,7 +91,11 @@ func (s *Summary) Add(r Reference) {
 		if s.others == nil {
 			s.others = sha256.New()
 		}
-		s.scratch = append(binary.AppendUvarint(append(s.scratch[:0], byte(r.Service)), uint64(len(r.Name))), r.Name...)
+		kind := byte(r.Service)
+		if r.Read {
+			kind |= 0x80
+		}
+		s.scratch = append(binary.AppendUvarint(append(s.scratch[:0], kind), uint64(len(r.Name))), r.Name...)
 		s.others.Write(s.scratch)
 	}
 }

@@ -13,6 +13,8 @@ type Access struct {
 	// Key is what the action is on: a key, a key prefix or an observer's name. It is empty for an
 	// action that has no such subject.
 	Key string
+	// Also lists further permissions that the request needs.
+	Also []Access
 }
 
 // Inspection is what a node must know about a command before it proposes it.
@@ -21,6 +23,10 @@ type Inspection struct {
 	// Reveals, if not nil, is another key that the command's outcome gives information
 	// about. A remote caller must be allowed to read it.
 	Reveals []byte
+
+	// LargeResult says that the result may be large, so that the command must wait for [Command.Turn].
+	// The commands of the user's machine always do.
+	LargeResult bool
 
 	// Protocol is the first protocol version that can apply the command. Zero means any.
 	// The command is not proposed until every seat supports that version.

@@ -20,8 +20,8 @@ type overlay struct {
 	// kept is the number of writes made before the running command. A rollback keeps those.
 	kept int
 
-	// prefixes holds the indexes of the writes that delete a prefix. There are few.
-	prefixes []int
+	// ranges holds the indexes of the writes that delete a range. There are few.
+	ranges []int
 
 	// latest maps a hash to the index of the last write in writes[:indexed] whose key has it. The
 	// keys themselves would take as much memory again.
@@ -36,8 +36,8 @@ type Write struct {
 	// Key starts with the service's ID.
 	Key, Value []byte
 	Deleted    bool
-	// Prefix, with Deleted, says that every key that starts with Key is deleted.
-	Prefix bool
+	// End, if it is set with Deleted, says that every key in [Key, End) is deleted.
+	End []byte
 }
 
 const (
@@ -75,17 +75,19 @@ func (o *overlay) copyKey(service ServiceID, key []byte) []byte {
 }
 
 func (o *overlay) put(w Write) {
-	if w.Prefix {
-		o.prefixes = append(o.prefixes, len(o.writes))
+	if w.End != nil {
+		o.ranges = append(o.ranges, len(o.writes))
 	}
 	o.writes = append(o.writes, w)
-	o.size += len(w.Key) + len(w.Value)
+	o.size += len(w.Key) + len(w.Value) + len(w.End)
 }
 
-// hidden reports whether a prefix of key was deleted after the write at the given index, which is
+// hidden reports whether a range that has key was deleted after the write at the given index, which is
 // -1 for a key of the base.
 func (o *overlay) hidden(key []byte, at int) bool {
-	return slices.ContainsFunc(o.prefixes, func(p int) bool { return p > at && bytes.HasPrefix(key, o.writes[p].Key) })
+	return slices.ContainsFunc(o.ranges, func(p int) bool {
+		return p > at && bytes.Compare(o.writes[p].Key, key) <= 0 && bytes.Compare(key, o.writes[p].End) < 0
+	})
 }
 
 func (o *overlay) checkpoint() { o.kept = len(o.writes) }
@@ -99,7 +101,7 @@ func (o *overlay) rollback() {
 	if len(o.order) > o.kept {
 		o.order = slices.DeleteFunc(o.order, func(at int) bool { return at >= o.kept })
 	}
-	o.prefixes = slices.DeleteFunc(o.prefixes, func(at int) bool { return at >= o.kept })
+	o.ranges = slices.DeleteFunc(o.ranges, func(at int) bool { return at >= o.kept })
 	clear(o.writes[o.kept:])
 	o.writes = o.writes[:o.kept]
 }
@@ -140,8 +142,19 @@ func lastIndex(writes []Write, key []byte) int {
 }
 
 func (o *overlay) Scan(lower, upper []byte, visit func(key, value []byte) bool) error {
-	// Like own, before leaves out what visit writes.
-	own, before := o.between(lower, upper), overlay{writes: o.writes, prefixes: o.prefixes}
+	return o.merge(o.between(lower, upper), Reader.Scan, +1, lower, upper, visit)
+}
+
+func (o *overlay) ScanBack(lower, upper []byte, visit func(key, value []byte) bool) error {
+	own := o.between(lower, upper)
+	slices.Reverse(own)
+	return o.merge(own, Reader.ScanBack, -1, lower, upper, visit)
+}
+
+// merge visits a scan of the base together with own, the overlay's writes in the same range and order.
+// Direction is -1 if that order is the reverse.
+func (o *overlay) merge(own []Write, scan scanMethod, direction int, lower, upper []byte, visit func(key, value []byte) bool) error {
+	before := overlay{writes: o.writes, ranges: o.ranges} // Like own, it leaves out what visit writes.
 	more := true
 	// next visits the first of the overlay's remaining writes, and removes it from own.
 	next := func() {
@@ -150,8 +163,8 @@ func (o *overlay) Scan(lower, upper []byte, visit func(key, value []byte) bool) 
 		}
 		own = own[1:]
 	}
-	err := o.base.Scan(lower, upper, func(key, value []byte) bool {
-		for more && len(own) > 0 && bytes.Compare(own[0].Key, key) < 0 {
+	err := scan(o.base, lower, upper, func(key, value []byte) bool {
+		for more && len(own) > 0 && direction*bytes.Compare(own[0].Key, key) < 0 {
 			next()
 		}
 		switch {
@@ -200,7 +213,7 @@ func (o *overlay) compare(a, b int) int {
 }
 
 // superseded reports whether ordered[i] is followed by a later write to the same key, or by the
-// deletion of a prefix of it.
+// deletion of a range that has it.
 func (o *overlay) superseded(ordered []int, i int) bool {
 	key := o.writes[ordered[i]].Key
 	return i+1 < len(ordered) && bytes.Equal(key, o.writes[ordered[i+1]].Key) || o.hidden(key, ordered[i])
@@ -230,8 +243,8 @@ func (o *overlay) sort() {
 }
 
 func (o *overlay) flush(to Writer) error {
-	for _, at := range o.prefixes {
-		if err := to.DeleteRange(o.writes[at].Key, PrefixEnd(o.writes[at].Key)); err != nil {
+	for _, at := range o.ranges {
+		if err := to.DeleteRange(o.writes[at].Key, o.writes[at].End); err != nil {
 			return err
 		}
 	}
@@ -239,7 +252,7 @@ func (o *overlay) flush(to Writer) error {
 	for i, at := range o.order {
 		var err error
 		switch w := o.writes[at]; {
-		case w.Prefix, o.superseded(o.order, i):
+		case w.End != nil, o.superseded(o.order, i):
 		case w.Deleted:
 			err = to.Delete(w.Key)
 		default:

@@ -125,11 +125,15 @@ type Watcher interface {
 	//
 	// Before it builds a message that may be large, Watch awaits turn, which may be nil. Send ends
 	// the turn.
-	Watch(ctx context.Context, request []byte, turn *quota.Turn, send func([]byte) error) error
+	Watch(ctx context.Context, request []byte, read ReadState, turn *quota.Turn, send func([]byte) error) error
 
 	// WatchAccess returns the permission that a remote caller needs for a watch.
 	WatchAccess(request []byte) Access
 }
+
+// ReadState calls a function with a service's view of the state as it is now. It returns a storage
+// error in preference to the function's own.
+type ReadState func(func(*View) error) error
 
 // Time is a reading of the cluster clock, which measures the total time for which the
 // cluster has been able to commit. It never runs backwards, and never faster than real

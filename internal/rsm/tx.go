@@ -41,6 +41,7 @@ type Transaction struct {
 	// These describe the running command.
 	stamp  Stamp
 	undo   []func()
+	atEnd  []func()
 	target *Configuration
 }
 
@@ -62,11 +63,14 @@ func (t *Transaction) Reset() {
 // storage error, Run returns that error instead of apply's result.
 func (t *Transaction) Run(service ServiceID, stamp Stamp, apply func(*Tx) ([]byte, error)) ([]byte, error) {
 	t.stamp, t.source.now = stamp, stamp.Time
-	t.undo, t.target = t.undo[:0], nil
+	t.undo, t.atEnd, t.target = t.undo[:0], t.atEnd[:0], nil
 	t.overlay.checkpoint()
 	hooks := len(t.hooks)
 
 	result, err := apply(t.Tx(service))
+	for i := 0; err == nil && i < len(t.atEnd); i++ {
+		t.atEnd[i]()
+	}
 	if t.source.err != nil {
 		return nil, t.source.err
 	}
@@ -114,7 +118,7 @@ type Writer interface {
 	DeleteRange(lower, upper []byte) error
 }
 
-// Flush passes the deleted prefixes to w, and then the last write to each key, in key order. It
+// Flush passes the deleted ranges to w, and then the last write to each key, in key order. It
 // fails if the transaction had a storage error.
 func (t *Transaction) Flush(w Writer) error {
 	if t.source.err != nil {
@@ -170,11 +174,23 @@ func (tx *Tx) DeleteAndCopy(key []byte) []byte {
 	return stored[1:]
 }
 
-// DeletePrefix removes every key that starts with prefix, in one write. That write slows reads
-// until it is compacted away, so it is only for replacing a great many bytes of deletes.
-func (tx *Tx) DeletePrefix(prefix []byte) {
-	tx.t.overlay.put(Write{Key: tx.t.overlay.copyKey(tx.service, prefix), Deleted: true, Prefix: true})
+// DeleteRange removes every key in [lower, upper), which must not be empty, in one write. A nil upper
+// means no bound. That write slows reads until it is compacted away, so it is only for replacing a
+// great many bytes of deletes.
+func (tx *Tx) DeleteRange(lower, upper []byte) {
+	end := []byte{byte(tx.service) + 1}
+	if upper != nil {
+		end = StoredKey(tx.service, upper)
+	}
+	tx.t.overlay.put(Write{Key: tx.t.overlay.copyKey(tx.service, lower), Deleted: true, End: end})
 }
+
+// DeletePrefix is DeleteRange for the keys that start with prefix.
+func (tx *Tx) DeletePrefix(prefix []byte) { tx.DeleteRange(prefix, PrefixEnd(prefix)) }
+
+// AtEnd runs hook as the last part of the command, unless the command fails. It is for a service
+// that another's command calls, and that must see all the calls before it writes.
+func (tx *Tx) AtEnd(hook func()) { tx.t.atEnd = append(tx.t.atEnd, hook) }
 
 // AfterCommit runs hook once the transaction has been written to the state, unless the
 // command is undone. A service uses it to update in-memory data that other goroutines read.

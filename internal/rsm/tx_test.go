@@ -61,6 +61,13 @@ func TestTransactionsBehaveAsAMapFromWhichRejectedCommandsVanish(t *testing.T) {
 							if got, want := listing(&tx.View, key, limit), modelListing(draft, key, limit); !slices.Equal(got, want) {
 								t.Fatalf("under %q: got %q, want %q", key, got, want)
 							}
+							var back []string
+							for k, v := range tx.Backward([]byte(key), rsm.PrefixEnd([]byte(key))) {
+								back = slices.Insert(back, 0, string(k)+"="+string(v))
+							}
+							if want := modelListing(draft, key, 0); !slices.Equal(back, want) {
+								t.Fatalf("backward under %q: got %q, want %q", key, back, want)
+							}
 						case 2:
 							if got, found := tx.Get([]byte(key)); string(got) != draft[key] || found != (draft[key] != "") {
 								t.Fatalf("%q is %q, want %q", key, got, draft[key])

@@ -9,6 +9,8 @@ type Reader interface {
 	// Scan visits the keys in [lower, upper) in order, until visit returns
 	// false. Its arguments are valid only during the call.
 	Scan(lower, upper []byte, visit func(key, value []byte) bool) error
+	// ScanBack is Scan in reverse order.
+	ScanBack(lower, upper []byte, visit func(key, value []byte) bool) error
 }
 
 // View reads one service's key space. It is for one goroutine, and only for
@@ -66,6 +68,17 @@ func (v *View) Get(key []byte) (value []byte, found bool) {
 // are valid only until the next iteration. In a [Tx], the loop may write, and does not see
 // those writes.
 func (v *View) Range(lower, upper []byte) iter.Seq2[[]byte, []byte] {
+	return v.scan(Reader.Scan, lower, upper)
+}
+
+// Backward is Range in reverse order.
+func (v *View) Backward(lower, upper []byte) iter.Seq2[[]byte, []byte] {
+	return v.scan(Reader.ScanBack, lower, upper)
+}
+
+type scanMethod func(r Reader, lower, upper []byte, visit func(key, value []byte) bool) error
+
+func (v *View) scan(scan scanMethod, lower, upper []byte) iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
 		end := []byte{byte(v.service) + 1}
 		if upper != nil {
@@ -75,7 +88,7 @@ func (v *View) Range(lower, upper []byte) iter.Seq2[[]byte, []byte] {
 		if string(start) >= string(end) {
 			return
 		}
-		v.Fail(v.source.reader.Scan(start, end, func(key, value []byte) bool {
+		v.Fail(scan(v.source.reader, start, end, func(key, value []byte) bool {
 			return yield(key[1:], value)
 		}))
 	}

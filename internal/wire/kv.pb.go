@@ -29,6 +29,9 @@ const (
 	KVCommand_KIND_UNSPECIFIED KVCommand_Kind = 0
 	KVCommand_KIND_PUT         KVCommand_Kind = 1
 	KVCommand_KIND_DELETE      KVCommand_Kind = 2
+	// These need protocol 2.
+	KVCommand_KIND_TXN  KVCommand_Kind = 3
+	KVCommand_KIND_TRIM KVCommand_Kind = 4
 )
 
 // Enum value maps for KVCommand_Kind.
@@ -37,11 +40,15 @@ var (
 		0: "KIND_UNSPECIFIED",
 		1: "KIND_PUT",
 		2: "KIND_DELETE",
+		3: "KIND_TXN",
+		4: "KIND_TRIM",
 	}
 	KVCommand_Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED": 0,
 		"KIND_PUT":         1,
 		"KIND_DELETE":      2,
+		"KIND_TXN":         3,
+		"KIND_TRIM":        4,
 	}
 )
 
@@ -72,6 +79,177 @@ func (KVCommand_Kind) EnumDescriptor() ([]byte, []int) {
 	return file_quorate_kv_proto_rawDescGZIP(), []int{0, 0}
 }
 
+type KVCondition_Field int32
+
+const (
+	KVCondition_FIELD_UNSPECIFIED KVCondition_Field = 0
+	KVCondition_FIELD_VALUE       KVCondition_Field = 1
+	KVCondition_FIELD_REVISION    KVCondition_Field = 2
+	KVCondition_FIELD_CREATED     KVCondition_Field = 3
+	KVCondition_FIELD_VERSION     KVCondition_Field = 4
+	KVCondition_FIELD_LEASE       KVCondition_Field = 5
+)
+
+// Enum value maps for KVCondition_Field.
+var (
+	KVCondition_Field_name = map[int32]string{
+		0: "FIELD_UNSPECIFIED",
+		1: "FIELD_VALUE",
+		2: "FIELD_REVISION",
+		3: "FIELD_CREATED",
+		4: "FIELD_VERSION",
+		5: "FIELD_LEASE",
+	}
+	KVCondition_Field_value = map[string]int32{
+		"FIELD_UNSPECIFIED": 0,
+		"FIELD_VALUE":       1,
+		"FIELD_REVISION":    2,
+		"FIELD_CREATED":     3,
+		"FIELD_VERSION":     4,
+		"FIELD_LEASE":       5,
+	}
+)
+
+func (x KVCondition_Field) Enum() *KVCondition_Field {
+	p := new(KVCondition_Field)
+	*p = x
+	return p
+}
+
+func (x KVCondition_Field) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (KVCondition_Field) Descriptor() protoreflect.EnumDescriptor {
+	return file_quorate_kv_proto_enumTypes[1].Descriptor()
+}
+
+func (KVCondition_Field) Type() protoreflect.EnumType {
+	return &file_quorate_kv_proto_enumTypes[1]
+}
+
+func (x KVCondition_Field) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use KVCondition_Field.Descriptor instead.
+func (KVCondition_Field) EnumDescriptor() ([]byte, []int) {
+	return file_quorate_kv_proto_rawDescGZIP(), []int{3, 0}
+}
+
+type KVCondition_Comparison int32
+
+const (
+	KVCondition_COMPARISON_UNSPECIFIED KVCondition_Comparison = 0
+	KVCondition_COMPARISON_EQUAL       KVCondition_Comparison = 1
+	KVCondition_COMPARISON_NOT_EQUAL   KVCondition_Comparison = 2
+	KVCondition_COMPARISON_LESS        KVCondition_Comparison = 3
+	KVCondition_COMPARISON_GREATER     KVCondition_Comparison = 4
+)
+
+// Enum value maps for KVCondition_Comparison.
+var (
+	KVCondition_Comparison_name = map[int32]string{
+		0: "COMPARISON_UNSPECIFIED",
+		1: "COMPARISON_EQUAL",
+		2: "COMPARISON_NOT_EQUAL",
+		3: "COMPARISON_LESS",
+		4: "COMPARISON_GREATER",
+	}
+	KVCondition_Comparison_value = map[string]int32{
+		"COMPARISON_UNSPECIFIED": 0,
+		"COMPARISON_EQUAL":       1,
+		"COMPARISON_NOT_EQUAL":   2,
+		"COMPARISON_LESS":        3,
+		"COMPARISON_GREATER":     4,
+	}
+)
+
+func (x KVCondition_Comparison) Enum() *KVCondition_Comparison {
+	p := new(KVCondition_Comparison)
+	*p = x
+	return p
+}
+
+func (x KVCondition_Comparison) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (KVCondition_Comparison) Descriptor() protoreflect.EnumDescriptor {
+	return file_quorate_kv_proto_enumTypes[2].Descriptor()
+}
+
+func (KVCondition_Comparison) Type() protoreflect.EnumType {
+	return &file_quorate_kv_proto_enumTypes[2]
+}
+
+func (x KVCondition_Comparison) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use KVCondition_Comparison.Descriptor instead.
+func (KVCondition_Comparison) EnumDescriptor() ([]byte, []int) {
+	return file_quorate_kv_proto_rawDescGZIP(), []int{3, 1}
+}
+
+type KVOp_Kind int32
+
+const (
+	KVOp_KIND_UNSPECIFIED KVOp_Kind = 0
+	KVOp_KIND_RANGE       KVOp_Kind = 1
+	KVOp_KIND_COUNT       KVOp_Kind = 2
+	KVOp_KIND_PUT         KVOp_Kind = 3
+	KVOp_KIND_DELETE      KVOp_Kind = 4
+	KVOp_KIND_TXN         KVOp_Kind = 5
+)
+
+// Enum value maps for KVOp_Kind.
+var (
+	KVOp_Kind_name = map[int32]string{
+		0: "KIND_UNSPECIFIED",
+		1: "KIND_RANGE",
+		2: "KIND_COUNT",
+		3: "KIND_PUT",
+		4: "KIND_DELETE",
+		5: "KIND_TXN",
+	}
+	KVOp_Kind_value = map[string]int32{
+		"KIND_UNSPECIFIED": 0,
+		"KIND_RANGE":       1,
+		"KIND_COUNT":       2,
+		"KIND_PUT":         3,
+		"KIND_DELETE":      4,
+		"KIND_TXN":         5,
+	}
+)
+
+func (x KVOp_Kind) Enum() *KVOp_Kind {
+	p := new(KVOp_Kind)
+	*p = x
+	return p
+}
+
+func (x KVOp_Kind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (KVOp_Kind) Descriptor() protoreflect.EnumDescriptor {
+	return file_quorate_kv_proto_enumTypes[3].Descriptor()
+}
+
+func (KVOp_Kind) Type() protoreflect.EnumType {
+	return &file_quorate_kv_proto_enumTypes[3]
+}
+
+func (x KVOp_Kind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use KVOp_Kind.Descriptor instead.
+func (KVOp_Kind) EnumDescriptor() ([]byte, []int) {
+	return file_quorate_kv_proto_rawDescGZIP(), []int{4, 0}
+}
+
 type KVQuery_Kind int32
 
 const (
@@ -80,6 +258,10 @@ const (
 	KVQuery_KIND_LIST        KVQuery_Kind = 2
 	// Lists the keys on a lease, without their values.
 	KVQuery_KIND_LEASED KVQuery_Kind = 3
+	// A transaction that has no write. The answer is a KVResult.
+	KVQuery_KIND_TXN KVQuery_Kind = 4
+	// The answer is a KVHistory.
+	KVQuery_KIND_HISTORY KVQuery_Kind = 5
 )
 
 // Enum value maps for KVQuery_Kind.
@@ -89,12 +271,16 @@ var (
 		1: "KIND_GET",
 		2: "KIND_LIST",
 		3: "KIND_LEASED",
+		4: "KIND_TXN",
+		5: "KIND_HISTORY",
 	}
 	KVQuery_Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED": 0,
 		"KIND_GET":         1,
 		"KIND_LIST":        2,
 		"KIND_LEASED":      3,
+		"KIND_TXN":         4,
+		"KIND_HISTORY":     5,
 	}
 )
 
@@ -109,11 +295,11 @@ func (x KVQuery_Kind) String() string {
 }
 
 func (KVQuery_Kind) Descriptor() protoreflect.EnumDescriptor {
-	return file_quorate_kv_proto_enumTypes[1].Descriptor()
+	return file_quorate_kv_proto_enumTypes[4].Descriptor()
 }
 
 func (KVQuery_Kind) Type() protoreflect.EnumType {
-	return &file_quorate_kv_proto_enumTypes[1]
+	return &file_quorate_kv_proto_enumTypes[4]
 }
 
 func (x KVQuery_Kind) Number() protoreflect.EnumNumber {
@@ -122,7 +308,7 @@ func (x KVQuery_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use KVQuery_Kind.Descriptor instead.
 func (KVQuery_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{3, 0}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{15, 0}
 }
 
 // KVCommand is a write. A build that meets a field it does not know treats the
@@ -139,6 +325,8 @@ type KVCommand struct {
 	IfRevision *uint64 `protobuf:"varint,5,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
 	// If set, this other key must be at this revision.
 	Fence         *KVFence `protobuf:"bytes,6,opt,name=fence,proto3" json:"fence,omitempty"`
+	Txn           *KVTxn   `protobuf:"bytes,7,opt,name=txn,proto3" json:"txn,omitempty"`
+	Trim          *KVTrim  `protobuf:"bytes,8,opt,name=trim,proto3" json:"trim,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -215,6 +403,532 @@ func (x *KVCommand) GetFence() *KVFence {
 	return nil
 }
 
+func (x *KVCommand) GetTxn() *KVTxn {
+	if x != nil {
+		return x.Txn
+	}
+	return nil
+}
+
+func (x *KVCommand) GetTrim() *KVTrim {
+	if x != nil {
+		return x.Trim
+	}
+	return nil
+}
+
+// KVRange is the keys in [start, end). With no end it has no upper bound.
+type KVRange struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Start         []byte                 `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
+	End           []byte                 `protobuf:"bytes,2,opt,name=end,proto3,oneof" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KVRange) Reset() {
+	*x = KVRange{}
+	mi := &file_quorate_kv_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KVRange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KVRange) ProtoMessage() {}
+
+func (x *KVRange) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_kv_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KVRange.ProtoReflect.Descriptor instead.
+func (*KVRange) Descriptor() ([]byte, []int) {
+	return file_quorate_kv_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *KVRange) GetStart() []byte {
+	if x != nil {
+		return x.Start
+	}
+	return nil
+}
+
+func (x *KVRange) GetEnd() []byte {
+	if x != nil {
+		return x.End
+	}
+	return nil
+}
+
+// KVTxn runs one of two lists of operations, at one revision.
+type KVTxn struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Conditions    []*KVCondition         `protobuf:"bytes,1,rep,name=conditions,proto3" json:"conditions,omitempty"`
+	Then          []*KVOp                `protobuf:"bytes,2,rep,name=then,proto3" json:"then,omitempty"`
+	Otherwise     []*KVOp                `protobuf:"bytes,3,rep,name=otherwise,proto3" json:"otherwise,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KVTxn) Reset() {
+	*x = KVTxn{}
+	mi := &file_quorate_kv_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KVTxn) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KVTxn) ProtoMessage() {}
+
+func (x *KVTxn) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_kv_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KVTxn.ProtoReflect.Descriptor instead.
+func (*KVTxn) Descriptor() ([]byte, []int) {
+	return file_quorate_kv_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *KVTxn) GetConditions() []*KVCondition {
+	if x != nil {
+		return x.Conditions
+	}
+	return nil
+}
+
+func (x *KVTxn) GetThen() []*KVOp {
+	if x != nil {
+		return x.Then
+	}
+	return nil
+}
+
+func (x *KVTxn) GetOtherwise() []*KVOp {
+	if x != nil {
+		return x.Otherwise
+	}
+	return nil
+}
+
+// KVCondition compares a field of every key in a range with an operand.
+type KVCondition struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Keys          *KVRange               `protobuf:"bytes,1,opt,name=keys,proto3" json:"keys,omitempty"`
+	Field         KVCondition_Field      `protobuf:"varint,2,opt,name=field,proto3,enum=quorate.KVCondition_Field" json:"field,omitempty"`
+	Comparison    KVCondition_Comparison `protobuf:"varint,3,opt,name=comparison,proto3,enum=quorate.KVCondition_Comparison" json:"comparison,omitempty"`
+	Value         []byte                 `protobuf:"bytes,4,opt,name=value,proto3" json:"value,omitempty"`
+	Number        uint64                 `protobuf:"varint,5,opt,name=number,proto3" json:"number,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KVCondition) Reset() {
+	*x = KVCondition{}
+	mi := &file_quorate_kv_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KVCondition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KVCondition) ProtoMessage() {}
+
+func (x *KVCondition) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_kv_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KVCondition.ProtoReflect.Descriptor instead.
+func (*KVCondition) Descriptor() ([]byte, []int) {
+	return file_quorate_kv_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *KVCondition) GetKeys() *KVRange {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *KVCondition) GetField() KVCondition_Field {
+	if x != nil {
+		return x.Field
+	}
+	return KVCondition_FIELD_UNSPECIFIED
+}
+
+func (x *KVCondition) GetComparison() KVCondition_Comparison {
+	if x != nil {
+		return x.Comparison
+	}
+	return KVCondition_COMPARISON_UNSPECIFIED
+}
+
+func (x *KVCondition) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *KVCondition) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+// KVOp is one operation of a transaction.
+type KVOp struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  KVOp_Kind              `protobuf:"varint,1,opt,name=kind,proto3,enum=quorate.KVOp_Kind" json:"kind,omitempty"`
+	// For a put, this is one key.
+	Keys *KVRange `protobuf:"bytes,2,opt,name=keys,proto3" json:"keys,omitempty"`
+	// For a put.
+	Value []byte `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	Lease uint64 `protobuf:"varint,4,opt,name=lease,proto3" json:"lease,omitempty"`
+	// For a put or a delete: return the records that it replaces.
+	Previous bool `protobuf:"varint,5,opt,name=previous,proto3" json:"previous,omitempty"`
+	// For a range or a count. Zero is the present.
+	Revision uint64 `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
+	// For a range, the most entries to return. For a delete, which must then be the only
+	// operation, the most keys to delete; its outcome then has the last of them. Zero is no limit.
+	Limit uint32 `protobuf:"varint,7,opt,name=limit,proto3" json:"limit,omitempty"`
+	// For a range.
+	Reverse       bool   `protobuf:"varint,8,opt,name=reverse,proto3" json:"reverse,omitempty"`
+	KeysOnly      bool   `protobuf:"varint,9,opt,name=keys_only,json=keysOnly,proto3" json:"keys_only,omitempty"`
+	Txn           *KVTxn `protobuf:"bytes,10,opt,name=txn,proto3" json:"txn,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KVOp) Reset() {
+	*x = KVOp{}
+	mi := &file_quorate_kv_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KVOp) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KVOp) ProtoMessage() {}
+
+func (x *KVOp) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_kv_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KVOp.ProtoReflect.Descriptor instead.
+func (*KVOp) Descriptor() ([]byte, []int) {
+	return file_quorate_kv_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *KVOp) GetKind() KVOp_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return KVOp_KIND_UNSPECIFIED
+}
+
+func (x *KVOp) GetKeys() *KVRange {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *KVOp) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *KVOp) GetLease() uint64 {
+	if x != nil {
+		return x.Lease
+	}
+	return 0
+}
+
+func (x *KVOp) GetPrevious() bool {
+	if x != nil {
+		return x.Previous
+	}
+	return false
+}
+
+func (x *KVOp) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *KVOp) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *KVOp) GetReverse() bool {
+	if x != nil {
+		return x.Reverse
+	}
+	return false
+}
+
+func (x *KVOp) GetKeysOnly() bool {
+	if x != nil {
+		return x.KeysOnly
+	}
+	return false
+}
+
+func (x *KVOp) GetTxn() *KVTxn {
+	if x != nil {
+		return x.Txn
+	}
+	return nil
+}
+
+// KVOutcome is the result of a transaction, or of one of its operations.
+type KVOutcome struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Entries []*KVEntry             `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	// The keys that were counted or deleted.
+	Count uint64 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	// A limit has left keys out.
+	More bool `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
+	// For a transaction.
+	Succeeded     bool         `protobuf:"varint,4,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
+	Outcomes      []*KVOutcome `protobuf:"bytes,5,rep,name=outcomes,proto3" json:"outcomes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KVOutcome) Reset() {
+	*x = KVOutcome{}
+	mi := &file_quorate_kv_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KVOutcome) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KVOutcome) ProtoMessage() {}
+
+func (x *KVOutcome) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_kv_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KVOutcome.ProtoReflect.Descriptor instead.
+func (*KVOutcome) Descriptor() ([]byte, []int) {
+	return file_quorate_kv_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *KVOutcome) GetEntries() []*KVEntry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+func (x *KVOutcome) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *KVOutcome) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+func (x *KVOutcome) GetSucceeded() bool {
+	if x != nil {
+		return x.Succeeded
+	}
+	return false
+}
+
+func (x *KVOutcome) GetOutcomes() []*KVOutcome {
+	if x != nil {
+		return x.Outcomes
+	}
+	return nil
+}
+
+// KVTrim deletes the oldest history, as far as the retention and its own fields allow.
+type KVTrim struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The leader's wall clock, in Unix milliseconds. Only the leader sets it.
+	Time int64 `protobuf:"varint,1,opt,name=time,proto3" json:"time,omitempty"`
+	// The history before this revision is no longer wanted.
+	Floor uint64 `protobuf:"varint,2,opt,name=floor,proto3" json:"floor,omitempty"`
+	// If set, this replaces the retention.
+	Retention     *KVRetention `protobuf:"bytes,3,opt,name=retention,proto3" json:"retention,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KVTrim) Reset() {
+	*x = KVTrim{}
+	mi := &file_quorate_kv_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KVTrim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KVTrim) ProtoMessage() {}
+
+func (x *KVTrim) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_kv_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KVTrim.ProtoReflect.Descriptor instead.
+func (*KVTrim) Descriptor() ([]byte, []int) {
+	return file_quorate_kv_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *KVTrim) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *KVTrim) GetFloor() uint64 {
+	if x != nil {
+		return x.Floor
+	}
+	return 0
+}
+
+func (x *KVTrim) GetRetention() *KVRetention {
+	if x != nil {
+		return x.Retention
+	}
+	return nil
+}
+
+// KVRetention is the rule by which the history is trimmed. Zero is a field's default.
+type KVRetention struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	AgeMillis     int64                  `protobuf:"varint,1,opt,name=age_millis,json=ageMillis,proto3" json:"age_millis,omitempty"`
+	Bytes         uint64                 `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KVRetention) Reset() {
+	*x = KVRetention{}
+	mi := &file_quorate_kv_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KVRetention) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KVRetention) ProtoMessage() {}
+
+func (x *KVRetention) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_kv_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KVRetention.ProtoReflect.Descriptor instead.
+func (*KVRetention) Descriptor() ([]byte, []int) {
+	return file_quorate_kv_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *KVRetention) GetAgeMillis() int64 {
+	if x != nil {
+		return x.AgeMillis
+	}
+	return 0
+}
+
+func (x *KVRetention) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
 // KVFence is a fencing condition: the key's revision must equal the token.
 type KVFence struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -226,7 +940,7 @@ type KVFence struct {
 
 func (x *KVFence) Reset() {
 	*x = KVFence{}
-	mi := &file_quorate_kv_proto_msgTypes[1]
+	mi := &file_quorate_kv_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -238,7 +952,7 @@ func (x *KVFence) String() string {
 func (*KVFence) ProtoMessage() {}
 
 func (x *KVFence) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[1]
+	mi := &file_quorate_kv_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -251,7 +965,7 @@ func (x *KVFence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVFence.ProtoReflect.Descriptor instead.
 func (*KVFence) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{1}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *KVFence) GetKey() []byte {
@@ -268,18 +982,20 @@ func (x *KVFence) GetToken() uint64 {
 	return 0
 }
 
-// KVResult answers a command. One is also stored in the state, with the revision of the
-// latest change.
+// KVResult answers a command, or a query of KIND_TXN.
 type KVResult struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Revision      uint64                 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// That of the command if it changed a key, and otherwise that of the latest change.
+	Revision uint64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	// For a transaction.
+	Outcome       *KVOutcome `protobuf:"bytes,2,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *KVResult) Reset() {
 	*x = KVResult{}
-	mi := &file_quorate_kv_proto_msgTypes[2]
+	mi := &file_quorate_kv_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -291,7 +1007,7 @@ func (x *KVResult) String() string {
 func (*KVResult) ProtoMessage() {}
 
 func (x *KVResult) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[2]
+	mi := &file_quorate_kv_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -304,7 +1020,7 @@ func (x *KVResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVResult.ProtoReflect.Descriptor instead.
 func (*KVResult) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{2}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *KVResult) GetRevision() uint64 {
@@ -312,6 +1028,352 @@ func (x *KVResult) GetRevision() uint64 {
 		return x.Revision
 	}
 	return 0
+}
+
+func (x *KVResult) GetOutcome() *KVOutcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return nil
+}
+
+// KVHead is the record that every change rewrites.
+type KVHead struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The revision of the latest change.
+	Revision uint64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	// Changes are recorded in the history. The rest is zero until then.
+	HasHistory bool `protobuf:"varint,2,opt,name=has_history,json=hasHistory,proto3" json:"has_history,omitempty"`
+	// The history has every change after this revision.
+	Floor uint64 `protobuf:"varint,3,opt,name=floor,proto3" json:"floor,omitempty"`
+	// The weight of the changes that have not been trimmed.
+	Bytes         uint64 `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KVHead) Reset() {
+	*x = KVHead{}
+	mi := &file_quorate_kv_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KVHead) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KVHead) ProtoMessage() {}
+
+func (x *KVHead) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_kv_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KVHead.ProtoReflect.Descriptor instead.
+func (*KVHead) Descriptor() ([]byte, []int) {
+	return file_quorate_kv_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *KVHead) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *KVHead) GetHasHistory() bool {
+	if x != nil {
+		return x.HasHistory
+	}
+	return false
+}
+
+func (x *KVHead) GetFloor() uint64 {
+	if x != nil {
+		return x.Floor
+	}
+	return 0
+}
+
+func (x *KVHead) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+// KVChange is one change to one key, in the history.
+type KVChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The encoded KVRecord that it replaced, or empty if it created the key.
+	Previous []byte `protobuf:"bytes,1,opt,name=previous,proto3" json:"previous,omitempty"`
+	Deleted  bool   `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	// As in KVEvent.
+	EndedLease    uint64 `protobuf:"varint,3,opt,name=ended_lease,json=endedLease,proto3" json:"ended_lease,omitempty"`
+	Order         uint32 `protobuf:"varint,4,opt,name=order,proto3" json:"order,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KVChange) Reset() {
+	*x = KVChange{}
+	mi := &file_quorate_kv_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KVChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KVChange) ProtoMessage() {}
+
+func (x *KVChange) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_kv_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KVChange.ProtoReflect.Descriptor instead.
+func (*KVChange) Descriptor() ([]byte, []int) {
+	return file_quorate_kv_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *KVChange) GetPrevious() []byte {
+	if x != nil {
+		return x.Previous
+	}
+	return nil
+}
+
+func (x *KVChange) GetDeleted() bool {
+	if x != nil {
+		return x.Deleted
+	}
+	return false
+}
+
+func (x *KVChange) GetEndedLease() uint64 {
+	if x != nil {
+		return x.EndedLease
+	}
+	return 0
+}
+
+func (x *KVChange) GetOrder() uint32 {
+	if x != nil {
+		return x.Order
+	}
+	return 0
+}
+
+// KVTrimming is the record of how the history is trimmed.
+type KVTrimming struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Retention *KVRetention           `protobuf:"bytes,1,opt,name=retention,proto3" json:"retention,omitempty"`
+	// These date the history, oldest first.
+	Marks []*KVMark `protobuf:"bytes,2,rep,name=marks,proto3" json:"marks,omitempty"`
+	// The stored key of the first change that has not been trimmed.
+	Next []byte `protobuf:"bytes,3,opt,name=next,proto3" json:"next,omitempty"`
+	// The changes from this stored key up to next are trimmed but still stored, and have this weight.
+	UnerasedFrom  []byte `protobuf:"bytes,4,opt,name=unerased_from,json=unerasedFrom,proto3" json:"unerased_from,omitempty"`
+	UnerasedBytes uint64 `protobuf:"varint,5,opt,name=unerased_bytes,json=unerasedBytes,proto3" json:"unerased_bytes,omitempty"`
+	// No change at or before this revision is stored.
+	ErasedThrough uint64 `protobuf:"varint,6,opt,name=erased_through,json=erasedThrough,proto3" json:"erased_through,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KVTrimming) Reset() {
+	*x = KVTrimming{}
+	mi := &file_quorate_kv_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KVTrimming) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KVTrimming) ProtoMessage() {}
+
+func (x *KVTrimming) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_kv_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KVTrimming.ProtoReflect.Descriptor instead.
+func (*KVTrimming) Descriptor() ([]byte, []int) {
+	return file_quorate_kv_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *KVTrimming) GetRetention() *KVRetention {
+	if x != nil {
+		return x.Retention
+	}
+	return nil
+}
+
+func (x *KVTrimming) GetMarks() []*KVMark {
+	if x != nil {
+		return x.Marks
+	}
+	return nil
+}
+
+func (x *KVTrimming) GetNext() []byte {
+	if x != nil {
+		return x.Next
+	}
+	return nil
+}
+
+func (x *KVTrimming) GetUnerasedFrom() []byte {
+	if x != nil {
+		return x.UnerasedFrom
+	}
+	return nil
+}
+
+func (x *KVTrimming) GetUnerasedBytes() uint64 {
+	if x != nil {
+		return x.UnerasedBytes
+	}
+	return 0
+}
+
+func (x *KVTrimming) GetErasedThrough() uint64 {
+	if x != nil {
+		return x.ErasedThrough
+	}
+	return 0
+}
+
+// KVMark says that a revision had been written by a time, in Unix milliseconds.
+type KVMark struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Time          int64                  `protobuf:"varint,1,opt,name=time,proto3" json:"time,omitempty"`
+	Revision      uint64                 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KVMark) Reset() {
+	*x = KVMark{}
+	mi := &file_quorate_kv_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KVMark) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KVMark) ProtoMessage() {}
+
+func (x *KVMark) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_kv_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KVMark.ProtoReflect.Descriptor instead.
+func (*KVMark) Descriptor() ([]byte, []int) {
+	return file_quorate_kv_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *KVMark) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *KVMark) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+// KVHistory answers a query of KIND_HISTORY.
+type KVHistory struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Head          *KVHead                `protobuf:"bytes,1,opt,name=head,proto3" json:"head,omitempty"`
+	Retention     *KVRetention           `protobuf:"bytes,2,opt,name=retention,proto3" json:"retention,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KVHistory) Reset() {
+	*x = KVHistory{}
+	mi := &file_quorate_kv_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KVHistory) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KVHistory) ProtoMessage() {}
+
+func (x *KVHistory) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_kv_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KVHistory.ProtoReflect.Descriptor instead.
+func (*KVHistory) Descriptor() ([]byte, []int) {
+	return file_quorate_kv_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *KVHistory) GetHead() *KVHead {
+	if x != nil {
+		return x.Head
+	}
+	return nil
+}
+
+func (x *KVHistory) GetRetention() *KVRetention {
+	if x != nil {
+		return x.Retention
+	}
+	return nil
 }
 
 // KVQuery is a read.
@@ -334,14 +1396,19 @@ type KVQuery struct {
 	PlaceOf []byte `protobuf:"bytes,6,opt,name=place_of,json=placeOf,proto3" json:"place_of,omitempty"`
 	// This asks for the whole queue, first to last, if it has at most this many keys and fits in a
 	// page. Otherwise the answer is the first key, with more set.
-	Front         uint32 `protobuf:"varint,7,opt,name=front,proto3" json:"front,omitempty"`
+	Front uint32 `protobuf:"varint,7,opt,name=front,proto3" json:"front,omitempty"`
+	// For a get or a list, the revision to read at. Zero is the present.
+	Revision uint64 `protobuf:"varint,8,opt,name=revision,proto3" json:"revision,omitempty"`
+	Txn      *KVTxn `protobuf:"bytes,9,opt,name=txn,proto3" json:"txn,omitempty"`
+	// The transaction is one range, which may stop at the end of a page and set more.
+	Paged         bool `protobuf:"varint,10,opt,name=paged,proto3" json:"paged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *KVQuery) Reset() {
 	*x = KVQuery{}
-	mi := &file_quorate_kv_proto_msgTypes[3]
+	mi := &file_quorate_kv_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -353,7 +1420,7 @@ func (x *KVQuery) String() string {
 func (*KVQuery) ProtoMessage() {}
 
 func (x *KVQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[3]
+	mi := &file_quorate_kv_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -366,7 +1433,7 @@ func (x *KVQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVQuery.ProtoReflect.Descriptor instead.
 func (*KVQuery) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{3}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *KVQuery) GetKind() KVQuery_Kind {
@@ -418,6 +1485,27 @@ func (x *KVQuery) GetFront() uint32 {
 	return 0
 }
 
+func (x *KVQuery) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *KVQuery) GetTxn() *KVTxn {
+	if x != nil {
+		return x.Txn
+	}
+	return nil
+}
+
+func (x *KVQuery) GetPaged() bool {
+	if x != nil {
+		return x.Paged
+	}
+	return false
+}
+
 // KVPage answers a query.
 type KVPage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -426,14 +1514,16 @@ type KVPage struct {
 	// True if a list has more keys than fit in this page.
 	More bool `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
 	// For a list, the revision of the latest change to any key.
-	Revision      uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	Revision uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	// The next pages can be read at that revision.
+	Repeatable    bool `protobuf:"varint,4,opt,name=repeatable,proto3" json:"repeatable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *KVPage) Reset() {
 	*x = KVPage{}
-	mi := &file_quorate_kv_proto_msgTypes[4]
+	mi := &file_quorate_kv_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -445,7 +1535,7 @@ func (x *KVPage) String() string {
 func (*KVPage) ProtoMessage() {}
 
 func (x *KVPage) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[4]
+	mi := &file_quorate_kv_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -458,7 +1548,7 @@ func (x *KVPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVPage.ProtoReflect.Descriptor instead.
 func (*KVPage) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{4}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *KVPage) GetEntries() []*KVEntry {
@@ -482,6 +1572,13 @@ func (x *KVPage) GetRevision() uint64 {
 	return 0
 }
 
+func (x *KVPage) GetRepeatable() bool {
+	if x != nil {
+		return x.Repeatable
+	}
+	return false
+}
+
 // KVWatch asks for the changes under a prefix.
 type KVWatch struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -490,14 +1587,16 @@ type KVWatch struct {
 	After *uint64 `protobuf:"varint,2,opt,name=after,proto3,oneof" json:"after,omitempty"`
 	// The prefix is a key in the queue of a lock or an election, and the reader only waits for that
 	// key to change. It is sent no progress while it waits, and needs no history to resume.
-	Queued        bool `protobuf:"varint,3,opt,name=queued,proto3" json:"queued,omitempty"`
+	Queued bool `protobuf:"varint,3,opt,name=queued,proto3" json:"queued,omitempty"`
+	// Each event is to have the record that it replaced.
+	Previous      bool `protobuf:"varint,4,opt,name=previous,proto3" json:"previous,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *KVWatch) Reset() {
 	*x = KVWatch{}
-	mi := &file_quorate_kv_proto_msgTypes[5]
+	mi := &file_quorate_kv_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -509,7 +1608,7 @@ func (x *KVWatch) String() string {
 func (*KVWatch) ProtoMessage() {}
 
 func (x *KVWatch) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[5]
+	mi := &file_quorate_kv_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -522,7 +1621,7 @@ func (x *KVWatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVWatch.ProtoReflect.Descriptor instead.
 func (*KVWatch) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{5}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *KVWatch) GetPrefix() []byte {
@@ -546,10 +1645,17 @@ func (x *KVWatch) GetQueued() bool {
 	return false
 }
 
+func (x *KVWatch) GetPrevious() bool {
+	if x != nil {
+		return x.Previous
+	}
+	return false
+}
+
 // KVEvents is a message of a watch. The first has no events.
 type KVEvents struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In the order of the log. Those of one revision may span several messages.
+	// In the order of their revisions. Those of one revision may span several messages.
 	Events []*KVEvent `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
 	// Every event up to and including this revision has now been sent.
 	Through       uint64 `protobuf:"varint,2,opt,name=through,proto3" json:"through,omitempty"`
@@ -559,7 +1665,7 @@ type KVEvents struct {
 
 func (x *KVEvents) Reset() {
 	*x = KVEvents{}
-	mi := &file_quorate_kv_proto_msgTypes[6]
+	mi := &file_quorate_kv_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -571,7 +1677,7 @@ func (x *KVEvents) String() string {
 func (*KVEvents) ProtoMessage() {}
 
 func (x *KVEvents) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[6]
+	mi := &file_quorate_kv_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -584,7 +1690,7 @@ func (x *KVEvents) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVEvents.ProtoReflect.Descriptor instead.
 func (*KVEvents) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{6}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *KVEvents) GetEvents() []*KVEvent {
@@ -608,14 +1714,18 @@ type KVEvent struct {
 	// For a put, the encoded KVRecord, which is never empty.
 	Record []byte `protobuf:"bytes,3,opt,name=record,proto3" json:"record,omitempty"`
 	// For a delete, the lease whose end caused it, if one did.
-	EndedLease    uint64 `protobuf:"varint,4,opt,name=ended_lease,json=endedLease,proto3" json:"ended_lease,omitempty"`
+	EndedLease uint64 `protobuf:"varint,4,opt,name=ended_lease,json=endedLease,proto3" json:"ended_lease,omitempty"`
+	// Its place among the changes of its revision.
+	Order uint32 `protobuf:"varint,5,opt,name=order,proto3" json:"order,omitempty"`
+	// The encoded KVRecord that it replaced, if there was one and the watch asks for it.
+	Previous      []byte `protobuf:"bytes,6,opt,name=previous,proto3" json:"previous,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *KVEvent) Reset() {
 	*x = KVEvent{}
-	mi := &file_quorate_kv_proto_msgTypes[7]
+	mi := &file_quorate_kv_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -627,7 +1737,7 @@ func (x *KVEvent) String() string {
 func (*KVEvent) ProtoMessage() {}
 
 func (x *KVEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[7]
+	mi := &file_quorate_kv_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -640,7 +1750,7 @@ func (x *KVEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVEvent.ProtoReflect.Descriptor instead.
 func (*KVEvent) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{7}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *KVEvent) GetKey() []byte {
@@ -671,6 +1781,20 @@ func (x *KVEvent) GetEndedLease() uint64 {
 	return 0
 }
 
+func (x *KVEvent) GetOrder() uint32 {
+	if x != nil {
+		return x.Order
+	}
+	return 0
+}
+
+func (x *KVEvent) GetPrevious() []byte {
+	if x != nil {
+		return x.Previous
+	}
+	return nil
+}
+
 type KVEntry struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Key    []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -683,7 +1807,7 @@ type KVEntry struct {
 
 func (x *KVEntry) Reset() {
 	*x = KVEntry{}
-	mi := &file_quorate_kv_proto_msgTypes[8]
+	mi := &file_quorate_kv_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -695,7 +1819,7 @@ func (x *KVEntry) String() string {
 func (*KVEntry) ProtoMessage() {}
 
 func (x *KVEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[8]
+	mi := &file_quorate_kv_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -708,7 +1832,7 @@ func (x *KVEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVEntry.ProtoReflect.Descriptor instead.
 func (*KVEntry) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{8}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *KVEntry) GetKey() []byte {
@@ -736,16 +1860,23 @@ func (x *KVEntry) GetByObserver() bool {
 type KVRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The position of the command that last wrote the key.
-	Revision      uint64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
-	Lease         uint64 `protobuf:"varint,2,opt,name=lease,proto3" json:"lease,omitempty"`
-	Value         []byte `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	Revision uint64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	Lease    uint64 `protobuf:"varint,2,opt,name=lease,proto3" json:"lease,omitempty"`
+	Value    []byte `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	// The revision at which the key was created, and how often it has been put since. Both are zero
+	// for its first version, and in a record from before protocol 2.
+	Created  uint64 `protobuf:"varint,4,opt,name=created,proto3" json:"created,omitempty"`
+	Rewrites uint64 `protobuf:"varint,5,opt,name=rewrites,proto3" json:"rewrites,omitempty"`
+	// Element i is the revision of the latest earlier version whose rewrites is a multiple of 16^(i+1),
+	// other than zero.
+	Skips         []uint64 `protobuf:"varint,6,rep,packed,name=skips,proto3" json:"skips,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *KVRecord) Reset() {
 	*x = KVRecord{}
-	mi := &file_quorate_kv_proto_msgTypes[9]
+	mi := &file_quorate_kv_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -757,7 +1888,7 @@ func (x *KVRecord) String() string {
 func (*KVRecord) ProtoMessage() {}
 
 func (x *KVRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[9]
+	mi := &file_quorate_kv_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -770,7 +1901,7 @@ func (x *KVRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVRecord.ProtoReflect.Descriptor instead.
 func (*KVRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{9}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *KVRecord) GetRevision() uint64 {
@@ -794,7 +1925,28 @@ func (x *KVRecord) GetValue() []byte {
 	return nil
 }
 
-// KVCounters is the one record about all keys.
+func (x *KVRecord) GetCreated() uint64 {
+	if x != nil {
+		return x.Created
+	}
+	return 0
+}
+
+func (x *KVRecord) GetRewrites() uint64 {
+	if x != nil {
+		return x.Rewrites
+	}
+	return 0
+}
+
+func (x *KVRecord) GetSkips() []uint64 {
+	if x != nil {
+		return x.Skips
+	}
+	return nil
+}
+
+// KVCounters is stored until the history begins.
 type KVCounters struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many keys are attached to a lease.
@@ -805,7 +1957,7 @@ type KVCounters struct {
 
 func (x *KVCounters) Reset() {
 	*x = KVCounters{}
-	mi := &file_quorate_kv_proto_msgTypes[10]
+	mi := &file_quorate_kv_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -817,7 +1969,7 @@ func (x *KVCounters) String() string {
 func (*KVCounters) ProtoMessage() {}
 
 func (x *KVCounters) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[10]
+	mi := &file_quorate_kv_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -830,7 +1982,7 @@ func (x *KVCounters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVCounters.ProtoReflect.Descriptor instead.
 func (*KVCounters) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{10}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *KVCounters) GetLeased() uint64 {
@@ -844,7 +1996,7 @@ var File_quorate_kv_proto protoreflect.FileDescriptor
 
 const file_quorate_kv_proto_rawDesc = "" +
 	"\n" +
-	"\x10quorate/kv.proto\x12\aquorate\"\x91\x02\n" +
+	"\x10quorate/kv.proto\x12\aquorate\"\xf5\x02\n" +
 	"\tKVCommand\x12+\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x17.quorate.KVCommand.KindR\x04kind\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12\x14\n" +
@@ -852,17 +2004,115 @@ const file_quorate_kv_proto_rawDesc = "" +
 	"\x05lease\x18\x04 \x01(\x04R\x05lease\x12$\n" +
 	"\vif_revision\x18\x05 \x01(\x04H\x00R\n" +
 	"ifRevision\x88\x01\x01\x12&\n" +
-	"\x05fence\x18\x06 \x01(\v2\x10.quorate.KVFenceR\x05fence\";\n" +
+	"\x05fence\x18\x06 \x01(\v2\x10.quorate.KVFenceR\x05fence\x12 \n" +
+	"\x03txn\x18\a \x01(\v2\x0e.quorate.KVTxnR\x03txn\x12#\n" +
+	"\x04trim\x18\b \x01(\v2\x0f.quorate.KVTrimR\x04trim\"X\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bKIND_PUT\x10\x01\x12\x0f\n" +
-	"\vKIND_DELETE\x10\x02B\x0e\n" +
-	"\f_if_revision\"1\n" +
+	"\vKIND_DELETE\x10\x02\x12\f\n" +
+	"\bKIND_TXN\x10\x03\x12\r\n" +
+	"\tKIND_TRIM\x10\x04B\x0e\n" +
+	"\f_if_revision\">\n" +
+	"\aKVRange\x12\x14\n" +
+	"\x05start\x18\x01 \x01(\fR\x05start\x12\x15\n" +
+	"\x03end\x18\x02 \x01(\fH\x00R\x03end\x88\x01\x01B\x06\n" +
+	"\x04_end\"\x8d\x01\n" +
+	"\x05KVTxn\x124\n" +
+	"\n" +
+	"conditions\x18\x01 \x03(\v2\x14.quorate.KVConditionR\n" +
+	"conditions\x12!\n" +
+	"\x04then\x18\x02 \x03(\v2\r.quorate.KVOpR\x04then\x12+\n" +
+	"\totherwise\x18\x03 \x03(\v2\r.quorate.KVOpR\totherwise\"\xd8\x03\n" +
+	"\vKVCondition\x12$\n" +
+	"\x04keys\x18\x01 \x01(\v2\x10.quorate.KVRangeR\x04keys\x120\n" +
+	"\x05field\x18\x02 \x01(\x0e2\x1a.quorate.KVCondition.FieldR\x05field\x12?\n" +
+	"\n" +
+	"comparison\x18\x03 \x01(\x0e2\x1f.quorate.KVCondition.ComparisonR\n" +
+	"comparison\x12\x14\n" +
+	"\x05value\x18\x04 \x01(\fR\x05value\x12\x16\n" +
+	"\x06number\x18\x05 \x01(\x04R\x06number\"z\n" +
+	"\x05Field\x12\x15\n" +
+	"\x11FIELD_UNSPECIFIED\x10\x00\x12\x0f\n" +
+	"\vFIELD_VALUE\x10\x01\x12\x12\n" +
+	"\x0eFIELD_REVISION\x10\x02\x12\x11\n" +
+	"\rFIELD_CREATED\x10\x03\x12\x11\n" +
+	"\rFIELD_VERSION\x10\x04\x12\x0f\n" +
+	"\vFIELD_LEASE\x10\x05\"\x85\x01\n" +
+	"\n" +
+	"Comparison\x12\x1a\n" +
+	"\x16COMPARISON_UNSPECIFIED\x10\x00\x12\x14\n" +
+	"\x10COMPARISON_EQUAL\x10\x01\x12\x18\n" +
+	"\x14COMPARISON_NOT_EQUAL\x10\x02\x12\x13\n" +
+	"\x0fCOMPARISON_LESS\x10\x03\x12\x16\n" +
+	"\x12COMPARISON_GREATER\x10\x04\"\x92\x03\n" +
+	"\x04KVOp\x12&\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x12.quorate.KVOp.KindR\x04kind\x12$\n" +
+	"\x04keys\x18\x02 \x01(\v2\x10.quorate.KVRangeR\x04keys\x12\x14\n" +
+	"\x05value\x18\x03 \x01(\fR\x05value\x12\x14\n" +
+	"\x05lease\x18\x04 \x01(\x04R\x05lease\x12\x1a\n" +
+	"\bprevious\x18\x05 \x01(\bR\bprevious\x12\x1a\n" +
+	"\brevision\x18\x06 \x01(\x04R\brevision\x12\x14\n" +
+	"\x05limit\x18\a \x01(\rR\x05limit\x12\x18\n" +
+	"\areverse\x18\b \x01(\bR\areverse\x12\x1b\n" +
+	"\tkeys_only\x18\t \x01(\bR\bkeysOnly\x12 \n" +
+	"\x03txn\x18\n" +
+	" \x01(\v2\x0e.quorate.KVTxnR\x03txn\"i\n" +
+	"\x04Kind\x12\x14\n" +
+	"\x10KIND_UNSPECIFIED\x10\x00\x12\x0e\n" +
+	"\n" +
+	"KIND_RANGE\x10\x01\x12\x0e\n" +
+	"\n" +
+	"KIND_COUNT\x10\x02\x12\f\n" +
+	"\bKIND_PUT\x10\x03\x12\x0f\n" +
+	"\vKIND_DELETE\x10\x04\x12\f\n" +
+	"\bKIND_TXN\x10\x05\"\xaf\x01\n" +
+	"\tKVOutcome\x12*\n" +
+	"\aentries\x18\x01 \x03(\v2\x10.quorate.KVEntryR\aentries\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x12\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\x12\x1c\n" +
+	"\tsucceeded\x18\x04 \x01(\bR\tsucceeded\x12.\n" +
+	"\boutcomes\x18\x05 \x03(\v2\x12.quorate.KVOutcomeR\boutcomes\"f\n" +
+	"\x06KVTrim\x12\x12\n" +
+	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x14\n" +
+	"\x05floor\x18\x02 \x01(\x04R\x05floor\x122\n" +
+	"\tretention\x18\x03 \x01(\v2\x14.quorate.KVRetentionR\tretention\"B\n" +
+	"\vKVRetention\x12\x1d\n" +
+	"\n" +
+	"age_millis\x18\x01 \x01(\x03R\tageMillis\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\"1\n" +
 	"\aKVFence\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
-	"\x05token\x18\x02 \x01(\x04R\x05token\"&\n" +
+	"\x05token\x18\x02 \x01(\x04R\x05token\"T\n" +
 	"\bKVResult\x12\x1a\n" +
-	"\brevision\x18\x01 \x01(\x04R\brevision\"\x85\x02\n" +
+	"\brevision\x18\x01 \x01(\x04R\brevision\x12,\n" +
+	"\aoutcome\x18\x02 \x01(\v2\x12.quorate.KVOutcomeR\aoutcome\"q\n" +
+	"\x06KVHead\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x1f\n" +
+	"\vhas_history\x18\x02 \x01(\bR\n" +
+	"hasHistory\x12\x14\n" +
+	"\x05floor\x18\x03 \x01(\x04R\x05floor\x12\x14\n" +
+	"\x05bytes\x18\x04 \x01(\x04R\x05bytes\"w\n" +
+	"\bKVChange\x12\x1a\n" +
+	"\bprevious\x18\x01 \x01(\fR\bprevious\x12\x18\n" +
+	"\adeleted\x18\x02 \x01(\bR\adeleted\x12\x1f\n" +
+	"\vended_lease\x18\x03 \x01(\x04R\n" +
+	"endedLease\x12\x14\n" +
+	"\x05order\x18\x04 \x01(\rR\x05order\"\xee\x01\n" +
+	"\n" +
+	"KVTrimming\x122\n" +
+	"\tretention\x18\x01 \x01(\v2\x14.quorate.KVRetentionR\tretention\x12%\n" +
+	"\x05marks\x18\x02 \x03(\v2\x0f.quorate.KVMarkR\x05marks\x12\x12\n" +
+	"\x04next\x18\x03 \x01(\fR\x04next\x12#\n" +
+	"\runerased_from\x18\x04 \x01(\fR\funerasedFrom\x12%\n" +
+	"\x0eunerased_bytes\x18\x05 \x01(\x04R\runerasedBytes\x12%\n" +
+	"\x0eerased_through\x18\x06 \x01(\x04R\rerasedThrough\"8\n" +
+	"\x06KVMark\x12\x12\n" +
+	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x04R\brevision\"d\n" +
+	"\tKVHistory\x12#\n" +
+	"\x04head\x18\x01 \x01(\v2\x0f.quorate.KVHeadR\x04head\x122\n" +
+	"\tretention\x18\x02 \x01(\v2\x14.quorate.KVRetentionR\tretention\"\xf9\x02\n" +
 	"\aKVQuery\x12)\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x15.quorate.KVQuery.KindR\x04kind\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12\x14\n" +
@@ -870,39 +2120,54 @@ const file_quorate_kv_proto_rawDesc = "" +
 	"\x05limit\x18\x04 \x01(\rR\x05limit\x12\x14\n" +
 	"\x05lease\x18\x05 \x01(\x04R\x05lease\x12\x19\n" +
 	"\bplace_of\x18\x06 \x01(\fR\aplaceOf\x12\x14\n" +
-	"\x05front\x18\a \x01(\rR\x05front\"J\n" +
+	"\x05front\x18\a \x01(\rR\x05front\x12\x1a\n" +
+	"\brevision\x18\b \x01(\x04R\brevision\x12 \n" +
+	"\x03txn\x18\t \x01(\v2\x0e.quorate.KVTxnR\x03txn\x12\x14\n" +
+	"\x05paged\x18\n" +
+	" \x01(\bR\x05paged\"j\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bKIND_GET\x10\x01\x12\r\n" +
 	"\tKIND_LIST\x10\x02\x12\x0f\n" +
-	"\vKIND_LEASED\x10\x03\"d\n" +
+	"\vKIND_LEASED\x10\x03\x12\f\n" +
+	"\bKIND_TXN\x10\x04\x12\x10\n" +
+	"\fKIND_HISTORY\x10\x05\"\x84\x01\n" +
 	"\x06KVPage\x12*\n" +
 	"\aentries\x18\x01 \x03(\v2\x10.quorate.KVEntryR\aentries\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\x12\x1a\n" +
-	"\brevision\x18\x03 \x01(\x04R\brevision\"^\n" +
+	"\brevision\x18\x03 \x01(\x04R\brevision\x12\x1e\n" +
+	"\n" +
+	"repeatable\x18\x04 \x01(\bR\n" +
+	"repeatable\"z\n" +
 	"\aKVWatch\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12\x19\n" +
 	"\x05after\x18\x02 \x01(\x04H\x00R\x05after\x88\x01\x01\x12\x16\n" +
-	"\x06queued\x18\x03 \x01(\bR\x06queuedB\b\n" +
+	"\x06queued\x18\x03 \x01(\bR\x06queued\x12\x1a\n" +
+	"\bprevious\x18\x04 \x01(\bR\bpreviousB\b\n" +
 	"\x06_after\"N\n" +
 	"\bKVEvents\x12(\n" +
 	"\x06events\x18\x01 \x03(\v2\x10.quorate.KVEventR\x06events\x12\x18\n" +
-	"\athrough\x18\x02 \x01(\x04R\athrough\"p\n" +
+	"\athrough\x18\x02 \x01(\x04R\athrough\"\xa2\x01\n" +
 	"\aKVEvent\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x16\n" +
 	"\x06record\x18\x03 \x01(\fR\x06record\x12\x1f\n" +
 	"\vended_lease\x18\x04 \x01(\x04R\n" +
-	"endedLease\"g\n" +
+	"endedLease\x12\x14\n" +
+	"\x05order\x18\x05 \x01(\rR\x05order\x12\x1a\n" +
+	"\bprevious\x18\x06 \x01(\fR\bprevious\"g\n" +
 	"\aKVEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12)\n" +
 	"\x06record\x18\x02 \x01(\v2\x11.quorate.KVRecordR\x06record\x12\x1f\n" +
 	"\vby_observer\x18\x03 \x01(\bR\n" +
-	"byObserver\"R\n" +
+	"byObserver\"\x9e\x01\n" +
 	"\bKVRecord\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x14\n" +
 	"\x05lease\x18\x02 \x01(\x04R\x05lease\x12\x14\n" +
-	"\x05value\x18\x03 \x01(\fR\x05value\"$\n" +
+	"\x05value\x18\x03 \x01(\fR\x05value\x12\x18\n" +
+	"\acreated\x18\x04 \x01(\x04R\acreated\x12\x1a\n" +
+	"\brewrites\x18\x05 \x01(\x04R\brewrites\x12\x14\n" +
+	"\x05skips\x18\x06 \x03(\x04R\x05skips\"$\n" +
 	"\n" +
 	"KVCounters\x12\x16\n" +
 	"\x06leased\x18\x01 \x01(\x04R\x06leasedB0Z.github.com/quorate/quorate/internal/wireb\x06proto3"
@@ -919,35 +2184,70 @@ func file_quorate_kv_proto_rawDescGZIP() []byte {
 	return file_quorate_kv_proto_rawDescData
 }
 
-var file_quorate_kv_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_quorate_kv_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_quorate_kv_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_quorate_kv_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_quorate_kv_proto_goTypes = []any{
-	(KVCommand_Kind)(0), // 0: quorate.KVCommand.Kind
-	(KVQuery_Kind)(0),   // 1: quorate.KVQuery.Kind
-	(*KVCommand)(nil),   // 2: quorate.KVCommand
-	(*KVFence)(nil),     // 3: quorate.KVFence
-	(*KVResult)(nil),    // 4: quorate.KVResult
-	(*KVQuery)(nil),     // 5: quorate.KVQuery
-	(*KVPage)(nil),      // 6: quorate.KVPage
-	(*KVWatch)(nil),     // 7: quorate.KVWatch
-	(*KVEvents)(nil),    // 8: quorate.KVEvents
-	(*KVEvent)(nil),     // 9: quorate.KVEvent
-	(*KVEntry)(nil),     // 10: quorate.KVEntry
-	(*KVRecord)(nil),    // 11: quorate.KVRecord
-	(*KVCounters)(nil),  // 12: quorate.KVCounters
+	(KVCommand_Kind)(0),         // 0: quorate.KVCommand.Kind
+	(KVCondition_Field)(0),      // 1: quorate.KVCondition.Field
+	(KVCondition_Comparison)(0), // 2: quorate.KVCondition.Comparison
+	(KVOp_Kind)(0),              // 3: quorate.KVOp.Kind
+	(KVQuery_Kind)(0),           // 4: quorate.KVQuery.Kind
+	(*KVCommand)(nil),           // 5: quorate.KVCommand
+	(*KVRange)(nil),             // 6: quorate.KVRange
+	(*KVTxn)(nil),               // 7: quorate.KVTxn
+	(*KVCondition)(nil),         // 8: quorate.KVCondition
+	(*KVOp)(nil),                // 9: quorate.KVOp
+	(*KVOutcome)(nil),           // 10: quorate.KVOutcome
+	(*KVTrim)(nil),              // 11: quorate.KVTrim
+	(*KVRetention)(nil),         // 12: quorate.KVRetention
+	(*KVFence)(nil),             // 13: quorate.KVFence
+	(*KVResult)(nil),            // 14: quorate.KVResult
+	(*KVHead)(nil),              // 15: quorate.KVHead
+	(*KVChange)(nil),            // 16: quorate.KVChange
+	(*KVTrimming)(nil),          // 17: quorate.KVTrimming
+	(*KVMark)(nil),              // 18: quorate.KVMark
+	(*KVHistory)(nil),           // 19: quorate.KVHistory
+	(*KVQuery)(nil),             // 20: quorate.KVQuery
+	(*KVPage)(nil),              // 21: quorate.KVPage
+	(*KVWatch)(nil),             // 22: quorate.KVWatch
+	(*KVEvents)(nil),            // 23: quorate.KVEvents
+	(*KVEvent)(nil),             // 24: quorate.KVEvent
+	(*KVEntry)(nil),             // 25: quorate.KVEntry
+	(*KVRecord)(nil),            // 26: quorate.KVRecord
+	(*KVCounters)(nil),          // 27: quorate.KVCounters
 }
 var file_quorate_kv_proto_depIdxs = []int32{
 	0,  // 0: quorate.KVCommand.kind:type_name -> quorate.KVCommand.Kind
-	3,  // 1: quorate.KVCommand.fence:type_name -> quorate.KVFence
-	1,  // 2: quorate.KVQuery.kind:type_name -> quorate.KVQuery.Kind
-	10, // 3: quorate.KVPage.entries:type_name -> quorate.KVEntry
-	9,  // 4: quorate.KVEvents.events:type_name -> quorate.KVEvent
-	11, // 5: quorate.KVEntry.record:type_name -> quorate.KVRecord
-	6,  // [6:6] is the sub-list for method output_type
-	6,  // [6:6] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	13, // 1: quorate.KVCommand.fence:type_name -> quorate.KVFence
+	7,  // 2: quorate.KVCommand.txn:type_name -> quorate.KVTxn
+	11, // 3: quorate.KVCommand.trim:type_name -> quorate.KVTrim
+	8,  // 4: quorate.KVTxn.conditions:type_name -> quorate.KVCondition
+	9,  // 5: quorate.KVTxn.then:type_name -> quorate.KVOp
+	9,  // 6: quorate.KVTxn.otherwise:type_name -> quorate.KVOp
+	6,  // 7: quorate.KVCondition.keys:type_name -> quorate.KVRange
+	1,  // 8: quorate.KVCondition.field:type_name -> quorate.KVCondition.Field
+	2,  // 9: quorate.KVCondition.comparison:type_name -> quorate.KVCondition.Comparison
+	3,  // 10: quorate.KVOp.kind:type_name -> quorate.KVOp.Kind
+	6,  // 11: quorate.KVOp.keys:type_name -> quorate.KVRange
+	7,  // 12: quorate.KVOp.txn:type_name -> quorate.KVTxn
+	25, // 13: quorate.KVOutcome.entries:type_name -> quorate.KVEntry
+	10, // 14: quorate.KVOutcome.outcomes:type_name -> quorate.KVOutcome
+	12, // 15: quorate.KVTrim.retention:type_name -> quorate.KVRetention
+	10, // 16: quorate.KVResult.outcome:type_name -> quorate.KVOutcome
+	12, // 17: quorate.KVTrimming.retention:type_name -> quorate.KVRetention
+	18, // 18: quorate.KVTrimming.marks:type_name -> quorate.KVMark
+	15, // 19: quorate.KVHistory.head:type_name -> quorate.KVHead
+	12, // 20: quorate.KVHistory.retention:type_name -> quorate.KVRetention
+	4,  // 21: quorate.KVQuery.kind:type_name -> quorate.KVQuery.Kind
+	7,  // 22: quorate.KVQuery.txn:type_name -> quorate.KVTxn
+	25, // 23: quorate.KVPage.entries:type_name -> quorate.KVEntry
+	24, // 24: quorate.KVEvents.events:type_name -> quorate.KVEvent
+	26, // 25: quorate.KVEntry.record:type_name -> quorate.KVRecord
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_quorate_kv_proto_init() }
@@ -956,14 +2256,15 @@ func file_quorate_kv_proto_init() {
 		return
 	}
 	file_quorate_kv_proto_msgTypes[0].OneofWrappers = []any{}
-	file_quorate_kv_proto_msgTypes[5].OneofWrappers = []any{}
+	file_quorate_kv_proto_msgTypes[1].OneofWrappers = []any{}
+	file_quorate_kv_proto_msgTypes[17].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quorate_kv_proto_rawDesc), len(file_quorate_kv_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   11,
+			NumEnums:      5,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

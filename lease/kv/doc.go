@@ -1,4 +1,4 @@
-// Package kv is a small replicated key-value store whose keys can be attached to leases.
+// Package kv is a replicated key-value store whose keys can be attached to leases.
 //
 // Import it for the types, options and errors of the [Manager] that a node or a
 // client hands out.
@@ -8,17 +8,24 @@
 // any bytes, within [MaxKeyBytes] and [MaxValueBytes], and keys are ordered
 // bytewise.
 //
-// # Conditions
+// # Conditions and transactions
 //
 // [IfRevision] and [IfAbsent] make a put or a delete a compare-and-swap, and
 // [WithFence] makes it depend on a lock still being held. A write whose condition
-// fails changes nothing.
+// fails changes nothing. [Manager.Txn] compares, reads and writes many keys at once.
+//
+// # History
+//
+// Every change has a revision, and the cluster keeps the recent ones on disk, by its
+// [Retention]. [AtRevision] reads the past. So a value that has been replaced or deleted
+// stays readable, and in backups, for that long. One command can add 64 MiB to the history. If the
+// keys on a lease are larger, its end drops the history before it.
 //
 // # Watching
 //
 // [Manager.Watch] yields every change under a prefix, in order, or fails with
-// [ErrHistoryGone]. It never leaves a gap. To keep a copy of some keys, read them
-// with [Manager.Pages] and watch [After] the pages' revision.
+// [ErrHistoryGone]. It never leaves a gap. [Manager.Mirror] uses it to keep a copy of
+// a prefix in memory.
 //
 // # Keys on leases
 //

@@ -7,8 +7,10 @@ import (
 
 // The limits. An error for going past one matches raftnode.ErrLimit.
 const (
-	MaxKeyBytes   = kvproto.MaxKeyBytes   // The longest key has 4 KiB. The shortest has one byte.
-	MaxValueBytes = kvproto.MaxValueBytes // The longest value has 1 MiB. A value may be empty.
+	MaxKeyBytes    = kvproto.MaxKeyBytes    // The longest key has 4 KiB. The shortest has one byte.
+	MaxValueBytes  = kvproto.MaxValueBytes  // The longest value has 1 MiB. A value may be empty.
+	MaxTxnOps      = kvproto.MaxTxnOps      // A transaction has up to 1,000 conditions and operations in all.
+	MaxDeletedKeys = kvproto.MaxDeletedKeys // It deletes up to 10,000 keys.
 )
 
 var (
@@ -22,7 +24,10 @@ var (
 	// writer has lost its lock.
 	ErrFenced = rsm.NewError("kv-fenced", "the fencing token is out of date")
 
-	// ErrHistoryGone means that a watch cannot deliver every change since its
-	// revision. List the keys again, and watch from there.
+	// ErrHistoryGone means that a read or a watch needs a revision that the [Retention] no longer
+	// keeps. List the keys again, and watch from there.
 	ErrHistoryGone = kvproto.ErrHistoryGone
+
+	// ErrFutureRevision means that a read asks for a revision past the latest.
+	ErrFutureRevision = kvproto.ErrFutureRevision
 )

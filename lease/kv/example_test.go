@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"strconv"
+	"time"
 
 	"github.com/quorate/quorate/lease/kv"
 )
@@ -13,8 +14,8 @@ import (
 // keys stands for node.KV() or client.KV().
 var keys *kv.Manager
 
-// A copy of some keys is kept exact by listing them and watching from there, and by
-// starting again if the watch falls too far behind.
+// A listing and a watch from its revision together miss no change. A [kv.Mirror] does this for a
+// program that only needs the keys as they are.
 func ExampleManager_Watch() {
 	follow := func(ctx context.Context) error {
 		addresses := map[string]string{}
@@ -67,4 +68,70 @@ func ExampleIfRevision() {
 			log.Fatal(err)
 		}
 	}
+}
+
+// A job moves from one list to another, unless another worker has taken it.
+func ExampleManager_Txn() {
+	ctx := context.Background()
+	job, err := keys.Get(ctx, "queued/17")
+	if err != nil {
+		log.Fatal(err)
+	}
+	result, err := keys.Txn(ctx, kv.Txn{
+		If:   []kv.Condition{kv.Key(job.Key).Revision(kv.Equal, job.Revision), kv.Key("paused").Absent()},
+		Then: []kv.Op{kv.Delete{Keys: kv.Key(job.Key)}, kv.Put{Key: "running/17", Value: job.Value}},
+		Else: []kv.Op{kv.Count{Keys: kv.Prefix("queued/")}},
+	})
+	switch {
+	case err != nil:
+		log.Fatal(err)
+	case result.Succeeded:
+		fmt.Println("taken at revision", result.Revision)
+	default:
+		fmt.Println("not taken; still queued:", result.Results[0].Count)
+	}
+}
+
+func ExampleManager_Range() {
+	page, err := keys.Range(context.Background(), kv.Range{Keys: kv.Prefix("audit/"), Reverse: true, Limit: 10})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println("the last ten:", page.Entries, "and more:", page.More)
+}
+
+func ExampleAtRevision() {
+	ctx := context.Background()
+	now, err := keys.Get(ctx, "config")
+	if err != nil {
+		log.Fatal(err)
+	}
+	before, err := keys.Get(ctx, "config", kv.AtRevision(now.Revision-1))
+	fmt.Println("the version before:", before, err)
+}
+
+func ExampleManager_DeleteInBatches() {
+	deleted, err := keys.DeleteInBatches(context.Background(), kv.Between("log/2025", "log/2026"))
+	fmt.Println(deleted, err)
+}
+
+func ExampleManager_Mirror() {
+	mirror, err := keys.Mirror(context.Background(), "svc/web/")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer mirror.Close()
+	for {
+		changed := mirror.Changed()
+		fmt.Println(mirror.Page().Entries, "may be out of date:", mirror.Err())
+		select {
+		case <-changed:
+		case <-mirror.Done():
+			return
+		}
+	}
+}
+
+func ExampleManager_SetRetention() {
+	fmt.Println(keys.SetRetention(context.Background(), kv.Retention{Age: 24 * time.Hour, Bytes: 1 << 30}))
 }

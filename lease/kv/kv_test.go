@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -14,7 +12,6 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
-	"pgregory.net/rapid"
 
 	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
@@ -51,8 +48,39 @@ func newStore(t failer) *store {
 	log, err := rsmtest.New(nil)
 	must(t, err)
 	s := &store{Manager: kvsvc.NewManager(log), t: t, log: log, leases: leasesvc.NewManager(log)}
+	s.setProtocol(wire.Protocol)
 	s.restart()
 	return s
+}
+
+func (s *store) setProtocol(to uint32) {
+	must(s.t, s.log.State().Set(rsm.StoredKey(rsm.Core, []byte(rsm.VersionsKey)), rsm.Encode(&wire.Versions{Protocol: to})))
+}
+
+// trim runs the leader's trimmer, at the given time, until it has nothing more to do.
+func (s *store) trim(now time.Time) (steps int) {
+	task, event := s.service.Lead(rsm.Leadership{})[0], rsm.TaskEvent(rsm.StateChanged{})
+	for ; ; steps, event = steps+1, (rsm.RequestDone{}) {
+		effects, err := task.Step(rsm.Moment{Time: now}, event)
+		if must(s.t, err); effects.Request == nil {
+			return steps
+		}
+		must(s.t, s.log.Commit(s.log.Step(rsm.Command{Service: rsm.KV, Body: effects.Request.Command}))[0].Err)
+	}
+}
+
+func (s *store) history() kv.History {
+	h, err := s.History(context.Background())
+	must(s.t, err)
+	return h
+}
+
+// stored counts the records of the key service whose keys start with one of the given letters.
+func (s *store) stored(spaces string) (n int) {
+	for key := range rsm.NewView(s.log.State(), rsm.KV, 0).Prefix(nil) {
+		n += strings.Count(spaces, string(key[:1]))
+	}
+	return n
 }
 
 func (s *store) restart() {
@@ -93,134 +121,13 @@ func putOf(key string, value []byte, id lease.ID) []byte {
 	return encode(&wire.KVCommand{Kind: wire.KVCommand_KIND_PUT, Key: []byte(key), Value: value, Lease: uint64(id)})
 }
 
+func txnOf(ops ...*wire.KVOp) []byte {
+	return encode(&wire.KVCommand{Kind: wire.KVCommand_KIND_TXN, Txn: &wire.KVTxn{Then: ops}})
+}
+
 func deleteOf(key string) []byte {
 	return encode(&wire.KVCommand{Kind: wire.KVCommand_KIND_DELETE, Key: []byte(key)})
 }
-
-// trial is a store, with a map that models it.
-type trial struct {
-	*store
-	want     map[string]kv.Entry
-	live     map[lease.ID]bool
-	revision uint64
-}
-
-func newTrial(t *rapid.T) *trial {
-	tr := &trial{store: newStore(t), want: map[string]kv.Entry{}, live: map[lease.ID]bool{}}
-	for range 3 {
-		tr.live[tr.grant(lease.MaxTTL)] = true
-	}
-	return tr
-}
-
-var (
-	anyKey   = rapid.SampledFrom([]string{"a", "a\x00", "a/1", "a\xff", "b", "\xff", "\xff\xff"})
-	anyLease = rapid.SampledFrom([]lease.ID{0, 0, 1, 2, 3, 4})
-)
-
-func (tr *trial) wrote(t *rapid.T, revision uint64, err, want error) bool {
-	if !errors.Is(err, want) || err != nil && !errors.Is(err, rsm.ErrNotApplied) || err == nil && revision <= tr.revision {
-		t.Fatalf("got revision %d after %d, and %v; want %v", revision, tr.revision, err, want)
-	}
-	tr.revision = max(tr.revision, revision)
-	return err == nil
-}
-
-func (tr *trial) put(t *rapid.T) {
-	key, id := anyKey.Draw(t, "key"), anyLease.Draw(t, "lease")
-	value := rapid.SampledFrom([][]byte{nil, []byte("x"), {0xff, 0}}).Draw(t, "value")
-	var want error
-	if id != 0 && !tr.live[id] {
-		want = lease.ErrNotFound
-	}
-	if revision, err := tr.Put(t.Context(), key, value, kv.WithLease(id)); tr.wrote(t, revision, err, want) {
-		tr.want[key] = kv.Entry{Key: key, Value: value, Revision: revision, Lease: id}
-	}
-}
-
-func (tr *trial) delete(t *rapid.T) {
-	key := anyKey.Draw(t, "key")
-	var want error
-	if _, ok := tr.want[key]; !ok {
-		want = kv.ErrNotFound
-	}
-	revision, err := tr.Delete(t.Context(), key)
-	tr.wrote(t, revision, err, want)
-	delete(tr.want, key)
-}
-
-func (tr *trial) revoke(t *rapid.T) {
-	if id := anyLease.Draw(t, "lease"); tr.live[id] {
-		must(t, tr.leases.Revoke(t.Context(), id))
-		delete(tr.live, id)
-		maps.DeleteFunc(tr.want, func(_ string, e kv.Entry) bool { return e.Lease == id })
-	}
-}
-
-// undo runs a put that is rejected after it has done its work.
-func (tr *trial) undo(t *rapid.T) {
-	command := putOf(anyKey.Draw(t, "key"), nil, anyLease.Draw(t, "lease"))
-	tr.log.Commit(rsmtest.Step{Service: rsm.KV, Apply: func(tx *rsm.Tx) ([]byte, error) {
-		if _, err := tr.service.Apply(tx, command); err != nil {
-			return nil, err
-		}
-		return nil, rsm.Reject(errors.New("on second thoughts, no"))
-	}})
-}
-
-func (tr *trial) check(t *rapid.T) {
-	key := anyKey.Draw(t, "key")
-	want, exists := tr.want[key]
-	if got, err := tr.Get(t.Context(), key); errors.Is(err, kv.ErrNotFound) == exists || !reflect.DeepEqual(got, want) {
-		t.Fatalf("Get(%q) = %+v, %v; want %+v", key, got, err, want)
-	}
-	for _, prefix := range []string{"", key} {
-		var want []kv.Entry
-		for _, key := range slices.Sorted(maps.Keys(tr.want)) {
-			if strings.HasPrefix(key, prefix) {
-				want = append(want, tr.want[key])
-			}
-		}
-		if got, err := tr.List(t.Context(), prefix); err != nil || !reflect.DeepEqual(got, want) {
-			t.Fatalf("List(%q) = %+v, %v; want %+v", prefix, got, err, want)
-		}
-	}
-}
-
-func TestStoreAgreesWithAMap(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		tr := newTrial(t)
-		t.Repeat(map[string]func(*rapid.T){
-			"put":       tr.put,
-			"put again": tr.put,
-			"delete":    tr.delete,
-			"revoke":    tr.revoke,
-			"undo":      tr.undo,
-			"restart":   func(*rapid.T) { tr.restart() },
-			"":          tr.check,
-		})
-		for id := range tr.live {
-			must(t, tr.leases.Revoke(t.Context(), id))
-		}
-		maps.DeleteFunc(tr.want, func(_ string, e kv.Entry) bool { return e.Lease != 0 })
-		tr.check(t)
-		// Beside the keys only the two services' counters and the revision may be left.
-		if records := tr.log.State().Len(); records > len(tr.want)+3 {
-			t.Fatalf("the state has %d records for %d keys", records, len(tr.want))
-		}
-		if err := tr.try(brokenDisk{}, putOf("a", nil, 0)); err != nil {
-			t.Fatalf("a put read the state although no key has a lease: %v", err)
-		}
-	})
-}
-
-// brokenDisk fails every read.
-type brokenDisk struct{}
-
-var errDisk = errors.New("the disk is broken")
-
-func (brokenDisk) Get([]byte) ([]byte, bool, error)                 { return nil, false, errDisk }
-func (brokenDisk) Scan(_, _ []byte, _ func(_, _ []byte) bool) error { return errDisk }
 
 func TestKeyOfAnOverdueLeaseStaysUntilTheLeaseEnds(t *testing.T) {
 	bubble.Run(t, func(t *testing.T) {
@@ -335,8 +242,11 @@ func TestInputPastALimitNeverReachesTheLog(t *testing.T) {
 
 // commandsOfANewerBuild are ones that this build must refuse whole, not apply in part.
 func commandsOfANewerBuild() [][]byte {
+	newerRange := &wire.KVRange{}
+	newerRange.ProtoReflect().SetUnknown(protowire.AppendVarint(protowire.AppendTag(nil, 99, protowire.VarintType), 1))
 	return [][]byte{
-		encode(&wire.KVCommand{Kind: 3, Key: []byte("a")}),
+		encode(&wire.KVCommand{Kind: 99, Key: []byte("a")}),
+		txnOf(&wire.KVOp{Kind: wire.KVOp_KIND_TXN, Txn: &wire.KVTxn{Otherwise: []*wire.KVOp{{Kind: wire.KVOp_KIND_COUNT, Keys: newerRange}}}}),
 		protowire.AppendVarint(protowire.AppendTag(putOf("a", nil, 0), 99, protowire.VarintType), 1),
 		protowire.AppendBytes(protowire.AppendTag(putOf("a", nil, 0), 6, protowire.BytesType),
 			protowire.AppendVarint(protowire.AppendTag(encode(&wire.KVFence{Key: []byte("a"), Token: 1}), 99, protowire.VarintType), 1)),
@@ -379,13 +289,15 @@ func FuzzCheckedCommandNeverStopsTheNode(f *testing.F) {
 	for _, seed := range append(commandsOfANewerBuild(), putOf("a", []byte("x"), 0), putOf("b", nil, 1), putOf("a", nil, 9), deleteOf("a")) {
 		f.Add(seed)
 	}
+	f.Add(txnOf(&wire.KVOp{Kind: wire.KVOp_KIND_DELETE, Keys: &wire.KVRange{}, Previous: true}, &wire.KVOp{Kind: wire.KVOp_KIND_RANGE, Keys: &wire.KVRange{}, Revision: 1}))
+	f.Add(encode(&wire.KVCommand{Kind: wire.KVCommand_KIND_TRIM, Trim: &wire.KVTrim{Floor: 2}}))
 	f.Fuzz(func(t *testing.T, input []byte) {
 		s := newStore(t)
 		id := s.grant(time.Hour)
 		s.put("a", nil, id)
 		rsmtest.Describe(s.service, input)
 		if _, err := s.log.Query(t.Context(), rsm.Query{Service: rsm.KV, Body: input}); err != nil &&
-			!errors.Is(err, rsm.ErrInvalid) && !errors.Is(err, rsm.ErrLimit) {
+			!errors.Is(err, rsm.ErrInvalid) && !errors.Is(err, rsm.ErrLimit) && !errors.Is(err, kv.ErrFutureRevision) {
 			t.Fatalf("as a query: %v", err)
 		}
 		if rsmtest.CheckRemote(s.service, input) != nil {
@@ -426,7 +338,7 @@ func benchmarkApplyPut(b *testing.B, s *store) {
 		position++
 		if i == 0 {
 			s.service.Committed(0)
-			t = rsm.Begin(brokenDisk{})
+			t = rsm.Begin(s.log.State())
 		}
 		_, err := t.Run(rsm.KV, rsm.Stamp{Position: position}, func(tx *rsm.Tx) ([]byte, error) { return s.service.Apply(tx, commands[i]) })
 		if err != nil {

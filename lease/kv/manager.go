@@ -1,6 +1,7 @@
 package kv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,10 @@ type Entry struct {
 	// grow, over all keys, and are not consecutive.
 	Revision uint64
 
+	// Created is the revision of the put that created the key. Version is 1 then, and grows by one
+	// with each later put. A key that v0.1.0 wrote counts as created at its last put.
+	Created, Version uint64
+
 	// Lease is the lease that the key is attached to, or zero.
 	Lease lease.ID
 }
@@ -29,9 +34,12 @@ type Page struct {
 	// Entries are in key order.
 	Entries []Entry
 
-	// Revision is the store's latest revision when the listing began, and is the same on all the
-	// listing's pages. A watch [After] it yields every change that the listing may have missed.
+	// Revision is the one at which the listing shows the keys. A watch [After] it yields exactly
+	// the changes since.
 	Revision uint64
+
+	// More says that there are further keys: on the next page, or past a [Range]'s Limit.
+	More bool
 }
 
 // Manager reads and writes keys. It is safe for concurrent use.
@@ -43,7 +51,7 @@ type Manager kvproto.Client
 func (m *Manager) client() *kvproto.Client { return (*kvproto.Client)(m) }
 
 // errOlderPage ends a stale listing when a page comes from a server that is behind the first page's
-// revision. Such a page may lack changes that a watch from that revision would not yield either.
+// revision.
 var errOlderPage = errors.New("the stale listing moved to a server that is further behind: list again")
 
 // Put stores value under key, and returns the key's new revision. It replaces
@@ -51,25 +59,27 @@ var errOlderPage = errors.New("the stale listing moved to a server that is furth
 // afterwards. Put does not keep value.
 func (m *Manager) Put(ctx context.Context, key string, value []byte, options ...WriteOption) (revision uint64, err error) {
 	w := write{command: wire.KVCommand{Kind: wire.KVCommand_KIND_PUT, Key: []byte(key), Value: value}}
-	if revision, err = m.propose(ctx, &w, options); err != nil {
+	result, err := m.propose(ctx, &w, options)
+	if err != nil {
 		return 0, fmt.Errorf("put %s: %w", kvproto.Quote(key), err)
 	}
-	return revision, nil
+	return result.GetRevision(), nil
 }
 
 // Delete removes key, and returns the revision at which it did. If there is no
 // such key, the error is [ErrNotFound].
 func (m *Manager) Delete(ctx context.Context, key string, options ...WriteOption) (revision uint64, err error) {
 	w := write{command: wire.KVCommand{Kind: wire.KVCommand_KIND_DELETE, Key: []byte(key)}}
-	if revision, err = m.propose(ctx, &w, options); err != nil {
+	result, err := m.propose(ctx, &w, options)
+	if err != nil {
 		return 0, fmt.Errorf("delete %s: %w", kvproto.Quote(key), err)
 	}
-	return revision, nil
+	return result.GetRevision(), nil
 }
 
 // Get returns key's entry, or [ErrNotFound].
 func (m *Manager) Get(ctx context.Context, key string, options ...ReadOption) (Entry, error) {
-	page, err := m.query(ctx, &wire.KVQuery{Kind: wire.KVQuery_KIND_GET, Key: []byte(key)}, options)
+	page, err := m.query(ctx, &wire.KVQuery{Kind: wire.KVQuery_KIND_GET, Key: []byte(key)}, readOptionsOf(options))
 	if err == nil && len(page.GetEntries()) == 0 {
 		err = ErrNotFound
 	}
@@ -80,33 +90,39 @@ func (m *Manager) Get(ctx context.Context, key string, options ...ReadOption) (E
 	return entryOf(e.GetKey(), e.GetRecord()), nil
 }
 
-// List returns the entries whose keys start with prefix, in key order. The empty
-// prefix lists them all. It gathers the pages of [Manager.Pages].
+// List returns the entries whose keys start with prefix, in key order, as of one revision. The
+// empty prefix lists them all. It gathers the pages of [Manager.Pages].
 func (m *Manager) List(ctx context.Context, prefix string, options ...ReadOption) ([]Entry, error) {
-	var entries []Entry
-	for page, err := range m.Pages(ctx, prefix, options...) {
-		if err != nil {
-			return nil, err
+	all, err := m.listAll(ctx, prefix, options)
+	return all.Entries, err
+}
+
+func (m *Manager) listAll(ctx context.Context, prefix string, options []ReadOption) (Page, error) {
+	return retryIfTrimmed(readOptionsOf(options).revision, func() (all Page, _ error) {
+		for page, err := range m.Pages(ctx, prefix, options...) {
+			if err != nil {
+				return Page{}, err
+			}
+			all.Entries, all.Revision = append(all.Entries, page.Entries...), page.Revision
 		}
-		entries = append(entries, page.Entries...)
-	}
-	return entries, nil
+		return all, nil
+	})
 }
 
 // Pages yields the entries whose keys start with prefix, in key order, fetching
 // each page when the loop asks for it. There is always a first page, if only an
 // empty one. An error is the last thing yielded.
 //
-// A page has up to 10,000 entries or 3 MiB, and shows a single moment. Over several
-// pages no key appears twice, and every key that exists throughout appears, but one
-// that is put or deleted meanwhile may or may not.
+// A page has up to 10,000 entries or 3 MiB. All the pages show one revision, so a loop that
+// outlasts the [Retention] fails with [ErrHistoryGone]. While a server of v0.1.0 is a member there is
+// no history, and a key that changes during the listing may be shown either way.
 func (m *Manager) Pages(ctx context.Context, prefix string, options ...ReadOption) iter.Seq2[Page, error] {
 	return func(yield func(Page, error) bool) {
-		query := &wire.KVQuery{Kind: wire.KVQuery_KIND_LIST, Key: []byte(prefix)}
+		query, o := &wire.KVQuery{Kind: wire.KVQuery_KIND_LIST, Key: []byte(prefix)}, readOptionsOf(options)
 		var revision uint64
 		for {
-			answer, err := m.query(ctx, query, options)
-			if err == nil && answer.GetRevision() < revision {
+			answer, err := m.query(ctx, query, o)
+			if query.After != nil && (err == nil && answer.GetRevision() < revision || errors.Is(err, ErrFutureRevision)) {
 				err = errOlderPage
 			}
 			if err != nil {
@@ -114,35 +130,39 @@ func (m *Manager) Pages(ctx context.Context, prefix string, options ...ReadOptio
 				return
 			}
 			if query.After == nil {
-				revision = answer.GetRevision()
+				if revision = answer.GetRevision(); answer.GetRepeatable() {
+					o.revision = revision
+				}
 			}
-			page := Page{Entries: make([]Entry, len(answer.GetEntries())), Revision: revision}
-			for i, e := range answer.GetEntries() {
-				page.Entries[i], query.After = entryOf(e.GetKey(), e.GetRecord()), e.GetKey()
-			}
-			if !yield(page, nil) || !answer.GetMore() {
+			entries := answer.GetEntries()
+			if !yield(Page{appendEntries(make([]Entry, 0, len(entries)), entries), revision, answer.GetMore()}, nil) || !answer.GetMore() {
 				return
 			}
+			query.After = entries[len(entries)-1].GetKey()
 		}
 	}
 }
 
-func (m *Manager) propose(ctx context.Context, w *write, options []WriteOption) (revision uint64, err error) {
-	for _, option := range options {
-		option(w)
-	}
+func (m *Manager) propose(ctx context.Context, w *write, options []WriteOption) (*wire.KVResult, error) {
+	w.with(options)
 	return m.client().Propose(ctx, &w.command, w.idempotencyKey)
 }
 
-func (m *Manager) query(ctx context.Context, query *wire.KVQuery, options []ReadOption) (*wire.KVPage, error) {
-	var o readOptions
-	for _, option := range options {
-		option(&o)
-	}
-	query.Limit = o.pageSize
+func (m *Manager) query(ctx context.Context, query *wire.KVQuery, o readOptions) (*wire.KVPage, error) {
+	query.Limit, query.Revision = o.pageSize, o.revision
 	return m.client().Query(ctx, query, o.stale)
 }
 
+func appendEntries(entries []Entry, more []*wire.KVEntry) []Entry {
+	for _, e := range more {
+		entries = append(entries, entryOf(e.GetKey(), e.GetRecord()))
+	}
+	return entries
+}
+
 func entryOf(key []byte, r *wire.KVRecord) Entry {
-	return Entry{Key: string(key), Value: r.GetValue(), Revision: r.GetRevision(), Lease: lease.ID(r.GetLease())}
+	return Entry{
+		Key: string(key), Value: r.GetValue(), Revision: r.GetRevision(), Lease: lease.ID(r.GetLease()),
+		Created: cmp.Or(r.GetCreated(), r.GetRevision()), Version: r.GetRewrites() + 1,
+	}
 }

@@ -6,12 +6,19 @@ import (
 	"github.com/quorate/quorate/lease"
 )
 
-// WriteOption changes what [Manager.Put] and [Manager.Delete] do.
+// WriteOption changes what a write does.
 type WriteOption func(*write)
 
 type write struct {
 	command        wire.KVCommand
 	idempotencyKey string
+}
+
+func (w *write) with(options []WriteOption) *write {
+	for _, option := range options {
+		option(w)
+	}
+	return w
 }
 
 // WithLease attaches the key of a put to a lease, so that it is deleted when the lease
@@ -55,12 +62,26 @@ func WithIdempotencyKey(name string) WriteOption {
 	return func(w *write) { w.idempotencyKey = name }
 }
 
-// ReadOption changes what [Manager.Get], [Manager.List] and [Manager.Pages] do.
+// ReadOption changes what a read does.
 type ReadOption func(*readOptions)
 
 type readOptions struct {
 	stale    bool
 	pageSize uint32
+	revision uint64
+}
+
+func readOptionsOf(options []ReadOption) (o readOptions) {
+	for _, option := range options {
+		option(&o)
+	}
+	return o
+}
+
+// AtRevision reads the keys as they were just after a revision. That may be any number from
+// [History.Oldest] to the latest, whether or not a change has it. Zero is the present.
+func AtRevision(revision uint64) ReadOption {
+	return func(o *readOptions) { o.revision = revision }
 }
 
 // Stale answers from whatever the node that is asked has applied. Such a read
@@ -78,7 +99,15 @@ func PageSize(n int) ReadOption {
 // WatchOption changes what [Manager.Watch] does.
 type WatchOption func(*watchOptions)
 
-type watchOptions struct{ after *uint64 }
+type watchOptions struct {
+	after    *uint64
+	previous bool
+}
+
+// WithPrevious fills in [Event.Previous].
+func WithPrevious() WatchOption {
+	return func(o *watchOptions) { o.previous = true }
+}
 
 // After starts a watch with the first change after a revision, which may come from
 // a write, an [Entry], a [Page] or an [Update], on any node or client of the cluster.

@@ -1,6 +1,7 @@
 package kv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,9 +29,12 @@ const (
 // Event is a change to one key.
 type Event struct {
 	Type EventType
-	// For a delete, Entry has no Value, its Revision is that of the delete, and
+	// For a delete, Entry has no Value, Created or Version, its Revision is that of the delete, and
 	// its Lease is the one whose end deleted the key, or zero.
 	Entry
+	// Previous is, for a watch [WithPrevious], the entry that the change replaced. It is nil if there
+	// was none, and for the end of a lease whose keys and values were over 64 MiB.
+	Previous *Entry
 }
 
 // Update is one step of a watch.
@@ -40,7 +44,7 @@ type Update struct {
 	Revision uint64
 
 	// Events are all the changes under the prefix at Revision, which are never split over two
-	// updates. There can be several if the end of a lease deleted keys. There are none in an update
+	// updates. A transaction or the end of a lease can make several. There are none in an update
 	// that only reports progress or an interruption.
 	Events []Event
 
@@ -58,16 +62,16 @@ type Update struct {
 // update has no events, and says that the watch is open. The watch continues automatically
 // after a change of leader or of server.
 //
-// Each node keeps the last 8 MiB of changes to all keys, and none from before its
-// start or its last snapshot. A watch that needs an older one, because it was
-// resumed too late or read too slowly, fails with [ErrHistoryGone].
+// It also continues across restarts and snapshots. A watch that needs a change which the
+// [Retention] no longer keeps, because it was resumed too late or read too slowly, fails with
+// [ErrHistoryGone].
 func (m *Manager) Watch(ctx context.Context, prefix string, options ...WatchOption) iter.Seq2[Update, error] {
 	var o watchOptions
 	for _, option := range options {
 		option(&o)
 	}
 	return func(yield func(Update, error) bool) {
-		r := reader{conn: m.client().Conn(), request: wire.KVWatch{Prefix: []byte(prefix), After: o.after}, yield: yield}
+		r := reader{conn: m.client().Conn(), request: wire.KVWatch{Prefix: []byte(prefix), After: o.after, Previous: o.previous}, yield: yield}
 		err := kvproto.ValidatePrefix(r.request.GetPrefix())
 		if err == nil {
 			err = r.follow(ctx)
@@ -115,23 +119,27 @@ func (r *reader) follow(ctx context.Context) error {
 // stream reads one stream. If that breaks in the middle of a revision, the events
 // received for it are dropped, and the next stream sends them all again.
 func (r *reader) stream(ctx context.Context) error {
-	var held []Event
+	var held []*wire.KVEvent
 	for answer, err := range r.conn.Watch(ctx, rsm.Watch{Service: rsm.KV, Body: rsm.Encode(&r.request)}) {
 		if err != nil {
 			return err
 		}
-		var through uint64
-		if held, through, err = decodeEvents(held, answer); err != nil {
-			return err
+		var message wire.KVEvents
+		if proto.Unmarshal(answer, &message) != nil {
+			return leaseproto.ErrBadAnswer
 		}
-		for len(held) > 0 && held[0].Revision <= through {
+		through := message.GetThrough()
+		held, message.Events = append(held, message.GetEvents()...), nil
+		for len(held) > 0 && held[0].GetRevision() <= through {
 			n := 1
-			for n < len(held) && held[n].Revision == held[0].Revision {
+			for n < len(held) && held[n].GetRevision() == held[0].GetRevision() {
 				n++
 			}
-			// The events are moved out of held, so that they can be freed while the caller is still
-			// in its loop.
-			events := slices.Clone(held[:n])
+			events, err := decodeEvents(held[:n])
+			if err != nil {
+				return err
+			}
+			// The encoded events can be freed while the caller is still in its loop.
 			clear(held[:n])
 			if held = held[n:]; len(held) == 0 {
 				held = nil
@@ -152,22 +160,23 @@ func (r *reader) deliver(revision uint64, events []Event) (reading bool) {
 	return r.yield(Update{Revision: revision, Events: events}, nil)
 }
 
-// decodeEvents appends the events of a message.
-func decodeEvents(events []Event, answer []byte) (_ []Event, through uint64, err error) {
-	var message wire.KVEvents
-	if proto.Unmarshal(answer, &message) != nil {
-		return nil, 0, leaseproto.ErrBadAnswer
-	}
-	for _, e := range message.GetEvents() {
-		if len(e.GetRecord()) == 0 {
-			events = append(events, Event{EventDelete, Entry{Key: string(e.GetKey()), Revision: e.GetRevision(), Lease: lease.ID(e.GetEndedLease())}})
-			continue
+// decodeEvents returns the events of one revision, in the order in which they were made.
+func decodeEvents(encoded []*wire.KVEvent) ([]Event, error) {
+	slices.SortStableFunc(encoded, func(a, b *wire.KVEvent) int { return cmp.Compare(a.GetOrder(), b.GetOrder()) })
+	events := make([]Event, len(encoded))
+	for i, e := range encoded {
+		var record, previous wire.KVRecord
+		if proto.Unmarshal(e.GetRecord(), &record) != nil || proto.Unmarshal(e.GetPrevious(), &previous) != nil {
+			return nil, leaseproto.ErrBadAnswer
 		}
-		var record wire.KVRecord
-		if proto.Unmarshal(e.GetRecord(), &record) != nil {
-			return nil, 0, leaseproto.ErrBadAnswer
+		if len(e.GetRecord()) > 0 {
+			events[i] = Event{Type: EventPut, Entry: entryOf(e.GetKey(), &record)}
+		} else {
+			events[i] = Event{Type: EventDelete, Entry: Entry{Key: string(e.GetKey()), Revision: e.GetRevision(), Lease: lease.ID(e.GetEndedLease())}}
 		}
-		events = append(events, Event{EventPut, entryOf(e.GetKey(), &record)})
+		if len(e.GetPrevious()) > 0 {
+			events[i].Previous = new(entryOf(e.GetKey(), &previous))
+		}
 	}
-	return events, message.GetThrough(), nil
+	return events, nil
 }

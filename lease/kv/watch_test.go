@@ -13,8 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"pgregory.net/rapid"
-
 	"github.com/quorate/quorate/internal/bubble"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/lease/kv"
@@ -83,7 +81,7 @@ func (c cursor) fails(want error) {
 	}
 }
 
-// flood writes more than the history holds.
+// flood writes more than a node keeps in memory for its watchers.
 func (s *store) flood(key string) {
 	for range 10 {
 		s.put(key, make([]byte, kv.MaxValueBytes), 0)
@@ -95,77 +93,12 @@ func (s *store) reload() {
 	must(s.t, s.log.Restart(map[rsm.ServiceID]rsm.Service{rsm.KV: s.service}))
 }
 
-// mirror is a copy of a prefix, kept by a listing and a watch.
-type mirror struct {
-	cursor
-	prefix   string
-	entries  map[string]kv.Entry
-	revision uint64
-}
-
-// catchUp reads through the given revision.
-func (m *mirror) catchUp(revision uint64) {
-	for m.revision < revision {
-		u := m.next()
-		if u.Revision <= m.revision {
-			m.t.Fatalf("revision %d follows %d", u.Revision, m.revision)
-		}
-		m.revision = u.Revision
-		for _, e := range u.Events {
-			_, had := m.entries[e.Key]
-			if e.Revision != u.Revision || e.Type == kv.EventDelete && !had {
-				m.t.Fatalf("%+v, in an update at %d, to %v", e, u.Revision, m.entries)
-			}
-			if delete(m.entries, e.Key); e.Type == kv.EventPut {
-				m.entries[e.Key] = e.Entry
-			}
-		}
-	}
-}
-
-func (s *store) page(prefix string) kv.Page {
-	for page, err := range s.Pages(context.Background(), prefix) {
-		must(s.t, err)
-		return page
-	}
-	s.t.Fatalf("the listing has no page")
-	return kv.Page{}
-}
-
 func byKey(entries []kv.Entry) map[string]kv.Entry {
 	m := map[string]kv.Entry{}
 	for _, e := range entries {
 		m[e.Key] = e
 	}
 	return m
-}
-
-func TestListingAndWatchKeepAnExactCopy(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		rapid.SyncTest(t, func(t *rapid.T) {
-			tr := newTrial(t)
-			var mirrors []*mirror
-			t.Repeat(map[string]func(*rapid.T){
-				"put": tr.put, "put again": tr.put, "delete": tr.delete, "revoke": tr.revoke, "undo": tr.undo,
-				"list": func(t *rapid.T) {
-					prefix := rapid.SampledFrom([]string{"", "a", "a/", "b", "\xff"}).Draw(t, "prefix")
-					page := tr.page(prefix)
-					mirrors = append(mirrors, &mirror{prefix: prefix, entries: byKey(page.Entries), revision: page.Revision})
-				},
-				"compare": func(t *rapid.T) {
-					for _, m := range mirrors {
-						if m.pull == nil || rapid.Bool().Draw(t, "resume") {
-							m.cursor = tr.watch(t, m.prefix, kv.After(m.revision)).started()
-						}
-						page := tr.page(m.prefix)
-						if m.catchUp(page.Revision); !reflect.DeepEqual(m.entries, byKey(page.Entries)) {
-							t.Fatalf("the copy of %q is %v, want %v", m.prefix, m.entries, page.Entries)
-						}
-					}
-				},
-			})
-		})
-	})
 }
 
 func TestWatchAfterAPagedListingHasWhatThePagesMissed(t *testing.T) {
@@ -230,7 +163,7 @@ func TestRevisionArrivesWholeWhenTheStreamBreaksInItsMiddle(t *testing.T) {
 	}
 }
 
-func TestRevisionLargerThanTheHistoryReachesAWatcherThatKeepsUp(t *testing.T) {
+func TestRevisionLargerThanTheRecentChangesReachesAWatcherThatKeepsUp(t *testing.T) {
 	const keys = 2200
 	s := newStore(t)
 	id := s.grant(time.Hour)
@@ -249,13 +182,15 @@ func TestWatchPastTheHistoryFails(t *testing.T) {
 	s.put("k", nil, 0)
 	first := s.revision(t, "k")
 	s.flood("other")
+	must(t, s.TrimHistory(t.Context(), first+1))
 	s.watch(t, "k", kv.After(first)).fails(kv.ErrHistoryGone)
 	s.watch(t, "k", kv.After(s.revision(t, "other")+1)).fails(kv.ErrHistoryGone)
 	s.watch(t, strings.Repeat("k", kv.MaxKeyBytes+1)).fails(rsm.ErrLimit)
 }
 
-func TestWatchResumesAfterARestartOnlyIfItMissedNothing(t *testing.T) {
+func TestWithNoHistoryAWatchResumesAfterARestartOnlyIfItMissedNothing(t *testing.T) {
 	s := newStore(t)
+	s.setProtocol(1)
 	id := s.grant(time.Hour)
 	s.put("k", nil, id)
 	put := s.revision(t, "k")
@@ -278,7 +213,9 @@ func TestWatchCannotSleepThroughALoadedState(t *testing.T) {
 	s.put("k", nil, 0)
 	s.service = service
 	s.reload()
-	w.fails(kv.ErrHistoryGone)
+	if e := w.events(); len(e) != 1 || e[0].Key != "k" {
+		t.Errorf("got %+v", e)
+	}
 }
 
 func TestQuietPrefixOutlastsOtherKeysTraffic(t *testing.T) {
@@ -306,17 +243,25 @@ func heap() int {
 	return int(m.HeapAlloc)
 }
 
-func TestStalledWatchersHoldLittleAndAreToldOfTheGap(t *testing.T) {
+func TestStalledWatchersHoldLittleAndGoOnFromTheHistory(t *testing.T) {
 	s := newStore(t)
+	must(t, s.SetRetention(t.Context(), kv.Retention{Bytes: 12 << 20}))
 	before := heap()
 	var stalled []cursor
 	for range 100 {
 		stalled = append(stalled, s.watch(t, "k").started())
 	}
-	for range 10 {
-		s.flood("k")
+	s.flood("k")
+	for want := range uint64(10) {
+		if e := stalled[0].events()[0]; e.Version != want+1 || len(e.Value) != kv.MaxValueBytes {
+			t.Fatalf("got version %d with %d bytes, want version %d", e.Version, len(e.Value), want+1)
+		}
 	}
-	if grown := heap() - before; grown > 16<<20 {
+	for range 9 {
+		s.flood("k")
+		s.trim(time.Now())
+	}
+	if grown := heap() - before; grown > 28<<20 { // The test's state is in memory, with its history.
 		t.Errorf("after 100 MiB of puts the heap has grown by %d MiB", grown>>20)
 	}
 	for _, w := range stalled {

@@ -123,8 +123,9 @@ type brokenDisk struct{}
 
 var errDisk = errors.New("the disk is broken")
 
-func (brokenDisk) Get([]byte) ([]byte, bool, error)                 { return nil, false, errDisk }
-func (brokenDisk) Scan(_, _ []byte, _ func(_, _ []byte) bool) error { return errDisk }
+func (brokenDisk) Get([]byte) ([]byte, bool, error)                     { return nil, false, errDisk }
+func (brokenDisk) Scan(_, _ []byte, _ func(_, _ []byte) bool) error     { return errDisk }
+func (brokenDisk) ScanBack(_, _ []byte, _ func(_, _ []byte) bool) error { return errDisk }
 
 func TestGrantReadsNothingEvenStraightAfterLoad(t *testing.T) {
 	r := newReplica(t)

@@ -88,7 +88,7 @@ func FuzzReads(f *testing.F) {
 		ctx, stop := context.WithCancel(t.Context())
 		stop()
 		_, queryErr := c.service.Query(rsm.NewView(c.log.State(), rsm.Membership, 0), request)
-		watchErr := c.service.Watch(ctx, request, nil, func([]byte) error { return nil })
+		watchErr := c.service.Watch(ctx, request, nil, nil, func([]byte) error { return nil })
 		if memory(c.service) != before {
 			t.Errorf("a read changed the state (%v, %v)", queryErr, watchErr)
 		}

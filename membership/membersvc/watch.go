@@ -26,7 +26,7 @@ const (
 
 // Watch implements [rsm.Watcher]. It streams the changes of the roster, the status of one
 // operation, or the probes of one observer.
-func (s *Service) Watch(ctx context.Context, request []byte, turn *quota.Turn, send func([]byte) error) error {
+func (s *Service) Watch(ctx context.Context, request []byte, _ rsm.ReadState, turn *quota.Turn, send func([]byte) error) error {
 	var w wire.MembershipWatch
 	if err := proto.Unmarshal(request, &w); err != nil {
 		return rsm.Errorf(rsm.ErrInvalid, "the membership watch does not decode: %w", err)

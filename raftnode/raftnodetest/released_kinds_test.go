@@ -21,7 +21,7 @@ import (
 // a command's result, which is returned without being decoded.
 var neverStored = strings.Fields(`
 	quorate/peer.proto quorate/client.proto quorate/rpc.proto BackupRequest Server
-	KVQuery KVPage KVWatch KVEvents KVEvent KVEntry LeaseResult LeaseQuery
+	KVQuery KVPage KVWatch KVEvents KVEvent KVEntry KVResult KVOutcome KVHistory LeaseResult LeaseQuery
 	MembershipQuery MembershipRefs MembershipSafety MembershipStatus MembershipStatuses MembershipRoster MembershipMember
 	MembershipTarget MembershipWatch MembershipPosition MembershipEvents MembershipEvent
 	ObserverAdmission ObserverRenewal ObserverCall`)
@@ -35,6 +35,8 @@ var unheld = map[protoreflect.FullName]protoreflect.FieldNumber{
 	"quorate.Cursor.dropped_result": 8,
 	// It takes an entry that writes 16 MiB.
 	"quorate.Cursor.ahead": 6,
+	// It is set only between two steps of trimming.
+	"quorate.KVTrimming.unerased_bytes": 5,
 	// They are set only while a seat is being removed.
 	"quorate.MembershipSeatRecord.outgoing": 8, "quorate.MembershipSeatRecord.abandoned": 11,
 }

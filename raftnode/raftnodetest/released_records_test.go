@@ -35,7 +35,7 @@ var recordMessages = map[string]proto.Message{
 
 	"lease a": &wire.LeaseAttachment{}, "lease c": &wire.LeaseCounters{}, "lease l": &wire.LeaseRecord{},
 
-	"kv c": &wire.KVCounters{}, "kv k": &wire.KVRecord{}, "kv r": &wire.KVResult{},
+	"kv c": &wire.KVCounters{}, "kv k": &wire.KVRecord{}, "kv r": &wire.KVHead{}, "kv h": &wire.KVChange{}, "kv t": &wire.KVTrimming{},
 }
 
 var commandMessages = map[rsm.ServiceID]proto.Message{

@@ -115,7 +115,9 @@ func tellStory(t *testing.T) fstest.MapFS {
 		s.foundAndRecover()
 		s.changeMembers()
 		s.observe(observerDir)
+		s.trim()
 		s.store()
+		s.transact()
 		s.end()
 	})
 	for _, file := range sure(os.ReadDir(observerDir)) {
@@ -283,6 +285,35 @@ func (s story) store() {
 	}
 	if _, err := node.Propose(ctx, []byte("atlas"), raftnode.WithIdempotencyKey("refuse once")); !errors.Is(err, raftnode.ErrNotApplied) {
 		s.t.Fatalf("a second atlas: %v", err)
+	}
+}
+
+// trim leaves a mark on the history, and a floor above its start.
+func (s story) trim() {
+	ctx, keys := patient(s.t), s.Node("a").KV()
+	for range 4 {
+		sure(keys.Put(ctx, "busy", nil))
+	}
+	s.check(keys.SetRetention(ctx, kv.Retention{Age: 16 * time.Second}))
+	time.Sleep(2 * time.Second)
+	s.check(keys.SetRetention(ctx, kv.Retention{Age: 1000 * time.Hour, Bytes: 1 << 30}))
+	s.check(keys.TrimHistory(ctx, sure(keys.History(ctx)).Latest-2))
+}
+
+func (s story) transact() {
+	ctx, keys := patient(s.t), s.Node("a").KV()
+	busy, held := kv.Key("busy"), sure(keys.Get(ctx, "leased"))
+	sure(keys.Txn(ctx, kv.Txn{
+		If: []kv.Condition{
+			busy.Value(kv.NotEqual, []byte("x")), busy.Revision(kv.Less, held.Revision), busy.Created(kv.Greater, 1), busy.Exists(), busy.Lease(kv.Equal, 0),
+		},
+		Then: []kv.Op{kv.Put{Key: "t/1", Value: []byte("one"), Lease: held.Lease, Previous: true}, kv.Txn{Then: []kv.Op{kv.Put{Key: "t/2"}}}},
+		Else: []kv.Op{kv.Range{Keys: kv.From("a"), Limit: 1, Reverse: true, KeysOnly: true, Revision: held.Revision}, kv.Count{Keys: busy}},
+	}))
+	sure(keys.DeleteInBatches(ctx, kv.Prefix("t/")))
+	sure(keys.Delete(ctx, "busy"))
+	for range 17 { // That is enough versions for a skip pointer.
+		sure(keys.Put(ctx, "fenced", nil))
 	}
 }
 

@@ -4,6 +4,7 @@ package rsmtest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -155,7 +156,13 @@ func (l *Log) Query(_ context.Context, query rsm.Query) ([]byte, error) {
 func (l *Log) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, error] {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return rsm.Stream(ctx, l.services[watch.Service], watch)
+	return rsm.Stream(ctx, l.services[watch.Service], func(read func(*rsm.View) error) error {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		view := l.view(watch.Service)
+		err := read(view)
+		return cmp.Or(view.Err(), err)
+	}, watch)
 }
 
 // Transfer implements [rsm.Conn]. It always fails, since there is no other voter.

@@ -2,6 +2,7 @@ package rsmtest
 
 import (
 	"bytes"
+	"iter"
 	"maps"
 	"slices"
 )
@@ -26,12 +27,26 @@ func (s *State) Get(key []byte) ([]byte, bool, error) {
 
 // Scan implements [rsm.Reader].
 func (s *State) Scan(lower, upper []byte, visit func(key, value []byte) bool) error {
+	return s.visit(slices.All(s.between(lower, upper)), visit)
+}
+
+// ScanBack implements [rsm.Reader].
+func (s *State) ScanBack(lower, upper []byte, visit func(key, value []byte) bool) error {
+	return s.visit(slices.Backward(s.between(lower, upper)), visit)
+}
+
+func (s *State) between(lower, upper []byte) []string {
 	if s.keys == nil {
 		s.keys = slices.Sorted(maps.Keys(s.values))
 	}
 	from, _ := slices.BinarySearch(s.keys, string(lower))
-	for _, key := range s.keys[from:] {
-		if key >= string(upper) || !visit([]byte(key), s.values[key]) {
+	to, _ := slices.BinarySearch(s.keys, string(upper))
+	return s.keys[from:max(from, to)]
+}
+
+func (s *State) visit(keys iter.Seq2[int, string], visit func(key, value []byte) bool) error {
+	for _, key := range keys {
+		if !visit([]byte(key), s.values[key]) {
 			break
 		}
 	}

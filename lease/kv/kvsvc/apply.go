@@ -17,26 +17,29 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	if err := kvproto.ValidateCommand(c); err != nil {
 		return nil, rsm.Reject(err)
 	}
-	if err := s.checkConditions(tx, c); err != nil {
+	err := s.checkConditions(tx, c)
+	if err != nil {
 		return nil, err
 	}
-	key := c.GetKey()
-	from := s.leaseOf(tx, key)
-	var stored []byte
-	if c.GetKind() == wire.KVCommand_KIND_PUT {
-		s.record.Revision, s.record.Lease, s.record.Value = tx.Stamp().Position, c.GetLease(), c.GetValue()
-		stored = rsm.Encode(&s.record)
-		tx.Set(s.stateKey(recordSpace, key), stored)
-	} else if _, found := tx.Get(s.stateKey(recordSpace, key)); found {
-		tx.Delete(s.stateKey(recordSpace, key))
-	} else {
-		return nil, rsm.Reject(kv.ErrNotFound)
+	switch key := c.GetKey(); c.GetKind() {
+	case wire.KVCommand_KIND_TXN:
+		return s.applyTxn(tx, c.GetTxn())
+	case wire.KVCommand_KIND_TRIM:
+		return nil, s.applyTrim(tx, c.GetTrim())
+	case wire.KVCommand_KIND_PUT:
+		err = s.put(tx, key, s.read(tx, key), c.GetValue(), lease.ID(c.GetLease()))
+	default:
+		previous := s.read(tx, key)
+		if previous == nil {
+			return nil, rsm.Reject(kv.ErrNotFound)
+		}
+		err = s.delete(tx, key, previous)
 	}
-	if err := s.relink(tx, key, from, lease.ID(c.GetLease())); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	s.addChange(tx, change{key: key, record: stored})
-	return s.writeRevision(tx), nil
+	s.result.Revision = tx.Stamp().Position
+	return rsm.Encode(&s.result), nil
 }
 
 // checkConditions rejects a command whose conditions do not hold. For a command that has none it
@@ -67,31 +70,60 @@ func (s *Service) revisionOf(tx *rsm.Tx, key []byte) uint64 {
 	return decodeRecord(&tx.View, key, stored).GetRevision()
 }
 
-// addChange records a change of the running command for the watchers. It keeps c's slices without
-// copying them.
-func (s *Service) addChange(tx *rsm.Tx, c change) {
-	c.revision = tx.Stamp().Position
-	s.changes = append(s.changes, c)
-	tx.OnUndo(s.undo)
+// read returns the encoded record of key, or nil.
+func (s *Service) read(tx *rsm.Tx, key []byte) []byte {
+	stored, _ := tx.Get(s.stateKey(recordSpace, key))
+	return stored
 }
 
-// writeRevision stores the running command's position as the latest revision. A listing reports
-// that revision, and after a restart it tells whether a watcher has missed changes. The stored
-// bytes are also the command's result.
-func (s *Service) writeRevision(tx *rsm.Tx) []byte {
-	s.result.Revision = tx.Stamp().Position
-	result := rsm.Encode(&s.result)
-	tx.Set(s.stateKey(revisionSpace, nil), result)
-	return result
+// put replaces previous, the encoded record of key, if any. It keeps key and previous.
+func (s *Service) put(tx *rsm.Tx, key, previous, value []byte, id lease.ID) error {
+	s.beginChange(tx)
+	old, next := decodeInto(&s.old, &tx.View, key, previous), &s.next
+	next.Revision, next.Lease, next.Value = tx.Stamp().Position, uint64(id), value
+	if next.Created, next.Rewrites, next.Skips = 0, 0, next.GetSkips()[:0]; previous != nil && s.head.GetHasHistory() {
+		succeed(next, old)
+	}
+	stored := rsm.Encode(next)
+	tx.Set(s.stateKey(recordSpace, key), stored)
+	s.addChange(change{key: key, record: stored, previous: previous})
+	return s.reattach(tx, key, lease.ID(old.GetLease()), id)
+}
+
+// delete removes previous, the encoded record of key. It keeps key and previous.
+func (s *Service) delete(tx *rsm.Tx, key, previous []byte) error {
+	s.beginChange(tx)
+	tx.Delete(s.stateKey(recordSpace, key))
+	s.addChange(change{key: key, previous: previous})
+	return s.reattach(tx, key, lease.ID(decodeInto(&s.old, &tx.View, key, previous).GetLease()), 0)
+}
+
+// reattach detaches key from one lease and attaches it to another. Either may be zero.
+func (s *Service) reattach(tx *rsm.Tx, key []byte, from, to lease.ID) error {
+	// Attach is called even if the key keeps its lease, because it checks that the lease is live.
+	if to != 0 {
+		if err := s.leases.Attach(tx, to, key); err != nil {
+			return err
+		}
+	}
+	if from == to {
+		return nil
+	}
+	if s.writeLink(tx, key, from, to); from == 0 {
+		return nil
+	}
+	return s.leases.Detach(tx, from, key)
 }
 
 // leaseEnded deletes a key that was attached to a lease.
 func (s *Service) leaseEnded(tx *rsm.Tx, id lease.ID, key []byte) error {
-	key = tx.DeleteAndCopy(s.stateKey(recordSpace, key))[1:]
-	if n := len(s.changes); n == 0 || s.changes[n-1].revision != tx.Stamp().Position {
-		s.writeRevision(tx)
+	s.beginChange(tx)
+	var previous []byte
+	if s.running.weight <= maxCommandWeight {
+		previous = s.read(tx, key)
 	}
-	s.addChange(tx, change{key: key, endedLease: id})
+	key = tx.DeleteAndCopy(s.stateKey(recordSpace, key))[1:]
+	s.addChange(change{key: key, previous: previous, endedLease: id})
 	s.writeLink(tx, key, id, 0)
 	return nil
 }

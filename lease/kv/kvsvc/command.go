@@ -2,15 +2,12 @@ package kvsvc
 
 import (
 	"fmt"
-	"iter"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/lease"
-	"github.com/quorate/quorate/transport/auth"
 )
 
 // decodeCommand decodes body into c. It fails on a kind or a field that this build does not know.
@@ -19,11 +16,35 @@ func decodeCommand(body []byte, c *wire.KVCommand) error {
 	if err := rsm.Decode(body, "kv command", c); err != nil {
 		return err
 	}
-	known := c.GetKind() == wire.KVCommand_KIND_PUT || c.GetKind() == wire.KVCommand_KIND_DELETE
-	if fence := c.GetFence(); !known || fence != nil && len(fence.ProtoReflect().GetUnknown()) > 0 {
+	if c.GetKind() < wire.KVCommand_KIND_PUT || c.GetKind() > wire.KVCommand_KIND_TRIM || c.GetFence() != nil && unknown(c.GetFence()) ||
+		c.GetTrim() != nil && unknown(c.GetTrim(), c.GetTrim().GetRetention()) || c.GetTxn() != nil && unknownInTxn(c.GetTxn()) {
 		return rsm.UnknownForm("kv command")
 	}
 	return nil
+}
+
+// unknown reports whether any of the messages, which may be nil, has a field that this build does not know.
+func unknown(messages ...proto.Message) bool {
+	for _, m := range messages {
+		if len(m.ProtoReflect().GetUnknown()) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+func unknownInTxn(txn *wire.KVTxn) bool {
+	for op := range kvproto.Ops(txn) {
+		if unknown(op, op.GetKeys(), op.GetTxn()) {
+			return true
+		}
+	}
+	for c := range kvproto.Conditions(txn) {
+		if unknown(c, c.GetKeys()) {
+			return true
+		}
+	}
+	return unknown(txn)
 }
 
 // Inspect refuses a command that is malformed or past a limit.
@@ -32,49 +53,24 @@ func (*Service) Inspect(command []byte) (rsm.Inspection, error) {
 	if err := decodeCommand(command, &c); err != nil {
 		return rsm.Inspection{}, err
 	}
-	key := string(c.GetKey())
-	return rsm.Inspection{Access: rsm.Access{Action: auth.WriteKey, Key: key}, Reveals: c.GetFence().GetKey(), Describe: func() string {
-		if c.GetKind() == wire.KVCommand_KIND_DELETE {
-			return "delete " + kvproto.Quote(key)
-		}
-		return fmt.Sprintf("put %s (%d bytes)", kvproto.Quote(key), len(c.GetValue()))
-	}}, kvproto.ValidateCommand(&c)
+	in := rsm.Inspection{Access: commandAccess(&c), Reveals: c.GetFence().GetKey(), Describe: func() string { return describe(&c) }}
+	if c.GetKind() > wire.KVCommand_KIND_DELETE {
+		in.Protocol = historyProtocol
+	}
+	for op := range kvproto.Ops(c.GetTxn()) {
+		in.LargeResult = in.LargeResult || op.GetKind() == wire.KVOp_KIND_RANGE || op.GetPrevious()
+	}
+	return in, kvproto.ValidateCommand(&c)
 }
 
-// QueryAccess implements [rsm.Service].
-func (*Service) QueryAccess(query []byte) rsm.Access {
-	var q wire.KVQuery
-	if proto.Unmarshal(query, &q) != nil {
-		return rsm.Access{}
+func describe(c *wire.KVCommand) string {
+	switch key := kvproto.Quote(string(c.GetKey())); c.GetKind() {
+	case wire.KVCommand_KIND_PUT:
+		return fmt.Sprintf("put %s (%d bytes)", key, len(c.GetValue()))
+	case wire.KVCommand_KIND_DELETE:
+		return "delete " + key
+	case wire.KVCommand_KIND_TRIM:
+		return "trim the history"
 	}
-	switch q.GetKind() {
-	case wire.KVQuery_KIND_GET:
-		return rsm.Access{Action: auth.ReadKey, Key: string(q.GetKey())}
-	case wire.KVQuery_KIND_LIST:
-		return rsm.Access{Action: auth.ReadPrefix, Key: string(q.GetKey())}
-	case wire.KVQuery_KIND_LEASED:
-		return rsm.Access{Action: auth.Connect} // Each key of the answer is authorized separately.
-	default:
-		return rsm.Access{}
-	}
-}
-
-// WatchAccess implements [rsm.Watcher].
-func (*Service) WatchAccess(request []byte) rsm.Access {
-	var w wire.KVWatch
-	if proto.Unmarshal(request, &w) != nil {
-		return rsm.Access{}
-	}
-	return rsm.Access{Action: auth.ReadPrefix, Key: string(w.GetPrefix())}
-}
-
-// Affects implements [rsm.Affecter]. For a put that attaches its key to a lease, it yields the
-// references on that lease for which the caller needs permission. For any other command it yields
-// nothing.
-func (s *Service) Affects(view *rsm.View, command, caller []byte) iter.Seq[rsm.Reference] {
-	var c wire.KVCommand
-	if decodeCommand(command, &c) != nil || c.GetLease() == 0 {
-		return func(func(rsm.Reference) bool) {}
-	}
-	return s.leases.AffectedByPut(view, lease.ID(c.GetLease()), caller)
+	return "a transaction on " + kvproto.Quote(txnAccess(c.GetTxn()).Key)
 }

@@ -16,8 +16,8 @@ import (
 const progressInterval = time.Second
 
 // Watch streams the changes under a prefix.
-func (s *Service) Watch(ctx context.Context, request []byte, turn *quota.Turn, send func([]byte) error) error {
-	feed, err := s.OpenFeed(request)
+func (s *Service) Watch(ctx context.Context, request []byte, read rsm.ReadState, turn *quota.Turn, send func([]byte) error) error {
+	feed, err := s.OpenFeed(request, read)
 	if err != nil {
 		return err
 	}
@@ -49,19 +49,25 @@ func (s *Service) Watch(ctx context.Context, request []byte, turn *quota.Turn, s
 	return ctx.Err()
 }
 
-// Feed yields the messages of one watch, and never blocks. It is for one goroutine.
+// Feed yields the messages of one watch, and waits only for the disk. It is for one goroutine.
+//
+// It reads the history for as long as the reader is behind the recent changes, and then those.
 type Feed struct {
-	history *history
+	recent *recent
+	read   rsm.ReadState
+	// Watcher is nil until the feed has caught up. Until then it reads replay.
 	watcher *watcher
+	replay  replay
 	// sent is the revision through which the reader has every change. Opened says that it has had
 	// the first message, which tells it the revision that the watch starts after.
 	sent   uint64
 	opened bool
-	queued bool // See [wire.KVWatch.Queued].
+	// These are as in [wire.KVWatch].
+	queued, previous bool
 }
 
 // OpenFeed starts the watch that request asks for. The caller must close the result.
-func (s *Service) OpenFeed(request []byte) (*Feed, error) {
+func (s *Service) OpenFeed(request []byte, read rsm.ReadState) (*Feed, error) {
 	var r wire.KVWatch
 	if err := rsm.Decode(request, "kv watch", &r); err != nil {
 		return nil, err
@@ -72,11 +78,18 @@ func (s *Service) OpenFeed(request []byte) (*Feed, error) {
 	if r.GetQueued() && r.After != nil {
 		r.After = new(s.queues.unchangedThrough(r.GetPrefix(), r.GetAfter()))
 	}
-	w, start, err := s.history.subscribe(string(r.GetPrefix()), r.After)
+	start, err := s.recent.start(r.After)
 	if err != nil {
 		return nil, err
 	}
-	return &Feed{history: &s.history, watcher: w, sent: start, queued: r.GetQueued()}, nil
+	f := &Feed{recent: &s.recent, read: read, sent: start, queued: r.GetQueued(), previous: r.GetPrevious()}
+	if f.watcher = s.recent.subscribe(string(r.GetPrefix()), start); f.watcher == nil {
+		f.replay = newReplay(r.GetPrefix(), start)
+		if err := read(func(view *rsm.View) error { return f.replay.check(readHead(view)) }); err != nil {
+			return nil, err
+		}
+	}
+	return f, nil
 }
 
 // Next returns the next message, or nil if there is none for now.
@@ -89,19 +102,33 @@ func (f *Feed) Next() ([]byte, error) {
 func (f *Feed) next(room int) (message []byte, needs int, _ error) {
 	if !f.opened {
 		f.opened = true
-		return encodeChanges(nil, f.sent), 0, nil
+		return f.encode(nil), 0, nil
 	}
 	for {
-		switch b, err := f.history.read(f.watcher, room); {
+		switch b, err := f.nextBatch(room); {
 		case err != nil:
 			return nil, 0, err
 		case len(b.changes) > 0 || b.through > f.sent:
-			f.sent = b.through
-			return encodeChanges(b.changes, b.through), 0, nil
+			f.sent = max(f.sent, b.through)
+			return f.encode(b.changes), 0, nil
 		case !b.more:
 			return nil, b.needs, nil
 		}
 	}
+}
+
+func (f *Feed) nextBatch(room int) (b batch, err error) {
+	if f.watcher != nil {
+		return f.recent.read(f.watcher, room)
+	}
+	err = f.read(func(view *rsm.View) (err error) {
+		b, err = f.replay.read(view, room)
+		return err
+	})
+	if err == nil && !b.more && b.needs == 0 {
+		f.watcher, b.more = f.recent.subscribe(string(f.replay.prefix), b.through), true
+	}
+	return b, err
 }
 
 // Woken returns a channel that has a value when a key under the prefix has changed, or the watch
@@ -109,12 +136,16 @@ func (f *Feed) next(room int) (message []byte, needs int, _ error) {
 func (f *Feed) Woken() <-chan struct{} { return f.watcher.woken }
 
 // Close ends the watch.
-func (f *Feed) Close() { f.history.unsubscribe(f.watcher) }
+func (f *Feed) Close() {
+	if f.watcher != nil {
+		f.recent.unsubscribe(f.watcher)
+	}
+}
 
-func encodeChanges(changes []change, through uint64) []byte {
-	message := &wire.KVEvents{Events: make([]*wire.KVEvent, len(changes)), Through: through}
-	for i, c := range changes {
-		message.Events[i] = &wire.KVEvent{Key: c.key, Revision: c.revision, Record: c.record, EndedLease: uint64(c.endedLease)}
+func (f *Feed) encode(changes []change) []byte {
+	message := &wire.KVEvents{Events: make([]*wire.KVEvent, len(changes)), Through: f.sent}
+	for i := range changes {
+		message.Events[i] = changes[i].event(f.previous)
 	}
 	return rsm.Encode(message)
 }

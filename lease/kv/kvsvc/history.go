@@ -1,190 +1,222 @@
 package kvsvc
 
 import (
-	"sort"
-	"sync"
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"iter"
+	"slices"
 
+	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/lease"
-	"github.com/quorate/quorate/lease/kv"
+	"github.com/quorate/quorate/internal/wire"
 )
+
+// The history is an undo log: each change is stored under its revision, with the record that it
+// replaced. So a read of the present never meets an old version, a put adds one sequential write, and
+// the oldest history is deleted as a range.
+//
+// A key's past is found by following its revisions back from its present record. Skip pointers keep
+// that to a few dozen reads however often the key has changed. A key that has been deleted has no
+// record to start from, so deletions are also indexed by key.
+
+// historyProtocol is the protocol from which changes are recorded, and transactions allowed.
+const historyProtocol = 2
 
 const (
-	// historyBytes limits the memory of the recent changes that are kept for watchers. The latest
-	// transaction is kept whole even if it exceeds the limit, so that no transaction is too large
-	// to be watched.
-	historyBytes = 8 << 20
-	// changeOverhead is the memory of one change's slot in the ring, which may be half empty.
-	changeOverhead = 128
-
-	// One call of history.read looks at up to readChanges changes, and returns up to readBytes or
-	// a single larger change. readChanges bounds how long the applier can wait for the mutex, and
-	// readBytes the memory that a stalled watcher holds.
-	readChanges = 1024
-	readBytes   = 32 << 10
+	// changeFraming is what a stored change weighs besides its key and the record that it replaced.
+	changeFraming = 32
+	// skipFactor is how many times further each of a record's skips goes than the last.
+	skipFactor   = 16
+	revisionSize = 8
 )
 
-// change is one put or delete, as it is kept for watchers. Its slices are the ones that Apply
-// allocated, and do not point into the log entry. So keeping a change needs no copy, and keeps no
-// log entry in memory. The slices are never modified.
-type change struct {
-	revision   uint64
-	key        []byte
-	record     []byte // Nil for a delete.
-	endedLease lease.ID
+// storedWeight returns what a change counts for against the retention.
+func storedWeight(key, previous []byte, deleted bool) int {
+	if deleted {
+		return 2*(changeFraming+len(key)) + len(previous)
+	}
+	return changeFraming + len(key) + len(previous)
 }
 
-func (c *change) weight() int { return changeOverhead + cap(c.key) + cap(c.record) }
-
-// history is a ring buffer of the latest changes, which all watchers share.
-//
-// The applier appends to it. Each watcher reads from its own cursor, on its own goroutine.
-// Nothing is queued for a watcher, so one that stalls costs nothing, and later finds that its
-// cursor has dropped out of the ring. A watcher that has read every change under its prefix
-// is parked, with no cursor, until the applier appends another such change. So changes to
-// other keys neither wake it nor make it fall behind.
-type history struct {
-	mu sync.Mutex // Guards what follows, with the topics and watchers. Nobody blocks while holding it.
-
-	// Changes are numbered as they come. Those in [first, end) are in the ring,
-	// whose length is a power of two.
-	ring       []change
-	first, end uint64
-	bytes      int
-
-	// The ring has every change with a revision in (floor, latest].
-	floor, latest uint64
-	// resets counts the calls of reset, one for each time that the service loads a state. A watch
-	// ends when the count changes.
-	resets int
-
-	topics topics
+func changeKey(to []byte, revision uint64, key []byte) []byte {
+	return append(binary.BigEndian.AppendUint64(append(to, changeSpace), revision), key...)
 }
 
-func (h *history) at(n uint64) *change { return &h.ring[n&uint64(len(h.ring)-1)] }
+var changesEnd = []byte{changeSpace + 1}
 
-// reset empties the history and wakes the watchers, after the state has been loaded. Revision is
-// that of the state's latest change.
-func (h *history) reset(revision uint64) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.ring, h.first, h.bytes = nil, h.end, 0
-	h.floor, h.latest = revision, revision
-	h.resets++
-	for _, t := range h.topics.byPrefix {
-		t.wake(h.end)
-	}
+func splitChangeKey(stored []byte) (revision uint64, key []byte) {
+	return binary.BigEndian.Uint64(stored[1:]), stored[1+revisionSize:]
 }
 
-// publish appends the changes of one transaction.
-func (h *history) publish(changes []change) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for i := range changes {
-		h.bytes += changes[i].weight()
-	}
-	for ; h.bytes > historyBytes && h.first < h.end; h.first++ {
-		oldest := h.at(h.first)
-		h.bytes, h.floor = h.bytes-oldest.weight(), oldest.revision
-		*oldest = change{}
-	}
-	for _, c := range changes {
-		if h.end-h.first == uint64(len(h.ring)) {
-			h.grow()
+// In the index of deletions, a key is followed by endOfKey, and its zero bytes are escaped. That
+// keeps the order of the keys.
+var zero, escapedZero, endOfKey = []byte{0}, []byte{0, 0xff}, []byte{0, 0}
+
+// deletionBound returns the least stored key of any deletion of key, or of a greater one.
+func deletionBound(key []byte) []byte {
+	return slices.Concat([]byte{deletionSpace}, bytes.ReplaceAll(key, zero, escapedZero))
+}
+
+func deletionKey(key []byte, revision uint64) []byte {
+	return binary.BigEndian.AppendUint64(append(deletionBound(key), endOfKey...), revision)
+}
+
+func splitDeletionKey(stored []byte) (key []byte, revision uint64) {
+	end := len(stored) - revisionSize
+	return bytes.ReplaceAll(stored[1:end-len(endOfKey)], escapedZero, zero), binary.BigEndian.Uint64(stored[end:])
+}
+
+// succeed makes next the version that follows old.
+func succeed(next, old *wire.KVRecord) {
+	next.Created, next.Rewrites, next.Skips = created(old), old.GetRewrites()+1, append(next.GetSkips()[:0], old.GetSkips()...)
+	for i, n := 0, old.GetRewrites(); n > 0 && n%skipFactor == 0; i, n = i+1, n/skipFactor {
+		if i == len(next.GetSkips()) {
+			next.Skips = append(next.Skips, 0)
 		}
-		*h.at(h.end), h.latest = c, c.revision
-		h.topics.announce(c.key, h.end)
-		h.end++
+		next.Skips[i] = old.GetRevision()
 	}
 }
 
-func (h *history) grow() {
-	ring := make([]change, max(16, 2*len(h.ring)))
-	for n := h.first; n < h.end; n++ {
-		ring[n&uint64(len(ring)-1)] = *h.at(n)
-	}
-	h.ring = ring
+// moment reads the keys as they were at a revision. Its methods return encoded records, and nil for
+// a key that was absent.
+type moment struct {
+	view *rsm.View
+	// past is the revision, or zero for the present.
+	past uint64
 }
 
-// subscribe adds a watcher of the changes after a revision, or of future changes if after
-// is nil. It returns the revision that the watcher starts after.
-func (h *history) subscribe(prefix string, after *uint64) (*watcher, uint64, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	start := h.latest
-	if after != nil {
-		start = *after
+// momentAt returns the keys at a revision, of which zero is the present.
+func momentAt(view *rsm.View, revision uint64) (moment, error) {
+	if revision == 0 {
+		return moment{view: view}, nil
 	}
-	switch {
-	case start < h.floor:
-		return nil, 0, rsm.Errorf(kv.ErrHistoryGone,
-			"the changes after revision %d are no longer kept, only those after %d: list the keys again", start, h.floor)
-	case start > h.latest:
-		// The replica caught up before the watch began, so it is not merely behind.
-		return nil, 0, rsm.Errorf(kv.ErrHistoryGone,
-			"revision %d is unknown to this cluster, whose latest is %d: list the keys again", start, h.latest)
+	switch head := readHead(view); {
+	case revision > head.GetRevision():
+		return moment{}, rsm.Errorf(kvproto.ErrFutureRevision, "revision %d is past the latest, which is %d", revision, head.GetRevision())
+	case revision < floor(head):
+		return moment{}, rsm.Errorf(kvproto.ErrHistoryGone, "revision %d is no longer kept, only those from %d on", revision, floor(head))
+	case revision == head.GetRevision():
+		return moment{view: view}, nil
 	}
-	seen := sort.Search(int(h.end-h.first), func(i int) bool { return h.at(h.first+uint64(i)).revision > start })
-	w := &watcher{next: h.first + uint64(seen), resets: h.resets, woken: make(chan struct{}, 1)}
-	h.topics.add(prefix, w, h.end)
-	if w.next >= w.topic.end {
-		w.park()
-	}
-	return w, start, nil
+	return moment{view, revision}, nil
 }
 
-func (h *history) unsubscribe(w *watcher) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.topics.remove(w)
+func (m moment) get(key []byte) []byte {
+	stored, _ := m.view.Get(recordKey(key))
+	return m.rewind(key, stored)
 }
 
-var (
-	errReset   = rsm.Errorf(rsm.ErrInterrupted, "this node has loaded another state, as from a snapshot")
-	errTooSlow = rsm.Errorf(kv.ErrHistoryGone, "the watcher fell more than 8 MiB of changes behind: list the keys again")
-)
-
-// batch is what one call of history.read found.
-type batch struct {
-	changes []change
-	// through is the revision through which the watcher now has every change.
-	through uint64
-	// If more is false, the watcher is woken when there are further changes.
-	more bool
-	// needs, if not zero, is the size of the next change, for which there was no room.
-	needs int
-}
-
-// read returns w's next changes. Room, which is at least readBytes, is the most that a single change
-// may weigh.
-func (h *history) read(w *watcher, room int) (b batch, _ error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	switch {
-	case w.resets != h.resets:
-		return b, errReset
-	case w.parked():
-		return batch{through: h.latest}, nil
-	case w.next < h.first:
-		return b, errTooSlow
+// rewind returns what key held at the moment, given what it holds now.
+func (m moment) rewind(key, stored []byte) []byte {
+	if m.past == 0 {
+		return stored
 	}
-	for size, stop := 0, min(w.topic.end, w.next+readChanges); w.next < stop; w.next++ {
-		c := h.at(w.next)
-		if !w.topic.covers(c.key) {
-			continue
+	record := decodeRecord(m.view, key, stored)
+	if stored == nil || created(record) > m.past {
+		if stored = m.firstDeleted(key); stored == nil {
+			return nil
 		}
-		if size += c.weight(); len(b.changes) > 0 && size > readBytes {
-			break
-		} else if size > room {
-			return batch{needs: size}, nil
+		if record = decodeRecord(m.view, key, stored); created(record) > m.past {
+			return nil
 		}
-		b.changes = append(b.changes, *c)
 	}
-	if b.more = w.next < w.topic.end; b.more {
-		b.through = h.at(w.next).revision - 1
-		return b, nil
+	for record.GetRevision() > m.past && m.view.Err() == nil {
+		earliest := record.GetRevision()
+		for _, skip := range record.GetSkips() {
+			if skip > m.past {
+				earliest = min(earliest, skip)
+			}
+		}
+		stored = m.replacedAt(earliest, key)
+		record = decodeRecord(m.view, key, stored)
 	}
-	w.park()
-	b.through = h.latest
-	return b, nil
+	return stored
+}
+
+// firstDeleted returns the record that the first deletion of key after the moment removed.
+func (m moment) firstDeleted(key []byte) []byte {
+	for stored := range m.view.Range(deletionKey(key, m.past+1), deletionKey(key, 1<<64-1)) {
+		_, revision := splitDeletionKey(stored)
+		return m.replacedAt(revision, key)
+	}
+	return nil
+}
+
+// replacedAt returns the record that a change replaced. There must be one.
+func (m moment) replacedAt(revision uint64, key []byte) []byte {
+	stored, _ := m.view.Get(changeKey(nil, revision, key))
+	previous := decodeInto(&wire.KVChange{}, m.view, key, stored).GetPrevious()
+	if len(previous) == 0 {
+		m.view.Fail(fmt.Errorf("the history is damaged: it lacks what key %s held before revision %d", kvproto.Quote(string(key)), revision))
+	}
+	return previous
+}
+
+// scan yields the keys in a range with their records, which are valid only until the next iteration.
+// It also yields, with a nil record, each stored item that it passes over, so that the caller can
+// limit the work.
+func (m moment) scan(keys *wire.KVRange, reverse bool) iter.Seq2[[]byte, []byte] {
+	return func(yield func(key, stored []byte) bool) {
+		if kvproto.IsSingle(keys) {
+			yield(keys.GetStart(), m.get(keys.GetStart()))
+			return
+		}
+		deletedUpTo := func([]byte) bool { return true }
+		if m.past != 0 {
+			next, stop := iter.Pull2(m.stored(keys, reverse, deletionBound))
+			defer stop()
+			deletedUpTo = m.deleted(next, reverse, yield)
+		}
+		for key, stored := range m.stored(keys, reverse, recordKey) {
+			if key = key[1:]; !deletedUpTo(key) || !yield(key, m.rewind(key, stored)) {
+				return
+			}
+		}
+		deletedUpTo(nil)
+	}
+}
+
+// stored yields what the state has for a range of keys, in the space that bound maps keys to.
+func (m moment) stored(keys *wire.KVRange, reverse bool, bound func(key []byte) []byte) iter.Seq2[[]byte, []byte] {
+	lower, upper := bound(keys.GetStart()), rsm.PrefixEnd(bound(nil))
+	if keys.End != nil {
+		upper = bound(keys.GetEnd())
+	}
+	if reverse {
+		return m.view.Backward(lower, upper)
+	}
+	return m.view.Range(lower, upper)
+}
+
+// deleted returns a function that reads the index of deletions up to and including a key that exists
+// now, or with nil to its end. That yields the keys before it that have been deleted since the moment,
+// and reports whether to go on.
+func (m moment) deleted(next func() (_, _ []byte, ok bool), reverse bool, yield func(key, stored []byte) bool) func(existing []byte) bool {
+	var key, done []byte
+	var revision uint64
+	advance := func() {
+		if key = nil; m.view.Err() == nil {
+			if stored, _, ok := next(); ok {
+				key, revision = splitDeletionKey(stored)
+			}
+		}
+	}
+	advance()
+	return func(existing []byte) bool {
+		for ; key != nil; advance() {
+			order := bytes.Compare(key, existing)
+			if existing != nil && order != 0 && (order < 0) == reverse {
+				break
+			}
+			var stored []byte
+			if order != 0 && revision > m.past && !bytes.Equal(key, done) {
+				stored, done = m.rewind(key, nil), key
+			}
+			if !yield(key, stored) {
+				return false
+			}
+		}
+		return true
+	}
 }

@@ -4,62 +4,77 @@ import (
 	"bytes"
 	"cmp"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
 )
 
-// maxPageBytes bounds a page of a listing. With the few bytes that frame each entry, it
-// is well under the 4 MiB that a reply may have.
-const maxPageBytes = 3 << 20
-
-// Query reads a key, or a page of keys, from the state.
+// Query implements [rsm.Service].
 func (s *Service) Query(view *rsm.View, query []byte) ([]byte, error) {
 	var q wire.KVQuery
 	if err := rsm.Decode(query, "kv query", &q); err != nil {
 		return nil, err
 	}
+	if q.GetTxn() != nil && unknownInTxn(q.GetTxn()) {
+		return nil, rsm.UnknownForm("kv query")
+	}
 	if err := kvproto.ValidateQuery(&q); err != nil {
 		return nil, err
 	}
-	var page wire.KVPage
-	switch q.GetKind() {
-	case wire.KVQuery_KIND_GET:
-		if stored, found := view.Get(recordKey(q.GetKey())); found {
-			addEntry(view, &page, q.GetKey(), stored)
-		}
-	case wire.KVQuery_KIND_LEASED:
-		s.listLeased(view, &q, &page)
-	default:
-		if len(q.GetPlaceOf()) > 0 {
-			s.queues.placeOf(q.GetPlaceOf(), &page)
-		} else if q.GetFront() == 0 {
-			list(view, &q, &page)
-		} else if err := s.queues.front(view, q.GetKey(), int(q.GetFront()), &page); err != nil {
-			return nil, err
-		}
+	answer, err := s.answer(view, &q)
+	if err = cmp.Or(view.Err(), err); err != nil {
+		return nil, err
 	}
-	return rsm.Encode(&page), view.Err()
+	return rsm.Encode(answer), nil
 }
 
-func list(view *rsm.View, q *wire.KVQuery, page *wire.KVPage) {
-	page.Revision = latestRevision(view)
-	prefix, after := q.GetKey(), q.GetAfter()
-	limit := int(min(cmp.Or(q.GetLimit(), kvproto.MaxPageEntries), kvproto.MaxPageEntries))
-	lower, upper := recordKey(prefix), rsm.PrefixEnd(recordKey(prefix))
-	if bytes.Compare(after, prefix) >= 0 {
-		lower = append(recordKey(after), 0)
+func (s *Service) answer(view *rsm.View, q *wire.KVQuery) (_ proto.Message, err error) {
+	page := &wire.KVPage{}
+	switch kind := q.GetKind(); {
+	case kind == wire.KVQuery_KIND_TXN:
+		return queryTxn(view, q.GetTxn(), q.GetPaged())
+	case kind == wire.KVQuery_KIND_HISTORY:
+		head := readHead(view)
+		head.Floor = floor(head)
+		return &wire.KVHistory{Head: head, Retention: retention(readSingleton(view, trimmingSpace, &wire.KVTrimming{}))}, nil
+	case kind == wire.KVQuery_KIND_GET:
+		err = get(view, q, page)
+	case kind == wire.KVQuery_KIND_LEASED:
+		s.listLeased(view, q, page)
+	case len(q.GetPlaceOf()) > 0:
+		s.queues.placeOf(q.GetPlaceOf(), page)
+	case q.GetFront() > 0:
+		err = s.queues.front(view, q.GetKey(), int(q.GetFront()), page)
+	default:
+		err = list(view, q, page)
 	}
-	size := 0
-	for key, stored := range view.Range(lower, upper) {
-		size += len(key) + len(stored)
-		if n := len(page.GetEntries()); n == limit || n > 0 && size > maxPageBytes {
-			page.More = true
-			break
-		}
-		addEntry(view, page, bytes.Clone(key[1:]), stored)
+	return page, err
+}
+
+func get(view *rsm.View, q *wire.KVQuery, page *wire.KVPage) error {
+	m, err := momentAt(view, q.GetRevision())
+	if err != nil {
+		return err
 	}
+	if stored := m.get(q.GetKey()); stored != nil {
+		addEntry(view, page, q.GetKey(), stored)
+	}
+	return nil
+}
+
+func list(view *rsm.View, q *wire.KVQuery, page *wire.KVPage) error {
+	op := &wire.KVOp{Kind: wire.KVOp_KIND_RANGE, Keys: kvproto.Prefixed(q.GetKey()), Limit: q.GetLimit(), Revision: q.GetRevision()}
+	if after := q.GetAfter(); len(after) > 0 && bytes.Compare(after, q.GetKey()) >= 0 {
+		op.Keys = kvproto.Rest(op.GetKeys(), after, false)
+	}
+	var outcome wire.KVOutcome
+	err := (&scanner{view: view, unlimited: true, paged: true}).read(op, &outcome)
+	page.Entries, page.More, page.Revision = outcome.GetEntries(), outcome.GetMore(), cmp.Or(q.GetRevision(), readHead(view).GetRevision())
+	page.Repeatable = page.GetMore() && view.Versions().GetProtocol() >= historyProtocol
+	return err
 }
 
 // listLeased answers with a page of the keys on a lease, without their values.
@@ -69,7 +84,7 @@ func (s *Service) listLeased(view *rsm.View, q *wire.KVQuery, page *wire.KVPage)
 		if a.Service != rsm.KV || a.Name <= string(q.GetAfter()) {
 			continue
 		}
-		if size += len(a.Name); size > maxPageBytes {
+		if size += len(a.Name); size > kvproto.MaxAnswerBytes {
 			page.More = true
 			break
 		}

@@ -15,7 +15,7 @@ import (
 // queue, and stepping over every deleted key that is not yet compacted away.
 //
 // The index is derived from the keys, so it is not replicated, and it covers those of any client.
-// The applier updates it after each commit, and after the history. So a watch can always start at a
+// The applier updates it after each commit, and after the recent changes. So a watch can always start at a
 // revision that the index reports.
 type queues struct {
 	mu       sync.RWMutex // Guards what follows, and every queue and place.
@@ -55,7 +55,7 @@ func (qs *queues) load(view *rsm.View) {
 
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
-	qs.revision, qs.byPrefix, qs.byKey = latestRevision(view), map[string]*queue{}, map[string]*place{}
+	qs.revision, qs.byPrefix, qs.byKey = readHead(view).GetRevision(), map[string]*queue{}, map[string]*place{}
 	for _, p := range places {
 		qs.push(kvproto.QueueOf([]byte(p.key)), p)
 	}
@@ -127,7 +127,7 @@ func (qs *queues) front(view *rsm.View, prefix []byte, limit int, page *wire.KVP
 	size := 0
 	for i, e := range page.GetEntries() {
 		stored, _ := view.Get(recordKey(e.GetKey()))
-		if size += len(e.GetKey()) + len(stored); i > 0 && size > maxPageBytes {
+		if size += len(e.GetKey()) + len(stored); i > 0 && size > kvproto.MaxAnswerBytes {
 			page.Entries, page.More = page.GetEntries()[:1], true
 			break
 		}

@@ -1,6 +1,7 @@
 package kvsvc
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -11,22 +12,34 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// The service's keys in the state.
+// The service's keys in the state. Numbers are big-endian.
 //
-//	'c'        wire.KVCounters
-//	'k' key    wire.KVRecord
-//	'l' key    the key's lease, big-endian, if it has one: see link.go
-//	'r'        wire.KVResult, with the revision of the latest change
+//	'k' key                     wire.KVRecord: the key as it is now
+//	'r'                         wire.KVHead
+//	'h' revision key            wire.KVChange: see history.go
+//	'd' escaped-key revision    empty: the key was deleted at that revision
+//	't'                         wire.KVTrimming: see trim.go
+//
+// These exist only until the history begins: see link.go.
+//
+//	'c'                         wire.KVCounters
+//	'l' key                     the key's lease, if it has one
 const (
-	counterSpace  = 'c'
 	recordSpace   = 'k'
+	headSpace     = 'r'
+	changeSpace   = 'h'
+	deletionSpace = 'd'
+	trimmingSpace = 't'
+	counterSpace  = 'c'
 	linkSpace     = 'l'
-	revisionSpace = 'r'
 )
 
 // Series returns the prefixes in the state under which keys tend to be added and deleted in order.
-func Series() [][]byte {
-	return [][]byte{{byte(rsm.KV), recordSpace}, {byte(rsm.KV), linkSpace}}
+func Series() (prefixes [][]byte) {
+	for _, space := range []byte{recordSpace, changeSpace, deletionSpace} {
+		prefixes = append(prefixes, []byte{byte(rsm.KV), space})
+	}
+	return prefixes
 }
 
 // Holds reports whether storedKey, a key of this service in the state, is the record of a user's
@@ -46,19 +59,34 @@ func recordKey(key []byte) []byte { return slices.Concat([]byte{recordSpace}, ke
 // decodeRecord returns the record stored for key, which is empty if nothing is stored. It reports a
 // damaged record with [rsm.View.Fail], which fails the whole transaction or query, as a disk fault does.
 func decodeRecord(view *rsm.View, key, stored []byte) *wire.KVRecord {
-	var record wire.KVRecord
-	if err := proto.Unmarshal(stored, &record); err != nil {
-		view.Fail(fmt.Errorf("the stored record of key %s is damaged: %w", kvproto.Quote(string(key)), err))
-	}
-	return &record
+	return decodeInto(&wire.KVRecord{}, view, key, stored)
 }
 
-// latestRevision returns the revision of the latest change to any key, or zero.
-func latestRevision(view *rsm.View) uint64 {
-	stored, _ := view.Get([]byte{revisionSpace})
-	var latest wire.KVResult
-	if err := proto.Unmarshal(stored, &latest); err != nil {
-		view.Fail(fmt.Errorf("the stored revision of the keys is damaged: %w", err))
+func decodeInto[M proto.Message](m M, view *rsm.View, key, stored []byte) M {
+	if err := proto.Unmarshal(stored, m); err != nil {
+		view.Fail(fmt.Errorf("a stored record of key %s is damaged: %w", kvproto.Quote(string(key)), err))
 	}
-	return latest.GetRevision()
+	return m
+}
+
+// created returns the revision at which a record's key was created.
+func created(r *wire.KVRecord) uint64 { return cmp.Or(r.GetCreated(), r.GetRevision()) }
+
+// readSingleton returns the one record of a space, which is empty if nothing is stored.
+func readSingleton[M proto.Message](view *rsm.View, space byte, m M) M {
+	stored, _ := view.Get([]byte{space})
+	if err := proto.Unmarshal(stored, m); err != nil {
+		view.Fail(fmt.Errorf("the keys' stored record %q is damaged: %w", space, err))
+	}
+	return m
+}
+
+func readHead(view *rsm.View) *wire.KVHead { return readSingleton(view, headSpace, &wire.KVHead{}) }
+
+// floor returns the earliest revision that can be read, or watched from.
+func floor(head *wire.KVHead) uint64 {
+	if head.GetHasHistory() {
+		return head.GetFloor()
+	}
+	return head.GetRevision()
 }

@@ -1,11 +1,6 @@
 package kvsvc
 
 import (
-	"fmt"
-	"slices"
-
-	"google.golang.org/protobuf/proto"
-
 	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -15,33 +10,37 @@ import (
 
 // Service keeps the keys on one replica.
 type Service struct {
-	leases  *leasesvc.Service
-	history history
-	queues  queues
+	leases *leasesvc.Service
+	recent recent
+	queues queues
 
-	// The rest belongs to the applier goroutine.
-	leased  uint64   // How many keys have a lease, as of the running command.
-	changes []change // The changes of the open transaction.
-	undo    func()   // New creates it once,
+	// The rest belongs to the applier goroutine. Head and trimming are as in the open transaction.
+	head     *wire.KVHead
+	trimming *wire.KVTrimming
+	changes  []change // Of the open transaction.
+	running  runningCommand
 
-	// These are reused, so that a put allocates little besides what it stores.
-	key     []byte
-	command wire.KVCommand
-	record  wire.KVRecord
-	result  wire.KVResult
+	// These are made once or reused, so that a put allocates little besides what it stores.
+	undoCommand, endCommand func()
+	key                     []byte
+	command                 wire.KVCommand
+	old, next               wire.KVRecord
+	stored                  wire.KVChange
+	result                  wire.KVResult
 }
 
 var _ interface {
 	rsm.Affecter
 	rsm.Committer
 	rsm.EpochBeginner
+	rsm.Leader
 	rsm.Watcher
 } = (*Service)(nil)
 
 // New returns a service that has yet to be loaded. Leases is the lease service of the same replica.
 func New(leases *leasesvc.Service) *Service {
 	s := &Service{leases: leases}
-	s.undo = func() { s.changes = slices.Delete(s.changes, len(s.changes)-1, len(s.changes)) }
+	s.undoCommand, s.endCommand = s.undo, s.end
 	leases.OnEnd(rsm.KV, s.leaseEnded)
 	return s
 }
@@ -51,13 +50,9 @@ func NewManager(conn rsm.Conn) *kv.Manager { return (*kv.Manager)(kvproto.NewCli
 
 // Load resets the service to a state.
 func (s *Service) Load(view *rsm.View) error {
-	value, _ := view.Get([]byte{counterSpace})
-	var counters wire.KVCounters
-	if err := proto.Unmarshal(value, &counters); err != nil {
-		return fmt.Errorf("the stored count of leased keys is damaged: %w", err)
-	}
-	s.leased, s.changes = counters.GetLeased(), nil
-	s.history.reset(latestRevision(view))
+	s.head, s.trimming = readHead(view), readSingleton(view, trimmingSpace, &wire.KVTrimming{})
+	s.changes, s.running = nil, runningCommand{}
+	s.recent.reset(s.head.GetRevision())
 	s.queues.load(view)
 	return view.Err()
 }
@@ -65,17 +60,22 @@ func (s *Service) Load(view *rsm.View) error {
 // Committed publishes a transaction's changes to the watchers.
 func (s *Service) Committed(rsm.Time) {
 	if len(s.changes) > 0 {
-		s.history.publish(s.changes)
+		s.recent.publish(s.changes)
 		s.queues.update(s.changes)
 		clear(s.changes)
 		s.changes = s.changes[:0]
 	}
 }
 
-// BeginEpoch raises the latest revision above every revision of the old epoch. A watch that resumes
-// from an old revision then fails with [kv.ErrHistoryGone], since its reader may have seen changes
+// BeginEpoch raises the latest revision and the floor above every revision of the old epoch. A watch
+// that resumes from an old revision then fails with [kv.ErrHistoryGone], since its reader may have seen changes
 // that the new epoch lacks.
 func (s *Service) BeginEpoch(tx *rsm.Tx) error {
-	s.writeRevision(tx)
+	head := readHead(&tx.View)
+	if head.Revision = tx.Stamp().Position; head.GetHasHistory() {
+		head.Floor = head.GetRevision()
+	}
+	s.head = head
+	tx.Set([]byte{headSpace}, rsm.Encode(head))
 	return nil
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // topics is an index of the watchers by prefix. Finding a key's watchers takes one map look-up for
-// each distinct length of a watched prefix, however many watchers there are. The history's mutex
+// each distinct length of a watched prefix, however many watchers there are. The mutex of [recent]
 // guards everything in this file.
 type topics struct {
 	byPrefix map[string]*topic
@@ -20,17 +20,18 @@ type topic struct {
 	prefix   string
 	watchers int
 	// end is an upper bound on the numbers of the changes under prefix: every such change in the
-	// history is numbered below it.
+	// ring is numbered below it.
 	end uint64
 	// parked holds the watchers that have read every change under prefix, and wait to be woken by
 	// the next. The applier does no work for the other watchers.
 	parked map[*watcher]struct{}
 }
 
-// watcher is one reader's cursor in the history.
+// watcher is one reader's cursor in the recent changes.
 type watcher struct {
 	topic  *topic
 	next   uint64 // The number of the next change to read. It is unused while the watcher is parked.
+	after  uint64 // The revision that it starts after.
 	resets int
 	woken  chan struct{}
 }

@@ -7,18 +7,14 @@ import (
 )
 
 func TestChangeWakesOnlyTheWatchersOfItsKey(t *testing.T) {
-	var h history
+	var h recent
 	prefixes := []string{"", "svc/", "svc/7/", "svc/7/a", "svc/7/ab"}
 	for i := range 1000 {
 		prefixes = append(prefixes, fmt.Sprintf("svc/%d/", i))
 	}
 	var watchers []*watcher
 	for _, prefix := range prefixes {
-		w, _, err := h.subscribe(prefix, nil)
-		if err != nil {
-			t.Fatal(err)
-		}
-		watchers = append(watchers, w)
+		watchers = append(watchers, h.subscribe(prefix, 0))
 	}
 	if want := []int{0, 4, 6, 7, 8}; !slices.Equal(h.topics.lengths, want) {
 		t.Errorf("a change is looked up at the lengths %v, want %v", h.topics.lengths, want)

@@ -137,5 +137,6 @@ func (in *Inspection) survey(ctx context.Context, records storage.Records) error
 // noState is an empty [rsm.Reader].
 type noState struct{}
 
-func (noState) Get([]byte) ([]byte, bool, error)                 { return nil, false, nil }
-func (noState) Scan(_, _ []byte, _ func(_, _ []byte) bool) error { return nil }
+func (noState) Get([]byte) ([]byte, bool, error)                     { return nil, false, nil }
+func (noState) Scan(_, _ []byte, _ func(_, _ []byte) bool) error     { return nil }
+func (noState) ScanBack(_, _ []byte, _ func(_, _ []byte) bool) error { return nil }

@@ -103,7 +103,10 @@ func (r *Replica) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, 
 		_, connected := r.status.contexts()
 		ctx, release := rsm.Within(ctx, connected)
 		defer release()
-		rsm.Stream(ctx, service, watch)(yield)
+		read := func(read func(*rsm.View) error) error {
+			return r.Read(ctx, rsm.Query{Service: watch.Service, Stale: true}, read)
+		}
+		rsm.Stream(ctx, service, read, watch)(yield)
 	}
 }
 

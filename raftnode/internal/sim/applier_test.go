@@ -132,6 +132,14 @@ func (r *replica) query(q rsm.Query) ([]byte, error) {
 	return answer, err
 }
 
+// readKeys is an [rsm.ReadState].
+func (r *replica) readKeys(read func(*rsm.View) error) error {
+	view := rsm.NewView(&r.directory.state, rsm.KV, 0)
+	err := read(view)
+	r.w.must(view.Err())
+	return err
+}
+
 // insider is an [rsm.Conn] that can only query a replica, and does so at once.
 type insider struct {
 	rsm.Conn

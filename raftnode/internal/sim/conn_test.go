@@ -203,7 +203,7 @@ func (c *caller) openFeed(request []byte) (feed *kvsvc.Feed, r *replica, err err
 		return nil
 	})
 	if err == nil && !r.ended {
-		feed, err = r.process.keys.OpenFeed(request)
+		feed, err = r.process.keys.OpenFeed(request, r.readKeys)
 	} else if err == nil {
 		err = errGone
 	}

@@ -84,6 +84,7 @@ func (c *caller) watch() {
 	for update, err := range c.keys().Watch(c.ctx, prefix, options...) {
 		if err != nil {
 			c.report(err, "watch %q", prefix)
+			model.checkGone(err, *cmp.Or(through, new(uint64)))
 			return
 		}
 		if interrupted && update.Interrupted == nil {
@@ -91,7 +92,7 @@ func (c *caller) watch() {
 		}
 		after := *cmp.Or(through, &update.Revision)
 		want := model.changesIn(prefix, after, update.Revision)
-		if update.Revision < after || !slices.EqualFunc(update.Events, want, func(a, b kv.Event) bool { return a.Type == b.Type && sameEntry(a.Entry, b.Entry) }) {
+		if update.Revision < after || !slices.EqualFunc(update.Events, want, func(a, b kv.Event) bool { return a.Type == b.Type && model.sameEntry(a.Entry, b.Entry) }) {
 			c.w.violate("a watch leaves no gap", "%s goes from revision %d to %d with %.30v, and the changes were %.30v", c.name, after, update.Revision, update.Events, want)
 		}
 		through, interrupted = &update.Revision, update.Interrupted != nil

@@ -48,6 +48,7 @@ func (w *world) conclude(c *caller) {
 	}
 	c.checkMembers()
 	c.checkLeasesAndLock()
+	c.checkTrimming()
 	c.checkPlacement()
 	w.ended = true
 }

@@ -32,6 +32,8 @@ const (
 	holderFenced
 	proposalFenced
 	watchResumed
+	pastRead
+	historyGone
 	faultsStayed
 	leaderPlaced
 	imageSaved
@@ -79,6 +81,8 @@ var aims = [milestoneCount]struct {
 	holderFenced:         {"a former holder's write was fenced", 50},
 	proposalFenced:       {"a former holder's proposal was fenced", 40},
 	watchResumed:         {"a watch resumed after an interruption", 200},
+	pastRead:             {"a read of the past differed from the present", 20},
+	historyGone:          {"a read or a watch needed history that was trimmed", 5},
 	faultsStayed:         {"liveness was checked with faults still in force", 700},
 	leaderPlaced:         {"leadership came to rest on a preferred member", 30},
 	imageSaved:           {"a machine in memory had its snapshot stored", 200},

@@ -22,8 +22,8 @@ var (
 	ofLinks = []action{"cut", "cut", "cut one way", "split", "narrow", "delay", "drop large packets"}
 
 	anyRequests = []action{"add", "add a learner", "remove", "promote", "demote", "replace", "replace", "set", "set", "set", "cancel", "transfer", "set the policy"}
-	anyWrites   = []action{"put", "put", "put", "put large", "swap", "delete", "propose", "propose", "propose bulk", "propose once", "propose once", "propose as leader", "renew"}
-	anyReads    = []action{"get", "get", "get", "list", "query", "watch", "watch"}
+	anyWrites   = []action{"put", "put", "put", "put large", "swap", "delete", "transact", "transact", "trim", "propose", "propose", "propose bulk", "propose once", "propose once", "propose as leader", "renew"}
+	anyReads    = []action{"get", "get", "get", "list", "list in pages", "read the past", "query", "watch", "watch"}
 	anyLeases   = []action{"hold a lease", "hold a lease", "grant many", "lock", "lock"}
 )
 

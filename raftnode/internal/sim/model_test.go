@@ -31,6 +31,9 @@ type model struct {
 	// changes has every change to a key, in order, and keys the last change to each that exists.
 	changes []kv.Event
 	keys    map[string]kv.Entry
+	// floor is the oldest revision that was asked to be kept. Retains says that a short retention is in force.
+	floor   uint64
+	retains bool
 	// leases has every lease that was granted, by ID from one. Live counts those that have not ended.
 	leases []*modelLease
 	live   int
@@ -62,9 +65,7 @@ func (m *model) apply(e trace.Applied, stamped instant) {
 	case rsm.KV:
 		c := &wire.KVCommand{}
 		m.w.must(proto.Unmarshal(e.Command, c))
-		if rejection = m.write(c, e.Stamp); rejection == nil {
-			result = rsm.Encode(&wire.KVResult{Revision: e.Stamp.Position})
-		}
+		result, rejection = m.changeKeys(c, e.Stamp)
 	case rsm.Leases:
 		c := &wire.LeaseCommand{}
 		m.w.must(proto.Unmarshal(e.Command, c))
@@ -98,10 +99,16 @@ func (m *model) write(c *wire.KVCommand, stamp rsm.Stamp) error {
 	case next.Lease != 0 && m.status(next.Lease, stamp.Time) != wire.LeaseStatus_LEASE_STATUS_OK:
 		return lease.ErrNotFound
 	default:
-		m.keys[next.Key], m.changes = next, append(m.changes, kv.Event{Type: kv.EventPut, Entry: next})
-		m.w.lock.checkQueue(m.w)
+		m.put(next)
 	}
 	return nil
+}
+
+func (m *model) put(e kv.Entry) {
+	old := m.keys[e.Key]
+	e.Created, e.Version = cmp.Or(old.Created, e.Revision), old.Version+1
+	m.keys[e.Key], m.changes = e, append(m.changes, kv.Event{Type: kv.EventPut, Entry: e})
+	m.w.lock.checkQueue(m.w)
 }
 
 func (m *model) delete(e kv.Entry) {
@@ -241,8 +248,10 @@ func (m *model) changesIn(prefix string, after, through uint64) (changes []kv.Ev
 	return changes
 }
 
-func sameEntry(a, b kv.Entry) bool {
-	return a.Key == b.Key && a.Revision == b.Revision && a.Lease == b.Lease && bytes.Equal(a.Value, b.Value)
+// sameEntry compares two entries. Protocol 1 counts no versions.
+func (m *model) sameEntry(a, b kv.Entry) bool {
+	return a.Key == b.Key && a.Revision == b.Revision && a.Lease == b.Lease && bytes.Equal(a.Value, b.Value) &&
+		(m.w.settings.Upgrade || a.Created == b.Created && a.Version == b.Version)
 }
 
 // keysAt returns the keys under a prefix as of a position, in order.
@@ -259,7 +268,7 @@ func (m *model) keysAt(prefix string, position uint64) (keys []kv.Entry) {
 // checkKeys checks a listing of a prefix that was read at a position.
 func (m *model) checkKeys(who, prefix string, position uint64, got []kv.Entry) {
 	want := m.keysAt(prefix, position)
-	if !slices.EqualFunc(got, want, sameEntry) {
+	if !slices.EqualFunc(got, want, m.sameEntry) {
 		m.w.violate(followsModel, "%s finds %.30v under %q at position %d, and should find %.30v", who, got, prefix, position, want)
 	}
 }

@@ -20,16 +20,22 @@ const (
 
 func (h *host) zone() string { return []string{"east", "west", "far"}[h.index%3] }
 
+// protocolIsLatest waits for a leader, and reports whether the cluster is at the latest protocol. Until
+// then a node would hold back a command that needs it.
+func (c *caller) protocolIsLatest() bool {
+	for ; c.w.raft.lastElected == nil || c.w.leader() == nil; c.sleep(timeout / 50) {
+		if c.finishing() {
+			return false
+		}
+	}
+	gate, _ := c.w.leader().process.services[rsm.Core].(*versions.Gate)
+	return gate.Applied().GetProtocol() == wire.Protocol
+}
+
 // preferLeader sets the policy's rules for the leader, and keeps its others.
 func (c *caller) preferLeader() {
 	w := c.w
-	for ; w.raft.lastElected == nil || w.leader() == nil; c.sleep(timeout / 50) {
-		if c.finishing() {
-			return
-		}
-	}
-	// A node would hold the command back until the cluster is at the protocol that it needs.
-	if gate, _ := w.leader().process.services[rsm.Core].(*versions.Gate); gate.Applied().GetProtocol() < wire.Protocol {
+	if !c.protocolIsLatest() {
 		return
 	}
 	hosts := shuffled(c.dice, w.hosts[:max(w.settings.Founders, 3)])

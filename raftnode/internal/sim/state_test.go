@@ -58,6 +58,15 @@ func (s *state) Scan(lower, upper []byte, visit func(key, value []byte) bool) er
 	return nil
 }
 
+func (s *state) ScanBack(lower, upper []byte, visit func(key, value []byte) bool) error {
+	for i, _ := s.find(upper); i > 0 && bytes.Compare(s.items[i-1].key, lower) >= 0; i-- {
+		if !visit(s.items[i-1].key, s.items[i-1].value) {
+			break
+		}
+	}
+	return nil
+}
+
 func (s *state) Commit(tx *rsm.Transaction, applied storage.Applied) error {
 	s.unflushed, s.applied = append(s.unflushed, undo{applied: s.applied}), applied
 	return tx.Flush(s)

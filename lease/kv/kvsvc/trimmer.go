@@ -1,0 +1,85 @@
+package kvsvc
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+// The trimmer rests between two steps for as long as the last took, within these bounds.
+const (
+	minRest = time.Millisecond
+	maxRest = 20 * time.Millisecond
+)
+
+// trimmer is the leader's task that proposes the steps of trimming, one at a time.
+type trimmer struct {
+	service *Service
+	busy    bool
+	// sendAt is when the step in flight is proposed, or else when the next may be.
+	sendAt time.Time
+	// inherited is the latest revision when the term began, which is marked at once. So history ages
+	// however short the terms are.
+	inherited uint64
+	// unmarkedAt is when the trimmer first saw a revision that is later than every mark, or zero.
+	unmarkedAt int64
+}
+
+// Lead returns the trimmer for one term.
+func (s *Service) Lead(rsm.Leadership) []rsm.Task {
+	return []rsm.Task{&trimmer{service: s, inherited: s.head.GetRevision()}}
+}
+
+// Step implements [rsm.Task]. It runs after every commit, and takes constant time.
+func (r *trimmer) Step(now rsm.Moment, event rsm.TaskEvent) (effects rsm.TaskEffects, _ error) {
+	if done, ok := event.(rsm.RequestDone); ok {
+		rest := min(max(now.Time.Sub(r.sendAt), minRest), maxRest)
+		if done.Err != nil { // The term is most likely ending.
+			rest = maxRest
+		}
+		r.busy, r.sendAt = false, now.Time.Add(rest)
+	}
+	t, head, millis := r.service.trimming, r.service.head, now.Time.UnixMilli()
+	if r.busy || !head.GetHasHistory() {
+		return effects, nil
+	}
+	switch due := r.due(t, head, millis); {
+	case due == 0:
+	case due > millis:
+		effects.WakeAt = time.UnixMilli(due)
+	default:
+		if r.busy = true; r.sendAt.Before(now.Time) || head.GetBytes() > maxBytes(t)+maxBytes(t)/16 {
+			r.sendAt = now.Time
+		}
+		command := &wire.KVCommand{Kind: wire.KVCommand_KIND_TRIM, Trim: &wire.KVTrim{Time: millis}}
+		effects.Request = &rsm.TaskRequest{Command: rsm.Encode(command), NotBefore: r.sendAt}
+	}
+	return effects, nil
+}
+
+// due returns when a step is next needed, or zero. Times are in Unix milliseconds.
+func (r *trimmer) due(t *wire.KVTrimming, head *wire.KVHead, now int64) (due int64) {
+	interval, last := ageMillis(t)/marksPerAge, lastMark(t)
+	unerased := t.GetErasedThrough() < head.GetFloor() && head.GetBytes()+t.GetUnerasedBytes() > 0
+	if unerased || head.GetBytes() > maxBytes(t) || last.GetTime() > now+interval {
+		return now
+	}
+	switch {
+	case !hasUnmarked(t, head):
+		r.unmarkedAt = 0
+	case last != nil:
+		due = last.GetTime() + interval
+	case r.inherited > head.GetFloor():
+		due = now
+	default:
+		r.unmarkedAt = cmp.Or(r.unmarkedAt, now)
+		due = r.unmarkedAt + interval
+	}
+	if last != nil {
+		aged := t.GetMarks()[0].GetTime() + ageMillis(t)
+		due = min(cmp.Or(due, aged), aged)
+	}
+	return due
+}
