@@ -86,6 +86,7 @@ var openTo = map[string][]auth.Role{
 	"Calls/Query membership can_stop":         everyRole,
 	"Calls/Query membership voter":            everyRole,
 	"Calls/Query lease KIND_LOOKUP":           everyRole,
+	"Calls/Query lease KIND_KEYS":             everyRole,
 	"Calls/Query lease KIND_LIST":             everyRole,
 	"Calls/Query kv KIND_GET":                 everyRole,
 	"Calls/Query kv KIND_LEASED":              everyRole,
@@ -153,6 +154,7 @@ func everyCall(t *testing.T) map[string]rawCall {
 		}
 		return true
 	})
+	delete(calls, "Calls/ProposeFenced") // It has the same handler as Propose, which package transport tests.
 	// A transfer to any other seat would block.
 	calls["Calls/Transfer"] = rawCall{calls["Calls/Transfer"].path, &wire.TransferRequest{To: 1}}
 	return calls

@@ -160,7 +160,7 @@ func TestStoppedMembersLagSurvivesAChangeOfLeader(t *testing.T) {
 			time.Sleep(time.Second)
 			c.lead(leader)
 			time.Sleep(time.Second)
-			if got, want := c.member("c").Lag, uint64(10+i+1); got != want { // Each leader adds an entry.
+			if got, want := c.member("c").Lag, uint64(10+1+i+1); got != want { // Each leader adds an entry, and the first also dates the history.
 				t.Errorf("under %s, the lag is %d, want %d", leader, got, want)
 			}
 			if m := c.member("c"); m.LagIsLowerBound || !m.LastContactIsLowerBound {

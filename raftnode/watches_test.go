@@ -85,7 +85,7 @@ func TestWatchSeesWritesAndTheEndOfALeaseThroughAFailover(t *testing.T) {
 	})
 }
 
-func TestWatcherWhoseNodeCatchesUpBySnapshotGetsAnErrorAndNoGap(t *testing.T) {
+func TestWatcherWhoseNodeCatchesUpBySnapshotMissesNothing(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
 		c.Found("a", "b", "c")
 		c.lead("a")
@@ -93,7 +93,7 @@ func TestWatcherWhoseNodeCatchesUpBySnapshotGetsAnErrorAndNoGap(t *testing.T) {
 		watches := []keyWatch{c.watchKeys(c.Node("c"), "k"), c.watchKeys(cl, "k")}
 		c.Isolate("c", "client")
 		time.Sleep(3 * time.Second)
-		for i := range 10 { // More than the Raft log keeps, and less than the watch history.
+		for i := range 10 { // More than the Raft log keeps.
 			c.put("a", fmt.Sprint("k", i), string(make([]byte, 256<<10)))
 		}
 		time.Sleep(3 * time.Second)
@@ -103,10 +103,10 @@ func TestWatcherWhoseNodeCatchesUpBySnapshotGetsAnErrorAndNoGap(t *testing.T) {
 		c.put("c", "k-after", "v")
 		c.Heal()
 		for _, w := range watches {
-			revisions, err := w.end()
-			if wantError(t, err, kv.ErrHistoryGone); len(revisions) > 0 {
-				t.Fatalf("the watcher was given the revisions %v, after a gap", revisions)
+			for i := range 10 {
+				w.want(kv.EventPut, fmt.Sprint("k", i))
 			}
+			w.want(kv.EventPut, "k-after")
 		}
 	})
 }
@@ -182,6 +182,7 @@ func TestWatcherThatNeverReadsSlowsNoOneAndIsToldWhenItDoes(t *testing.T) {
 				t.Fatalf("a write took %v to reach the other watcher", took)
 			}
 		}
+		check(t, c.Node("a").KV().TrimHistory(c.ctx, written[len(written)-1]))
 		for _, w := range stalled {
 			// What was on its way when the reader stalled still arrives.
 			got, err := w.end()

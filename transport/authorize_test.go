@@ -74,6 +74,7 @@ func TestEveryMethodNeedsItsRole(t *testing.T) {
 		"Query": reads, "Watch": reads,
 		"Propose": byBody(func(body []byte) proto.Message { return &wire.ProposeRequest{Command: &wire.Command{Body: body}} }),
 	}
+	table["ProposeFenced"] = table["Propose"]
 	onPipes(t, func(t *testing.T, p *pipes) {
 		ca := pkitest.NewCA(t, "ca")
 		// A hook that allows everything must not widen a role.

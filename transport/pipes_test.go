@@ -106,7 +106,9 @@ type stubService struct{ rsm.Service }
 func (stubService) QueryAccess(body []byte) rsm.Access { return rsm.Access{Action: rsm.Action(body)} }
 func (stubService) WatchAccess(body []byte) rsm.Access { return rsm.Access{Action: rsm.Action(body)} }
 
-func (stubService) Watch(context.Context, []byte, *quota.Turn, func([]byte) error) error { return nil }
+func (stubService) Watch(context.Context, []byte, rsm.ReadState, *quota.Turn, func([]byte) error) error {
+	return nil
+}
 
 func (stubHost) Services() rsm.Services {
 	return rsm.Services{rsm.Leases: stubService{}, rsm.KV: stubService{}}
