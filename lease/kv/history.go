@@ -7,13 +7,14 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/quorate/quorate/internal/history"
 	"github.com/quorate/quorate/internal/wire"
 )
 
 // The default [Retention].
 const (
-	DefaultHistoryAge   = time.Hour
-	DefaultHistoryBytes = 256 << 20
+	DefaultHistoryAge   = history.DefaultAge   // It is an hour.
+	DefaultHistoryBytes = history.DefaultBytes // It is 256 MiB.
 )
 
 // Retention is the cluster's rule for how much history it keeps. A change is dropped once it is

@@ -3,13 +3,13 @@ package kv
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quorate/quorate/internal/history"
 	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/leaseproto"
 	"github.com/quorate/quorate/internal/rsm"
@@ -71,11 +71,8 @@ func (m *Manager) Watch(ctx context.Context, prefix string, options ...WatchOpti
 		option(&o)
 	}
 	return func(yield func(Update, error) bool) {
-		r := reader{conn: m.client().Conn(), request: wire.KVWatch{Prefix: []byte(prefix), After: o.after, Previous: o.previous}, yield: yield}
-		err := kvproto.ValidatePrefix(r.request.GetPrefix())
-		if err == nil {
-			err = r.follow(ctx)
-		}
+		request := &wire.KVWatch{Prefix: []byte(prefix), After: o.after, Previous: o.previous}
+		err := history.Follow(ctx, m.client().Conn(), rsm.KV, request, decodeEvents, func(u history.Update[Event]) bool { return yield(Update(u), nil) })
 		if err == nil {
 			return
 		}
@@ -84,80 +81,6 @@ func (m *Manager) Watch(ctx context.Context, prefix string, options ...WatchOpti
 		}
 		yield(Update{}, fmt.Errorf("watch %s: %w", kvproto.Quote(prefix), err))
 	}
-}
-
-// reader turns a watch's streams into updates. Its methods return nil once the
-// caller has left its loop.
-type reader struct {
-	conn rsm.Conn
-	// request opens the next stream. Its After is the revision of the last update that was yielded,
-	// so that the stream resumes there.
-	request wire.KVWatch
-	yield   func(Update, error) bool
-	// connected says that the present stream has yielded something.
-	connected bool
-	// live says that the last update was not an interruption, so the caller takes its view to be current.
-	live bool
-}
-
-// follow reads the watch's stream, and opens a new one each time that it is interrupted.
-func (r *reader) follow(ctx context.Context) error {
-	for {
-		r.connected = false
-		err := r.stream(ctx)
-		if !errors.Is(err, rsm.ErrInterrupted) || ctx.Err() != nil {
-			return err
-		}
-		if r.live && !errors.Is(err, rsm.ErrFellBehind) {
-			if r.live = false; !r.yield(Update{Revision: r.request.GetAfter(), Interrupted: err}, nil) {
-				return nil
-			}
-		}
-	}
-}
-
-// stream reads one stream. If that breaks in the middle of a revision, the events
-// received for it are dropped, and the next stream sends them all again.
-func (r *reader) stream(ctx context.Context) error {
-	var held []*wire.KVEvent
-	for answer, err := range r.conn.Watch(ctx, rsm.Watch{Service: rsm.KV, Body: rsm.Encode(&r.request)}) {
-		if err != nil {
-			return err
-		}
-		var message wire.KVEvents
-		if proto.Unmarshal(answer, &message) != nil {
-			return leaseproto.ErrBadAnswer
-		}
-		through := message.GetThrough()
-		held, message.Events = append(held, message.GetEvents()...), nil
-		for len(held) > 0 && held[0].GetRevision() <= through {
-			n := 1
-			for n < len(held) && held[n].GetRevision() == held[0].GetRevision() {
-				n++
-			}
-			events, err := decodeEvents(held[:n])
-			if err != nil {
-				return err
-			}
-			// The encoded events can be freed while the caller is still in its loop.
-			clear(held[:n])
-			if held = held[n:]; len(held) == 0 {
-				held = nil
-			}
-			if !r.deliver(events[0].Revision, events) {
-				return nil
-			}
-		}
-		if (!r.connected || through > r.request.GetAfter()) && !r.deliver(through, nil) {
-			return nil
-		}
-	}
-	return errors.New("the server ended the stream without a reason")
-}
-
-func (r *reader) deliver(revision uint64, events []Event) (reading bool) {
-	r.request.After, r.connected, r.live = &revision, true, true
-	return r.yield(Update{Revision: revision, Events: events}, nil)
 }
 
 // decodeEvents returns the events of one revision, in the order in which they were made.

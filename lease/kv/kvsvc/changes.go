@@ -5,7 +5,6 @@ import (
 
 	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
 )
 
@@ -95,12 +94,4 @@ func (s *Service) store(tx *rsm.Tx, c *change) {
 	if tx.Set(s.key, rsm.Encode(&s.stored)); c.record == nil {
 		tx.Set(deletionKey(c.key, c.revision), nil)
 	}
-}
-
-func (c *change) event(withPrevious bool) *wire.KVEvent {
-	e := &wire.KVEvent{Key: c.key, Revision: c.revision, Record: c.record, EndedLease: uint64(c.endedLease), Order: c.order}
-	if withPrevious {
-		e.Previous = c.previous
-	}
-	return e
 }

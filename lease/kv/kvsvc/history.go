@@ -7,6 +7,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/quorate/quorate/internal/history"
 	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -40,13 +41,7 @@ func storedWeight(key, previous []byte, deleted bool) int {
 }
 
 func changeKey(to []byte, revision uint64, key []byte) []byte {
-	return append(binary.BigEndian.AppendUint64(append(to, changeSpace), revision), key...)
-}
-
-var changesEnd = []byte{changeSpace + 1}
-
-func splitChangeKey(stored []byte) (revision uint64, key []byte) {
-	return binary.BigEndian.Uint64(stored[1:]), stored[1+revisionSize:]
+	return history.ChangeKey(to, changeSpace, revision, key)
 }
 
 // In the index of deletions, a key is followed by endOfKey, and its zero bytes are escaped. That

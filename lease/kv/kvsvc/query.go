@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quorate/quorate/internal/history"
 	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -39,7 +40,7 @@ func (s *Service) answer(view *rsm.View, q *wire.KVQuery) (_ proto.Message, err 
 	case kind == wire.KVQuery_KIND_HISTORY:
 		head := readHead(view)
 		head.Floor = floor(head)
-		return &wire.KVHistory{Head: head, Retention: retention(readSingleton(view, trimmingSpace, &wire.KVTrimming{}))}, nil
+		return &wire.KVHistory{Head: head, Retention: history.Retention(readSingleton(view, trimmingSpace, &wire.KVTrimming{}))}, nil
 	case kind == wire.KVQuery_KIND_GET:
 		err = get(view, q, page)
 	case kind == wire.KVQuery_KIND_LEASED:

@@ -18,7 +18,7 @@ import (
 //	'r'                         wire.KVHead
 //	'h' revision key            wire.KVChange: see history.go
 //	'd' escaped-key revision    empty: the key was deleted at that revision
-//	't'                         wire.KVTrimming: see trim.go
+//	't'                         wire.KVTrimming: see package history
 //
 // These exist only until the history begins: see link.go.
 //

@@ -1,6 +1,7 @@
 package kvsvc
 
 import (
+	"github.com/quorate/quorate/internal/history"
 	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
@@ -11,7 +12,7 @@ import (
 // Service keeps the keys on one replica.
 type Service struct {
 	leases *leasesvc.Service
-	recent recent
+	recent history.Recent
 	queues queues
 
 	// The rest belongs to the applier goroutine. Head and trimming are as in the open transaction.
@@ -52,7 +53,7 @@ func NewManager(conn rsm.Conn) *kv.Manager { return (*kv.Manager)(kvproto.NewCli
 func (s *Service) Load(view *rsm.View) error {
 	s.head, s.trimming = readHead(view), readSingleton(view, trimmingSpace, &wire.KVTrimming{})
 	s.changes, s.running = nil, runningCommand{}
-	s.recent.reset(s.head.GetRevision())
+	s.recent.Reset(s.head.GetRevision())
 	s.queues.load(view)
 	return view.Err()
 }
@@ -60,7 +61,7 @@ func (s *Service) Load(view *rsm.View) error {
 // Committed publishes a transaction's changes to the watchers.
 func (s *Service) Committed(rsm.Time) {
 	if len(s.changes) > 0 {
-		s.recent.publish(s.changes)
+		s.publish(s.changes)
 		s.queues.update(s.changes)
 		clear(s.changes)
 		s.changes = s.changes[:0]

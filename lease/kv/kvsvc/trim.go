@@ -1,54 +1,30 @@
 package kvsvc
 
 import (
-	"bytes"
 	"cmp"
-	"slices"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quorate/quorate/internal/history"
 	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/lease/kv"
 )
 
-// Trimming first raises the floor, which takes no time, and then deletes what is below it in small
-// steps. Each step is a command, so every replica has the same history.
-//
-// The cluster clock stands still in an idle cluster, so ages are by the leaders' wall clocks. Every
-// so often a command marks the latest revision with the time, and a mark that is old enough becomes
-// the floor.
+// deletionCost is the work of removing a deletion from its index, which is a random write.
+const deletionCost = 2 << 10
 
-const (
-	// marksPerAge is how many marks are made within the retention's age, at most.
-	marksPerAge = 16
-
-	// A step visits changes of minStep in weight, or up to maxStep while writers outpace it. Removing a
-	// deletion from its index is a random write, and counts as deletionCost more.
-	minStep      = 256 << 10
-	maxStep      = 16 << 20
-	deletionCost = 2 << 10
-	// eraseBytes is the weight of the trimmed changes that one range deletion removes, unless the
-	// trimming ends first. Many small ones would slow the storage engine's reads.
-	eraseBytes = 16 << 20
-)
-
-// retention returns the rule that is in force.
-func retention(t *wire.KVTrimming) *wire.KVRetention {
-	return &wire.KVRetention{AgeMillis: ageMillis(t), Bytes: maxBytes(t)}
+// Lead returns the trimmer for one term.
+func (s *Service) Lead(rsm.Leadership) []rsm.Task {
+	state := func() (*wire.KVTrimming, *wire.KVHead) { return s.trimming, s.head }
+	return []rsm.Task{history.NewTrimmer(state, func(now int64) []byte {
+		return rsm.Encode(&wire.KVCommand{Kind: wire.KVCommand_KIND_TRIM, Trim: &wire.KVTrim{Time: now}})
+	})}
 }
 
-func ageMillis(t *wire.KVTrimming) int64 {
-	return cmp.Or(t.GetRetention().GetAgeMillis(), kv.DefaultHistoryAge.Milliseconds())
-}
-
-func maxBytes(t *wire.KVTrimming) uint64 {
-	return cmp.Or(t.GetRetention().GetBytes(), kv.DefaultHistoryBytes)
-}
-
-// targetBytes is what a history that has grown too large is trimmed to.
-func targetBytes(t *wire.KVTrimming) uint64 { return maxBytes(t) - maxBytes(t)/16 }
+// Retention returns the rule that was last set, as of the open transaction, or nil. It is only for the
+// applier's goroutine.
+func (s *Service) Retention() *wire.KVRetention { return s.trimming.GetRetention() }
 
 func (s *Service) applyTrim(tx *rsm.Tx, c *wire.KVTrim) error {
 	if c.GetFloor() > s.head.GetRevision() {
@@ -59,73 +35,18 @@ func (s *Service) applyTrim(tx *rsm.Tx, c *wire.KVTrim) error {
 	}
 	t := proto.CloneOf(s.trimming)
 	t.Retention = cmp.Or(c.GetRetention(), t.GetRetention())
-	if s.head.Floor = max(s.head.GetFloor(), c.GetFloor()); c.GetTime() != 0 {
-		mark(t, s.head, c.GetTime())
-	}
-	trimStep(tx, t, s.head)
+	s.head.Floor = max(s.head.GetFloor(), c.GetFloor())
+	changeLog.Trim(tx, t, s.head, c.GetTime())
 	s.trimming = t
 	tx.Set([]byte{trimmingSpace}, rsm.Encode(t))
 	return nil
 }
 
-// mark raises the floor to the latest mark that is too old at the time now, and adds a mark if one is due.
-func mark(t *wire.KVTrimming, head *wire.KVHead, now int64) {
-	for _, m := range t.GetMarks() {
-		if m.Time = min(m.GetTime(), now); now-m.GetTime() >= ageMillis(t) { // A clock may have been set back.
-			head.Floor = max(head.GetFloor(), m.GetRevision())
-		}
+func dropChange(tx *rsm.Tx, revision uint64, key, stored []byte) (weight, cost int) {
+	c := decodeInto(&wire.KVChange{}, &tx.View, key, stored)
+	if c.GetDeleted() {
+		tx.Delete(deletionKey(key, revision))
+		cost = deletionCost
 	}
-	t.Marks = slices.DeleteFunc(t.GetMarks(), func(m *wire.KVMark) bool { return m.GetRevision() <= head.GetFloor() })
-	if last := lastMark(t); hasUnmarked(t, head) && (last == nil || now-last.GetTime() >= ageMillis(t)/marksPerAge) {
-		t.Marks = append(t.Marks, &wire.KVMark{Time: now, Revision: head.GetRevision()})
-	}
-}
-
-func lastMark(t *wire.KVTrimming) *wire.KVMark {
-	if len(t.GetMarks()) == 0 {
-		return nil
-	}
-	return t.GetMarks()[len(t.GetMarks())-1]
-}
-
-func hasUnmarked(t *wire.KVTrimming, head *wire.KVHead) bool {
-	return head.GetRevision() > max(head.GetFloor(), lastMark(t).GetRevision())
-}
-
-// trimStep removes some of the oldest changes, if they are below the floor or the history is too large.
-func trimStep(tx *rsm.Tx, t *wire.KVTrimming, head *wire.KVHead) {
-	over := head.GetBytes() - min(head.GetBytes(), maxBytes(t))
-	budget, done := int(min(minStep+over/4, maxStep)), true
-	if len(t.GetNext()) == 0 {
-		t.Next, t.UnerasedFrom = []byte{changeSpace}, []byte{changeSpace}
-	}
-	var last []byte
-	var c wire.KVChange
-	for storedKey, stored := range tx.Range(t.GetNext(), changesEnd) {
-		revision, key := splitChangeKey(storedKey)
-		if revision > head.GetFloor() && head.GetBytes() <= targetBytes(t) {
-			break
-		}
-		if done = budget > 0; !done {
-			break
-		}
-		decodeInto(&c, &tx.View, key, stored)
-		weight := storedWeight(key, c.GetPrevious(), c.GetDeleted())
-		if budget -= weight; c.GetDeleted() {
-			tx.Delete(deletionKey(key, revision))
-			budget -= deletionCost
-		}
-		head.Floor, head.Bytes, t.UnerasedBytes = max(head.GetFloor(), revision), head.GetBytes()-uint64(weight), t.GetUnerasedBytes()+uint64(weight)
-		last = append(last[:0], storedKey...)
-	}
-	if last != nil {
-		t.Next = append(last, 0)
-	}
-	if (done || t.GetUnerasedBytes() >= eraseBytes) && !bytes.Equal(t.GetUnerasedFrom(), t.GetNext()) {
-		tx.DeleteRange(t.GetUnerasedFrom(), t.GetNext())
-		t.UnerasedFrom, t.UnerasedBytes = t.GetNext(), 0
-	}
-	if done {
-		t.ErasedThrough = head.GetFloor()
-	}
+	return storedWeight(key, c.GetPrevious(), c.GetDeleted()), cost
 }

@@ -6,9 +6,9 @@ import (
 	"iter"
 	"time"
 
+	"github.com/quorate/quorate/internal/history"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/lease/kv"
-	"github.com/quorate/quorate/lease/kv/kvsvc"
 	"github.com/quorate/quorate/raftnode/internal/core"
 )
 
@@ -192,7 +192,7 @@ func (c *caller) Watch(_ context.Context, watch rsm.Watch) iter.Seq2[[]byte, err
 
 func (c *caller) watching() bool { return c.w.now < c.watchUntil }
 
-func (c *caller) openFeed(request []byte) (feed *kvsvc.Feed, r *replica, err error) {
+func (c *caller) openFeed(request []byte) (feed *history.Feed, r *replica, err error) {
 	if r = c.choose(); r == nil || !c.watching() {
 		return nil, nil, errNoReplica
 	}
@@ -212,7 +212,7 @@ func (c *caller) openFeed(request []byte) (feed *kvsvc.Feed, r *replica, err err
 
 // nextMessage waits for a feed's next message. It looks again only when the feed says so, as the
 // real driver does.
-func (c *caller) nextMessage(r *replica, feed *kvsvc.Feed) ([]byte, error) {
+func (c *caller) nextMessage(r *replica, feed *history.Feed) ([]byte, error) {
 	interrupted := func() bool { return r.ended || r.status.CutOff || !c.watching() }
 	for !interrupted() {
 		if message, err := feed.Next(); message != nil || err != nil {

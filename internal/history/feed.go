@@ -1,4 +1,4 @@
-package kvsvc
+package history
 
 import (
 	"context"
@@ -15,29 +15,25 @@ import (
 // change. Without that, the revision from which it would resume would drop out of the history.
 const progressInterval = time.Second
 
-// Watch streams the changes under a prefix.
-func (s *Service) Watch(ctx context.Context, request []byte, read rsm.ReadState, turn *quota.Turn, send func([]byte) error) error {
-	feed, err := s.OpenFeed(request, read)
-	if err != nil {
-		return err
-	}
-	defer feed.Close()
+// Run sends the feed's messages, as [rsm.Watcher] describes, and then closes it.
+func (f *Feed) Run(ctx context.Context, turn *quota.Turn, send func([]byte) error) error {
+	defer f.Close()
 	progress := time.NewTicker(progressInterval)
 	defer progress.Stop()
-	if feed.queued {
+	if f.queued {
 		progress.Stop()
 	}
 	for room := readBytes; ctx.Err() == nil; {
 		if err := turn.Await(ctx, room); err != nil {
 			return err
 		}
-		message, needs, err := feed.next(room)
+		message, needs, err := f.next(room)
 		if room = max(needs, readBytes); message != nil {
 			err = send(message)
 		} else if err == nil && needs == 0 {
 			turn.End()
 			select {
-			case <-feed.Woken():
+			case <-f.Woken():
 			case <-progress.C:
 			case <-ctx.Done():
 			}
@@ -53,7 +49,7 @@ func (s *Service) Watch(ctx context.Context, request []byte, read rsm.ReadState,
 //
 // It reads the history for as long as the reader is behind the recent changes, and then those.
 type Feed struct {
-	recent *recent
+	recent *Recent
 	read   rsm.ReadState
 	// Watcher is nil until the feed has caught up. Until then it reads replay.
 	watcher *watcher
@@ -66,28 +62,28 @@ type Feed struct {
 	queued, previous bool
 }
 
-// OpenFeed starts the watch that request asks for. The caller must close the result.
-func (s *Service) OpenFeed(request []byte, read rsm.ReadState) (*Feed, error) {
-	var r wire.KVWatch
-	if err := rsm.Decode(request, "kv watch", &r); err != nil {
-		return nil, err
+// Open starts a watch, whose changes come from h and, before those, from log. The request may start after
+// any revision up to the latest change's, or up to reached. The caller must close or run the result.
+func (h *Recent) Open(log *Log, r *wire.KVWatch, reached uint64, read rsm.ReadState) (*Feed, error) {
+	start := h.latestRevision()
+	if reached = max(reached, start); r.GetAfter() > reached {
+		// The replica caught up before the watch began, so it is not merely behind.
+		return nil, rsm.Errorf(kvproto.ErrHistoryGone, "%s %d is unknown to this cluster, whose latest is %d: list the keys again", log.Unit, r.GetAfter(), reached)
 	}
-	if err := kvproto.ValidatePrefix(r.GetPrefix()); err != nil {
-		return nil, err
+	if r.After != nil {
+		start = r.GetAfter()
 	}
-	if r.GetQueued() && r.After != nil {
-		r.After = new(s.queues.unchangedThrough(r.GetPrefix(), r.GetAfter()))
+	f := &Feed{recent: h, read: read, sent: start, queued: r.GetQueued(), previous: r.GetPrevious()}
+	if f.watcher = h.subscribe(string(r.GetPrefix()), start); f.watcher != nil {
+		return f, nil
 	}
-	start, err := s.recent.start(r.After)
+	f.replay = newReplay(log, r.GetPrefix(), start)
+	err := read(func(view *rsm.View) error {
+		_, err := f.replay.check(view)
+		return err
+	})
 	if err != nil {
 		return nil, err
-	}
-	f := &Feed{recent: &s.recent, read: read, sent: start, queued: r.GetQueued(), previous: r.GetPrevious()}
-	if f.watcher = s.recent.subscribe(string(r.GetPrefix()), start); f.watcher == nil {
-		f.replay = newReplay(r.GetPrefix(), start)
-		if err := read(func(view *rsm.View) error { return f.replay.check(readHead(view)) }); err != nil {
-			return nil, err
-		}
 	}
 	return f, nil
 }
@@ -142,7 +138,7 @@ func (f *Feed) Close() {
 	}
 }
 
-func (f *Feed) encode(changes []change) []byte {
+func (f *Feed) encode(changes []Change) []byte {
 	message := &wire.KVEvents{Events: make([]*wire.KVEvent, len(changes)), Through: f.sent}
 	for i := range changes {
 		message.Events[i] = changes[i].event(f.previous)

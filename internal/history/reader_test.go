@@ -1,4 +1,4 @@
-package kv
+package history
 
 import (
 	"context"
@@ -27,9 +27,10 @@ func (c *failingWatches) Watch(context.Context, rsm.Watch) iter.Seq2[[]byte, err
 
 func TestOutageJustAfterAReaderFellBehindIsReportedOnce(t *testing.T) {
 	interruptions := 0
-	r := reader{
-		conn: &failingWatches{errs: []error{rsm.ErrFellBehind, rsm.ErrInterrupted, rsm.ErrInterrupted, rsm.ErrClosed}},
-		yield: func(u Update, _ error) bool {
+	r := reader[struct{}]{
+		request: &wire.KVWatch{},
+		conn:    &failingWatches{errs: []error{rsm.ErrFellBehind, rsm.ErrInterrupted, rsm.ErrInterrupted, rsm.ErrClosed}},
+		yield: func(u Update[struct{}]) bool {
 			if u.Interrupted != nil {
 				interruptions++
 			}

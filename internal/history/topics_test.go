@@ -1,4 +1,4 @@
-package kvsvc
+package history
 
 import (
 	"fmt"
@@ -7,7 +7,7 @@ import (
 )
 
 func TestChangeWakesOnlyTheWatchersOfItsKey(t *testing.T) {
-	var h recent
+	var h Recent
 	prefixes := []string{"", "svc/", "svc/7/", "svc/7/a", "svc/7/ab"}
 	for i := range 1000 {
 		prefixes = append(prefixes, fmt.Sprintf("svc/%d/", i))
@@ -20,7 +20,7 @@ func TestChangeWakesOnlyTheWatchersOfItsKey(t *testing.T) {
 		t.Errorf("a change is looked up at the lengths %v, want %v", h.topics.lengths, want)
 	}
 
-	h.publish([]change{{revision: 1, key: []byte("svc/7/a")}})
+	h.Publish(1, func(int) Change { return Change{Revision: 1, Key: []byte("svc/7/a")} })
 	var woken []string
 	for _, w := range watchers {
 		if len(w.woken) > 0 {

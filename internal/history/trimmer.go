@@ -1,4 +1,4 @@
-package kvsvc
+package history
 
 import (
 	"cmp"
@@ -14,9 +14,10 @@ const (
 	maxRest = 20 * time.Millisecond
 )
 
-// trimmer is the leader's task that proposes the steps of trimming, one at a time.
-type trimmer struct {
-	service *Service
+// Trimmer is the leader's task that proposes the steps of trimming, one at a time.
+type Trimmer struct {
+	state   func() (*wire.KVTrimming, *wire.KVHead)
+	command func(now int64) []byte
 	busy    bool
 	// sendAt is when the step in flight is proposed, or else when the next may be.
 	sendAt time.Time
@@ -27,13 +28,15 @@ type trimmer struct {
 	unmarkedAt int64
 }
 
-// Lead returns the trimmer for one term.
-func (s *Service) Lead(rsm.Leadership) []rsm.Task {
-	return []rsm.Task{&trimmer{service: s, inherited: s.head.GetRevision()}}
+// NewTrimmer returns the trimmer for one term. State returns the service's records as of the last commit,
+// and command the service's command that passes now to [Log.Trim].
+func NewTrimmer(state func() (*wire.KVTrimming, *wire.KVHead), command func(now int64) []byte) *Trimmer {
+	_, head := state()
+	return &Trimmer{state: state, command: command, inherited: head.GetRevision()}
 }
 
 // Step implements [rsm.Task]. It runs after every commit, and takes constant time.
-func (r *trimmer) Step(now rsm.Moment, event rsm.TaskEvent) (effects rsm.TaskEffects, _ error) {
+func (r *Trimmer) Step(now rsm.Moment, event rsm.TaskEvent) (effects rsm.TaskEffects, _ error) {
 	if done, ok := event.(rsm.RequestDone); ok {
 		rest := min(max(now.Time.Sub(r.sendAt), minRest), maxRest)
 		if done.Err != nil { // The term is most likely ending.
@@ -41,7 +44,8 @@ func (r *trimmer) Step(now rsm.Moment, event rsm.TaskEvent) (effects rsm.TaskEff
 		}
 		r.busy, r.sendAt = false, now.Time.Add(rest)
 	}
-	t, head, millis := r.service.trimming, r.service.head, now.Time.UnixMilli()
+	t, head := r.state()
+	millis := now.Time.UnixMilli()
 	if r.busy || !head.GetHasHistory() {
 		return effects, nil
 	}
@@ -53,14 +57,13 @@ func (r *trimmer) Step(now rsm.Moment, event rsm.TaskEvent) (effects rsm.TaskEff
 		if r.busy = true; r.sendAt.Before(now.Time) || head.GetBytes() > maxBytes(t)+maxBytes(t)/16 {
 			r.sendAt = now.Time
 		}
-		command := &wire.KVCommand{Kind: wire.KVCommand_KIND_TRIM, Trim: &wire.KVTrim{Time: millis}}
-		effects.Request = &rsm.TaskRequest{Command: rsm.Encode(command), NotBefore: r.sendAt}
+		effects.Request = &rsm.TaskRequest{Command: r.command(millis), NotBefore: r.sendAt}
 	}
 	return effects, nil
 }
 
 // due returns when a step is next needed, or zero. Times are in Unix milliseconds.
-func (r *trimmer) due(t *wire.KVTrimming, head *wire.KVHead, now int64) (due int64) {
+func (r *Trimmer) due(t *wire.KVTrimming, head *wire.KVHead, now int64) (due int64) {
 	interval, last := ageMillis(t)/marksPerAge, lastMark(t)
 	unerased := t.GetErasedThrough() < head.GetFloor() && head.GetBytes()+t.GetUnerasedBytes() > 0
 	if unerased || head.GetBytes() > maxBytes(t) || last.GetTime() > now+interval {

@@ -1,4 +1,4 @@
-package kvsvc
+package history
 
 import (
 	"slices"
@@ -7,7 +7,7 @@ import (
 )
 
 // topics is an index of the watchers by prefix. Finding a key's watchers takes one map look-up for
-// each distinct length of a watched prefix, however many watchers there are. The mutex of [recent]
+// each distinct length of a watched prefix, however many watchers there are. The mutex of [Recent]
 // guards everything in this file.
 type topics struct {
 	byPrefix map[string]*topic

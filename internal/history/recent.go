@@ -1,11 +1,10 @@
-package kvsvc
+package history
 
 import (
 	"sort"
 	"sync"
 
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/lease/kv"
 )
 
 const (
@@ -16,16 +15,14 @@ const (
 	// changeOverhead is the memory of one change's slot in the ring, which may be half empty.
 	changeOverhead = 192
 
-	// One call of recent.read looks at up to readChanges changes, and returns up to readBytes or
+	// One call of Recent.read looks at up to readChanges changes, and returns up to readBytes or
 	// a single larger change. readChanges bounds how long the applier can wait for the mutex, and
 	// readBytes the memory that a stalled watcher holds.
 	readChanges = 1024
 	readBytes   = 32 << 10
 )
 
-func (c *change) weight() int { return changeOverhead + cap(c.key) + cap(c.record) + cap(c.previous) }
-
-// recent is a ring buffer of the latest changes, which all watchers share. A watcher that needs
+// Recent is a ring buffer of the latest changes, which all watchers share. A watcher that needs
 // older ones first reads them from the history, on disk.
 //
 // The applier appends to it. Each watcher reads from its own cursor, on its own goroutine.
@@ -33,29 +30,29 @@ func (c *change) weight() int { return changeOverhead + cap(c.key) + cap(c.recor
 // cursor has dropped out of the ring. A watcher that has read every change under its prefix
 // is parked, with no cursor, until the applier appends another such change. So changes to
 // other keys neither wake it nor make it fall behind.
-type recent struct {
+type Recent struct {
 	mu sync.Mutex // Guards what follows, with the topics and watchers. Nobody blocks while holding it.
 
 	// Changes are numbered as they come. Those in [first, end) are in the ring,
 	// whose length is a power of two.
-	ring       []change
+	ring       []Change
 	first, end uint64
 	bytes      int
 
 	// The ring has every change with a revision in (floor, latest].
 	floor, latest uint64
-	// resets counts the calls of reset, one for each time that the service loads a state. A watch
+	// resets counts the calls of Reset, one for each time that the service loads a state. A watch
 	// ends when the count changes.
 	resets int
 
 	topics topics
 }
 
-func (h *recent) at(n uint64) *change { return &h.ring[n&uint64(len(h.ring)-1)] }
+func (h *Recent) at(n uint64) *Change { return &h.ring[n&uint64(len(h.ring)-1)] }
 
-// reset empties the ring and wakes the watchers, after the state has been loaded. Revision is
+// Reset empties the ring and wakes the watchers, after the state has been loaded. Revision is
 // that of the state's latest change.
-func (h *recent) reset(revision uint64) {
+func (h *Recent) Reset(revision uint64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.ring, h.first, h.bytes = nil, h.end, 0
@@ -66,59 +63,53 @@ func (h *recent) reset(revision uint64) {
 	}
 }
 
-// publish appends the changes of one transaction.
-func (h *recent) publish(changes []change) {
+// Publish appends the n changes of one transaction, which it gets from change.
+func (h *Recent) Publish(n int, change func(i int) Change) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for i := range changes {
-		h.bytes += changes[i].weight()
+	for i := range n {
+		c := change(i)
+		h.bytes += c.weight()
 	}
 	for ; h.bytes > recentBytes && h.first < h.end; h.first++ {
 		oldest := h.at(h.first)
-		h.bytes, h.floor = h.bytes-oldest.weight(), oldest.revision
-		*oldest = change{}
+		h.bytes, h.floor = h.bytes-oldest.weight(), oldest.Revision
+		*oldest = Change{}
 	}
-	for _, c := range changes {
+	for i := range n {
+		c := change(i)
 		if h.end-h.first == uint64(len(h.ring)) {
 			h.grow()
 		}
-		*h.at(h.end), h.latest = c, c.revision
-		h.topics.announce(c.key, h.end)
+		*h.at(h.end), h.latest = c, c.Revision
+		h.topics.announce(c.Key, h.end)
 		h.end++
 	}
 }
 
-func (h *recent) grow() {
-	ring := make([]change, max(16, 2*len(h.ring)))
+func (h *Recent) grow() {
+	ring := make([]Change, max(16, 2*len(h.ring)))
 	for n := h.first; n < h.end; n++ {
 		ring[n&uint64(len(ring)-1)] = *h.at(n)
 	}
 	h.ring = ring
 }
 
-// start returns the revision that a watch starts after, given the one that it asks for, if any.
-func (h *recent) start(after *uint64) (uint64, error) {
+func (h *Recent) latestRevision() uint64 {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	switch {
-	case after == nil:
-		return h.latest, nil
-	case *after > h.latest:
-		// The replica caught up before the watch began, so it is not merely behind.
-		return 0, rsm.Errorf(kv.ErrHistoryGone, "revision %d is unknown to this cluster, whose latest is %d: list the keys again", *after, h.latest)
-	}
-	return *after, nil
+	return h.latest
 }
 
 // subscribe adds a watcher of the changes after a revision, which may have yet to be published. It
 // returns nil if the ring lacks some of them.
-func (h *recent) subscribe(prefix string, start uint64) *watcher {
+func (h *Recent) subscribe(prefix string, start uint64) *watcher {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if start < h.floor {
 		return nil
 	}
-	seen := sort.Search(int(h.end-h.first), func(i int) bool { return h.at(h.first+uint64(i)).revision > start })
+	seen := sort.Search(int(h.end-h.first), func(i int) bool { return h.at(h.first+uint64(i)).Revision > start })
 	w := &watcher{next: h.first + uint64(seen), after: start, resets: h.resets, woken: make(chan struct{}, 1)}
 	h.topics.add(prefix, w, h.end)
 	if w.next >= w.topic.end {
@@ -127,7 +118,7 @@ func (h *recent) subscribe(prefix string, start uint64) *watcher {
 	return w
 }
 
-func (h *recent) unsubscribe(w *watcher) {
+func (h *Recent) unsubscribe(w *watcher) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.topics.remove(w)
@@ -137,7 +128,7 @@ var errReset = rsm.Errorf(rsm.ErrInterrupted, "this node has loaded another stat
 
 // batch is what one read of the ring or of the history found.
 type batch struct {
-	changes []change
+	changes []Change
 	// through is the revision through which the watcher now has every change.
 	through uint64
 	// If more is false, the watcher is woken when there are further changes.
@@ -148,7 +139,7 @@ type batch struct {
 
 // read returns w's next changes. Room, which is at least readBytes, is the most that a single change
 // may weigh.
-func (h *recent) read(w *watcher, room int) (b batch, _ error) {
+func (h *Recent) read(w *watcher, room int) (b batch, _ error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch {
@@ -161,7 +152,7 @@ func (h *recent) read(w *watcher, room int) (b batch, _ error) {
 	}
 	for size, stop := 0, min(w.topic.end, w.next+readChanges); w.next < stop; w.next++ {
 		c := h.at(w.next)
-		if c.revision <= w.after || !w.topic.covers(c.key) {
+		if c.Revision <= w.after || !w.topic.covers(c.Key) {
 			continue
 		}
 		if size += c.weight(); len(b.changes) > 0 && size > readBytes {
@@ -172,7 +163,7 @@ func (h *recent) read(w *watcher, room int) (b batch, _ error) {
 		b.changes = append(b.changes, *c)
 	}
 	if b.more = w.next < w.topic.end; b.more {
-		b.through = h.at(w.next).revision - 1
+		b.through = h.at(w.next).Revision - 1
 		return b, nil
 	}
 	w.park()

@@ -1,0 +1,60 @@
+package kvsvc
+
+import (
+	"context"
+
+	"github.com/quorate/quorate/internal/history"
+	"github.com/quorate/quorate/internal/kvproto"
+	"github.com/quorate/quorate/internal/quota"
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+)
+
+var changeLog = &history.Log{Space: changeSpace, Unit: "revision", Bounds: bounds, Decode: storedChange, Drop: dropChange}
+
+// Watch streams the changes under a prefix.
+func (s *Service) Watch(ctx context.Context, request []byte, read rsm.ReadState, turn *quota.Turn, send func([]byte) error) error {
+	feed, err := s.OpenFeed(request, read)
+	if err != nil {
+		return err
+	}
+	return feed.Run(ctx, turn, send)
+}
+
+// OpenFeed starts the watch that request asks for. The caller must close the result.
+func (s *Service) OpenFeed(request []byte, read rsm.ReadState) (*history.Feed, error) {
+	var r wire.KVWatch
+	if err := rsm.Decode(request, "kv watch", &r); err != nil {
+		return nil, err
+	}
+	if err := kvproto.ValidatePrefix(r.GetPrefix()); err != nil {
+		return nil, err
+	}
+	if r.GetQueued() && r.After != nil {
+		r.After = new(s.queues.unchangedThrough(r.GetPrefix(), r.GetAfter()))
+	}
+	return s.recent.Open(changeLog, &r, 0, read)
+}
+
+func (s *Service) publish(changes []change) {
+	s.recent.Publish(len(changes), func(i int) history.Change {
+		c := &changes[i]
+		return history.Change{Revision: c.revision, Order: c.order, Key: c.key, Record: c.record, Previous: c.previous, EndedLease: uint64(c.endedLease)}
+	})
+}
+
+func bounds(view *rsm.View) (oldest, latest uint64) {
+	head := readHead(view)
+	return floor(head), head.GetRevision()
+}
+
+// storedChange decodes a change. The history has only what it replaced, so what it wrote is read
+// like any past version.
+func storedChange(view *rsm.View, revision uint64, key, stored []byte) history.Change {
+	decoded := decodeInto(&wire.KVChange{}, view, key, stored)
+	c := history.Change{Revision: revision, Order: decoded.GetOrder(), Key: key, Previous: decoded.GetPrevious(), EndedLease: decoded.GetEndedLease()}
+	if !decoded.GetDeleted() {
+		c.Record = moment{view, revision}.get(key)
+	}
+	return c
+}
