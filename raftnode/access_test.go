@@ -97,7 +97,7 @@ var openTo = map[string][]auth.Role{
 	"Calls/Query kv KIND_HISTORY":             everyRole,
 	"Calls/Query kv KIND_UNSPECIFIED":         noRole,
 	"Calls/Query machine":                     everyRole,
-	"Calls/Query core":                        noRole,
+	"Calls/Query core":                        operators,
 	"Calls/Query service 200":                 noRole,
 
 	"Calls/Watch membership operation":  everyRole,

@@ -211,7 +211,7 @@ func TestCloneIsRefusedOnlyWhileTheOriginalAnswers(t *testing.T) {
 // interruptedStream is an inbound stream that calls a function while its first reply is being sent.
 type interruptedStream struct {
 	inbound
-	ctx       context.Context
+	ctx       context.Context //nolint:containedctx // A stream has one.
 	meanwhile func()
 	replies   []*wire.Reply
 }

@@ -21,7 +21,7 @@ type graceStory struct {
 	downAt map[string]time.Duration
 }
 
-func tellGraceStory(t *testing.T, protocol uint32, tell func(s *graceStory), wantDownAt map[string]time.Duration) {
+func tellGraceStory(t *testing.T, protocol uint32, tell func(s *graceStory), wantDownAt map[string]int) {
 	bubble.Run(t, func(t *testing.T) {
 		s := &graceStory{newCluster(t, "a", "b", "c"), time.Now(), map[string]*wire.ObserverJoin{}, map[string]time.Duration{}}
 		s.log.Commit(rsmtest.Step{Service: rsm.Core, Apply: func(tx *rsm.Tx) ([]byte, error) {
@@ -37,8 +37,8 @@ func tellGraceStory(t *testing.T, protocol uint32, tell func(s *graceStory), wan
 		tell(s)
 		s.pass(time.Minute)
 		for name, want := range wantDownAt {
-			if got := s.downAt[name]; got != want*time.Second {
-				t.Errorf("%s went down after %v, want %v", name, got, want*time.Second)
+			if got := s.downAt[name]; got != time.Duration(want)*time.Second {
+				t.Errorf("%s went down after %v, want %v", name, got, time.Duration(want)*time.Second)
 			}
 		}
 		if counts := s.leases.Counts(); counts.Total != 0 || counts.Overdue != 0 {
@@ -68,7 +68,7 @@ func (s *graceStory) renew(name string) {
 }
 
 // The times are in seconds. Each story begins one second after the observers have joined.
-type downTimes = map[string]time.Duration
+type downTimes = map[string]int
 
 func TestShutdownExtendsTheLeaseOfAnObserverThatHasNotClosed(t *testing.T) {
 	tellGraceStory(t, 2, func(s *graceStory) {

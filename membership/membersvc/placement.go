@@ -145,7 +145,7 @@ func (s *state) whyNotLeading(h rsm.Health, priorities rsm.Priorities) (reasons 
 			if n := s.holdDown(st, h, priorities); n > 1 {
 				reason = fmt.Sprintf("must first stay healthy for %d election timeouts", n)
 			}
-			if s.newcomerIsCatchingUp(h) {
+			if s.newcomerIsCatchingUp(h) && !priorities.IsLastResort(h.Leader) {
 				reason += ", while a newcomer catches up"
 			} else if st.handovers > 0 {
 				reason += ", a wait that doubles with each transfer to it"

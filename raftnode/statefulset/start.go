@@ -55,7 +55,7 @@ func prepare(name, pod string, config raftnode.Config) (*podSupervisor, error) {
 			"give the set's name alone, and name the node after its pod", pod, name, name+"-0")
 	}
 	if len(config.Founders) > 0 {
-		return nil, errors.New("Founders: leave them out, since the StatefulSet's pods are the founders") //nolint:revive,staticcheck // It is a field's name.
+		return nil, errors.New("Founders: leave them out, since the StatefulSet's pods are the founders") //nolint:staticcheck // It is a field's name.
 	}
 	api, err := findAPI(name)
 	if clientcmd.IsEmptyConfig(err) {
