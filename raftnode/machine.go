@@ -10,7 +10,7 @@ import (
 )
 
 // Machine is a program's own replicated state machine. Set it as [Config.Machine], write to
-// it with [Node.Propose] and read it with [Node.Read].
+// it with [Node.Propose], read it with [Node.Read] and follow it with [Node.Watch].
 //
 // It keeps its state in the [Tx], so there is no snapshot or restore code to write. The
 // state is sent to new members and included in backups automatically, and may be larger
@@ -18,8 +18,8 @@ import (
 //
 // Apply is all that a Machine needs. It may also be a [MachineChecker],
 // [MachineQuerier], [MachineLoader], [MachineLeaseHolder], [MachineLeader],
-// [MachineVersioner] or [MachineDescriber]. A method with the wrong signature or
-// receiver is never called, so assert each one:
+// [MachineVersioner], [MachineDescriber] or [MachineWatchable]. A method with the wrong
+// signature or receiver is never called, so assert each one:
 //
 //	var _ raftnode.MachineLeader = (*mine)(nil)
 //

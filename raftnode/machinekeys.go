@@ -1,19 +1,10 @@
 package raftnode
 
 import (
-	"bytes"
-
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/raftnode/internal/machine"
 	"github.com/quorate/quorate/raftnode/internal/versions"
 	"github.com/quorate/quorate/transport/auth"
-)
-
-// A page of the machine's keys ends once it has either of these. With one more key and value, it is
-// still under [rsm.MaxAnswerBytes].
-const (
-	machinePageBytes = 1 << 20
-	machinePageKeys  = 4096
 )
 
 // coreService is the service [rsm.Core]. Its commands raise the versions, and its query lists the
@@ -25,18 +16,9 @@ type coreService struct{ *versions.Gate }
 func (coreService) QueryAccess([]byte) rsm.Access { return rsm.Access{Action: auth.Backup} }
 
 func (coreService) Query(view *rsm.View, query []byte) ([]byte, error) {
-	var q wire.MachineKeysQuery
-	if err := rsm.Decode(query, "query for the machine's keys", &q); err != nil {
+	page, err := machine.Page(view, query)
+	if err != nil {
 		return nil, err
 	}
-	var page wire.MachineKeysPage
-	from, size := max(string(q.GetFrom()), string(q.GetPrefix())), 0
-	for key, value := range view.Of(rsm.Machine).Range([]byte(from), rsm.PrefixEnd(q.GetPrefix())) {
-		if page.More = size >= machinePageBytes || len(page.GetKeys()) == machinePageKeys; page.GetMore() {
-			break
-		}
-		size += len(key) + len(value)
-		page.Keys = append(page.Keys, &wire.MachineKey{Key: bytes.Clone(key), Value: bytes.Clone(value)})
-	}
-	return rsm.Encode(&page), view.Err()
+	return rsm.Encode(page), nil
 }

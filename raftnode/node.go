@@ -28,6 +28,7 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/enroll"
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 	"github.com/quorate/quorate/raftnode/internal/outside"
+	"github.com/quorate/quorate/raftnode/internal/recorder"
 	"github.com/quorate/quorate/raftnode/internal/trace"
 	"github.com/quorate/quorate/raftnode/internal/vitals"
 	"github.com/quorate/quorate/storage"
@@ -118,7 +119,7 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 	}
 	store, err := storage.Open(s.Dir, storage.Options{
 		FS: s.env.FS, Logger: s.Logger, Memory: s.Memory, Accept: s.accept, KeepDamaged: true,
-		Series: slices.Concat(leasesvc.Series(), kvsvc.Series(), outside.Series()), // Prefixes whose keys are added and deleted in order.
+		Series: slices.Concat(leasesvc.Series(), kvsvc.Series(), recorder.Series(), outside.Series()), // Prefixes whose keys are added and deleted in order.
 	})
 	if err != nil {
 		return nil, err

@@ -3,6 +3,7 @@ package raftnode
 import (
 	"cmp"
 	"maps"
+	"slices"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/lease"
@@ -13,6 +14,7 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/env"
 	"github.com/quorate/quorate/raftnode/internal/machine"
 	"github.com/quorate/quorate/raftnode/internal/outside"
+	"github.com/quorate/quorate/raftnode/internal/recorder"
 	"github.com/quorate/quorate/raftnode/internal/replica"
 	"github.com/quorate/quorate/raftnode/internal/versions"
 )
@@ -45,9 +47,26 @@ func newServices(m *adapter, e env.Env) *services {
 		Form: methods.Form, Machine: methods.Monitored(&s.runner.Monitor, m.subject), Commands: keep.Entries, Bytes: keep.Bytes, Logger: m.log,
 	})
 	m.gate, m.runner, m.keeper = s.gate, s.runner, s.keeper
-	s.all = rsm.Services{rsm.Core: coreService{s.gate}, rsm.Membership: s.membership, rsm.Leases: s.leases, rsm.KV: kvsvc.New(s.leases), rsm.Machine: m}
+	keys := kvsvc.New(s.leases)
+	changes := newRecorder(m.machine, keys)
+	s.runner.OnWrite = changes.Note
+	s.all = rsm.Services{rsm.Core: coreService{s.gate}, rsm.Membership: s.membership, rsm.Leases: s.leases, rsm.KV: keys, rsm.Machine: m, rsm.MachineHistory: changes}
 	maps.Copy(s.all, e.Services)
 	return s
+}
+
+// newRecorder returns the service that keeps the history of a machine, which may be nil.
+func newRecorder(m Machine, keys *kvsvc.Service) *recorder.Service {
+	config := recorder.Config{Retention: keys.Retention}
+	if m == nil {
+		config.Refusal = errNoMachine
+	} else if machine.OutsideOf(m).Form != outside.InLibrary {
+		config.Refusal = rsm.Errorf(ErrInvalid, "the machine's state is outside the library, so it has no keys to list or watch")
+	}
+	if watchable, ok := machine.As[MachineWatchable](m); ok {
+		config.Watchable = slices.Clone(watchable.Watchable())
+	}
+	return recorder.New(config)
 }
 
 // roster returns the roster as of the last commit.

@@ -67,7 +67,7 @@ func (a authorizer) check(ctx context.Context, access rsm.Access, body []byte) e
 		return nil
 	}
 	r := auth.Request{Caller: connOf(ctx).caller, Action: access.Action, Key: access.Key}
-	if r.Action == auth.Propose || r.Action == auth.Query {
+	if (r.Action == auth.Propose || r.Action == auth.Query) && !access.NoBody {
 		r.Body = body
 	}
 	if err := a.decide(ctx, r); err != nil {

@@ -19,6 +19,11 @@ var rows = []row{
 	{"follower-512", "puts at a follower, 512 writers", followerPuts(512), rateFigures(target{}, target{})},
 	{"client-1", "puts through a client, 1 writer", clientPuts(1), rateFigures(target{}, target{})},
 	{"client-512", "puts through a client, 512 writers", clientPuts(512), rateFigures(target{}, target{})},
+	{"workers", "proposals, 1 writer and 20 workers", workers(), []figure{
+		{"none running", perSecond, target{}},
+		{"polling", perSecond, target{}},
+		{"watching", perSecond, target{}},
+	}},
 	{"replace", "replace a voter", on(replaceVoter), []figure{
 		{"time", seconds, target{atMost, 0.75, bestPeer}},
 	}},

@@ -13,6 +13,8 @@ type Access struct {
 	// Key is what the action is on: a key, a key prefix or an observer's name. It is empty for an
 	// action that has no such subject.
 	Key string
+	// NoBody keeps the request's body from the Authorize hook, which would take it for the machine's own.
+	NoBody bool
 	// Also lists further permissions that the request needs.
 	Also []Access
 }

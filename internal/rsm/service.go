@@ -15,11 +15,12 @@ type ServiceID uint8
 
 // The services.
 const (
-	Core       ServiceID = 1 // The replica's own records: clock, position, idempotency keys, versions.
-	Membership ServiceID = 2
-	Leases     ServiceID = 3
-	KV         ServiceID = 4
-	Machine    ServiceID = 5 // The user's state machine.
+	Core           ServiceID = 1 // The replica's own records: clock, position, idempotency keys, versions.
+	Membership     ServiceID = 2
+	Leases         ServiceID = 3
+	KV             ServiceID = 4
+	Machine        ServiceID = 5 // The user's state machine.
+	MachineHistory ServiceID = 6 // The changes to its keys, for watches.
 )
 
 // Outside is not a service. It is the first byte of the records that one replica keeps for a machine
@@ -35,7 +36,7 @@ func ServiceOf(n uint32) ServiceID {
 	return ServiceID(n)
 }
 
-var serviceNames = map[ServiceID]string{Core: "core", Membership: "membership", Leases: "lease", KV: "kv", Machine: "machine"}
+var serviceNames = map[ServiceID]string{Core: "core", Membership: "membership", Leases: "lease", KV: "kv", Machine: "machine", MachineHistory: "machine-history"}
 
 func (id ServiceID) String() string {
 	if name, ok := serviceNames[id]; ok {

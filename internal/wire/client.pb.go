@@ -145,7 +145,8 @@ func (x *ReadRequest) GetAtLeast() uint64 {
 	return 0
 }
 
-// MachineKeysQuery asks the core service for a page of the keys of the user's machine.
+// MachineKeysQuery asks the core service, or the machine's history, for a page of the keys of the
+// user's machine.
 type MachineKeysQuery struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Prefix []byte                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
@@ -202,8 +203,10 @@ func (x *MachineKeysQuery) GetFrom() []byte {
 type MachineKeysPage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In key order.
-	Keys          []*MachineKey `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
-	More          bool          `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
+	Keys []*MachineKey `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
+	More bool          `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
+	// From the machine's history, the position of the latest change to any of its keys.
+	Position      uint64 `protobuf:"varint,3,opt,name=position,proto3" json:"position,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -250,6 +253,13 @@ func (x *MachineKeysPage) GetMore() bool {
 		return x.More
 	}
 	return false
+}
+
+func (x *MachineKeysPage) GetPosition() uint64 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
 }
 
 type MachineKey struct {
@@ -1417,10 +1427,11 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\bat_least\x18\x04 \x01(\x04R\aatLeast\">\n" +
 	"\x10MachineKeysQuery\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12\x12\n" +
-	"\x04from\x18\x02 \x01(\fR\x04from\"N\n" +
+	"\x04from\x18\x02 \x01(\fR\x04from\"j\n" +
 	"\x0fMachineKeysPage\x12'\n" +
 	"\x04keys\x18\x01 \x03(\v2\x13.quorate.MachineKeyR\x04keys\x12\x12\n" +
-	"\x04more\x18\x02 \x01(\bR\x04more\"4\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\x12\x1a\n" +
+	"\bposition\x18\x03 \x01(\x04R\bposition\"4\n" +
 	"\n" +
 	"MachineKey\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +

@@ -700,6 +700,62 @@ func (x *Outcome) GetResultNumber() uint64 {
 	return 0
 }
 
+// MachineHistoryCommand is a command on the history of the keys of the user's machine. It needs protocol 2.
+type MachineHistoryCommand struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If set, the history begins, unless it has already. This is the prefix that the caller is about to
+	// watch, and is used only to authorize it.
+	BeginFor []byte `protobuf:"bytes,1,opt,name=begin_for,json=beginFor,proto3,oneof" json:"begin_for,omitempty"`
+	// Otherwise the command is a step of trimming, and this is as in KVTrim.
+	TrimTime      int64 `protobuf:"varint,2,opt,name=trim_time,json=trimTime,proto3" json:"trim_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MachineHistoryCommand) Reset() {
+	*x = MachineHistoryCommand{}
+	mi := &file_quorate_log_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MachineHistoryCommand) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MachineHistoryCommand) ProtoMessage() {}
+
+func (x *MachineHistoryCommand) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_log_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MachineHistoryCommand.ProtoReflect.Descriptor instead.
+func (*MachineHistoryCommand) Descriptor() ([]byte, []int) {
+	return file_quorate_log_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *MachineHistoryCommand) GetBeginFor() []byte {
+	if x != nil {
+		return x.BeginFor
+	}
+	return nil
+}
+
+func (x *MachineHistoryCommand) GetTrimTime() int64 {
+	if x != nil {
+		return x.TrimTime
+	}
+	return 0
+}
+
 var File_quorate_log_proto protoreflect.FileDescriptor
 
 const file_quorate_log_proto_rawDesc = "" +
@@ -757,7 +813,12 @@ const file_quorate_log_proto_rawDesc = "" +
 	"\x06result\x18\x02 \x01(\fR\x06result\x12,\n" +
 	"\trejection\x18\x03 \x01(\v2\x0e.quorate.ErrorR\trejection\x12\x14\n" +
 	"\x05owner\x18\x04 \x01(\fR\x05owner\x12#\n" +
-	"\rresult_number\x18\x05 \x01(\x04R\fresultNumberB0Z.github.com/quorate/quorate/internal/wireb\x06proto3"
+	"\rresult_number\x18\x05 \x01(\x04R\fresultNumber\"d\n" +
+	"\x15MachineHistoryCommand\x12 \n" +
+	"\tbegin_for\x18\x01 \x01(\fH\x00R\bbeginFor\x88\x01\x01\x12\x1b\n" +
+	"\ttrim_time\x18\x02 \x01(\x03R\btrimTimeB\f\n" +
+	"\n" +
+	"_begin_forB0Z.github.com/quorate/quorate/internal/wireb\x06proto3"
 
 var (
 	file_quorate_log_proto_rawDescOnce sync.Once
@@ -771,32 +832,33 @@ func file_quorate_log_proto_rawDescGZIP() []byte {
 	return file_quorate_log_proto_rawDescData
 }
 
-var file_quorate_log_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_quorate_log_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_quorate_log_proto_goTypes = []any{
-	(*Entry)(nil),          // 0: quorate.Entry
-	(*Bundle)(nil),         // 1: quorate.Bundle
-	(*Command)(nil),        // 2: quorate.Command
-	(*Guard)(nil),          // 3: quorate.Guard
-	(*ObserverHolder)(nil), // 4: quorate.ObserverHolder
-	(*Error)(nil),          // 5: quorate.Error
-	(*Rejection)(nil),      // 6: quorate.Rejection
-	(*Cursor)(nil),         // 7: quorate.Cursor
-	(*Outcome)(nil),        // 8: quorate.Outcome
-	(*KVFence)(nil),        // 9: quorate.KVFence
+	(*Entry)(nil),                 // 0: quorate.Entry
+	(*Bundle)(nil),                // 1: quorate.Bundle
+	(*Command)(nil),               // 2: quorate.Command
+	(*Guard)(nil),                 // 3: quorate.Guard
+	(*ObserverHolder)(nil),        // 4: quorate.ObserverHolder
+	(*Error)(nil),                 // 5: quorate.Error
+	(*Rejection)(nil),             // 6: quorate.Rejection
+	(*Cursor)(nil),                // 7: quorate.Cursor
+	(*Outcome)(nil),               // 8: quorate.Outcome
+	(*MachineHistoryCommand)(nil), // 9: quorate.MachineHistoryCommand
+	(*KVFence)(nil),               // 10: quorate.KVFence
 }
 var file_quorate_log_proto_depIdxs = []int32{
-	1, // 0: quorate.Entry.bundles:type_name -> quorate.Bundle
-	2, // 1: quorate.Bundle.commands:type_name -> quorate.Command
-	3, // 2: quorate.Command.guard:type_name -> quorate.Guard
-	4, // 3: quorate.Guard.observer:type_name -> quorate.ObserverHolder
-	9, // 4: quorate.Guard.fence:type_name -> quorate.KVFence
-	6, // 5: quorate.Error.rejection:type_name -> quorate.Rejection
-	5, // 6: quorate.Outcome.rejection:type_name -> quorate.Error
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	1,  // 0: quorate.Entry.bundles:type_name -> quorate.Bundle
+	2,  // 1: quorate.Bundle.commands:type_name -> quorate.Command
+	3,  // 2: quorate.Command.guard:type_name -> quorate.Guard
+	4,  // 3: quorate.Guard.observer:type_name -> quorate.ObserverHolder
+	10, // 4: quorate.Guard.fence:type_name -> quorate.KVFence
+	6,  // 5: quorate.Error.rejection:type_name -> quorate.Rejection
+	5,  // 6: quorate.Outcome.rejection:type_name -> quorate.Error
+	7,  // [7:7] is the sub-list for method output_type
+	7,  // [7:7] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_quorate_log_proto_init() }
@@ -805,13 +867,14 @@ func file_quorate_log_proto_init() {
 		return
 	}
 	file_quorate_kv_proto_init()
+	file_quorate_log_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quorate_log_proto_rawDesc), len(file_quorate_log_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

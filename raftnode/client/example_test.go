@@ -96,3 +96,33 @@ func ExampleClient_MachineKeys() {
 		log.Printf("%q is %q", k.Key, k.Value)
 	}
 }
+
+// A worker keeps a copy of its assignments, and lists them again if it has been away for too long.
+func ExampleClient_Watch() {
+	ctx := context.Background()
+	c, err := client.Connect(ctx, client.Config{Seeds: []string{"localhost:7400"}})
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer c.Close()
+
+	const prefix = "assigned/worker-3/"
+	for {
+		mine, err := c.List(ctx, prefix)
+		if err != nil {
+			log.Print(err)
+			return
+		}
+		for update, err := range c.Watch(ctx, prefix, client.After(mine.Position)) {
+			if errors.Is(err, kv.ErrHistoryGone) {
+				break
+			} else if err != nil {
+				log.Print(err)
+				return
+			}
+			mine.Apply(update)
+			log.Printf("%d assignments at position %d", len(mine.Values), mine.Position)
+		}
+	}
+}

@@ -74,7 +74,7 @@ func declaredPrefixes(t *testing.T) (all []string) {
 	named, letter := regexp.MustCompile(`(Space|Prefix|Key)$`), regexp.MustCompile(`^["'].["']$`)
 	for dir, service := range map[string]rsm.ServiceID{
 		"internal/rsm": rsm.Core, "raftnode/internal/apply": rsm.Core, "raftnode/internal/versions": rsm.Core,
-		"membership/membersvc": rsm.Membership, "lease/leasesvc": rsm.Leases, "lease/kv/kvsvc": rsm.KV,
+		"membership/membersvc": rsm.Membership, "lease/leasesvc": rsm.Leases, "lease/kv/kvsvc": rsm.KV, "raftnode/internal/recorder": rsm.MachineHistory,
 	} {
 		for _, path := range sure(filepath.Glob(filepath.Join("..", "..", dir, "*.go"))) {
 			if strings.HasSuffix(path, "_test.go") {

@@ -36,10 +36,13 @@ var recordMessages = map[string]proto.Message{
 	"lease a": &wire.LeaseAttachment{}, "lease c": &wire.LeaseCounters{}, "lease l": &wire.LeaseRecord{},
 
 	"kv c": &wire.KVCounters{}, "kv k": &wire.KVRecord{}, "kv r": &wire.KVHead{}, "kv h": &wire.KVChange{}, "kv t": &wire.KVTrimming{},
+
+	"machine-history r": &wire.KVHead{}, "machine-history h": &wire.KVRecord{}, "machine-history t": &wire.KVTrimming{},
 }
 
 var commandMessages = map[rsm.ServiceID]proto.Message{
 	rsm.Core: &wire.Versions{}, rsm.Membership: &wire.MembershipCommand{}, rsm.Leases: &wire.LeaseCommand{}, rsm.KV: &wire.KVCommand{},
+	rsm.MachineHistory: &wire.MachineHistoryCommand{},
 }
 
 // kinds is the services, key prefixes, messages, fields and enum values that have been rendered.

@@ -116,7 +116,9 @@ func tellStory(t *testing.T) fstest.MapFS {
 		s.changeMembers()
 		s.observe(observerDir)
 		s.trim()
+		sure(s.Node("a").List(patient(t), "")) // The machine's history begins.
 		s.store()
+		s.mark()
 		s.transact()
 		s.end()
 	})
@@ -294,10 +296,16 @@ func (s story) trim() {
 	for range 4 {
 		sure(keys.Put(ctx, "busy", nil))
 	}
+	s.mark()
+	s.check(keys.TrimHistory(ctx, sure(keys.History(ctx)).Latest-2))
+}
+
+// mark has the leader date the changes so far, of the keys and of the machine.
+func (s story) mark() {
+	ctx, keys := patient(s.t), s.Node("a").KV()
 	s.check(keys.SetRetention(ctx, kv.Retention{Age: 16 * time.Second}))
 	time.Sleep(2 * time.Second)
 	s.check(keys.SetRetention(ctx, kv.Retention{Age: 1000 * time.Hour, Bytes: 1 << 30}))
-	s.check(keys.TrimHistory(ctx, sure(keys.History(ctx)).Latest-2))
 }
 
 func (s story) transact() {

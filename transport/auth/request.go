@@ -21,7 +21,8 @@ type Request struct {
 	Key string
 	// Body is the command of [Propose], or the query of [Query]. It must not be changed. Renewing
 	// or ending a lease to which the user's state machine has attached a reference is authorized as
-	// a [Propose] with a nil Body.
+	// a [Propose] with a nil Body. Listing or watching a prefix that the machine has made watchable is
+	// authorized as a [Query] with a nil Body, and with the prefix as Key.
 	Body []byte
 }
 
@@ -50,7 +51,7 @@ const (
 	WriteKey Action = "write a key"
 	// Propose is sending a command to the user's state machine.
 	Propose Action = "propose a command"
-	// Query is sending a query to the user's state machine.
+	// Query is sending a query to the user's state machine, or reading the keys that it has made watchable.
 	Query Action = "query the machine"
 )
 
@@ -61,7 +62,7 @@ const (
 	ChangeMembers Action = "change membership"
 	// Transfer is moving the leadership.
 	Transfer Action = "transfer leadership"
-	// Backup is reading the whole state, or any of the machine's keys without its Query method.
+	// Backup is reading the whole state, or keys of the machine that it has not made watchable.
 	Backup Action = "take a backup"
 )
 

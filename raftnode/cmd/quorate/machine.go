@@ -15,8 +15,8 @@ import (
 )
 
 func (a *app) machineCommand() *cobra.Command {
-	return group("machine", "Read, query and command the state machine of the cluster's program",
-		a.machineListCommand(), a.machineGetCommand(), a.queryCommand(), a.proposeCommand())
+	return group("machine", "Read, watch, query and command the state machine of the cluster's program",
+		a.machineListCommand(), a.machineGetCommand(), a.machineWatchCommand(), a.queryCommand(), a.proposeCommand())
 }
 
 func (a *app) queryCommand() *cobra.Command {

@@ -154,3 +154,23 @@ func TestTheCommandListsLeasesAndTheirKeys(t *testing.T) {
 	c.run("lease", "keys", "5001").exits(exitNotFound)
 	c.run("lease", "keys", "seven").exits(exitUsage)
 }
+
+func TestAnOperatorWatchesAMachinesKeys(t *testing.T) {
+	t.Parallel()
+	c, _ := embed(t)
+	c.ok("machine", "propose", "k/1=one")
+	watch := c.run("machine", "watch", "k/", "--list").shows("watching")
+	plain := c.run("machine", "watch", "--json=false").shows("watching after position")
+	for _, command := range []string{`other=\x1b`, `k/2=\xff`, "k/3=last"} {
+		c.ok("machine", "propose", "--escaped", command)
+	}
+	lines := watch.printsLines("last", `[
+		{"type":"entry", "key":"k/1", "value":"one", "position":"<number>"},
+		{"type":"watching", "resume":"<number>"},
+		{"type":"put", "key":"k/2", "value":null, "value_base64":"/w=="},
+		{"type":"put", "key":"k/3"}]`)
+	plain.shows(`put     other  "\x1b"` + "\n")
+	c.run("machine", "watch", "--escaped", `k\x2f`, "--after", fmt.Sprint(lines[2]["resume"])).printsLines("last", `[{"type":"watching"}, {"key":"k/3"}]`)
+	c.run("machine", "watch", "--after", "0").exits(exitFailed, "list the keys again").prints("")
+	c.run("machine", "watch", "--after", "1", "--list").exits(exitUsage, "not both")
+}

@@ -26,7 +26,8 @@ var printed = map[string][]report{
 	"restore": {epochReport{}}, "recover --salvage": {salvageReport{}}, "status": {statusReport{}}, "transfer": {leaderReport{}}, "version": {versionReport{}},
 	"raise-version": {raiseReport{}}, "watch keys": {keyEventReport{}, watchStateReport{}}, "watch members": {eventReport{}},
 	"lease list": {leasesReport{}}, "lease keys": {leaseKeysReport{}},
-	"machine get": {machineKeyReport{}}, "machine list": {machineKeysReport{}}, "machine propose": {resultReport{}, rejectionReport{}},
+	"machine watch": {machineEventReport{}, watchStateReport{}},
+	"machine get":   {machineKeyReport{}}, "machine list": {machineKeysReport{}}, "machine propose": {resultReport{}, rejectionReport{}},
 }
 
 func TestTheCommandKeepsItsPromise(t *testing.T) {

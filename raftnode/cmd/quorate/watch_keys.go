@@ -76,38 +76,48 @@ func (a *app) printListing(ctx context.Context, keys *kv.Manager, prefix string)
 }
 
 func (a *app) printUpdates(ctx context.Context, keys *kv.Manager, prefix string, options []kv.WatchOption) error {
-	watching := false
-	var resume uint64
-	for update, err := range keys.Watch(ctx, prefix, options...) {
+	p := updatePrinter{app: a, unit: "revision"}
+	for u, err := range keys.Watch(ctx, prefix, options...) {
+		if err == nil {
+			err = p.printUpdate(u.Revision, u.Interrupted, len(u.Events), func(i int, resume uint64) report {
+				return keyEventReport{string(u.Events[i].Type), newEntryReport(u.Events[i].Entry), &resume}
+			})
+		}
 		if err != nil {
 			return err
 		}
-		var reports []report
-		if len(update.Events) == 0 {
-			resume = update.Revision
-		}
-		if update.Interrupted != nil {
-			reports = append(reports, watchStateReport{"interrupted", resume, update.Interrupted.Error()})
-		} else if !watching {
-			reports = append(reports, watchStateReport{Type: "watching", Resume: resume})
-		}
-		watching = update.Interrupted == nil
-		for i, event := range update.Events {
-			// resume, the revision to pass to --after on a restart, advances only with a revision's
-			// last event. A script that stops reading before that event must get the whole revision
-			// again.
-			if i == len(update.Events)-1 {
-				resume = update.Revision
-			}
-			reports = append(reports, keyEventReport{string(event.Type), newEntryReport(event.Entry), new(resume)})
-		}
-		for _, r := range reports {
-			if err := a.print(r); err != nil {
-				return err
-			}
-		}
 	}
 	return nil
+}
+
+// updatePrinter prints the updates of one watch, of keys or of a machine.
+type updatePrinter struct {
+	*app
+	// unit is what the watch's updates are numbered by.
+	unit     string
+	watching bool
+	// resume is the number to pass to --after on a restart. It advances only with an update's last event. A
+	// script that stops reading before that event must get the whole update again.
+	resume uint64
+}
+
+func (p *updatePrinter) printUpdate(at uint64, interrupted error, events int, event func(i int, resume uint64) report) (err error) {
+	if events == 0 {
+		p.resume = at
+	}
+	if interrupted != nil {
+		err = p.print(watchStateReport{"interrupted", p.resume, interrupted.Error(), p.unit})
+	} else if !p.watching {
+		err = p.print(watchStateReport{"watching", p.resume, "", p.unit})
+	}
+	p.watching = interrupted == nil
+	for i := 0; i < events && err == nil; i++ {
+		if i == events-1 {
+			p.resume = at
+		}
+		err = p.print(event(i, p.resume))
+	}
+	return err
 }
 
 type keyEventReport struct {
@@ -131,11 +141,13 @@ type watchStateReport struct {
 	Type   string `json:"type"`
 	Resume uint64 `json:"resume"`
 	Reason string `json:"reason,omitempty"`
+
+	unit string
 }
 
 func (r watchStateReport) lines() []string {
 	if r.Reason != "" {
 		return []string{r.Reason}
 	}
-	return []string{fmt.Sprint("watching after revision ", r.Resume)}
+	return []string{fmt.Sprintf("watching after %s %d", r.unit, r.Resume)}
 }

@@ -47,6 +47,9 @@ type Tx struct {
 // Runner runs a machine's code in transactions.
 type Runner struct {
 	monitor.Monitor
+	// OnWrite, if set, is called just before each write to one of the machine's keys. It may keep value.
+	OnWrite func(tx *rsm.Tx, key string, value []byte, deleted bool)
+
 	leases     *leasesvc.Service
 	attachable bool
 }
@@ -140,11 +143,21 @@ func (t *Tx) open() *rsm.Tx {
 func (t *Tx) Set(key string, value []byte) {
 	t.limit("a key", len(key), maxKeyBytes)
 	t.limit("a value", len(value), maxValueBytes)
-	t.write(len(key)+len(value)).Set([]byte(key), bytes.Clone(value))
+	tx, value := t.write(len(key)+len(value)), bytes.Clone(value)
+	if t.runner.OnWrite != nil {
+		t.runner.OnWrite(tx, key, value, false)
+	}
+	tx.Set([]byte(key), value)
 }
 
 // Delete implements raftnode.Tx.
-func (t *Tx) Delete(key string) { t.write(len(key)).Delete([]byte(key)) }
+func (t *Tx) Delete(key string) {
+	tx := t.write(len(key))
+	if t.runner.OnWrite != nil {
+		t.runner.OnWrite(tx, key, nil, true)
+	}
+	tx.Delete([]byte(key))
+}
 
 // Position implements raftnode.Tx.
 func (t *Tx) Position() uint64 { return t.open().Stamp().Position }

@@ -25,7 +25,7 @@ type Meters struct {
 	Fsync Histogram
 	// Apply times each command's Apply, by service. Commit times the storing of each transaction of
 	// applied commands, with its hooks.
-	Apply  [rsm.Machine + 1]Histogram
+	Apply  [rsm.MachineHistory + 1]Histogram
 	Commit Histogram
 	// Abandoned counts the commands whose callers stopped waiting before the outcome was known.
 	Abandoned atomic.Uint64
@@ -87,7 +87,7 @@ func (m *Meters) Peer(seat rsm.Seat) *PeerMeters {
 // the seats for which gone is true.
 func (m *Meters) Remember(keep int, gone func(rsm.Seat) bool) {
 	all := []*Histogram{&m.Proposal, &m.Admission, &m.Queue, &m.Fsync, &m.Commit}
-	for id := rsm.Core; id <= rsm.Machine; id++ {
+	for id := rsm.Core; id <= rsm.MachineHistory; id++ {
 		all = append(all, &m.Apply[id])
 	}
 	m.mu.Lock()

@@ -132,9 +132,9 @@ func (r *replica) query(q rsm.Query) ([]byte, error) {
 	return answer, err
 }
 
-// readKeys is an [rsm.ReadState].
-func (r *replica) readKeys(read func(*rsm.View) error) error {
-	view := rsm.NewView(&r.directory.state, rsm.KV, 0)
+// readState is an [rsm.ReadState].
+func (r *replica) readState(service rsm.ServiceID, read func(*rsm.View) error) error {
+	view := rsm.NewView(&r.directory.state, service, 0)
 	err := read(view)
 	r.w.must(view.Err())
 	return err

@@ -18,7 +18,7 @@ var calls map[action]func(*caller)
 func init() {
 	calls = map[action]func(*caller){
 		"put": (*caller).put, "put large": (*caller).putLarge, "get": (*caller).get, "swap": (*caller).swap, "delete": (*caller).delete,
-		"list": (*caller).list, "watch": (*caller).watch,
+		"list": (*caller).list, "watch": (*caller).watch, "watch the ledger": (*caller).watchLedger,
 		"transact": (*caller).transact, "read the past": (*caller).readPast, "list in pages": (*caller).listInPages, "trim": (*caller).trim,
 		"propose": (*caller).addToLedger, "propose once": (*caller).addOnce, "propose bulk": (*caller).addBulk, "propose as leader": (*caller).addAsLeader, "query": (*caller).readLedger,
 		"renew": (*caller).renewAny, "hold a lease": (*caller).holdLease, "grant many": (*caller).grantMany, "lock": (*caller).contend, "break the lock": (*caller).breakLock,

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/internal/history"
+	"github.com/quorate/quorate/internal/machinewatch"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/raftnode/internal/core"
@@ -167,10 +168,10 @@ func (c *caller) Transfer(_ context.Context, to rsm.Seat) error {
 	})
 }
 
-// Watch implements [rsm.Conn], for keys only. It ends at c.watchUntil.
+// Watch implements [rsm.Conn], for keys and the machine's keys. It ends at c.watchUntil.
 func (c *caller) Watch(_ context.Context, watch rsm.Watch) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
-		feed, r, err := c.openFeed(watch.Body)
+		feed, r, err := c.openFeed(watch)
 		if err == nil {
 			defer feed.Close()
 		}
@@ -180,7 +181,7 @@ func (c *caller) Watch(_ context.Context, watch rsm.Watch) iter.Seq2[[]byte, err
 				return
 			}
 		}
-		if !errors.Is(err, kv.ErrHistoryGone) {
+		if !errors.Is(err, kv.ErrHistoryGone) && !errors.Is(err, machinewatch.ErrNotBegun) {
 			c.sleep(timeout / 20)
 			if err = rsm.Errorf(rsm.ErrInterrupted, "%s", err.Error()); !c.watching() {
 				err = errGaveUp
@@ -192,7 +193,7 @@ func (c *caller) Watch(_ context.Context, watch rsm.Watch) iter.Seq2[[]byte, err
 
 func (c *caller) watching() bool { return c.w.now < c.watchUntil }
 
-func (c *caller) openFeed(request []byte) (feed *history.Feed, r *replica, err error) {
+func (c *caller) openFeed(watch rsm.Watch) (feed *history.Feed, r *replica, err error) {
 	if r = c.choose(); r == nil || !c.watching() {
 		return nil, nil, errNoReplica
 	}
@@ -203,7 +204,11 @@ func (c *caller) openFeed(request []byte) (feed *history.Feed, r *replica, err e
 		return nil
 	})
 	if err == nil && !r.ended {
-		feed, err = r.process.keys.OpenFeed(request, r.readKeys)
+		open := r.process.keys.OpenFeed
+		if watch.Service == rsm.MachineHistory {
+			open = r.process.recorder.OpenFeed
+		}
+		feed, err = open(watch.Body, func(read func(*rsm.View) error) error { return r.readState(watch.Service, read) })
 	} else if err == nil {
 		err = errGone
 	}

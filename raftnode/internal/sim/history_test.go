@@ -108,7 +108,7 @@ func (c *caller) checkTrimming() {
 				return false
 			}
 			h, err := kvsvc.NewManager(insider{r: w.leader()}).History(c.ctx)
-			return err == nil && h.Bytes == 0 && h.Oldest == h.Latest
+			return err == nil && h.Bytes == 0 && h.Oldest == h.Latest && !w.leader().storesLedgerChanges()
 		})
 	}
 }

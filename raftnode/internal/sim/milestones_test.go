@@ -32,6 +32,7 @@ const (
 	holderFenced
 	proposalFenced
 	watchResumed
+	ledgerWatched
 	pastRead
 	historyGone
 	faultsStayed
@@ -81,6 +82,7 @@ var aims = [milestoneCount]struct {
 	holderFenced:         {"a former holder's write was fenced", 50},
 	proposalFenced:       {"a former holder's proposal was fenced", 40},
 	watchResumed:         {"a watch resumed after an interruption", 200},
+	ledgerWatched:        {"a watch of the machine yielded a change", 50},
 	pastRead:             {"a read of the past differed from the present", 20},
 	historyGone:          {"a read or a watch needed history that was trimmed", 5},
 	faultsStayed:         {"liveness was checked with faults still in force", 700},

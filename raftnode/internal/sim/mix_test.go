@@ -23,7 +23,7 @@ var (
 
 	anyRequests = []action{"add", "add a learner", "remove", "promote", "demote", "replace", "replace", "set", "set", "set", "cancel", "transfer", "set the policy"}
 	anyWrites   = []action{"put", "put", "put", "put large", "swap", "delete", "transact", "transact", "trim", "propose", "propose", "propose bulk", "propose once", "propose once", "propose as leader", "renew"}
-	anyReads    = []action{"get", "get", "get", "list", "list in pages", "read the past", "query", "watch", "watch"}
+	anyReads    = []action{"get", "get", "get", "list", "list in pages", "read the past", "query", "watch", "watch", "watch the ledger", "watch the ledger"}
 	anyLeases   = []action{"hold a lease", "hold a lease", "grant many", "lock", "lock"}
 )
 

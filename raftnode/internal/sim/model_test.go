@@ -40,6 +40,8 @@ type model struct {
 	// ledger has the position of each entry of the ledger, and once the names that it has taken.
 	ledger []uint64
 	once   []string
+	// recordedAfter is the position at which the ledger's history began, or zero.
+	recordedAfter uint64
 	// unaudited says that a lease has ended since a replica's state was last compared with the model.
 	unaudited bool
 }
@@ -72,6 +74,8 @@ func (m *model) apply(e trace.Applied, stamped instant) {
 		result = rsm.Encode(m.changeLeases(c, e.Stamp, stamped))
 	case rsm.Machine:
 		result, rejection = m.addToLedger(string(e.Command), e.Stamp)
+	case rsm.MachineHistory:
+		m.recordedAfter = cmp.Or(m.recordedAfter, e.Stamp.Position)
 	case rsm.Core:
 		m.w.count(protocolRaised)
 		return

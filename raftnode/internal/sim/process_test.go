@@ -20,6 +20,7 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 	"github.com/quorate/quorate/raftnode/internal/outside"
 	"github.com/quorate/quorate/raftnode/internal/raftconf"
+	"github.com/quorate/quorate/raftnode/internal/recorder"
 	"github.com/quorate/quorate/raftnode/internal/versions"
 	"github.com/quorate/quorate/storage"
 )
@@ -39,6 +40,7 @@ type process struct {
 	members  *membersvc.Service
 	leases   *leasesvc.Service
 	keys     *kvsvc.Service
+	recorder *recorder.Service
 	health   rsm.Health
 	// keeper is nil unless the ledger's state is outside the library.
 	keeper *outside.Keeper
@@ -84,9 +86,11 @@ func (p *process) buildServices(claim *wire.Claim) {
 	p.members = membersvc.New(func() (rsm.Health, <-chan struct{}) { return p.health, nil }, leases, p.log)
 	p.leases, p.keys = leases, kvsvc.New(leases)
 	ledger := newLedger(p, leases)
+	p.recorder = recorder.New(recorder.Config{Retention: p.keys.Retention})
+	ledger.runner.OnWrite = p.recorder.Note
 	p.services = rsm.Services{
 		rsm.Core: versions.NewGate(claim, p.members, p.log), rsm.Membership: p.members, rsm.Leases: leases, rsm.KV: p.keys,
-		rsm.Machine: ledger,
+		rsm.Machine: ledger, rsm.MachineHistory: p.recorder,
 	}
 	if p.w.settings.Outside != "" {
 		l := newOutsideLedger(ledger)

@@ -55,7 +55,7 @@ func Stages(m *replica.Meters, self rsm.Seat, servers []membersvc.Server, leads 
 	}
 	service, took := m.Applying()
 	running := map[rsm.ServiceID]time.Duration{service: took}
-	for id := rsm.Core; id <= rsm.Machine; id++ {
+	for id := rsm.Core; id <= rsm.MachineHistory; id++ {
 		stages = append(stages, Stage{Apply, id.String(), &m.Apply[id], running[id]})
 	}
 	return append(stages, Stage{Commit, "", &m.Commit, running[0]})
