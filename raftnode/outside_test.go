@@ -2,7 +2,6 @@ package raftnode_test
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -27,8 +26,8 @@ type diary struct {
 	lines  []diaryLine
 	synced int
 	// hook is called with the name of each method, and can fail or block it.
-	hook                     func(method string) error
-	open, mostOpen, restores int
+	hook           func(method string) error
+	open, mostOpen int
 }
 
 type diaryLine struct {
@@ -109,7 +108,7 @@ func (d *diary) Snapshot() (raftnode.Snapshot, error) {
 
 func (d *diary) Restore(r io.Reader) (err error) {
 	d.edit(func() {
-		if d.lines, d.synced, d.restores = nil, 0, d.restores+1; d.open > 0 {
+		if d.lines, d.synced = nil, 0; d.open > 0 {
 			err = errors.New("a snapshot is open during Restore")
 		}
 	})
@@ -195,12 +194,12 @@ func (c diaries) wantLines(n int, hosts ...string) {
 	}
 }
 
-// join starts adding a voter, and returns a function that waits for the end of that.
-func (c diaries) join(via, host string) (wait func()) {
-	done := make(chan error, 1)
-	go func() { done <- errorOf(c.Node(via).Members().Add(c.ctx, host)) }()
+// join asks the node on "a" to add a voter, and returns a function that waits for the end of that.
+func (c diaries) join(host string) (wait func()) {
+	op, err := c.Node("a").Members().Add(c.ctx, host)
+	check(c.t, err)
 	c.Start(host)
-	return func() { c.t.Helper(); check(c.t, <-done) }
+	return func() { c.t.Helper(); check(c.t, op.Wait(c.ctx)) }
 }
 
 func (c diaries) backup(host string) *bytes.Buffer {
@@ -238,11 +237,13 @@ func TestOutsideStateIsReplicatedAndSurvivesRestarts(t *testing.T) {
 		}
 		c.Wipe("c") // The database stays.
 		c.Start("c")
-		c.join("a", "d")()
+		c.join("d")()
 		c.wantLines(52, "a", "b", "c", "d")
-		if most := c.of["a"].mostOpen; !c.database && most != 1 {
-			t.Errorf("%d snapshots were open at once", most)
-		}
+		c.of["a"].edit(func() {
+			if most := c.of["a"].mostOpen; !c.database && most != 1 {
+				t.Errorf("%d snapshots were open at once", most)
+			}
+		})
 	})
 }
 
@@ -267,7 +268,7 @@ func TestOutsideStateIsInBackupsAndNewEpochs(t *testing.T) {
 		c.Start("a")
 		c.wantLines(8, "a")
 		c.wantResult(c.Node("a"), "line", "9")
-		c.join("a", "b")()
+		c.join("b")()
 		c.Restart("a")
 		c.wantLines(9, "a", "b")
 	})
@@ -304,7 +305,7 @@ func TestWritesGoOnWhileAnOutsideSnapshotIsWritten(t *testing.T) {
 		a, release := c.of["a"], make(chan struct{})
 		a.on("Persist", func() error { <-release; return nil })
 		c.write("a", 5)
-		joined := c.join("a", "b")
+		joined := c.join("b")
 		time.Sleep(10 * time.Second)
 		c.write("a", 30)
 		a.edit(func() {
@@ -331,7 +332,7 @@ func TestAFailedOutsideSnapshotIsTriedAgain(t *testing.T) {
 				} else {
 					check(t, err) // It has an earlier snapshot, and the commands since.
 				}
-				joined := c.join("a", "b")
+				joined := c.join("b")
 				time.Sleep(time.Second)
 				a.on(method, nil)
 				joined()
@@ -443,9 +444,7 @@ func TestAMachineCannotChangeItsForm(t *testing.T) {
 				c.propose(c.Node("a"), "line")
 				c.UseMachine(forms[to])
 				c.Start("b")
-				ctx, cancel := context.WithCancel(c.ctx)
-				defer cancel()
-				go func() { _, _ = c.Node("a").Members().Add(ctx, "b") }()
+				check(t, errorOf(c.Node("a").Members().Add(c.ctx, "b")))
 				wantError(t, c.Stopped("b"), raftnode.ErrIncompatible)
 				c.Stop("a")
 				wantError(t, errorOf(c.TryStart("a")), raftnode.ErrIncompatible)
@@ -465,7 +464,7 @@ func TestAClusterWithNoMachineAdoptsAnOutsideOne(t *testing.T) {
 	inBothForms(t, func(t *testing.T, c diaries) {
 		c.UseMachine(noMachine, "a")
 		c.Found("a")
-		c.join("a", "b")()
+		c.join("b")()
 		c.UseMachine(func(string) raftnode.Machine { c.of["a"] = &diary{}; return c.machine(c.of["a"]) }, "a")
 		c.Restart("a")
 		c.Ready("a", "b")
@@ -483,10 +482,11 @@ func TestAStuckBackupHoldsNoSnapshotOfAClosedNode(t *testing.T) {
 		done := make(chan error)
 		go func() { done <- errorOf(c.Node("a").Backup(c.ctx, w)) }()
 		time.Sleep(time.Second)
-		open := c.of["a"].open
+		a, open := c.of["a"], 0
+		a.edit(func() { open = a.open })
 		check(t, c.Node("a").Close())
-		if open != 1 || c.of["a"].open != 0 {
-			t.Errorf("%d snapshots were open before Close, and %d after", open, c.of["a"].open)
+		if open != 1 || a.open != 0 {
+			t.Errorf("%d snapshots were open before Close, and %d after", open, a.open)
 		}
 		go func() { _, _ = io.Copy(io.Discard, r) }()
 		if <-done == nil {
