@@ -93,6 +93,7 @@ func (s stagedSnapshot) Install() error {
 		return fmt.Errorf("the snapshot ends at entry %d, and the state has entry %d", s.image.applied.Index, have)
 	}
 	r.directory.state = s.image
+	r.directory.everApplied = max(r.directory.everApplied, s.image.applied.Index) // The process may end before the applier reports it.
 	r.w.count(snapshotInstalled)
 	r.w.trigger(installs, r.host)
 	return nil
