@@ -25,6 +25,8 @@ var errBatchEnded = errors.New("the batch has been committed or discarded")
 type Batch struct {
 	state *State
 	batch *pebble.Batch // Nil after Commit or Discard.
+	// deletions is as for [compactor.noteDeletions].
+	deletions int64
 }
 
 // NewBatch starts a batch, which must end in Commit or Discard.
@@ -54,6 +56,7 @@ func (b *Batch) Delete(key []byte) error {
 	if err := b.checkWrite(key, len(key)); err != nil {
 		return err
 	}
+	b.deletions++
 	return b.batch.Delete(key, nil)
 }
 
@@ -62,6 +65,7 @@ func (b *Batch) DeleteRange(lower, upper []byte) error {
 	if err := b.checkWrite(lower, len(lower)+len(upper)); err != nil {
 		return err
 	}
+	b.deletions += manyDeletions
 	return b.batch.DeleteRange(lower, upper, nil)
 }
 
@@ -106,6 +110,7 @@ func (b *Batch) Commit(a Applied) error {
 	if err := s.fault.check(err); err != nil {
 		return err
 	}
+	s.compactor.noteDeletions(b.deletions)
 	// The caller may change a.Conf later, so keep a copy. The configuration rarely changes, so
 	// the previous copy can usually be reused.
 	if old := s.Applied().Conf; a.Conf == old || proto.Equal(a.Conf, old) {

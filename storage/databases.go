@@ -80,6 +80,7 @@ func (s *Store) openDatabases(pacer *pacer, verified *Log) (*databases, error) {
 		_ = d.close()
 		return nil, err
 	}
+	d.state.compactor = startCompactor(stateDB, s.fault, s.budget)
 	return d, nil
 }
 
@@ -199,6 +200,7 @@ func (d *databases) close() error {
 		return nil
 	}
 	defer d.state.pacer.suspend()()
+	d.state.compactor.stop()
 	d.guard.close()
 	fault := d.guard.fault
 	healthy := fault.err() == nil

@@ -70,10 +70,11 @@ func readApplied(it *pebble.Iterator) (Applied, error) {
 // The state has no WAL, because the Raft log serves as one. Each batch stores its [Applied],
 // and after a crash the later entries are applied again.
 type State struct {
-	db    *pebble.DB
-	guard *closeGuard
-	fault *stickyError
-	pacer *pacer
+	db        *pebble.DB
+	guard     *closeGuard
+	fault     *stickyError
+	pacer     *pacer
+	compactor *compactor
 
 	// Stage writes sstables with these options, to the directory staging on disk.
 	tables  sstable.WriterOptions
@@ -135,9 +136,33 @@ func (s *State) Get(key []byte) (value []byte, found bool, err error) {
 	}
 	defer s.guard.leave()
 	if isServiceKey(key) {
-		value, found, err = get(s.db, key)
+		if value, found, err = get(s.db, key); !found && err == nil && s.compactor.samplesMiss() {
+			err = s.measureMiss(key)
+		}
 	}
 	return value, found, s.fault.check(err)
+}
+
+// measureMiss looks for key again, through an iterator. Pebble's Get steps over every version of a
+// deleted key, but does not say how many there were.
+func (s *State) measureMiss(key []byte) error {
+	it, err := s.db.NewIter(nil)
+	if err != nil {
+		return err
+	}
+	_, _, err = s.lookUp(it, key)
+	return errors.Join(err, it.Close())
+}
+
+// lookUp is [seek], and tells the compactor if it was slow.
+func (s *State) lookUp(it *pebble.Iterator, key []byte) (value []byte, found bool, err error) {
+	it.ResetStats()
+	if value, found, err = seek(it, key); !found {
+		if cost := (readCost{stepped: stepped(it)}); cost.isSlow() {
+			s.compactor.noteRead(spanOf(key), cost)
+		}
+	}
+	return value, found, err
 }
 
 func get(db *pebble.DB, key []byte) (value []byte, found bool, err error) {
@@ -164,12 +189,28 @@ func (s *State) ScanBack(lower, upper []byte, visit func(key, value []byte) bool
 }
 
 func (s *State) scan(lower, upper []byte, d direction, visit func(key, value []byte) bool) error {
-	c, err := s.guard.newIter(func() (*pebble.Iterator, error) { return s.db.NewIter(bounds(lower, upper)) })
+	return s.scanThrough(s.db.NewIter, bounds(lower, upper), d, visit)
+}
+
+// scanThrough scans with the iterator that open returns, and tells the compactor if that was slow.
+func (s *State) scanThrough(open func(*pebble.IterOptions) (*pebble.Iterator, error), o *pebble.IterOptions, d direction, visit func(key, value []byte) bool) error {
+	c, err := s.guard.newIter(func() (*pebble.Iterator, error) { return open(o) })
 	if err != nil {
 		return err
 	}
 	defer c.close()
-	return c.scan(d, visit)
+	cost, stoppedAt, err := c.scan(d, visit)
+	// A scan with no bound copies the whole state. That is rare, and no reason to compact it all.
+	if err == nil && cost.isSlow() && o.UpperBound != nil {
+		read := span{string(o.LowerBound), string(o.UpperBound)}
+		if stoppedAt != nil && d.reversed {
+			read.lower = string(stoppedAt)
+		} else if stoppedAt != nil {
+			read.upper = spanOf(stoppedAt).upper
+		}
+		s.compactor.noteRead(read, cost)
+	}
+	return err
 }
 
 // Flush makes everything that has been committed durable.

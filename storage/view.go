@@ -9,7 +9,10 @@ import (
 
 // View is the state as of one moment, whatever is committed or installed later.
 // It pins memory and files, so it should be closed soon.
-type View struct{ iter *guardedIter }
+type View struct {
+	state *State
+	iter  *guardedIter
+}
 
 // View returns the state as it is now.
 //
@@ -20,14 +23,14 @@ func (s *State) View() (*View, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &View{c}, nil
+	return &View{s, c}, nil
 }
 
 // Get is like [State.Get].
 func (v *View) Get(key []byte) (value []byte, found bool, err error) {
 	err = v.iter.use(func(it *pebble.Iterator) (err error) {
 		if isServiceKey(key) {
-			value, found, err = seek(it, key)
+			value, found, err = v.state.lookUp(it, key)
 		}
 		return err
 	})
@@ -45,27 +48,25 @@ func (v *View) ScanBack(lower, upper []byte, visit func(key, value []byte) bool)
 }
 
 // direction is how an iterator makes its first move, and each later one.
-type direction struct{ first, next func(*pebble.Iterator) bool }
+type direction struct {
+	first, next func(*pebble.Iterator) bool
+	reversed    bool
+}
 
 var (
-	forward  = direction{(*pebble.Iterator).First, (*pebble.Iterator).Next}
-	backward = direction{(*pebble.Iterator).Last, (*pebble.Iterator).Prev}
+	forward  = direction{(*pebble.Iterator).First, (*pebble.Iterator).Next, false}
+	backward = direction{(*pebble.Iterator).Last, (*pebble.Iterator).Prev, true}
 )
 
 func (v *View) scan(lower, upper []byte, d direction, visit func(key, value []byte) bool) error {
-	c, err := v.iter.guard.newIter(func() (*pebble.Iterator, error) {
+	return v.state.scanThrough(func(o *pebble.IterOptions) (*pebble.Iterator, error) {
 		v.iter.mu.Lock()
 		defer v.iter.mu.Unlock()
 		if v.iter.it == nil {
 			return nil, errClosed
 		}
-		return v.iter.it.Clone(pebble.CloneOptions{IterOptions: bounds(lower, upper)})
-	})
-	if err != nil {
-		return err
-	}
-	defer c.close()
-	return c.scan(d, visit)
+		return v.iter.it.Clone(pebble.CloneOptions{IterOptions: o})
+	}, bounds(lower, upper), d, visit)
 }
 
 // Close releases the View. It may be repeated.
@@ -130,12 +131,13 @@ func (c *guardedIter) use(step func(*pebble.Iterator) error) error {
 }
 
 // scan passes copies of each key and value to visit, since the Store may close the iterator
-// and free its memory while visit runs.
-func (c *guardedIter) scan(d direction, visit func(key, value []byte) bool) error {
+// and free its memory while visit runs. It returns the key at which visit stopped it, if any.
+func (c *guardedIter) scan(d direction, visit func(key, value []byte) bool) (cost readCost, stoppedAt []byte, _ error) {
 	var key, value []byte
 	move, more := d.first, false
 	step := func(it *pebble.Iterator) error {
 		if more = move(it); !more {
+			cost.stepped = stepped(it)
 			return it.Error()
 		}
 		v, err := it.ValueAndErr()
@@ -143,8 +145,16 @@ func (c *guardedIter) scan(d direction, visit func(key, value []byte) bool) erro
 		return err
 	}
 	for ; ; move = d.next {
-		if err := c.use(step); err != nil || !more || !visit(key, value) {
-			return err
+		if err := c.use(step); err != nil || !more {
+			return cost, nil, err
+		}
+		if cost.found++; !visit(key, value) {
+			// This can fail only if the iterator has been closed, which does not undo the scan.
+			_ = c.use(func(it *pebble.Iterator) error {
+				cost.stepped = stepped(it)
+				return nil
+			})
+			return cost, key, nil
 		}
 	}
 }
