@@ -170,6 +170,7 @@ func (s *State) Install(st *Staged) error {
 	}
 	defer st.Discard()
 	defer s.pacer.suspend()()
+	s.cache.reset()
 	err := st.use(func() error {
 		everything, err := s.spanThrough(st.lastKey)
 		if err == nil {

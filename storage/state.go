@@ -75,6 +75,7 @@ type State struct {
 	fault     *stickyError
 	pacer     *pacer
 	compactor *compactor
+	cache     *valueCache
 
 	// Stage writes sstables with these options, to the directory staging on disk.
 	tables  sstable.WriterOptions
@@ -141,6 +142,21 @@ func (s *State) Get(key []byte) (value []byte, found bool, err error) {
 		}
 	}
 	return value, found, s.fault.check(err)
+}
+
+// GetForUpdate is like [State.Get], and much faster for a key that is repeatedly read and then written.
+// It is only for the goroutine that commits.
+func (s *State) GetForUpdate(key []byte) (value []byte, found bool, err error) {
+	if err := s.guard.enter(); err != nil {
+		return nil, false, err
+	}
+	defer s.guard.leave()
+	if isServiceKey(key) {
+		if value, found = s.cache.get(key); found {
+			return value, true, nil
+		}
+	}
+	return s.Get(key)
 }
 
 // measureMiss looks for key again, through an iterator. Pebble's Get steps over every version of a

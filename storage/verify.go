@@ -122,7 +122,10 @@ func (s *Store) readState(from vfs.FS) (*State, error) {
 		return nil, err
 	}
 	// The empty in-memory disk has no staging directory, so Stage fails like any other write.
-	state := &State{db: db, guard: newCloseGuard(disk.fault), fault: disk.fault, pacer: newPacer(s.budget), disk: vfs.NewMem(), staging: stagingName}
+	state := &State{
+		db: db, guard: newCloseGuard(disk.fault), fault: disk.fault, pacer: newPacer(s.budget), cache: newValueCache(0),
+		disk: vfs.NewMem(), staging: stagingName,
+	}
 	if err := state.loadApplied(); err != nil {
 		state.closeReadOnly()
 		return nil, err

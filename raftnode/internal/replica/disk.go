@@ -11,7 +11,7 @@ import (
 	"github.com/quorate/quorate/storage"
 )
 
-// state is [apply.State] on a real store.
+// state is the real store, as the applier and the keeper of outside state use it.
 type state struct{ *storage.State }
 
 func (s state) Commit(tx *rsm.Transaction, applied storage.Applied) error {
@@ -21,6 +21,13 @@ func (s state) Commit(tx *rsm.Transaction, applied storage.Applied) error {
 		return err
 	}
 	return batch.Commit(applied)
+}
+
+// applierState is [apply.State]. It is only for the applier's goroutine.
+type applierState struct{ state }
+
+func (s applierState) Get(key []byte) (value []byte, found bool, err error) {
+	return s.GetForUpdate(key)
 }
 
 // runWriter does the core's writes to the log.

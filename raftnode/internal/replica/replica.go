@@ -118,7 +118,7 @@ func applierConfig(config Config, origin uint64, report func(core.Event), stoppi
 		config.Outside.Use(state{config.Store.State()}, stopping)
 	}
 	return apply.Config{
-		State: state{config.Store.State()}, Services: config.Services, Outside: config.Outside, Origin: origin,
+		State: applierState{state{config.Store.State()}}, Services: config.Services, Outside: config.Outside, Origin: origin,
 		Leadership: rsm.Leadership{Seat: config.Seat, ElectionTimeout: config.ElectionTimeout, Rand: config.Env.NewRand()},
 		Report:     report, Now: time.Now, Stopping: stopping, Logger: config.Logger, Trace: config.Env.Trace,
 	}
