@@ -55,7 +55,7 @@ func (t *leaseTrial) keyed(ctx context.Context) error {
 // leader, and waits for the rest to end.
 func (t *leaseTrial) drain(ctx context.Context, d drain, fill func() (time.Time, error)) (err error) {
 	stop := t.saying("measuring an idle writer")
-	d.idle, err = t.writerP99(ctx, func() error { return pause(ctx, t.duration) })
+	d.idle, err = writerP99(ctx, t.cluster, t.leader, func() error { return pause(ctx, t.duration) })
 	stop()
 	if err != nil {
 		return err

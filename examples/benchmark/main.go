@@ -25,6 +25,10 @@
 //
 //	go -C examples/benchmark run . growth
 //
+// Another deletes many keys and trims their history (history.go):
+//
+//	go -C examples/benchmark run . history
+//
 // Another asks too much of a cluster, in several ways (overload.go):
 //
 //	go -C examples/benchmark run . overload
@@ -119,6 +123,7 @@ type command func(args []string) (work func(context.Context) error, err error)
 var commands = map[string]command{
 	"all":       newCommand(parseAllFlags, runAll),
 	"growth":    newCommand(parseGrowthFlags, runRows),
+	"history":   newCommand(parseHistoryFlags, runHistory),
 	"leases":    newCommand(parseLeaseFlags, runLeases),
 	"observers": newCommand(parseObserverFlags, runObservers),
 	"overload":  newCommand(parseOverloadFlags, runOverload),
@@ -157,7 +162,7 @@ func parseFlags(args []string, usage io.Writer) (options, error) {
 	flags.StringVar(&opts.memProfile, "memprofile", "", "write a heap profile, taken before the last cluster stops, to `file`")
 	flags.BoolVar(&opts.markdown, "markdown", false, "print the table as Markdown")
 	flags.StringVar(&opts.chart, "chart", "", "also draw the rows as an SVG, in `file`")
-	if err := parseOnlyFlags(flags, args, usage, "the commands are all, leases, state, observers, growth, overload and soak, and come before any flag"); err != nil {
+	if err := parseOnlyFlags(flags, args, usage, "the commands are all, leases, state, observers, growth, history, overload and soak, and come before any flag"); err != nil {
 		return opts, err
 	}
 

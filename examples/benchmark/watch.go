@@ -46,7 +46,7 @@ func (t *leaseTrial) watch(ctx context.Context, d drain, wait func() error) (dra
 	var p99 time.Duration
 	err := pause(ctx, time.Until(d.first))
 	if err == nil {
-		p99, err = t.writerP99(ctx, wait)
+		p99, err = writerP99(ctx, t.cluster, t.leader, wait)
 	}
 	stop()
 	if err := errors.Join(err, short.group.Wait()); err != nil {
@@ -81,14 +81,14 @@ func (t *leaseTrial) reportWatch(d drain, seen drainFigures, span string) {
 }
 
 // writerP99 has one writer put at the leader, in a closed loop, until wait returns.
-func (t *leaseTrial) writerP99(ctx context.Context, wait func() error) (time.Duration, error) {
+func writerP99(ctx context.Context, c cluster, leader node, wait func() error) (time.Duration, error) {
 	var latencies []time.Duration
 	var over atomic.Bool
 	var writer errgroup.Group
 	writer.Go(func() error {
 		for w := newWorkload(0); len(latencies) == 0 || !over.Load(); {
 			began := time.Now()
-			if err := t.cluster.put(ctx, t.leader, w.key(), w.value()); err != nil {
+			if err := c.put(ctx, leader, w.key(), w.value()); err != nil {
 				return fmt.Errorf("the writer: %w", err)
 			}
 			latencies = append(latencies, time.Since(began))
