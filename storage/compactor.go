@@ -35,10 +35,11 @@ const (
 // as few writes come. Nothing that the compactor does changes what a read returns.
 //
 // It has one goroutine, which is stopped before the database is closed. Its flushes and compactions
-// are paced like any other. A read-only state has a nil compactor.
+// are paced like any other, unless reads are very slow. A read-only state has a nil compactor.
 type compactor struct {
 	db    *pebble.DB
 	fault *stickyError
+	pacer *pacer
 	// minBytes is the least space that is worth a compaction.
 	minBytes uint64
 
@@ -55,10 +56,10 @@ type compactor struct {
 	slow slowReads
 }
 
-func startCompactor(db *pebble.DB, fault *stickyError, b budget) *compactor {
+func startCompactor(db *pebble.DB, fault *stickyError, p *pacer) *compactor {
 	ctx, cancel := context.WithCancel(context.Background())
 	c := &compactor{
-		db: db, fault: fault, minBytes: uint64(b.stateMemtable / 16),
+		db: db, fault: fault, pacer: p, minBytes: uint64(p.budget.stateMemtable / 16),
 		cancel: cancel, stopped: make(chan struct{}), slowed: make(chan struct{}, 1), deleted: make(chan struct{}, 1),
 	}
 	go func() {
@@ -82,6 +83,9 @@ func (c *compactor) stop() {
 func (c *compactor) noteRead(s span, cost readCost) {
 	if c == nil {
 		return
+	}
+	if cost.skipped() >= skippedPerRound {
+		c.pacer.hurry()
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

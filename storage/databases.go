@@ -80,7 +80,7 @@ func (s *Store) openDatabases(pacer *pacer, verified *Log) (*databases, error) {
 		_ = d.close()
 		return nil, err
 	}
-	d.state.compactor = startCompactor(stateDB, s.fault, s.budget)
+	d.state.compactor = startCompactor(stateDB, s.fault, pacer)
 	return d, nil
 }
 

@@ -25,6 +25,11 @@ const (
 	fillPerDoubling = 0.5
 	maxDoublings    = 6
 
+	// For hurryFor after a very slow read, every work period is at least hurriedPeriod. Such reads
+	// cost more than the job that ends them.
+	hurriedPeriod = time.Millisecond
+	hurryFor      = time.Second
+
 	// flushCategory is the category that pebble passes when a flush, and not a compaction,
 	// creates a table.
 	flushCategory vfs.DiskWriteCategory = "pebble-memtable-flush"
@@ -46,6 +51,8 @@ type pacer struct {
 	// waiters counts the callers that are waiting for a job to finish. No job pauses while
 	// there is one.
 	waiters atomic.Int32
+	// hurriedAt is when hurry was last called, or nil.
+	hurriedAt atomic.Pointer[time.Time]
 	// cancelCompactions makes every compaction of the state fail at its next block. Pebble's
 	// Open and Close wait for a running compaction, and pebble has no call to cancel one.
 	cancelCompactions atomic.Bool
@@ -76,6 +83,9 @@ func (p *pacer) suspend() (done func()) {
 	p.waiters.Add(1)
 	return func() { p.waiters.Add(-1) }
 }
+
+// hurry makes the jobs pause less for a while.
+func (p *pacer) hurry() { p.hurriedAt.Store(new(time.Now())) }
 
 // committed counts the bytes of a commit to the state. After every 1/32 of a memtable, it reads
 // pebble's metrics, and sets how long flushes and compactions may work between pauses.
@@ -132,7 +142,11 @@ func (p *pacer) step(job *pacedJob) error {
 		// Pebble deletes the compaction's output, and does not report this error as a failure.
 		return pebble.ErrCancelledCompaction
 	}
-	if time.Since(*job.resumed.Load()) > time.Duration(job.workPeriod.Load()) && p.waiters.Load() == 0 {
+	period := time.Duration(job.workPeriod.Load())
+	if at := p.hurriedAt.Load(); at != nil && time.Since(*at) < hurryFor {
+		period = max(period, hurriedPeriod)
+	}
+	if time.Since(*job.resumed.Load()) > period && p.waiters.Load() == 0 {
 		time.Sleep(pause)
 		job.resumed.Store(new(time.Now()))
 	}

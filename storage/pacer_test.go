@@ -98,6 +98,24 @@ func TestLogFlushPausesUntilTheNextMemtableIsHalfFull(t *testing.T) {
 	})
 }
 
+func TestAHurriedCompactionPausesLessForAWhile(t *testing.T) {
+	bubble.Run(t, func(t *testing.T) {
+		p := newPacer(newBudget(MinMemory))
+		pauses := func(work time.Duration) bool {
+			time.Sleep(work)
+			began := time.Now()
+			check(t, p.step(&p.compaction))
+			return time.Since(began) > 0
+		}
+		if p.hurry(); pauses(hurriedPeriod/2) || !pauses(hurriedPeriod) {
+			t.Error("a hurried compaction does not work for the hurried period")
+		}
+		if !pauses(hurryFor) || !pauses(hurriedPeriod/2) {
+			t.Error("the compaction is still hurried")
+		}
+	})
+}
+
 func TestStalledAppendSuspendsPacing(t *testing.T) {
 	held, release := context.WithCancel(t.Context())
 	s, err := Open(t.TempDir(), Options{Memory: MinMemory, FS: heldTables{OSFS(), true, func() { <-held.Done() }}})
