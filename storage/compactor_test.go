@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -246,4 +247,27 @@ func TestOnlyACompactionThatFreesEnoughIsChosen(t *testing.T) {
 			t.Errorf("%s: got %v, %v; want %v", name, got, found, c.want)
 		}
 	}
+}
+
+func TestCloseCancelsTheCompactorsCompactionAndLosesNothing(t *testing.T) {
+	var pacing atomic.Pointer[pacer]
+	dir, begun := t.TempDir(), make(chan struct{}, 1)
+	s, err := Open(dir, Options{FS: heldCompactions(OSFS(), func() {
+		rsm.Poke(begun)
+		untilCancelled(t, pacing.Load())
+	})})
+	check(t, err)
+	pacing.Store(s.State().pacer)
+	c := &churned{T: t, Store: s, want: map[string]string{}}
+	c.write(5000, numbered("q/", "v"))
+	check(t, s.State().Flush())
+	// The deletions are too small a share of their table for pebble to compact it.
+	c.write(5000, numbered("q/z", strings.Repeat("v", 100)))
+	c.write(200, numbered("q/", ""))
+	for range skippedPerRound / 200 {
+		check(t, s.State().Scan([]byte("q/"), []byte("q0"), func(_, _ []byte) bool { return false }))
+	}
+	<-begun
+	check(t, s.Close())
+	expectContents(t, openAt(t, nil, dir).State(), c.want)
 }
