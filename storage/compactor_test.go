@@ -29,7 +29,7 @@ func onChurned(t *testing.T, name string, test func(*churned)) {
 			c := &churned{T: t, disk: vfs.NewMem(), want: map[string]string{}}
 			c.open()
 			test(c)
-			check(t, c.Store.Err())
+			check(t, c.Err())
 			expectContents(t, c.State(), c.want)
 		})
 	})
@@ -128,8 +128,8 @@ func TestSlowReadsBecomeFast(t *testing.T) {
 	}
 	for name, churn := range churns {
 		onChurned(t, name, func(c *churned) {
-			churn(c)
 			c.write(1, numbered("q/live", "v"))
+			churn(c)
 			live := uint64(len(c.want))
 			if steps := c.steps(); steps < live+n/5 {
 				c.Fatalf("a scan of %d keys takes only %d steps to begin with", live, steps)
