@@ -58,9 +58,10 @@ func (c cluster) foundScratchpads(names ...string) {
 	c.Found(names...)
 }
 
-func (c cluster) scribble(host, command string) (position uint64) {
+// scribble commits a command through the node a.
+func (c cluster) scribble(command string) (position uint64) {
 	c.t.Helper()
-	result, err := c.Node(host).Propose(c.ctx, []byte(command))
+	result, err := c.Node("a").Propose(c.ctx, []byte(command))
 	check(c.t, err)
 	position, err = strconv.ParseUint(string(result), 10, 64)
 	check(c.t, err)
@@ -124,20 +125,20 @@ func TestAMachinesWatchYieldsWhatEachCommandLeft(t *testing.T) {
 	run(t, func(t *testing.T, c cluster) {
 		c.foundScratchpads("a")
 		node := c.Node("a")
-		c.scribble("a", "k/old=1")
+		c.scribble("k/old=1")
 		listing, err := node.List(c.ctx, "k/")
 		if check(t, err); len(listing.Values) != 1 || string(listing.Values["k/old"]) != "1" {
 			t.Fatalf("the listing is %+v", listing)
 		}
 		live := c.opened(c.Client("app").Watch(c.ctx, "k/"))
 
-		first := c.scribble("a", "k/2=x other=1 k/1=y k/1= -k/absent k/brief=1 -k/brief k/old=2 -k/old")
+		first := c.scribble("k/2=x other=1 k/1=y k/1= -k/absent k/brief=1 -k/brief k/old=2 -k/old")
 		_, err = node.Propose(c.ctx, []byte("k/3=undone !"))
 		wantError(t, err, raftnode.ErrNotApplied)
-		c.scribble("a", "-k/absent")
+		c.scribble("-k/absent")
 		l, err := node.Leases().Grant(c.ctx, time.Hour)
 		check(t, err)
-		c.scribble("a", fmt.Sprintf("k/2=x k/1@%v k/2@%[1]v", l.ID))
+		c.scribble(fmt.Sprintf("k/2=x k/1@%v k/2@%[1]v", l.ID))
 		check(t, node.Leases().Revoke(c.ctx, l.ID))
 		story := func(w padWatch) {
 			t.Helper()
@@ -148,7 +149,7 @@ func TestAMachinesWatchYieldsWhatEachCommandLeft(t *testing.T) {
 			w.yields("-k/1 -k/2")
 		}
 		story(live)
-		if elsewhere := c.scribble("a", "other=2"); live.next().Position != elsewhere {
+		if elsewhere := c.scribble("other=2"); live.next().Position != elsewhere {
 			t.Errorf("a quiet watch did not report progress to %d", elsewhere)
 		}
 
@@ -157,11 +158,11 @@ func TestAMachinesWatchYieldsWhatEachCommandLeft(t *testing.T) {
 		c.Ready("a")
 		node = c.Node("a")
 		story(c.opened(node.Watch(c.ctx, "k/", raftnode.After(listing.Position))))
-		unchanged := c.scribble("a", "")
+		unchanged := c.scribble("")
 		latest := c.opened(node.Watch(c.ctx, "k/", raftnode.After(unchanged)))
 		wantError(t, firstError(node.Watch(c.ctx, "k/", raftnode.After(unchanged+1000))), kv.ErrHistoryGone)
 		wantError(t, firstError(node.Watch(c.ctx, "k/", raftnode.After(listing.Position-1))), kv.ErrHistoryGone)
-		c.scribble("a", "k/4=last")
+		c.scribble("k/4=last")
 		latest.yields("k/4=last")
 		if u := live.next(); u.Interrupted == nil {
 			t.Errorf("a restart of the only server gave %+v", u)
@@ -179,7 +180,7 @@ func TestAMachinesWatchContinuesAcrossASnapshotAndANewLeader(t *testing.T) {
 		c.Isolate("c")
 		time.Sleep(10 * time.Second)
 		for i := range 40 {
-			c.scribble("a", fmt.Sprint("k=", i))
+			c.scribble(fmt.Sprint("k=", i))
 		}
 		if u := w.next(); u.Interrupted == nil {
 			t.Errorf("an isolated node gave %+v", u)
@@ -206,7 +207,7 @@ func TestAMachinesListingOfManyPagesShowsOnePosition(t *testing.T) {
 				return err
 			}
 		})
-		c.scribble("a", "m1*1048576 m2*1048576")
+		c.scribble("m1*1048576 m2*1048576")
 		listing, err := c.Client("app").List(c.ctx, "")
 		check(t, err)
 		n := string(listing.Values["a"])
@@ -234,15 +235,15 @@ func TestAMachineHasNoHistoryUntilItIsWatched(t *testing.T) {
 			check(t, err)
 			return backup.Len()
 		}
-		before, first := backupSize(), c.scribble("a", "k=0")
+		before, first := backupSize(), c.scribble("k=0")
 		for i := range 200 {
-			c.scribble("a", fmt.Sprint("k=", i))
+			c.scribble(fmt.Sprint("k=", i))
 		}
 		if grown := backupSize() - before; grown > 100 {
 			t.Errorf("200 writes to one key made the state %d bytes larger", grown)
 		}
 		time.Sleep(3 * time.Second)
-		if next := c.scribble("a", ""); next != first+201 {
+		if next := c.scribble(""); next != first+201 {
 			t.Errorf("the library made %d commands of its own", next-first-201)
 		}
 	})
@@ -262,7 +263,7 @@ func TestAMachinesHistoryIsTrimmedApartFromTheKeys(t *testing.T) {
 			return firstError(c.Node("a").Watch(c.ctx, "", raftnode.After(position)))
 		}
 		check(t, c.Node("a").KV().SetRetention(c.ctx, kv.Retention{Bytes: 8 << 10}))
-		c.scribble("a", "k*1000")
+		c.scribble("k*1000")
 		for range 20 {
 			_, err := c.Node("a").KV().Put(c.ctx, "k", make([]byte, 1000))
 			check(t, err)
@@ -273,7 +274,7 @@ func TestAMachinesHistoryIsTrimmedApartFromTheKeys(t *testing.T) {
 		check(t, err)
 		var last uint64
 		for range 20 {
-			last = c.scribble("a", "k*1000")
+			last = c.scribble("k*1000")
 		}
 		wantError(t, resumes(listing.Position), kv.ErrHistoryGone)
 		check(t, resumes(last-1))
@@ -294,10 +295,10 @@ func TestAMachinesWatchFailsRatherThanSkipAChange(t *testing.T) {
 		w := c.opened(node.Watch(c.ctx, "k"))
 		l, err := node.Leases().Grant(c.ctx, time.Hour)
 		check(t, err)
-		c.scribble("a", fmt.Sprintf("k=1 k@%v huge@%[1]v", l.ID))
+		c.scribble(fmt.Sprintf("k=1 k@%v huge@%[1]v", l.ID))
 		w.yields("k=1")
 		check(t, node.Leases().Revoke(c.ctx, l.ID))
-		last := c.scribble("a", "k=2 -huge")
+		last := c.scribble("k=2 -huge")
 		for u := (raftnode.Update{}); err == nil; u, err, _ = w.pull() {
 			if len(u.Events) > 0 {
 				t.Fatalf("a command too large to record was followed by %+v", u)
@@ -314,7 +315,7 @@ func TestAMachinesWatchFailsRatherThanSkipAChange(t *testing.T) {
 		wantError(t, firstError(node.Watch(c.ctx, "k", raftnode.After(last))), kv.ErrHistoryGone)
 		listing, err := node.List(c.ctx, "k")
 		check(t, err)
-		c.scribble("a", "k=3")
+		c.scribble("k=3")
 		c.opened(node.Watch(c.ctx, "k", raftnode.After(listing.Position))).yields("k=3")
 	})
 }

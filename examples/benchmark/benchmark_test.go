@@ -43,6 +43,7 @@ func TestEveryKindOfMeasurementRunsOnEverySystem(t *testing.T) {
 		{"reads-1", everyone},
 		{"follower-1", "quorate etcd dragonboat dragonboat-tan"},
 		{"client-1", "quorate etcd"},
+		{"workers", "quorate"},
 		{"grants-512", "quorate etcd"},
 	} {
 		opts := mustParse(t, "-rows", kind.row, "-duration=100ms", "-repeats=1", "-preload=10", "-dir", data)

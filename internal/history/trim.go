@@ -106,7 +106,7 @@ func (l *Log) trimStep(tx *rsm.Tx, t *wire.KVTrimming, head *wire.KVHead) {
 		last = append(last[:0], storedKey...)
 	}
 	if last != nil {
-		t.Next = append(last, 0)
+		t.Next = slices.Concat(last, []byte{0})
 	}
 	if (done || t.GetUnerasedBytes() >= eraseBytes) && !bytes.Equal(t.GetUnerasedFrom(), t.GetNext()) {
 		tx.DeleteRange(t.GetUnerasedFrom(), t.GetNext())

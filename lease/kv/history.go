@@ -18,7 +18,8 @@ const (
 )
 
 // Retention is the cluster's rule for how much history it keeps. A change is dropped once it is
-// past either limit. Zero is a field's default.
+// past either limit. Zero is a field's default. The rule also holds, separately, for the history of a
+// program's state machine that is watched.
 type Retention struct {
 	// Age is at least a second. It is measured by the leaders' wall clocks, and a change may stay
 	// an eighth longer.
