@@ -9,6 +9,8 @@ import (
 	"math"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 )
@@ -89,6 +91,9 @@ func ValidateQuery(q *wire.KVQuery) error {
 	case wire.KVQuery_KIND_TXN:
 		if Writes(q.GetTxn()) || q.GetPaged() && Lone(q.GetTxn()).GetKind() != wire.KVOp_KIND_RANGE {
 			return rsm.UnknownForm("kv query")
+		}
+		if size := proto.Size(q.GetTxn()); size > rsm.MaxCommandBytes {
+			return rsm.Errorf(rsm.ErrLimit, "the transaction has %d bytes, and the limit is %d MiB", size, rsm.MaxCommandBytes>>20)
 		}
 		return validateTxn(q.GetTxn())
 	case wire.KVQuery_KIND_GET:

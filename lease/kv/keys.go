@@ -84,7 +84,7 @@ type Condition struct {
 // Absent holds if the range has no key.
 func (k Keys) Absent() Condition { return k.Version(Equal, 0) }
 
-// Exists holds if the range has a key.
+// Exists holds if the range has a key. Like [Keys.Absent], it looks at only one, however many there are.
 func (k Keys) Exists() Condition { return k.Version(Greater, 0) }
 
 // Value compares [Entry.Value].

@@ -1,6 +1,8 @@
 package kv
 
 import (
+	"google.golang.org/protobuf/proto"
+
 	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
@@ -20,6 +22,9 @@ func (w *write) with(options []WriteOption) *write {
 	}
 	return w
 }
+
+// isPlain reports whether the options have asked for nothing.
+func (w *write) isPlain() bool { return w.idempotencyKey == "" && proto.Size(&w.command) == 0 }
 
 // WithLease attaches the key of a put to a lease, so that it is deleted when the lease
 // ends. If the lease is not live, the put fails with [lease.ErrNotFound] and changes
@@ -79,7 +84,8 @@ func readOptionsOf(options []ReadOption) (o readOptions) {
 }
 
 // AtRevision reads the keys as they were just after a revision. That may be any number from
-// [History.Oldest] to the latest, whether or not a change has it. Zero is the present.
+// [History.Oldest] to the latest, whether or not a change has it. Zero is the present, even
+// while History.Oldest is zero.
 func AtRevision(revision uint64) ReadOption {
 	return func(o *readOptions) { o.revision = revision }
 }

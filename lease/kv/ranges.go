@@ -89,6 +89,7 @@ const (
 // DeleteInBatches removes the keys in a range, however many, in key order and in small batches that
 // leave room for other writes. It is not atomic, and leaves a key that is put behind it meanwhile.
 // It returns how many keys it is known to have removed, even with an error, and is safe to repeat.
+// Once it has removed any, its error matches raftnode.ErrOutcomeUnknown, and never ErrNotApplied.
 // The only option is [WithFence], which each batch checks.
 func (m *Manager) DeleteInBatches(ctx context.Context, keys Keys, options ...WriteOption) (deleted int, err error) {
 	if w := new(write).with(options); w.idempotencyKey != "" {
@@ -98,6 +99,9 @@ func (m *Manager) DeleteInBatches(ctx context.Context, keys Keys, options ...Wri
 		began := time.Now()
 		batch, _, err := m.deleteUpTo(ctx, rest, deleteBatch, options)
 		if err != nil {
+			if deleted > 0 { // ErrNotApplied would promise that nothing has changed.
+				err = rsm.OutcomeUnknown(err)
+			}
 			return deleted, fmt.Errorf("delete %v: the batch after %d keys: %w", keys, deleted, err)
 		}
 		if deleted += int(batch.GetCount()); !batch.GetMore() {

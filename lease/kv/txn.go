@@ -99,7 +99,7 @@ func (m *Manager) Txn(ctx context.Context, txn Txn, options ...WriteOption) (Txn
 	switch {
 	case err != nil:
 		err = rsm.NotApplied(err)
-	case len(options) == 0 && !kvproto.Writes(op.GetTxn()):
+	case new(write).with(options).isPlain() && !kvproto.Writes(op.GetTxn()):
 		if result, err = m.client().Read(ctx, op.GetTxn(), false, false); err != nil {
 			err = rsm.Unsent(err)
 		}

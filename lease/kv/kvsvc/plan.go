@@ -74,12 +74,18 @@ func (p *plan) holds(c *wire.KVCondition) (bool, error) {
 			p.compared(key)
 		}
 		found, holds = true, meets(c, decodeRecord(p.view, key, stored))
-		return holds
+		return holds && !asksExistence(c)
 	})
 	if !found {
 		holds = c.GetField() != wire.KVCondition_FIELD_VALUE && meets(c, nil)
 	}
 	return holds && err == nil, err
+}
+
+// asksExistence reports whether c is that the version is above zero. Every key meets that, so the
+// first decides it.
+func asksExistence(c *wire.KVCondition) bool {
+	return c.GetField() == wire.KVCondition_FIELD_VERSION && c.GetComparison() == wire.KVCondition_COMPARISON_GREATER && c.GetNumber() == 0
 }
 
 func meets(c *wire.KVCondition, r *wire.KVRecord) bool {
