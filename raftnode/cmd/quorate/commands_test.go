@@ -210,7 +210,7 @@ func TestWrongUsageExitsWithTwoAndSaysWhy(t *testing.T) {
 	for line, words := range map[string]string{
 		"":                              "a command is needed",
 		"membrs":                        "did you mean members?",
-		"lease":                         "grant, renew",
+		"lease":                         "grant, keys",
 		"watch everything":              "unknown command",
 		"status --bogus":                "unknown flag",
 		"status extra":                  `unexpected argument "extra"`,

@@ -32,7 +32,7 @@ func (a *app) offerCompletions(root *cobra.Command) {
 			cmd.ValidArgsFunction = a.completeFrom(serverNames, true)
 		case "op", "cancel":
 			cmd.ValidArgsFunction = a.completeFrom(runningKeys, false)
-		case "backup", "inspect", "restore", "import", "lock":
+		case "backup", "inspect", "restore", "import", "lock", "txn":
 			cmd.ValidArgsFunction = anyFile
 		case "members":
 			_ = cmd.RegisterFlagCompletionFunc("role", oneOf("voter", "learner", "observer"))

@@ -20,6 +20,20 @@ const variablePrefix = "QUORATE_"
 // that meaning, for the error message.
 const noVariable = "no-variable"
 
+// ignoresVariable annotates a flag that only the command line can set. See [commandLineOnly].
+const ignoresVariable = "ignores-variable"
+
+// commandLineOnly gives flags no environment variable. It is for those that say which keys a command
+// reads or deletes, or on what terms. A script may use a name such as QUORATE_PREFIX for its own
+// purposes, and "quorate lock" sets QUORATE_FENCE for commands that have not asked for a fence.
+func commandLineOnly(flags *pflag.FlagSet, names ...string) {
+	for _, name := range names {
+		flags.Lookup(name).Annotations = map[string][]string{ignoresVariable: {"true"}}
+	}
+}
+
+func hasVariable(f *pflag.Flag) bool { return f.Annotations[ignoresVariable] == nil }
+
 // environment holds the process's variables by name. A variable that is set but empty is
 // present in the map, and is treated like an empty flag.
 type environment map[string]string
@@ -52,7 +66,7 @@ func (e environment) fill(flags *pflag.FlagSet) error {
 		variable := variableOf(f.Name)
 		text, present := e[variable]
 		switch meaning := f.Annotations[noVariable]; {
-		case f.Changed || !present:
+		case f.Changed || !present || !hasVariable(f):
 		case meaning == nil:
 			if err := flags.Set(f.Name, text); err != nil {
 				faults = append(faults, fmt.Errorf("%s: %w", variable, err))
@@ -69,7 +83,7 @@ func (e environment) fill(flags *pflag.FlagSet) error {
 // is added later, is assumed to change something.
 var readOnlyCommands = []string{
 	"status", "members", "watch members", "watch keys", "can-stop", "op", "ops", "get", "list", "lease show", "inspect", "version",
-	"lease list", "lease keys", "machine list", "machine get", "machine query",
+	"lease list", "lease keys", "machine list", "machine get", "machine query", "history show",
 }
 
 // changesNothing reports whether cmd, with the flags that it has been given, only reads.
@@ -103,13 +117,21 @@ var setByOthers = regexp.MustCompile(`_SERVICE_(HOST|PORT(_\w+)?)$|_PORT(_\d+_(T
 // checkNames examines the QUORATE_ variables that match none of the given flags. It returns
 // an error for those that look like a misspelt flag. It returns the names of the others,
 // which a script may use for its own purposes.
-func (e environment) checkNames(flags []string) (unknown []string, err error) {
+func (e environment) checkNames(all []*pflag.Flag) (unknown []string, err error) {
+	var flags, ignored []string
+	for _, f := range all {
+		if hasVariable(f) {
+			flags = append(flags, f.Name)
+		} else {
+			ignored = append(ignored, variableOf(f.Name))
+		}
+	}
 	known := each(flags, variableOf)
 	for _, name := range slices.Sorted(maps.Keys(e)) {
 		if !strings.HasPrefix(strings.ToUpper(name), variablePrefix) || slices.Contains(known, name) || setByOthers.MatchString(name) {
 			continue
 		}
-		if meant := resembledFlag(name[len(variablePrefix):], flags); meant != "" {
+		if meant := resembledFlag(name[len(variablePrefix):], flags); meant != "" && !slices.Contains(ignored, name) {
 			err = errors.Join(err, fmt.Errorf("the variable %q is not a setting; did you mean %s? Correct it or unset it", name, variableOf(meant)))
 		} else {
 			unknown = append(unknown, name)

@@ -77,6 +77,12 @@ func TestEveryFlagOfEveryCommandMeansTheSameAsItsVariable(t *testing.T) {
 		check := func(f *pflag.Flag) {
 			variable := "QUORATE_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
 			where := cmd.CommandPath() + " --" + f.Name
+			if !hasVariable(f) {
+				if got, _ := resolve(t, map[string]string{variable: "1"}, wordsOf(cmd)...); got != "" {
+					t.Errorf("%s has no variable, but %s gives [%s]", where, variable, got)
+				}
+				return
+			}
 			both := func(text string) string {
 				fromFlag, flagSays := resolve(t, nil, append(wordsOf(cmd), "--"+f.Name+"="+text)...)
 				fromVariable, variableSays := resolve(t, map[string]string{variable: text}, wordsOf(cmd)...)
@@ -176,7 +182,7 @@ func TestADoubtfulSettingFoundsNothingAndWritesNothing(t *testing.T) {
 func TestEveryCommandObeysOrRefusesADryRun(t *testing.T) {
 	t.Parallel()
 	readers := strings.Split("status,members,watch members,watch keys,can-stop,op,ops,policy,get,list,lease show,inspect,version"+
-		",lease list,lease keys,machine list,machine get,machine query", ",")
+		",lease list,lease keys,machine list,machine get,machine query,history show", ",")
 	for _, cmd := range leaves(new(app).rootCommand()) {
 		want := "refused"
 		if cmd.Flags().Lookup("dry-run") != nil {
@@ -216,7 +222,7 @@ func TestNoVariableIsIgnoredSilently(t *testing.T) {
 		}
 	}
 	// A script may use these variables for its own purposes.
-	for _, variable := range []string{"QUORATE_VERSION", "QUORATE_BIN"} {
+	for _, variable := range []string{"QUORATE_VERSION", "QUORATE_BIN", "QUORATE_PREFIX", "QUORATE_REVISION", "QUORATE_MOUNT"} {
 		if got, says := resolve(t, map[string]string{variable: "1"}, "del"); got != "" || !strings.Contains(says, variable) {
 			t.Errorf("%s gives [%s]: %s", variable, got, says)
 		}

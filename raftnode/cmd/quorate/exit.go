@@ -17,6 +17,7 @@ const (
 	exitUsage    = 2
 	exitNotFound = 3
 	exitRemoved  = 4
+	exitConflict = 5
 )
 
 // usageError is a fault in the command line. Nothing was changed.
@@ -37,6 +38,8 @@ func exitCode(err error) int {
 		// The write may have been applied, so this must not be exitNotFound, from which a script
 		// would conclude that nothing changed.
 		return exitFailed
+	case errors.Is(err, kv.ErrConflict): // It may match kv.ErrNotFound too.
+		return exitConflict
 	case errors.Is(err, kv.ErrNotFound), errors.Is(err, lease.ErrNotFound),
 		errors.Is(err, membership.ErrUnknownMember), errors.Is(err, membership.ErrUnknownOperation):
 		return exitNotFound

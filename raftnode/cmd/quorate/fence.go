@@ -31,3 +31,19 @@ func (f *fenceFlags) get() (*kv.Fence, error) {
 	}
 	return &f.fence, nil
 }
+
+// addKeyFenceFlags is for a write to the keys, which takes a fence only from the command line.
+func addKeyFenceFlags(flags *pflag.FlagSet) *fenceFlags {
+	f := addFenceFlags(flags)
+	commandLineOnly(flags, "fence", "fence-key")
+	return f
+}
+
+// writeOptions returns the fence, if one was given, as an option.
+func (f *fenceFlags) writeOptions() ([]kv.WriteOption, error) {
+	fence, err := f.get()
+	if fence == nil {
+		return nil, err
+	}
+	return []kv.WriteOption{kv.WithFence(*fence)}, nil
+}

@@ -2,81 +2,39 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/raftnode/client"
 )
 
-func (a *app) putCommand() *cobra.Command {
-	var (
-		id    lease.ID
-		file  string
-		value []byte
-	)
-	cmd := &cobra.Command{
-		Use:   "put KEY VALUE",
-		Short: "Store a value under a key",
-		Example: `  quorate put greeting hello
-  quorate put svc/web/1 10.0.0.7:8080 --lease 17
-  quorate put config --value-file app.yaml
-  quorate put -- offset -5`,
-		Args: takes(1, 2),
-		PreRunE: func(_ *cobra.Command, args []string) (err error) {
-			switch {
-			case (len(args) == 2) == (file != ""):
-				return usagef("give either a VALUE or --value-file")
-			case file == "":
-				value = []byte(args[1])
-			default:
-				value, err = readInput(file, a.stdin, "value", kv.MaxValueBytes)
-			}
-			return err
-		},
-		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
-			revision, err := c.KV().Put(ctx, args[0], value, kv.WithLease(id))
-			return a.printResult(revisionReport{revision}, err)
-		}),
-	}
-	cmd.Flags().Var(parsed[lease.ID]{&id, parseLeaseID}, "lease", "delete the key when the lease with this `ID` ends")
-	cmd.Flags().StringVar(&file, "value-file", "", "take the value from `FILE`, or with - from standard input")
-	return cmd
-}
-
-func (a *app) delCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "del KEY",
-		Short:   "Delete a key",
-		Example: "  quorate del greeting",
-		Args:    takes(1, 1),
-		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
-			revision, err := c.KV().Delete(ctx, args[0])
-			return a.printResult(revisionReport{revision}, err)
-		}),
-	}
-}
-
 func (a *app) getCommand() *cobra.Command {
-	var stale, raw bool
+	var (
+		from readFlags
+		raw  bool
+	)
 	cmd := &cobra.Command{
 		Use:   "get KEY",
 		Short: "Print a key's value",
 		Long: `Print a key's value. One that is not a plain line of text is shown in quotes,
-with escapes; --raw gives its exact bytes.`,
+with escapes; --raw gives its exact bytes, and --json its revision and version too.`,
 		Example: `  quorate get greeting
+  quorate get greeting --revision 4711
   quorate get config --raw > app.yaml`,
 		Args: takes(1, 1),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
 			if raw && a.json {
-				return usagef("give --raw or --json, not both")
+				return errRawAndJSON
 			}
-			entry, err := readWithStaleHint(ctx, a, c, stale, func() (kv.Entry, error) { return c.KV().Get(ctx, args[0], readOptions(stale)...) })
+			entry, err := readWithStaleHint(ctx, a, c, from.stale, func() (kv.Entry, error) { return c.KV().Get(ctx, args[0], from.options()...) })
 			switch {
 			case err != nil:
 				return err
@@ -86,40 +44,96 @@ with escapes; --raw gives its exact bytes.`,
 			return a.print(newEntryReport(entry))
 		}),
 	}
-	cmd.Flags().BoolVar(&stale, "stale", false, staleUsage)
-	cmd.Flags().BoolVar(&raw, "raw", false, "write the exact bytes, unless to a terminal")
+	from.add(cmd.Flags())
+	cmd.Flags().BoolVar(&raw, "raw", false, rawUsage)
 	return cmd
 }
 
 func (a *app) listCommand() *cobra.Command {
-	var stale bool
+	var (
+		from  readFlags
+		shape kv.Range
+		count bool
+	)
 	cmd := &cobra.Command{
-		Use:     "list [PREFIX]",
-		Short:   "List the keys that start with a prefix, with their values",
-		Example: "  quorate list svc/web/",
-		Args:    takes(0, 1),
+		Use:   "list [PREFIX]",
+		Short: "List the keys that start with a prefix, with their values",
+		Example: `  quorate list svc/web/
+  quorate list jobs/ --reverse --limit 10 --keys-only
+  quorate list jobs/ --count --revision 4711`,
+		Args: takes(0, 1),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+			if count && shape != (kv.Range{}) {
+				return usagef("--count counts every key under the prefix, and takes no --limit, --reverse or --keys-only")
+			}
 			prefix := strings.Join(args, "") // There is at most one argument.
-			entries, err := readWithStaleHint(ctx, a, c, stale, func() ([]kv.Entry, error) { return c.KV().List(ctx, prefix, readOptions(stale)...) })
-			return a.printResult(entriesReport(each(entries, newEntryReport)), err)
+			return a.printResult(readWithStaleHint(ctx, a, c, from.stale, func() (report, error) {
+				if count {
+					n, err := c.KV().Count(ctx, kv.Prefix(prefix), from.options()...)
+					return countReport{n}, err
+				}
+				return listKeys(ctx, c.KV(), prefix, shape, from.options())
+			}))
 		}),
 	}
-	cmd.Flags().BoolVar(&stale, "stale", false, staleUsage)
+	flags := cmd.Flags()
+	from.add(flags)
+	flags.IntVar(&shape.Limit, "limit", 0, "list at most `N` keys; 0 means no limit")
+	flags.BoolVar(&shape.Reverse, "reverse", false, "start from the last key")
+	flags.BoolVar(&shape.KeysOnly, "keys-only", false, "leave the values out")
+	flags.BoolVar(&count, "count", false, "print only how many keys there are")
+	commandLineOnly(flags, "limit", "reverse", "keys-only", "count")
 	return cmd
 }
 
-func readOptions(stale bool) []kv.ReadOption {
-	if stale {
-		return []kv.ReadOption{kv.Stale()}
+// listKeys reads the keys under prefix, as the other fields of shape say.
+func listKeys(ctx context.Context, keys *kv.Manager, prefix string, shape kv.Range, options []kv.ReadOption) (report, error) {
+	if shape == (kv.Range{}) { // A server of v0.1.0 can answer this.
+		entries, err := keys.List(ctx, prefix, options...)
+		return entriesReport(each(entries, newEntryReport)), err
 	}
-	return nil
+	shape.Keys = kv.Prefix(prefix)
+	page, err := keys.Range(ctx, shape, options...)
+	if shape.KeysOnly {
+		return keysOnlyReport(each(page.Entries, newKeyOnlyReport)), err
+	}
+	return entriesReport(each(page.Entries, newEntryReport)), err
 }
 
-type revisionReport struct {
-	Revision uint64 `json:"revision"`
+// readFlags are the flags that say which state a read is answered from.
+type readFlags struct {
+	stale    bool
+	revision uint64
 }
 
-func (r revisionReport) lines() []string { return []string{fmt.Sprint("revision ", r.Revision)} }
+func (f *readFlags) add(flags *pflag.FlagSet) {
+	flags.BoolVar(&f.stale, "stale", false, staleUsage)
+	flags.Var(parsed[uint64]{&f.revision, parseRevision}, "revision", "read the keys as they were at `REVISION`")
+	commandLineOnly(flags, "revision")
+}
+
+func (f *readFlags) options() []kv.ReadOption {
+	options := []kv.ReadOption{kv.AtRevision(f.revision)}
+	if f.stale {
+		options = append(options, kv.Stale())
+	}
+	return options
+}
+
+// parseRevision refuses zero, which the library takes for the present.
+func parseRevision(text string) (uint64, error) {
+	revision, err := parseCount(text, 64)
+	if err == nil && revision == 0 {
+		err = errors.New("revisions start at 1")
+	}
+	return revision, err
+}
+
+type countReport struct {
+	Count int `json:"count"`
+}
+
+func (r countReport) lines() []string { return []string{strconv.Itoa(r.Count)} }
 
 // entryReport is a key and its value, as the command prints them. A JSON string cannot hold bytes
 // that are not UTF-8, so such a key or value is null, and its bytes are in key_base64 or
@@ -130,15 +144,24 @@ type entryReport struct {
 	Value       *string  `json:"value"`
 	ValueBase64 []byte   `json:"value_base64,omitempty"`
 	Revision    uint64   `json:"revision"`
+	Created     uint64   `json:"created"`
+	Version     uint64   `json:"version"`
 	Lease       lease.ID `json:"lease"`
 
 	entry kv.Entry
 }
 
 func newEntryReport(e kv.Entry) entryReport {
-	r := entryReport{Revision: e.Revision, Lease: e.Lease, entry: e}
+	r := entryReport{Revision: e.Revision, Created: e.Created, Version: e.Version, Lease: e.Lease, entry: e}
 	r.Key, r.KeyBase64 = textOrBytes([]byte(e.Key))
 	r.Value, r.ValueBase64 = textOrBytes(e.Value)
+	return r
+}
+
+// newKeyOnlyReport is for an entry that was read without its value, which is then null.
+func newKeyOnlyReport(e kv.Entry) entryReport {
+	r := newEntryReport(e)
+	r.Value = nil
 	return r
 }
 
@@ -154,10 +177,18 @@ func (r entryReport) lines() []string { return []string{literal(string(r.entry.V
 type entriesReport []entryReport
 
 func (entries entriesReport) lines() []string {
-	rows := [][]string{{"KEY", "REVISION", "LEASE", "VALUE"}}
+	rows := [][]string{{"KEY", "REVISION", "CREATED", "VERSION", "LEASE", "VALUE"}}
 	for _, r := range entries {
 		id, _ := r.Lease.MarshalText() // It is empty for no lease.
-		rows = append(rows, []string{literal(r.entry.Key), strconv.FormatUint(r.Revision, 10), string(id), literal(string(r.entry.Value))})
+		rows = append(rows, []string{
+			literal(r.entry.Key), fmt.Sprint(r.Revision), fmt.Sprint(r.Created), fmt.Sprint(r.Version), string(id), literal(string(r.entry.Value)),
+		})
 	}
 	return table(rows)
+}
+
+type keysOnlyReport []entryReport
+
+func (entries keysOnlyReport) lines() []string {
+	return each(entries, func(r entryReport) string { return literal(r.entry.Key) })
 }

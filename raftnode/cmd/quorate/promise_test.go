@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -21,8 +22,9 @@ import (
 // same type, only one is listed.
 var printed = map[string][]report{
 	"backup": {backupReport{}}, "can-stop": {safetyReport{}}, "certs": {certsReport{}}, "get": {entryReport{}},
-	"inspect": {inspectReport{}}, "lease grant": {leaseReport{}}, "list": {entriesReport{}}, "members": {rosterReport{}},
-	"op": {operationReport{}}, "ops": {operationsReport{}}, "policy": {policyReport{}}, "put": {revisionReport{}},
+	"inspect": {inspectReport{}}, "lease grant": {leaseReport{}}, "list": {entriesReport{}}, "list --count": {countReport{}}, "list --keys-only": {keysOnlyReport{}}, "members": {rosterReport{}},
+	"op": {operationReport{}}, "ops": {operationsReport{}}, "policy": {policyReport{}}, "put": {writeReport{}},
+	"del --prefix": {deletedReport{}}, "txn": {txnReport{}}, "history show": {historyReport{}},
 	"restore": {epochReport{}}, "recover --salvage": {salvageReport{}}, "status": {statusReport{}}, "transfer": {leaderReport{}}, "version": {versionReport{}},
 	"raise-version": {raiseReport{}}, "watch keys": {keyEventReport{}, watchStateReport{}}, "watch members": {eventReport{}},
 	"lease list": {leasesReport{}}, "lease keys": {leaseKeysReport{}},
@@ -34,9 +36,13 @@ func TestTheCommandKeepsItsPromise(t *testing.T) {
 	facts := commandFacts(new(app).rootCommand())
 	for meaning, code := range map[string]int{
 		"done": exitDone, "failed": exitFailed, "wrong usage": exitUsage, "not found": exitNotFound, "removed": exitRemoved,
+		"a condition that does not hold": exitConflict,
 	} {
 		facts = append(facts, fmt.Sprintf("quorate: exits with %d for %s", code, meaning))
 	}
+	facts = append(facts, jsonFacts("quorate txn: reads $", reflect.TypeFor[txnInput](), "")...)
+	facts = append(facts, jsonFacts("quorate txn: reads $.if[]", reflect.TypeFor[conditionInput](), "")...)
+	facts = append(facts, jsonFacts("quorate txn: reads $.then[]", reflect.TypeFor[opInput](), "")...)
 	var listed []string
 	for command, reports := range printed {
 		for _, r := range reports {
@@ -87,6 +93,8 @@ func jsonFacts(path string, t reflect.Type, options string) []string {
 		return is("integer")
 	case zero.CanFloat():
 		return is("number")
+	case t == reflect.TypeFor[json.RawMessage]():
+		return nil
 	case t == reflect.TypeFor[[]byte]():
 		return is("base64")
 	case t.Kind() == reflect.Slice:

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode/client"
@@ -54,7 +55,7 @@ func run(ctx context.Context, args []string, p process) int {
 
 // execute is [run] for a command tree that has already been built.
 func (a *app) execute(ctx context.Context, root *cobra.Command, args []string) int {
-	flagNames := cleanValues(root)
+	allFlags := cleanValues(root)
 	a.offerCompletions(root)
 	root.SetArgs(append([]string{}, args...)) // For nil, cobra would read os.Args.
 	root.SetOut(a.stdout)
@@ -63,7 +64,7 @@ func (a *app) execute(ctx context.Context, root *cobra.Command, args []string) i
 	// An error that occurs before the command's body starts is a usage error.
 	begun := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
-		err := a.configure(cmd, flagNames)
+		err := a.configure(cmd, allFlags)
 		begun = err == nil
 		return err
 	}
@@ -85,12 +86,12 @@ func (a *app) execute(ctx context.Context, root *cobra.Command, args []string) i
 }
 
 // configure completes the flags of cmd from the environment, and refuses any setting
-// that cmd would otherwise ignore. flagNames are the flags of all the commands.
-func (a *app) configure(cmd *cobra.Command, flagNames []string) (err error) {
+// that cmd would otherwise ignore. allFlags are the flags of all the commands.
+func (a *app) configure(cmd *cobra.Command, allFlags []*pflag.Flag) (err error) {
 	if isCobrasOwn(cmd) {
 		return nil
 	}
-	unknown, err := a.env.checkNames(flagNames)
+	unknown, err := a.env.checkNames(allFlags)
 	if err := errors.Join(err, a.env.fill(cmd.Flags())); err != nil {
 		return err
 	}
@@ -119,11 +120,13 @@ func (a *app) rootCommand() *cobra.Command {
 	root := group("quorate", "Run and operate a quorate cluster")
 	root.Long = `Quorate runs the nodes of a Raft cluster, and manages its members, leases and keys.
 
-Every flag can also come from the environment: --seeds from QUORATE_SEEDS,
+Most flags can also come from the environment: --seeds from QUORATE_SEEDS,
 --dry-run from QUORATE_DRY_RUN, and so on. A value means the same either way.
+Those that choose keys, such as --prefix and --revision, cannot.
 
 Exit codes: 0 done; 1 failed, refused or timed out; 2 wrong usage; 3 no such key,
-lease, member or operation; 4 this node or observer was removed.`
+lease, member or operation; 4 this node or observer was removed; 5 a condition
+of put, del or txn does not hold.`
 	root.Example = `  quorate serve --dir /var/lib/quorate
   quorate put greeting hello
   quorate --seeds 127.0.0.1:7401,127.0.0.1:7402 members`
@@ -174,7 +177,8 @@ lease, member or operation; 4 this node or observer was removed.`
 		a.memberCommand("promote", "Make a learner a voter", "standby-1", (*membership.Manager).Promote),
 		a.memberCommand("demote", "Make a voter a learner", "app-2", (*membership.Manager).Demote),
 		a.setCommand(), a.opCommand(), a.opsCommand(), a.cancelCommand(), a.policyCommand())
-	section("Keys and leases:", a.putCommand(), a.getCommand(), a.delCommand(), a.listCommand(), a.leaseCommand(), a.lockCommand())
+	section("Keys and leases:", a.putCommand(), a.getCommand(), a.delCommand(), a.listCommand(), a.txnCommand(), a.historyCommand(),
+		a.leaseCommand(), a.lockCommand())
 	section("A program's state machine:", a.machineCommand())
 	section("Backup and recovery:", a.backupCommand(), a.restoreCommand(), a.recoverCommand(), a.inspectCommand())
 	root.AddCommand(a.certsCommand(), a.versionCommand())

@@ -210,6 +210,9 @@ func (u *upgrade) checkWrites(name string, standing int64) {
 	})
 }
 
+// upgradeTxn succeeds only if none of its earlier, refused attempts was applied.
+const upgradeTxn = `{"if": [{"prefix": "txn/", "exists": false}], "then": [{"put": {"key": "txn/1", "value": ""}}, {"put": {"key": "txn/2", "value": ""}}]}`
+
 func TestAReleasedClusterUpgradesNodeByNodeUnderWrites(t *testing.T) {
 	if *upgradeFrom == "" {
 		t.Skip("this builds an earlier release from git; give -upgrade-from COMMIT")
@@ -251,6 +254,20 @@ func TestAReleasedClusterUpgradesNodeByNodeUnderWrites(t *testing.T) {
 	c.run("machine", "propose", "x", "--fence", "1", "--fence-key", "k").exits(exitFailed, "cannot check a command's fence", "not applied")
 	c.run("lease", "keys", "1").exits(exitFailed, "upgrade")
 	c.run("machine", "list").exits(exitFailed, "upgrade")
+	// refusesTxns requires each write that needs protocol 2 to be refused through a node, in these words.
+	refusesTxns := func(name, words string) {
+		t.Helper()
+		for _, args := range []string{"txn", "put txn/1 v --previous", "del --prefix old/", "del --prefix old/ --batches", "history trim 1"} {
+			begin(t, c.env(), upgradeTxn, append(strings.Fields(args), "--seeds", c.seeds(name))...).exits(exitFailed, words, "not applied")
+		}
+	}
+	refusesTxns("a", "upgrade")
+	first := c.ok("put", "versioned", "one", "--if-absent").revision()
+	c.run("put", "versioned", "two", "--if-absent").exits(exitConflict)
+	second := c.ok("put", "versioned", "two", "--if-revision", first).revision()
+	for _, args := range []string{"get versioned --revision " + first, "list --revision " + first, "list --count", "list --limit 1", "history show", "watch keys --previous"} {
+		c.run(strings.Fields(args)...).exits(exitFailed, "upgrade").prints("")
+	}
 
 	// These two are of the old build, and must keep their leases throughout.
 	observer := old.spawn("observe", "--name", "web", "--register", "observed=yes").says("msg=registered")
@@ -280,6 +297,8 @@ func TestAReleasedClusterUpgradesNodeByNodeUnderWrites(t *testing.T) {
 	c.run("policy", "--dead-after", "1h", "--seeds", c.seeds("b")).exits(exitFailed, `"c" has protocol 1`, "not applied")
 	c.run("policy", "--dead-after", "1h", "--seeds", c.seeds("c")).exits(exitFailed, "upgrade this node", "not applied")
 	old.spawn("policy", "--remove-after", "2h").exits(0)
+	refusesTxns("b", `"c" has protocol 1`)
+	refusesTxns("c", "upgrade")
 	u.restart("a", old)
 	shows(1, `"a", "c"`, old, current, old)
 	u.restart("a", current)
@@ -288,6 +307,10 @@ func TestAReleasedClusterUpgradesNodeByNodeUnderWrites(t *testing.T) {
 
 	c.ok("policy", "--dead-after", "1h").prints(`{"dead_after_seconds": 3600, "remove_after_seconds": 7200}`)
 	shows(wire.Protocol, "", current, current, current)
+	before := begin(t, c.env(), upgradeTxn, "txn").exits(0).prints(`{"succeeded": true}`).revision()
+	c.ok("put", "versioned", "three", "--previous").prints(`{"previous": [{"value": "two", "version": 1, "created": ` + second + `}]}`)
+	c.ok("del", "--prefix", "txn/").prints(`{"deleted": 2}`)
+	old.spawn("get", "versioned").exits(0).prints(`{"value": "three"}`)
 	c.ok("members", "--role", "observer").prints(`{"members": [{"name": "web", "build": "", "protocol": 1}]}`)
 	if listed := old.do("members"); strings.Contains(listed, "quorate/") {
 		t.Errorf("the old command lists a build among the tags: %s", listed)
@@ -299,6 +322,8 @@ func TestAReleasedClusterUpgradesNodeByNodeUnderWrites(t *testing.T) {
 	current.spawn("lock", "held", "--no-wait", "--", "/bin/sh", "-c", ":").exits(exitFailed, "held")
 	for _, name := range c.founders {
 		u.checkWrites(name, 2)
+		c.ok("list", "txn/", "--revision", before, "--seeds", c.seeds(name)).prints(`[{"key": "txn/1"}, {"key": "txn/2"}]`)
+		c.ok("get", "versioned", "--seeds", c.seeds(name)).prints(`{"version": 2, "created": ` + second + `}`)
 	}
 	u.checkStatuses()
 	if registered := strings.Count(observer.stderr.String(), "msg=registered"); registered != 1 {

@@ -29,6 +29,10 @@ var neverEmpty = map[string]string{
 	"dry-run":        "give true or false",
 	"lease":          "that is not a lease ID; give one, or leave it out for a key that never expires",
 	"after":          "give a revision, or leave it out to start from now",
+	"revision":       "give a revision, or leave it out to read the present",
+	"if-revision":    "give the key's revision, or leave it out to write whatever that is",
+	"prefix":         prefixAdvice,
+	"if-absent":      "give true or false",
 	"fence":          "give a lock's fencing token, or leave it out",
 	"fence-key":      "give the key of the lock's holder, or leave it out",
 	"from-backup":    "give a file, or leave it out to ask the cluster",
@@ -40,6 +44,9 @@ var neverEmpty = map[string]string{
 	"leader-zones":   "give zones, or none to switch the rule off",
 	"last-resort":    "give names, or none to switch the rule off",
 }
+
+// prefixAdvice is for --prefix=TEXT. That flag is a switch, and the prefix is an argument.
+const prefixAdvice = "write --prefix PREFIX, with a space"
 
 var (
 	// pathFlags name a file or a directory.
@@ -62,9 +69,9 @@ type cleanedValue struct {
 }
 
 // cleanValues wraps every flag of root and its subcommands in a [cleanedValue], and returns
-// the names of those flags.
-func cleanValues(root *cobra.Command) (names []string) {
-	var flags []*pflag.Flag
+// those flags.
+func cleanValues(root *cobra.Command) (flags []*pflag.Flag) {
+	var names []string
 	for commands := []*cobra.Command{root}; len(commands) > 0; commands = append(commands[1:], commands[0].Commands()...) {
 		commands[0].LocalFlags().VisitAll(func(f *pflag.Flag) { flags, names = append(flags, f), append(names, f.Name) })
 	}
@@ -74,7 +81,7 @@ func cleanValues(root *cobra.Command) (names []string) {
 			f.DefValue = "0" // Help omits a zero default. For a wrapped value, pflag recognizes "0" as zero and not "0s".
 		}
 	}
-	return names
+	return flags
 }
 
 func (v *cleanedValue) Set(text string) error {
@@ -141,6 +148,9 @@ func canonicalText(flag, kind, text string) (string, error) {
 		return d.String(), err
 	case kind == "bool":
 		on, err := parseSwitch(text)
+		if err != nil && flag == "prefix" {
+			err = errors.New(prefixAdvice)
+		}
 		return strconv.FormatBool(on), err
 	case flag == "log-level":
 		level, err := parseLevel(text)

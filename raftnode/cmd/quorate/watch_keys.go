@@ -14,9 +14,9 @@ import (
 
 func (a *app) watchKeysCommand() *cobra.Command {
 	var (
-		after   uint64
-		listing bool
-		options []kv.WatchOption
+		after             uint64
+		listing, previous bool
+		options           []kv.WatchOption
 	)
 	cmd := &cobra.Command{
 		Use:   "keys [PREFIX]",
@@ -30,6 +30,9 @@ change. It has no time limit unless --timeout is given.`,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if !cmd.Flags().Changed("timeout") {
 				a.timeout = 0
+			}
+			if previous {
+				options = append(options, kv.WithPrevious())
 			}
 			if !cmd.Flags().Changed("after") {
 				return nil
@@ -56,6 +59,8 @@ change. It has no time limit unless --timeout is given.`,
 	}
 	cmd.Flags().Uint64Var(&after, "after", 0, "start with the first change after `REVISION`")
 	cmd.Flags().BoolVar(&listing, "list", false, "first print the keys that exist")
+	cmd.Flags().BoolVar(&previous, "previous", false, "also print the value that each change replaced")
+	commandLineOnly(cmd.Flags(), "previous")
 	return cmd
 }
 
@@ -80,7 +85,12 @@ func (a *app) printUpdates(ctx context.Context, keys *kv.Manager, prefix string,
 	for u, err := range keys.Watch(ctx, prefix, options...) {
 		if err == nil {
 			err = p.printUpdate(u.Revision, u.Interrupted, len(u.Events), func(i int, resume uint64) report {
-				return keyEventReport{string(u.Events[i].Type), newEntryReport(u.Events[i].Entry), &resume}
+				event := u.Events[i]
+				r := keyEventReport{Type: string(event.Type), entryReport: newEntryReport(event.Entry), Resume: &resume}
+				if event.Previous != nil {
+					r.Previous = entriesReport{newEntryReport(*event.Previous)}
+				}
+				return r
 			})
 		}
 		if err != nil {
@@ -123,7 +133,8 @@ func (p *updatePrinter) printUpdate(at uint64, interrupted error, events int, ev
 type keyEventReport struct {
 	Type string `json:"type"`
 	entryReport
-	Resume *uint64 `json:"resume,omitempty"`
+	Resume   *uint64       `json:"resume,omitempty"`
+	Previous entriesReport `json:"previous,omitempty"`
 }
 
 func (r keyEventReport) lines() []string {
@@ -133,6 +144,9 @@ func (r keyEventReport) lines() []string {
 		line += "  " + literal(string(r.entry.Value))
 	case r.Lease != 0:
 		line += fmt.Sprintf("  (lease %v ended)", r.Lease)
+	}
+	for _, previous := range r.Previous {
+		line += "  (was " + literal(string(previous.entry.Value)) + ")"
 	}
 	return []string{line}
 }
