@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 
 	"github.com/quorate/quorate/lease"
@@ -56,48 +55,28 @@ func withdrawInherited(ctx context.Context, agent *client.Client) error {
 // discover calls changed with a service's addresses, and again whenever they differ.
 // It returns when ctx ends or the client stops.
 func discover(ctx context.Context, keys *kv.Manager, service string, changed func(addresses []string)) error {
+	mirror, err := keys.Mirror(ctx, prefix(service))
+	if err != nil {
+		return err
+	}
+	defer mirror.Close()
 	var last []string
-	first := true
-	tell := func(byKey map[string]string) {
-		if addresses := slices.Sorted(maps.Values(byKey)); first || !slices.Equal(addresses, last) {
-			first, last = false, addresses
+	for first := true; ; first = false {
+		next := mirror.Changed()
+		var addresses []string
+		for _, entry := range mirror.Page().Entries {
+			addresses = append(addresses, string(entry.Value))
+		}
+		if slices.Sort(addresses); first || !slices.Equal(addresses, last) {
+			last = addresses
 			changed(addresses)
 		}
-	}
-	for {
-		// A watch that has fallen too far behind starts over from a listing.
-		if err := follow(ctx, keys, prefix(service), tell); !errors.Is(err, kv.ErrHistoryGone) {
-			return err
+		select {
+		case <-next:
+		case <-mirror.Done():
+			return mirror.Err()
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
-}
-
-// follow lists the keys under a prefix, and then watches from where it listed.
-func follow(ctx context.Context, keys *kv.Manager, prefix string, tell func(map[string]string)) error {
-	byKey := map[string]string{}
-	var revision uint64
-	for page, err := range keys.Pages(ctx, prefix) {
-		if err != nil {
-			return err
-		}
-		for _, entry := range page.Entries {
-			byKey[entry.Key] = string(entry.Value)
-		}
-		revision = page.Revision
-	}
-	tell(byKey)
-	for update, err := range keys.Watch(ctx, prefix, kv.After(revision)) {
-		if err != nil {
-			return err
-		}
-		for _, event := range update.Events {
-			if event.Type == kv.EventDelete {
-				delete(byKey, event.Key)
-			} else {
-				byKey[event.Key] = string(event.Value)
-			}
-		}
-		tell(byKey)
-	}
-	return nil
 }
