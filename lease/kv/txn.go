@@ -162,14 +162,14 @@ func (r Range) encode(*int) (*wire.KVOp, error) {
 	}, nil
 }
 
-func (c Count) encode(*int) (*wire.KVOp, error) {
+func (c Count) encode(*int) (*wire.KVOp, error) { //nolint:unparam // It implements Op.
 	return &wire.KVOp{Kind: wire.KVOp_KIND_COUNT, Keys: c.Keys.encode(), Revision: c.Revision}, nil
 }
 
-func (p Put) encode(*int) (*wire.KVOp, error) {
+func (p Put) encode(*int) (*wire.KVOp, error) { //nolint:unparam // It implements Op.
 	return &wire.KVOp{Kind: wire.KVOp_KIND_PUT, Keys: Key(p.Key).encode(), Value: p.Value, Lease: uint64(p.Lease), Previous: p.Previous}, nil
 }
 
-func (d Delete) encode(*int) (*wire.KVOp, error) {
+func (d Delete) encode(*int) (*wire.KVOp, error) { //nolint:unparam // It implements Op.
 	return &wire.KVOp{Kind: wire.KVOp_KIND_DELETE, Keys: d.Keys.encode(), Previous: d.Previous}, nil
 }

@@ -64,7 +64,8 @@ func splitDeletionKey(stored []byte) (key []byte, revision uint64) {
 
 // succeed makes next the version that follows old.
 func succeed(next, old *wire.KVRecord) {
-	next.Created, next.Rewrites, next.Skips = created(old), old.GetRewrites()+1, append(next.GetSkips()[:0], old.GetSkips()...)
+	next.Created, next.Rewrites = created(old), old.GetRewrites()+1
+	next.Skips = append(next.Skips[:0], old.GetSkips()...)
 	for i, n := 0, old.GetRewrites(); n > 0 && n%skipFactor == 0; i, n = i+1, n/skipFactor {
 		if i == len(next.GetSkips()) {
 			next.Skips = append(next.Skips, 0)
