@@ -41,6 +41,7 @@
 //	}
 //	_, err = node.KV().Put(ctx, "svc/web/"+host, []byte(addr), kv.WithLease(l.ID))
 //
+// Keys also have transactions, watches and a history that trims itself.
 // A session keeps a lease renewed and says when its holder must stop acting.
 // Package [lock] builds fair mutexes and elections on it, with fencing tokens.
 //
@@ -51,6 +52,10 @@
 //
 //	result, err := node.Propose(ctx, command) // On any node.
 //	err = node.Read(ctx, func(v raftnode.View) error { … })
+//
+// Node.Watch follows that map's changes. With raftnode.InMemory or raftnode.InDatabase
+// the state stays in the program's memory or its own database, as an FSM of
+// hashicorp/raft does.
 //
 // # When disks are lost
 //

@@ -52,7 +52,14 @@ func capabilitiesOf(disk vfs.FS) capabilities {
 // OSFS returns the operating system's file system, the default for [Options.FS]. Unlike
 // [vfs.Default] it declares that it can lock a directory, check permissions, make hard links and
 // pace background work. A file system that wraps it keeps those capabilities, if its chain of
-// Unwrap calls reaches it.
+// Unwrap calls reaches it. On any other file system:
+//
+//   - The path is used as given, and not resolved to an absolute one with no symbolic links.
+//   - The file LOCK is locked, in place of the directory itself.
+//   - Missing permissions are found only by the first write.
+//   - A snapshot's tables are copied into the state.
+//   - Pebble does not lock each database, which excludes other hosts on a network file system.
+//   - Flushes and compactions cannot be paused or cancelled.
 func OSFS() vfs.FS { return osFS{vfs.Default} }
 
 // osFS takes descriptors from clients' connections if the process has no others left.
