@@ -7,8 +7,8 @@ import (
 	"github.com/quorate/quorate/internal/machinewatch"
 )
 
-// MachineWatchable is a [Machine] that lets ordinary clients list and watch some of its keys. Without it
-// only the node's own program can, and a caller that may take a backup.
+// MachineWatchable is a [Machine] that lets ordinary clients list and watch some of its keys. Without it,
+// only the node's own program and callers that may take a backup can.
 type MachineWatchable interface {
 	// Watchable returns the prefixes of those keys. They are shown, as Apply stored them, to any caller that
 	// may query the machine. [Config.Authorize] is asked about the action Query, with a nil Body and with
@@ -72,7 +72,7 @@ func After(position uint64) WatchOption { return machinewatch.After(position) }
 // trimmed by the cluster's kv.Retention, and its size is counted apart from that of the keys' history.
 //
 // A watch fails with kv.ErrHistoryGone if it needs a change from before the history began or before a
-// restore, or one that has been trimmed. So does every watch at a command that is too large to record: one
+// restore, or one that has been trimmed. Every watch also fails at a command that is too large to record: one
 // that writes over 128 MiB, counting 32 bytes more for each key, or a value of over 2 MiB in LeaseEnded.
 // Call [Node.List], and watch from there.
 //

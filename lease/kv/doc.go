@@ -13,13 +13,16 @@
 // [IfRevision] and [IfAbsent] make a put or a delete a compare-and-swap, and
 // [WithFence] makes it depend on a lock still being held. A write whose condition
 // fails changes nothing. [Manager.Txn] compares, reads and writes many keys at once.
+// Transactions that write, and deletes of ranges, are refused while a server of v0.1.0 is a member.
 //
 // # History
 //
 // Every change has a revision, and the cluster keeps the recent ones on disk, by its
 // [Retention]. [AtRevision] reads the past. So a value that has been replaced or deleted
-// stays readable, and in backups, for that long. One command can add 64 MiB to the history. If the
-// keys on a lease are larger, its end drops the history before it.
+// stays readable, and in backups, for that long.
+//
+// The whole history is dropped by a restore or a recovery, and when a lease ends whose keys and
+// values would add over 64 MiB to it.
 //
 // # Watching
 //

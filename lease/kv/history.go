@@ -18,8 +18,8 @@ const (
 )
 
 // Retention is the cluster's rule for how much history it keeps. A change is dropped once it is
-// past either limit. Zero is a field's default. The rule also holds, separately, for the history of a
-// program's state machine that is watched.
+// past either limit. Zero is a field's default. If the program's state machine is watched, its history
+// is trimmed by the same rule, and its size is counted separately.
 type Retention struct {
 	// Age is at least a second. It is measured by the leaders' wall clocks, and a change may stay
 	// an eighth longer.

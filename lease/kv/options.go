@@ -63,6 +63,9 @@ func WithFence(fence Fence) WriteOption {
 // name is refused. The cluster remembers a name for an hour, or until a million newer ones have
 // come. An empty name means that the write has no idempotency key. Where nodes have an Authorize
 // hook, each caller has names of its own.
+//
+// A write whose condition fails uses up its name: a repeat gets the same failure. So take a new name
+// for a new attempt.
 func WithIdempotencyKey(name string) WriteOption {
 	return func(w *write) { w.idempotencyKey = name }
 }

@@ -87,7 +87,9 @@ const (
 )
 
 // DeleteInBatches removes the keys in a range, however many, in key order and in small batches that
-// leave room for other writes. It is not atomic, and leaves a key that is put behind it meanwhile.
+// leave room for other writes. It is not atomic: a key that is put meanwhile, in the part of the range
+// that is done, stays.
+//
 // It returns how many keys it is known to have removed, even with an error, and is safe to repeat.
 // Once it has removed any, its error matches raftnode.ErrOutcomeUnknown, and never ErrNotApplied.
 // The only option is [WithFence], which each batch checks.

@@ -59,12 +59,12 @@ type Update struct {
 // order, until ctx ends or the loop is left. An error is the last thing yielded.
 //
 // It starts with the changes to come, unless [After] says otherwise. Its first
-// update has no events, and says that the watch is open. The watch continues automatically
-// after a change of leader or of server.
+// update has no events, and says that the watch is open. While only other keys change, it reports
+// its progress every second. It continues across changes of leader or server, restarts and snapshots.
 //
-// It also continues across restarts and snapshots. A watch that needs a change which the
-// [Retention] no longer keeps, because it was resumed too late or read too slowly, fails with
-// [ErrHistoryGone].
+// It fails with [ErrHistoryGone] if it needs a change that the [Retention] no longer keeps, because
+// it was resumed too late or read too slowly. So it does if it starts after a revision that the
+// cluster has not reached.
 func (m *Manager) Watch(ctx context.Context, prefix string, options ...WatchOption) iter.Seq2[Update, error] {
 	var o watchOptions
 	for _, option := range options {
