@@ -63,7 +63,8 @@ func (l *Log) Trim(tx *rsm.Tx, t *wire.KVTrimming, head *wire.KVHead, now int64)
 // mark raises the floor to the latest mark that is too old at the time now, and adds a mark if one is due.
 func mark(t *wire.KVTrimming, head *wire.KVHead, now int64) {
 	for _, m := range t.GetMarks() {
-		if m.Time = min(m.GetTime(), now); now-m.GetTime() >= ageMillis(t) { // A clock may have been set back.
+		m.Time = min(m.GetTime(), now) // A clock may have been set back.
+		if now-m.GetTime() >= ageMillis(t) {
 			head.Floor = max(head.GetFloor(), m.GetRevision())
 		}
 	}
@@ -85,6 +86,7 @@ func hasUnmarked(t *wire.KVTrimming, head *wire.KVHead) bool {
 }
 
 // trimStep removes some of the oldest changes, if they are below the floor or the history is too large.
+// It drops each from the count at once. Their records are erased later, many with one range deletion.
 func (l *Log) trimStep(tx *rsm.Tx, t *wire.KVTrimming, head *wire.KVHead) {
 	over := head.GetBytes() - min(head.GetBytes(), maxBytes(t))
 	budget, done := int(min(minStep+over/4, maxStep)), true
@@ -97,12 +99,15 @@ func (l *Log) trimStep(tx *rsm.Tx, t *wire.KVTrimming, head *wire.KVHead) {
 		if revision > head.GetFloor() && head.GetBytes() <= targetBytes(t) {
 			break
 		}
-		if done = budget > 0; !done {
+		if budget <= 0 {
+			done = false
 			break
 		}
 		weight, cost := l.Drop(tx, revision, key, stored)
 		budget -= weight + cost
-		head.Floor, head.Bytes, t.UnerasedBytes = max(head.GetFloor(), revision), head.GetBytes()-uint64(weight), t.GetUnerasedBytes()+uint64(weight)
+		head.Floor = max(head.GetFloor(), revision)
+		head.Bytes -= uint64(weight)
+		t.UnerasedBytes += uint64(weight)
 		last = append(last[:0], storedKey...)
 	}
 	if last != nil {

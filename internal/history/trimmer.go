@@ -50,11 +50,13 @@ func (r *Trimmer) Step(now rsm.Moment, event rsm.TaskEvent) (effects rsm.TaskEff
 		return effects, nil
 	}
 	switch due := r.due(t, head, millis); {
-	case due == 0:
+	case due == 0: // Nothing is needed until the next write.
 	case due > millis:
 		effects.WakeAt = time.UnixMilli(due)
 	default:
-		if r.busy = true; r.sendAt.Before(now.Time) || head.GetBytes() > maxBytes(t)+maxBytes(t)/16 {
+		r.busy = true
+		outpaced := head.GetBytes() > maxBytes(t)+maxBytes(t)/16 // If so, there is no rest.
+		if r.sendAt.Before(now.Time) || outpaced {
 			r.sendAt = now.Time
 		}
 		effects.Request = &rsm.TaskRequest{Command: r.command(millis), NotBefore: r.sendAt}
@@ -66,9 +68,11 @@ func (r *Trimmer) Step(now rsm.Moment, event rsm.TaskEvent) (effects rsm.TaskEff
 func (r *Trimmer) due(t *wire.KVTrimming, head *wire.KVHead, now int64) (due int64) {
 	interval, last := ageMillis(t)/marksPerAge, lastMark(t)
 	unerased := t.GetErasedThrough() < head.GetFloor() && head.GetBytes()+t.GetUnerasedBytes() > 0
-	if unerased || head.GetBytes() > maxBytes(t) || last.GetTime() > now+interval {
+	clockWentBack := last.GetTime() > now+interval
+	if unerased || head.GetBytes() > maxBytes(t) || clockWentBack {
 		return now
 	}
+	// Otherwise a step is needed to add the next mark, or when the oldest mark reaches the age.
 	switch {
 	case !hasUnmarked(t, head):
 		r.unmarkedAt = 0

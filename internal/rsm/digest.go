@@ -50,11 +50,12 @@ func (t *Transaction) Writes() iter.Seq[Write] {
 func (t *Transaction) Digest(previous uint64, result []byte, rejection error) uint64 {
 	var writes uint64
 	for w := range t.Writes() {
-		if w.End != nil {
+		switch {
+		case w.End != nil:
 			writes += hashOf(xxhash.Sum64(w.Key), xxhash.Sum64(w.End), 0)
-		} else if w.Deleted {
+		case w.Deleted:
 			writes += hashOf(xxhash.Sum64(w.Key))
-		} else {
+		default:
 			writes += hashOf(xxhash.Sum64(w.Key), xxhash.Sum64(w.Value))
 		}
 	}

@@ -81,7 +81,8 @@ func (s *Service) put(tx *rsm.Tx, key, previous, value []byte, id lease.ID) erro
 	s.beginChange(tx)
 	old, next := decodeInto(&s.old, &tx.View, key, previous), &s.next
 	next.Revision, next.Lease, next.Value = tx.Stamp().Position, uint64(id), value
-	if next.Created, next.Rewrites, next.Skips = 0, 0, next.GetSkips()[:0]; previous != nil && s.head.GetHasHistory() {
+	next.Created, next.Rewrites, next.Skips = 0, 0, next.GetSkips()[:0]
+	if previous != nil && s.head.GetHasHistory() {
 		succeed(next, old)
 	}
 	stored := rsm.Encode(next)
@@ -109,7 +110,8 @@ func (s *Service) reattach(tx *rsm.Tx, key []byte, from, to lease.ID) error {
 	if from == to {
 		return nil
 	}
-	if s.writeLink(tx, key, from, to); from == 0 {
+	s.writeLink(tx, key, from, to)
+	if from == 0 {
 		return nil
 	}
 	return s.leases.Detach(tx, from, key)
@@ -119,7 +121,7 @@ func (s *Service) reattach(tx *rsm.Tx, key []byte, from, to lease.ID) error {
 func (s *Service) leaseEnded(tx *rsm.Tx, id lease.ID, key []byte) error {
 	s.beginChange(tx)
 	var previous []byte
-	if s.running.weight <= maxCommandWeight {
+	if s.running.weight <= maxCommandWeight { // Past that, the history will not keep it.
 		previous = s.read(tx, key)
 	}
 	key = tx.DeleteAndCopy(s.stateKey(recordSpace, key))[1:]

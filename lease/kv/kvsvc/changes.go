@@ -68,7 +68,8 @@ func (s *Service) undo() {
 // end stores the changes of a command that has succeeded in the history, and then the head.
 func (s *Service) end() {
 	tx, changes := s.running.tx, s.changes[s.running.first:]
-	if s.running.tx = nil; len(changes) > 0 {
+	s.running.tx = nil
+	if len(changes) > 0 {
 		s.head.Revision = tx.Stamp().Position
 	}
 	switch {
@@ -91,7 +92,8 @@ func (s *Service) end() {
 func (s *Service) store(tx *rsm.Tx, c *change) {
 	s.stored.Previous, s.stored.Deleted, s.stored.EndedLease, s.stored.Order = c.previous, c.record == nil, uint64(c.endedLease), c.order
 	s.key = changeKey(s.key[:0], c.revision, c.key)
-	if tx.Set(s.key, rsm.Encode(&s.stored)); c.record == nil {
+	tx.Set(s.key, rsm.Encode(&s.stored))
+	if c.record == nil {
 		tx.Set(deletionKey(c.key, c.revision), nil)
 	}
 }

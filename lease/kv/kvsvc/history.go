@@ -1,11 +1,8 @@
 package kvsvc
 
 import (
-	"bytes"
-	"encoding/binary"
 	"fmt"
 	"iter"
-	"slices"
 
 	"github.com/quorate/quorate/internal/history"
 	"github.com/quorate/quorate/internal/kvproto"
@@ -19,7 +16,7 @@ import (
 //
 // A key's past is found by following its revisions back from its present record. Skip pointers keep
 // that to a few dozen reads however often the key has changed. A key that has been deleted has no
-// record to start from, so deletions are also indexed by key.
+// record to start from, so deletions are also indexed by key: see deletions.go.
 
 // historyProtocol is the protocol from which changes are recorded, and transactions allowed.
 const historyProtocol = 2
@@ -28,11 +25,11 @@ const (
 	// changeFraming is what a stored change weighs besides its key and the record that it replaced.
 	changeFraming = 32
 	// skipFactor is how many times further each of a record's skips goes than the last.
-	skipFactor   = 16
-	revisionSize = 8
+	skipFactor = 16
 )
 
-// storedWeight returns what a change counts for against the retention.
+// storedWeight returns what a change counts for against the retention. A deletion is stored twice: as a
+// change, and in the index.
 func storedWeight(key, previous []byte, deleted bool) int {
 	if deleted {
 		return 2*(changeFraming+len(key)) + len(previous)
@@ -44,25 +41,8 @@ func changeKey(to []byte, revision uint64, key []byte) []byte {
 	return history.ChangeKey(to, changeSpace, revision, key)
 }
 
-// In the index of deletions, a key is followed by endOfKey, and its zero bytes are escaped. That
-// keeps the order of the keys.
-var zero, escapedZero, endOfKey = []byte{0}, []byte{0, 0xff}, []byte{0, 0}
-
-// deletionBound returns the least stored key of any deletion of key, or of a greater one.
-func deletionBound(key []byte) []byte {
-	return slices.Concat([]byte{deletionSpace}, bytes.ReplaceAll(key, zero, escapedZero))
-}
-
-func deletionKey(key []byte, revision uint64) []byte {
-	return binary.BigEndian.AppendUint64(append(deletionBound(key), endOfKey...), revision)
-}
-
-func splitDeletionKey(stored []byte) (key []byte, revision uint64) {
-	end := len(stored) - revisionSize
-	return bytes.ReplaceAll(stored[1:end-len(endOfKey)], escapedZero, zero), binary.BigEndian.Uint64(stored[end:])
-}
-
-// succeed makes next the version that follows old.
+// succeed makes next the version that follows old. It inherits old's skips, except that skip i points
+// at old itself if old's count of rewrites is a multiple of skipFactor^(i+1).
 func succeed(next, old *wire.KVRecord) {
 	next.Created, next.Rewrites = created(old), old.GetRewrites()+1
 	next.Skips = append(next.Skips[:0], old.GetSkips()...)
@@ -151,25 +131,27 @@ func (m moment) replacedAt(revision uint64, key []byte) []byte {
 
 // scan yields the keys in a range with their records, which are valid only until the next iteration.
 // It also yields, with a nil record, each stored item that it passes over, so that the caller can
-// limit the work.
+// limit the work. For the past, it merges the keys that exist now with the index of deletions.
 func (m moment) scan(keys *wire.KVRange, reverse bool) iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, stored []byte) bool) {
 		if kvproto.IsSingle(keys) {
 			yield(keys.GetStart(), m.get(keys.GetStart()))
 			return
 		}
-		deletedUpTo := func([]byte) bool { return true }
+		var deleted deletionCursor // The present needs no deleted key, so this starts at its end.
 		if m.past != 0 {
-			next, stop := iter.Pull2(m.stored(keys, reverse, deletionBound))
+			pull, stop := iter.Pull2(m.stored(keys, reverse, deletionBound))
 			defer stop()
-			deletedUpTo = m.deleted(next, reverse, yield)
+			deleted = deletionCursor{moment: m, reverse: reverse, pull: pull}
+			deleted.advance()
 		}
-		for key, stored := range m.stored(keys, reverse, recordKey) {
-			if key = key[1:]; !deletedUpTo(key) || !yield(key, m.rewind(key, stored)) {
+		for storedKey, stored := range m.stored(keys, reverse, recordKey) {
+			key := storedKey[1:]
+			if !deleted.yieldThrough(key, yield) || !yield(key, m.rewind(key, stored)) {
 				return
 			}
 		}
-		deletedUpTo(nil)
+		deleted.yieldThrough(nil, yield)
 	}
 }
 
@@ -183,36 +165,4 @@ func (m moment) stored(keys *wire.KVRange, reverse bool, bound func(key []byte) 
 		return m.view.Backward(lower, upper)
 	}
 	return m.view.Range(lower, upper)
-}
-
-// deleted returns a function that reads the index of deletions up to and including a key that exists
-// now, or with nil to its end. That yields the keys before it that have been deleted since the moment,
-// and reports whether to go on.
-func (m moment) deleted(next func() (_, _ []byte, ok bool), reverse bool, yield func(key, stored []byte) bool) func(existing []byte) bool {
-	var key, done []byte
-	var revision uint64
-	advance := func() {
-		if key = nil; m.view.Err() == nil {
-			if stored, _, ok := next(); ok {
-				key, revision = splitDeletionKey(stored)
-			}
-		}
-	}
-	advance()
-	return func(existing []byte) bool {
-		for ; key != nil; advance() {
-			order := bytes.Compare(key, existing)
-			if existing != nil && order != 0 && (order < 0) == reverse {
-				break
-			}
-			var stored []byte
-			if order != 0 && revision > m.past && !bytes.Equal(key, done) {
-				stored, done = m.rewind(key, nil), key
-			}
-			if !yield(key, stored) {
-				return false
-			}
-		}
-		return true
-	}
 }

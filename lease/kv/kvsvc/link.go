@@ -21,8 +21,11 @@ func (s *Service) writeLink(tx *rsm.Tx, key []byte, from, to lease.ID) {
 	if to == 0 {
 		tx.Delete(s.stateKey(linkSpace, key))
 		counters.Leased--
-	} else if tx.Set(s.stateKey(linkSpace, key), binary.BigEndian.AppendUint64(nil, uint64(to))); from == 0 {
-		counters.Leased++
+	} else {
+		tx.Set(s.stateKey(linkSpace, key), binary.BigEndian.AppendUint64(nil, uint64(to)))
+		if from == 0 {
+			counters.Leased++
+		}
 	}
 	tx.Set([]byte{counterSpace}, rsm.Encode(counters))
 }

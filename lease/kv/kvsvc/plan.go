@@ -2,7 +2,6 @@ package kvsvc
 
 import (
 	"bytes"
-	"cmp"
 	"slices"
 
 	"github.com/quorate/quorate/internal/kvproto"
@@ -26,8 +25,8 @@ type plan struct {
 type step struct {
 	op      *wire.KVOp
 	outcome *wire.KVOutcome
-	// doomed has, for a delete, the keys that it finds and that no earlier step deletes.
-	doomed []item
+	// toDelete has, for a delete, the keys that it finds and that no earlier step deletes.
+	toDelete []item
 }
 
 // item is a key and its encoded record.
@@ -41,77 +40,32 @@ func (p *plan) decide(txn *wire.KVTxn) error {
 	return p.checkOverlaps()
 }
 
+// choose checks a transaction's conditions, and adds the steps of the branch that they select.
 func (p *plan) choose(txn *wire.KVTxn, outcome *wire.KVOutcome) (err error) {
-	outcome.Succeeded = true
-	for _, c := range txn.GetConditions() {
-		if outcome.Succeeded, err = p.holds(c); !outcome.GetSucceeded() {
-			break
-		}
+	if outcome.Succeeded, err = p.allHold(txn.GetConditions()); err != nil {
+		return err
 	}
 	for _, op := range kvproto.Branch(txn, outcome.GetSucceeded()) {
-		if err != nil {
-			break
-		}
 		s := step{op: op, outcome: &wire.KVOutcome{}}
-		switch outcome.Outcomes = append(outcome.Outcomes, s.outcome); op.GetKind() {
-		case wire.KVOp_KIND_TXN:
-			err = p.choose(op.GetTxn(), s.outcome)
-			continue
-		case wire.KVOp_KIND_DELETE:
-			err = p.findDoomed(&s)
+		outcome.Outcomes = append(outcome.Outcomes, s.outcome)
+		if err := p.add(s); err != nil {
+			return err
 		}
-		p.steps = append(p.steps, s)
 	}
-	return err
+	return nil
 }
 
-// holds reports whether every key in a condition's range meets it. If there is none, the numbers are
-// taken as zero, and no comparison of a value holds.
-func (p *plan) holds(c *wire.KVCondition) (bool, error) {
-	found, holds := false, true
-	err := p.each(moment{view: p.view}, c.GetKeys(), false, func(key, stored []byte) bool {
-		if p.compared != nil {
-			p.compared(key)
+func (p *plan) add(s step) error {
+	switch s.op.GetKind() {
+	case wire.KVOp_KIND_TXN:
+		return p.choose(s.op.GetTxn(), s.outcome)
+	case wire.KVOp_KIND_DELETE:
+		if err := p.findToDelete(&s); err != nil {
+			return err
 		}
-		found, holds = true, meets(c, decodeRecord(p.view, key, stored))
-		return holds && !asksExistence(c)
-	})
-	if !found {
-		holds = c.GetField() != wire.KVCondition_FIELD_VALUE && meets(c, nil)
 	}
-	return holds && err == nil, err
-}
-
-// asksExistence reports whether c is that the version is above zero. Every key meets that, so the
-// first decides it.
-func asksExistence(c *wire.KVCondition) bool {
-	return c.GetField() == wire.KVCondition_FIELD_VERSION && c.GetComparison() == wire.KVCondition_COMPARISON_GREATER && c.GetNumber() == 0
-}
-
-func meets(c *wire.KVCondition, r *wire.KVRecord) bool {
-	var order int
-	switch c.GetField() {
-	case wire.KVCondition_FIELD_VALUE:
-		order = bytes.Compare(r.GetValue(), c.GetValue())
-	case wire.KVCondition_FIELD_REVISION:
-		order = cmp.Compare(r.GetRevision(), c.GetNumber())
-	case wire.KVCondition_FIELD_CREATED:
-		order = cmp.Compare(created(r), c.GetNumber())
-	case wire.KVCondition_FIELD_VERSION:
-		order = cmp.Compare(r.GetRewrites()+min(r.GetRevision(), 1), c.GetNumber())
-	default:
-		order = cmp.Compare(r.GetLease(), c.GetNumber())
-	}
-	switch c.GetComparison() {
-	case wire.KVCondition_COMPARISON_EQUAL:
-		return order == 0
-	case wire.KVCondition_COMPARISON_NOT_EQUAL:
-		return order != 0
-	case wire.KVCondition_COMPARISON_LESS:
-		return order < 0
-	default:
-		return order > 0
-	}
+	p.steps = append(p.steps, s)
+	return nil
 }
 
 // batchBytes is the weight at which a delete with a limit stops, if it has not reached the limit.
@@ -120,17 +74,24 @@ const batchBytes = 1 << 20
 var errTooManyDeleted = rsm.Errorf(rsm.ErrLimit,
 	"the request would delete over %d keys at once, which is the limit: delete them in batches", kvproto.MaxDeletedKeys)
 
-func (p *plan) findDoomed(s *step) error {
+// findToDelete fills in the keys of a delete. One with a limit is a batch of a larger delete, and its
+// outcome says whether keys are left.
+func (p *plan) findToDelete(s *step) error {
 	if p.deleted == nil {
 		p.deleted = map[string]bool{}
 	}
 	limit, size := int(s.op.GetLimit()), 0
 	err := p.each(moment{view: p.view}, s.op.GetKeys(), false, func(key, stored []byte) bool {
-		if s.outcome.More = limit > 0 && (len(s.doomed) == limit || size >= batchBytes); !s.outcome.GetMore() && !p.deleted[string(key)] {
-			p.deleted[string(key)], size = true, size+len(key)+len(stored)
-			s.doomed = append(s.doomed, item{bytes.Clone(key), bytes.Clone(stored)})
+		if limit > 0 && (len(s.toDelete) == limit || size >= batchBytes) {
+			s.outcome.More = true
+			return false
 		}
-		return !s.outcome.GetMore() && len(p.deleted) <= kvproto.MaxDeletedKeys
+		if !p.deleted[string(key)] {
+			p.deleted[string(key)] = true
+			s.toDelete = append(s.toDelete, item{bytes.Clone(key), bytes.Clone(stored)})
+			size += len(key) + len(stored)
+		}
+		return len(p.deleted) <= kvproto.MaxDeletedKeys
 	})
 	if len(p.deleted) > kvproto.MaxDeletedKeys {
 		return errTooManyDeleted
@@ -156,7 +117,9 @@ func (p *plan) checkOverlaps() error {
 		if s.op.GetKind() != wire.KVOp_KIND_DELETE {
 			continue
 		}
-		if i, _ := slices.BinarySearchFunc(puts, s.op.GetKeys().GetStart(), bytes.Compare); i < len(puts) && kvproto.Contains(s.op.GetKeys(), puts[i]) {
+		// If any put is in the range, the first one from its start is.
+		i, _ := slices.BinarySearchFunc(puts, s.op.GetKeys().GetStart(), bytes.Compare)
+		if i < len(puts) && kvproto.Contains(s.op.GetKeys(), puts[i]) {
 			return rsm.Errorf(rsm.ErrInvalid, "the transaction both puts and deletes %s", kvproto.Quote(string(puts[i])))
 		}
 	}

@@ -17,7 +17,7 @@ import (
 //	'k' key                     wire.KVRecord: the key as it is now
 //	'r'                         wire.KVHead
 //	'h' revision key            wire.KVChange: see history.go
-//	'd' escaped-key revision    empty: the key was deleted at that revision
+//	'd' escaped-key revision    empty: the key was deleted then; see deletions.go
 //	't'                         wire.KVTrimming: see package history
 //
 // These exist only until the history begins: see link.go.
@@ -71,6 +71,15 @@ func decodeInto[M proto.Message](m M, view *rsm.View, key, stored []byte) M {
 
 // created returns the revision at which a record's key was created.
 func created(r *wire.KVRecord) uint64 { return cmp.Or(r.GetCreated(), r.GetRevision()) }
+
+// version returns how many times a record's key has been put since it was created, counting that put.
+// It is zero for an absent key.
+func version(r *wire.KVRecord) uint64 {
+	if r.GetRevision() == 0 {
+		return 0
+	}
+	return r.GetRewrites() + 1
+}
 
 // readSingleton returns the one record of a space, which is empty if nothing is stored.
 func readSingleton[M proto.Message](view *rsm.View, space byte, m M) M {

@@ -26,11 +26,14 @@ func (s *Service) Lead(rsm.Leadership) []rsm.Task {
 // applier's goroutine.
 func (s *Service) Retention() *wire.KVRetention { return s.trimming.GetRetention() }
 
+// applyTrim sets the retention or raises the floor, if the command asks for that, and then runs one step
+// of trimming.
 func (s *Service) applyTrim(tx *rsm.Tx, c *wire.KVTrim) error {
 	if c.GetFloor() > s.head.GetRevision() {
 		return rsm.Rejectf(kvproto.ErrFutureRevision, "revision %d is past the latest, which is %d", c.GetFloor(), s.head.GetRevision())
 	}
-	if s.beginChange(tx); !s.head.GetHasHistory() {
+	s.beginChange(tx) // This may be the command that begins the history.
+	if !s.head.GetHasHistory() {
 		return rsm.Rejectf(rsm.ErrIncompatible, "the history begins at protocol %d", historyProtocol)
 	}
 	t := proto.CloneOf(s.trimming)
@@ -42,6 +45,7 @@ func (s *Service) applyTrim(tx *rsm.Tx, c *wire.KVTrim) error {
 	return nil
 }
 
+// dropChange is the Drop of the keys' [history.Log].
 func dropChange(tx *rsm.Tx, revision uint64, key, stored []byte) (weight, cost int) {
 	c := decodeInto(&wire.KVChange{}, &tx.View, key, stored)
 	if c.GetDeleted() {

@@ -11,6 +11,8 @@ func isRead(op *wire.KVOp) bool {
 	return op.GetKind() == wire.KVOp_KIND_RANGE || op.GetKind() == wire.KVOp_KIND_COUNT
 }
 
+func readsPast(op *wire.KVOp) bool { return isRead(op) && op.GetRevision() != 0 }
+
 // queryTxn answers a transaction that has no write.
 func queryTxn(view *rsm.View, txn *wire.KVTxn, paged bool) (*wire.KVResult, error) {
 	p := plan{scanner: scanner{view: view, paged: paged, unlimited: isRead(kvproto.Lone(txn))}}
@@ -23,7 +25,7 @@ func queryTxn(view *rsm.View, txn *wire.KVTxn, paged bool) (*wire.KVResult, erro
 
 func (s *Service) applyTxn(tx *rsm.Tx, txn *wire.KVTxn) ([]byte, error) {
 	if caller := tx.Stamp().Guard.GetCaller(); len(caller) > 0 {
-		// If this fails, the guard covers none of the transaction's ranges.
+		// Affects yields nothing on an error, so Authorize was then asked about no key in the ranges.
 		if _, err := s.affectedByTxn(&tx.View, txn, caller); err != nil {
 			return nil, rsm.Reject(err)
 		}
@@ -33,49 +35,62 @@ func (s *Service) applyTxn(tx *rsm.Tx, txn *wire.KVTxn) ([]byte, error) {
 		return nil, rsm.Reject(err)
 	}
 	// The history gets this command's changes only at its end, so the past is read before any is made.
-	for _, past := range []bool{true, false} {
-		for _, step := range p.steps {
-			if past != (isRead(step.op) && step.op.GetRevision() != 0) {
-				continue
-			}
-			if err := s.run(tx, &p.scanner, step); err != nil {
-				return nil, err
-			}
-		}
+	if err := s.runSteps(tx, &p, readsPast); err != nil {
+		return nil, err
+	}
+	if err := s.runSteps(tx, &p, func(op *wire.KVOp) bool { return !readsPast(op) }); err != nil {
+		return nil, err
 	}
 	result := &wire.KVResult{Revision: s.head.GetRevision(), Outcome: &p.outcome}
-	if s.running.tx != nil {
+	if s.running.tx != nil { // It has changed a key.
 		result.Revision = tx.Stamp().Position
 	}
 	return rsm.Encode(result), nil
 }
 
-func (s *Service) run(tx *rsm.Tx, scanner *scanner, step step) error {
+// runSteps runs, in order, the steps of a plan that are selected.
+func (s *Service) runSteps(tx *rsm.Tx, p *plan, selected func(*wire.KVOp) bool) (err error) {
+	for _, step := range p.steps {
+		switch {
+		case !selected(step.op):
+		case isRead(step.op):
+			if err := p.read(step.op, step.outcome); err != nil {
+				return rsm.Reject(err)
+			}
+		case step.op.GetKind() == wire.KVOp_KIND_PUT:
+			err = s.runPut(tx, &p.scanner, step)
+		default:
+			err = s.runDelete(tx, &p.scanner, step)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Service) runPut(tx *rsm.Tx, scanner *scanner, step step) error {
+	op, key := step.op, step.op.GetKeys().GetStart()
+	previous := s.read(tx, key)
+	if err := scanner.charge(key, previous); err != nil {
+		return rsm.Reject(err)
+	}
+	if op.GetPrevious() && previous != nil && !scanner.answer(step.outcome, key, previous, false) {
+		return rsm.Reject(errAnswerTooLarge)
+	}
+	return s.put(tx, key, previous, op.GetValue(), lease.ID(op.GetLease()))
+}
+
+func (s *Service) runDelete(tx *rsm.Tx, scanner *scanner, step step) error {
 	op, outcome := step.op, step.outcome
-	if isRead(op) {
-		if err := scanner.read(op, outcome); err != nil {
-			return rsm.Reject(err)
-		}
-		return nil
-	}
-	if op.GetKind() == wire.KVOp_KIND_PUT {
-		key := op.GetKeys().GetStart()
-		previous := s.read(tx, key)
-		if err := scanner.charge(key, previous); err != nil {
-			return rsm.Reject(err)
-		}
-		if op.GetPrevious() && previous != nil && !scanner.answer(outcome, key, previous, false) {
+	outcome.Count = uint64(len(step.toDelete))
+	for i, found := range step.toDelete {
+		// The last key of a batch is returned, so that the next batch can start after it.
+		endsBatch := outcome.GetMore() && i == len(step.toDelete)-1
+		if (op.GetPrevious() || endsBatch) && !scanner.answer(outcome, found.key, found.stored, !op.GetPrevious()) {
 			return rsm.Reject(errAnswerTooLarge)
 		}
-		return s.put(tx, key, previous, op.GetValue(), lease.ID(op.GetLease()))
-	}
-	outcome.Count = uint64(len(step.doomed))
-	for i, doomed := range step.doomed {
-		endsBatch := outcome.GetMore() && i == len(step.doomed)-1
-		if (op.GetPrevious() || endsBatch) && !scanner.answer(outcome, doomed.key, doomed.stored, !op.GetPrevious()) {
-			return rsm.Reject(errAnswerTooLarge)
-		}
-		if err := s.delete(tx, doomed.key, doomed.stored); err != nil {
+		if err := s.delete(tx, found.key, found.stored); err != nil {
 			return err
 		}
 	}

@@ -39,7 +39,9 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case s.head.GetHasHistory() == (c.BeginFor != nil): // It has begun already, or there is nothing to trim.
+	case c.BeginFor != nil && s.head.GetHasHistory(): // It has begun already.
+		return nil, nil
+	case c.BeginFor == nil && !s.head.GetHasHistory(): // There is nothing to trim.
 		return nil, nil
 	case c.BeginFor != nil:
 		s.startOver(tx)
