@@ -22,8 +22,9 @@ type database struct {
 	writers, readers, snapshots *sql.DB
 	// guarded is set while the writer runs a caller's SQL.
 	guarded bool
-	// last is the position of the last command since the file was opened. A rejected one stores nothing.
-	last uint64
+	// rejected is the position of the last command that was rejected, which stored nothing. Sync stores it,
+	// so that the node need not keep such commands. One that failed otherwise must be applied again.
+	rejected uint64
 }
 
 // positionTable has one row, with the position of the last command.
@@ -34,6 +35,9 @@ func newDatabase(dir string) *database { return &database{path: filepath.Join(di
 
 func (d *database) open() (err error) {
 	if err := os.MkdirAll(filepath.Dir(d.path), 0o700); err != nil {
+		return err
+	}
+	if err := syncDir(filepath.Dir(filepath.Dir(d.path))); err != nil { // SQLite syncs only its own directory.
 		return err
 	}
 	d.writers = connect(d.path, deterministic, func() bool { return d.guarded })
@@ -65,7 +69,7 @@ func (d *database) Sync() (position uint64, err error) {
 	if err := d.exec(`PRAGMA synchronous = FULL`); err != nil {
 		return 0, err
 	}
-	if err := d.exec(`UPDATE `+positionTable+` SET position = max(position, ?), syncs = syncs + 1`, d.last); err != nil {
+	if err := d.exec(`UPDATE `+positionTable+` SET position = max(position, ?), syncs = syncs + 1`, d.rejected); err != nil {
 		return 0, err
 	}
 	err = d.writer.QueryRowContext(context.Background(), `SELECT position FROM `+positionTable).Scan(&position)

@@ -7,7 +7,7 @@
 //
 // Each node runs the same SQL, so that must be deterministic. The usual mistakes, such as random()
 // and CURRENT_TIMESTAMP, are rejected. Callers are still trusted: a statement that never ends, for
-// example, stops the whole cluster.
+// example, stops the whole cluster, and SQLite picks rowids at random once a table has the largest one.
 package main
 
 import (

@@ -142,3 +142,17 @@ func TestTheDatabaseRunsInTheTestKit(t *testing.T) {
 		}
 	})
 }
+
+func TestSyncDoesNotCoverACommandThatFailed(t *testing.T) {
+	db, _ := openDatabase(t)
+	must(db.Apply(raftnode.Command{Position: 1, Data: must(encode(`CREATE TABLE t (n)`))}))
+	if err := db.exec(`PRAGMA max_page_count = 1`); err != nil { // The disk is full.
+		t.Fatal(err)
+	}
+	for i, sql := range []string{`no such statement`, `INSERT INTO t VALUES (zeroblob(100000))`} {
+		_, err := db.Apply(raftnode.Command{Position: uint64(2 + i), Data: must(encode(sql))})
+		if position := must(db.Sync()); err == nil || position != 2 {
+			t.Errorf("%s gives %v, and Sync then reports %d; want the position of the rejected command, 2", sql, err, position)
+		}
+	}
+}

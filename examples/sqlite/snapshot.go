@@ -64,7 +64,7 @@ func (d *database) Restore(r io.Reader) error {
 		return err
 	}
 	_, err = io.Copy(file, r)
-	if err := errors.Join(err, file.Sync(), file.Close(), syncDir(dir), syncDir(filepath.Dir(dir))); err != nil {
+	if err := errors.Join(err, file.Sync(), file.Close(), syncDir(dir)); err != nil {
 		return err
 	}
 	return d.open()

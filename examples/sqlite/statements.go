@@ -54,7 +54,14 @@ func (*database) Version() (name string, version int) { return "sqlite", 1 }
 // Apply runs a command, and stores its position in the same transaction. The result is the number of
 // rows that its last INSERT, UPDATE or DELETE changed.
 func (d *database) Apply(c raftnode.Command) ([]byte, error) {
-	d.last = c.Position
+	result, err := d.apply(c)
+	if _, rejected := errors.AsType[*raftnode.Rejection](err); rejected {
+		d.rejected = c.Position
+	}
+	return result, err
+}
+
+func (d *database) apply(c raftnode.Command) ([]byte, error) {
 	r, err := decode(c.Data)
 	if err != nil {
 		return nil, err
