@@ -38,12 +38,15 @@ type Log struct {
 	Unit string
 	// Bounds says that the log has every change with a revision in (floor, latest].
 	Bounds func(view *rsm.View) (floor, latest uint64)
-	// Decode returns a stored change. It may keep key, but not stored.
-	Decode func(view *rsm.View, revision uint64, key, stored []byte) Change
+	// NewDecoder returns the decoder for one watch, which gives it changes in the order of their revisions.
+	NewDecoder func() Decoder
 	// Drop is called for a change that is being trimmed, to delete whatever refers to it. It returns what
 	// the change counted for against the retention, and the work that it did, in the same unit.
 	Drop func(tx *rsm.Tx, revision uint64, key, stored []byte) (weight, cost int)
 }
+
+// Decoder returns a stored change. It may keep key, but not stored.
+type Decoder func(view *rsm.View, revision uint64, key, stored []byte) Change
 
 const revisionSize = 8
 

@@ -13,6 +13,7 @@ const replayWeight = 1 << 20
 // replay is a watcher's cursor in the history.
 type replay struct {
 	log    *Log
+	decode Decoder
 	prefix []byte
 	// Every change up to and including the revision through has been read. Next is the stored key to
 	// go on from, which may be in the middle of the next revision.
@@ -21,7 +22,7 @@ type replay struct {
 }
 
 func newReplay(log *Log, prefix []byte, after uint64) replay {
-	return replay{log, prefix, after, ChangeKey(nil, log.Space, after+1, nil)}
+	return replay{log, log.NewDecoder(), prefix, after, ChangeKey(nil, log.Space, after+1, nil)}
 }
 
 // check returns the latest revision, or an error if the history lacks changes that are still to be read.
@@ -44,7 +45,7 @@ func (r *replay) read(view *rsm.View, room int) (b batch, _ error) {
 		revision, key := splitChangeKey(storedKey)
 		b.more = scanned > replayWeight
 		if scanned += changeOverhead + len(storedKey) + len(stored); !b.more && bytes.HasPrefix(key, r.prefix) {
-			c := r.log.Decode(view, revision, bytes.Clone(key), stored)
+			c := r.decode(view, revision, bytes.Clone(key), stored)
 			switch size += c.weight(); {
 			case len(b.changes) > 0 && size > readBytes:
 				b.more = true

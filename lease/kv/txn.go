@@ -92,7 +92,8 @@ type Result struct {
 //
 // Every write waits while a transaction is applied. So one is refused whole, with an error that
 // matches raftnode.ErrLimit, if it has over [MaxTxnOps] conditions and operations or 4 MiB, deletes
-// over [MaxDeletedKeys], looks at over 100,000 keys or 64 MiB, or returns over 3 MiB.
+// over [MaxDeletedKeys], looks at over 100,000 keys or 64 MiB, or returns over 3 MiB. A read of the
+// past also looks at some of each key's later versions, and those count.
 func (m *Manager) Txn(ctx context.Context, txn Txn, options ...WriteOption) (TxnResult, error) {
 	op, err := txn.encode(new(MaxTxnOps + 1))
 	var result *wire.KVResult

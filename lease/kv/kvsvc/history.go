@@ -60,6 +60,10 @@ type moment struct {
 	view *rsm.View
 	// past is the revision, or zero for the present.
 	past uint64
+	// passOver, if set, is called with each version that is read and is later than the moment.
+	passOver func(key, stored []byte)
+	// trail, if set, is given the revision of each change that is followed back, so the earliest is last.
+	trail *[]uint64
 }
 
 // momentAt returns the keys at a revision, of which zero is the present.
@@ -75,7 +79,7 @@ func momentAt(view *rsm.View, revision uint64) (moment, error) {
 	case revision == head.GetRevision():
 		return moment{view: view}, nil
 	}
-	return moment{view, revision}, nil
+	return moment{view: view, past: revision}, nil
 }
 
 func (m moment) get(key []byte) []byte {
@@ -88,15 +92,21 @@ func (m moment) rewind(key, stored []byte) []byte {
 	if m.past == 0 {
 		return stored
 	}
-	record := decodeRecord(m.view, key, stored)
+	record := m.decode(key, stored)
 	if stored == nil || created(record) > m.past {
 		if stored = m.firstDeleted(key); stored == nil {
 			return nil
 		}
-		if record = decodeRecord(m.view, key, stored); created(record) > m.past {
+		if record = m.decode(key, stored); created(record) > m.past {
 			return nil
 		}
 	}
+	return m.followBack(key, stored, record)
+}
+
+// followBack returns what key held at the moment, given a version that it has had since, with no deletion
+// between the two. Record is stored, decoded.
+func (m moment) followBack(key, stored []byte, record *wire.KVRecord) []byte {
 	for record.GetRevision() > m.past && m.view.Err() == nil {
 		earliest := record.GetRevision()
 		for _, skip := range record.GetSkips() {
@@ -104,10 +114,21 @@ func (m moment) rewind(key, stored []byte) []byte {
 				earliest = min(earliest, skip)
 			}
 		}
+		if m.trail != nil {
+			*m.trail = append(*m.trail, earliest)
+		}
 		stored = m.replacedAt(earliest, key)
-		record = decodeRecord(m.view, key, stored)
+		record = m.decode(key, stored)
 	}
 	return stored
+}
+
+func (m moment) decode(key, stored []byte) *wire.KVRecord {
+	record := decodeRecord(m.view, key, stored)
+	if m.passOver != nil && record.GetRevision() > m.past {
+		m.passOver(key, stored)
+	}
+	return record
 }
 
 // firstDeleted returns the record that the first deletion of key after the moment removed.

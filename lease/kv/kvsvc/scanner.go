@@ -37,6 +37,9 @@ func (s *scanner) charge(key, stored []byte) error {
 
 // each visits the keys in a range and their encoded records, until visit returns false.
 func (s *scanner) each(m moment, keys *wire.KVRange, reverse bool, visit func(key, stored []byte) bool) error {
+	if m.past != 0 {
+		m.passOver = func(key, stored []byte) { _ = s.charge(key, stored) } // The next charge returns the error.
+	}
 	for key, stored := range m.scan(keys, reverse) {
 		if err := s.charge(key, stored); err != nil || stored != nil && !visit(key, stored) {
 			return err

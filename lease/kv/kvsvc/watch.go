@@ -10,7 +10,7 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-var changeLog = &history.Log{Space: changeSpace, Unit: "revision", Bounds: bounds, Decode: storedChange, Drop: dropChange}
+var changeLog = &history.Log{Space: changeSpace, Unit: "revision", Bounds: bounds, NewDecoder: newReplayer, Drop: dropChange}
 
 // Watch streams the changes under a prefix.
 func (s *Service) Watch(ctx context.Context, request []byte, read rsm.ReadState, turn *quota.Turn, send func([]byte) error) error {
@@ -46,15 +46,4 @@ func (s *Service) publish(changes []change) {
 func bounds(view *rsm.View) (oldest, latest uint64) {
 	head := readHead(view)
 	return floor(head), head.GetRevision()
-}
-
-// storedChange decodes a change. The history has only what it replaced, so what it wrote is read
-// like any past version.
-func storedChange(view *rsm.View, revision uint64, key, stored []byte) history.Change {
-	decoded := decodeInto(&wire.KVChange{}, view, key, stored)
-	c := history.Change{Revision: revision, Order: decoded.GetOrder(), Key: key, Previous: decoded.GetPrevious(), EndedLease: decoded.GetEndedLease()}
-	if !decoded.GetDeleted() {
-		c.Record = moment{view, revision}.get(key)
-	}
-	return c
 }

@@ -110,8 +110,10 @@ var changeLog = &history.Log{
 		head := readHead(view)
 		return head.GetFloor(), head.GetRevision()
 	},
-	Decode: func(_ *rsm.View, position uint64, key, stored []byte) history.Change {
-		return history.Change{Revision: position, Key: key, Record: append([]byte(nil), stored...)}
-	},
-	Drop: func(_ *rsm.Tx, _ uint64, key, stored []byte) (weight, cost int) { return storedWeight(key, stored), 0 },
+	NewDecoder: func() history.Decoder { return storedChange },
+	Drop:       func(_ *rsm.Tx, _ uint64, key, stored []byte) (weight, cost int) { return storedWeight(key, stored), 0 },
+}
+
+func storedChange(_ *rsm.View, position uint64, key, stored []byte) history.Change {
+	return history.Change{Revision: position, Key: key, Record: append([]byte(nil), stored...)}
 }
