@@ -23,8 +23,12 @@ func InMemory(m MemoryMachine) Machine { return newOutside(outside.InMemory, m, 
 // After a crash, the database may be behind the node's state or ahead of it. If it is behind, the node
 // applies the missing commands again: it keeps each until Sync has covered it. If it is ahead, the node
 // skips the commands that it has. Their results are then lost on that node, so a repeat under an
-// idempotency key may fail with [ErrResultDropped], even if the command was rejected. A database that has
-// lost what Sync reported stops the node with [ErrDamaged].
+// idempotency key may fail with [ErrResultDropped], even if the command was rejected.
+//
+// The node stops at its start with [ErrDamaged] if the database lacks commands that the node no longer keeps,
+// or is at a position where the data directory has no command for it. That finds most databases of another
+// cluster or epoch, but not one whose position happens to fit. After [Recover] or [Salvage], a database that is
+// ahead of the log is kept, with a warning. So copy, move and replace the database and the directory together.
 //
 // Replicas compare which commands the machine was given, and neither the results nor the state.
 func InDatabase(m DatabaseMachine) Machine {

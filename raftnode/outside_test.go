@@ -420,7 +420,6 @@ func TestTheWrongDatabaseIsRefused(t *testing.T) {
 
 		c.of["a"] = &diary{lines: []diaryLine{{1000, "of another cluster"}}}
 		c.Start("a")
-		wantError(t, errorOf(c.Node("a").Propose(c.ctx, []byte("line"))), raftnode.ErrOutcomeUnknown)
 		wantWords(t, c.Stopped("a").Error(), "belongs to another cluster")
 
 		c.Wipe("a")

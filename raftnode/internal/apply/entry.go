@@ -159,9 +159,7 @@ func (a *Applier) applyCommand(c *command, stamp rsm.Stamp, change *pb.ConfChang
 		a.protocol = a.tx.Tx(rsm.Core).Versions().GetProtocol()
 	}
 	if id == rsm.Machine && a.Outside != nil {
-		if err := a.Outside.Journal(a.tx, c.origin == a.Origin); err != nil {
-			return core.Outcome{}, err
-		}
+		a.Outside.Journal(a.tx)
 	}
 	return core.Outcome{Result: result, Err: err}, nil
 }

@@ -48,6 +48,9 @@ func (a *Applier) BeginEpoch(epoch Epoch, term uint64) (first core.EntryID, err 
 	first = core.EntryID{Index: a.applied.Index + 1, Term: max(a.applied.Term, term) + 1}
 	if a.Outside != nil { // A database that was imported, or that outlasted a damaged log, is ahead.
 		epoch.MinPosition = max(epoch.MinPosition, a.Outside.Position()+1)
+		if err := a.Outside.BeginEpoch(a.cursor.GetPosition()); err != nil {
+			return first, err
+		}
 	}
 	// If the state has part of an entry that the log lacks, the rest of that entry is lost.
 	a.cursor.Position, a.cursor.Ahead = max(a.cursor.GetPosition()+1, epoch.MinPosition), 0

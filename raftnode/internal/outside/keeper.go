@@ -29,16 +29,14 @@ type Keeper struct {
 	// a prefix of those in the history that the store belongs to.
 	at      uint64
 	current bool
-	// found is the position at which the database was when this process first loaded it. It is zero
-	// once the database has been restored.
-	found uint64
+	// ahead is the position at which Load found the database, if that is past the state and has yet to
+	// be found in the log.
+	ahead uint64
 
 	header     header
 	imageBytes uint64
-	// last is the command that Apply was given, until Journal is called. Ran says that the machine
-	// did not have it before.
+	// last is the command that Apply was given, until Journal is called.
 	last Command
-	ran  bool
 	// added describes the commands that were journaled since the last attempt to trim the journal.
 	added growth
 	// saving is the image that the driver is writing to the disk, or nil.
@@ -78,7 +76,7 @@ func (k *Keeper) Apply(tx *rsm.Tx, data []byte) ([]byte, error) {
 	if err := tx.Err(); err != nil {
 		return nil, err
 	}
-	if k.last, k.ran = c, c.Position > k.at; !k.ran {
+	if k.last = c; c.Position <= k.at {
 		return nil, ErrResultLost
 	}
 	k.at = c.Position
@@ -91,22 +89,18 @@ func (k *Keeper) MayLoseResult(position uint64) bool {
 	return k.Form == InDatabase && k.last.Position == position
 }
 
-// Journal ends a command for the machine, by adding it to the journal if the machine ran it. That is
-// not part of the command's writes: a rejection must not undo it, nor the digest cover it.
+// Journal ends a command for the machine, by adding it to the journal. That is not part of the command's
+// writes: a rejection must not undo it, nor the digest cover it.
 //
-// Own says that this process proposed the command, so the database cannot have had it at the start.
-func (k *Keeper) Journal(tx *rsm.Transaction, own bool) error {
+// A command that the database had already is added too, since an older copy of the database lacks it.
+func (k *Keeper) Journal(tx *rsm.Transaction) {
 	c := k.last
-	switch k.last = (Command{}); {
-	case c.Position == 0: // It was rejected before it reached Apply.
-	case k.ran:
-		record := c.encode()
-		tx.Tx(rsm.Outside).Set(key(journalPrefix, c.Position)[1:], record)
-		k.added.add(c, record)
-	case own && c.Position <= k.found:
-		return mismatch("it is at position %d, and the cluster has only now reached %d, so it belongs to another cluster or to a later copy of the data directory", k.found, c.Position)
+	if k.last = (Command{}); c.Position == 0 { // It was rejected before it reached Apply.
+		return
 	}
-	return nil
+	record := c.encode()
+	tx.Tx(rsm.Outside).Set(key(journalPrefix, c.Position)[1:], record)
+	k.added.add(c, record)
 }
 
 // endOfJournal is above every key of the journal.

@@ -34,7 +34,7 @@ func (k *Keeper) Check(state rsm.Reader) error {
 // After a crash at any point, it is enough to call it again.
 func (k *Keeper) Load(empty, installed bool) (err error) {
 	wasCurrent := k.current
-	if k.current, k.saving, k.last, k.added, k.imageBytes = false, nil, (Command{}), (growth{}), 0; empty {
+	if k.current, k.saving, k.last, k.added, k.imageBytes, k.ahead = false, nil, (Command{}), (growth{}), 0, 0; empty {
 		return nil
 	}
 	if err := k.Check(k.store); err != nil {
@@ -144,7 +144,7 @@ func (k *Keeper) restore() (err error) {
 	if err := k.Machine.Restore(r); err != nil || r.err != nil {
 		return cmp.Or(r.err, fmt.Errorf("restore the machine from a snapshot: %w", err))
 	}
-	k.at, k.found = k.header.position, 0
+	k.at = k.header.position
 	return nil
 }
 
@@ -172,36 +172,12 @@ func deleteImage(w rsm.Writer, generation uint64) error {
 	return w.DeleteRange(key(imagePrefix, generation), key(imagePrefix, generation+1))
 }
 
-// openDatabase finds how far the database has come, which may be behind the state or ahead of it.
-func (k *Keeper) openDatabase(wasCurrent bool) error {
-	durable, err := k.sync()
-	if err != nil {
-		return err
-	}
-	if !wasCurrent {
-		k.at, k.found = durable, durable
-	}
-	return k.checkNotLost(durable)
-}
-
 func (k *Keeper) sync() (uint64, error) {
 	durable, err := k.Machine.Sync()
 	if err != nil {
 		return 0, fmt.Errorf("sync the machine's database: %w", err)
 	}
 	return durable, nil
-}
-
-func (k *Keeper) checkNotLost(durable uint64) error {
-	if durable < k.header.durable {
-		return mismatch("it is at position %d, and had reported %d as durable, so it has lost commands that this node no longer has", durable, k.header.durable)
-	}
-	return nil
-}
-
-func mismatch(format string, args ...any) error {
-	return rsm.Errorf(rsm.ErrDamaged, "the machine's database does not match the data directory: %s; put the right database back, or else "+
-		"move the directory away and start the node again, so that it copies both from the other members", fmt.Sprintf(format, args...))
 }
 
 // replayJournal gives the machine the commands that the state has and it lacks. Their results were

@@ -102,6 +102,9 @@ func New(ctx context.Context, config Config) (*Replica, error) {
 		if r.applier, err = apply.New(applying); err != nil {
 			return err
 		}
+		if err := r.applier.CheckOutside(r.log); err != nil {
+			return err
+		}
 		r.core, err = core.New(core.Config{
 			Seat: config.Seat, Name: config.Name, Origin: origin, ElectionTimeout: config.ElectionTimeout,
 			Retention: cmp.Or(config.Env.Retention, core.DefaultRetention), Log: r.log,

@@ -39,6 +39,7 @@ func (r *replica) loadApplier() {
 		Report:     r.report, Now: r.applierTime, Stopping: func() bool { return false }, Logger: r.process.log, Trace: r.observe,
 	})
 	r.w.must(err)
+	r.w.must(r.apply.CheckOutside(&r.directory.log))
 	r.cold, r.lastRoster = true, r.process.roster()
 	r.w.model.audit(r)
 }
