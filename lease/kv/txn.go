@@ -94,6 +94,9 @@ type Result struct {
 // matches raftnode.ErrLimit, if it has over [MaxTxnOps] conditions and operations or 4 MiB, deletes
 // over [MaxDeletedKeys], looks at over 100,000 keys or 64 MiB, or returns over 3 MiB. A read of the
 // past also looks at some of each key's later versions, and those count.
+//
+// If the server has an Authorize hook, a client's transaction that writes is proposed again whenever a key has
+// entered or left its ranges since they were authorized. On a range that never rests, that lasts until ctx ends.
 func (m *Manager) Txn(ctx context.Context, txn Txn, options ...WriteOption) (TxnResult, error) {
 	op, err := txn.encode(new(MaxTxnOps + 1))
 	var result *wire.KVResult
