@@ -72,7 +72,9 @@ func (c *caller) checkPlacement() {
 	}
 	// A request that was long on its way may yet change the members or the policy.
 	policies := w.members.policies
-	overtaken := func() bool { return w.members.version() != roster.Version || w.members.policies != policies }
+	overtaken := func() bool {
+		return w.members.version() != roster.Version || w.members.policies != policies || len(w.members.roster.Running(rsm.Health{})) > 0
+	}
 	leads := func() bool { return overtaken() || w.leader() != nil && w.leader().host == wanted }
 	term := w.raft.lastTerm
 	c.await("the preferred leader", writeBound, leads)
