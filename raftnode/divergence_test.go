@@ -68,6 +68,7 @@ func (c cluster) coin(host string, options ...raftnode.ReadOption) (side string,
 }
 
 func TestReplicaThatDiffersFromTheMajorityStopsAndNamesTheCommand(t *testing.T) {
+	//nolint:unparam // They share one type.
 	flips := map[string]func(raftnode.Tx, string) ([]byte, error){
 		"value":  writeSide,
 		"key":    func(tx raftnode.Tx, side string) ([]byte, error) { tx.Set(side, nil); return nil, nil },

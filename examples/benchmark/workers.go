@@ -122,7 +122,7 @@ type queriedMachine struct{ storedMachine }
 
 func (queriedMachine) Watchable() []string { return []string{"worker/"} }
 
-func (queriedMachine) Query(v raftnode.View, key []byte) ([]byte, error) {
+func (queriedMachine) Query(v raftnode.View, key []byte) ([]byte, error) { //nolint:unparam // It implements an interface.
 	value, _ := v.Get(string(key))
 	return fmt.Appendf(nil, "%d\x00%s", v.Position(), value), nil
 }

@@ -36,7 +36,7 @@ func (w worker) work(ctx context.Context, keys *kv.Manager, session *lease.Sessi
 			for _, shard := range shards {
 				switch stop, mine := stops[shard], assigned[shard] == w.name; {
 				case mine && stop == nil:
-					assignment, stop := context.WithCancel(ctx)
+					assignment, stop := context.WithCancel(ctx) //nolint:gosec // The case below calls stop.
 					stops[shard] = stop
 					group.Go(func() error { return w.own(assignment, keys, session, shard) })
 				case !mine && stop != nil:

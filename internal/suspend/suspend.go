@@ -44,7 +44,7 @@ var system = NewClock(systemTotal())
 func System() *Clock {
 	// Round(0) strips a time's monotonic reading. Only in a synctest bubble does time.Now have
 	// none, so only there are the two equal.
-	if now := time.Now(); now == now.Round(0) { //nolint:revive,staticcheck // Equal would ignore that reading.
+	if now := time.Now(); now == now.Round(0) { //nolint:staticcheck // Equal would ignore that reading.
 		return nil
 	}
 	return system

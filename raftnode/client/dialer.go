@@ -72,7 +72,7 @@ func (d staggeredDialer) stagger(ctx context.Context, candidates []string, try f
 // shuffled returns the addresses in random order, so that clients spread over the servers.
 func shuffled(addresses []string) []string {
 	addresses = slices.Clone(addresses)
-	rand.Shuffle(len(addresses), func(i, j int) { addresses[i], addresses[j] = addresses[j], addresses[i] }) //nolint:gosec // The order need not be unpredictable.
+	rand.Shuffle(len(addresses), func(i, j int) { addresses[i], addresses[j] = addresses[j], addresses[i] })
 	return addresses
 }
 

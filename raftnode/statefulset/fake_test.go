@@ -135,7 +135,7 @@ func (w *world) awaitStop(result chan error) {
 }
 
 // wantRunning lets some time pass, and then requires that so many nodes run.
-func (w *world) wantRunning(after time.Duration, n int) {
+func (w *world) wantRunning(after time.Duration, n int) { //nolint:unparam // The number makes the tests readable.
 	w.t.Helper()
 	if time.Sleep(after); len(w.Running()) != n {
 		w.t.Fatalf("%v are running, want %d nodes", w.Running(), n)

@@ -159,9 +159,7 @@ func (e *Endpoint) Dial(ctx context.Context, address string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	fail := func(err error) (net.Conn, error) {
-		return nil, &net.OpError{Op: "dial", Net: "tcp", Addr: addr(address), Err: err}
-	}
+	failure := func(err error) error { return &net.OpError{Op: "dial", Net: "tcp", Addr: addr(address), Err: err} }
 	n := e.net
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -172,20 +170,20 @@ func (e *Endpoint) Dial(ctx context.Context, address string) (net.Conn, error) {
 		}
 		switch {
 		case e.ended:
-			return fail(net.ErrClosed)
+			return nil, failure(net.ErrClosed)
 		case e.paused || target == nil || !n.carries(e, target) || !n.carries(target, e) || n.defectsOf(e, target).DropsOutgoing:
 			n.wait(ctx.Done(), time.Time{})
 		case !travelled:
 			travelled = n.wait(ctx.Done(), time.Now().Add(n.delay(e, target)+n.delay(target, e)))
 		case target.ended || target.listener == nil || target.listener.port != port:
-			return fail(syscall.ECONNREFUSED)
+			return nil, failure(syscall.ECONNREFUSED)
 		default:
 			near, far := newPair(e, target, addr(net.JoinHostPort(e.ip, "49152")), addr(address))
 			target.listener.backlog <- far
 			return near, nil
 		}
 	}
-	return fail(ctx.Err())
+	return nil, failure(ctx.Err())
 }
 
 // wait releases the network's mutex until the network changes, wake is closed, or the deadline
