@@ -106,7 +106,7 @@ func (c *Contender) succeeded() Effects {
 	return Effects{Op: Place}
 }
 
-// listed handles a listing of the lock's queue. Normally the contender then watches the key just
+// placed handles a listing of the lock's queue. Normally the contender then watches the key just
 // ahead of its own, or its own if that is first. A new key always joins the back of the queue, so
 // even a listing in several pages misses no key that is ahead.
 func (c *Contender) placed(e Placed) Effects {
