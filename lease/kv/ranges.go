@@ -81,7 +81,7 @@ func (m *Manager) deleteUpTo(ctx context.Context, keys *wire.KVRange, limit uint
 const (
 	// deleteBatch is how many keys a batch deletes. A write that queues behind one waits about a
 	// millisecond.
-	deleteBatch = 100
+	deleteBatch = 64
 	// After a batch, DeleteInBatches rests for half as long as the batch took, and at most maxRest.
 	maxRest = 5 * time.Millisecond
 )
