@@ -8,9 +8,6 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// Single returns the range that has only key.
-func Single(key []byte) *wire.KVRange { return &wire.KVRange{Start: key, End: successor(key)} }
-
 // Prefixed returns the range of the keys that start with prefix.
 func Prefixed(prefix []byte) *wire.KVRange {
 	return &wire.KVRange{Start: prefix, End: rsm.PrefixEnd(prefix)}

@@ -66,8 +66,7 @@ func (s *Service) checkConditions(tx *rsm.Tx, c *wire.KVCommand) error {
 
 // revisionOf returns the revision of key, or zero if key is absent.
 func (s *Service) revisionOf(tx *rsm.Tx, key []byte) uint64 {
-	stored, _ := tx.Get(s.stateKey(recordSpace, key))
-	return decodeRecord(&tx.View, key, stored).GetRevision()
+	return decodeRecord(&tx.View, key, s.read(tx, key)).GetRevision()
 }
 
 // read returns the encoded record of key, or nil.
