@@ -37,6 +37,9 @@ func TestEveryKindOfMeasurementRunsOnEverySystem(t *testing.T) {
 		{"replace", "quorate etcd etcd-unchecked hashicorp dragonboat dragonboat-tan"},
 		{"hard-stop", everyone},
 		{"graceful-stop", everyone + " dragonboat-tan"},
+		{"silent-leader", everyone},
+		{"link-large", everyone},
+		{"link-replace", "quorate etcd etcd-unchecked hashicorp dragonboat"},
 		{"cold-start", everyone},
 		{"idle", everyone},
 		{"puts-64", everyone + " dragonboat-tan"},
@@ -46,7 +49,7 @@ func TestEveryKindOfMeasurementRunsOnEverySystem(t *testing.T) {
 		{"workers", "quorate"},
 		{"grants-512", "quorate etcd"},
 	} {
-		opts := mustParse(t, "-rows", kind.row, "-duration=100ms", "-repeats=1", "-preload=10", "-dir", data)
+		opts := mustParse(t, "-rows", kind.row, "-duration=100ms", "-repeats=1", "-preload=10", "-trials=1", "-dir", data)
 		var entrants []string
 		for _, turn := range schedule(opts) {
 			entrants = append(entrants, turn.system.name)
@@ -74,13 +77,13 @@ func checkTurn(t *testing.T, turn turn, opts options) {
 	for i, f := range turn.row.figures {
 		var wrong bool
 		switch f.unit {
-		case seconds:
+		case seconds, roundTrips, timeouts:
 			wrong = values[i] <= 0
 		case byteCount, fewBytes, coreShare:
 			wrong = values[i] <= 0 && runtime.GOOS == "linux"
 		case incidents:
 			wrong = values[i] != 0 && f.target.bound == none && turn.system.name == subject
-		case perSecond: // On a slow machine, no call may end in time.
+		case perSecond, mibPerRoundTrip: // On a slow machine, no call may end in time.
 		}
 		if wrong {
 			t.Errorf("%v on %v: %s is %v", turn.row, turn.system, f.name, values[i])

@@ -101,7 +101,12 @@ func (c *dragonboatCluster) hostConfig(n node) dbconfig.NodeHostConfig {
 // start founds with the first members, or joins if there are none.
 func (c *dragonboatCluster) start(n node, first map[uint64]dragonboat.Target) error {
 	silenceDragonboat()
-	host, err := dragonboat.NewNodeHost(c.hostConfig(n))
+	config := c.hostConfig(n)
+	var err error
+	if config.ListenAddress, err = c.listen(n); err != nil {
+		return err
+	}
+	host, err := dragonboat.NewNodeHost(config)
 	if err != nil {
 		return err
 	}

@@ -76,9 +76,13 @@ func (c *etcdCluster) start(n node, members []node, state string) error {
 	for _, m := range members {
 		initial = append(initial, fmt.Sprintf("%v=http://%s", m, c.address(m)))
 	}
+	listen, err := c.listen(n)
+	if err != nil {
+		return err
+	}
 	config := embed.NewConfig()
 	config.Name, config.Dir = n.String(), c.dir(n)
-	config.ListenPeerUrls, config.AdvertisePeerUrls = c.peerURLs(n), c.peerURLs(n)
+	config.ListenPeerUrls, config.AdvertisePeerUrls = []url.URL{{Scheme: "http", Host: listen}}, c.peerURLs(n)
 	config.ListenClientUrls, config.AdvertiseClientUrls = nil, nil
 	if c.serving {
 		config.ListenClientUrls = []url.URL{{Scheme: "http", Host: c.forClients[n]}}

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -20,9 +21,8 @@ const writesBeforeStop = 100
 // millisecond later. Afterwards a survivor must hold every write.
 //
 // A hard stop is that of a process that dies: its connections close and its
-// port refuses new ones. A machine that falls silent is not measured; there,
-// every system waits out its election timeout. The peers do so after a hard stop
-// too, while quorate takes the refused connection as a reason to campaign.
+// port refuses new ones. The peers then wait out their election timeout,
+// while quorate takes the refused connection as a reason to campaign.
 func writeGap(stop func(stopper, context.Context, node) error) measurement {
 	return on(func(ctx context.Context, c stopper, opts options) ([]float64, error) {
 		doomed, err := establishWithKeys(ctx, c, opts.preload)
@@ -63,6 +63,39 @@ func writeGap(stop func(stopper, context.Context, node) error) measurement {
 		return []float64{gap.Seconds(), float64(w.failed)}, w.check(ctx)
 	})
 }
+
+// silentLeader is the p50 and p99 of the write gap, in election timeouts, when the leader's machine
+// loses power: no connection closes, and none is refused. Each trial has a new cluster. A few run
+// at once, since they mostly wait.
+var silentLeader = measurement{
+	suits: goSilent.suits, exact: true, extra: 10 * time.Minute,
+	apart: func(ctx context.Context, s system, place site, opts options) ([]float64, error) {
+		opts.preload = 0
+		gaps := make([]time.Duration, opts.trials)
+		group, ctx := errgroup.WithContext(ctx)
+		group.SetLimit(3)
+		for i := range gaps {
+			group.Go(func() error {
+				return s.use(ctx, place.root, "silent-leader", func(ctx context.Context, c cluster) error {
+					c.network().use(0)
+					values, err := goSilent.take(ctx, c, opts)
+					if err == nil {
+						gaps[i] = time.Duration(values[0] * float64(time.Second))
+					}
+					return err
+				})
+			})
+		}
+		err := group.Wait()
+		slices.Sort(gaps)
+		return []float64{float64(percentile(gaps, 50)) / float64(electionTimeout), float64(percentile(gaps, 99)) / float64(electionTimeout)}, err
+	},
+}
+
+var goSilent = writeGap(func(c stopper, ctx context.Context, n node) error { //nolint:revive // It has the form of a method expression.
+	c.network().silence(c.address(n))
+	return c.halt(ctx, n)
+})
 
 // A gapWriter writes one new key after another, each until it is acknowledged.
 type gapWriter struct {

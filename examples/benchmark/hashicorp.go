@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"path/filepath"
 	"sync"
@@ -89,8 +90,7 @@ func (c *hashicorpCluster) start(n node) error {
 	if err != nil {
 		return errors.Join(err, store.Close())
 	}
-	// This has two appends in flight to a follower, which its documentation finds best.
-	transport, err := raft.NewTCPTransportWithLogger(c.address(n), nil, 3, 10*time.Second, config.Logger)
+	transport, err := c.newTransport(n, config.Logger)
 	if err != nil {
 		return errors.Join(err, store.Close())
 	}
@@ -106,6 +106,24 @@ func (c *hashicorpCluster) start(n node) error {
 	})
 	c.nodes[n] = started
 	return nil
+}
+
+// newTransport has two appends in flight to a follower, which its documentation finds best on a fast
+// network. On a slow link it has 130, which was once the default.
+func (c *hashicorpCluster) newTransport(n node, logger hclog.Logger) (*raft.NetworkTransport, error) {
+	listen, err := c.listen(n)
+	if err != nil {
+		return nil, err
+	}
+	advertise, err := net.ResolveTCPAddr("tcp", c.address(n))
+	if err != nil {
+		return nil, err
+	}
+	config := &raft.NetworkTransportConfig{MaxPool: 3, Timeout: 10 * time.Second, Logger: logger}
+	if c.link != nil && c.link.roundTrip > 0 {
+		config.MaxRPCsInFlight = 130
+	}
+	return raft.NewTCPTransportWithConfig(listen, advertise, config)
 }
 
 func (c *hashicorpCluster) leads(n node) bool { return c.nodes[n].State() == raft.Leader }

@@ -65,8 +65,8 @@
 // reported and is not an error.
 //
 // A comment on each kind of measurement says what is timed. They are in throughput.go,
-// machine.go, reads.go, indirect.go, workers.go, membership.go, failover.go, coldstart.go,
-// idle.go and size.go. How each system is set up and driven is written in quorate.go, etcd.go,
+// machine.go, reads.go, indirect.go, workers.go, membership.go, failover.go, distant.go,
+// coldstart.go, idle.go and size.go. How each system is set up and driven is written in quorate.go, etcd.go,
 // hashicorp.go and dragonboat.go.
 package main
 
@@ -90,6 +90,7 @@ type options struct {
 	duration   time.Duration
 	repeats    int
 	preload    int
+	trials     int
 	dir        string
 	cpuProfile string
 	memProfile string
@@ -157,6 +158,7 @@ func parseFlags(args []string, usage io.Writer) (options, error) {
 	flags.DurationVar(&opts.duration, "duration", 5*time.Second, "how long to measure a rate, after a fifth as long to warm up")
 	flags.IntVar(&opts.repeats, "repeats", 3, "how many times to take each figure")
 	flags.IntVar(&opts.preload, "preload", 1000, "how many keys a cluster holds before its members change or its leader stops")
+	flags.IntVar(&opts.trials, "trials", 50, "how many leaders go silent")
 	flags.StringVar(&opts.dir, "dir", os.TempDir(), "where to keep data; on a RAM disk, syncing costs nothing")
 	flags.StringVar(&opts.cpuProfile, "cpuprofile", "", "write a CPU profile of the run, tagged by row and system, to `file`")
 	flags.StringVar(&opts.memProfile, "memprofile", "", "write a heap profile, taken before the last cluster stops, to `file`")
@@ -176,6 +178,9 @@ func parseFlags(args []string, usage io.Writer) (options, error) {
 	}
 	if opts.duration <= 0 || opts.repeats <= 0 {
 		faults = append(faults, errors.New("-duration and -repeats must be above zero"))
+	}
+	if opts.trials <= 0 {
+		faults = append(faults, errors.New("-trials must be above zero"))
 	}
 	if opts.preload < 0 || opts.preload > keyCount {
 		faults = append(faults, fmt.Errorf("-preload must be from 0 to %d", keyCount))

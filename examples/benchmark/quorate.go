@@ -37,10 +37,14 @@ func openQuorate(s site) cluster { return &quorateCluster{site: s} }
 func (c *quorateCluster) found(ctx context.Context) error { return c.start(ctx, founders) }
 
 func (c *quorateCluster) start(ctx context.Context, nodes []node) error {
-	return together(nodes, func(n node) (err error) {
+	return together(nodes, func(n node) error {
+		listen, err := c.listen(n)
+		if err != nil {
+			return err
+		}
 		c.nodes[n], err = raftnode.Start(ctx, raftnode.Config{
-			Name: n.String(), Dir: c.dir(n), Listen: c.address(n), Seeds: c.seeds(), Founders: founderNames, TLS: c.tls,
-			Machine: c.machines[n],
+			Name: n.String(), Dir: c.dir(n), Listen: listen, Advertise: c.address(n), Seeds: c.seeds(), Founders: founderNames,
+			TLS: c.tls, Machine: c.machines[n],
 		})
 		return err
 	})

@@ -7,14 +7,14 @@ import (
 
 // rows is everything that can be measured, with the project's targets.
 var rows = []row{
-	{"puts-1", "puts, 1 writer", puts(1), rateFigures(target{atLeast, 1.1, "etcd"}, target{})},
+	{"puts-1", "puts, 1 writer", puts(1), rateFigures(target{atLeast, 1.2, "etcd"}, target{})},
 	{"puts-64", "puts, 64 writers", puts(64), rateFigures(target{atLeast, 2.5, "etcd"}, target{})},
 	{"puts-512", "puts, 512 writers", puts(512), rateFigures(target{atLeast, 4, "etcd"}, target{atMost, 0.5, "etcd"})},
 	{"proposals-512", "proposals to a map, 512 writers", proposals(512, false), rateFigures(target{atLeast, 1.5, "dragonboat"}, target{})},
 	{"stored-512", "proposals to a stored map, 512 writers", proposals(512, true), rateFigures(target{}, target{})},
 	{"grants-512", "grants, 512 callers", grants(512), rateFigures(target{atLeast, 7, "etcd"}, target{})},
-	{"reads-1", "linearizable reads, 1 reader", reads(1), rateFigures(target{}, target{})},
-	{"reads-512", "linearizable reads, 512 readers", reads(512), rateFigures(target{}, target{})},
+	{"reads-1", "linearizable reads, 1 reader", reads(1), rateFigures(target{atLeast, 0.8, "hashicorp"}, target{})},
+	{"reads-512", "linearizable reads, 512 readers", reads(512), rateFigures(target{atLeast, 1, "hashicorp"}, target{})},
 	{"follower-1", "puts at a follower, 1 writer", followerPuts(1), rateFigures(target{}, target{})},
 	{"follower-512", "puts at a follower, 512 writers", followerPuts(512), rateFigures(target{}, target{})},
 	{"client-1", "puts through a client, 1 writer", clientPuts(1), rateFigures(target{}, target{})},
@@ -37,6 +37,19 @@ var rows = []row{
 	{"graceful-stop", "leader stops gracefully", writeGap(stopper.retire), []figure{
 		{"write gap", seconds, target{atMost, 1, bestPeer}},
 		{"failed writes", incidents, target{bound: none}},
+	}},
+	{"silent-leader", "leader goes silent", silentLeader, []figure{
+		{"write gap, p50", timeouts, target{}},
+		{"write gap, p99", timeouts, target{atMost, 1.2, ownUnit}},
+	}},
+	{"link-puts", "40 ms link: puts, 64 writers", latencyOverLink(puts(64)), latencyFigures(target{atMost, 1.15, ownUnit}, target{atMost, 1.4, ownUnit})},
+	{"link-follower", "40 ms link: the same at a follower", latencyOverLink(followerPuts(64)), latencyFigures(target{atMost, 2.15, ownUnit}, target{})},
+	{"link-reads", "40 ms link: linearizable reads, 64 readers", latencyOverLink(reads(64)), latencyFigures(target{atMost, 1.15, ownUnit}, target{})},
+	{"link-large", "40 ms link: puts of 256 KiB, 64 writers", overLink(on(largePuts)), []figure{
+		{"rate", mibPerRoundTrip, target{atLeast, 4, ownUnit}},
+	}},
+	{"link-replace", "40 ms link: replace a voter", inRoundTrips(on(replaceVoter), 0), []figure{
+		{"time", roundTrips, target{atMost, 12, ownUnit}},
 	}},
 	{"cold-start", "cold start", on(coldStart), []figure{
 		{"first write", seconds, target{atMost, 0.2, bestPeer}},

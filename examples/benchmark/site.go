@@ -18,6 +18,7 @@ type site struct {
 	addresses [maxNodes]string
 	// forClients is for a system that serves its clients on a second port.
 	forClients [maxNodes]string
+	link       *link
 }
 
 // inNewSite gives use a site under dir, and leaves nothing of it behind.
@@ -27,7 +28,8 @@ func inNewSite(dir string, use func(site) error) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(root)) }()
-	place := site{root: root}
+	place := site{root: root, link: newLink()}
+	defer place.link.close()
 	for n := range maxNodes {
 		if place.addresses[n], err = freeAddress(); err != nil {
 			return err
@@ -41,6 +43,10 @@ func inNewSite(dir string, use func(site) error) (err error) {
 
 func (s site) dir(n node) string     { return filepath.Join(s.root, n.String()) }
 func (s site) address(n node) string { return s.addresses[n] }
+func (s site) network() *link        { return s.link }
+
+// listen is called as n starts, and returns where it listens. Others reach it at its address.
+func (s site) listen(n node) (string, error) { return s.link.behind(s.address(n)) }
 
 // seeds returns the founders' addresses.
 func (s site) seeds() []string { return s.addresses[:len(founders):len(founders)] }

@@ -26,7 +26,7 @@ const (
 var systems = []system{
 	{name: subject, open: openQuorate},
 	{name: "etcd", open: openEtcd},
-	{name: "etcd-unchecked", open: openUncheckedEtcd, only: []string{"replace", "resize"}},
+	{name: "etcd-unchecked", open: openUncheckedEtcd, only: []string{"replace", "resize", "link-replace"}},
 	{name: "hashicorp", open: openHashicorp},
 	{name: "dragonboat", open: openDragonboat},
 	{name: "dragonboat-tan", open: openTanDragonboat, only: []string{
@@ -69,6 +69,10 @@ type cluster interface {
 	put(ctx context.Context, n node, key string, value []byte) error
 	// holds says whether n has applied a put of key, without asking other nodes.
 	holds(ctx context.Context, n node, key string) (bool, error)
+	// network returns the link between the nodes.
+	network() *link
+	// address returns where others reach n.
+	address(n node) string
 	// close stops whatever has been started.
 	close() error
 }
@@ -91,8 +95,6 @@ type reconfigurer interface {
 	change(ctx context.Context, leader node, newcomers, leavers []node) error
 	// voters returns the voters' addresses, as the leader has them.
 	voters(ctx context.Context, leader node) ([]string, error)
-	// address returns where n listens.
-	address(n node) string
 }
 
 // A stopper can have its leader stopped, and goes on serving.

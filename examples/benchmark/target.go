@@ -24,12 +24,19 @@ const (
 // bestPeer stands for whichever peer did best in this run.
 const bestPeer = "the best"
 
+// ownUnit in place of a peer makes the ratio a bound on the figure itself, such as a number of round trips.
+const ownUnit = "its unit"
+
 func (t target) String() string {
+	of := "× " + t.peer
+	if t.peer == ownUnit {
+		of = ""
+	}
 	switch t.bound {
 	case atLeast:
-		return fmt.Sprintf("≥ %g× %s", t.ratio, t.peer)
+		return fmt.Sprintf("≥ %g%s", t.ratio, of)
 	case atMost:
-		return fmt.Sprintf("≤ %g× %s", t.ratio, t.peer)
+		return fmt.Sprintf("≤ %g%s", t.ratio, of)
 	case none:
 		return "none"
 	}
@@ -50,6 +57,9 @@ func (t target) judge(figures map[string]float64) string {
 	ours, ran := figures[subject]
 	peer, compared := t.referencePeer(figures)
 	theirs := figures[peer]
+	if t.peer == ownUnit {
+		theirs, compared = 1, true
+	}
 	switch {
 	case !ran, !compared && t.bound != none:
 		return "not judged"

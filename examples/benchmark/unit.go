@@ -15,9 +15,12 @@ const (
 	byteCount
 	fewBytes // A byteCount that is shown in KiB.
 	coreShare
+	roundTrips
+	mibPerRoundTrip
+	timeouts // Election timeouts.
 )
 
-func (u unit) higherIsBetter() bool { return u == perSecond }
+func (u unit) higherIsBetter() bool { return u == perSecond || u == mibPerRoundTrip }
 
 func (u unit) better(a, b float64) bool { return a != b && (a > b) == u.higherIsBetter() }
 
@@ -45,6 +48,12 @@ func (u unit) format(v float64) string {
 		return fmt.Sprintf("%.1f KiB", v/1024)
 	case u == coreShare:
 		return fmt.Sprintf("%.2f%%", 100*v)
+	case u == roundTrips:
+		return fmt.Sprintf("%.2f round trips", v)
+	case u == mibPerRoundTrip:
+		return fmt.Sprintf("%.2f MiB a round trip", v)
+	case u == timeouts:
+		return fmt.Sprintf("%.2f timeouts", v)
 	case v >= 1:
 		return fmt.Sprintf("%.2f s", v)
 	case v >= 0.1:

@@ -44,9 +44,11 @@ func newWorkload(caller int) workload {
 
 func (w workload) key() string { return w.keys[w.random.IntN(len(w.keys))] }
 
-func (w workload) value() []byte {
-	start := w.random.IntN(len(w.noise) - valueSize)
-	return w.noise[start : start+valueSize : start+valueSize]
+func (w workload) value() []byte { return w.valueOf(valueSize) }
+
+func (w workload) valueOf(size int) []byte {
+	start := w.random.IntN(len(w.noise) - size)
+	return w.noise[start : start+size : start+size]
 }
 
 // establishWithKeys is establish for a cluster whose founders all hold count keys.
