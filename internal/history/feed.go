@@ -65,7 +65,7 @@ type Feed struct {
 // Open starts a watch, whose changes come from h and, before those, from log. The request may start after
 // any revision up to the latest change's, or up to reached. The caller must close or run the result.
 func (h *Recent) Open(log *Log, r *wire.KVWatch, reached uint64, read rsm.ReadState) (*Feed, error) {
-	start := h.latestRevision()
+	start := h.Latest()
 	if reached = max(reached, start); r.GetAfter() > reached {
 		// The replica caught up before the watch began, so it is not merely behind.
 		return nil, rsm.Errorf(kvproto.ErrHistoryGone, "%s %d is unknown to this cluster, whose latest is %d: list the keys again", log.Unit, r.GetAfter(), reached)

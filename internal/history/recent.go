@@ -87,6 +87,13 @@ func (h *Recent) Publish(n int, change func(i int) Change) {
 	}
 }
 
+// Advance records that no change is to come at or before a revision.
+func (h *Recent) Advance(revision uint64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.latest = max(h.latest, revision)
+}
+
 func (h *Recent) grow() {
 	ring := make([]Change, max(16, 2*len(h.ring)))
 	for n := h.first; n < h.end; n++ {
@@ -95,7 +102,8 @@ func (h *Recent) grow() {
 	h.ring = ring
 }
 
-func (h *Recent) latestRevision() uint64 {
+// Latest returns the revision of the latest change.
+func (h *Recent) Latest() uint64 {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.latest

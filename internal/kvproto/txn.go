@@ -76,6 +76,18 @@ func Lone(txn *wire.KVTxn) *wire.KVOp {
 	return txn.GetThen()[0]
 }
 
+// Counts reports whether the outcome of a read depends on every key in its range, and not only on those
+// that it returns.
+func Counts(op *wire.KVOp) bool {
+	return op.GetKind() == wire.KVOp_KIND_COUNT || op.GetTotal() || op.GetSelection() != nil
+}
+
+// These tell two refusals of a transaction from the others.
+var (
+	ErrAnswerTooLarge = rsm.NewError("kv-answer-too-large", "the answer is too large")
+	ErrChangedTwice   = rsm.NewError("kv-changed-twice", "a key would be changed twice")
+)
+
 // ErrTooManyOps is the error for a transaction past [MaxTxnOps].
 var ErrTooManyOps = rsm.Errorf(rsm.ErrLimit, "the transaction has over %d conditions and operations, which is the limit", MaxTxnOps)
 
@@ -88,7 +100,7 @@ func validateTxn(txn *wire.KVTxn) error {
 		if op.GetKind() == wire.KVOp_KIND_DELETE && op.GetLimit() != 0 && op != Lone(txn) {
 			return rsm.UnknownForm("transaction")
 		}
-		if err := validateOp(op); err != nil {
+		if err := validateOp(op, txn.GetEtcd()); err != nil {
 			return err
 		}
 	}
@@ -96,15 +108,16 @@ func validateTxn(txn *wire.KVTxn) error {
 		if n++; n > MaxTxnOps {
 			return ErrTooManyOps
 		}
-		if err := validateCondition(c); err != nil {
+		if err := validateCondition(c, txn.GetEtcd()); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func validateOp(op *wire.KVOp) error {
-	if (op.GetKind() == wire.KVOp_KIND_TXN) != (op.GetTxn() != nil) {
+func validateOp(op *wire.KVOp, etcd bool) error {
+	order := op.GetSelection().GetOrder()
+	if (op.GetKind() == wire.KVOp_KIND_TXN) != (op.GetTxn() != nil) || order < 0 || order > wire.KVCondition_FIELD_VERSION {
 		return rsm.UnknownForm("transaction")
 	}
 	switch op.GetKind() {
@@ -114,18 +127,18 @@ func validateOp(op *wire.KVOp) error {
 		return validateRange(op.GetKeys())
 	case wire.KVOp_KIND_PUT:
 		if IsSingle(op.GetKeys()) {
-			return cmp.Or(validateRange(op.GetKeys()), validateValue(op.GetValue()))
+			return cmp.Or(validateRange(op.GetKeys()), validateValue(op.GetValue(), etcd))
 		}
 	}
 	return rsm.UnknownForm("transaction")
 }
 
-func validateCondition(c *wire.KVCondition) error {
+func validateCondition(c *wire.KVCondition, etcd bool) error {
 	if c.GetField() < wire.KVCondition_FIELD_VALUE || c.GetField() > wire.KVCondition_FIELD_LEASE ||
 		c.GetComparison() < wire.KVCondition_COMPARISON_EQUAL || c.GetComparison() > wire.KVCondition_COMPARISON_GREATER {
 		return rsm.Errorf(rsm.ErrInvalid, "a condition has no field or no comparison that this build knows: make it with a method of Keys")
 	}
-	return cmp.Or(validateRange(c.GetKeys()), validateValue(c.GetValue()))
+	return cmp.Or(validateRange(c.GetKeys()), validateValue(c.GetValue(), etcd))
 }
 
 func validateRange(r *wire.KVRange) error {

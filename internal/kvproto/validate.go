@@ -21,6 +21,9 @@ const (
 	MaxValueBytes = 1 << 20
 )
 
+// MaxEtcdRequestBytes bounds a write through etcd's API, and so its values. It is etcd's default.
+const MaxEtcdRequestBytes = 3 << 19
+
 // Package kv publishes and documents these errors.
 var (
 	ErrNotFound       = rsm.NewError("kv-not-found", "no such key")
@@ -33,7 +36,7 @@ const MaxPageEntries = 10_000
 
 // ValidateCommand returns an error if a command is malformed or past a limit.
 func ValidateCommand(c *wire.KVCommand) error {
-	if err := validateValue(c.GetValue()); err != nil {
+	if err := validateValue(c.GetValue(), false); err != nil {
 		return err
 	}
 	if c.GetKind() == wire.KVCommand_KIND_DELETE && (len(c.GetValue()) > 0 || c.GetLease() != 0) {
@@ -72,9 +75,13 @@ func validateRetention(r *wire.KVRetention) error {
 	return nil
 }
 
-func validateValue(value []byte) error {
-	if len(value) > MaxValueBytes {
-		return rsm.Errorf(rsm.ErrLimit, "the value has %d bytes, and the limit is 1 MiB: split it over several keys", len(value))
+func validateValue(value []byte, etcd bool) error {
+	limit := MaxValueBytes
+	if etcd {
+		limit = MaxEtcdRequestBytes
+	}
+	if len(value) > limit {
+		return rsm.Errorf(rsm.ErrLimit, "the value has %d bytes, and the limit is %v MiB: split it over several keys", len(value), float64(limit)/(1<<20))
 	}
 	return nil
 }
@@ -89,7 +96,7 @@ func ValidateQuery(q *wire.KVQuery) error {
 	case wire.KVQuery_KIND_HISTORY:
 		return nil
 	case wire.KVQuery_KIND_TXN:
-		if Writes(q.GetTxn()) || q.GetPaged() && Lone(q.GetTxn()).GetKind() != wire.KVOp_KIND_RANGE {
+		if lone := Lone(q.GetTxn()); Writes(q.GetTxn()) || q.GetPaged() && (lone.GetKind() != wire.KVOp_KIND_RANGE || lone.GetSelection() != nil) {
 			return rsm.UnknownForm("kv query")
 		}
 		if size := proto.Size(q.GetTxn()); size > rsm.MaxCommandBytes {

@@ -308,7 +308,7 @@ func (x KVQuery_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use KVQuery_Kind.Descriptor instead.
 func (KVQuery_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{15, 0}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{16, 0}
 }
 
 // KVCommand is a write. A build that meets a field it does not know treats the
@@ -472,10 +472,17 @@ func (x *KVRange) GetEnd() []byte {
 
 // KVTxn runs one of two lists of operations, at one revision.
 type KVTxn struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Conditions    []*KVCondition         `protobuf:"bytes,1,rep,name=conditions,proto3" json:"conditions,omitempty"`
-	Then          []*KVOp                `protobuf:"bytes,2,rep,name=then,proto3" json:"then,omitempty"`
-	Otherwise     []*KVOp                `protobuf:"bytes,3,rep,name=otherwise,proto3" json:"otherwise,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Conditions []*KVCondition         `protobuf:"bytes,1,rep,name=conditions,proto3" json:"conditions,omitempty"`
+	Then       []*KVOp                `protobuf:"bytes,2,rep,name=then,proto3" json:"then,omitempty"`
+	Otherwise  []*KVOp                `protobuf:"bytes,3,rep,name=otherwise,proto3" json:"otherwise,omitempty"`
+	// These count only in the outermost transaction.
+	//
+	// It came through etcd's API. So its values may be longer, only the limits in bytes bound what it looks at
+	// and deletes, its conditions compare signed numbers, and it knows leases by their etcd IDs.
+	Etcd bool `protobuf:"varint,4,opt,name=etcd,proto3" json:"etcd,omitempty"`
+	// It may return as much as it may look at.
+	LargeAnswer   bool `protobuf:"varint,5,opt,name=large_answer,json=largeAnswer,proto3" json:"large_answer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -529,6 +536,20 @@ func (x *KVTxn) GetOtherwise() []*KVOp {
 		return x.Otherwise
 	}
 	return nil
+}
+
+func (x *KVTxn) GetEtcd() bool {
+	if x != nil {
+		return x.Etcd
+	}
+	return false
+}
+
+func (x *KVTxn) GetLargeAnswer() bool {
+	if x != nil {
+		return x.LargeAnswer
+	}
+	return false
 }
 
 // KVCondition compares a field of every key in a range with an operand.
@@ -625,9 +646,16 @@ type KVOp struct {
 	// operation, the most keys to delete; its outcome then has the last of them. Zero is no limit.
 	Limit uint32 `protobuf:"varint,7,opt,name=limit,proto3" json:"limit,omitempty"`
 	// For a range.
-	Reverse       bool   `protobuf:"varint,8,opt,name=reverse,proto3" json:"reverse,omitempty"`
-	KeysOnly      bool   `protobuf:"varint,9,opt,name=keys_only,json=keysOnly,proto3" json:"keys_only,omitempty"`
-	Txn           *KVTxn `protobuf:"bytes,10,opt,name=txn,proto3" json:"txn,omitempty"`
+	Reverse  bool   `protobuf:"varint,8,opt,name=reverse,proto3" json:"reverse,omitempty"`
+	KeysOnly bool   `protobuf:"varint,9,opt,name=keys_only,json=keysOnly,proto3" json:"keys_only,omitempty"`
+	Txn      *KVTxn `protobuf:"bytes,10,opt,name=txn,proto3" json:"txn,omitempty"`
+	// For a put: the key must exist, and keeps its value or its lease.
+	KeepValue bool `protobuf:"varint,11,opt,name=keep_value,json=keepValue,proto3" json:"keep_value,omitempty"`
+	KeepLease bool `protobuf:"varint,12,opt,name=keep_lease,json=keepLease,proto3" json:"keep_lease,omitempty"`
+	// For a range: also count all its keys, whatever the limit and the selection.
+	Total bool `protobuf:"varint,13,opt,name=total,proto3" json:"total,omitempty"`
+	// For a range. It is applied before the limit, and reverse then means descending.
+	Selection     *KVSelection `protobuf:"bytes,14,opt,name=selection,proto3" json:"selection,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -732,6 +760,122 @@ func (x *KVOp) GetTxn() *KVTxn {
 	return nil
 }
 
+func (x *KVOp) GetKeepValue() bool {
+	if x != nil {
+		return x.KeepValue
+	}
+	return false
+}
+
+func (x *KVOp) GetKeepLease() bool {
+	if x != nil {
+		return x.KeepLease
+	}
+	return false
+}
+
+func (x *KVOp) GetTotal() bool {
+	if x != nil {
+		return x.Total
+	}
+	return false
+}
+
+func (x *KVOp) GetSelection() *KVSelection {
+	if x != nil {
+		return x.Selection
+	}
+	return nil
+}
+
+// KVSelection filters and sorts the keys of a range.
+type KVSelection struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unspecified sorts by key. Keys that tie are in ascending order.
+	Order KVCondition_Field `protobuf:"varint,1,opt,name=order,proto3,enum=quorate.KVCondition_Field" json:"order,omitempty"`
+	// These bounds are inclusive, and zero is none.
+	MinRevision int64 `protobuf:"varint,2,opt,name=min_revision,json=minRevision,proto3" json:"min_revision,omitempty"`
+	MaxRevision int64 `protobuf:"varint,3,opt,name=max_revision,json=maxRevision,proto3" json:"max_revision,omitempty"`
+	MinCreated  int64 `protobuf:"varint,4,opt,name=min_created,json=minCreated,proto3" json:"min_created,omitempty"`
+	MaxCreated  int64 `protobuf:"varint,5,opt,name=max_created,json=maxCreated,proto3" json:"max_created,omitempty"`
+	// If not zero, only this many keys from the start of the range are candidates.
+	Among         uint32 `protobuf:"varint,6,opt,name=among,proto3" json:"among,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KVSelection) Reset() {
+	*x = KVSelection{}
+	mi := &file_quorate_kv_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KVSelection) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KVSelection) ProtoMessage() {}
+
+func (x *KVSelection) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_kv_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KVSelection.ProtoReflect.Descriptor instead.
+func (*KVSelection) Descriptor() ([]byte, []int) {
+	return file_quorate_kv_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *KVSelection) GetOrder() KVCondition_Field {
+	if x != nil {
+		return x.Order
+	}
+	return KVCondition_FIELD_UNSPECIFIED
+}
+
+func (x *KVSelection) GetMinRevision() int64 {
+	if x != nil {
+		return x.MinRevision
+	}
+	return 0
+}
+
+func (x *KVSelection) GetMaxRevision() int64 {
+	if x != nil {
+		return x.MaxRevision
+	}
+	return 0
+}
+
+func (x *KVSelection) GetMinCreated() int64 {
+	if x != nil {
+		return x.MinCreated
+	}
+	return 0
+}
+
+func (x *KVSelection) GetMaxCreated() int64 {
+	if x != nil {
+		return x.MaxCreated
+	}
+	return 0
+}
+
+func (x *KVSelection) GetAmong() uint32 {
+	if x != nil {
+		return x.Among
+	}
+	return 0
+}
+
 // KVOutcome is the result of a transaction, or of one of its operations.
 type KVOutcome struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -749,7 +893,7 @@ type KVOutcome struct {
 
 func (x *KVOutcome) Reset() {
 	*x = KVOutcome{}
-	mi := &file_quorate_kv_proto_msgTypes[5]
+	mi := &file_quorate_kv_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -761,7 +905,7 @@ func (x *KVOutcome) String() string {
 func (*KVOutcome) ProtoMessage() {}
 
 func (x *KVOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[5]
+	mi := &file_quorate_kv_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -774,7 +918,7 @@ func (x *KVOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVOutcome.ProtoReflect.Descriptor instead.
 func (*KVOutcome) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{5}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *KVOutcome) GetEntries() []*KVEntry {
@@ -820,14 +964,20 @@ type KVTrim struct {
 	// The history before this revision is no longer wanted.
 	Floor uint64 `protobuf:"varint,2,opt,name=floor,proto3" json:"floor,omitempty"`
 	// If set, this replaces the retention.
-	Retention     *KVRetention `protobuf:"bytes,3,opt,name=retention,proto3" json:"retention,omitempty"`
+	Retention *KVRetention `protobuf:"bytes,3,opt,name=retention,proto3" json:"retention,omitempty"`
+	// This is like floor, but the changes of this revision are kept for watches. It fails if the revision is
+	// not above the last one given.
+	Compact uint64 `protobuf:"varint,4,opt,name=compact,proto3" json:"compact,omitempty"`
+	// If no key has ever changed, this command's position becomes the latest revision. To etcd's clients,
+	// zero is not a revision.
+	Begin         bool `protobuf:"varint,5,opt,name=begin,proto3" json:"begin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *KVTrim) Reset() {
 	*x = KVTrim{}
-	mi := &file_quorate_kv_proto_msgTypes[6]
+	mi := &file_quorate_kv_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -839,7 +989,7 @@ func (x *KVTrim) String() string {
 func (*KVTrim) ProtoMessage() {}
 
 func (x *KVTrim) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[6]
+	mi := &file_quorate_kv_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -852,7 +1002,7 @@ func (x *KVTrim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVTrim.ProtoReflect.Descriptor instead.
 func (*KVTrim) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{6}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *KVTrim) GetTime() int64 {
@@ -876,6 +1026,20 @@ func (x *KVTrim) GetRetention() *KVRetention {
 	return nil
 }
 
+func (x *KVTrim) GetCompact() uint64 {
+	if x != nil {
+		return x.Compact
+	}
+	return 0
+}
+
+func (x *KVTrim) GetBegin() bool {
+	if x != nil {
+		return x.Begin
+	}
+	return false
+}
+
 // KVRetention is the rule by which the history is trimmed. Zero is a field's default.
 type KVRetention struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -887,7 +1051,7 @@ type KVRetention struct {
 
 func (x *KVRetention) Reset() {
 	*x = KVRetention{}
-	mi := &file_quorate_kv_proto_msgTypes[7]
+	mi := &file_quorate_kv_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -899,7 +1063,7 @@ func (x *KVRetention) String() string {
 func (*KVRetention) ProtoMessage() {}
 
 func (x *KVRetention) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[7]
+	mi := &file_quorate_kv_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -912,7 +1076,7 @@ func (x *KVRetention) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVRetention.ProtoReflect.Descriptor instead.
 func (*KVRetention) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{7}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *KVRetention) GetAgeMillis() int64 {
@@ -940,7 +1104,7 @@ type KVFence struct {
 
 func (x *KVFence) Reset() {
 	*x = KVFence{}
-	mi := &file_quorate_kv_proto_msgTypes[8]
+	mi := &file_quorate_kv_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -952,7 +1116,7 @@ func (x *KVFence) String() string {
 func (*KVFence) ProtoMessage() {}
 
 func (x *KVFence) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[8]
+	mi := &file_quorate_kv_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -965,7 +1129,7 @@ func (x *KVFence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVFence.ProtoReflect.Descriptor instead.
 func (*KVFence) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{8}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *KVFence) GetKey() []byte {
@@ -988,14 +1152,16 @@ type KVResult struct {
 	// That of the command if it changed a key, and otherwise that of the latest change.
 	Revision uint64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
 	// For a transaction.
-	Outcome       *KVOutcome `protobuf:"bytes,2,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	Outcome *KVOutcome `protobuf:"bytes,2,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	// For a transaction from etcd's API that changed a key, the revision of the latest change before it.
+	Before        uint64 `protobuf:"varint,3,opt,name=before,proto3" json:"before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *KVResult) Reset() {
 	*x = KVResult{}
-	mi := &file_quorate_kv_proto_msgTypes[9]
+	mi := &file_quorate_kv_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1007,7 +1173,7 @@ func (x *KVResult) String() string {
 func (*KVResult) ProtoMessage() {}
 
 func (x *KVResult) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[9]
+	mi := &file_quorate_kv_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1020,7 +1186,7 @@ func (x *KVResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVResult.ProtoReflect.Descriptor instead.
 func (*KVResult) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{9}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *KVResult) GetRevision() uint64 {
@@ -1037,6 +1203,13 @@ func (x *KVResult) GetOutcome() *KVOutcome {
 	return nil
 }
 
+func (x *KVResult) GetBefore() uint64 {
+	if x != nil {
+		return x.Before
+	}
+	return 0
+}
+
 // KVHead is the record that every change rewrites.
 type KVHead struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1047,14 +1220,16 @@ type KVHead struct {
 	// The history has every change after this revision.
 	Floor uint64 `protobuf:"varint,3,opt,name=floor,proto3" json:"floor,omitempty"`
 	// The weight of the changes that have not been trimmed.
-	Bytes         uint64 `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Bytes uint64 `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// The last compact of a KVTrim. No earlier revision can be read.
+	Compacted     uint64 `protobuf:"varint,5,opt,name=compacted,proto3" json:"compacted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *KVHead) Reset() {
 	*x = KVHead{}
-	mi := &file_quorate_kv_proto_msgTypes[10]
+	mi := &file_quorate_kv_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1066,7 +1241,7 @@ func (x *KVHead) String() string {
 func (*KVHead) ProtoMessage() {}
 
 func (x *KVHead) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[10]
+	mi := &file_quorate_kv_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1079,7 +1254,7 @@ func (x *KVHead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVHead.ProtoReflect.Descriptor instead.
 func (*KVHead) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{10}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *KVHead) GetRevision() uint64 {
@@ -1110,6 +1285,13 @@ func (x *KVHead) GetBytes() uint64 {
 	return 0
 }
 
+func (x *KVHead) GetCompacted() uint64 {
+	if x != nil {
+		return x.Compacted
+	}
+	return 0
+}
+
 // KVChange is one change to one key, in the history.
 type KVChange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1125,7 +1307,7 @@ type KVChange struct {
 
 func (x *KVChange) Reset() {
 	*x = KVChange{}
-	mi := &file_quorate_kv_proto_msgTypes[11]
+	mi := &file_quorate_kv_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1137,7 +1319,7 @@ func (x *KVChange) String() string {
 func (*KVChange) ProtoMessage() {}
 
 func (x *KVChange) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[11]
+	mi := &file_quorate_kv_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1150,7 +1332,7 @@ func (x *KVChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVChange.ProtoReflect.Descriptor instead.
 func (*KVChange) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{11}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *KVChange) GetPrevious() []byte {
@@ -1200,7 +1382,7 @@ type KVTrimming struct {
 
 func (x *KVTrimming) Reset() {
 	*x = KVTrimming{}
-	mi := &file_quorate_kv_proto_msgTypes[12]
+	mi := &file_quorate_kv_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1212,7 +1394,7 @@ func (x *KVTrimming) String() string {
 func (*KVTrimming) ProtoMessage() {}
 
 func (x *KVTrimming) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[12]
+	mi := &file_quorate_kv_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1225,7 +1407,7 @@ func (x *KVTrimming) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVTrimming.ProtoReflect.Descriptor instead.
 func (*KVTrimming) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{12}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *KVTrimming) GetRetention() *KVRetention {
@@ -1281,7 +1463,7 @@ type KVMark struct {
 
 func (x *KVMark) Reset() {
 	*x = KVMark{}
-	mi := &file_quorate_kv_proto_msgTypes[13]
+	mi := &file_quorate_kv_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1293,7 +1475,7 @@ func (x *KVMark) String() string {
 func (*KVMark) ProtoMessage() {}
 
 func (x *KVMark) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[13]
+	mi := &file_quorate_kv_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1306,7 +1488,7 @@ func (x *KVMark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVMark.ProtoReflect.Descriptor instead.
 func (*KVMark) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{13}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *KVMark) GetTime() int64 {
@@ -1334,7 +1516,7 @@ type KVHistory struct {
 
 func (x *KVHistory) Reset() {
 	*x = KVHistory{}
-	mi := &file_quorate_kv_proto_msgTypes[14]
+	mi := &file_quorate_kv_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1346,7 +1528,7 @@ func (x *KVHistory) String() string {
 func (*KVHistory) ProtoMessage() {}
 
 func (x *KVHistory) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[14]
+	mi := &file_quorate_kv_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1359,7 +1541,7 @@ func (x *KVHistory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVHistory.ProtoReflect.Descriptor instead.
 func (*KVHistory) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{14}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *KVHistory) GetHead() *KVHead {
@@ -1408,7 +1590,7 @@ type KVQuery struct {
 
 func (x *KVQuery) Reset() {
 	*x = KVQuery{}
-	mi := &file_quorate_kv_proto_msgTypes[15]
+	mi := &file_quorate_kv_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1420,7 +1602,7 @@ func (x *KVQuery) String() string {
 func (*KVQuery) ProtoMessage() {}
 
 func (x *KVQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[15]
+	mi := &file_quorate_kv_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1433,7 +1615,7 @@ func (x *KVQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVQuery.ProtoReflect.Descriptor instead.
 func (*KVQuery) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{15}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *KVQuery) GetKind() KVQuery_Kind {
@@ -1523,7 +1705,7 @@ type KVPage struct {
 
 func (x *KVPage) Reset() {
 	*x = KVPage{}
-	mi := &file_quorate_kv_proto_msgTypes[16]
+	mi := &file_quorate_kv_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1535,7 +1717,7 @@ func (x *KVPage) String() string {
 func (*KVPage) ProtoMessage() {}
 
 func (x *KVPage) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[16]
+	mi := &file_quorate_kv_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1548,7 +1730,7 @@ func (x *KVPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVPage.ProtoReflect.Descriptor instead.
 func (*KVPage) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{16}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *KVPage) GetEntries() []*KVEntry {
@@ -1596,7 +1778,7 @@ type KVWatch struct {
 
 func (x *KVWatch) Reset() {
 	*x = KVWatch{}
-	mi := &file_quorate_kv_proto_msgTypes[17]
+	mi := &file_quorate_kv_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1608,7 +1790,7 @@ func (x *KVWatch) String() string {
 func (*KVWatch) ProtoMessage() {}
 
 func (x *KVWatch) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[17]
+	mi := &file_quorate_kv_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1621,7 +1803,7 @@ func (x *KVWatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVWatch.ProtoReflect.Descriptor instead.
 func (*KVWatch) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{17}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *KVWatch) GetPrefix() []byte {
@@ -1665,7 +1847,7 @@ type KVEvents struct {
 
 func (x *KVEvents) Reset() {
 	*x = KVEvents{}
-	mi := &file_quorate_kv_proto_msgTypes[18]
+	mi := &file_quorate_kv_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1677,7 +1859,7 @@ func (x *KVEvents) String() string {
 func (*KVEvents) ProtoMessage() {}
 
 func (x *KVEvents) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[18]
+	mi := &file_quorate_kv_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1690,7 +1872,7 @@ func (x *KVEvents) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVEvents.ProtoReflect.Descriptor instead.
 func (*KVEvents) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{18}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *KVEvents) GetEvents() []*KVEvent {
@@ -1725,7 +1907,7 @@ type KVEvent struct {
 
 func (x *KVEvent) Reset() {
 	*x = KVEvent{}
-	mi := &file_quorate_kv_proto_msgTypes[19]
+	mi := &file_quorate_kv_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1737,7 +1919,7 @@ func (x *KVEvent) String() string {
 func (*KVEvent) ProtoMessage() {}
 
 func (x *KVEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[19]
+	mi := &file_quorate_kv_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1750,7 +1932,7 @@ func (x *KVEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVEvent.ProtoReflect.Descriptor instead.
 func (*KVEvent) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{19}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *KVEvent) GetKey() []byte {
@@ -1807,7 +1989,7 @@ type KVEntry struct {
 
 func (x *KVEntry) Reset() {
 	*x = KVEntry{}
-	mi := &file_quorate_kv_proto_msgTypes[20]
+	mi := &file_quorate_kv_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1819,7 +2001,7 @@ func (x *KVEntry) String() string {
 func (*KVEntry) ProtoMessage() {}
 
 func (x *KVEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[20]
+	mi := &file_quorate_kv_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1832,7 +2014,7 @@ func (x *KVEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVEntry.ProtoReflect.Descriptor instead.
 func (*KVEntry) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{20}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *KVEntry) GetKey() []byte {
@@ -1876,7 +2058,7 @@ type KVRecord struct {
 
 func (x *KVRecord) Reset() {
 	*x = KVRecord{}
-	mi := &file_quorate_kv_proto_msgTypes[21]
+	mi := &file_quorate_kv_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1888,7 +2070,7 @@ func (x *KVRecord) String() string {
 func (*KVRecord) ProtoMessage() {}
 
 func (x *KVRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[21]
+	mi := &file_quorate_kv_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1901,7 +2083,7 @@ func (x *KVRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVRecord.ProtoReflect.Descriptor instead.
 func (*KVRecord) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{21}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *KVRecord) GetRevision() uint64 {
@@ -1957,7 +2139,7 @@ type KVCounters struct {
 
 func (x *KVCounters) Reset() {
 	*x = KVCounters{}
-	mi := &file_quorate_kv_proto_msgTypes[22]
+	mi := &file_quorate_kv_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1969,7 +2151,7 @@ func (x *KVCounters) String() string {
 func (*KVCounters) ProtoMessage() {}
 
 func (x *KVCounters) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_kv_proto_msgTypes[22]
+	mi := &file_quorate_kv_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1982,7 +2164,7 @@ func (x *KVCounters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KVCounters.ProtoReflect.Descriptor instead.
 func (*KVCounters) Descriptor() ([]byte, []int) {
-	return file_quorate_kv_proto_rawDescGZIP(), []int{22}
+	return file_quorate_kv_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *KVCounters) GetLeased() uint64 {
@@ -2017,13 +2199,15 @@ const file_quorate_kv_proto_rawDesc = "" +
 	"\aKVRange\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x15\n" +
 	"\x03end\x18\x02 \x01(\fH\x00R\x03end\x88\x01\x01B\x06\n" +
-	"\x04_end\"\x8d\x01\n" +
+	"\x04_end\"\xc4\x01\n" +
 	"\x05KVTxn\x124\n" +
 	"\n" +
 	"conditions\x18\x01 \x03(\v2\x14.quorate.KVConditionR\n" +
 	"conditions\x12!\n" +
 	"\x04then\x18\x02 \x03(\v2\r.quorate.KVOpR\x04then\x12+\n" +
-	"\totherwise\x18\x03 \x03(\v2\r.quorate.KVOpR\totherwise\"\xd8\x03\n" +
+	"\totherwise\x18\x03 \x03(\v2\r.quorate.KVOpR\totherwise\x12\x12\n" +
+	"\x04etcd\x18\x04 \x01(\bR\x04etcd\x12!\n" +
+	"\flarge_answer\x18\x05 \x01(\bR\vlargeAnswer\"\xd8\x03\n" +
 	"\vKVCondition\x12$\n" +
 	"\x04keys\x18\x01 \x01(\v2\x10.quorate.KVRangeR\x04keys\x120\n" +
 	"\x05field\x18\x02 \x01(\x0e2\x1a.quorate.KVCondition.FieldR\x05field\x12?\n" +
@@ -2045,7 +2229,7 @@ const file_quorate_kv_proto_rawDesc = "" +
 	"\x10COMPARISON_EQUAL\x10\x01\x12\x18\n" +
 	"\x14COMPARISON_NOT_EQUAL\x10\x02\x12\x13\n" +
 	"\x0fCOMPARISON_LESS\x10\x03\x12\x16\n" +
-	"\x12COMPARISON_GREATER\x10\x04\"\x92\x03\n" +
+	"\x12COMPARISON_GREATER\x10\x04\"\x9a\x04\n" +
 	"\x04KVOp\x12&\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x12.quorate.KVOp.KindR\x04kind\x12$\n" +
 	"\x04keys\x18\x02 \x01(\v2\x10.quorate.KVRangeR\x04keys\x12\x14\n" +
@@ -2057,7 +2241,13 @@ const file_quorate_kv_proto_rawDesc = "" +
 	"\areverse\x18\b \x01(\bR\areverse\x12\x1b\n" +
 	"\tkeys_only\x18\t \x01(\bR\bkeysOnly\x12 \n" +
 	"\x03txn\x18\n" +
-	" \x01(\v2\x0e.quorate.KVTxnR\x03txn\"i\n" +
+	" \x01(\v2\x0e.quorate.KVTxnR\x03txn\x12\x1d\n" +
+	"\n" +
+	"keep_value\x18\v \x01(\bR\tkeepValue\x12\x1d\n" +
+	"\n" +
+	"keep_lease\x18\f \x01(\bR\tkeepLease\x12\x14\n" +
+	"\x05total\x18\r \x01(\bR\x05total\x122\n" +
+	"\tselection\x18\x0e \x01(\v2\x14.quorate.KVSelectionR\tselection\"i\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -2066,33 +2256,46 @@ const file_quorate_kv_proto_rawDesc = "" +
 	"KIND_COUNT\x10\x02\x12\f\n" +
 	"\bKIND_PUT\x10\x03\x12\x0f\n" +
 	"\vKIND_DELETE\x10\x04\x12\f\n" +
-	"\bKIND_TXN\x10\x05\"\xaf\x01\n" +
+	"\bKIND_TXN\x10\x05\"\xdd\x01\n" +
+	"\vKVSelection\x120\n" +
+	"\x05order\x18\x01 \x01(\x0e2\x1a.quorate.KVCondition.FieldR\x05order\x12!\n" +
+	"\fmin_revision\x18\x02 \x01(\x03R\vminRevision\x12!\n" +
+	"\fmax_revision\x18\x03 \x01(\x03R\vmaxRevision\x12\x1f\n" +
+	"\vmin_created\x18\x04 \x01(\x03R\n" +
+	"minCreated\x12\x1f\n" +
+	"\vmax_created\x18\x05 \x01(\x03R\n" +
+	"maxCreated\x12\x14\n" +
+	"\x05among\x18\x06 \x01(\rR\x05among\"\xaf\x01\n" +
 	"\tKVOutcome\x12*\n" +
 	"\aentries\x18\x01 \x03(\v2\x10.quorate.KVEntryR\aentries\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x12\n" +
 	"\x04more\x18\x03 \x01(\bR\x04more\x12\x1c\n" +
 	"\tsucceeded\x18\x04 \x01(\bR\tsucceeded\x12.\n" +
-	"\boutcomes\x18\x05 \x03(\v2\x12.quorate.KVOutcomeR\boutcomes\"f\n" +
+	"\boutcomes\x18\x05 \x03(\v2\x12.quorate.KVOutcomeR\boutcomes\"\x96\x01\n" +
 	"\x06KVTrim\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x14\n" +
 	"\x05floor\x18\x02 \x01(\x04R\x05floor\x122\n" +
-	"\tretention\x18\x03 \x01(\v2\x14.quorate.KVRetentionR\tretention\"B\n" +
+	"\tretention\x18\x03 \x01(\v2\x14.quorate.KVRetentionR\tretention\x12\x18\n" +
+	"\acompact\x18\x04 \x01(\x04R\acompact\x12\x14\n" +
+	"\x05begin\x18\x05 \x01(\bR\x05begin\"B\n" +
 	"\vKVRetention\x12\x1d\n" +
 	"\n" +
 	"age_millis\x18\x01 \x01(\x03R\tageMillis\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\"1\n" +
 	"\aKVFence\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
-	"\x05token\x18\x02 \x01(\x04R\x05token\"T\n" +
+	"\x05token\x18\x02 \x01(\x04R\x05token\"l\n" +
 	"\bKVResult\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12,\n" +
-	"\aoutcome\x18\x02 \x01(\v2\x12.quorate.KVOutcomeR\aoutcome\"q\n" +
+	"\aoutcome\x18\x02 \x01(\v2\x12.quorate.KVOutcomeR\aoutcome\x12\x16\n" +
+	"\x06before\x18\x03 \x01(\x04R\x06before\"\x8f\x01\n" +
 	"\x06KVHead\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x1f\n" +
 	"\vhas_history\x18\x02 \x01(\bR\n" +
 	"hasHistory\x12\x14\n" +
 	"\x05floor\x18\x03 \x01(\x04R\x05floor\x12\x14\n" +
-	"\x05bytes\x18\x04 \x01(\x04R\x05bytes\"w\n" +
+	"\x05bytes\x18\x04 \x01(\x04R\x05bytes\x12\x1c\n" +
+	"\tcompacted\x18\x05 \x01(\x04R\tcompacted\"w\n" +
 	"\bKVChange\x12\x1a\n" +
 	"\bprevious\x18\x01 \x01(\fR\bprevious\x12\x18\n" +
 	"\adeleted\x18\x02 \x01(\bR\adeleted\x12\x1f\n" +
@@ -2185,7 +2388,7 @@ func file_quorate_kv_proto_rawDescGZIP() []byte {
 }
 
 var file_quorate_kv_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_quorate_kv_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_quorate_kv_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_quorate_kv_proto_goTypes = []any{
 	(KVCommand_Kind)(0),         // 0: quorate.KVCommand.Kind
 	(KVCondition_Field)(0),      // 1: quorate.KVCondition.Field
@@ -2197,30 +2400,31 @@ var file_quorate_kv_proto_goTypes = []any{
 	(*KVTxn)(nil),               // 7: quorate.KVTxn
 	(*KVCondition)(nil),         // 8: quorate.KVCondition
 	(*KVOp)(nil),                // 9: quorate.KVOp
-	(*KVOutcome)(nil),           // 10: quorate.KVOutcome
-	(*KVTrim)(nil),              // 11: quorate.KVTrim
-	(*KVRetention)(nil),         // 12: quorate.KVRetention
-	(*KVFence)(nil),             // 13: quorate.KVFence
-	(*KVResult)(nil),            // 14: quorate.KVResult
-	(*KVHead)(nil),              // 15: quorate.KVHead
-	(*KVChange)(nil),            // 16: quorate.KVChange
-	(*KVTrimming)(nil),          // 17: quorate.KVTrimming
-	(*KVMark)(nil),              // 18: quorate.KVMark
-	(*KVHistory)(nil),           // 19: quorate.KVHistory
-	(*KVQuery)(nil),             // 20: quorate.KVQuery
-	(*KVPage)(nil),              // 21: quorate.KVPage
-	(*KVWatch)(nil),             // 22: quorate.KVWatch
-	(*KVEvents)(nil),            // 23: quorate.KVEvents
-	(*KVEvent)(nil),             // 24: quorate.KVEvent
-	(*KVEntry)(nil),             // 25: quorate.KVEntry
-	(*KVRecord)(nil),            // 26: quorate.KVRecord
-	(*KVCounters)(nil),          // 27: quorate.KVCounters
+	(*KVSelection)(nil),         // 10: quorate.KVSelection
+	(*KVOutcome)(nil),           // 11: quorate.KVOutcome
+	(*KVTrim)(nil),              // 12: quorate.KVTrim
+	(*KVRetention)(nil),         // 13: quorate.KVRetention
+	(*KVFence)(nil),             // 14: quorate.KVFence
+	(*KVResult)(nil),            // 15: quorate.KVResult
+	(*KVHead)(nil),              // 16: quorate.KVHead
+	(*KVChange)(nil),            // 17: quorate.KVChange
+	(*KVTrimming)(nil),          // 18: quorate.KVTrimming
+	(*KVMark)(nil),              // 19: quorate.KVMark
+	(*KVHistory)(nil),           // 20: quorate.KVHistory
+	(*KVQuery)(nil),             // 21: quorate.KVQuery
+	(*KVPage)(nil),              // 22: quorate.KVPage
+	(*KVWatch)(nil),             // 23: quorate.KVWatch
+	(*KVEvents)(nil),            // 24: quorate.KVEvents
+	(*KVEvent)(nil),             // 25: quorate.KVEvent
+	(*KVEntry)(nil),             // 26: quorate.KVEntry
+	(*KVRecord)(nil),            // 27: quorate.KVRecord
+	(*KVCounters)(nil),          // 28: quorate.KVCounters
 }
 var file_quorate_kv_proto_depIdxs = []int32{
 	0,  // 0: quorate.KVCommand.kind:type_name -> quorate.KVCommand.Kind
-	13, // 1: quorate.KVCommand.fence:type_name -> quorate.KVFence
+	14, // 1: quorate.KVCommand.fence:type_name -> quorate.KVFence
 	7,  // 2: quorate.KVCommand.txn:type_name -> quorate.KVTxn
-	11, // 3: quorate.KVCommand.trim:type_name -> quorate.KVTrim
+	12, // 3: quorate.KVCommand.trim:type_name -> quorate.KVTrim
 	8,  // 4: quorate.KVTxn.conditions:type_name -> quorate.KVCondition
 	9,  // 5: quorate.KVTxn.then:type_name -> quorate.KVOp
 	9,  // 6: quorate.KVTxn.otherwise:type_name -> quorate.KVOp
@@ -2230,24 +2434,26 @@ var file_quorate_kv_proto_depIdxs = []int32{
 	3,  // 10: quorate.KVOp.kind:type_name -> quorate.KVOp.Kind
 	6,  // 11: quorate.KVOp.keys:type_name -> quorate.KVRange
 	7,  // 12: quorate.KVOp.txn:type_name -> quorate.KVTxn
-	25, // 13: quorate.KVOutcome.entries:type_name -> quorate.KVEntry
-	10, // 14: quorate.KVOutcome.outcomes:type_name -> quorate.KVOutcome
-	12, // 15: quorate.KVTrim.retention:type_name -> quorate.KVRetention
-	10, // 16: quorate.KVResult.outcome:type_name -> quorate.KVOutcome
-	12, // 17: quorate.KVTrimming.retention:type_name -> quorate.KVRetention
-	18, // 18: quorate.KVTrimming.marks:type_name -> quorate.KVMark
-	15, // 19: quorate.KVHistory.head:type_name -> quorate.KVHead
-	12, // 20: quorate.KVHistory.retention:type_name -> quorate.KVRetention
-	4,  // 21: quorate.KVQuery.kind:type_name -> quorate.KVQuery.Kind
-	7,  // 22: quorate.KVQuery.txn:type_name -> quorate.KVTxn
-	25, // 23: quorate.KVPage.entries:type_name -> quorate.KVEntry
-	24, // 24: quorate.KVEvents.events:type_name -> quorate.KVEvent
-	26, // 25: quorate.KVEntry.record:type_name -> quorate.KVRecord
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	10, // 13: quorate.KVOp.selection:type_name -> quorate.KVSelection
+	1,  // 14: quorate.KVSelection.order:type_name -> quorate.KVCondition.Field
+	26, // 15: quorate.KVOutcome.entries:type_name -> quorate.KVEntry
+	11, // 16: quorate.KVOutcome.outcomes:type_name -> quorate.KVOutcome
+	13, // 17: quorate.KVTrim.retention:type_name -> quorate.KVRetention
+	11, // 18: quorate.KVResult.outcome:type_name -> quorate.KVOutcome
+	13, // 19: quorate.KVTrimming.retention:type_name -> quorate.KVRetention
+	19, // 20: quorate.KVTrimming.marks:type_name -> quorate.KVMark
+	16, // 21: quorate.KVHistory.head:type_name -> quorate.KVHead
+	13, // 22: quorate.KVHistory.retention:type_name -> quorate.KVRetention
+	4,  // 23: quorate.KVQuery.kind:type_name -> quorate.KVQuery.Kind
+	7,  // 24: quorate.KVQuery.txn:type_name -> quorate.KVTxn
+	26, // 25: quorate.KVPage.entries:type_name -> quorate.KVEntry
+	25, // 26: quorate.KVEvents.events:type_name -> quorate.KVEvent
+	27, // 27: quorate.KVEntry.record:type_name -> quorate.KVRecord
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_quorate_kv_proto_init() }
@@ -2257,14 +2463,14 @@ func file_quorate_kv_proto_init() {
 	}
 	file_quorate_kv_proto_msgTypes[0].OneofWrappers = []any{}
 	file_quorate_kv_proto_msgTypes[1].OneofWrappers = []any{}
-	file_quorate_kv_proto_msgTypes[17].OneofWrappers = []any{}
+	file_quorate_kv_proto_msgTypes[18].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quorate_kv_proto_rawDesc), len(file_quorate_kv_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -41,13 +41,13 @@ func (s *Service) affectedByTxn(view *rsm.View, txn *wire.KVTxn, caller []byte) 
 			all = append(all, rsm.Reference{Service: rsm.KV, Name: string(key), Read: true})
 		}
 	}
-	p := plan{scanner: scanner{view: view}, compared: read}
+	p := plan{scanner: newScanner(view, txn), compared: read}
 	if err := p.decide(txn); err != nil {
 		return nil, err
 	}
 	seen := map[lease.ID]bool{}
 	for _, step := range p.steps {
-		op, id := step.op, lease.ID(step.op.GetLease())
+		op, id := step.op, step.lease
 		switch {
 		case op.GetKind() == wire.KVOp_KIND_PUT && id != 0 && !seen[id]:
 			seen[id] = true
@@ -80,7 +80,7 @@ func (p *plan) couldRead(op *wire.KVOp, visit func(key []byte)) error {
 	if err != nil {
 		return err
 	}
-	limited, kept := op.GetKind() != wire.KVOp_KIND_COUNT && op.GetLimit() != 0, 0
+	limited, kept := !kvproto.Counts(op) && op.GetLimit() != 0, 0
 	return p.each(m, op.GetKeys(), op.GetReverse(), func(key, _ []byte) bool {
 		visit(key)
 		if !p.deleted[string(key)] {

@@ -35,7 +35,7 @@ func unknown(messages ...proto.Message) bool {
 
 func unknownInTxn(txn *wire.KVTxn) bool {
 	for op := range kvproto.Ops(txn) {
-		if unknown(op, op.GetKeys(), op.GetTxn()) {
+		if unknown(op, op.GetKeys(), op.GetTxn(), op.GetSelection()) {
 			return true
 		}
 	}

@@ -25,11 +25,11 @@ func (p *plan) holds(c *wire.KVCondition) (bool, error) {
 		if p.compared != nil {
 			p.compared(key)
 		}
-		found, holds = true, meets(c, decodeRecord(p.view, key, stored))
+		found, holds = true, p.meets(c, decodeRecord(p.view, key, stored))
 		return holds && !asksExistence(c)
 	})
 	if !found {
-		holds = c.GetField() != wire.KVCondition_FIELD_VALUE && meets(c, nil)
+		holds = c.GetField() != wire.KVCondition_FIELD_VALUE && p.meets(c, nil)
 	}
 	return holds && err == nil, err
 }
@@ -40,19 +40,29 @@ func asksExistence(c *wire.KVCondition) bool {
 	return c.GetField() == wire.KVCondition_FIELD_VERSION && c.GetComparison() == wire.KVCondition_COMPARISON_GREATER && c.GetNumber() == 0
 }
 
-func meets(c *wire.KVCondition, r *wire.KVRecord) bool {
-	var order int
-	switch c.GetField() {
-	case wire.KVCondition_FIELD_VALUE:
-		order = bytes.Compare(r.GetValue(), c.GetValue())
+// numberOf returns a field of a record, other than its value.
+func numberOf(field wire.KVCondition_Field, r *wire.KVRecord) uint64 {
+	switch field {
 	case wire.KVCondition_FIELD_REVISION:
-		order = cmp.Compare(r.GetRevision(), c.GetNumber())
+		return r.GetRevision()
 	case wire.KVCondition_FIELD_CREATED:
-		order = cmp.Compare(created(r), c.GetNumber())
+		return created(r)
 	case wire.KVCondition_FIELD_VERSION:
-		order = cmp.Compare(version(r), c.GetNumber())
+		return version(r)
 	default:
-		order = cmp.Compare(r.GetLease(), c.GetNumber())
+		return r.GetLease()
+	}
+}
+
+func (p *plan) meets(c *wire.KVCondition, r *wire.KVRecord) bool {
+	var order int
+	switch {
+	case c.GetField() == wire.KVCondition_FIELD_VALUE:
+		order = bytes.Compare(r.GetValue(), c.GetValue())
+	case p.etcd:
+		order = cmp.Compare(int64(numberOf(c.GetField(), r)), int64(c.GetNumber()))
+	default:
+		order = cmp.Compare(numberOf(c.GetField(), r), c.GetNumber())
 	}
 	switch c.GetComparison() {
 	case wire.KVCondition_COMPARISON_EQUAL:

@@ -74,8 +74,8 @@ func momentAt(view *rsm.View, revision uint64) (moment, error) {
 	switch head := readHead(view); {
 	case revision > head.GetRevision():
 		return moment{}, rsm.Errorf(kvproto.ErrFutureRevision, "revision %d is past the latest, which is %d", revision, head.GetRevision())
-	case revision < floor(head):
-		return moment{}, rsm.Errorf(kvproto.ErrHistoryGone, "revision %d is no longer kept, only those from %d on", revision, floor(head))
+	case revision < oldestReadable(head):
+		return moment{}, rsm.Errorf(kvproto.ErrHistoryGone, "revision %d is no longer kept, only those from %d on", revision, oldestReadable(head))
 	case revision == head.GetRevision():
 		return moment{view: view}, nil
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease"
 )
 
 // plan is what a transaction will do, as decided from the state before it. Making one writes nothing,
@@ -27,6 +28,9 @@ type step struct {
 	outcome *wire.KVOutcome
 	// toDelete has, for a delete, the keys that it finds and that no earlier step deletes.
 	toDelete []item
+	// These are what a put stores.
+	value []byte
+	lease lease.ID
 }
 
 // item is a key and its encoded record.
@@ -55,17 +59,40 @@ func (p *plan) choose(txn *wire.KVTxn, outcome *wire.KVOutcome) (err error) {
 	return nil
 }
 
-func (p *plan) add(s step) error {
+func (p *plan) add(s step) (err error) {
 	switch s.op.GetKind() {
 	case wire.KVOp_KIND_TXN:
 		return p.choose(s.op.GetTxn(), s.outcome)
 	case wire.KVOp_KIND_DELETE:
-		if err := p.findToDelete(&s); err != nil {
-			return err
-		}
+		err = p.findToDelete(&s)
+	case wire.KVOp_KIND_PUT:
+		err = p.findToPut(&s)
+	default:
+		_, err = momentAt(p.view, s.op.GetRevision())
 	}
 	p.steps = append(p.steps, s)
-	return nil
+	return err
+}
+
+// findToPut fills in what a put stores.
+func (p *plan) findToPut(s *step) error {
+	op, key := s.op, s.op.GetKeys().GetStart()
+	s.value, s.lease = op.GetValue(), lease.ID(op.GetLease())
+	if !op.GetKeepValue() && !op.GetKeepLease() {
+		return nil
+	}
+	stored := moment{view: p.view}.get(key)
+	if stored == nil {
+		return kvproto.ErrNotFound
+	}
+	old := decodeRecord(p.view, key, stored)
+	if op.GetKeepValue() {
+		s.value = old.GetValue()
+	}
+	if op.GetKeepLease() {
+		s.lease = lease.ID(old.GetLease())
+	}
+	return p.charge(key, stored)
 }
 
 // batchBytes is the weight at which a delete with a limit stops, if it has not reached the limit.
@@ -81,6 +108,7 @@ func (p *plan) findToDelete(s *step) error {
 		p.deleted = map[string]bool{}
 	}
 	limit, size := int(s.op.GetLimit()), 0
+	tooMany := func() bool { return !p.etcd && len(p.deleted) > kvproto.MaxDeletedKeys }
 	err := p.each(moment{view: p.view}, s.op.GetKeys(), false, func(key, stored []byte) bool {
 		if limit > 0 && (len(s.toDelete) == limit || size >= batchBytes) {
 			s.outcome.More = true
@@ -91,9 +119,9 @@ func (p *plan) findToDelete(s *step) error {
 			s.toDelete = append(s.toDelete, item{bytes.Clone(key), bytes.Clone(stored)})
 			size += len(key) + len(stored)
 		}
-		return len(p.deleted) <= kvproto.MaxDeletedKeys
+		return !tooMany()
 	})
-	if len(p.deleted) > kvproto.MaxDeletedKeys {
+	if tooMany() {
 		return errTooManyDeleted
 	}
 	return err
@@ -110,7 +138,7 @@ func (p *plan) checkOverlaps() error {
 	slices.SortFunc(puts, bytes.Compare)
 	for i := 1; i < len(puts); i++ {
 		if bytes.Equal(puts[i-1], puts[i]) {
-			return rsm.Errorf(rsm.ErrInvalid, "the transaction puts %s twice", kvproto.Quote(string(puts[i])))
+			return changedTwice("the transaction puts %s twice", puts[i])
 		}
 	}
 	for _, s := range p.steps {
@@ -120,8 +148,12 @@ func (p *plan) checkOverlaps() error {
 		// If any put is in the range, the first one from its start is.
 		i, _ := slices.BinarySearchFunc(puts, s.op.GetKeys().GetStart(), bytes.Compare)
 		if i < len(puts) && kvproto.Contains(s.op.GetKeys(), puts[i]) {
-			return rsm.Errorf(rsm.ErrInvalid, "the transaction both puts and deletes %s", kvproto.Quote(string(puts[i])))
+			return changedTwice("the transaction both puts and deletes %s", puts[i])
 		}
 	}
 	return nil
+}
+
+func changedTwice(format string, key []byte) error {
+	return rsm.Mark(rsm.Errorf(rsm.ErrInvalid, format, kvproto.Quote(string(key))), kvproto.ErrChangedTwice)
 }

@@ -39,7 +39,7 @@ func (s *Service) answer(view *rsm.View, q *wire.KVQuery) (_ proto.Message, err 
 		return queryTxn(view, q.GetTxn(), q.GetPaged())
 	case kind == wire.KVQuery_KIND_HISTORY:
 		head := readHead(view)
-		head.Floor = floor(head)
+		head.Floor = oldestReadable(head)
 		return &wire.KVHistory{Head: head, Retention: history.Retention(readSingleton(view, trimmingSpace, &wire.KVTrimming{}))}, nil
 	case kind == wire.KVQuery_KIND_GET:
 		err = get(view, q, page)

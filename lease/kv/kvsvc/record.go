@@ -92,7 +92,10 @@ func readSingleton[M proto.Message](view *rsm.View, space byte, m M) M {
 
 func readHead(view *rsm.View) *wire.KVHead { return readSingleton(view, headSpace, &wire.KVHead{}) }
 
-// floor returns the earliest revision that can be read, or watched from.
+// oldestReadable returns the earliest revision that can be read.
+func oldestReadable(head *wire.KVHead) uint64 { return max(floor(head), head.GetCompacted()) }
+
+// floor returns the earliest revision that a watch can start after.
 func floor(head *wire.KVHead) uint64 {
 	if head.GetHasHistory() {
 		return head.GetFloor()

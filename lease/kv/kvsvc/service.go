@@ -49,6 +49,9 @@ func New(leases *leasesvc.Service) *Service {
 // NewManager returns a manager that reaches the service through conn.
 func NewManager(conn rsm.Conn) *kv.Manager { return (*kv.Manager)(kvproto.NewClient(conn)) }
 
+// Revision returns that of the latest change that has been committed. Any goroutine may call it.
+func (s *Service) Revision() uint64 { return s.recent.Latest() }
+
 // Load resets the service to a state.
 func (s *Service) Load(view *rsm.View) error {
 	s.head, s.trimming = readHead(view), readSingleton(view, trimmingSpace, &wire.KVTrimming{})
@@ -65,6 +68,8 @@ func (s *Service) Committed(rsm.Time) {
 		s.queues.update(s.changes)
 		clear(s.changes)
 		s.changes = s.changes[:0]
+	} else {
+		s.recent.Advance(s.head.GetRevision())
 	}
 }
 

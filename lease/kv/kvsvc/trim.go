@@ -29,8 +29,11 @@ func (s *Service) Retention() *wire.KVRetention { return s.trimming.GetRetention
 // applyTrim sets the retention or raises the floor, if the command asks for that, and then runs one step
 // of trimming.
 func (s *Service) applyTrim(tx *rsm.Tx, c *wire.KVTrim) error {
-	if c.GetFloor() > s.head.GetRevision() {
-		return rsm.Rejectf(kvproto.ErrFutureRevision, "revision %d is past the latest, which is %d", c.GetFloor(), s.head.GetRevision())
+	if to := max(c.GetFloor(), c.GetCompact()); to > s.head.GetRevision() {
+		return rsm.Rejectf(kvproto.ErrFutureRevision, "revision %d is past the latest, which is %d", to, s.head.GetRevision())
+	}
+	if to := c.GetCompact(); to != 0 && (to <= s.head.GetCompacted() || to < floor(s.head)) {
+		return rsm.Rejectf(kvproto.ErrHistoryGone, "the history before revision %d has been trimmed already", to)
 	}
 	s.beginChange(tx) // This may be the command that begins the history.
 	if !s.head.GetHasHistory() {
@@ -39,6 +42,12 @@ func (s *Service) applyTrim(tx *rsm.Tx, c *wire.KVTrim) error {
 	t := proto.CloneOf(s.trimming)
 	t.Retention = cmp.Or(c.GetRetention(), t.GetRetention())
 	s.head.Floor = max(s.head.GetFloor(), c.GetFloor())
+	if to := c.GetCompact(); to != 0 {
+		s.head.Compacted, s.head.Floor = to, max(s.head.GetFloor(), to-1)
+	}
+	if c.GetBegin() && s.head.GetRevision() == 0 {
+		s.head.Revision = tx.Stamp().Position
+	}
 	changeLog.Trim(tx, t, s.head, c.GetTime())
 	s.trimming = t
 	tx.Set([]byte{trimmingSpace}, rsm.Encode(t))

@@ -4,7 +4,6 @@ import (
 	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/lease"
 )
 
 func isRead(op *wire.KVOp) bool {
@@ -15,7 +14,8 @@ func readsPast(op *wire.KVOp) bool { return isRead(op) && op.GetRevision() != 0 
 
 // queryTxn answers a transaction that has no write.
 func queryTxn(view *rsm.View, txn *wire.KVTxn, paged bool) (*wire.KVResult, error) {
-	p := plan{scanner: scanner{view: view, paged: paged, unlimited: isRead(kvproto.Lone(txn))}}
+	p := plan{scanner: newScanner(view, txn)}
+	p.paged, p.unlimited = paged, isRead(kvproto.Lone(txn))
 	err := p.decide(txn)
 	for i := 0; err == nil && i < len(p.steps); i++ {
 		err = p.read(p.steps[i].op, p.steps[i].outcome)
@@ -30,7 +30,7 @@ func (s *Service) applyTxn(tx *rsm.Tx, txn *wire.KVTxn) ([]byte, error) {
 			return nil, rsm.Reject(err)
 		}
 	}
-	p := plan{scanner: scanner{view: &tx.View}}
+	p := plan{scanner: newScanner(&tx.View, txn)}
 	if err := p.decide(txn); err != nil {
 		return nil, rsm.Reject(err)
 	}
@@ -43,7 +43,9 @@ func (s *Service) applyTxn(tx *rsm.Tx, txn *wire.KVTxn) ([]byte, error) {
 	}
 	result := &wire.KVResult{Revision: s.head.GetRevision(), Outcome: &p.outcome}
 	if s.running.tx != nil { // It has changed a key.
-		result.Revision = tx.Stamp().Position
+		if result.Revision = tx.Stamp().Position; txn.GetEtcd() {
+			result.Before = s.head.GetRevision()
+		}
 	}
 	return rsm.Encode(result), nil
 }
@@ -76,9 +78,9 @@ func (s *Service) runPut(tx *rsm.Tx, scanner *scanner, step step) error {
 		return rsm.Reject(err)
 	}
 	if op.GetPrevious() && previous != nil && !scanner.answer(step.outcome, key, previous, false) {
-		return rsm.Reject(errAnswerTooLarge)
+		return rsm.Reject(scanner.errAnswerTooLarge())
 	}
-	return s.put(tx, key, previous, op.GetValue(), lease.ID(op.GetLease()))
+	return s.put(tx, key, previous, step.value, step.lease)
 }
 
 func (s *Service) runDelete(tx *rsm.Tx, scanner *scanner, step step) error {
@@ -88,7 +90,7 @@ func (s *Service) runDelete(tx *rsm.Tx, scanner *scanner, step step) error {
 		// The last key of a batch is returned, so that the next batch can start after it.
 		endsBatch := outcome.GetMore() && i == len(step.toDelete)-1
 		if (op.GetPrevious() || endsBatch) && !scanner.answer(outcome, found.key, found.stored, !op.GetPrevious()) {
-			return rsm.Reject(errAnswerTooLarge)
+			return rsm.Reject(scanner.errAnswerTooLarge())
 		}
 		if err := s.delete(tx, found.key, found.stored); err != nil {
 			return err
