@@ -243,6 +243,19 @@ linters:
             - github.com/quorate/quorate/raftnode/internal/env$
             - github.com/quorate/quorate/raftnode/internal/supervisor$
           deny: *upwards
+        etcd:
+          list-mode: lax
+          files: ["${base-path}/raftnode/{etcdapi,internal/front}/**", "!$test"]
+          allow:
+            - github.com/quorate/quorate/internal/
+            - github.com/quorate/quorate/lease
+            - github.com/quorate/quorate/membership$
+            - github.com/quorate/quorate/membership/membersvc$
+            - github.com/quorate/quorate/raftnode$
+            - github.com/quorate/quorate/raftnode/internal/front$
+            - github.com/quorate/quorate/transport$
+            - github.com/quorate/quorate/transport/auth$
+          deny: *upwards
         examples:
           list-mode: lax
           files: ["${base-path}/examples/**", "!$test"]
@@ -293,6 +306,12 @@ linters:
           deny:
             - pkg: k8s.io/
               desc: only raftnode/statefulset imports Kubernetes
+        no-etcd-api:
+          list-mode: lax
+          files: ["$all", "!${base-path}/raftnode/etcdapi/**", "!${base-path}/examples/**", "!$test"]
+          deny:
+            - pkg: go.etcd.io/etcd/
+              desc: only raftnode/etcdapi imports etcd's API
         no-prometheus:
           list-mode: lax
           files: ["$all", "!${base-path}/raftnode/admin/**", "!$test"]

@@ -16,6 +16,15 @@ type host struct {
 	clients *clients
 }
 
+func (n *Node) host() *host {
+	return &host{conn: conn{reporter: n.reporter, backups: n.local.backups}, clients: n.clients}
+}
+
+// access returns whom the node serves, on any port.
+func (n *Node) access() transport.Access {
+	return transport.Access{TLS: n.settings.TLS, Plaintext: n.reporter.plaintext, Authorize: n.settings.Authorize, Logger: n.log}
+}
+
 func (h *host) Services() rsm.Services { return h.services.all }
 
 func (h *host) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {

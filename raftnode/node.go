@@ -50,6 +50,7 @@ type Node struct {
 	clients  *clients
 	local    *local
 	tap
+	frontTap
 
 	members *membership.Manager
 	leases  *lease.Manager
@@ -181,7 +182,7 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 		n.reporter.plaintext = transport.NewPlaintextCallers()
 	}
 	n.reporter.supervisor = s.env.Supervisor
-	n.tap = n.reporter.vitals
+	n.tap, n.frontTap = n.reporter.vitals, n.front
 	n.clients = &clients{reporter: n.reporter}
 	tasks := newTasks()
 	n.local = &local{conn: conn{reporter: n.reporter, backups: new(atomic.Int32), closing: tasks.stopped}, tasks: tasks, network: n.network}
@@ -198,8 +199,7 @@ func (n *Node) run(listener net.Listener) {
 		n.log.Warn(mixedTLSWarning)
 	}
 	unreserve := descriptors.Reserve()
-	remote := &host{conn: conn{reporter: n.reporter, backups: n.local.backups}, clients: n.clients}
-	server := transport.NewServer(listener, remote, transport.Access{TLS: n.settings.TLS, Plaintext: n.reporter.plaintext, Authorize: n.settings.Authorize, Logger: n.log})
+	server := transport.NewServer(listener, n.host(), n.access())
 	ctx, stop := context.WithCancelCause(n.local.open)
 	defer stop(nil)
 	n.services.runner.Exited = stop

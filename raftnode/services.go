@@ -26,6 +26,7 @@ type services struct {
 	health     replica.HealthBoard
 	membership *membersvc.Service
 	leases     *leasesvc.Service
+	keys       *kvsvc.Service
 	gate       *versions.Gate
 	runner     *machine.Runner
 	keeper     *outside.Keeper
@@ -47,10 +48,10 @@ func newServices(m *adapter, e env.Env) *services {
 		Form: methods.Form, Machine: methods.Monitored(&s.runner.Monitor, m.subject), Commands: keep.Entries, Bytes: keep.Bytes, Logger: m.log,
 	})
 	m.gate, m.runner, m.keeper = s.gate, s.runner, s.keeper
-	keys := kvsvc.New(s.leases)
-	changes := newRecorder(m.machine, keys)
+	s.keys = kvsvc.New(s.leases)
+	changes := newRecorder(m.machine, s.keys)
 	s.runner.OnWrite = changes.Note
-	s.all = rsm.Services{rsm.Core: coreService{s.gate}, rsm.Membership: s.membership, rsm.Leases: s.leases, rsm.KV: keys, rsm.Machine: m, rsm.MachineHistory: changes}
+	s.all = rsm.Services{rsm.Core: coreService{s.gate}, rsm.Membership: s.membership, rsm.Leases: s.leases, rsm.KV: s.keys, rsm.Machine: m, rsm.MachineHistory: changes}
 	maps.Copy(s.all, e.Services)
 	return s
 }

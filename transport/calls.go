@@ -51,30 +51,45 @@ type grpcError interface {
 func (h handlers) Propose(ctx context.Context, request *wire.ProposeRequest) (*wire.Answer, error) {
 	c := request.GetCommand()
 	h.access.Plaintext.note(ctx, mixedtls.Client, c.GetClient()) // A client of v0.1.0 gives its name nowhere else.
-	room := h.commands
-	if !room.TryAcquire(weight(c.GetBody())) {
-		if room = h.renewals; !request.GetRepeatable() || !room.TryAcquire(weight(c.GetBody())) {
-			return h.noted(ctx, nil, errServerOverloaded), nil
-		}
-	}
-	defer room.Release(weight(c.GetBody()))
 	command := rsm.Command{
 		Service: rsm.ServiceOf(c.GetService()), Body: c.GetBody(), Repeatable: request.GetRepeatable(),
-		Key: string(c.GetKey()), KeyTime: rsm.Time(c.GetKeyTime()), Client: clientName(ctx, c.GetClient()),
+		Key: string(c.GetKey()), KeyTime: rsm.Time(c.GetKeyTime()), Client: c.GetClient(), Guard: c.GetGuard(),
 	}
-	if err := h.access.prepare(ctx, &command, c.GetGuard().GetObserver()); err != nil {
-		return answer(nil, rsm.NotApplied(err)), nil
+	result, err := h.propose(ctx, command)
+	if denial := asDenial(err); denial != nil {
+		return nil, denial
 	}
-	if fence := c.GetGuard().GetFence(); fence != nil {
+	return h.noted(ctx, result, err), nil
+}
+
+// asDenial returns the gRPC error with which [authorizer.check] refused a request, if err wraps one.
+func asDenial(err error) error {
+	if denial, ok := errors.AsType[grpcError](err); ok && denial.GRPCStatus().Code() == codes.PermissionDenied {
+		return denial
+	}
+	return nil
+}
+
+// propose authorizes and commits a command, whose Client and Guard are as the caller sent them.
+func (h handlers) propose(ctx context.Context, command rsm.Command) ([]byte, error) {
+	room, size := h.commands, weight(command.Body)
+	if !room.TryAcquire(size) {
+		if room = h.renewals; !command.Repeatable || !room.TryAcquire(size) {
+			return nil, errServerOverloaded
+		}
+	}
+	defer room.Release(size)
+	sent := command.Guard
+	command.Client, command.Guard = clientName(ctx, command.Client), nil
+	if err := h.access.prepare(ctx, &command, sent.GetObserver()); err != nil {
+		return nil, rsm.NotApplied(err)
+	}
+	if fence := sent.GetFence(); fence != nil {
 		h.access.addFence(ctx, &command, fence)
 	}
 	command.Turn = &quota.Turn{Account: connOf(ctx).results.account}
 	defer command.Turn.End()
-	result, err := h.host.Propose(ctx, command)
-	if denial, ok := errors.AsType[grpcError](err); ok && denial.GRPCStatus().Code() == codes.PermissionDenied {
-		return nil, denial
-	}
-	return h.noted(ctx, result, err), nil
+	return h.host.Propose(ctx, command)
 }
 
 // noted is like answer, and also logs that a call was refused for overload.
@@ -88,11 +103,7 @@ func (h handlers) noted(ctx context.Context, result []byte, err error) *wire.Ans
 func (h handlers) Query(r *wire.ReadRequest, stream rpc.Calls_QueryServer) error {
 	ctx := stream.Context()
 	query := rsm.Query{Service: rsm.ServiceOf(r.GetService()), Body: r.GetBody(), Stale: r.GetStale(), AtLeast: r.GetAtLeast()}
-	var access rsm.Access
-	if h.access.enabled() && h.host.Services()[query.Service] != nil {
-		access = h.host.Services()[query.Service].QueryAccess(query.Body)
-	}
-	if err := h.access.check(ctx, access, query.Body); err != nil {
+	if err := h.checkQuery(ctx, query); err != nil {
 		return err
 	}
 	conn, size := connOf(ctx), readWeight
@@ -110,20 +121,40 @@ func (h handlers) Query(r *wire.ReadRequest, stream rpc.Calls_QueryServer) error
 	}
 	query.Turn = &quota.Turn{Account: out.account, Remote: true}
 	defer query.Turn.End()
+	result, err := h.query(ctx, query)
+	return out.send(stream, h.noted(ctx, result, err), query.Turn)
+}
+
+// checkQuery authorizes what a query names.
+func (h handlers) checkQuery(ctx context.Context, query rsm.Query) error {
+	var access rsm.Access
+	if h.access.enabled() && h.host.Services()[query.Service] != nil {
+		access = h.host.Services()[query.Service].QueryAccess(query.Body)
+	}
+	return h.access.check(ctx, access, query.Body)
+}
+
+// query runs a query that has passed checkQuery, and authorizes its answer.
+func (h handlers) query(ctx context.Context, query rsm.Query) ([]byte, error) {
 	result, err := h.access.query(ctx, h.host, query)
 	if denial := h.access.checkLeaseKeys(ctx, query, result); denial != nil {
-		result, err = nil, denial
+		return nil, denial
 	}
-	return out.send(stream, h.noted(ctx, result, err), query.Turn)
+	return result, err
+}
+
+// checkWatch authorizes what a watch names.
+func (h handlers) checkWatch(ctx context.Context, service rsm.ServiceID, body []byte) error {
+	var access rsm.Access
+	if watcher, ok := h.host.Services()[service].(rsm.Watcher); ok {
+		access = watcher.WatchAccess(body)
+	}
+	return h.access.check(ctx, access, body)
 }
 
 func (h handlers) Watch(r *wire.ReadRequest, stream rpc.Calls_WatchServer) error {
 	ctx, service := stream.Context(), rsm.ServiceOf(r.GetService())
-	var access rsm.Access
-	if watcher, ok := h.host.Services()[service].(rsm.Watcher); ok {
-		access = watcher.WatchAccess(r.GetBody())
-	}
-	if err := h.access.check(ctx, access, r.GetBody()); err != nil {
+	if err := h.checkWatch(ctx, service, r.GetBody()); err != nil {
 		return err
 	}
 	defer connOf(ctx).watches.Add(-1)

@@ -88,7 +88,7 @@ func (a authorizer) checkTxn(ctx context.Context, host Host, query rsm.Query, tx
 			switch own := outcome.GetOutcomes()[i]; {
 			case op.GetKind() == wire.KVOp_KIND_TXN:
 				check(op.GetTxn(), own)
-			case op.GetKind() == wire.KVOp_KIND_COUNT:
+			case kvproto.Counts(op):
 				checkRange(op.GetKeys(), op.GetRevision())
 			case err == nil && !kvproto.IsSingle(op.GetKeys()):
 				err = requireReadable(ctx, a, own.GetEntries())

@@ -49,7 +49,7 @@ var (
 	errTooManyFollows = rsm.Errorf(rsm.ErrLimit, "a connection is limited to %d streams of beacons; one is enough", maxWatches)
 
 	errServerOverloaded = rsm.NotApplied(rsm.Errorf(rsm.ErrOverloaded,
-		"the server is overloaded, with %d MiB of writes under way", maxServerBytes>>20))
+		"the server is overloaded, with too many writes under way"))
 	errTooManyReads = rsm.Errorf(rsm.ErrOverloaded, "the server is overloaded, with too many reads waiting")
 	// The client sends the command again under its idempotency key, and gets the stored result.
 	errResultDropped = rsm.OutcomeUnknown(rsm.Errorf(rsm.ErrOverloaded,

@@ -13,6 +13,7 @@ import (
 
 	"github.com/quorate/quorate/internal/descriptors"
 	"github.com/quorate/quorate/internal/quota"
+	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire/rpc"
 	"github.com/quorate/quorate/transport/auth"
 )
@@ -30,6 +31,15 @@ type closingListener struct {
 	refusals *refusalLog
 
 	plaintext *PlaintextCallers
+}
+
+func newClosingListener(listener net.Listener, access authorizer) closingListener {
+	open, cancel := context.WithCancel(context.Background())
+	return closingListener{
+		Listener: descriptors.Guard(listener, access.Logger), open: open, cancel: cancel,
+		answers: quota.NewPools(rsm.MaxResultBytes), requests: quota.NewPool("reads", 0), refusals: access.refusals,
+		plaintext: access.Plaintext,
+	}
 }
 
 func (l closingListener) Accept() (net.Conn, error) {

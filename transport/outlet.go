@@ -60,7 +60,13 @@ func (o *outlet) encode(a *wire.Answer) (message encoded, release func()) {
 	} else {
 		head = protowire.AppendVarint(protowire.AppendTag(nil, resultField, protowire.BytesType), uint64(len(body)))
 	}
-	size, pieces := len(body)+answerOverhead, new(atomic.Int32)
+	return o.track(head, body)
+}
+
+// track is like encode, for a message that is encoded already, in two parts. One that is larger than a
+// connection's share counts as that share, so that it does not keep other connections from being served.
+func (o *outlet) track(head, body []byte) (message encoded, release func()) {
+	size, pieces := min(len(body), quota.ShareBytes)+answerOverhead, new(atomic.Int32)
 	o.charge(size)
 	release = sync.OnceFunc(func() { o.charge(-size) })
 	freed := func() {
@@ -81,6 +87,10 @@ func (o *outlet) encode(a *wire.Answer) (message encoded, release func()) {
 func (o *outlet) send(stream grpc.ServerStream, a *wire.Answer, turn *quota.Turn) error {
 	message, release := o.encode(a)
 	turn.End()
+	return sendTracked(stream, message, release)
+}
+
+func sendTracked(stream grpc.ServerStream, message encoded, release func()) error {
 	err := stream.SendMsg(message)
 	if stream.Context().Err() != nil {
 		release() // gRPC never frees a message that is queued just after its stream is cancelled.

@@ -16,10 +16,8 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quorate/quorate/internal/descriptors"
 	"github.com/quorate/quorate/internal/handshake"
 	"github.com/quorate/quorate/internal/mixedtls"
-	"github.com/quorate/quorate/internal/quota"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/internal/wire/rpc"
@@ -53,6 +51,9 @@ type Host interface {
 // be a third of the memory that an observer costs a server. Larger reads bypass the buffer.
 const readBuffer = 4 << 10
 
+// handshakeTimeout is how long a new connection has for its handshakes.
+const handshakeTimeout = 20 * time.Second
+
 // Server answers peers and clients on one listener.
 type Server struct {
 	listener net.Listener
@@ -61,11 +62,7 @@ type Server struct {
 
 // NewServer returns a server that owns listener.
 func NewServer(listener net.Listener, host Host, access Access) *Server {
-	access.Logger = cmp.Or(access.Logger, slog.New(slog.DiscardHandler))
-	h := handlers{
-		host: host, access: authorizer{access, &refusalLog{log: access.Logger}},
-		commands: semaphore.NewWeighted(maxServerBytes), renewals: semaphore.NewWeighted(maxRenewalBytes),
-	}
+	h := newHandlers(host, access, maxServerBytes)
 	options := []grpc.ServerOption{
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxSendMsgSize(maxMessageBytes),
@@ -79,21 +76,16 @@ func NewServer(listener net.Listener, host Host, access Access) *Server {
 		grpc.StreamInterceptor(h.interceptStream),
 		// Clients and peers detect a dead connection themselves. These timeouts only free the
 		// resources of a caller that has vanished, or that makes no call.
-		grpc.ConnectionTimeout(20 * time.Second),
+		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second, MaxConnectionIdle: time.Minute}),
 	}
 	if access.TLS != nil {
-		options = append(options, grpc.Creds(serverTLS{credentials.NewTLS(nil), h.access}))
+		options = append(options, grpc.Creds(serverTLS{TransportCredentials: credentials.NewTLS(nil), authorizer: h.access}))
 	}
 	server := grpc.NewServer(options...)
 	rpc.RegisterPeerServer(server, h)
 	rpc.RegisterCallsServer(server, h)
-	open, cancel := context.WithCancel(context.Background())
-	return &Server{closingListener{
-		Listener: descriptors.Guard(listener, access.Logger), open: open, cancel: cancel,
-		answers: quota.NewPools(rsm.MaxResultBytes), requests: quota.NewPool("reads", 0), refusals: h.access.refusals,
-		plaintext: access.Plaintext,
-	}, server}
+	return &Server{newClosingListener(listener, h.access), server}
 }
 
 // Serve accepts connections until Close, or until the listener fails.
@@ -116,6 +108,14 @@ type handlers struct {
 	access   authorizer
 	commands *semaphore.Weighted // Bytes of commands in flight, from all connections.
 	renewals *semaphore.Weighted // The same, for renewals that found no room in commands.
+}
+
+func newHandlers(host Host, access Access, commandBytes int64) handlers {
+	access.Logger = cmp.Or(access.Logger, slog.New(slog.DiscardHandler))
+	return handlers{
+		host: host, access: authorizer{access, &refusalLog{log: access.Logger}},
+		commands: semaphore.NewWeighted(commandBytes), renewals: semaphore.NewWeighted(maxRenewalBytes),
+	}
 }
 
 // intercept runs a handler if the caller may use its method. It turns a panic into an error, so

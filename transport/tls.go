@@ -115,9 +115,9 @@ func WatchTLS(ctx context.Context, own *auth.Credentials, log *slog.Logger) {
 }
 
 // AcceptTLS makes the server's side of a handshake, and returns the caller's identity. Only the
-// socket's deadline bounds it.
-func AcceptTLS(own *auth.Credentials, socket net.Conn) (net.Conn, auth.Identity, error) {
-	conn, caller, err := (*mtls.Credentials)(own).Handshake(context.Background(), socket, mtls.ClientSide, "")
+// socket's deadline bounds it. Protocols, if any, replace h2 as those that it offers by ALPN.
+func AcceptTLS(own *auth.Credentials, socket net.Conn, protocols ...string) (net.Conn, auth.Identity, error) {
+	conn, caller, err := (*mtls.Credentials)(own).Handshake(context.Background(), socket, mtls.ClientSide, "", protocols...)
 	return conn, auth.Identity{Name: caller.Name, Role: auth.Role(caller.Role), Certificate: caller.Certificate}, err
 }
 
@@ -125,6 +125,7 @@ func AcceptTLS(own *auth.Credentials, socket net.Conn) (net.Conn, auth.Identity,
 type serverTLS struct {
 	credentials.TransportCredentials // Supplies the methods that a server does not use.
 	authorizer
+	protocols []string // As in AcceptTLS.
 }
 
 func (s serverTLS) ServerHandshake(socket net.Conn) (net.Conn, credentials.AuthInfo, error) {
@@ -139,7 +140,7 @@ func (s serverTLS) ServerHandshake(socket net.Conn) (net.Conn, credentials.AuthI
 			return insecure.NewCredentials().ServerHandshake(socket)
 		}
 	}
-	conn, caller, err := AcceptTLS(s.TLS, socket)
+	conn, caller, err := AcceptTLS(s.TLS, socket, s.protocols...)
 	if err == nil {
 		state, _ := socket.RemoteAddr().(*connState)
 		state.caller = caller

@@ -14,8 +14,8 @@ import (
 
 // Handshake secures a socket whose other end is on the given side, and returns that end's
 // identity. If the other end is a server, host is the name that was dialled. Closing the result
-// closes the socket.
-func (c *Credentials) Handshake(ctx context.Context, socket net.Conn, other Side, host string) (net.Conn, Identity, error) {
+// closes the socket. Protocols, if any, replace those that are offered by ALPN.
+func (c *Credentials) Handshake(ctx context.Context, socket net.Conn, other Side, host string, protocols ...string) (net.Conn, Identity, error) {
 	base := c.config.Load()
 	if base == nil {
 		return nil, Identity{}, errors.New("the credentials are empty; make them with auth.Load or auth.FromConfig")
@@ -23,6 +23,9 @@ func (c *Credentials) Handshake(ctx context.Context, socket net.Conn, other Side
 	var identity Identity
 	s, config := &conn{credentials: c, socket: socket, other: other}, base.Clone()
 	config.Certificates, config.VerifyPeerCertificate = nil, nil
+	if protocols != nil {
+		config.NextProtos = protocols
+	}
 	config.GetCertificate = chooser(c, base, base.GetCertificate)
 	config.GetClientCertificate = chooser(c, base, base.GetClientCertificate)
 	config.VerifyConnection = func(state tls.ConnectionState) (err error) {

@@ -1,0 +1,157 @@
+package etcdapi
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/kvproto"
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/raftnode/internal/front"
+	"github.com/quorate/quorate/transport"
+)
+
+const (
+	// maxMessageBytes is etcd's limit. It leaves room to refuse a request that is a little too large with
+	// etcd's own error.
+	maxMessageBytes = kvproto.MaxEtcdRequestBytes + 512<<10
+	// stopGrace is how long the calls under way have to finish when a server stops.
+	stopGrace = time.Second
+)
+
+// grpcServer serves gRPC for one period in which the node can serve.
+type grpcServer struct {
+	*server
+	inner *grpc.Server
+	inbox *inbox
+	// open ends when the server begins to stop, which ends its streams.
+	open   context.Context //nolint:containedctx // It is the server's lifetime.
+	end    context.CancelCauseFunc
+	served chan struct{}
+}
+
+func (s *server) startGRPC() *grpcServer {
+	g := &grpcServer{server: s, inbox: newInbox(), served: make(chan struct{})}
+	g.open, g.end = context.WithCancelCause(context.Background())
+	g.inner = grpc.NewServer(append(transport.PortOptions(),
+		grpc.MaxRecvMsgSize(maxMessageBytes),
+		grpc.MaxSendMsgSize(math.MaxInt32),
+		grpc.UnaryInterceptor(g.interceptCall),
+		grpc.StreamInterceptor(g.interceptStream),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 5 * time.Minute, Timeout: 20 * time.Second}),
+	)...)
+	pb.RegisterKVServer(g.inner, kvService{server: s})
+	go func() {
+		defer close(g.served)
+		_ = g.inner.Serve(g.inbox) // An inbox fails only when it is closed.
+	}()
+	return g
+}
+
+// stop tells the clients to make no more calls here, and waits a little for those under way.
+func (g *grpcServer) stop() {
+	g.end(rpctypes.ErrGRPCStopped)
+	force := time.AfterFunc(stopGrace, g.inner.Stop)
+	defer force.Stop()
+	g.inner.GracefulStop()
+	<-g.served
+}
+
+// needsLeader reports whether the caller has asked for its call to fail while the node has no leader.
+func needsLeader(ctx context.Context) bool {
+	return slices.Contains(metadata.ValueFromIncomingContext(ctx, rpctypes.MetadataRequireLeaderKey), rpctypes.MetadataHasLeader)
+}
+
+// run runs a handler, and gives its error etcd's form. It turns a panic into an error, so that no request
+// can end the process.
+func (g *grpcServer) run(ctx context.Context, handle func() error) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("quorate: the server panicked: %v", p)
+		}
+	}()
+	if needsLeader(ctx) && !g.front.Condition().HasLeader {
+		return rpctypes.ErrGRPCNoLeader
+	}
+	return etcdError(handle())
+}
+
+func (g *grpcServer) interceptCall(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
+	if info.FullMethod != pb.KV_Range_FullMethodName { // A range has that long for each page.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, g.requestTimeout())
+		defer cancel()
+	}
+	err = g.run(ctx, func() error {
+		reply, err = handle(ctx, request)
+		return err
+	})
+	if message, ok := reply.(proto.Message); ok && err == nil {
+		return clientOf(ctx).caller.Reply(message), nil
+	}
+	return nil, err
+}
+
+// interceptStream gives a stream a context that also ends when the server stops, or when a leader that the
+// caller requires has been missing for an election timeout. A handler must return once that context ends,
+// even if it is waiting for a request: see [requestsOf].
+func (g *grpcServer) interceptStream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+	ctx, release := rsm.Within(stream.Context(), g.open)
+	defer release()
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	if needsLeader(ctx) {
+		go func() {
+			if g.await(ctx, func(c front.Condition) bool { return c.CutOff }) {
+				end(rpctypes.ErrGRPCNoLeader)
+			}
+		}()
+	}
+	return g.run(ctx, func() error {
+		err := handle(service, boundedStream{stream, ctx})
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		return err
+	})
+}
+
+type boundedStream struct {
+	grpc.ServerStream
+	ctx context.Context //nolint:containedctx // It is the stream's.
+}
+
+func (s boundedStream) Context() context.Context { return s.ctx }
+
+// requestsOf receives a stream's requests on a goroutine, which gRPC ends when the handler returns. The
+// channel is closed when receiving fails, and cause then says why: it is [io.EOF] if the caller has only
+// finished sending.
+func requestsOf[Request, Response any](stream grpc.BidiStreamingServer[Request, Response]) (requests <-chan *Request, cause func() error) {
+	received := make(chan *Request)
+	var err error
+	go func() {
+		defer close(received)
+		for err == nil {
+			var request *Request
+			if request, err = stream.Recv(); err != nil {
+				return
+			}
+			select {
+			case received <- request:
+			case <-stream.Context().Done():
+				err = context.Cause(stream.Context())
+			}
+		}
+	}()
+	return received, func() error { return err }
+}

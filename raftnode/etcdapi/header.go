@@ -1,0 +1,49 @@
+package etcdapi
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+
+	"github.com/google/uuid"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/quorate/quorate/internal/kvproto"
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease/kv"
+)
+
+// etcdID returns the number by which etcd's clients know a cluster or a member.
+func etcdID(id uuid.UUID) uint64 {
+	return binary.BigEndian.Uint64(id[:8]) ^ binary.BigEndian.Uint64(id[8:])
+}
+
+// header returns the header of a response that is as of a revision.
+func (s *server) header(revision uint64) *pb.ResponseHeader {
+	c := s.front.Condition()
+	return &pb.ResponseHeader{ClusterId: etcdID(c.Cluster), MemberId: etcdID(c.Member), Revision: int64(revision), RaftTerm: c.Term}
+}
+
+// latestHeader returns a header with the latest revision that this node has applied.
+func (s *server) latestHeader() *pb.ResponseHeader { return s.header(s.front.Revision()) }
+
+// beginRevisions makes sure that the cluster has a revision, even if it has never had a key. To etcd's
+// clients zero means "the latest", and kube-apiserver refuses a listing that has it.
+func (s *server) beginRevisions(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, s.requestTimeout())
+	defer cancel()
+	history, err := s.node.KV().History(ctx, kv.Stale())
+	if err != nil || history.Latest > 0 {
+		return err
+	}
+	_, err = (*kvproto.Client)(s.node.KV()).Propose(ctx, trimCommand(&wire.KVTrim{Begin: true}), "")
+	if errors.Is(err, rsm.ErrIncompatible) {
+		return nil // Each write will tell its caller which member to upgrade.
+	}
+	return err
+}
+
+func trimCommand(trim *wire.KVTrim) *wire.KVCommand {
+	return &wire.KVCommand{Kind: wire.KVCommand_KIND_TRIM, Trim: trim}
+}

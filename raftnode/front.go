@@ -1,0 +1,39 @@
+package raftnode
+
+import (
+	"net"
+
+	"github.com/quorate/quorate/internal/hostport"
+	"github.com/quorate/quorate/raftnode/internal/front"
+	"github.com/quorate/quorate/transport"
+)
+
+// frontTap gives package etcdapi access to the node, under a name that is not exported.
+type frontTap = front.Tap
+
+// front returns the node as its front ends see it.
+func (n *Node) front() front.Node {
+	return front.Node{
+		Open: n.openPort, Condition: n.frontCondition, Revision: n.services.keys.Revision, Changed: n.active.changed.Changed,
+		Logger: n.log, ElectionTimeout: n.settings.ElectionTimeout,
+	}
+}
+
+func (n *Node) openPort(listener net.Listener) (*transport.Port, error) {
+	address := listener.Addr()
+	if _, tcp := address.(*net.TCPAddr); tcp && n.settings.loopbackOnly() && !hostport.IsLoopback(address.String()) {
+		return nil, n.settings.beyondLoopback(address.String())
+	}
+	return transport.NewPort(listener, n.host(), n.access()), nil
+}
+
+func (n *Node) frontCondition() front.Condition {
+	id := n.store.Identity()
+	c := front.Condition{Cluster: id.ClusterID, Member: id.Member}
+	if a := n.active.Load(); a != nil {
+		s := a.replica.Status()
+		c.Serving = s.Applied > 0 && n.clients.drainTime.Load() == nil
+		c.HasLeader, c.CutOff, c.Term = s.Leader != 0 && !s.CutOff, s.CutOff, s.Term
+	}
+	return c
+}
