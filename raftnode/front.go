@@ -15,7 +15,8 @@ type frontTap = front.Tap
 func (n *Node) front() front.Node {
 	return front.Node{
 		Open: n.openPort, Condition: n.frontCondition, Revision: n.services.keys.Revision, Changed: n.active.changed.Changed,
-		Logger: n.log, ElectionTimeout: n.settings.ElectionTimeout,
+		StateBytes: func() (int64, error) { return n.store.State().DiskBytes() },
+		TLS:        n.settings.TLS != nil, Logger: n.log, ElectionTimeout: n.settings.ElectionTimeout,
 	}
 }
 

@@ -144,6 +144,15 @@ func (s *State) Get(key []byte) (value []byte, found bool, err error) {
 	return value, found, s.fault.check(err)
 }
 
+// DiskBytes returns the size of the state's files.
+func (s *State) DiskBytes() (int64, error) {
+	if err := s.guard.enter(); err != nil {
+		return 0, err
+	}
+	defer s.guard.leave()
+	return int64(s.db.Metrics().DiskSpaceUsage()), nil
+}
+
 // GetForUpdate is like [State.Get], and much faster for a key that is repeatedly read and then written.
 // It is only for the goroutine that commits.
 func (s *State) GetForUpdate(key []byte) (value []byte, found bool, err error) {

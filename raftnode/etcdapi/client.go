@@ -12,6 +12,8 @@ import (
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/lease/kv/kvsvc"
 	"github.com/quorate/quorate/lease/leasesvc"
+	"github.com/quorate/quorate/membership"
+	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/transport"
 )
 
@@ -37,6 +39,8 @@ func newClient(caller *transport.Caller, address net.Addr) *client {
 
 // requests returns what keys sends its requests with. Those have options that the Go API does not offer.
 func (c *client) requests() *kvproto.Client { return (*kvproto.Client)(c.keys) }
+
+func (c *client) members() *membership.Manager { return membersvc.NewManager(c.caller) }
 
 // clientConn is a connection that has been admitted.
 type clientConn struct {

@@ -10,6 +10,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
@@ -47,9 +49,13 @@ func (s *server) startGRPC() *grpcServer {
 		grpc.MaxSendMsgSize(math.MaxInt32),
 		grpc.UnaryInterceptor(g.interceptCall),
 		grpc.StreamInterceptor(g.interceptStream),
+		grpc.UnknownServiceHandler(refuseUnknown),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 5 * time.Minute, Timeout: 20 * time.Second}),
 	)...)
+	healthpb.RegisterHealthServer(g.inner, health.NewServer())
+	pb.RegisterClusterServer(g.inner, clusterService{server: s})
+	pb.RegisterMaintenanceServer(g.inner, maintenanceService{server: s})
 	pb.RegisterKVServer(g.inner, kvService{server: s})
 	go func() {
 		defer close(g.served)
@@ -74,12 +80,15 @@ func needsLeader(ctx context.Context) bool {
 
 // run runs a handler, and gives its error etcd's form. It turns a panic into an error, so that no request
 // can end the process.
-func (g *grpcServer) run(ctx context.Context, handle func() error) (err error) {
+func (g *grpcServer) run(ctx context.Context, method string, handle func() error) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("quorate: the server panicked: %v", p)
 		}
 	}()
+	if err := refusalOf(method); err != nil {
+		return err
+	}
 	if needsLeader(ctx) && !g.front.Condition().HasLeader {
 		return rpctypes.ErrGRPCNoLeader
 	}
@@ -92,7 +101,7 @@ func (g *grpcServer) interceptCall(ctx context.Context, request any, info *grpc.
 		ctx, cancel = context.WithTimeout(ctx, g.requestTimeout())
 		defer cancel()
 	}
-	err = g.run(ctx, func() error {
+	err = g.run(ctx, info.FullMethod, func() error {
 		reply, err = handle(ctx, request)
 		return err
 	})
@@ -105,7 +114,7 @@ func (g *grpcServer) interceptCall(ctx context.Context, request any, info *grpc.
 // interceptStream gives a stream a context that also ends when the server stops, or when a leader that the
 // caller requires has been missing for an election timeout. A handler must return once that context ends,
 // even if it is waiting for a request: see [requestsOf].
-func (g *grpcServer) interceptStream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+func (g *grpcServer) interceptStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
 	ctx, release := rsm.Within(stream.Context(), g.open)
 	defer release()
 	ctx, end := context.WithCancelCause(ctx)
@@ -117,7 +126,7 @@ func (g *grpcServer) interceptStream(service any, stream grpc.ServerStream, _ *g
 			}
 		}()
 	}
-	return g.run(ctx, func() error {
+	return g.run(ctx, info.FullMethod, func() error {
 		err := handle(service, boundedStream{stream, ctx})
 		if ctx.Err() != nil {
 			return context.Cause(ctx)

@@ -27,6 +27,7 @@ func (a *app) serveCommand() *cobra.Command {
 		purge     bool
 		set       string
 		site      httpServer
+		etcd      etcdServer
 	)
 	cmd := &cobra.Command{
 		Use:   "serve --dir DIR",
@@ -67,7 +68,7 @@ the node waits, within its pod's grace period, until the cluster can do without 
 			log, queue := a.logger(level)
 			defer queue.Flush()
 			config.Logger = log
-			return serve(cmd.Context(), config, set, purge, &site)
+			return serve(cmd.Context(), config, set, purge, &site, &etcd)
 		},
 	}
 	flags := cmd.Flags()
@@ -87,6 +88,7 @@ the node waits, within its pod's grace period, until the cluster can do without 
 	flags.BoolVar(&config.MixedTLS, "mixed-tls", false, "with --certs, accept plaintext too, while a running cluster moves to TLS")
 	flags.BoolVar(&purge, "purge-set-aside", false, "at the start, delete the old data that status lists as set aside")
 	site.addFlag(flags)
+	etcd.addFlags(flags)
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "log from this `LEVEL` up: debug, info, warn or error")
 	return cmd
 }
@@ -106,7 +108,7 @@ func withFlagNames(err error) error {
 
 // serve runs a node. It returns nil when ctx ends, and the node's error if the node stops
 // first or cannot close its directory. Set is the name of the StatefulSet to follow, if any.
-func serve(ctx context.Context, config raftnode.Config, set string, purge bool, site *httpServer) error {
+func serve(ctx context.Context, config raftnode.Config, set string, purge bool, site *httpServer, etcd *etcdServer) (err error) {
 	if err := checkFounders(config); err != nil {
 		return err
 	}
@@ -114,6 +116,10 @@ func serve(ctx context.Context, config raftnode.Config, set string, purge bool, 
 		return err
 	}
 	defer site.close()
+	if err := etcd.listen(ctx, &config); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, etcd.close()) }()
 	node, err := start(ctx, config, set)
 	switch {
 	case errors.Is(err, raftnode.ErrInvalid):
@@ -124,6 +130,7 @@ func serve(ctx context.Context, config raftnode.Config, set string, purge bool, 
 		return err
 	}
 	site.serve(admin.NewHandler(node), config.TLS, config.Logger)
+	etcd.serve(ctx, node, config)
 	if purge {
 		if err := node.PurgeSetAside(); err != nil {
 			config.Logger.Warn("the data that was set aside is not all deleted", "reason", err.Error())
@@ -133,6 +140,7 @@ func serve(ctx context.Context, config raftnode.Config, set string, purge bool, 
 	select {
 	case <-node.Done():
 		return errors.Join(node.Err(), node.Close())
+	case <-etcd.done: // Its port has failed, or the node has stopped.
 	case <-ctx.Done():
 	}
 	ctx = context.WithoutCancel(ctx)

@@ -22,7 +22,11 @@ type Node struct {
 	Revision func() uint64
 	// Changed returns a channel that is closed when the condition may have changed.
 	Changed func() <-chan struct{}
+	// StateBytes returns the size of the replicated state on disk.
+	StateBytes func() (int64, error)
 
+	// TLS says that the node has certificates.
+	TLS             bool
 	Logger          *slog.Logger
 	ElectionTimeout time.Duration
 }
