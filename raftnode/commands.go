@@ -20,7 +20,7 @@ func (c conn) Propose(ctx context.Context, command rsm.Command) ([]byte, error) 
 		return nil, rsm.NotApplied(err)
 	}
 	if !inspection.LargeResult && command.Service != rsm.Machine {
-		command.Turn = nil
+		command.Results = nil
 	}
 	r, err := c.replica(ctx)
 	if err == nil {

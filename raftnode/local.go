@@ -29,8 +29,7 @@ type local struct {
 func (c *local) Go(task func(context.Context)) error { return c.tasks.Go(task) }
 
 func (c *local) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
-	command.Turn = &quota.Turn{Account: c.accounts.Results}
-	defer command.Turn.End()
+	command.Results = c.accounts.Results
 	result, err := c.conn.Propose(ctx, command)
 	// A node that asks for its own removal can lose its seat before it has applied the request.
 	if command.Repeatable && errors.Is(err, ErrRemoved) && errors.Is(err, ErrOutcomeUnknown) {

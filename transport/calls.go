@@ -87,8 +87,7 @@ func (h handlers) propose(ctx context.Context, command rsm.Command) ([]byte, err
 	if fence := sent.GetFence(); fence != nil {
 		h.access.addFence(ctx, &command, fence)
 	}
-	command.Turn = &quota.Turn{Account: connOf(ctx).results.account}
-	defer command.Turn.End()
+	command.Results = connOf(ctx).results.account
 	return h.host.Propose(ctx, command)
 }
 

@@ -79,8 +79,9 @@ type Command struct {
 	Allow  func(Inspection) error
 	Permit func(Reference) error
 
-	// Turn, if set, is awaited before the command is proposed, for the memory of its result.
-	Turn *quota.Turn
+	// Results, if set, is the account in which the command waits for the memory of its result, before it is
+	// proposed.
+	Results *quota.Account
 }
 
 // Query is a read.

@@ -26,7 +26,7 @@ type Inspection struct {
 	// about. A remote caller must be allowed to read it.
 	Reveals []byte
 
-	// LargeResult says that the result may be large, so that the command must wait for [Command.Turn].
+	// LargeResult says that the result may be large, so that the command must wait for [Command.Results].
 	// The commands of the user's machine always do.
 	LargeResult bool
 

@@ -209,8 +209,15 @@ func reconfigure(ctx context.Context, term rsm.Term, target rsm.Configuration) e
 		return err
 	}
 	t, _ := term.(serviceTerm)
-	_, err = t.r.propose(ctx, rsm.Command{Service: counterID, Body: command}, &core.Propose{Term: t.number, Configuration: &target})
-	return err
+	call := t.r.calls.control(func(id core.CallID) core.Event {
+		return &core.Propose{ID: id, Term: t.number, Configuration: &target, Command: &wire.Command{Service: uint32(counterID), Body: command}}
+	})
+	select {
+	case <-call.done:
+		return call.reply.Err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 // counter is a service that counts its commands.

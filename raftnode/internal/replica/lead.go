@@ -113,5 +113,5 @@ func (t serviceTerm) Now() rsm.Time {
 func (t serviceTerm) Propose(ctx context.Context, command []byte) ([]byte, error) {
 	ctx, release := rsm.Within(ctx, t.ctx)
 	defer release()
-	return t.r.propose(ctx, rsm.Command{Service: t.service, Body: command}, &core.Propose{Term: t.number})
+	return t.r.propose(ctx, rsm.Command{Service: t.service, Body: command}, t.number)
 }

@@ -3,6 +3,7 @@ package replica
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -17,19 +18,25 @@ var _ rsm.Conn = (*Replica)(nil)
 // Propose implements [rsm.Conn]. It returns once this replica has applied the command, so even a
 // stale read that follows it sees the write.
 func (r *Replica) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
-	return r.propose(ctx, command, &core.Propose{})
+	return r.propose(ctx, command, 0)
 }
 
-// propose fills in event with the command c, gives it to the core, and waits for the outcome.
-func (r *Replica) propose(ctx context.Context, c rsm.Command, event *core.Propose) ([]byte, error) {
+// propose gives a command to the core, and waits for the outcome. Unless term is zero, the command can
+// commit only in that term.
+func (r *Replica) propose(ctx context.Context, c rsm.Command, term uint64) ([]byte, error) {
 	defer r.config.Meters.Proposal.observeSince(time.Now())
+	var turn *quota.Turn
+	if c.Results != nil {
+		turn = &quota.Turn{Account: c.Results}
+		defer turn.End()
+	}
 	weight := int64(len(c.Body) + commandOverhead)
-	if err := r.awaitRoom(ctx, c, weight); err != nil {
+	if err := r.awaitRoom(ctx, c, turn, weight); err != nil {
 		return nil, rsm.NotApplied(err)
 	}
-	event.Repeatable, event.Command = c.Repeatable || c.Key != "", &wire.Command{
+	event := &core.Propose{Term: term, Repeatable: c.Repeatable || c.Key != "", Command: &wire.Command{
 		Service: uint32(c.Service), Body: c.Body, Key: []byte(c.Key), KeyTime: int64(c.KeyTime), Client: c.Client, Guard: c.Guard,
-	}
+	}}
 	call, err := r.calls.add(weight, func(id core.CallID) core.Event { event.ID = id; return event })
 	if err != nil {
 		r.calls.room.Release(weight)
@@ -39,35 +46,45 @@ func (r *Replica) propose(ctx context.Context, c rsm.Command, event *core.Propos
 	defer r.calls.waking.Add(-1)
 	select {
 	case <-call.done: // A replica that stops answers every proposal.
-		if err := call.reply.Err; err == nil {
-			c.Turn.Observe(len(call.reply.Result))
-		} else if rsm.IsRejection(err) {
-			c.Turn.Observe(len(err.Error()))
-		}
-		return call.reply.Result, call.reply.Err
 	case <-ctx.Done():
+		if err := r.abandon(call, r.gaveUp(ctx)); err != nil {
+			r.config.Meters.Abandoned.Add(1)
+			return nil, err
+		}
 	}
-	cause := r.gaveUp(ctx)
-	r.config.Meters.Abandoned.Add(1)
+	if err := call.reply.Err; err == nil {
+		turn.Observe(len(call.reply.Result))
+	} else if rsm.IsRejection(err) {
+		turn.Observe(len(err.Error()))
+	}
+	return call.reply.Result, call.reply.Err
+}
+
+// abandon stops waiting for a proposal, and returns the error for its caller. It returns nil if the proposal's
+// own reply came first.
+func (r *Replica) abandon(call *call, cause error) error {
 	r.calls.abandon(call, cause)
 	// Only the core knows whether the command was sent. The loop can be slow to say if it is
 	// reading the disk, and "outcome unknown" is always a safe answer.
 	select {
 	case <-call.done:
-		return call.reply.Result, call.reply.Err
+		if errors.Is(call.reply.Err, cause) {
+			return call.reply.Err
+		}
+		return nil
 	case <-time.After(r.config.ElectionTimeout / core.TicksPerTimeout):
-		return nil, rsm.OutcomeUnknown(cause)
+		return rsm.OutcomeUnknown(cause)
 	}
 }
 
 // awaitRoom waits for a proposal's turn, and then reserves weight bytes of [core.MaxPendingBytes]
 // for it.
-func (r *Replica) awaitRoom(ctx context.Context, c rsm.Command, weight int64) error {
+func (r *Replica) awaitRoom(ctx context.Context, c rsm.Command, turn *quota.Turn, weight int64) error {
 	if ctx.Err() != nil {
 		r.config.Meters.Abandoned.Add(1)
 		return cmp.Or(r.calls.refused(), r.gaveUp(ctx))
 	}
-	hasTurn := c.Turn.Try(0)
+	hasTurn := turn.Try(0)
 	if hasTurn && r.calls.room.TryAcquire(weight) {
 		return nil
 	}
@@ -81,7 +98,7 @@ func (r *Replica) awaitRoom(ctx context.Context, c rsm.Command, weight int64) er
 		ctx, cancel = quota.Remote(ctx)
 		defer cancel()
 	}
-	if !hasTurn && c.Turn.Await(ctx, 0) != nil {
+	if !hasTurn && turn.Await(ctx, 0) != nil {
 		r.config.Meters.Abandoned.Add(1)
 		return rsm.Errorf(rsm.ErrOverloaded, "the node is overloaded, with too many writes under way whose results may be large: %w", r.gaveUp(ctx))
 	}
