@@ -1,9 +1,12 @@
 package raftnode
 
 import (
+	"context"
 	"net"
 
 	"github.com/quorate/quorate/internal/hostport"
+	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/lease/kv/kvsvc"
 	"github.com/quorate/quorate/raftnode/internal/front"
 	"github.com/quorate/quorate/transport"
 )
@@ -15,6 +18,7 @@ type frontTap = front.Tap
 func (n *Node) front() front.Node {
 	return front.Node{
 		Open: n.openPort, Condition: n.frontCondition, Revision: n.services.keys.Revision, Changed: n.active.changed.Changed,
+		OpenMux:    n.openMux,
 		StateBytes: func() (int64, error) { return n.store.State().DiskBytes() },
 		TLS:        n.settings.TLS != nil, Logger: n.log, ElectionTimeout: n.settings.ElectionTimeout,
 	}
@@ -26,6 +30,17 @@ func (n *Node) openPort(listener net.Listener) (*transport.Port, error) {
 		return nil, n.settings.beyondLoopback(address.String())
 	}
 	return transport.NewPort(listener, n.host(), n.access()), nil
+}
+
+func (n *Node) openMux(ctx context.Context) kvsvc.Mux {
+	remote := n.host()
+	return n.services.keys.OpenMux(func(read func(*rsm.View) error) error {
+		r, err := remote.replica(ctx)
+		if err != nil {
+			return err
+		}
+		return r.Read(ctx, rsm.Query{Service: rsm.KV, Stale: true}, read)
+	})
 }
 
 func (n *Node) frontCondition() front.Condition {

@@ -86,8 +86,24 @@ func (c *Caller) noted(err error) error {
 
 // Check returns an error unless the caller may take an action.
 func (c *Caller) Check(ctx context.Context, action auth.Action) error {
-	return c.noted(c.handlers.access.check(c.enter(ctx), rsm.Access{Action: action}, nil))
+	return c.CheckAccess(ctx, rsm.Access{Action: action})
 }
+
+// CheckAccess is like [Caller.Check], for an action that may name a key.
+func (c *Caller) CheckAccess(ctx context.Context, access rsm.Access) error {
+	return c.noted(c.handlers.access.check(c.enter(ctx), access, nil))
+}
+
+// CheckEvent returns an error unless the caller may be told of a change to key, in a range that it may watch.
+func (c *Caller) CheckEvent(ctx context.Context, key []byte) error {
+	if c.handlers.access.Authorize == nil {
+		return nil
+	}
+	return c.CheckAccess(ctx, rsm.Access{Action: auth.ReadKey, Key: string(key)})
+}
+
+// EventsTurn returns a turn at the memory for the caller's watches.
+func (c *Caller) EventsTurn() *quota.Turn { return &quota.Turn{Account: c.state.events.account} }
 
 // Propose implements [rsm.Conn].
 func (c *Caller) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
@@ -116,7 +132,7 @@ func (c *Caller) Watch(ctx context.Context, watch rsm.Watch) iter.Seq2[[]byte, e
 			yield(nil, c.noted(err))
 			return
 		}
-		watch.Turn = &quota.Turn{Account: c.state.events.account}
+		watch.Turn = c.EventsTurn()
 		defer watch.Turn.End()
 		for event, err := range c.handlers.host.Watch(ctx, watch) {
 			if denial := c.handlers.access.checkEvents(ctx, watch.Service, event); denial != nil {

@@ -46,6 +46,7 @@ type Recent struct {
 	resets int
 
 	topics topics
+	muxes  muxes
 }
 
 func (h *Recent) at(n uint64) *Change { return &h.ring[n&uint64(len(h.ring)-1)] }
@@ -55,6 +56,7 @@ func (h *Recent) at(n uint64) *Change { return &h.ring[n&uint64(len(h.ring)-1)] 
 func (h *Recent) Reset(revision uint64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.muxes.announceUnknown(h.latest+1, revision)
 	h.ring, h.first, h.bytes = nil, h.end, 0
 	h.floor, h.latest = revision, revision
 	h.resets++
@@ -83,8 +85,10 @@ func (h *Recent) Publish(n int, change func(i int) Change) {
 		}
 		*h.at(h.end), h.latest = c, c.Revision
 		h.topics.announce(c.Key, h.end)
+		h.muxes.announce(c.Key, c.Revision)
 		h.end++
 	}
+	h.muxes.wakeEager()
 }
 
 // Advance records that no change is to come at or before a revision.
@@ -92,6 +96,7 @@ func (h *Recent) Advance(revision uint64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.latest = max(h.latest, revision)
+	h.muxes.wakeEager()
 }
 
 func (h *Recent) grow() {
@@ -117,13 +122,41 @@ func (h *Recent) subscribe(prefix string, start uint64) *watcher {
 	if start < h.floor {
 		return nil
 	}
-	seen := sort.Search(int(h.end-h.first), func(i int) bool { return h.at(h.first+uint64(i)).Revision > start })
-	w := &watcher{next: h.first + uint64(seen), after: start, resets: h.resets, woken: make(chan struct{}, 1)}
+	w := &watcher{next: h.firstAfter(start), after: start, resets: h.resets, woken: make(chan struct{}, 1)}
 	h.topics.add(prefix, w, h.end)
 	if w.next >= w.topic.end {
 		w.park()
 	}
 	return w
+}
+
+// firstAfter returns the number of the first change in the ring that is after a revision, or else the end.
+func (h *Recent) firstAfter(revision uint64) uint64 {
+	return h.first + uint64(sort.Search(int(h.end-h.first), func(i int) bool { return h.at(h.first+uint64(i)).Revision > revision }))
+}
+
+// scan calls visit, without the mutex, for the changes with a revision in (after, until], until it returns
+// false. It reports false if the ring lacks some of them, which it may find only midway.
+func (h *Recent) scan(after, until uint64, visit func(Change) bool) (kept bool) {
+	h.mu.Lock()
+	next, end := h.firstAfter(after), h.firstAfter(until)
+	kept = after >= h.floor && until <= h.latest
+	h.mu.Unlock()
+	var buffer [32]Change
+	for kept && next < end {
+		copied := buffer[:0]
+		h.mu.Lock()
+		for kept = next >= h.first; kept && next < end && len(copied) < len(buffer); next++ {
+			copied = append(copied, *h.at(next))
+		}
+		h.mu.Unlock()
+		for _, c := range copied {
+			if !visit(c) {
+				return true
+			}
+		}
+	}
+	return kept
 }
 
 func (h *Recent) unsubscribe(w *watcher) {

@@ -3,6 +3,7 @@ package etcdapi
 import (
 	"context"
 	"net"
+	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc/peer"
@@ -28,6 +29,8 @@ type client struct {
 	// large is held by the one call that is building an answer of more than a page.
 	large  *semaphore.Weighted
 	counts countCache
+	// watches counts those of all its streams, against maxWatches.
+	watches atomic.Int64
 }
 
 func newClient(caller *transport.Caller, address net.Addr) *client {

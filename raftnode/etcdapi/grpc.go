@@ -57,6 +57,7 @@ func (s *server) startGRPC() *grpcServer {
 	pb.RegisterClusterServer(g.inner, clusterService{server: s})
 	pb.RegisterMaintenanceServer(g.inner, maintenanceService{server: s})
 	pb.RegisterKVServer(g.inner, kvService{server: s})
+	pb.RegisterWatchServer(g.inner, watchService{server: s})
 	go func() {
 		defer close(g.served)
 		_ = g.inner.Serve(g.inbox) // An inbox fails only when it is closed.

@@ -27,15 +27,21 @@ func commandAccess(c *wire.KVCommand) rsm.Access {
 	}
 }
 
+// ReadAccess returns the permission for naming a range in a read or a watch.
+func ReadAccess(keys *wire.KVRange) rsm.Access {
+	if kvproto.IsSingle(keys) {
+		return rsm.Access{Action: auth.ReadKey, Key: string(keys.GetStart())}
+	}
+	return rsm.Access{Action: auth.ReadPrefix, Key: string(kvproto.CommonPrefix(keys))}
+}
+
 // txnAccess returns the permissions for what a transaction names. The transaction has not been validated,
 // so the list is cut short once it is longer than a valid one's can be.
 func txnAccess(txn *wire.KVTxn) rsm.Access {
 	var all []rsm.Access
 	read := func(keys *wire.KVRange) {
-		if kvproto.IsSingle(keys) {
-			all = append(all, rsm.Access{Action: auth.ReadKey, Key: string(keys.GetStart())})
-		} else if keys != nil {
-			all = append(all, rsm.Access{Action: auth.ReadPrefix, Key: string(kvproto.CommonPrefix(keys))})
+		if keys != nil {
+			all = append(all, ReadAccess(keys))
 		}
 	}
 	for c := range kvproto.Conditions(txn) {

@@ -36,6 +36,26 @@ func (s *Service) OpenFeed(request []byte, read rsm.ReadState) (*history.Feed, e
 	return s.recent.Open(changeLog, &r, 0, read)
 }
 
+// Mux is one reader's watches of ranges of keys.
+type Mux struct {
+	*history.Mux
+	read rsm.ReadState
+}
+
+// OpenMux returns a mux that has no watch. It authorizes nothing. The caller must close it.
+func (s *Service) OpenMux(read rsm.ReadState) Mux { return Mux{s.recent.NewMux(changeLog, read), read} }
+
+// Head returns the head as this replica has applied it. Its floor is the earliest revision that a watch can
+// start after, even if there is no history.
+func (m Mux) Head() (head *wire.KVHead, err error) {
+	err = m.read(func(view *rsm.View) error {
+		head = readHead(view)
+		head.Floor = floor(head)
+		return nil
+	})
+	return head, err
+}
+
 func (s *Service) publish(changes []change) {
 	s.recent.Publish(len(changes), func(i int) history.Change {
 		c := &changes[i]

@@ -3,12 +3,14 @@
 package front
 
 import (
+	"context"
 	"log/slog"
 	"net"
 	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/quorate/quorate/lease/kv/kvsvc"
 	"github.com/quorate/quorate/transport"
 )
 
@@ -20,6 +22,8 @@ type Node struct {
 	Condition func() Condition
 	// Revision returns the keys' latest revision, as far as this node has applied. It is as cheap.
 	Revision func() uint64
+	// OpenMux returns a mux for watches of the keys, which is for use until ctx ends. The front end authorizes them.
+	OpenMux func(ctx context.Context) kvsvc.Mux
 	// Changed returns a channel that is closed when the condition may have changed.
 	Changed func() <-chan struct{}
 	// StateBytes returns the size of the replicated state on disk.
