@@ -86,7 +86,7 @@ func (m *Manager) Renew(ctx context.Context, id ID) (Lease, error) {
 	sent := m.client().Now()
 	result, at, err := m.client().Renew(ctx, uint64(id))
 	if err == nil {
-		err = outcomeAt(result, at)
+		err = leaseproto.OutcomeAt(result, at)
 	}
 	if err != nil {
 		return Lease{}, fmt.Errorf("renew lease %v: %w", id, err)
@@ -99,7 +99,7 @@ func (m *Manager) Renew(ctx context.Context, id ID) (Lease, error) {
 func (m *Manager) Revoke(ctx context.Context, id ID) error {
 	result, err := m.client().Propose(ctx, wire.LeaseCommand_KIND_REVOKE, []uint64{uint64(id)})
 	if err == nil {
-		err = outcomeAt(result, 0)
+		err = leaseproto.OutcomeAt(result, 0)
 	}
 	if err != nil {
 		return fmt.Errorf("revoke lease %v: %w", id, err)
@@ -157,13 +157,4 @@ func described(id ID, result *wire.LeaseResult, i int) Lease {
 	ttl := leaseproto.FromMillis(result.GetTtlMillis()[i])
 	// A v0.1.0 server can report more than the TTL.
 	return Lease{ID: id, TTL: ttl, Remaining: min(time.Duration(result.GetRemainingNanos()[i]), ttl)}
-}
-
-// outcomeAt returns nil if the command took effect on the lease at the given index of its result,
-// and otherwise an error that says why not.
-func outcomeAt(result *wire.LeaseResult, at int) error {
-	if err := leaseproto.StatusError(result.GetStatuses()[at]); err != nil {
-		return rsm.NotApplied(err)
-	}
-	return nil
 }

@@ -82,6 +82,9 @@ func Counts(op *wire.KVOp) bool {
 	return op.GetKind() == wire.KVOp_KIND_COUNT || op.GetTotal() || op.GetSelection() != nil
 }
 
+// EtcdLease returns the etcd ID of a record's lease, or zero if it has none.
+func EtcdLease(r *wire.KVRecord) int64 { return cmp.Or(r.GetLeaseAlias(), int64(r.GetLease())) }
+
 // These tell two refusals of a transaction from the others.
 var (
 	ErrAnswerTooLarge = rsm.NewError("kv-answer-too-large", "the answer is too large")

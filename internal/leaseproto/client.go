@@ -20,7 +20,8 @@ type Client struct {
 	conn             rsm.Conn
 	now              func() time.Time
 	clock            *suspend.Clock
-	grants, renewals combiner
+	grants, renewals combiner[uint64]
+	aliasedGrants    combiner[aliasedGrant]
 }
 
 // NewClient returns a client on conn. Now reads the monotonic clock, and clock measures how long
@@ -33,6 +34,7 @@ func NewClient(conn rsm.Conn, now func() time.Time, clock *suspend.Clock) *Clien
 	c.renewals.send = func(ctx context.Context, ids []uint64) (*wire.LeaseResult, error) {
 		return c.Propose(ctx, wire.LeaseCommand_KIND_RENEW, ids)
 	}
+	c.aliasedGrants.send = c.sendAliasedGrants
 	return c
 }
 
@@ -66,19 +68,24 @@ func (c *Client) Renew(ctx context.Context, id uint64) (*wire.LeaseResult, int, 
 // Propose commits a grant of the given TTLs, or a renewal or revocation of the given IDs.
 // It checks that the result accounts for each of them.
 func (c *Client) Propose(ctx context.Context, kind wire.LeaseCommand_Kind, items []uint64) (*wire.LeaseResult, error) {
-	grant, renewal := kind == wire.LeaseCommand_KIND_GRANT, kind == wire.LeaseCommand_KIND_RENEW
 	command := &wire.LeaseCommand{Kind: kind, Ids: items}
-	if grant {
+	if kind == wire.LeaseCommand_KIND_GRANT {
 		command.TtlMillis, command.Ids = items, nil
 	}
+	return c.propose(ctx, command)
+}
+
+func (c *Client) propose(ctx context.Context, command *wire.LeaseCommand) (*wire.LeaseResult, error) {
+	renewal := command.GetKind() == wire.LeaseCommand_KIND_RENEW
+	needsID := command.GetKind() == wire.LeaseCommand_KIND_GRANT && len(command.GetAliases()) == 0
 	// A renewal may be repeated, since that only moves the deadline further off.
 	answer, err := c.conn.Propose(ctx, rsm.Command{Service: rsm.Leases, Body: rsm.Encode(command), Repeatable: renewal, Urgent: renewal})
 	if err != nil {
 		return nil, err
 	}
 	var result wire.LeaseResult
-	if proto.Unmarshal(answer, &result) != nil || len(result.GetStatuses()) != len(command.GetIds()) ||
-		grant && result.GetFirstId() == 0 || renewal && len(result.GetTtlMillis()) != len(items) {
+	if proto.Unmarshal(answer, &result) != nil || len(result.GetStatuses()) != len(command.GetIds())+len(command.GetAliases()) ||
+		needsID && result.GetFirstId() == 0 || renewal && len(result.GetTtlMillis()) != len(command.GetIds()) {
 		return nil, rsm.OutcomeUnknown(ErrBadAnswer)
 	}
 	return &result, nil

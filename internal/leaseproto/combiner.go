@@ -17,18 +17,18 @@ const maxCombinerSends = 2
 // combiner lets concurrent calls of one kind share a command, which costs every
 // replica far less than a command each. It has no timer: a call waits only while
 // maxCombinerSends commands are in flight.
-type combiner struct {
+type combiner[T any] struct {
 	// send commits a command about the given TTLs or IDs.
-	send func(ctx context.Context, items []uint64) (*wire.LeaseResult, error)
+	send func(ctx context.Context, items []T) (*wire.LeaseResult, error)
 
 	mu      sync.Mutex // Guards what follows, and each batch until it is sent.
 	sending int
-	waiting []*batch // Oldest first. Calls join the last.
+	waiting []*batch[T] // Oldest first. Calls join the last.
 }
 
 // batch is the calls that share one command.
-type batch struct {
-	items []uint64
+type batch[T any] struct {
+	items []T
 	// gone has the indexes of the items whose callers left before the batch was sent.
 	gone    []int
 	callers int
@@ -43,14 +43,14 @@ type batch struct {
 }
 
 // call commits item, and returns the command's result and item's index in it.
-func (c *combiner) call(ctx context.Context, item uint64) (*wire.LeaseResult, int, error) {
+func (c *combiner[T]) call(ctx context.Context, item T) (*wire.LeaseResult, int, error) {
 	if ctx.Err() != nil {
 		return nil, 0, rsm.NotApplied(context.Cause(ctx))
 	}
 	p, at := c.join(item)
 	if p == nil {
 		defer c.sendNext()
-		result, err := c.send(ctx, []uint64{item})
+		result, err := c.send(ctx, []T{item})
 		return result, 0, err
 	}
 	select {
@@ -67,7 +67,7 @@ func (c *combiner) call(ctx context.Context, item uint64) (*wire.LeaseResult, in
 // join adds item to a waiting batch, and returns the batch and item's index in it. If fewer than
 // maxCombinerSends commands are in flight it returns nil instead, and the caller must send item
 // itself.
-func (c *combiner) join(item uint64) (p *batch, at int) {
+func (c *combiner[T]) join(item T) (p *batch[T], at int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.sending < maxCombinerSends {
@@ -75,7 +75,7 @@ func (c *combiner) join(item uint64) (p *batch, at int) {
 		return nil, 0
 	}
 	if n := len(c.waiting); n == 0 || len(c.waiting[n-1].items) == MaxPerRequest {
-		c.waiting = append(c.waiting, &batch{done: make(chan struct{})})
+		c.waiting = append(c.waiting, &batch[T]{done: make(chan struct{})})
 	}
 	p = c.waiting[len(c.waiting)-1]
 	p.items = append(p.items, item)
@@ -86,14 +86,14 @@ func (c *combiner) join(item uint64) (p *batch, at int) {
 // leave removes a caller whose context has ended from its batch, and returns the error to give it.
 // If it is the last caller of a batch that was sent, leave cancels the send, waits for it and
 // returns nil. The caller then uses the batch's own result.
-func (c *combiner) leave(p *batch, at int, cause error) error {
+func (c *combiner[T]) leave(p *batch[T], at int, cause error) error {
 	c.mu.Lock()
 	p.callers--
 	last, cancel := p.callers == 0, p.cancel
 	if cancel == nil {
 		p.gone = append(p.gone, at)
 		if last {
-			c.waiting = slices.DeleteFunc(c.waiting, func(q *batch) bool { return q == p })
+			c.waiting = slices.DeleteFunc(c.waiting, func(q *batch[T]) bool { return q == p })
 		}
 	}
 	c.mu.Unlock()
@@ -110,7 +110,7 @@ func (c *combiner) leave(p *batch, at int, cause error) error {
 }
 
 // sendNext is called when a command has ended. It sends the oldest waiting batch, if any.
-func (c *combiner) sendNext() {
+func (c *combiner[T]) sendNext() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.waiting) == 0 {

@@ -16,12 +16,12 @@ import (
 
 // echo returns a combiner whose commands take a second and answer with their
 // items, and the commands that it completed.
-func echo() (*combiner, func() [][]uint64) {
+func echo() (*combiner[uint64], func() [][]uint64) {
 	var (
 		mu   sync.Mutex
 		sent [][]uint64
 	)
-	c := &combiner{send: func(ctx context.Context, items []uint64) (*wire.LeaseResult, error) {
+	c := &combiner[uint64]{send: func(ctx context.Context, items []uint64) (*wire.LeaseResult, error) {
 		select {
 		case <-time.After(time.Second):
 		case <-ctx.Done():

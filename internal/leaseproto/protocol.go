@@ -67,7 +67,18 @@ func StatusError(status wire.LeaseStatus) error {
 		return rsm.Errorf(ErrNotFound, "the lease has ended: it expired or was revoked; grant a new one")
 	case wire.LeaseStatus_LEASE_STATUS_OVERDUE:
 		return rsm.Errorf(ErrNotFound, "the lease has ended: its TTL ran out; grant a new one")
+	case wire.LeaseStatus_LEASE_STATUS_TAKEN:
+		return ErrAliasTaken
 	default:
 		return fmt.Errorf("the cluster answered %v, which this build does not expect", status)
 	}
+}
+
+// OutcomeAt returns nil if a command took effect on the lease at the given index of its result,
+// and otherwise an error that says why not.
+func OutcomeAt(result *wire.LeaseResult, at int) error {
+	if err := StatusError(result.GetStatuses()[at]); err != nil {
+		return rsm.NotApplied(err)
+	}
+	return nil
 }

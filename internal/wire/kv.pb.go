@@ -2051,7 +2051,9 @@ type KVRecord struct {
 	Rewrites uint64 `protobuf:"varint,5,opt,name=rewrites,proto3" json:"rewrites,omitempty"`
 	// Element i is the revision of the latest earlier version whose rewrites is a multiple of 16^(i+1),
 	// other than zero.
-	Skips         []uint64 `protobuf:"varint,6,rep,packed,name=skips,proto3" json:"skips,omitempty"`
+	Skips []uint64 `protobuf:"varint,6,rep,packed,name=skips,proto3" json:"skips,omitempty"`
+	// The alias of the lease, if it has one.
+	LeaseAlias    int64 `protobuf:"fixed64,7,opt,name=lease_alias,json=leaseAlias,proto3" json:"lease_alias,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2126,6 +2128,13 @@ func (x *KVRecord) GetSkips() []uint64 {
 		return x.Skips
 	}
 	return nil
+}
+
+func (x *KVRecord) GetLeaseAlias() int64 {
+	if x != nil {
+		return x.LeaseAlias
+	}
+	return 0
 }
 
 // KVCounters is stored until the history begins.
@@ -2363,14 +2372,16 @@ const file_quorate_kv_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12)\n" +
 	"\x06record\x18\x02 \x01(\v2\x11.quorate.KVRecordR\x06record\x12\x1f\n" +
 	"\vby_observer\x18\x03 \x01(\bR\n" +
-	"byObserver\"\x9e\x01\n" +
+	"byObserver\"\xbf\x01\n" +
 	"\bKVRecord\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x14\n" +
 	"\x05lease\x18\x02 \x01(\x04R\x05lease\x12\x14\n" +
 	"\x05value\x18\x03 \x01(\fR\x05value\x12\x18\n" +
 	"\acreated\x18\x04 \x01(\x04R\acreated\x12\x1a\n" +
 	"\brewrites\x18\x05 \x01(\x04R\brewrites\x12\x14\n" +
-	"\x05skips\x18\x06 \x03(\x04R\x05skips\"$\n" +
+	"\x05skips\x18\x06 \x03(\x04R\x05skips\x12\x1f\n" +
+	"\vlease_alias\x18\a \x01(\x10R\n" +
+	"leaseAlias\"$\n" +
 	"\n" +
 	"KVCounters\x12\x16\n" +
 	"\x06leased\x18\x01 \x01(\x04R\x06leasedB0Z.github.com/quorate/quorate/internal/wireb\x06proto3"

@@ -37,6 +37,8 @@ const (
 	LeaseStatus_LEASE_STATUS_OVERDUE LeaseStatus = 4
 	// The command reached its limit on attachments before this lease. Send the ID again.
 	LeaseStatus_LEASE_STATUS_DEFERRED LeaseStatus = 5
+	// The alias is the etcd ID of another lease.
+	LeaseStatus_LEASE_STATUS_TAKEN LeaseStatus = 6
 )
 
 // Enum value maps for LeaseStatus.
@@ -48,6 +50,7 @@ var (
 		3: "LEASE_STATUS_ENDED",
 		4: "LEASE_STATUS_OVERDUE",
 		5: "LEASE_STATUS_DEFERRED",
+		6: "LEASE_STATUS_TAKEN",
 	}
 	LeaseStatus_value = map[string]int32{
 		"LEASE_STATUS_UNSPECIFIED": 0,
@@ -56,6 +59,7 @@ var (
 		"LEASE_STATUS_ENDED":       3,
 		"LEASE_STATUS_OVERDUE":     4,
 		"LEASE_STATUS_DEFERRED":    5,
+		"LEASE_STATUS_TAKEN":       6,
 	}
 )
 
@@ -207,10 +211,16 @@ func (LeaseQuery_Kind) EnumDescriptor() ([]byte, []int) {
 // LeaseCommand is a write. It is flat, so that decoding one allocates nothing.
 // A build that meets a field it does not know treats the kind as unknown.
 type LeaseCommand struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Kind          LeaseCommand_Kind      `protobuf:"varint,1,opt,name=kind,proto3,enum=quorate.LeaseCommand_Kind" json:"kind,omitempty"`
-	TtlMillis     []uint64               `protobuf:"varint,2,rep,packed,name=ttl_millis,json=ttlMillis,proto3" json:"ttl_millis,omitempty"`
-	Ids           []uint64               `protobuf:"varint,3,rep,packed,name=ids,proto3" json:"ids,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Kind      LeaseCommand_Kind      `protobuf:"varint,1,opt,name=kind,proto3,enum=quorate.LeaseCommand_Kind" json:"kind,omitempty"`
+	TtlMillis []uint64               `protobuf:"varint,2,rep,packed,name=ttl_millis,json=ttlMillis,proto3" json:"ttl_millis,omitempty"`
+	Ids       []uint64               `protobuf:"varint,3,rep,packed,name=ids,proto3" json:"ids,omitempty"`
+	// It came through etcd's API, and needs protocol 2. Its ids are etcd IDs: a lease's alias if it has one,
+	// and otherwise its ID. Its TTLs are whole seconds, and may be as long as etcd allows. A renewal ends the
+	// leases that it finds overdue.
+	Etcd bool `protobuf:"varint,4,opt,name=etcd,proto3" json:"etcd,omitempty"`
+	// For such a grant, this is empty or has a nonzero alias for each TTL. The result then has a status for each.
+	Aliases       []int64 `protobuf:"fixed64,5,rep,packed,name=aliases,proto3" json:"aliases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -266,6 +276,20 @@ func (x *LeaseCommand) GetIds() []uint64 {
 	return nil
 }
 
+func (x *LeaseCommand) GetEtcd() bool {
+	if x != nil {
+		return x.Etcd
+	}
+	return false
+}
+
+func (x *LeaseCommand) GetAliases() []int64 {
+	if x != nil {
+		return x.Aliases
+	}
+	return nil
+}
+
 // LeaseResult answers a command or a query. Its lists are in the order of the request's
 // ids.
 type LeaseResult struct {
@@ -283,7 +307,9 @@ type LeaseResult struct {
 	Ids  []uint64 `protobuf:"varint,5,rep,packed,name=ids,proto3" json:"ids,omitempty"`
 	More bool     `protobuf:"varint,6,opt,name=more,proto3" json:"more,omitempty"`
 	// A page of the keys on a lease, in order. More is set if others follow.
-	Keys          [][]byte `protobuf:"bytes,7,rep,name=keys,proto3" json:"keys,omitempty"`
+	Keys [][]byte `protobuf:"bytes,7,rep,name=keys,proto3" json:"keys,omitempty"`
+	// For a listing with etcd set: the etcd ID of each of ids.
+	EtcdIds       []int64 `protobuf:"fixed64,8,rep,packed,name=etcd_ids,json=etcdIds,proto3" json:"etcd_ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -367,6 +393,13 @@ func (x *LeaseResult) GetKeys() [][]byte {
 	return nil
 }
 
+func (x *LeaseResult) GetEtcdIds() []int64 {
+	if x != nil {
+		return x.EtcdIds
+	}
+	return nil
+}
+
 // LeaseQuery is a read.
 type LeaseQuery struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -375,7 +408,9 @@ type LeaseQuery struct {
 	// If not zero, a listing has only IDs below this one.
 	Before uint64 `protobuf:"varint,3,opt,name=before,proto3" json:"before,omitempty"`
 	// A page of keys has only those above this one.
-	After         []byte `protobuf:"bytes,4,opt,name=after,proto3" json:"after,omitempty"`
+	After []byte `protobuf:"bytes,4,opt,name=after,proto3" json:"after,omitempty"`
+	// Ids are etcd IDs, as in LeaseCommand, and an overdue lease has a negative time remaining.
+	Etcd          bool `protobuf:"varint,5,opt,name=etcd,proto3" json:"etcd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -438,6 +473,13 @@ func (x *LeaseQuery) GetAfter() []byte {
 	return nil
 }
 
+func (x *LeaseQuery) GetEtcd() bool {
+	if x != nil {
+		return x.Etcd
+	}
+	return false
+}
+
 // LeaseRecord is one lease in the state.
 type LeaseRecord struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -447,7 +489,9 @@ type LeaseRecord struct {
 	Attachments uint32 `protobuf:"varint,3,opt,name=attachments,proto3" json:"attachments,omitempty"`
 	// Whether the state has the lease's owner, under a key of its own. Only a command
 	// whose guard has a caller sets it, so it is false below protocol 2.
-	Owned         bool `protobuf:"varint,4,opt,name=owned,proto3" json:"owned,omitempty"`
+	Owned bool `protobuf:"varint,4,opt,name=owned,proto3" json:"owned,omitempty"`
+	// Whether the state has an alias for the lease, under keys of its own. From protocol 2.
+	Aliased       bool `protobuf:"varint,5,opt,name=aliased,proto3" json:"aliased,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -506,6 +550,13 @@ func (x *LeaseRecord) GetAttachments() uint32 {
 func (x *LeaseRecord) GetOwned() bool {
 	if x != nil {
 		return x.Owned
+	}
+	return false
+}
+
+func (x *LeaseRecord) GetAliased() bool {
+	if x != nil {
+		return x.Aliased
 	}
 	return false
 }
@@ -576,7 +627,9 @@ type LeaseCounters struct {
 	// How many leases a reap has ended, ever.
 	Reaped uint64 `protobuf:"varint,3,opt,name=reaped,proto3" json:"reaped,omitempty"`
 	// How many leases a revoke has ended, ever.
-	Revoked       uint64 `protobuf:"varint,4,opt,name=revoked,proto3" json:"revoked,omitempty"`
+	Revoked uint64 `protobuf:"varint,4,opt,name=revoked,proto3" json:"revoked,omitempty"`
+	// How many of the leases have an alias.
+	Aliases       uint64 `protobuf:"varint,5,opt,name=aliases,proto3" json:"aliases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -639,16 +692,25 @@ func (x *LeaseCounters) GetRevoked() uint64 {
 	return 0
 }
 
+func (x *LeaseCounters) GetAliases() uint64 {
+	if x != nil {
+		return x.Aliases
+	}
+	return 0
+}
+
 var File_quorate_lease_proto protoreflect.FileDescriptor
 
 const file_quorate_lease_proto_rawDesc = "" +
 	"\n" +
-	"\x13quorate/lease.proto\x12\aquorate\"\xdc\x01\n" +
+	"\x13quorate/lease.proto\x12\aquorate\"\x8a\x02\n" +
 	"\fLeaseCommand\x12.\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1a.quorate.LeaseCommand.KindR\x04kind\x12\x1d\n" +
 	"\n" +
 	"ttl_millis\x18\x02 \x03(\x04R\tttlMillis\x12\x10\n" +
-	"\x03ids\x18\x03 \x03(\x04R\x03ids\"k\n" +
+	"\x03ids\x18\x03 \x03(\x04R\x03ids\x12\x12\n" +
+	"\x04etcd\x18\x04 \x01(\bR\x04etcd\x12\x18\n" +
+	"\aaliases\x18\x05 \x03(\x10R\aaliases\"k\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -657,7 +719,7 @@ const file_quorate_lease_proto_rawDesc = "" +
 	"KIND_RENEW\x10\x02\x12\x0f\n" +
 	"\vKIND_REVOKE\x10\x03\x12\r\n" +
 	"\tKIND_REAP\x10\x04\x12\r\n" +
-	"\tKIND_TICK\x10\x05\"\xdc\x01\n" +
+	"\tKIND_TICK\x10\x05\"\xf7\x01\n" +
 	"\vLeaseResult\x12\x19\n" +
 	"\bfirst_id\x18\x01 \x01(\x04R\afirstId\x120\n" +
 	"\bstatuses\x18\x02 \x03(\x0e2\x14.quorate.LeaseStatusR\bstatuses\x12\x1d\n" +
@@ -666,40 +728,45 @@ const file_quorate_lease_proto_rawDesc = "" +
 	"\x0fremaining_nanos\x18\x04 \x03(\x03R\x0eremainingNanos\x12\x10\n" +
 	"\x03ids\x18\x05 \x03(\x04R\x03ids\x12\x12\n" +
 	"\x04more\x18\x06 \x01(\bR\x04more\x12\x12\n" +
-	"\x04keys\x18\a \x03(\fR\x04keys\"\xc7\x01\n" +
+	"\x04keys\x18\a \x03(\fR\x04keys\x12\x19\n" +
+	"\betcd_ids\x18\b \x03(\x10R\aetcdIds\"\xdb\x01\n" +
 	"\n" +
 	"LeaseQuery\x12,\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x18.quorate.LeaseQuery.KindR\x04kind\x12\x10\n" +
 	"\x03ids\x18\x02 \x03(\x04R\x03ids\x12\x16\n" +
 	"\x06before\x18\x03 \x01(\x04R\x06before\x12\x14\n" +
-	"\x05after\x18\x04 \x01(\fR\x05after\"K\n" +
+	"\x05after\x18\x04 \x01(\fR\x05after\x12\x12\n" +
+	"\x04etcd\x18\x05 \x01(\bR\x04etcd\"K\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vKIND_LOOKUP\x10\x01\x12\r\n" +
 	"\tKIND_LIST\x10\x02\x12\r\n" +
-	"\tKIND_KEYS\x10\x03\"\x80\x01\n" +
+	"\tKIND_KEYS\x10\x03\"\x9a\x01\n" +
 	"\vLeaseRecord\x12\x1d\n" +
 	"\n" +
 	"ttl_millis\x18\x01 \x01(\x04R\tttlMillis\x12\x1a\n" +
 	"\bdeadline\x18\x02 \x01(\x03R\bdeadline\x12 \n" +
 	"\vattachments\x18\x03 \x01(\rR\vattachments\x12\x14\n" +
-	"\x05owned\x18\x04 \x01(\bR\x05owned\"J\n" +
+	"\x05owned\x18\x04 \x01(\bR\x05owned\x12\x18\n" +
+	"\aaliased\x18\x05 \x01(\bR\aaliased\"J\n" +
 	"\x0fLeaseAttachment\x12\x16\n" +
 	"\x06caller\x18\x01 \x01(\fR\x06caller\x12\x1f\n" +
 	"\vby_observer\x18\x02 \x01(\bR\n" +
-	"byObserver\"p\n" +
+	"byObserver\"\x8a\x01\n" +
 	"\rLeaseCounters\x12\x17\n" +
 	"\alast_id\x18\x01 \x01(\x04R\x06lastId\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x16\n" +
 	"\x06reaped\x18\x03 \x01(\x04R\x06reaped\x12\x18\n" +
-	"\arevoked\x18\x04 \x01(\x04R\arevoked*\xa7\x01\n" +
+	"\arevoked\x18\x04 \x01(\x04R\arevoked\x12\x18\n" +
+	"\aaliases\x18\x05 \x01(\x04R\aaliases*\xbf\x01\n" +
 	"\vLeaseStatus\x12\x1c\n" +
 	"\x18LEASE_STATUS_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fLEASE_STATUS_OK\x10\x01\x12\x18\n" +
 	"\x14LEASE_STATUS_UNKNOWN\x10\x02\x12\x16\n" +
 	"\x12LEASE_STATUS_ENDED\x10\x03\x12\x18\n" +
 	"\x14LEASE_STATUS_OVERDUE\x10\x04\x12\x19\n" +
-	"\x15LEASE_STATUS_DEFERRED\x10\x05B0Z.github.com/quorate/quorate/internal/wireb\x06proto3"
+	"\x15LEASE_STATUS_DEFERRED\x10\x05\x12\x16\n" +
+	"\x12LEASE_STATUS_TAKEN\x10\x06B0Z.github.com/quorate/quorate/internal/wireb\x06proto3"
 
 var (
 	file_quorate_lease_proto_rawDescOnce sync.Once

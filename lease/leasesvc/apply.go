@@ -26,15 +26,20 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 
 	before := s.overlay.counters
 	var err error
+	if c.GetEtcd() {
+		for i, etcdID := range c.GetIds() {
+			c.Ids[i] = uint64(s.Resolve(tx, int64(etcdID)))
+		}
+	}
 	switch c.GetKind() {
 	case kindGrant:
-		result.FirstId, err = s.grant(tx, c.GetTtlMillis())
-	case kindRenew:
-		for _, id := range c.GetIds() {
-			r, status := s.renew(tx, lease.ID(id))
-			result.Statuses = append(result.Statuses, status)
-			result.TtlMillis = append(result.TtlMillis, leaseproto.ToMillis(r.ttl))
+		if len(c.GetAliases()) > 0 {
+			result.Statuses, err = s.grantAliased(tx, c.GetAliases(), c.GetTtlMillis(), result.GetStatuses())
+		} else {
+			result.FirstId, err = s.grant(tx, c.GetTtlMillis())
 		}
+	case kindRenew:
+		s.renewAll(tx, c, result)
 	case kindRevoke:
 		result.Statuses = s.revoke(tx, c.GetIds(), result.GetStatuses())
 	case kindReap:
@@ -52,25 +57,57 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 
 // grant creates leases with consecutive IDs, and returns the first.
 func (s *Service) grant(tx *rsm.Tx, ttlMillis []uint64) (uint64, error) {
-	n := s.overlay.counters
-	if n.count+len(ttlMillis) > lease.MaxLeases {
-		return 0, rsm.Rejectf(rsm.ErrLimit,
-			"the cluster holds %d leases, and the limit is %d: revoke some, or let them expire", n.count, lease.MaxLeases)
+	if err := s.checkRoom(len(ttlMillis)); err != nil {
+		return 0, err
 	}
-	first := n.lastID + 1
+	first := s.nextIDs(tx, len(ttlMillis))
 	for i, millis := range ttlMillis {
-		id, ttl := first+lease.ID(i), leaseproto.FromMillis(millis)
-		r := record{deadline: tx.Now().Add(ttl), ttl: ttl}
-		setOwner(tx, id, &r)
-		s.write(tx, id, r)
+		s.create(tx, first+lease.ID(i), record{ttl: leaseproto.FromMillis(millis)})
 	}
 	return uint64(first), nil
+}
+
+// checkRoom returns a rejection unless the cluster may have n more leases.
+func (s *Service) checkRoom(n int) error {
+	if count := s.overlay.counters.count; count+n > lease.MaxLeases {
+		return rsm.Rejectf(rsm.ErrLimit,
+			"the cluster holds %d leases, and the limit is %d: revoke some, or let them expire", count, lease.MaxLeases)
+	}
+	return nil
+}
+
+// create stores a new lease, once it has given r a deadline and an owner.
+func (s *Service) create(tx *rsm.Tx, id lease.ID, r record) {
+	r.deadline = deadlineAfter(tx.Now(), r.ttl)
+	setOwner(tx, id, &r)
+	s.write(tx, id, r)
+}
+
+// renewAll renews a command's leases, and appends a status and a TTL for each to result.
+//
+// When etcd refuses a renewal, the lease's keys are gone and its ID is free. So a renewal through etcd's API
+// ends a lease that it finds overdue.
+func (s *Service) renewAll(tx *rsm.Tx, c *wire.LeaseCommand, result *wire.LeaseResult) {
+	spent := 0
+	for _, id := range c.GetIds() {
+		r, status := s.renew(tx, lease.ID(id))
+		switch {
+		case status != statusOverdue || !c.GetEtcd():
+		case spent >= attachmentBudget:
+			status = wire.LeaseStatus_LEASE_STATUS_DEFERRED
+		default:
+			s.reap(tx, []uint64{id})
+			status, spent = wire.LeaseStatus_LEASE_STATUS_ENDED, spent+r.attachments
+		}
+		result.Statuses = append(result.Statuses, status)
+		result.TtlMillis = append(result.TtlMillis, leaseproto.ToMillis(r.ttl))
+	}
 }
 
 func (s *Service) renew(tx *rsm.Tx, id lease.ID) (record, wire.LeaseStatus) {
 	r, status := s.readOrExtend(tx, id)
 	if status == statusOK {
-		r.deadline = tx.Now().Add(r.ttl)
+		r.deadline = deadlineAfter(tx.Now(), r.ttl)
 		s.write(tx, id, r)
 	}
 	return r, status

@@ -31,6 +31,15 @@ func (s *Service) OnEnd(service rsm.ServiceID, hook func(tx *rsm.Tx, id lease.ID
 // updates the record of who attached it. The error is a rejection, and nothing has changed,
 // if the lease is not live or is full, or if ref is longer than 4 KiB.
 func (s *Service) Attach(tx *rsm.Tx, id lease.ID, ref []byte) error {
+	return s.attach(tx, id, ref, false)
+}
+
+// AttachForEtcd is like Attach, but accepts an overdue lease, as etcd does.
+func (s *Service) AttachForEtcd(tx *rsm.Tx, id lease.ID, ref []byte) error {
+	return s.attach(tx, id, ref, true)
+}
+
+func (s *Service) attach(tx *rsm.Tx, id lease.ID, ref []byte, evenIfOverdue bool) error {
 	service, tx := tx.Service(), tx.As(rsm.Leases)
 	if s.onEnd[service] == nil {
 		return fmt.Errorf("attach to lease %v: %v has set no hook for the end of a lease", id, service)
@@ -40,7 +49,7 @@ func (s *Service) Attach(tx *rsm.Tx, id lease.ID, ref []byte) error {
 			"attach to lease %v: the reference has %d bytes, and the limit is 4 KiB", id, len(ref))
 	}
 	r, status := s.readOrExtend(tx, id)
-	if err := leaseproto.StatusError(status); err != nil {
+	if err := leaseproto.StatusError(status); err != nil && (!evenIfOverdue || !r.exists()) {
 		return rsm.Reject(fmt.Errorf("attach to lease %v: %w", id, err))
 	}
 	key, before := attachmentKey(id, service, ref), r
@@ -95,6 +104,9 @@ func (s *Service) end(tx *rsm.Tx, id lease.ID, r record) {
 	}
 	if r.owned {
 		tx.Delete(idKey(ownerSpace, id))
+	}
+	if r.aliased {
+		s.dropAlias(tx, id)
 	}
 	size := 0
 	scanAttachments(&tx.View, id, r, func(key, _ []byte) bool {

@@ -46,6 +46,9 @@ func (*Service) Affects(view *rsm.View, command, caller []byte) iter.Seq[rsm.Ref
 		if decodeCommand(command, &c) != nil {
 			return
 		}
+		if c.GetEtcd() {
+			resolveAll(view, c.GetIds())
+		}
 		// Without a guard, the state may have changed by the time that the command is applied.
 		if c.GetKind() == kindRevoke && len(c.GetIds()) > 1 && view.Versions().GetProtocol() >= rsm.GuardProtocol {
 			c.Ids = undeferred(view.Of(rsm.Leases), c.GetIds())

@@ -4,7 +4,6 @@ import (
 	"math/bits"
 	"time"
 
-	"github.com/quorate/quorate/internal/leaseproto"
 	"github.com/quorate/quorate/lease"
 )
 
@@ -39,7 +38,7 @@ type backlog struct {
 }
 
 func (b *backlog) push(id lease.ID, ttl, late time.Duration) {
-	lane := 2 * bits.Len64(leaseproto.ToMillis(ttl))
+	lane := 2 * bits.Len64(packTTL(ttl))
 	if late > stragglerAge {
 		lane++
 	}

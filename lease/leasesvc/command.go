@@ -52,6 +52,9 @@ func validate(c *wire.LeaseCommand) error {
 	if err := validateLength(len(listed)); err != nil {
 		return err
 	}
+	if c.GetEtcd() || len(c.GetAliases()) > 0 {
+		return validateForEtcd(c)
+	}
 	for _, millis := range c.GetTtlMillis() {
 		// A larger number could overflow a Duration.
 		if leaseproto.CheckTTL(leaseproto.FromMillis(min(millis, 1<<ttlBits))) != nil {
@@ -59,6 +62,23 @@ func validate(c *wire.LeaseCommand) error {
 		}
 	}
 	return nil
+}
+
+func validateForEtcd(c *wire.LeaseCommand) error {
+	aliases := c.GetAliases()
+	if !c.GetEtcd() || c.GetKind() == kindReap || len(aliases) > 0 && len(aliases) != len(c.GetTtlMillis()) || slices.Contains(aliases, 0) {
+		return rsm.Errorf(rsm.ErrInvalid, "only a grant through etcd's API has aliases, and then a nonzero one for each TTL")
+	}
+	for _, millis := range c.GetTtlMillis() {
+		if !isEtcdTTL(millis) {
+			return rsm.Errorf(rsm.ErrInvalid, "a TTL of %dms is not one that etcd grants", millis)
+		}
+	}
+	return nil
+}
+
+func isEtcdTTL(millis uint64) bool {
+	return millis > 0 && millis%1000 == 0 && millis <= leaseproto.ToMillis(leaseproto.MaxEtcdTTL)
 }
 
 func validateLength(leases int) error {
@@ -82,6 +102,9 @@ func (s *Service) Inspect(command []byte) (rsm.Inspection, error) {
 	if c.GetKind() != kindReap && c.GetKind() != kindTick {
 		in.Access.Action = auth.WriteLeases
 	}
+	if c.GetEtcd() {
+		in.Protocol = aliasProtocol
+	}
 	if released := s.throttle.released.Load(); released != nil && c.GetKind() == kindGrant {
 		in.Held = *released
 	}
@@ -101,6 +124,9 @@ func (*Service) QueryAccess(query []byte) rsm.Access {
 
 func describe(c *wire.LeaseCommand) string {
 	subject := subjectOf(c.GetIds(), c.GetTtlMillis())
+	if c.GetEtcd() {
+		subject += " through etcd's API"
+	}
 	switch c.GetKind() {
 	case kindGrant:
 		return "grant " + subject

@@ -8,7 +8,7 @@ import (
 	"github.com/quorate/quorate/lease"
 )
 
-// jump is a range of lease IDs that were skipped when a new epoch began: those in (from, to].
+// jump is a range of lease IDs that were skipped, when a new epoch began or to pass aliases: those in (from, to].
 type jump struct{ from, to lease.ID }
 
 // BeginEpoch skips the IDs that the old epoch may have given out. A caller that holds
@@ -20,13 +20,17 @@ func (s *Service) skipTo(tx *rsm.Tx, floor lease.ID) error {
 	// transaction writes them again.
 	n := &s.overlay.counters
 	j := jump{n.lastID, max(n.lastID+1, floor)}
-	tx.Set(idKey(jumpSpace, j.to), binary.BigEndian.AppendUint64(nil, uint64(j.from)))
+	writeJump(tx, j)
 	n.lastID = j.to
 	s.writeCounters(tx)
 	return tx.Err()
 }
 
-// readJumps returns the range of lease IDs that each new epoch skipped, newest first.
+func writeJump(tx *rsm.Tx, j jump) {
+	tx.Set(idKey(jumpSpace, j.to), binary.BigEndian.AppendUint64(nil, uint64(j.from)))
+}
+
+// readJumps returns the wide ranges of lease IDs that were skipped, newest first.
 func readJumps(view *rsm.View) (jumps []jump) {
 	for key, value := range view.Prefix([]byte{jumpSpace}) {
 		if len(key) != idKeyBytes || len(value) != 8 {

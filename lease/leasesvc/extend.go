@@ -30,7 +30,7 @@ func (s *Service) readOrExtend(tx *rsm.Tx, id lease.ID) (record, wire.LeaseStatu
 	if until <= tx.Now() {
 		return r, status
 	}
-	r.deadline = min(until, tx.Now().Add(r.ttl))
+	r.deadline = min(until, deadlineAfter(tx.Now(), r.ttl))
 	s.write(tx, id, r)
 	return r, statusOK
 }

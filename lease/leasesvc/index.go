@@ -89,7 +89,7 @@ func (x *index) loadPage(view *rsm.View, n pageNumber) {
 // loadMore loads the next few pages below loadedFrom, and reports whether any are left. Count is
 // the number of leases in the state.
 func (x *index) loadMore(view *rsm.View, count int) (more bool) {
-	// Pass over the ranges of IDs that new epochs skipped. They hold no lease, and are too wide to
+	// Pass over the ranges of IDs that were skipped. They hold no lease, and are too wide to
 	// scan page by page.
 	for ; len(x.jumps) > 0 && x.loadedFrom <= pageOf(x.jumps[0].to); x.jumps = x.jumps[1:] {
 		x.loadedFrom = min(x.loadedFrom, pageOf(x.jumps[0].from)+1)

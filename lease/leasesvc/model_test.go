@@ -232,7 +232,7 @@ func (tr *trial) checkMemory(t *rapid.T, r *replica) {
 	x := &r.service.index
 	filed := timesFiled(x)
 	for id, l := range tr.model.leases {
-		if got, want := x.table.get(id), (record{l.deadline, l.ttl, len(l.refs), false}); got != want || filed[id] != 1 {
+		if got, want := x.table.get(id), (record{l.deadline, l.ttl, len(l.refs), false, false}); got != want || filed[id] != 1 {
 			t.Fatalf("lease %v is %+v and filed %d times, want %+v", id, got, filed[id], want)
 		}
 	}

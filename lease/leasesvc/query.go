@@ -8,7 +8,7 @@ import (
 	"github.com/quorate/quorate/lease"
 )
 
-// listPage is how many leases one page of a listing holds. That is under 100 KiB.
+// listPage is how many leases one page of a listing holds. That is under 160 KiB.
 const listPage = 4096
 
 // keysPageBytes bounds the keys in one page of a lease's keys.
@@ -20,10 +20,16 @@ func (*Service) Query(view *rsm.View, query []byte) ([]byte, error) {
 	if err := rsm.Decode(query, "lease query", &q); err != nil {
 		return nil, err
 	}
+	if n := len(q.GetIds()); n > leaseproto.MaxPerRequest {
+		return nil, validateLength(n)
+	}
+	if q.GetEtcd() {
+		resolveAll(view, q.GetIds())
+	}
 	var result wire.LeaseResult
 	switch {
 	case q.GetKind() == wire.LeaseQuery_KIND_KEYS && q.GetBefore() == 0 && len(q.GetIds()) == 1:
-		answerLookup(view, q.GetIds(), &result)
+		answerLookup(view, &q, &result)
 		answerKeys(view, lease.ID(q.GetIds()[0]), string(q.GetAfter()), &result)
 	case len(q.GetAfter()) > 0:
 		return nil, rsm.UnknownForm("lease query")
@@ -31,25 +37,25 @@ func (*Service) Query(view *rsm.View, query []byte) ([]byte, error) {
 		if err := validateLength(len(q.GetIds())); err != nil {
 			return nil, err
 		}
-		answerLookup(view, q.GetIds(), &result)
+		answerLookup(view, &q, &result)
 	case q.GetKind() == wire.LeaseQuery_KIND_LIST && len(q.GetIds()) == 0:
-		answerList(view, lease.ID(q.GetBefore()), &result)
+		answerList(view, &q, &result)
 	default:
 		return nil, rsm.UnknownForm("lease query")
 	}
 	return rsm.Encode(&result), view.Err()
 }
 
-func answerLookup(view *rsm.View, ids []uint64, result *wire.LeaseResult) {
+func answerLookup(view *rsm.View, q *wire.LeaseQuery, result *wire.LeaseResult) {
 	var c codec
 	n := readCounters(view)
-	for _, id := range ids {
+	for _, id := range q.GetIds() {
 		r, status := c.readRecord(view, lease.ID(id)), statusOK
 		if !r.exists() {
 			status = n.absence(lease.ID(id))
 		}
 		result.Statuses = append(result.Statuses, status)
-		appendTimes(result, r, view.Now())
+		appendTimes(result, r, view.Now(), q.GetEtcd())
 		if r.attachments > 0 && r.deadline > view.Now() && hasLocks(view, lease.ID(id)) {
 			result.Ids = append(result.Ids, id)
 		}
@@ -66,14 +72,19 @@ func hasLocks(view *rsm.View, id lease.ID) bool {
 	return false
 }
 
-func answerList(view *rsm.View, before lease.ID, result *wire.LeaseResult) {
+func answerList(view *rsm.View, q *wire.LeaseQuery, result *wire.LeaseResult) {
 	// If before is zero, the subtraction wraps round to the greatest ID.
-	new(codec).scanRecords(view, before-1, 0, func(id lease.ID, r record) bool {
+	new(codec).scanRecords(view, lease.ID(q.GetBefore())-1, 0, func(id lease.ID, r record) bool {
 		if result.More = len(result.GetIds()) == listPage; result.GetMore() {
 			return false
 		}
 		result.Ids = append(result.Ids, uint64(id))
-		appendTimes(result, r, view.Now())
+		if q.GetEtcd() && r.aliased {
+			result.EtcdIds = append(result.EtcdIds, readAlias(view, id))
+		} else if q.GetEtcd() {
+			result.EtcdIds = append(result.EtcdIds, int64(id))
+		}
+		appendTimes(result, r, view.Now(), q.GetEtcd())
 		return true
 	})
 }
@@ -94,7 +105,11 @@ func answerKeys(view *rsm.View, id lease.ID, after string, result *wire.LeaseRes
 
 // appendTimes adds a lease's TTL and the time that it has left. A view can show a commit a moment
 // before its time does, so a deadline may be more than a TTL after now.
-func appendTimes(result *wire.LeaseResult, r record, now rsm.Time) {
+func appendTimes(result *wire.LeaseResult, r record, now rsm.Time, etcd bool) {
+	remaining := min(r.deadline.Sub(now), r.ttl)
+	if !etcd {
+		remaining = max(remaining, 0)
+	}
 	result.TtlMillis = append(result.TtlMillis, leaseproto.ToMillis(r.ttl))
-	result.RemainingNanos = append(result.RemainingNanos, int64(min(max(r.deadline.Sub(now), 0), r.ttl)))
+	result.RemainingNanos = append(result.RemainingNanos, int64(remaining))
 }

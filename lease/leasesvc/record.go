@@ -18,14 +18,18 @@ import (
 //
 //	'a' ^id service reference    wire.LeaseAttachment
 //	'c'                          wire.LeaseCounters
-//	'j' ^id                      the last ID before a new epoch jumped to id
+//	'e' alias                    the ID of the lease that has the alias
+//	'j' ^id                      the last ID before the counter jumped to id
 //	'l' ^id                      wire.LeaseRecord
+//	'n' ^id                      the lease's alias
 //	'o' ^id                      the lease's owner, as in [wire.Guard.Caller]
 const (
 	attachmentSpace = 'a'
 	counterSpace    = 'c'
+	byAliasSpace    = 'e'
 	jumpSpace       = 'j'
 	recordSpace     = 'l'
+	aliasSpace      = 'n'
 	ownerSpace      = 'o'
 
 	idKeyBytes = 1 + 8
@@ -52,9 +56,16 @@ func attachmentKey(id lease.ID, service rsm.ServiceID, ref []byte) []byte {
 // record is one lease. The zero record is no lease.
 type record struct {
 	deadline    rsm.Time
-	ttl         time.Duration // A whole number of milliseconds.
+	ttl         time.Duration // A whole number of milliseconds, and of seconds if it is above [lease.MaxTTL].
 	attachments int
 	owned       bool // Whether the state has an owner for the lease.
+	aliased     bool // Whether it has an alias for the lease.
+}
+
+// deadlineAfter returns when a TTL that starts now runs out. One of etcd's longest can outlast the cluster
+// clock's range.
+func deadlineAfter(now rsm.Time, ttl time.Duration) rsm.Time {
+	return now.Add(min(ttl, rsm.Never.Sub(now)))
 }
 
 func (r record) exists() bool { return r.ttl != 0 }
@@ -63,6 +74,8 @@ func (r record) exists() bool { return r.ttl != 0 }
 type counters struct {
 	lastID lease.ID
 	count  int
+	// aliases is how many of the leases have one. While it is zero, no alias is looked up.
+	aliases int
 	// reaped and revoked count the leases that have ended, by cause.
 	reaped, revoked uint64
 }
@@ -94,14 +107,18 @@ func (c *codec) writeRecord(tx *rsm.Tx, id lease.ID, r record) {
 		tx.Delete(idKey(recordSpace, id))
 		return
 	}
+	tx.Set(idKey(recordSpace, id), c.encodeRecord(r))
+}
+
+func (c *codec) encodeRecord(r record) []byte {
 	if r != c.last {
 		c.record.TtlMillis = leaseproto.ToMillis(r.ttl)
 		c.record.Deadline = int64(r.deadline)
 		c.record.Attachments = uint32(r.attachments)
-		c.record.Owned = r.owned
+		c.record.Owned, c.record.Aliased = r.owned, r.aliased
 		c.last, c.encoded = r, rsm.Encode(&c.record)
 	}
-	tx.Set(idKey(recordSpace, id), c.encoded)
+	return c.encoded
 }
 
 func (c *codec) readRecord(view *rsm.View, id lease.ID) record {
@@ -114,11 +131,11 @@ func (c *codec) readRecord(view *rsm.View, id lease.ID) record {
 func (c *codec) decodeRecord(view *rsm.View, id lease.ID, value []byte) record {
 	err := proto.Unmarshal(value, &c.record)
 	millis, attachments := c.record.GetTtlMillis(), c.record.GetAttachments()
-	if err != nil || millis == 0 || millis >= 1<<ttlBits || attachments >= 1<<attachmentBits {
+	if err != nil || millis == 0 || millis >= longTTL && !isEtcdTTL(millis) || attachments >= 1<<attachmentBits {
 		view.Fail(fmt.Errorf("the stored record of lease %v is damaged: %.64x", id, value))
 		return record{}
 	}
-	return record{rsm.Time(c.record.GetDeadline()), leaseproto.FromMillis(millis), int(attachments), c.record.GetOwned()}
+	return record{rsm.Time(c.record.GetDeadline()), leaseproto.FromMillis(millis), int(attachments), c.record.GetOwned(), c.record.GetAliased()}
 }
 
 // scanRecords visits the leases from newest down to oldest, both included, until
@@ -157,7 +174,7 @@ func scanAttachments(view *rsm.View, id lease.ID, r record, visit func(key, valu
 
 func (c *codec) writeCounters(tx *rsm.Tx, n counters) {
 	c.counters.LastId, c.counters.Count = uint64(n.lastID), uint64(n.count)
-	c.counters.Reaped, c.counters.Revoked = n.reaped, n.revoked
+	c.counters.Reaped, c.counters.Revoked, c.counters.Aliases = n.reaped, n.revoked, uint64(n.aliases)
 	tx.Set([]byte{counterSpace}, rsm.Encode(&c.counters))
 }
 
@@ -167,5 +184,5 @@ func readCounters(view *rsm.View) counters {
 	if err := proto.Unmarshal(value, &n); err != nil {
 		view.Fail(fmt.Errorf("the stored count of leases is damaged: %w", err))
 	}
-	return counters{lease.ID(n.GetLastId()), int(n.GetCount()), n.GetReaped(), n.GetRevoked()}
+	return counters{lease.ID(n.GetLastId()), int(n.GetCount()), int(n.GetAliases()), n.GetReaped(), n.GetRevoked()}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/quorate/quorate/internal/leaseproto"
 	"github.com/quorate/quorate/internal/rsm"
@@ -15,14 +16,35 @@ const (
 	offsetBits     = 10 // The lease's offset in its page.
 	overdueBits    = 1
 	ownedBits      = 1
-	attachmentBits = 15
-	ttlBits        = 37 // The TTL in milliseconds, up to over four years. It is zero once the lease has ended.
+	aliasedBits    = 1
+	attachmentBits = 14
+	ttlBits        = 37 // See packTTL. It is zero once the lease has ended.
 
 	overdueFlag     = 1 << offsetBits
 	ownedFlag       = overdueFlag << overdueBits
-	attachmentShift = offsetBits + overdueBits + ownedBits
+	aliasedFlag     = ownedFlag << ownedBits
+	attachmentShift = offsetBits + overdueBits + ownedBits + aliasedBits
 	ttlShift        = attachmentShift + attachmentBits
 )
+
+// longTTL is the number of milliseconds, about two years, from which a cell holds a TTL in seconds. Only
+// etcd's API grants such a TTL.
+const longTTL = 1 << (ttlBits - 1)
+
+// packTTL returns a TTL in milliseconds, or a long one in seconds plus longTTL.
+func packTTL(ttl time.Duration) uint64 {
+	if millis := leaseproto.ToMillis(ttl); millis < longTTL {
+		return millis
+	}
+	return longTTL + uint64(ttl/time.Second)
+}
+
+func unpackTTL(packed uint64) time.Duration {
+	if packed < longTTL {
+		return leaseproto.FromMillis(packed)
+	}
+	return time.Duration(packed-longTTL) * time.Second
+}
 
 // pageSize is how many consecutive IDs share a page.
 const pageSize = 1 << offsetBits
@@ -45,9 +67,12 @@ type cell struct {
 }
 
 func newCell(id lease.ID, r record) cell {
-	c := cell{r.deadline, leaseproto.ToMillis(r.ttl)<<ttlShift | uint64(r.attachments)<<attachmentShift | uint64(offsetOf(id))}
+	c := cell{r.deadline, packTTL(r.ttl)<<ttlShift | uint64(r.attachments)<<attachmentShift | uint64(offsetOf(id))}
 	if r.owned {
 		c.packed |= ownedFlag
+	}
+	if r.aliased {
+		c.packed |= aliasedFlag
 	}
 	return c
 }
@@ -57,7 +82,8 @@ func (c cell) hole() bool    { return c.packed>>ttlShift == 0 }
 func (c cell) overdue() bool { return c.packed&overdueFlag != 0 }
 
 func (c cell) record() record {
-	return record{c.deadline, leaseproto.FromMillis(c.packed >> ttlShift), int(c.packed >> attachmentShift % (1 << attachmentBits)), c.packed&ownedFlag != 0}
+	attachments := int(c.packed >> attachmentShift % (1 << attachmentBits))
+	return record{c.deadline, unpackTTL(c.packed >> ttlShift), attachments, c.packed&ownedFlag != 0, c.packed&aliasedFlag != 0}
 }
 
 // page holds the leases in one run of pageSize consecutive IDs, in order of ID.

@@ -16,7 +16,8 @@ import (
 
 func randomRecord(random *rand.Rand) record {
 	ttls := []time.Duration{lease.MinTTL, lease.MaxTTL, leaseproto.FromMillis(1 + random.Uint64N(leaseproto.ToMillis(lease.MaxTTL)))}
-	return record{rsm.Time(random.Int64()), ttls[random.IntN(3)], random.IntN(lease.MaxAttachments + 1), random.IntN(2) == 0}
+	ttls = append(ttls, leaseproto.MaxEtcdTTL, time.Second*time.Duration(longTTL/1000+random.IntN(2)))
+	return record{rsm.Time(random.Int64()), ttls[random.IntN(len(ttls))], random.IntN(lease.MaxAttachments + 1), random.IntN(2) == 0, random.IntN(2) == 0}
 }
 
 // tableModel is a table, with a map that models it.

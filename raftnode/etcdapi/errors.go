@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/quorate/quorate/internal/kvproto"
+	"github.com/quorate/quorate/internal/leaseproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/lease"
 	"github.com/quorate/quorate/lease/kv"
@@ -30,6 +31,7 @@ var translations = []struct{ ours, etcds error }{
 	{kvproto.ErrChangedTwice, rpctypes.ErrGRPCDuplicateKey},
 	{kvproto.ErrTooManyOps, rpctypes.ErrGRPCTooManyOps},
 	{lease.ErrNotFound, rpctypes.ErrGRPCLeaseNotFound},
+	{leaseproto.ErrAliasTaken, rpctypes.ErrGRPCLeaseExist},
 	{rsm.ErrDiverged, rpctypes.ErrGRPCCorrupt},
 	{rsm.ErrOverloaded, rpctypes.ErrGRPCRequestTooManyRequests},
 	{rsm.ErrClosed, rpctypes.ErrGRPCStopped},

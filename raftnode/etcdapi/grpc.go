@@ -58,6 +58,7 @@ func (s *server) startGRPC() *grpcServer {
 	pb.RegisterMaintenanceServer(g.inner, maintenanceService{server: s})
 	pb.RegisterKVServer(g.inner, kvService{server: s})
 	pb.RegisterWatchServer(g.inner, watchService{server: s})
+	pb.RegisterLeaseServer(g.inner, leaseService{server: s})
 	go func() {
 		defer close(g.served)
 		_ = g.inner.Serve(g.inbox) // An inbox fails only when it is closed.
@@ -97,7 +98,7 @@ func (g *grpcServer) run(ctx context.Context, method string, handle func() error
 }
 
 func (g *grpcServer) interceptCall(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
-	if info.FullMethod != pb.KV_Range_FullMethodName { // A range has that long for each page.
+	if info.FullMethod != pb.KV_Range_FullMethodName && info.FullMethod != pb.Lease_LeaseLeases_FullMethodName { // Those have that long for each page.
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, g.requestTimeout())
 		defer cancel()

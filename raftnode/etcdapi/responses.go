@@ -6,6 +6,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
+	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/wire"
 )
 
@@ -13,7 +14,7 @@ import (
 
 func keyValue(key []byte, r *wire.KVRecord) *mvccpb.KeyValue {
 	return &mvccpb.KeyValue{
-		Key: key, Value: r.GetValue(), Lease: int64(r.GetLease()),
+		Key: key, Value: r.GetValue(), Lease: kvproto.EtcdLease(r),
 		CreateRevision: int64(cmp.Or(r.GetCreated(), r.GetRevision())), ModRevision: int64(r.GetRevision()), Version: int64(r.GetRewrites() + 1),
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/lease"
+	"github.com/quorate/quorate/lease/leasesvc"
 )
 
 // Affects implements [rsm.Affecter]. For a put that attaches its key to a lease, it yields the
@@ -41,7 +42,7 @@ func (s *Service) affectedByTxn(view *rsm.View, txn *wire.KVTxn, caller []byte) 
 			all = append(all, rsm.Reference{Service: rsm.KV, Name: string(key), Read: true})
 		}
 	}
-	p := plan{scanner: newScanner(view, txn), compared: read}
+	p := plan{scanner: newScanner(view, txn), compared: read, resolve: func(etcdID int64) lease.ID { return leasesvc.ResolveIn(view, etcdID) }}
 	if err := p.decide(txn); err != nil {
 		return nil, err
 	}

@@ -27,7 +27,7 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	case wire.KVCommand_KIND_TRIM:
 		return nil, s.applyTrim(tx, c.GetTrim())
 	case wire.KVCommand_KIND_PUT:
-		err = s.put(tx, key, s.read(tx, key), c.GetValue(), lease.ID(c.GetLease()))
+		err = s.put(tx, key, s.read(tx, key), c.GetValue(), lease.ID(c.GetLease()), false)
 	default:
 		previous := s.read(tx, key)
 		if previous == nil {
@@ -75,11 +75,13 @@ func (s *Service) read(tx *rsm.Tx, key []byte) []byte {
 	return stored
 }
 
-// put replaces previous, the encoded record of key, if any. It keeps key and previous.
-func (s *Service) put(tx *rsm.Tx, key, previous, value []byte, id lease.ID) error {
+// put replaces previous, the encoded record of key, if any. It keeps key and previous. Etcd is as in
+// [wire.KVTxn].
+func (s *Service) put(tx *rsm.Tx, key, previous, value []byte, id lease.ID, etcd bool) error {
 	s.beginChange(tx)
 	old, next := decodeInto(&s.old, &tx.View, key, previous), &s.next
 	next.Revision, next.Lease, next.Value = tx.Stamp().Position, uint64(id), value
+	next.LeaseAlias = s.leases.Alias(tx, id)
 	next.Created, next.Rewrites, next.Skips = 0, 0, next.GetSkips()[:0]
 	if previous != nil && s.head.GetHasHistory() {
 		succeed(next, old)
@@ -87,7 +89,7 @@ func (s *Service) put(tx *rsm.Tx, key, previous, value []byte, id lease.ID) erro
 	stored := rsm.Encode(next)
 	tx.Set(s.stateKey(recordSpace, key), stored)
 	s.addChange(change{key: key, record: stored, previous: previous})
-	return s.reattach(tx, key, lease.ID(old.GetLease()), id)
+	return s.reattach(tx, key, lease.ID(old.GetLease()), id, etcd)
 }
 
 // delete removes previous, the encoded record of key. It keeps key and previous.
@@ -95,14 +97,18 @@ func (s *Service) delete(tx *rsm.Tx, key, previous []byte) error {
 	s.beginChange(tx)
 	tx.Delete(s.stateKey(recordSpace, key))
 	s.addChange(change{key: key, previous: previous})
-	return s.reattach(tx, key, lease.ID(decodeInto(&s.old, &tx.View, key, previous).GetLease()), 0)
+	return s.reattach(tx, key, lease.ID(decodeInto(&s.old, &tx.View, key, previous).GetLease()), 0, false)
 }
 
 // reattach detaches key from one lease and attaches it to another. Either may be zero.
-func (s *Service) reattach(tx *rsm.Tx, key []byte, from, to lease.ID) error {
+func (s *Service) reattach(tx *rsm.Tx, key []byte, from, to lease.ID, etcd bool) error {
 	// Attach is called even if the key keeps its lease, because it checks that the lease is live.
 	if to != 0 {
-		if err := s.leases.Attach(tx, to, key); err != nil {
+		attach := s.leases.Attach
+		if etcd {
+			attach = s.leases.AttachForEtcd
+		}
+		if err := attach(tx, to, key); err != nil {
 			return err
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 
+	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/wire"
 )
 
@@ -59,6 +60,8 @@ func (p *plan) meets(c *wire.KVCondition, r *wire.KVRecord) bool {
 	switch {
 	case c.GetField() == wire.KVCondition_FIELD_VALUE:
 		order = bytes.Compare(r.GetValue(), c.GetValue())
+	case p.etcd && c.GetField() == wire.KVCondition_FIELD_LEASE:
+		order = cmp.Compare(kvproto.EtcdLease(r), int64(c.GetNumber()))
 	case p.etcd:
 		order = cmp.Compare(int64(numberOf(c.GetField(), r)), int64(c.GetNumber()))
 	default:

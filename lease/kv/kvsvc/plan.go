@@ -21,6 +21,8 @@ type plan struct {
 	deleted map[string]bool
 	// compared, if set, is called with each key that a condition looks at.
 	compared func(key []byte)
+	// resolve returns the lease that has an etcd ID, or zero. Only a transaction with a put needs it.
+	resolve func(etcdID int64) lease.ID
 }
 
 type step struct {
@@ -78,6 +80,11 @@ func (p *plan) add(s step) (err error) {
 func (p *plan) findToPut(s *step) error {
 	op, key := s.op, s.op.GetKeys().GetStart()
 	s.value, s.lease = op.GetValue(), lease.ID(op.GetLease())
+	if p.etcd && s.lease != 0 {
+		if s.lease = p.resolve(int64(op.GetLease())); s.lease == 0 {
+			return rsm.Errorf(lease.ErrNotFound, "no lease has the etcd ID %d", int64(op.GetLease()))
+		}
+	}
 	if !op.GetKeepValue() && !op.GetKeepLease() {
 		return nil
 	}

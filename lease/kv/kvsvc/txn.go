@@ -4,6 +4,7 @@ import (
 	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease"
 )
 
 func isRead(op *wire.KVOp) bool {
@@ -30,7 +31,7 @@ func (s *Service) applyTxn(tx *rsm.Tx, txn *wire.KVTxn) ([]byte, error) {
 			return nil, rsm.Reject(err)
 		}
 	}
-	p := plan{scanner: newScanner(&tx.View, txn)}
+	p := plan{scanner: newScanner(&tx.View, txn), resolve: func(etcdID int64) lease.ID { return s.leases.Resolve(tx, etcdID) }}
 	if err := p.decide(txn); err != nil {
 		return nil, rsm.Reject(err)
 	}
@@ -80,7 +81,7 @@ func (s *Service) runPut(tx *rsm.Tx, scanner *scanner, step step) error {
 	if op.GetPrevious() && previous != nil && !scanner.answer(step.outcome, key, previous, false) {
 		return rsm.Reject(scanner.errAnswerTooLarge())
 	}
-	return s.put(tx, key, previous, step.value, step.lease)
+	return s.put(tx, key, previous, step.value, step.lease, scanner.etcd)
 }
 
 func (s *Service) runDelete(tx *rsm.Tx, scanner *scanner, step step) error {
