@@ -89,8 +89,8 @@ type Config struct {
 	// "quorate/library". It is left out if they leave it no room.
 	Build string
 
-	// ElectionTimeout is how long a follower waits to hear from the leader before it may
-	// start an election. The heartbeat interval is a tenth of it. It should be the same on
+	// ElectionTimeout is how long a follower waits to hear from the leader before it
+	// starts an election. The heartbeat interval is a tenth of it. It should be the same on
 	// all nodes, and at least ten round trips. The default is one second.
 	ElectionTimeout time.Duration
 

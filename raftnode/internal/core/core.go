@@ -42,7 +42,7 @@ func New(config Config) (*Core, error) {
 	c := &Core{
 		node: n, outbox: newOutbox(n), forwarder: forwarder{origin: n.Origin, term: n.term}, writer: newLogWriter(n),
 		reads: reads{node: n}, transfers: transfers{node: n}, divergence: newDivergence(n),
-		pings: pings{node: n, answered: map[rsm.Seat]time.Time{}},
+		pings: pings{node: n, answered: map[rsm.Seat]answers{}},
 	}
 	c.applies = &applyQueue{node: n, writer: c.writer}
 	c.elections = elections{node: n, writer: c.writer}
@@ -135,6 +135,10 @@ func (c *Core) expireTimers() {
 			c.nextTick = c.now.Add(c.heartbeat())
 		}
 		c.tick()
+	}
+	if c.due(c.elections.leaderSilentAt()) {
+		c.elections.restartTimer()
+		c.leaderGone()
 	}
 	c.elections.expireTimer()
 	if c.leader != nil {
@@ -230,6 +234,8 @@ func (c *Core) finishStep() {
 	}
 	c.out.WakeAt = c.nextTick
 	c.wakeAt(c.elections.fastAt)
+	c.wakeAt(c.elections.leaderSilentAt())
+	c.reads.setTimer()
 	if l := c.leader; l != nil {
 		if l.reportDue {
 			l.reportDue = false

@@ -15,6 +15,7 @@
 //   - [logWriter] batches writes, and holds each message until what it depends on is synced.
 //   - [applyQueue] hands committed entries and snapshots to the applier.
 //   - [reads] takes linearizable reads through ReadIndex.
+//   - [pipeline] decides how many entries and ReadIndex rounds are in flight.
 //   - [elections] decides when to campaign.
 //   - [pings] measures round trips, and finds the seats that only the leader cannot reach.
 //   - [divergence] compares this replica's digests with the others'.

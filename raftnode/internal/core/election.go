@@ -12,8 +12,9 @@ import (
 
 // elections decides when a node that does not lead campaigns.
 //
-// Normally that is after one to two election timeouts without a message from a leader. When no
-// leader is likely to be alive, a fast election campaigns without that wait. Every campaign starts
+// Once the leader is gone, or has been silent for an election timeout, a fast election begins. The voters
+// campaign in a fixed order, so they need no random wait to avoid a split vote. If that elects nobody
+// within another timeout, each campaigns at random, every one to two timeouts. Every campaign starts
 // with PreVote, so a mistaken one disturbs nobody.
 type elections struct {
 	*node
@@ -22,6 +23,8 @@ type elections struct {
 	// elapsed counts the ticks since a leader was heard, a vote was cast or a campaign began.
 	// The node campaigns when it reaches timeout.
 	elapsed, timeout int
+	// heard is when a leader was last heard.
+	heard time.Time
 	// leaderless counts the ticks for which no leader has been known.
 	leaderless int
 	// The node does not campaign for abstainTicks more of those, unless the commit index moves from abstainCommit.
@@ -82,7 +85,17 @@ func (e *elections) askedForPreVote(by rsm.Seat, last EntryID) {
 	}
 }
 
-func (e *elections) heardLeader() { e.elapsed = 0 }
+func (e *elections) heardLeader() { e.elapsed, e.heard = 0, e.now }
+
+// leaderSilentAt returns when a follower gives up on its leader, or zero if that is more than a tick
+// away. The ticks must agree with the clock, because time for which this process was paused says
+// nothing about the leader.
+func (e *elections) leaderSilentAt() time.Time {
+	if e.leaderSeat == 0 || e.leaderSeat == e.Seat || e.elapsed < TicksPerTimeout {
+		return time.Time{}
+	}
+	return e.heard.Add(e.ElectionTimeout)
+}
 
 func (e *elections) leaderFound() {
 	e.elapsed, e.leaderless, e.fastAt = 0, 0, time.Time{}
@@ -97,10 +110,7 @@ func (e *elections) tick() {
 	if e.syncingOwnVote() {
 		return
 	}
-	if e.elapsed++; e.elapsed >= TicksPerTimeout && e.leaderSeat != 0 {
-		e.forgetLeader()
-	}
-	if e.elapsed >= e.timeout {
+	if e.elapsed++; e.elapsed >= e.timeout && e.leaderSeat == 0 {
 		e.restartTimer()
 		e.campaign()
 	}
@@ -120,18 +130,18 @@ func (e *elections) campaign() {
 }
 
 // beginFast schedules a campaign without waiting for the election timeout. Lost is the leader that
-// is gone, or zero. The other voters campaign in the order of their priorities and seats, a little
-// apart, so the first is usually elected before the second begins.
+// is gone, or zero. The other voters campaign in the order of their priorities and seats, at least
+// a round trip apart, so the first is usually elected before the second can be.
 func (e *elections) beginFast(lost rsm.Seat) {
-	slot := 0
+	var wait time.Duration
 	voters := slices.DeleteFunc(e.config.Seats(), func(seat rsm.Seat) bool { return seat == lost || !e.config.Votes(seat) })
 	slices.SortStableFunc(voters, e.Priorities().Compare)
 	if len(voters) > 1 {
 		// Even the first voter in the order waits briefly, for the others to notice that the leader
 		// is gone.
-		slot = 1 + 4*max(slices.Index(voters, e.Seat), 0)
+		wait = e.ElectionTimeout/400 + time.Duration(max(slices.Index(voters, e.Seat), 0))*(e.ElectionTimeout/100+e.roundTrip)
 	}
-	e.fastAt, e.fastUntil = e.now.Add(time.Duration(slot)*e.ElectionTimeout/400), e.now.Add(e.ElectionTimeout)
+	e.fastAt, e.fastUntil = e.now.Add(wait), e.now.Add(e.ElectionTimeout)
 }
 
 func (e *elections) expireTimer() {
@@ -147,10 +157,10 @@ func (e *elections) expireTimer() {
 
 // termBegan is called when the term changes, which means that some candidate has passed PreVote.
 // During a fast election it postpones this node's next campaign, so that the candidate has time to
-// collect its votes.
+// collect its votes. That takes its own sync, a round trip and the voters' syncs.
 func (e *elections) termBegan() {
 	if e.now.Before(e.fastUntil) {
-		e.fastAt = e.after(e.ElectionTimeout / 10)
+		e.fastAt = e.after(e.ElectionTimeout/10 + 2*(e.roundTrip+e.writer.took))
 	}
 }
 

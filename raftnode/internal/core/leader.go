@@ -13,10 +13,11 @@ import (
 )
 
 const (
-	// maxUncommitted is the most entries that a leader may have proposed and not yet committed.
-	// Commands that arrive while it is at this limit share the next entry. So batches grow with the
-	// load, and no timer is needed to fill one.
-	maxUncommitted = 2
+	// fewUncommitted is how many entries a leader may have proposed and not yet committed, on a fast
+	// network. Its [pipeline] allows more on a slow link, while they total less than
+	// maxUncommittedBytes. That is the transport's flow-control window, so more would only queue.
+	fewUncommitted      = 2
+	maxUncommittedBytes = 8 << 20
 
 	// idleEntries is how many empty entries an idle leader appends in an election timeout, to keep
 	// the cluster clock going. The clock loses time only when entries are a whole timeout apart.
@@ -48,9 +49,9 @@ type leader struct {
 	ready     bool
 	clock     Clock
 	lastStamp rsm.Time
-	// emptyEntryAt, unless it is zero, is when to append an empty entry to advance the cluster
-	// clock.
-	emptyEntryAt time.Time
+	// entryAt, unless it is zero, is when to append the next entry: one of queued commands, or an empty
+	// one to advance the cluster clock.
+	entryAt time.Time
 
 	followers map[rsm.Seat]*follower
 	// health is the leader's view of every seat, as it was last published on this node. HealthStale
@@ -65,8 +66,10 @@ type leader struct {
 }
 
 type stampedEntry struct {
-	index uint64
-	stamp rsm.Time
+	index    uint64
+	stamp    rsm.Time
+	proposed time.Time
+	bytes    int
 }
 
 func newLeader(n *node, o *outbox, w *logWriter, history *logHistory) *leader {
@@ -80,7 +83,7 @@ func newLeader(n *node, o *outbox, w *logWriter, history *logHistory) *leader {
 // transfer or the services' tasks, and proposes at most one entry. Periods points to the counter
 // behind [Status.Period], which is incremented each time the tasks start.
 func (l *leader) advance(periods *uint64) {
-	l.emptyEntryAt = time.Time{}
+	l.entryAt = time.Time{}
 	l.publishHealth(false)
 	if l.pursueTransfer() || l.inDoubt() || l.applied.Term != l.term {
 		return
@@ -103,10 +106,28 @@ func (l *leader) advance(periods *uint64) {
 	}
 }
 
-// proposeQueued proposes one entry of queued commands, unless maxUncommitted entries are in flight.
-// It reports whether it proposed one.
+// nextEntryAt is [pipeline.nextStart] for entries.
+func (l *leader) nextEntryAt() (at time.Time, ok bool) {
+	bytes := 0
+	for _, e := range l.uncommitted {
+		bytes += e.bytes
+	}
+	if len(l.uncommitted) >= fewUncommitted && bytes >= maxUncommittedBytes {
+		return time.Time{}, false
+	}
+	return newPipeline(l.roundTrip).nextStart(fewUncommitted, len(l.uncommitted), func(i int) time.Time { return l.uncommitted[i].proposed })
+}
+
+// proposeQueued proposes one entry of queued commands, unless too many are in flight. It reports
+// whether it proposed one.
 func (l *leader) proposeQueued() bool {
-	for len(l.queue.batches) > 0 && len(l.uncommitted) < maxUncommitted {
+	for len(l.queue.batches) > 0 {
+		if at, ok := l.nextEntryAt(); !ok {
+			break
+		} else if l.now.Before(at) {
+			l.entryAt = at
+			break
+		}
 		target := l.queue.batches[0].configuration
 		if target == nil {
 			l.propose(l.queue.next(), nil)
@@ -141,7 +162,7 @@ func (l *leader) keepClockGoing() {
 	}
 	due = min(due, l.lastStamp.Add(l.ElectionTimeout/idleEntries))
 	if wait := max(due, l.lastStamp.Add(minEmptyEntryGap)).Sub(l.clock.Read(l.now)); wait > 0 {
-		l.emptyEntryAt = l.now.Add(wait)
+		l.entryAt = l.now.Add(wait)
 	} else {
 		l.propose(nil, nil)
 	}
@@ -167,7 +188,7 @@ func (l *leader) propose(batches []batch, change *pb.ConfChangeV2) {
 	// and neither can be so here. A dropped one would leave its proposers waiting for good.
 	l.fail(err)
 	l.startTiming(l.lastIndex+1, batches)
-	l.uncommitted = append(l.uncommitted, stampedEntry{l.lastIndex + 1, l.lastStamp})
+	l.uncommitted = append(l.uncommitted, stampedEntry{l.lastIndex + 1, l.lastStamp, l.now, len(data)})
 }
 
 func (l *leader) tick() {
@@ -187,7 +208,7 @@ func (l *leader) tick() {
 }
 
 func (l *leader) setTimers() {
-	l.wakeAt(l.emptyEntryAt)
+	l.wakeAt(l.entryAt)
 	for _, t := range l.tasks.all {
 		l.wakeAt(t.WakeAt)
 		l.wakeAt(t.proposeAt)

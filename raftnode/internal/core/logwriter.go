@@ -2,6 +2,7 @@ package core
 
 import (
 	"slices"
+	"time"
 
 	pb "go.etcd.io/raft/v3/raftpb"
 )
@@ -47,6 +48,9 @@ type logWriter struct {
 	// writing says that the driver has a [Write]. Ticks counts the ticks since one began or ended.
 	writing bool
 	ticks   int
+	// began is when the last write began, and took is how long the last finished one took.
+	began time.Time
+	took  time.Duration
 }
 
 func newLogWriter(n *node) *logWriter {
@@ -66,7 +70,9 @@ func (w *logWriter) tick() {
 // stalledFor reports whether one write has been under way for the given number of ticks.
 func (w *logWriter) stalledFor(ticks int) bool { return w.writing && w.ticks >= ticks }
 
-func (w *logWriter) begin(write *Write) { w.out.Write, w.writing, w.ticks = write, true, 0 }
+func (w *logWriter) begin(write *Write) {
+	w.out.Write, w.writing, w.ticks, w.began = write, true, 0, w.now
+}
 
 func (w *logWriter) overloaded() bool { return len(w.queue)-w.active > maxWriteBacklog }
 
@@ -156,6 +162,7 @@ func (w *logWriter) installed() {
 // write covered.
 func (w *logWriter) written() {
 	w.synced, w.writing, w.ticks = w.queue[w.active-1].hardState, false, 0
+	w.took = w.now.Sub(w.began)
 	w.finish()
 }
 

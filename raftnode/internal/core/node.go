@@ -97,6 +97,10 @@ type node struct {
 	config      rsm.Configuration
 	configIndex uint64 // At or after the last change of configuration.
 
+	// roundTrip is how long the network takes to reach the leader and a quorum, and to bring back their
+	// answers. It is zero until [pings] has measured it. It affects only timing.
+	roundTrip time.Duration
+
 	lag lag
 	// disputed says that this replica's state may differ from the majority's. Suspended is set once
 	// that has lasted an election timeout, and is the error with which the replica then refuses

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"slices"
+	"time"
 
 	"go.etcd.io/raft/v3"
 )
@@ -17,22 +18,31 @@ const (
 	readRetryTicks = 3
 )
 
-// reads serves linearizable reads with Raft's ReadIndex. Only one ReadIndex request, called a
-// round, is outstanding at a time. The reads that arrive meanwhile share the next.
+// reads serves linearizable reads with Raft's ReadIndex. On a fast network only one ReadIndex request,
+// called a round, is outstanding at a time, and the reads that arrive meanwhile share the next. The
+// [pipeline] allows more on a slow link.
+//
+// A round is requested after the reads of all earlier rounds have begun, so its answer is good for those
+// too. Only the latest round is therefore ever repeated.
 type reads struct {
 	*node
 	waiting []CallID
 
-	// asking has the reads that wait for the outstanding ReadIndex request. Round numbers that
-	// request, and context identifies it to Raft.
-	asking     []CallID
-	round      uint64
-	context    []byte
+	// asking has the outstanding rounds, oldest first. Rounds counts all that were begun.
+	asking     []askedRound
+	rounds     uint64
 	retryTicks int
 
 	// applying has the batches of reads that Raft has answered, and that wait for the applier to
 	// reach their read index.
 	applying []answeredRound
+}
+
+type askedRound struct {
+	calls []CallID
+	// context identifies the request to Raft.
+	context []byte
+	began   time.Time
 }
 
 type answeredRound struct {
@@ -44,39 +54,59 @@ type answeredRound struct {
 // driver should gather its readers into a single Read and hold that back. The core's memory then
 // stays bounded while there is no leader.
 func (c *Core) WantsRead() bool {
-	return c.leaderSeat != 0 && len(c.reads.asking) == 0 && len(c.reads.applying) < maxAnsweredReads
+	at, ok := c.reads.nextRoundAt()
+	return ok && !c.now.Before(at)
+}
+
+// nextRoundAt is [pipeline.nextStart] for rounds.
+func (r *reads) nextRoundAt() (at time.Time, ok bool) {
+	if r.leaderSeat == 0 || len(r.applying) >= maxAnsweredReads {
+		return time.Time{}, false
+	}
+	roundTrip := r.roundTrip
+	if r.leaderSeat != r.Seat {
+		roundTrip *= 2 // To the leader, and from there to a quorum.
+	}
+	return newPipeline(roundTrip).nextStart(1, len(r.asking), func(i int) time.Time { return r.asking[i].began })
+}
+
+// setTimer asks for a step when the next round may begin, since the driver may be holding reads back.
+func (r *reads) setTimer() {
+	if at, ok := r.nextRoundAt(); ok && r.now.Before(at) {
+		r.wakeAt(at)
+	}
 }
 
 func (r *reads) add(id CallID)  { r.waiting = append(r.waiting, id) }
 func (r *reads) tick()          { r.retryTicks-- }
 func (r *reads) leaderChanged() { r.retryTicks = 0 }
 
-// request sends a ReadIndex request for the waiting reads, or repeats the outstanding one if it is
-// overdue.
+// request begins a round for the waiting reads, or repeats the latest if it is overdue.
 func (r *reads) request() {
 	if r.leaderSeat == 0 {
 		return
 	}
-	if len(r.asking) == 0 && len(r.waiting) > 0 && len(r.applying) < maxAnsweredReads {
-		r.round++
+	if at, ok := r.nextRoundAt(); ok && len(r.waiting) > 0 && !r.now.Before(at) {
+		r.rounds++
 		// Origin is unique to this run of the replica, so a late answer to a request from before a
 		// restart cannot match this context.
-		r.context = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, r.Origin), r.round)
-		r.asking, r.waiting, r.retryTicks = r.waiting, nil, 0
+		context := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, r.Origin), r.rounds)
+		r.asking, r.waiting, r.retryTicks = append(r.asking, askedRound{r.waiting, context, r.now}), nil, 0
 	}
 	if len(r.asking) > 0 && r.retryTicks <= 0 {
 		r.retryTicks = readRetryTicks
-		r.raft.ReadIndex(r.context)
+		r.raft.ReadIndex(r.asking[len(r.asking)-1].context)
 	}
 }
 
 // answered takes Raft's answers to ReadIndex requests.
 func (r *reads) answered(states []raft.ReadState) {
 	for _, state := range states {
-		if len(r.asking) > 0 && bytes.Equal(state.RequestCtx, r.context) {
-			r.applying = append(r.applying, answeredRound{r.asking, EntryID{state.Index, r.term}})
-			r.asking = nil
+		done := 1 + slices.IndexFunc(r.asking, func(round askedRound) bool { return bytes.Equal(state.RequestCtx, round.context) })
+		for _, round := range r.asking[:done] {
+			r.applying = append(r.applying, answeredRound{round.calls, EntryID{state.Index, r.term}})
 		}
+		r.asking = slices.Delete(r.asking, 0, done)
 	}
 }
 

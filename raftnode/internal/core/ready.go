@@ -83,6 +83,7 @@ func (c *Core) observe(soft *raft.SoftState, hard *pb.HardState) {
 	}
 	c.forwarder.begin(c.term)
 	c.reads.leaderChanged()
+	c.pings.leaderChanged()
 	c.transfers.tick()
 	c.out.Health, c.report = &rsm.Health{Leader: c.leaderSeat}, leaderReport{}
 	switch {

@@ -105,7 +105,7 @@ func (c *Core) disconnected(e Disconnected) {
 	}
 }
 
-// leaderGone starts an election at once, because the leader is known to lead no longer.
+// leaderGone starts an election at once, because the leader leads no longer, or has been silent too long.
 func (c *Core) leaderGone() {
 	lost := c.leaderSeat
 	c.forgetLeader()

@@ -22,8 +22,8 @@ import (
 // leader.
 //
 // Relies on: a tick does nothing on a follower or a candidate but drive the election timer.
-// An unticked follower refuses votes for as long as it knows a leader, so [elections.tick]
-// has it forget a leader that has been silent for an election timeout.
+// An unticked follower refuses votes for as long as it knows a leader, so the core
+// has it forget a silent one, at [elections.leaderSilentAt].
 func (c *Core) tickRaft() {
 	if c.leader != nil {
 		c.raft.Tick()

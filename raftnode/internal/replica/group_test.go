@@ -144,6 +144,9 @@ func (g *group) deliveries(from, to rsm.Seat, frame *wire.Frame) int {
 func (m *member) SendData(to rsm.Seat, frame *wire.Frame) bool { return m.Send(to, frame) }
 
 func (m *member) Send(to rsm.Seat, frame *wire.Frame) bool {
+	if m.group.members[to] == nil {
+		return false // A progress report can name any seat.
+	}
 	for range m.group.deliveries(m.config.Seat, to, frame) {
 		select {
 		case m.group.members[to].mail <- delivery{from: m.config.Seat, frames: []*wire.Frame{proto.CloneOf(frame)}}:
