@@ -20,7 +20,7 @@ func (n *Node) front() front.Node {
 		Open: n.openPort, Condition: n.frontCondition, Revision: n.services.keys.Revision, Changed: n.active.changed.Changed,
 		OpenMux:    n.openMux,
 		StateBytes: func() (int64, error) { return n.store.State().DiskBytes() },
-		TLS:        n.settings.TLS != nil, Logger: n.log, ElectionTimeout: n.settings.ElectionTimeout,
+		TLS:        n.settings.TLS != nil, Tags: n.settings.Tags, Logger: n.log, ElectionTimeout: n.settings.ElectionTimeout,
 	}
 }
 
@@ -51,5 +51,6 @@ func (n *Node) frontCondition() front.Condition {
 		c.Serving = s.Applied > 0 && n.clients.drainTime.Load() == nil
 		c.HasLeader, c.CutOff, c.Term = s.Leader != 0 && !s.CutOff, s.CutOff, s.Term
 	}
+	c.Away = !c.Serving && (n.clients.drainTime.Load() != nil || n.reporter.unwanted() != nil)
 	return c
 }

@@ -84,6 +84,9 @@ func (c *Caller) noted(err error) error {
 	return err
 }
 
+// HasCertificate reports whether the caller uses TLS.
+func (c *Caller) HasCertificate() bool { return c.state.caller.Certificate != nil }
+
 // Check returns an error unless the caller may take an action.
 func (c *Caller) Check(ctx context.Context, action auth.Action) error {
 	return c.CheckAccess(ctx, rsm.Access{Action: action})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"net/url"
 	"strconv"
 	"strings"
 	"unicode"
@@ -124,4 +125,11 @@ func IsLoopback(address string) bool {
 	}
 	host = strings.TrimSuffix(host, ".")
 	return host == "localhost" || strings.HasSuffix(host, ".localhost")
+}
+
+// NamesThisHost reports whether an HTTP request's Host header means this machine whatever DNS says.
+func NamesThisHost(header string) bool {
+	host := strings.ToLower((&url.URL{Host: header}).Hostname())
+	ip, err := netip.ParseAddr(host)
+	return err == nil && ip.IsUnspecified() || IsLoopback(net.JoinHostPort(host, "80"))
 }

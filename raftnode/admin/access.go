@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"net/netip"
-	"net/url"
-	"strings"
 
 	"github.com/quorate/quorate/internal/hostport"
 )
@@ -40,7 +37,7 @@ func checkAccess(r *http.Request, usesTLS bool) error {
 	switch loopback := arrivedOnLoopback(r); {
 	case r.Context().Value(unrestrictedKey{}) != nil:
 		return nil
-	case loopback && !namesThisHost(r.Host):
+	case loopback && !hostport.NamesThisHost(r.Host):
 		// In DNS rebinding, a web site points its own name at 127.0.0.1, so that its
 		// scripts may read this port. The browser still sends that name as the Host.
 		return fmt.Errorf("on loopback the status is shown only under the name localhost or a loopback address, not under %.260q; %s", r.Host, howToOpen)
@@ -61,13 +58,6 @@ func arrivedOnLoopback(r *http.Request) bool {
 // wasForwarded reports whether a proxy says that it relayed r for another caller.
 func wasForwarded(r *http.Request) bool {
 	return r.Header.Get("Forwarded") != "" || r.Header.Get("X-Forwarded-For") != "" || r.Header.Get("X-Real-Ip") != ""
-}
-
-// namesThisHost reports whether a Host header means this machine whatever DNS says.
-func namesThisHost(header string) bool {
-	host := strings.ToLower((&url.URL{Host: header}).Hostname())
-	ip, err := netip.ParseAddr(host)
-	return err == nil && ip.IsUnspecified() || hostport.IsLoopback(net.JoinHostPort(host, "80"))
 }
 
 // accessPolicy restricts access to one process's status with [checkAccess]. The function reports

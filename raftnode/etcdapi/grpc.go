@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -26,7 +27,7 @@ const (
 	// maxMessageBytes is etcd's limit. It leaves room to refuse a request that is a little too large with
 	// etcd's own error.
 	maxMessageBytes = kvproto.MaxEtcdRequestBytes + 512<<10
-	// stopGrace is how long the calls under way have to finish when a server stops.
+	// stopGrace is how long each stage of a server's stop waits for the calls under way.
 	stopGrace = time.Second
 )
 
@@ -35,15 +36,17 @@ type grpcServer struct {
 	*server
 	inner *grpc.Server
 	inbox *inbox
-	// open ends when the server begins to stop, which ends its streams.
-	open   context.Context //nolint:containedctx // It is the server's lifetime.
-	end    context.CancelCauseFunc
-	served chan struct{}
+	// open ends when the server begins to stop, which ends its streams. Patient ends when it has waited long
+	// enough for its other calls.
+	open, patient context.Context //nolint:containedctx // They are the server's lifetime.
+	end, giveUp   context.CancelCauseFunc
+	running       sync.WaitGroup
 }
 
 func (s *server) startGRPC() *grpcServer {
-	g := &grpcServer{server: s, inbox: newInbox(), served: make(chan struct{})}
+	g := &grpcServer{server: s, inbox: newInbox()}
 	g.open, g.end = context.WithCancelCause(context.Background())
+	g.patient, g.giveUp = context.WithCancelCause(context.Background())
 	g.inner = grpc.NewServer(append(transport.PortOptions(),
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxSendMsgSize(math.MaxInt32),
@@ -59,20 +62,26 @@ func (s *server) startGRPC() *grpcServer {
 	pb.RegisterKVServer(g.inner, kvService{server: s})
 	pb.RegisterWatchServer(g.inner, watchService{server: s})
 	pb.RegisterLeaseServer(g.inner, leaseService{server: s})
-	go func() {
-		defer close(g.served)
-		_ = g.inner.Serve(g.inbox) // An inbox fails only when it is closed.
-	}()
+	g.running.Go(func() { _ = g.inner.Serve(g.inbox) }) // An inbox fails only when it is closed.
 	return g
 }
 
-// stop tells the clients to make no more calls here, and waits a little for those under way.
+// stop tells the clients to make no more calls here, and waits a little for those under way. It then ends
+// those calls before it closes their connections, so that a write can report that its outcome is unknown: a
+// client takes a closed connection as Unavailable.
 func (g *grpcServer) stop() {
 	g.end(rpctypes.ErrGRPCStopped)
-	force := time.AfterFunc(stopGrace, g.inner.Stop)
-	defer force.Stop()
+	stopping, stopped := context.WithCancel(context.Background())
+	g.running.Go(func() {
+		rsm.Sleep(stopping, stopGrace)
+		g.giveUp(rsm.ErrClosed)
+		if rsm.Sleep(stopping, stopGrace) {
+			g.inner.Stop()
+		}
+	})
 	g.inner.GracefulStop()
-	<-g.served
+	stopped()
+	g.running.Wait()
 }
 
 // needsLeader reports whether the caller has asked for its call to fail while the node has no leader.
@@ -98,6 +107,8 @@ func (g *grpcServer) run(ctx context.Context, method string, handle func() error
 }
 
 func (g *grpcServer) interceptCall(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
+	ctx, release := rsm.Within(ctx, g.patient)
+	defer release()
 	if info.FullMethod != pb.KV_Range_FullMethodName && info.FullMethod != pb.Lease_LeaseLeases_FullMethodName { // Those have that long for each page.
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, g.requestTimeout())
@@ -119,14 +130,16 @@ func (g *grpcServer) interceptCall(ctx context.Context, request any, info *grpc.
 func (g *grpcServer) interceptStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
 	ctx, release := rsm.Within(stream.Context(), g.open)
 	defer release()
+	var watching sync.WaitGroup
+	defer watching.Wait()
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	if needsLeader(ctx) {
-		go func() {
+		watching.Go(func() {
 			if g.await(ctx, func(c front.Condition) bool { return c.CutOff }) {
 				end(rpctypes.ErrGRPCNoLeader)
 			}
-		}()
+		})
 	}
 	return g.run(ctx, info.FullMethod, func() error {
 		err := handle(service, boundedStream{stream, ctx})

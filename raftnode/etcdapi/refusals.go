@@ -15,6 +15,9 @@ func refuse(advice string) error { return status.Error(codes.Unimplemented, "quo
 var (
 	errNoAlarms = refuse(`there are no alarms to raise or disarm; "quorate status" shows what is wrong with a node`)
 	errNoHash   = refuse(`no hash is needed: the replicas compare digests all the time, and "quorate status" reports one that differs`)
+
+	errNoLockService     = refuse(`the Lock service is not served; use a client's own lock, such as clientv3's concurrency.Mutex, or "quorate lock"`)
+	errNoElectionService = refuse(`the Election service is not served; use a client's own election, such as clientv3's concurrency.Election, or "quorate lock"`)
 )
 
 // refusals has the answer to each call of etcd's that has no meaning here. A key is a method, or a service
@@ -34,8 +37,8 @@ var refusals = map[string]error{
 	// A client that was given a password goes on without it after this error.
 	pb.Auth_Authenticate_FullMethodName: rpctypes.ErrGRPCAuthNotEnabled,
 	"/etcdserverpb.Auth/":               refuse(`there are no users or passwords: a caller's certificate has its role; use "quorate certs"`),
-	"/v3lockpb.Lock/":                   refuse(`the Lock service is not served; use a client's own lock, such as clientv3's concurrency.Mutex, or "quorate lock"`),
-	"/v3electionpb.Election/":           refuse(`the Election service is not served; use a client's own election, such as clientv3's concurrency.Election, or "quorate lock"`),
+	"/v3lockpb.Lock/":                   errNoLockService,
+	"/v3electionpb.Election/":           errNoElectionService,
 }
 
 // refusalOf returns why a method is refused, or nil.

@@ -15,12 +15,13 @@ import (
 	"github.com/quorate/quorate/transport"
 )
 
-// Serve answers etcd's clients on listener, which it closes. It returns nil once ctx has ended or the node
-// has stopped, and an error if the listener fails. As for the node's own port, a listener that is not on
-// loopback is refused unless the node has TLS or Config.Insecure.
+// Serve answers etcd's clients on listener, which it closes. It serves gRPC, the JSON gateway under /v3/, and
+// /version, /health, /livez and /readyz. It returns nil once ctx has ended or the node has stopped, and an error
+// if the listener fails. As for the node's own port, a listener that is not on loopback is refused unless the
+// node has TLS or Config.Insecure. To be in the list of endpoints that clients discover, set [URLTag].
 //
-// While the node is not a member, or is shutting down, Serve closes its clients' connections, so that they
-// use their other endpoints.
+// While the node is not a member, or is shutting down, Serve closes its gRPC clients' connections, so that they
+// use their other endpoints. The gateway and the health checks then answer with 503.
 func Serve(ctx context.Context, node *raftnode.Node, listener net.Listener) error {
 	s := &server{node: node, front: front.Of(node)}
 	port, err := s.front.Open(listener)
@@ -28,17 +29,20 @@ func Serve(ctx context.Context, node *raftnode.Node, listener net.Listener) erro
 		_ = listener.Close()
 		return fmt.Errorf("serve etcd's API: %w", err)
 	}
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	web := s.startHTTP(ctx)
 	var running sync.WaitGroup
 	running.Go(func() {
 		s.serveGRPC(ctx)
+		web.drain() // The gateway's calls have ended, and their answers are being written.
 		_ = port.Close()
+		web.wait()
 	})
 	running.Go(func() {
 		select {
 		case <-node.Done():
-			stop(nil)
+			stop()
 		case <-ctx.Done():
 		}
 	})
@@ -52,11 +56,11 @@ func Serve(ctx context.Context, node *raftnode.Node, listener net.Listener) erro
 			} else {
 				err = fmt.Errorf("serve etcd's API: accept on %s: %w", listener.Addr(), err)
 			}
-			stop(nil)
+			stop()
 			running.Wait()
 			return err
 		}
-		running.Go(func() { s.admit(ctx, port, socket) })
+		running.Go(func() { s.admit(ctx, port, web, socket) })
 	}
 }
 
@@ -76,31 +80,41 @@ type server struct {
 // requestTimeout bounds each call that is not a stream, as in etcd.
 func (s *server) requestTimeout() time.Duration { return 5*time.Second + 2*s.front.ElectionTimeout }
 
-// admit authenticates a new connection, and passes it on.
-func (s *server) admit(ctx context.Context, port *transport.Port, socket net.Conn) {
+// admit authenticates a new connection, and passes it to the server for its protocol.
+func (s *server) admit(ctx context.Context, port *transport.Port, web *httpServer, socket net.Conn) {
 	// A client that offers both is not gRPC's.
 	conn, caller, err := port.Admit(socket, "etcd client", "http/1.1", "h2")
 	if err != nil {
 		return
 	}
-	s.handToGRPC(ctx, clientConn{conn, newClient(caller, socket.RemoteAddr())})
+	conn, isHTTP2, err := detectProtocol(conn)
+	admitted, taken := clientConn{conn, newClient(caller, socket.RemoteAddr())}, false
+	if err == nil && isHTTP2 {
+		g := s.awaitGRPC(ctx)
+		taken = g != nil && g.inbox.deliver(admitted)
+	} else if err == nil {
+		taken = web.inbox.deliver(&httpConn{clientConn: admitted})
+	}
+	if !taken {
+		_ = conn.Close()
+	}
 }
 
-// handToGRPC gives a connection to the gRPC server. If there is none within the time of one request, it
-// closes the connection.
-func (s *server) handToGRPC(ctx context.Context, conn clientConn) {
+// awaitGRPC returns the gRPC server, or nil if the node cannot serve. It gives a node that is starting or
+// joining the time of one request.
+func (s *server) awaitGRPC(ctx context.Context) *grpcServer {
 	ctx, cancel := context.WithTimeout(ctx, s.requestTimeout())
 	defer cancel()
 	for {
-		changed := s.changed.Changed()
-		if g := s.grpc.Load(); g != nil && g.inbox.deliver(conn) {
-			return
+		started, changed := s.changed.Changed(), s.front.Changed()
+		if g := s.grpc.Load(); g != nil || s.front.Condition().Away {
+			return g
 		}
 		select {
+		case <-started:
 		case <-changed:
 		case <-ctx.Done():
-			_ = conn.Close()
-			return
+			return nil
 		}
 	}
 }

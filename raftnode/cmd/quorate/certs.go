@@ -54,6 +54,7 @@ type certsRequest struct {
 	role      auth.Role
 	days      uint16
 	renew     bool
+	hosts     list
 }
 
 func (a *app) certsCommand() *cobra.Command {
@@ -71,10 +72,15 @@ folder: keep DIR/ca.key away from them.`,
   quorate members --certs certs/operator
 
   # A certificate that puts Alice's name on her operations.
-  quorate certs --dir certs --role operator --name alice`,
+  quorate certs --dir certs --role operator --name alice
+
+  # A server's certificate for etcd's clients, which verify host names.
+  quorate certs --dir certs --role peer --name a --host a.example.com,10.0.0.7`,
 		Args: takes(0, 0),
 		RunE: func(*cobra.Command, []string) error {
-			if err := o.check(); err != nil {
+			var badHost error
+			o.hosts, badHost = parseHosts(o.hosts)
+			if err := cmp.Or(badHost, o.check()); err != nil {
 				return usageError{err}
 			}
 			r, err := o.fill()
@@ -88,6 +94,8 @@ folder: keep DIR/ca.key away from them.`,
 	flags.StringVar(&o.name, "name", "", "with --role, the holder's `NAME` (default: the role)")
 	flags.Uint16Var(&o.days, "days", 365, "a certificate lasts `N` days; the CA lasts ten years")
 	flags.BoolVar(&o.renew, "renew", false, "replace every folder's certificate, or with --role the one, keeping the CA")
+	flags.Var(&o.hosts, "host", "make the peer's certificate valid for these names and IP addresses, as `HOST,...` (default: those that it has)")
+	commandLineOnly(flags, "host")
 	return cmd
 }
 
@@ -107,6 +115,8 @@ func (o certsRequest) check() error {
 		return fmt.Errorf("--dir %q is a node's data directory, where the CA's key must not go; choose another", o.dir)
 	case o.days == 0:
 		return errors.New("--days must be at least 1")
+	case len(o.hosts) > 0 && o.role != "" && o.role != auth.Peer:
+		return errors.New("--host is only for the role peer; nobody verifies a caller's host")
 	case o.name == "":
 	case o.role == "":
 		return errors.New("--name needs --role: peer, operator or client")
@@ -145,6 +155,9 @@ func (o certsRequest) fill() (certsReport, error) {
 	holders, err := o.holders()
 	if err != nil {
 		return certsReport{}, err
+	}
+	if len(o.hosts) > 0 && !slices.ContainsFunc(holders, o.getsHosts) {
+		return certsReport{}, fmt.Errorf("%s has no folder \"peer\"; say which is to get --host, with --role peer and --name", o.dir)
 	}
 	r := certsReport{CA: found}
 	for _, h := range holders {
@@ -194,6 +207,12 @@ func (o certsRequest) holders() (holders []holder, _ error) {
 	return holders, nil
 }
 
+// getsHosts reports whether --host applies to a holder. Without --role it leaves other peers' folders as they
+// are, since each may be for one server.
+func (o certsRequest) getsHosts(h holder) bool {
+	return len(o.hosts) > 0 && h.role == auth.Peer && (o.role != "" || h.folder == string(auth.Peer))
+}
+
 // holderOf returns the subject of the certificate in dir, even if it has expired.
 func holderOf(dir string) (holder, error) {
 	pair, err := readPair(filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key"))
@@ -230,7 +249,7 @@ func (o certsRequest) authority() (ca pki.Pair, r certificateReport, err error) 
 	if err != nil {
 		return ca, r, fmt.Errorf("the CA in %s: %w", o.dir, err)
 	}
-	return ca, certificateReport{o.dir, ca.Certificate.Subject.CommonName, "ca", ca.Certificate.NotAfter, fresh}, nil
+	return ca, certificateReport{o.dir, ca.Certificate.Subject.CommonName, "ca", ca.Certificate.NotAfter, fresh, hostsOf(ca.Certificate)}, nil
 }
 
 // issue writes a holder's certificate and key. It keeps an existing certificate unless
@@ -239,8 +258,15 @@ func (o certsRequest) issue(ca pki.Pair, h holder) (certificateReport, error) {
 	dir, role := filepath.Join(o.dir, h.folder), h.role
 	certPath, keyPath, trustPath := filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key"), filepath.Join(dir, "ca.crt")
 	write := o.renew || !exists(certPath)
+	hosts := hostsInFile(certPath)
+	if o.getsHosts(h) {
+		if !write && !slices.Equal(hosts, o.hosts) {
+			return certificateReport{}, fmt.Errorf("%s has a certificate whose hosts are %q; --renew replaces it", dir, hosts)
+		}
+		hosts = o.hosts
+	}
 	if write {
-		leaf, err := ca.Sign(pki.Leaf(h.name, role.Unit(), role == auth.Peer, time.Now().AddDate(0, 0, int(o.days))))
+		leaf, err := ca.Sign(addHosts(pki.Leaf(h.name, role.Unit(), role == auth.Peer, time.Now().AddDate(0, 0, int(o.days))), hosts))
 		if err == nil {
 			err = checkTrust(trustPath, leaf.Certificate)
 		}
@@ -272,7 +298,7 @@ func (o certsRequest) issue(ca pki.Pair, h holder) (certificateReport, error) {
 	case creds.Identity().Certificate.CheckSignatureFrom(ca.Certificate) != nil:
 		return certificateReport{}, fmt.Errorf("%s is from another CA; remove it, or use a new directory", dir)
 	}
-	return certificateReport{dir, creds.Identity().Name, string(role), creds.Expiry(), write}, nil
+	return certificateReport{dir, creds.Identity().Name, string(role), creds.Expiry(), write, hostsOf(creds.Identity().Certificate)}, nil
 }
 
 // checkTrust fails if the CA bundle at path exists and does not trust leaf. This keeps a
@@ -334,16 +360,17 @@ type certificateReport struct {
 	Role    string    `json:"role"`
 	Expires time.Time `json:"expires"`
 	Written bool      `json:"written"`
+	Hosts   []string  `json:"hosts"`
 }
 
 func (r certsReport) lines() []string {
-	rows := [][]string{{"DIRECTORY", "NAME", "ROLE", "EXPIRES", "FILES"}}
+	rows := [][]string{{"DIRECTORY", "NAME", "ROLE", "EXPIRES", "FILES", "HOSTS"}}
 	for _, c := range append([]certificateReport{r.CA}, r.Certificates...) {
 		files := "kept"
 		if c.Written {
 			files = "written"
 		}
-		rows = append(rows, []string{c.Dir, c.Name, c.Role, c.Expires.Format(time.DateOnly), files})
+		rows = append(rows, []string{c.Dir, c.Name, c.Role, c.Expires.Format(time.DateOnly), files, cmp.Or(strings.Join(c.Hosts, ","), "-")})
 	}
 	return table(rows)
 }

@@ -24,7 +24,7 @@ const etcdClientPort = "2379"
 type etcdServer struct {
 	address, advertise string
 	listener           net.Listener
-	url                string
+	url                *url.URL
 
 	stop context.CancelFunc
 	// done is closed once serving has ended, and err then says why.
@@ -64,8 +64,8 @@ func (e *etcdServer) listen(ctx context.Context, config *raftnode.Config) error 
 	}
 	_, port, _ := net.SplitHostPort(e.listener.Addr().String())
 	public.port = cmp.Or(public.port, port)
-	e.url = (&url.URL{Scheme: public.scheme, Host: public.address()}).String()
-	config.Tags[etcdapi.URLTag] = e.url
+	e.url = &url.URL{Scheme: public.scheme, Host: public.address()}
+	config.Tags[etcdapi.URLTag] = e.url.String()
 	return nil
 }
 
@@ -74,7 +74,10 @@ func (e *etcdServer) serve(ctx context.Context, node *raftnode.Node, config raft
 	if e.listener == nil {
 		return
 	}
-	config.Logger.Info("serving etcd's API", "url", e.url)
+	config.Logger.Info("serving etcd's API", "url", e.url.String())
+	if own := config.TLS.Identity().Certificate; own != nil && own.VerifyHostname(e.url.Hostname()) != nil {
+		config.Logger.Warn(`etcd's clients will refuse this node's certificate, which lacks its host; add it with "quorate certs --renew --host"`, "host", e.url.Hostname())
+	}
 	// A signal must not end it: the node's shutdown moves the clients, and lets their writes finish.
 	ctx, e.stop = context.WithCancel(context.WithoutCancel(ctx))
 	e.done = make(chan struct{})

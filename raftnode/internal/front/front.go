@@ -31,6 +31,7 @@ type Node struct {
 
 	// TLS says that the node has certificates.
 	TLS             bool
+	Tags            map[string]string
 	Logger          *slog.Logger
 	ElectionTimeout time.Duration
 }
@@ -39,6 +40,8 @@ type Node struct {
 type Condition struct {
 	// Serving says that the node is a member, has the cluster's state, and is not shutting down.
 	Serving bool
+	// Away says that it is not about to serve either: it was removed, has not been added, or is shutting down.
+	Away bool
 	// CutOff says that it has had no leader for an election timeout.
 	HasLeader, CutOff bool
 	Cluster, Member   uuid.UUID
