@@ -65,13 +65,21 @@ func mark(t *wire.KVTrimming, head *wire.KVHead, now int64) {
 	for _, m := range t.GetMarks() {
 		m.Time = min(m.GetTime(), now) // A clock may have been set back.
 		if now-m.GetTime() >= ageMillis(t) {
-			head.Floor = max(head.GetFloor(), m.GetRevision())
+			head.Floor = max(head.GetFloor(), m.GetRevision()-spared(head))
 		}
 	}
-	t.Marks = slices.DeleteFunc(t.GetMarks(), func(m *wire.KVMark) bool { return m.GetRevision() <= head.GetFloor() })
+	t.Marks = slices.DeleteFunc(t.GetMarks(), func(m *wire.KVMark) bool { return m.GetRevision() <= head.GetFloor()+spared(head) })
 	if last := lastMark(t); hasUnmarked(t, head) && (last == nil || now-last.GetTime() >= ageMillis(t)/marksPerAge) {
 		t.Marks = append(t.Marks, &wire.KVMark{Time: now, Revision: head.GetRevision()})
 	}
+}
+
+// spared is how far short of an aged mark the floor stops. See the etcd field of [wire.KVHead].
+func spared(head *wire.KVHead) uint64 {
+	if head.GetEtcd() {
+		return 1
+	}
+	return 0
 }
 
 func lastMark(t *wire.KVTrimming) *wire.KVMark {
@@ -82,7 +90,7 @@ func lastMark(t *wire.KVTrimming) *wire.KVMark {
 }
 
 func hasUnmarked(t *wire.KVTrimming, head *wire.KVHead) bool {
-	return head.GetRevision() > max(head.GetFloor(), lastMark(t).GetRevision())
+	return head.GetRevision() > max(head.GetFloor()+spared(head), lastMark(t).GetRevision())
 }
 
 // trimStep removes some of the oldest changes, if they are below the floor or the history is too large.

@@ -968,8 +968,8 @@ type KVTrim struct {
 	// This is like floor, but the changes of this revision are kept for watches. It fails if the revision is
 	// not above the last one given.
 	Compact uint64 `protobuf:"varint,4,opt,name=compact,proto3" json:"compact,omitempty"`
-	// If no key has ever changed, this command's position becomes the latest revision. To etcd's clients,
-	// zero is not a revision.
+	// This sets the head's etcd. If no key has ever changed, this command's position becomes the latest
+	// revision: to etcd's clients, zero is not a revision.
 	Begin         bool `protobuf:"varint,5,opt,name=begin,proto3" json:"begin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1222,7 +1222,10 @@ type KVHead struct {
 	// The weight of the changes that have not been trimmed.
 	Bytes uint64 `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	// The last compact of a KVTrim. No earlier revision can be read.
-	Compacted     uint64 `protobuf:"varint,5,opt,name=compacted,proto3" json:"compacted,omitempty"`
+	Compacted uint64 `protobuf:"varint,5,opt,name=compacted,proto3" json:"compacted,omitempty"`
+	// The cluster serves etcd's API, whose watches start at a revision and not after it. So the changes of
+	// the latest revision are kept, however old.
+	Etcd          bool `protobuf:"varint,6,opt,name=etcd,proto3" json:"etcd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1290,6 +1293,13 @@ func (x *KVHead) GetCompacted() uint64 {
 		return x.Compacted
 	}
 	return 0
+}
+
+func (x *KVHead) GetEtcd() bool {
+	if x != nil {
+		return x.Etcd
+	}
+	return false
 }
 
 // KVChange is one change to one key, in the history.
@@ -2297,14 +2307,15 @@ const file_quorate_kv_proto_rawDesc = "" +
 	"\bKVResult\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12,\n" +
 	"\aoutcome\x18\x02 \x01(\v2\x12.quorate.KVOutcomeR\aoutcome\x12\x16\n" +
-	"\x06before\x18\x03 \x01(\x04R\x06before\"\x8f\x01\n" +
+	"\x06before\x18\x03 \x01(\x04R\x06before\"\xa3\x01\n" +
 	"\x06KVHead\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x1f\n" +
 	"\vhas_history\x18\x02 \x01(\bR\n" +
 	"hasHistory\x12\x14\n" +
 	"\x05floor\x18\x03 \x01(\x04R\x05floor\x12\x14\n" +
 	"\x05bytes\x18\x04 \x01(\x04R\x05bytes\x12\x1c\n" +
-	"\tcompacted\x18\x05 \x01(\x04R\tcompacted\"w\n" +
+	"\tcompacted\x18\x05 \x01(\x04R\tcompacted\x12\x12\n" +
+	"\x04etcd\x18\x06 \x01(\bR\x04etcd\"w\n" +
 	"\bKVChange\x12\x1a\n" +
 	"\bprevious\x18\x01 \x01(\fR\bprevious\x12\x18\n" +
 	"\adeleted\x18\x02 \x01(\bR\adeleted\x12\x1f\n" +

@@ -11,7 +11,6 @@ import (
 	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/wire"
-	"github.com/quorate/quorate/lease/kv"
 )
 
 // etcdID returns the number by which etcd's clients know a cluster or a member.
@@ -28,16 +27,17 @@ func (s *server) header(revision uint64) *pb.ResponseHeader {
 // latestHeader returns a header with the latest revision that this node has applied.
 func (s *server) latestHeader() *pb.ResponseHeader { return s.header(s.front.Revision()) }
 
-// beginRevisions makes sure that the cluster has a revision, even if it has never had a key. To etcd's
-// clients zero means "the latest", and kube-apiserver refuses a listing that has it.
+// beginRevisions makes sure that the cluster has a revision from which etcd's clients can read and watch, even if
+// it has never had a key. To them zero means "the latest", and kube-apiserver refuses a listing that has it.
 func (s *server) beginRevisions(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, s.requestTimeout())
 	defer cancel()
-	history, err := s.node.KV().History(ctx, kv.Stale())
-	if err != nil || history.Latest > 0 {
+	requests, history := (*kvproto.Client)(s.node.KV()), &wire.KVHistory{}
+	err := requests.Ask(ctx, &wire.KVQuery{Kind: wire.KVQuery_KIND_HISTORY}, true, history)
+	if err != nil || history.GetHead().GetEtcd() {
 		return err
 	}
-	_, err = (*kvproto.Client)(s.node.KV()).Propose(ctx, trimCommand(&wire.KVTrim{Begin: true}), "")
+	_, err = requests.Propose(ctx, trimCommand(&wire.KVTrim{Begin: true}), "")
 	if errors.Is(err, rsm.ErrIncompatible) {
 		return nil // Each write will tell its caller which member to upgrade.
 	}

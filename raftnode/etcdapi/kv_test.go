@@ -234,3 +234,25 @@ func TestAuthorizeIsAskedAboutEveryKeyThatAnAnswerDependsOn(t *testing.T) {
 		}
 	})
 }
+
+// clientv3 resumes a watch that has had no event at the revision of its creation.
+func TestAWatchCanStartAtTheLatestRevisionHoweverOld(t *testing.T) {
+	withNode(t, func(t *testing.T, node *raftnode.Node, conn *grpc.ClientConn) {
+		ctx, keys := t.Context(), pb.NewKVClient(conn)
+		if err := node.KV().SetRetention(ctx, kv.Retention{Age: time.Second}); err != nil {
+			t.Fatal(err)
+		}
+		old, latest := put(ctx, keys, "k", "1"), put(ctx, keys, "k", "2")
+		time.Sleep(10 * time.Second)
+		for start, kept := range map[int64]bool{old: false, latest: true} {
+			stream := must(pb.NewWatchClient(conn).Watch(ctx))
+			_ = stream.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{
+				CreateRequest: &pb.WatchCreateRequest{Key: []byte("k"), StartRevision: start},
+			}})
+			must(stream.Recv()) // It has been created.
+			if got := must(stream.Recv()); got.GetCanceled() == kept || kept && len(got.GetEvents()) != 1 {
+				t.Errorf("a watch from %d, where the latest is %d, got %v", start, latest, got)
+			}
+		}
+	})
+}

@@ -79,7 +79,8 @@ func (s *Service) Committed(rsm.Time) {
 func (s *Service) BeginEpoch(tx *rsm.Tx) error {
 	head := readHead(&tx.View)
 	if head.Revision = tx.Stamp().Position; head.GetHasHistory() {
-		head.Floor = head.GetRevision()
+		// No change has this revision, so a watch of etcd's may start at it.
+		head.Floor, head.Compacted = head.GetRevision()-1, head.GetRevision()
 	}
 	s.head = head
 	tx.Set([]byte{headSpace}, rsm.Encode(head))

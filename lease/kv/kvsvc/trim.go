@@ -45,8 +45,8 @@ func (s *Service) applyTrim(tx *rsm.Tx, c *wire.KVTrim) error {
 	if to := c.GetCompact(); to != 0 {
 		s.head.Compacted, s.head.Floor = to, max(s.head.GetFloor(), to-1)
 	}
-	if c.GetBegin() && s.head.GetRevision() == 0 {
-		s.head.Revision = tx.Stamp().Position
+	if c.GetBegin() {
+		s.head.Etcd, s.head.Revision = true, cmp.Or(s.head.GetRevision(), tx.Stamp().Position)
 	}
 	changeLog.Trim(tx, t, s.head, c.GetTime())
 	s.trimming = t

@@ -45,7 +45,7 @@ func (s *Service) applyTxn(tx *rsm.Tx, txn *wire.KVTxn) ([]byte, error) {
 	result := &wire.KVResult{Revision: s.head.GetRevision(), Outcome: &p.outcome}
 	if s.running.tx != nil { // It has changed a key.
 		if result.Revision = tx.Stamp().Position; txn.GetEtcd() {
-			result.Before = s.head.GetRevision()
+			result.Before, s.head.Etcd = s.head.GetRevision(), true
 		}
 	}
 	return rsm.Encode(result), nil
