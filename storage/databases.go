@@ -47,12 +47,12 @@ func (s *Store) openDatabases(pacer *pacer, verified *Log) (*databases, error) {
 	opening.Go(func() (err error) {
 		pacer.cancelCompactions.Store(true)
 		defer pacer.cancelCompactions.Store(false)
-		stateDB, err = openPebble(disk, stateDir, tuning)
+		stateDB, err = openOrCreate(disk, stateDir, tuning)
 		return err
 	})
 	opening.Go(func() (err error) {
 		defer pacer.suspend()() // Open waits for pebble to flush the replayed WAL.
-		logDB, err = s.openLog(logDisk, logTuning)
+		logDB, err = openOrCreate(logDisk, logDir, logTuning)
 		return err
 	})
 	if err := opening.Wait(); err != nil {
@@ -95,25 +95,6 @@ func (s *Store) prepare() error {
 	}
 	// This makes the name current/ durable. Pebble syncs the entries inside it.
 	return syncDir(s.disk, s.dir)
-}
-
-// openLog opens the log's database. A new database is opened twice, so that its first WAL
-// never holds an entry. Pebble writes that WAL in its oldest format, in which damage cannot be
-// told from the end of the file.
-func (s *Store) openLog(disk *failStopFS, o *pebble.Options) (*pebble.DB, error) {
-	dir := s.path(currentName, logName)
-	manifest, err := findManifest(s.disk, dir)
-	if err := s.fault.check(err); err != nil {
-		return nil, err
-	}
-	if manifest == "" {
-		db, err := openPebble(disk, dir, o)
-		if err != nil {
-			return nil, err
-		}
-		s.fault.set(db.Close())
-	}
-	return openPebble(disk, dir, o)
 }
 
 // findManifest returns the path of the file that lists the tables of the database in
