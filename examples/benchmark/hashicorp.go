@@ -161,7 +161,11 @@ func (c *hashicorpCluster) change(ctx context.Context, leader node, newcomers, l
 		}
 		added[n] = future.Index()
 	}
-	if err := awaitCaughtUp(ctx, newcomers, func(n node) bool { return c.nodes[n].AppliedIndex() >= added[n] }); err != nil {
+	// AppliedIndex counts the entries that are queued for the machine, so the machine is asked too.
+	applied := func(n node) bool {
+		return c.nodes[n].AppliedIndex() >= added[n] && c.nodes[n].state.holds(lastPreloaded)
+	}
+	if err := awaitCaughtUp(ctx, newcomers, applied); err != nil {
 		return err
 	}
 	for _, n := range leavers {

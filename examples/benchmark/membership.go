@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -35,8 +36,14 @@ func growAndShrink(ctx context.Context, c reconfigurer, opts options) ([]float64
 // and the removals. It excludes founding, preloading, settling, stopping the leavers, and
 // checking the outcome.
 //
-// The work is not alike. The peers make a newcomer a voter at once and send it the
-// log. quorate sends it a snapshot as a learner, and then changes the voters jointly.
+// Every system is timed to the same end state. Each newcomer is a voter, and has synced and applied
+// the log up to the entry that made it one, and so every write acknowledged before that. The leader
+// has applied the leavers' removal. The peers' own calls return before the first of those, so their
+// change methods wait for it. The keys are then looked for on each newcomer, outside the time.
+//
+// The way there differs. The peers make a newcomer a voter before it has any data, and send it the
+// log: two entries for a replacement. quorate checks that it can reach the newcomer, sends it a
+// snapshot as a learner, and then changes the voters jointly: six entries.
 func reconfigure(ctx context.Context, c reconfigurer, opts options, plan func(leader node) []step) ([]float64, error) {
 	leader, err := establishWithKeys(ctx, c, opts.preload)
 	if err != nil {
@@ -68,7 +75,7 @@ func reconfigure(ctx context.Context, c reconfigurer, opts options, plan func(le
 			took += time.Since(start)
 
 			voters = slices.DeleteFunc(append(voters, s.newcomers...), func(n node) bool { return slices.Contains(s.leavers, n) })
-			if err := checkVoters(groupCtx, c, leader, voters); err != nil {
+			if err := errors.Join(checkPreloaded(groupCtx, c, s.newcomers), checkVoters(groupCtx, c, leader, voters)); err != nil {
 				return err
 			}
 		}
@@ -78,6 +85,16 @@ func reconfigure(ctx context.Context, c reconfigurer, opts options, plan func(le
 		return nil, err
 	}
 	return []float64{took.Seconds()}, replicate(ctx, c, leader, "changed", voters)
+}
+
+// checkPreloaded checks, without waiting, that the nodes have applied the last of the preloaded keys.
+func checkPreloaded(ctx context.Context, c cluster, nodes []node) error {
+	for _, n := range nodes {
+		if held, err := c.holds(ctx, n, lastPreloaded); !held {
+			return errors.Join(fmt.Errorf("the change returned before %v had the data", n), err)
+		}
+	}
+	return nil
 }
 
 func checkVoters(ctx context.Context, c reconfigurer, leader node, voters []node) error {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode"
@@ -97,26 +99,26 @@ func (c *quorateCluster) grant(ctx context.Context, n node, ttl time.Duration) e
 
 func (*quorateCluster) settle(context.Context) error { return nil }
 
-// change is one operation, in which newcomers are learners until caught up.
+// change is one operation, in which newcomers are learners until caught up. They start while it
+// is requested, since the two may come in either order.
 func (c *quorateCluster) change(ctx context.Context, leader node, newcomers, leavers []node) error {
+	var voters []string
+	for n := range node(maxNodes) {
+		if (c.nodes[n] != nil || slices.Contains(newcomers, n)) && !slices.Contains(leavers, n) {
+			voters = append(voters, n.String())
+		}
+	}
 	members := c.nodes[leader].Members()
+	var starting errgroup.Group
+	starting.Go(func() error { return c.start(ctx, newcomers) })
 	var op *membership.Operation
 	var err error
 	if len(newcomers) == 1 && len(leavers) == 1 {
 		op, err = members.Replace(ctx, leavers[0].String(), newcomers[0].String())
 	} else {
-		var voters []string
-		for n := range node(maxNodes) {
-			if (c.nodes[n] != nil || slices.Contains(newcomers, n)) && !slices.Contains(leavers, n) {
-				voters = append(voters, n.String())
-			}
-		}
 		op, err = members.Set(ctx, voters, nil)
 	}
-	if err != nil {
-		return err
-	}
-	if err := c.start(ctx, newcomers); err != nil {
+	if err := errors.Join(err, starting.Wait()); err != nil {
 		return err
 	}
 	return op.Wait(ctx)

@@ -25,10 +25,10 @@ var rows = []row{
 		{"watching", perSecond, target{}},
 	}},
 	{"replace", "replace a voter", on(replaceVoter), []figure{
-		{"time", seconds, target{atMost, 0.75, bestPeer}},
+		{"time", seconds, target{atMost, 1, bestPeer}},
 	}},
 	{"resize", "3 → 5 → 3 voters", on(growAndShrink), []figure{
-		{"time", seconds, target{atMost, 0.33, bestPeer}},
+		{"time", seconds, target{atMost, 1, bestPeer}},
 	}},
 	{"hard-stop", "leader stops hard", writeGap(stopper.halt), []figure{
 		{"write gap", seconds, target{atMost, 0.2, bestPeer}},

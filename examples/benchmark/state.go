@@ -9,6 +9,8 @@ package main
 // one snapshot is enough only if the leader retains the entries that the learner still
 // needs.
 //
+// Afterwards, under the same writes, the leader's files are copied over loopback for comparison.
+//
 // The learner is a process of its own, so its peak is its own. The three voters
 // share this one, whose memory is sampled while the learner catches up.
 
@@ -43,6 +45,8 @@ const (
 	// smallest. Caches fill up to their budget, so the smallest must be above it, and
 	// take so long to send that the writes made meanwhile are above it too.
 	growthAllowed = 1.25
+	// copiesAllowed is how many times as long as a plain copy of the files the learner may take.
+	copiesAllowed = 3
 )
 
 type stateOptions struct {
@@ -71,6 +75,7 @@ type transfer struct {
 	stateLearnerReport
 	writes int64
 	voters float64 // Their process's peak resident memory.
+	plain  fileCopy
 }
 
 func runState(ctx context.Context, opts stateOptions, out, progress io.Writer) error {
@@ -88,7 +93,10 @@ func runState(ctx context.Context, opts stateOptions, out, progress io.Writer) e
 			return fmt.Errorf("%d MiB: %w", size, err)
 		}
 		growth := target{atMost, growthAllowed, fmt.Sprintf("that at %s MiB", grouped(opts.sizes[0]))}
-		r.result("the learner is ready", showTime(seen.Ready), fmt.Sprintf("snapshots: %d", seen.Snapshots), "every record checked")
+		r.result("a plain copy of the files", showTime(seen.plain.took), showBytes(float64(seen.plain.bytes)), "over loopback, synced")
+		r.result("the learner is ready", showTime(seen.Ready), fmt.Sprintf("snapshots: %d", seen.Snapshots), "every record checked",
+			r.compare(seen.Ready.Seconds(), seen.plain.took.Seconds(), target{atMost, copiesAllowed, "the plain copy"}))
+		r.result("of which, until installed", showTime(seen.InstalledAfter))
 		r.result("commands meanwhile", grouped(int(seen.writes)), "of 4 KiB each, but for a few of the cluster's own", "none failed")
 		r.result("its peak memory, until installed", showBytes(seen.Installed), r.compare(seen.Installed, smallest.Installed, growth))
 		r.result("and until it has caught up", showBytes(seen.Resident), r.compare(seen.Resident, smallest.Resident, growth))
@@ -121,7 +129,7 @@ func transferState(ctx context.Context, c *quorateCluster, r *report, mebibytes,
 
 	defer r.saying("the learner is catching up")()
 	debug.FreeOSMemory() // What the filling left is not the transfer's.
-	var over atomic.Bool
+	var caughtUp, over atomic.Bool
 	group, groupCtx := errgroup.WithContext(ctx)
 	for i := range writers {
 		group.Go(func() error {
@@ -137,7 +145,7 @@ func transferState(ctx context.Context, c *quorateCluster, r *report, mebibytes,
 		})
 	}
 	group.Go(func() error {
-		for !over.Load() && pause(groupCtx, 20*time.Millisecond) == nil {
+		for !caughtUp.Load() && pause(groupCtx, 20*time.Millisecond) == nil {
 			seen.voters = max(seen.voters, residentMemory("VmRSS"))
 		}
 		return nil
@@ -145,6 +153,9 @@ func transferState(ctx context.Context, c *quorateCluster, r *report, mebibytes,
 	group.Go(func() (err error) {
 		defer over.Store(true)
 		seen.stateLearnerReport, err = runChild[stateLearnerReport](groupCtx, c.learnerOrder(asStateLearner, leader))
+		if caughtUp.Store(true); err == nil {
+			seen.plain, err = copyState(groupCtx, c.dir(leader), c.root)
+		}
 		return err
 	})
 	if err := group.Wait(); err != nil {
@@ -178,7 +189,7 @@ func fillState(ctx context.Context, c cluster, r *report, leader node, records i
 
 // stateLearnerReport is what the learner's process prints before it exits.
 type stateLearnerReport struct {
-	Ready time.Duration
+	Ready, InstalledAfter time.Duration
 	// Position is how far it had applied by then.
 	Position  uint64
 	Snapshots int
@@ -193,6 +204,7 @@ type stateLearnerReport struct {
 type countingMachine struct {
 	storedMachine
 	snapshots, peakAtLoad atomic.Int64
+	loadedAt              atomic.Pointer[time.Time]
 }
 
 var _ raftnode.MachineLoader = (*countingMachine)(nil)
@@ -200,6 +212,7 @@ var _ raftnode.MachineLoader = (*countingMachine)(nil)
 func (m *countingMachine) Load(v raftnode.View) error {
 	if v.Position() > 0 {
 		m.snapshots.Add(1)
+		m.loadedAt.Store(new(time.Now()))
 		m.peakAtLoad.Store(int64(peakResident()))
 	}
 	return nil
@@ -210,7 +223,7 @@ func runStateLearner(ctx context.Context, order childOrder) error {
 	machine, began := &countingMachine{}, time.Now()
 	return catchUp(ctx, order, machine, func(n *raftnode.Node) (stateLearnerReport, error) {
 		r := stateLearnerReport{Ready: time.Since(began), Snapshots: int(machine.snapshots.Load()), Resident: peakResident()}
-		r.Installed = float64(machine.peakAtLoad.Load())
+		r.Installed, r.InstalledAfter = float64(machine.peakAtLoad.Load()), machine.loadedAt.Load().Sub(began)
 		err := n.Read(ctx, func(v raftnode.View) error {
 			r.Position = v.Position()
 			for key, value := range v.Scan(recordPrefix) {

@@ -67,5 +67,8 @@ func establishWithKeys(ctx context.Context, c cluster, count int) (node, error) 
 	if err := group.Wait(); err != nil {
 		return 0, fmt.Errorf("preloading: %w", err)
 	}
-	return leader, replicate(ctx, c, leader, "preloaded", founders)
+	return leader, replicate(ctx, c, leader, lastPreloaded, founders)
 }
+
+// lastPreloaded is the key that [establishWithKeys] writes after all the others.
+const lastPreloaded = "preloaded"
