@@ -55,6 +55,22 @@ func (h *host) Mesh() *transport.Mesh {
 	return nil
 }
 
+func (h *host) AwaitMesh(ctx context.Context) *transport.Mesh {
+	ctx, cancel := context.WithTimeout(ctx, h.electionTimeout)
+	defer cancel()
+	for {
+		changed := h.active.changed.Changed()
+		if mesh := h.Mesh(); mesh != nil {
+			return mesh
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
 func (h *host) Probe(asker *wire.Standing) *wire.Standing { return h.enroller.AnswerProbe(asker) }
 
 func (h *host) Join(ctx context.Context, request *wire.JoinRequest) *wire.JoinResponse {

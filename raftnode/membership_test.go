@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -96,7 +97,7 @@ func TestReplaceIsNotDoneUntilTheNewcomerKnowsItVotesAndCanStillBeRedirected(t *
 		c.Start("d")
 		c.Delay("d", 20*ms)
 		first := c.started(c.members("a").Replace(c.ctx, "c", "d"))
-		c.Eventually("d to be given the vote", func() bool { return c.stale("a") == "a b d" })
+		c.Eventually("d to be given the vote", func() bool { return slices.Contains(strings.Fields(c.stale("a")), "d") })
 		c.Crash("d")
 		c.blocked(first, `"d"`)
 

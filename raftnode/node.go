@@ -167,7 +167,7 @@ func newNode(s settings, store *storage.Store) (*Node, error) {
 	n.services = newServices(&adapter{machine: s.Machine, build: claim, log: n.log, node: n}, s.env)
 	n.services.runner.Logger = n.log
 	n.settings.monitorHooks(&n.services.runner.Monitor)
-	n.network = transport.Network{Dial: n.settings.Dial, LookupHost: n.settings.LookupHost, TLS: s.TLS, MixedTLS: s.MixedTLS, Insecure: s.Insecure}
+	n.network = transport.Network{Dial: n.settings.Dial, LookupHost: n.settings.LookupHost, TLS: s.TLS, MixedTLS: s.MixedTLS, Insecure: s.Insecure, Spares: new(transport.Spares)}
 	// This refuses a directory that needs a later protocol or machine than this build has.
 	if err := cmp.Or(n.services.gate.Load(rsm.NewView(store.State(), rsm.Core, 0)), n.services.keeper.Check(store.State())); err != nil {
 		return nil, fmt.Errorf("start on %s: %w", s.Dir, err)
@@ -221,6 +221,7 @@ func (n *Node) run(listener net.Listener) {
 	server.Close()
 	_ = group.Wait() // The first error is the context's cause.
 	n.local.tasks.running.Wait()
+	n.network.Spares.Close()
 	stopWatching()
 
 	n.err, n.closeErr = context.Cause(ctx), errors.Join(n.store.CheckFiles(), n.store.Close())

@@ -3,7 +3,6 @@ package transport
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"iter"
 	"net"
@@ -47,17 +46,22 @@ type Conn struct {
 
 // Connect dials a node. The context bounds only the dialling and the TLS handshake.
 func (n Network) Connect(ctx context.Context, address string) (*Conn, error) {
+	return n.connect(ctx, address, false)
+}
+
+// connect is Connect. With eager, a first call in plaintext does not wait to hear from the server.
+func (n Network) connect(ctx context.Context, address string, eager bool) (*Conn, error) {
 	socket, err := n.dial(ctx, address)
 	if err != nil {
 		return nil, err
 	}
 	meter := &meteredConn{Conn: socket}
 	if n.TLS == nil {
-		socket = &plainConn{Conn: meter}
+		socket = newPlainConn(meter, eager)
 	} else if socket, err = n.secure(ctx, meter, address); n.MixedTLS && errors.Is(err, errNoTLS) {
 		// No other failure falls back, so a bad certificate at either end is never downgraded.
 		n.TLS = nil
-		return n.Connect(ctx, address)
+		return n.connect(ctx, address, eager)
 	} else if err != nil {
 		return nil, err
 	}
@@ -273,29 +277,4 @@ func (c *Conn) Follow(ctx context.Context, request *wire.FollowRequest) iter.Seq
 func (c *Conn) Join(ctx context.Context, request *wire.JoinRequest) (*wire.JoinResponse, error) {
 	response, err := c.peer.Join(ctx, request)
 	return response, c.failure(ctx, err)
-}
-
-// Probe asks the node at address to describe itself. It uses a new connection, so an answer proves
-// that the process is alive now. Self, if set, describes the caller to that node.
-func (n Network) Probe(ctx context.Context, address string, self *wire.Standing) (*wire.Standing, error) {
-	conn, err := n.Connect(ctx, address)
-	if err == nil {
-		defer conn.Close()
-		var answer *wire.Standing
-		if answer, err = conn.peer.Probe(ctx, self); err == nil {
-			return answer, nil
-		}
-		err = conn.failure(ctx, err)
-	}
-	// A node shows these errors in its status and logs each change. So they leave out details that
-	// differ between attempts, such as the local port.
-	switch {
-	case ctx.Err() != nil:
-		return nil, fmt.Errorf("%s does not answer", address)
-	case isRefused(err):
-		return nil, fmt.Errorf("nothing listens at %s", address)
-	case errors.Is(err, rsm.ErrInterrupted):
-		return nil, fmt.Errorf("%s does not answer as a quorate node would", address)
-	}
-	return nil, err
 }

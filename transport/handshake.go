@@ -30,7 +30,7 @@ func isGone(err error) bool { return isRefused(err) || errors.Is(err, handshake.
 // hello returns the handshake message that opens a stream to the given seat.
 func (m *Mesh) hello(to rsm.Seat) *wire.Hello {
 	hello := proto.CloneOf(m.Self)
-	hello.Recipient, hello.MixedTls = uint64(to), m.Plaintext != nil
+	hello.Recipient, hello.MixedTls, hello.ToNewcomer = uint64(to), m.Plaintext != nil, m.isNewcomer(to)
 	return hello
 }
 
@@ -85,6 +85,7 @@ func (m *Mesh) remember(hello *wire.Hello, dialled string) (restarted bool) {
 		c.endInbound(errSeatTaken)
 	}
 	c.nonce, c.oneStream, c.mixedTLS = hello.GetNonce(), hello.GetProtocol() == 1, hello.GetMixedTls()
+	c.newcomer = false
 	if dialled != "" {
 		c.announced = dialled
 		return restarted

@@ -74,7 +74,11 @@ func (l *link) run(ctx context.Context) {
 		}
 		l.mesh.mu.Lock()
 		l.failure = err
+		if c := l.mesh.peers[l.to]; c != nil {
+			c.newcomer = false
+		}
 		l.mesh.mu.Unlock()
+		l.mesh.linkChanged.Notify()
 		l.queue.clear()
 		l.mesh.Receiver.Unreachable(l.to, isGone(err))
 		if err != nil && err.Error() != reported {
@@ -107,6 +111,7 @@ func (l *link) stream(ctx context.Context) (opened bool, err error) {
 		defer l.mesh.mu.Unlock()
 		if l.out, l.abandon = out, cancel; out != nil {
 			l.failure = nil
+			l.mesh.linkChanged.Notify()
 		}
 	}
 	setStream(nil)

@@ -61,10 +61,14 @@ type Mesh struct {
 	ctx    context.Context //nolint:containedctx // It is the mesh's lifetime, and ends its goroutines.
 	cancel context.CancelFunc
 	wg     sync.WaitGroup
+	// linkChanged is notified when a link has opened a stream, or has failed.
+	linkChanged rsm.Signal
 
 	mu       sync.Mutex // Protects the fields below, and every peerState.
 	peers    map[rsm.Seat]*peerState
 	snapshot context.CancelCauseFunc // Ends the snapshot that is arriving.
+	// rosterKnown says that SetRoster has been given a roster that is not empty.
+	rosterKnown bool
 }
 
 // peerState is what a mesh knows of another seat.
@@ -78,6 +82,8 @@ type peerState struct {
 	oneStream bool
 	// mixedTLS says that that process accepts both TLS and plaintext.
 	mixedTLS bool
+	// newcomer is set from when the roster gains the seat until a handshake with it succeeds or fails.
+	newcomer bool
 
 	// These are indexed by the kind of stream, and any element may be nil. Inbound ends the streams that
 	// the seat has open to us.
@@ -189,9 +195,13 @@ func (m *Mesh) SetRoster(servers []*wire.Server) {
 	for _, s := range servers {
 		if s.GetSeat() != m.Self.GetSeat() {
 			c := m.peer(rsm.Seat(s.GetSeat()))
-			c.learn(&c.listed, s.GetAddress())
+			gained := m.rosterKnown && c.listed == ""
+			if c.learn(&c.listed, s.GetAddress()); gained {
+				m.expectNewcomer(rsm.Seat(s.GetSeat()), c)
+			}
 		}
 	}
+	m.rosterKnown = len(servers) > 0
 	for seat, c := range m.peers {
 		tombstone := m.Tombstone(seat)
 		if tombstone == nil {

@@ -34,6 +34,8 @@ type Network struct {
 	MixedTLS bool
 	// Insecure allows plaintext beyond loopback.
 	Insecure bool
+	// Spares, if set, lets the steps of a join share their connections.
+	Spares *Spares
 }
 
 func (n Network) dial(ctx context.Context, address string) (net.Conn, error) {

@@ -16,11 +16,13 @@ import (
 	"github.com/quorate/quorate/internal/wire"
 )
 
-// outbound is a stream to a peer that has passed the handshake, on a connection of its own.
+// outbound is a stream to a peer that has passed the handshake.
 type outbound struct {
 	conn   *Conn
 	stream grpc.BidiStreamingClient[wire.Parcel, wire.Reply]
-	nonce  uint64
+	// close ends the stream, and its connection unless that is another stream's.
+	close func()
+	nonce uint64
 	// parcels counts the parcels after the hello, including the one that is being sent.
 	parcels atomic.Uint64
 	// plaintext is the peer's latest report, or nil if it sends none.
@@ -70,12 +72,12 @@ func (m *Mesh) open(ctx context.Context, to rsm.Seat, kind streamKind) (*outboun
 
 // openAt dials one address and makes the handshake. The stream outlives ctx.
 func (m *Mesh) openAt(ctx context.Context, to rsm.Seat, kind streamKind, address string) (*outbound, error) {
-	conn, err := m.Network.Connect(ctx, address)
+	conn, err := m.connect(ctx, to, kind, address)
 	if err != nil {
 		return nil, err
 	}
 	stop := context.AfterFunc(ctx, conn.Close)
-	out := &outbound{conn: conn}
+	out := &outbound{conn: conn, close: conn.Close}
 	err = m.shakeHands(ctx, out, to, kind)
 	if !stop() {
 		err = context.Cause(ctx)
@@ -115,14 +117,14 @@ func (m *Mesh) shakeHands(ctx context.Context, out *outbound, to rsm.Seat, kind 
 	return m.admit(ctx, reply.GetHello(), out.conn.address)
 }
 
-// drive runs write while it reads the stream's replies, and then closes the connection. It returns
+// drive runs write while it reads the stream's replies, and then closes the stream. It returns
 // nil only if the other side ended the stream without an error. The context that write gets ends
 // when the stream does.
 func (m *Mesh) drive(ctx context.Context, out *outbound, write func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
-	defer out.conn.Close()
-	// Only closing the connection interrupts a Send that is blocked on flow control.
-	defer context.AfterFunc(ctx, out.conn.Close)()
+	defer out.close()
+	// Nothing else interrupts a Send that is blocked on flow control.
+	defer context.AfterFunc(ctx, out.close)()
 	silence := time.AfterFunc(m.silenceTimeout(), func() { cancel(errSilent) })
 	defer silence.Stop()
 
@@ -154,25 +156,4 @@ func (m *Mesh) drive(ctx context.Context, out *outbound, write func(context.Cont
 		return err
 	}
 	return nil
-}
-
-// SendSnapshot streams a Raft message and the state that goes with it, and returns once the
-// receiving node has verified and stored the snapshot. It uses a connection of its own, so that no
-// heartbeat waits behind it.
-func (m *Mesh) SendSnapshot(ctx context.Context, to rsm.Seat, message []byte, state io.WriterTo) error {
-	out, err := m.open(ctx, to, snapshotStream)
-	if err != nil {
-		return err
-	}
-	return m.drive(ctx, out, func(context.Context) error {
-		first := &wire.Frame{Kind: &wire.Frame_Raft{Raft: message}}
-		if err := out.send(&wire.Parcel{Frames: []*wire.Frame{first}}); err != nil {
-			return err
-		}
-		send := func(chunk []byte) error { return out.send(&wire.Parcel{Chunk: chunk}) }
-		if _, err := state.WriteTo(chunkWriter(send)); err != nil {
-			return err
-		}
-		return out.stream.CloseSend()
-	})
 }

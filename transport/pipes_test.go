@@ -161,6 +161,8 @@ func (stubHost) Join(context.Context, *wire.JoinRequest) *wire.JoinResponse {
 }
 func (stubHost) Mesh() *Mesh { return nil }
 
+func (stubHost) AwaitMesh(context.Context) *Mesh { return nil }
+
 func encode(m proto.Message) []byte {
 	body, err := proto.Marshal(m)
 	if err != nil {

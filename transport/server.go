@@ -45,6 +45,8 @@ type Host interface {
 	// Mesh returns the node's streams to its peers, or nil while the node has no seat (Raft node
 	// ID).
 	Mesh() *Mesh
+	// AwaitMesh is like Mesh, but first waits a little if that would return nil.
+	AwaitMesh(ctx context.Context) *Mesh
 }
 
 // readBuffer is the size of the buffer that each connection keeps. gRPC's default of 32 KiB would
@@ -170,6 +172,9 @@ func (h handlers) accept(stream inbound, kind streamKind) error {
 	}
 	h.access.Plaintext.note(stream.Context(), mixedtls.Server, first.GetHello().GetAddress())
 	mesh := h.host.Mesh()
+	if mesh == nil && first.GetHello().GetToNewcomer() {
+		mesh = h.host.AwaitMesh(stream.Context())
+	}
 	if hello := first.GetHello(); mesh == nil || !mesh.Self.GetCluster().Same(hello.GetCluster()) {
 		// The stream will be refused. The node is still told of the caller, which may be a member
 		// of a cluster or epoch that it is looking for.

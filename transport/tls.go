@@ -93,9 +93,29 @@ type plainConn struct {
 	net.Conn
 	begun    bool
 	wantsTLS atomic.Bool
+	// assumed is read before anything that the server sends.
+	assumed string
+}
+
+// defaultSettings is an HTTP/2 SETTINGS frame that changes nothing.
+const defaultSettings = "\x00\x00\x00\x04\x00\x00\x00\x00\x00"
+
+// newPlainConn wraps a socket. HTTP/2 lets a client send requests before the server's settings have
+// arrived, but gRPC waits a round trip for them. With eager it is given the defaults at once, and
+// takes the server's as an update.
+func newPlainConn(socket net.Conn, eager bool) *plainConn {
+	c := &plainConn{Conn: socket}
+	if eager {
+		c.assumed = defaultSettings
+	}
+	return c
 }
 
 func (c *plainConn) Read(p []byte) (int, error) {
+	if n := copy(p, c.assumed); n > 0 {
+		c.assumed = c.assumed[n:]
+		return n, nil
+	}
 	n, err := c.Conn.Read(p)
 	if !c.begun && n > 0 {
 		// A first byte that starts a TLS alert shows that the server requires TLS. An HTTP/2 reply

@@ -36,7 +36,10 @@ type Hello struct {
 	// A random number that the sender's process chose when it started.
 	Nonce uint64 `protobuf:"fixed64,6,opt,name=nonce,proto3" json:"nonce,omitempty"`
 	// The sender accepts both TLS and plaintext.
-	MixedTls      bool `protobuf:"varint,12,opt,name=mixed_tls,json=mixedTls,proto3" json:"mixed_tls,omitempty"`
+	MixedTls bool `protobuf:"varint,12,opt,name=mixed_tls,json=mixedTls,proto3" json:"mixed_tls,omitempty"`
+	// The recipient has just been given its seat. If it is not using the seat yet, it should wait
+	// until it is, and not refuse the stream.
+	ToNewcomer    bool `protobuf:"varint,13,opt,name=to_newcomer,json=toNewcomer,proto3" json:"to_newcomer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -116,6 +119,13 @@ func (x *Hello) GetNonce() uint64 {
 func (x *Hello) GetMixedTls() bool {
 	if x != nil {
 		return x.MixedTls
+	}
+	return false
+}
+
+func (x *Hello) GetToNewcomer() bool {
+	if x != nil {
+		return x.ToNewcomer
 	}
 	return false
 }
@@ -1134,7 +1144,9 @@ type Standing struct {
 	// The index of the last entry that it has applied.
 	Applied uint64 `protobuf:"varint,9,opt,name=applied,proto3" json:"applied,omitempty"`
 	// Its directory is damaged, so it does not use the seat that the roster gives it.
-	Damaged       bool `protobuf:"varint,10,opt,name=damaged,proto3" json:"damaged,omitempty"`
+	Damaged bool `protobuf:"varint,10,opt,name=damaged,proto3" json:"damaged,omitempty"`
+	// The seat of its leader, if it has one. A node that wants a seat asks the leader first.
+	Leader        uint64 `protobuf:"varint,11,opt,name=leader,proto3" json:"leader,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1237,6 +1249,13 @@ func (x *Standing) GetDamaged() bool {
 		return x.Damaged
 	}
 	return false
+}
+
+func (x *Standing) GetLeader() uint64 {
+	if x != nil {
+		return x.Leader
+	}
+	return 0
 }
 
 type JoinRequest struct {
@@ -1423,7 +1442,7 @@ var File_quorate_peer_proto protoreflect.FileDescriptor
 
 const file_quorate_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x12quorate/peer.proto\x12\aquorate\x1a\x14quorate/client.proto\x1a\x16quorate/identity.proto\x1a\x11quorate/log.proto\"\xce\x01\n" +
+	"\x12quorate/peer.proto\x12\aquorate\x1a\x14quorate/client.proto\x1a\x16quorate/identity.proto\x1a\x11quorate/log.proto\"\xef\x01\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12*\n" +
 	"\acluster\x18\x02 \x01(\v2\x10.quorate.ClusterR\acluster\x12\x12\n" +
@@ -1431,7 +1450,9 @@ const file_quorate_peer_proto_rawDesc = "" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x1c\n" +
 	"\trecipient\x18\x05 \x01(\x04R\trecipient\x12\x14\n" +
 	"\x05nonce\x18\x06 \x01(\x06R\x05nonce\x12\x1b\n" +
-	"\tmixed_tls\x18\f \x01(\bR\bmixedTls\"l\n" +
+	"\tmixed_tls\x18\f \x01(\bR\bmixedTls\x12\x1f\n" +
+	"\vto_newcomer\x18\r \x01(\bR\n" +
+	"toNewcomer\"l\n" +
 	"\x06Parcel\x12$\n" +
 	"\x05hello\x18\x01 \x01(\v2\x0e.quorate.HelloR\x05hello\x12&\n" +
 	"\x06frames\x18\x02 \x03(\v2\x0e.quorate.FrameR\x06frames\x12\x14\n" +
@@ -1503,7 +1524,7 @@ const file_quorate_peer_proto_rawDesc = "" +
 	" \x01(\rR\tunreached\".\n" +
 	"\bHandover\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x0e\n" +
-	"\x02to\x18\x02 \x01(\x04R\x02to\"\xcc\x02\n" +
+	"\x02to\x18\x02 \x01(\x04R\x02to\"\xe4\x02\n" +
 	"\bStanding\x12$\n" +
 	"\x05claim\x18\x01 \x01(\v2\x0e.quorate.ClaimR\x05claim\x12\x14\n" +
 	"\x05nonce\x18\x02 \x01(\x06R\x05nonce\x12*\n" +
@@ -1515,7 +1536,8 @@ const file_quorate_peer_proto_rawDesc = "" +
 	"\bobstacle\x18\b \x01(\tR\bobstacle\x12\x18\n" +
 	"\aapplied\x18\t \x01(\x04R\aapplied\x12\x18\n" +
 	"\adamaged\x18\n" +
-	" \x01(\bR\adamaged\"\xa3\x01\n" +
+	" \x01(\bR\adamaged\x12\x16\n" +
+	"\x06leader\x18\v \x01(\x04R\x06leader\"\xa3\x01\n" +
 	"\vJoinRequest\x12*\n" +
 	"\acluster\x18\x01 \x01(\v2\x10.quorate.ClusterR\acluster\x12$\n" +
 	"\x05claim\x18\x02 \x01(\v2\x0e.quorate.ClaimR\x05claim\x12\x14\n" +

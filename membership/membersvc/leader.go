@@ -21,7 +21,7 @@ const retriesPerTimeout = 20
 // date, so it may count on a voter that has just died. So when a change of voters or a leadership
 // transfer is first planned, this task records the commit index in the field mark. It withholds the
 // step until the seats that the step depends on have stored the entry at that index, as evidence
-// that they are still alive. It never alters any other step.
+// that they are still alive. It also lets a drop wait for a proof ([state.proofIsNear]).
 //
 // It also adds a transfer when it is stuck ([leader.handOverIfStuck]), and delays one that has
 // failed before ([leader.transfer]). With nothing else to do, it moves leadership to where the policy
@@ -119,6 +119,8 @@ func (l *leader) next(now rsm.Moment, s *state) (*rsm.TaskRequest, error) {
 		return l.followPreference(now, s)
 	case len(p.transferTo) > 0:
 		return l.transfer(now, s, p.transferTo, alive), nil
+	case len(p.drop) > 0 && len(p.add) == 0 && s.proofIsNear(now.Health):
+		return nil, nil
 	}
 	e := s.edit(0)
 	e.advance(p, now.Time.Unix())
@@ -131,6 +133,15 @@ func (l *leader) next(now rsm.Moment, s *state) (*rsm.TaskRequest, error) {
 		return &rsm.TaskRequest{Command: command}, err
 	}
 	return &rsm.TaskRequest{Command: command, Configuration: &target}, err
+}
+
+// proofIsNear reports whether a healthy new voter has yet to report that it has applied its promotion.
+// It does so within an election timeout, or stops being healthy. A step that drops a seat waits for
+// that, so that the proof needs no entry of its own.
+func (s *state) proofIsNear(h rsm.Health) bool {
+	return len(s.seatsWhere(func(m *member, st *seat) bool {
+		return st.role == voter && m.awaitsProof(st) && healthy(h)(st.id) && h.Seats[st.id].Applied < st.since
+	})) > 0
 }
 
 // transfers counts a node's attempts to transfer leadership on one version of the roster.

@@ -65,8 +65,13 @@ func (s *state) plan(h rsm.Health) step {
 func (s *state) proofs(h rsm.Health) []rsm.Seat {
 	return s.seatsWhere(func(m *member, st *seat) bool {
 		p := h.Seats[st.id]
-		return !st.proven && m.wanted() && st.role == m.goal.role && st == m.current() && p.Answering && p.Applied >= st.since
+		return m.awaitsProof(st) && p.Answering && p.Applied >= st.since
 	})
+}
+
+// awaitsProof reports whether one of m's seats has its target role, and is not yet proven.
+func (m *member) awaitsProof(st *seat) bool {
+	return !st.proven && m.wanted() && st.role == m.goal.role && st == m.current()
 }
 
 // removable reports whether one of m's seats should be dropped now.

@@ -298,6 +298,7 @@ func (f *fake) Follow(ctx context.Context, _ *wire.FollowRequest, send func(*wir
 
 func (*fake) Probe(*wire.Standing) *wire.Standing                        { return &wire.Standing{} }
 func (*fake) Join(context.Context, *wire.JoinRequest) *wire.JoinResponse { return &wire.JoinResponse{} }
+func (*fake) AwaitMesh(context.Context) *transport.Mesh                  { return nil }
 func (*fake) Mesh() *transport.Mesh                                      { return nil }
 
 func requireWords(t *testing.T, err error, words ...string) {

@@ -22,6 +22,9 @@ type emptyAppend struct{ next, commit uint64 }
 // sendAppend sends a MsgApp, less what is already on its way. A probe that is repeated has no entries,
 // and an empty append is repeated only once in a tick. Either is enough to reveal a loss.
 func (l *leader) sendAppend(m *pb.Message) {
+	if l.answerForBlank(m) {
+		return
+	}
 	to, next := rsm.Seat(m.GetTo()), m.GetIndex()+1
 	sent := &l.follower(to).sent
 	if len(m.GetEntries()) > 0 && next == sent.first && l.probes(to) {

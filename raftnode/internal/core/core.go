@@ -258,6 +258,9 @@ func (c *Core) handleApplied(a Applied) {
 		c.outbox.passed(a.Last.Term)
 	}
 	c.applied, c.appliedTime = a.Last, a.Time
+	if a.Change != nil && c.leader != nil {
+		c.leader.expectBlank(*a.Configuration)
+	}
 	if a.Configuration != nil {
 		c.config, c.configIndex = *a.Configuration, a.Last.Index
 	}

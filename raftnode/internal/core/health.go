@@ -34,6 +34,8 @@ type follower struct {
 	// awaited is since when the follower has lacked entries and acknowledged none. It is zero while
 	// the follower has the whole log.
 	awaited time.Time
+	// blank says that this leader has added the seat, and sent it nothing yet.
+	blank bool
 	// snapshotFailed says that Raft has yet to be told of a snapshot's failure.
 	snapshotFailed bool
 	// undelivered says that a connection or a snapshot has failed since the follower last stored

@@ -83,6 +83,14 @@ func (n *node) probeLearnerNow(seat rsm.Seat) {
 	}
 }
 
+// rejectAsBlank gives Raft the response of a follower with an empty log to an append.
+//
+// Relies on: a rejection only moves back the next index to send, and one from a learner counts
+// towards no quorum.
+func (n *node) rejectAsBlank(m *pb.Message) {
+	n.stepRaft(&pb.Message{Type: pb.MsgAppResp.Enum(), From: m.To, To: m.From, Term: m.Term, Index: m.Index, Reject: new(true)})
+}
+
 // readCounterOf decodes the ReadIndex counter that Raft puts in the context of a heartbeat and of
 // its response. The core uses it to validate responses, because Raft panics if the context is
 // malformed, or confirms a read that was never made.

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wire"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/membership/membersvc"
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
@@ -35,10 +34,10 @@ func (e *Enroller) call(t *task, call fsm.Call) {
 		}
 	case fsm.Probe:
 		r.Standing, r.Err = network.Probe(ctx, request.Address, request.Self)
+	case fsm.DialBack:
+		r.Standing, r.Err = network.DialBack(ctx, request.Address)
 	case fsm.Join:
-		if r.Response, r.Err = remote(ctx, network, request.Address, func(conn *transport.Conn) (*wire.JoinResponse, error) {
-			return conn.Join(ctx, request.Request)
-		}); r.Err != nil {
+		if r.Response, r.Err = network.Join(ctx, request.Address, request.Request); r.Err != nil {
 			r.Err = fmt.Errorf("the member at %s to answer: %w", request.Address, r.Err)
 		} else {
 			r.Err = rsm.DecodeError(r.Response.GetFailure())

@@ -94,6 +94,8 @@ func (e *enroller) call(call fsm.Call) {
 			peer.step(fsm.Probed{By: request.Self})
 			respond(fsm.Result{Standing: peer.fsm.ProbeAnswer()})
 		})
+	case fsm.DialBack:
+		e.remote(request.Address, reply, func(peer *enroller, respond func(fsm.Result)) { respond(fsm.Result{Standing: peer.fsm.ProbeAnswer()}) })
 	case fsm.Join:
 		e.remote(request.Address, reply, func(peer *enroller, respond func(fsm.Result)) { peer.answerClaim(request.Request, respond) })
 	case fsm.ReadRoster:

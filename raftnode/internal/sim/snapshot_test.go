@@ -12,7 +12,7 @@ import (
 	"github.com/quorate/quorate/raftnode/internal/core"
 )
 
-// sendSnapshot streams the state as it is now, on a connection of its own.
+// sendSnapshot streams the state as it is now, apart from the frames.
 func (r *replica) sendSnapshot(request *pb.Message) {
 	w, to := r.w, rsm.Seat(request.GetTo())
 	image, exportErr := r.export()

@@ -81,6 +81,7 @@ func (t *task) answerClaim(request *wire.JoinRequest, reply func(*wire.JoinRespo
 	case t.raft.CutOff:
 		a.noLeader()
 	default:
+		t.planEarlyDial(a.claim, request.GetNonce())
 		a.try(Barrier{}, t.holdTime(), a.noLeader, a.checkVersions)
 	}
 }
@@ -195,13 +196,11 @@ func (a *admission) checkAddress(seat rsm.Seat, usable func()) {
 		a.turnAway(fmt.Sprintf("the cluster cannot reach it at its Advertise address, %s, and its own status says why", address),
 			&wire.JoinResponse{Waiting: "an Advertise address that the cluster can use: " + fmt.Sprintf(format, args...)})
 	}
-	if hostport.IsLoopback(address) && slices.ContainsFunc(a.local.Roster.Servers(), func(s *wire.Server) bool {
-		return rsm.Seat(s.GetSeat()) != seat && !hostport.IsLoopback(s.GetAddress())
-	}) {
+	if a.aloneOnLoopback(seat, address) {
 		unusable("%s is on loopback, and the cluster is not", address)
 		return
 	}
-	a.call(Probe{Address: address}, a.probeTimeout(), func(r Result) {
+	a.dialBack(address, a.request.GetNonce(), func(r Result) {
 		switch {
 		case r.Err != nil:
 			unusable("dialling back, %v", r.Err)

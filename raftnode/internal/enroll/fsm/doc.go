@@ -14,6 +14,7 @@
 //	callers.go    a founder that lost its disk finds its former cluster
 //	second.go     an only voter stops if the cluster that it displaced is alive
 //	admission.go  a member answers another node's claim
+//	dialback.go   a member dials a newcomer back ahead of time
 //	serve.go      a member looks for peers while it has no leader, and updates its roster entry
 //	diagnosis.go  a member explains why it has no leader
 //	damage.go     a damaged directory gives up its seat

@@ -79,6 +79,8 @@ type (
 		Address string
 		Self    *wire.Standing
 	}
+	// DialBack is a Probe, with no Self, of the address in a claim.
+	DialBack struct{ Address string }
 	// Join sends a claim to a member, and sets [Result.Response]. Err is set if the
 	// member did not answer, or answered that it could not decide.
 	Join struct {
@@ -112,6 +114,7 @@ type (
 func (Sleep) request()         {}
 func (Resolve) request()       {}
 func (Probe) request()         {}
+func (DialBack) request()      {}
 func (Join) request()          {}
 func (ReadRoster) request()    {}
 func (Barrier) request()       {}

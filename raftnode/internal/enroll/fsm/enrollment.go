@@ -66,6 +66,12 @@ type Enrollment struct {
 	surveyDue bool
 	// callers holds the addresses of other clusters' members that have dialled this node.
 	callers map[string]bool
+	// earlyDials has the dial-backs that were begun ahead of time, by their nodes' nonces.
+	// DialsDue has those that have not begun.
+	earlyDials map[uint64]*earlyDial
+	dialsDue   []*earlyDial
+	// joinedUnder is the leader, if it is known, from when the node is given a seat until [Serve] starts.
+	joinedUnder *wire.Server
 	// joining is the cluster in which this node has found a member to ask for a seat.
 	// Once it is set, the node will not found a cluster.
 	joining *wire.Cluster
@@ -82,7 +88,7 @@ type Enrollment struct {
 func New(config Config, now time.Time, local Local) *Enrollment {
 	return &Enrollment{
 		config: config, started: now, local: local, nonce: config.Rand.Uint64() | 1, newID: randomUUID(config.Rand),
-		contacts: map[string]contact{}, callers: map[string]bool{},
+		contacts: map[string]contact{}, callers: map[string]bool{}, earlyDials: map[uint64]*earlyDial{},
 		obstacle: "an answer from its seeds", report: Report{Waiting: "an answer from the seeds"},
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
@@ -26,6 +27,10 @@ func (Seek) start(t *task) { t.seek() }
 // seekRound is one survey of a [Seek], during which the node asks each member it finds for a seat.
 type seekRound struct {
 	*task
+	began  time.Time
+	probes *survey
+	// asked has the addresses of the members that have been asked for a seat.
+	asked []string
 	// answered means that a member told the node to wait. Failures says why other members
 	// gave no decision.
 	answered bool
@@ -38,11 +43,35 @@ func (t *task) seek() {
 		t.succeed()
 		return
 	}
-	r := &seekRound{task: t}
-	t.survey(r.visit, func(findings []finding) { t.followIfNewer(findings, t.seekAgain, func() { r.conclude(findings) }) })
+	r := &seekRound{task: t, began: t.now}
+	r.probes = t.survey(r.visitLeaderFirst, func(findings []finding) { t.followIfNewer(findings, t.seekAgain, func() { r.conclude(findings) }) })
 }
 
 func (t *task) seekAgain() { t.pause(t.retryPause(), t.seek) }
+
+// visitLeaderFirst visits a finding. If that is a follower's, it first visits the leader's, which saves
+// the round trips between the two. It waits for the leader's answer only as long again as the
+// follower's took.
+func (r *seekRound) visitLeaderFirst(f finding, next func()) {
+	leader := f.standing.GetLeader()
+	if leader == 0 || leader == f.standing.GetSeat() || len(r.asked) > 0 {
+		r.visit(f, next)
+		return
+	}
+	find := func() int {
+		return slices.IndexFunc(r.probes.findings, func(other finding) bool {
+			return other.standing.GetSeat() == leader && other.memberOf(f.standing.GetCluster())
+		})
+	}
+	r.sleep(r.now.Sub(r.began), func() bool { return find() >= 0 || r.probes.over() }, func() {
+		i := find()
+		if i < 0 {
+			r.visit(f, next)
+			return
+		}
+		r.visit(r.probes.findings[i], func() { r.visit(f, next) })
+	})
+}
 
 // visit accepts a founding record that lists this disk, or else asks a member for a seat.
 func (r *seekRound) visit(f finding, next func()) {
@@ -51,7 +80,7 @@ func (r *seekRound) visit(f finding, next func()) {
 		next()
 	case id.Seat == 0 && seatIn(record, id.Disk) != 0:
 		r.acceptFounding(record)
-	case !r.learnFrom(f):
+	case !r.learnFrom(f) || slices.Contains(r.asked, f.address):
 		next()
 	case len(r.failures) == 0:
 		r.join(f, "", next)
@@ -90,6 +119,7 @@ func (e *Enrollment) learnFrom(f finding) (ask bool) {
 // holdTime.
 func (r *seekRound) join(member finding, waiting string, next func()) {
 	asked, cluster := r.now, member.standing.GetCluster()
+	r.asked = append(r.asked, member.address)
 	request := &wire.JoinRequest{Cluster: cluster, Claim: r.Claim(), Seat: r.local.Identity.Seat, Nonce: r.nonce, Waiting: waiting}
 	r.call(Join{member.address, request}, r.joinTimeout(), func(result Result) {
 		switch response := result.Response; {
@@ -101,6 +131,7 @@ func (r *seekRound) join(member finding, waiting string, next func()) {
 		case response.GetSeat() != 0:
 			r.storeSeat(cluster, response.GetSeat(), response.GetId(), nil, func() {
 				r.log(slog.LevelInfo, "joined the cluster", "cluster", cluster.GetName(), "id", r.local.Identity.ClusterID, "seat", response.GetSeat())
+				r.joinedUnder = leaderOf(member)
 				r.seek()
 			})
 		case response.GetWanted():
@@ -114,6 +145,16 @@ func (r *seekRound) join(member finding, waiting string, next func()) {
 			r.sleep(r.retryPause()-r.now.Sub(asked), nil, next)
 		}
 	})
+}
+
+// leaderOf returns the leader that a member's answer to a probe names, or nil.
+func leaderOf(member finding) *wire.Server {
+	for _, s := range append([]*wire.Server{{Seat: member.standing.GetSeat(), Address: member.address}}, member.standing.GetServers()...) {
+		if s.GetSeat() != 0 && s.GetSeat() == member.standing.GetLeader() {
+			return s
+		}
+	}
+	return nil
 }
 
 // conclude ends a round in which the node got no seat.

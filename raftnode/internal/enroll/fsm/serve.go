@@ -30,6 +30,21 @@ type server struct {
 }
 
 func (Serve) start(t *task) {
+	s, leader := &server{task: t}, t.joinedUnder
+	t.makeEarlyDials()
+	if t.joinedUnder = nil; leader == nil {
+		t.meetOthers()
+		s.check()
+		return
+	}
+	// A node that has just joined needs only its leader to catch up, so other connections can wait.
+	t.emit(Greet{rsm.Seat(leader.GetSeat()), leader.GetAddress()})
+	t.sleep(t.retryPause(), nil, t.meetOthers)
+	t.sleep(t.retryPause(), func() bool { return t.raft.Leader != 0 }, s.check)
+}
+
+// meetOthers checks the seeds, and opens a stream to every seat that the node knows of.
+func (t *task) meetOthers() {
 	if len(t.config.Seeds) > 0 {
 		t.survey(skip, t.warnOfForeignSeeds)
 	}
@@ -37,7 +52,6 @@ func (Serve) start(t *task) {
 	for _, s := range t.standing().GetServers() {
 		t.emit(Greet{rsm.Seat(s.GetSeat()), s.GetAddress()})
 	}
-	(&server{task: t}).check()
 }
 
 // seedRecheck is the number of election timeouts between two probes of seeds that were suspect.

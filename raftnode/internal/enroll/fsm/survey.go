@@ -76,7 +76,7 @@ func (e *Enrollment) standing() *wire.Standing {
 func (e *Enrollment) ProbeAnswer() *wire.Standing {
 	s := e.standing()
 	if e.local.Serving {
-		s.Servers = e.local.Peers
+		s.Servers, s.Leader = e.local.Peers, uint64(e.raft.Leader)
 	}
 	return s
 }
@@ -117,13 +117,13 @@ type survey struct {
 // survey resolves the seeds again, and probes them, the contacts and any extra addresses.
 // It passes the findings to visit as [forEach] does, in order of arrival. The probes continue
 // while visit waits. Finally it passes all the findings to done, sorted by address.
-func (t *task) survey(visit func(f finding, next func()), done func([]finding), extra ...string) {
-	t.probeAll(t.standing(), t.config.Seeds, append(slices.Sorted(maps.Keys(t.contacts)), extra...), visit, done)
+func (t *task) survey(visit func(f finding, next func()), done func([]finding), extra ...string) *survey {
+	return t.probeAll(t.standing(), t.config.Seeds, append(slices.Sorted(maps.Keys(t.contacts)), extra...), visit, done)
 }
 
 // probeAll is a survey of the given seeds and addresses. With a nil self, the nodes that are probed
 // learn nothing of this one.
-func (t *task) probeAll(self *wire.Standing, seeds, addresses []string, visit func(f finding, next func()), done func([]finding)) {
+func (t *task) probeAll(self *wire.Standing, seeds, addresses []string, visit func(f finding, next func()), done func([]finding)) *survey {
 	s := &survey{task: t, self: self, resolving: len(seeds), probing: map[string][]finding{}}
 	deadline := t.deadline(t.probeTimeout())
 	for _, seed := range seeds {
@@ -140,6 +140,7 @@ func (t *task) probeAll(self *wire.Standing, seeds, addresses []string, visit fu
 		s.probe(finding{address: address}, deadline)
 	}
 	s.visitFrom(0, visit, done)
+	return s
 }
 
 // skip is the visitor of a survey whose findings are only needed at the end.
@@ -158,8 +159,11 @@ func (s *survey) probe(target finding, deadline time.Time) {
 	})
 }
 
+// over reports whether every finding has arrived.
+func (s *survey) over() bool { return s.resolving+len(s.probing) == 0 }
+
 func (s *survey) visitFrom(i int, visit func(finding, func()), done func([]finding)) {
-	s.await(func() bool { return i < len(s.findings) || s.resolving+len(s.probing) == 0 }, func() {
+	s.await(func() bool { return i < len(s.findings) || s.over() }, func() {
 		if i < len(s.findings) {
 			visit(s.findings[i], func() { s.visitFrom(i+1, visit, done) })
 			return
@@ -195,6 +199,9 @@ func (e *Enrollment) probed(by *wire.Standing) {
 	address, err := hostport.Parse(by.GetClaim().GetAddress())
 	if err != nil {
 		return
+	}
+	if e.leads() && by.GetSeat() == 0 && e.nameMatches(by.GetCluster()) {
+		e.planEarlyDial(by.GetClaim(), by.GetNonce())
 	}
 	if !e.local.Serving && by.GetNonce() != 0 && by.GetNonce() != e.nonce {
 		e.addContact(address, contact{lastProbe: fmt.Sprint(by.GetNonce(), by.GetSeat(), by.GetObstacle() == "")})

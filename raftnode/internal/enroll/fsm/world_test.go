@@ -342,6 +342,10 @@ func (n *node) call(call fsm.Call) {
 			peer.step(fsm.Probed{By: request.Self})
 			respond(fsm.Result{Standing: proto.CloneOf(peer.fsm.ProbeAnswer())})
 		})
+	case fsm.DialBack:
+		remote(request.Address, func(peer *node, respond func(fsm.Result)) {
+			respond(fsm.Result{Standing: proto.CloneOf(peer.fsm.ProbeAnswer())})
+		})
 	case fsm.Join:
 		remote(request.Address, func(peer *node, respond func(fsm.Result)) {
 			peer.startThen(fsm.AnswerClaim{Request: request.Request}, func(done fsm.Done) {
