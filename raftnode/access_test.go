@@ -154,7 +154,9 @@ func everyCall(t *testing.T) map[string]rawCall {
 		}
 		return true
 	})
-	delete(calls, "Calls/ProposeFenced") // It has the same handler as Propose, which package transport tests.
+	// These have the same handler as Propose, which package transport tests.
+	delete(calls, "Calls/ProposeFenced")
+	delete(calls, "Calls/ProposeMany")
 	// A transfer to any other seat would block.
 	calls["Calls/Transfer"] = rawCall{calls["Calls/Transfer"].path, &wire.TransferRequest{To: 1}}
 	return calls

@@ -25,6 +25,7 @@ import (
 	"github.com/quorate/quorate/lease/leasesvc"
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/membership/membersvc"
+	"github.com/quorate/quorate/raftnode/internal/apply"
 	"github.com/quorate/quorate/raftnode/internal/enroll"
 	"github.com/quorate/quorate/raftnode/internal/enroll/fsm"
 	"github.com/quorate/quorate/raftnode/internal/outside"
@@ -120,7 +121,7 @@ func Start(ctx context.Context, config Config) (node *Node, err error) {
 	}
 	store, err := storage.Open(s.Dir, storage.Options{
 		FS: s.env.FS, Logger: s.Logger, Memory: s.Memory, Accept: s.accept, KeepDamaged: true,
-		Series: slices.Concat(leasesvc.Series(), kvsvc.Series(), recorder.Series(), outside.Series()), // Prefixes whose keys are added and deleted in order.
+		Series: slices.Concat(apply.Series(), leasesvc.Series(), kvsvc.Series(), recorder.Series(), outside.Series()), // Prefixes whose keys are added and deleted in order.
 	})
 	if err != nil {
 		return nil, err

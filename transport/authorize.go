@@ -46,7 +46,8 @@ func (a authorizer) enabled() bool { return a.TLS != nil || a.Authorize != nil }
 func (a authorizer) checkMethod(ctx context.Context, method string) error {
 	var action auth.Action
 	switch method {
-	case rpc.Calls_Propose_FullMethodName, rpc.Calls_ProposeFenced_FullMethodName, rpc.Calls_Query_FullMethodName, rpc.Calls_Watch_FullMethodName:
+	case rpc.Calls_Propose_FullMethodName, rpc.Calls_ProposeFenced_FullMethodName, rpc.Calls_ProposeMany_FullMethodName,
+		rpc.Calls_Query_FullMethodName, rpc.Calls_Watch_FullMethodName:
 		return nil // The action depends on the request's body, so the handler calls check.
 	case rpc.Peer_Stream_FullMethodName, rpc.Peer_Data_FullMethodName, rpc.Peer_Snapshot_FullMethodName, rpc.Peer_Probe_FullMethodName, rpc.Peer_Join_FullMethodName:
 		action = auth.Replicate

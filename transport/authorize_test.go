@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc"
@@ -75,6 +76,7 @@ func TestEveryMethodNeedsItsRole(t *testing.T) {
 		"Propose": byBody(func(body []byte) proto.Message { return &wire.ProposeRequest{Command: &wire.Command{Body: body}} }),
 	}
 	table["ProposeFenced"] = table["Propose"]
+	table["ProposeMany"] = fixed(clients) // Any client may open the stream. Each of its commands is authorized.
 	onPipes(t, func(t *testing.T, p *pipes) {
 		ca := pkitest.NewCA(t, "ca")
 		// A hook that allows everything must not widen a role.
@@ -95,6 +97,18 @@ func TestEveryMethodNeedsItsRole(t *testing.T) {
 							t.Errorf("%s(%v) by a %s: denied is %t", method.Name, r.message, role, got)
 						}
 					}
+				}
+			}
+			streaming := p.connect(issue(t, ca, "caller", role))
+			for range commandsBeforeStream {
+				streaming.noteAnswer(nil)
+			}
+			synctest.Wait()
+			for _, r := range table["Propose"] {
+				request, _ := r.message.(*wire.ProposeRequest)
+				_, err := streaming.Propose(t.Context(), rsm.Command{Body: request.GetCommand().GetBody()})
+				if errors.Is(err, auth.ErrDenied) == slices.Contains(r.openTo, role) || !streaming.shared.accepting.Load() {
+					t.Errorf("%v on the stream of a %s gave %v", request, role, err)
 				}
 			}
 		}

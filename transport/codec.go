@@ -1,8 +1,12 @@
 package transport
 
 import (
+	"fmt"
+
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/internal/wire"
 )
 
 // codec is gRPC's protobuf encoding with a finer buffer pool. gRPC's own pool has no size between
@@ -31,6 +35,9 @@ func (codec) Marshal(v any) (mem.BufferSlice, error) {
 }
 
 func (codec) Unmarshal(data mem.BufferSlice, v any) error {
+	if _, ok := v.(*wire.Proposals); ok && data.Len() > maxProposalsBytes {
+		return fmt.Errorf("a message of commands has %d bytes, and the limit is %d", data.Len(), maxProposalsBytes)
+	}
 	m, _ := v.(proto.Message)
 	whole := data.MaterializeToBuffer(buffers)
 	defer whole.Free()

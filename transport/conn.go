@@ -39,7 +39,7 @@ type Conn struct {
 	grpc    *grpc.ClientConn
 	peer    rpc.PeerClient
 	calls   rpc.CallsClient
-	// received counts the bytes that were read from the socket.
+	shared  sharedStream
 
 	commands, renewals, reads, queries, polls lane
 }
@@ -101,6 +101,7 @@ func (c *Conn) Close() {
 	// Either may be closed already.
 	_ = c.socket.Close()
 	_ = c.grpc.Close()
+	c.shared.close()
 }
 
 // failure translates a gRPC error into one that callers can match with errors.Is.
@@ -137,26 +138,38 @@ func (c *Conn) answer(ctx context.Context, a *wire.Answer, err error) ([]byte, e
 }
 
 // Propose sends a command once.
-func (c *Conn) Propose(ctx context.Context, command rsm.Command) ([]byte, error) {
-	lane := c.commands
+func (c *Conn) Propose(ctx context.Context, command rsm.Command) (result []byte, err error) {
+	lane := &c.commands
 	if command.Repeatable {
-		lane = c.renewals
+		lane = &c.renewals
 	}
 	if err := lane.enter(ctx, command.Body); err != nil {
 		return nil, rsm.NotApplied(err)
 	}
-	defer lane.leave(command.Body)
-	send := c.calls.Propose
-	if command.Guard.GetFence() != nil {
-		send = c.proposeFenced
-	}
-	a, err := send(ctx, &wire.ProposeRequest{
+	request := &wire.ProposeRequest{
 		Repeatable: command.Repeatable,
 		Command: &wire.Command{
 			Service: uint32(command.Service), Body: command.Body, Client: command.Client,
 			Key: []byte(command.Key), KeyTime: int64(command.KeyTime), Guard: command.Guard,
 		},
-	})
+	}
+	if !command.Repeatable { // A renewal must not queue behind the other commands.
+		defer func() { c.noteAnswer(result) }()
+		if call := c.shared.enqueue(ctx, request, lane); call != nil {
+			return c.shared.await(ctx, call)
+		}
+	}
+	defer lane.leave(command.Body)
+	return c.proposeAlone(ctx, request)
+}
+
+// proposeAlone sends a command in a call of its own.
+func (c *Conn) proposeAlone(ctx context.Context, request *wire.ProposeRequest) ([]byte, error) {
+	send := c.calls.Propose
+	if request.GetCommand().GetGuard().GetFence() != nil {
+		send = c.proposeFenced
+	}
+	a, err := send(ctx, request)
 	if err != nil {
 		if err = c.failure(ctx, err); errors.Is(err, auth.ErrDenied) {
 			return nil, rsm.NotApplied(err)

@@ -191,6 +191,11 @@ func TestConnectionsThatStopReadingAreClosedOnceOthersWait(t *testing.T) {
 }
 
 func TestResultIsDroppedOnlyWhenTooManyAreUnsent(t *testing.T) {
+	t.Run("calls", func(t *testing.T) { testDroppedResults(t, false) })
+	t.Run("a stream", func(t *testing.T) { testDroppedResults(t, true) })
+}
+
+func testDroppedResults(t *testing.T, shared bool) {
 	onPipes(t, func(t *testing.T, p *pipes) {
 		finish := make(chan struct{})
 		p.serve(serverAddress, stubHost{result: make([]byte, rsm.MaxResultBytes), propose: func(context.Context, rsm.Command) error {
@@ -207,6 +212,10 @@ func TestResultIsDroppedOnlyWhenTooManyAreUnsent(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer conn.Close()
+		for i := 0; shared && i < commandsBeforeStream; i++ {
+			conn.noteAnswer(nil)
+		}
+		synctest.Wait()
 		var callers sync.WaitGroup
 		var sent atomic.Int64
 		for range 100 {

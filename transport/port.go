@@ -158,7 +158,10 @@ func (c *Caller) Transfer(ctx context.Context, to rsm.Seat) error {
 
 // PortOptions returns the options that a gRPC server for a [Port] must have.
 func PortOptions() []grpc.ServerOption {
-	return []grpc.ServerOption{grpc.ForceServerCodecV2(codec{}), grpc.MaxConcurrentStreams(maxCalls), grpc.WaitForHandlers(true)}
+	return []grpc.ServerOption{
+		grpc.ForceServerCodecV2(codec{}), grpc.MaxConcurrentStreams(maxCalls), grpc.WaitForHandlers(true),
+		grpc.StaticStreamWindowSize(replyWindow), grpc.StaticConnWindowSize(requestWindow),
+	}
 }
 
 // Reply returns what a unary handler is to give gRPC in place of a message. Until it has been sent, a large

@@ -24,9 +24,13 @@ const (
 )
 
 type ProposeRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Command       *Command               `protobuf:"bytes,1,opt,name=command,proto3" json:"command,omitempty"`
-	Repeatable    bool                   `protobuf:"varint,2,opt,name=repeatable,proto3" json:"repeatable,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Command    *Command               `protobuf:"bytes,1,opt,name=command,proto3" json:"command,omitempty"`
+	Repeatable bool                   `protobuf:"varint,2,opt,name=repeatable,proto3" json:"repeatable,omitempty"`
+	// These two matter only in Proposals. The ID is unique within the stream. The timeout is how long the
+	// caller waits, in nanoseconds, or zero for no limit.
+	Id            uint64 `protobuf:"varint,3,opt,name=id,proto3" json:"id,omitempty"`
+	Timeout       int64  `protobuf:"varint,4,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -75,6 +79,119 @@ func (x *ProposeRequest) GetRepeatable() bool {
 	return false
 }
 
+func (x *ProposeRequest) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *ProposeRequest) GetTimeout() int64 {
+	if x != nil {
+		return x.Timeout
+	}
+	return 0
+}
+
+// Proposals is a client's message on the stream that its commands share. It is limited to 64 KiB.
+type Proposals struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Requests []*ProposeRequest      `protobuf:"bytes,1,rep,name=requests,proto3" json:"requests,omitempty"`
+	// The IDs of requests whose callers have stopped waiting. Each is still answered.
+	Cancelled     []uint64 `protobuf:"varint,2,rep,packed,name=cancelled,proto3" json:"cancelled,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Proposals) Reset() {
+	*x = Proposals{}
+	mi := &file_quorate_client_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Proposals) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Proposals) ProtoMessage() {}
+
+func (x *Proposals) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_client_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Proposals.ProtoReflect.Descriptor instead.
+func (*Proposals) Descriptor() ([]byte, []int) {
+	return file_quorate_client_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Proposals) GetRequests() []*ProposeRequest {
+	if x != nil {
+		return x.Requests
+	}
+	return nil
+}
+
+func (x *Proposals) GetCancelled() []uint64 {
+	if x != nil {
+		return x.Cancelled
+	}
+	return nil
+}
+
+// Answers is the server's message on that stream.
+type Answers struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Answers       []*Answer              `protobuf:"bytes,1,rep,name=answers,proto3" json:"answers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Answers) Reset() {
+	*x = Answers{}
+	mi := &file_quorate_client_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Answers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Answers) ProtoMessage() {}
+
+func (x *Answers) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_client_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Answers.ProtoReflect.Descriptor instead.
+func (*Answers) Descriptor() ([]byte, []int) {
+	return file_quorate_client_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Answers) GetAnswers() []*Answer {
+	if x != nil {
+		return x.Answers
+	}
+	return nil
+}
+
 type ReadRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Service uint32                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
@@ -89,7 +206,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_quorate_client_proto_msgTypes[1]
+	mi := &file_quorate_client_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -101,7 +218,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[1]
+	mi := &file_quorate_client_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -114,7 +231,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{1}
+	return file_quorate_client_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ReadRequest) GetService() uint32 {
@@ -158,7 +275,7 @@ type MachineKeysQuery struct {
 
 func (x *MachineKeysQuery) Reset() {
 	*x = MachineKeysQuery{}
-	mi := &file_quorate_client_proto_msgTypes[2]
+	mi := &file_quorate_client_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -170,7 +287,7 @@ func (x *MachineKeysQuery) String() string {
 func (*MachineKeysQuery) ProtoMessage() {}
 
 func (x *MachineKeysQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[2]
+	mi := &file_quorate_client_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -183,7 +300,7 @@ func (x *MachineKeysQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineKeysQuery.ProtoReflect.Descriptor instead.
 func (*MachineKeysQuery) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{2}
+	return file_quorate_client_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *MachineKeysQuery) GetPrefix() []byte {
@@ -213,7 +330,7 @@ type MachineKeysPage struct {
 
 func (x *MachineKeysPage) Reset() {
 	*x = MachineKeysPage{}
-	mi := &file_quorate_client_proto_msgTypes[3]
+	mi := &file_quorate_client_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -225,7 +342,7 @@ func (x *MachineKeysPage) String() string {
 func (*MachineKeysPage) ProtoMessage() {}
 
 func (x *MachineKeysPage) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[3]
+	mi := &file_quorate_client_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -238,7 +355,7 @@ func (x *MachineKeysPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineKeysPage.ProtoReflect.Descriptor instead.
 func (*MachineKeysPage) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{3}
+	return file_quorate_client_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *MachineKeysPage) GetKeys() []*MachineKey {
@@ -272,7 +389,7 @@ type MachineKey struct {
 
 func (x *MachineKey) Reset() {
 	*x = MachineKey{}
-	mi := &file_quorate_client_proto_msgTypes[4]
+	mi := &file_quorate_client_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -284,7 +401,7 @@ func (x *MachineKey) String() string {
 func (*MachineKey) ProtoMessage() {}
 
 func (x *MachineKey) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[4]
+	mi := &file_quorate_client_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -297,7 +414,7 @@ func (x *MachineKey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineKey.ProtoReflect.Descriptor instead.
 func (*MachineKey) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{4}
+	return file_quorate_client_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *MachineKey) GetKey() []byte {
@@ -323,7 +440,7 @@ type TransferRequest struct {
 
 func (x *TransferRequest) Reset() {
 	*x = TransferRequest{}
-	mi := &file_quorate_client_proto_msgTypes[5]
+	mi := &file_quorate_client_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -335,7 +452,7 @@ func (x *TransferRequest) String() string {
 func (*TransferRequest) ProtoMessage() {}
 
 func (x *TransferRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[5]
+	mi := &file_quorate_client_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -348,7 +465,7 @@ func (x *TransferRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferRequest.ProtoReflect.Descriptor instead.
 func (*TransferRequest) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{5}
+	return file_quorate_client_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TransferRequest) GetTo() uint64 {
@@ -361,16 +478,18 @@ func (x *TransferRequest) GetTo() uint64 {
 // Answer is the reply to any call, including a failed one. A gRPC error is reserved for a
 // broken connection.
 type Answer struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Result        []byte                 `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
-	Error         *Error                 `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Result []byte                 `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	Error  *Error                 `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	// In Answers, the ID of the request.
+	Id            uint64 `protobuf:"varint,3,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_quorate_client_proto_msgTypes[6]
+	mi := &file_quorate_client_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -382,7 +501,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[6]
+	mi := &file_quorate_client_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -395,7 +514,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{6}
+	return file_quorate_client_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Answer) GetResult() []byte {
@@ -412,6 +531,13 @@ func (x *Answer) GetError() *Error {
 	return nil
 }
 
+func (x *Answer) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
 type StatusRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The name that the client gives itself, as in client.Config.Caller.
@@ -422,7 +548,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_quorate_client_proto_msgTypes[7]
+	mi := &file_quorate_client_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -434,7 +560,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[7]
+	mi := &file_quorate_client_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -447,7 +573,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{7}
+	return file_quorate_client_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *StatusRequest) GetCaller() string {
@@ -492,7 +618,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_quorate_client_proto_msgTypes[8]
+	mi := &file_quorate_client_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -504,7 +630,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[8]
+	mi := &file_quorate_client_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -517,7 +643,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{8}
+	return file_quorate_client_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *NodeStatus) GetName() string {
@@ -708,7 +834,7 @@ type TLSMigration struct {
 
 func (x *TLSMigration) Reset() {
 	*x = TLSMigration{}
-	mi := &file_quorate_client_proto_msgTypes[9]
+	mi := &file_quorate_client_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -720,7 +846,7 @@ func (x *TLSMigration) String() string {
 func (*TLSMigration) ProtoMessage() {}
 
 func (x *TLSMigration) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[9]
+	mi := &file_quorate_client_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -733,7 +859,7 @@ func (x *TLSMigration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TLSMigration.ProtoReflect.Descriptor instead.
 func (*TLSMigration) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{9}
+	return file_quorate_client_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *TLSMigration) GetWaitingFor() string {
@@ -768,7 +894,7 @@ type TLSNode struct {
 
 func (x *TLSNode) Reset() {
 	*x = TLSNode{}
-	mi := &file_quorate_client_proto_msgTypes[10]
+	mi := &file_quorate_client_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -780,7 +906,7 @@ func (x *TLSNode) String() string {
 func (*TLSNode) ProtoMessage() {}
 
 func (x *TLSNode) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[10]
+	mi := &file_quorate_client_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -793,7 +919,7 @@ func (x *TLSNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TLSNode.ProtoReflect.Descriptor instead.
 func (*TLSNode) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{10}
+	return file_quorate_client_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *TLSNode) GetName() string {
@@ -836,7 +962,7 @@ type PlaintextReport struct {
 
 func (x *PlaintextReport) Reset() {
 	*x = PlaintextReport{}
-	mi := &file_quorate_client_proto_msgTypes[11]
+	mi := &file_quorate_client_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -848,7 +974,7 @@ func (x *PlaintextReport) String() string {
 func (*PlaintextReport) ProtoMessage() {}
 
 func (x *PlaintextReport) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[11]
+	mi := &file_quorate_client_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -861,7 +987,7 @@ func (x *PlaintextReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlaintextReport.ProtoReflect.Descriptor instead.
 func (*PlaintextReport) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{11}
+	return file_quorate_client_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PlaintextReport) GetCallers() []*PlaintextCaller {
@@ -916,7 +1042,7 @@ type PlaintextCaller struct {
 
 func (x *PlaintextCaller) Reset() {
 	*x = PlaintextCaller{}
-	mi := &file_quorate_client_proto_msgTypes[12]
+	mi := &file_quorate_client_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -928,7 +1054,7 @@ func (x *PlaintextCaller) String() string {
 func (*PlaintextCaller) ProtoMessage() {}
 
 func (x *PlaintextCaller) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[12]
+	mi := &file_quorate_client_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -941,7 +1067,7 @@ func (x *PlaintextCaller) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlaintextCaller.ProtoReflect.Descriptor instead.
 func (*PlaintextCaller) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{12}
+	return file_quorate_client_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PlaintextCaller) GetKind() string {
@@ -994,7 +1120,7 @@ type Latency struct {
 
 func (x *Latency) Reset() {
 	*x = Latency{}
-	mi := &file_quorate_client_proto_msgTypes[13]
+	mi := &file_quorate_client_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1006,7 +1132,7 @@ func (x *Latency) String() string {
 func (*Latency) ProtoMessage() {}
 
 func (x *Latency) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[13]
+	mi := &file_quorate_client_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1019,7 +1145,7 @@ func (x *Latency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Latency.ProtoReflect.Descriptor instead.
 func (*Latency) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{13}
+	return file_quorate_client_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Latency) GetStage() string {
@@ -1067,7 +1193,7 @@ type LatencyBucket struct {
 
 func (x *LatencyBucket) Reset() {
 	*x = LatencyBucket{}
-	mi := &file_quorate_client_proto_msgTypes[14]
+	mi := &file_quorate_client_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1079,7 +1205,7 @@ func (x *LatencyBucket) String() string {
 func (*LatencyBucket) ProtoMessage() {}
 
 func (x *LatencyBucket) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[14]
+	mi := &file_quorate_client_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1092,7 +1218,7 @@ func (x *LatencyBucket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LatencyBucket.ProtoReflect.Descriptor instead.
 func (*LatencyBucket) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{14}
+	return file_quorate_client_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *LatencyBucket) GetUpToSeconds() float64 {
@@ -1120,7 +1246,7 @@ type SetAside struct {
 
 func (x *SetAside) Reset() {
 	*x = SetAside{}
-	mi := &file_quorate_client_proto_msgTypes[15]
+	mi := &file_quorate_client_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1132,7 +1258,7 @@ func (x *SetAside) String() string {
 func (*SetAside) ProtoMessage() {}
 
 func (x *SetAside) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[15]
+	mi := &file_quorate_client_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1145,7 +1271,7 @@ func (x *SetAside) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetAside.ProtoReflect.Descriptor instead.
 func (*SetAside) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{15}
+	return file_quorate_client_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SetAside) GetPath() []byte {
@@ -1181,7 +1307,7 @@ type FollowRequest struct {
 
 func (x *FollowRequest) Reset() {
 	*x = FollowRequest{}
-	mi := &file_quorate_client_proto_msgTypes[16]
+	mi := &file_quorate_client_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1193,7 +1319,7 @@ func (x *FollowRequest) String() string {
 func (*FollowRequest) ProtoMessage() {}
 
 func (x *FollowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[16]
+	mi := &file_quorate_client_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1206,7 +1332,7 @@ func (x *FollowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowRequest.ProtoReflect.Descriptor instead.
 func (*FollowRequest) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{16}
+	return file_quorate_client_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *FollowRequest) GetMaxInterval() int64 {
@@ -1284,7 +1410,7 @@ type Beacon struct {
 
 func (x *Beacon) Reset() {
 	*x = Beacon{}
-	mi := &file_quorate_client_proto_msgTypes[17]
+	mi := &file_quorate_client_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1296,7 +1422,7 @@ func (x *Beacon) String() string {
 func (*Beacon) ProtoMessage() {}
 
 func (x *Beacon) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_client_proto_msgTypes[17]
+	mi := &file_quorate_client_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1309,7 +1435,7 @@ func (x *Beacon) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Beacon.ProtoReflect.Descriptor instead.
 func (*Beacon) Descriptor() ([]byte, []int) {
-	return file_quorate_client_proto_rawDescGZIP(), []int{17}
+	return file_quorate_client_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Beacon) GetProtocol() uint32 {
@@ -1414,12 +1540,19 @@ var File_quorate_client_proto protoreflect.FileDescriptor
 
 const file_quorate_client_proto_rawDesc = "" +
 	"\n" +
-	"\x14quorate/client.proto\x12\aquorate\x1a\x16quorate/identity.proto\x1a\x11quorate/log.proto\"\\\n" +
+	"\x14quorate/client.proto\x12\aquorate\x1a\x16quorate/identity.proto\x1a\x11quorate/log.proto\"\x86\x01\n" +
 	"\x0eProposeRequest\x12*\n" +
 	"\acommand\x18\x01 \x01(\v2\x10.quorate.CommandR\acommand\x12\x1e\n" +
 	"\n" +
 	"repeatable\x18\x02 \x01(\bR\n" +
-	"repeatable\"l\n" +
+	"repeatable\x12\x0e\n" +
+	"\x02id\x18\x03 \x01(\x04R\x02id\x12\x18\n" +
+	"\atimeout\x18\x04 \x01(\x03R\atimeout\"^\n" +
+	"\tProposals\x123\n" +
+	"\brequests\x18\x01 \x03(\v2\x17.quorate.ProposeRequestR\brequests\x12\x1c\n" +
+	"\tcancelled\x18\x02 \x03(\x04R\tcancelled\"4\n" +
+	"\aAnswers\x12)\n" +
+	"\aanswers\x18\x01 \x03(\v2\x0f.quorate.AnswerR\aanswers\"l\n" +
 	"\vReadRequest\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\rR\aservice\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x14\n" +
@@ -1437,10 +1570,11 @@ const file_quorate_client_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\"!\n" +
 	"\x0fTransferRequest\x12\x0e\n" +
-	"\x02to\x18\x01 \x01(\x04R\x02to\"F\n" +
+	"\x02to\x18\x01 \x01(\x04R\x02to\"V\n" +
 	"\x06Answer\x12\x16\n" +
 	"\x06result\x18\x01 \x01(\fR\x06result\x12$\n" +
-	"\x05error\x18\x02 \x01(\v2\x0e.quorate.ErrorR\x05error\"'\n" +
+	"\x05error\x18\x02 \x01(\v2\x0e.quorate.ErrorR\x05error\x12\x0e\n" +
+	"\x02id\x18\x03 \x01(\x04R\x02id\"'\n" +
 	"\rStatusRequest\x12\x16\n" +
 	"\x06caller\x18\x01 \x01(\tR\x06caller\"\xcb\x06\n" +
 	"\n" +
@@ -1541,51 +1675,55 @@ func file_quorate_client_proto_rawDescGZIP() []byte {
 	return file_quorate_client_proto_rawDescData
 }
 
-var file_quorate_client_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_quorate_client_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_quorate_client_proto_goTypes = []any{
 	(*ProposeRequest)(nil),   // 0: quorate.ProposeRequest
-	(*ReadRequest)(nil),      // 1: quorate.ReadRequest
-	(*MachineKeysQuery)(nil), // 2: quorate.MachineKeysQuery
-	(*MachineKeysPage)(nil),  // 3: quorate.MachineKeysPage
-	(*MachineKey)(nil),       // 4: quorate.MachineKey
-	(*TransferRequest)(nil),  // 5: quorate.TransferRequest
-	(*Answer)(nil),           // 6: quorate.Answer
-	(*StatusRequest)(nil),    // 7: quorate.StatusRequest
-	(*NodeStatus)(nil),       // 8: quorate.NodeStatus
-	(*TLSMigration)(nil),     // 9: quorate.TLSMigration
-	(*TLSNode)(nil),          // 10: quorate.TLSNode
-	(*PlaintextReport)(nil),  // 11: quorate.PlaintextReport
-	(*PlaintextCaller)(nil),  // 12: quorate.PlaintextCaller
-	(*Latency)(nil),          // 13: quorate.Latency
-	(*LatencyBucket)(nil),    // 14: quorate.LatencyBucket
-	(*SetAside)(nil),         // 15: quorate.SetAside
-	(*FollowRequest)(nil),    // 16: quorate.FollowRequest
-	(*Beacon)(nil),           // 17: quorate.Beacon
-	(*Command)(nil),          // 18: quorate.Command
-	(*Error)(nil),            // 19: quorate.Error
-	(*Cluster)(nil),          // 20: quorate.Cluster
-	(*Server)(nil),           // 21: quorate.Server
+	(*Proposals)(nil),        // 1: quorate.Proposals
+	(*Answers)(nil),          // 2: quorate.Answers
+	(*ReadRequest)(nil),      // 3: quorate.ReadRequest
+	(*MachineKeysQuery)(nil), // 4: quorate.MachineKeysQuery
+	(*MachineKeysPage)(nil),  // 5: quorate.MachineKeysPage
+	(*MachineKey)(nil),       // 6: quorate.MachineKey
+	(*TransferRequest)(nil),  // 7: quorate.TransferRequest
+	(*Answer)(nil),           // 8: quorate.Answer
+	(*StatusRequest)(nil),    // 9: quorate.StatusRequest
+	(*NodeStatus)(nil),       // 10: quorate.NodeStatus
+	(*TLSMigration)(nil),     // 11: quorate.TLSMigration
+	(*TLSNode)(nil),          // 12: quorate.TLSNode
+	(*PlaintextReport)(nil),  // 13: quorate.PlaintextReport
+	(*PlaintextCaller)(nil),  // 14: quorate.PlaintextCaller
+	(*Latency)(nil),          // 15: quorate.Latency
+	(*LatencyBucket)(nil),    // 16: quorate.LatencyBucket
+	(*SetAside)(nil),         // 17: quorate.SetAside
+	(*FollowRequest)(nil),    // 18: quorate.FollowRequest
+	(*Beacon)(nil),           // 19: quorate.Beacon
+	(*Command)(nil),          // 20: quorate.Command
+	(*Error)(nil),            // 21: quorate.Error
+	(*Cluster)(nil),          // 22: quorate.Cluster
+	(*Server)(nil),           // 23: quorate.Server
 }
 var file_quorate_client_proto_depIdxs = []int32{
-	18, // 0: quorate.ProposeRequest.command:type_name -> quorate.Command
-	4,  // 1: quorate.MachineKeysPage.keys:type_name -> quorate.MachineKey
-	19, // 2: quorate.Answer.error:type_name -> quorate.Error
-	20, // 3: quorate.NodeStatus.cluster:type_name -> quorate.Cluster
-	15, // 4: quorate.NodeStatus.set_aside:type_name -> quorate.SetAside
-	13, // 5: quorate.NodeStatus.latencies:type_name -> quorate.Latency
-	9,  // 6: quorate.NodeStatus.tls_migration:type_name -> quorate.TLSMigration
-	10, // 7: quorate.TLSMigration.nodes:type_name -> quorate.TLSNode
-	11, // 8: quorate.TLSMigration.plaintext:type_name -> quorate.PlaintextReport
-	12, // 9: quorate.PlaintextReport.callers:type_name -> quorate.PlaintextCaller
-	14, // 10: quorate.Latency.buckets:type_name -> quorate.LatencyBucket
-	20, // 11: quorate.Beacon.cluster:type_name -> quorate.Cluster
-	19, // 12: quorate.Beacon.unfit:type_name -> quorate.Error
-	21, // 13: quorate.Beacon.servers:type_name -> quorate.Server
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	20, // 0: quorate.ProposeRequest.command:type_name -> quorate.Command
+	0,  // 1: quorate.Proposals.requests:type_name -> quorate.ProposeRequest
+	8,  // 2: quorate.Answers.answers:type_name -> quorate.Answer
+	6,  // 3: quorate.MachineKeysPage.keys:type_name -> quorate.MachineKey
+	21, // 4: quorate.Answer.error:type_name -> quorate.Error
+	22, // 5: quorate.NodeStatus.cluster:type_name -> quorate.Cluster
+	17, // 6: quorate.NodeStatus.set_aside:type_name -> quorate.SetAside
+	15, // 7: quorate.NodeStatus.latencies:type_name -> quorate.Latency
+	11, // 8: quorate.NodeStatus.tls_migration:type_name -> quorate.TLSMigration
+	12, // 9: quorate.TLSMigration.nodes:type_name -> quorate.TLSNode
+	13, // 10: quorate.TLSMigration.plaintext:type_name -> quorate.PlaintextReport
+	14, // 11: quorate.PlaintextReport.callers:type_name -> quorate.PlaintextCaller
+	16, // 12: quorate.Latency.buckets:type_name -> quorate.LatencyBucket
+	22, // 13: quorate.Beacon.cluster:type_name -> quorate.Cluster
+	21, // 14: quorate.Beacon.unfit:type_name -> quorate.Error
+	23, // 15: quorate.Beacon.servers:type_name -> quorate.Server
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_quorate_client_proto_init() }
@@ -1601,7 +1739,7 @@ func file_quorate_client_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quorate_client_proto_rawDesc), len(file_quorate_client_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"strings"
 	"sync"
@@ -34,6 +35,7 @@ type link struct {
 	// current ends with life, or earlier if the observer moves to a server with fewer observers.
 	current   context.Context //nolint:containedctx // It is a part of the link's lifetime.
 	markMoved context.CancelCauseFunc
+	keys      keySource
 
 	// The tracker's mutex protects the fields below.
 
@@ -64,6 +66,7 @@ type link struct {
 
 func newLink(ctx context.Context, address string, referrer *wire.Cluster) *link {
 	l := &link{address: address, referrer: referrer}
+	_, _ = rand.Read(l.keys.prefix[:]) // It cannot fail.
 	l.life, l.end = context.WithCancelCause(ctx)
 	l.current, l.markMoved = context.WithCancelCause(l.life)
 	return l

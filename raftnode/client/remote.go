@@ -3,7 +3,6 @@ package client
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"iter"
 	"slices"
@@ -111,7 +110,7 @@ func (c *remote) Propose(ctx context.Context, command rsm.Command) ([]byte, erro
 			}()
 		}
 		if command.Key == "" && !command.Repeatable {
-			command.Key = rand.Text()
+			command.Key = r.link.keys.next()
 		}
 		// KeyTime is the cluster time of the first attempt, which lets the cluster detect a retry
 		// whose idempotency key it may have forgotten. It is lowered only if the client has moved

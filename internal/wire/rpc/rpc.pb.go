@@ -33,10 +33,11 @@ const file_quorate_rpc_proto_rawDesc = "" +
 	"\x04Data\x12\x0f.quorate.Parcel\x1a\x0e.quorate.Reply(\x010\x01\x12/\n" +
 	"\bSnapshot\x12\x0f.quorate.Parcel\x1a\x0e.quorate.Reply(\x010\x01\x12-\n" +
 	"\x05Probe\x12\x11.quorate.Standing\x1a\x11.quorate.Standing\x123\n" +
-	"\x04Join\x12\x14.quorate.JoinRequest\x1a\x15.quorate.JoinResponse2\xb3\x03\n" +
+	"\x04Join\x12\x14.quorate.JoinRequest\x1a\x15.quorate.JoinResponse2\xec\x03\n" +
 	"\x05Calls\x123\n" +
 	"\aPropose\x12\x17.quorate.ProposeRequest\x1a\x0f.quorate.Answer\x129\n" +
-	"\rProposeFenced\x12\x17.quorate.ProposeRequest\x1a\x0f.quorate.Answer\x120\n" +
+	"\rProposeFenced\x12\x17.quorate.ProposeRequest\x1a\x0f.quorate.Answer\x127\n" +
+	"\vProposeMany\x12\x12.quorate.Proposals\x1a\x10.quorate.Answers(\x010\x01\x120\n" +
 	"\x05Query\x12\x14.quorate.ReadRequest\x1a\x0f.quorate.Answer0\x01\x120\n" +
 	"\x05Watch\x12\x14.quorate.ReadRequest\x1a\x0f.quorate.Answer0\x01\x125\n" +
 	"\bTransfer\x12\x18.quorate.TransferRequest\x1a\x0f.quorate.Answer\x125\n" +
@@ -49,16 +50,18 @@ var file_quorate_rpc_proto_goTypes = []any{
 	(*wire.Standing)(nil),        // 1: quorate.Standing
 	(*wire.JoinRequest)(nil),     // 2: quorate.JoinRequest
 	(*wire.ProposeRequest)(nil),  // 3: quorate.ProposeRequest
-	(*wire.ReadRequest)(nil),     // 4: quorate.ReadRequest
-	(*wire.TransferRequest)(nil), // 5: quorate.TransferRequest
-	(*wire.StatusRequest)(nil),   // 6: quorate.StatusRequest
-	(*wire.FollowRequest)(nil),   // 7: quorate.FollowRequest
-	(*wire.BackupRequest)(nil),   // 8: quorate.BackupRequest
-	(*wire.Reply)(nil),           // 9: quorate.Reply
-	(*wire.JoinResponse)(nil),    // 10: quorate.JoinResponse
-	(*wire.Answer)(nil),          // 11: quorate.Answer
-	(*wire.NodeStatus)(nil),      // 12: quorate.NodeStatus
-	(*wire.Beacon)(nil),          // 13: quorate.Beacon
+	(*wire.Proposals)(nil),       // 4: quorate.Proposals
+	(*wire.ReadRequest)(nil),     // 5: quorate.ReadRequest
+	(*wire.TransferRequest)(nil), // 6: quorate.TransferRequest
+	(*wire.StatusRequest)(nil),   // 7: quorate.StatusRequest
+	(*wire.FollowRequest)(nil),   // 8: quorate.FollowRequest
+	(*wire.BackupRequest)(nil),   // 9: quorate.BackupRequest
+	(*wire.Reply)(nil),           // 10: quorate.Reply
+	(*wire.JoinResponse)(nil),    // 11: quorate.JoinResponse
+	(*wire.Answer)(nil),          // 12: quorate.Answer
+	(*wire.Answers)(nil),         // 13: quorate.Answers
+	(*wire.NodeStatus)(nil),      // 14: quorate.NodeStatus
+	(*wire.Beacon)(nil),          // 15: quorate.Beacon
 }
 var file_quorate_rpc_proto_depIdxs = []int32{
 	0,  // 0: quorate.Peer.Stream:input_type -> quorate.Parcel
@@ -68,27 +71,29 @@ var file_quorate_rpc_proto_depIdxs = []int32{
 	2,  // 4: quorate.Peer.Join:input_type -> quorate.JoinRequest
 	3,  // 5: quorate.Calls.Propose:input_type -> quorate.ProposeRequest
 	3,  // 6: quorate.Calls.ProposeFenced:input_type -> quorate.ProposeRequest
-	4,  // 7: quorate.Calls.Query:input_type -> quorate.ReadRequest
-	4,  // 8: quorate.Calls.Watch:input_type -> quorate.ReadRequest
-	5,  // 9: quorate.Calls.Transfer:input_type -> quorate.TransferRequest
-	6,  // 10: quorate.Calls.Status:input_type -> quorate.StatusRequest
-	7,  // 11: quorate.Calls.Follow:input_type -> quorate.FollowRequest
-	8,  // 12: quorate.Calls.Backup:input_type -> quorate.BackupRequest
-	9,  // 13: quorate.Peer.Stream:output_type -> quorate.Reply
-	9,  // 14: quorate.Peer.Data:output_type -> quorate.Reply
-	9,  // 15: quorate.Peer.Snapshot:output_type -> quorate.Reply
-	1,  // 16: quorate.Peer.Probe:output_type -> quorate.Standing
-	10, // 17: quorate.Peer.Join:output_type -> quorate.JoinResponse
-	11, // 18: quorate.Calls.Propose:output_type -> quorate.Answer
-	11, // 19: quorate.Calls.ProposeFenced:output_type -> quorate.Answer
-	11, // 20: quorate.Calls.Query:output_type -> quorate.Answer
-	11, // 21: quorate.Calls.Watch:output_type -> quorate.Answer
-	11, // 22: quorate.Calls.Transfer:output_type -> quorate.Answer
-	12, // 23: quorate.Calls.Status:output_type -> quorate.NodeStatus
-	13, // 24: quorate.Calls.Follow:output_type -> quorate.Beacon
-	11, // 25: quorate.Calls.Backup:output_type -> quorate.Answer
-	13, // [13:26] is the sub-list for method output_type
-	0,  // [0:13] is the sub-list for method input_type
+	4,  // 7: quorate.Calls.ProposeMany:input_type -> quorate.Proposals
+	5,  // 8: quorate.Calls.Query:input_type -> quorate.ReadRequest
+	5,  // 9: quorate.Calls.Watch:input_type -> quorate.ReadRequest
+	6,  // 10: quorate.Calls.Transfer:input_type -> quorate.TransferRequest
+	7,  // 11: quorate.Calls.Status:input_type -> quorate.StatusRequest
+	8,  // 12: quorate.Calls.Follow:input_type -> quorate.FollowRequest
+	9,  // 13: quorate.Calls.Backup:input_type -> quorate.BackupRequest
+	10, // 14: quorate.Peer.Stream:output_type -> quorate.Reply
+	10, // 15: quorate.Peer.Data:output_type -> quorate.Reply
+	10, // 16: quorate.Peer.Snapshot:output_type -> quorate.Reply
+	1,  // 17: quorate.Peer.Probe:output_type -> quorate.Standing
+	11, // 18: quorate.Peer.Join:output_type -> quorate.JoinResponse
+	12, // 19: quorate.Calls.Propose:output_type -> quorate.Answer
+	12, // 20: quorate.Calls.ProposeFenced:output_type -> quorate.Answer
+	13, // 21: quorate.Calls.ProposeMany:output_type -> quorate.Answers
+	12, // 22: quorate.Calls.Query:output_type -> quorate.Answer
+	12, // 23: quorate.Calls.Watch:output_type -> quorate.Answer
+	12, // 24: quorate.Calls.Transfer:output_type -> quorate.Answer
+	14, // 25: quorate.Calls.Status:output_type -> quorate.NodeStatus
+	15, // 26: quorate.Calls.Follow:output_type -> quorate.Beacon
+	12, // 27: quorate.Calls.Backup:output_type -> quorate.Answer
+	14, // [14:28] is the sub-list for method output_type
+	0,  // [0:14] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name

@@ -277,6 +277,7 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 const (
 	Calls_Propose_FullMethodName       = "/quorate.Calls/Propose"
 	Calls_ProposeFenced_FullMethodName = "/quorate.Calls/ProposeFenced"
+	Calls_ProposeMany_FullMethodName   = "/quorate.Calls/ProposeMany"
 	Calls_Query_FullMethodName         = "/quorate.Calls/Query"
 	Calls_Watch_FullMethodName         = "/quorate.Calls/Watch"
 	Calls_Transfer_FullMethodName      = "/quorate.Calls/Transfer"
@@ -295,6 +296,10 @@ type CallsClient interface {
 	// ProposeFenced is Propose for a command whose guard has a fence. A node of protocol 1 would
 	// ignore the guard. It does not have this method, and so refuses the command.
 	ProposeFenced(ctx context.Context, in *wire.ProposeRequest, opts ...grpc.CallOption) (*wire.Answer, error)
+	// ProposeMany is Propose for any number of independent commands, which are answered in any order.
+	// The server's first message is empty, and shows that it has this method. A node of protocol 1
+	// does not. A connection may have one such stream.
+	ProposeMany(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[wire.Proposals, wire.Answers], error)
 	// Query streams one result, split into pieces.
 	Query(ctx context.Context, in *wire.ReadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Answer], error)
 	Watch(ctx context.Context, in *wire.ReadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Answer], error)
@@ -336,9 +341,22 @@ func (c *callsClient) ProposeFenced(ctx context.Context, in *wire.ProposeRequest
 	return out, nil
 }
 
+func (c *callsClient) ProposeMany(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[wire.Proposals, wire.Answers], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Calls_ServiceDesc.Streams[0], Calls_ProposeMany_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[wire.Proposals, wire.Answers]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Calls_ProposeManyClient = grpc.BidiStreamingClient[wire.Proposals, wire.Answers]
+
 func (c *callsClient) Query(ctx context.Context, in *wire.ReadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Answer], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Calls_ServiceDesc.Streams[0], Calls_Query_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Calls_ServiceDesc.Streams[1], Calls_Query_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -357,7 +375,7 @@ type Calls_QueryClient = grpc.ServerStreamingClient[wire.Answer]
 
 func (c *callsClient) Watch(ctx context.Context, in *wire.ReadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Answer], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Calls_ServiceDesc.Streams[1], Calls_Watch_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Calls_ServiceDesc.Streams[2], Calls_Watch_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -396,7 +414,7 @@ func (c *callsClient) Status(ctx context.Context, in *wire.StatusRequest, opts .
 
 func (c *callsClient) Follow(ctx context.Context, in *wire.FollowRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Beacon], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Calls_ServiceDesc.Streams[2], Calls_Follow_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Calls_ServiceDesc.Streams[3], Calls_Follow_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -415,7 +433,7 @@ type Calls_FollowClient = grpc.ServerStreamingClient[wire.Beacon]
 
 func (c *callsClient) Backup(ctx context.Context, in *wire.BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Answer], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Calls_ServiceDesc.Streams[3], Calls_Backup_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Calls_ServiceDesc.Streams[4], Calls_Backup_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -442,6 +460,10 @@ type CallsServer interface {
 	// ProposeFenced is Propose for a command whose guard has a fence. A node of protocol 1 would
 	// ignore the guard. It does not have this method, and so refuses the command.
 	ProposeFenced(context.Context, *wire.ProposeRequest) (*wire.Answer, error)
+	// ProposeMany is Propose for any number of independent commands, which are answered in any order.
+	// The server's first message is empty, and shows that it has this method. A node of protocol 1
+	// does not. A connection may have one such stream.
+	ProposeMany(grpc.BidiStreamingServer[wire.Proposals, wire.Answers]) error
 	// Query streams one result, split into pieces.
 	Query(*wire.ReadRequest, grpc.ServerStreamingServer[wire.Answer]) error
 	Watch(*wire.ReadRequest, grpc.ServerStreamingServer[wire.Answer]) error
@@ -468,6 +490,9 @@ func (UnimplementedCallsServer) Propose(context.Context, *wire.ProposeRequest) (
 }
 func (UnimplementedCallsServer) ProposeFenced(context.Context, *wire.ProposeRequest) (*wire.Answer, error) {
 	return nil, status.Error(codes.Unimplemented, "method ProposeFenced not implemented")
+}
+func (UnimplementedCallsServer) ProposeMany(grpc.BidiStreamingServer[wire.Proposals, wire.Answers]) error {
+	return status.Error(codes.Unimplemented, "method ProposeMany not implemented")
 }
 func (UnimplementedCallsServer) Query(*wire.ReadRequest, grpc.ServerStreamingServer[wire.Answer]) error {
 	return status.Error(codes.Unimplemented, "method Query not implemented")
@@ -543,6 +568,13 @@ func _Calls_ProposeFenced_Handler(srv interface{}, ctx context.Context, dec func
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _Calls_ProposeMany_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(CallsServer).ProposeMany(&grpc.GenericServerStream[wire.Proposals, wire.Answers]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Calls_ProposeManyServer = grpc.BidiStreamingServer[wire.Proposals, wire.Answers]
 
 func _Calls_Query_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(wire.ReadRequest)
@@ -649,6 +681,12 @@ var Calls_ServiceDesc = grpc.ServiceDesc{
 		},
 	},
 	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "ProposeMany",
+			Handler:       _Calls_ProposeMany_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
 		{
 			StreamName:    "Query",
 			Handler:       _Calls_Query_Handler,

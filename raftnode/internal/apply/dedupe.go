@@ -29,6 +29,11 @@ const (
 	numberPrefix  = "n"
 )
 
+// Series returns the prefixes in the state under which keys tend to be added and deleted in order.
+func Series() [][]byte {
+	return [][]byte{rsm.StoredKey(rsm.Core, []byte(outcomePrefix)), rsm.StoredKey(rsm.Core, []byte(numberPrefix))}
+}
+
 func outcomeKey(key []byte) []byte { return append([]byte(outcomePrefix), key...) }
 func numberKey(n uint64) []byte    { return binary.BigEndian.AppendUint64([]byte(numberPrefix), n) }
 
