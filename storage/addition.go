@@ -41,7 +41,7 @@ func (a *Addition) Add() error {
 	st := a.tables
 	defer st.Discard()
 	defer st.state.pacer.suspend()()
-	st.state.cache.reset()
+	st.state.resetCaches()
 	return st.use(func() error { return st.state.db.Ingest(context.Background(), st.paths) })
 }
 

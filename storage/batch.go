@@ -103,7 +103,7 @@ func (b *Batch) Commit(a Applied) error {
 	if err != nil {
 		return err
 	}
-	if err = errors.Join(s.cache.update(b.batch), b.batch.Set([]byte(appliedKey), record, nil)); err == nil {
+	if err = errors.Join(s.cache.update(b.batch), s.filters.update(b.batch), b.batch.Set([]byte(appliedKey), record, nil)); err == nil {
 		s.pacer.committed(s.db, b.batch.Len())
 		err = b.batch.Commit(pebble.NoSync)
 	}

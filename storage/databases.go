@@ -70,7 +70,7 @@ func (s *Store) openDatabases(pacer *pacer, verified *Log) (*databases, error) {
 	}
 	d := &databases{guard: newCloseGuard(s.fault), files: listed.files}
 	d.state = &State{
-		db: stateDB, guard: d.guard, fault: s.fault, pacer: pacer, cache: newValueCache(s.budget.valueCache),
+		db: stateDB, guard: d.guard, fault: s.fault, pacer: pacer, cache: newValueCache(s.budget.valueCache), filters: newKeyFilters(s.budget.keyFilters),
 		disk: s.disk, staging: s.path(currentName, stagingName),
 		tables: tuning.MakeWriterOptions(0, stateDB.TableFormat()),
 	}

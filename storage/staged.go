@@ -170,7 +170,7 @@ func (s *State) Install(st *Staged) error {
 	}
 	defer st.Discard()
 	defer s.pacer.suspend()()
-	s.cache.reset()
+	s.resetCaches()
 	err := st.use(func() error {
 		everything, err := s.spanThrough(st.lastKey)
 		if err == nil {

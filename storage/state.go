@@ -76,6 +76,7 @@ type State struct {
 	pacer     *pacer
 	compactor *compactor
 	cache     *valueCache
+	filters   *keyFilters
 
 	// Stage writes sstables with these options, to the directory staging on disk.
 	tables  sstable.WriterOptions
@@ -153,19 +154,31 @@ func (s *State) DiskBytes() (int64, error) {
 	return int64(s.db.Metrics().DiskSpaceUsage()), nil
 }
 
-// GetForUpdate is like [State.Get], and much faster for a key that is repeatedly read and then written.
-// It is only for the goroutine that commits.
+// GetForUpdate is like [State.Get], and much faster for a key that is repeatedly read and then written,
+// or is new. It is only for the goroutine that commits.
 func (s *State) GetForUpdate(key []byte) (value []byte, found bool, err error) {
 	if err := s.guard.enter(); err != nil {
 		return nil, false, err
 	}
 	defer s.guard.leave()
-	if isServiceKey(key) {
-		if value, found = s.cache.get(key); found {
-			return value, true, nil
+	if !isServiceKey(key) {
+		return nil, false, nil
+	}
+	if value, found = s.cache.get(key); found || s.filters.lacks(key) {
+		return value, found, nil
+	}
+	if value, found, err = s.Get(key); !found && err == nil {
+		if f := s.filters.noteAbsent(key); f != nil {
+			s.startLoad(f, spaceOf(key))
 		}
 	}
-	return s.Get(key)
+	return value, found, err
+}
+
+// resetCaches is called before the state changes other than by a commit.
+func (s *State) resetCaches() {
+	s.cache.reset()
+	s.filters.reset()
 }
 
 // measureMiss looks for key again, through an iterator. Pebble's Get steps over every version of a

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/google/uuid"
 )
 
 // Store is an open data directory. Its methods are safe for concurrent use.
@@ -67,6 +68,13 @@ func (s *Store) Identity() Identity {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.identity.clone()
+}
+
+// IDs returns the identity's ClusterID and Member, without copying the rest.
+func (s *Store) IDs() (cluster, member uuid.UUID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.identity.ClusterID, s.identity.Member
 }
 
 // SetIdentity durably replaces the identity. id.Disk must be the current disk ID, so that an

@@ -27,7 +27,7 @@ const pebbleFormat = pebble.FormatTableFormatV6
 // budget divides [Options.Memory] among its uses. Each share is an upper limit: memtables
 // start small and double as they fill, and caches hold only what was read.
 type budget struct {
-	entryCache, valueCache, logMemtable, stateMemtable int64
+	entryCache, valueCache, keyFilters, logMemtable, stateMemtable int64
 	// stateCache covers the state's memtables too, which pebble charges to it.
 	stateCache int64
 }
@@ -43,10 +43,11 @@ func newBudget(memory int64) budget {
 	b := budget{
 		entryCache:    min(memory/16, 64<<20),
 		valueCache:    min(memory*3/16, 256<<20),
+		keyFilters:    min(memory/32, 64<<20),
 		logMemtable:   min(memory/16, 32<<20),
 		stateMemtable: min(memory/8, 128<<20),
 	}
-	b.stateCache = memory - b.entryCache - b.valueCache - (logMemtables+1)*b.logMemtable
+	b.stateCache = memory - b.entryCache - b.valueCache - b.keyFilters - (logMemtables+1)*b.logMemtable
 	return b
 }
 

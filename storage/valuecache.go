@@ -8,6 +8,8 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/quorate/quorate/internal/rsm"
 )
 
 const (
@@ -52,6 +54,10 @@ func spaceOf(key []byte) int {
 	return int(binary.BigEndian.Uint16(first[:]))
 }
 
+// outcomeSpace has the outcomes of idempotency keys. Each is looked for and then written, but is hardly ever
+// read again, so they would only evict other values.
+var outcomeSpace = spaceOf(rsm.StoredKey(rsm.Core, []byte(rsm.OutcomePrefix)))
+
 // cachedEntry begins with three 2-byte lengths: of the whole entry, the key and the value. Those two follow,
 // and then some room for the value to grow.
 type cachedEntry []byte
@@ -88,7 +94,7 @@ func (c *valueCache) get(key []byte) (value []byte, found bool) {
 	if e := c.find(hash, key); e != nil {
 		return bytes.Clone(e.value()), true
 	}
-	if len(c.missed) < maxMissed {
+	if len(c.missed) < maxMissed && spaceOf(key) != outcomeSpace {
 		c.missed[hash] = struct{}{}
 		c.spaces.SetBit(&c.spaces, spaceOf(key), 1)
 	}

@@ -123,7 +123,7 @@ func (s *Store) readState(from vfs.FS) (*State, error) {
 	}
 	// The empty in-memory disk has no staging directory, so Stage fails like any other write.
 	state := &State{
-		db: db, guard: newCloseGuard(disk.fault), fault: disk.fault, pacer: newPacer(s.budget), cache: newValueCache(0),
+		db: db, guard: newCloseGuard(disk.fault), fault: disk.fault, pacer: newPacer(s.budget), cache: newValueCache(0), filters: newKeyFilters(0),
 		disk: vfs.NewMem(), staging: stagingName,
 	}
 	if err := state.loadApplied(); err != nil {

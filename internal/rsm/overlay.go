@@ -3,6 +3,7 @@ package rsm
 import (
 	"bytes"
 	"cmp"
+	"encoding/binary"
 	"slices"
 
 	"github.com/cespare/xxhash/v2"
@@ -29,6 +30,8 @@ type overlay struct {
 	indexed int
 	// order holds the indexes of writes[:len(order)], sorted by key and then by index.
 	order []int
+	// packed is reused by sortIndexes.
+	packed []uint64
 }
 
 // Write is one change that a command made to the state.
@@ -61,7 +64,7 @@ func (o *overlay) reset() {
 	}
 	clear(o.writes)
 	clear(o.latest)
-	*o = overlay{base: o.base, keys: o.keys[:0], writes: o.writes[:0], latest: o.latest, order: o.order[:0]}
+	*o = overlay{base: o.base, keys: o.keys[:0], writes: o.writes[:0], latest: o.latest, order: o.order[:0], packed: o.packed}
 }
 
 // copyKey returns a service's key as it is stored, in memory that lasts until the next reset.
@@ -226,7 +229,7 @@ func (o *overlay) sort() {
 	for at := len(o.order); at < len(o.writes); at++ {
 		o.order = append(o.order, at)
 	}
-	slices.SortFunc(o.order[i+1:], o.compare)
+	o.sortIndexes(o.order[i+1:])
 	if i < 0 {
 		return
 	}
@@ -240,6 +243,27 @@ func (o *overlay) sort() {
 			j--
 		}
 	}
+}
+
+// sortIndexes sorts ascending indexes of writes. It first groups them by their keys' service and first byte. Most
+// such groups, like a history's, are then in order already, and sorting those takes one pass.
+func (o *overlay) sortIndexes(indexes []int) {
+	packed := o.packed[:0]
+	for _, at := range indexes {
+		var first [2]byte
+		copy(first[:], o.writes[at].Key)
+		packed = append(packed, uint64(binary.BigEndian.Uint16(first[:]))<<32|uint64(at))
+	}
+	slices.Sort(packed)
+	start := 0
+	for i, p := range packed {
+		indexes[i] = int(uint32(p))
+		if i+1 == len(packed) || packed[i+1]>>32 != p>>32 {
+			slices.SortFunc(indexes[start:i+1], o.compare)
+			start = i + 1
+		}
+	}
+	o.packed = packed
 }
 
 func (o *overlay) flush(to Writer) error {
