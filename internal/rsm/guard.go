@@ -55,6 +55,14 @@ type Affecter interface {
 	Affects(view *View, command, caller []byte) iter.Seq[Reference]
 }
 
+// AffectedChecker is an Affecter whose Apply calls [CheckAffected] itself, for every command, before it writes or
+// reveals anything. It then need not work out twice what a command does.
+type AffectedChecker interface {
+	Affecter
+	// ChecksAffected only marks the type.
+	ChecksAffected()
+}
+
 // HolderChecker is the Service that knows which process holds an observer's name.
 type HolderChecker interface {
 	// CheckHolder returns a rejection unless the given process still holds its observer's
@@ -124,11 +132,18 @@ func CheckGuard(tx *Tx, services map[ServiceID]Service, command []byte) error {
 			return err
 		}
 	}
-	if len(guard.GetCaller()) == 0 {
+	service := services[tx.Service()]
+	if _, itself := service.(AffectedChecker); itself || len(guard.GetCaller()) == 0 {
 		return nil
 	}
+	return CheckAffected(guard, Affected(service, &tx.View, command, guard.GetCaller()))
+}
+
+// CheckAffected returns a rejection unless a command affects what its guard, which names a caller, says was
+// authorized.
+func CheckAffected(guard *wire.Guard, affected iter.Seq[Reference]) error {
 	var now Summary
-	for r := range Affected(services[tx.Service()], &tx.View, command, guard.GetCaller()) {
+	for r := range affected {
 		now.Add(r)
 	}
 	if now.Machine && !guard.GetMachine() || !bytes.Equal(now.References(), guard.GetReferences()) {

@@ -22,14 +22,42 @@ func (s *Service) Affects(view *rsm.View, command, caller []byte) iter.Seq[rsm.R
 	case c.GetLease() != 0:
 		return s.leases.AffectedByPut(view, lease.ID(c.GetLease()), caller)
 	case c.GetTxn() != nil:
-		all, _ = s.affectedByTxn(view, c.GetTxn(), caller) // Apply rejects the transaction with the error.
+		p := plan{scanner: newScanner(view, c.GetTxn()), resolve: func(etcdID int64) lease.ID { return leasesvc.ResolveIn(view, etcdID) }}
+		all, _ = s.decideAffected(&p, c.GetTxn(), caller) // Apply rejects the transaction with the error.
 	}
 	return slices.Values(all)
 }
 
-// affectedByTxn returns what a transaction affects without naming it: the keys in its ranges, and what is
-// on the leases of its puts. With an error it returns nothing.
-func (s *Service) affectedByTxn(view *rsm.View, txn *wire.KVTxn, caller []byte) ([]rsm.Reference, error) {
+// ChecksAffected implements [rsm.AffectedChecker], so that Apply plans a transaction only once.
+func (*Service) ChecksAffected() {}
+
+// checkLeaseGuard rejects a put if its lease has other references than were authorized.
+func (s *Service) checkLeaseGuard(tx *rsm.Tx, id lease.ID) error {
+	guard := tx.Stamp().Guard
+	if len(guard.GetCaller()) == 0 || id == 0 {
+		return nil
+	}
+	return rsm.CheckAffected(guard, s.leases.AffectedByPut(&tx.View, id, guard.GetCaller()))
+}
+
+// decideGuarded makes a transaction's plan, and rejects one that would affect anything but what was authorized.
+func (s *Service) decideGuarded(p *plan, txn *wire.KVTxn, guard *wire.Guard) error {
+	if len(guard.GetCaller()) == 0 {
+		if err := p.decide(txn); err != nil {
+			return rsm.Reject(err)
+		}
+		return nil
+	}
+	affected, err := s.decideAffected(p, txn, guard.GetCaller())
+	if err != nil {
+		return rsm.Reject(err)
+	}
+	return rsm.CheckAffected(guard, slices.Values(affected))
+}
+
+// decideAffected makes a transaction's plan, and returns what it affects without naming it: the keys in its
+// ranges, and what is on the leases of its puts. With an error it returns nothing.
+func (s *Service) decideAffected(p *plan, txn *wire.KVTxn, caller []byte) ([]rsm.Reference, error) {
 	named := map[string]bool{}
 	for c := range kvproto.Conditions(txn) {
 		if kvproto.IsSingle(c.GetKeys()) {
@@ -42,17 +70,19 @@ func (s *Service) affectedByTxn(view *rsm.View, txn *wire.KVTxn, caller []byte) 
 			all = append(all, rsm.Reference{Service: rsm.KV, Name: string(key), Read: true})
 		}
 	}
-	p := plan{scanner: newScanner(view, txn), compared: read, resolve: func(etcdID int64) lease.ID { return leasesvc.ResolveIn(view, etcdID) }}
+	p.compared = read
 	if err := p.decide(txn); err != nil {
 		return nil, err
 	}
+	// The ranges are read again when the plan runs, and must count against its limits only then.
+	defer func(before scanner) { p.scanner = before }(p.scanner)
 	seen := map[lease.ID]bool{}
 	for _, step := range p.steps {
 		op, id := step.op, step.lease
 		switch {
 		case op.GetKind() == wire.KVOp_KIND_PUT && id != 0 && !seen[id]:
 			seen[id] = true
-			all = slices.AppendSeq(all, s.leases.AffectedByPut(view, id, caller))
+			all = slices.AppendSeq(all, s.leases.AffectedByPut(p.view, id, caller))
 			if len(all) > kvproto.MaxScannedKeys {
 				return nil, errScansTooMuch
 			}

@@ -17,6 +17,9 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	if err := kvproto.ValidateCommand(c); err != nil {
 		return nil, rsm.Reject(err)
 	}
+	if err := s.checkLeaseGuard(tx, lease.ID(c.GetLease())); err != nil {
+		return nil, err
+	}
 	err := s.checkConditions(tx, c)
 	if err != nil {
 		return nil, err

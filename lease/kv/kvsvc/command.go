@@ -1,6 +1,7 @@
 package kvsvc
 
 import (
+	"bytes"
 	"fmt"
 
 	"google.golang.org/protobuf/proto"
@@ -11,8 +12,13 @@ import (
 )
 
 // decodeCommand decodes body into c. It fails on a kind or a field that this build does not know.
+// The value may point into body.
 func decodeCommand(body []byte, c *wire.KVCommand) error {
 	c.Reset()
+	if key, value, ok := plainPut(body); ok {
+		c.Kind, c.Key, c.Value = wire.KVCommand_KIND_PUT, bytes.Clone(key), value
+		return nil
+	}
 	if err := rsm.Decode(body, "kv command", c); err != nil {
 		return err
 	}
@@ -49,6 +55,10 @@ func unknownInTxn(txn *wire.KVTxn) bool {
 
 // Inspect refuses a command that is malformed or past a limit.
 func (*Service) Inspect(command []byte) (rsm.Inspection, error) {
+	if key, value, ok := plainPut(command); ok {
+		c := wire.KVCommand{Kind: wire.KVCommand_KIND_PUT, Key: key, Value: value}
+		return rsm.Inspection{Access: commandAccess(&c), Describe: func() string { return describePut(key, value) }}, kvproto.ValidateCommand(&c)
+	}
 	var c wire.KVCommand
 	if err := decodeCommand(command, &c); err != nil {
 		return rsm.Inspection{}, err
@@ -64,13 +74,17 @@ func (*Service) Inspect(command []byte) (rsm.Inspection, error) {
 }
 
 func describe(c *wire.KVCommand) string {
-	switch key := kvproto.Quote(string(c.GetKey())); c.GetKind() {
+	switch c.GetKind() {
 	case wire.KVCommand_KIND_PUT:
-		return fmt.Sprintf("put %s (%d bytes)", key, len(c.GetValue()))
+		return describePut(c.GetKey(), c.GetValue())
 	case wire.KVCommand_KIND_DELETE:
-		return "delete " + key
+		return "delete " + kvproto.Quote(string(c.GetKey()))
 	case wire.KVCommand_KIND_TRIM:
 		return "trim the history"
 	}
 	return "a transaction on " + kvproto.Quote(txnAccess(c.GetTxn()).Key)
+}
+
+func describePut(key, value []byte) string {
+	return fmt.Sprintf("put %s (%d bytes)", kvproto.Quote(string(key)), len(value))
 }

@@ -31,7 +31,7 @@ type Service struct {
 }
 
 var _ interface {
-	rsm.Affecter
+	rsm.AffectedChecker
 	rsm.Committer
 	rsm.EpochBeginner
 	rsm.Leader

@@ -25,15 +25,9 @@ func queryTxn(view *rsm.View, txn *wire.KVTxn, paged bool) (*wire.KVResult, erro
 }
 
 func (s *Service) applyTxn(tx *rsm.Tx, txn *wire.KVTxn) ([]byte, error) {
-	if caller := tx.Stamp().Guard.GetCaller(); len(caller) > 0 {
-		// Affects yields nothing on an error, so Authorize was then asked about no key in the ranges.
-		if _, err := s.affectedByTxn(&tx.View, txn, caller); err != nil {
-			return nil, rsm.Reject(err)
-		}
-	}
 	p := plan{scanner: newScanner(&tx.View, txn), resolve: func(etcdID int64) lease.ID { return s.leases.Resolve(tx, etcdID) }}
-	if err := p.decide(txn); err != nil {
-		return nil, rsm.Reject(err)
+	if err := s.decideGuarded(&p, txn, tx.Stamp().Guard); err != nil {
+		return nil, err
 	}
 	// The history gets this command's changes only at its end, so the past is read before any is made.
 	if err := s.runSteps(tx, &p, readsPast); err != nil {
