@@ -44,8 +44,8 @@ func (n *Node) openMux(ctx context.Context) kvsvc.Mux {
 }
 
 func (n *Node) frontCondition() front.Condition {
-	id := n.store.Identity()
-	c := front.Condition{Cluster: id.ClusterID, Member: id.Member}
+	var c front.Condition
+	c.Cluster, c.Member = n.store.IDs()
 	if a := n.active.Load(); a != nil {
 		s := a.replica.Status()
 		c.Serving = s.Applied > 0 && n.clients.drainTime.Load() == nil

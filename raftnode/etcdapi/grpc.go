@@ -107,6 +107,7 @@ func (g *grpcServer) run(ctx context.Context, method string, handle func() error
 }
 
 func (g *grpcServer) interceptCall(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
+	transport.GrowStack()
 	ctx, release := rsm.Within(ctx, g.patient)
 	defer release()
 	if info.FullMethod != pb.KV_Range_FullMethodName && info.FullMethod != pb.Lease_LeaseLeases_FullMethodName { // Those have that long for each page.

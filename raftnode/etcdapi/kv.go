@@ -14,8 +14,8 @@ import (
 	"github.com/quorate/quorate/transport/auth"
 )
 
-// kvService is etcd's KV service. Each of its reads and writes is one of our transactions. The reads of
-// ranges are in ranges.go.
+// kvService is etcd's KV service. Each of its reads and writes, but for a plain put, is one of our
+// transactions. The reads of ranges are in ranges.go.
 type kvService struct {
 	pb.UnimplementedKVServer
 	*server
@@ -25,11 +25,23 @@ func (s kvService) Put(ctx context.Context, r *pb.PutRequest) (*pb.PutResponse, 
 	if err := cmp.Or(validatePut(r), validateSize(r)); err != nil {
 		return nil, err
 	}
+	if isPlain(r) {
+		result, err := clientOf(ctx).requests().Propose(ctx, &wire.KVCommand{Kind: wire.KVCommand_KIND_PUT, Key: r.GetKey(), Value: r.GetValue()}, "")
+		if err != nil {
+			return nil, err
+		}
+		return &pb.PutResponse{Header: s.header(result.GetRevision())}, nil
+	}
 	result, err := clientOf(ctx).transact(ctx, only(putOp(r)), false)
 	if err != nil {
 		return nil, err
 	}
 	return putResponse(s.header(result.GetRevision()), loneOutcome(result)), nil
+}
+
+// isPlain reports whether a put needs nothing that only a transaction has, which costs more.
+func isPlain(r *pb.PutRequest) bool {
+	return r.GetLease() == 0 && !r.GetPrevKv() && !r.GetIgnoreValue() && !r.GetIgnoreLease() && len(r.GetValue()) <= kvproto.MaxValueBytes
 }
 
 func (s kvService) DeleteRange(ctx context.Context, r *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
