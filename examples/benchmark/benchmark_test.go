@@ -46,6 +46,7 @@ func TestEveryKindOfMeasurementRunsOnEverySystem(t *testing.T) {
 		{"reads-1", everyone},
 		{"follower-1", "quorate etcd dragonboat dragonboat-tan"},
 		{"client-1", "quorate etcd"},
+		{"clientv3-reads", "quorate etcd"},
 		{"workers", "quorate"},
 		{"grants-512", "quorate etcd"},
 	} {

@@ -11,12 +11,10 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
-	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	etcderrors "go.etcd.io/etcd/server/v3/etcdserver/errors"
-	"go.uber.org/zap"
 )
 
 // etcdCluster runs embedded etcd, silent, and with no client port unless a row
@@ -47,6 +45,7 @@ var _ interface {
 	reader
 	forwarder
 	clientServer
+	etcdAPIServer
 	reconfigurer
 	stopper
 } = (*etcdCluster)(nil)
@@ -135,9 +134,10 @@ func (c *etcdCluster) read(ctx context.Context, n node, key string) ([]byte, err
 func (*etcdCluster) forwards() {}
 
 func (c *etcdCluster) serveClients() { c.serving = true }
+func (c *etcdCluster) serveEtcdAPI() { c.serving = true }
 
 func (c *etcdCluster) connect(_ context.Context, n node) (remote, error) {
-	client, err := clientv3.New(clientv3.Config{Endpoints: []string{c.forClients[n]}, Logger: zap.NewNop()})
+	client, err := newClientv3(c.clientAddress(n))
 	if err != nil {
 		return remote{}, err
 	}

@@ -65,7 +65,7 @@
 // reported and is not an error.
 //
 // A comment on each kind of measurement says what is timed. They are in throughput.go,
-// machine.go, reads.go, indirect.go, workers.go, membership.go, failover.go, distant.go,
+// machine.go, reads.go, indirect.go, clientv3.go, workers.go, membership.go, failover.go, distant.go,
 // coldstart.go, idle.go and size.go. How each system is set up and driven is written in quorate.go, etcd.go,
 // hashicorp.go and dragonboat.go.
 package main

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/quorate/quorate/membership"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/client"
+	"github.com/quorate/quorate/raftnode/etcdapi"
 	"github.com/quorate/quorate/transport/auth"
 )
 
@@ -22,6 +24,8 @@ type quorateCluster struct {
 	tls   *auth.Credentials // Nil for plaintext.
 	// machines is filled by useMachine.
 	machines [maxNodes]raftnode.Machine
+	// etcdAPI is nil unless the nodes serve etcd's API. Each does so until it stops.
+	etcdAPI *errgroup.Group
 }
 
 var _ interface {
@@ -30,6 +34,7 @@ var _ interface {
 	reader
 	forwarder
 	clientServer
+	etcdAPIServer
 	reconfigurer
 	stopper
 } = (*quorateCluster)(nil)
@@ -48,9 +53,18 @@ func (c *quorateCluster) start(ctx context.Context, nodes []node) error {
 			Name: n.String(), Dir: c.dir(n), Listen: listen, Advertise: c.address(n), Seeds: c.seeds(), Founders: founderNames,
 			TLS: c.tls, Machine: c.machines[n],
 		})
+		if err != nil || c.etcdAPI == nil {
+			return err
+		}
+		listener, err := net.Listen("tcp", c.clientAddress(n))
+		if err == nil {
+			c.etcdAPI.Go(func() error { return etcdapi.Serve(context.WithoutCancel(ctx), c.nodes[n], listener) })
+		}
 		return err
 	})
 }
+
+func (c *quorateCluster) serveEtcdAPI() { c.etcdAPI = new(errgroup.Group) }
 
 func (c *quorateCluster) leads(n node) bool {
 	select {
@@ -150,6 +164,9 @@ func (c *quorateCluster) close() error {
 		if n != nil {
 			errs = append(errs, n.Close())
 		}
+	}
+	if c.etcdAPI != nil {
+		errs = append(errs, c.etcdAPI.Wait())
 	}
 	return errors.Join(errs...)
 }

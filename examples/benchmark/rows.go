@@ -17,8 +17,11 @@ var rows = []row{
 	{"reads-512", "linearizable reads, 512 readers", reads(512), rateFigures(target{atLeast, 1, "hashicorp"}, target{})},
 	{"follower-1", "puts at a follower, 1 writer", followerPuts(1), rateFigures(target{}, target{})},
 	{"follower-512", "puts at a follower, 512 writers", followerPuts(512), rateFigures(target{}, target{})},
-	{"client-1", "puts through a client, 1 writer", clientPuts(1), rateFigures(target{}, target{})},
-	{"client-512", "puts through a client, 512 writers", clientPuts(512), rateFigures(target{}, target{})},
+	{"client-1", "puts through a client, 1 writer", clientPuts(1), rateFigures(target{atLeast, 1.1, "etcd"}, target{})},
+	{"client-512", "puts through a client, 512 writers", clientPuts(512), rateFigures(target{atLeast, 3, "etcd"}, target{})},
+	{"clientv3-puts", "etcd's clientv3: puts, 512 writers", throughClientv3(512, clientv3Put), rateFigures(target{atLeast, 1.5, "etcd"}, target{})},
+	{"clientv3-grants", "etcd's clientv3: grants, 512 callers", throughClientv3(512, clientv3Grant), rateFigures(target{atLeast, 3, "etcd"}, target{})},
+	{"clientv3-reads", "etcd's clientv3: linearizable reads, 512 readers", throughClientv3(512, clientv3Read), rateFigures(target{atLeast, 1, "etcd"}, target{})},
 	{"workers", "proposals, 1 writer and 20 workers", workers(), []figure{
 		{"none running", perSecond, target{}},
 		{"polling", perSecond, target{}},

@@ -45,6 +45,8 @@ func (s site) dir(n node) string     { return filepath.Join(s.root, n.String()) 
 func (s site) address(n node) string { return s.addresses[n] }
 func (s site) network() *link        { return s.link }
 
+func (s site) clientAddress(n node) string { return s.forClients[n] }
+
 // listen is called as n starts, and returns where it listens. Others reach it at its address.
 func (s site) listen(n node) (string, error) { return s.link.behind(s.address(n)) }
 

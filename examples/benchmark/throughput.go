@@ -13,7 +13,7 @@ import (
 // puts measures writes of random keys, starting from an empty store.
 //
 // The work is not alike. quorate and etcd apply a put to a store on disk, with
-// revisions, while hashicorp/raft and dragonboat apply it to a Go map.
+// its history, while hashicorp/raft and dragonboat apply it to a Go map.
 func puts(callers int) measurement {
 	return on(func(ctx context.Context, c cluster, opts options) ([]float64, error) {
 		tuneFor(c, callers)
