@@ -253,6 +253,7 @@ linters:
             - github.com/quorate/quorate/membership/membersvc$
             - github.com/quorate/quorate/raftnode$
             - github.com/quorate/quorate/raftnode/internal/front$
+            - github.com/quorate/quorate/storage$
             - github.com/quorate/quorate/transport$
             - github.com/quorate/quorate/transport/auth$
           deny: *upwards

@@ -130,7 +130,7 @@ func validateOp(op *wire.KVOp, etcd bool) error {
 		return validateRange(op.GetKeys())
 	case wire.KVOp_KIND_PUT:
 		if IsSingle(op.GetKeys()) {
-			return cmp.Or(validateRange(op.GetKeys()), validateValue(op.GetValue(), etcd))
+			return cmp.Or(validateRange(op.GetKeys()), ValidateValue(op.GetValue(), etcd))
 		}
 	}
 	return rsm.UnknownForm("transaction")
@@ -141,7 +141,7 @@ func validateCondition(c *wire.KVCondition, etcd bool) error {
 		c.GetComparison() < wire.KVCondition_COMPARISON_EQUAL || c.GetComparison() > wire.KVCondition_COMPARISON_GREATER {
 		return rsm.Errorf(rsm.ErrInvalid, "a condition has no field or no comparison that this build knows: make it with a method of Keys")
 	}
-	return cmp.Or(validateRange(c.GetKeys()), validateValue(c.GetValue(), etcd))
+	return cmp.Or(validateRange(c.GetKeys()), ValidateValue(c.GetValue(), etcd))
 }
 
 func validateRange(r *wire.KVRange) error {

@@ -36,7 +36,7 @@ const MaxPageEntries = 10_000
 
 // ValidateCommand returns an error if a command is malformed or past a limit.
 func ValidateCommand(c *wire.KVCommand) error {
-	if err := validateValue(c.GetValue(), false); err != nil {
+	if err := ValidateValue(c.GetValue(), false); err != nil {
 		return err
 	}
 	if c.GetKind() == wire.KVCommand_KIND_DELETE && (len(c.GetValue()) > 0 || c.GetLease() != 0) {
@@ -75,7 +75,8 @@ func validateRetention(r *wire.KVRetention) error {
 	return nil
 }
 
-func validateValue(value []byte, etcd bool) error {
+// ValidateValue returns an error if a value is too long. One that comes from etcd's API may be longer.
+func ValidateValue(value []byte, etcd bool) error {
 	limit := MaxValueBytes
 	if etcd {
 		limit = MaxEtcdRequestBytes

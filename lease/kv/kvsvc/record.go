@@ -54,6 +54,14 @@ func Imported(key, value []byte) (storedKey, storedValue []byte, err error) {
 	return recordKey(key), rsm.Encode(&wire.KVRecord{Revision: 1, Value: value}), nil
 }
 
+// ImportedFromEtcd is like [Imported], for a key that keeps its revisions and its lease.
+func ImportedFromEtcd(key []byte, r *wire.KVRecord) (storedKey, storedValue []byte, err error) {
+	if err := cmp.Or(kvproto.ValidateKey(key), kvproto.ValidateValue(r.GetValue(), true)); err != nil {
+		return nil, nil, err
+	}
+	return recordKey(key), rsm.Encode(r), nil
+}
+
 func recordKey(key []byte) []byte { return slices.Concat([]byte{recordSpace}, key) }
 
 // decodeRecord returns the record stored for key, which is empty if nothing is stored. It reports a

@@ -116,13 +116,13 @@ var setByOthers = regexp.MustCompile(`_SERVICE_(HOST|PORT(_\w+)?)$|_PORT(_\d+_(T
 
 // checkNames examines the QUORATE_ variables that match none of the given flags. It returns
 // an error for those that look like a misspelt flag. It returns the names of the others,
-// which a script may use for its own purposes.
-func (e environment) checkNames(all []*pflag.Flag) (unknown []string, err error) {
+// which a script may use for its own purposes. Own is the flags of the command that is run.
+func (e environment) checkNames(all []*pflag.Flag, own *pflag.FlagSet) (unknown []string, err error) {
 	var flags, ignored []string
 	for _, f := range all {
 		if hasVariable(f) {
 			flags = append(flags, f.Name)
-		} else {
+		} else if f.Name != "cert" || own.Lookup("cert") != nil { // To other commands, QUORATE_CERT is a misspelt QUORATE_CERTS.
 			ignored = append(ignored, variableOf(f.Name))
 		}
 	}

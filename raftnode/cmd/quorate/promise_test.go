@@ -25,7 +25,7 @@ var printed = map[string][]report{
 	"inspect": {inspectReport{}}, "lease grant": {leaseReport{}}, "list": {entriesReport{}}, "list --count": {countReport{}}, "list --keys-only": {keysOnlyReport{}}, "members": {rosterReport{}},
 	"op": {operationReport{}}, "ops": {operationsReport{}}, "policy": {policyReport{}}, "put": {writeReport{}},
 	"del --prefix": {deletedReport{}}, "txn": {txnReport{}}, "history show": {historyReport{}},
-	"restore": {epochReport{}}, "recover --salvage": {salvageReport{}}, "status": {statusReport{}}, "transfer": {leaderReport{}}, "version": {versionReport{}},
+	"import etcd": {importReport{}}, "restore": {epochReport{}}, "recover --salvage": {salvageReport{}}, "status": {statusReport{}}, "transfer": {leaderReport{}}, "version": {versionReport{}},
 	"raise-version": {raiseReport{}}, "watch keys": {keyEventReport{}, watchStateReport{}}, "watch members": {eventReport{}},
 	"lease list": {leasesReport{}}, "lease keys": {leaseKeysReport{}},
 	"machine watch": {machineEventReport{}, watchStateReport{}},

@@ -91,7 +91,7 @@ func (a *app) configure(cmd *cobra.Command, allFlags []*pflag.Flag) (err error) 
 	if isCobrasOwn(cmd) {
 		return nil
 	}
-	unknown, err := a.env.checkNames(allFlags)
+	unknown, err := a.env.checkNames(allFlags, cmd.Flags())
 	if err := errors.Join(err, a.env.fill(cmd.Flags())); err != nil {
 		return err
 	}
@@ -180,7 +180,7 @@ of put, del or txn does not hold.`
 	section("Keys and leases:", a.putCommand(), a.getCommand(), a.delCommand(), a.listCommand(), a.txnCommand(), a.historyCommand(),
 		a.leaseCommand(), a.lockCommand())
 	section("A program's state machine:", a.machineCommand())
-	section("Backup and recovery:", a.backupCommand(), a.restoreCommand(), a.recoverCommand(), a.inspectCommand())
+	section("Backup and recovery:", a.backupCommand(), a.restoreCommand(), a.importCommand(), a.recoverCommand(), a.inspectCommand())
 	root.AddCommand(a.certsCommand(), a.versionCommand())
 	return root
 }

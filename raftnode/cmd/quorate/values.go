@@ -50,7 +50,7 @@ const prefixAdvice = "write --prefix PREFIX, with a space"
 
 var (
 	// pathFlags name a file or a directory.
-	pathFlags = []string{"dir", "certs", "value-file", "body-file", "from-backup"}
+	pathFlags = []string{"dir", "certs", "value-file", "body-file", "from-backup", "cacert", "cert"}
 	// unexpanded matches a value that starts with a reference to a variable.
 	unexpanded = regexp.MustCompile(`^\$[A-Za-z_{(]`)
 )
