@@ -27,7 +27,7 @@ import (
 )
 
 // serveOn runs Serve, and labels its goroutines with the test's name. It returns a function that waits for it.
-func serveOn(t *testing.T, ctx context.Context, node *raftnode.Node, listener net.Listener) (wait func() error) { //nolint:revive // t comes first in a test's helper.
+func serveOn(t *testing.T, ctx context.Context, node *raftnode.Node, listener net.Listener) (wait func() error) {
 	var err error
 	done := make(chan struct{})
 	go pprof.Do(ctx, pprof.Labels("serving", t.Name()), func(ctx context.Context) {
