@@ -184,9 +184,9 @@ func (fs pacedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File,
 	f, err := fs.failStopFS.Create(name, category)
 	switch {
 	case err == nil && category == flushCategory:
-		return pacedFile{f, fs.pacer, fs.flush}, nil
+		return pacedFile{&bufferedTable{File: f}, fs.pacer, fs.flush}, nil
 	case err == nil && isTable(name) && fs.compaction != nil:
-		return pacedFile{f, fs.pacer, fs.compaction}, nil
+		return pacedFile{&bufferedTable{File: f}, fs.pacer, fs.compaction}, nil
 	}
 	return f, err
 }

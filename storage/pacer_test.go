@@ -66,6 +66,7 @@ func TestOnlyBackgroundWorkThatNobodyAwaitsPauses(t *testing.T) {
 		}
 
 		want("a flush", pause, table.Write)
+		check(t, table.Sync())
 		want("a compaction's read", pause, reader(vfs.SequentialReadsOption))
 		want("a caller's read", 0, reader(vfs.RandomReadsOption))
 		defer p.suspend()()
