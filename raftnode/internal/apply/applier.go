@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -90,6 +91,7 @@ type Applier struct {
 	cursor   *wire.Cursor
 	protocol uint32 // The cluster's protocol version.
 
+	keys   keyTable
 	entry  unpacked // The entry being applied.
 	tx     *rsm.Transaction
 	began  time.Time // When the open transaction began. It is zero if there is none.
@@ -137,6 +139,7 @@ func (a *Applier) Cursor() *wire.Cursor { return proto.CloneOf(a.cursor) }
 // a snapshot has just replaced it.
 func (a *Applier) load(installed bool) error {
 	a.applied, a.cursor, a.cold = a.State.Applied(), &wire.Cursor{}, nil
+	a.keys = keyTable{limit: cmp.Or(a.MaxKeys, maxKeys)}
 	own := rsm.NewView(a.State, rsm.Core, 0)
 	encoded, _ := own.Get(cursorKey)
 	a.protocol = own.Versions().GetProtocol()

@@ -41,7 +41,7 @@ var errForgotten = errors.New("the command was first sent too long ago for the c
 
 // dedupe applies a command by calling run. If the command's idempotency key has been used before,
 // it returns the stored outcome instead.
-func dedupe(own *rsm.Tx, cursor *wire.Cursor, limit uint64, c *command, run func() (core.Outcome, error)) (core.Outcome, error) {
+func dedupe(own *rsm.Tx, cursor *wire.Cursor, table *keyTable, c *command, run func() (core.Outcome, error)) (core.Outcome, error) {
 	key := c.key
 	if len(key) == 0 {
 		return run()
@@ -81,7 +81,7 @@ func dedupe(own *rsm.Tx, cursor *wire.Cursor, limit uint64, c *command, run func
 	own.Set(numberKey(cursor.GetNextKey()), append(binary.BigEndian.AppendUint64(nil, uint64(cursor.GetTime())), key...))
 	cursor.NextKey++
 	// Up to two keys are deleted for each that is added, so that the table can shrink.
-	return out, errors.Join(forgetOldest(own, cursor, limit), forgetOldest(own, cursor, limit))
+	return out, errors.Join(forgetOldest(own, cursor, table), forgetOldest(own, cursor, table))
 }
 
 // readOutcome returns the outcome that is stored under an idempotency key, or nil.
@@ -96,14 +96,14 @@ func readOutcome(own *rsm.Tx, key []byte) (stored *wire.Outcome, err error) {
 }
 
 // forgetOldest deletes the oldest key if the table is full or the key has expired.
-func forgetOldest(own *rsm.Tx, cursor *wire.Cursor, limit uint64) error {
-	full := cursor.GetNextKey()-cursor.GetFirstKey() > limit
+func forgetOldest(own *rsm.Tx, cursor *wire.Cursor, table *keyTable) error {
+	full := cursor.GetNextKey()-cursor.GetFirstKey() > table.limit
 	horizon := cursor.GetTime() - int64(keyLifetime)
 	// No key is older than KeyFloor, so that check saves most look-ups.
 	if !full && cursor.GetKeyFloor() > horizon {
 		return nil
 	}
-	record, _ := own.Get(numberKey(cursor.GetFirstKey()))
+	record := table.record(own, cursor.GetFirstKey())
 	if len(record) <= timeBytes {
 		return errors.Join(own.Err(), fmt.Errorf("idempotency key number %d is missing", cursor.GetFirstKey()))
 	}

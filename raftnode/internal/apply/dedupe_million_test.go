@@ -18,8 +18,9 @@ import (
 func TestKeyOutlastsAMillionNewerOnesAndIsThenNeverAppliedAgain(t *testing.T) {
 	state, cursor, runs := &rsmtest.State{}, &wire.Cursor{Time: 1}, map[bool]int{}
 	tx := rsm.Begin(state)
+	table := &keyTable{limit: maxKeys}
 	send := func(key string, sent int64) error {
-		out, err := dedupe(tx.Tx(rsm.Core), cursor, maxKeys, &command{key: []byte(key), keyTime: sent}, func() (core.Outcome, error) {
+		out, err := dedupe(tx.Tx(rsm.Core), cursor, table, &command{key: []byte(key), keyTime: sent}, func() (core.Outcome, error) {
 			runs[key == "mine"]++
 			return core.Outcome{}, nil
 		})

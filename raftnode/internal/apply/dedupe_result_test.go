@@ -30,7 +30,7 @@ func newOutcomes(t *testing.T, protocol uint32) *outcomes {
 // send sends the command with the given number, whose outcome is first if it is applied.
 func (o *outcomes) send(n int, first core.Outcome) core.Outcome {
 	tx := rsm.Begin(&o.state)
-	out, err := dedupe(tx.Tx(rsm.Core), &o.cursor, maxKeys, &command{key: []byte(strconv.Itoa(n))}, func() (core.Outcome, error) {
+	out, err := dedupe(tx.Tx(rsm.Core), &o.cursor, &keyTable{limit: maxKeys}, &command{key: []byte(strconv.Itoa(n))}, func() (core.Outcome, error) {
 		o.runs++
 		return first, nil
 	})

@@ -14,10 +14,11 @@ import (
 
 func TestForgottenKeyIsOfUnknownOutcomeAndNeverAppliedTwice(t *testing.T) {
 	state, cursor, runs := &rsmtest.State{}, &wire.Cursor{}, 0
+	table := &keyTable{limit: maxKeys}
 	send := func(key string, sent, now time.Duration) error {
 		tx := rsm.Begin(state)
 		cursor.Time = int64(now)
-		out, err := dedupe(tx.Tx(rsm.Core), cursor, maxKeys, &command{key: []byte(key), keyTime: int64(sent)}, func() (core.Outcome, error) {
+		out, err := dedupe(tx.Tx(rsm.Core), cursor, table, &command{key: []byte(key), keyTime: int64(sent)}, func() (core.Outcome, error) {
 			runs++
 			return core.Outcome{}, nil
 		})
@@ -46,5 +47,35 @@ func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
+	}
+}
+
+// countingState counts the scans of a state, and the lookups of the keys' numbers.
+type countingState struct {
+	rsmtest.State
+	reads int
+}
+
+func (s *countingState) Get(key []byte) ([]byte, bool, error) {
+	if string(key[1:2]) == numberPrefix {
+		s.reads++
+	}
+	return s.State.Get(key)
+}
+
+func (s *countingState) Scan(lower, upper []byte, visit func(key, value []byte) bool) error {
+	s.reads++
+	return s.State.Scan(lower, upper, visit)
+}
+
+func TestFullTableReadsItsOldestKeysInBatches(t *testing.T) {
+	state, cursor, table := &countingState{}, &wire.Cursor{Time: 1}, &keyTable{limit: 2 * readAhead}
+	for i := range 5 * readAhead {
+		tx := rsm.Begin(state)
+		_, err := dedupe(tx.Tx(rsm.Core), cursor, table, &command{key: fmt.Append(nil, i)}, func() (core.Outcome, error) { return core.Outcome{}, nil })
+		must(t, errors.Join(err, tx.Flush(state)))
+	}
+	if state.reads > 4 || state.Len() != 2*2*readAhead {
+		t.Fatalf("forgetting %d keys took %d reads, and %d records are kept", 3*readAhead, state.reads, state.Len())
 	}
 }

@@ -1,7 +1,6 @@
 package apply
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -90,7 +89,7 @@ func (a *Applier) applyCommands(index uint64, commands []command, change *pb.Con
 		a.cursor.Position++
 		a.cursor.Ahead++
 		stamp := rsm.Stamp{Index: index, Position: a.cursor.GetPosition(), Time: a.clock(), Proposer: c.proposer, Client: c.client, Guard: c.guard}
-		out, err := dedupe(a.tx.Tx(rsm.Core), a.cursor, cmp.Or(a.MaxKeys, maxKeys), c, func() (core.Outcome, error) { return a.applyCommand(c, stamp, change) })
+		out, err := dedupe(a.tx.Tx(rsm.Core), a.cursor, &a.keys, c, func() (core.Outcome, error) { return a.applyCommand(c, stamp, change) })
 		if err != nil {
 			return err
 		}
