@@ -9,10 +9,10 @@ import (
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2"
-	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/google/uuid"
+	"golang.org/x/sync/errgroup"
 )
 
 // stagedTableSize is how many bytes of keys and values go in one table. It
@@ -34,6 +34,8 @@ type Staged struct {
 	// table is the sstable being written, and size is the bytes of keys and values in it.
 	table *sstable.Writer
 	size  int
+	// syncing closes the previous table, while the next is written.
+	syncing errgroup.Group
 }
 
 // Stage reads a stream that [Snapshot.WriteTo] wrote, up to io.EOF, verifies it and stores it
@@ -116,28 +118,30 @@ func (st *Staged) add(key, value []byte) error {
 		if err != nil {
 			return err
 		}
-		// Sync in small steps, so that the log's syncs do not queue behind one large sync.
-		f = vfs.NewSyncingFile(f, vfs.SyncingFileOptions{BytesPerSync: 512 << 10})
 		st.paths = append(st.paths, path)
-		st.table, st.size = sstable.NewWriter(objstorageprovider.NewFileWritable(f), s.tables), 0
+		st.table, st.size = sstable.NewWriter(newStagedFile(f), s.tables), 0
 	}
 	st.lastKey = append(st.lastKey[:0], key...)
 	if err := st.table.Set(key, value); err != nil {
 		return err
 	}
-	if st.size += len(key) + len(value); st.size >= stagedTableSize {
-		return st.finishTable()
+	if st.size += len(key) + len(value); st.size < stagedTableSize {
+		return nil
 	}
+	if err := st.syncing.Wait(); err != nil {
+		return err
+	}
+	st.syncing.Go(st.table.Close)
+	st.table = nil
 	return nil
 }
 
-// finishTable syncs and closes the open table, if there is one.
-func (st *Staged) finishTable() error {
-	table := st.table
-	if st.table = nil; table == nil {
-		return nil
+// finishTable returns once every table has been synced and closed.
+func (st *Staged) finishTable() (err error) {
+	if st.table != nil {
+		err, st.table = st.table.Close(), nil
 	}
-	return table.Close()
+	return errors.Join(err, st.syncing.Wait())
 }
 
 // Applied returns the snapshot's applied index, term and configuration.

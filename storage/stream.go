@@ -108,8 +108,9 @@ type streamReader struct {
 	// chunk is the read buffer, and unread is the part of its payload that is not yet
 	// consumed.
 	chunk, unread []byte
-	// current holds the last record, and previous the key of the one before.
-	current, previous []byte
+	// current holds the last record, and previous the key of the one before. Current is a part of
+	// chunk, or else of joined if the record spans chunks.
+	current, joined, previous []byte
 }
 
 // newStreamReader reads the header and the applied record.
@@ -193,7 +194,12 @@ func (r *streamReader) record() (key, value []byte, more bool, err error) {
 
 // take moves the next size bytes of payload into current.
 func (r *streamReader) take(size int) error {
-	for r.current = r.current[:0]; len(r.current) < size; {
+	if size <= len(r.unread) {
+		r.current, r.unread = r.unread[:size:size], r.unread[size:]
+		return nil
+	}
+	defer func() { r.joined = r.current }()
+	for r.current = r.joined[:0]; len(r.current) < size; {
 		if more, err := r.fill(); err != nil {
 			return err
 		} else if !more {

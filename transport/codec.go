@@ -38,6 +38,9 @@ func (codec) Unmarshal(data mem.BufferSlice, v any) error {
 	if _, ok := v.(*wire.Proposals); ok && data.Len() > maxProposalsBytes {
 		return fmt.Errorf("a message of commands has %d bytes, and the limit is %d", data.Len(), maxProposalsBytes)
 	}
+	if parcel, ok := v.(*chunkParcel); ok {
+		return parcel.decode(data)
+	}
 	m, _ := v.(proto.Message)
 	whole := data.MaterializeToBuffer(buffers)
 	defer whole.Free()

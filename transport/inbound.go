@@ -37,10 +37,16 @@ type incoming struct {
 }
 
 func (in *incoming) next() (*wire.Parcel, error) {
+	parcel := &wire.Parcel{}
+	return parcel, receive(in, parcel)
+}
+
+// receive reads the next parcel of a stream.
+func receive[P *wire.Parcel | *chunkParcel](in *incoming, into P) error {
 	in.waiting.Store(true)
 	defer in.waiting.Store(false)
 	defer in.parcels.Add(1)
-	return in.stream.Recv()
+	return in.stream.RecvMsg(into)
 }
 
 // keepalive returns the next keepalive. It says whether the reader has been waiting in vain, which is
@@ -135,9 +141,12 @@ func (m *Mesh) readSnapshot(ctx context.Context, from rsm.Seat, in *incoming) er
 	if len(parcel.GetFrames()) != 1 {
 		return errors.New("a snapshot must start with its Raft message")
 	}
+	var last chunkParcel
 	state := &chunkReader{next: func() ([]byte, error) {
-		parcel, err := in.next()
-		return parcel.GetChunk(), err
+		if err := receive(in, &last); err != nil {
+			return nil, err
+		}
+		return last.chunk, nil
 	}}
 	return cmp.Or(m.Receiver.ReceiveSnapshot(ctx, from, parcel.GetFrames()[0].GetRaft(), state), errFinished)
 }
