@@ -12,7 +12,7 @@ var (
 	// ErrNameTaken means that a node's name or UUID belongs to another member.
 	ErrNameTaken = rsm.NewError("membership.name-taken", "the name is taken")
 	// ErrUnknownMember means that a name or UUID belongs to no present member, no member of the
-	// goal, and no member that was removed.
+	// goal, and no member that was removed. A name that was withdrawn before its node ever joined is unknown again.
 	ErrUnknownMember = rsm.NewError("membership.unknown-member", "no such member")
 	// ErrUnknownOperation means that no operation has the key. Of the operations
 	// that have ended, only the latest 10,000 are kept.

@@ -27,6 +27,21 @@
 // says what is wrong with each server that was tried. A stale read does not wait for a leader: it
 // uses any server that has a copy of the state.
 //
+// # Timeouts under load
+//
+// The more clients a server has, the longer its observers wait for it. Here a TTL over 10 s counts as 10 s.
+//
+//   - A server sends a beacon every 10 ms for each of its clients: at least half an election timeout apart,
+//     and at most half the TTL. A busy server sends one early only if the roster has a new address.
+//   - An observer waits that long for a renewal before it leaves the server, and at least three election timeouts.
+//   - A slow server that has just accepted the observer, or answered another client, gets a grace period of
+//     3 ms for each client, up to nine tenths of the TTL. Its observers may miss a probe meanwhile.
+//   - The observers of a server that dies or is removed reconnect about 1 ms apart, within three fifths of the
+//     TTL. Those whose leases expire first go first. They wait on one server for 1 ms for each of them, up to
+//     half the TTL, before they dial another as well.
+//   - A graceful shutdown takes 3 ms to move each, up to 20 s or half the time that Shutdown is given, and serves
+//     the rest meanwhile.
+//
 // # Writes apply once
 //
 // If the answer to a write is lost, the client sends the write again, to the next server. It

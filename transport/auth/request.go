@@ -9,8 +9,36 @@ var ErrDenied = rsm.ErrDenied
 // Request is something that a remote caller asks of a node.
 //
 // One call can cause several requests. Besides the call's own, there is one for each key or
-// observer that the call could delete, keep alive or reveal. For example, revoking a lease needs
-// [WriteKey] for every key attached to it.
+// observer that the call could delete, keep alive or reveal. One refusal denies the whole call.
+//
+//   - Renewing, resuming or revoking a lease asks about all that is on it.
+//   - A put on a lease asks about what others have put there, unless the caller owns the lease.
+//   - Joining under an observer's name or UUID asks about all that is on that observer's lease, and
+//     [Observe] for its old name if it is renamed.
+//   - Leaving, or removing an observer, asks about the keys and the machine's references on its lease.
+//   - A write or a proposal with a fence asks [ReadKey] for the fence's key.
+//   - Listing a lease's keys asks [ReadPrefix] for each of them.
+//   - A list or a watch asks ReadKey for each key in the answer. If that is refused, ReadPrefix is asked with
+//     the key as the prefix, and either is enough.
+//   - A transaction asks, for both its branches, [WriteKey] or ReadKey for each key that it names, and
+//     ReadPrefix for the longest prefix that covers each range. It also asks ReadKey, or for a delete
+//     WriteKey, for each key that is found in a range.
+//
+// Of what is on a lease, a key is asked as WriteKey, and an observer's name as Observe. The machine's
+// references are asked as one [Propose] with no Body, unless the caller's own commands attached them or the
+// lease is its own observer's. Nothing on an observer's lease is asked about when the observer renews it, or
+// restarts as the same caller without FreshLease. The check takes time in proportion to the keys on the
+// lease, on every replica, except for a put by the lease's owner.
+//
+// A lease's owner is the caller whose request granted it, or that last joined on it as an observer. The owner is
+// never asked about what other remote callers have attached. If none of the owner's keys is on the lease, any
+// other caller is also asked WriteKey for "quorate/lease/ID", a key that is never stored. That applies to a
+// revocation, and to a put once the lease has 5,000 attachments, which is half the limit.
+//
+// A caller is a certificate's subject and name, so it stays the same through a renewal. All clients without
+// TLS are one caller, and so are all calls made on a Node. Each caller has idempotency keys of its own, so none
+// can get another's result or use up another's key. Under Authorize, a node's status as sent to a client does
+// not describe the command of a slow or blocked apply.
 type Request struct {
 	// Caller is from the caller's verified certificate. It is zero for a caller that uses
 	// plaintext, to a node without TLS or with Config.MixedTLS.

@@ -86,7 +86,7 @@ the node waits, within its pod's grace period, until the cluster can do without 
 	flags.Uint32Var(&memoryMiB, "memory-mib", 0, "`N` MiB for the storage engine's caches and buffers (default 128)")
 	flags.BoolVar(&config.StopWhenRemoved, "stop-when-removed", false, "exit with 4 when removed, rather than wait to be added again")
 	flags.BoolVar(&config.MixedTLS, "mixed-tls", false, "with --certs, accept plaintext too, while a running cluster moves to TLS")
-	flags.BoolVar(&purge, "purge-set-aside", false, "at the start, delete the old data that status lists as set aside")
+	flags.BoolVar(&purge, "purge-set-aside", false, "at the start, delete the old data that status lists as set aside; give it for one start only")
 	site.addFlag(flags)
 	etcd.addFlags(flags)
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "log from this `LEVEL` up: debug, info, warn or error")

@@ -14,5 +14,14 @@
 // One invariant holds after every commit: the image, or the database if there is no image, followed by
 // the journal, has every command that the library's state has. So the Raft log can be truncated as
 // for any machine, and a snapshot, a backup or a salvage of the library's state needs no second step
-// that a crash could interrupt. [Keeper.Load] finishes whatever is left.
+// that a crash could interrupt. [Keeper.Load] finishes whatever is left:
+//
+//   - A command goes to the machine, and then to the journal. After a crash the machine gets the journal's
+//     commands past its position, and skips the log's up to it. A position that is in neither is refused.
+//   - A machine in memory is trimmed by adding the new image's tables. One batch then names it in the header,
+//     and deletes the old image and the commands that the new one has. An image that the header does not
+//     name is deleted.
+//   - A database is trimmed by Sync, and then by deleting the commands up to its position.
+//   - A snapshot or a backup is installed with its image. Restore and Sync follow, and the image is
+//     deleted. For as long as a database has an image, Restore runs again.
 package outside
