@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -46,6 +47,8 @@ func (h *scriptedHost) Propose(ctx context.Context, command rsm.Command) ([]byte
 		return []byte(time.Until(deadline).String()), nil
 	case "panic":
 		panic("as asked")
+	case "exit":
+		runtime.Goexit()
 	case "reject":
 		return nil, rsm.Reject(rsm.ErrInvalid)
 	case "large":
@@ -83,7 +86,8 @@ func TestCommandsThatShareAStreamEachGetTheirOwnOutcome(t *testing.T) {
 		conn := openStream(t, p.connect(nil))
 		var callers sync.WaitGroup
 		for body, want := range map[string][]error{
-			"secret": {auth.ErrDenied, rsm.ErrNotApplied}, "reject": {rsm.ErrInvalid, rsm.ErrNotApplied}, "panic": {rsm.ErrInterrupted, rsm.ErrOutcomeUnknown},
+			"secret": {auth.ErrDenied, rsm.ErrNotApplied}, "reject": {rsm.ErrInvalid, rsm.ErrNotApplied},
+			"panic": {rsm.ErrInterrupted, rsm.ErrOutcomeUnknown}, "exit": {rsm.ErrInterrupted, rsm.ErrOutcomeUnknown},
 		} {
 			callers.Go(func() {
 				if _, err := say(t.Context(), conn, body); !errors.Is(err, want[0]) || !errors.Is(err, want[1]) {
@@ -100,7 +104,7 @@ func TestCommandsThatShareAStreamEachGetTheirOwnOutcome(t *testing.T) {
 			})
 		}
 		callers.Wait()
-		if n := host.streamed.Load(); n != 203 {
+		if n := host.streamed.Load(); n != 204 {
 			t.Errorf("%d commands came on the stream", n)
 		}
 	})

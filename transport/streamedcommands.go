@@ -73,10 +73,9 @@ func (s *streamedCommands) receive(ctx context.Context, proposals *wire.Proposal
 		s.cancels[request.GetId()] = cancel
 		s.mu.Unlock()
 		s.running.Go(func() {
+			defer cancel()
 			GrowStack()
-			a := s.run(ctx, request)
-			cancel()
-			s.reply(ctx, request.GetId(), a)
+			s.run(ctx, request)
 		})
 	}
 	s.mu.Lock()
@@ -97,18 +96,20 @@ func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, c
 	return context.WithTimeout(ctx, timeout)
 }
 
-// run runs one command. What would be the gRPC error of a call is here an answer, and fails no other command.
-func (s *streamedCommands) run(ctx context.Context, request *wire.ProposeRequest) (a *wire.Answer) {
+// run runs and answers one command. What would be the gRPC error of a call is here an answer, and fails no other
+// command.
+func (s *streamedCommands) run(ctx context.Context, request *wire.ProposeRequest) {
+	var a *wire.Answer
 	defer func() {
-		if p := recover(); p != nil {
+		if p := recover(); a == nil { // The Authorize hook may also have ended the goroutine.
 			a = answer(nil, rsm.OutcomeUnknown(rsm.Errorf(rsm.ErrInterrupted, "the server panicked: %v", p)))
 		}
+		s.reply(ctx, request.GetId(), a)
 	}()
 	a, denial := s.Propose(ctx, request)
 	if denial != nil {
-		return answer(nil, rsm.NotApplied(rsm.Errorf(auth.ErrDenied, "%s", status.Convert(denial).Message())))
+		a = answer(nil, rsm.NotApplied(rsm.Errorf(auth.ErrDenied, "%s", status.Convert(denial).Message())))
 	}
-	return a
 }
 
 // reply sends an answer. A large one has a message of its own, which counts against the connection.

@@ -79,7 +79,7 @@ func TestOnlyWritesThatNeedAKeyGetOne(t *testing.T) {
 			}
 		}
 		got := a.received()
-		if got[0].Key == got[1].Key || got[0].KeyTime != 1 || got[2].Key != "" || got[3].Key != "mine" || got[3].KeyTime != 1 {
+		if got[0].Key >= got[1].Key || got[0].KeyTime != 1 || got[2].Key != "" || got[3].Key != "mine" || got[3].KeyTime != 1 {
 			t.Errorf("sent %+v", got)
 		}
 	})
