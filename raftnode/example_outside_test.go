@@ -34,7 +34,7 @@ func (s totalSnapshot) Persist(w io.Writer) error {
 
 func (totalSnapshot) Release() {}
 
-// The state outlasts the process that held it in memory. For a database, see examples/sqlite.
+// The state outlasts the process that held it in memory.
 func ExampleInMemory() {
 	dir, err := os.MkdirTemp("", "total")
 	if err != nil {

@@ -30,6 +30,15 @@ func ExampleRestore() {
 	// Output: hello drill
 }
 
+// The last resort for a damaged directory, when there is no other copy and no backup.
+func ExampleSalvage() {
+	salvaged := orPanic(raftnode.Salvage(context.Background(), "/var/lib/app"))
+	if salvaged.SetAside != "" {
+		fmt.Printf("the entries after %d are lost, and the log had at least %d\n", salvaged.Index, salvaged.SyncedIndex)
+	}
+	// Now start the node on that directory, and add the other members.
+}
+
 func orPanic[T any](value T, err error) T {
 	if err != nil {
 		panic(err)

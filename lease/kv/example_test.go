@@ -110,6 +110,42 @@ func ExampleAtRevision() {
 	fmt.Println("the version before:", before, err)
 }
 
+func ExampleManager_Count() {
+	queued, err := keys.Count(context.Background(), kv.Prefix("queued/"))
+	fmt.Println(queued, err)
+}
+
+// The keys go at one revision, so no reader sees only some of them.
+func ExampleManager_DeleteRange() {
+	deleted, revision, err := keys.DeleteRange(context.Background(), kv.Prefix("cache/"))
+	fmt.Println(deleted, revision, err)
+}
+
+func ExampleWithPrevious() {
+	for update, err := range keys.Watch(context.Background(), "config/", kv.WithPrevious()) {
+		if err != nil {
+			log.Fatal(err)
+		}
+		for _, event := range update.Events {
+			fmt.Println(event.Key, "was", event.Previous)
+		}
+	}
+}
+
+// A value that was overwritten stays readable until the history is trimmed past it.
+func ExampleManager_TrimHistory() {
+	ctx := context.Background()
+	revision, err := keys.Put(ctx, "secret", []byte("rotated"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := keys.TrimHistory(ctx, revision); err != nil {
+		log.Fatal(err)
+	}
+	history, err := keys.History(ctx)
+	fmt.Println("readable:", history.Oldest, "to", history.Latest, err)
+}
+
 func ExampleManager_DeleteInBatches() {
 	deleted, err := keys.DeleteInBatches(context.Background(), kv.Between("log/2025", "log/2026"))
 	fmt.Println(deleted, err)

@@ -59,6 +59,29 @@ func ExampleClient_Session() {
 	}
 }
 
+// An observer that has restarted deletes the keys that only its earlier processes wanted.
+func ExampleClient_InheritedKeys() {
+	ctx := context.Background()
+	agent, err := client.Connect(ctx, client.Config{Seeds: []string{"localhost:7400"}, Name: "web-1"})
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer agent.Close()
+
+	// First put the keys that this process wants, as in the example of Session. They are then not listed.
+	inherited, err := agent.InheritedKeys(ctx)
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	for _, entry := range inherited {
+		if _, err := agent.KV().Delete(ctx, entry.Key, kv.IfRevision(entry.Revision)); err != nil {
+			log.Print(err)
+		}
+	}
+}
+
 // The last step of a rolling upgrade raises the machine's version. It fails while any server lacks
 // that version, and the error names those servers.
 func ExampleClient_RaiseVersion() {

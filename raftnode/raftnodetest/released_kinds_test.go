@@ -35,6 +35,8 @@ var unheld = map[protoreflect.FullName]protoreflect.FieldNumber{
 	"quorate.Cursor.dropped_result": 8,
 	// It takes an entry that writes 16 MiB.
 	"quorate.Cursor.ahead": 6,
+	// It takes a transaction that returns 3 MiB.
+	"quorate.KVTxn.large_answer": 5,
 	// It is set only between two steps of trimming.
 	"quorate.KVTrimming.unerased_bytes": 5,
 	// They are set only while a seat is being removed.

@@ -120,6 +120,7 @@ func tellStory(t *testing.T) fstest.MapFS {
 		s.store()
 		s.mark()
 		s.transact()
+		s.useEtcd()
 		s.end()
 	})
 	for _, file := range sure(os.ReadDir(observerDir)) {

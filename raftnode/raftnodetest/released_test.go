@@ -162,7 +162,7 @@ func (r release) start(t *testing.T, c *Cluster, state []string, observerDir str
 	r.startOn(c, "b", "b")
 	c.Ready("a")
 	same(t, "the servers", servers(t, node), startedServers)
-	wantData(t, node, `"uncommitted" = "in one log"`)
+	r.wantData(t, node, `"uncommitted" = "in one log"`)
 
 	// The observer was never closed, so a successor would wait out its TTL of an hour.
 	members := sure(node.Members().List(ctx)).Members
@@ -184,7 +184,7 @@ func (r release) restore(t *testing.T, c *Cluster) {
 	node := c.Start("a", placed("a"))
 	c.Ready("a")
 	same(t, "the servers", servers(t, node), restoredServers)
-	wantData(t, node)
+	r.wantData(t, node)
 }
 
 func wantFirstEpoch(t *testing.T, node *raftnode.Node) {
@@ -265,8 +265,11 @@ var storedData = []string{
 }
 
 // wantData checks, through the public calls, all that a restore leaves as it was.
-func wantData(t *testing.T, node *raftnode.Node, extraKeys ...string) {
+func (r release) wantData(t *testing.T, node *raftnode.Node, extraKeys ...string) {
 	t.Helper()
+	if r.version != "v0.1.0" {
+		wantChosenLease(t, node)
+	}
 	ctx, m := patient(t), node.Members()
 	var got []string
 	say := func(format string, args ...any) { got = append(got, fmt.Sprintf(format, args...)) }

@@ -71,7 +71,7 @@ func TestLockRefusesWhatItCannotRun(t *testing.T) {
 	env := map[string]string{"QUORATE_SEEDS": freeAddress(t)}
 	begin(t, env, "", "lock", "m", "--", filepath.Join(t.TempDir(), "absent")).exits(127, "absent")
 	begin(t, env, "", "lock", "m", "--", t.TempDir()).exits(126)
-	begin(t, env, "", "lock", "m", "--timeout", "50ms", "--", "/bin/sh").exits(1, "no server can serve")
+	begin(t, env, "", "lock", "m", "--timeout", "50ms", "--", "/bin/sh").exits(1, "timed out after 50ms", "not applied")
 }
 
 func TestLockStopsItsCommandWhenItsLeaseIsRevoked(t *testing.T) {

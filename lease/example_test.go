@@ -23,3 +23,23 @@ func ExampleManager_Keys() {
 	fmt.Println(orPanic(node.Leases().Keys(ctx, id)))
 	// Output: [svc/db/1 svc/web/1]
 }
+
+// A holder that renews its lease itself asks before each piece of work.
+func ExampleLease_TimeLeft() {
+	ctx := context.Background()
+	dir := orPanic(os.MkdirTemp("", "example"))
+	defer os.RemoveAll(dir)
+	node := orPanic(raftnode.Start(ctx, raftnode.Config{Dir: dir}))
+	defer node.Close()
+
+	held := orPanic(node.Leases().Grant(ctx, time.Hour))
+	for _, job := range []string{"resize", "upload"} {
+		if held.TimeLeft() < time.Minute { // That is the longest that a job takes.
+			held = orPanic(node.Leases().Renew(ctx, held.ID))
+		}
+		fmt.Println(job)
+	}
+	// Output:
+	// resize
+	// upload
+}
