@@ -57,12 +57,12 @@ type Manager leaseproto.Client
 
 func (m *Manager) client() *leaseproto.Client { return (*leaseproto.Client)(m) }
 
-// held returns the Lease that its holder gets from a grant or a renewal. Sent is when the request
-// was first sent, as read from [Manager.now].
-func (m *Manager) held(id ID, ttlMillis uint64, sent time.Time) Lease {
+// held returns the Lease that its holder gets from a grant or a renewal. Began is when the call
+// began, on the monotonic clock.
+func (m *Manager) held(id ID, ttlMillis uint64, began time.Time, answer leaseproto.Answer) Lease {
 	l := Lease{ID: id, TTL: leaseproto.FromMillis(ttlMillis), clock: m.client().Clock()}
-	l.Remaining, l.suspended = l.TTL, l.clock.Total()
-	l.Deadline = sessionfsm.Deadline(sent, l.TTL).Add(-l.suspended)
+	l.Remaining, l.suspended = l.TTL, answer.SuspendedAfter
+	l.Deadline = sessionfsm.Deadline(began, l.TTL).Add(answer.SuspendedBefore - answer.SuspendedAfter)
 	return l
 }
 
@@ -72,18 +72,18 @@ func (m *Manager) Grant(ctx context.Context, ttl time.Duration) (Lease, error) {
 	if err := leaseproto.CheckTTL(ttl); err != nil {
 		return Lease{}, fmt.Errorf("grant a lease: %w", rsm.NotApplied(err))
 	}
-	millis, sent := leaseproto.ToMillis(ttl), m.client().Now()
+	millis, began := leaseproto.ToMillis(ttl), m.client().Monotonic()
 	result, at, err := m.client().Grant(ctx, millis)
 	if err != nil {
 		return Lease{}, fmt.Errorf("grant a lease for %v: %w", ttl, err)
 	}
-	return m.held(ID(result.GetFirstId())+ID(at), millis, sent), nil
+	return m.held(ID(result.GetFirstId())+ID(at), millis, began, result), nil
 }
 
 // Renew starts a lease's TTL again. From its deadline on a lease cannot be
 // renewed, and the error is [ErrNotFound].
 func (m *Manager) Renew(ctx context.Context, id ID) (Lease, error) {
-	sent := m.client().Now()
+	began := m.client().Monotonic()
 	result, at, err := m.client().Renew(ctx, uint64(id))
 	if err == nil {
 		err = leaseproto.OutcomeAt(result, at)
@@ -91,7 +91,7 @@ func (m *Manager) Renew(ctx context.Context, id ID) (Lease, error) {
 	if err != nil {
 		return Lease{}, fmt.Errorf("renew lease %v: %w", id, err)
 	}
-	return m.held(id, result.GetTtlMillis()[at], sent), nil
+	return m.held(id, result.GetTtlMillis()[at], began, result), nil
 }
 
 // Revoke ends a lease now, overdue or not, with all that is attached to it. If it has

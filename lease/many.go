@@ -100,7 +100,7 @@ func (c manyCall) send(ctx context.Context, m *Manager, places []int) (deferred 
 	for i, place := range places {
 		items[i] = c.items[place]
 	}
-	sent := m.client().Now()
+	began := m.client().Monotonic()
 	result, err := m.client().Propose(ctx, c.kind, items)
 	if err != nil {
 		return nil, err
@@ -108,7 +108,7 @@ func (c manyCall) send(ctx context.Context, m *Manager, places []int) (deferred 
 	for i, place := range places {
 		o := &c.outcomes[place]
 		if c.kind == wire.LeaseCommand_KIND_GRANT {
-			o.Lease = m.held(ID(result.GetFirstId())+ID(i), items[i], sent)
+			o.Lease = m.held(ID(result.GetFirstId())+ID(i), items[i], began, result)
 			continue
 		}
 		switch status := result.GetStatuses()[i]; {
@@ -119,7 +119,7 @@ func (c manyCall) send(ctx context.Context, m *Manager, places []int) (deferred 
 		case status != wire.LeaseStatus_LEASE_STATUS_OK:
 			o.Err = rsm.NotApplied(fmt.Errorf("%s lease %v: %w", c.verb, o.ID, leaseproto.StatusError(status)))
 		case c.kind == wire.LeaseCommand_KIND_RENEW:
-			o.Lease = m.held(o.ID, result.GetTtlMillis()[i], sent)
+			o.Lease = m.held(o.ID, result.GetTtlMillis()[i], began, result)
 		}
 	}
 	return deferred, nil

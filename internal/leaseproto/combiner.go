@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/quorate/quorate/internal/rsm"
-	"github.com/quorate/quorate/internal/wire"
 )
 
 // maxCombinerSends is how many commands a combiner has in flight before further
@@ -19,7 +18,7 @@ const maxCombinerSends = 2
 // maxCombinerSends commands are in flight.
 type combiner[T any] struct {
 	// send commits a command about the given TTLs or IDs.
-	send func(ctx context.Context, items []T) (*wire.LeaseResult, error)
+	send func(ctx context.Context, items []T) (Answer, error)
 
 	mu      sync.Mutex // Guards what follows, and each batch until it is sent.
 	sending int
@@ -38,14 +37,14 @@ type batch[T any] struct {
 	cancel context.CancelCauseFunc
 
 	done   chan struct{} // Closed once result and err are set.
-	result *wire.LeaseResult
+	result Answer
 	err    error
 }
 
 // call commits item, and returns the command's result and item's index in it.
-func (c *combiner[T]) call(ctx context.Context, item T) (*wire.LeaseResult, int, error) {
+func (c *combiner[T]) call(ctx context.Context, item T) (Answer, int, error) {
 	if ctx.Err() != nil {
-		return nil, 0, rsm.NotApplied(context.Cause(ctx))
+		return Answer{}, 0, rsm.NotApplied(context.Cause(ctx))
 	}
 	p, at := c.join(item)
 	if p == nil {
@@ -57,7 +56,7 @@ func (c *combiner[T]) call(ctx context.Context, item T) (*wire.LeaseResult, int,
 	case <-p.done:
 	case <-ctx.Done():
 		if err := c.leave(p, at, context.Cause(ctx)); err != nil {
-			return nil, 0, err
+			return Answer{}, 0, err
 		}
 	}
 	before, _ := slices.BinarySearch(p.gone, at)

@@ -21,16 +21,16 @@ func echo() (*combiner[uint64], func() [][]uint64) {
 		mu   sync.Mutex
 		sent [][]uint64
 	)
-	c := &combiner[uint64]{send: func(ctx context.Context, items []uint64) (*wire.LeaseResult, error) {
+	c := &combiner[uint64]{send: func(ctx context.Context, items []uint64) (Answer, error) {
 		select {
 		case <-time.After(time.Second):
 		case <-ctx.Done():
-			return nil, rsm.OutcomeUnknown(context.Cause(ctx))
+			return Answer{}, rsm.OutcomeUnknown(context.Cause(ctx))
 		}
 		mu.Lock()
 		defer mu.Unlock()
 		sent = append(sent, items)
-		return &wire.LeaseResult{TtlMillis: items}, nil
+		return Answer{LeaseResult: &wire.LeaseResult{TtlMillis: items}}, nil
 	}}
 	return c, func() [][]uint64 { return sent }
 }

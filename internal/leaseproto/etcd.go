@@ -41,7 +41,7 @@ func (c *Client) GrantForEtcd(ctx context.Context, alias int64, ttl time.Duratio
 	return int64(result.GetFirstId()) + int64(at), err
 }
 
-func (c *Client) sendAliasedGrants(ctx context.Context, grants []aliasedGrant) (*wire.LeaseResult, error) {
+func (c *Client) sendAliasedGrants(ctx context.Context, grants []aliasedGrant) (Answer, error) {
 	command := &wire.LeaseCommand{Kind: wire.LeaseCommand_KIND_GRANT, Etcd: true}
 	for _, g := range grants {
 		command.Aliases, command.TtlMillis = append(command.Aliases, g.alias), append(command.TtlMillis, g.ttlMillis)

@@ -76,7 +76,7 @@ func StatusError(status wire.LeaseStatus) error {
 
 // OutcomeAt returns nil if a command took effect on the lease at the given index of its result,
 // and otherwise an error that says why not.
-func OutcomeAt(result *wire.LeaseResult, at int) error {
+func OutcomeAt(result Answer, at int) error {
 	if err := StatusError(result.GetStatuses()[at]); err != nil {
 		return rsm.NotApplied(err)
 	}
