@@ -47,7 +47,7 @@ type (
 	HealthChanged struct{}
 	// TimerFired reports that the time in [TaskEffects.WakeAt] has come.
 	TimerFired struct{}
-	// RequestDone ends the task's request. Err is nil if the command was applied. Otherwise
+	// RequestDone ends one of the task's requests. Err is nil if the command was applied. Otherwise
 	// it is the command's rejection, or says why the request was not carried out.
 	RequestDone struct{ Err error }
 	// Deposed reports that the node is no longer the leader, and is a task's last event. A
@@ -64,8 +64,9 @@ func (Deposed) taskEvent()       {}
 
 // TaskEffects is what a task asks of the replica.
 type TaskEffects struct {
-	// Request, if set, is carried out once. The task must not make another before its
-	// [RequestDone].
+	// Request, if set, is carried out once. Only plain commands may overlap: they are proposed in
+	// order, and unless they fail, their [RequestDone] events come in that order. Any other request
+	// must be the task's only one until it is done.
 	Request *TaskRequest
 
 	// The remaining fields replace those of the task's previous step. Zero cancels one.

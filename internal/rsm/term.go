@@ -101,6 +101,8 @@ type Health struct {
 	Leader Seat
 	// Commit is the leader's commit index.
 	Commit uint64
+	// RoundTrip is how long the network takes to reach a quorum and come back. Only the leader itself has it.
+	RoundTrip time.Duration
 	// Seats holds each seat of the configuration, the leader's included.
 	Seats map[Seat]Progress
 }

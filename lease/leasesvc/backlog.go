@@ -37,8 +37,11 @@ type backlog struct {
 	taken int // IDs popped in this turn.
 }
 
+// ttlClass returns the magnitude of a TTL.
+func ttlClass(ttl time.Duration) int { return bits.Len64(packTTL(ttl)) }
+
 func (b *backlog) push(id lease.ID, ttl, late time.Duration) {
-	lane := 2 * bits.Len64(packTTL(ttl))
+	lane := 2 * ttlClass(ttl)
 	if late > stragglerAge {
 		lane++
 	}

@@ -31,7 +31,7 @@ const (
 // It belongs to the applier goroutine.
 //
 // The ID of every lease in the table is in exactly one place: the wheel, the backlog,
-// or the reaper's batch in flight. That holds on followers too, so a new leader has
+// or a batch in flight. That holds on followers too, so a new leader has
 // nothing to rebuild. The ID of an ended lease stays where it is until it fires or is swept.
 // So does that of a lease that was extended while in the backlog: reaping it has no effect.
 type index struct {
@@ -144,7 +144,7 @@ func (x *index) add(id lease.ID, r record) {
 // place puts a lease's ID in the wheel, or in the backlog if the lease is overdue.
 func (x *index) place(id lease.ID, r record) {
 	if r.deadline > x.wheel.now {
-		x.wheel.file(id, r.deadline)
+		x.wheel.file(id, r.deadline, ttlClass(r.ttl))
 		return
 	}
 	x.table.markOverdue(id)

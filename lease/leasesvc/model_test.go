@@ -244,7 +244,9 @@ func (tr *trial) checkMemory(t *rapid.T, r *replica) {
 func timesFiled(x *index) map[lease.ID]int {
 	piles := slices.Concat(x.wheel.fired, x.backlog.lanes[:])
 	for level := range x.wheel.slots {
-		piles = append(piles, x.wheel.slots[level][:]...)
+		for _, p := range slices.Concat(x.wheel.slots[level][:]...) {
+			piles = append(piles, p.pile)
+		}
 	}
 	times := map[lease.ID]int{}
 	for _, p := range piles {

@@ -1,6 +1,7 @@
 package leasesvc
 
 import (
+	"slices"
 	"time"
 
 	"github.com/quorate/quorate/internal/rsm"
@@ -15,27 +16,38 @@ const (
 	batchSize        = 256
 	batchAttachments = 40
 
-	// After a batch the reaper rests for a quarter of the time that the batch took, within
-	// these bounds. So the busier the log is, the less of it the reaper takes.
+	// After a batch the reaper rests for a quarter of the time that the batch took, less the round
+	// trip, within these bounds. So the busier the log is, the less of it the reaper takes.
 	minRest = 200 * time.Microsecond
 	maxRest = 20 * time.Millisecond
 
-	// pollInterval is how often the reaper looks for overdue leases when some may turn up
-	// with no commit to step it.
-	pollInterval = 2 * time.Millisecond
+	// One batch is in flight for each minSpacing of the round trip, and at most maxInFlight. A batch takes
+	// about that long to apply, so a write never waits behind more than a round trip's worth.
+	minSpacing  = time.Millisecond
+	maxInFlight = 32
+
+	// pollInterval is how often the reaper looks for overdue leases when it may have a batch to
+	// send, and no commit to step it.
+	pollInterval = minSpacing
 )
 
 // reaper is the leader's task that ends overdue leases. It takes a batch from the index's
-// backlog and proposes a command to reap it. Only one batch is in flight at a time, since
-// a write would have to wait for them all.
+// backlog and proposes a command to reap it. On a fast network only one batch is in flight
+// at a time, since a write would have to wait for them all. On a slow link several are, spread
+// over the round trip.
 type reaper struct {
 	service *Service
 
-	batch []uint64 // The batch in flight, or nil.
-	// sendAt is when the rest after the last batch ends, and so when the batch in flight is proposed.
+	inFlight []sentBatch // Oldest first.
+	// sendAt is the earliest time at which the next batch may be proposed.
 	sendAt time.Time
 	// pollAt, unless it is zero, is when the reaper next looks for overdue leases.
 	pollAt time.Time
+}
+
+type sentBatch struct {
+	ids  []uint64
+	sent time.Time
 }
 
 // Lead returns the reaper for one term.
@@ -43,33 +55,33 @@ func (s *Service) Lead(rsm.Leadership) []rsm.Task { return []rsm.Task{&reaper{se
 
 // Step implements [rsm.Task]. It runs after every commit, and usually takes constant time.
 func (r *reaper) Step(now rsm.Moment, event rsm.TaskEvent) (effects rsm.TaskEffects, err error) {
-	x := &r.service.index
+	x, roundTrip := &r.service.index, now.Health.RoundTrip
 	switch e := event.(type) {
 	case rsm.Deposed:
-		r.returnBatch()
+		for len(r.inFlight) > 0 {
+			r.returnOldest()
+		}
 		return effects, nil
 	case rsm.RequestDone:
 		if rsm.IsRejection(e.Err) { // The same batch would only be rejected again.
 			return effects, e.Err
 		}
-		r.returnBatch()
-		r.sendAt = now.Time.Add(min(max(now.Time.Sub(r.sendAt)/4, minRest), maxRest))
+		rest := min(max((now.Time.Sub(r.inFlight[0].sent)-roundTrip)/4, minRest), maxRest)
 		if e.Err != nil { // The term is most likely ending.
-			r.sendAt = now.Time.Add(maxRest)
+			rest = maxRest
 		}
+		r.returnOldest()
+		r.waitUntil(now.Time.Add(rest))
+		r.pollAt = time.Time{}
 	case rsm.TimerFired:
 		r.pollAt = time.Time{}
 	}
 
-	if r.batch == nil && r.pollAt.IsZero() {
-		if r.batch = x.takeBatch(); r.batch != nil {
-			// The batch is built during the rest, and the replica holds it back until the rest is over.
-			if r.sendAt.Before(now.Time) {
-				r.sendAt = now.Time
-			}
-			effects.Request = &rsm.TaskRequest{Command: rsm.Encode(&wire.LeaseCommand{Kind: kindReap, Ids: r.batch}), NotBefore: r.sendAt}
-		} else if x.backlog.len > 0 || x.loadedFrom > 0 {
-			// Either takeBatch met only leases that had ended, or Warm is still loading leases.
+	if depth := min(max(int(roundTrip/minSpacing), 1), maxInFlight); len(r.inFlight) < depth && r.pollAt.IsZero() {
+		effects.Request = r.nextRequest(now.Time, roundTrip/time.Duration(depth))
+		// Either the backlog has more for this round trip, or takeBatch met only leases that had
+		// ended, or Warm is still loading leases.
+		if len(r.inFlight) < depth && (x.backlog.len > 0 || x.loadedFrom > 0) {
 			r.pollAt = now.Time.Add(pollInterval)
 		}
 	}
@@ -81,10 +93,30 @@ func (r *reaper) Step(now rsm.Moment, event rsm.TaskEvent) (effects rsm.TaskEffe
 	return effects, nil
 }
 
-// returnBatch puts the leases of the batch that have not ended back in the index.
-func (r *reaper) returnBatch() {
-	for _, id := range r.batch {
+// nextRequest takes a batch, and returns nil if there is none. The batch is built during the rest, and
+// the replica holds it back until the rest is over. The one after it may follow by spacing.
+func (r *reaper) nextRequest(now time.Time, spacing time.Duration) *rsm.TaskRequest {
+	ids := r.service.index.takeBatch()
+	if ids == nil {
+		return nil
+	}
+	r.waitUntil(now)
+	request := &rsm.TaskRequest{Command: rsm.Encode(&wire.LeaseCommand{Kind: kindReap, Ids: ids}), NotBefore: r.sendAt}
+	r.inFlight, r.sendAt = append(r.inFlight, sentBatch{ids, r.sendAt}), r.sendAt.Add(spacing)
+	return request
+}
+
+func (r *reaper) waitUntil(at time.Time) {
+	if r.sendAt.Before(at) {
+		r.sendAt = at
+	}
+}
+
+// returnOldest puts the leases of the oldest batch that have not ended back in the index. A request that fails
+// may be done before an older one. The older one's leases are then proposed twice, which does no harm.
+func (r *reaper) returnOldest() {
+	for _, id := range r.inFlight[0].ids {
 		r.service.index.refile(lease.ID(id))
 	}
-	r.batch = nil
+	r.inFlight = slices.Delete(r.inFlight, 0, 1)
 }

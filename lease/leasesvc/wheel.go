@@ -1,6 +1,8 @@
 package leasesvc
 
 import (
+	"slices"
+
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/lease"
 )
@@ -26,20 +28,36 @@ const (
 //
 // A slot of the lowest level fires when its time has wholly passed. A higher slot fires one
 // slot's width before it begins. That leaves time to move its IDs down, a few after each
-// commit, before any of them is due. Firing a slot takes constant time.
+// commit, before any of them is due. Firing a slot moves its piles whole.
 //
 // The zero wheel is empty, at time zero.
 type wheel struct {
 	now   rsm.Time
-	slots [levels][slotsPerLevel]pile
+	slots [levels][slotsPerLevel]slot
 	len   int // IDs in slots and in fired.
 	// earliest caches when the first slot with any IDs fires. It is valid only if it is after now.
 	earliest rsm.Time
 
-	// fired holds the IDs of the slots that have fired, one pile for each slot. The piles are
-	// popped round-robin, so a small one never waits for the whole of a large one.
+	// fired holds the IDs of the slots that have fired, in the piles that they had there. The piles
+	// are popped round-robin, so a small one never waits for the whole of a large one.
 	fired []pile
 	turn  int // How many IDs have been popped from fired[0] in this turn.
+}
+
+// slot has a pile for each [ttlClass] in it, so that millions of leases of one class do not delay the others.
+type slot []classPile
+
+type classPile struct {
+	class int
+	pile
+}
+
+func (s *slot) push(id lease.ID, class int) {
+	i := slices.IndexFunc(*s, func(p classPile) bool { return p.class == class })
+	if i < 0 {
+		i, *s = len(*s), append(*s, classPile{class: class})
+	}
+	(*s)[i].push(id)
 }
 
 func slotShift(level int) int { return tickBits + level*levelBits }
@@ -56,11 +74,11 @@ func firesAt(level int, number int64) rsm.Time {
 	return rsm.Time((number - lead(level)) << slotShift(level))
 }
 
-func (w *wheel) slot(level int, number int64) *pile { return &w.slots[level][number%slotsPerLevel] }
+func (w *wheel) slot(level int, number int64) *slot { return &w.slots[level][number%slotsPerLevel] }
 
 // file adds id to the wheel, to fire no later than one lowest-level slot (about 17 ms) after
 // deadline. The deadline must be after w.now.
-func (w *wheel) file(id lease.ID, deadline rsm.Time) {
+func (w *wheel) file(id lease.ID, deadline rsm.Time, class int) {
 	tick := (int64(deadline)-1)>>tickBits + 1
 	level := 0
 	for level+1 < levels && tick>>((level+1)*levelBits) > lastFired(level+1, w.now) {
@@ -68,7 +86,7 @@ func (w *wheel) file(id lease.ID, deadline rsm.Time) {
 	}
 	// A deadline beyond the wheel's reach waits in its furthest slot.
 	number := min(tick>>(level*levelBits), lastFired(level, w.now)+slotsPerLevel)
-	w.slot(level, number).push(id)
+	w.slot(level, number).push(id, class)
 	w.len++
 	w.earliest = min(w.earliest, firesAt(level, number))
 }
@@ -88,9 +106,17 @@ func (w *wheel) advance(now rsm.Time) {
 	w.now = now
 }
 
-func (w *wheel) fire(slot *pile) {
-	if slot.len > 0 {
-		w.fired = append(w.fired, slot.detach())
+func (w *wheel) fire(s *slot) {
+	for i := range *s {
+		w.enqueue(&(*s)[i].pile)
+	}
+	*s = nil
+}
+
+// enqueue empties p into the fired IDs.
+func (w *wheel) enqueue(p *pile) {
+	if p.len > 0 {
+		w.fired = append(w.fired, p.detach())
 	}
 }
 
@@ -104,10 +130,10 @@ func (w *wheel) fireEarly(i int) {
 // adopt empties p into the wheel, as if it were a slot that has just fired.
 func (w *wheel) adopt(p *pile) {
 	w.len += p.len
-	w.fire(p)
+	w.enqueue(p)
 }
 
-// pop removes and returns an ID that has fired. Of the IDs from one slot, the last to be added goes
+// pop removes and returns an ID that has fired. Of the IDs from one pile, the last to be added goes
 // first, since it was added with the least time to spare.
 func (w *wheel) pop() (lease.ID, bool) {
 	if len(w.fired) == 0 {
@@ -118,7 +144,7 @@ func (w *wheel) pop() (lease.ID, bool) {
 	if w.turn++; w.turn == turnLength || w.fired[0].len == 0 {
 		rest := w.fired[0].detach()
 		w.fired, w.turn = w.fired[1:], 0
-		w.fire(&rest)
+		w.enqueue(&rest)
 	}
 	return id, true
 }
@@ -133,7 +159,7 @@ func (w *wheel) next() rsm.Time {
 		for level := range levels {
 			from := lastFired(level, w.now) + 1
 			for number := from; number < from+slotsPerLevel && firesAt(level, number) < w.earliest; number++ {
-				if w.slot(level, number).len > 0 {
+				if len(*w.slot(level, number)) > 0 {
 					w.earliest = firesAt(level, number)
 				}
 			}

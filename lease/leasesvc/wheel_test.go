@@ -28,7 +28,7 @@ func runWheel(w *wheel, now rsm.Time, deadlines map[lease.ID]rsm.Time) (due []le
 		if deadlines[id] <= now {
 			due = append(due, id)
 		} else {
-			w.file(id, deadlines[id])
+			w.file(id, deadlines[id], 0)
 		}
 	}
 	return due
@@ -58,7 +58,7 @@ func TestWheelAgreesWithASortedList(t *testing.T) {
 			"file": func(t *rapid.T) {
 				id := lease.ID(len(deadlines) + 1)
 				deadlines[id] = w.now.Add(anySpan.Draw(t, "ttl"))
-				w.file(id, deadlines[id])
+				w.file(id, deadlines[id], 0)
 				sorted = append(sorted, id)
 				slices.SortFunc(sorted, func(a, b lease.ID) int { return cmp.Compare(deadlines[a], deadlines[b]) })
 			},
@@ -94,7 +94,7 @@ func TestWheelMovesALeaseDownOncePerLevelAndWellAhead(t *testing.T) {
 		var w wheel
 		w.advance(rsm.Time(anySpan.Draw(t, "start")))
 		deadlines := map[lease.ID]rsm.Time{1: w.now.Add(anySpan.Draw(t, "ttl"))}
-		w.file(1, deadlines[1])
+		w.file(1, deadlines[1], 0)
 		for firings := 1; len(runWheel(&w, w.next(), deadlines)) == 0; firings++ {
 			if spare := deadlines[1].Sub(w.now); firings >= levels || spare < 63*tickWidth {
 				t.Fatalf("firing %d moved the lease down with %v to spare", firings, spare)
@@ -106,7 +106,7 @@ func TestWheelMovesALeaseDownOncePerLevelAndWellAhead(t *testing.T) {
 func TestWheelHoldsADeadlineBeyondItsReach(t *testing.T) {
 	var w wheel
 	deadlines := map[lease.ID]rsm.Time{1: rsm.Time(100 * lease.MaxTTL)}
-	w.file(1, deadlines[1])
+	w.file(1, deadlines[1], 0)
 	for due := []lease.ID(nil); due == nil; {
 		due = runWheel(&w, w.next(), deadlines)
 	}
@@ -118,9 +118,9 @@ func TestWheelHoldsADeadlineBeyondItsReach(t *testing.T) {
 func TestSmallSlotDoesNotWaitForALargeOne(t *testing.T) {
 	var w wheel
 	for _, id := range idRange(2, 10_000) {
-		w.file(id, rsm.Time(100*time.Millisecond))
+		w.file(id, rsm.Time(100*time.Millisecond), 0)
 	}
-	w.file(1, rsm.Time(200*time.Millisecond))
+	w.file(1, rsm.Time(200*time.Millisecond), 0)
 	w.advance(rsm.Time(time.Second))
 	for range turnLength + 1 {
 		if id, _ := w.pop(); id == 1 {
@@ -128,6 +128,21 @@ func TestSmallSlotDoesNotWaitForALargeOne(t *testing.T) {
 		}
 	}
 	t.Fatal("the small slot did not get the second turn")
+}
+
+func TestLeaseDoesNotWaitForAMassOfAnotherTTLInItsSlot(t *testing.T) {
+	const deadline, short = rsm.Time(2 * time.Second), 5000
+	var x index
+	for _, id := range idRange(1, 2*short) {
+		if id == short {
+			x.add(id, record{deadline: deadline, ttl: 2 * time.Second})
+		} else {
+			x.add(id, record{deadline: deadline, ttl: time.Minute})
+		}
+	}
+	if x.advance(deadline.Add(tickWidth), turnLength+1); !x.table.find(short).overdue() {
+		t.Fatal("the short lease did not get the second turn")
+	}
 }
 
 func TestPileAgreesWithASlice(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/raftnode"
 )
 
@@ -58,6 +59,27 @@ func TestCallsOverASlowLinkDoNotWaitForEachOther(t *testing.T) {
 			if min(puts, gets) < least || max(puts, gets) > least+0.1 {
 				t.Errorf("at %s, a put takes up to %.2f round trips and a get %.2f, want just over %v", host, puts, gets, least)
 			}
+		}
+	})
+}
+
+func TestExpiryOverASlowLinkDoesNotWaitForEachBatch(t *testing.T) {
+	runLinks(t, threeHosts, func(t *testing.T, l links) {
+		const leases, keysEach, ttl = 24, 40, 10 * time.Second // Each lease fills a batch.
+		ctx, node := t.Context(), l.Node("a")
+		granted := sure(node.Leases().GrantMany(ctx, slices.Repeat([]time.Duration{ttl}, leases)))
+		due := time.Now().Add(ttl)
+		for _, held := range granted {
+			var puts []kv.Op
+			for i := range keysEach {
+				puts = append(puts, kv.Put{Key: fmt.Sprint(held.ID, "/", i), Lease: held.ID})
+			}
+			sure(node.KV().Txn(ctx, kv.Txn{Then: puts}))
+		}
+		l.spreadOut()
+		time.Sleep(time.Until(due) + 4*roundTrip)
+		if s := node.Status(); s.ReapedLeases != leases {
+			t.Errorf("%d of %d leases have ended four round trips after their deadline", s.ReapedLeases, leases)
 		}
 	})
 }

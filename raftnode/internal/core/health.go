@@ -145,7 +145,7 @@ func (l *leader) publishHealth(tick bool) {
 		return
 	}
 
-	health := rsm.Health{Leader: l.Seat, Commit: l.commit, Seats: map[rsm.Seat]rsm.Progress{}}
+	health := rsm.Health{Leader: l.Seat, Commit: l.commit, RoundTrip: l.roundTrip, Seats: map[rsm.Seat]rsm.Progress{}}
 	l.raft.WithProgress(func(id uint64, _ raft.ProgressType, tracked tracker.Progress) {
 		health.Seats[rsm.Seat(id)] = l.observe(rsm.Seat(id), tracked)
 	})

@@ -211,7 +211,9 @@ func (l *leader) setTimers() {
 	l.wakeAt(l.entryAt)
 	for _, t := range l.tasks.all {
 		l.wakeAt(t.WakeAt)
-		l.wakeAt(t.proposeAt)
+		if len(t.held) > 0 {
+			l.wakeAt(t.held[0].notBefore)
+		}
 	}
 }
 

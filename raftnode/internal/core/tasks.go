@@ -19,15 +19,19 @@ type tasks struct {
 	all    []task
 }
 
-// task has one task's latest effects, and the part of its request that the core has yet to finish.
+// task has one task's latest effects, and the part of its requests that the core has yet to finish.
 type task struct {
 	rsm.TaskEffects
-	// proposal is its command, until that goes into the outbox at proposeAt.
-	proposal  *proposal
-	proposeAt time.Time
+	// held has its commands that have yet to go into the outbox, in order.
+	held []heldCommand
 	// transferTo is the seat that should lead by transferDeadline.
 	transferTo       rsm.Seat
 	transferDeadline time.Time
+}
+
+type heldCommand struct {
+	proposal  *proposal
+	notBefore time.Time
 }
 
 func (t *tasks) start(period uint64, health rsm.Health) {
@@ -53,7 +57,7 @@ func (t *tasks) stepped(e TaskStepped) {
 	case request.TransferTo != 0:
 		task.transferTo, task.transferDeadline = request.TransferTo, t.now.Add(t.ElectionTimeout)
 	default:
-		task.proposeAt, task.proposal = request.NotBefore, &proposal{
+		p := &proposal{
 			Propose: Propose{Command: &wire.Command{Service: uint32(e.Service), Body: request.Command}, Term: t.term, Configuration: request.Configuration},
 			done: func(err error) {
 				if t.period == e.Period {
@@ -61,16 +65,17 @@ func (t *tasks) stepped(e TaskStepped) {
 				}
 			},
 		}
+		task.held = append(task.held, heldCommand{p, request.NotBefore})
 	}
 }
 
-// expireTimers does whatever is due for each task. That includes putting its command in the outbox.
+// expireTimers does whatever is due for each task. That includes putting its commands in the outbox.
 func (t *tasks) expireTimers(o *outbox) {
 	for i := range t.all {
 		task := &t.all[i]
-		if task.proposal != nil && !t.now.Before(task.proposeAt) {
-			o.add(task.proposal)
-			task.proposal, task.proposeAt = nil, time.Time{}
+		for len(task.held) > 0 && !t.now.Before(task.held[0].notBefore) {
+			o.add(task.held[0].proposal)
+			task.held = slices.Delete(task.held, 0, 1)
 		}
 		if t.due(task.WakeAt) {
 			task.WakeAt = time.Time{}
