@@ -42,7 +42,9 @@ func (a *Addition) Add() error {
 	defer st.Discard()
 	defer st.state.pacer.suspend()()
 	st.state.resetCaches()
-	return st.use(func() error { return st.state.db.Ingest(context.Background(), st.paths) })
+	return st.use(func() error {
+		return st.state.idle.change(func() error { return st.state.db.Ingest(context.Background(), st.paths) })
+	})
 }
 
 // Discard deletes the keys, unless they have been added.

@@ -105,7 +105,7 @@ func (b *Batch) Commit(a Applied) error {
 	}
 	if err = errors.Join(s.cache.update(b.batch), s.filters.update(b.batch), b.batch.Set([]byte(appliedKey), record, nil)); err == nil {
 		s.pacer.committed(s.db, b.batch.Len())
-		err = b.batch.Commit(pebble.NoSync)
+		err = s.idle.change(func() error { return b.batch.Commit(pebble.NoSync) })
 	}
 	if err := s.fault.check(err); err != nil {
 		return err

@@ -183,6 +183,7 @@ func (d *databases) close() error {
 	defer d.state.pacer.suspend()()
 	d.state.compactor.stop()
 	d.guard.close()
+	d.state.idle.discard()
 	fault := d.guard.fault
 	healthy := fault.err() == nil
 	if healthy {

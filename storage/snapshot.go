@@ -20,7 +20,7 @@ func (s *State) Snapshot() (*Snapshot, error) {
 		return nil, err
 	}
 	snap := &Snapshot{view: view}
-	err = view.iter.use(func(it *pebble.Iterator) (err error) {
+	err = view.use(func(it *pebble.Iterator) (err error) {
 		snap.applied, err = readApplied(it)
 		return err
 	})

@@ -177,10 +177,13 @@ func (s *State) Install(st *Staged) error {
 	s.resetCaches()
 	err := st.use(func() error {
 		everything, err := s.spanThrough(st.lastKey)
-		if err == nil {
-			_, err = s.db.IngestAndExcise(context.Background(), st.paths, nil, nil, everything)
+		if err != nil {
+			return err
 		}
-		return err
+		return s.idle.change(func() error {
+			_, err := s.db.IngestAndExcise(context.Background(), st.paths, nil, nil, everything)
+			return err
+		})
 	})
 	if err == nil {
 		s.applied.Store(&st.applied)

@@ -77,6 +77,7 @@ type State struct {
 	compactor *compactor
 	cache     *valueCache
 	filters   *keyFilters
+	idle      idleIters
 
 	// Stage writes sstables with these options, to the directory staging on disk.
 	tables  sstable.WriterOptions

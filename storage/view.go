@@ -3,6 +3,7 @@ package storage
 import (
 	"bytes"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
 )
@@ -11,7 +12,9 @@ import (
 // It pins memory and files, so it should be closed soon.
 type View struct {
 	state *State
-	iter  *guardedIter
+	// iter is nil once the View is closed. Generation is as in [idleIters].
+	iter       atomic.Pointer[guardedIter]
+	generation uint64
 }
 
 // View returns the state as it is now.
@@ -19,16 +22,33 @@ type View struct {
 // A View is built on an iterator, not on a pebble snapshot. A snapshot would take the
 // database's mutex twice, look for compactions when closed, and not survive an Install.
 func (s *State) View() (*View, error) {
-	c, err := s.guard.newIter(func() (*pebble.Iterator, error) { return s.db.NewIter(nil) })
-	if err != nil {
+	if err := s.guard.enter(); err != nil {
 		return nil, err
 	}
-	return &View{s, c}, nil
+	defer s.guard.leave()
+	c, generation := s.idle.take()
+	if c == nil {
+		var err error
+		if c, err = s.guard.newIter(func() (*pebble.Iterator, error) { return s.db.NewIter(nil) }); err != nil {
+			return nil, err
+		}
+	}
+	v := &View{state: s, generation: generation}
+	v.iter.Store(c)
+	return v, nil
+}
+
+// use is [guardedIter.use], unless the View is closed.
+func (v *View) use(step func(*pebble.Iterator) error) error {
+	if c := v.iter.Load(); c != nil {
+		return c.use(step)
+	}
+	return errClosed
 }
 
 // Get is like [State.Get].
 func (v *View) Get(key []byte) (value []byte, found bool, err error) {
-	err = v.iter.use(func(it *pebble.Iterator) (err error) {
+	err = v.use(func(it *pebble.Iterator) (err error) {
 		if isServiceKey(key) {
 			value, found, err = v.state.lookUp(it, key)
 		}
@@ -59,18 +79,21 @@ var (
 )
 
 func (v *View) scan(lower, upper []byte, d direction, visit func(key, value []byte) bool) error {
-	return v.state.scanThrough(func(o *pebble.IterOptions) (*pebble.Iterator, error) {
-		v.iter.mu.Lock()
-		defer v.iter.mu.Unlock()
-		if v.iter.it == nil {
-			return nil, errClosed
-		}
-		return v.iter.it.Clone(pebble.CloneOptions{IterOptions: o})
+	return v.state.scanThrough(func(o *pebble.IterOptions) (clone *pebble.Iterator, err error) {
+		err = v.use(func(it *pebble.Iterator) (err error) {
+			clone, err = it.Clone(pebble.CloneOptions{IterOptions: o})
+			return err
+		})
+		return clone, err
 	}, bounds(lower, upper), d, visit)
 }
 
 // Close releases the View. It may be repeated.
-func (v *View) Close() { v.iter.close() }
+func (v *View) Close() {
+	if c := v.iter.Swap(nil); c != nil {
+		v.state.idle.put(c, v.generation)
+	}
+}
 
 // seek returns a copy of key's value, read through the iterator.
 func seek(it *pebble.Iterator, key []byte) (value []byte, found bool, err error) {
