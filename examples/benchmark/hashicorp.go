@@ -138,6 +138,9 @@ func (c *hashicorpCluster) holds(_ context.Context, n node, key string) (bool, e
 
 // read is right only on a leader that has applied an entry of its own term, as
 // one has after a put. The library leaves that to its user.
+//
+// VerifyLeader also counts the responses to heartbeats that were sent before the call, so on a slow
+// link it takes less than a round trip. ReadIndex, which the others use, waits for later ones.
 func (c *hashicorpCluster) read(_ context.Context, n node, key string) ([]byte, error) {
 	if err := c.nodes[n].VerifyLeader().Error(); err != nil {
 		return nil, err
