@@ -38,5 +38,7 @@ func (l *leader) sendAppend(m *pb.Message) {
 	default:
 		sent.empty = empty
 	}
-	l.sendRaft(m)
+	if !l.holdNotice(m) {
+		l.sendRaft(m)
+	}
 }

@@ -59,6 +59,7 @@ type leader struct {
 	health                 rsm.Health
 	healthStale, reportDue bool
 
+	notices     commitNotices
 	transfer    transfer
 	applyStall  applyStall
 	commitStall commitStall
@@ -99,7 +100,7 @@ func (l *leader) advance(periods *uint64) {
 	}
 	for len(l.uncommitted) > 0 && l.uncommitted[0].index <= l.commit {
 		l.clock.commit(l.uncommitted[0].stamp, l.now)
-		l.uncommitted = l.uncommitted[1:]
+		l.uncommitted, l.notices.committed = l.uncommitted[1:], l.now
 	}
 	if !l.proposeQueued() && len(l.uncommitted) == 0 {
 		l.keepClockGoing()
@@ -188,6 +189,7 @@ func (l *leader) propose(batches []batch, change *pb.ConfChangeV2) {
 	// and neither can be so here. A dropped one would leave its proposers waiting for good.
 	l.fail(err)
 	l.startTiming(l.lastIndex+1, batches)
+	l.noteProposal(batches)
 	l.uncommitted = append(l.uncommitted, stampedEntry{l.lastIndex + 1, l.lastStamp, l.now, len(data)})
 }
 

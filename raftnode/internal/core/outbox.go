@@ -29,6 +29,8 @@ const (
 	firstTaskID CallID = 1 << 48
 )
 
+func isOfTask(c *wire.Command) bool { return CallID(c.GetSerial()) > firstTaskID }
+
 // proposal is one of this node's commands, from its Propose until its outcome is known.
 type proposal struct {
 	Propose

@@ -73,6 +73,10 @@ func (c *Core) receiveRaft(from rsm.Seat, m *pb.Message) {
 		if c.leads(m.GetTerm()) {
 			c.leader.responded(from, m)
 		}
+	case pb.MsgReadIndex:
+		if c.leader != nil {
+			c.leader.notifyPromptly()
+		}
 	case pb.MsgPreVote:
 		c.elections.askedForPreVote(from, EntryID{m.GetIndex(), m.GetLogTerm()})
 	default:
