@@ -244,6 +244,7 @@ func (c *Core) finishStep() {
 		c.out.Status.Period, c.out.Status.Clock = l.tasks.period, l.clock
 		c.out.QueuedSince = l.queuedSince()
 		l.releaseNotices()
+		l.releaseHeartbeats()
 		l.setTimers()
 	}
 }

@@ -11,7 +11,7 @@
 //
 //   - [outbox] holds this node's proposals, and [forwarder] sends them to the leader.
 //   - [leader] packs proposals into entries, keeps the cluster clock, observes the followers'
-//     health and transfers leadership. Its [commitNotices] saves messages under load.
+//     health and transfers leadership. Its [commitNotices] and [readHeartbeats] save messages under load.
 //   - [logWriter] batches writes, and holds each message until what it depends on is synced.
 //   - [applyQueue] hands committed entries and snapshots to the applier.
 //   - [reads] takes linearizable reads through ReadIndex.

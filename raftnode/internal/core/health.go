@@ -43,6 +43,8 @@ type follower struct {
 	undelivered bool
 	sent        sentAppends
 	timed       timedEntry
+	// spareUntil is the time before which the follower gets a heartbeat for reads only if a quorum needs it.
+	spareUntil time.Time
 }
 
 // inherit estimates how much of the log each seat has, given the last leader's view of the seats.
@@ -60,6 +62,9 @@ func (l *leader) inherit(last map[rsm.Seat]rsm.Progress) {
 func (l *leader) responded(from rsm.Seat, m *pb.Message) {
 	f := l.follower(from)
 	f.heard, f.disconnected = l.now, false
+	if m.GetType() == pb.MsgHeartbeatResp {
+		l.noteConfirmation(from, m)
+	}
 	if m.GetType() == pb.MsgAppResp && !m.GetReject() && m.GetIndex() > f.stored {
 		// The first acknowledgement may only answer a probe, and so does not show that entries arrive.
 		f.undelivered = f.undelivered && f.stored == 0

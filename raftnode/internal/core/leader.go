@@ -60,6 +60,7 @@ type leader struct {
 	healthStale, reportDue bool
 
 	notices     commitNotices
+	heartbeats  readHeartbeats
 	transfer    transfer
 	applyStall  applyStall
 	commitStall commitStall

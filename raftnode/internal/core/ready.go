@@ -39,6 +39,8 @@ func (c *Core) handleReady() bool {
 			}
 		case m.GetType() == pb.MsgApp && c.leads(m.GetTerm()):
 			c.leader.sendAppend(m)
+		case m.GetType() == pb.MsgHeartbeat && c.leads(m.GetTerm()):
+			c.leader.sendHeartbeat(m)
 		case mustAwaitSync(m):
 			held = append(held, m)
 		default:

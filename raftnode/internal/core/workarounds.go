@@ -95,7 +95,8 @@ func (n *node) rejectAsBlank(m *pb.Message) {
 // its response. The core uses it to validate responses, because Raft panics if the context is
 // malformed, or confirms a read that was never made.
 //
-// Relies on: the context is empty, or a little-endian counter of the term's reads.
+// Relies on: the context is empty, or a little-endian counter of the term's reads. A response
+// confirms every read up to its counter.
 func readCounterOf(m *pb.Message) (counter uint64, ok bool) {
 	if len(m.GetContext()) != 8 {
 		return 0, false
