@@ -43,7 +43,7 @@ func TestEveryKindOfMeasurementRunsOnEverySystem(t *testing.T) {
 		{"cold-start", everyone},
 		{"idle", everyone},
 		{"puts-64", everyone + " dragonboat-tan"},
-		{"reads-1", everyone},
+		{"reads-1", "quorate etcd hashicorp unchecked-hashicorp dragonboat"},
 		{"follower-1", "quorate etcd dragonboat dragonboat-tan"},
 		{"client-1", "quorate etcd"},
 		{"clientv3-reads", "quorate etcd"},

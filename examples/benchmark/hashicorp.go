@@ -28,13 +28,16 @@ import (
 type hashicorpCluster struct {
 	site
 	nodes [maxNodes]*hashicorpNode
+	// unchecked is as in [hashicorpCluster.read].
+	unchecked bool
 }
 
 type hashicorpNode struct {
 	*raft.Raft
-	state   *memoryMap
-	stop    func() error
-	stopped chan struct{}
+	state     *memoryMap
+	transport *confirmingTransport
+	stop      func() error
+	stopped   chan struct{}
 }
 
 var _ interface {
@@ -44,7 +47,8 @@ var _ interface {
 	stopper
 } = (*hashicorpCluster)(nil)
 
-func openHashicorp(s site) cluster { return &hashicorpCluster{site: s} }
+func openHashicorp(s site) cluster          { return &hashicorpCluster{site: s} }
+func openUncheckedHashicorp(s site) cluster { return &hashicorpCluster{site: s, unchecked: true} }
 
 func (c *hashicorpCluster) server(n node) raft.Server {
 	return raft.Server{ID: raft.ServerID(n.String()), Address: raft.ServerAddress(c.address(n))}
@@ -94,8 +98,8 @@ func (c *hashicorpCluster) start(n node) error {
 	if err != nil {
 		return errors.Join(err, store.Close())
 	}
-	started := &hashicorpNode{state: newMemoryMap(), stopped: make(chan struct{})}
-	if started.Raft, err = raft.NewRaft(config, hashicorpMachine{started.state}, log, store, snapshots, transport); err != nil {
+	started := &hashicorpNode{state: newMemoryMap(), transport: &confirmingTransport{NetworkTransport: transport}, stopped: make(chan struct{})}
+	if started.Raft, err = raft.NewRaft(config, hashicorpMachine{started.state}, log, store, snapshots, started.transport); err != nil {
 		return errors.Join(err, transport.Close(), store.Close())
 	}
 	started.stop = sync.OnceValue(func() error {
@@ -134,18 +138,6 @@ func (c *hashicorpCluster) put(_ context.Context, n node, key string, value []by
 
 func (c *hashicorpCluster) holds(_ context.Context, n node, key string) (bool, error) {
 	return c.nodes[n].state.holds(key), nil
-}
-
-// read is right only on a leader that has applied an entry of its own term, as
-// one has after a put. The library leaves that to its user.
-//
-// VerifyLeader also counts the responses to heartbeats that were sent before the call, so on a slow
-// link it takes less than a round trip. ReadIndex, which the others use, waits for later ones.
-func (c *hashicorpCluster) read(_ context.Context, n node, key string) ([]byte, error) {
-	if err := c.nodes[n].VerifyLeader().Error(); err != nil {
-		return nil, err
-	}
-	return c.nodes[n].state.get(key), nil
 }
 
 func (*hashicorpCluster) settle(context.Context) error { return nil }

@@ -28,6 +28,8 @@ var systems = []system{
 	{name: "etcd", open: openEtcd},
 	{name: "etcd-unchecked", open: openUncheckedEtcd, only: []string{"replace", "resize", "link-replace"}},
 	{name: "hashicorp", open: openHashicorp},
+	// Its reads are not linearizable, so it is shown but is not of the family that targets name.
+	{name: "unchecked-hashicorp", open: openUncheckedHashicorp, only: []string{"reads-1", "reads-512", "link-reads"}},
 	{name: "dragonboat", open: openDragonboat},
 	{name: "dragonboat-tan", open: openTanDragonboat, only: []string{
 		"puts-1", "puts-64", "puts-512", "proposals-512", "stored-512", "follower-1", "follower-512", "replace", "resize", "graceful-stop",
