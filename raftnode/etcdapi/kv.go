@@ -11,6 +11,7 @@ import (
 
 	"github.com/quorate/quorate/internal/kvproto"
 	"github.com/quorate/quorate/internal/wire"
+	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/transport/auth"
 )
 
@@ -113,7 +114,7 @@ func (c *client) transact(ctx context.Context, txn *wire.KVTxn, stale bool) (*wi
 		if kvproto.Writes(txn) {
 			return c.requests().Propose(ctx, &wire.KVCommand{Kind: wire.KVCommand_KIND_TXN, Txn: txn}, "")
 		}
-		return c.requests().Read(ctx, txn, false, stale)
+		return c.read(ctx, txn, false, stale)
 	}
 	if result, err := run(); !errors.Is(err, kvproto.ErrAnswerTooLarge) {
 		return result, err
@@ -124,4 +125,14 @@ func (c *client) transact(ctx context.Context, txn *wire.KVTxn, stale bool) (*wi
 	defer c.large.Release(1)
 	txn.LargeAnswer = true
 	return run()
+}
+
+// read runs a transaction that has no write. A stale read of a revision that this node has yet to apply is repeated
+// as a linearizable one. A client may have the revision from another node, as clientv3's STM often does.
+func (c *client) read(ctx context.Context, txn *wire.KVTxn, paged, stale bool) (*wire.KVResult, error) {
+	result, err := c.requests().Read(ctx, txn, paged, stale)
+	if stale && errors.Is(err, kv.ErrFutureRevision) {
+		return c.requests().Read(ctx, txn, paged, false)
+	}
+	return result, err
 }

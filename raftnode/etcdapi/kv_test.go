@@ -170,6 +170,15 @@ func TestPutKeepsAValueOrALease(t *testing.T) {
 	})
 }
 
+func TestAComparisonOfAnUnknownKindIsRefused(t *testing.T) {
+	withNode(t, func(t *testing.T, _ *raftnode.Node, conn *grpc.ClientConn) {
+		for _, c := range []*pb.Compare{{Key: everyKey, Target: 5}, {Key: everyKey, Target: -1}, {Key: everyKey, Result: 4}} {
+			_, err := pb.NewKVClient(conn).Txn(t.Context(), &pb.TxnRequest{Compare: []*pb.Compare{c}})
+			wantError(t, err, errUnknownCompare)
+		}
+	})
+}
+
 func TestCompactionHasEtcdsErrors(t *testing.T) {
 	withNode(t, func(t *testing.T, _ *raftnode.Node, conn *grpc.ClientConn) {
 		ctx, keys := t.Context(), pb.NewKVClient(conn)
@@ -184,6 +193,29 @@ func TestCompactionHasEtcdsErrors(t *testing.T) {
 			_, err := keys.Range(ctx, &pb.RangeRequest{Key: []byte("k"), Revision: revision})
 			wantError(t, err, want)
 		}
+	})
+}
+
+func TestALaggingNodeServesASerializableReadOfAnotherNodesRevision(t *testing.T) {
+	raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) {
+		c.Found("a", "b", "c")
+		leader, lagging := c.Leader(), "a"
+		if lagging == leader {
+			lagging = "b"
+		}
+		ctx, keys := t.Context(), pb.NewKVClient(dial(t, serve(t, c.Node(lagging))))
+		put(ctx, keys, "k", "1")
+		c.Delay(lagging, 50*time.Millisecond)
+		r := &pb.RangeRequest{Key: []byte("k"), Serializable: true}
+		r.Revision = int64(must(c.Node(leader).KV().Put(ctx, "k", []byte("2"))))
+		if got := must(keys.Range(ctx, r)).GetKvs()[0]; string(got.GetValue()) != "2" {
+			t.Errorf("a range found %v", got)
+		}
+		r.Revision = int64(must(c.Node(leader).KV().Put(ctx, "k", []byte("3"))))
+		must(keys.Txn(ctx, &pb.TxnRequest{Success: []*pb.RequestOp{opRange(r)}}))
+		r.Revision++
+		_, err := keys.Range(ctx, r)
+		wantError(t, err, rpctypes.ErrGRPCFutureRev)
 	})
 }
 

@@ -118,7 +118,7 @@ func (l *listing) fetch(ctx context.Context, paged, stale bool) (*wire.KVResult,
 	ctx, cancel := context.WithTimeout(ctx, l.server.requestTimeout())
 	defer cancel()
 	if paged {
-		return l.client.requests().Read(ctx, only(l.op), true, stale)
+		return l.client.read(ctx, only(l.op), true, stale)
 	}
 	return l.client.transact(ctx, only(l.op), stale)
 }

@@ -7,6 +7,8 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/kvproto"
@@ -59,12 +61,23 @@ func validateTxn(r *pb.TxnRequest, room int) error {
 	}
 	var err error
 	for _, c := range r.GetCompare() {
-		err = cmp.Or(err, validateKey(c.GetKey()))
+		err = cmp.Or(err, validateCompare(c))
 	}
 	for _, op := range slices.Concat(r.GetSuccess(), r.GetFailure()) {
 		err = cmp.Or(err, validateOp(op, room))
 	}
 	return err
+}
+
+// errUnknownCompare is not etcd's, which takes most such comparisons to hold. That would let a write
+// through on a condition that nobody has checked.
+var errUnknownCompare = status.Error(codes.InvalidArgument, "quorate: a comparison has an unknown target or result")
+
+func validateCompare(c *pb.Compare) error {
+	if _, known := comparisons[c.GetResult()]; !known || c.GetTarget() < pb.Compare_VERSION || c.GetTarget() > pb.Compare_LEASE {
+		return errUnknownCompare
+	}
+	return validateKey(c.GetKey())
 }
 
 func validateOp(op *pb.RequestOp, room int) error {
