@@ -21,6 +21,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/rest"
+
+	"github.com/quorate/quorate/internal/servetest"
 )
 
 var programs = flag.String("kubernetes", "", "test against the etcd, kube-apiserver, kube-controller-manager and kubectl in this `directory`")
@@ -38,37 +40,47 @@ type controlPlane struct {
 	quorate, certs string
 }
 
-func startControlPlane(t *testing.T) *controlPlane {
+// newControlPlane returns a control plane of which nothing runs yet.
+func newControlPlane(t *testing.T) *controlPlane {
 	if *programs == "" {
 		t.Skip("this needs -kubernetes")
 	}
-	dir, token := t.TempDir(), rand.Text()
-	p := &controlPlane{dir: dir, address: freeAddress(t), quorate: filepath.Join(dir, "quorate"), certs: filepath.Join(dir, "certs")}
+	dir := t.TempDir()
+	program, err := servetest.Build(dir)
+	check(t, err)
+	return &controlPlane{dir: dir, address: servetest.FreeAddress(t), quorate: program, certs: filepath.Join(dir, "certs")}
+}
+
+func startControlPlane(t *testing.T) *controlPlane {
+	p := newControlPlane(t)
+	etcd, peer := "http://"+servetest.FreeAddress(t), "http://"+servetest.FreeAddress(t)
+	p.daemon(t, "etcd", "--data-dir="+filepath.Join(p.dir, "etcd"), "--listen-client-urls="+etcd, "--advertise-client-urls="+etcd,
+		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer)
+	mustRun(t, exec.Command(p.quorate, "certs", "--dir", p.certs))
+	p.startAPIServer(t, "--etcd-servers="+etcd)
+	p.daemon(t, "kube-controller-manager", "--kubeconfig="+p.admin, "--secure-port=0", "--leader-elect=false", "--kube-api-qps=200", "--kube-api-burst=200",
+		"--controllers=statefulset,serviceaccount,disruption,pvc-protection,garbagecollector")
+	return p
+}
+
+// startAPIServer waits until the API server is ready. The flags must say where its storage is.
+func (p *controlPlane) startAPIServer(t *testing.T, flags ...string) {
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	check(t, err)
-	keyFile := write(t, dir, "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
-
-	etcd, peer := "http://"+freeAddress(t), "http://"+freeAddress(t)
-	p.daemon(t, "etcd", "--data-dir="+filepath.Join(dir, "etcd"), "--listen-client-urls="+etcd, "--advertise-client-urls="+etcd,
-		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer)
+	keyFile := write(t, p.dir, "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
+	token := rand.Text()
 	_, port, _ := net.SplitHostPort(p.address)
-	p.daemon(t, "kube-apiserver", "--etcd-servers="+etcd, "--cert-dir="+dir, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1",
+	p.daemon(t, "kube-apiserver", append(flags, "--cert-dir="+p.dir, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1",
 		"--endpoint-reconciler-type=none", "--secure-port="+port, "--authorization-mode=RBAC", "--service-cluster-ip-range=10.0.0.0/24",
-		"--token-auth-file="+write(t, dir, "tokens.csv", token+",admin,admin,system:masters\n"),
-		"--service-account-issuer=test", "--service-account-key-file="+keyFile, "--service-account-signing-key-file="+keyFile)
+		"--token-auth-file="+write(t, p.dir, "tokens.csv", token+",admin,admin,system:masters\n"),
+		"--service-account-issuer=test", "--service-account-key-file="+keyFile, "--service-account-signing-key-file="+keyFile)...)
 
-	mustRun(t, exec.Command("go", "build", "-ldflags=-s -w", "-o", p.quorate, "../../raftnode/cmd/quorate"))
-	mustRun(t, exec.Command(p.quorate, "certs", "--dir", p.certs))
-
-	p.admin = p.kubeconfig(t, dir, p.address, "default", token)
+	p.admin = p.kubeconfig(t, p.dir, p.address, "default", token)
 	eventually(t, "the API server is ready", func() error {
 		return exec.Command(filepath.Join(*programs, "kubectl"), "--kubeconfig", p.admin, "get", "--raw", "/readyz").Run()
 	})
 	p.client, err = rest.HTTPClientFor(&rest.Config{BearerToken: token, TLSClientConfig: rest.TLSClientConfig{CAFile: p.caFile()}})
 	check(t, err)
-	p.daemon(t, "kube-controller-manager", "--kubeconfig="+p.admin, "--secure-port=0", "--leader-elect=false", "--kube-api-qps=200", "--kube-api-burst=200",
-		"--controllers=statefulset,serviceaccount,disruption,pvc-protection,garbagecollector")
-	return p
 }
 
 func (p *controlPlane) caFile() string { return filepath.Join(p.dir, "apiserver.crt") }
@@ -125,13 +137,6 @@ func (p *controlPlane) call(ctx context.Context, method, path, body string) ([]b
 	}
 	defer answer.Close()
 	return io.ReadAll(answer)
-}
-
-func freeAddress(t *testing.T) string {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
-	defer l.Close()
-	return l.Addr().String()
 }
 
 func write(t *testing.T, dir, name, text string) (path string) {
