@@ -63,6 +63,19 @@ func Found(t *testing.T, program string, founders ...string) *Cluster {
 	return c
 }
 
+// Import runs "quorate import etcd" with some arguments, and starts a cluster of one node on the result. If the
+// import fails, the error has what it printed.
+func Import(t *testing.T, program, name string, args ...string) (*Cluster, error) {
+	c := &Cluster{t: t, program: program, founders: []string{name}, hosts: map[string]*host{}}
+	args = append([]string{"import", "etcd", "--dir", c.host(name).dir, "--name", name, "--new-cluster", "imported"}, args...)
+	if output, err := c.command(args...).CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("%w: %s", err, output)
+	}
+	c.Start(name)
+	c.Leader()
+	return c, nil
+}
+
 func (c *Cluster) host(name string) *host {
 	if c.hosts[name] == nil {
 		h := &host{dir: c.t.TempDir(), address: FreeAddress(c.t), endpoint: FreeAddress(c.t)}

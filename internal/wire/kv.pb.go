@@ -1215,7 +1215,7 @@ type KVHead struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The revision of the latest change.
 	Revision uint64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
-	// Changes are recorded in the history. The rest is zero until then.
+	// Changes are recorded in the history. The rest is zero until then, except in what an import of etcd writes.
 	HasHistory bool `protobuf:"varint,2,opt,name=has_history,json=hasHistory,proto3" json:"has_history,omitempty"`
 	// The history has every change after this revision.
 	Floor uint64 `protobuf:"varint,3,opt,name=floor,proto3" json:"floor,omitempty"`

@@ -46,9 +46,10 @@ type ImportInfo struct {
 // Import reads a running etcd, of version 3.4 or later, and writes a backup of its keys and leases. Give that to
 // [raftnode.Restore], as a new cluster.
 //
-// Keys keep their revisions and versions, and later revisions are higher than the source's. The history does not come
-// over, so a read or a watch from before the import finds it compacted. Leases keep their IDs and keys, and start
-// their whole TTL again when the new cluster starts, as they do when etcd restarts. Users and roles do not come over.
+// Keys keep their revisions and versions, and later revisions are higher than the source's. The history is as if
+// the source had been compacted at its latest revision: a client that is up to date can resume its reads and watches,
+// and one that is behind is told so. Leases keep their IDs and keys, and start their whole TTL again when the new
+// cluster starts, as they do when etcd restarts. Users and roles do not come over.
 //
 // Import fails if a key changes, or a lease is granted or ends, while it reads: stop the source's writers first.
 // Its error matches [raftnode.ErrLimit], and names the key or the lease, if one is past a limit. After an error
@@ -89,8 +90,8 @@ func (f writerTo) WriteTo(w io.Writer) (int64, error) { return f(w) }
 
 var errNotWritten = errors.New("the backup cannot be written")
 
-// importer turns a source into the records of a state, in key order. That state has no history and no roster: the
-// restored node begins both with its epoch, at a revision above the position that is stored here.
+// importer turns a source into the records of a state, in key order. That state has no roster: the
+// restored node begins one with its epoch, at a revision above the position that is stored here.
 type importer struct {
 	from  *source
 	visit func(key, value []byte) bool
@@ -133,7 +134,7 @@ func (m *importer) run(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := m.from.eachKey(ctx, m.addKey); err != nil {
+	if err := m.addKeys(ctx); err != nil {
 		return err
 	}
 	if err := m.from.checkUnchanged(ctx, ids); err != nil {
@@ -164,6 +165,27 @@ func (m *importer) addLease(i int, l *pb.LeaseTimeToLiveResponse) (err error) {
 		}
 	}
 	return nil
+}
+
+// addKeys stores the changes of the latest revision, and the keys.
+func (m *importer) addKeys(ctx context.Context) (err error) {
+	history := &kvsvc.ImportedHistory{Revision: uint64(m.from.revision)}
+	history.Complete, err = m.from.eachLatestEvent(ctx, func(e *mvccpb.Event) bool {
+		return history.Add(e.GetKv().GetKey(), e.GetType() == mvccpb.Event_DELETE)
+	})
+	if err != nil {
+		return err
+	}
+	for key, value := range history.Changes() {
+		if err := m.store(rsm.KV, key, value); err != nil {
+			return err
+		}
+	}
+	if err := m.from.eachKey(ctx, m.addKey); err != nil {
+		return err
+	}
+	key, value := history.Head()
+	return m.store(rsm.KV, key, value)
 }
 
 func (m *importer) addKey(kv *mvccpb.KeyValue) error {

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
+	"github.com/quorate/quorate/lease/kv"
 	"github.com/quorate/quorate/raftnode"
 	"github.com/quorate/quorate/raftnode/raftnodetest"
 )
@@ -85,12 +86,14 @@ func TestImportBringsKeysAndLeasesWithTheirNumbers(t *testing.T) {
 		if began := got.GetHeader().GetRevision(); began <= ahead || !slices.EqualFunc(got.GetKvs(), want.GetKvs(), func(a, b *mvccpb.KeyValue) bool { return proto.Equal(a, b) }) {
 			t.Fatalf("at revision %d the keys are %q, or their numbers differ", began, names(got.GetKvs()))
 		}
-		_, err := keys.Range(ctx, &pb.RangeRequest{Key: []byte("a"), Revision: ahead})
+		// The source has no event at that revision, so it can be read and not watched.
+		must(keys.Range(ctx, &pb.RangeRequest{Key: []byte("a"), Revision: ahead}))
+		_, err := keys.Range(ctx, &pb.RangeRequest{Key: []byte("a"), Revision: ahead - 1})
 		wantError(t, err, rpctypes.ErrGRPCCompacted)
 		watch := must(pb.NewWatchClient(conn).Watch(ctx))
 		_ = watch.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: &pb.WatchCreateRequest{Key: []byte("a"), StartRevision: ahead}}})
 		must(watch.Recv())
-		wantSame(t, must(watch.Recv()).GetCompactRevision() > ahead, true)
+		wantSame(t, must(watch.Recv()).GetCompactRevision(), ahead+1)
 
 		revisions := []int64{got.GetHeader().GetRevision()}
 		for range 20 {
@@ -106,6 +109,38 @@ func TestImportBringsKeysAndLeasesWithTheirNumbers(t *testing.T) {
 		time.Sleep(3*time.Second + time.Second/2)
 		wantSame(t, names(must(keys.Range(ctx, all)).GetKvs()), "\x00abbusylarge\xff/2")
 		wantSame(t, must(keepAlive(ctx, conn, -1, math.MaxInt64)), []int64{20, 0})
+	})
+}
+
+func TestAnImportsHistoryIsTrimmedAndEndsWithItsEpoch(t *testing.T) {
+	raftnodetest.Run(t, func(t *testing.T, c *raftnodetest.Cluster) {
+		c.Found("a")
+		ctx, listener := t.Context(), serve(t, c.Node("a"))
+		latest := put(ctx, pb.NewKVClient(dial(t, listener)), "k", "v")
+		var backup bytes.Buffer
+		must(importFrom(ctx, &backup, sourceAt(t, listener, func(any) {})))
+		isKept := func(name string) bool {
+			watch := must(pb.NewWatchClient(dial(t, serve(t, c.Node(name)))).Watch(ctx))
+			_ = watch.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: &pb.WatchCreateRequest{Key: []byte("k"), StartRevision: latest}}})
+			must(watch.Recv())
+			return len(must(watch.Recv()).GetEvents()) == 1
+		}
+		must(c.Restore("b", &backup, raftnode.RestoreConfig{NewCluster: "imported"}))
+		imported := c.Start("b")
+		wantSame(t, isKept("b"), true)
+
+		backup.Reset()
+		must(imported.Backup(ctx, &backup))
+		must(c.Restore("c", &backup, raftnode.RestoreConfig{NewCluster: "restored"}))
+		c.Start("c")
+		wantSame(t, isKept("c"), false)
+
+		if err := imported.KV().SetRetention(ctx, kv.Retention{Age: time.Minute}); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(70 * time.Second)
+		wantSame(t, isKept("b"), false)
+		wantSame(t, must(imported.KV().History(ctx)).Bytes, 0)
 	})
 }
 

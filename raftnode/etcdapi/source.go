@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -27,6 +28,10 @@ import (
 
 // leasesAtOnce is how many leases an import asks about at a time. etcd describes only one in a call.
 const leasesAtOnce = 128
+
+// eventsTimeout is how long an import waits for the events of the latest revision. There may be none, as after a
+// restore that has raised the revision, and not every version of etcd can be trusted to say so.
+const eventsTimeout = 5 * time.Second
 
 // source is the etcd that an import reads, through one of its members.
 type source struct {
@@ -116,9 +121,7 @@ func (s *source) intercept(ctx context.Context, method string, request, reply an
 	if s.token.Load() == nil || method == pb.Auth_Authenticate_FullMethodName {
 		return invoke(ctx, method, request, reply, conn, options...)
 	}
-	call := func() error {
-		return invoke(metadata.AppendToOutgoingContext(ctx, rpctypes.TokenFieldNameGRPC, *s.token.Load()), method, request, reply, conn, options...)
-	}
+	call := func() error { return invoke(s.withToken(ctx), method, request, reply, conn, options...) }
 	if err := call(); !isEtcdError(err, rpctypes.ErrGRPCInvalidAuthToken) && !isEtcdError(err, rpctypes.ErrGRPCAuthOldRevision) {
 		return err
 	}
@@ -126,6 +129,13 @@ func (s *source) intercept(ctx context.Context, method string, request, reply an
 		return err
 	}
 	return call()
+}
+
+func (s *source) withToken(ctx context.Context) context.Context {
+	if token := s.token.Load(); token != nil {
+		return metadata.AppendToOutgoingContext(ctx, rpctypes.TokenFieldNameGRPC, *token)
+	}
+	return ctx
 }
 
 func errChanged(format string, args ...any) error {
@@ -192,6 +202,41 @@ func (s *source) describe(ctx context.Context, id int64) (*pb.LeaseTimeToLiveRes
 	}
 	l.ID = id
 	return l, s.checkRevision(l.GetHeader())
+}
+
+// eachLatestEvent visits the events of the latest revision, until visit returns false. It reports whether it has
+// visited them all, which it cannot if the source no longer has them.
+func (s *source) eachLatestEvent(ctx context.Context, visit func(*mvccpb.Event) bool) (all bool, err error) {
+	if s.revision == 1 { // That of an etcd which has never had a key.
+		return true, nil
+	}
+	watching, cancel := context.WithCancel(s.withToken(ctx))
+	defer cancel()
+	defer time.AfterFunc(eventsTimeout, cancel).Stop()
+	stream, err := pb.NewWatchClient(s.conn).Watch(watching)
+	if err == nil { // Recv has the cause if Send fails.
+		_ = stream.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: &pb.WatchCreateRequest{
+			Key: []byte{0}, RangeEnd: []byte{0}, StartRevision: s.revision, Fragment: true,
+		}}})
+	}
+	for err == nil {
+		var r *pb.WatchResponse
+		if r, err = stream.Recv(); r.GetCanceled() {
+			return false, nil
+		}
+		for _, event := range r.GetEvents() {
+			if revision := event.GetKv().GetModRevision(); revision != s.revision || !visit(event) {
+				return false, s.checkRevision(&pb.ResponseHeader{Revision: revision})
+			}
+		}
+		if len(r.GetEvents()) > 0 && !r.GetFragment() {
+			return true, nil
+		}
+	}
+	if watching.Err() != nil && ctx.Err() == nil {
+		return false, nil
+	}
+	return false, failedTo("watch the latest revision", err)
 }
 
 // eachKey visits the keys in order.

@@ -46,22 +46,6 @@ func Series() (prefixes [][]byte) {
 // key and not the service's own bookkeeping.
 func Holds(storedKey []byte) bool { return len(storedKey) > 0 && storedKey[0] == recordSpace }
 
-// Imported returns what the service stores for a key that comes from an import, and not from a put.
-func Imported(key, value []byte) (storedKey, storedValue []byte, err error) {
-	if err := kvproto.ValidateCommand(&wire.KVCommand{Kind: wire.KVCommand_KIND_PUT, Key: key, Value: value}); err != nil {
-		return nil, nil, err
-	}
-	return recordKey(key), rsm.Encode(&wire.KVRecord{Revision: 1, Value: value}), nil
-}
-
-// ImportedFromEtcd is like [Imported], for a key that keeps its revisions and its lease.
-func ImportedFromEtcd(key []byte, r *wire.KVRecord) (storedKey, storedValue []byte, err error) {
-	if err := cmp.Or(kvproto.ValidateKey(key), kvproto.ValidateValue(r.GetValue(), true)); err != nil {
-		return nil, nil, err
-	}
-	return recordKey(key), rsm.Encode(r), nil
-}
-
 func recordKey(key []byte) []byte { return slices.Concat([]byte{recordSpace}, key) }
 
 // decodeRecord returns the record stored for key, which is empty if nothing is stored. It reports a

@@ -75,10 +75,12 @@ func (s *Service) Committed(rsm.Time) {
 
 // BeginEpoch raises the latest revision and the floor above every revision of the old epoch. A watch
 // that resumes from an old revision then fails with [kv.ErrHistoryGone], since its reader may have seen changes
-// that the new epoch lacks.
+// that the new epoch lacks. An imported etcd has lost no change, so its floor stays.
 func (s *Service) BeginEpoch(tx *rsm.Tx) error {
 	head := readHead(&tx.View)
-	if head.Revision = tx.Stamp().Position; head.GetHasHistory() {
+	if head.Revision = tx.Stamp().Position; isImported(head) {
+		head.HasHistory = true
+	} else if head.GetHasHistory() {
 		// No change has this revision, so a watch of etcd's may start at it.
 		head.Floor, head.Compacted = head.GetRevision()-1, head.GetRevision()
 	}

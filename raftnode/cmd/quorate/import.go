@@ -35,7 +35,8 @@ or later. The node that is started on it is the only voter of a new cluster. Add
 the others to it.
 
 Keys keep their revisions and versions. Leases keep their IDs, and start their
-whole TTL again when the node starts. The history, users and roles do not come over.
+whole TTL again when the node starts. Older revisions, users and roles do
+not come over.
 
 Stop the source's writers first: if a key changes or a lease is granted or ends
 meanwhile, the import fails and makes nothing. --timeout limits each request.`,

@@ -18,12 +18,12 @@ var quorate string
 func TestMain(m *testing.M) { servetest.Main(m, &quorate) }
 
 // startEtcd runs an etcd of one member until the test ends, and returns its endpoint.
-func startEtcd(t *testing.T) string {
+func startEtcd(t *testing.T, options ...grpc.ServerOption) string {
 	anyPort := []url.URL{{Scheme: "http", Host: "127.0.0.1:0"}}
 	config := embed.NewConfig()
 	config.Dir, config.LogLevel, config.UnsafeNoFsync, config.EnableGRPCGateway = t.TempDir(), "panic", true, false
 	config.ListenPeerUrls, config.AdvertisePeerUrls, config.ListenClientUrls, config.AdvertiseClientUrls = anyPort, anyPort, anyPort, anyPort
-	config.InitialCluster = config.InitialClusterFromName(config.Name)
+	config.InitialCluster, config.GRPCAdditionalServerOptions, config.BcryptCost = config.InitialClusterFromName(config.Name), options, 4
 	etcd, err := embed.StartEtcd(config)
 	check(t, err)
 	t.Cleanup(etcd.Close)
