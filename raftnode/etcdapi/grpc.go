@@ -29,6 +29,9 @@ const (
 	maxMessageBytes = kvproto.MaxEtcdRequestBytes + 512<<10
 	// stopGrace is how long each stage of a server's stop waits for the calls under way.
 	stopGrace = time.Second
+	// leaderlessTimeouts is for how many election timeouts a stream that requires a leader lasts without one, as
+	// in etcd. It must outlast an ordinary election: kube-apiserver lists every object again when its watches end.
+	leaderlessTimeouts = 3
 )
 
 // grpcServer serves gRPC for one period in which the node can serve.
@@ -91,7 +94,7 @@ func needsLeader(ctx context.Context) bool {
 
 // run runs a handler, and gives its error etcd's form. It turns a panic into an error, so that no request
 // can end the process.
-func (g *grpcServer) run(ctx context.Context, method string, handle func() error) (err error) {
+func (g *grpcServer) run(method string, handle func() error) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("quorate: the server panicked: %v", p)
@@ -99,9 +102,6 @@ func (g *grpcServer) run(ctx context.Context, method string, handle func() error
 	}()
 	if err := refusalOf(method); err != nil {
 		return err
-	}
-	if needsLeader(ctx) && !g.front.Condition().HasLeader {
-		return rpctypes.ErrGRPCNoLeader
 	}
 	return etcdError(handle())
 }
@@ -115,7 +115,10 @@ func (g *grpcServer) interceptCall(ctx context.Context, request any, info *grpc.
 		ctx, cancel = context.WithTimeout(ctx, g.requestTimeout())
 		defer cancel()
 	}
-	err = g.run(ctx, info.FullMethod, func() error {
+	err = g.run(info.FullMethod, func() error {
+		if needsLeader(ctx) && !g.front.Condition().HasLeader {
+			return rpctypes.ErrGRPCNoLeader
+		}
 		reply, err = handle(ctx, request)
 		return err
 	})
@@ -126,7 +129,7 @@ func (g *grpcServer) interceptCall(ctx context.Context, request any, info *grpc.
 }
 
 // interceptStream gives a stream a context that also ends when the server stops, or when a leader that the
-// caller requires has been missing for an election timeout. A handler must return once that context ends,
+// caller requires has been missing for long. A handler must return once that context ends,
 // even if it is waiting for a request: see [requestsOf].
 func (g *grpcServer) interceptStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
 	ctx, release := rsm.Within(stream.Context(), g.open)
@@ -136,19 +139,36 @@ func (g *grpcServer) interceptStream(service any, stream grpc.ServerStream, info
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	if needsLeader(ctx) {
+		// The clients of a leader that has died arrive as the election begins. etcd admits them, since it
+		// takes an election timeout to miss its leader.
+		if g.front.Condition().CutOff {
+			return rpctypes.ErrGRPCNoLeader
+		}
 		watching.Go(func() {
-			if g.await(ctx, func(c front.Condition) bool { return c.CutOff }) {
+			if g.awaitLeaderless(ctx) {
 				end(rpctypes.ErrGRPCNoLeader)
 			}
 		})
 	}
-	return g.run(ctx, info.FullMethod, func() error {
+	return g.run(info.FullMethod, func() error {
 		err := handle(service, boundedStream{stream, ctx})
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
 		return err
 	})
+}
+
+// awaitLeaderless waits until the node has had no leader for leaderlessTimeouts. It reports false if ctx has ended.
+func (g *grpcServer) awaitLeaderless(ctx context.Context) bool {
+	for g.await(ctx, func(c front.Condition) bool { return c.CutOff }) { // That takes the first timeout.
+		rest, cancel := context.WithTimeout(ctx, (leaderlessTimeouts-1)*g.front.ElectionTimeout)
+		found := g.await(rest, func(c front.Condition) bool { return !c.CutOff })
+		if cancel(); !found {
+			return ctx.Err() == nil
+		}
+	}
+	return false
 }
 
 type boundedStream struct {
