@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
@@ -107,4 +109,26 @@ func TestASnapshotUsesTheConnectionForDataAndLeavesItOpenWhenAbandoned(t *testin
 		}
 		a.expect(t)
 	})
+}
+
+// Go's HTTP/2 server, like a service mesh's proxy, closes a connection that acknowledges settings twice.
+func TestAConnectionThatDoesNotWaitForSettingsSpeaksValidHTTP2(t *testing.T) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/grpc")
+		w.Header().Set(http.TrailerPrefix+"Grpc-Status", "0")
+		_, _ = w.Write(make([]byte, 5)) // An empty message.
+	}))
+	server.Config.Protocols = new(http.Protocols)
+	server.Config.Protocols.SetUnencryptedHTTP2(true)
+	server.Start()
+	defer server.Close()
+
+	conn, _, err := Network{}.probe(t.Context(), server.Listener.Addr().String(), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	if _, err := conn.peer.Probe(t.Context(), nil); err != nil { // It follows the real acknowledgement.
+		t.Fatal(err)
+	}
 }

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -95,10 +96,17 @@ type plainConn struct {
 	wantsTLS atomic.Bool
 	// assumed is read before anything that the server sends.
 	assumed string
+	// untilAck counts down the writes that may begin with gRPC's acknowledgement of assumed.
+	untilAck int
 }
 
-// defaultSettings is an HTTP/2 SETTINGS frame that changes nothing.
-const defaultSettings = "\x00\x00\x00\x04\x00\x00\x00\x00\x00"
+const (
+	// defaultSettings is an HTTP/2 SETTINGS frame that changes nothing, and settingsAck acknowledges one.
+	defaultSettings = "\x00\x00\x00\x04\x00\x00\x00\x00\x00"
+	settingsAck     = "\x00\x00\x00\x04\x01\x00\x00\x00\x00"
+	// openingWrites is how many writes gRPC makes first: the preface, its own settings, and the acknowledgement.
+	openingWrites = 3
+)
 
 // newPlainConn wraps a socket. HTTP/2 lets a client send requests before the server's settings have
 // arrived, but gRPC waits a round trip for them. With eager it is given the defaults at once, and
@@ -106,7 +114,7 @@ const defaultSettings = "\x00\x00\x00\x04\x00\x00\x00\x00\x00"
 func newPlainConn(socket net.Conn, eager bool) *plainConn {
 	c := &plainConn{Conn: socket}
 	if eager {
-		c.assumed = defaultSettings
+		c.assumed, c.untilAck = defaultSettings, openingWrites
 	}
 	return c
 }
@@ -126,6 +134,24 @@ func (c *plainConn) Read(p []byte) (int, error) {
 		}
 	}
 	return n, err
+}
+
+// Write leaves out the acknowledgement of the settings that the server did not send. A gRPC server would
+// ignore it, but an HTTP/2 proxy closes the connection. gRPC's writes do not overlap.
+func (c *plainConn) Write(p []byte) (int, error) {
+	if c.untilAck == 0 {
+		return c.Conn.Write(p)
+	}
+	c.untilAck--
+	rest, isAck := bytes.CutPrefix(p, []byte(settingsAck))
+	if isAck {
+		c.untilAck = 0
+	}
+	if len(rest) == 0 {
+		return len(p), nil
+	}
+	n, err := c.Conn.Write(rest)
+	return len(p) - len(rest) + n, err
 }
 
 // WatchTLS reloads credentials when their files change, until ctx ends. It logs each change, and
