@@ -30,13 +30,28 @@ const maxClientBytes = 128
 // clientName returns who is calling, and from which host. It uses the name that the client sent
 // only if the client has no certificate.
 func clientName(ctx context.Context, sent string) string {
+	conn := connOf(ctx)
+	last := conn.named.Load()
+	if last == nil || last.sent != sent {
+		last = &naming{sent, conn.describe(sent)}
+		if len(sent) <= maxClientBytes {
+			conn.named.Store(last)
+		}
+	}
+	return last.name
+}
+
+// naming is a result of [clientName], with the name that the client sent.
+type naming struct{ sent, name string }
+
+func (c *connState) describe(sent string) string {
 	clip := func(name string) string { return strings.ToValidUTF8(name[:min(len(name), maxClientBytes)], "") }
 	name := cmp.Or(clip(sent), "client")
-	if caller := connOf(ctx).caller; caller.Certificate != nil {
+	if caller := c.caller; caller.Certificate != nil {
 		caller.Name = clip(caller.Name)
 		name = caller.String()
 	}
-	if host, _, err := net.SplitHostPort(connOf(ctx).String()); err == nil {
+	if host, _, err := net.SplitHostPort(c.String()); err == nil {
 		return name + " at " + host
 	}
 	return name

@@ -101,9 +101,10 @@ type connState struct {
 	net.Addr
 	caller           auth.Identity // Set by the TLS handshake, and zero without TLS.
 	watches, follows atomic.Int64
-	streaming        atomic.Bool    // It has a stream of commands.
-	received         atomic.Uint64  // Bytes read from the socket.
-	requests         *quota.Account // The reads that are under way.
+	named            atomic.Pointer[naming] // The latest.
+	streaming        atomic.Bool            // It has a stream of commands.
+	received         atomic.Uint64          // Bytes read from the socket.
+	requests         *quota.Account         // The reads that are under way.
 	// There is an outlet for each of the [quota.Accounts].
 	reads, queries, events, results outlet
 	socket                          *descriptors.Conn

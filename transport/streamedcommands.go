@@ -29,7 +29,7 @@ type streamedCommands struct {
 	room *semaphore.Weighted
 	// sending is held by the one goroutine that may send.
 	sending *semaphore.Weighted
-	running sync.WaitGroup
+	workers *workers
 
 	mu      sync.Mutex // Guards what follows.
 	cancels map[uint64]context.CancelFunc
@@ -45,9 +45,9 @@ func (h handlers) ProposeMany(stream rpc.Calls_ProposeManyServer) error {
 	defer streaming.Store(false)
 	s := &streamedCommands{
 		handlers: h, stream: stream, cancels: map[uint64]context.CancelFunc{},
-		room: semaphore.NewWeighted(maxConnCommands), sending: semaphore.NewWeighted(1),
+		room: semaphore.NewWeighted(maxConnCommands), sending: semaphore.NewWeighted(1), workers: newWorkers(),
 	}
-	defer s.running.Wait()
+	defer s.workers.wait()
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()
 	err := stream.Send(&wire.Answers{})
@@ -72,9 +72,8 @@ func (s *streamedCommands) receive(ctx context.Context, proposals *wire.Proposal
 		s.mu.Lock()
 		s.cancels[request.GetId()] = cancel
 		s.mu.Unlock()
-		s.running.Go(func() {
+		s.workers.run(func() {
 			defer cancel()
-			GrowStack()
 			s.run(ctx, request)
 		})
 	}
