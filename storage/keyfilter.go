@@ -105,7 +105,10 @@ func (k *keyFilters) update(b *pebble.Batch) error {
 			s = k.spaces[space]
 		}
 		if kind == pebble.InternalKeyKindSet && s != nil && s.filter != nil && !s.filter.add(key) {
-			if !s.filter.loaded.Load() && s.capped {
+			switch loaded := s.filter.loaded.Load(); {
+			case loaded && !s.capped:
+				s.wasted = s.words * keysPerWord // The filter has been of use, so a larger one need not wait.
+			case !loaded && s.capped:
 				s.wasted = -s.words * keysPerWord // The space is too large for any filter, so try again only rarely.
 			}
 			s.filter = nil

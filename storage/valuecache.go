@@ -90,11 +90,14 @@ func (c *valueCache) find(hash uint64, key []byte) cachedEntry {
 
 // get returns a copy of key's value. If it has none, it will keep the one that the next commit writes.
 func (c *valueCache) get(key []byte) (value []byte, found bool) {
+	if spaceOf(key) == outcomeSpace {
+		return nil, false
+	}
 	hash := c.hash(key)
 	if e := c.find(hash, key); e != nil {
 		return bytes.Clone(e.value()), true
 	}
-	if len(c.missed) < maxMissed && spaceOf(key) != outcomeSpace {
+	if len(c.missed) < maxMissed {
 		c.missed[hash] = struct{}{}
 		c.spaces.SetBit(&c.spaces, spaceOf(key), 1)
 	}

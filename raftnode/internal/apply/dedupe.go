@@ -34,8 +34,15 @@ func Series() [][]byte {
 	return [][]byte{rsm.StoredKey(rsm.Core, []byte(outcomePrefix)), rsm.StoredKey(rsm.Core, []byte(numberPrefix))}
 }
 
-func outcomeKey(key []byte) []byte { return append([]byte(outcomePrefix), key...) }
-func numberKey(n uint64) []byte    { return binary.BigEndian.AppendUint64([]byte(numberPrefix), n) }
+// These two are inlined, and their capacities then let the usual keys stay on the stack.
+
+func outcomeKey(key []byte) []byte {
+	return append(append(make([]byte, 0, 64), outcomePrefix...), key...)
+}
+
+func numberKey(n uint64) []byte {
+	return binary.BigEndian.AppendUint64(append(make([]byte, 0, 16), numberPrefix...), n)
+}
 
 var errForgotten = errors.New("the command was first sent too long ago for the cluster to know whether it was applied")
 
@@ -46,11 +53,7 @@ func dedupe(own *rsm.Tx, cursor *wire.Cursor, table *keyTable, c *command, run f
 	if len(key) == 0 {
 		return run()
 	}
-	hash := sha256.New()
-	hash.Write(binary.BigEndian.AppendUint32(nil, c.service))
-	hash.Write(c.body)
-	digest := hash.Sum(nil)[:digestBytes]
-
+	digest := table.digestOf(c)
 	key, owner := placeOutcome(own, c, digest)
 	switch stored, err := readOutcome(own, key); {
 	case err != nil:
@@ -69,7 +72,9 @@ func dedupe(own *rsm.Tx, cursor *wire.Cursor, table *keyTable, c *command, run f
 	if err != nil || rsm.LeavesKeyUnused(out.Err) {
 		return out, err
 	}
-	outcome := &wire.Outcome{Digest: digest, Result: out.Result, Rejection: rsm.EncodeError(out.Err), Owner: owner}
+	outcome := &table.outcome
+	defer outcome.Reset()
+	outcome.Digest, outcome.Result, outcome.Rejection, outcome.Owner = digest, out.Result, rsm.EncodeError(out.Err), owner
 	if err := boundOutcome(own, cursor, outcome); err != nil {
 		return out, err
 	}
@@ -78,10 +83,18 @@ func dedupe(own *rsm.Tx, cursor *wire.Cursor, table *keyTable, c *command, run f
 		return out, err
 	}
 	own.Set(outcomeKey(key), encoded)
-	own.Set(numberKey(cursor.GetNextKey()), append(binary.BigEndian.AppendUint64(nil, uint64(cursor.GetTime())), key...))
+	own.Set(numberKey(cursor.GetNextKey()), append(binary.BigEndian.AppendUint64(make([]byte, 0, timeBytes+len(key)), uint64(cursor.GetTime())), key...))
 	cursor.NextKey++
 	// Up to two keys are deleted for each that is added, so that the table can shrink.
 	return out, errors.Join(forgetOldest(own, cursor, table), forgetOldest(own, cursor, table))
+}
+
+// digestOf returns the digest that tells whether two commands are the same. It is valid until the next call.
+func (t *keyTable) digestOf(c *command) []byte {
+	hash := sha256.New()
+	hash.Write(binary.BigEndian.AppendUint32(t.digest[:0], c.service))
+	hash.Write(c.body)
+	return hash.Sum(t.digest[:0])[:digestBytes]
 }
 
 // readOutcome returns the outcome that is stored under an idempotency key, or nil.

@@ -2,8 +2,10 @@ package apply
 
 import (
 	"bytes"
+	"crypto/sha256"
 
 	"github.com/quorate/quorate/internal/rsm"
+	"github.com/quorate/quorate/internal/wire"
 )
 
 // readAhead is how many of the oldest idempotency keys are read at once.
@@ -17,6 +19,10 @@ type keyTable struct {
 	// each that it adds, and looking each up would cost more than its command. The records never change.
 	first   uint64
 	records [][]byte
+
+	// These are reused from one command to the next.
+	digest  [sha256.Size]byte
+	outcome wire.Outcome
 }
 
 // record returns the stored time and key that have the given number, or nil. Numbers are asked for in order.

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"testing"
@@ -77,5 +78,19 @@ func TestFullTableReadsItsOldestKeysInBatches(t *testing.T) {
 	}
 	if state.reads > 4 || state.Len() != 2*2*readAhead {
 		t.Fatalf("forgetting %d keys took %d reads, and %d records are kept", 3*readAhead, state.reads, state.Len())
+	}
+}
+
+func TestANewKeyAllocatesOnlyItsTwoRecords(t *testing.T) {
+	own, cursor, table := rsm.Begin(&countingState{}).Tx(rsm.Core), &wire.Cursor{Time: 1}, &keyTable{limit: maxKeys}
+	c, n := &command{key: make([]byte, 24), client: "client"}, uint64(0)
+	allocations := testing.AllocsPerRun(1000, func() {
+		n++
+		binary.BigEndian.PutUint64(c.key, n)
+		_, err := dedupe(own, cursor, table, c, func() (core.Outcome, error) { return core.Outcome{}, nil })
+		must(t, err)
+	})
+	if allocations > 2 {
+		t.Errorf("a command made %v allocations", allocations)
 	}
 }

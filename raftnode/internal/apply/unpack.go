@@ -80,6 +80,7 @@ func (u *unpacked) readBundle(data []byte) error {
 		first    = len(u.commands)
 		origin   uint64
 		proposer string
+		client   string
 	)
 	f := fields{rest: data}
 	for f.next() {
@@ -90,7 +91,9 @@ func (u *unpacked) readBundle(data []byte) error {
 			proposer = string(f.bytes)
 		case bundleCommands:
 			u.commands = append(u.commands, command{})
-			f.err = u.commands[len(u.commands)-1].read(f.bytes)
+			c := &u.commands[len(u.commands)-1]
+			f.err = c.read(f.bytes, client)
+			client = c.client
 		default:
 		}
 	}
@@ -100,7 +103,8 @@ func (u *unpacked) readBundle(data []byte) error {
 	return f.err
 }
 
-func (c *command) read(data []byte) error {
+// read decodes a command. If its client is likelyClient, that saves an allocation.
+func (c *command) read(data []byte, likelyClient string) error {
 	f := fields{rest: data}
 	for f.next() {
 		switch f.tag {
@@ -115,7 +119,9 @@ func (c *command) read(data []byte) error {
 		case commandKeyTime:
 			c.keyTime = int64(f.number)
 		case commandClient:
-			c.client = string(f.bytes)
+			if c.client = likelyClient; string(f.bytes) != likelyClient {
+				c.client = string(f.bytes)
+			}
 		case commandGuard:
 			c.guard = cmp.Or(c.guard, &wire.Guard{})
 			f.err = proto.UnmarshalOptions{Merge: true}.Unmarshal(f.bytes, c.guard)
