@@ -480,7 +480,7 @@ func (x *LeaseQuery) GetEtcd() bool {
 	return false
 }
 
-// LeaseRecord is one lease in the state.
+// LeaseRecord is a lease that is not stored in a block: one that was granted below protocol 2, or imported.
 type LeaseRecord struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	TtlMillis uint64                 `protobuf:"varint,1,opt,name=ttl_millis,json=ttlMillis,proto3" json:"ttl_millis,omitempty"`
@@ -561,6 +561,60 @@ func (x *LeaseRecord) GetAliased() bool {
 	return false
 }
 
+// LeaseRenewals is a record of the renewal journal: the leases that one command renewed. From protocol 2.
+type LeaseRenewals struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the cluster clock, in nanoseconds.
+	Time          int64    `protobuf:"varint,1,opt,name=time,proto3" json:"time,omitempty"`
+	Ids           []uint64 `protobuf:"varint,2,rep,packed,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaseRenewals) Reset() {
+	*x = LeaseRenewals{}
+	mi := &file_quorate_lease_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaseRenewals) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaseRenewals) ProtoMessage() {}
+
+func (x *LeaseRenewals) ProtoReflect() protoreflect.Message {
+	mi := &file_quorate_lease_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaseRenewals.ProtoReflect.Descriptor instead.
+func (*LeaseRenewals) Descriptor() ([]byte, []int) {
+	return file_quorate_lease_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *LeaseRenewals) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *LeaseRenewals) GetIds() []uint64 {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
 // LeaseAttachment says who last attached a reference to a lease. It is empty unless
 // that command had a guard.
 type LeaseAttachment struct {
@@ -575,7 +629,7 @@ type LeaseAttachment struct {
 
 func (x *LeaseAttachment) Reset() {
 	*x = LeaseAttachment{}
-	mi := &file_quorate_lease_proto_msgTypes[4]
+	mi := &file_quorate_lease_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -587,7 +641,7 @@ func (x *LeaseAttachment) String() string {
 func (*LeaseAttachment) ProtoMessage() {}
 
 func (x *LeaseAttachment) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_lease_proto_msgTypes[4]
+	mi := &file_quorate_lease_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -600,7 +654,7 @@ func (x *LeaseAttachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseAttachment.ProtoReflect.Descriptor instead.
 func (*LeaseAttachment) Descriptor() ([]byte, []int) {
-	return file_quorate_lease_proto_rawDescGZIP(), []int{4}
+	return file_quorate_lease_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *LeaseAttachment) GetCaller() []byte {
@@ -629,14 +683,26 @@ type LeaseCounters struct {
 	// How many leases a revoke has ended, ever.
 	Revoked uint64 `protobuf:"varint,4,opt,name=revoked,proto3" json:"revoked,omitempty"`
 	// How many of the leases have an alias.
-	Aliases       uint64 `protobuf:"varint,5,opt,name=aliases,proto3" json:"aliases,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Aliases uint64 `protobuf:"varint,5,opt,name=aliases,proto3" json:"aliases,omitempty"`
+	// If not zero, the leases from this ID up are in blocks.
+	BlocksFrom uint64 `protobuf:"varint,6,opt,name=blocks_from,json=blocksFrom,proto3" json:"blocks_from,omitempty"`
+	// How many blocks are stored.
+	Blocks uint64 `protobuf:"varint,7,opt,name=blocks,proto3" json:"blocks,omitempty"`
+	// The renewal journal has the records from journal_first up to journal_next. Those below journal_needed
+	// are obsolete, and those below journal_checkpoint will be once the running checkpoint is complete.
+	JournalFirst      uint64 `protobuf:"varint,8,opt,name=journal_first,json=journalFirst,proto3" json:"journal_first,omitempty"`
+	JournalNeeded     uint64 `protobuf:"varint,9,opt,name=journal_needed,json=journalNeeded,proto3" json:"journal_needed,omitempty"`
+	JournalCheckpoint uint64 `protobuf:"varint,10,opt,name=journal_checkpoint,json=journalCheckpoint,proto3" json:"journal_checkpoint,omitempty"`
+	JournalNext       uint64 `protobuf:"varint,11,opt,name=journal_next,json=journalNext,proto3" json:"journal_next,omitempty"`
+	// An ID in the next block that the running checkpoint will rewrite, or zero if none is running.
+	CheckpointResume uint64 `protobuf:"varint,12,opt,name=checkpoint_resume,json=checkpointResume,proto3" json:"checkpoint_resume,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *LeaseCounters) Reset() {
 	*x = LeaseCounters{}
-	mi := &file_quorate_lease_proto_msgTypes[5]
+	mi := &file_quorate_lease_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -648,7 +714,7 @@ func (x *LeaseCounters) String() string {
 func (*LeaseCounters) ProtoMessage() {}
 
 func (x *LeaseCounters) ProtoReflect() protoreflect.Message {
-	mi := &file_quorate_lease_proto_msgTypes[5]
+	mi := &file_quorate_lease_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -661,7 +727,7 @@ func (x *LeaseCounters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseCounters.ProtoReflect.Descriptor instead.
 func (*LeaseCounters) Descriptor() ([]byte, []int) {
-	return file_quorate_lease_proto_rawDescGZIP(), []int{5}
+	return file_quorate_lease_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *LeaseCounters) GetLastId() uint64 {
@@ -695,6 +761,55 @@ func (x *LeaseCounters) GetRevoked() uint64 {
 func (x *LeaseCounters) GetAliases() uint64 {
 	if x != nil {
 		return x.Aliases
+	}
+	return 0
+}
+
+func (x *LeaseCounters) GetBlocksFrom() uint64 {
+	if x != nil {
+		return x.BlocksFrom
+	}
+	return 0
+}
+
+func (x *LeaseCounters) GetBlocks() uint64 {
+	if x != nil {
+		return x.Blocks
+	}
+	return 0
+}
+
+func (x *LeaseCounters) GetJournalFirst() uint64 {
+	if x != nil {
+		return x.JournalFirst
+	}
+	return 0
+}
+
+func (x *LeaseCounters) GetJournalNeeded() uint64 {
+	if x != nil {
+		return x.JournalNeeded
+	}
+	return 0
+}
+
+func (x *LeaseCounters) GetJournalCheckpoint() uint64 {
+	if x != nil {
+		return x.JournalCheckpoint
+	}
+	return 0
+}
+
+func (x *LeaseCounters) GetJournalNext() uint64 {
+	if x != nil {
+		return x.JournalNext
+	}
+	return 0
+}
+
+func (x *LeaseCounters) GetCheckpointResume() uint64 {
+	if x != nil {
+		return x.CheckpointResume
 	}
 	return 0
 }
@@ -748,17 +863,29 @@ const file_quorate_lease_proto_rawDesc = "" +
 	"\bdeadline\x18\x02 \x01(\x03R\bdeadline\x12 \n" +
 	"\vattachments\x18\x03 \x01(\rR\vattachments\x12\x14\n" +
 	"\x05owned\x18\x04 \x01(\bR\x05owned\x12\x18\n" +
-	"\aaliased\x18\x05 \x01(\bR\aaliased\"J\n" +
+	"\aaliased\x18\x05 \x01(\bR\aaliased\"5\n" +
+	"\rLeaseRenewals\x12\x12\n" +
+	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x10\n" +
+	"\x03ids\x18\x02 \x03(\x04R\x03ids\"J\n" +
 	"\x0fLeaseAttachment\x12\x16\n" +
 	"\x06caller\x18\x01 \x01(\fR\x06caller\x12\x1f\n" +
 	"\vby_observer\x18\x02 \x01(\bR\n" +
-	"byObserver\"\x8a\x01\n" +
+	"byObserver\"\x8e\x03\n" +
 	"\rLeaseCounters\x12\x17\n" +
 	"\alast_id\x18\x01 \x01(\x04R\x06lastId\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x16\n" +
 	"\x06reaped\x18\x03 \x01(\x04R\x06reaped\x12\x18\n" +
 	"\arevoked\x18\x04 \x01(\x04R\arevoked\x12\x18\n" +
-	"\aaliases\x18\x05 \x01(\x04R\aaliases*\xbf\x01\n" +
+	"\aaliases\x18\x05 \x01(\x04R\aaliases\x12\x1f\n" +
+	"\vblocks_from\x18\x06 \x01(\x04R\n" +
+	"blocksFrom\x12\x16\n" +
+	"\x06blocks\x18\a \x01(\x04R\x06blocks\x12#\n" +
+	"\rjournal_first\x18\b \x01(\x04R\fjournalFirst\x12%\n" +
+	"\x0ejournal_needed\x18\t \x01(\x04R\rjournalNeeded\x12-\n" +
+	"\x12journal_checkpoint\x18\n" +
+	" \x01(\x04R\x11journalCheckpoint\x12!\n" +
+	"\fjournal_next\x18\v \x01(\x04R\vjournalNext\x12+\n" +
+	"\x11checkpoint_resume\x18\f \x01(\x04R\x10checkpointResume*\xbf\x01\n" +
 	"\vLeaseStatus\x12\x1c\n" +
 	"\x18LEASE_STATUS_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fLEASE_STATUS_OK\x10\x01\x12\x18\n" +
@@ -781,7 +908,7 @@ func file_quorate_lease_proto_rawDescGZIP() []byte {
 }
 
 var file_quorate_lease_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_quorate_lease_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_quorate_lease_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_quorate_lease_proto_goTypes = []any{
 	(LeaseStatus)(0),        // 0: quorate.LeaseStatus
 	(LeaseCommand_Kind)(0),  // 1: quorate.LeaseCommand.Kind
@@ -790,8 +917,9 @@ var file_quorate_lease_proto_goTypes = []any{
 	(*LeaseResult)(nil),     // 4: quorate.LeaseResult
 	(*LeaseQuery)(nil),      // 5: quorate.LeaseQuery
 	(*LeaseRecord)(nil),     // 6: quorate.LeaseRecord
-	(*LeaseAttachment)(nil), // 7: quorate.LeaseAttachment
-	(*LeaseCounters)(nil),   // 8: quorate.LeaseCounters
+	(*LeaseRenewals)(nil),   // 7: quorate.LeaseRenewals
+	(*LeaseAttachment)(nil), // 8: quorate.LeaseAttachment
+	(*LeaseCounters)(nil),   // 9: quorate.LeaseCounters
 }
 var file_quorate_lease_proto_depIdxs = []int32{
 	1, // 0: quorate.LeaseCommand.kind:type_name -> quorate.LeaseCommand.Kind
@@ -815,7 +943,7 @@ func file_quorate_lease_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quorate_lease_proto_rawDesc), len(file_quorate_lease_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

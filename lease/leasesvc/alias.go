@@ -94,6 +94,7 @@ func (s *Service) grantAliased(tx *rsm.Tx, aliases []int64, ttlMillis []uint64, 
 	if err := s.checkRoom(len(aliases)); err != nil {
 		return nil, err
 	}
+	s.beginBlocks(tx)
 	for i, alias := range aliases {
 		if s.Resolve(tx, alias) != 0 {
 			statuses = append(statuses, wire.LeaseStatus_LEASE_STATUS_TAKEN)
@@ -101,7 +102,7 @@ func (s *Service) grantAliased(tx *rsm.Tx, aliases []int64, ttlMillis []uint64, 
 		}
 		id := s.overlay.counters.lastID + 1
 		s.create(tx, id, record{ttl: leaseproto.FromMillis(ttlMillis[i]), aliased: true})
-		s.overlay.counters.aliases++ // Undoing the creation restores this too.
+		s.overlay.counters.aliases++
 		tx.Set(aliasKey(alias), encodeNumber(uint64(id)))
 		tx.Set(idKey(aliasSpace, id), encodeNumber(uint64(alias)))
 		statuses = append(statuses, statusOK)
@@ -113,7 +114,7 @@ func (s *Service) grantAliased(tx *rsm.Tx, aliases []int64, ttlMillis []uint64, 
 func (s *Service) dropAlias(tx *rsm.Tx, id lease.ID) {
 	tx.Delete(aliasKey(readAlias(&tx.View, id)))
 	tx.Delete(idKey(aliasSpace, id))
-	s.overlay.counters.aliases-- // Undoing the end restores this too.
+	s.overlay.counters.aliases--
 }
 
 // nextIDs returns the first of n consecutive IDs that are above the counter and are not aliases. It looks twice

@@ -122,7 +122,7 @@ func (tr *aliasTrial) check(t *rapid.T) {
 	}
 	n := tr.service.overlay.counters
 	if records := tr.log.State().Len(); len(page.GetIds()) != len(tr.leases) || n != readCounters(view) || n.lastID != tr.lastID ||
-		tr.lastID > 0 && records != 1+n.count+2*n.aliases {
+		tr.lastID > 0 && records != 2+n.blocks+2*n.aliases {
 		t.Fatalf("%v are listed, and the state has %d records and %+v, for %v", page.GetEtcdIds(), records, n, tr.leases)
 	}
 }

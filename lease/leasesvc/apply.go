@@ -24,7 +24,6 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	}
 	result.FirstId, result.Statuses, result.TtlMillis = 0, result.GetStatuses()[:0], result.GetTtlMillis()[:0]
 
-	before := s.overlay.counters
 	var err error
 	if c.GetEtcd() {
 		for i, etcdID := range c.GetIds() {
@@ -49,9 +48,6 @@ func (s *Service) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.overlay.counters != before {
-		s.writeCounters(tx)
-	}
 	return rsm.Encode(result), nil
 }
 
@@ -60,6 +56,7 @@ func (s *Service) grant(tx *rsm.Tx, ttlMillis []uint64) (uint64, error) {
 	if err := s.checkRoom(len(ttlMillis)); err != nil {
 		return 0, err
 	}
+	s.beginBlocks(tx)
 	first := s.nextIDs(tx, len(ttlMillis))
 	for i, millis := range ttlMillis {
 		s.create(tx, first+lease.ID(i), record{ttl: leaseproto.FromMillis(millis)})
@@ -88,10 +85,17 @@ func (s *Service) create(tx *rsm.Tx, id lease.ID, r record) {
 // When etcd refuses a renewal, the lease's keys are gone and its ID is free. So a renewal through etcd's API
 // ends a lease that it finds overdue.
 func (s *Service) renewAll(tx *rsm.Tx, c *wire.LeaseCommand, result *wire.LeaseResult) {
-	spent := 0
+	useJournal := s.overlay.counters.prefersJournal(c.GetIds())
+	spent, journaled := 0, s.journaled[:0]
 	for _, id := range c.GetIds() {
-		r, status := s.renew(tx, lease.ID(id))
+		r, status := s.renewed(tx, lease.ID(id))
 		switch {
+		case status == statusOK && useJournal && s.overlay.counters.inBlock(lease.ID(id)):
+			s.beginChange(tx)
+			s.overlay.put(lease.ID(id), r)
+			journaled = append(journaled, id)
+		case status == statusOK:
+			s.write(tx, lease.ID(id), r)
 		case status != statusOverdue || !c.GetEtcd():
 		case spent >= attachmentBudget:
 			status = wire.LeaseStatus_LEASE_STATUS_DEFERRED
@@ -102,13 +106,16 @@ func (s *Service) renewAll(tx *rsm.Tx, c *wire.LeaseCommand, result *wire.LeaseR
 		result.Statuses = append(result.Statuses, status)
 		result.TtlMillis = append(result.TtlMillis, leaseproto.ToMillis(r.ttl))
 	}
+	if s.journaled = journaled; len(journaled) > 0 {
+		s.appendToJournal(tx, journaled)
+	}
 }
 
-func (s *Service) renew(tx *rsm.Tx, id lease.ID) (record, wire.LeaseStatus) {
+// renewed returns a lease as a renewal leaves it. If the status is OK, the caller must store it.
+func (s *Service) renewed(tx *rsm.Tx, id lease.ID) (record, wire.LeaseStatus) {
 	r, status := s.readOrExtend(tx, id)
 	if status == statusOK {
 		r.deadline = deadlineAfter(tx.Now(), r.ttl)
-		s.write(tx, id, r)
 	}
 	return r, status
 }
@@ -124,7 +131,7 @@ func (s *Service) revoke(tx *rsm.Tx, ids []uint64, statuses []wire.LeaseStatus) 
 			status = wire.LeaseStatus_LEASE_STATUS_DEFERRED
 		default:
 			s.end(tx, lease.ID(id), r)
-			s.overlay.counters.revoked++ // Undoing the end restores this too.
+			s.overlay.counters.revoked++
 			status, spent = statusOK, spent+r.attachments
 		}
 		statuses = append(statuses, status)
@@ -139,7 +146,7 @@ func (s *Service) reap(tx *rsm.Tx, ids []uint64) {
 	for _, id := range ids {
 		if r, status := s.readOrExtend(tx, lease.ID(id)); status == statusOverdue {
 			s.end(tx, lease.ID(id), r)
-			s.overlay.counters.reaped++ // Undoing the end restores this too.
+			s.overlay.counters.reaped++
 			if spent += r.attachments; spent >= attachmentBudget {
 				return
 			}
@@ -162,11 +169,35 @@ func (s *Service) read(tx *rsm.Tx, id lease.ID) (record, wire.LeaseStatus) {
 	return r, statusOK
 }
 
-// write changes a lease in both the state and the overlay.
+// write changes a lease in the overlay. The state has the change by the end of the command.
 func (s *Service) write(tx *rsm.Tx, id lease.ID, r record) {
-	s.overlay.put(id, r)
-	tx.OnUndo(s.undo)
-	s.codec.writeRecord(tx, id, r)
+	s.beginChange(tx)
+	toggled := s.overlay.put(id, r)
+	if !s.overlay.counters.inBlock(id) {
+		s.codec.writeRecord(tx, id, r)
+	} else if changed := s.overlay.mark(blockOf(id)); toggled {
+		changed.toggled ^= 1 << (id % blockSize)
+	}
+}
+
+// beginChange comes before each change to the overlay, in this service's command or another's.
+func (s *Service) beginChange(tx *rsm.Tx) {
+	if !s.overlay.running {
+		s.overlay.beginCommand()
+		s.tx = tx
+		tx.OnUndo(s.undoCommand)
+		tx.AtEnd(s.endCommand)
+	}
+}
+
+// storeCommand stores the blocks and the counters that a command has changed, once it has succeeded.
+func (s *Service) storeCommand() {
+	s.writeBlocks(s.tx)
+	s.dropJournal(s.tx)
+	if s.overlay.counters != s.overlay.before {
+		s.writeCounters(s.tx)
+	}
+	s.overlay.endCommand()
 }
 
 func (s *Service) writeCounters(tx *rsm.Tx) { s.codec.writeCounters(tx, s.overlay.counters) }

@@ -96,7 +96,8 @@ func (*Service) AffectedByPut(view *rsm.View, id lease.ID, caller []byte) iter.S
 // owns the lease, what other remote callers attached is left out. With a nil caller, everything is
 // yielded.
 //
-// It reads only view, which may be any service's, so it may run on any goroutine.
+// It reads only view, which may be any service's, so it may run on any goroutine. A command must
+// call it before it changes the lease, since a block is stored only at the command's end.
 func (*Service) Attachments(view *rsm.View, id lease.ID, caller []byte) iter.Seq[Attachment] {
 	return readAccess(view, id, caller).attachments
 }

@@ -56,7 +56,7 @@ func TestRevocationOfManyLeasesAffectsOnlyThoseThatItEnds(t *testing.T) {
 	}
 	command := commandOf(kindRevoke, ids...)
 	affected := func(protocol uint32) int {
-		must(t, r.log.State().Set(rsm.StoredKey(rsm.Core, []byte(rsm.VersionsKey)), rsm.Encode(&wire.Versions{Protocol: protocol})))
+		r.setProtocol(protocol)
 		return len(slices.Collect(r.service.Affects(rsm.NewView(r.log.State(), rsm.Leases, 0), command, []byte("bob"))))
 	}
 	unguarded, guarded := affected(1), affected(rsm.GuardProtocol)

@@ -37,7 +37,7 @@ func readJumps(view *rsm.View) (jumps []jump) {
 			view.Fail(fmt.Errorf("the stored record of a jump in the IDs is damaged: %.64x, %.64x", key, value))
 			break
 		}
-		jumps = append(jumps, jump{lease.ID(binary.BigEndian.Uint64(value)), lease.ID(^binary.BigEndian.Uint64(key[1:]))})
+		jumps = append(jumps, jump{lease.ID(binary.BigEndian.Uint64(value)), idIn(key)})
 	}
 	return jumps
 }

@@ -20,6 +20,9 @@ const attacher = rsm.KV
 
 const electionTimeout = time.Second
 
+// batchSize is about how many leases without attachments fill a batch.
+const batchSize = batchCost / leaseCost
+
 // failer is what the harness needs of a test, a benchmark or a property.
 type failer interface {
 	Helper()
@@ -72,13 +75,31 @@ func (a *applier) Warm(*rsm.View) (bool, error) {
 	return false, nil
 }
 
-func newReplica(t failer) *replica {
+func newReplica(t failer) *replica { return newReplicaAt(t, wire.Protocol) }
+
+func newReplicaAt(t failer, protocol uint32) *replica {
 	log, err := rsmtest.New(nil)
 	must(t, err)
 	r := &replica{t: t, log: log, Manager: NewManager(log)}
 	r.applier.committed = make(chan struct{}, 1)
+	r.setProtocol(protocol)
 	r.restart()
 	return r
+}
+
+func (r *replica) setProtocol(protocol uint32) {
+	must(r.t, r.log.State().Set(rsm.StoredKey(rsm.Core, []byte(rsm.VersionsKey)), rsm.Encode(&wire.Versions{Protocol: protocol})))
+}
+
+// view reads the state as of the last commit.
+func (r *replica) view() *rsm.View { return rsm.NewView(r.log.State(), rsm.Leases, r.applier.clock) }
+
+// stored counts the records in a key space.
+func (r *replica) stored(space byte) (n int) {
+	for range r.view().Prefix([]byte{space}) {
+		n++
+	}
+	return n
 }
 
 // restart replaces the service with a new one, as a new process would.
@@ -157,8 +178,10 @@ func (r *replica) attach(id lease.ID, refs ...string) error {
 	return r.log.Commit(r.attachStep(id, refs...))[0].Err
 }
 
-// setCounters overwrites the stored counters, as a new epoch does, and restarts.
-func (r *replica) setCounters(n counters) {
+// setCounters overwrites the stored last ID and count, as a new epoch does, and restarts.
+func (r *replica) setCounters(to counters) {
+	n := readCounters(r.view())
+	n.lastID, n.count = to.lastID, to.count
 	must(r.t, r.log.Commit(rsmtest.Step{Service: rsm.Leases, Apply: func(tx *rsm.Tx) ([]byte, error) {
 		new(codec).writeCounters(tx, n)
 		return nil, nil

@@ -17,18 +17,16 @@ func (s *Service) Grant(tx *rsm.Tx, ttl time.Duration) (lease.ID, error) {
 	if err := leaseproto.CheckTTL(ttl); err != nil {
 		return 0, rsm.Reject(err)
 	}
-	tx = tx.As(rsm.Leases)
-	id, err := s.grant(tx, []uint64{leaseproto.ToMillis(ttl)})
-	if err == nil {
-		s.writeCounters(tx)
-	}
+	id, err := s.grant(tx.As(rsm.Leases), []uint64{leaseproto.ToMillis(ttl)})
 	return lease.ID(id), err
 }
 
 // Renew restarts a lease's TTL within another service's command. It returns that TTL,
 // or zero if the lease is not live.
 func (s *Service) Renew(tx *rsm.Tx, id lease.ID) (time.Duration, error) {
-	if r, status := s.renew(tx.As(rsm.Leases), id); status == statusOK {
+	tx = tx.As(rsm.Leases)
+	if r, status := s.renewed(tx, id); status == statusOK {
+		s.write(tx, id, r)
 		return r.ttl, nil
 	}
 	return 0, tx.Err()
@@ -40,6 +38,15 @@ func (s *Service) Revoke(tx *rsm.Tx, id lease.ID) error {
 	s.revoke(tx, []uint64{uint64(id)}, nil)
 	s.writeCounters(tx)
 	return tx.Err()
+}
+
+// FirstReference returns the least reference that tx's service has attached to a lease, or "" if there is none.
+func (*Service) FirstReference(tx *rsm.Tx, id lease.ID) string {
+	prefix := attachmentKey(id, tx.Service(), nil)
+	for key := range tx.As(rsm.Leases).Prefix(prefix) {
+		return string(key[len(prefix):])
+	}
+	return ""
 }
 
 // Deadline returns the cluster time from which a lease is overdue, or zero if it has ended.

@@ -2,6 +2,7 @@ package leasesvc
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/lease"
@@ -28,13 +29,16 @@ const (
 )
 
 // index is a replica's in-memory copy of the committed leases, with their order of expiry.
-// It belongs to the applier goroutine.
+// It belongs to the applier goroutine, but queries read from it: see [deadlines].
 //
 // The ID of every lease in the table is in exactly one place: the wheel, the backlog,
 // or a batch in flight. That holds on followers too, so a new leader has
 // nothing to rebuild. The ID of an ended lease stays where it is until it fires or is swept.
 // So does that of a lease that was extended while in the backlog: reaping it has no effect.
 type index struct {
+	// mu is held to change table, renewals, loadedAt or the wheel's time, and by other goroutines to read them.
+	mu sync.Mutex
+
 	table   table
 	wheel   wheel
 	backlog backlog
@@ -46,6 +50,8 @@ type index struct {
 	loadedFrom pageNumber
 	empty      map[pageNumber]bool // Pages found to have no lease. New IDs are higher, so they stay empty.
 	jumps      []jump              // The skipped ranges of IDs that loadMore has yet to pass, newest first.
+	renewals   renewals            // The journal as load found it, until every page is loaded.
+	loadedAt   rsm.Time            // The time of the state that load was given.
 
 	toSweep int // How many steps of the running sweep are left, or zero if none is running.
 }
@@ -53,8 +59,13 @@ type index struct {
 // load resets the index to a state. It reads only the page of the newest lease IDs, where the next
 // grant will go, so that no grant has to read from disk.
 func (x *index) load(view *rsm.View, n counters) {
-	*x = index{}
+	journaled := readRenewals(view, n.journal)
+	x.mu.Lock()
+	x.table, x.wheel, x.renewals, x.loadedAt = table{}, wheel{}, journaled, view.Now()
 	x.wheel.advance(view.Now())
+	x.mu.Unlock()
+
+	x.backlog, x.loadedFrom, x.empty, x.jumps, x.toSweep = backlog{}, 0, nil, nil, 0
 	if n.count > 0 {
 		x.jumps, x.loadedFrom = readJumps(view), pageOf(n.lastID)
 		x.loadPage(view, x.loadedFrom)
@@ -62,11 +73,17 @@ func (x *index) load(view *rsm.View, n counters) {
 }
 
 // get returns a committed lease, loading its page if need be.
-//
-// View may be an open transaction. That transaction cannot have written to a page that
-// is not loaded, because it calls get before it changes an existing lease.
 func (x *index) get(view *rsm.View, id lease.ID) record {
-	if n := pageOf(id); n < x.loadedFrom && !x.table.hasPage(n) && !x.empty[n] {
+	x.ensureLoaded(view, pageOf(id))
+	return x.table.get(id)
+}
+
+// ensureLoaded loads a page, unless that has been done.
+//
+// View may be an open transaction. That transaction cannot have written to a page that is not
+// loaded, because it calls ensureLoaded before it changes an existing lease or rewrites a block.
+func (x *index) ensureLoaded(view *rsm.View, n pageNumber) {
+	if n < x.loadedFrom && !x.table.hasPage(n) && !x.empty[n] {
 		if x.loadPage(view, n); !x.table.hasPage(n) && view.Err() == nil {
 			if x.empty == nil || len(x.empty) == maxEmptyPages {
 				x.empty = map[pageNumber]bool{}
@@ -74,7 +91,6 @@ func (x *index) get(view *rsm.View, id lease.ID) record {
 			x.empty[n] = true
 		}
 	}
-	return x.table.get(id)
 }
 
 func (x *index) loadPage(view *rsm.View, n pageNumber) {
@@ -95,7 +111,7 @@ func (x *index) loadMore(view *rsm.View, count int) (more bool) {
 		x.loadedFrom = min(x.loadedFrom, pageOf(x.jumps[0].from)+1)
 	}
 	if x.loadedFrom == 0 || x.table.len == count {
-		x.loadedFrom, x.empty = 0, nil
+		x.finishLoading()
 		return false
 	}
 	n, read := x.loadedFrom-1, 0
@@ -116,9 +132,15 @@ func (x *index) loadMore(view *rsm.View, count int) (more bool) {
 	})
 	x.install(n, cells)
 	if x.loadedFrom = lowest; lowest == 0 {
-		x.empty = nil
+		x.finishLoading()
 	}
 	return lowest > 0
+}
+
+func (x *index) finishLoading() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.loadedFrom, x.empty, x.renewals = 0, nil, nil
 }
 
 // install adds a page to the index, unless it is there already. Scanned holds the page's leases,
@@ -129,6 +151,11 @@ func (x *index) install(n pageNumber, scanned []cell) {
 	}
 	cells := slices.Clone(scanned)
 	slices.Reverse(cells)
+	for i, c := range cells {
+		cells[i].deadline = x.renewals.deadline(n.first()+lease.ID(c.offset()), c.record())
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
 	x.table.install(n, cells)
 	for _, c := range cells {
 		x.place(n.first()+lease.ID(c.offset()), c.record())
@@ -200,26 +227,4 @@ func (x *index) sweep() bool {
 	}
 	x.toSweep--
 	return true
-}
-
-// takeBatch removes from the backlog as many overdue leases as one entry should
-// end. The caller must pass each to refile afterwards.
-func (x *index) takeBatch() []uint64 {
-	var batch []uint64
-	for size, attachments := 0, 0; size < batchSize && attachments < batchAttachments; size++ {
-		id, ok := x.backlog.pop()
-		if !ok {
-			break
-		}
-		if r := x.table.get(id); r.exists() {
-			if batch == nil {
-				batch = make([]uint64, 0, min(batchSize, x.backlog.len+1))
-			} else if last := lease.ID(batch[len(batch)-1]); id != last+1 && id != last-1 {
-				size++
-			}
-			batch = append(batch, uint64(id))
-			attachments += r.attachments
-		}
-	}
-	return batch
 }

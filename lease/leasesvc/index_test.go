@@ -1,6 +1,7 @@
 package leasesvc
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -45,16 +46,31 @@ func TestEmptyPageIsReadOnceDuringLoading(t *testing.T) {
 	must(t, tryApply(r.service, brokenDisk{}, commandOf(kindRenew, idRange(pageSize, pageSize)...)))
 }
 
-func TestBatchOfScatteredLeasesIsHalfAsLong(t *testing.T) {
-	const jumps = batchSize/turnLength - 1 // The backlog changes ends after each turn.
-	for stride, want := range map[lease.ID]int{1: batchSize - jumps, 2: batchSize/2 + 1} {
+func TestBatchOfScatteredRecordsIsHalfAsLong(t *testing.T) {
+	const records = batchCost / recordCost
+	const jumps = records/turnLength - 1 // The backlog changes ends after each turn.
+	for stride, want := range map[lease.ID]int{1: records - jumps, 2: records/2 + 1} {
 		var x index
-		for i := range lease.ID(2 * batchSize) {
+		for i := range lease.ID(2 * records) {
 			x.table.add(1+i*stride, record{ttl: time.Second})
 			x.backlog.push(1+i*stride, time.Second, 0)
 		}
-		if got := len(x.takeBatch()); got != want {
+		if got := len(x.takeBatch(&counters{}).ids); got != want {
 			t.Errorf("of leases %d apart, a batch took %d, want %d", stride, got, want)
 		}
+	}
+}
+
+func TestBatchTakesTheOverdueNeighboursThatHaveNoAttachments(t *testing.T) {
+	var x index
+	for i, r := range []record{{}, {}, {attachments: 1}, {deadline: 1}, {}, {}} {
+		r.ttl = time.Second
+		x.table.add(lease.ID(1+i), r)
+	}
+	x.table.add(blockSize, record{ttl: time.Second})
+	x.backlog.push(2, time.Second, 0)
+	x.backlog.push(5, time.Second, 0)
+	if b := x.takeBatch(&counters{blocksFrom: 2}); !slices.Equal(b.ids, []uint64{5, 2, 6}) || !slices.Equal(b.taken, []lease.ID{5, 2}) {
+		t.Errorf("the batch is %+v", b)
 	}
 }

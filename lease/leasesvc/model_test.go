@@ -1,8 +1,11 @@
 package leasesvc
 
 import (
+	"cmp"
 	"errors"
 	"maps"
+	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -22,6 +25,7 @@ type plainLease struct {
 	deadline rsm.Time
 	ttl      time.Duration
 	refs     []string
+	alias    int64
 }
 
 // model is the rules for leases, written as plainly as can be.
@@ -63,7 +67,7 @@ func (m *model) apply(kind wire.LeaseCommand_Kind, ids []lease.ID, now rsm.Time)
 		status := m.status(id, now)
 		switch {
 		case kind == kindRenew && status == wire.LeaseStatus_LEASE_STATUS_OK:
-			m.leases[id] = plainLease{now.Add(l.ttl), l.ttl, l.refs}
+			m.leases[id] = plainLease{now.Add(l.ttl), l.ttl, l.refs, l.alias}
 		case kind == kindRevoke && exists, kind == kindReap && status == wire.LeaseStatus_LEASE_STATUS_OVERDUE:
 			m.end(id, now)
 			if kind == kindReap {
@@ -90,6 +94,8 @@ type trial struct {
 	model             model
 	ids               []lease.ID // Some IDs worth asking about.
 	epochs            int
+	// raisedAt is the last ID that was given out below protocol 2, or the greatest ID until the raise.
+	raisedAt lease.ID
 }
 
 // action is one command: how a replica runs it, and what should come of it.
@@ -104,11 +110,11 @@ func (tr *trial) now() rsm.Time { return tr.steady.log.Now() }
 func (tr *trial) drawID(t *rapid.T) lease.ID { return rapid.SampledFrom(tr.ids).Draw(t, "id") }
 
 func (tr *trial) drawGrant(t *rapid.T) action {
-	n := rapid.SampledFrom([]int{1, 1, 2, 30}).Draw(t, "leases")
+	n := rapid.SampledFrom([]int{1, 1, 2, 30, blockSize}).Draw(t, "leases")
 	ttl := rapid.SampledFrom([]time.Duration{lease.MinTTL, time.Second, time.Hour}).Draw(t, "ttl")
 	first := tr.model.lastID + 1
 	for _, id := range idRange(first, n) {
-		tr.model.leases[id], tr.model.lastID = plainLease{tr.now().Add(ttl), ttl, nil}, id
+		tr.model.leases[id], tr.model.lastID = plainLease{tr.now().Add(ttl), ttl, nil, 0}, id
 	}
 	tr.ids = append(tr.ids, first, tr.model.lastID)
 	return action{
@@ -117,38 +123,78 @@ func (tr *trial) drawGrant(t *rapid.T) action {
 	}
 }
 
+// drawForEtcd draws a command about an alias. Aliases are negative here, so they are never in the counter's way.
+func (tr *trial) drawForEtcd(t *rapid.T) action {
+	alias, kind := rapid.Int64Range(-3, -1).Draw(t, "alias"), rapid.SampledFrom([]wire.LeaseCommand_Kind{kindRenew, kindRevoke}).Draw(t, "kind")
+	for id, l := range tr.model.leases {
+		if l.alias == alias {
+			result := tr.model.apply(kind, []lease.ID{id}, tr.now())
+			if result.GetStatuses()[0] == statusOverdue {
+				tr.model.apply(kindReap, []lease.ID{id}, tr.now())
+				result.Statuses[0] = wire.LeaseStatus_LEASE_STATUS_ENDED
+			}
+			return action{step: func(r *replica) rsmtest.Step { return r.step(etcdCommandOf(kind, alias)) }, result: result}
+		}
+	}
+	tr.model.lastID++
+	tr.model.leases[tr.model.lastID], tr.ids = plainLease{tr.now().Add(time.Second), time.Second, nil, alias}, append(tr.ids, tr.model.lastID)
+	return action{
+		step:   func(r *replica) rsmtest.Step { return r.step(aliasedGrantOf(alias)) },
+		result: &wire.LeaseResult{Statuses: []wire.LeaseStatus{statusOK}},
+	}
+}
+
+func (tr *trial) commandOn(kind wire.LeaseCommand_Kind, ids []lease.ID) action {
+	return action{
+		step:   func(r *replica) rsmtest.Step { return r.step(commandOf(kind, ids...)) },
+		result: tr.model.apply(kind, ids, tr.now()),
+	}
+}
+
+// drawScattered draws a renewal that is likely to use the journal.
+func (tr *trial) drawScattered(t *rapid.T) action {
+	random := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0))
+	ids := make([]lease.ID, 4+random.IntN(20))
+	for i := range ids {
+		ids[i] = tr.ids[random.IntN(len(tr.ids))]
+	}
+	return tr.commandOn(kindRenew, ids)
+}
+
 func (tr *trial) drawAction(t *rapid.T) action {
 	id, ref := tr.drawID(t), rapid.SampledFrom([]string{"", "a", "a\x00", "\xff"}).Draw(t, "ref")
 	l, exists := tr.model.leases[id]
 	others := slices.DeleteFunc(slices.Clone(l.refs), func(r string) bool { return r == ref })
 
-	switch rapid.IntRange(0, 6).Draw(t, "action") {
+	switch rapid.IntRange(0, 9).Draw(t, "action") {
 	case 0:
 		return tr.drawGrant(t)
 	case 1, 2, 3:
 		a := action{step: func(r *replica) rsmtest.Step { return r.attachStep(id, ref) }}
 		if tr.model.status(id, tr.now()) == wire.LeaseStatus_LEASE_STATUS_OK {
-			tr.model.leases[id] = plainLease{l.deadline, l.ttl, append(others, ref)}
+			tr.model.leases[id] = plainLease{l.deadline, l.ttl, append(others, ref), l.alias}
 		} else {
 			a.rejected = lease.ErrNotFound
 		}
 		return a
 	case 4:
 		if exists {
-			tr.model.leases[id] = plainLease{l.deadline, l.ttl, others}
+			tr.model.leases[id] = plainLease{l.deadline, l.ttl, others, l.alias}
 		}
 		return action{step: func(r *replica) rsmtest.Step {
 			return rsmtest.Step{Service: attacher, Apply: func(tx *rsm.Tx) ([]byte, error) {
 				return nil, r.service.Detach(tx, id, []byte(ref))
 			}}
 		}}
+	case 5:
+		return tr.drawScattered(t)
+	case 6:
+		if tr.raisedAt != notRaised {
+			return tr.drawForEtcd(t)
+		}
 	}
 	kind := rapid.SampledFrom([]wire.LeaseCommand_Kind{kindRenew, kindRevoke, kindReap}).Draw(t, "kind")
-	ids := []lease.ID{id, tr.drawID(t)}
-	return action{
-		step:   func(r *replica) rsmtest.Step { return r.step(commandOf(kind, ids...)) },
-		result: tr.model.apply(kind, ids, tr.now()),
-	}
+	return tr.commandOn(kind, []lease.ID{id, tr.drawID(t)})
 }
 
 // drawUndone draws an action whose command does its work and is then rejected.
@@ -176,6 +222,48 @@ func (tr *trial) commit(t *rapid.T) {
 			actions[i] = tr.drawAction(t)
 		}
 	}
+	tr.run(t, actions...)
+}
+
+// spread grants a few lasting leases that each have a block to themselves.
+func (tr *trial) spread(t *rapid.T) {
+	for range 3 {
+		ids := idRange(tr.model.lastID+1, blockSize)
+		for _, id := range ids {
+			tr.model.leases[id], tr.model.lastID = plainLease{deadline: tr.now().Add(time.Hour), ttl: time.Hour}, id
+		}
+		tr.ids = append(tr.ids, ids[0])
+		tr.run(t, action{step: func(r *replica) rsmtest.Step { return r.step(grantOf(blockSize, time.Hour)) }}, tr.commandOn(kindRevoke, ids[1:]))
+	}
+}
+
+// keepAlive renews for long enough to complete checkpoints.
+func (tr *trial) keepAlive(t *rapid.T) {
+	for range rapid.IntRange(1, 8).Draw(t, "renewals") {
+		time.Sleep(time.Millisecond)
+		tr.run(t, tr.drawScattered(t))
+	}
+}
+
+// revokeAll ends every lease, in commands that stay within the budget of attachments.
+func (tr *trial) revokeAll(t *rapid.T) {
+	var actions []action
+	for ids := range slices.Chunk(slices.Sorted(maps.Keys(tr.model.leases)), attachmentBudget/4) {
+		actions = append(actions, tr.commandOn(kindRevoke, ids))
+	}
+	tr.run(t, actions...)
+}
+
+const notRaised = math.MaxUint64
+
+func (tr *trial) raise() {
+	tr.raisedAt = min(tr.raisedAt, tr.model.lastID)
+	tr.restarted.setProtocol(blockProtocol)
+	tr.steady.setProtocol(blockProtocol)
+}
+
+// run commits actions in one transaction on both replicas.
+func (tr *trial) run(t *rapid.T, actions ...action) {
 	for _, r := range []*replica{tr.restarted, tr.steady} {
 		var steps []rsmtest.Step
 		for _, a := range actions {
@@ -191,22 +279,23 @@ func (tr *trial) commit(t *rapid.T) {
 	}
 }
 
+func (r *replica) epochStep(floor lease.ID) rsmtest.Step {
+	return rsmtest.Step{Service: rsm.Leases, Apply: func(tx *rsm.Tx) ([]byte, error) { return nil, r.service.skipTo(tx, floor) }}
+}
+
 // beginEpoch has the IDs jump to floor, and restarts.
 func (r *replica) beginEpoch(floor lease.ID) {
-	must(r.t, r.log.Commit(rsmtest.Step{Service: rsm.Leases, Apply: func(tx *rsm.Tx) ([]byte, error) {
-		return nil, r.service.skipTo(tx, floor)
-	}})[0].Err)
+	must(r.t, r.log.Commit(r.epochStep(floor))[0].Err)
 	r.restart()
 }
 
-// newEpoch makes the IDs jump, so that the leases lie in many pages.
+// newEpoch makes the IDs jump, as a restore from a backup does, so that the leases lie in many pages.
 func (tr *trial) newEpoch(gap lease.ID) {
 	tr.model.lastID += gap
 	tr.epochs++
-	for _, r := range []*replica{tr.restarted, tr.steady} {
-		r.beginEpoch(tr.model.lastID)
-	}
-	tr.steady.warmWholly()
+	tr.restarted.restart()
+	tr.restarted.beginEpoch(tr.model.lastID)
+	must(tr.steady.t, tr.steady.log.Commit(tr.steady.epochStep(tr.model.lastID))[0].Err)
 }
 
 func (tr *trial) check(t *rapid.T) {
@@ -218,11 +307,58 @@ func (tr *trial) check(t *rapid.T) {
 			t.Fatalf("released %v, want %v", got, tr.model.ended)
 		}
 	}
+	if tr.restarted.log.Digest() != tr.steady.log.Digest() {
+		t.Fatalf("the replicas' digests differ")
+	}
+	tr.checkListing(t)
 	id := tr.drawID(t)
 	want, exists := tr.model.leases[id]
 	got, err := tr.restarted.Lookup(t.Context(), id)
-	if errors.Is(err, lease.ErrNotFound) == exists || got.TTL != want.ttl {
+	if errors.Is(err, lease.ErrNotFound) == exists || got.TTL != want.ttl || got.Remaining != max(want.deadline.Sub(tr.steady.applier.clock), 0) {
 		t.Fatalf("Lookup(%v) = %+v, %v; want %+v", id, got, err, want)
+	}
+}
+
+// checkListing checks every lease's deadline and alias, however much the replica has loaded.
+func (tr *trial) checkListing(t *rapid.T) {
+	page, err := tr.restarted.requests().Query(t.Context(), &wire.LeaseQuery{Kind: wire.LeaseQuery_KIND_LIST, Etcd: true})
+	if must(t, err); len(page.GetIds()) != len(tr.model.leases) {
+		t.Fatalf("%d leases are listed, want %d", len(page.GetIds()), len(tr.model.leases))
+	}
+	for i, id := range page.GetIds() {
+		want, deadline := tr.model.leases[lease.ID(id)], tr.steady.applier.clock.Add(time.Duration(page.GetRemainingNanos()[i]))
+		if etcdID := page.GetEtcdIds()[i]; deadline != want.deadline || etcdID != cmp.Or(want.alias, int64(id)) {
+			t.Fatalf("lease %v is listed as %d with the deadline %v, want %+v", id, etcdID, deadline, want)
+		}
+	}
+}
+
+// checkRecords checks that the state has the records that it should, in the form that each lease was granted in.
+func (tr *trial) checkRecords(t *rapid.T) {
+	n := readCounters(tr.steady.view())
+	want := map[byte]int{counterSpace: 1, jumpSpace: tr.epochs, journalSpace: int(n.journal.next - n.journal.first)}
+	blocks := map[blockNumber]bool{}
+	for id, l := range tr.model.leases {
+		if want[attachmentSpace] += len(l.refs); id > tr.raisedAt {
+			blocks[blockOf(id)] = true
+		} else {
+			want[recordSpace]++
+		}
+		if l.alias != 0 {
+			want[aliasSpace]++
+			want[byAliasSpace]++
+		}
+	}
+	want[blockSpace] = len(blocks)
+	for key := range tr.steady.view().Prefix(nil) {
+		want[key[0]]--
+	}
+	maps.DeleteFunc(want, func(_ byte, missing int) bool { return missing == 0 })
+	if len(want) > 0 || n.blocks != len(blocks) || n.blocks == 0 && n.journal.first != n.journal.next {
+		t.Fatalf("the key spaces lack %v records, with %d blocks and the counters %+v", want, len(blocks), n)
+	}
+	if tr.raisedAt == notRaised && (n.blocksFrom != 0 || n.journal != journal{}) {
+		t.Fatalf("at protocol 1 the counters are %+v", n)
 	}
 }
 
@@ -232,7 +368,7 @@ func (tr *trial) checkMemory(t *rapid.T, r *replica) {
 	x := &r.service.index
 	filed := timesFiled(x)
 	for id, l := range tr.model.leases {
-		if got, want := x.table.get(id), (record{l.deadline, l.ttl, len(l.refs), false, false}); got != want || filed[id] != 1 {
+		if got, want := x.table.get(id), (record{l.deadline, l.ttl, len(l.refs), false, l.alias != 0}); got != want || filed[id] != 1 {
 			t.Fatalf("lease %v is %+v and filed %d times, want %+v", id, got, filed[id], want)
 		}
 	}
@@ -262,12 +398,25 @@ func TestServiceAgreesWithAModel(t *testing.T) {
 }
 
 func runTrial(t *rapid.T) {
-	tr := &trial{newReplica(t), newReplica(t), model{leases: map[lease.ID]plainLease{}}, []lease.ID{0, 1}, 0}
+	tr := &trial{newReplicaAt(t, 1), newReplicaAt(t, 1), model{leases: map[lease.ID]plainLease{}}, []lease.ID{0, 1}, 0, notRaised}
 	tr.newEpoch(pageSize - 3)
+	if rapid.Bool().Draw(t, "begins at protocol 2") {
+		tr.raise()
+		tr.spread(t)
+	}
 	t.Repeat(map[string]func(*rapid.T){
-		"commit":       tr.commit,
-		"commit again": tr.commit,
-		"commit more":  tr.commit,
+		"commit":           tr.commit,
+		"commit again":     tr.commit,
+		"commit more":      tr.commit,
+		"spread":           tr.spread,
+		"keep alive":       tr.keepAlive,
+		"keep alive again": tr.keepAlive,
+		"raise":            func(*rapid.T) { tr.raise() },
+		"revoke all": func(t *rapid.T) {
+			if rapid.IntRange(0, 4).Draw(t, "really") == 3 {
+				tr.revokeAll(t)
+			}
+		},
 		"wait": func(t *rapid.T) {
 			time.Sleep(rapid.SampledFrom([]time.Duration{1, lease.MinTTL - 1, lease.MinTTL, time.Second}).Draw(t, "time"))
 		},
@@ -282,11 +431,5 @@ func runTrial(t *rapid.T) {
 	if !tr.restarted.log.State().Equal(tr.steady.log.State()) {
 		t.Fatalf("the replicas' states differ")
 	}
-	records := 1 + tr.epochs
-	for _, l := range tr.model.leases {
-		records += 1 + len(l.refs)
-	}
-	if got := tr.steady.log.State().Len(); got != records {
-		t.Fatalf("the state has %d records, want %d", got, records)
-	}
+	tr.checkRecords(t)
 }

@@ -15,7 +15,7 @@ const listPage = 4096
 const keysPageBytes = 3 << 20
 
 // Query looks leases up in the state, or lists them or the keys on one.
-func (*Service) Query(view *rsm.View, query []byte) ([]byte, error) {
+func (s *Service) Query(view *rsm.View, query []byte) ([]byte, error) {
 	var q wire.LeaseQuery
 	if err := rsm.Decode(query, "lease query", &q); err != nil {
 		return nil, err
@@ -29,7 +29,7 @@ func (*Service) Query(view *rsm.View, query []byte) ([]byte, error) {
 	var result wire.LeaseResult
 	switch {
 	case q.GetKind() == wire.LeaseQuery_KIND_KEYS && q.GetBefore() == 0 && len(q.GetIds()) == 1:
-		answerLookup(view, &q, &result)
+		s.answerLookup(view, &q, &result)
 		answerKeys(view, lease.ID(q.GetIds()[0]), string(q.GetAfter()), &result)
 	case len(q.GetAfter()) > 0:
 		return nil, rsm.UnknownForm("lease query")
@@ -37,26 +37,26 @@ func (*Service) Query(view *rsm.View, query []byte) ([]byte, error) {
 		if err := validateLength(len(q.GetIds())); err != nil {
 			return nil, err
 		}
-		answerLookup(view, &q, &result)
+		s.answerLookup(view, &q, &result)
 	case q.GetKind() == wire.LeaseQuery_KIND_LIST && len(q.GetIds()) == 0:
-		answerList(view, &q, &result)
+		s.answerList(view, &q, &result)
 	default:
 		return nil, rsm.UnknownForm("lease query")
 	}
 	return rsm.Encode(&result), view.Err()
 }
 
-func answerLookup(view *rsm.View, q *wire.LeaseQuery, result *wire.LeaseResult) {
+func (s *Service) answerLookup(view *rsm.View, q *wire.LeaseQuery, result *wire.LeaseResult) {
 	var c codec
-	n := readCounters(view)
+	n, latest := readCounters(view), s.index.deadlinesFor(view)
 	for _, id := range q.GetIds() {
-		r, status := c.readRecord(view, lease.ID(id)), statusOK
+		r, status := latest.update(lease.ID(id), c.readRecord(view, lease.ID(id))), statusOK
 		if !r.exists() {
 			status = n.absence(lease.ID(id))
 		}
 		result.Statuses = append(result.Statuses, status)
-		appendTimes(result, r, view.Now(), q.GetEtcd())
-		if r.attachments > 0 && r.deadline > view.Now() && hasLocks(view, lease.ID(id)) {
+		appendTimes(result, r, latest.now, q.GetEtcd())
+		if r.attachments > 0 && r.deadline > latest.now && hasLocks(view, lease.ID(id)) {
 			result.Ids = append(result.Ids, id)
 		}
 	}
@@ -72,7 +72,8 @@ func hasLocks(view *rsm.View, id lease.ID) bool {
 	return false
 }
 
-func answerList(view *rsm.View, q *wire.LeaseQuery, result *wire.LeaseResult) {
+func (s *Service) answerList(view *rsm.View, q *wire.LeaseQuery, result *wire.LeaseResult) {
+	latest := s.index.deadlinesFor(view)
 	// If before is zero, the subtraction wraps round to the greatest ID.
 	new(codec).scanRecords(view, lease.ID(q.GetBefore())-1, 0, func(id lease.ID, r record) bool {
 		if result.More = len(result.GetIds()) == listPage; result.GetMore() {
@@ -84,7 +85,7 @@ func answerList(view *rsm.View, q *wire.LeaseQuery, result *wire.LeaseResult) {
 		} else if q.GetEtcd() {
 			result.EtcdIds = append(result.EtcdIds, int64(id))
 		}
-		appendTimes(result, r, view.Now(), q.GetEtcd())
+		appendTimes(result, latest.update(id, r), latest.now, q.GetEtcd())
 		return true
 	})
 }

@@ -10,12 +10,6 @@ import (
 )
 
 const (
-	// A batch is full at batchSize leases or at batchAttachments references. A write that
-	// queues behind one waits well under a millisecond. A lease whose ID is not adjacent
-	// to the previous one counts twice, since its record takes that much longer to delete.
-	batchSize        = 256
-	batchAttachments = 40
-
 	// After a batch the reaper rests for a quarter of the time that the batch took, less the round
 	// trip, within these bounds. So the busier the log is, the less of it the reaper takes.
 	minRest = 200 * time.Microsecond
@@ -46,8 +40,8 @@ type reaper struct {
 }
 
 type sentBatch struct {
-	ids  []uint64
-	sent time.Time
+	taken []lease.ID // As in [batch].
+	sent  time.Time
 }
 
 // Lead returns the reaper for one term.
@@ -96,13 +90,13 @@ func (r *reaper) Step(now rsm.Moment, event rsm.TaskEvent) (effects rsm.TaskEffe
 // nextRequest takes a batch, and returns nil if there is none. The batch is built during the rest, and
 // the replica holds it back until the rest is over. The one after it may follow by spacing.
 func (r *reaper) nextRequest(now time.Time, spacing time.Duration) *rsm.TaskRequest {
-	ids := r.service.index.takeBatch()
-	if ids == nil {
+	b := r.service.index.takeBatch(&r.service.overlay.counters)
+	if b.ids == nil {
 		return nil
 	}
 	r.waitUntil(now)
-	request := &rsm.TaskRequest{Command: rsm.Encode(&wire.LeaseCommand{Kind: kindReap, Ids: ids}), NotBefore: r.sendAt}
-	r.inFlight, r.sendAt = append(r.inFlight, sentBatch{ids, r.sendAt}), r.sendAt.Add(spacing)
+	request := &rsm.TaskRequest{Command: rsm.Encode(&wire.LeaseCommand{Kind: kindReap, Ids: b.ids}), NotBefore: r.sendAt}
+	r.inFlight, r.sendAt = append(r.inFlight, sentBatch{b.taken, r.sendAt}), r.sendAt.Add(spacing)
 	return request
 }
 
@@ -115,8 +109,11 @@ func (r *reaper) waitUntil(at time.Time) {
 // returnOldest puts the leases of the oldest batch that have not ended back in the index. A request that fails
 // may be done before an older one. The older one's leases are then proposed twice, which does no harm.
 func (r *reaper) returnOldest() {
-	for _, id := range r.inFlight[0].ids {
-		r.service.index.refile(lease.ID(id))
+	x := &r.service.index
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for _, id := range r.inFlight[0].taken {
+		x.refile(id)
 	}
 	r.inFlight = slices.Delete(r.inFlight, 0, 1)
 }

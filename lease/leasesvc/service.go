@@ -16,24 +16,28 @@ import (
 // firedPerCommit bounds how long the next write can wait. firedPerChange lets the wheel keep up
 // under any load, since an ID fires at most once on each level, and a few more times in sweeps.
 const (
-	firedPerCommit = 2048
+	firedPerCommit = 512
 	firedPerChange = 8
 )
 
 // Service keeps the leases on one replica.
 //
-// The state is the source of truth, and queries read only that. Apply reads the overlay, and
-// then the index, which mirrors the state as of the last commit. Only the applier's goroutine
-// uses those two, so they have no lock. Other goroutines read counts and throttle, which are atomic.
+// The state is the source of truth. Apply reads the overlay, and then the index, which mirrors the state
+// as of the last commit. Queries read the state, and take only deadlines from the index, which saves them
+// reading the renewal journal. Other goroutines also read counts and throttle, which are atomic. The rest
+// belongs to the applier's goroutine.
 type Service struct {
 	index   index
 	overlay overlay
+	tx      *rsm.Tx // The handle of the command that last changed a lease.
 
 	// These are reused, so that a command allocates little besides what it stores.
-	undo    func() // It is overlay.undo, stored so that a write allocates no closure.
-	codec   codec
-	command wire.LeaseCommand
-	result  wire.LeaseResult
+	undoCommand, endCommand func()
+	journaled               []uint64
+	blockBuffer             []byte
+	codec                   codec
+	command                 wire.LeaseCommand
+	result                  wire.LeaseResult
 
 	// These are fixed before the replica starts.
 	onEnd     map[rsm.ServiceID]func(*rsm.Tx, lease.ID, []byte) error
@@ -54,7 +58,7 @@ var _ interface {
 // New returns a service that has yet to be loaded.
 func New() *Service {
 	s := &Service{onEnd: map[rsm.ServiceID]func(*rsm.Tx, lease.ID, []byte) error{}}
-	s.undo = s.overlay.undo
+	s.undoCommand, s.endCommand = s.overlay.undoCommand, s.storeCommand
 	s.counts.Store(&Counts{})
 	return s
 }
@@ -64,8 +68,8 @@ func NewManager(conn rsm.Conn) *lease.Manager {
 	return (*lease.Manager)(leaseproto.NewClient(conn, time.Now, suspend.System()))
 }
 
-// Load resets the service to a state. It takes the same short time however many
-// leases there are, because it leaves reading them to Warm.
+// Load resets the service to a state. It reads the renewal journal, whose length is bounded,
+// and leaves reading the leases to Warm.
 func (s *Service) Load(view *rsm.View) error {
 	s.overlay = overlay{counters: readCounters(view)}
 	s.index.load(view, s.overlay.counters)
@@ -84,8 +88,10 @@ func (s *Service) Warm(view *rsm.View) (more bool, err error) {
 // are overdue at its time.
 func (s *Service) Committed(now rsm.Time) {
 	budget := firedPerCommit + firedPerChange*len(s.overlay.changes)
+	s.index.mu.Lock()
 	granted, ended := s.overlay.publish(&s.index)
 	s.index.advance(now, budget)
+	s.index.mu.Unlock()
 	s.publishCounts(granted, ended)
 }
 
@@ -107,7 +113,7 @@ func (s *Service) Counts() Counts { return *s.counts.Load() }
 
 // publishCounts updates what other goroutines read, given how many leases were just granted and ended.
 func (s *Service) publishCounts(granted, ended int) {
-	n, table := s.overlay.counters, &s.index.table
+	n, table := &s.overlay.counters, &s.index.table
 	counts := Counts{Total: n.count, Reaped: n.reaped, Revoked: n.revoked, Overdue: table.overdue, Unloaded: n.count - table.len}
 	if counts != s.Counts() {
 		s.counts.Store(new(counts))

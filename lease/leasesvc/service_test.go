@@ -229,7 +229,7 @@ func TestEndHookThatFailsRefusesOrIsMissingStopsTheNode(t *testing.T) {
 }
 
 func TestDamagedRecordIsReported(t *testing.T) {
-	r := newReplica(t)
+	r := newReplicaAt(t, 1)
 	id := r.grant(1, time.Hour)
 	must(t, r.log.State().Set(append([]byte{byte(rsm.Leases)}, idKey(recordSpace, id)...), []byte{0xff}))
 	_, lookup := r.Lookup(t.Context(), id)

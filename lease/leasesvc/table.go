@@ -86,6 +86,8 @@ func (c cell) record() record {
 	return record{c.deadline, unpackTTL(c.packed >> ttlShift), attachments, c.packed&ownedFlag != 0, c.packed&aliasedFlag != 0}
 }
 
+func compareOffset(c cell, offset int) int { return cmp.Compare(c.offset(), offset) }
+
 // page holds the leases in one run of pageSize consecutive IDs, in order of ID.
 //
 // It starts dense: a lease's cell is found by subtraction, and an ended lease
@@ -102,12 +104,13 @@ func (p page) find(offset int) *cell {
 	if len(p.cells) == 0 {
 		return nil
 	}
-	i := offset - p.cells[0].offset()
+	i := offset
+	if len(p.cells) < pageSize { // Reading the first cell would cost a full page a second cache miss.
+		i -= p.cells[0].offset()
+	}
 	found := 0 <= i && i < len(p.cells) && p.cells[i].offset() == offset
 	if !found {
-		i, found = slices.BinarySearchFunc(p.cells, offset, func(c cell, offset int) int {
-			return cmp.Compare(c.offset(), offset)
-		})
+		i, found = slices.BinarySearchFunc(p.cells, offset, compareOffset)
 	}
 	if !found || p.cells[i].hole() {
 		return nil
@@ -143,6 +146,18 @@ func (t *table) get(id lease.ID) record {
 		return c.record()
 	}
 	return record{}
+}
+
+// readBlock copies the records of one block into b, which must be empty.
+func (t *table) readBlock(n blockNumber, b *block) {
+	cells, first := t.pages[pageOf(n.first())].cells, offsetOf(n.first())
+	from, _ := slices.BinarySearchFunc(cells, first, compareOffset)
+	for _, c := range cells[from:] {
+		if c.offset() >= first+blockSize {
+			break
+		}
+		b[c.offset()-first] = c.record()
+	}
 }
 
 func (t *table) find(id lease.ID) *cell { return t.pages[pageOf(id)].find(offsetOf(id)) }

@@ -106,12 +106,5 @@ func (s *Service) leaseOverdue(tx *rsm.Tx, id lease.ID, deadline rsm.Time, ttl t
 
 // holderOf returns the observer whose name is attached to a lease, if there is one.
 func (o *observerTx) holderOf(id lease.ID) observer {
-	var key string
-	for first := range o.service.leases.Attachments(o.view, id, nil) {
-		if first.Service == rsm.Membership {
-			key = first.Name
-		}
-		break
-	}
-	return o.current(key)
+	return o.current(o.service.leases.FirstReference(o.tx, id))
 }

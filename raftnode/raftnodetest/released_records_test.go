@@ -33,7 +33,7 @@ var recordMessages = map[string]proto.Message{
 	"membership v": &wire.ObserverRecord{}, "membership x": &wire.ObserverTombstone{},
 	"membership r": &wire.MembershipRefusal{}, "membership d": &wire.ObserverGrace{},
 
-	"lease a": &wire.LeaseAttachment{}, "lease c": &wire.LeaseCounters{}, "lease l": &wire.LeaseRecord{},
+	"lease a": &wire.LeaseAttachment{}, "lease c": &wire.LeaseCounters{}, "lease l": &wire.LeaseRecord{}, "lease r": &wire.LeaseRenewals{},
 
 	"kv c": &wire.KVCounters{}, "kv k": &wire.KVRecord{}, "kv r": &wire.KVHead{}, "kv h": &wire.KVChange{}, "kv t": &wire.KVTrimming{},
 

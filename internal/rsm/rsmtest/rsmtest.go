@@ -27,6 +27,7 @@ type Log struct {
 	services map[rsm.ServiceID]rsm.Service
 	stamp    rsm.Stamp
 	config   rsm.Configuration
+	digest   uint64
 }
 
 // New returns an empty log that runs the given services.
@@ -61,6 +62,13 @@ func (l *Log) Index() uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.stamp.Index
+}
+
+// Digest returns that of all the commands so far, as replicas compare it.
+func (l *Log) Digest() uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.digest
 }
 
 // Configuration returns the last configuration that a command asked for.
@@ -115,6 +123,7 @@ func (l *Log) Commit(steps ...Step) []Outcome {
 		if err != nil && !rsm.IsRejection(err) {
 			panic(fmt.Errorf("this would have stopped the node: %w", err))
 		}
+		l.digest = t.Digest(l.digest, result, err)
 		if config, ok := t.Reconfigured(); ok {
 			l.config = config
 		}

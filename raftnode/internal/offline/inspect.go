@@ -97,8 +97,8 @@ func (in *Inspection) survey(ctx context.Context, records storage.Records) error
 			kept.Tx(service).Set(key, slices.Clone(value))
 		case service == rsm.Core && string(key) == rsm.CursorKey:
 			_ = proto.Unmarshal(value, cursor) // A damaged cursor is hashed like any other record.
-		case service == rsm.Leases && leasesvc.Holds(key):
-			in.Leases++
+		case service == rsm.Leases:
+			in.Leases += leasesvc.Held(key, value)
 		case service == rsm.KV && kvsvc.Holds(key):
 			in.Keys++
 		case service == rsm.Machine:

@@ -36,7 +36,26 @@ func (c *caller) renew(id lease.ID) (lease.Lease, error) {
 
 // renewAny renews a lease that may or may not exist. Unlike most commands, a renewal is safe to
 // repeat with no idempotency key.
-func (c *caller) renewAny() { _, _ = c.renew(lease.ID(1 + c.IntN(len(c.w.model.leases)+1))) }
+func (c *caller) renewAny() { _, _ = c.renew(c.anyLease()) }
+
+func (c *caller) anyLease() lease.ID { return lease.ID(1 + c.IntN(len(c.w.model.leases)+1)) }
+
+// renewScattered renews leases in many blocks with each command, and so uses the renewal journal.
+func (c *caller) renewScattered() {
+	for range 1 + c.IntN(12) {
+		ids := make([]lease.ID, 4+c.IntN(60))
+		for i := range ids {
+			ids[i] = c.anyLease()
+		}
+		outcomes, err := c.leases().RenewMany(c.ctx, ids)
+		c.report(err, "renew %d leases", len(ids))
+		for _, o := range outcomes {
+			if o.Err == nil {
+				c.w.model.promised(o.ID, c.clock.reaches(o.Deadline))
+			}
+		}
+	}
+}
 
 // holdLease uses a lease a few times, often at the last moment, and then lets it expire or revokes it.
 func (c *caller) holdLease() {
@@ -86,5 +105,7 @@ func (c *caller) grantMany() {
 		n = leaseproto.MaxPerRequest
 	}
 	_, err := leaseproto.NewClient(c, c.now, nil).Propose(c.ctx, wire.LeaseCommand_KIND_GRANT, slices.Repeat([]uint64{leaseproto.ToMillis(c.ttl())}, n))
-	c.report(err, "grant %d leases", n)
+	if c.report(err, "grant %d leases", n); err == nil && n == leaseproto.MaxPerRequest {
+		c.renewScattered()
+	}
 }
