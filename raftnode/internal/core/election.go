@@ -38,6 +38,8 @@ type elections struct {
 	// During a fast election, which does not wait for the election timeout, fastAt is the time of
 	// the next campaign. No such campaign starts after fastUntil.
 	fastAt, fastUntil time.Time
+	// earlier has the voters whose turn in that election is before this node's, until it has made way for them.
+	earlier []rsm.Seat
 }
 
 // cutOff reports whether no leader has been known for an election timeout.
@@ -72,13 +74,31 @@ func (e *elections) yields() bool {
 		e.config.Quorum(func(seat rsm.Seat) bool { return seat != e.lastLeader && seat != e.Seat })
 }
 
-// askedForPreVote takes note of a candidate whose log is behind this node's. A voter of last resort
-// campaigns at once if that shows that no other can be elected.
+// askedForPreVote takes note of a candidate whose log ends with last.
 func (e *elections) askedForPreVote(by rsm.Seat, last EntryID) {
 	term, err := e.Log.Term(e.lastIndex) // It fails while the last entry is not synced.
-	if err != nil || e.leaderSeat != 0 || slices.Contains(e.behind, by) || cmp.Or(cmp.Compare(last.Term, term), cmp.Compare(last.Index, e.lastIndex)) >= 0 {
-		return
+	switch {
+	case err != nil || e.leaderSeat != 0:
+	case cmp.Or(cmp.Compare(last.Term, term), cmp.Compare(last.Index, e.lastIndex)) >= 0:
+		e.makeWay(by)
+	case !slices.Contains(e.behind, by):
+		e.noteBehind(by)
 	}
+}
+
+// makeWay postpones this node's campaign for a candidate that it can vote for, and whose turn is
+// earlier. The pre-vote may wait for a sync, and if this node campaigned meanwhile the vote would be
+// split. It does so only once for each, since the candidate may never hear the response.
+func (e *elections) makeWay(candidate rsm.Seat) {
+	if i := slices.Index(e.earlier, candidate); i >= 0 {
+		e.earlier = slices.Delete(e.earlier, i, i+1)
+		e.postponeFast()
+	}
+}
+
+// noteBehind takes note of a candidate whose log is behind this node's. A voter of last resort
+// campaigns at once if that shows that no other can be elected.
+func (e *elections) noteBehind(by rsm.Seat) {
 	yielded := e.yields()
 	if e.behind = append(e.behind, by); yielded && !e.yields() {
 		e.beginFast(e.lastLeader)
@@ -136,10 +156,11 @@ func (e *elections) beginFast(lost rsm.Seat) {
 	var wait time.Duration
 	voters := slices.DeleteFunc(e.config.Seats(), func(seat rsm.Seat) bool { return seat == lost || !e.config.Votes(seat) })
 	slices.SortStableFunc(voters, e.Priorities().Compare)
+	e.earlier = voters[:max(slices.Index(voters, e.Seat), 0)]
 	if len(voters) > 1 {
 		// Even the first voter in the order waits briefly, for the others to notice that the leader
 		// is gone.
-		wait = e.ElectionTimeout/400 + time.Duration(max(slices.Index(voters, e.Seat), 0))*(e.ElectionTimeout/100+e.roundTrip)
+		wait = e.ElectionTimeout/400 + time.Duration(len(e.earlier))*(e.ElectionTimeout/100+e.roundTrip)
 	}
 	e.fastAt, e.fastUntil = e.now.Add(wait), e.now.Add(e.ElectionTimeout)
 }
@@ -155,10 +176,9 @@ func (e *elections) expireTimer() {
 	}
 }
 
-// termBegan is called when the term changes, which means that some candidate has passed PreVote.
-// During a fast election it postpones this node's next campaign, so that the candidate has time to
-// collect its votes. That takes its own sync, a round trip and the voters' syncs.
-func (e *elections) termBegan() {
+// postponeFast postpones this node's next campaign in a fast election, so that another candidate has
+// time to collect its votes. That takes its own sync, a round trip and the voters' syncs.
+func (e *elections) postponeFast() {
 	if e.now.Before(e.fastUntil) {
 		e.fastAt = e.after(e.ElectionTimeout/10 + 2*(e.roundTrip+e.writer.took))
 	}

@@ -81,7 +81,7 @@ func (c *Core) observe(soft *raft.SoftState, hard *pb.HardState) {
 	}
 	if c.term != term {
 		c.readCounter = 0
-		c.elections.termBegan()
+		c.elections.postponeFast() // Some candidate has passed PreVote.
 	}
 	c.forwarder.begin(c.term)
 	c.reads.leaderChanged()
