@@ -139,7 +139,7 @@ func TestOneCommandTakesRowsAndLeasesAndWritesItsFiles(t *testing.T) {
 func TestAllHandsItsFlagsOnToTheLeases(t *testing.T) {
 	opts, err := parseAllFlags(strings.Fields("-duration=3s -dir=there"), io.Discard)
 	got := opts.leases
-	if err != nil || nameList(got.parts) != "live,together,scattered" || got.duration != 3*time.Second || got.dir != "there" {
+	if err != nil || nameList(got.parts) != "live,together,scattered,clientv3" || got.duration != 3*time.Second || got.dir != "there" {
 		t.Errorf("the leases get %+v, %v", got, err)
 	}
 }

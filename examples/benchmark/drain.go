@@ -12,14 +12,16 @@ import (
 type drain struct {
 	due, survivors int       // How many leases will end, and how many will not.
 	first          time.Time // None is due before this.
-	ofEtcd         float64   // The target for the rate, as a multiple of etcd's, if there is one.
+	// judgeRate remarks on the leases reaped each second.
+	judgeRate func(rate float64) string
+	mostLate  time.Duration // The target for a fresh lease, if there is one besides etcd's figure.
 
 	idle           time.Duration // One writer's p99 on the empty cluster.
 	base, fullHeap float64       // The heap before the fill, and each node's gain by it.
 }
 
 // together measures the worst case of one TTL: every deadline at one moment.
-func (t *leaseTrial) together(ctx context.Context) error { return t.drainDueWithin(ctx, 0, 150) }
+func (t *leaseTrial) together(ctx context.Context) error { return t.drainDueWithin(ctx, 0, 200, 0) }
 
 // scattered spreads the deadlines at random, so that their order has nothing to
 // do with that of the IDs, over a window much shorter than the drain.
@@ -29,17 +31,33 @@ func (t *leaseTrial) scattered(ctx context.Context) error {
 		window = 3 * time.Second // Its TTLs are whole seconds.
 	}
 	t.result("the deadlines span", showTime(window))
-	return t.drainDueWithin(ctx, window, 50)
+	return t.drainDueWithin(ctx, window, 50, 200*time.Millisecond)
 }
 
-func (t *leaseTrial) drainDueWithin(ctx context.Context, window time.Duration, ofEtcd float64) error {
-	d := drain{due: t.size - survivorsOf(t.size), survivors: survivorsOf(t.size), ofEtcd: ofEtcd}
+func (t *leaseTrial) drainDueWithin(ctx context.Context, window time.Duration, ofEtcd float64, mostLate time.Duration) error {
+	d := drain{due: t.size - survivorsOf(t.size), survivors: survivorsOf(t.size), mostLate: mostLate}
+	d.judgeRate = func(rate float64) string { return t.besideEtcd(t.part.name+" rate", rate, atLeast, ofEtcd) }
 	return t.drain(ctx, d, func() (time.Time, error) { return t.fillDueTogether(ctx, window, shortTTL) })
 }
 
 // keyed measures a drain in which ten keys end with each lease.
 func (t *leaseTrial) keyed(ctx context.Context) error {
-	err := t.drain(ctx, drain{due: t.size}, func() (time.Time, error) { return t.fillWithKeys(ctx, shortTTL) })
+	const least = 15_000
+	return t.drainWithKeys(ctx, func(rate float64) string {
+		t.note("keyed rate", rate)
+		return t.verdict("≥ "+showRate(least), rate >= least)
+	})
+}
+
+// keyedOverLink is judged against keyed, if that is in the same run.
+func (t *leaseTrial) keyedOverLink(ctx context.Context) error {
+	return t.drainWithKeys(ctx, func(rate float64) string {
+		return t.compare(rate, t.figures[leaseFigure{"keyed rate", subject, t.size}], target{atLeast, 0.5, "loopback"})
+	})
+}
+
+func (t *leaseTrial) drainWithKeys(ctx context.Context, judgeRate func(float64) string) error {
+	err := t.drain(ctx, drain{due: t.size, judgeRate: judgeRate}, func() (time.Time, error) { return t.fillWithKeys(ctx, shortTTL) })
 	if err != nil {
 		return err
 	}

@@ -48,13 +48,21 @@ func (t *leaseTrial) fill(ctx context.Context, count int, ttl func(i int, now ti
 	var granted atomic.Int64
 	defer t.showing(func() string { return fmt.Sprintf("granted %s of %s", grouped(int(granted.Load())), grouped(count)) })()
 	callers, perCall := t.cluster.bulk()
+	if t.client != nil {
+		callers, perCall = manyCallers, 1
+	}
 	began := time.Now()
 	err := inParallel(ctx, callers, perCall, count, func(ctx context.Context, from, to int) error {
 		ttls, now := make([]time.Duration, to-from), time.Now()
 		for i := range ttls {
 			ttls[i] = ttl(from+i, now)
 		}
-		_, err := t.cluster.grantMany(ctx, t.leader, ttls)
+		var err error
+		if t.client != nil {
+			_, err = t.client.Grant(ctx, wholeSeconds(ttls[0]))
+		} else {
+			_, err = t.cluster.grantMany(ctx, t.leader, ttls)
+		}
 		granted.Add(int64(len(ttls)))
 		return err
 	})
@@ -69,14 +77,21 @@ func lasting(int, time.Time) time.Duration { return longTTL }
 // filled reports how long the trial's fill took, and records that as the estimate for later
 // fills of the same size.
 func (t *leaseTrial) filled(took time.Duration, remark string) {
-	t.note("fill", took.Seconds())
+	t.note(t.fillName(), took.Seconds())
 	t.result("fill", showRate(float64(t.size)/took.Seconds()), "took "+showTime(took), remark)
+}
+
+func (t *leaseTrial) fillName() string {
+	if t.client != nil {
+		return "fill through clientv3"
+	}
+	return "fill"
 }
 
 // estimateFill returns how long the trial's fill should take. Unless an earlier
 // trial has shown that, it fills a tenth as many leases into a cluster of its own.
 func (t *leaseTrial) estimateFill(ctx context.Context) (estimate time.Duration, err error) {
-	if took, ok := t.figures[leaseFigure{"fill", t.system.name, t.size}]; ok {
+	if took, ok := t.figures[leaseFigure{t.fillName(), t.system.name, t.size}]; ok {
 		return time.Duration(took * float64(time.Second)), nil
 	}
 	rehearsal := *t
@@ -84,6 +99,9 @@ func (t *leaseTrial) estimateFill(ctx context.Context) (estimate time.Duration, 
 		took, err := t.fill(ctx, t.size/10, lasting)
 		estimate = 12 * took // The first tenth has the least to compact.
 		return err
+	}
+	if t.client != nil {
+		rehearsal.part.measure = withClientv3(rehearsal.part.measure)
 	}
 	return estimate, rehearsal.run(ctx)
 }
@@ -164,12 +182,16 @@ func (t *leaseTrial) fillWithKeys(ctx context.Context, notice time.Duration) (du
 
 const leasedPrefix = "leased/"
 
+// attachKeys puts each lease's keys in one transaction.
 func (t *leaseTrial) attachKeys(ctx context.Context, ids []lease.ID) error {
 	store, values := t.ours().nodes[t.leader].KV(), noise()
-	return inParallel(ctx, manyCallers, 1, len(ids)*keysPerLease, func(ctx context.Context, i, _ int) error {
-		id, start := ids[i/keysPerLease], rand.N(len(values)-valueSize) //nolint:gosec // Any value will do.
-		key := fmt.Sprintf("%s%09d/%d", leasedPrefix, id, i%keysPerLease)
-		_, err := store.Put(ctx, key, values[start:start+valueSize], kv.WithLease(id))
+	return inParallel(ctx, manyCallers, 1, len(ids), func(ctx context.Context, i, _ int) error {
+		puts := make([]kv.Op, keysPerLease)
+		for k := range puts {
+			start := rand.N(len(values) - valueSize) //nolint:gosec // Any value will do.
+			puts[k] = kv.Put{Key: fmt.Sprintf("%s%09d/%d", leasedPrefix, ids[i], k), Value: values[start : start+valueSize], Lease: ids[i]}
+		}
+		_, err := store.Txn(ctx, kv.Txn{Then: puts})
 		return err
 	})
 }

@@ -9,6 +9,8 @@ import (
 	"os"
 	"slices"
 	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
 // leaseParts is what the leases command measures. Each part fills a new cluster for each
@@ -16,32 +18,36 @@ import (
 // can reach, so that quorate's figures can be judged as they come. A comment on each part
 // says what is timed.
 var leaseParts = []leasePart{
-	{"live", "live leases", true, chosenSizes, (*leaseTrial).live},
-	{"together", "leases due at one moment", true, chosenSizes, (*leaseTrial).together},
-	{"scattered", "leases due in random order", true, chosenSizes, (*leaseTrial).scattered},
-	{"restore", "leases backed up, and restored on a lone node", false, chosenSizes, (*leaseTrial).restored},
-	{"keys", "leases with ten keys each", false, func(o leaseOptions) []int { return []int{o.keyed} }, (*leaseTrial).keyed},
-	{"churn", "grants flat out on short TTLs", false, func(leaseOptions) []int { return []int{0} }, (*leaseTrial).churn},
+	{"live", "live leases", true, chosenSizes, nil, (*leaseTrial).live},
+	{"together", "leases due at one moment", true, chosenSizes, nil, (*leaseTrial).together},
+	{"scattered", "leases due in random order", true, chosenSizes, nil, (*leaseTrial).scattered},
+	{"clientv3", "leases granted through etcd's clientv3", true, func(o leaseOptions) []int { return []int{o.clientv3Size} }, lessor.serveEtcdAPI, withClientv3((*leaseTrial).timeUntilGone)},
+	{"restore", "leases backed up, and restored on a lone node", false, chosenSizes, nil, (*leaseTrial).restored},
+	{"keys", "leases with ten keys each", false, keyedSize, nil, (*leaseTrial).keyed},
+	{"link", "leases with ten keys each, over a 40 ms link", false, keyedSize, func(c lessor) { c.network().use(roundTrip) }, (*leaseTrial).keyedOverLink},
+	{"churn", "grants flat out on short TTLs", false, func(leaseOptions) []int { return []int{0} }, nil, (*leaseTrial).churn},
 }
 
 type leasePart struct {
 	name, title string
 	hasPeer     bool
 	sizes       func(leaseOptions) []int // Zero is for a part that no count bounds.
+	prepare     func(lessor)             // If set, it is called before the nodes start.
 	measure     func(*leaseTrial, context.Context) error
 }
 
 func (p leasePart) String() string { return p.name }
 
 func chosenSizes(o leaseOptions) []int { return o.sizes }
+func keyedSize(o leaseOptions) []int   { return []int{o.keyed} }
 
 // leaseOptions is what the flags of the leases command choose.
 type leaseOptions struct {
 	parts   []leasePart
 	systems []system
 
-	sizes           []int // Smallest first.
-	etcdSize, keyed int
+	sizes                         []int // Smallest first.
+	etcdSize, clientv3Size, keyed int
 
 	duration, sample, churn time.Duration
 	slack                   float64
@@ -62,7 +68,8 @@ func parseLeaseFlags(args []string, usage io.Writer) (leaseOptions, error) {
 	systemList := flags.String("systems", nameList(lessors), "the systems to measure")
 	sizeList := flags.String("sizes", "2_000_000,20_000_000", "how many leases quorate holds, in live, together, scattered and restore")
 	flags.IntVar(&opts.etcdSize, "etcd-size", 200_000, "how many leases etcd holds")
-	flags.IntVar(&opts.keyed, "keyed", 1_000_000, "how many leases have keys, in keys")
+	flags.IntVar(&opts.keyed, "keyed", 100_000, "how many leases have keys, in keys and link")
+	flags.IntVar(&opts.clientv3Size, "clientv3-size", 1_000_000, "how many leases quorate holds, in clientv3")
 	flags.DurationVar(&opts.duration, "duration", 5*time.Second, "how long to measure a rate, or an idle writer")
 	flags.DurationVar(&opts.sample, "sample", 25*time.Second, "how long to watch etcd reap")
 	flags.DurationVar(&opts.churn, "churn", 5*time.Minute, "how long to grant flat out, in churn")
@@ -78,8 +85,8 @@ func parseLeaseFlags(args []string, usage io.Writer) (leaseOptions, error) {
 	opts.systems, badSystem = choose("system", lessors, *systemList)
 	opts.sizes, badSize = parseSizes(*sizeList, minLeases)
 	faults := []error{badPart, badSystem, badSize}
-	if min(opts.etcdSize, opts.keyed) < minLeases {
-		faults = append(faults, fmt.Errorf("-etcd-size and -keyed must be %d or more", minLeases))
+	if min(opts.etcdSize, opts.clientv3Size, opts.keyed) < minLeases {
+		faults = append(faults, fmt.Errorf("-etcd-size, -clientv3-size and -keyed must be %d or more", minLeases))
 	}
 	if min(opts.duration, opts.sample, opts.churn) <= 0 || opts.slack < 1 {
 		faults = append(faults, errors.New("-duration, -sample and -churn must be above zero, and -slack 1 or more"))
@@ -109,6 +116,8 @@ type leaseTrial struct {
 
 	cluster lessor
 	leader  node
+	// client, if set, is what fills the cluster.
+	client *clientv3.Client
 }
 
 // runLeases prints each result to out as soon as it is known. Trials take
@@ -171,6 +180,9 @@ func (t leaseTrial) run(ctx context.Context) error {
 	defer cancel()
 	return t.system.use(ctx, t.dir, t.part.name, func(ctx context.Context, c cluster) (err error) {
 		t.cluster = c.(lessor) //nolint:errcheck // The flags offer no other system.
+		if t.part.prepare != nil {
+			t.part.prepare(t.cluster)
+		}
 		if t.leader, err = establish(ctx, c); err != nil {
 			return err
 		}

@@ -28,12 +28,14 @@ func TestEveryLeasePartRuns(t *testing.T) {
 		"-parts=together -sizes=2000 -systems=etcd",
 		"-parts=together -sizes=2000 -systems=quorate",
 		"-parts=keys,churn",
+		"-parts=link",
+		"-parts=clientv3 -systems=quorate",
 		"-parts=scattered,restore -sizes=2000 -systems=quorate",
 	}
 	printed := make([]strings.Builder, len(choices))
 	var group errgroup.Group
 	for i, choice := range choices {
-		args := strings.Fields(choice + " -etcd-size=2000 -keyed=2000 -duration=100ms -sample=200ms -churn=100ms -slack=3")
+		args := strings.Fields(choice + " -etcd-size=2000 -clientv3-size=2000 -keyed=2000 -duration=100ms -sample=200ms -churn=100ms -slack=3")
 		opts, err := parseLeaseFlags(append(args, "-dir", data), io.Discard)
 		if err != nil {
 			t.Fatal(err)
@@ -56,8 +58,9 @@ func TestEveryLeasePartRuns(t *testing.T) {
 		"a learner is ready":          2,
 		"its restore":                 1,
 		"sampled":                     1,
-		"leader killed":               3,
-		"each exactly once":           4,
+		"a million are gone":          1,
+		"leader killed":               4,
+		"each exactly once":           5,
 	} {
 		if got := strings.Count(out.String(), words); got != want {
 			t.Errorf("the output says %q %d times, want %d", words, got, want)

@@ -16,6 +16,7 @@ import (
 // A lessor takes part in the leases command.
 type lessor interface {
 	granter
+	etcdAPIServer
 	// bulk says how to grant fastest: from how many callers, and how many
 	// leases to a call of grantMany.
 	bulk() (callers, perCall int)
@@ -63,10 +64,12 @@ func (c *quorateCluster) reopen(ctx context.Context) error { return c.start(ctx,
 // etcd has no call that grants more than one lease.
 func (*etcdCluster) bulk() (callers, perCall int) { return 512, 1 }
 
-// grantMany rounds each TTL up to whole seconds, which is all that etcd takes.
+// wholeSeconds rounds a TTL up to what etcd takes.
+func wholeSeconds(ttl time.Duration) int64 { return int64(math.Ceil(ttl.Seconds())) }
+
 func (c *etcdCluster) grantMany(ctx context.Context, n node, ttls []time.Duration) (ids []lease.ID, err error) {
 	for _, ttl := range ttls {
-		request := &etcdserverpb.LeaseGrantRequest{ID: c.lastLease.Add(1), TTL: int64(math.Ceil(ttl.Seconds()))}
+		request := &etcdserverpb.LeaseGrantRequest{ID: c.lastLease.Add(1), TTL: wholeSeconds(ttl)}
 		if _, err := c.nodes[n].Server.LeaseGrant(ctx, request); err != nil {
 			return nil, err
 		}

@@ -38,7 +38,7 @@ func (t *leaseTrial) live(ctx context.Context) error {
 // reportHeap judges the slope between two sizes, since a node's buffers and caches
 // fill up to a bound however many leases there are.
 func (t *leaseTrial) reportHeap(heap float64) {
-	const name, mostPerLease = "heap", 32
+	const name, mostPerLease = "heap", 26
 	t.note(name, heap)
 	t.result("heap gained per node", showBytes(heap), fmt.Sprintf("%.1f B a lease, buffers included", heap/float64(t.size)))
 	if small, ok := t.atSmallest(name); ok {
@@ -96,10 +96,10 @@ func (t *leaseTrial) rates(ctx context.Context) error {
 		call   func(context.Context, node, workload) error
 	}{
 		{"puts", 4, func(ctx context.Context, n node, w workload) error { return t.cluster.put(ctx, n, w.key(), w.value()) }},
-		{"renewals", 0.5, func(ctx context.Context, n node, w workload) error {
+		{"renewals", 1, func(ctx context.Context, n node, w workload) error {
 			return t.cluster.renew(ctx, n, lease.ID(1+w.random.IntN(t.size)))
 		}},
-		{"grants", 7, func(ctx context.Context, n node, _ workload) error { return t.cluster.grant(ctx, n, longTTL) }},
+		{"grants", 8, func(ctx context.Context, n node, _ workload) error { return t.cluster.grant(ctx, n, longTTL) }},
 	} {
 		stop := t.saying("measuring " + kind.name)
 		figures, err := throughputAt(ctx, t.cluster, t.leader, manyCallers, t.duration, kind.call)

@@ -12,7 +12,7 @@ var rows = []row{
 	{"puts-512", "puts, 512 writers", puts(512), rateFigures(target{atLeast, 4, "etcd"}, target{atMost, 0.5, "etcd"})},
 	{"proposals-512", "proposals to a map, 512 writers", proposals(512, false), rateFigures(target{atLeast, 1.5, "dragonboat"}, target{})},
 	{"stored-512", "proposals to a stored map, 512 writers", proposals(512, true), rateFigures(target{}, target{})},
-	{"grants-512", "grants, 512 callers", grants(512), rateFigures(target{atLeast, 7, "etcd"}, target{})},
+	{"grants-512", "grants, 512 callers", grants(512), rateFigures(target{atLeast, 8, "etcd"}, target{})},
 	{"reads-1", "linearizable reads, 1 reader", reads(1), rateFigures(target{atLeast, 0.8, "hashicorp"}, target{})},
 	{"reads-512", "linearizable reads, 512 readers", reads(512), rateFigures(target{atLeast, 1, "hashicorp"}, target{})},
 	{"follower-1", "puts at a follower, 1 writer", followerPuts(1), rateFigures(target{}, target{})},

@@ -64,9 +64,9 @@ func (t *leaseTrial) watch(ctx context.Context, d drain, wait func() error) (dra
 func (t *leaseTrial) reportWatch(d drain, seen drainFigures, span string) {
 	ofIdle := target{peer: "idle"}
 	if t.ours() != nil {
-		ofIdle.bound, ofIdle.ratio = atMost, 5
+		ofIdle.bound, ofIdle.ratio = atMost, 3
 	}
-	t.result("leases reaped", showRate(seen.rate()), span, t.besideEtcd(t.part.name+" rate", seen.rate(), atLeast, d.ofEtcd))
+	t.result("leases reaped", showRate(seen.rate()), span, d.judgeRate(seen.rate()))
 	t.result("one writer's p99 meanwhile", showTime(seen.p99), t.compare(seen.p99.Seconds(), d.idle.Seconds(), ofIdle))
 
 	if seen.latest == 0 {
@@ -76,6 +76,9 @@ func (t *leaseTrial) reportWatch(d drain, seen drainFigures, span string) {
 	late, remark := showTime(seen.latest), "the worst of one every "+showTime(shortEvery)
 	if seen.cutOff {
 		late, remark = "> "+late, "it had not ended when the watch did"
+	}
+	if t.ours() != nil && d.mostLate > 0 {
+		remark += " " + t.verdict("≤ "+showTime(d.mostLate), seen.latest <= d.mostLate)
 	}
 	t.result("a fresh 2 s lease ends late by", late, remark, t.besideEtcd(t.part.name+" late", seen.latest.Seconds(), atMost, 1.0/200))
 }
