@@ -40,8 +40,11 @@ func (x *index) takeBatch(n *counters) (b batch) {
 		return b
 	}
 	seen := map[blockNumber]bool{}
-	for popped := 0; popped < maxPopped && x.backlog.len > 0 && !b.full(); popped++ {
-		id, _ := x.backlog.pop()
+	for popped := 0; popped < maxPopped && !b.full(); popped++ {
+		id, ok := x.backlog.pop()
+		if !ok {
+			break
+		}
 		r := x.table.get(id)
 		if !r.exists() {
 			continue

@@ -97,10 +97,11 @@ func (b *block) decode(value []byte) bool {
 	}
 	*b = block{}
 	present, rest := binary.BigEndian.Uint64(value), value[presentBytes:]
-	var millis, head uint64
+	var millis uint64
 	var deadline, step int64
-	for n := 0; present != 0; present &= present - 1 {
-		if head, n = binary.Uvarint(rest); n > 0 && head&ttlFollows != 0 {
+	for ; present != 0; present &= present - 1 {
+		head, n := binary.Uvarint(rest)
+		if n > 0 && head&ttlFollows != 0 {
 			rest = rest[n:]
 			millis, n = binary.Uvarint(rest)
 		}
