@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/quorate/quorate/internal/rsm"
 	"github.com/quorate/quorate/internal/rsm/rsmtest"
@@ -47,6 +48,8 @@ type cluster struct {
 	// disks holds the claim of the disk that each machine now runs on.
 	disks  map[string]*wire.Claim
 	minted byte
+	// protocol is that of new disks' claims.
+	protocol uint32
 	// planner is the current term's task. After [cluster.lead], it is stepped at every change.
 	planner *leader
 	leading bool
@@ -90,7 +93,7 @@ func (r recorder) Apply(tx *rsm.Tx, command []byte) ([]byte, error) {
 // newCluster founds a cluster, which the first founder leads.
 func newCluster(t tester, founders ...string) *cluster {
 	t.Helper()
-	c := &cluster{t: t, disks: map[string]*wire.Claim{}, ailing: map[rsm.Seat]ailment{}}
+	c := &cluster{t: t, disks: map[string]*wire.Claim{}, ailing: map[rsm.Seat]ailment{}, protocol: 1}
 	c.leases = leasesvc.New()
 	c.service = New(c.latest, c.leases, nil)
 	var err error
@@ -108,6 +111,16 @@ func newCluster(t tester, founders ...string) *cluster {
 	c.log.Commit(rsmtest.Step{Service: rsm.Membership, Apply: func(tx *rsm.Tx) ([]byte, error) { return first.apply(c.service, tx) }})
 	c.elect(1)
 	return c
+}
+
+// upgrade takes every machine, and then the cluster, to protocol 2.
+func (c *cluster) upgrade() {
+	c.protocol = 2
+	for name, claim := range c.disks {
+		c.disks[name] = proto.CloneOf(claim) // The founding record has the original.
+		c.disks[name].Protocol = c.protocol
+	}
+	c.raiseProtocol()
 }
 
 func (c *cluster) must(err error) {
@@ -149,7 +162,7 @@ func (c *cluster) blank(text string) *wire.Claim {
 	c.t.Helper()
 	name, err := membership.ParseName(text)
 	c.must(err)
-	return &wire.Claim{Name: name.String(), NameKey: name.Key(), Id: c.mint(), Disk: c.mint(), Address: name.Key() + ":7400", Protocol: 1}
+	return &wire.Claim{Name: name.String(), NameKey: name.Key(), Id: c.mint(), Disk: c.mint(), Address: name.Key() + ":7400", Protocol: c.protocol}
 }
 
 // wipe gives a machine a blank disk, and marks its old seat as down.

@@ -19,6 +19,8 @@ type edit struct {
 	*state
 	// ended holds the operations that the command ended, in order.
 	ended []*operation
+	// protocol is the cluster's, if the command is a request.
+	protocol uint32
 }
 
 // edit starts the state that follows s, for a command at the given log index.

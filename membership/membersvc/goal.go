@@ -86,8 +86,15 @@ func (m *member) waitsAs(role membership.Role) []string {
 	return nil
 }
 
+// replacedLearnerProtocol is the first protocol at which a learner that is replaced twice always leaves.
+const replacedLearnerProtocol = 2
+
 func (d *draft) replace(old, replacement *member) {
 	if first := d.unprovenReplacement(old); first != nil && first != replacement && old != replacement {
+		// The first Replace will be undone, which would keep old if it was a learner.
+		if old.goal.before == learner && d.protocol >= replacedLearnerProtocol {
+			d.op.wants = append(d.op.wants, want{key: old.key})
+		}
 		old = first
 	}
 	role := d.inheritedRole(old, replacement)

@@ -25,6 +25,7 @@ import (
 func TestAnyRequestsEndAtTheLastGoal(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		c := newCluster(t, machines[:rapid.IntRange(1, 4).Draw(t, "founders")]...)
+		c.upgrade()
 		m := &randomRun{cluster: c, keys: map[string]func() (*membership.Operation, error){}, ids: map[string]string{}}
 		for range rapid.IntRange(1, 60).Draw(t, "events") {
 			m.randomEvent(t)
@@ -49,6 +50,28 @@ func TestAnyRequestsEndAtTheLastGoal(t *testing.T) {
 		}
 		m.checkReplica(t)
 	})
+}
+
+func TestALearnerThatIsReplacedTwiceLeavesFromProtocolTwo(t *testing.T) {
+	for upgraded, want := range map[bool]membership.Role{false: learner, true: none} {
+		c := newCluster(t, "a", "b", "c")
+		if upgraded {
+			c.upgrade()
+		}
+		c.started(c.Demote(t.Context(), "c"))
+		c.run()
+		c.started(c.Promote(t.Context(), "c"))
+		c.started(c.Replace(t.Context(), "c", "d"))
+		c.must(c.join("d"))
+		c.step()
+		c.step() // It gives d the vote.
+		second := c.started(c.Replace(t.Context(), "c", "e"))
+		c.must(c.join("e"))
+		c.run()
+		if goal := roles(c.state()); goal["c"] != want || goal["d"] != none || goal["e"] != voter || c.status(second).State != membership.Done {
+			t.Errorf("upgraded: %v; the roster is\n%s", upgraded, dump(c.state()))
+		}
+	}
 }
 
 var machines = []string{"a", "b", "c", "d", "e", "f"}
@@ -227,6 +250,7 @@ func (m *randomRun) checkInvariants(t *rapid.T) {
 // restarts between them.
 func (m *randomRun) checkReplica(t *rapid.T) {
 	store, replica := &rsmtest.State{}, New(m.latest, leasesvc.New(), nil)
+	m.must(storeProtocol(store))
 	for entries := m.entries; len(entries) > 0; {
 		n := min(rapid.IntRange(1, 8).Draw(t, "batch"), len(entries))
 		tx := rsm.Begin(store)

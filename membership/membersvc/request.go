@@ -85,6 +85,7 @@ func (e *edit) request(r *wire.MembershipRequest, by origin, o observers) (obser
 	if err := o.checkNotObservers(slices.Concat(r.GetMembers(), r.GetLearners())...); err != nil {
 		return observer{}, err
 	}
+	e.protocol = o.view.Versions().GetProtocol()
 	if err := e.submit(r, by); err != nil {
 		return observer{}, err
 	}

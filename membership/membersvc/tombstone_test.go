@@ -19,8 +19,10 @@ func (c *cluster) stored(prefix string) (n int) {
 	return n
 }
 
-func (c *cluster) raiseProtocol() {
-	c.must(c.log.State().Set(rsm.StoredKey(rsm.Core, []byte(rsm.VersionsKey)), rsm.Encode(&wire.Versions{Protocol: boundedProtocol})))
+func (c *cluster) raiseProtocol() { c.must(storeProtocol(c.log.State())) }
+
+func storeProtocol(state rsm.Writer) error {
+	return state.Set(rsm.StoredKey(rsm.Core, []byte(rsm.VersionsKey)), rsm.Encode(&wire.Versions{Protocol: boundedProtocol}))
 }
 
 // restartBlank has a machine claim a seat with a blank disk.
