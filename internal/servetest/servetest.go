@@ -12,7 +12,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -109,11 +108,8 @@ func (c *Cluster) Endpoints(names ...string) (endpoints []string) {
 func (c *Cluster) Start(name string) {
 	c.t.Helper()
 	h := c.host(name)
-	args := []string{"serve", "--dir", h.dir, "--name", name, "--listen", h.address, "--etcd", h.endpoint}
-	if !slices.Equal(c.founders, []string{name}) { // With seeds, a lone founder would first wait for former peers.
-		args = append(args, c.seeds(), "--founders", strings.Join(c.founders, ","))
-	}
-	process := c.command(args...)
+	process := c.command("serve", "--dir", h.dir, "--name", name, "--listen", h.address, "--etcd", h.endpoint,
+		c.seeds(), "--founders", strings.Join(c.founders, ","))
 	process.Stderr = &h.log
 	if err := process.Start(); err != nil {
 		c.t.Fatal(err)

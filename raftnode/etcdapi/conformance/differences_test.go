@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/protobuf/proto"
 )
@@ -64,6 +65,24 @@ func (p *pair) avoided(method string, request proto.Message) bool {
 		return r.GetRevision() == 0 && p.compacted == 0 && p.compactedToZero
 	}
 	return false
+}
+
+// addPreviousValues completes the first events of one of etcd's watches, if none has a previous value. etcd starts a
+// watch before it notes that those are wanted, so under load it may send some events without. They are read from
+// etcd here, as it would have read them.
+func (p *pair) addPreviousValues(events []*mvccpb.Event) {
+	if slices.ContainsFunc(events, func(e *mvccpb.Event) bool { return e.GetPrevKv() != nil }) {
+		return
+	}
+	for _, event := range events {
+		if kv := event.GetKv(); kv.GetVersion() != 1 && kv.GetModRevision() > p.compacted {
+			before := new(pb.RangeResponse)
+			check(p.t, p.exchange(p.etcd, pb.KV_Range_FullMethodName, &pb.RangeRequest{Key: kv.GetKey(), Revision: kv.GetModRevision() - 1}, before))
+			for _, event.PrevKv = range before.GetKvs() {
+				p.note("a previous value that etcd left out", true)
+			}
+		}
+	}
 }
 
 // blur removes from an answer, of either server, what the two need not agree on.

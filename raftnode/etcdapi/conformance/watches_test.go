@@ -111,6 +111,9 @@ func (p *pair) take(s *watchStream, r *pb.WatchResponse) {
 		case watch.GetFragment() && len(events) > 1 && proto.Size(r) > fragmentBytes:
 			p.fail("a response that should have been split: %s", show(r))
 		}
+		if s == p.watches.etcd && watch.GetPrevKv() && s.complete[id] == 0 {
+			p.addPreviousValues(events)
+		}
 		if !r.GetFragment() {
 			s.complete[id] = last
 		}

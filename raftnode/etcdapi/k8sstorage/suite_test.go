@@ -65,8 +65,8 @@ func (e exported) without(off featuregate.Feature) exported {
 	return e
 }
 
-func (e exported) alsoWithout(off featuregate.Feature) exported {
-	e.runs = append(e.runs, off)
+func (e exported) alsoWithoutStreams() exported {
+	e.runs = append(e.runs, features.EtcdRangeStream)
 	return e
 }
 
@@ -102,9 +102,9 @@ var suite = []exported{
 	bare(st.RunTestClusterScopedWatch),
 	bare(st.RunTestNamespaceScopedWatch),
 	bare(st.RunSendInitialEventsBackwardCompatibility),
-	bare(st.RunWatchSemantics).alsoWithout(features.EtcdRangeStream),
-	bare(st.RunWatchSemanticInitialEventsExtended).alsoWithout(features.EtcdRangeStream),
-	bare(st.RunWatchListMatchSingle).alsoWithout(features.EtcdRangeStream),
+	bare(st.RunWatchSemantics).alsoWithoutStreams(),
+	bare(st.RunWatchSemanticInitialEventsExtended).alsoWithoutStreams(),
+	bare(st.RunWatchListMatchSingle).alsoWithoutStreams(),
 	bare(st.RunTestListResourceVersionMatch),
 	bare(st.RunTestGuaranteedUpdateChecksStoredData),
 	bare(st.RunTestTransformationFailure),
@@ -127,10 +127,10 @@ var suite = []exported{
 	}),
 	named("RunTestList", func(ctx context.Context, t *testing.T, s *store) {
 		st.RunTestList(ctx, t, s, s.compact, false, s.lists)
-	}).alsoWithout(features.EtcdRangeStream),
+	}).alsoWithoutStreams(),
 	named("RunTestConsistentList", func(ctx context.Context, t *testing.T, s *store) {
 		st.RunTestConsistentList(ctx, t, s, s.advance, false, true, false)
-	}).alsoWithout(features.EtcdRangeStream),
+	}).alsoWithoutStreams(),
 	named("RunTestGetListNonRecursive", func(ctx context.Context, t *testing.T, s *store) {
 		st.RunTestGetListNonRecursive(ctx, t, s.advance, s)
 	}),
