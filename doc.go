@@ -73,7 +73,8 @@
 // network that can be cut and disks that can crash.
 //
 // Package [admin] has a status page, probes and Prometheus metrics to mount.
-// Package [auth] has the credentials for mutual TLS, and the roles.
+// Package [auth] has the credentials for mutual TLS, and the roles. Package [etcdapi] serves
+// etcd's v3 API, and package [statefulset] makes the members follow a Kubernetes StatefulSet.
 //
 // # Compatibility
 //
@@ -102,6 +103,8 @@
 // [lock]: https://pkg.go.dev/github.com/quorate/quorate/lease/lock
 // [auth]: https://pkg.go.dev/github.com/quorate/quorate/transport/auth
 // [admin]: https://pkg.go.dev/github.com/quorate/quorate/raftnode/admin
+// [etcdapi]: https://pkg.go.dev/github.com/quorate/quorate/raftnode/etcdapi
+// [statefulset]: https://pkg.go.dev/github.com/quorate/quorate/raftnode/statefulset
 // [client]: https://pkg.go.dev/github.com/quorate/quorate/raftnode/client
 // [raftnodetest]: https://pkg.go.dev/github.com/quorate/quorate/raftnode/raftnodetest
 package quorate

@@ -7,7 +7,7 @@
 // # The promise
 //
 // Unless it is revoked, a lease never ends while [Lease.TimeLeft] is above zero, or its [Session]
-// is live. Both treat the time for which the holder's machine was suspended as time that has
+// is live. Both treat the time for which the holder's host was suspended as time that has
 // passed. A lease ends promptly after its TTL has run out, and exactly once.
 //
 // Deadlines are kept in the cluster clock, which never runs faster than real

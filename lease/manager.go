@@ -31,18 +31,18 @@ type Lease struct {
 	// have passed already. It is zero from [Manager.Lookup] and
 	// [Manager.List], which do not renew the lease.
 	//
-	// The monotonic clock stands still while the machine is suspended, so Deadline is too late if
-	// the machine is suspended after the call. To decide whether to act, call [Lease.TimeLeft],
+	// The monotonic clock stands still while the host is suspended, so Deadline is too late if
+	// the host is suspended after the call. To decide whether to act, call [Lease.TimeLeft],
 	// which allows for that.
 	Deadline time.Time
 
-	// suspended is how long the machine had been suspended in all when Deadline was set.
+	// suspended is how long the host had been suspended in all when Deadline was set.
 	clock     *suspend.Clock
 	suspended time.Duration
 }
 
 // TimeLeft returns how much longer the holder may act on the lease, or zero if it
-// must stop. It is the time until [Lease.Deadline], less any for which the machine
+// must stop. It is the time until [Lease.Deadline], less any for which the host
 // has been suspended since the call returned. Setting the wall clock never adds to it.
 func (l Lease) TimeLeft() time.Duration {
 	return max(time.Until(l.Deadline.Add(l.suspended-l.clock.Total())), 0)

@@ -48,9 +48,9 @@ var errSessionClosed = rsm.Errorf(rsm.ErrClosed, "it was closed")
 // safe for concurrent use.
 //
 // A session uses this process's monotonic clock plus the time for which the
-// machine was suspended, and every method reads both afresh. So after a long pause
+// host was suspended, and every method reads both afresh. So after a long pause
 // or a suspension the first call reports jeopardy, whether or not a timer has fired
-// yet. A context whose methods are not called ends within about 50 ms of the machine resuming.
+// yet. A context whose methods are not called ends within about 50 ms of the host resuming.
 type Session struct {
 	manager *Manager
 	id      ID
@@ -155,7 +155,7 @@ func (s *Session) ID() ID { return s.id }
 func (s *Session) State() SessionState { return s.step(sessionfsm.Tick{}) }
 
 // Deadline returns the [Lease.Deadline] of the last renewal that was
-// acknowledged, moved earlier by the time for which the machine has been suspended
+// acknowledged, moved earlier by the time for which the host has been suspended
 // since. So call it each time, and do not keep the result.
 func (s *Session) Deadline() time.Time {
 	s.mu.Lock()

@@ -25,7 +25,7 @@ type Manager protocol.Client
 func (m *Manager) conn() rsm.Conn { return (*protocol.Client)(m).Conn() }
 
 // Add asks for name to be a voter, or with [AsLearner] a learner. It never
-// demotes. The machine may be started before or after. An observer's name is refused
+// demotes. Its node may be started before or after. An observer's name is refused
 // with [ErrNameTaken], here and in every request but Remove.
 func (m *Manager) Add(ctx context.Context, name string, options ...Option) (*Operation, error) {
 	return m.start(ctx, wire.MembershipRequest_ADD, []string{name}, nil, options)

@@ -41,9 +41,9 @@ type Roster struct {
 	MachineVersion int
 }
 
-// Member is one machine.
+// Member is a voter, a learner or an observer.
 type Member struct {
-	// Name is spelled as the machine last gave it.
+	// Name is spelled as the member last gave it.
 	Name string
 	// ID survives restarts, renames, moves and the loss of the disk.
 	ID   uuid.UUID

@@ -91,7 +91,8 @@ type Config struct {
 
 	// ElectionTimeout is how long a follower waits to hear from the leader before it
 	// starts an election. The heartbeat interval is a tenth of it. It should be the same on
-	// all nodes, and at least ten round trips. The default is one second.
+	// all nodes, and at least ten round trips. The default is one second, and the range is
+	// 10 ms to 10 minutes.
 	ElectionTimeout time.Duration
 
 	// Memory is the budget, in bytes, for the storage engine's caches and write buffers. It

@@ -39,7 +39,7 @@ const (
 // Config says how to reach a cluster. Only Seeds is required.
 type Config struct {
 	// Seeds are addresses of servers, as HOST or HOST:PORT, in order of preference. One DNS name
-	// may resolve to many servers.
+	// may resolve to many servers. An observer tries them in random order, which spreads the load.
 	Seeds []string
 
 	// Cluster, if set, is the name of the expected cluster, in any letter case. The client skips

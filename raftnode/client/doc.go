@@ -31,9 +31,11 @@
 //
 // The more clients a server has, the longer its observers wait for it. Here a TTL over 10 s counts as 10 s.
 //
-//   - A server sends a beacon every 10 ms for each of its clients: at least half an election timeout apart,
-//     and at most half the TTL. A busy server sends one early only if the roster has a new address.
-//   - An observer waits that long for a renewal before it leaves the server, and at least three election timeouts.
+//   - A server sends each client beacons, which say whether it can serve. Their interval is 10 ms times the
+//     number of its clients: at least half an election timeout, and at most half the TTL. A busy server sends
+//     one early only if the roster has a new address.
+//   - An observer leaves a server that has not answered a renewal within that interval, or within three election
+//     timeouts if that is longer.
 //   - A slow server that has just accepted the observer, or answered another client, gets a grace period of
 //     3 ms for each client, up to nine tenths of the TTL. Its observers may miss a probe meanwhile.
 //   - The observers of a server that dies or is removed reconnect about 1 ms apart, within three fifths of the

@@ -85,8 +85,8 @@ const (
 
 // The actions that are open to operators and peers.
 const (
-	// ChangeMembers is starting or cancelling an operation, setting the policy, or raising the
-	// machine's version, which shuts older builds out.
+	// ChangeMembers is starting or cancelling an operation, setting the policy, trimming the
+	// history or setting its retention, or raising the machine's version, which shuts older builds out.
 	ChangeMembers Action = "change membership"
 	// Transfer is moving the leadership.
 	Transfer Action = "transfer leadership"

@@ -66,7 +66,9 @@ func (a *app) certsCommand() *cobra.Command {
 with --certs. With --role and --name, write the one folder DIR/NAME instead.
 
 What is there already is kept, so it is safe to repeat. Servers need only their
-folder: keep DIR/ca.key away from them.`,
+folder: keep DIR/ca.key away from them. A node's data directory is refused as DIR.
+
+--renew never makes a CA, and refuses a folder whose ca.crt does not trust DIR's CA.`,
 		Example: `  quorate certs --dir certs
   quorate serve --dir data --certs certs/peer
   quorate members --certs certs/operator

@@ -16,7 +16,8 @@
 //   - A duration is written as 500ms, 1h30m, 30d, 2w or "5 min". A lone number is seconds for a TTL
 //     and for --timeout, and needs a unit elsewhere.
 //   - A switch is true or false, yes or no, on or off, 1 or 0.
-//   - An address is HOST, HOST:PORT or [::1]:7400. The default port is 7400, and 2379 for etcd's API.
+//   - An address is HOST, HOST:PORT or [::1]:7400. The default port is 7400, and 2379 for etcd's API,
+//     whose address may also be a URL.
 //   - A list of addresses has commas, semicolons or spaces. In any list, empty items and repeats are dropped.
 //   - A list of names has commas or line breaks, since a name may hold spaces and punctuation. So "a b c",
 //     a:b:c, node-${N} or a lone 3 is refused, unless the cluster has such a member or add has asked for
@@ -52,7 +53,8 @@
 //   - With QUORATE_DRY_RUN, unless it is false, membership operations make a dry run, and commands that
 //     only read run as usual. Every other command is refused.
 //   - QUORATE_DIR is refused by certs, so that ca.key does not land in a data directory.
-//   - With QUORATE_MIXED_TLS, every command prefers --certs to --insecure. Otherwise the two conflict.
+//   - With QUORATE_MIXED_TLS, every command prefers --certs to --insecure. Otherwise the two conflict,
+//     except under serve --mixed-tls.
 //   - A name that resembles a setting, such as QUORATE_DRYRUN, is refused, and the right one is suggested.
 //   - Any other QUORATE_ name gets a warning, unless it is one that Kubernetes sets for a service.
 //
@@ -115,7 +117,7 @@
 //     held_back_by lack a version which another has.
 //   - In the goal, the role of a member that is to leave is none, and after lists the newcomers that it waits for.
 //   - An operation's state is running, done, superseded or cancelled. In a dry run it is the state that the
-//     operation would have at first.
+//     operation would have at first. The operation is printed even if the wait for it times out or is interrupted.
 //   - An event of type roster adds members and goal, and replaces all that the reader knew. It comes first,
 //     and again whenever changes could not be delivered one by one. The types joined, left, changed and
 //     health add member, and goal adds goal. The types leader and joint say that the field of that name changed.

@@ -42,7 +42,8 @@ It is up for as long as it renews its lease, and comes back by itself after any
 outage. Stopping it leaves the lease to run out, so a restart within the TTL goes
 unnoticed. A restart deletes the keys that it no longer registers. After a crash,
 the next process first waits until the last one's TTL is up. It exits with 4 if it
-is removed, and with 1 if another process that has its name is answering.`,
+is removed, and with 1 if its name is a server's, or that of another process that
+is answering.`,
 		Example: "  quorate observe --seeds app:7400 --name web-7 --register svc/web/web-7=10.0.0.7:80",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
