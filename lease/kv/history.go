@@ -7,25 +7,18 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/quorate/quorate/internal/history"
 	"github.com/quorate/quorate/internal/wire"
-)
-
-// The default [Retention].
-const (
-	DefaultHistoryAge   = history.DefaultAge   // It is an hour.
-	DefaultHistoryBytes = history.DefaultBytes // It is 256 MiB.
 )
 
 // Retention is the cluster's rule for how much history it keeps. A change is dropped once it is
 // past either limit. Zero is a field's default. If the program's state machine is watched, its history
 // is trimmed by the same rule, and its size is counted separately.
 type Retention struct {
-	// Age is at least a second. It is measured by the leaders' wall clocks, and a change may stay
-	// an eighth longer.
+	// Age is at least a second, and an hour by default. It is measured by the leaders' wall clocks,
+	// and a change may stay an eighth longer.
 	Age time.Duration
-	// Bytes is at least 4 KiB. It counts the keys that have changed, the values that they had, and
-	// some 50 bytes for each change.
+	// Bytes is at least 4 KiB, and 256 MiB by default. It counts the keys that have changed, the values
+	// that they had, and some 50 bytes for each change.
 	Bytes int64
 }
 

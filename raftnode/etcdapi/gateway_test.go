@@ -184,6 +184,8 @@ func TestHealthChecksFollowTheNode(t *testing.T) {
 		w.want(503, `{"health":"false","reason":"RANGE ERROR:quorate: this node has not joined`, "/health", "")
 		w.want(503, "has not joined", "/v3/kv/put", putKV)
 		w.want(200, "etcdserver", "/version", "")
+		w.want(200, "ok", "/livez", "")
+		w.want(503, "[-]serializable_read failed", "/readyz", "")
 
 		await(t, must(c.Node("a").Members().Add(t.Context(), "b", membership.AsLearner())))
 		w.want(200, "header", "/v3/kv/put", putKV)

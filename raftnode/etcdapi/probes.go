@@ -31,12 +31,11 @@ func (s *server) handleProbes(mux *http.ServeMux) {
 	})
 	mux.HandleFunc("GET /health", s.serveHealth)
 
-	local := probeCheck{"serializable_read", func(ctx context.Context) error { return s.checkRead(ctx, kv.Stale()) }}
 	for path, checks := range map[string][]probeCheck{
-		"/livez": {local},
+		"/livez": {{"serializable_read", s.checkAlive}},
 		"/readyz": {
 			{"data_corruption", s.checkIntact},
-			local,
+			{"serializable_read", func(ctx context.Context) error { return s.checkRead(ctx, kv.Stale()) }},
 			{"linearizable_read", func(ctx context.Context) error { return s.checkRead(ctx) }},
 			{"non_learner", s.checkNotLearner},
 		},
@@ -114,6 +113,14 @@ func (s *server) checkRead(ctx context.Context, options ...kv.ReadOption) error 
 	defer cancel()
 	_, err := s.node.KV().History(ctx, options...)
 	return etcdError(err)
+}
+
+// checkAlive passes a node that is waiting to join, or has been removed: a restart would help neither.
+func (s *server) checkAlive(ctx context.Context) error {
+	if s.grpc.Load() == nil {
+		return nil
+	}
+	return s.checkRead(ctx, kv.Stale())
 }
 
 func (s *server) checkIntact(ctx context.Context) error {
