@@ -33,6 +33,9 @@ var unheld = map[protoreflect.FullName]protoreflect.FieldNumber{
 	"quorate.Cursor.first_key": 3, "quorate.Cursor.key_floor": 5,
 	// It takes that hour, or 64 MiB of results.
 	"quorate.Cursor.dropped_result": 8,
+	// A lease with a record of its own has an alias only if it was imported, and an owner only if it was
+	// granted below protocol 2.
+	"quorate.LeaseRecord.owned": 4, "quorate.LeaseRecord.aliased": 5,
 	// It takes an entry that writes 16 MiB.
 	"quorate.Cursor.ahead": 6,
 	// It takes a transaction that returns 3 MiB.

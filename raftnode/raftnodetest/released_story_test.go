@@ -268,6 +268,15 @@ func (s story) store() {
 	s.check(leases.Revoke(ctx, revoked.ID))
 	time.Sleep(2 * lease.MinTTL)
 
+	spread := sure(leases.GrantMany(ctx, slices.Repeat([]time.Duration{2 * time.Hour}, 257)))
+	for range 13 { // This completes a checkpoint of the renewal journal, and leaves another running.
+		sure(leases.RenewMany(ctx, []lease.ID{spread[0].ID, spread[64].ID, spread[128].ID, spread[192].ID, spread[256].ID}))
+	}
+	var ids []lease.ID
+	for _, l := range spread {
+		ids = append(ids, l.ID)
+	}
+	sure(leases.RevokeMany(ctx, ids))
 	session := sure(leases.NewSession(ctx, 3*time.Hour))
 	hold := sure(lock.NewMutex(keys, "front/door").Lock(ctx, session))
 	sure(lock.NewElection(keys, "chair").Campaign(ctx, session, []byte("ann")))
