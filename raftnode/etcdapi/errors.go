@@ -17,9 +17,10 @@ import (
 )
 
 // errOutcomeUnknown is the error of a write that may yet take effect. It has etcd's text, by which clientv3
-// knows it, and not etcd's code: many clients repeat a call that failed as Unavailable. Nor may it be Canceled
-// or DeadlineExceeded, after which clientv3 repeats even a write.
-var errOutcomeUnknown = status.Error(codes.Unknown, rpctypes.ErrorDesc(rpctypes.ErrGRPCTimeout))
+// knows it, and not etcd's code: many clients repeat a call that failed as Unavailable. Node.js's etcd3 also
+// repeats one that is Unknown, Internal, Aborted, Canceled, DeadlineExceeded or ResourceExhausted. Of the other
+// codes, only DataLoss does not say that the request was refused.
+var errOutcomeUnknown = status.Error(codes.DataLoss, rpctypes.ErrorDesc(rpctypes.ErrGRPCTimeout))
 
 // translations pairs our errors with etcd's. The first that matches is used.
 var translations = []struct{ ours, etcds error }{

@@ -171,7 +171,7 @@ func TestTheGatewayNeverInvitesARepeatOfAWriteThatMayTakeEffect(t *testing.T) {
 		w := newWebClient(t, serve(t, c.Node("a")), nil)
 		w.want(200, "header", "/v3/kv/put", putKV)
 		defer c.StallDisk("a")()
-		const unknown = `{"code":2,"message":"etcdserver: request timed out"}`
+		const unknown = `{"code":15,"message":"etcdserver: request timed out"}`
 		w.want(500, unknown, "/v3/kv/put", putKV, "Grpc-Timeout", "100m")
 		w.want(500, unknown, "/v3/kv/put", putKV)
 	})

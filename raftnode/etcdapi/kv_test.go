@@ -227,7 +227,7 @@ func TestAWriteOfUnknownOutcomeIsNotReportedAsSafeToRepeat(t *testing.T) {
 		put(ctx, keys, "k", "1")
 		c.Isolate(leader)
 		_, err := keys.Put(ctx, &pb.PutRequest{Key: []byte("k")})
-		if status.Code(err) != codes.Unknown || !errors.Is(rpctypes.Error(err), rpctypes.ErrTimeout) {
+		if status.Code(err) != codes.DataLoss || !errors.Is(rpctypes.Error(err), rpctypes.ErrTimeout) {
 			t.Errorf("a write that reached the log failed with %v", err)
 		}
 		_, err = keys.Range(ctx, &pb.RangeRequest{Key: []byte("k")})
