@@ -156,10 +156,10 @@ func (c *Caller) Transfer(ctx context.Context, to rsm.Seat) error {
 	return c.handlers.host.Transfer(ctx, to)
 }
 
-// PortOptions returns the options that a gRPC server for a [Port] must have.
+// PortOptions returns the options that a gRPC server for a [Port] must have. It must also limit its streams.
 func PortOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
-		grpc.ForceServerCodecV2(codec{}), grpc.MaxConcurrentStreams(maxCalls), grpc.WaitForHandlers(true),
+		grpc.ForceServerCodecV2(codec{}), grpc.WaitForHandlers(true),
 		grpc.StaticStreamWindowSize(replyWindow), grpc.StaticConnWindowSize(requestWindow),
 	}
 }

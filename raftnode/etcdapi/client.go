@@ -29,6 +29,7 @@ type client struct {
 	// large is held by the one call that is building an answer of more than a page.
 	large  *semaphore.Weighted
 	counts countCache
+	limits *callLimits
 	// watches counts those of all its streams, against maxWatches.
 	watches atomic.Int64
 }
@@ -36,7 +37,7 @@ type client struct {
 func newClient(caller *transport.Caller, address net.Addr) *client {
 	return &client{
 		Addr: address, caller: caller, keys: kvsvc.NewManager(caller), leases: leasesvc.NewManager(caller),
-		large: semaphore.NewWeighted(1),
+		large: semaphore.NewWeighted(1), limits: newCallLimits(),
 	}
 }
 

@@ -51,6 +51,7 @@ func (s *server) startGRPC() *grpcServer {
 	g.open, g.end = context.WithCancelCause(context.Background())
 	g.patient, g.giveUp = context.WithCancelCause(context.Background())
 	g.inner = grpc.NewServer(append(transport.PortOptions(),
+		grpc.MaxConcurrentStreams(maxHTTP2Streams),
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxSendMsgSize(math.MaxInt32),
 		grpc.UnaryInterceptor(g.interceptCall),
@@ -110,6 +111,11 @@ func (g *grpcServer) interceptCall(ctx context.Context, request any, info *grpc.
 	transport.GrowStack()
 	ctx, release := rsm.Within(ctx, g.patient)
 	defer release()
+	c := clientOf(ctx)
+	if err := c.limits.beginCall(ctx); err != nil {
+		return nil, err
+	}
+	defer c.limits.endCall()
 	if info.FullMethod != pb.KV_Range_FullMethodName && info.FullMethod != pb.Lease_LeaseLeases_FullMethodName { // Those have that long for each page.
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, g.requestTimeout())
@@ -123,7 +129,7 @@ func (g *grpcServer) interceptCall(ctx context.Context, request any, info *grpc.
 		return err
 	})
 	if message, ok := reply.(proto.Message); ok && err == nil {
-		return clientOf(ctx).caller.Reply(message), nil
+		return c.caller.Reply(message), nil
 	}
 	return nil, err
 }
@@ -132,6 +138,11 @@ func (g *grpcServer) interceptCall(ctx context.Context, request any, info *grpc.
 // caller requires has been missing for long. A handler must return once that context ends,
 // even if it is waiting for a request: see [requestsOf].
 func (g *grpcServer) interceptStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+	limits := clientOf(stream.Context()).limits
+	if err := limits.beginStream(); err != nil {
+		return err
+	}
+	defer limits.endStream()
 	ctx, release := rsm.Within(stream.Context(), g.open)
 	defer release()
 	var watching sync.WaitGroup
