@@ -310,7 +310,7 @@ func (c *raftChecker) stepped(r *replica, effects *core.Effects) {
 	}
 	forgotLeader := old.Leader != 0 && old.Leader != r.seat && status.Leader == 0 && status.Term == old.Term
 	heardLately := t.leaderTerm == old.Term && w.now-t.heardLeader < timeout*98/100 // A clock may be 1% fast.
-	mayBeLate := w.now-r.host.resumed <= timeout || w.settings.Scheduler.OneIn > 0 // It may not have handled that message yet.
+	mayBeLate := w.now-r.host.resumed <= timeout || w.settings.Scheduler.OneIn > 0  // It may not have handled that message yet.
 	if forgotLeader && heardLately && !mayBeLate && !t.toldGone && t.steppedDown != old.Term {
 		w.violate(noNeedlessElection, "%v gives up on a leader that it heard %v ago", r.host, w.now-t.heardLeader)
 	}
