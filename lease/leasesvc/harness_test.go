@@ -94,9 +94,9 @@ func (r *replica) setProtocol(protocol uint32) {
 // view reads the state as of the last commit.
 func (r *replica) view() *rsm.View { return rsm.NewView(r.log.State(), rsm.Leases, r.applier.clock) }
 
-// stored counts the records in a key space.
-func (r *replica) stored(space byte) (n int) {
-	for range r.view().Prefix([]byte{space}) {
+// journalLength returns how many records of the renewal journal are stored.
+func (r *replica) journalLength() (n int) {
+	for range r.view().Prefix([]byte{journalSpace}) {
 		n++
 	}
 	return n

@@ -27,8 +27,9 @@ const (
 
 	// appendCost is the cost of a record of the journal, in blocks. It is written and later deleted.
 	appendCost = 2
-	// deletesPerAppend is above one, so that obsolete records are deleted faster than they arise.
-	deletesPerAppend = 2
+	// deletesPerBlock obsolete records are deleted for each block of a checkpoint's step. A checkpoint lasts for at most
+	// one record a block, so the next deletes them all, in however few steps.
+	deletesPerBlock = 2
 )
 
 // journal says which records of the renewal journal exist. They are numbered in order, and
@@ -67,8 +68,9 @@ func (s *Service) appendToJournal(tx *rsm.Tx, ids []uint64) {
 	j := &s.overlay.counters.journal
 	tx.Set(journalKey(j.next), rsm.Encode(&wire.LeaseRenewals{Time: int64(tx.Now()), Ids: ids}))
 	j.next++
-	s.stepCheckpoint(tx, s.overlay.counters.checkpointStep(len(ids)))
-	for end := min(j.first+deletesPerAppend, j.needed); j.first < end; j.first++ {
+	step := s.overlay.counters.checkpointStep(len(ids))
+	s.stepCheckpoint(tx, step)
+	for end := min(j.first+deletesPerBlock*uint64(step), j.needed); j.first < end; j.first++ {
 		tx.Delete(journalKey(j.first))
 	}
 }

@@ -61,8 +61,8 @@ func TestJournalStaysShortAndLosesNoRenewalAtAnyRestart(t *testing.T) {
 			offset := 1 + i*i%(blockSize-1)
 			r.renewSpread(offset)
 			renewedAt[offset] = r.log.Now()
-			if r.restart(); r.stored(journalSpace) > 2*spreadBlocks+1 {
-				t.Fatalf("the journal has %d records", r.stored(journalSpace))
+			if r.restart(); r.journalLength() > 2*spreadBlocks+1 {
+				t.Fatalf("the journal has %d records", r.journalLength())
 			}
 			for id, at := range renewedAt {
 				if got, want := r.remaining(r.view(), id), at.Add(time.Hour).Sub(r.log.Now()); got != want {
@@ -139,5 +139,23 @@ func TestDamagedJournalIsReported(t *testing.T) {
 		if err := New().Load(r.view()); err == nil || !strings.Contains(err.Error(), "renewals are missing or damaged") {
 			t.Errorf("%s: got %v", name, err)
 		}
+	}
+}
+
+// A checkpoint of small renewals leaves many obsolete records. Large ones that follow must not queue up behind those.
+func TestLargeRenewalsShortenAJournalOfSmallOnes(t *testing.T) {
+	r := newSpreadReplica(t)
+	for range 2*spreadBlocks - 1 {
+		r.renewSpread(1)
+	}
+	var ids []lease.ID
+	for i := range lease.ID(spreadBlocks * renewalsPerBlock / 2) { // Two such commands complete a checkpoint.
+		ids = append(ids, blockNumber(i%spreadBlocks).first()+1+i/spreadBlocks)
+	}
+	for range 4 {
+		r.apply(commandOf(kindRenew, ids...))
+	}
+	if r.restart(); r.journalLength() > 4 {
+		t.Errorf("the journal has %d records", r.journalLength())
 	}
 }
