@@ -115,7 +115,7 @@ func TestSilentLeaderIsReplacedJustAfterAnElectionTimeout(t *testing.T) {
 		t.Run(fmt.Sprint("slow link ", slow), func(t *testing.T) {
 			runLinks(t, threeHosts, func(t *testing.T, l links) {
 				limit := 1050 * time.Millisecond
-				random := rand.New(rand.NewPCG(1, 0)) //nolint:gosec // It is meant to repeat.
+				random := rand.New(rand.NewPCG(1, 0))
 				for range 4 {
 					if l.Heal(); slow {
 						l.spreadOut()
