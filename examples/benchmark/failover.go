@@ -92,7 +92,7 @@ var silentLeader = measurement{
 	},
 }
 
-var goSilent = writeGap(func(c stopper, ctx context.Context, n node) error { //nolint:revive // It has the form of a method expression.
+var goSilent = writeGap(func(c stopper, ctx context.Context, n node) error {
 	c.network().silence(c.address(n))
 	return c.halt(ctx, n)
 })

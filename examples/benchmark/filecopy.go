@@ -35,7 +35,7 @@ func copyState(ctx context.Context, dir, root string) (result fileCopy, err erro
 		}
 	}()
 	for _, path := range paths {
-		if table, err := os.Open(path); err == nil { //nolint:gosec // It is this program's own data.
+		if table, err := os.Open(path); err == nil {
 			tables = append(tables, table)
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return result, err
