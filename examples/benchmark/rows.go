@@ -51,6 +51,9 @@ var rows = []row{
 	{"link-large", "40 ms link: puts of 256 KiB, 64 writers", overLink(on(largePuts)), []figure{
 		{"rate", mibPerRoundTrip, target{atLeast, 4, ownUnit}},
 	}},
+	{"large", "the same on loopback, in the time of that round trip", on(largePuts), []figure{
+		{"rate", mibPerRoundTrip, target{}},
+	}},
 	{"link-replace", "40 ms link: replace a voter", inRoundTrips(on(replaceVoter), 0), []figure{
 		{"time", roundTrips, target{atMost, 12, ownUnit}},
 	}},
