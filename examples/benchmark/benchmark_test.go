@@ -39,7 +39,6 @@ func TestEveryKindOfMeasurementRunsOnEverySystem(t *testing.T) {
 		{"graceful-stop", everyone + " dragonboat-tan"},
 		{"silent-leader", everyone},
 		{"link-large", everyone},
-		{"large", everyone},
 		{"link-replace", "quorate etcd etcd-unchecked hashicorp dragonboat"},
 		{"cold-start", everyone},
 		{"idle", everyone},
