@@ -47,11 +47,11 @@ func TestTableShowsMediansRatiosAndVerdicts(t *testing.T) {
 		"rate 40,000/s 10,000/s (4.00×) - - - ≥ 4× etcd 4× etcd: met",
 		"p99 60 ms 100 ms (0.60×) - - - ≤ 0.5× etcd 0.6× etcd: MISSED",
 		"100/s (1.60×) 200/s (0.80×) ≥ 1.5× dragonboat 0.8× dragonboat-tan: MISSED",
-		"rate 5/s - - - - ≥ 7× etcd not judged",
-		"time 100 ms 5.00 s (0.02×) 125 ms (0.80×) - - ≤ 0.75× the best 0.8× etcd-unchecked: MISSED",
+		"rate 5/s - - - - ≥ 8× etcd not judged",
+		"time 100 ms 5.00 s (0.02×) 125 ms (0.80×) - - ≤ 1× the best 0.8× etcd-unchecked: met",
 		"write gap 10 ms 20 ms (0.50×) - - - ≤ 1× the best 0.5× etcd: met",
 		"failed writes 1 - - - - none MISSED",
-		"2 targets met and 4 missed.",
+		"3 targets met and 3 missed.",
 	)
 }
 
