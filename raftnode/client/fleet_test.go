@@ -7,7 +7,6 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -28,17 +27,18 @@ const (
 	fleetTTL         = time.Minute
 )
 
-// lightObserver sends what an observer does, on a connection that it shares: one machine has neither the memory nor
-// the descriptors for 100,000 connections.
+// lightObserver joins and renews as an observer does, on a connection that it shares, and keeps no stream open. One
+// host has neither the descriptors for 100,000 connections, nor the processors to reopen as many streams at a failover.
 type lightObserver struct {
-	observer
+	conn     *remote
+	process  *wire.ObserverProcess
 	lease    uint64
 	renewals atomic.Int64
 }
 
 func joinLightly(ctx context.Context, c *Client, name string) (*lightObserver, error) {
 	claim := Config{Name: name, ID: uuid.NewString(), Zone: "east", Tags: map[string]string{"host": name}}.claim()
-	o := &lightObserver{observer: observer{conn: c.conn, process: &wire.ObserverProcess{NameKey: claim.GetNameKey(), Nonce: claim.GetDisk()}}}
+	o := &lightObserver{conn: c.conn, process: &wire.ObserverProcess{NameKey: claim.GetNameKey(), Nonce: claim.GetDisk()}}
 	join := &wire.ObserverJoin{Claim: claim, Ttl: int64(fleetTTL), PruneAfter: int64(time.Hour), Patience: int64(time.Second)}
 	var admission wire.ObserverAdmission
 	err := c.conn.proposeAsObserver(ctx, &wire.ObserverCommand{Kind: &wire.ObserverCommand_Join{Join: join}}, &admission)
@@ -73,6 +73,7 @@ func TestFleetKeepsItsLeasesThroughAFailoverAndAReplacement(t *testing.T) {
 		}
 	}
 	timed := func(what string, step func()) {
+		t.Helper()
 		began := time.Now()
 		step()
 		t.Logf("%s: %v", what, time.Since(began).Round(time.Millisecond))
@@ -97,11 +98,9 @@ func TestFleetKeepsItsLeasesThroughAFailoverAndAReplacement(t *testing.T) {
 	}
 	await(nodes["a"].Members().Set(ctx, []string{"a", "b", "c"}, nil))
 
-	var listening sync.WaitGroup
 	renewing, running := errgroup.WithContext(ctx)
 	defer func() {
 		stop()
-		listening.Wait()
 		if err := renewing.Wait(); err != nil {
 			t.Error(err)
 		}
@@ -117,7 +116,6 @@ func TestFleetKeepsItsLeasesThroughAFailoverAndAReplacement(t *testing.T) {
 			for i := first; i < first+perConnection; i++ {
 				joining.Go(func() (err error) {
 					if fleet[i], err = joinLightly(ctx, c, fmt.Sprint("agent-", i)); err == nil {
-						listening.Go(func() { fleet[i].answerProbes(running) })
 						renewing.Go(func() error { return fleet[i].renewEvery(running, period) })
 					}
 					return err
