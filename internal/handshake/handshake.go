@@ -1,5 +1,15 @@
 // Package handshake decides whether two nodes may exchange Raft messages. It does no I/O: package
 // transport uses it for real streams, and the simulator for its model of them.
+//
+// Every stream between nodes opens with the cluster's ID and epoch, the sender's seat and address, the
+// recipient's seat, a random number that identifies the sender's process, and the protocol version. The
+// receiver refuses a stream from another cluster or epoch, from a removed seat, or for another recipient,
+// before any message reaches Raft. It accepts a seat that is not in its roster, which may be out of date.
+//
+// When a new process appears on a seat, the receiver probes the seat's address in the roster, and then the
+// address that the seat last connected from. If another process answers there for the same seat, the new one
+// is a clone. A cluster's only voter can lead without contacting any peer, so before it starts Raft it probes
+// its own previous address and its seeds.
 package handshake
 
 import (
