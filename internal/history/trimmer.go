@@ -21,7 +21,7 @@ type Trimmer struct {
 	busy    bool
 	// sendAt is when the step in flight is proposed, or else when the next may be.
 	sendAt time.Time
-	// inherited is the latest revision in the history when the term began, which is marked at once. So history ages
+	// inherited is the latest revision when the term began, which is marked at once. So history ages
 	// however short the terms are.
 	inherited uint64
 	// unmarkedAt is when the trimmer first saw a revision that is later than every mark, or zero.
@@ -31,11 +31,8 @@ type Trimmer struct {
 // NewTrimmer returns the trimmer for one term. State returns the service's records as of the last commit,
 // and command the service's command that passes now to [Log.Trim].
 func NewTrimmer(state func() (*wire.KVTrimming, *wire.KVHead), command func(now int64) []byte) *Trimmer {
-	r := &Trimmer{state: state, command: command}
-	if _, head := state(); head.GetHasHistory() {
-		r.inherited = head.GetRevision()
-	}
-	return r
+	_, head := state()
+	return &Trimmer{state: state, command: command, inherited: head.GetRevision()}
 }
 
 // Step implements [rsm.Task]. It runs after every commit, and takes constant time.
@@ -81,7 +78,7 @@ func (r *Trimmer) due(t *wire.KVTrimming, head *wire.KVHead, now int64) (due int
 		r.unmarkedAt = 0
 	case last != nil:
 		due = last.GetTime() + interval
-	case r.inherited > head.GetFloor():
+	case r.inherited > head.GetFloor()+spared(head):
 		due = now
 	default:
 		r.unmarkedAt = cmp.Or(r.unmarkedAt, now)
