@@ -76,6 +76,7 @@ func TestHistoryIsLinearizableUnderKillsPausesAndPartitions(t *testing.T) {
 	}
 	t.Logf("-seed %d", seed)
 	r := newFaultRun(t, rand.New(rand.NewPCG(seed, 0)))
+	defer r.dumpIfFailed()
 
 	steps := []func(){r.killAll}
 	for _, f := range faults {
@@ -138,6 +139,22 @@ func newFaultRun(t *testing.T, random *rand.Rand) *faultRun {
 		r.clients = append(r.clients, pinnedClient{name, conn.KV()})
 	}
 	return r
+}
+
+// dumpIfFailed has each node add its goroutines to its log. One that adds none had ended, or was still stopped.
+func (r *faultRun) dumpIfFailed() {
+	if !r.t.Failed() {
+		return
+	}
+	for name, node := range r.nodes {
+		node.signal(syscall.SIGQUIT)
+		select {
+		case <-node.done:
+			r.t.Logf("%s has exited with %d", name, node.code)
+		case <-time.After(5 * time.Second):
+			r.t.Logf("%s does not react to SIGQUIT", name)
+		}
+	}
 }
 
 func (r *faultRun) others(name string) []string {
